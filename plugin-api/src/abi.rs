@@ -1,0 +1,104 @@
+//! The function tables that cross the library boundary. Hosts call them; backends get theirs from
+//! [`export_backend!`](crate::export_backend).
+//!
+//! abi_stable refuses a library whose table is shorter than the host's, so these never grow.
+
+use std::ffi::c_void;
+
+use abi_stable::library::RootModule;
+use abi_stable::sabi_types::VersionStrings;
+use abi_stable::std_types::{RResult, RSlice, RSliceMut, RStr, RVec};
+use abi_stable::{StableAbi, declare_root_module_statics, package_version_strings};
+
+pub use crate::export::{header, module};
+use crate::{
+    Call, Circuit, Description, Device, Error, Footprint, G1, G2, Key, Memory, Proof, Scalar,
+    Settings, Witness,
+};
+
+/// The symbol under which a library exports its abi_stable [`LibHeader`].
+pub const SYMBOL: &str = "proofbay_backend";
+#[doc(no_inline)]
+pub use abi_stable::library::LibHeader;
+
+/// An open device. The backend owns what it points to, from `open` until `close`.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, StableAbi)]
+pub struct DeviceHandle(pub *mut c_void);
+
+/// A loaded key. The backend owns what it points to, from `load_key` until `drop_key`.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, StableAbi)]
+pub struct KeyHandle(pub *mut c_void);
+
+/// The root table. Each entry is the [`Backend`](crate::Backend) method of its name, and none
+/// unwinds.
+///
+/// # Safety
+///
+/// A caller passes only live handles that came from this table, a key only with the device that
+/// loaded it, and data that is as its type describes.
+#[repr(C)]
+#[derive(StableAbi)]
+#[sabi(kind(Prefix(prefix_ref = ModuleRef, prefix_fields = ModuleFields)))]
+pub struct Module {
+    /// The backend's identity.
+    pub describe: extern "C" fn() -> RResult<Description, Error>,
+    /// The devices that it can open.
+    pub devices: extern "C" fn() -> RResult<RVec<Device>, Error>,
+    /// Opens a device.
+    pub open: extern "C" fn(&Settings<'_>) -> RResult<DeviceHandle, Error>,
+    /// Closes a device that has no key loaded and no call running. The handle is dead afterwards,
+    /// whatever the result.
+    pub close: unsafe extern "C" fn(DeviceHandle) -> RResult<(), Error>,
+    /// The state of the device's own memory.
+    pub memory: unsafe extern "C" fn(DeviceHandle) -> RResult<Memory, Error>,
+    /// What a key will cost.
+    pub footprint: unsafe extern "C" fn(DeviceHandle, &Circuit<'_>) -> RResult<Footprint, Error>,
+    /// Loads a key. Its buffers must stay valid and unchanged until `drop_key` returns.
+    pub load_key: unsafe extern "C" fn(DeviceHandle, &Key<'_>) -> RResult<KeyHandle, Error>,
+    /// Drops a key that no call is using. The handle is dead afterwards, whatever the result.
+    pub drop_key: unsafe extern "C" fn(DeviceHandle, KeyHandle) -> RResult<(), Error>,
+    /// Proves a batch.
+    pub prove: unsafe extern "C" fn(
+        DeviceHandle,
+        KeyHandle,
+        RSlice<'_, Witness<'_>>,
+        &Call<'_>,
+    ) -> RResult<RVec<Proof>, Error>,
+    /// The table of the extension with this name, or null. A name fixes its table's type for
+    /// ever, and the table lives as long as the process.
+    #[sabi(last_prefix_field)]
+    pub extension: unsafe extern "C" fn(DeviceHandle, RStr<'_>) -> *const c_void,
+}
+
+impl RootModule for ModuleRef {
+    declare_root_module_statics! {ModuleRef}
+    const BASE_NAME: &'static str = SYMBOL;
+    const NAME: &'static str = SYMBOL;
+    const VERSION_STRINGS: VersionStrings = package_version_strings!();
+}
+
+/// The table of the [`FixedBase`](crate::FixedBase) extension. The caller owns both slices, and
+/// lends them until the call returns.
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct FixedBaseTable {
+    /// Multiplies the generator of G1.
+    pub multiply_g1: unsafe extern "C" fn(
+        DeviceHandle,
+        RSlice<'_, Scalar>,
+        RSliceMut<'_, G1>,
+    ) -> RResult<(), Error>,
+    /// Multiplies the generator of G2.
+    pub multiply_g2: unsafe extern "C" fn(
+        DeviceHandle,
+        RSlice<'_, Scalar>,
+        RSliceMut<'_, G2>,
+    ) -> RResult<(), Error>,
+}
+
+impl FixedBaseTable {
+    /// The name that [`Module::extension`] knows it by.
+    pub const NAME: &str = "proofbay/fixed-base/1";
+}

@@ -1,0 +1,184 @@
+//! Turns a safe [`Backend`] into the raw tables of [`abi`](crate::abi).
+
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
+
+use abi_stable::library::{CheckTypeLayout, LibHeader, RootModuleResult};
+use abi_stable::prefix_type::{PrefixRefTrait, PrefixTypeTrait};
+use abi_stable::std_types::{ROk, RResult, RSlice, RSliceMut, RStr, RVec};
+
+use crate::abi::{DeviceHandle, FixedBaseTable, KeyHandle, Module, ModuleRef};
+use crate::{
+    Backend, Call, Circuit, Description, Device, Error, ErrorClass, FixedBase, Footprint, G1, G2,
+    Key, Memory, Proof, Result, Scalar, Settings, Witness,
+};
+
+/// Makes a `cdylib` crate a proofbay backend. It takes the type that implements [`Backend`].
+#[macro_export]
+macro_rules! export_backend {
+    ($backend:ty) => {
+        #[unsafe(export_name = "proofbay_backend")]
+        static PROOFBAY_BACKEND: $crate::abi::LibHeader = $crate::abi::header::<$backend>();
+    };
+}
+
+/// The header that [`export_backend!`] exports for `B`.
+pub const fn header<B: Backend>() -> LibHeader {
+    extern "C" fn construct<B: Backend>() -> RootModuleResult {
+        // SAFETY: only the type is erased, and the loader restores it after checking the layout.
+        ROk(unsafe { module::<B>().to_prefix_ref().cast() })
+    }
+    // SAFETY: the constructor returns a `ModuleRef`, which is the type named here.
+    unsafe { LibHeader::from_constructor::<ModuleRef>(construct::<B>, CheckTypeLayout::Yes) }
+}
+
+/// The table for `B`, with which a host can link a backend in. Each call leaks one table.
+pub fn module<B: Backend>() -> ModuleRef {
+    Module {
+        describe: describe::<B>,
+        devices: devices::<B>,
+        open: open::<B>,
+        close: close::<B>,
+        memory: memory::<B>,
+        footprint: footprint::<B>,
+        load_key: load_key::<B>,
+        drop_key: drop_key::<B>,
+        prove: prove::<B>,
+        extension: extension::<B>,
+    }
+    .leak_into_prefix()
+}
+
+/// Runs an entry's body, and turns a panic into an error: none may cross the boundary.
+fn guard<T>(body: impl FnOnce() -> Result<T>) -> RResult<T, Error> {
+    let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        Err(Error::new(ErrorClass::INTERNAL, format_args!("the backend panicked: {text}")))
+    });
+    result.into()
+}
+
+/// # Safety
+///
+/// `handle` came from `open::<B>`, and is not closed during `'a`.
+unsafe fn device<'a, B: Backend>(handle: DeviceHandle) -> &'a B {
+    // SAFETY: such a handle is a leaked `Box<B>`.
+    unsafe { &*handle.0.cast() }
+}
+
+extern "C" fn describe<B: Backend>() -> RResult<Description, Error> {
+    guard(|| Ok(B::describe()))
+}
+
+extern "C" fn devices<B: Backend>() -> RResult<RVec<Device>, Error> {
+    guard(|| B::devices().map(RVec::from))
+}
+
+extern "C" fn open<B: Backend>(settings: &Settings<'_>) -> RResult<DeviceHandle, Error> {
+    guard(|| Ok(DeviceHandle(Box::into_raw(Box::new(B::open(settings)?)).cast())))
+}
+
+unsafe extern "C" fn close<B: Backend>(handle: DeviceHandle) -> RResult<(), Error> {
+    // SAFETY: the handle is the box from `open`, and the caller has no further use for it.
+    let backend = unsafe { Box::from_raw(handle.0.cast::<B>()) };
+    guard(|| {
+        drop(backend);
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn memory<B: Backend>(handle: DeviceHandle) -> RResult<Memory, Error> {
+    // SAFETY: the caller passes a live handle of this table.
+    guard(|| unsafe { device::<B>(handle) }.memory())
+}
+
+unsafe extern "C" fn footprint<B: Backend>(
+    handle: DeviceHandle,
+    circuit: &Circuit<'_>,
+) -> RResult<Footprint, Error> {
+    // SAFETY: the caller passes a live handle of this table.
+    guard(|| unsafe { device::<B>(handle) }.footprint(circuit))
+}
+
+unsafe extern "C" fn load_key<B: Backend>(
+    handle: DeviceHandle,
+    key: &Key<'_>,
+) -> RResult<KeyHandle, Error> {
+    guard(|| {
+        // SAFETY: the caller keeps the device and the key's buffers alive until `drop_key`, which
+        // ends the borrows that the handle hides.
+        let loaded = unsafe { device::<B>(handle) }.load_key(*key)?;
+        Ok(KeyHandle(Box::into_raw(Box::new(loaded)).cast()))
+    })
+}
+
+unsafe extern "C" fn drop_key<B: Backend>(_: DeviceHandle, key: KeyHandle) -> RResult<(), Error> {
+    // SAFETY: the handle is the box from `load_key`, and the caller has no further use for it.
+    let key = unsafe { Box::from_raw(key.0.cast::<B::Key<'_>>()) };
+    guard(|| {
+        drop(key);
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn prove<B: Backend>(
+    handle: DeviceHandle,
+    key: KeyHandle,
+    witnesses: RSlice<'_, Witness<'_>>,
+    call: &Call<'_>,
+) -> RResult<RVec<Proof>, Error> {
+    // SAFETY: the caller passes live handles of this table. `Backend::prove` takes a key of any
+    // lifetime, unrelated to its other arguments, so it cannot store one of them in the key.
+    let (backend, key) = unsafe { (device::<B>(handle), &*key.0.cast::<B::Key<'_>>()) };
+    guard(|| backend.prove(key, witnesses.as_slice(), call).map(RVec::from))
+}
+
+unsafe extern "C" fn extension<B: Backend>(handle: DeviceHandle, name: RStr<'_>) -> *const c_void {
+    // SAFETY: the caller passes a live handle of this table.
+    let backend = unsafe { device::<B>(handle) };
+    let offered = || guard(|| Ok(backend.fixed_base().is_some())).unwrap_or(false);
+    if name == FixedBaseTable::NAME && offered() {
+        let table: &'static _ =
+            &FixedBaseTable { multiply_g1: multiply_g1::<B>, multiply_g2: multiply_g2::<B> };
+        return ptr::from_ref(table).cast();
+    }
+    ptr::null()
+}
+
+fn fixed_base<B: Backend>(backend: &B, scalars: usize, products: usize) -> Result<&dyn FixedBase> {
+    if scalars != products {
+        return Err(Error::new(
+            ErrorClass::BAD_INPUT,
+            format_args!("{scalars} scalars cannot give {products} points"),
+        ));
+    }
+    backend
+        .fixed_base()
+        .ok_or_else(|| Error::new(ErrorClass::UNSUPPORTED, "no fixed-base multiplication"))
+}
+
+unsafe extern "C" fn multiply_g1<B: Backend>(
+    handle: DeviceHandle,
+    scalars: RSlice<'_, Scalar>,
+    mut products: RSliceMut<'_, G1>,
+) -> RResult<(), Error> {
+    // SAFETY: the caller passes a live handle of this table.
+    let backend = unsafe { device::<B>(handle) };
+    guard(|| {
+        fixed_base(backend, scalars.len(), products.len())?.multiply_g1(&scalars, &mut products)
+    })
+}
+
+unsafe extern "C" fn multiply_g2<B: Backend>(
+    handle: DeviceHandle,
+    scalars: RSlice<'_, Scalar>,
+    mut products: RSliceMut<'_, G2>,
+) -> RResult<(), Error> {
+    // SAFETY: the caller passes a live handle of this table.
+    let backend = unsafe { device::<B>(handle) };
+    guard(|| {
+        fixed_base(backend, scalars.len(), products.len())?.multiply_g2(&scalars, &mut products)
+    })
+}

@@ -1,0 +1,67 @@
+//! A proving key, and what holding one costs.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use abi_stable::StableAbi;
+use abi_stable::std_types::RSlice;
+
+use crate::{Circuit, G1, G2};
+
+/// A proving key with its circuit.
+///
+/// The host owns every buffer. They are read-only, and stay valid and unchanged until the backend
+/// has dropped the key, so a backend can work from them in place.
+#[repr(C)]
+#[derive(Clone, Copy, StableAbi)]
+pub struct Key<'a> {
+    /// The circuit that the key was made for.
+    pub circuit: Circuit<'a>,
+    /// The decoded points. For a backend with
+    /// [`READS_KEY_FILE`](crate::Capabilities::READS_KEY_FILE) the four queries are empty.
+    pub points: Points<'a>,
+    /// The path of the key's file, in bellperson's format, as the bytes of a Unix path. It is for
+    /// backends with [`READS_KEY_FILE`](crate::Capabilities::READS_KEY_FILE); others may find it
+    /// empty.
+    pub file: RSlice<'a, u8>,
+}
+
+impl<'a> Key<'a> {
+    /// [`Key::file`] as a path.
+    pub fn path(&self) -> &'a Path {
+        Path::new(OsStr::from_bytes(self.file.as_slice()))
+    }
+}
+
+/// The points of a proving key. Each lies on its curve and none is at infinity, but they can be
+/// equal or opposite to one another.
+#[repr(C)]
+#[derive(Clone, Copy, StableAbi)]
+pub struct Points<'a> {
+    /// α in G1.
+    pub alpha: G1,
+    /// β in G2.
+    pub beta: G2,
+    /// One for each coefficient of the quotient, lowest first: [`Circuit::domain_size`] − 1.
+    pub h: RSlice<'a, G1>,
+    /// One for each private variable.
+    pub l: RSlice<'a, G1>,
+    /// One for each member of [`Circuit::in_a`].
+    pub a: RSlice<'a, G1>,
+    /// One for each member of [`Circuit::in_b`].
+    pub b: RSlice<'a, G2>,
+}
+
+/// The memory that a backend takes to hold a key and prove with it. The buffers that the host
+/// lends are not counted.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, StableAbi)]
+pub struct Footprint {
+    /// Bytes of host memory, at the peak.
+    pub host_bytes: u64,
+    /// Bytes of device memory with which it runs at full speed.
+    pub device_bytes: u64,
+    /// Bytes of device memory below which it cannot run at all.
+    pub least_device_bytes: u64,
+}

@@ -1,0 +1,36 @@
+//! The contract between proofbay and its prover backends.
+//!
+//! A backend is a pure function of a [`Key`], its [`Circuit`] and a [`Witness`]. It returns the
+//! Groth16 [`Proof`] over BLS12-381 for r = s = 0, so two correct backends return the same bytes.
+//! The host adds the randomness afterwards, and verifies every proof.
+//!
+//! To write one, implement [`Backend`] in a `cdylib` crate and name the type in
+//! [`export_backend!`]. Neither needs `unsafe`. The raw function table is in [`abi`].
+//!
+//! # Stability
+//!
+//! A host loads every backend whose ABI has its major version. So no type here ever gains a field
+//! or a variant: codes are integer newtypes whose unknown values must be tolerated, and new
+//! functions arrive as extensions, looked up by name.
+
+pub mod abi;
+mod backend;
+mod call;
+mod circuit;
+mod curve;
+mod error;
+mod export;
+mod identity;
+mod key;
+mod witness;
+
+pub use abi_stable::std_types::{RSlice, RStr, RString, RVec};
+
+pub use backend::{Backend, FixedBase};
+pub use call::{Call, Level, Logger, Options, Phase, Priority, Setting, Settings};
+pub use circuit::{Circuit, Instance, Matrix, Template, Term};
+pub use curve::{G1, G2, Proof, Scalar};
+pub use error::{Error, ErrorClass, Result};
+pub use identity::{Capabilities, Description, Device, Memory, OptionSpec};
+pub use key::{Footprint, Key, Points};
+pub use witness::{Value, VariableSet, Witness};
