@@ -1,0 +1,58 @@
+//! Compiled circuits on disk.
+//!
+//! A cache file is [`MAGIC`], the XXH3-128 of the image as a little-endian number, and the image.
+//! One that differs from this in any way is compiled again.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::{CompileError, CompiledCircuit};
+use crate::{Image, WholeFile};
+
+/// Ends in the format's version, which changes with the image's layout or the compiler's output.
+const MAGIC: &[u8; 20] = b"proofbay circuit v1\n";
+
+impl CompiledCircuit {
+    /// Reads the circuit at `path`, or else compiles it and stores it there. A cache that cannot
+    /// be written costs a warning.
+    pub fn cached(
+        path: &Path,
+        compile: impl FnOnce() -> Result<Self, CompileError>,
+    ) -> Result<Self, CompileError> {
+        match read(path) {
+            Ok(image) => return Ok(Self(image)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => {
+                tracing::warn!("compiling again, because the cache {path:?} is unusable: {error}")
+            }
+        }
+        let circuit = compile()?;
+        if let Err(error) = write(path, &circuit.0) {
+            tracing::warn!("cannot keep the compiled circuit in {path:?}: {error}");
+        }
+        Ok(circuit)
+    }
+}
+
+fn read(path: &Path) -> io::Result<Image> {
+    let bytes = std::fs::read(path)?;
+    let body =
+        bytes.strip_prefix(MAGIC).ok_or_else(|| io::Error::other("it is of another version"))?;
+    match body.split_first_chunk() {
+        Some((&digest, image)) if u128::from_le_bytes(digest) == xxh3_128(image) => {
+            Image::from_bytes("proofbay-circuit", image)
+        }
+        _ => Err(io::Error::other("it is damaged")),
+    }
+}
+
+fn write(path: &Path, image: &Image) -> io::Result<()> {
+    path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+    let whole = WholeFile::create(path)?;
+    for part in [MAGIC, &xxh3_128(image.bytes()).to_le_bytes()[..], image.bytes()] {
+        whole.file().write_all(part)?;
+    }
+    whole.commit()
+}

@@ -1,0 +1,103 @@
+//! Compiled circuits: recorded from bellperson's, linked, and cached on disk.
+
+mod cache;
+mod draft;
+mod recorder;
+
+use std::io;
+
+use proofbay_plugin_api::{Circuit, Matrix, VariableSet};
+use rayon::prelude::*;
+
+pub use self::draft::Draft;
+use crate::convert::from_abi;
+use crate::witness::value;
+use crate::{Fr, Image, PackedWitness};
+
+/// A circuit as templates and instances, in shared memory and in the ABI's form.
+pub struct CompiledCircuit(Image);
+
+/// Why a circuit could not be compiled.
+#[derive(Debug, thiserror::Error)]
+pub enum CompileError {
+    /// The circuit itself failed.
+    #[error("the circuit cannot be synthesised: {0}")]
+    Synthesis(#[from] bellperson::SynthesisError),
+    /// It is past the ABI's limits.
+    #[error("the circuit has more than 2^30 rows or variables, or 2^32 distinct terms")]
+    TooLarge,
+    /// There is no room for it.
+    #[error("cannot get memory for the circuit: {0}")]
+    Memory(#[from] io::Error),
+}
+
+impl CompiledCircuit {
+    /// Compiles any circuit, to one template.
+    pub fn compile(circuit: impl bellperson::Circuit<Fr>) -> Result<Self, CompileError> {
+        Draft::record(circuit, |_| false)?.link()
+    }
+
+    /// The circuit in an image that came from [`CompiledCircuit::image`].
+    pub fn from_image(image: Image) -> Self {
+        Self(image)
+    }
+
+    /// Its shared memory.
+    pub fn image(&self) -> &Image {
+        &self.0
+    }
+
+    /// The circuit as a backend takes it. The sections are in the order that [`Draft::link`] gives.
+    pub fn view(&self) -> Circuit<'_> {
+        let image = &self.0;
+        let set = |first| VariableSet {
+            words: image.section(first).into(),
+            ranks: image.section(first + 1).into(),
+        };
+        let [rows, inputs, variables] = image.section::<[u32; 3]>(0)[0];
+        Circuit {
+            rows,
+            inputs,
+            variables,
+            templates: image.section(1).into(),
+            instances: image.section(2).into(),
+            imports: image.section(3).into(),
+            offsets: image.section(4).into(),
+            terms: image.section(5).into(),
+            coefficients: image.section(6).into(),
+            in_a: set(7),
+            in_b: set(9),
+        }
+    }
+
+    /// The entries of one row of one matrix, as variables and coefficients.
+    pub fn row(&self, row: usize, matrix: Matrix) -> Vec<(usize, Fr)> {
+        let circuit = self.view();
+        circuit
+            .entries(row, matrix)
+            .map(|(variable, k)| (variable, from_abi(circuit.coefficients[k])))
+            .collect()
+    }
+
+    /// Whether `witness` has as many inputs and variables as the circuit.
+    pub fn fits(&self, witness: &PackedWitness) -> bool {
+        let Circuit { inputs, variables, .. } = self.view();
+        (witness.inputs(), witness.variables()) == (inputs as usize, variables as usize)
+    }
+
+    /// The first row that `witness` does not satisfy. One of another size fails at row 0.
+    pub fn first_violation(&self, witness: &PackedWitness) -> Option<usize> {
+        let (circuit, z) = (self.view(), witness.view());
+        if !self.fits(witness) {
+            return Some(0);
+        }
+        (0..circuit.rows as usize).into_par_iter().find_first(|&row| {
+            let term = |(variable, k): (usize, usize)| {
+                value(&z, variable) * from_abi(circuit.coefficients[k])
+            };
+            let [a, b, c] =
+                Matrix::ALL.map(|matrix| circuit.entries(row, matrix).map(term).sum::<Fr>());
+            a * b != c
+        })
+    }
+}

@@ -1,0 +1,139 @@
+//! A constraint system that writes a circuit down, block by block.
+
+use bellperson::{ConstraintSystem, Index, LinearCombination, SynthesisError, Variable};
+use ff::Field;
+use proofbay_plugin_api::{Scalar, Term};
+use rustc_hash::FxHashMap;
+
+use super::draft::{Block, Draft};
+use crate::Fr;
+use crate::convert::to_abi;
+
+// While a block is open its columns are tagged, because their numbers depend on counts that are
+// known only at its end.
+const TAG_SHIFT: u32 = 30;
+const IMPORT: u32 = 0;
+const INPUT: u32 = 1;
+const PRIVATE: u32 = 2;
+
+pub(super) struct Recorder<'a> {
+    draft: Draft,
+    starts_block: &'a (dyn Fn(&str) -> bool + Sync),
+    depth: usize,
+    block: Block,
+    import_columns: FxHashMap<Index, u32>,
+    coefficient_indices: FxHashMap<Scalar, u32>,
+    /// The block's first own input and private variable, as bellperson counts them.
+    first_input: usize,
+    first_private: usize,
+}
+
+impl<'a> Recorder<'a> {
+    pub(super) fn new(starts_block: &'a (dyn Fn(&str) -> bool + Sync)) -> Self {
+        let draft = Draft::new();
+        Self {
+            coefficient_indices: draft.coefficients.iter().copied().zip(0..).collect(),
+            draft,
+            starts_block,
+            depth: 0,
+            block: Block::default(),
+            import_columns: FxHashMap::default(),
+            // No block owns the constant 1.
+            first_input: 1,
+            first_private: 0,
+        }
+    }
+
+    pub(super) fn finish(mut self) -> Draft {
+        self.close_block();
+        self.draft
+    }
+
+    fn close_block(&mut self) {
+        let mut block = std::mem::take(&mut self.block);
+        let imports = block.imports.len();
+        let firsts = [0, imports, imports + block.inputs];
+        for term in &mut block.terms {
+            let (tag, number) = (term.column >> TAG_SHIFT, term.column % (1 << TAG_SHIFT));
+            // A circuit large enough to confuse the tags is refused when it is linked.
+            term.column = firsts.get(tag as usize).map_or(0, |&first| number + first as u32);
+        }
+        self.first_input += block.inputs;
+        self.first_private += block.privates;
+        self.import_columns.clear();
+        self.draft.push(block);
+    }
+
+    fn column(&mut self, index: Index) -> u32 {
+        match index {
+            Index::Input(i) if i >= self.first_input => {
+                INPUT << TAG_SHIFT | (i - self.first_input) as u32
+            }
+            Index::Aux(i) if i >= self.first_private => {
+                PRIVATE << TAG_SHIFT | (i - self.first_private) as u32
+            }
+            _ => *self.import_columns.entry(index).or_insert_with(|| {
+                self.block.imports.push(index);
+                IMPORT << TAG_SHIFT | (self.block.imports.len() - 1) as u32
+            }),
+        }
+    }
+
+    fn record(&mut self, combination: &LinearCombination<Fr>) {
+        // bellperson's prover skips zero terms too, so they give a variable no place in a query.
+        for (variable, &coefficient) in
+            combination.iter().filter(|(_, coefficient)| **coefficient != Fr::ZERO)
+        {
+            let coefficients = &mut self.draft.coefficients;
+            let coefficient =
+                *self.coefficient_indices.entry(to_abi(coefficient)).or_insert_with_key(|&value| {
+                    coefficients.push(value);
+                    coefficients.len() as u32 - 1
+                });
+            let column = self.column(variable.0);
+            self.block.terms.push(Term { column, coefficient });
+        }
+        self.block.ends.push(self.block.terms.len() as u32);
+    }
+}
+
+impl ConstraintSystem<Fr> for Recorder<'_> {
+    type Root = Self;
+
+    fn alloc<F, A, AR>(&mut self, _: A, _: F) -> Result<Variable, SynthesisError> {
+        self.block.privates += 1;
+        Ok(Variable(Index::Aux(self.first_private + self.block.privates - 1)))
+    }
+
+    fn alloc_input<F, A, AR>(&mut self, _: A, _: F) -> Result<Variable, SynthesisError> {
+        self.block.inputs += 1;
+        Ok(Variable(Index::Input(self.first_input + self.block.inputs - 1)))
+    }
+
+    fn enforce<A, AR, LA, LB, LC>(&mut self, _: A, a: LA, b: LB, c: LC)
+    where
+        LA: FnOnce(LinearCombination<Fr>) -> LinearCombination<Fr>,
+        LB: FnOnce(LinearCombination<Fr>) -> LinearCombination<Fr>,
+        LC: FnOnce(LinearCombination<Fr>) -> LinearCombination<Fr>,
+    {
+        self.record(&a(LinearCombination::zero()));
+        self.record(&b(LinearCombination::zero()));
+        self.record(&c(LinearCombination::zero()));
+    }
+
+    fn push_namespace<NR: Into<String>, N: FnOnce() -> NR>(&mut self, name: N) {
+        // Names are formatted on demand, so only the outermost are asked for.
+        if self.depth == 0 && (self.starts_block)(&name().into()) {
+            self.close_block();
+        }
+        self.depth += 1;
+    }
+
+    fn pop_namespace(&mut self) {
+        self.depth -= 1;
+    }
+
+    fn get_root(&mut self) -> &mut Self {
+        self
+    }
+}

@@ -1,0 +1,160 @@
+//! A few arrays in one piece of memory that another process can map.
+//!
+//! An image starts with the byte length of each section, as a native `u64`. The sections follow in
+//! order, each on a boundary of [`ALIGN`] bytes.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use bytemuck::Pod;
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use rustix::fs::{MemfdFlags, SealFlags};
+
+const ALIGN: usize = 128;
+const MAX_SECTIONS: usize = ALIGN / size_of::<u64>();
+
+/// The shared memory behind a circuit, a key or a witness.
+pub struct Image {
+    file: File,
+    map: MmapRaw,
+    writable: bool,
+    sections: [Range<usize>; MAX_SECTIONS],
+}
+
+impl Image {
+    /// A zeroed image with sections of these byte lengths. `name` shows in `/proc`.
+    pub(crate) fn new(name: &str, lengths: &[usize]) -> io::Result<Self> {
+        let mut header = [0; MAX_SECTIONS];
+        header.iter_mut().zip(lengths).for_each(|(slot, &length)| *slot = length as u64);
+        let sections = lay_out(header)?;
+        let file = File::from(rustix::fs::memfd_create(
+            name,
+            MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
+        )?);
+        file.set_len(sections[MAX_SECTIONS - 1].end as u64)?;
+        // A file that cannot shrink cannot fault under a mapping.
+        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
+        let map = MmapRaw::map_raw(&file)?;
+        // Only a hint: most kernels keep shared memory in small pages.
+        let _ = map.advise(Advice::HugePage);
+        let mut image = Self { file, map, writable: true, sections };
+        image.bytes_mut()[..ALIGN].copy_from_slice(bytemuck::bytes_of(&header));
+        Ok(image)
+    }
+
+    /// Maps, read-only, an image that another process has made.
+    ///
+    /// # Safety
+    ///
+    /// `fd` came from [`Image::fd`], and its owner does not write to it while this image lives.
+    pub unsafe fn from_fd(fd: OwnedFd) -> io::Result<Self> {
+        let file = File::from(fd);
+        let map = MmapOptions::new().map_raw_read_only(&file)?;
+        let mut image = Self { file, map, writable: false, sections: Default::default() };
+        image.sections = Self::sections_of(image.bytes())?;
+        Ok(image)
+    }
+
+    /// A copy of the image whose [`bytes`](Self::bytes) these are.
+    pub(crate) fn from_bytes(name: &str, bytes: &[u8]) -> io::Result<Self> {
+        let mut image = Self::new(name, &Self::sections_of(bytes)?.map(|section| section.len()))?;
+        image.bytes_mut().copy_from_slice(bytes);
+        Ok(image)
+    }
+
+    /// The descriptor to send to another process.
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+
+    /// The memory that it takes.
+    pub fn size(&self) -> u64 {
+        self.map.len() as u64
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        // SAFETY: the mapping lives as long as `self`. It is written only through `bytes_mut` of
+        // the image that made it, which `&self` or the contract of `from_fd` rules out.
+        unsafe { std::slice::from_raw_parts(self.map.as_ptr(), self.map.len()) }
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        assert!(self.writable, "only the process that made an image writes to it");
+        // SAFETY: the mapping is writable, and `&mut self` makes this the only view of it here.
+        unsafe { std::slice::from_raw_parts_mut(self.map.as_mut_ptr(), self.map.len()) }
+    }
+
+    pub(crate) fn section<T: Pod>(&self, index: usize) -> &[T] {
+        bytemuck::cast_slice(&self.bytes()[self.sections[index].clone()])
+    }
+
+    /// The first `N` sections.
+    pub(crate) fn sections_mut<const N: usize>(&mut self) -> [&mut [u8]; N] {
+        let ranges = std::array::from_fn(|index| self.sections[index].clone());
+        self.bytes_mut().get_disjoint_mut(ranges).expect("sections do not overlap")
+    }
+
+    /// Whether it can be written again, as an image with sections of these lengths.
+    pub(crate) fn can_hold(&self, lengths: &[usize]) -> bool {
+        self.writable
+            && self.sections.iter().zip(lengths).all(|(section, &length)| section.len() == length)
+    }
+
+    fn sections_of(bytes: &[u8]) -> io::Result<[Range<usize>; MAX_SECTIONS]> {
+        let header = bytes.get(..ALIGN).ok_or(io::ErrorKind::UnexpectedEof)?;
+        let sections = lay_out(bytemuck::pod_read_unaligned(header))?;
+        match sections[MAX_SECTIONS - 1].end == bytes.len() {
+            true => Ok(sections),
+            false => Err(io::ErrorKind::InvalidData.into()),
+        }
+    }
+}
+
+fn lay_out(lengths: [u64; MAX_SECTIONS]) -> io::Result<[Range<usize>; MAX_SECTIONS]> {
+    if lengths.iter().any(|&length| length > 1 << 48) {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut end = ALIGN;
+    Ok(lengths.map(|length| {
+        let start = end.next_multiple_of(ALIGN);
+        end = start + length as usize;
+        start..end
+    }))
+}
+
+/// Gives pages to `part` of an image in one system call, which is faster than a fault for each.
+pub(crate) fn populate<T>(part: &mut [T]) {
+    let page = rustix::param::page_size();
+    let start = part.as_mut_ptr().cast::<u8>();
+    let skip = start.addr() % page;
+    // SAFETY: this advice changes no contents, and the pages are mapped because `part` touches
+    // them. Where the kernel lacks it, the pages fault in as they are written.
+    let _ = unsafe {
+        rustix::mm::madvise(
+            start.wrapping_sub(skip).cast(),
+            skip + size_of_val(part),
+            rustix::mm::Advice::LinuxPopulateWrite,
+        )
+    };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_mapping_sees_the_same_sections() {
+        let mut image = Image::new("test", &[12, 0, 8]).unwrap();
+        let [first, _, third] = image.sections_mut();
+        first.copy_from_slice(bytemuck::cast_slice(&[1u32, 2, 3]));
+        third.copy_from_slice(&7u64.to_ne_bytes());
+        // SAFETY: `image` is not written again.
+        let other = unsafe { Image::from_fd(image.fd().try_clone_to_owned().unwrap()) }.unwrap();
+        assert_eq!(other.section::<u32>(0), [1, 2, 3]);
+        assert!(other.section::<u64>(1).is_empty());
+        assert_eq!(other.section::<u64>(2), [7]);
+        assert!(image.can_hold(&[12, 0, 8]) && !other.can_hold(&[12, 0, 8]));
+    }
+}

@@ -1,0 +1,69 @@
+//! Where things are in a key file.
+//!
+//! A `.vk` file is α in G1, β in G1 and G2, γ in G2, δ in G1 and G2, and the list IC. A `.params`
+//! file is that, then the lists H, L, A, B in G1 and B in G2. A list is a big-endian `u32` count
+//! and uncompressed points. Files from a ceremony carry more bytes after the last list.
+
+use proofbay_plugin_api::{Circuit, G1, G2};
+
+/// The bytes before the list IC.
+pub(super) const HEAD_BYTES: u64 = 3 * (size_of::<G1>() + size_of::<G2>()) as u64;
+pub(super) const ALPHA_OFFSET: u64 = 0;
+pub(super) const BETA_G2_OFFSET: u64 = 2 * size_of::<G1>() as u64;
+
+/// One list of points.
+#[derive(Clone, Copy)]
+pub(super) struct List {
+    pub(super) name: &'static str,
+    pub(super) count: usize,
+    /// Where its first point is. The count is in the four bytes before.
+    pub(super) start: u64,
+    pub(super) end: u64,
+}
+
+impl List {
+    pub(super) fn count_offset(&self) -> u64 {
+        self.start - 4
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        (self.end - self.start) as usize
+    }
+}
+
+/// The lists that a key for some circuit must have.
+pub(super) struct Layout {
+    pub(super) ic: List,
+    pub(super) h: List,
+    pub(super) l: List,
+    pub(super) a: List,
+    pub(super) b_g1: List,
+    pub(super) b_g2: List,
+}
+
+impl Layout {
+    pub(super) fn of(circuit: &Circuit<'_>) -> Self {
+        let mut end = HEAD_BYTES;
+        let mut list = |name, count: usize, point_bytes: usize| {
+            let start = end + 4;
+            end = start + (count * point_bytes) as u64;
+            List { name, count, start, end }
+        };
+        Self {
+            ic: list("input", circuit.inputs as usize, size_of::<G1>()),
+            h: list("H", circuit.domain_size() - 1, size_of::<G1>()),
+            l: list("L", (circuit.variables - circuit.inputs) as usize, size_of::<G1>()),
+            a: list("A", circuit.in_a.count(), size_of::<G1>()),
+            b_g1: list("B (G1)", circuit.in_b.count(), size_of::<G1>()),
+            b_g2: list("B (G2)", circuit.in_b.count(), size_of::<G2>()),
+        }
+    }
+
+    pub(super) fn lists(&self) -> [List; 6] {
+        [self.ic, self.h, self.l, self.a, self.b_g1, self.b_g2]
+    }
+
+    pub(super) fn file_bytes(&self) -> u64 {
+        self.b_g2.end
+    }
+}

@@ -1,0 +1,223 @@
+//! Reading key files. The points are copied out, so later changes to a file do no harm.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use bellperson::groth16::VerifyingKey;
+use blstrs::Bls12;
+use bytemuck::cast_slice_mut;
+use group::UncompressedEncoding;
+use proofbay_plugin_api::{G1, G2};
+use rayon::prelude::*;
+
+use super::layout::{ALPHA_OFFSET, BETA_G2_OFFSET, HEAD_BYTES, Layout, List};
+use super::{KeyDamage, KeyError, ProvingKey};
+use crate::convert::Point;
+use crate::image::{Image, populate};
+use crate::{CompiledCircuit, Progress};
+
+/// The points that one task reads and decodes.
+const CHUNK: usize = 1 << 16;
+
+/// An open `.params` file whose sizes fit its circuit.
+pub struct KeyFile {
+    file: File,
+    path: PathBuf,
+    layout: Layout,
+}
+
+impl KeyFile {
+    /// Opens the key at `path`, and checks it against `circuit` and the verifying key at `vk_path`.
+    /// This reads only a few of its bytes.
+    pub fn open(path: &Path, vk_path: &Path, circuit: &CompiledCircuit) -> Result<Self, KeyError> {
+        let layout = Layout::of(&circuit.view());
+        let vk = read_verifying_key_bytes(vk_path).map_err(|damage| damage.in_file(vk_path))?;
+        let open = || {
+            let (file, found) = open_binary(path)?;
+            // Counts first: they tell a short file from another circuit's.
+            for List { name: query, count: expected, start, .. } in
+                layout.lists().into_iter().take_while(|list| list.start <= found)
+            {
+                match count_at(&file, start - 4)? {
+                    found if found != expected => {
+                        return Err(KeyDamage::Count { query, found, expected });
+                    }
+                    _ => {}
+                }
+            }
+            if found < layout.file_bytes() {
+                return Err(KeyDamage::Short { found, expected: layout.file_bytes() });
+            }
+            let mut own_vk = vec![0; layout.ic.end as usize];
+            file.read_exact_at(&mut own_vk, 0)?;
+            if own_vk == vk { Ok(file) } else { Err(KeyDamage::Unpaired(vk_path.to_owned())) }
+        };
+        let file = open().map_err(|damage| damage.in_file(path))?;
+        Ok(Self { file, path: path.to_owned(), layout })
+    }
+
+    /// The memory that the decoded queries of a key for `circuit` take.
+    pub fn decoded_bytes(circuit: &CompiledCircuit) -> u64 {
+        let Layout { h, l, a, b_g2, .. } = Layout::of(&circuit.view());
+        [h, l, a, b_g2].iter().map(|list| list.bytes() as u64).sum()
+    }
+
+    /// Checks that every point is on its curve, and decodes them. Without `keep_queries`, which
+    /// suits a backend that reads the file itself, only α and β are kept.
+    ///
+    /// Membership of the subgroup is not checked: it would take hours, damage does not leave a
+    /// point on the curve, and every proof is verified.
+    pub fn decode(
+        &self,
+        keep_queries: bool,
+        progress: Progress<'_>,
+    ) -> Result<ProvingKey, KeyError> {
+        self.decode_all(keep_queries, progress).map_err(|damage| damage.in_file(&self.path))
+    }
+
+    fn decode_all(
+        &self,
+        keep_queries: bool,
+        progress: Progress<'_>,
+    ) -> Result<ProvingKey, KeyDamage> {
+        let Layout { h, l, a, b_g1, b_g2, .. } = self.layout;
+        let kept = |list: List| if keep_queries { list.bytes() } else { 0 };
+        let lengths = [size_of::<G1>(), size_of::<G2>(), kept(h), kept(l), kept(a), kept(b_g2)];
+        let mut image = Image::new("proofbay-key", &lengths).map_err(KeyDamage::Memory)?;
+        let [alpha, beta, h_points, l_points, a_points, b_points] = image.sections_mut();
+
+        let single = |name, start| List { name, count: 1, start, end: start };
+        self.read_chunk::<G1>(single("alpha", ALPHA_OFFSET), 0, cast_slice_mut(alpha))?;
+        self.read_chunk::<G2>(single("beta", BETA_G2_OFFSET), 0, cast_slice_mut(beta))?;
+
+        let total = self.layout.file_bytes() - h.start;
+        // The page cache would hold a large key a second time, and push out everything else.
+        let system = rustix::system::sysinfo();
+        let uncache = total > system.totalram * u64::from(system.mem_unit) / 4;
+        let done = |offset: u64, bytes: u64| {
+            if uncache {
+                let _ = rustix::fs::fadvise(
+                    &self.file,
+                    offset,
+                    bytes.try_into().ok(),
+                    rustix::fs::Advice::DontNeed,
+                );
+            }
+            progress(bytes, total);
+        };
+        for (list, points) in [(h, h_points), (l, l_points), (a, a_points), (b_g1, &mut [][..])] {
+            self.read_list::<G1>(
+                list,
+                bytemuck::try_cast_slice_mut(points).unwrap_or_default(),
+                &done,
+            )?;
+        }
+        self.read_list::<G2>(b_g2, cast_slice_mut(b_points), &done)?;
+        Ok(ProvingKey(image))
+    }
+
+    /// Reads `list` into `points`, or only checks it if that is empty.
+    fn read_list<P: Point>(
+        &self,
+        list: List,
+        points: &mut [P],
+        done: &(impl Fn(u64, u64) + Sync),
+    ) -> Result<(), KeyDamage> {
+        let targets = points.chunks_mut(CHUNK).map(Some).chain(std::iter::repeat_with(|| None));
+        // The bridge hands chunks out in order, so the disk sees one sequential read.
+        (0..list.count).step_by(CHUNK).zip(targets).par_bridge().try_for_each_init(
+            Vec::new,
+            |scratch, (first, target)| {
+                let target = match target {
+                    Some(target) => {
+                        populate(target);
+                        target
+                    }
+                    None => {
+                        scratch.resize(CHUNK.min(list.count - first), P::zeroed());
+                        scratch
+                    }
+                };
+                self.read_chunk(list, first, target)?;
+                done(list.start + (first * size_of::<P>()) as u64, size_of_val(target) as u64);
+                Ok(())
+            },
+        )
+    }
+
+    /// Reads points from number `first` on, and decodes each where it lies.
+    fn read_chunk<P: Point>(
+        &self,
+        list: List,
+        first: usize,
+        points: &mut [P],
+    ) -> Result<(), KeyDamage> {
+        let offset = |index| list.start + (index * size_of::<P>()) as u64;
+        self.file.read_exact_at(cast_slice_mut(points), offset(first))?;
+        for (index, point) in (first..).zip(points) {
+            *point = decode(bytemuck::bytes_of(point)).ok_or_else(|| KeyDamage::Point {
+                query: list.name,
+                index,
+                offset: offset(index),
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// A finite point on the curve, from its uncompressed encoding.
+fn decode<P: Point>(bytes: &[u8]) -> Option<P> {
+    // The top three bits flag a compressed point and infinity.
+    if bytes[0] >> 5 != 0 {
+        return None;
+    }
+    let mut encoding = <P::Affine as UncompressedEncoding>::Uncompressed::default();
+    encoding.as_mut().copy_from_slice(bytes);
+    // blst checks the curve equation here; "unchecked" leaves out only the subgroup.
+    P::Affine::from_uncompressed_unchecked(&encoding)
+        .into_option()
+        .map(|point| P::from_affine(&point))
+}
+
+pub(crate) fn read_verifying_key(path: &Path) -> Result<VerifyingKey<Bls12>, KeyError> {
+    let parse =
+        |bytes: Vec<u8>| VerifyingKey::read(&bytes[..]).map_err(|_| KeyDamage::VerifyingKey);
+    read_verifying_key_bytes(path).and_then(parse).map_err(|damage| damage.in_file(path))
+}
+
+fn read_verifying_key_bytes(path: &Path) -> Result<Vec<u8>, KeyDamage> {
+    let (file, found) = open_binary(path)?;
+    let inputs = count_at(&file, HEAD_BYTES)?;
+    let expected = HEAD_BYTES + 4 + (inputs * size_of::<G1>()) as u64;
+    if inputs == 0 {
+        return Err(KeyDamage::VerifyingKey);
+    } else if found < expected {
+        return Err(KeyDamage::Short { found, expected });
+    }
+    let mut bytes = vec![0; expected as usize];
+    file.read_exact_at(&mut bytes, 0)?;
+    Ok(bytes)
+}
+
+/// Opens a file and finds its length, unless it is what a failed download leaves.
+fn open_binary(path: &Path) -> Result<(File, u64), KeyDamage> {
+    let file = File::open(path)?;
+    let mut start = Vec::new();
+    (&file).take(48).read_to_end(&mut start)?;
+    let length = file.metadata()?.len();
+    match String::from_utf8(start) {
+        Ok(text) if text.is_empty() => Err(KeyDamage::Empty),
+        Ok(text) if text.chars().all(|c| c.is_whitespace() || !c.is_control()) => {
+            Err(KeyDamage::Text(text))
+        }
+        _ => Ok((file, length)),
+    }
+}
+
+fn count_at(file: &File, offset: u64) -> Result<usize, KeyDamage> {
+    let mut count = [0; 4];
+    file.read_exact_at(&mut count, offset)?;
+    Ok(u32::from_be_bytes(count) as usize)
+}

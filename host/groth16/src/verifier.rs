@@ -1,0 +1,75 @@
+//! Re-randomising a backend's proof, and verifying it with bellperson.
+
+use std::path::Path;
+
+use bellperson::groth16::{
+    PreparedVerifyingKey, VerifyingKey, prepare_verifying_key, verify_proof,
+};
+use blstrs::{Bls12, G2Affine};
+use ff::Field;
+use group::Curve;
+use group::prime::PrimeCurveAffine;
+use rand::rngs::OsRng;
+
+use crate::convert::Point;
+use crate::key::{KeyError, read_verifying_key};
+use crate::{Fr, Proof};
+
+/// A verifying key, ready for use.
+pub struct Verifier {
+    pub(crate) prepared: PreparedVerifyingKey<Bls12>,
+    delta: G2Affine,
+    inputs: usize,
+}
+
+impl Verifier {
+    /// Reads a `.vk` file.
+    pub fn read(path: &Path) -> Result<Self, KeyError> {
+        Ok(Self::new(&read_verifying_key(path)?))
+    }
+
+    /// Prepares `key`.
+    pub fn new(key: &VerifyingKey<Bls12>) -> Self {
+        Self { prepared: prepare_verifying_key(key), delta: key.delta_g2, inputs: key.ic.len() }
+    }
+
+    /// The number of inputs of the key's circuit, counting the constant 1.
+    pub fn inputs(&self) -> usize {
+        self.inputs
+    }
+
+    /// Whether `proof` holds for these inputs, which leave out the constant 1.
+    pub fn verify(&self, proof: &Proof, inputs: &[Fr]) -> bool {
+        verify_proof(&self.prepared, proof, inputs).unwrap_or(false)
+    }
+
+    /// A proof of the same statement, drawn uniformly from all of them: (A/u, u·(B + v·δ), C + v·A)
+    /// for fresh u ≠ 0 and v. See Baghery, Kohlweiss, Siim and Volkhov, "Another Look at Extraction
+    /// and Randomization of Groth's zk-SNARK".
+    pub fn rerandomise(&self, proof: &Proof) -> Proof {
+        let (u, u_inverse) = loop {
+            let u = Fr::random(OsRng);
+            if let Some(inverse) = u.invert().into_option() {
+                break (u, inverse);
+            }
+        };
+        let v = Fr::random(OsRng);
+        Proof {
+            a: (proof.a * u_inverse).to_affine(),
+            b: ((self.delta * v + proof.b) * u).to_affine(),
+            c: (proof.a * v + proof.c).to_affine(),
+        }
+    }
+}
+
+/// A backend's proof, if a verifier would read it: its points are finite, reduced, on their curves
+/// and in the right subgroups.
+pub fn from_backend(proof: &proofbay_plugin_api::Proof) -> Option<Proof> {
+    fn checked<P: Point<Affine: PrimeCurveAffine>>(point: &P) -> Option<P::Affine> {
+        use group::UncompressedEncoding;
+        let decoded =
+            P::Affine::from_uncompressed(&point.to_affine().to_uncompressed()).into_option()?;
+        (!bool::from(decoded.is_identity())).then_some(decoded)
+    }
+    Some(Proof { a: checked(&proof.a)?, b: checked(&proof.b)?, c: checked(&proof.c)? })
+}

@@ -1,0 +1,108 @@
+//! Files that appear whole or not at all.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use tempfile::{Builder, TempPath};
+
+/// A file under construction, which takes its name in [`WholeFile::commit`].
+///
+/// Where the file system allows, it has no name until then, so not even a kill leaves it behind.
+pub struct WholeFile {
+    file: File,
+    temporary: Option<TempPath>,
+    target: PathBuf,
+}
+
+impl WholeFile {
+    /// Starts the file that will replace `path`, or what `path` links to.
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        if target.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
+        }
+        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        match rustix::fs::open(folder(&target), flags, Mode::from_raw_mode(0o666)) {
+            Ok(fd) => Ok(Self { file: fd.into(), temporary: None, target }),
+            Err(error @ (rustix::io::Errno::NOENT | rustix::io::Errno::ACCESS)) => {
+                Err(error.into())
+            }
+            Err(_) => {
+                let named = hidden()
+                    .permissions(Permissions::from_mode(0o666))
+                    .tempfile_in(folder(&target))?;
+                let (file, temporary) = named.into_parts();
+                Ok(Self { file, temporary: Some(temporary), target })
+            }
+        }
+    }
+
+    /// Replaces `path` with `contents`.
+    pub fn write(path: &Path, contents: &[u8]) -> io::Result<()> {
+        let whole = Self::create(path)?;
+        whole.file().write_all(contents)?;
+        whole.commit()
+    }
+
+    /// The file to write to.
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Puts the contents on disk, and then under their name.
+    pub fn commit(self) -> io::Result<()> {
+        self.file.sync_all()?;
+        let temporary = match self.temporary {
+            Some(temporary) => temporary,
+            // A link cannot replace a file, so it gets a name of its own first.
+            None => {
+                let source = format!("/proc/self/fd/{}", self.file.as_raw_fd());
+                let link = |name: &Path| {
+                    Ok(rustix::fs::linkat(CWD, &source, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+                };
+                hidden().make_in(folder(&self.target), link)?.into_temp_path()
+            }
+        };
+        temporary.persist(&self.target)?;
+        File::open(folder(&self.target))?.sync_all()
+    }
+}
+
+fn hidden() -> Builder<'static, 'static> {
+    let mut builder = Builder::new();
+    builder.prefix(".proofbay-");
+    builder
+}
+
+fn folder(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_abandoned_file_leaves_the_old_one_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("proof");
+        WholeFile::write(&path, b"first").unwrap();
+        WholeFile::write(&path, b"second").unwrap();
+        let abandoned = WholeFile::create(&path).unwrap();
+        abandoned.file().write_all(b"third").unwrap();
+        drop(abandoned);
+        assert_eq!(std::fs::read(&path).unwrap(), b"second");
+        assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_folder_is_never_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let error = WholeFile::write(folder.path(), b"proof").unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::InvalidInput);
+    }
+}

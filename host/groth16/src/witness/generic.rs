@@ -1,0 +1,64 @@
+//! The witness of any bellperson circuit, found by running it.
+
+use bellperson::{Circuit, ConstraintSystem, Index, LinearCombination, SynthesisError, Variable};
+use ff::Field;
+
+use super::{PackedWitness, Tape};
+use crate::{Fr, WitnessError};
+
+impl PackedWitness {
+    /// Runs `circuit` on one thread, and packs what it allocates.
+    pub fn from_circuit(
+        circuit: impl Circuit<Fr>,
+        spent: Option<Self>,
+    ) -> Result<Self, WitnessError> {
+        let mut system = Assignment(Tape::default());
+        circuit
+            .synthesize(&mut system)
+            .map_err(|error| WitnessError::Refused(error.to_string()))?;
+        Self::from_tapes(&system.0, 0, |_, _| Ok(()), spent)
+    }
+}
+
+/// Keeps values and ignores constraints. It is not extensible, on purpose: upstream's PoSt circuit
+/// numbers its inputs differently for a system that is.
+struct Assignment(Tape);
+
+impl ConstraintSystem<Fr> for Assignment {
+    type Root = Self;
+
+    fn alloc<F, A, AR>(&mut self, _: A, value: F) -> Result<Variable, SynthesisError>
+    where
+        F: FnOnce() -> Result<Fr, SynthesisError>,
+    {
+        let value = value()?;
+        if value == Fr::ZERO || value == Fr::ONE {
+            self.0.bit(value == Fr::ONE);
+        } else {
+            self.0.scalar(value);
+        }
+        Ok(Variable(Index::Aux(self.0.privates - 1)))
+    }
+
+    fn alloc_input<F, A, AR>(&mut self, _: A, value: F) -> Result<Variable, SynthesisError>
+    where
+        F: FnOnce() -> Result<Fr, SynthesisError>,
+    {
+        self.0.input(value()?);
+        Ok(Variable(Index::Input(self.0.inputs.len())))
+    }
+
+    fn enforce<A, AR, LA, LB, LC>(&mut self, _: A, _: LA, _: LB, _: LC)
+    where
+        LA: FnOnce(LinearCombination<Fr>) -> LinearCombination<Fr>,
+    {
+    }
+
+    fn push_namespace<NR, N>(&mut self, _: N) {}
+
+    fn pop_namespace(&mut self) {}
+
+    fn get_root(&mut self) -> &mut Self {
+        self
+    }
+}

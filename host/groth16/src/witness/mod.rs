@@ -1,0 +1,246 @@
+//! Packed witnesses, and the two ways to make one: from tapes, or by running a circuit.
+
+mod generic;
+mod tape;
+
+use std::io;
+use std::sync::Mutex;
+
+use ff::Field;
+use proofbay_plugin_api::{Scalar, Value, VariableSet, Witness};
+use rayon::prelude::*;
+
+pub use self::tape::Tape;
+use crate::convert::{from_abi, to_abi};
+use crate::image::{Image, populate};
+use crate::{Fr, WitnessError};
+
+/// The value of every variable of a circuit, in shared memory and in the ABI's form.
+pub struct PackedWitness(Image);
+
+// The sections of the image.
+const COUNTS: usize = 0;
+const ONES: usize = 1;
+const WIDE: usize = 2;
+const RANKS: usize = 3;
+const VALUES: usize = 4;
+
+impl PackedWitness {
+    /// Joins the tape of a circuit's prefix and those of its `blocks` blocks, which `fill` writes
+    /// in parallel. Every block must allocate alike. Of several failures, the first is returned.
+    pub fn from_tapes(
+        prefix: &Tape,
+        blocks: usize,
+        fill: impl Fn(usize, &mut Tape) -> Result<(), WitnessError> + Sync,
+        spent: Option<Self>,
+    ) -> Result<Self, WitnessError> {
+        // The first block tells where all the others go.
+        let mut first = Tape::default();
+        if blocks > 0 {
+            fill(0, &mut first)?;
+        }
+        let inputs = 1 + prefix.inputs.len() + blocks * first.inputs.len();
+        let variables = inputs + prefix.privates + blocks * first.privates;
+        let wide_values = inputs + prefix.values.len() + blocks * first.values.len();
+        let (mut image, fresh) = allocate(variables, wide_values, spent)?;
+
+        let [counts, ones, wide, ranks, values] = image.sections_mut();
+        counts.copy_from_slice(bytemuck::cast_slice(&[inputs as u32, variables as u32]));
+        let (ones, wide) =
+            (bytemuck::cast_slice_mut::<_, u64>(ones), bytemuck::cast_slice_mut::<_, u64>(wide));
+        ones.fill(0);
+        wide.fill(0);
+        (0..inputs).for_each(|input| wide[input / 64] |= 1 << (input % 64));
+
+        let (mut input_values, mut values) =
+            bytemuck::cast_slice_mut::<_, Scalar>(values).split_at_mut(inputs);
+        take(&mut input_values, 1)[0] = to_abi(Fr::ONE);
+        let mut next_private = inputs;
+        let mut place = |like: &Tape| {
+            let (inputs, values) =
+                (take(&mut input_values, like.inputs.len()), take(&mut values, like.values.len()));
+            next_private += like.privates;
+            Place { inputs, values, privates: next_private - like.privates..next_private }
+        };
+
+        // Neighbouring tapes share a word of each bitmap, hence the lock.
+        let bitmaps = Mutex::new((ones, &mut *wide));
+        let copy = |tape: &Tape, place: Place<'_>| {
+            assert_eq!(tape.privates, place.privates.len(), "every block allocates alike");
+            if fresh {
+                populate(place.values);
+            }
+            place.inputs.copy_from_slice(&tape.inputs);
+            place.values.copy_from_slice(&tape.values);
+            let (ones, wide) = &mut *bitmaps.lock().expect("merging does not panic");
+            merge_bits(ones, place.privates.start, &tape.ones);
+            merge_bits(wide, place.privates.start, &tape.wide);
+        };
+        copy(prefix, place(prefix));
+        let places: Vec<_> = (0..blocks).map(|_| place(&first)).collect();
+        let run = |tape: &mut Tape, (block, place)| {
+            if block > 0 {
+                tape.clear();
+                fill(block, tape)?;
+            }
+            copy(if block > 0 { tape } else { &first }, place);
+            Ok(())
+        };
+        let outcomes =
+            places.into_par_iter().enumerate().map_init(|| Tape::sized_like(&first), run);
+        if let Some(failure) = outcomes.find_map_first(Result::err) {
+            return Err(failure);
+        }
+
+        rank(wide, bytemuck::cast_slice_mut(ranks));
+        Ok(Self(image))
+    }
+
+    /// The witness in an image that came from [`PackedWitness::image`].
+    pub fn from_image(image: Image) -> Self {
+        Self(image)
+    }
+
+    /// Its shared memory.
+    pub fn image(&self) -> &Image {
+        &self.0
+    }
+
+    /// The witness as a backend takes it.
+    pub fn view(&self) -> Witness<'_> {
+        let wide =
+            VariableSet { words: self.0.section(WIDE).into(), ranks: self.0.section(RANKS).into() };
+        Witness { ones: self.0.section(ONES).into(), wide, values: self.0.section(VALUES).into() }
+    }
+
+    /// The number of variables, counting the inputs.
+    pub fn variables(&self) -> usize {
+        self.0.section::<u32>(COUNTS)[1] as usize
+    }
+
+    /// The number of inputs, counting the constant 1.
+    pub(crate) fn inputs(&self) -> usize {
+        self.0.section::<u32>(COUNTS)[0] as usize
+    }
+
+    /// The public inputs, without the constant 1.
+    pub fn public_inputs(&self) -> Vec<Fr> {
+        self.0.section::<Scalar>(VALUES)[1..self.inputs()].iter().copied().map(from_abi).collect()
+    }
+
+    /// The first variable that has another value in `other`, however each is packed.
+    pub fn first_difference(&self, other: &Self) -> Option<usize> {
+        let (ours, theirs) = (self.view(), other.view());
+        let common = self.variables().min(other.variables());
+        let differing =
+            (0..common).into_par_iter().find_first(|&i| value(&ours, i) != value(&theirs, i));
+        differing.or((self.variables() != other.variables()).then_some(common))
+    }
+}
+
+/// The parts of a witness that one tape fills.
+struct Place<'a> {
+    inputs: &'a mut [Scalar],
+    values: &'a mut [Scalar],
+    privates: std::ops::Range<usize>,
+}
+
+/// An image of the right shape, and whether it is new.
+fn allocate(
+    variables: usize,
+    values: usize,
+    spent: Option<PackedWitness>,
+) -> io::Result<(Image, bool)> {
+    let words = variables.div_ceil(64);
+    let lengths = [8, 8 * words, 8 * words, 4 * words, size_of::<Scalar>() * values];
+    match spent.filter(|spent| spent.0.can_hold(&lengths)) {
+        Some(spent) => Ok((spent.0, false)),
+        None => Ok((Image::new("proofbay-witness", &lengths)?, true)),
+    }
+}
+
+fn take<'a, T>(slice: &mut &'a mut [T], count: usize) -> &'a mut [T] {
+    slice.split_off_mut(..count).expect("the image was sized from the tapes")
+}
+
+/// Sets the bits of `source` in `target`, from bit `start` on.
+fn merge_bits(target: &mut [u64], start: usize, source: &[u64]) {
+    let mut previous = 0;
+    for (target, &word) in target[start / 64..].iter_mut().zip(source.iter().chain([&0])) {
+        *target |= ((u128::from(word) << 64 | u128::from(previous)) << (start % 64) >> 64) as u64;
+        previous = word;
+    }
+}
+
+/// Fills in the `ranks` of a [`VariableSet`].
+pub(crate) fn rank(words: &[u64], ranks: &mut [u32]) {
+    let mut members = 0;
+    for (word, rank) in words.iter().zip(ranks) {
+        *rank = members;
+        members += word.count_ones();
+    }
+}
+
+pub(crate) fn value(witness: &Witness<'_>, variable: usize) -> Fr {
+    match witness.get(variable) {
+        Value::Zero => Fr::ZERO,
+        Value::One => Fr::ONE,
+        Value::Wide(value) => from_abi(value),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+
+    /// Writes a tape whose shape depends on `shape` and whose contents depend on `contents`, and
+    /// returns its inputs and private variables as plain lists.
+    fn random_tape(tape: &mut Tape, shape: u64, contents: u64) -> (Vec<Fr>, Vec<Fr>) {
+        let (mut shape, mut contents) =
+            (ChaCha8Rng::seed_from_u64(shape), ChaCha8Rng::seed_from_u64(contents));
+        let (mut inputs, mut privates) = (Vec::new(), Vec::new());
+        for _ in 0..shape.gen_range(0..20) {
+            match shape.gen_range(0..4) {
+                0 => inputs.push(tape.input(Fr::random(&mut contents))),
+                1 => privates.push(tape.scalar(Fr::random(&mut contents))),
+                _ => {
+                    let (word, count) = (contents.r#gen::<u64>(), shape.gen_range(0..=64));
+                    tape.bits(word, count);
+                    privates.extend((0..count).map(|bit| Fr::from(word >> bit & 1)));
+                }
+            }
+        }
+        (inputs, privates)
+    }
+
+    #[test]
+    fn tapes_join_like_plain_lists_also_in_spent_memory() {
+        let mut spent = None;
+        for seed in 0..400 {
+            // Two witnesses in a row have one shape, so the second reuses the first's memory.
+            let (shape, blocks) = (seed / 2, (seed / 2 % 7) as usize);
+            let fill =
+                |block: usize, tape: &mut Tape| random_tape(tape, !shape, seed << 8 | block as u64);
+            let mut prefix = Tape::default();
+            let (mut inputs, mut privates) = random_tape(&mut prefix, shape, seed);
+            for block in 0..blocks {
+                let (more_inputs, more_privates) = fill(block, &mut Tape::default());
+                inputs.extend(more_inputs);
+                privates.extend(more_privates);
+            }
+            let fill = |block, tape: &mut Tape| {
+                fill(block, tape);
+                Ok(())
+            };
+            let witness = PackedWitness::from_tapes(&prefix, blocks, fill, spent.take()).unwrap();
+            let values: Vec<_> =
+                (0..witness.variables()).map(|i| value(&witness.view(), i)).collect();
+            assert_eq!(values, [&[Fr::ONE][..], &inputs, &privates].concat(), "seed {seed}");
+            assert_eq!(witness.public_inputs(), inputs);
+            spent = Some(witness);
+        }
+    }
+}

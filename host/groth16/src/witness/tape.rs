@@ -1,0 +1,74 @@
+//! The values that one part of a circuit allocates, in its order.
+
+use proofbay_plugin_api::Scalar;
+
+use crate::Fr;
+use crate::convert::to_abi;
+
+/// A witness generator's output for one block of a circuit.
+#[derive(Default)]
+pub struct Tape {
+    pub(super) inputs: Vec<Scalar>,
+    /// The number of private variables so far.
+    pub(super) privates: usize,
+    /// Bitmaps over the private variables. Words past their ends are zero.
+    pub(super) ones: Vec<u64>,
+    pub(super) wide: Vec<u64>,
+    pub(super) values: Vec<Scalar>,
+}
+
+impl Tape {
+    /// An empty tape with room for all that `other` holds.
+    pub(super) fn sized_like(other: &Self) -> Self {
+        Self {
+            inputs: Vec::with_capacity(other.inputs.len()),
+            privates: 0,
+            ones: Vec::with_capacity(other.ones.len()),
+            wide: Vec::with_capacity(other.wide.len()),
+            values: Vec::with_capacity(other.values.len()),
+        }
+    }
+
+    /// Empties the tape and keeps its memory.
+    pub fn clear(&mut self) {
+        self.inputs.clear();
+        self.privates = 0;
+        self.ones.clear();
+        self.wide.clear();
+        self.values.clear();
+    }
+
+    /// Allocates a public input, and hands the value back.
+    pub fn input(&mut self, value: Fr) -> Fr {
+        self.inputs.push(to_abi(value));
+        value
+    }
+
+    /// Allocates a private variable of any value, and hands the value back.
+    #[inline]
+    pub fn scalar(&mut self, value: Fr) -> Fr {
+        let word = self.privates / 64;
+        self.wide.resize(word + 1, 0);
+        self.wide[word] |= 1 << (self.privates % 64);
+        self.values.push(to_abi(value));
+        self.privates += 1;
+        value
+    }
+
+    /// Allocates the low `count` bits of `word`, at most 64, least significant first.
+    #[inline]
+    pub fn bits(&mut self, word: u64, count: u32) {
+        let bits = (u128::from(word) & ((1 << count) - 1)) << (self.privates % 64);
+        let first = self.privates / 64;
+        self.ones.resize(first + 2, 0);
+        self.ones[first] |= bits as u64;
+        self.ones[first + 1] = (bits >> 64) as u64;
+        self.privates += count as usize;
+    }
+
+    /// Allocates one bit.
+    #[inline]
+    pub fn bit(&mut self, bit: bool) {
+        self.bits(bit.into(), 1);
+    }
+}
