@@ -1,0 +1,150 @@
+//! G1 and G2 behind one trait, with blst's arithmetic on the ABI's words.
+
+use blst::{blst_fp, blst_fp2, blst_fr, blst_p1_affine, blst_p2_affine};
+use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective};
+use bytemuck::{Pod, Zeroable};
+use group::Curve as _;
+use proofbay_plugin_api::{G1, G2, Points, Proof, Scalar};
+
+use crate::Fr;
+
+/// The ABI's scalar as blstrs's.
+#[inline]
+pub fn fr(scalar: Scalar) -> Fr {
+    blst_fr { l: scalar.0 }.into()
+}
+
+/// blstrs's scalar as the ABI's.
+#[inline]
+pub fn scalar(fr: Fr) -> Scalar {
+    Scalar(blst_fr::from(fr).l)
+}
+
+/// The proof whose sums over the A query, the B query, and the L and H queries together are these.
+pub fn assemble(points: &Points<'_>, a: G1Projective, b: G2Projective, c: G1Projective) -> Proof {
+    Proof {
+        a: G1::from_group(a + points.alpha.to_affine()),
+        b: G2::from_group(b + points.beta.to_affine()),
+        c: G1::from_group(c),
+    }
+}
+
+/// A field of coordinates, in Montgomery form.
+pub trait Field: Pod + PartialEq + Send + Sync {
+    /// The sum.
+    fn plus(&self, other: &Self) -> Self;
+    /// The difference.
+    fn minus(&self, other: &Self) -> Self;
+    /// The product.
+    fn times(&self, other: &Self) -> Self;
+    /// The square.
+    fn squared(&self) -> Self;
+    /// The inverse, or zero for zero.
+    fn inverse(&self) -> Self;
+}
+
+macro_rules! field {
+    ($words:ty, $add:ident, $sub:ident, $mul:ident, $sqr:ident, $inverse:ident) => {
+        impl Field for $words {
+            field!(@op plus, $add, other);
+            field!(@op minus, $sub, other);
+            field!(@op times, $mul, other);
+            field!(@op squared, $sqr);
+            field!(@op inverse, $inverse);
+        }
+    };
+    (@op $name:ident, $function:ident $(, $other:ident)?) => {
+        #[inline]
+        fn $name(&self $(, $other: &Self)?) -> Self {
+            let mut result = std::mem::MaybeUninit::<Self>::uninit();
+            // SAFETY: blst's element is a `repr(C)` wrapper of these words. The function reads its
+            // operands and writes every word of the result.
+            unsafe {
+                blst::$function(result.as_mut_ptr().cast(), self.as_ptr().cast() $(, $other.as_ptr().cast())?);
+                result.assume_init()
+            }
+        }
+    };
+}
+
+field!([u64; 6], blst_fp_add, blst_fp_sub, blst_fp_mul, blst_fp_sqr, blst_fp_inverse);
+field!([[u64; 6]; 2], blst_fp2_add, blst_fp2_sub, blst_fp2_mul, blst_fp2_sqr, blst_fp2_inverse);
+
+/// An affine point as the ABI holds it.
+pub trait Curve: Pod + PartialEq + Send + Sync {
+    /// The field of its coordinates.
+    type Field: Field;
+    /// blstrs's projective point.
+    type Group: group::Curve<Scalar = Fr>;
+
+    /// The point with these coordinates.
+    fn new(x: Self::Field, y: Self::Field) -> Self;
+    /// Its coordinates.
+    fn xy(&self) -> (&Self::Field, &Self::Field);
+    /// blstrs's affine point.
+    fn to_affine(&self) -> <Self::Group as group::Curve>::AffineRepr;
+    /// The same point as `point`.
+    fn from_group(point: Self::Group) -> Self;
+
+    /// Whether it is the point at infinity.
+    #[inline]
+    fn is_infinity(&self) -> bool {
+        bytemuck::cast_slice::<_, u64>(bytemuck::bytes_of(self)).iter().all(|&word| word == 0)
+    }
+
+    /// Its opposite if `negate` is set, and else itself.
+    #[inline]
+    fn negated_if(&self, negate: bool) -> Self {
+        let (x, y) = self.xy();
+        if negate { Self::new(*x, Self::Field::zeroed().minus(y)) } else { *self }
+    }
+}
+
+impl Curve for G1 {
+    type Field = [u64; 6];
+    type Group = G1Projective;
+
+    fn new(x: Self::Field, y: Self::Field) -> Self {
+        Self { x, y }
+    }
+
+    fn xy(&self) -> (&Self::Field, &Self::Field) {
+        (&self.x, &self.y)
+    }
+
+    fn to_affine(&self) -> G1Affine {
+        let mut point = G1Affine::default();
+        *point.as_mut() = blst_p1_affine { x: blst_fp { l: self.x }, y: blst_fp { l: self.y } };
+        point
+    }
+
+    fn from_group(point: G1Projective) -> Self {
+        let blst_p1_affine { x, y } = *point.to_affine().as_ref();
+        Self { x: x.l, y: y.l }
+    }
+}
+
+impl Curve for G2 {
+    type Field = [[u64; 6]; 2];
+    type Group = G2Projective;
+
+    fn new(x: Self::Field, y: Self::Field) -> Self {
+        Self { x, y }
+    }
+
+    fn xy(&self) -> (&Self::Field, &Self::Field) {
+        (&self.x, &self.y)
+    }
+
+    fn to_affine(&self) -> G2Affine {
+        let [x, y] = [self.x, self.y].map(|pair| blst_fp2 { fp: pair.map(|l| blst_fp { l }) });
+        let mut point = G2Affine::default();
+        *point.as_mut() = blst_p2_affine { x, y };
+        point
+    }
+
+    fn from_group(point: G2Projective) -> Self {
+        let blst_p2_affine { x, y } = *point.to_affine().as_ref();
+        Self { x: x.fp.map(|c| c.l), y: y.fp.map(|c| c.l) }
+    }
+}

@@ -1,0 +1,74 @@
+//! The quotient h = (a·b − c) / (Xⁿ − 1) in six transforms, and the constants that they need.
+//!
+//! Both backends use one transform, DFT(x)ⱼ = Σ xₖ·ωʲᵏ, in two forms that share one table of
+//! twiddles: *down* takes natural order to bit-reversed order, and *up* does the opposite. No
+//! inverse is needed, because the inverse DFT is the DFT with its index negated, divided by n.
+//!
+//! With g the field's generator, and j the index that sits at a bit-reversed position:
+//!
+//! 1. Down takes the rows of a to its coefficients: n·a₋ⱼ.
+//! 2. Multiplying by g⁻ʲ, but by g⁻ⁿ at j = 0, moves them to the coset. Up evaluates there.
+//! 3. The same is done for b. Down takes the product to n³·g⁻²ⁿ·gʲ·qⱼ, where q = a·b mod (Xⁿ − gⁿ).
+//! 4. Down takes the rows of c, stored at negated indices, to n·cⱼ.
+//! 5. As a·b = h·(Xⁿ − 1) + c, it follows that q = h·(gⁿ − 1) + c, which gives hⱼ.
+
+use ff::{Field, PrimeField};
+
+use crate::Fr;
+
+/// The constants for a domain of n = 2^`log_size` points.
+pub struct Domain {
+    /// log₂ n.
+    pub log_size: u32,
+    /// The [`bit_products`] of these are the n/2 twiddles: block k of any stage uses number k.
+    pub twiddle_factors: Vec<Fr>,
+    /// The [`bit_products`] of these are g⁻ʲ, in bit-reversed order.
+    pub coset_factors: Vec<Fr>,
+    /// g⁻ⁿ, the factor for j = 0 in step 2.
+    pub first_coset_factor: Fr,
+    /// hⱼ is this times g⁻ʲ times the result of step 3, less `c_weight` times that of step 4.
+    pub product_weight: Fr,
+    /// See `product_weight`.
+    pub c_weight: Fr,
+}
+
+impl Domain {
+    /// The domain of `size` points, a power of two.
+    pub fn new(size: usize) -> Self {
+        let log_size = size.ilog2();
+        let inverse = |x: Fr| x.invert().expect("no constant of a domain is zero");
+        let reversed_squares = |x: Fr, count: u32| {
+            let mut squares: Vec<_> =
+                std::iter::successors(Some(x), |x| Some(x.square())).take(count as usize).collect();
+            squares.reverse();
+            squares
+        };
+        let omega = Fr::ROOT_OF_UNITY.pow_vartime([1 << (Fr::S - log_size)]);
+        let (n, g_to_n) =
+            (Fr::from(size as u64), Fr::MULTIPLICATIVE_GENERATOR.pow_vartime([size as u64]));
+        let c_weight = inverse(n * (g_to_n - Fr::ONE));
+        Self {
+            log_size,
+            twiddle_factors: reversed_squares(omega, log_size.saturating_sub(1)),
+            coset_factors: reversed_squares(inverse(Fr::MULTIPLICATIVE_GENERATOR), log_size),
+            first_coset_factor: inverse(g_to_n),
+            product_weight: c_weight * (g_to_n * inverse(n)).square(),
+            c_weight,
+        }
+    }
+
+    /// `position` with its `log_size` bits reversed.
+    pub fn reverse(&self, position: usize) -> usize {
+        position.reverse_bits().checked_shr(usize::BITS - self.log_size).unwrap_or(0)
+    }
+}
+
+/// The table whose entry k is `scale` times `factors[b]` for each bit b that is set in k.
+pub fn bit_products(scale: Fr, factors: &[Fr]) -> Vec<Fr> {
+    let mut table = Vec::with_capacity(1 << factors.len());
+    table.push(scale);
+    for factor in factors {
+        (0..table.len()).for_each(|k| table.push(table[k] * factor));
+    }
+    table
+}

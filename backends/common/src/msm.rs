@@ -1,0 +1,170 @@
+//! Multi-scalar multiplication on the CPU: Pippenger's buckets, with signed digits.
+
+use ff::PrimeField;
+use group::Group;
+use proofbay_plugin_api::{Call, Result, Witness};
+use rayon::prelude::*;
+
+use crate::{Accumulators, Curve, Fr, fr};
+
+/// The terms between two looks at the cancel flag.
+const STRIDE: usize = 1 << 14;
+
+/// One product of an MSM.
+#[derive(Clone, Copy)]
+pub struct Term {
+    scalar: [u8; 32],
+    point: u32,
+}
+
+impl Term {
+    /// `scalar` times point number `point`.
+    pub fn new(scalar: Fr, point: usize) -> Self {
+        Self { scalar: scalar.to_repr(), point: point as u32 }
+    }
+}
+
+/// Digit number `window` of a little-endian scalar, in Booth's recoding with `width` ≤ 24 bits. It
+/// lies between ±2^(width − 1); 256 bits' worth of digits make up the scalar.
+#[inline]
+pub fn signed_digit(scalar: &[u8; 32], window: usize, width: usize) -> i32 {
+    let bits_from = |start: usize| {
+        let byte = |i| scalar.get(start / 8 + i).copied().unwrap_or(0);
+        u32::from_le_bytes(std::array::from_fn(byte)) >> (start % 8)
+    };
+    // The window's bits, above the top bit of the window below.
+    let bits = (window * width).checked_sub(1).map_or_else(|| bits_from(0) << 1, bits_from)
+        & ((2 << width) - 1);
+    ((bits + 1) >> 1) as i32 - ((bits >> width) << width) as i32
+}
+
+/// The sum of `terms` over `points`.
+pub fn msm<P: Curve>(points: &[P], terms: &[Term], call: &Call<'_>) -> Result<P::Group> {
+    // With more threads than windows, the terms are split too.
+    let part = terms.len().div_ceil(rayon::current_num_threads().div_ceil(16)).max(1);
+    // Summing a bucket costs about five affine additions.
+    let cost = |width: usize| 256usize.div_ceil(width) * (part + (5 << (width - 1)));
+    let width = (2..=18).min_by_key(|&width| cost(width)).expect("the range is not empty");
+
+    let window = |window| -> Result<P::Group> {
+        terms.par_chunks(part).map(|terms| window_sum(points, terms, window, width, call)).sum()
+    };
+    let sums: Vec<_> = (0..256usize.div_ceil(width))
+        .into_par_iter()
+        .with_max_len(1)
+        .map(window)
+        .collect::<Result<_>>()?;
+    Ok(sums.iter().rev().fold(P::Group::identity(), |total, sum| {
+        (0..width).fold(total, |total, _| total.double()) + sum
+    }))
+}
+
+fn window_sum<P: Curve>(
+    points: &[P],
+    terms: &[Term],
+    window: usize,
+    width: usize,
+    call: &Call<'_>,
+) -> Result<P::Group> {
+    let mut buckets = Accumulators::new(1 << (width - 1));
+    for terms in terms.chunks(STRIDE) {
+        call.check_cancelled()?;
+        for term in terms {
+            let digit = signed_digit(&term.scalar, window, width);
+            if digit != 0 {
+                buckets.add(
+                    digit.unsigned_abs() as usize - 1,
+                    points[term.point as usize].negated_if(digit < 0),
+                );
+            }
+        }
+    }
+    let (mut running, mut sum) = (P::Group::identity(), P::Group::identity());
+    for bucket in buckets.finish().iter().rev() {
+        running += bucket.to_affine();
+        sum += running;
+    }
+    Ok(sum)
+}
+
+/// Σ zᵢ·`points[position(i)]` over the variables that have a position.
+pub fn witness_sum<P: Curve>(
+    points: &[P],
+    position: impl Fn(usize) -> Option<usize> + Sync,
+    witness: &Witness<'_>,
+    call: &Call<'_>,
+) -> Result<P::Group> {
+    const LANES: usize = 512;
+    let sum_of_ones = |(chunk, words): (usize, &[u64])| {
+        call.check_cancelled()?;
+        let mut lanes = Accumulators::new(LANES);
+        let ones = (chunk * STRIDE..).zip(words).flat_map(members).filter_map(&position);
+        ones.zip((0..LANES).cycle()).for_each(|(point, lane)| lanes.add(lane, points[point]));
+        Ok(lanes.finish().iter().fold(P::Group::identity(), |sum, lane| sum + lane.to_affine()))
+    };
+    let ones: P::Group =
+        witness.ones.par_chunks(STRIDE).enumerate().map(sum_of_ones).sum::<Result<_>>()?;
+
+    let wide_terms = |(index, word)| {
+        let values = &witness.values[witness.wide.ranks[index] as usize..];
+        members((index, word))
+            .zip(values)
+            .filter_map(|(variable, &value)| Some(Term::new(fr(value), position(variable)?)))
+    };
+    let terms: Vec<_> =
+        witness.wide.words.par_iter().enumerate().flat_map_iter(wide_terms).collect();
+    Ok(ones + msm(points, &terms, call)?)
+}
+
+/// The variables in word number `index` of a set.
+fn members((index, &word): (usize, &u64)) -> impl Iterator<Item = usize> + use<> {
+    let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
+    rests.take_while(|&rest| rest != 0).map(move |rest| 64 * index + rest.trailing_zeros() as usize)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicBool;
+
+    use ff::Field;
+    use proofbay_plugin_api::{G1, G2, Priority};
+    use rand::{Rng, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+
+    fn equals_double_and_add<P: Curve>(seed: u64, count: usize) {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        // So few points and scalars that buckets meet equal and opposite points, and crowds.
+        let distinct: Vec<_> =
+            (0..=seed % 9).map(|_| P::from_group(P::Group::random(&mut rng))).collect();
+        let points: Vec<_> =
+            distinct.iter().flat_map(|point| [*point, point.negated_if(true)]).collect();
+        let common = [Fr::ZERO, Fr::ONE, -Fr::ONE, Fr::TWO_INV, Fr::random(&mut rng)];
+        let mut weights = vec![Fr::ZERO; points.len()];
+        let mut term = |_| {
+            let scalar =
+                common.get(rng.gen_range(0..10)).copied().unwrap_or_else(|| Fr::random(&mut rng));
+            let point = rng.gen_range(0..points.len());
+            weights[point] += scalar;
+            Term::new(scalar, point)
+        };
+        let terms: Vec<_> = (0..count).map(&mut term).collect();
+        let expected: P::Group = points
+            .iter()
+            .zip(weights)
+            .map(|(point, weight)| (P::Group::identity() + point.to_affine()) * weight)
+            .sum();
+        let sum =
+            msm(&points, &terms, &Call::new(Priority::NORMAL, &AtomicBool::new(false), &|_| ()));
+        assert_eq!(sum.unwrap(), expected, "seed {seed}, {count} terms");
+    }
+
+    #[test]
+    fn buckets_equal_double_and_add() {
+        for (seed, count) in (0..).zip([0, 1, 2, 3, 10, 100, 511, 512, 513, 3000, 20_000]) {
+            equals_double_and_add::<G1>(seed, count);
+            equals_double_and_add::<G2>(seed, count);
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The CPU backend, on blst and rayon. The host links it in as its default, and
+//! `backends/cpu/plugin` exports it as a shared library.
+
+mod fixed_base;
+mod quotient;
+
+use proofbay_backend_common::{Term, assemble, evaluate, msm, witness_sum};
+use proofbay_plugin_api::{
+    Backend, Call, Capabilities, Circuit, Description, Device, Error, ErrorClass, FixedBase,
+    Footprint, G1, G2, Key, Matrix, Priority, Proof, Result, Scalar, Settings, Witness,
+};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::fixed_base::Generator;
+use crate::quotient::Transforms;
+
+/// The processor, opened for proving.
+pub struct Cpu {
+    pool: ThreadPool,
+    /// Critical calls have threads of their own, so they never queue behind a long call's tasks.
+    urgent_pool: ThreadPool,
+    g1: Generator<G1>,
+    g2: Generator<G2>,
+}
+
+/// A key. Its points stay in the host's buffers.
+pub struct CpuKey<'a> {
+    key: Key<'a>,
+    transforms: Transforms,
+}
+
+impl Backend for Cpu {
+    type Key<'a> = CpuKey<'a>;
+
+    fn describe() -> Description {
+        Description {
+            name: "cpu".into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            capabilities: Capabilities::CANCEL | Capabilities::OVERLAP | Capabilities::TIMINGS,
+            max_batch: 16,
+            options: Default::default(),
+        }
+    }
+
+    fn devices() -> Result<Vec<Device>> {
+        let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let model = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+        let name = model.map_or("CPU", |(_, name)| name.trim());
+        Ok(vec![Device { name: name.into(), uuid: "".into(), driver: "".into(), memory_bytes: 0 }])
+    }
+
+    fn open(settings: &Settings<'_>) -> Result<Self> {
+        if settings.ordinal != 0 {
+            return Err(Error::new(ErrorClass::BAD_INPUT, "the only device is number 0"));
+        }
+        let pool = || {
+            let builder = ThreadPoolBuilder::new().num_threads(settings.threads as usize);
+            builder.build().map_err(|error| {
+                Error::new(ErrorClass::OUT_OF_MEMORY, format_args!("cannot start threads: {error}"))
+            })
+        };
+        Ok(Self {
+            pool: pool()?,
+            urgent_pool: pool()?,
+            g1: Generator::default(),
+            g2: Generator::default(),
+        })
+    }
+
+    fn footprint(&self, circuit: &Circuit<'_>) -> Result<Footprint> {
+        // The twiddles, and then a, b and c, or the terms of a dense witness as they are collected.
+        let n = circuit.domain_size();
+        let terms = 2 * size_of::<Term>() * circuit.variables as usize;
+        let host_bytes = size_of::<Scalar>() * n / 2 + terms.max(3 * size_of::<Scalar>() * n);
+        Ok(Footprint { host_bytes: host_bytes as u64, ..Footprint::default() })
+    }
+
+    fn load_key<'a>(&'a self, key: Key<'a>) -> Result<CpuKey<'a>> {
+        Ok(CpuKey { key, transforms: Transforms::new(key.circuit.domain_size()) })
+    }
+
+    fn prove(
+        &self,
+        key: &CpuKey<'_>,
+        witnesses: &[Witness<'_>],
+        call: &Call<'_>,
+    ) -> Result<Vec<Proof>> {
+        let pool =
+            if call.priority() >= Priority::CRITICAL { &self.urgent_pool } else { &self.pool };
+        pool.install(|| witnesses.iter().map(|witness| prove(key, witness, call)).collect())
+    }
+
+    fn fixed_base(&self) -> Option<&dyn FixedBase> {
+        Some(self)
+    }
+}
+
+fn prove(
+    CpuKey { key, transforms }: &CpuKey<'_>,
+    witness: &Witness<'_>,
+    call: &Call<'_>,
+) -> Result<Proof> {
+    let Key { circuit, points, .. } = key;
+    let rows = call
+        .phase("matrices", || Ok(Matrix::ALL.map(|matrix| evaluate(circuit, matrix, witness))))?;
+    let quotient = call.phase("ntt", || transforms.quotient(rows, call))?;
+    let h = call.phase("msm_h", move || msm(&points.h, &quotient, call))?;
+    let l = call.phase("msm_l", || {
+        witness_sum(&points.l, |i| i.checked_sub(circuit.inputs as usize), witness, call)
+    })?;
+    let a = call
+        .phase("msm_a", || witness_sum(&points.a, |i| circuit.in_a.position(i), witness, call))?;
+    let b = call
+        .phase("msm_b", || witness_sum(&points.b, |i| circuit.in_b.position(i), witness, call))?;
+    Ok(assemble(points, a, b, h + l))
+}
+
+impl FixedBase for Cpu {
+    fn multiply_g1(&self, scalars: &[Scalar], products: &mut [G1]) -> Result<()> {
+        self.g1.multiply(&self.pool, scalars, products);
+        Ok(())
+    }
+
+    fn multiply_g2(&self, scalars: &[Scalar], products: &mut [G2]) -> Result<()> {
+        self.g2.multiply(&self.pool, scalars, products);
+        Ok(())
+    }
+}
