@@ -186,10 +186,9 @@ impl Drop for LoadedKey {
     fn drop(&mut self) {
         let _turn = self.device.take_turn();
         // SAFETY: both handles are live, and `&mut self` shows that no call is using the key.
-        if let Err(error) =
-            unsafe { self.device.library.module.drop_key()(self.device.handle, self.handle) }
-                .into_result()
-        {
+        let dropped =
+            unsafe { self.device.library.module.drop_key()(self.device.handle, self.handle) };
+        if let Err(error) = dropped.into_result() {
             tracing::warn!("the backend could not drop a key: {:?}", error.to_string());
         }
     }

@@ -14,7 +14,7 @@ mod timings;
 
 pub use accept::Rejection;
 pub use device::{Device, KeyMaterial, LoadedKey};
-pub use library::{Library, OptionError, nearest};
+pub use library::{Library, OptionError, nearest, parse_option};
 pub use loader::{LoadError, SEARCH_PATH_VARIABLE, SearchPath};
 pub use pipeline::{Prepared, ProveError};
 pub use timings::Timings;

@@ -1,1 +1,31 @@
-//! x
+//! Filecoin's four kinds of proof, as Groth16 statements.
+//!
+//! A [`Request`] is decoded and checked into a [`Job`], which names its [`CircuitId`] and gives the
+//! witnesses and public inputs of its partitions. A [`KeyFolder`] has that circuit's keys. An
+//! [`Envelope`] turns the partitions' proofs into the bytes that the chain takes.
+//!
+//! This crate is internal to proofbay: its items can change in any release.
+
+mod circuit;
+mod envelope;
+mod gadgets;
+mod job;
+mod keys;
+mod porep;
+mod post;
+mod request;
+mod request_file;
+mod sample;
+mod size;
+mod snap;
+mod upstream;
+mod wire;
+
+pub use circuit::{CircuitId, Kind, UnknownCircuit};
+pub use envelope::{Envelope, ProofError};
+pub use job::{Job, WitnessPath};
+pub use keys::{KeyFolder, MakeKeyError};
+pub use request::{MAX_REQUEST_BYTES, Request, RequestError};
+pub use sample::{SampleError, sample};
+pub use size::SectorSize;
+pub use upstream::{CircuitVisitor, upstream_verifies};

@@ -58,6 +58,11 @@ impl KeyFile {
         Ok(Self { file, path: path.to_owned(), layout })
     }
 
+    /// The length of `circuit`'s verifying key, with which its `.params` file begins.
+    pub fn verifying_key_bytes(circuit: &CompiledCircuit) -> u64 {
+        Layout::of(&circuit.view()).ic.end
+    }
+
     /// The memory that the decoded queries of a key for `circuit` take.
     pub fn decoded_bytes(circuit: &CompiledCircuit) -> u64 {
         let Layout { h, l, a, b_g2, .. } = Layout::of(&circuit.view());

@@ -128,6 +128,11 @@ impl PackedWitness {
         self.0.section::<Scalar>(VALUES)[1..self.inputs()].iter().copied().map(from_abi).collect()
     }
 
+    /// The value of one variable.
+    pub fn get(&self, variable: usize) -> Fr {
+        value(&self.view(), variable)
+    }
+
     /// The first variable that has another value in `other`, however each is packed.
     pub fn first_difference(&self, other: &Self) -> Option<usize> {
         let (ours, theirs) = (self.view(), other.view());

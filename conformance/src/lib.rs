@@ -1,0 +1,10 @@
+//! The cases that a backend must pass, and the circuits and keys that they are made of.
+//!
+//! This crate is internal to proofbay: its items can change in any release.
+
+pub mod cases;
+mod reference;
+mod synthetic;
+
+pub use reference::{Fixture, KeyPoints};
+pub use synthetic::{Shape, Spec, Synthetic, Values};

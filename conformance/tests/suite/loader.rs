@@ -1,0 +1,82 @@
+//! Loading libraries, and what is said about those that cannot be loaded.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use proofbay_engine::{Device, Library, SearchPath};
+
+use crate::built;
+
+fn refusal(path: &Path) -> String {
+    Library::load(path).err().expect("it must be refused").to_string()
+}
+
+fn compile(folder: &Path, name: &str, source: &str, flags: &[&str]) -> PathBuf {
+    fs::write(folder.join("source.c"), source).unwrap();
+    let compiler = Command::new("cc")
+        .current_dir(folder)
+        .args(["-shared", "-fPIC", "source.c", "-o", name])
+        .args(flags)
+        .status();
+    assert!(compiler.unwrap().success());
+    folder.join(name)
+}
+
+#[test]
+fn each_wrong_library_gets_its_own_message() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let whole = fs::read(built("cpu")).unwrap();
+    fs::write(folder.join("text.so"), "<html>").unwrap();
+    fs::write(folder.join("half.so"), &whole[..whole.len() / 2]).unwrap();
+    // A driver version that no machine has, so that this also holds on one with a card.
+    let driver = compile(
+        folder,
+        "driver.so",
+        "int cuInit(void) { return 0; }",
+        &["-Wl,-soname,libcuda.so.999"],
+    );
+    let calls_driver = "int cuInit(void); int start(void) { return cuInit(); }";
+    for (path, cause) in [
+        (folder.join("absent.so"), "does not exist"),
+        (folder.join("text.so"), "not a whole shared library"),
+        (folder.join("half.so"), "not a whole shared library"),
+        (folder.to_owned(), "not a whole shared library"),
+        (driver, "no proofbay backend"),
+        (compile(folder, "gpu.so", calls_driver, &["driver.so"]), "needs the NVIDIA driver"),
+        (compile(folder, "unlinked.so", calls_driver, &[]), "undefined symbol: cuInit"),
+        (
+            compile(folder, "namesake.so", "char proofbay_backend[512];", &[]),
+            "not those of the ABI",
+        ),
+        (built("other_abi"), "version 2.0.0 of the ABI, and this host speaks 1.x"),
+    ] {
+        let message = refusal(&path);
+        assert!(message.contains(cause) && message.contains(path.to_str().unwrap()), "{message}");
+    }
+}
+
+#[test]
+fn a_library_outlives_its_file_and_has_company() {
+    let folder = tempfile::tempdir().unwrap();
+    let search = SearchPath(vec!["/nonexistent".into(), folder.path().into()]);
+    assert!(search.resolve("mine").unwrap_err().to_string().contains("libproofbay_mine.so"));
+
+    let (path, mut bytes) =
+        (folder.path().join("libproofbay_mine.so"), fs::read(built("cpu")).unwrap());
+    fs::write(&path, &bytes).unwrap();
+    let first = Library::load(&search.resolve("Mine").unwrap()).unwrap();
+    bytes.push(0);
+    fs::write(&path, &bytes).unwrap();
+    let second = Library::load(&path).unwrap();
+    fs::write(&path, "gone").unwrap();
+
+    assert_ne!(first.sha256(), second.sha256());
+    for library in [first, second] {
+        assert_eq!(library.description().name, "cpu");
+        Device::open(&library, 0, 1, &[]).unwrap();
+        let unknown = library.complete_options(&[("window".into(), "9".into())]).unwrap_err();
+        assert!(unknown.to_string().contains(r#"no option "window""#));
+    }
+}

@@ -1,0 +1,23 @@
+//! Tests of the host's crates together with real libraries.
+
+mod conformance;
+mod keys;
+mod loader;
+mod pipeline;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use proofbay_backend_cpu::Cpu;
+use proofbay_engine::{Device, Library};
+
+/// A shared library that cargo has built as a dependency of these tests.
+fn built(name: &str) -> PathBuf {
+    std::env::current_exe().unwrap().with_file_name(format!("libproofbay_{name}.so"))
+}
+
+/// The built-in backend, opened once: its fixed-base tables take a moment to make.
+fn cpu() -> &'static Arc<Device> {
+    static DEVICE: std::sync::OnceLock<Arc<Device>> = std::sync::OnceLock::new();
+    DEVICE.get_or_init(|| Device::open(&Library::built_in::<Cpu>().unwrap(), 0, 2, &[]).unwrap())
+}

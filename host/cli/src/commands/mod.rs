@@ -1,0 +1,8 @@
+//! A file for each command, with its arguments and what it does.
+
+pub(crate) mod demo;
+pub(crate) mod prove;
+mod report;
+pub(crate) mod sample;
+pub(crate) mod setup;
+pub(crate) mod verify;

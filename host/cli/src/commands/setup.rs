@@ -1,0 +1,70 @@
+//! `proofbay setup`
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use proofbay_engine::Device;
+use proofbay_filecoin::{CircuitId, KeyFolder};
+
+use crate::backend::BackendArgs;
+use crate::files::say;
+use crate::{keys, progress};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// porep, snap, wpost or winning, with -2k, -8m, -512m, -32g or -64g
+    #[arg(required = true, value_name = "CIRCUIT")]
+    circuits: Vec<CircuitId>,
+    /// The folder for the keys. It has no default, so that they never land among production keys
+    #[arg(long, value_name = "DIR")]
+    params: PathBuf,
+    #[command(flatten)]
+    backend: BackendArgs,
+    /// Report in JSON, a line for each circuit
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(args: Args) -> Result<()> {
+    let (keys, device) = (KeyFolder::new(&args.params), args.backend.open()?);
+    eprintln!(
+        "These are development keys: whoever made one can forge proofs under it, and no chain accepts them."
+    );
+    for circuit in args.circuits {
+        let start = Instant::now();
+        let made = make(&keys, circuit, &device)?;
+        let (path, time) = (keys.params_path(circuit), start.elapsed());
+        say(match (args.json, made) {
+            (true, _) => serde_json::json!({
+                "format": 1,
+                "circuit": circuit.to_string(),
+                "params": path.to_string_lossy(),
+                "made": made,
+                "total_ms": time.as_millis() as u64,
+            })
+            .to_string(),
+            (false, true) => {
+                format!("{circuit}: made {} in {:.1} s", path.display(), time.as_secs_f64())
+            }
+            (false, false) => {
+                format!("{circuit}: kept {}; delete it to get a new key", path.display())
+            }
+        });
+    }
+    Ok(())
+}
+
+/// Makes a circuit's keys unless they are there, and says whether it did.
+pub(super) fn make(keys: &KeyFolder, circuit: CircuitId, device: &Device) -> Result<bool> {
+    let backend = device
+        .fixed_base()
+        .context("this backend cannot make keys; leave out --backend to use the built-in one")?;
+    let compiled = keys::compile(circuit)?;
+    Ok(keys.setup(
+        circuit,
+        &compiled,
+        &backend,
+        &progress::bytes(format!("making the {circuit} key")),
+    )?)
+}

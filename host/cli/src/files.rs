@@ -1,0 +1,84 @@
+//! The files that commands read and write. The path `-` is standard input or output.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use proofbay_filecoin::{MAX_REQUEST_BYTES, Request};
+use proofbay_groth16::WholeFile;
+
+/// The folder for what can be made again: `PROOFBAY_CACHE`, or `proofbay` in the user's cache.
+pub(crate) fn cache_folder() -> Option<PathBuf> {
+    let variable =
+        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let users = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    variable("PROOFBAY_CACHE").or_else(|| Some(users()?.join("proofbay")))
+}
+
+/// Upstream's sealing stores its graphs in a folder that only the environment can name. The default
+/// is a real sealer's, which samples should neither need nor touch.
+///
+/// # Safety
+///
+/// No other thread may be running.
+pub(crate) unsafe fn keep_upstreams_cache_with_ours() {
+    let folder = cache_folder().unwrap_or_else(|| std::env::temp_dir().join("proofbay"));
+    // SAFETY: by the caller's promise, nothing reads the environment meanwhile.
+    unsafe { std::env::set_var("FIL_PROOFS_PARENT_CACHE", folder.join("parents")) };
+}
+
+pub(crate) fn is_standard(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// Reads a file of at most `limit` bytes.
+pub(crate) fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
+    let (source, length): (Box<dyn Read>, _) = if is_standard(path) {
+        (Box::new(io::stdin()), 0)
+    } else {
+        let file = File::open(path)?;
+        let length = file.metadata()?.len();
+        (Box::new(file), length)
+    };
+    let too_large = || format!("it is larger than the limit of {limit} bytes");
+    ensure!(length <= limit as u64, too_large());
+    let mut bytes = Vec::with_capacity(length as usize + 1);
+    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= limit, too_large());
+    Ok(bytes)
+}
+
+pub(crate) fn read_request(path: &Path) -> Result<Request> {
+    Ok(Request::from_file(&read(path, MAX_REQUEST_BYTES)?)?)
+}
+
+/// A place that has been found writable before the work for it begins.
+pub(crate) struct Output {
+    path: PathBuf,
+    /// None for standard output.
+    file: Option<WholeFile>,
+}
+
+impl Output {
+    pub(crate) fn new(path: &Path) -> Result<Self> {
+        let file = (!is_standard(path)).then(|| WholeFile::create(path)).transpose();
+        Ok(Self {
+            path: path.into(),
+            file: file.with_context(|| format!("cannot write {path:?}"))?,
+        })
+    }
+
+    pub(crate) fn write(self, bytes: &[u8]) -> Result<()> {
+        let written = match self.file {
+            Some(whole) => whole.file().write_all(bytes).and_then(|()| whole.commit()),
+            None => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+        };
+        written.with_context(|| format!("cannot write {:?}", self.path))
+    }
+}
+
+/// Prints a report. A reader that has gone away, such as `head`, is no failure.
+pub(crate) fn say(text: impl std::fmt::Display) {
+    let _ = writeln!(io::stdout(), "{text}");
+}

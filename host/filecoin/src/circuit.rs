@@ -1,0 +1,124 @@
+//! The twenty circuits: their names, and compiling them.
+
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use proofbay_groth16::{CompileError, CompiledCircuit};
+
+use crate::{SectorSize, porep, post, snap};
+
+/// A kind of proof.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    /// That a sector was sealed.
+    PoRep,
+    /// That an empty sector was updated with data.
+    Snap,
+    /// That a partition of sectors is still stored.
+    WindowPoSt,
+    /// That a block producer's challenged sector is still stored.
+    WinningPoSt,
+}
+
+impl Kind {
+    /// All four, in the order of the protocol's `ProofKind`, which counts from 1.
+    pub const ALL: [Self; 4] = [Self::PoRep, Self::Snap, Self::WindowPoSt, Self::WinningPoSt];
+
+    /// How a circuit's name begins.
+    fn prefix(self) -> &'static str {
+        ["porep", "snap", "wpost", "winning"][self as usize]
+    }
+}
+
+/// A circuit, named like `porep-32g`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CircuitId {
+    /// What it proves.
+    pub kind: Kind,
+    /// Of which sectors.
+    pub size: SectorSize,
+}
+
+/// A name that is no circuit's.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "there is no circuit {0:?}; a name is porep, snap, wpost or winning, then -2k, -8m, -512m, -32g or -64g"
+)]
+pub struct UnknownCircuit(String);
+
+impl CircuitId {
+    /// Every circuit.
+    pub fn all() -> impl Iterator<Item = Self> {
+        Kind::ALL.into_iter().flat_map(|kind| SectorSize::ALL.map(|size| Self { kind, size }))
+    }
+
+    /// Compiles upstream's circuit, or takes it from the folder `cache`.
+    pub fn compile(self, cache: Option<&Path>) -> Result<CompiledCircuit, CompileError> {
+        let compile = || {
+            let draft = match self.kind {
+                Kind::PoRep => porep::record(self.size),
+                Kind::Snap => snap::record(self.size),
+                Kind::WindowPoSt | Kind::WinningPoSt => post::record(self),
+            };
+            draft?.link()
+        };
+        match cache {
+            Some(folder) => {
+                CompiledCircuit::cached(&folder.join(self.file_stem() + ".circuit"), compile)
+            }
+            None => compile(),
+        }
+    }
+
+    /// Upstream's name for the circuit's key files, which changes whenever the circuit does.
+    pub(crate) fn file_stem(self) -> String {
+        let identifier = match self.kind {
+            Kind::PoRep => porep::seal_proof(0, self.size).circuit_identifier(),
+            Kind::Snap => Ok(snap::identifier(self.size)),
+            Kind::WindowPoSt => post::post_proof(post::WINDOW_V1, self.size).circuit_identifier(),
+            Kind::WinningPoSt => post::post_proof(post::WINNING, self.size).circuit_identifier(),
+        };
+        let identifier = identifier.expect("upstream knows its own circuits");
+        format!("v{}-{identifier}", storage_proofs_core::parameter_cache::VERSION)
+    }
+}
+
+impl fmt::Display for CircuitId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}-{}", self.kind.prefix(), self.size.suffix()))
+    }
+}
+
+impl FromStr for CircuitId {
+    type Err = UnknownCircuit;
+
+    fn from_str(name: &str) -> Result<Self, UnknownCircuit> {
+        Self::all()
+            .find(|circuit| circuit.to_string().eq_ignore_ascii_case(name.trim()))
+            .ok_or_else(|| UnknownCircuit(name.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use storage_proofs_core::parameter_cache::PARAMETERS;
+
+    use super::*;
+
+    #[test]
+    fn every_circuit_has_its_own_files_in_upstreams_manifest() {
+        let stems: std::collections::BTreeSet<_> =
+            CircuitId::all().map(CircuitId::file_stem).collect();
+        assert_eq!(stems.len(), 20);
+        for circuit in CircuitId::all() {
+            assert_eq!(circuit.to_string().to_uppercase().parse::<CircuitId>().unwrap(), circuit);
+            for extension in [".params", ".vk"] {
+                assert_eq!(
+                    PARAMETERS[&(circuit.file_stem() + extension)].sector_size,
+                    circuit.size.bytes()
+                );
+            }
+        }
+    }
+}

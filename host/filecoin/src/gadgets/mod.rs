@@ -1,0 +1,20 @@
+//! What upstream's gadgets allocate, computed without them.
+//!
+//! Each function appends to a tape exactly the variables that its gadget would allocate, in that
+//! order. The tests compare whole witnesses with upstream's circuits.
+
+pub(crate) mod merkle;
+pub(crate) mod poseidon;
+pub(crate) mod sha256;
+
+use ff::PrimeField;
+use proofbay_groth16::{Fr, Tape};
+
+/// `AllocatedNum::to_bits_le`. Returns the number's little-endian bytes.
+pub(crate) fn decompose(tape: &mut Tape, number: Fr) -> [u8; 32] {
+    let bytes = number.to_repr();
+    for (word, count) in bytes.as_chunks().0.iter().zip([64, 64, 64, Fr::NUM_BITS - 192]) {
+        tape.bits(u64::from_le_bytes(*word), count);
+    }
+    bytes
+}

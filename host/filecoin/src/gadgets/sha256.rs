@@ -1,0 +1,310 @@
+//! bellperson's SHA-256 gadget, a word at a time.
+//!
+//! To the gadget a bit is a constant, a variable or a variable's negation, and what it allocates
+//! depends on which. A [`Word`] keeps that for 32 bits in two masks.
+
+use std::ops::Not;
+
+use ff::PrimeField;
+use proofbay_groth16::{Fr, Tape};
+
+use super::decompose;
+
+/// FIPS 180-4, 5.3.3: the first 32 bits of the fractions of the square roots of the first primes.
+const IV: [u32; 8] = fractions_of_roots(2);
+/// FIPS 180-4, 4.2.2: the same of the cube roots.
+const ROUND_CONSTANTS: [u32; 64] = fractions_of_roots(3);
+
+const fn fractions_of_roots<const N: usize>(degree: u32) -> [u32; N] {
+    let (mut fractions, mut found, mut candidate) = ([0; N], 0, 2u128);
+    while found < N {
+        let mut divisor = 2;
+        while candidate % divisor != 0 {
+            divisor += 1;
+        }
+        if divisor == candidate {
+            // The root times 2³², found bit by bit.
+            let (mut root, mut bit) = (0u128, 1 << 35);
+            while bit > 0 {
+                if (root | bit).pow(degree) <= candidate << (32 * degree) {
+                    root |= bit;
+                }
+                bit >>= 1;
+            }
+            fractions[found] = root as u32;
+            found += 1;
+        }
+        candidate += 1;
+    }
+    fractions
+}
+
+/// 32 of the gadget's bits. A constant 1 counts as the negation of a constant 0.
+#[derive(Clone, Copy)]
+pub(crate) struct Word {
+    /// The bits before negation: the variables' values, and 0 for constants.
+    raw: u32,
+    negated: u32,
+    variable: u32,
+}
+
+impl Word {
+    pub(crate) const fn constant(value: u32) -> Self {
+        Self { raw: 0, negated: value, variable: 0 }
+    }
+
+    /// Bits that have all been allocated.
+    pub(crate) const fn variable(value: u32) -> Self {
+        Self { raw: value, negated: 0, variable: !0 }
+    }
+
+    fn value(self) -> u32 {
+        self.raw ^ self.negated
+    }
+
+    fn map(self, f: impl Fn(u32) -> u32) -> Self {
+        Self { raw: f(self.raw), negated: f(self.negated), variable: f(self.variable) }
+    }
+
+    fn rotr(self, by: u32) -> Self {
+        self.map(|bits| bits.rotate_right(by))
+    }
+
+    fn shr(self, by: u32) -> Self {
+        self.map(|bits| bits >> by)
+    }
+
+    /// Allocates only where both bits are variables, and leaves negations outside.
+    #[inline]
+    fn xor(self, tape: &mut Tape, other: Self) -> Self {
+        let (raw, mut fresh) = (self.raw ^ other.raw, self.variable & other.variable);
+        while fresh != 0 {
+            let start = fresh.trailing_zeros();
+            let run = (fresh >> start).trailing_ones();
+            tape.bits((raw >> start).into(), run);
+            fresh &= (u64::MAX << (start + run)) as u32;
+        }
+        Self {
+            raw,
+            negated: self.negated ^ other.negated,
+            variable: self.variable | other.variable,
+        }
+    }
+
+    /// One of SHA-256's four σ and Σ functions.
+    #[inline]
+    fn sigma(self, tape: &mut Tape, first: u32, second: u32, third: Self) -> Self {
+        self.rotr(first).xor(tape, self.rotr(second)).xor(tape, third)
+    }
+
+    fn bit(self, index: u32) -> Bit {
+        let Self { raw, negated, variable } = self.map(|bits| bits >> index & 1);
+        if variable == 1 {
+            Bit::Variable { raw: raw == 1, negated: negated == 1 }
+        } else {
+            Bit::Constant(negated == 1)
+        }
+    }
+
+    /// A word from its bits, least significant first.
+    fn from_bits(mut bit: impl FnMut(u32) -> Bit) -> Self {
+        (0..32).fold(Self::constant(0), |word, index| {
+            let (raw, negated, variable) = match bit(index) {
+                Bit::Constant(value) => (false, value, false),
+                Bit::Variable { raw, negated } => (raw, negated, true),
+            };
+            let set = |bits: u32, bit: bool| bits | u32::from(bit) << index;
+            Self {
+                raw: set(word.raw, raw),
+                negated: set(word.negated, negated),
+                variable: set(word.variable, variable),
+            }
+        })
+    }
+}
+
+/// One bit, for the first rounds of a hash, where constants still meet variables.
+#[derive(Clone, Copy)]
+enum Bit {
+    Constant(bool),
+    Variable { raw: bool, negated: bool },
+}
+
+impl Not for Bit {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        match self {
+            Self::Constant(value) => Self::Constant(!value),
+            Self::Variable { raw, negated } => Self::Variable { raw, negated: !negated },
+        }
+    }
+}
+
+impl Bit {
+    fn value(self) -> bool {
+        match self {
+            Self::Constant(value) => value,
+            Self::Variable { raw, negated } => raw != negated,
+        }
+    }
+
+    fn allocate(tape: &mut Tape, value: bool) -> Self {
+        tape.bit(value);
+        Self::Variable { raw: value, negated: false }
+    }
+
+    fn and(self, tape: &mut Tape, other: Self) -> Self {
+        match (self, other) {
+            (Self::Constant(false), _) | (_, Self::Constant(false)) => Self::Constant(false),
+            (Self::Constant(true), bit) | (bit, Self::Constant(true)) => bit,
+            _ => Self::allocate(tape, self.value() && other.value()),
+        }
+    }
+}
+
+#[inline]
+fn choose(tape: &mut Tape, e: Word, f: Word, g: Word) -> Word {
+    let value = e.value() & f.value() | !e.value() & g.value();
+    if e.variable & f.variable & g.variable == !0 {
+        tape.bits(value.into(), 32);
+        return Word::variable(value);
+    }
+    Word::from_bits(|i| match (e.bit(i), f.bit(i), g.bit(i)) {
+        (Bit::Constant(false), _, g) => g,
+        (e, Bit::Constant(false), g) => (!e).and(tape, g),
+        (e, f, Bit::Constant(false)) => e.and(tape, f),
+        (e, f, Bit::Constant(true)) => !e.and(tape, !f),
+        (e, Bit::Constant(true), g) => !(!e).and(tape, !g),
+        _ => Bit::allocate(tape, value >> i & 1 == 1),
+    })
+}
+
+/// Where all three are variables, each bit allocates the majority and then b ∧ c.
+#[inline]
+fn majority(tape: &mut Tape, a: Word, b: Word, c: Word) -> Word {
+    let both = b.value() & c.value();
+    let value = both | a.value() & (b.value() | c.value());
+    if a.variable & b.variable & c.variable == !0 {
+        tape.bits(spread(value) | spread(both) << 1, 64);
+        return Word::variable(value);
+    }
+    Word::from_bits(|i| match (a.bit(i), b.bit(i), c.bit(i)) {
+        (Bit::Constant(false), x, y)
+        | (x, Bit::Constant(false), y)
+        | (x, y, Bit::Constant(false)) => x.and(tape, y),
+        (Bit::Constant(true), x, y) | (x, Bit::Constant(true), y) | (x, y, Bit::Constant(true)) => {
+            !(!x).and(tape, !y)
+        }
+        (_, b, c) => {
+            let majority = Bit::allocate(tape, value >> i & 1 == 1);
+            b.and(tape, c);
+            majority
+        }
+    })
+}
+
+/// Moves bit i to bit 2i.
+fn spread(bits: u32) -> u64 {
+    [16, 8, 4, 2, 1]
+        .into_iter()
+        .fold(bits.into(), |bits, by| (bits | bits << by) & (u64::MAX / ((1 << by) + 1)))
+}
+
+/// Words that wait to be added by `UInt32::addmany`.
+#[derive(Clone, Copy)]
+struct Sum {
+    total: u64,
+    operands: u32,
+    variable: bool,
+}
+
+impl Sum {
+    fn of<const N: usize>(words: [Word; N]) -> Self {
+        words.into_iter().fold(Self { total: 0, operands: 0, variable: false }, Self::plus)
+    }
+
+    fn plus(self, word: Word) -> Self {
+        Self {
+            total: self.total + u64::from(word.value()),
+            operands: self.operands + 1,
+            variable: self.variable || word.variable != 0,
+        }
+    }
+
+    /// Allocates as many bits as the largest such sum has, unless all operands are constant.
+    #[inline]
+    fn finish(self, tape: &mut Tape) -> Word {
+        if !self.variable {
+            return Word::constant(self.total as u32);
+        }
+        tape.bits(self.total, 32 + self.operands.next_power_of_two().ilog2());
+        Word::variable(self.total as u32)
+    }
+}
+
+fn compress(tape: &mut Tape, state: [Word; 8], block: &[Word; 16]) -> [Word; 8] {
+    let mut w = [Word::constant(0); 64];
+    w[..16].copy_from_slice(block);
+    for i in 16..64 {
+        let s0 = w[i - 15].sigma(tape, 7, 18, w[i - 15].shr(3));
+        let s1 = w[i - 2].sigma(tape, 17, 19, w[i - 2].shr(10));
+        w[i] = Sum::of([w[i - 16], s0, w[i - 7], s1]).finish(tape);
+    }
+
+    // The gadget adds up a round's new a and e only when the next round needs them.
+    let [_, mut b, mut c, mut d, _, mut f, mut g, mut h] = state;
+    let (mut next_a, mut next_e) = (Sum::of([]), Sum::of([]));
+    for (round, (w, k)) in w.into_iter().zip(ROUND_CONSTANTS).enumerate() {
+        let e = if round == 0 { state[4] } else { next_e.finish(tape) };
+        let s1 = e.sigma(tape, 6, 11, e.rotr(25));
+        let t1 = Sum::of([h, s1, choose(tape, e, f, g), Word::constant(k), w]);
+        let a = if round == 0 { state[0] } else { next_a.finish(tape) };
+        let s0 = a.sigma(tape, 2, 13, a.rotr(22));
+        (next_a, next_e) = (t1.plus(s0).plus(majority(tape, a, b, c)), t1.plus(d));
+        (b, c, d, f, g, h) = (a, b, c, e, f, g);
+    }
+    let last = [
+        next_a,
+        Sum::of([b]),
+        Sum::of([c]),
+        Sum::of([d]),
+        next_e,
+        Sum::of([f]),
+        Sum::of([g]),
+        Sum::of([h]),
+    ];
+    std::array::from_fn(|i| last[i].plus(state[i]).finish(tape))
+}
+
+/// Hashes `message`, and allocates the digest's low 254 bits as a number.
+pub(crate) fn hash(tape: &mut Tape, message: impl ExactSizeIterator<Item = [Word; 8]>) -> Fr {
+    let length = 8 * message.len();
+    let zeros = (length + 2).next_multiple_of(16) - length - 2;
+    let padding =
+        [1 << 31].into_iter().chain(std::iter::repeat_n(0, zeros)).chain([32 * length as u32]);
+    let (mut state, mut block) = (IV.map(Word::constant), [Word::constant(0); 16]);
+    for (index, word) in message.flatten().chain(padding.map(Word::constant)).enumerate() {
+        block[index % 16] = word;
+        if index % 16 == 15 {
+            state = compress(tape, state, &block);
+        }
+    }
+    let mut digest: [u8; 32] = std::array::from_fn(|i| state[i / 4].value().to_be_bytes()[i % 4]);
+    digest[31] &= 0x3f;
+    tape.scalar(Fr::from_repr_vartime(digest).expect("254 bits fit in the field"))
+}
+
+/// The words of a number whose 255 bits are variables. The top bit of its last byte is a constant.
+pub(crate) fn words(bytes: [u8; 32]) -> [Word; 8] {
+    let mut words =
+        std::array::from_fn(|i| Word::variable(u32::from_be_bytes(bytes.as_chunks().0[i])));
+    words[7].variable = !0x80;
+    words
+}
+
+/// The hash of a node of the data tree.
+pub(crate) fn hash_pair(tape: &mut Tape, children: [Fr; 2]) -> Fr {
+    let message = children.map(|child| words(decompose(tape, child)));
+    hash(tape, message.into_iter())
+}

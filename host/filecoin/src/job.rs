@@ -1,0 +1,147 @@
+//! The one path that serves all four kinds of proof.
+
+use proofbay_groth16::{Fr, PackedWitness, Statement, Tape, WitnessError};
+use rayon::prelude::*;
+
+use crate::porep::PoRep;
+use crate::post::PoSt;
+use crate::snap::Snap;
+use crate::{CircuitId, CircuitVisitor, Kind, Request, RequestError};
+
+/// What a kind of proof supplies. Its circuit is a prefix and a number of equal blocks.
+///
+/// The two that write a tape compute every hash that the circuit constrains, and so are also the
+/// check of the request. Their errors say where it is damaged.
+pub(crate) trait Claim: Send + Sync {
+    fn circuit(&self) -> CircuitId;
+    fn partitions(&self) -> usize;
+    fn blocks(&self) -> usize;
+    fn public_inputs(&self, partition: usize) -> Vec<Fr>;
+    fn prefix(&self, partition: usize, tape: &mut Tape) -> Result<(), String>;
+    fn block(&self, partition: usize, block: usize, tape: &mut Tape) -> Result<(), String>;
+}
+
+/// How witnesses are made. Both ways give the same values.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WitnessPath {
+    /// By proofbay's own generators, on whole words and in parallel.
+    #[default]
+    Native,
+    /// By running upstream's circuit, which is hundreds of times slower.
+    Generic,
+}
+
+/// A decoded request whose every part has the right size and opens the right nodes.
+///
+/// Its hashes are checked as its witnesses are made.
+pub struct Job {
+    pub(crate) decoded: Decoded,
+    witness_path: WitnessPath,
+}
+
+pub(crate) enum Decoded {
+    PoRep(Box<PoRep>),
+    Snap(Snap),
+    PoSt(PoSt),
+}
+
+impl Job {
+    /// Decodes `request`.
+    pub fn new(request: &Request, witness_path: WitnessPath) -> Result<Self, RequestError> {
+        let decoded = match request.kind()? {
+            Kind::PoRep => Decoded::PoRep(Box::new(PoRep::decode(request)?)),
+            Kind::Snap => Decoded::Snap(Snap::decode(request)?),
+            kind @ (Kind::WindowPoSt | Kind::WinningPoSt) => {
+                Decoded::PoSt(PoSt::decode(kind, request)?)
+            }
+        };
+        Ok(Self { decoded, witness_path })
+    }
+
+    /// The circuit of its partitions.
+    pub fn circuit(&self) -> CircuitId {
+        self.claim().circuit()
+    }
+
+    /// Hands upstream's circuit for a partition, with its values, to `visitor`. Upstream's circuits
+    /// can panic on a partition that has not passed [`Statement::check`].
+    pub fn visit_circuit<V: CircuitVisitor>(&self, partition: usize, visitor: V) -> V::Output {
+        match &self.decoded {
+            Decoded::PoRep(porep) => porep.visit_circuit(partition, visitor),
+            Decoded::Snap(snap) => snap.visit_circuit(partition, visitor),
+            Decoded::PoSt(post) => post.visit_circuit(visitor),
+        }
+    }
+
+    fn claim(&self) -> &dyn Claim {
+        match &self.decoded {
+            Decoded::PoRep(porep) => &**porep,
+            Decoded::Snap(snap) => snap,
+            Decoded::PoSt(post) => post,
+        }
+    }
+
+    fn prefix(&self, partition: usize) -> Result<Tape, WitnessError> {
+        let mut tape = Tape::default();
+        self.claim().prefix(partition, &mut tape).map_err(refused)?;
+        Ok(tape)
+    }
+}
+
+impl Statement for Job {
+    fn partitions(&self) -> usize {
+        self.claim().partitions()
+    }
+
+    fn public_inputs(&self, partition: usize) -> Vec<Fr> {
+        self.claim().public_inputs(partition)
+    }
+
+    fn check(&self, partition: usize) -> Result<(), WitnessError> {
+        self.prefix(partition)?;
+        let check = |tape: &mut Tape, block| {
+            tape.clear();
+            self.claim().block(partition, block, tape)
+        };
+        let outcomes = (0..self.claim().blocks()).into_par_iter().map_init(Tape::default, check);
+        outcomes.find_map_first(Result::err).map(refused).map_or(Ok(()), Err)
+    }
+
+    fn witness(
+        &self,
+        partition: usize,
+        spent: Option<PackedWitness>,
+    ) -> Result<PackedWitness, WitnessError> {
+        struct Run(Option<PackedWitness>);
+        impl CircuitVisitor for Run {
+            type Output = Result<PackedWitness, WitnessError>;
+
+            fn visit(self, circuit: impl bellperson::Circuit<Fr> + Send) -> Self::Output {
+                PackedWitness::from_circuit(circuit, self.0)
+            }
+        }
+
+        match self.witness_path {
+            WitnessPath::Native => {
+                let block = |block, tape: &mut Tape| {
+                    self.claim().block(partition, block, tape).map_err(refused)
+                };
+                PackedWitness::from_tapes(
+                    &self.prefix(partition)?,
+                    self.claim().blocks(),
+                    block,
+                    spent,
+                )
+            }
+            WitnessPath::Generic => {
+                self.check(partition).and_then(|()| self.visit_circuit(partition, Run(spent)))
+            }
+        }
+    }
+}
+
+fn refused(place: String) -> WitnessError {
+    WitnessError::Refused(format!(
+        "{place}; the request or its sector is damaged, so make the vanilla proof again"
+    ))
+}

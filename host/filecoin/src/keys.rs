@@ -1,0 +1,171 @@
+//! A folder of keys under upstream's names, and telling production keys from development ones.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use proofbay_groth16::{
+    Aggregator, CompiledCircuit, KeyDamage, KeyError, KeyFile, Progress, SetupError, Verifier,
+    WholeFile,
+};
+use proofbay_plugin_api::FixedBase;
+use rand::rngs::OsRng;
+use storage_proofs_core::parameter_cache::{PARAMETERS, SRS_PARAMETERS};
+
+use crate::{CircuitId, Kind};
+
+const SRS_FILE: &str = "v28-fil-inner-product-v1.srs";
+/// A non-interactive PoRep has at most 126 partitions.
+const SRS_PROOFS: usize = 128;
+
+/// The folder that holds `.params`, `.vk` and `.srs` files.
+#[derive(Clone, Debug)]
+pub struct KeyFolder(PathBuf);
+
+/// Why [`KeyFolder::setup`] made no key.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say what the variants mean")]
+pub enum MakeKeyError {
+    #[error(
+        "{0:?} is a production key, which is never overwritten; give development keys a folder of their own"
+    )]
+    Production(PathBuf),
+    #[error(transparent)]
+    Existing(#[from] KeyError),
+    #[error(transparent)]
+    Setup(#[from] SetupError),
+    #[error("cannot write {path:?}: {error}")]
+    Write { path: PathBuf, error: io::Error },
+}
+
+impl KeyFolder {
+    /// Where Filecoin's tools keep keys unless they are told otherwise.
+    pub const DEFAULT: &str = "/var/tmp/filecoin-proof-parameters";
+
+    /// The folder at `path`, which need not exist.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+
+    /// The path of a circuit's proving key.
+    pub fn params_path(&self, circuit: CircuitId) -> PathBuf {
+        self.0.join(circuit.file_stem() + ".params")
+    }
+
+    /// The path of a circuit's verifying key.
+    pub fn vk_path(&self, circuit: CircuitId) -> PathBuf {
+        self.0.join(circuit.file_stem() + ".vk")
+    }
+
+    /// Reads a circuit's verifying key.
+    pub fn verifier(&self, circuit: CircuitId) -> Result<Verifier, KeyError> {
+        Verifier::read(&self.vk_path(circuit))
+    }
+
+    /// Fails at once if one of a circuit's two files is not there.
+    pub fn require(&self, circuit: CircuitId) -> Result<(), KeyError> {
+        let open = |path: PathBuf| {
+            File::open(&path).map(drop).map_err(|error| KeyDamage::from(error).in_file(&path))
+        };
+        open(self.params_path(circuit)).and(open(self.vk_path(circuit)))
+    }
+
+    /// Opens a circuit's proving key.
+    pub fn open(
+        &self,
+        circuit: CircuitId,
+        compiled: &CompiledCircuit,
+    ) -> Result<KeyFile, KeyError> {
+        KeyFile::open(&self.params_path(circuit), &self.vk_path(circuit), compiled)
+    }
+
+    /// Whether the circuit's verifying key is the one in upstream's manifest.
+    pub fn is_production(&self, circuit: CircuitId) -> bool {
+        starts_with_production_vk(&self.vk_path(circuit), circuit, u64::MAX)
+    }
+
+    /// Makes a development key for `circuit`, and for a PoRep an SRS, unless they are there.
+    /// Returns whether it made the key.
+    pub fn setup(
+        &self,
+        circuit: CircuitId,
+        compiled: &CompiledCircuit,
+        backend: &dyn FixedBase,
+        progress: Progress<'_>,
+    ) -> Result<bool, MakeKeyError> {
+        let (params, vk, srs) =
+            (self.params_path(circuit), self.vk_path(circuit), self.0.join(SRS_FILE));
+        let vk_bytes = KeyFile::verifying_key_bytes(compiled);
+        if let Some(path) = [&params, &vk]
+            .into_iter()
+            .find(|path| starts_with_production_vk(path, circuit, vk_bytes))
+        {
+            return Err(MakeKeyError::Production(path.clone()));
+        }
+        let unwritable = |path: &Path| {
+            let path = path.to_owned();
+            move |error| MakeKeyError::Write { path, error }
+        };
+        std::fs::create_dir_all(&self.0).map_err(unwritable(&self.0))?;
+
+        // One file without the other is of no use, and is what an interrupted setup leaves.
+        let make = !(params.exists() && vk.exists());
+        if make {
+            let file = WholeFile::create(&params).map_err(unwritable(&params))?;
+            let vk_contents =
+                proofbay_groth16::setup(compiled, backend, &mut OsRng, file.file(), progress)?;
+            file.commit().map_err(unwritable(&params))?;
+            WholeFile::write(&vk, &vk_contents).map_err(unwritable(&vk))?;
+        }
+        self.open(circuit, compiled)?;
+        if circuit.kind == Kind::PoRep && !srs.exists() {
+            WholeFile::write(&srs, &Aggregator::development_srs(SRS_PROOFS, &mut OsRng))
+                .map_err(unwritable(&srs))?;
+        }
+        Ok(make)
+    }
+
+    /// Reads the SRS for an aggregate of `proofs` proofs under `circuit`'s key.
+    pub(crate) fn aggregator(
+        &self,
+        circuit: CircuitId,
+        proofs: usize,
+    ) -> Result<Aggregator, KeyError> {
+        let path = self.0.join(SRS_FILE);
+        let aggregator = Aggregator::read(&path, proofs)?;
+        // Under another SRS the aggregate would verify here, and nowhere else.
+        if self.is_production(circuit)
+            && !has_digest(&path, u64::MAX, &SRS_PARAMETERS[SRS_FILE].digest)
+        {
+            return Err(KeyDamage::Unpaired(self.vk_path(circuit)).in_file(&path));
+        }
+        Ok(aggregator)
+    }
+}
+
+/// Whether the first `bytes` of a file are `circuit`'s production verifying key.
+fn starts_with_production_vk(path: &Path, circuit: CircuitId, bytes: u64) -> bool {
+    has_digest(path, bytes, &PARAMETERS[&(circuit.file_stem() + ".vk")].digest)
+}
+
+/// Whether the BLAKE2b-512 of the first `bytes` of a file begins with the hex digits `digest`.
+fn has_digest(path: &Path, bytes: u64, digest: &str) -> bool {
+    let mut state = blake2b_simd::State::new();
+    let read = File::open(path).and_then(|file| io::copy(&mut file.take(bytes), &mut state));
+    read.is_ok() && state.finalize().to_hex().starts_with(digest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_digest_is_of_the_first_bytes_only() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "abc and more").unwrap();
+        // RFC 7693, appendix A.
+        let abc = "ba80a53f981c4d0d6a2797b69f12f6e9";
+        assert!(has_digest(file.path(), 3, abc));
+        assert!(!has_digest(file.path(), u64::MAX, abc));
+    }
+}

@@ -1,0 +1,125 @@
+//! A PoRep's vanilla proof, as filecoin-proofs-api serialises it.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use filecoin_proofs_api::RegisteredSealProof;
+use serde::{Deserialize, Serialize};
+
+use crate::wire::{MerkleProof, Node, from_json};
+use crate::{RequestError, SectorSize, request_file};
+
+/// `SealCommitPhase1Output`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Phase1Output {
+    pub(crate) registered_proof: RegisteredSealProof,
+    pub(crate) vanilla_proofs: Partitions,
+    pub(crate) comm_r: Node,
+    pub(crate) comm_d: Node,
+    pub(crate) replica_id: Node,
+    pub(crate) seed: [u8; 32],
+    pub(crate) ticket: [u8; 32],
+}
+
+/// Each partition's challenges, under the name of their sector size.
+#[derive(Serialize, Deserialize)]
+#[allow(clippy::enum_variant_names, reason = "these are upstream's names")]
+pub(crate) enum Partitions {
+    StackedDrg2KiBV1(Vec<Vec<Challenge>>),
+    StackedDrg8MiBV1(Vec<Vec<Challenge>>),
+    StackedDrg512MiBV1(Vec<Vec<Challenge>>),
+    StackedDrg32GiBV1(Vec<Vec<Challenge>>),
+    StackedDrg64GiBV1(Vec<Vec<Challenge>>),
+}
+
+impl Partitions {
+    pub(crate) fn new(size: SectorSize, partitions: Vec<Vec<Challenge>>) -> Self {
+        use Partitions::*;
+        [
+            StackedDrg2KiBV1,
+            StackedDrg8MiBV1,
+            StackedDrg512MiBV1,
+            StackedDrg32GiBV1,
+            StackedDrg64GiBV1,
+        ][size as usize](partitions)
+    }
+
+    pub(crate) fn get(&self) -> &[Vec<Challenge>] {
+        use Partitions::*;
+        let (StackedDrg2KiBV1(all)
+        | StackedDrg8MiBV1(all)
+        | StackedDrg512MiBV1(all)
+        | StackedDrg32GiBV1(all)
+        | StackedDrg64GiBV1(all)) = self;
+        all
+    }
+}
+
+/// The openings for one challenged node.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Challenge {
+    pub(crate) comm_d_proofs: MerkleProof,
+    pub(crate) comm_r_last_proof: MerkleProof,
+    pub(crate) replica_column_proofs: Columns,
+    pub(crate) labeling_proofs: Vec<Labeling>,
+    pub(crate) encoding_proof: Labeling,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Columns {
+    pub(crate) c_x: ColumnProof,
+    pub(crate) drg_parents: Vec<ColumnProof>,
+    pub(crate) exp_parents: Vec<ColumnProof>,
+}
+
+impl Columns {
+    pub(crate) fn parents(&self) -> impl Iterator<Item = &ColumnProof> {
+        self.drg_parents.iter().chain(&self.exp_parents)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ColumnProof {
+    pub(crate) column: Column,
+    pub(crate) inclusion_proof: MerkleProof,
+}
+
+/// A node's label in each layer.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Column {
+    pub(crate) index: u32,
+    pub(crate) rows: Vec<Node>,
+    /// Upstream's `PhantomData`.
+    #[serde(default)]
+    pub(crate) _h: (),
+}
+
+/// What a label was hashed from. The circuit takes only `node` from it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Labeling {
+    pub(crate) parents: Vec<Node>,
+    pub(crate) layer_index: u32,
+    pub(crate) node: u64,
+}
+
+/// The JSON in a request's `vanilla_proof`, around the JSON of a [`Phase1Output`].
+pub(crate) fn wrap(sector: u64, sector_size: u64, phase1_output: &[u8]) -> Vec<u8> {
+    let encoded = STANDARD.encode(phase1_output);
+    format!(r#"{{"SectorNum":{sector},"Phase1Out":"{encoded}","SectorSize":{sector_size}}}"#)
+        .into_bytes()
+}
+
+/// The opposite of [`wrap`]. The sector's number and size are known from elsewhere.
+pub(crate) fn unwrap(vanilla_proof: &[u8]) -> Result<Phase1Output, RequestError> {
+    #[derive(Deserialize)]
+    struct Wrapper<'a> {
+        #[serde(rename = "Phase1Out", borrow)]
+        phase1_output: Cow<'a, str>,
+    }
+    const FIELD: &str = "vanilla_proof.Phase1Out";
+    let wrapper: Wrapper<'_> = from_json("vanilla_proof", vanilla_proof)?;
+    let json = request_file::base64(&wrapper.phase1_output)
+        .map_err(|problem| RequestError::field(FIELD, problem))?;
+    from_json(FIELD, &json)
+}

@@ -1,0 +1,105 @@
+//! The witness of upstream's `StackedCircuit`.
+
+use ff::{Field, PrimeField};
+use proofbay_groth16::{Fr, Tape};
+use storage_proofs_core::drgraph::BASE_DEGREE;
+use storage_proofs_porep::stacked::TOTAL_PARENTS;
+
+use super::DEGREE;
+use super::wire::{Challenge, Phase1Output};
+use crate::gadgets::merkle::Hasher;
+use crate::gadgets::sha256::{self, Word};
+use crate::gadgets::{decompose, poseidon};
+
+const MAX_LAYERS: usize = 11;
+
+pub(super) fn prefix(
+    tape: &mut Tape,
+    output: &Phase1Output,
+    [comm_c, comm_r_last]: [Fr; 2],
+) -> Result<(), &'static str> {
+    for public in [output.replica_id, output.comm_d, output.comm_r] {
+        tape.input(public.0);
+    }
+    tape.scalar(output.replica_id.0);
+    decompose(tape, output.replica_id.0);
+    for commitment in [output.comm_d.0, output.comm_r.0, comm_r_last, comm_c] {
+        tape.scalar(commitment);
+    }
+    match poseidon::hash(tape, &[comm_c, comm_r_last]) == output.comm_r.0 {
+        true => Ok(()),
+        false => Err("comm_r is not the hash of the roots of trees C and R"),
+    }
+}
+
+pub(super) fn challenge(
+    tape: &mut Tape,
+    replica_id: Fr,
+    challenge: &Challenge,
+) -> Result<(), String> {
+    let Challenge { comm_d_proofs, comm_r_last_proof, replica_column_proofs: columns, .. } =
+        challenge;
+    let data = tape.scalar(comm_d_proofs.leaf());
+    Hasher::Sha256
+        .open(tape, data, comm_d_proofs)
+        .map_err(|problem| format!("comm_d_proofs: {problem}"))?;
+
+    let layers = columns.drg_parents[0].column.rows.len();
+    let mut parents = [[Fr::ZERO; MAX_LAYERS]; DEGREE];
+    for (index, (proof, labels)) in columns.parents().zip(&mut parents).enumerate() {
+        labels
+            .iter_mut()
+            .zip(&proof.column.rows)
+            .for_each(|(label, row)| *label = tape.scalar(row.0));
+        let column = poseidon::hash(tape, &labels[..layers]);
+        Hasher::Poseidon
+            .open(tape, column, &proof.inclusion_proof)
+            .map_err(|problem| format!("parent {index}: {problem}"))?;
+    }
+
+    let node = comm_d_proofs.position();
+    tape.bits(node, 64);
+    tape.input(node.into());
+    let mut labels = [Fr::ZERO; MAX_LAYERS];
+    for (layer, own) in labels[..layers].iter_mut().enumerate() {
+        *own = label(tape, replica_id, layer, node, |parent, layer| parents[parent][layer]);
+    }
+
+    let encoded = tape.scalar(labels[layers - 1] + data);
+    Hasher::Poseidon
+        .open(tape, encoded, comm_r_last_proof)
+        .map_err(|problem| format!("comm_r_last_proof: {problem}"))?;
+    let column = poseidon::hash(tape, &labels[..layers]);
+    Hasher::Poseidon
+        .open(tape, column, &columns.c_x.inclusion_proof)
+        .map_err(|problem| format!("c_x: {problem}"))
+}
+
+/// A node's label in `layer`, counted from 0. `parent_label` gives a parent's label in a layer.
+pub(crate) fn label(
+    tape: &mut Tape,
+    replica_id: Fr,
+    layer: usize,
+    node: u64,
+    mut parent_label: impl FnMut(usize, usize) -> Fr,
+) -> Fr {
+    // The first layer has no layer before it, and so no expander parents.
+    let distinct = if layer == 0 { BASE_DEGREE } else { DEGREE };
+    let mut parents = [[Word::constant(0); 8]; DEGREE];
+    for (parent, words) in parents[..distinct].iter_mut().enumerate() {
+        let label = parent_label(parent, layer - usize::from(parent >= BASE_DEGREE));
+        *words = sha256::words(decompose(tape, label));
+    }
+    let mut header = [Word::constant(0); 8];
+    header[..3].copy_from_slice(&[
+        Word::constant(layer as u32 + 1),
+        Word::variable((node >> 32) as u32),
+        Word::variable(node as u32),
+    ]);
+    let part = |index: usize| match index {
+        0 => sha256::words(replica_id.to_repr()),
+        1 => header,
+        _ => parents[(index - 2) % distinct],
+    };
+    sha256::hash(tape, (0..2 + TOTAL_PARENTS).map(part))
+}

@@ -1,0 +1,287 @@
+//! Proofs of spacetime. Both kinds have one circuit, with a block for each of its sectors.
+//!
+//! A WindowPoSt has a block for each sector, with ten challenges, and repeats the last to fill the
+//! partition. A WinningPoSt has 66 blocks of one sector, with one challenge each.
+
+pub(crate) mod wire;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use filecoin_proofs::DefaultTreeDomain;
+use filecoin_proofs::parameters::{window_post_setup_params, winning_post_setup_params};
+use filecoin_proofs_api::{PublicReplicaInfo, RegisteredPoStProof};
+use proofbay_groth16::{CompileError, Draft, Fr, Tape};
+use rayon::prelude::*;
+use storage_proofs_core::merkle::{MerkleProofTrait, MerkleTreeTrait};
+use storage_proofs_post::fallback::{
+    FallbackPoStCircuit, PublicParams, Sector, SetupParams, generate_leaf_challenge,
+    get_challenge_index,
+};
+
+use self::wire::{Openings, SectorProof};
+use crate::gadgets::merkle::Hasher;
+use crate::gadgets::poseidon;
+use crate::job::Claim;
+use crate::size::with_tree;
+use crate::wire::{MerkleProof, Node, expect_count, from_bincode, to_upstream};
+use crate::{CircuitId, CircuitVisitor, Kind, Request, RequestError, SectorSize};
+
+// The groups of registered types.
+pub(crate) const WINNING: u64 = 0;
+pub(crate) const WINDOW_V1: u64 = 1;
+pub(crate) const WINDOW_V1_2: u64 = 2;
+
+pub(crate) fn post_proof(group: u64, size: SectorSize) -> RegisteredPoStProof {
+    to_upstream(&(5 * group as u32 + size as u32))
+}
+
+/// The circuit's shape, and which nodes a request is asked to open.
+pub(crate) struct Scheme {
+    circuit: CircuitId,
+    registered: RegisteredPoStProof,
+    params: PublicParams,
+    randomness: DefaultTreeDomain,
+    partition: usize,
+}
+
+impl Scheme {
+    pub(crate) fn new(kind: Kind, request: &Request) -> Result<Self, RequestError> {
+        let winning = kind == Kind::WinningPoSt;
+        let (group, size) = request.registered(if winning {
+            WINNING..WINDOW_V1
+        } else {
+            WINDOW_V1..WINDOW_V1_2 + 1
+        })?;
+        let randomness = Node::from_field("randomness", &request.randomness).map_err(|error| {
+            match request.randomness.len() {
+                32 => RequestError::field(
+                    "randomness",
+                    "is not a field element; clear the top two bits of its last byte",
+                ),
+                _ => error,
+            }
+        })?;
+        let partition = if winning { 0 } else { request.partition_index as usize };
+        let circuit = CircuitId { kind, size };
+        Ok(Self {
+            circuit,
+            registered: post_proof(group, size),
+            params: params(group, size),
+            randomness: randomness.0.into(),
+            partition,
+        })
+    }
+
+    /// The most sectors that a request brings.
+    pub(crate) fn max_sectors(&self) -> usize {
+        self.registered.sector_count()
+    }
+
+    /// The nodes that the sector at `place` in the request must open.
+    pub(crate) fn challenges(
+        &self,
+        place: usize,
+        sector_id: u64,
+    ) -> impl ExactSizeIterator<Item = u64> {
+        let count = self.params.sector_count * self.params.challenge_count / self.max_sectors();
+        (0..count).map(move |n| {
+            let index = get_challenge_index(
+                self.params.api_version,
+                self.partition * self.max_sectors() + place,
+                count,
+                n,
+            );
+            generate_leaf_challenge(&self.params, self.randomness, sector_id, index)
+        })
+    }
+}
+
+fn params(group: u64, size: SectorSize) -> PublicParams {
+    let config = post_proof(group, size).as_v1_config();
+    let SetupParams { sector_size, challenge_count, sector_count, api_version } = match group {
+        WINNING => winning_post_setup_params(&config).expect("upstream knows its own types"),
+        _ => window_post_setup_params(&config),
+    };
+    PublicParams { sector_size, challenge_count, sector_count, api_version }
+}
+
+/// Records the circuit with one sector, and repeats that.
+pub(crate) fn record(circuit: CircuitId) -> Result<Draft, CompileError> {
+    let params =
+        params(if circuit.kind == Kind::WinningPoSt { WINNING } else { WINDOW_V1 }, circuit.size);
+    let draft = with_tree!(circuit.size, Tree => {
+        Draft::record(FallbackPoStCircuit::<Tree> { prover_id: None, sectors: vec![Sector::blank_circuit(&params)] }, |_| false)
+    });
+    Ok(draft?.repeat_last(params.sector_count))
+}
+
+pub(crate) struct PoSt {
+    scheme: Scheme,
+    sectors: Vec<SectorProof>,
+}
+
+impl PoSt {
+    pub(crate) fn decode(kind: Kind, request: &Request) -> Result<Self, RequestError> {
+        let scheme = Scheme::new(kind, request)?;
+        let (count, most) = (request.vanilla_proofs.len(), scheme.max_sectors());
+        if !(1..=most).contains(&count) {
+            let problem = format!(
+                "has {count} sectors; {} takes at least 1 and at most {most}",
+                scheme.circuit
+            );
+            return Err(RequestError::field("vanilla_proofs", problem));
+        }
+        let field = |place: usize| match request.vanilla_proofs[place].first_chunk() {
+            Some(&id) => format!("vanilla_proofs[{place}], sector {}", u64::from_le_bytes(id)),
+            None => format!("vanilla_proofs[{place}]"),
+        };
+        let decode = |(place, bytes): (usize, &Vec<u8>)| {
+            let sector =
+                from_bincode(bytes).and_then(|sector| check_openings(&scheme, place, sector));
+            sector.map_err(|problem| RequestError::field(field(place), problem))
+        };
+        let sectors: Vec<_> = request.vanilla_proofs.par_iter().enumerate().map(decode).collect();
+        let sectors: Vec<_> = sectors.into_iter().collect::<Result<_, _>>()?;
+        // The chain verifies against the sectors in ascending order.
+        if let Some(before) =
+            sectors.windows(2).position(|pair| pair[0].sector_id >= pair[1].sector_id)
+        {
+            let problem = format!(
+                "comes after sector {}; list each sector once, in ascending order",
+                sectors[before].sector_id
+            );
+            return Err(RequestError::field(field(before + 1), problem));
+        }
+        Ok(Self { scheme, sectors })
+    }
+
+    /// A block's place in the request, and the range of that sector's challenges that it opens.
+    fn block_of(&self, block: usize) -> (usize, Range<usize>) {
+        match self.scheme.circuit.kind {
+            Kind::WinningPoSt => (0, block..block + 1),
+            _ => (block.min(self.sectors.len() - 1), 0..self.scheme.params.challenge_count),
+        }
+    }
+
+    pub(crate) fn visit_circuit<V: CircuitVisitor>(&self, visitor: V) -> V::Output {
+        with_tree!(self.scheme.circuit.size, Tree => {
+            let sectors = (0..self.blocks()).map(|block| self.upstream_sector::<Tree>(block)).collect();
+            visitor.visit(FallbackPoStCircuit { prover_id: None, sectors })
+        })
+    }
+
+    fn upstream_sector<Tree: MerkleTreeTrait>(&self, block: usize) -> Sector<Tree> {
+        let (place, challenges) = self.block_of(block);
+        let SectorProof { sector_id, comm_r, openings } = &self.sectors[place];
+        let Openings { inclusion_proofs, comm_c, comm_r_last } = &openings[0];
+        let path = |proof: &MerkleProof| to_upstream::<Tree::Proof>(proof).as_options().into();
+        Sector {
+            id: Some((*sector_id).into()),
+            comm_r: Some(comm_r.0),
+            comm_c: Some(comm_c.0),
+            comm_r_last: Some(comm_r_last.0),
+            leafs: inclusion_proofs[challenges.clone()]
+                .iter()
+                .map(|proof| Some(proof.leaf()))
+                .collect(),
+            paths: inclusion_proofs[challenges].iter().map(path).collect(),
+        }
+    }
+
+    pub(crate) fn upstream_verifies(
+        &self,
+        request: &Request,
+        proof: &[u8],
+    ) -> anyhow::Result<bool> {
+        let Scheme { circuit, registered, randomness, .. } = self.scheme;
+        let replica = |sector: &SectorProof| {
+            (sector.sector_id.into(), PublicReplicaInfo::new(registered, sector.comm_r.into()))
+        };
+        let replicas: BTreeMap<_, _> = self.sectors.iter().map(replica).collect();
+        let (randomness, prover) = (&randomness.into(), request.prover_id());
+        match circuit.kind {
+            Kind::WinningPoSt => {
+                filecoin_proofs_api::post::verify_winning_post(randomness, proof, &replicas, prover)
+            }
+            _ => filecoin_proofs_api::post::verify_window_post(
+                randomness,
+                &[(registered, proof)],
+                &replicas,
+                prover,
+            ),
+        }
+    }
+}
+
+fn check_openings(
+    scheme: &Scheme,
+    place: usize,
+    sector: SectorProof,
+) -> Result<SectorProof, String> {
+    expect_count(sector.openings.len(), 1, "sectors")?;
+    let Openings { inclusion_proofs, comm_r_last, .. } = &sector.openings[0];
+    let (nodes, arities) =
+        (scheme.challenges(place, sector.sector_id), scheme.circuit.size.oct_tree());
+    expect_count(inclusion_proofs.len(), nodes.len(), "challenges")?;
+    for (index, (proof, node)) in inclusion_proofs.iter().zip(nodes).enumerate() {
+        proof
+            .check(&arities, node, comm_r_last.0)
+            .map_err(|problem| format!("challenge {index}: {problem}"))?;
+    }
+    Ok(sector)
+}
+
+impl Claim for PoSt {
+    fn circuit(&self) -> CircuitId {
+        self.scheme.circuit
+    }
+
+    fn partitions(&self) -> usize {
+        1
+    }
+
+    fn blocks(&self) -> usize {
+        self.scheme.params.sector_count
+    }
+
+    /// Upstream's own function cannot give these for a lone partition after the first.
+    fn public_inputs(&self, _: usize) -> Vec<Fr> {
+        let block = |block| {
+            let (place, challenges) = self.block_of(block);
+            let sector = &self.sectors[place];
+            let nodes = self
+                .scheme
+                .challenges(place, sector.sector_id)
+                .skip(challenges.start)
+                .take(challenges.len());
+            std::iter::once(sector.comm_r.0).chain(nodes.map(Fr::from))
+        };
+        (0..self.blocks()).flat_map(block).collect()
+    }
+
+    fn prefix(&self, _: usize, _: &mut Tape) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// The witness of upstream's `Sector`.
+    fn block(&self, _: usize, block: usize, tape: &mut Tape) -> Result<(), String> {
+        let (place, challenges) = self.block_of(block);
+        let SectorProof { sector_id, comm_r, openings } = &self.sectors[place];
+        let Openings { inclusion_proofs, comm_c, comm_r_last } = &openings[0];
+        for commitment in [comm_r_last, comm_c, comm_r] {
+            tape.scalar(commitment.0);
+        }
+        tape.input(comm_r.0);
+        if poseidon::hash(tape, &[comm_c.0, comm_r_last.0]) != comm_r.0 {
+            return Err(format!(
+                "sector {sector_id}: comm_r is not the hash of comm_c and comm_r_last"
+            ));
+        }
+        challenges.into_iter().try_for_each(|index| {
+            let leaf = tape.scalar(inclusion_proofs[index].leaf());
+            let opened = Hasher::Poseidon.open(tape, leaf, &inclusion_proofs[index]);
+            opened.map_err(|problem| format!("sector {sector_id}, challenge {index}: {problem}"))
+        })
+    }
+}

@@ -1,0 +1,72 @@
+//! Valid requests for every circuit, without a sealing farm.
+//!
+//! Small sectors are really [`sealed`]. For large ones, only what a proof opens is computed.
+
+mod porep;
+mod post;
+mod sealed;
+mod snap;
+mod tree;
+
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::{CircuitId, Kind, Request, SectorSize};
+
+/// Why there is no sample.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say what the variants mean")]
+pub enum SampleError {
+    #[error("{circuit} has no registered proof type {asked}; its types are {known:?}")]
+    OtherType { circuit: CircuitId, asked: u64, known: Vec<u64> },
+    #[error(
+        "the challenges of this type depend on the whole sealed sector, so it has samples only at 2 KiB and 8 MiB"
+    )]
+    NeedsSealing,
+    #[error("cannot seal a sample sector: {0:#}")]
+    Sealing(anyhow::Error),
+}
+
+/// A request for `circuit`, the same for the same `seed`. Its registered proof type defaults to
+/// the one that Curio uses most.
+pub fn sample(
+    circuit: CircuitId,
+    registered_proof: Option<u64>,
+    seed: u64,
+) -> Result<Request, SampleError> {
+    let groups: &[u64] = match circuit.kind {
+        Kind::PoRep => &[1, 0, 2, 3],
+        Kind::WindowPoSt => &[crate::post::WINDOW_V1_2, crate::post::WINDOW_V1],
+        Kind::Snap | Kind::WinningPoSt => &[0],
+    };
+    let known: Vec<_> = groups.iter().map(|group| 5 * group + circuit.size as u64).collect();
+    let asked = registered_proof.unwrap_or(known[0]);
+    if !known.contains(&asked) {
+        return Err(SampleError::OtherType { circuit, asked, known });
+    }
+
+    let rng = &mut ChaCha8Rng::seed_from_u64(seed);
+    let mut request = Request {
+        request_id: format!("sample-{circuit}-{seed}"),
+        proof_kind: circuit.kind as i32 + 1,
+        sector_size: circuit.size.bytes(),
+        registered_proof: asked,
+        sector_number: rng.gen_range(1..1 << 20),
+        miner_id: 1000,
+        ..Request::default()
+    };
+    if matches!(circuit.kind, Kind::WindowPoSt | Kind::WinningPoSt) {
+        request.randomness = rng.r#gen::<[u8; 32]>().into();
+        request.randomness[31] &= 0x3f;
+    }
+    match circuit.kind {
+        _ if circuit.size <= SectorSize::MiB8 => {
+            sealed::fill(circuit, &mut request, rng).map_err(SampleError::Sealing)?
+        }
+        Kind::PoRep if asked >= 10 => return Err(SampleError::NeedsSealing),
+        Kind::PoRep => porep::fill(&mut request, rng),
+        Kind::Snap => snap::fill(circuit.size, &mut request, rng),
+        Kind::WindowPoSt | Kind::WinningPoSt => post::fill(circuit, &mut request, rng),
+    }
+    Ok(request)
+}

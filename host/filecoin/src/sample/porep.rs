@@ -1,0 +1,108 @@
+//! A large interactive PoRep. Its challenges depend only on the replica id and the seed, so the
+//! data can be zeros, and all labels but the challenged nodes' can be random.
+
+use std::collections::BTreeMap;
+
+use ff::Field;
+use proofbay_groth16::{Fr, Tape};
+use rand::Rng;
+use rayon::prelude::*;
+use storage_proofs_core::drgraph::BASE_DEGREE;
+use storage_proofs_porep::stacked::TOTAL_PARENTS;
+
+use super::tree::{Tree, comm_r};
+use crate::gadgets::merkle::Hasher;
+use crate::porep::wire::{
+    Challenge, Column, ColumnProof, Columns, Labeling, Partitions, Phase1Output,
+};
+use crate::porep::{Scheme, inputs, label, replica_id, seal_proof, wrap};
+use crate::wire::Node;
+use crate::{Request, SectorSize};
+
+pub(super) fn fill(request: &mut Request, rng: &mut impl Rng) {
+    let (group, size) = SectorSize::of_registered(request.registered_proof);
+    let registered_proof = seal_proof(group, size);
+    let scheme = Scheme::new(registered_proof);
+    let tree_d = Tree::periodic(size, Hasher::Sha256, vec![Fr::ZERO], 1);
+    let (ticket, seed) = rng.r#gen();
+    let replica_id = replica_id(request, registered_proof, &ticket, tree_d.root());
+    let inputs = inputs(replica_id, tree_d.root(), Fr::ZERO, seed);
+    let partitions: Vec<_> =
+        (0..scheme.partitions).map(|k| scheme.challenges(&inputs, k)).collect();
+
+    let parents: BTreeMap<_, _> = partitions
+        .iter()
+        .flatten()
+        .map(|&node| (node as u64, scheme.parents(node).map(u64::from)))
+        .collect();
+    let opened = parents.iter().flat_map(|(node, parents)| parents.iter().chain([node]));
+    let mut columns: BTreeMap<_, Vec<_>> = opened
+        .map(|&node| (node, (0..scheme.layers()).map(|_| Fr::random(&mut *rng)).collect()))
+        .collect();
+    // In the order of sealing, because one challenged node can be another's parent.
+    let mut labelings = BTreeMap::<_, Vec<_>>::new();
+    for (layer, (&node, parents)) in
+        (0..scheme.layers()).flat_map(|layer| parents.iter().map(move |entry| (layer, entry)))
+    {
+        let mut used = Vec::new();
+        let own = label(&mut Tape::default(), replica_id, layer, node, |parent, layer| {
+            used.push_mut(Node(columns[&parents[parent]][layer])).0
+        });
+        columns.entry(node).and_modify(|column| column[layer] = own);
+        let parents = used.into_iter().cycle().take(TOTAL_PARENTS).collect();
+        labelings.entry(node).or_default().push(Labeling {
+            parents,
+            layer_index: layer as u32 + 1,
+            node,
+        });
+    }
+
+    let column_hashes = columns
+        .par_iter()
+        .map(|(&node, labels)| (node, Hasher::Poseidon.hash(&mut Tape::default(), labels)));
+    let tree_c = Tree::sparse(size, column_hashes.collect(), rng);
+    let tree_r = Tree::sparse(
+        size,
+        parents.keys().map(|&node| (node, columns[&node][scheme.layers() - 1])).collect(),
+        rng,
+    );
+    let column = |&node: &u64| ColumnProof {
+        column: Column {
+            index: node as u32,
+            rows: columns[&node].iter().copied().map(Node).collect(),
+            _h: (),
+        },
+        inclusion_proof: tree_c.open(node),
+    };
+    let challenge = |node: u64| {
+        let (drg, exp) = parents[&node].split_at(BASE_DEGREE);
+        Challenge {
+            comm_d_proofs: tree_d.open(node),
+            comm_r_last_proof: tree_r.open(node),
+            replica_column_proofs: Columns {
+                c_x: column(&node),
+                drg_parents: drg.iter().map(column).collect(),
+                exp_parents: exp.iter().map(column).collect(),
+            },
+            labeling_proofs: labelings[&node].clone(),
+            encoding_proof: labelings[&node][scheme.layers() - 1].clone(),
+        }
+    };
+    let output = Phase1Output {
+        registered_proof,
+        vanilla_proofs: Partitions::new(
+            size,
+            partitions
+                .iter()
+                .map(|nodes| nodes.iter().map(|&node| challenge(node as u64)).collect())
+                .collect(),
+        ),
+        comm_r: Node(comm_r(tree_c.root(), tree_r.root())),
+        comm_d: Node(tree_d.root()),
+        replica_id: Node(replica_id),
+        seed,
+        ticket,
+    };
+    let json = serde_json::to_vec(&output).expect("a proof holds nothing that JSON refuses");
+    request.vanilla_proof = wrap(request.sector_number, size.bytes(), &json);
+}

@@ -1,0 +1,219 @@
+//! The native witness and the compiled rows equal what upstream's circuit allocates and enforces.
+
+use bellperson::{Circuit, ConstraintSystem, Index, LinearCombination, SynthesisError, Variable};
+use ff::Field;
+use proofbay_filecoin::{CircuitVisitor, Job, WitnessPath};
+use proofbay_groth16::{CompiledCircuit, Fr, PackedWitness, Statement};
+use proofbay_plugin_api::Matrix;
+
+use crate::{job, sample};
+
+/// A constraint system that compares each value and each row with ours as it arrives.
+struct Judge<'a> {
+    compiled: &'a CompiledCircuit,
+    witness: &'a PackedWitness,
+    /// After this many rows it ends the synthesis.
+    row_limit: usize,
+    inputs: usize,
+    privates: usize,
+    rows: usize,
+}
+
+impl Judge<'_> {
+    fn variable(&self, index: Index) -> usize {
+        match index {
+            Index::Input(i) => i,
+            Index::Aux(i) => self.compiled.view().inputs as usize + i,
+        }
+    }
+
+    fn allocate(&self, index: Index, value: Fr) -> Result<Variable, SynthesisError> {
+        assert_eq!(
+            self.witness.get(self.variable(index)),
+            value,
+            "{index:?}, before row {}",
+            self.rows
+        );
+        if self.rows < self.row_limit {
+            Ok(Variable(index))
+        } else {
+            Err(SynthesisError::Unsatisfiable)
+        }
+    }
+}
+
+impl ConstraintSystem<Fr> for Judge<'_> {
+    type Root = Self;
+
+    fn alloc<F: FnOnce() -> Result<Fr, SynthesisError>, A, AR>(
+        &mut self,
+        _: A,
+        value: F,
+    ) -> Result<Variable, SynthesisError> {
+        self.privates += 1;
+        self.allocate(Index::Aux(self.privates - 1), value()?)
+    }
+
+    fn alloc_input<F: FnOnce() -> Result<Fr, SynthesisError>, A, AR>(
+        &mut self,
+        _: A,
+        value: F,
+    ) -> Result<Variable, SynthesisError> {
+        self.inputs += 1;
+        self.allocate(Index::Input(self.inputs - 1), value()?)
+    }
+
+    fn enforce<A, AR, LA, LB, LC>(&mut self, _: A, a: LA, b: LB, c: LC)
+    where
+        LA: FnOnce(LinearCombination<Fr>) -> LinearCombination<Fr>,
+        LB: FnOnce(LinearCombination<Fr>) -> LinearCombination<Fr>,
+        LC: FnOnce(LinearCombination<Fr>) -> LinearCombination<Fr>,
+    {
+        // A gadget that is cut off, or unwinds, can still emit rows.
+        if self.rows >= self.row_limit || std::thread::panicking() {
+            return;
+        }
+        let zero = LinearCombination::zero;
+        for (matrix, theirs) in Matrix::ALL.into_iter().zip([a(zero()), b(zero()), c(zero())]) {
+            let theirs = theirs
+                .iter()
+                .filter(|(_, k)| **k != Fr::ZERO)
+                .map(|(variable, &k)| (self.variable(variable.0), k));
+            assert!(
+                theirs.eq(self.compiled.row(self.rows, matrix)),
+                "row {} of {matrix:?}",
+                self.rows
+            );
+        }
+        self.rows += 1;
+    }
+
+    fn push_namespace<NR, N>(&mut self, _: N) {}
+
+    fn pop_namespace(&mut self) {}
+
+    fn get_root(&mut self) -> &mut Self {
+        self
+    }
+}
+
+impl CircuitVisitor for Judge<'_> {
+    type Output = ();
+
+    fn visit(mut self, circuit: impl Circuit<Fr> + Send) {
+        if circuit.synthesize(&mut self).is_err() {
+            return assert_eq!(self.rows, self.row_limit);
+        }
+        for input in 0..self.inputs {
+            self.enforce(|| "", |lc| lc + Variable(Index::Input(input)), |lc| lc, |lc| lc);
+        }
+        let ours = self.compiled.view();
+        assert_eq!(
+            [self.rows, self.inputs, self.inputs + self.privates],
+            [ours.rows, ours.inputs, ours.variables].map(|n| n as usize)
+        );
+    }
+}
+
+/// Compares the last partition's first `instances` instances, or all of it.
+fn compare(job: &Job, instances: Option<usize>) -> CompiledCircuit {
+    let (compiled, partition) = (job.circuit().compile(None).unwrap(), job.partitions() - 1);
+    let witness = job.witness(partition, None).unwrap();
+    assert!(compiled.fits(&witness));
+    assert_eq!(witness.public_inputs(), job.public_inputs(partition));
+    let row_limit =
+        instances.map_or(usize::MAX, |count| compiled.view().instances[count].first_row as usize);
+    job.visit_circuit(
+        partition,
+        Judge {
+            compiled: &compiled,
+            witness: &witness,
+            row_limit,
+            inputs: 1,
+            privates: 0,
+            rows: 0,
+        },
+    );
+    compiled
+}
+
+fn compare_whole(circuit: &str) -> CompiledCircuit {
+    compare(&job(&sample(circuit)), None)
+}
+
+#[test]
+fn every_kind_at_2_kib() {
+    for circuit in ["porep-2k", "snap-2k", "wpost-2k", "winning-2k"] {
+        let request = sample(circuit);
+        let (compiled, native) =
+            (compare(&job(&request), None), job(&request).witness(0, None).unwrap());
+        let generic = Job::new(&request, WitnessPath::Generic).unwrap().witness(0, None).unwrap();
+        assert_eq!(native.first_difference(&generic), None, "{circuit}");
+        assert_eq!(compiled.first_violation(&native), None, "{circuit}");
+    }
+}
+
+#[test]
+fn a_short_window_post_is_padded_with_its_last_sector() {
+    let mut request = sample("wpost-2k");
+    request.vanilla_proofs.truncate(1);
+    compare(&job(&request), None);
+}
+
+#[test]
+fn one_porep_challenge_at_32_gib() {
+    let compiled = compare(&job(&sample("porep-32g")), Some(2));
+    let circuit = compiled.view();
+    // Upstream's own tests pin these sizes.
+    assert_eq!((circuit.rows - circuit.inputs, circuit.inputs), (130_278_541, 328));
+    assert_eq!((circuit.templates.len(), circuit.instances.len()), (3, 20));
+}
+
+#[test]
+fn one_porep_challenge_at_64_gib() {
+    compare(&job(&sample("porep-64g")), Some(2));
+}
+
+#[test]
+fn posts_on_each_shape_of_tree() {
+    for circuit in ["wpost-512m", "winning-512m", "winning-32g", "winning-64g"] {
+        compare_whole(circuit);
+    }
+}
+
+#[test]
+fn three_window_post_sectors_at_32_and_64_gib() {
+    for circuit in ["wpost-32g", "wpost-64g"] {
+        compare(&job(&sample(circuit)), Some(3));
+    }
+}
+
+#[test]
+fn snap_with_partitions_and_apex_leaves() {
+    let compiled = compare_whole("snap-8m");
+    // The prefix, the challenge, and the rows for the inputs.
+    assert_eq!(compiled.view().templates.len(), 3);
+}
+
+/// Each takes minutes: `cargo test --release -- --ignored whole_partition`.
+mod whole_partition {
+    macro_rules! tests {
+        ($($name:ident: $circuit:literal,)*) => {$(
+            #[test]
+            #[ignore = "takes minutes"]
+            fn $name() {
+                super::compare_whole($circuit);
+            }
+        )*};
+    }
+
+    tests! {
+        porep_8m: "porep-8m",
+        porep_512m: "porep-512m",
+        porep_32g: "porep-32g",
+        snap_512m: "snap-512m",
+        snap_32g: "snap-32g",
+        snap_64g: "snap-64g",
+        wpost_32g: "wpost-32g",
+    }
+}
