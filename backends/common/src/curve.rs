@@ -1,9 +1,9 @@
 //! G1 and G2 behind one trait, with blst's arithmetic on the ABI's words.
 
-use blst::{blst_fp, blst_fp2, blst_fr, blst_p1_affine, blst_p2_affine};
+use blst::{blst_fp, blst_fp2, blst_fr, blst_p1, blst_p1_affine, blst_p2, blst_p2_affine};
 use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective};
 use bytemuck::{Pod, Zeroable};
-use group::Curve as _;
+use group::{Curve as _, Group};
 use proofbay_plugin_api::{G1, G2, Points, Proof, Scalar};
 
 use crate::Fr;
@@ -85,6 +85,8 @@ pub trait Curve: Pod + PartialEq + Send + Sync {
     fn to_affine(&self) -> <Self::Group as group::Curve>::AffineRepr;
     /// The same point as `point`.
     fn from_group(point: Self::Group) -> Self;
+    /// The point with these Jacobian coordinates, which is at infinity if the last is zero.
+    fn jacobian(xyz: [Self::Field; 3]) -> Self::Group;
 
     /// Whether it is the point at infinity.
     #[inline]
@@ -118,6 +120,12 @@ impl Curve for G1 {
         point
     }
 
+    fn jacobian(xyz: [Self::Field; 3]) -> G1Projective {
+        let ([x, y, z], mut point) = (xyz.map(|l| blst_fp { l }), G1Projective::identity());
+        *point.as_mut() = blst_p1 { x, y, z };
+        point
+    }
+
     fn from_group(point: G1Projective) -> Self {
         let blst_p1_affine { x, y } = *point.to_affine().as_ref();
         Self { x: x.l, y: y.l }
@@ -137,9 +145,15 @@ impl Curve for G2 {
     }
 
     fn to_affine(&self) -> G2Affine {
-        let [x, y] = [self.x, self.y].map(|pair| blst_fp2 { fp: pair.map(|l| blst_fp { l }) });
+        let [x, y] = [self.x, self.y].map(fp2);
         let mut point = G2Affine::default();
         *point.as_mut() = blst_p2_affine { x, y };
+        point
+    }
+
+    fn jacobian(xyz: [Self::Field; 3]) -> G2Projective {
+        let ([x, y, z], mut point) = (xyz.map(fp2), G2Projective::identity());
+        *point.as_mut() = blst_p2 { x, y, z };
         point
     }
 
@@ -147,4 +161,8 @@ impl Curve for G2 {
         let blst_p2_affine { x, y } = *point.to_affine().as_ref();
         Self { x: x.fp.map(|c| c.l), y: y.fp.map(|c| c.l) }
     }
+}
+
+fn fp2(pair: [[u64; 6]; 2]) -> blst_fp2 {
+    blst_fp2 { fp: pair.map(|l| blst_fp { l }) }
 }

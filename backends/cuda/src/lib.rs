@@ -1,1 +1,118 @@
-//! x
+//! The CUDA backend. A key lives on the card, and the kernels of `cuda/` do all the arithmetic.
+//!
+//! Follow a proof through [`prover`].
+
+mod arena;
+mod driver;
+mod fixed_base;
+mod kernels;
+mod key;
+mod lane;
+mod matrices;
+mod msm;
+mod options;
+mod prover;
+mod quotient;
+
+use std::sync::Arc;
+
+use proofbay_plugin_api::{
+    Backend, Call, Capabilities, Circuit, Description, Device, Error, ErrorClass, FixedBase,
+    Footprint, G1, G2, Key, Memory, Proof, Result, Scalar, Settings, Witness, export_backend,
+};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::driver::Gpu;
+use crate::fixed_base::Generator;
+use crate::key::ResidentKey;
+use crate::lane::Lanes;
+use crate::options::Options;
+
+export_backend!(Cuda);
+
+/// An open card.
+struct Cuda {
+    gpu: Arc<Gpu>,
+    options: Options,
+    lanes: Lanes,
+    /// For copying into pinned memory, and for the B query when it stays on the host.
+    pool: ThreadPool,
+    g1: Generator<G1>,
+    g2: Generator<G2>,
+}
+
+impl Backend for Cuda {
+    type Key<'a> = ResidentKey<'a>;
+
+    fn describe() -> Description {
+        Description {
+            name: "cuda".into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            capabilities: Capabilities::CANCEL | Capabilities::OVERLAP | Capabilities::TIMINGS,
+            max_batch: 16,
+            options: Options::specs().into(),
+        }
+    }
+
+    fn devices() -> Result<Vec<Device>> {
+        driver::devices()
+    }
+
+    fn open(settings: &Settings<'_>) -> Result<Self> {
+        let options = Options::parse(&settings.options)?;
+        let gpu = Gpu::open(settings.ordinal)?;
+        let pool = ThreadPoolBuilder::new().num_threads(settings.threads as usize).build();
+        let pool = pool.map_err(|error| {
+            Error::new(ErrorClass::OUT_OF_MEMORY, format_args!("cannot start threads: {error}"))
+        })?;
+        Ok(Self {
+            lanes: Lanes::new(&gpu, &options)?,
+            gpu,
+            options,
+            pool,
+            g1: Generator::default(),
+            g2: Generator::default(),
+        })
+    }
+
+    fn memory(&self) -> Result<Memory> {
+        self.gpu.memory()
+    }
+
+    fn footprint(&self, circuit: &Circuit<'_>) -> Result<Footprint> {
+        Ok(key::footprint(circuit, &self.options))
+    }
+
+    fn load_key<'a>(&'a self, key: Key<'a>) -> Result<ResidentKey<'a>> {
+        ResidentKey::load(self, key)
+    }
+
+    fn prove(
+        &self,
+        key: &ResidentKey<'_>,
+        witnesses: &[Witness<'_>],
+        call: &Call<'_>,
+    ) -> Result<Vec<Proof>> {
+        // The lane is taken for each witness, so that a more urgent call can come between them.
+        let prove = |witness| {
+            self.lanes.run(call.priority(), key.workspace_bytes, |lane| {
+                prover::prove(self, lane, key, witness, call)
+            })
+        };
+        witnesses.iter().map(prove).collect()
+    }
+
+    fn fixed_base(&self) -> Option<&dyn FixedBase> {
+        Some(self)
+    }
+}
+
+impl FixedBase for Cuda {
+    fn multiply_g1(&self, scalars: &[Scalar], products: &mut [G1]) -> Result<()> {
+        self.g1.multiply(self, scalars, products)
+    }
+
+    fn multiply_g2(&self, scalars: &[Scalar], products: &mut [G2]) -> Result<()> {
+        self.g2.multiply(self, scalars, products)
+    }
+}

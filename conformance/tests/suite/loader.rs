@@ -31,19 +31,14 @@ fn each_wrong_library_gets_its_own_message() {
     fs::write(folder.join("text.so"), "<html>").unwrap();
     fs::write(folder.join("half.so"), &whole[..whole.len() / 2]).unwrap();
     // A driver version that no machine has, so that this also holds on one with a card.
-    let driver = compile(
-        folder,
-        "driver.so",
-        "int cuInit(void) { return 0; }",
-        &["-Wl,-soname,libcuda.so.999"],
-    );
+    compile(folder, "driver.so", "int cuInit(void) { return 0; }", &["-Wl,-soname,libcuda.so.999"]);
     let calls_driver = "int cuInit(void); int start(void) { return cuInit(); }";
     for (path, cause) in [
         (folder.join("absent.so"), "does not exist"),
         (folder.join("text.so"), "not a whole shared library"),
         (folder.join("half.so"), "not a whole shared library"),
         (folder.to_owned(), "not a whole shared library"),
-        (driver, "no proofbay backend"),
+        (compile(folder, "plain.so", "int plain;", &[]), "no proofbay backend"),
         (compile(folder, "gpu.so", calls_driver, &["driver.so"]), "needs the NVIDIA driver"),
         (compile(folder, "unlinked.so", calls_driver, &[]), "undefined symbol: cuInit"),
         (

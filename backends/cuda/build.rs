@@ -1,0 +1,47 @@
+//! Compiles the kernels of `cuda/` into the fatbin that the backend embeds.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+/// Machine code is built for each, and PTX for the first, from which the driver builds for others.
+const ARCHITECTURES: &str = "80,86,89,90,120";
+
+fn main() {
+    println!("cargo::rerun-if-changed=../../cuda");
+    for variable in ["PROOFBAY_CUDA_ARCHS", "CUDA_LIBRARY_PATH", "NVCC_APPEND_FLAGS"] {
+        println!("cargo::rerun-if-env-changed={variable}");
+    }
+    let listed = env::var("PROOFBAY_CUDA_ARCHS").unwrap_or_else(|_| ARCHITECTURES.into());
+    let architectures: Vec<_> = listed
+        .split([',', ' '])
+        .map(|name| name.trim_start_matches("sm_"))
+        .filter(|name| !name.is_empty())
+        .collect();
+    let oldest = architectures
+        .first()
+        .expect("PROOFBAY_CUDA_ARCHS lists at least one architecture, such as 90");
+    println!("cargo::rustc-env=PROOFBAY_ARCHITECTURES=sm_{}", architectures.join(", sm_"));
+
+    let toolkit = env::var_os("CUDA_LIBRARY_PATH")
+        .expect("scripts/build-cuda sets CUDA_LIBRARY_PATH to the toolkit's root");
+    let status = Command::new(PathBuf::from(toolkit).join("bin/nvcc"))
+        .args([
+            "--fatbin",
+            "-std=c++17",
+            "-O3",
+            "--threads=0",
+            "--Werror=all-warnings",
+            "-Xfatbin=-compress-all",
+        ])
+        .args(
+            architectures
+                .iter()
+                .map(|name| format!("-gencode=arch=compute_{oldest},code=sm_{name}")),
+        )
+        .arg(format!("-gencode=arch=compute_{oldest},code=compute_{oldest}"))
+        .args(["../../cuda/module.cu", "-o"])
+        .arg(PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it")).join("module.fatbin"))
+        .status();
+    assert!(status.expect("cannot run nvcc").success(), "nvcc failed");
+}

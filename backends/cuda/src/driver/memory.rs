@@ -1,0 +1,120 @@
+//! Memory on the card, and pinned memory on the host.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use proofbay_plugin_api::Result;
+
+use super::{Gpu, call};
+
+/// An address on the card, as a kernel takes it.
+#[repr(transparent)]
+pub(crate) struct Ptr<T>(pub(super) u64, PhantomData<T>);
+
+/// Values on the card. It does not own them.
+pub(crate) struct Span<T> {
+    pub(crate) ptr: Ptr<T>,
+    pub(crate) len: usize,
+}
+
+impl<T> Ptr<T> {
+    pub(crate) const NULL: Self = Self(0, PhantomData);
+}
+
+impl<T> Span<T> {
+    pub(crate) const EMPTY: Self = Self { ptr: Ptr::NULL, len: 0 };
+
+    pub(crate) fn slice(self, range: Range<usize>) -> Self {
+        assert!(
+            range.start <= range.end && range.end <= self.len,
+            "{range:?} is outside a span of {}",
+            self.len
+        );
+        Self {
+            ptr: Ptr(self.ptr.0 + (range.start * size_of::<T>()) as u64, PhantomData),
+            len: range.len(),
+        }
+    }
+
+    /// The same memory, as values of another type.
+    pub(crate) fn cast<U>(self) -> Span<U> {
+        Span { ptr: Ptr(self.ptr.0, PhantomData), len: self.len * size_of::<T>() / size_of::<U>() }
+    }
+}
+
+// Deriving these would ask the same of `T`.
+impl<T> Copy for Ptr<T> {}
+impl<T> Clone for Ptr<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+impl<T> Copy for Span<T> {}
+impl<T> Clone for Span<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+/// One allocation on the card.
+pub(crate) struct Buffer {
+    gpu: Arc<Gpu>,
+    bytes: Span<u8>,
+}
+
+impl Buffer {
+    pub(crate) fn new(gpu: &Arc<Gpu>, len: usize) -> Result<Self> {
+        let mut address = 0;
+        // SAFETY: the call writes one address. It refuses a length of 0.
+        unsafe { call!(cuMemAlloc_v2(&mut address, len.max(1))) }?;
+        gpu.held_bytes.fetch_add(len as u64, Ordering::Relaxed);
+        Ok(Self { gpu: gpu.clone(), bytes: Span { ptr: Ptr(address, PhantomData), len } })
+    }
+
+    pub(crate) fn span<T>(&self) -> Span<T> {
+        self.bytes.cast()
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: the address came from `cuMemAlloc`, and the driver waits for kernels that use it.
+        let _ = self.gpu.bind().and_then(|()| unsafe { call!(cuMemFree_v2(self.bytes.ptr.0)) });
+        self.gpu.held_bytes.fetch_sub(self.bytes.len as u64, Ordering::Relaxed);
+    }
+}
+
+/// Host memory that the card can read at full speed.
+pub(crate) struct Pinned {
+    gpu: Arc<Gpu>,
+    bytes: *mut [u8],
+}
+
+// SAFETY: it owns its memory, as a `Box` does.
+unsafe impl Send for Pinned {}
+
+impl Pinned {
+    pub(crate) fn new(gpu: &Arc<Gpu>, len: usize) -> Result<Self> {
+        let mut start = std::ptr::null_mut();
+        // SAFETY: the call writes the address of `len` fresh bytes, which are then initialised.
+        unsafe {
+            call!(cuMemHostAlloc(&mut start, len, 0))?;
+            start.cast::<u8>().write_bytes(0, len);
+        }
+        Ok(Self { gpu: gpu.clone(), bytes: std::ptr::slice_from_raw_parts_mut(start.cast(), len) })
+    }
+
+    pub(crate) fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: the memory is initialised, and lives as long as `self`.
+        unsafe { &mut *self.bytes }
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // SAFETY: the address came from `cuMemHostAlloc`.
+        let _ = self.gpu.bind().and_then(|()| unsafe { call!(cuMemFreeHost(self.bytes.cast())) });
+    }
+}

@@ -1,0 +1,171 @@
+//! Thin owners of the driver's objects. A failure names the call that failed.
+//!
+//! cust gives the device, its context and the module. Its raw bindings do the rest, because its
+//! wrappers have no non-blocking streams and hide the newer error codes.
+
+mod memory;
+mod stream;
+
+use std::ffi::{CStr, c_void};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use cust::context::{Context, CurrentContext};
+use cust::device::DeviceAttribute;
+use cust::error::CudaError;
+use cust::module::Module;
+use cust::sys;
+use proofbay_plugin_api::{Device, Error, ErrorClass, Memory, Result};
+
+pub(crate) use self::memory::{Buffer, Pinned, Ptr, Span};
+pub(crate) use self::stream::{Grid, Kernel, Stream};
+
+/// The driver wants its images aligned.
+#[repr(align(16))]
+struct Aligned<T: ?Sized>(T);
+static FATBIN: &Aligned<[u8]> =
+    &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/module.fatbin")));
+
+/// Calls the driver, and turns its status into a [`Result`].
+macro_rules! call {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        $crate::driver::check(stringify!($function), cust::sys::$function($($argument),*) as i32)
+    };
+}
+use call;
+
+fn check(function: &str, status: i32) -> Result<()> {
+    unsafe extern "C" {
+        // cust's binding takes an enum, which lacks the newer codes.
+        fn cuGetErrorString(status: i32, text: *mut *const std::ffi::c_char) -> i32;
+    }
+    let class = match status {
+        0 => return Ok(()),
+        2 => ErrorClass::OUT_OF_MEMORY,
+        // No device, a stub or mismatched driver, or no code for this card.
+        34 | 35 | 100 | 101 | 209 | 218 | 222 | 801 | 803 | 804 => ErrorClass::UNSUPPORTED,
+        // These leave the context unusable.
+        4 | 46 | 214 | 700 | 702 | 709 | 710 | 714..=719 | 999 => ErrorClass::DEVICE_LOST,
+        _ => ErrorClass::INTERNAL,
+    };
+    let mut text = std::ptr::null();
+    // SAFETY: the driver stores a pointer to a static string, or leaves it null.
+    let text = unsafe {
+        cuGetErrorString(status, &mut text);
+        if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
+    };
+    Err(Error::new(
+        class,
+        format_args!("{function} failed: {} (CUDA error {status})", text.to_string_lossy()),
+    ))
+}
+
+/// The same, for a call through cust's wrappers.
+fn checked<T>(function: &str, result: std::result::Result<T, CudaError>) -> Result<T> {
+    result.or_else(|error| {
+        check(function, error as i32).map(|()| unreachable!("an error's code is not 0"))
+    })
+}
+
+fn device(ordinal: u32) -> Result<cust::device::Device> {
+    match (ordinal, count()?) {
+        (ordinal, count) if ordinal < count => {
+            checked("cuDeviceGet", cust::device::Device::get_device(ordinal))
+        }
+        (_, count) => Err(Error::new(
+            ErrorClass::BAD_INPUT,
+            format_args!("there are {count} cards, numbered from 0"),
+        )),
+    }
+}
+
+fn count() -> Result<u32> {
+    // SAFETY: this call has no preconditions.
+    let started = unsafe { call!(cuInit(0)) };
+    started.map_err(|error| {
+        Error::new(
+            ErrorClass::UNSUPPORTED,
+            format_args!("{}; check that nvidia-smi shows a card", error.message),
+        )
+    })?;
+    checked("cuDeviceGetCount", cust::device::Device::num_devices())
+}
+
+pub(crate) fn devices() -> Result<Vec<Device>> {
+    let describe = |ordinal| {
+        let (device, mut uuid, mut version) = (device(ordinal)?, sys::CUuuid { bytes: [0; 16] }, 0);
+        // SAFETY: each call writes one value of the type that it is given.
+        unsafe {
+            call!(cuDeviceGetUuid_v2(&mut uuid, device.as_raw()))?;
+            call!(cuDriverGetVersion(&mut version))?;
+        }
+        // As nvidia-smi writes it.
+        let group = |range: std::ops::Range<usize>| {
+            uuid.bytes[range].iter().map(|&byte| format!("{:02x}", byte as u8)).collect::<String>()
+        };
+        Ok(Device {
+            name: checked("cuDeviceGetName", device.name())?.into(),
+            uuid: format!("GPU-{}", [0..4, 4..6, 6..8, 8..10, 10..16].map(group).join("-")).into(),
+            driver: format!("CUDA {}.{}", version / 1000, version % 1000 / 10).into(),
+            memory_bytes: checked("cuDeviceTotalMem", device.total_memory())? as u64,
+        })
+    };
+    (0..count()?).map(describe).collect()
+}
+
+/// A card's primary context, with the kernels loaded.
+pub(crate) struct Gpu {
+    // Fields drop in this order, and the module needs its context.
+    module: Module,
+    context: Context,
+    held_bytes: AtomicU64,
+}
+
+impl Gpu {
+    pub(crate) fn open(ordinal: u32) -> Result<Arc<Self>> {
+        let device = device(ordinal)?;
+        let context = checked("cuDevicePrimaryCtxRetain", Context::new(device))?;
+        let module = checked("cuModuleLoadDataEx", Module::from_fatbin(&FATBIN.0, &[])).map_err(|error| {
+            let [major, minor] = [DeviceAttribute::ComputeCapabilityMajor, DeviceAttribute::ComputeCapabilityMinor].map(|part| device.get_attribute(part).unwrap_or(0));
+            let built = env!("PROOFBAY_ARCHITECTURES");
+            let class = if error.class == ErrorClass::OUT_OF_MEMORY { error.class } else { ErrorClass::UNSUPPORTED };
+            Error::new(class, format_args!("{}; the card is sm_{major}{minor}, and this library has code for {built}, which needs a CUDA 13 driver", error.message))
+        })?;
+        Ok(Arc::new(Self { module, context, held_bytes: AtomicU64::new(0) }))
+    }
+
+    /// Makes the context this thread's. The host calls from any thread, so every entry does this.
+    pub(crate) fn bind(&self) -> Result<()> {
+        checked("cuCtxSetCurrent", CurrentContext::set_current(&self.context))
+    }
+
+    pub(crate) fn memory(&self) -> Result<Memory> {
+        self.bind()?;
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the call writes the two numbers.
+        unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        Ok(Memory { held_bytes: self.held_bytes.load(Ordering::Relaxed), free_bytes: free as u64 })
+    }
+
+    /// Runs `work` while `data` is pinned where it lies. `work` must wait for its copies.
+    pub(crate) fn with_registered(
+        &self,
+        data: &[u8],
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let start = data.as_ptr().cast_mut().cast::<c_void>();
+        // SAFETY: the range is mapped until it is unregistered below, and the card only reads it.
+        unsafe {
+            call!(cuMemHostRegister_v2(start, data.len(), sys::CU_MEMHOSTREGISTER_READ_ONLY))
+        }?;
+        let outcome = work();
+        // SAFETY: this is the range that was registered.
+        outcome.and(unsafe { call!(cuMemHostUnregister(start)) })
+    }
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        let _ = self.bind();
+    }
+}

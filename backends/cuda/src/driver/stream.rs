@@ -1,0 +1,166 @@
+//! A queue of copies and kernel launches.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use cust::sys;
+use proofbay_plugin_api::{Error, Result};
+
+use super::{Gpu, Span, call, checked};
+
+/// A kernel of the module, with the type of its one argument.
+pub(crate) struct Kernel<Args> {
+    name: &'static str,
+    threads: u32,
+    args: std::marker::PhantomData<fn(Args)>,
+}
+
+impl<Args> Kernel<Args> {
+    /// The kernel `name`, whose blocks have `threads` threads.
+    pub(crate) const fn new(name: &'static str, threads: u32) -> Self {
+        Self { name, threads, args: std::marker::PhantomData }
+    }
+}
+
+/// The size of a launch.
+#[derive(Clone, Copy)]
+pub(crate) enum Grid {
+    Threads(usize),
+    Blocks(usize),
+    /// A number of threads in each of a number of rows, at most 65,535.
+    Rows {
+        threads: usize,
+        rows: usize,
+    },
+}
+
+pub(crate) struct Stream {
+    gpu: Arc<Gpu>,
+    raw: sys::CUstream,
+}
+
+// SAFETY: the driver's streams can be used from any thread.
+unsafe impl Send for Stream {}
+
+impl Stream {
+    /// An `urgent` stream's blocks start before any other's that are waiting.
+    pub(crate) fn new(gpu: &Arc<Gpu>, urgent: bool) -> Result<Self> {
+        let (mut raw, mut least, mut greatest) = (null_mut(), 0, 0);
+        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: the calls write the values that they are given places for.
+        unsafe {
+            call!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest))?;
+            call!(cuStreamCreateWithPriority(
+                &mut raw,
+                flags,
+                if urgent { greatest } else { least }
+            ))?;
+        }
+        Ok(Self { gpu: gpu.clone(), raw })
+    }
+
+    /// Queues a kernel. Wrong arguments can fault the context, but not the host's memory.
+    pub(crate) fn launch<Args>(&self, kernel: Kernel<Args>, grid: Grid, args: &Args) -> Result<()> {
+        let blocks = |threads: usize| threads.div_ceil(kernel.threads as usize);
+        let (columns, rows) = match grid {
+            Grid::Threads(threads) => (blocks(threads), 1),
+            Grid::Blocks(blocks) => (blocks, 1),
+            Grid::Rows { threads, rows } => (blocks(threads), rows),
+        };
+        if columns * rows == 0 {
+            return Ok(());
+        }
+        let function =
+            checked("cuModuleGetFunction", self.gpu.module.get_function(kernel.name))?.to_raw();
+        let mut parameters = [std::ptr::from_ref(args).cast_mut().cast()];
+        // SAFETY: the kernel has one parameter, of type `Args`, which the driver copies at once.
+        let launched = unsafe {
+            call!(cuLaunchKernel(
+                function,
+                columns as u32,
+                rows as u32,
+                1,
+                kernel.threads,
+                1,
+                1,
+                0,
+                self.raw,
+                parameters.as_mut_ptr(),
+                null_mut()
+            ))
+        };
+        launched.map_err(|error| {
+            Error::new(error.class, format_args!("kernel {}: {}", kernel.name, error.message))
+        })
+    }
+
+    /// Queues setting `span` to zeros.
+    pub(crate) fn zero<T>(&self, span: Span<T>) -> Result<()> {
+        match span.cast::<u32>() {
+            Span { len: 0, .. } => Ok(()),
+            // SAFETY: this touches only the card's memory.
+            words => unsafe { call!(cuMemsetD32Async(words.ptr.0, 0, words.len, self.raw)) },
+        }
+    }
+
+    /// Copies `source` to the start of `target`, and runs `meanwhile` during the copy. This returns
+    /// when both are done.
+    pub(crate) fn upload(
+        &self,
+        target: Span<u8>,
+        source: &[u8],
+        meanwhile: impl FnOnce(),
+    ) -> Result<()> {
+        /// Waits on every way out, a panic too, so that the copy never outlives `source`.
+        struct Wait<'a>(&'a Stream);
+        impl Drop for Wait<'_> {
+            fn drop(&mut self) {
+                let _ = self.0.wait();
+            }
+        }
+
+        let (target, _wait) = (target.slice(0..source.len()), Wait(self));
+        if !source.is_empty() {
+            // SAFETY: the lengths agree, and `source` is borrowed until the stream is idle.
+            unsafe {
+                call!(cuMemcpyHtoDAsync_v2(
+                    target.ptr.0,
+                    source.as_ptr().cast(),
+                    source.len(),
+                    self.raw
+                ))
+            }?;
+        }
+        meanwhile();
+        self.wait()
+    }
+
+    /// Fills `target` from the start of `source`, once all that is queued has run.
+    pub(crate) fn download<T: Pod>(&self, target: &mut [T], source: Span<T>) -> Result<()> {
+        let source = source.slice(0..target.len());
+        // SAFETY: the lengths agree, any bytes are a `T`, and `target` is borrowed until the wait.
+        let queued = unsafe {
+            call!(cuMemcpyDtoHAsync_v2(
+                target.as_mut_ptr().cast(),
+                source.ptr.0,
+                size_of_val(target),
+                self.raw
+            ))
+        };
+        queued.and(self.wait())
+    }
+
+    /// Waits for all that is queued.
+    pub(crate) fn wait(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        unsafe { call!(cuStreamSynchronize(self.raw)) }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: the stream is live, and is not used again.
+        let _ = self.gpu.bind().and_then(|()| unsafe { call!(cuStreamDestroy_v2(self.raw)) });
+    }
+}

@@ -1,0 +1,116 @@
+//! Multiples of a generator, as sums of one table entry for each digit.
+
+use std::sync::{Mutex, PoisonError};
+
+use ff::Field;
+use group::Group;
+use proofbay_backend_common::{Fr, scalar};
+use proofbay_plugin_api::{Priority, Result, Scalar};
+
+use crate::Cuda;
+use crate::arena::Arena;
+use crate::driver::{Buffer, Grid, Span};
+use crate::kernels::{FixedBase, Kernels};
+use crate::lane::Lane;
+
+/// The digits of the table that the host makes. It serves small calls, and makes the large table.
+const SMALL_WIDTH: u32 = 4;
+const LARGE_WIDTH: u32 = 16;
+/// From this many scalars on, a call is taken for one of many, which repay the large table.
+const LARGE_CALL: usize = 1 << 16;
+/// The scalars of one launch.
+const CHUNK: usize = 1 << 20;
+
+/// A group's generator, with the widest table that has been needed so far.
+#[derive(Default)]
+pub(crate) struct Generator<P> {
+    table: Mutex<Option<Table<P>>>,
+}
+
+struct Table<P> {
+    points: Span<P>,
+    width: u32,
+    _memory: Buffer,
+}
+
+impl<P: Kernels> Generator<P> {
+    pub(crate) fn multiply(
+        &self,
+        cuda: &Cuda,
+        scalars: &[Scalar],
+        products: &mut [P],
+    ) -> Result<()> {
+        let mut cached = self.table.lock().unwrap_or_else(PoisonError::into_inner);
+        let large = scalars.len() >= LARGE_CALL;
+        scalars.chunks(CHUNK).zip(products.chunks_mut(CHUNK)).try_for_each(|(scalars, products)| {
+            cuda.lanes.run(Priority::LOW, 0, |lane| {
+                let table = cached.take().map_or_else(|| Table::small(cuda, lane), Ok)?;
+                let table = cached.insert(if large && table.width < LARGE_WIDTH {
+                    table.widened(cuda, lane)?
+                } else {
+                    table
+                });
+                let mut arena = Arena::allocating(&cuda.gpu);
+                let on_card = arena.take(products.len())?;
+                table.multiply(cuda, lane, scalars, on_card)?;
+                lane.stream.download(products, on_card)
+            })
+        })
+    }
+}
+
+impl<P: Kernels> Table<P> {
+    fn empty(cuda: &Cuda, width: u32) -> Result<Self> {
+        let memory = Buffer::new(&cuda.gpu, (256 / width as usize * size_of::<P>()) << width)?;
+        Ok(Self { points: memory.span(), width, _memory: memory })
+    }
+
+    fn small(cuda: &Cuda, lane: &mut Lane) -> Result<Self> {
+        let table = Self::empty(cuda, SMALL_WIDTH)?;
+        let points: Vec<_> = multiples(P::Group::identity(), P::Group::generator(), SMALL_WIDTH)
+            .map(P::from_group)
+            .collect();
+        lane.upload(&cuda.pool, table.points, &points).map(|()| table)
+    }
+
+    fn widened(&self, cuda: &Cuda, lane: &mut Lane) -> Result<Self> {
+        let table = Self::empty(cuda, LARGE_WIDTH)?;
+        let scalars: Vec<_> = multiples(Fr::ZERO, Fr::ONE, LARGE_WIDTH).map(scalar).collect();
+        self.multiply(cuda, lane, &scalars, table.points).map(|()| table)
+    }
+
+    fn multiply(
+        &self,
+        cuda: &Cuda,
+        lane: &mut Lane,
+        scalars: &[Scalar],
+        products: Span<P>,
+    ) -> Result<()> {
+        let mut arena = Arena::allocating(&cuda.gpu);
+        let on_card = arena.take(scalars.len())?;
+        lane.upload(&cuda.pool, on_card, scalars)?;
+        let args = FixedBase {
+            table: self.points.ptr,
+            scalars: on_card.ptr,
+            products: products.ptr,
+            count: scalars.len() as u32,
+            width: self.width,
+        };
+        lane.stream.launch(P::FIXED_BASE, Grid::Threads(scalars.len()), &args)?;
+        lane.stream.wait()
+    }
+}
+
+/// d·2^(w·`width`)·`one` for each window w, and within it for each digit d.
+fn multiples<T: Copy + std::ops::Add<Output = T>>(
+    zero: T,
+    one: T,
+    width: u32,
+) -> impl Iterator<Item = T> {
+    let bases = std::iter::successors(Some(one), |&base| Some(base + base))
+        .take(256)
+        .step_by(width as usize);
+    bases.flat_map(move |base| {
+        std::iter::successors(Some(zero), move |&multiple| Some(multiple + base)).take(1 << width)
+    })
+}

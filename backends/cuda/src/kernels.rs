@@ -1,0 +1,248 @@
+//! The kernels, and their arguments. Each struct mirrors the one of its name in `cuda/`, where its
+//! fields are explained.
+
+use bytemuck::{Pod, Zeroable};
+use proofbay_backend_common::Curve;
+use proofbay_plugin_api::{G1, G2, Instance, Scalar, Template, Term};
+
+use crate::driver::{Kernel, Ptr};
+use crate::msm::Windows;
+
+// witness.cuh
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct VariableSet {
+    pub(crate) words: Ptr<u64>,
+    pub(crate) ranks: Ptr<u32>,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Witness {
+    pub(crate) ones: Ptr<u64>,
+    pub(crate) wide: VariableSet,
+    pub(crate) values: Ptr<Scalar>,
+}
+
+// matrices.cu
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Evaluate {
+    pub(crate) witness: Witness,
+    pub(crate) instances: Ptr<Instance>,
+    pub(crate) imports: Ptr<u32>,
+    pub(crate) offsets: Ptr<u32>,
+    pub(crate) terms: Ptr<Term>,
+    pub(crate) coefficients: Ptr<Scalar>,
+    pub(crate) products: [Ptr<Scalar>; 3],
+    pub(crate) list: Ptr<u32>,
+    pub(crate) shape: Template,
+    pub(crate) count: u32,
+    pub(crate) longest: u32,
+    pub(crate) domain_size: u32,
+}
+
+pub(crate) const EVALUATE: Kernel<Evaluate> = Kernel::new("evaluate", 128);
+
+// ntt.cu
+
+pub(crate) const TILE_BITS: u32 = 10;
+
+#[repr(C)]
+pub(crate) struct NttPass {
+    pub(crate) data: Ptr<Scalar>,
+    pub(crate) twiddles: Ptr<Scalar>,
+    pub(crate) low_bit: u32,
+    pub(crate) stages: u32,
+    pub(crate) tile_bits: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct SplitTable {
+    pub(crate) low: Ptr<Scalar>,
+    pub(crate) high: Ptr<Scalar>,
+    pub(crate) low_bits: u64,
+}
+
+#[repr(C, align(16))]
+pub(crate) struct Pointwise {
+    pub(crate) constant: Scalar,
+    pub(crate) table: SplitTable,
+    pub(crate) x: Ptr<Scalar>,
+    pub(crate) y: Ptr<Scalar>,
+    pub(crate) count: u32,
+}
+
+pub(crate) const NTT_DOWN: Kernel<NttPass> = Kernel::new("ntt_down", 256);
+pub(crate) const NTT_UP: Kernel<NttPass> = Kernel::new("ntt_up", 256);
+pub(crate) const EXPAND_TABLE: Kernel<Pointwise> = Kernel::new("expand_table", 256);
+pub(crate) const MOVE_TO_COSET: Kernel<Pointwise> = Kernel::new("move_to_coset", 256);
+pub(crate) const MULTIPLY: Kernel<Pointwise> = Kernel::new("multiply", 256);
+pub(crate) const FINISH_QUOTIENT: Kernel<Pointwise> = Kernel::new("finish_quotient", 256);
+
+// msm.cuh and msm_digits.cu
+
+pub(crate) type Range = [u32; 2];
+pub(crate) type Piece = [u32; 3];
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Digits {
+    pub(crate) digits: Ptr<u32>,
+    pub(crate) points: Ptr<u32>,
+    pub(crate) windows: Windows,
+    pub(crate) count: u32,
+}
+
+#[repr(C)]
+pub(crate) struct QuotientDigits {
+    pub(crate) chunk: Digits,
+    pub(crate) quotient: Ptr<Scalar>,
+    pub(crate) first: u32,
+    pub(crate) domain_bits: u32,
+}
+
+#[repr(C)]
+pub(crate) struct WitnessDigits {
+    pub(crate) chunk: Digits,
+    pub(crate) witness: Witness,
+    pub(crate) query: VariableSet,
+    pub(crate) first_word: u32,
+    pub(crate) words: u32,
+}
+
+#[repr(C)]
+pub(crate) struct Ones {
+    pub(crate) ones: Ptr<u64>,
+    pub(crate) query: VariableSet,
+    pub(crate) entries: Ptr<u32>,
+    pub(crate) entry_count: Ptr<u32>,
+    pub(crate) ranges: Ptr<Range>,
+    pub(crate) words: u32,
+    pub(crate) slots: u32,
+}
+
+pub(crate) const QUOTIENT_DIGITS: Kernel<QuotientDigits> = Kernel::new("quotient_digits", 256);
+pub(crate) const WITNESS_DIGITS: Kernel<WitnessDigits> = Kernel::new("witness_digits", 256);
+pub(crate) const LIST_ONES: Kernel<Ones> = Kernel::new("list_ones", 256);
+pub(crate) const SPLIT_ONES: Kernel<Ones> = Kernel::new("split_ones", 256);
+
+// msm_sort.cu
+
+const SORT_THREADS: u32 = 512;
+pub(crate) const SORTED_PER_THREAD: usize = 16;
+pub(crate) const MAX_KEYS: usize = 4096;
+
+pub(crate) type Binned = [u32; 2];
+
+#[repr(C)]
+pub(crate) struct Sort {
+    pub(crate) digits: Ptr<u32>,
+    pub(crate) points: Ptr<u32>,
+    pub(crate) bins: Ptr<u32>,
+    pub(crate) binned: Ptr<Binned>,
+    pub(crate) entries: Ptr<u32>,
+    pub(crate) ranges: Ptr<Range>,
+    pub(crate) pieces: Ptr<Piece>,
+    pub(crate) piece_count: Ptr<u32>,
+    pub(crate) sizes: Ptr<u32>,
+    pub(crate) order: Ptr<u32>,
+    pub(crate) windows: Windows,
+    pub(crate) count: u32,
+    pub(crate) bin_bits: u32,
+    pub(crate) buckets: u32,
+    pub(crate) slots: u32,
+    pub(crate) slot_capacity: u32,
+}
+
+#[repr(C)]
+pub(crate) struct Scan {
+    pub(crate) numbers: Ptr<u32>,
+    pub(crate) count: u32,
+}
+
+pub(crate) const COUNT_BINS: Kernel<Sort> = Kernel::new("count_bins", SORT_THREADS);
+pub(crate) const FILL_BINS: Kernel<Sort> = Kernel::new("fill_bins", SORT_THREADS);
+pub(crate) const SORT_BINS: Kernel<Sort> = Kernel::new("sort_bins", SORT_THREADS);
+pub(crate) const COUNT_SIZES: Kernel<Sort> = Kernel::new("count_sizes", SORT_THREADS);
+pub(crate) const ORDER_SLOTS: Kernel<Sort> = Kernel::new("order_slots", SORT_THREADS);
+pub(crate) const SCAN: Kernel<Scan> = Kernel::new("scan", SORT_THREADS);
+
+// curve.cuh, msm_sum.cu and fixed_base.cu
+
+/// x, y, zz and zzz.
+#[repr(transparent)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(crate) struct Xyzz<F>(pub(crate) [F; 4]);
+
+#[repr(C)]
+pub(crate) struct Accumulate<P: Curve> {
+    pub(crate) sums: Ptr<Xyzz<P::Field>>,
+    pub(crate) points: Ptr<P>,
+    pub(crate) entries: Ptr<u32>,
+    pub(crate) ranges: Ptr<Range>,
+    pub(crate) order: Ptr<u32>,
+    pub(crate) slots: u32,
+}
+
+#[repr(C)]
+pub(crate) struct Merge<P: Curve> {
+    pub(crate) sums: Ptr<Xyzz<P::Field>>,
+    pub(crate) pieces: Ptr<Piece>,
+    pub(crate) buckets: u32,
+    pub(crate) count: u32,
+    pub(crate) half: u32,
+}
+
+#[repr(C)]
+pub(crate) struct Fold<P: Curve> {
+    pub(crate) sums: Ptr<Xyzz<P::Field>>,
+    pub(crate) windows: Windows,
+    pub(crate) half_bits: u32,
+    pub(crate) weighted: u32,
+}
+
+#[repr(C)]
+pub(crate) struct Gather<P: Curve> {
+    pub(crate) sums: Ptr<Xyzz<P::Field>>,
+    pub(crate) results: Ptr<Xyzz<P::Field>>,
+    pub(crate) windows: Windows,
+}
+
+#[repr(C)]
+pub(crate) struct FixedBase<P> {
+    pub(crate) table: Ptr<P>,
+    pub(crate) scalars: Ptr<Scalar>,
+    pub(crate) products: Ptr<P>,
+    pub(crate) count: u32,
+    pub(crate) width: u32,
+}
+
+/// A group with kernels of its own.
+pub(crate) trait Kernels: Curve {
+    const ACCUMULATE: Kernel<Accumulate<Self>>;
+    const MERGE: Kernel<Merge<Self>>;
+    const FOLD: Kernel<Fold<Self>>;
+    const GATHER: Kernel<Gather<Self>>;
+    const FIXED_BASE: Kernel<FixedBase<Self>>;
+}
+
+macro_rules! kernels {
+    ($group:ty, $suffix:literal) => {
+        impl Kernels for $group {
+            const ACCUMULATE: Kernel<Accumulate<Self>> =
+                Kernel::new(concat!("accumulate", $suffix), 128);
+            const MERGE: Kernel<Merge<Self>> = Kernel::new(concat!("merge", $suffix), 128);
+            const FOLD: Kernel<Fold<Self>> = Kernel::new(concat!("fold", $suffix), 128);
+            const GATHER: Kernel<Gather<Self>> = Kernel::new(concat!("gather", $suffix), 32);
+            const FIXED_BASE: Kernel<FixedBase<Self>> =
+                Kernel::new(concat!("fixed_base", $suffix), 128);
+        }
+    };
+}
+
+kernels!(G1, "_g1");
+kernels!(G2, "_g2");

@@ -1,0 +1,90 @@
+//! The circuit on the card, and its product with a witness.
+
+use proofbay_plugin_api::{Circuit, Instance, Result, Scalar, Template, Term};
+
+use crate::driver::{Grid, Ptr, Span, Stream};
+use crate::kernels::{EVALUATE, Evaluate, Witness};
+use crate::key::Loader;
+
+/// Linear combinations with more terms than this are evaluated apart, in order of length.
+const LONGEST_SHORT: u32 = 6;
+/// The most rows of a grid.
+const MAX_INSTANCES: usize = 65_535;
+
+pub(crate) struct Matrices {
+    instances: Span<Instance>,
+    imports: Ptr<u32>,
+    offsets: Ptr<u32>,
+    terms: Ptr<Term>,
+    coefficients: Ptr<Scalar>,
+    /// Each template's long combinations.
+    long: Vec<Span<u32>>,
+}
+
+impl Matrices {
+    pub(crate) fn load(loader: &mut Loader<'_>, circuit: &Circuit<'_>) -> Result<Self> {
+        Ok(Self {
+            instances: loader.upload(&circuit.instances)?,
+            imports: loader.upload(&circuit.imports)?.ptr,
+            offsets: loader.upload(&circuit.offsets)?.ptr,
+            terms: loader.upload(&circuit.terms)?.ptr,
+            coefficients: loader.upload(&circuit.coefficients)?.ptr,
+            long: circuit
+                .templates
+                .iter()
+                .map(|template| loader.upload(&long_combinations(circuit, template)))
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    /// Queues Az, Bz and Cz into `products`, with C's rows at negated indices.
+    pub(crate) fn evaluate(
+        &self,
+        stream: &Stream,
+        circuit: &Circuit<'_>,
+        witness: Witness,
+        products: [Span<Scalar>; 3],
+    ) -> Result<()> {
+        let ([a, b, c], rows, n) = (products, circuit.rows as usize, circuit.domain_size());
+        [a.slice(rows..n), b.slice(rows..n), c.slice(1..1 + n - rows)]
+            .into_iter()
+            .try_for_each(|unused| stream.zero(unused))?;
+
+        let mut first = 0;
+        for run in circuit
+            .instances
+            .chunk_by(|x, y| x.template == y.template)
+            .flat_map(|run| run.chunks(MAX_INSTANCES))
+        {
+            let (shape, long) = (*circuit.template(&run[0]), self.long[run[0].template as usize]);
+            for (list, count) in [(long.ptr, long.len), (Ptr::NULL, 3 * shape.rows as usize)] {
+                let args = Evaluate {
+                    witness,
+                    instances: self.instances.slice(first..first + run.len()).ptr,
+                    imports: self.imports,
+                    offsets: self.offsets,
+                    terms: self.terms,
+                    coefficients: self.coefficients,
+                    products: products.map(|product| product.ptr),
+                    list,
+                    shape,
+                    count: count as u32,
+                    longest: LONGEST_SHORT,
+                    domain_size: n as u32,
+                };
+                stream.launch(EVALUATE, Grid::Rows { threads: count, rows: run.len() }, &args)?;
+            }
+            first += run.len();
+        }
+        Ok(())
+    }
+}
+
+/// The numbers of a template's long combinations, longest first.
+fn long_combinations(circuit: &Circuit<'_>, template: &Template) -> Vec<u32> {
+    let offsets = &circuit.offsets[3 * template.first_stored_row as usize..];
+    let length = |&k: &u32| offsets[k as usize + 1] - offsets[k as usize];
+    let mut long: Vec<_> = (0..3 * template.rows).filter(|k| length(k) > LONGEST_SHORT).collect();
+    long.sort_by_key(|k| std::cmp::Reverse(length(k)));
+    long
+}

@@ -1,0 +1,192 @@
+//! Pippenger's buckets on the card. Scalars are added a chunk at a time, for all windows at once.
+
+use bytemuck::Zeroable;
+use group::Group;
+use proofbay_backend_common::{Curve, Field};
+use proofbay_plugin_api::Result;
+
+use super::windows::{SCALAR_BITS, Windows};
+use crate::arena::Arena;
+use crate::driver::{Grid, Span, Stream};
+use crate::kernels::{
+    Accumulate, Binned, COUNT_BINS, COUNT_SIZES, Digits, FILL_BINS, Fold, Gather, Kernels,
+    MAX_KEYS, Merge, ORDER_SLOTS, Piece, Range, SCAN, SORT_BINS, SORTED_PER_THREAD, Scan, Sort,
+    Xyzz,
+};
+
+pub(super) struct Buckets<P: Curve> {
+    windows: Windows,
+    /// The most scalars in a chunk.
+    pub(super) chunk: usize,
+    /// The most entries that one thread adds.
+    slot_capacity: usize,
+    /// For each slot: the buckets, then the extra pieces of crowded ones.
+    sums: Span<Xyzz<P::Field>>,
+    ranges: Span<Range>,
+    order: Span<u32>,
+    pieces: Span<Piece>,
+    /// A chunk's digits, which its sorted entries then replace.
+    digits: Span<u32>,
+    binned: Span<Binned>,
+    points: Span<u32>,
+    /// The bins, the sizes of slots, and the number of pieces.
+    counters: Span<u32>,
+    results: Span<Xyzz<P::Field>>,
+}
+
+impl<P: Kernels> Buckets<P> {
+    pub(super) fn take(arena: &mut Arena, windows: Windows, chunk: usize) -> Result<Self> {
+        let entries = chunk * windows.count as usize;
+        // Short enough that the card has some 2¹⁶ threads' worth of work, however few buckets fill.
+        let slot_capacity = (entries >> 16).clamp(32, 1023);
+        let pieces = entries / slot_capacity;
+        let slots = windows.buckets() + pieces;
+        Ok(Self {
+            windows,
+            chunk,
+            slot_capacity,
+            sums: arena.take(slots)?,
+            ranges: arena.take(slots)?,
+            order: arena.take(slots)?,
+            pieces: arena.take(pieces)?,
+            digits: arena.take(entries)?,
+            binned: arena.take(entries)?,
+            points: arena.take(chunk)?,
+            counters: arena.take((windows.buckets() >> windows.bin_bits()) + MAX_KEYS + 1)?,
+            results: arena.take(SCALAR_BITS as usize)?,
+        })
+    }
+
+    pub(super) fn clear(&self, stream: &Stream) -> Result<()> {
+        stream.zero(self.sums)
+    }
+
+    /// Where a kernel is to write the digits of `count` scalars.
+    pub(super) fn digits(&self, count: usize) -> Digits {
+        assert!(count <= self.chunk);
+        Digits {
+            digits: self.digits.ptr,
+            points: self.points.ptr,
+            windows: self.windows,
+            count: count as u32,
+        }
+    }
+
+    /// Queues adding the chunk that has been written to `digits`.
+    pub(super) fn add(&self, stream: &Stream, digits: Digits, points: Span<P>) -> Result<()> {
+        let (buckets, slots) = (self.windows.buckets(), self.sums.len);
+        self.sort(stream, digits.count as usize)?;
+        let args = Accumulate {
+            sums: self.sums.ptr,
+            points: points.ptr,
+            entries: self.digits.ptr,
+            ranges: self.ranges.ptr,
+            order: self.order.ptr,
+            slots: slots as u32,
+        };
+        stream.launch(P::ACCUMULATE, Grid::Threads(slots), &args)?;
+
+        let most_pieces = digits.count / self.slot_capacity as u32;
+        for half in
+            (0..most_pieces.next_power_of_two().ilog2()).rev().map(|bit| 1 << bit).chain([0])
+        {
+            let args = Merge {
+                sums: self.sums.ptr,
+                pieces: self.pieces.ptr,
+                buckets: buckets as u32,
+                count: self.pieces.len as u32,
+                half,
+            };
+            stream.launch(P::MERGE, Grid::Threads(self.pieces.len), &args)?;
+        }
+        stream.zero(self.sums.slice(buckets..slots))
+    }
+
+    fn sort(&self, stream: &Stream, count: usize) -> Result<()> {
+        let (buckets, slots, bin_bits) =
+            (self.windows.buckets(), self.sums.len, self.windows.bin_bits());
+        let bins = self.counters.slice(0..buckets >> bin_bits);
+        let sizes = self.counters.slice(bins.len..bins.len + self.slot_capacity + 1);
+        let args = Sort {
+            digits: self.digits.ptr,
+            points: self.points.ptr,
+            bins: bins.ptr,
+            binned: self.binned.ptr,
+            entries: self.digits.ptr,
+            ranges: self.ranges.ptr,
+            pieces: self.pieces.ptr,
+            piece_count: self.counters.slice(self.counters.len - 1..self.counters.len).ptr,
+            sizes: sizes.ptr,
+            order: self.order.ptr,
+            windows: self.windows,
+            count: count as u32,
+            bin_bits,
+            buckets: buckets as u32,
+            slots: slots as u32,
+            slot_capacity: self.slot_capacity as u32,
+        };
+        let scan = |numbers: Span<u32>| {
+            stream.launch(
+                SCAN,
+                Grid::Blocks(1),
+                &Scan { numbers: numbers.ptr, count: numbers.len as u32 },
+            )
+        };
+        let all_digits = Grid::Rows {
+            threads: count.div_ceil(SORTED_PER_THREAD),
+            rows: self.windows.count as usize,
+        };
+        let all_slots = Grid::Threads(slots.div_ceil(SORTED_PER_THREAD));
+        stream.zero(self.counters)?;
+        stream.zero(self.pieces)?;
+        stream.zero(self.ranges.slice(buckets..slots))?;
+        stream.launch(COUNT_BINS, all_digits, &args)?;
+        scan(bins)?;
+        stream.launch(FILL_BINS, all_digits, &args)?;
+        stream.launch(SORT_BINS, Grid::Blocks(bins.len), &args)?;
+        stream.launch(COUNT_SIZES, all_slots, &args)?;
+        scan(sizes)?;
+        stream.launch(ORDER_SLOTS, all_slots, &args)
+    }
+
+    /// The sum of all that was added. The card finds a sum for each bit, and the host joins those.
+    pub(super) fn total(&self, stream: &Stream) -> Result<P::Group> {
+        fold::<P>(stream, self.sums, self.windows, true)?;
+        let args = Gather { sums: self.sums.ptr, results: self.results.ptr, windows: self.windows };
+        stream.launch(P::GATHER, Grid::Blocks(self.windows.count as usize), &args)?;
+        let mut results = vec![Xyzz::zeroed(); self.results.len];
+        stream.download(&mut results, self.results)?;
+
+        let mut sums = results.iter().rev().map(to_group::<P>);
+        Ok(self.windows.widths().rev().fold(P::Group::identity(), |total, width| {
+            // Bucket j stands for the digit j + 1, so every bucket counts once more.
+            let all = sums.next().unwrap_or_else(P::Group::identity);
+            sums.by_ref().take(width - 1).fold(total.double(), |total, bit| total.double() + bit)
+                + all
+        }))
+    }
+}
+
+/// Queues folding each window's buckets: into one sum, and if `weighted`, one for each bit too.
+pub(super) fn fold<P: Kernels>(
+    stream: &Stream,
+    sums: Span<Xyzz<P::Field>>,
+    windows: Windows,
+    weighted: bool,
+) -> Result<()> {
+    (0..windows.bucket_bits()).rev().try_for_each(|half_bits| {
+        let arrays = if weighted { windows.bucket_bits() - half_bits } else { 1 };
+        let grid =
+            Grid::Rows { threads: (arrays as usize) << half_bits, rows: windows.count as usize };
+        stream.launch(
+            P::FOLD,
+            grid,
+            &Fold { sums: sums.ptr, windows, half_bits, weighted: weighted.into() },
+        )
+    })
+}
+
+/// With zz as its z, a point's Jacobian coordinates are x·zz and y·zzz.
+pub(super) fn to_group<P: Curve>(Xyzz([x, y, zz, zzz]): &Xyzz<P::Field>) -> P::Group {
+    P::jacobian([x.times(zz), y.times(zzz), *zz])
+}

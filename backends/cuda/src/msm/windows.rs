@@ -1,0 +1,61 @@
+//! How scalars are cut into windows.
+
+use std::ops::RangeInclusive;
+
+/// The widths that a window can have.
+pub(crate) const WINDOW_BITS: RangeInclusive<u32> = 3..=24;
+/// Enough for 254 bits and the carry of the signed digits.
+pub(super) const SCALAR_BITS: u32 = 255;
+
+/// As in `cuda/msm.cuh`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Windows {
+    pub(super) count: u32,
+    pub(super) narrow_bits: u32,
+    pub(super) wider: u32,
+}
+
+impl Windows {
+    /// The fewest windows of at most `bits` bits, or else the cheapest for so many scalars.
+    pub(super) fn choose(scalars: usize, bits: Option<u32>) -> Self {
+        // In products: a mixed addition for each digit, and two full ones for each bucket. A bucket
+        // is also sorted, loaded and stored once for each chunk.
+        let cost = |windows: &Self| {
+            9 * windows.count as usize * scalars + (32 + (scalars >> 23)) * windows.buckets()
+        };
+        let widths = bits.map_or(WINDOW_BITS, |bits| bits..=bits);
+        widths.map(Self::at_most).min_by_key(cost).expect("the range is not empty")
+    }
+
+    fn at_most(bits: u32) -> Self {
+        let count = SCALAR_BITS.div_ceil(bits);
+        Self { count, narrow_bits: SCALAR_BITS / count, wider: SCALAR_BITS % count }
+    }
+
+    /// One window of `buckets` buckets, a power of two.
+    pub(super) fn single(buckets: usize) -> Self {
+        Self { count: 1, narrow_bits: buckets.ilog2() + 1, wider: 0 }
+    }
+
+    pub(super) fn buckets(&self) -> usize {
+        ((self.count + self.wider) as usize) << (self.narrow_bits - 1)
+    }
+
+    /// log₂ of the buckets in the widest window.
+    pub(super) fn bucket_bits(&self) -> u32 {
+        self.narrow_bits - u32::from(self.wider == 0)
+    }
+
+    /// log₂ of the buckets in a bin. A window has 2,048 bins, or 4,096 if it is wider, unless that
+    /// would make them tiny.
+    pub(super) fn bin_bits(&self) -> u32 {
+        let bits = std::env::var("PB_BINS").map_or(11, |x| x.parse().unwrap());
+        (self.narrow_bits - 1).saturating_sub(bits).max((self.narrow_bits - 1).min(7))
+    }
+
+    /// Each window's width, from the lowest up.
+    pub(super) fn widths(&self) -> impl DoubleEndedIterator<Item = usize> {
+        (0..self.count).map(|window| (self.narrow_bits + u32::from(window < self.wider)) as usize)
+    }
+}

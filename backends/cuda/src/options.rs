@@ -1,0 +1,120 @@
+//! The backend's options.
+
+use proofbay_plugin_api::{OptionSpec, Result};
+
+use crate::msm::WINDOW_BITS;
+
+pub(crate) struct Options {
+    pub(crate) presize: bool,
+    pub(crate) b_g2: Place,
+    pub(crate) pinning: Pinning,
+    /// The widest window of the H, L, A and B MSMs, where it is not left to the backend.
+    pub(crate) windows: [Option<u32>; 4],
+    /// The most scalars that are sorted together.
+    pub(crate) chunk: usize,
+}
+
+/// Where the MSM in G2 runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Place {
+    Gpu,
+    Cpu,
+    CpuSerial,
+}
+
+/// How the host's buffers reach the card.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pinning {
+    Pool,
+    PerProof,
+    Off,
+}
+
+// The first of each list is the default.
+const PRESIZE: &[(&str, bool)] = &[("on", true), ("off", false)];
+const PLACES: &[(&str, Place)] =
+    &[("gpu", Place::Gpu), ("cpu", Place::Cpu), ("cpu-serial", Place::CpuSerial)];
+const PINNINGS: &[(&str, Pinning)] =
+    &[("pool", Pinning::Pool), ("per-proof", Pinning::PerProof), ("off", Pinning::Off)];
+
+impl Options {
+    pub(crate) fn specs() -> Vec<OptionSpec> {
+        fn switch<T>(name: &str, choices: &[(&str, T)], help: &str) -> OptionSpec {
+            OptionSpec::new(name, choices[0].0, &names(choices), help)
+        }
+        vec![
+            switch(
+                "presize",
+                PRESIZE,
+                "Whether working memory is taken with the key and reused, or allocated buffer by buffer.",
+            ),
+            switch(
+                "b_g2",
+                PLACES,
+                "Where the MSM in G2 runs: on the card, on all threads beside the card's work, or on one thread after it.",
+            ),
+            switch(
+                "pinning",
+                PINNINGS,
+                "Whether uploads go through buffers that are pinned once, are registered each time, or stay pageable.",
+            ),
+            OptionSpec::new(
+                "window",
+                "auto",
+                &["auto", "16"],
+                "The widest MSM window in bits: auto, one number, or four for H, L, A and B, as in 22,16,16,auto.",
+            ),
+            OptionSpec::new(
+                "chunk",
+                "25",
+                &[],
+                "The base-2 logarithm of the most scalars that an MSM sorts together, from 6 to 26.",
+            ),
+        ]
+    }
+
+    pub(crate) fn parse(options: &proofbay_plugin_api::Options<'_>) -> Result<Self> {
+        let window_help = format!(
+            "auto, a number from {} to {}, or four such with commas between them",
+            WINDOW_BITS.start(),
+            WINDOW_BITS.end()
+        );
+        Ok(Self {
+            presize: choice(options, "presize", PRESIZE)?,
+            b_g2: choice(options, "b_g2", PLACES)?,
+            pinning: choice(options, "pinning", PINNINGS)?,
+            windows: options.parse("window", &window_help, windows)?,
+            chunk: 1usize
+                << options.parse("chunk", "a number from 6 to 26", |text| {
+                    text.parse::<u32>().ok().filter(|bits| (6..=26).contains(bits))
+                })?,
+        })
+    }
+}
+
+fn names<'a, T>(choices: &[(&'a str, T)]) -> Vec<&'a str> {
+    choices.iter().map(|choice| choice.0).collect()
+}
+
+fn choice<T: Copy>(
+    options: &proofbay_plugin_api::Options<'_>,
+    name: &str,
+    choices: &[(&str, T)],
+) -> Result<T> {
+    let find = |text: &str| {
+        choices.iter().find(|choice| choice.0.eq_ignore_ascii_case(text)).map(|choice| choice.1)
+    };
+    options.parse(name, &names(choices).join(" or "), find)
+}
+
+fn windows(text: &str) -> Option<[Option<u32>; 4]> {
+    let one = |text: &str| match text.trim() {
+        auto if auto.eq_ignore_ascii_case("auto") => Some(None),
+        number => number.parse().ok().filter(|bits| WINDOW_BITS.contains(bits)).map(Some),
+    };
+    match text.split(',').map(one).collect::<Option<Vec<_>>>()?[..] {
+        [all] => Some([all; 4]),
+        [h, l, a, b] => Some([h, l, a, b]),
+        _ => None,
+    }
+}

@@ -1,0 +1,113 @@
+//! The quotient's coefficients, by the steps that [`Domain`] describes.
+
+use ff::Field;
+use proofbay_backend_common::{Domain, Fr, bit_products, scalar};
+use proofbay_plugin_api::{Result, Scalar};
+
+use crate::driver::{Grid, Kernel, Ptr, Span, Stream};
+use crate::kernels::{
+    EXPAND_TABLE, FINISH_QUOTIENT, MOVE_TO_COSET, MULTIPLY, NTT_DOWN, NTT_UP, NttPass, Pointwise,
+    SplitTable, TILE_BITS,
+};
+use crate::key::Loader;
+
+/// A domain with its tables on the card.
+pub(crate) struct Transforms {
+    domain: Domain,
+    twiddles: Span<Scalar>,
+    coset: SplitTable,
+    /// The same, times the domain's `product_weight`.
+    weighted_coset: SplitTable,
+}
+
+impl Transforms {
+    pub(crate) fn load(loader: &mut Loader<'_>, size: usize) -> Result<Self> {
+        let domain = Domain::new(size);
+        let (twiddles, factors) =
+            (loader.arena.take(size / 2)?, split_table(loader, Fr::ONE, &domain.twiddle_factors)?);
+        loader.run(|stream| {
+            pointwise(stream, EXPAND_TABLE, twiddles, Ptr::NULL, factors, Fr::ZERO)
+        })?;
+        let coset = split_table(loader, Fr::ONE, &domain.coset_factors)?;
+        let weighted_coset = split_table(loader, domain.product_weight, &domain.coset_factors)?;
+        Ok(Self { domain, twiddles, coset, weighted_coset })
+    }
+
+    /// Queues turning `a` into the quotient's coefficients, in bit-reversed order.
+    pub(crate) fn quotient(&self, stream: &Stream, [a, b, c]: [Span<Scalar>; 3]) -> Result<()> {
+        for x in [a, b] {
+            self.down(stream, x)?;
+            pointwise(
+                stream,
+                MOVE_TO_COSET,
+                x,
+                Ptr::NULL,
+                self.coset,
+                self.domain.first_coset_factor,
+            )?;
+            self.up(stream, x)?;
+        }
+        pointwise(stream, MULTIPLY, a, b.ptr, self.coset, Fr::ZERO)?;
+        self.down(stream, a)?;
+        self.down(stream, c)?;
+        pointwise(stream, FINISH_QUOTIENT, a, c.ptr, self.weighted_coset, self.domain.c_weight)
+    }
+
+    fn down(&self, stream: &Stream, x: Span<Scalar>) -> Result<()> {
+        self.passes(x).iter().rev().try_for_each(|pass| {
+            stream.launch(NTT_DOWN, Grid::Blocks(x.len >> pass.tile_bits), pass)
+        })
+    }
+
+    fn up(&self, stream: &Stream, x: Span<Scalar>) -> Result<()> {
+        self.passes(x)
+            .iter()
+            .try_for_each(|pass| stream.launch(NTT_UP, Grid::Blocks(x.len >> pass.tile_bits), pass))
+    }
+
+    /// The passes, from the lowest index bits up. The first has a whole tile of stages. The others
+    /// share the rest evenly, and leave room in their tiles for at least two columns.
+    fn passes(&self, x: Span<Scalar>) -> Vec<NttPass> {
+        let (bits, tile_bits) = (self.domain.log_size, self.domain.log_size.min(TILE_BITS));
+        let pass = |low_bit, stages| NttPass {
+            data: x.ptr,
+            twiddles: self.twiddles.ptr,
+            low_bit,
+            stages,
+            tile_bits,
+        };
+        let (mut passes, mut done) = (vec![pass(0, tile_bits)], tile_bits);
+        for left in (1..=(bits - tile_bits).div_ceil(TILE_BITS - 1)).rev() {
+            done += passes.push_mut(pass(done, (bits - done).div_ceil(left))).stages;
+        }
+        passes
+    }
+}
+
+/// The [`bit_products`] of `factors`, as two tables of about the square root of their number.
+fn split_table(loader: &mut Loader<'_>, scale: Fr, factors: &[Fr]) -> Result<SplitTable> {
+    let (low, high) = factors.split_at(factors.len() / 2);
+    let mut table = |scale, factors| {
+        loader.upload(&bit_products(scale, factors).into_iter().map(scalar).collect::<Vec<_>>())
+    };
+    Ok(SplitTable {
+        low: table(Fr::ONE, low)?.ptr,
+        high: table(scale, high)?.ptr,
+        low_bits: low.len() as u64,
+    })
+}
+
+fn pointwise(
+    stream: &Stream,
+    kernel: Kernel<Pointwise>,
+    x: Span<Scalar>,
+    y: Ptr<Scalar>,
+    table: SplitTable,
+    constant: Fr,
+) -> Result<()> {
+    stream.launch(
+        kernel,
+        Grid::Threads(x.len),
+        &Pointwise { constant: scalar(constant), table, x: x.ptr, y, count: x.len as u32 },
+    )
+}

@@ -1,0 +1,43 @@
+// Chains of additions and multiplications through the carry flag.
+//
+// On the device the flag is the hardware's, and nothing else may set it in the middle of a chain.
+// ptxas fuses a `mad_low` and the `mad_high` that follows it into one 64-bit multiply-add.
+#pragma once
+
+#include "kernel.cuh"
+
+struct Chain {
+    // Whether the chain has begun. Loops are unrolled, so this is known at compile time.
+    bool begun = false;
+
+#ifdef __CUDA_ARCH__
+#define STEP(operation, suffix, operands, ...)                                           \
+    u32 result;                                                                          \
+    if (begun)                                                                           \
+        asm volatile(operation "c" suffix ".cc.u32 %0, " operands ";" : "=r"(result) : __VA_ARGS__); \
+    else                                                                                 \
+        asm volatile(operation suffix ".cc.u32 %0, " operands ";" : "=r"(result) : __VA_ARGS__);     \
+    begun = true;                                                                        \
+    return result
+
+    INLINE u32 add(u32 a, u32 b) { STEP("add", "", "%1, %2", "r"(a), "r"(b)); }
+    INLINE u32 sub(u32 a, u32 b) { STEP("sub", "", "%1, %2", "r"(a), "r"(b)); }
+    INLINE u32 mad_low(u32 a, u32 b, u32 c) { STEP("mad", ".lo", "%1, %2, %3", "r"(a), "r"(b), "r"(c)); }
+    INLINE u32 mad_high(u32 a, u32 b, u32 c) { STEP("mad", ".hi", "%1, %2, %3", "r"(a), "r"(b), "r"(c)); }
+#undef STEP
+#else
+    u32 flag = 0;
+
+    INLINE u32 step(u64 wide) {
+        flag = wide >> 32 & 1;
+        return u32(wide);
+    }
+    INLINE u32 add(u32 a, u32 b) { return step(u64(a) + b + flag); }
+    INLINE u32 sub(u32 a, u32 b) { return step(u64(a) - b - flag); }
+    INLINE u32 mad_low(u32 a, u32 b, u32 c) { return add(a * b, c); }
+    INLINE u32 mad_high(u32 a, u32 b, u32 c) { return add(u32(u64(a) * b >> 32), c); }
+#endif
+
+    // Ends a chain of subtractions: all ones if it borrowed, and else zero.
+    INLINE u32 borrowed() { return sub(0, 0); }
+};

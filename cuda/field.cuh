@@ -1,0 +1,238 @@
+// The two prime fields of BLS12-381, in Montgomery form and always fully reduced.
+// In memory an element is blst's, read as 32-bit limbs.
+#pragma once
+
+#include "carry.cuh"
+
+#define LIMBS(name, ...)                       \
+    static INLINE u32 name(int i) {            \
+        constexpr u32 limbs[] = {__VA_ARGS__}; \
+        return limbs[i];                       \
+    }
+
+// With z = -0xd201000000010000, r = z^4 - z^2 + 1.
+struct ScalarModulus {
+    static constexpr int N = 8;
+    LIMBS(modulus, 0x00000001, 0xffffffff, 0xfffe5bfe, 0x53bda402, 0x09a1d805, 0x3339d808, 0x299d7d48, 0x73eda753)
+    // 2^256 mod r
+    LIMBS(one, 0xfffffffe, 0x00000001, 0x00034802, 0x5884b7fa, 0xecbc4ff5, 0x998c4fef, 0xacc5056f, 0x1824b159)
+    // -1/r mod 2^32
+    static constexpr u32 INVERSE = 0xffffffff;
+};
+
+// p = (z - 1)^2 r / 3 + z.
+struct BaseModulus {
+    static constexpr int N = 12;
+    LIMBS(modulus, 0xffffaaab, 0xb9feffff, 0xb153ffff, 0x1eabfffe, 0xf6b0f624, 0x6730d2a0, 0xf38512bf, 0x64774b84,
+          0x434bacd7, 0x4b1ba7b6, 0x397fe69a, 0x1a0111ea)
+    // 2^384 mod p
+    LIMBS(one, 0x0002fffd, 0x76090000, 0xc40c0002, 0xebf4000b, 0x53c758ba, 0x5f489857, 0x70525745, 0x77ce5853,
+          0xa256ec6d, 0x5c071a97, 0xfa80e493, 0x15f65ec3)
+    // -1/p mod 2^32
+    static constexpr u32 INVERSE = 0xfffcfffd;
+};
+
+#undef LIMBS
+
+// A sum of products that is reduced one limb at a time, as in Koç, Acar and Kaliski's CIOS.
+//
+// The hardware adds a 64-bit product to an aligned pair of registers. So there are two
+// accumulators: one for the products that start at an even limb, and one for the others.
+template <class M> struct Montgomery {
+    static constexpr int N = M::N;
+    u32 sums[2][2 * N + 1] = {};
+    bool empty = true;
+
+    // Adds a[from..N) * b * 2^(32 row). Rows come in ascending order, each before its `reduce`.
+    INLINE void add_row(int row, const u32 *a, u32 b, int from = 0) {
+        if (empty) {
+#pragma unroll
+            for (int j = 0; j < N; j++) {
+                const u64 product = u64(a[j]) * b;
+                sums[j & 1][j] = u32(product);
+                sums[j & 1][j + 1] = product >> 32;
+            }
+        } else {
+            add_every_other(Chain(), row, a, b, from);
+            add_every_other(Chain(), row, a, b, from + 1);
+        }
+        empty = false;
+    }
+
+    // Adds the multiple of the modulus that clears limb `row`.
+    INLINE void reduce(int row) {
+        u32 modulus[N];
+#pragma unroll
+        for (int j = 0; j < N; j++) modulus[j] = M::modulus(j);
+        u32 *even = sums[row & 1] + row, *odd = sums[~row & 1] + row;
+        // The carry of joining the two accumulators' limbs belongs where the odd chain starts.
+        Chain odd_chain, even_chain;
+        if constexpr (M::INVERSE == 0xffffffff) {
+            // r starts with the limbs 1 and 2^32 - 1, and m = -low, so these two take no multiplier.
+            Chain negation;
+            const u32 m = negation.sub(0, even[0] + odd[0]), high = negation.sub(m, 0);
+            const u32 low = odd_chain.add(even[0], odd[0]);
+            odd[1] = odd_chain.add(odd[1], low);
+            odd[2] = odd_chain.add(odd[2], high);
+            add_every_other(odd_chain, row, modulus, m, 3);
+            even_chain.add(low, m);
+            even[1] = even_chain.add(even[1], 0);
+            add_every_other(even_chain, row, modulus, m, 2);
+        } else {
+            even[0] = odd_chain.add(even[0], odd[0]);
+            const u32 m = even[0] * M::INVERSE;
+            add_every_other(odd_chain, row, modulus, m, 1);
+            add_every_other(even_chain, row, modulus, m, 0);
+        }
+    }
+
+    // The sum over 2^(32 N), after N reductions. It is less than twice the modulus.
+    INLINE void finish(u32 *result) const {
+        Chain chain;
+#pragma unroll
+        for (int j = 0; j < N; j++) result[j] = chain.add(sums[0][N + j], sums[1][N + j]);
+    }
+
+  private:
+    INLINE void add_every_other(Chain chain, int row, const u32 *a, u32 b, int from) {
+        u32 *sum = sums[(row + from) & 1] + row;
+#pragma unroll
+        for (int j = 0; j < N; j++) {
+            if (j < from || (j - from) % 2 != 0) continue;
+            sum[j] = chain.mad_low(a[j], b, sum[j]);
+            sum[j + 1] = chain.mad_high(a[j], b, sum[j + 1]);
+        }
+        // The odd chain ends on the operands' top limbs, whose spare bits leave it no carry.
+        if (from % 2 == 0 && from < N) sum[N] = chain.add(sum[N], 0);
+    }
+};
+
+template <class M> struct alignas(16) PrimeField {
+    static constexpr int N = M::N;
+    using F = PrimeField;
+    u32 limb[N];
+
+    static INLINE F zero() { return F{}; }
+
+    static INLINE F one() {
+        F x;
+#pragma unroll
+        for (int i = 0; i < N; i++) x.limb[i] = M::one(i);
+        return x;
+    }
+
+    INLINE bool is_zero() const {
+        u32 any = 0;
+#pragma unroll
+        for (int i = 0; i < N; i++) any |= limb[i];
+        return any == 0;
+    }
+
+    friend INLINE F operator+(F a, const F &b) {
+        Chain chain;
+#pragma unroll
+        for (int i = 0; i < N; i++) a.limb[i] = chain.add(a.limb[i], b.limb[i]);
+        return a.reduced();
+    }
+
+    friend INLINE F operator-(F a, const F &b) {
+        Chain difference, correction;
+#pragma unroll
+        for (int i = 0; i < N; i++) a.limb[i] = difference.sub(a.limb[i], b.limb[i]);
+        const u32 borrowed = difference.borrowed();
+#pragma unroll
+        for (int i = 0; i < N; i++) a.limb[i] = correction.add(a.limb[i], M::modulus(i) & borrowed);
+        return a;
+    }
+
+    INLINE F operator-() const { return zero() - *this; }
+
+    friend INLINE F operator*(const F &a, const F &b) {
+        return montgomery([&](Montgomery<M> &sum, int i) { sum.add_row(i, a.limb, b.limb[i]); });
+    }
+
+    // a b + c d, with one reduction. Only the base field has the spare bits for it.
+    friend INLINE F dot(const F &a, const F &b, const F &c, const F &d) {
+        static_assert(N == BaseModulus::N);
+        return montgomery([&](Montgomery<M> &sum, int i) {
+            sum.add_row(i, a.limb, b.limb[i]);
+            sum.add_row(i, c.limb, d.limb[i]);
+        });
+    }
+
+    // Row i is limb i times itself and twice the limbs above it, so each pair is multiplied once.
+    INLINE F square() const {
+        static_assert(N == BaseModulus::N, "only the base field has the spare bits");
+        return montgomery([&](Montgomery<M> &sum, int i) {
+            u32 factor[N];
+#pragma unroll
+            for (int j = 0; j < N; j++)
+                factor[j] = j <= i ? limb[j] : j == i + 1 ? limb[j] << 1 : __funnelshift_l(limb[j - 1], limb[j], 1);
+            sum.add_row(i, factor, limb[i], i);
+        });
+    }
+
+    // The limbs of the number itself, out of Montgomery form.
+    INLINE F to_integer() const {
+        return montgomery([&](Montgomery<M> &sum, int i) {
+#pragma unroll
+            for (int j = 0; j < N; j++)
+                if (i == 0) sum.sums[0][j] = limb[j];
+        });
+    }
+
+    // Removes the low `width` bits of an integer, from 1 to 31, and returns them.
+    INLINE u32 take_bits(u32 width) {
+        const u32 bits = limb[0] & ((1u << width) - 1);
+#pragma unroll
+        for (int i = 0; i < N; i++) limb[i] = __funnelshift_r(limb[i], i + 1 < N ? limb[i + 1] : 0, width);
+        return bits;
+    }
+
+    // Whether this integer is less than the other.
+    INLINE bool operator<(const F &other) const {
+        Chain chain;
+#pragma unroll
+        for (int i = 0; i < N; i++) chain.sub(limb[i], other.limb[i]);
+        return chain.borrowed();
+    }
+
+    // By Fermat's little theorem. Zero gives zero.
+    INLINE F inverse() const {
+        F exponent, power = *this, result = one();
+#pragma unroll
+        for (int i = 0; i < N; i++) exponent.limb[i] = M::modulus(i);
+        exponent = exponent - F{{2}};
+        for (; !exponent.is_zero(); power = power.square())
+            if (exponent.take_bits(1)) result = result * power;
+        return result;
+    }
+
+  private:
+    // From below twice the modulus to below it.
+    INLINE F reduced() const {
+        F less;
+        Chain chain;
+#pragma unroll
+        for (int i = 0; i < N; i++) less.limb[i] = chain.sub(limb[i], M::modulus(i));
+        const bool keep = chain.borrowed();
+#pragma unroll
+        for (int i = 0; i < N; i++) less.limb[i] = keep ? limb[i] : less.limb[i];
+        return less;
+    }
+
+    template <class AddRow> static INLINE F montgomery(AddRow add_row) {
+        Montgomery<M> sum;
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            add_row(sum, i);
+            sum.reduce(i);
+        }
+        F result;
+        sum.finish(result.limb);
+        return result.reduced();
+    }
+};
+
+using Fr = PrimeField<ScalarModulus>;
+using Fp = PrimeField<BaseModulus>;

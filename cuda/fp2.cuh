@@ -1,0 +1,35 @@
+// G2's field of coordinates, Fp[u] / (u^2 + 1).
+#pragma once
+
+#include "field.cuh"
+
+struct Fp2 {
+    Fp c0, c1;
+
+    static INLINE Fp2 zero() { return {}; }
+    static INLINE Fp2 one() { return {Fp::one(), Fp::zero()}; }
+    INLINE bool is_zero() const { return c0.is_zero() && c1.is_zero(); }
+
+    friend INLINE Fp2 operator+(const Fp2 &a, const Fp2 &b) { return {a.c0 + b.c0, a.c1 + b.c1}; }
+    friend INLINE Fp2 operator-(const Fp2 &a, const Fp2 &b) { return {a.c0 - b.c0, a.c1 - b.c1}; }
+    INLINE Fp2 operator-() const { return {-c0, -c1}; }
+
+    // Four products and two reductions cost as much as Karatsuba's three of each, with fewer sums.
+    friend INLINE Fp2 operator*(const Fp2 &a, const Fp2 &b) {
+        return {call_dot(a.c0, b.c0, -a.c1, b.c1), call_dot(a.c0, b.c1, a.c1, b.c0)};
+    }
+
+    friend INLINE Fp2 dot(const Fp2 &a, const Fp2 &b, const Fp2 &c, const Fp2 &d) { return a * b + c * d; }
+
+    INLINE Fp2 square() const { return {call_product(c0 + c1, c0 - c1), call_product(c0 + c0, c1)}; }
+
+    INLINE Fp2 inverse() const {
+        const Fp scale = call_dot(c0, c0, c1, c1).inverse();
+        return {call_product(c0, scale), call_product(-c1, scale)};
+    }
+
+  private:
+    // Inlined, one addition in G2 would overflow the instruction cache.
+    static __device__ __noinline__ Fp call_product(Fp a, Fp b) { return a * b; }
+    static __device__ __noinline__ Fp call_dot(Fp a, Fp b, Fp c, Fp d) { return dot(a, b, c, d); }
+};

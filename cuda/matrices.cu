@@ -1,0 +1,61 @@
+// The three matrices times a witness.
+#include "witness.cuh"
+
+// As in the ABI.
+struct Template {
+    u32 first_stored_row, rows, imports, inputs, privates;
+};
+struct Instance {
+    u32 template_index, first_row, first_import, first_input, first_private;
+};
+struct alignas(8) Term {
+    u32 column, coefficient;
+};
+
+struct Evaluate {
+    Witness witness;
+    const Instance *instances;
+    const u32 *imports;
+    const u32 *offsets;
+    const Term *terms;
+    const Fr *coefficients;
+    Fr *products[3];
+    // The template's combinations to evaluate, or null for all with at most `longest` terms.
+    const u32 *list;
+    Template shape;
+    u32 count, longest, domain_size;
+};
+
+// A thread owns one linear combination, and a row of the grid one instance. Most combinations have
+// a few terms and some have hundreds, which would leave the rest of their warp idle. So the long
+// ones go in a second launch, from a list that is sorted by length.
+KERNEL(evaluate, Evaluate, 128, 8) {
+    if (thread_index() >= args.count) return;
+    const u32 k = args.list ? args.list[thread_index()] : thread_index();
+    const u32 *offset = args.offsets + 3 * args.shape.first_stored_row + k;
+    const u32 begin = offset[0], end = offset[1];
+    if (!args.list && end - begin > args.longest) return;
+
+    const Instance instance = args.instances[blockIdx.y];
+    Fr sum = Fr::zero();
+    for (u32 t = begin; t < end; t++) {
+        const Term term = args.terms[t];
+        const u32 own = term.column - args.shape.imports;
+        const u32 variable = term.column < args.shape.imports ? args.imports[instance.first_import + term.column]
+                             : own < args.shape.inputs        ? instance.first_input + own
+                                                              : instance.first_private + (own - args.shape.inputs);
+        Fr addend = args.coefficients[term.coefficient];
+        // The constant is wide like every input, but needs no product.
+        if (variable != 0 && args.witness.wide.contains(variable)) {
+            const Fr value = args.witness.values[args.witness.wide.position(variable)];
+            addend = term.coefficient == 0 ? value : value * addend;
+        } else if (variable != 0 && !(args.witness.ones[variable / 64] >> variable % 64 & 1)) {
+            continue;
+        }
+        sum = sum + addend;
+    }
+
+    // The transforms want C's rows at negated indices.
+    const u32 row = instance.first_row + k / 3, matrix = k % 3;
+    args.products[matrix][matrix == 2 ? -row & (args.domain_size - 1) : row] = sum;
+}

@@ -1,0 +1,86 @@
+// From a quotient or a witness to the digits and entries of an MSM.
+#include "msm.cuh"
+#include "witness.cuh"
+
+// One chunk of scalars: a row of `count` digits for each window, and each scalar's point.
+struct Digits {
+    u32 *digits, *points;
+    Windows windows;
+    u32 count;
+
+    INLINE void write(u32 index, const Fr &scalar, u32 point) const {
+        // The smaller of s and r - s has 254 bits, so the top window has room for a carry.
+        const Fr plus = scalar.to_integer(), minus = -plus;
+        const bool negated = minus < plus;
+        Fr rest = negated ? minus : plus;
+        u32 carry = 0;
+        for (u32 window = 0; window < windows.count; window++) {
+            const u32 digit = rest.take_bits(windows.bits(window)) + carry, half = windows.buckets(window);
+            carry = digit > half;
+            const u32 size = carry ? 2 * half - digit : digit;
+            digits[window * count + index] = size == 0 ? ZERO_DIGIT : 2 * (windows.first_bucket(window) + size - 1) + (carry ^ negated);
+        }
+        points[index] = point;
+    }
+};
+
+struct QuotientDigits {
+    Digits chunk;
+    const Fr *quotient;
+    u32 first, domain_bits;
+};
+
+// A thread owns one coefficient, which the transforms left at its bit-reversed place.
+KERNEL(quotient_digits, QuotientDigits, 256, 1) {
+    if (thread_index() >= args.chunk.count) return;
+    const u32 degree = args.first + thread_index();
+    args.chunk.write(thread_index(), args.quotient[__brev(degree) >> (32 - args.domain_bits)], degree);
+}
+
+struct WitnessDigits {
+    Digits chunk;
+    Witness witness;
+    VariableSet query;
+    u32 first_word, words;
+};
+
+// A thread owns one variable, and has work if that is wide. Outside the query it counts as zero.
+KERNEL(witness_digits, WitnessDigits, 256, 1) {
+    const u32 variable = 64 * args.first_word + thread_index();
+    if (thread_index() >= 64 * args.words || !args.witness.wide.contains(variable)) return;
+    const u32 position = args.witness.wide.position(variable);
+    const Fr scalar = args.query.contains(variable) ? args.witness.values[position] : Fr::zero();
+    args.chunk.write(position - args.witness.wide.ranks[args.first_word], scalar, args.query.position(variable));
+}
+
+struct Ones {
+    const u64 *ones;
+    VariableSet query;
+    u32 *entries, *entry_count;
+    Range *ranges;
+    u32 words, slots;
+};
+
+// Lists the points whose scalar is a packed 1. A thread owns one word, and a block takes its place
+// in the list with one atomic.
+KERNEL(list_ones, Ones, 256, 1) {
+    __shared__ u32 block_count, block_first;
+    const u32 word = thread_index();
+    const u64 members = word < args.words ? args.query.words[word] : 0;
+    u64 ones = word < args.words ? args.ones[word] & members : 0;
+    if (threadIdx.x == 0) block_count = 0;
+    __syncthreads();
+    const u32 offset = atomicAdd(&block_count, __popcll(ones));
+    __syncthreads();
+    if (threadIdx.x == 0) block_first = atomicAdd(args.entry_count, block_count);
+    __syncthreads();
+    for (u32 place = block_first + offset; ones != 0; ones &= ones - 1)
+        args.entries[place++] = 2 * (args.query.ranks[word] + __popcll(members & (ones - 1) & ~ones));
+}
+
+// Deals that list out evenly. A thread owns one slot.
+KERNEL(split_ones, Ones, 256, 1) {
+    const u32 slot = thread_index(), total = *args.entry_count, share = (total + args.slots - 1) / args.slots;
+    const u32 first = min(slot * share, total);
+    if (slot < args.slots) args.ranges[slot] = {first, min(share, total - first)};
+}

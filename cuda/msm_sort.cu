@@ -1,0 +1,151 @@
+// Sorts a chunk's digits by bucket, and then the buckets by size.
+//
+// Scattering straight to millions of buckets would write a sector of DRAM for every four bytes. So
+// digits go first to bins of neighbouring buckets, and then one block sorts each bin while it is in
+// the L2 cache. Order within a bucket does not matter, so atomics hand out the places.
+#include "msm.cuh"
+
+constexpr u32 SORT_THREADS = 512;
+constexpr u32 PER_THREAD = 16;
+// The most bins in a window, buckets in a bin, and sizes of a slot.
+constexpr u32 MAX_KEYS = 4096;
+constexpr u32 NO_KEY = ~0u;
+
+struct alignas(8) Binned {
+    u32 entry, bucket;
+};
+
+struct Sort {
+    const u32 *digits, *points;
+    // For each bin: its size after `count_bins`, its start after `scan`, its end after `fill_bins`.
+    u32 *bins;
+    Binned *binned;
+    u32 *entries;
+    Range *ranges;
+    Piece *pieces;
+    u32 *piece_count;
+    // The same for each size of slot, largest first.
+    u32 *sizes;
+    u32 *order;
+    Windows windows;
+    u32 count, bin_bits, buckets, slots, slot_capacity;
+};
+
+INLINE void clear(u32 *counters, u32 count) {
+    for (u32 i = threadIdx.x; i < count; i += SORT_THREADS) counters[i] = 0;
+    __syncthreads();
+}
+
+// Replaces each of `count` numbers with `first` plus the sum of those before it.
+INLINE void block_scan(u32 *numbers, u32 count, u32 first) {
+    __shared__ u32 sums[2][SORT_THREADS];
+    const u32 share = (count + SORT_THREADS - 1) / SORT_THREADS;
+    const u32 begin = min(threadIdx.x * share, count), end = min(begin + share, count);
+    u32 own = 0;
+    for (u32 i = begin; i < end; i++) own += numbers[i];
+    u32 sum = own;
+    for (u32 distance = 1, side = 0; distance < SORT_THREADS; distance *= 2, side ^= 1) {
+        sums[side][threadIdx.x] = sum;
+        __syncthreads();
+        if (threadIdx.x >= distance) sum += sums[side][threadIdx.x - distance];
+    }
+    for (u32 i = begin, next = first + sum - own; i < end; i++) {
+        const u32 number = numbers[i];
+        numbers[i] = next;
+        next += number;
+    }
+    __syncthreads();
+}
+
+// One step of a counting sort, in which a block owns SORT_THREADS * PER_THREAD items. It adds the
+// number of its items with each key to `cursors`. With SCATTER, what the cursors held before says
+// where its items go, and `emit` puts them there.
+template <bool SCATTER, class Key, class Emit> INLINE void distribute(u32 items, u32 *cursors, u32 keys, Key key_of, Emit emit) {
+    __shared__ u32 counters[MAX_KEYS];
+    const u32 first = blockIdx.x * SORT_THREADS * PER_THREAD + threadIdx.x;
+    u32 key[PER_THREAD], rank[PER_THREAD];
+#pragma unroll
+    for (u32 i = 0; i < PER_THREAD; i++) key[i] = first + i * SORT_THREADS < items ? key_of(first + i * SORT_THREADS) : NO_KEY;
+    clear(counters, keys);
+#pragma unroll
+    for (u32 i = 0; i < PER_THREAD; i++) rank[i] = key[i] == NO_KEY ? 0 : atomicAdd(&counters[key[i]], 1);
+    __syncthreads();
+    for (u32 k = threadIdx.x; k < keys; k += SORT_THREADS) {
+        if (counters[k] == 0) continue;
+        const u32 place = atomicAdd(&cursors[k], counters[k]);
+        if (SCATTER) counters[k] = place;
+    }
+    if (!SCATTER) return;
+    __syncthreads();
+#pragma unroll
+    for (u32 i = 0; i < PER_THREAD; i++)
+        if (key[i] != NO_KEY) emit(first + i * SORT_THREADS, counters[key[i]] + rank[i]);
+}
+
+// A row of the grid owns one window.
+template <bool SCATTER> INLINE void distribute_digits(const Sort &args) {
+    const u32 *digits = args.digits + blockIdx.y * args.count;
+    const u32 first_bin = args.windows.first_bucket(blockIdx.y) >> args.bin_bits;
+    distribute<SCATTER>(
+        args.count, args.bins + first_bin, args.windows.buckets(blockIdx.y) >> args.bin_bits,
+        [&](u32 i) { return digits[i] == ZERO_DIGIT ? NO_KEY : (digits[i] / 2 >> args.bin_bits) - first_bin; },
+        [&](u32 i, u32 place) { args.binned[place] = {2 * args.points[i] + digits[i] % 2, digits[i] / 2}; });
+}
+
+KERNEL(count_bins, Sort, SORT_THREADS, 2) { distribute_digits<false>(args); }
+KERNEL(fill_bins, Sort, SORT_THREADS, 2) { distribute_digits<true>(args); }
+
+// Gives a bucket its entries. What exceeds one slot goes to extra slots, so that no thread's share
+// is long, however skewed the scalars are.
+INLINE void assign_slots(const Sort &args, u32 bucket, u32 first, u32 count) {
+    const u32 capacity = args.slot_capacity;
+    args.ranges[bucket] = {first, min(count, capacity)};
+    if (count <= capacity) return;
+    const u32 extra = (count - 1) / capacity, first_piece = atomicAdd(args.piece_count, extra);
+    for (u32 i = 0, done = capacity; i < extra; i++, done += capacity) {
+        args.pieces[first_piece + i] = {bucket, i, extra};
+        args.ranges[args.buckets + first_piece + i] = {first + done, min(count - done, capacity)};
+    }
+}
+
+// A block owns one bin.
+KERNEL(sort_bins, Sort, SORT_THREADS, 2) {
+    __shared__ u32 cursors[MAX_KEYS];
+    const u32 begin = blockIdx.x == 0 ? 0 : args.bins[blockIdx.x - 1], end = args.bins[blockIdx.x];
+    const u32 buckets = 1 << args.bin_bits, first_bucket = blockIdx.x << args.bin_bits;
+    clear(cursors, buckets);
+#pragma unroll 8
+    for (u32 i = begin + threadIdx.x; i < end; i += SORT_THREADS) atomicAdd(&cursors[args.binned[i].bucket - first_bucket], 1);
+    __syncthreads();
+    block_scan(cursors, buckets, begin);
+    for (u32 b = threadIdx.x; b < buckets; b += SORT_THREADS)
+        assign_slots(args, first_bucket + b, cursors[b], (b + 1 < buckets ? cursors[b + 1] : end) - cursors[b]);
+    __syncthreads();
+    for (u32 first = begin + threadIdx.x; first < end; first += 8 * SORT_THREADS) {
+        // All the loads come first, because the compiler cannot move one past a store.
+        Binned items[8];
+#pragma unroll
+        for (u32 i = 0; i < 8; i++) items[i] = args.binned[min(first + i * SORT_THREADS, end - 1)];
+#pragma unroll
+        for (u32 i = 0; i < 8; i++)
+            if (first + i * SORT_THREADS < end) args.entries[atomicAdd(&cursors[items[i].bucket - first_bucket], 1)] = items[i].entry;
+    }
+}
+
+// With the slots in order of size, the threads of a warp finish together, and the longest start first.
+template <bool SCATTER> INLINE void distribute_slots(const Sort &args) {
+    distribute<SCATTER>(
+        args.slots, args.sizes, args.slot_capacity + 1, [&](u32 slot) { return args.slot_capacity - args.ranges[slot].count; },
+        [&](u32 slot, u32 place) { args.order[place] = slot; });
+}
+
+KERNEL(count_sizes, Sort, SORT_THREADS, 2) { distribute_slots<false>(args); }
+KERNEL(order_slots, Sort, SORT_THREADS, 2) { distribute_slots<true>(args); }
+
+struct Scan {
+    u32 *numbers;
+    u32 count;
+};
+
+// One block does it all: there are only thousands of bins.
+KERNEL(scan, Scan, SORT_THREADS, 1) { block_scan(args.numbers, args.count, 0); }

@@ -1,0 +1,103 @@
+// The additions of an MSM, in G1 and in G2.
+#include "curve.cuh"
+#include "msm.cuh"
+
+#ifndef ACC_BLOCKS
+#define ACC_BLOCKS 3
+#endif
+
+template <class F> struct Accumulate {
+    Xyzz<F> *sums;
+    const Affine<F> *points;
+    const u32 *entries;
+    const Range *ranges;
+    // The slots, fullest first, or null if they are equally full.
+    const u32 *order;
+    u32 slots;
+};
+
+// A thread owns one slot, and adds its entries to what earlier chunks left there. Nearly all of an
+// MSM's time is spent here, waiting for the integer multiplier.
+template <class F> INLINE void accumulate(const Accumulate<F> &args) {
+    if (thread_index() >= args.slots) return;
+    const u32 slot = args.order ? args.order[thread_index()] : thread_index();
+    const Range range = args.ranges[slot];
+    if (range.count == 0) return;
+    Xyzz<F> sum = args.sums[slot];
+    u32 next = args.entries[range.first];
+    for (u32 done = 1; done <= range.count; done++) {
+        const u32 entry = next;
+        Affine<F> point = args.points[entry / 2];
+        if (done < range.count) {
+            next = args.entries[range.first + done];
+            prefetch(&args.points[next / 2]);
+            prefetch(reinterpret_cast<const char *>(&args.points[next / 2 + 1]) - 1);
+        }
+        if (entry % 2) point.y = -point.y;
+        sum.add(point);
+    }
+    args.sums[slot] = sum;
+}
+
+template <class F> struct Merge {
+    Xyzz<F> *sums;
+    const Piece *pieces;
+    u32 buckets, count, half;
+};
+
+// Adds a crowded bucket's pieces together. A thread owns one piece. Each launch adds the pieces from
+// `half` on to those before; the last, with `half` = 0, adds the one that is left to the bucket.
+template <class F> INLINE void merge(const Merge<F> &args) {
+    if (thread_index() >= args.count) return;
+    const Piece piece = args.pieces[thread_index()];
+    if (piece.index >= max(args.half, 1u) || piece.index + args.half >= piece.count) return;
+    const u32 slot = args.buckets + thread_index(), target = args.half == 0 ? piece.bucket : slot;
+    Xyzz<F> sum = args.sums[target];
+    sum.add(args.sums[slot + args.half]);
+    args.sums[target] = sum;
+}
+
+template <class F> struct Fold {
+    Xyzz<F> *sums;
+    Windows windows;
+    u32 half_bits, weighted;
+};
+
+// Finds, for each bit, the sum of the buckets whose number has that bit: two additions a bucket, as
+// for a running sum, but all in parallel.
+//
+// Each launch adds the upper half of an array to its lower half. The upper half, untouched, is just
+// the buckets with the top bit set, so from then on it is folded too, where it lies. In the end
+// place 2^b holds the sum for bit b, and place 0 the sum of all. A row of the grid owns one window,
+// and a thread one addition.
+template <class F> INLINE void fold(const Fold<F> &args) {
+    const u32 buckets = args.windows.buckets(blockIdx.y), half = 1 << args.half_bits;
+    const u32 array = thread_index() >> args.half_bits;
+    if (array > 31 || buckets >> array < 2 * half || (array > 0 && !args.weighted)) return;
+    Xyzz<F> *low = args.sums + args.windows.first_bucket(blockIdx.y) + (array == 0 ? 0 : buckets >> array) + thread_index() % half;
+    Xyzz<F> sum = *low;
+    sum.add(low[half]);
+    *low = sum;
+}
+
+template <class F> struct Gather {
+    const Xyzz<F> *sums;
+    Xyzz<F> *results;
+    Windows windows;
+};
+
+// Collects the folded sums, one for each bit of a scalar. A window's top bit has none, so its place
+// takes the sum of all the window's buckets. A block owns one window.
+template <class F> INLINE void gather(const Gather<F> &args) {
+    const u32 window = blockIdx.x, bit = threadIdx.x, bits = args.windows.bits(window);
+    if (bit < bits) args.results[args.windows.first_bit(window) + bit] = args.sums[args.windows.first_bucket(window) + (bit + 1 < bits ? 1 << bit : 0)];
+}
+
+KERNEL(accumulate_g1, Accumulate<Fp>, 128, ACC_BLOCKS) { accumulate(args); }
+KERNEL(accumulate_g2, Accumulate<Fp2>, 128, 2) { accumulate(args); }
+KERNEL(merge_g1, Merge<Fp>, 128, 3) { merge(args); }
+KERNEL(merge_g2, Merge<Fp2>, 128, 2) { merge(args); }
+KERNEL(fold_g1, Fold<Fp>, 128, 3) { fold(args); }
+KERNEL(fold_g2, Fold<Fp2>, 128, 2) { fold(args); }
+KERNEL(gather_g1, Gather<Fp>, 32, 1) { gather(args); }
+KERNEL(gather_g2, Gather<Fp2>, 32, 1) { gather(args); }
