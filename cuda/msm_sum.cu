@@ -2,10 +2,6 @@
 #include "curve.cuh"
 #include "msm.cuh"
 
-#ifndef ACC_BLOCKS
-#define ACC_BLOCKS 3
-#endif
-
 template <class F> struct Accumulate {
     Xyzz<F> *sums;
     const Affine<F> *points;
@@ -93,7 +89,7 @@ template <class F> INLINE void gather(const Gather<F> &args) {
     if (bit < bits) args.results[args.windows.first_bit(window) + bit] = args.sums[args.windows.first_bucket(window) + (bit + 1 < bits ? 1 << bit : 0)];
 }
 
-KERNEL(accumulate_g1, Accumulate<Fp>, 128, ACC_BLOCKS) { accumulate(args); }
+KERNEL(accumulate_g1, Accumulate<Fp>, 128, 3) { accumulate(args); }
 KERNEL(accumulate_g2, Accumulate<Fp2>, 128, 2) { accumulate(args); }
 KERNEL(merge_g1, Merge<Fp>, 128, 3) { merge(args); }
 KERNEL(merge_g2, Merge<Fp2>, 128, 2) { merge(args); }

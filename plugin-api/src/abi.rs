@@ -67,7 +67,8 @@ pub struct Module {
         &Call<'_>,
     ) -> RResult<RVec<Proof>, Error>,
     /// The table of the extension with this name, or null. A name fixes its table's type for
-    /// ever, and the table lives as long as the process.
+    /// ever, and the table lives as long as the process. A null handle asks for an extension of the
+    /// library itself, which needs no open device.
     #[sabi(last_prefix_field)]
     pub extension: unsafe extern "C" fn(DeviceHandle, RStr<'_>) -> *const c_void,
 }

@@ -136,7 +136,10 @@ unsafe extern "C" fn prove<B: Backend>(
 }
 
 unsafe extern "C" fn extension<B: Backend>(handle: DeviceHandle, name: RStr<'_>) -> *const c_void {
-    // SAFETY: the caller passes a live handle of this table.
+    if handle.0.is_null() {
+        return ptr::null();
+    }
+    // SAFETY: any other handle that the caller passes is a live one of this table.
     let backend = unsafe { device::<B>(handle) };
     let offered = || guard(|| Ok(backend.fixed_base().is_some())).unwrap_or(false);
     if name == FixedBaseTable::NAME && offered() {

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use ff::Field;
 use group::Group;
 use proofbay_backend_common::{Fr, scalar};
-use proofbay_plugin_api::{Priority, Result, Scalar};
+use proofbay_plugin_api::{Result, Scalar};
 
 use crate::Cuda;
 use crate::arena::Arena;
@@ -43,7 +43,7 @@ impl<P: Kernels> Generator<P> {
         let mut cached = self.table.lock().unwrap_or_else(PoisonError::into_inner);
         let large = scalars.len() >= LARGE_CALL;
         scalars.chunks(CHUNK).zip(products.chunks_mut(CHUNK)).try_for_each(|(scalars, products)| {
-            cuda.lanes.run(Priority::LOW, 0, |lane| {
+            cuda.lanes.aside(|lane| {
                 let table = cached.take().map_or_else(|| Table::small(cuda, lane), Ok)?;
                 let table = cached.insert(if large && table.width < LARGE_WIDTH {
                     table.widened(cuda, lane)?

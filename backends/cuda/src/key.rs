@@ -3,20 +3,17 @@
 use bytemuck::Pod;
 use bytesize::ByteSize;
 use proofbay_plugin_api::{
-    Circuit, Error, ErrorClass, Footprint, G1, G2, Key, Priority, Result, VariableSet,
+    Circuit, Error, ErrorClass, Footprint, G1, G2, Key, Result, VariableSet,
 };
 
 use crate::arena::Arena;
 use crate::driver::{Span, Stream};
-use crate::lane::{Lanes, STAGING_BYTES};
+use crate::lane::{Lanes, PINNED_BYTES};
 use crate::matrices::Matrices;
 use crate::msm::Query;
 use crate::options::{Options, Place};
 use crate::quotient::Transforms;
 use crate::{Cuda, kernels, prover};
-
-/// The bytes of a key that are uploaded in one turn on a lane. Proofs can run between turns.
-const TURN_BYTES: usize = 1 << 30;
 
 pub(crate) struct ResidentKey<'a> {
     cuda: &'a Cuda,
@@ -49,19 +46,14 @@ impl Loader<'_> {
 
     /// `data` has `len` values when there is a card to put them on.
     fn upload_as<T: Pod>(&mut self, len: usize, data: &[T]) -> Result<Span<T>> {
-        let (span, step) = (self.arena.take(len)?, TURN_BYTES / size_of::<T>());
-        let Some(cuda) = self.cuda else { return Ok(span) };
-        for (turn, part) in data.chunks(step).enumerate() {
-            cuda.lanes.run(Priority::HIGH, 0, |lane| {
-                lane.upload(&cuda.pool, span.slice(turn * step..len), part)
-            })?;
-        }
+        let span = self.arena.take(len)?;
+        self.cuda
+            .map_or(Ok(()), |cuda| cuda.lanes.aside(|lane| lane.upload(&cuda.pool, span, data)))?;
         Ok(span)
     }
 
     pub(crate) fn run(&self, work: impl FnOnce(&Stream) -> Result<()>) -> Result<()> {
-        self.cuda
-            .map_or(Ok(()), |cuda| cuda.lanes.run(Priority::HIGH, 0, |lane| work(&lane.stream)))
+        self.cuda.map_or(Ok(()), |cuda| cuda.lanes.aside(|lane| work(&lane.stream)))
     }
 
     fn query<P: Pod>(&mut self, members: &VariableSet<'_>, points: &[P]) -> Result<Query<P>> {
@@ -113,7 +105,7 @@ pub(crate) fn footprint(circuit: &Circuit<'_>, options: &Options) -> Footprint {
         2 * size_of::<proofbay_backend_common::Term>() * circuit.in_b.count()
     };
     Footprint {
-        host_bytes: (4 * STAGING_BYTES + b_terms) as u64,
+        host_bytes: (PINNED_BYTES + b_terms) as u64,
         device_bytes,
         least_device_bytes: device_bytes,
     }

@@ -1,12 +1,13 @@
 //! The card runs one ordinary call at a time, and beside it one that is critical and small. Each
-//! has a lane: a stream, working memory and pinned buffers.
+//! has a lane: a stream, working memory and pinned buffers. Keys are loaded and made on a third.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use bytemuck::Pod;
-use proofbay_plugin_api::{Priority, Result};
+use proofbay_plugin_api::{Call, Priority, Result};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
@@ -17,13 +18,18 @@ use crate::options::{Options, Pinning};
 /// The most working memory for which a critical call gets the express lane.
 const EXPRESS_BYTES: usize = 1 << 30;
 /// Each of a lane's two pinned buffers.
-pub(crate) const STAGING_BYTES: usize = 32 << 20;
+const STAGING_BYTES: usize = 32 << 20;
+/// The pinned memory of all lanes.
+pub(crate) const PINNED_BYTES: usize = 3 * 2 * STAGING_BYTES;
+/// How often a call that waits for a lane looks at its cancel flag.
+const CANCEL_POLL: Duration = Duration::from_millis(20);
 /// Below this, the driver's own staging is as fast as pinning.
 const SMALL_UPLOAD: usize = 1 << 16;
 
 pub(crate) struct Lanes {
     main: Queue,
     express: Queue,
+    side: Queue,
     /// The working memory that each loaded key needs.
     needs: Mutex<Vec<usize>>,
 }
@@ -31,18 +37,28 @@ pub(crate) struct Lanes {
 impl Lanes {
     pub(crate) fn new(gpu: &Arc<Gpu>, options: &Options) -> Result<Self> {
         let queue = |urgent| Lane::new(gpu, options, urgent).map(Queue::new);
-        Ok(Self { main: queue(false)?, express: queue(true)?, needs: Mutex::default() })
+        Ok(Self {
+            main: queue(false)?,
+            express: queue(true)?,
+            side: queue(true)?,
+            needs: Mutex::default(),
+        })
     }
 
     /// Runs `work` on a lane with `bytes` of working memory, after every more urgent call.
-    pub(crate) fn run<T>(
+    pub(crate) fn prove<T>(
         &self,
-        priority: Priority,
+        call: &Call<'_>,
         bytes: usize,
         work: impl FnOnce(&mut Lane) -> Result<T>,
     ) -> Result<T> {
-        let express = priority >= Priority::CRITICAL && bytes <= EXPRESS_BYTES;
-        (if express { &self.express } else { &self.main }).run(priority, work)
+        let express = call.priority() >= Priority::CRITICAL && bytes <= EXPRESS_BYTES;
+        (if express { &self.express } else { &self.main }).run(Some(call), work)
+    }
+
+    /// Runs `work`, which needs no working memory, without waiting for any proof.
+    pub(crate) fn aside<T>(&self, work: impl FnOnce(&mut Lane) -> Result<T>) -> Result<T> {
+        self.side.run(None, work)
     }
 
     /// Notes that a key needs `bytes` of working memory, and takes it now, so that proofs do not
@@ -68,8 +84,8 @@ impl Lanes {
     fn fit(&self, needs: &[usize]) -> Result<()> {
         let largest =
             |limit| needs.iter().copied().filter(|&need| need <= limit).max().unwrap_or(0);
-        self.main.run(Priority::CRITICAL, |lane| lane.resize(largest(usize::MAX)))?;
-        self.express.run(Priority::CRITICAL, |lane| lane.resize(largest(EXPRESS_BYTES)))
+        self.main.run(None, |lane| lane.resize(largest(usize::MAX)))?;
+        self.express.run(None, |lane| lane.resize(largest(EXPRESS_BYTES)))
     }
 
     /// The memory that [`Self::reserve`] takes for a first key.
@@ -97,7 +113,12 @@ impl Queue {
         Self { lane: Mutex::new(lane), line: Mutex::default(), moved: Condvar::new() }
     }
 
-    fn run<T>(&self, priority: Priority, work: impl FnOnce(&mut Lane) -> Result<T>) -> Result<T> {
+    /// Runs `work` when it is `call`'s turn. The backend's own work has no call, and goes first.
+    fn run<T>(
+        &self,
+        call: Option<&Call<'_>>,
+        work: impl FnOnce(&mut Lane) -> Result<T>,
+    ) -> Result<T> {
         /// Lets the next call in, also after a panic.
         struct Turn<'a>(&'a Queue);
         impl Drop for Turn<'_> {
@@ -109,12 +130,20 @@ impl Queue {
 
         let mut line = lock(&self.line);
         line.tickets += 1;
-        let place = (Reverse(priority), line.tickets);
+        let place = (Reverse(call.map_or(Priority(u32::MAX), Call::priority)), line.tickets);
         line.waiting.insert(place);
-        line = self
-            .moved
-            .wait_while(line, |line| line.busy || line.waiting.first() != Some(&place))
-            .unwrap_or_else(PoisonError::into_inner);
+        while line.busy || line.waiting.first() != Some(&place) {
+            line = self
+                .moved
+                .wait_timeout(line, CANCEL_POLL)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
+            if let Some(Err(cancelled)) = call.map(Call::check_cancelled) {
+                line.waiting.remove(&place);
+                self.moved.notify_all();
+                return Err(cancelled);
+            }
+        }
         line.waiting.remove(&place);
         line.busy = true;
         drop(line);

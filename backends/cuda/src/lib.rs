@@ -26,7 +26,7 @@ use crate::driver::Gpu;
 use crate::fixed_base::Generator;
 use crate::key::ResidentKey;
 use crate::lane::Lanes;
-use crate::options::Options;
+use crate::options::{Options, Place};
 
 export_backend!(Cuda);
 
@@ -35,8 +35,10 @@ struct Cuda {
     gpu: Arc<Gpu>,
     options: Options,
     lanes: Lanes,
-    /// For copying into pinned memory, and for the B query when it stays on the host.
+    /// For copying into pinned memory.
     pool: ThreadPool,
+    /// For the B query, when it stays on the host. Copies would queue behind it in one pool.
+    b_pool: ThreadPool,
     g1: Generator<G1>,
     g2: Generator<G2>,
 }
@@ -61,15 +63,22 @@ impl Backend for Cuda {
     fn open(settings: &Settings<'_>) -> Result<Self> {
         let options = Options::parse(&settings.options)?;
         let gpu = Gpu::open(settings.ordinal)?;
-        let pool = ThreadPoolBuilder::new().num_threads(settings.threads as usize).build();
-        let pool = pool.map_err(|error| {
-            Error::new(ErrorClass::OUT_OF_MEMORY, format_args!("cannot start threads: {error}"))
-        })?;
+        let threads = |count: u32| {
+            let pool = ThreadPoolBuilder::new().num_threads(count as usize).build();
+            pool.map_err(|error| {
+                Error::new(ErrorClass::OUT_OF_MEMORY, format_args!("cannot start threads: {error}"))
+            })
+        };
+        let (pool, b_pool) = (
+            threads(settings.threads)?,
+            threads(if options.b_g2 == Place::Cpu { settings.threads } else { 1 })?,
+        );
         Ok(Self {
             lanes: Lanes::new(&gpu, &options)?,
             gpu,
             options,
             pool,
+            b_pool,
             g1: Generator::default(),
             g2: Generator::default(),
         })
@@ -95,7 +104,7 @@ impl Backend for Cuda {
     ) -> Result<Vec<Proof>> {
         // The lane is taken for each witness, so that a more urgent call can come between them.
         let prove = |witness| {
-            self.lanes.run(call.priority(), key.workspace_bytes, |lane| {
+            self.lanes.prove(call, key.workspace_bytes, |lane| {
                 prover::prove(self, lane, key, witness, call)
             })
         };

@@ -3,10 +3,7 @@
 use blstrs::{G1Projective, G2Projective};
 use bytemuck::Pod;
 use proofbay_backend_common::{assemble, witness_sum};
-use proofbay_plugin_api::{
-    Call, Circuit, Error, ErrorClass, G1, G2, Proof, Result, Scalar, Witness,
-};
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use proofbay_plugin_api::{Call, Circuit, G1, G2, Proof, Result, Scalar, Witness};
 
 use crate::arena::Arena;
 use crate::driver::Span;
@@ -24,25 +21,18 @@ pub(crate) fn prove(
     call: &Call<'_>,
 ) -> Result<Proof> {
     let (circuit, points) = (&key.host.circuit, &key.host.points);
-    let b_on_host = |pool: &ThreadPool| {
-        pool.install(|| witness_sum(&points.b, |i| circuit.in_b.position(i), witness, call))
+    let b_on_host = || {
+        cuda.b_pool.install(|| witness_sum(&points.b, |i| circuit.in_b.position(i), witness, call))
     };
     std::thread::scope(|scope| {
-        let beside =
-            (cuda.options.b_g2 == Place::Cpu).then(|| scope.spawn(|| b_on_host(&cuda.pool)));
+        let beside = (cuda.options.b_g2 == Place::Cpu).then(|| scope.spawn(b_on_host));
         let (a, b, c) = on_card(cuda, lane, circuit, &key.parts, witness, call)?;
         let b = match (b, beside) {
             (Some(b), _) => b,
             (None, Some(beside)) => call.phase("msm_b", || {
                 beside.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             })?,
-            (None, None) => {
-                let alone = ThreadPoolBuilder::new()
-                    .num_threads(1)
-                    .build()
-                    .map_err(|error| Error::new(ErrorClass::OUT_OF_MEMORY, error))?;
-                call.phase("msm_b", || b_on_host(&alone))?
-            }
+            (None, None) => call.phase("msm_b", b_on_host)?,
         };
         Ok(assemble(points, a, b, c))
     })

@@ -37,6 +37,9 @@ impl Image {
         // A file that cannot shrink cannot fault under a mapping.
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
         let map = MmapRaw::map_raw(&file)?;
+        // From here on only this mapping can write, whoever gets the descriptor. Every kernel since
+        // Linux 5.1 has this seal; some sandboxes lack it.
+        let _ = rustix::fs::fcntl_add_seals(&file, SealFlags::FUTURE_WRITE);
         // Only a hint: most kernels keep shared memory in small pages.
         let _ = map.advise(Advice::HugePage);
         let mut image = Self { file, map, writable: true, sections };
@@ -142,6 +145,8 @@ pub(crate) fn populate<T>(part: &mut [T]) {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
     use super::*;
 
     #[test]
@@ -155,6 +160,7 @@ mod tests {
         assert_eq!(other.section::<u32>(0), [1, 2, 3]);
         assert!(other.section::<u64>(1).is_empty());
         assert_eq!(other.section::<u64>(2), [7]);
+        assert!(File::from(image.fd().try_clone_to_owned().unwrap()).write_all(b"x").is_err());
         assert!(image.can_hold(&[12, 0, 8]) && !other.can_hold(&[12, 0, 8]));
     }
 }

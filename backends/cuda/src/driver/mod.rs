@@ -1,9 +1,10 @@
 //! Thin owners of the driver's objects. A failure names the call that failed.
 //!
-//! cust gives the device, its context and the module. Its raw bindings do the rest, because its
-//! wrappers have no non-blocking streams and hide the newer error codes.
+//! cust gives the device, its context and the module. The [`raw`] functions do the rest, because
+//! cust has no non-blocking streams and hides the newer error codes.
 
 mod memory;
+mod raw;
 mod stream;
 
 use std::ffi::{CStr, c_void};
@@ -29,29 +30,27 @@ static FATBIN: &Aligned<[u8]> =
 /// Calls the driver, and turns its status into a [`Result`].
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
-        $crate::driver::check(stringify!($function), cust::sys::$function($($argument),*) as i32)
+        $crate::driver::check(stringify!($function), $crate::driver::raw::$function($($argument),*))
     };
 }
 use call;
 
 fn check(function: &str, status: i32) -> Result<()> {
-    unsafe extern "C" {
-        // cust's binding takes an enum, which lacks the newer codes.
-        fn cuGetErrorString(status: i32, text: *mut *const std::ffi::c_char) -> i32;
-    }
     let class = match status {
         0 => return Ok(()),
         2 => ErrorClass::OUT_OF_MEMORY,
         // No device, a stub or mismatched driver, or no code for this card.
         34 | 35 | 100 | 101 | 209 | 218 | 222 | 801 | 803 | 804 => ErrorClass::UNSUPPORTED,
         // These leave the context unusable.
-        4 | 46 | 214 | 700 | 702 | 709 | 710 | 714..=719 | 999 => ErrorClass::DEVICE_LOST,
+        4 | 46 | 214 | 226 | 700 | 702 | 709 | 710 | 714..=719 | 721 | 999 => {
+            ErrorClass::DEVICE_LOST
+        }
         _ => ErrorClass::INTERNAL,
     };
     let mut text = std::ptr::null();
     // SAFETY: the driver stores a pointer to a static string, or leaves it null.
     let text = unsafe {
-        cuGetErrorString(status, &mut text);
+        raw::cuGetErrorString(status, &mut text);
         if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
     };
     Err(Error::new(
@@ -93,7 +92,7 @@ fn count() -> Result<u32> {
 
 pub(crate) fn devices() -> Result<Vec<Device>> {
     let describe = |ordinal| {
-        let (device, mut uuid, mut version) = (device(ordinal)?, sys::CUuuid { bytes: [0; 16] }, 0);
+        let (device, mut uuid, mut version) = (device(ordinal)?, [0; 16], 0);
         // SAFETY: each call writes one value of the type that it is given.
         unsafe {
             call!(cuDeviceGetUuid_v2(&mut uuid, device.as_raw()))?;
@@ -101,7 +100,7 @@ pub(crate) fn devices() -> Result<Vec<Device>> {
         }
         // As nvidia-smi writes it.
         let group = |range: std::ops::Range<usize>| {
-            uuid.bytes[range].iter().map(|&byte| format!("{:02x}", byte as u8)).collect::<String>()
+            uuid[range].iter().map(|byte| format!("{byte:02x}")).collect::<String>()
         };
         Ok(Device {
             name: checked("cuDeviceGetName", device.name())?.into(),
@@ -124,7 +123,13 @@ pub(crate) struct Gpu {
 impl Gpu {
     pub(crate) fn open(ordinal: u32) -> Result<Arc<Self>> {
         let device = device(ordinal)?;
-        let context = checked("cuDevicePrimaryCtxRetain", Context::new(device))?;
+        // The context is made here, where a busy card gives its true error, and then handed to cust.
+        // SAFETY: the call writes one handle.
+        unsafe { call!(cuDevicePrimaryCtxRetain(&mut std::ptr::null_mut(), device.as_raw())) }?;
+        let context = checked("cuDevicePrimaryCtxRetain", Context::new(device));
+        // SAFETY: this gives back the reference that was taken above.
+        let context =
+            unsafe { call!(cuDevicePrimaryCtxRelease_v2(device.as_raw())) }.and(context)?;
         let module = checked("cuModuleLoadDataEx", Module::from_fatbin(&FATBIN.0, &[])).map_err(|error| {
             let [major, minor] = [DeviceAttribute::ComputeCapabilityMajor, DeviceAttribute::ComputeCapabilityMinor].map(|part| device.get_attribute(part).unwrap_or(0));
             let built = env!("PROOFBAY_ARCHITECTURES");

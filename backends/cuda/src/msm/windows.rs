@@ -50,8 +50,7 @@ impl Windows {
     /// log₂ of the buckets in a bin. A window has 2,048 bins, or 4,096 if it is wider, unless that
     /// would make them tiny.
     pub(super) fn bin_bits(&self) -> u32 {
-        let bits = std::env::var("PB_BINS").map_or(11, |x| x.parse().unwrap());
-        (self.narrow_bits - 1).saturating_sub(bits).max((self.narrow_bits - 1).min(7))
+        (self.narrow_bits - 1).saturating_sub(11).max((self.narrow_bits - 1).min(7))
     }
 
     /// Each window's width, from the lowest up.

@@ -1,0 +1,229 @@
+//! The real binary, on sectors that upstream seals, with filecoin-proofs-api's verifier as judge.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use proofbay_filecoin::{KeyFolder, Request};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use serde_json::Value;
+use tempfile::TempDir;
+
+const PROOFBAY: &str = env!("CARGO_BIN_EXE_proofbay");
+
+/// A folder to run commands in. Its keys are in `keys`.
+struct Bay(TempDir);
+
+impl Bay {
+    fn with_keys(circuits: &str) -> Self {
+        let bay = Self(TempDir::new().unwrap());
+        let output = bay.run(&format!("setup {circuits} --params keys"));
+        assert!(
+            output.status.success() && text(&output.stderr).contains("can forge proofs"),
+            "{output:?}"
+        );
+        bay
+    }
+
+    fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn command(&self, program: impl AsRef<Path>, arguments: &str) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.args(arguments.split(' ')).current_dir(&self.0);
+        command
+            .env("PROOFBAY_CACHE", self.path("cache"))
+            .env("FIL_PROOFS_PARAMETER_CACHE", self.path("keys"));
+        command
+    }
+
+    fn run(&self, arguments: &str) -> Output {
+        self.command(PROOFBAY, arguments).output().unwrap()
+    }
+
+    #[track_caller]
+    fn succeeds(&self, arguments: &str) -> String {
+        let output = self.run(arguments);
+        assert!(output.status.success(), "{arguments}: {}", text(&output.stderr));
+        text(&output.stdout)
+    }
+
+    #[track_caller]
+    fn fails(&self, arguments: &str, cause: &str) {
+        let output = self.run(arguments);
+        assert!(
+            output.status.code() == Some(1) && text(&output.stderr).contains(cause),
+            "{arguments}: {output:?}"
+        );
+    }
+
+    fn upstream_accepts(&self, request: &str, proof: &str) -> bool {
+        let judge = Path::new(PROOFBAY).with_file_name("examples").join("upstream_verify");
+        let output = self
+            .command(judge, &format!("{request} {proof}"))
+            .output()
+            .expect("`cargo test` builds the examples");
+        assert!(output.status.success() || text(&output.stderr).contains("rejects"), "{output:?}");
+        output.status.success()
+    }
+
+    /// Proves a sample of each registered type in one command. Both verifiers must accept each
+    /// proof, and reject it for another request.
+    fn proves_every_type(&self, circuit: &str, types: &[u64]) {
+        for (registered, seed) in
+            types.iter().flat_map(|registered| [(registered, 1), (registered, 2)])
+        {
+            self.succeeds(&format!("sample {circuit} --registered-proof {registered} --seed {seed} --out {registered}-{seed}.json"));
+        }
+        fs::create_dir_all(self.path("proofs")).unwrap();
+        let requests: Vec<_> =
+            types.iter().map(|registered| format!("{registered}-1.json")).collect();
+        let reports = self.succeeds(&format!("prove {} --out proofs --json", requests.join(" ")));
+        assert_eq!(reports.lines().count(), types.len());
+        for (registered, report) in types.iter().zip(reports.lines()) {
+            let report: Value = serde_json::from_str(report).unwrap();
+            assert!(
+                report["circuit"] == circuit
+                    && report["gpu_ms"].as_f64() <= report["total_ms"].as_f64(),
+                "{report}"
+            );
+            let [own, other, proof] = [
+                format!("{registered}-1.json"),
+                format!("{registered}-2.json"),
+                format!("proofs/{registered}-1.proof"),
+            ];
+            assert!(
+                self.upstream_accepts(&own, &proof) && !self.upstream_accepts(&other, &proof),
+                "type {registered}"
+            );
+            assert!(
+                self.succeeds(&format!("verify {own} {proof}"))
+                    .contains("valid, under a development key")
+            );
+            self.fails(&format!("verify {other} {proof}"), "does not verify");
+        }
+    }
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into()
+}
+
+#[test]
+fn every_type_of_porep() {
+    Bay::with_keys("porep-2k").proves_every_type("porep-2k", &[0, 5, 10, 15]);
+}
+
+#[test]
+fn snap() {
+    Bay::with_keys("snap-2k").proves_every_type("snap-2k", &[0]);
+}
+
+#[test]
+fn every_type_of_post() {
+    let bay = Bay::with_keys("wpost-2k WINNING-2K");
+    bay.proves_every_type("wpost-2k", &[5, 10]);
+    bay.proves_every_type("winning-2k", &[0]);
+
+    let mut short = Request::from_file(&fs::read(bay.path("10-1.json")).unwrap()).unwrap();
+    short.vanilla_proofs.remove(0);
+    fs::write(bay.path("short.json"), short.to_file()).unwrap();
+    bay.succeeds("prove short.json --out short.proof");
+    assert!(bay.upstream_accepts("short.json", "short.proof"));
+}
+
+#[test]
+fn two_proofs_of_one_request_differ_and_both_verify() {
+    let bay = Bay::with_keys("wpost-2k");
+    bay.succeeds("sample wpost-2k --out request.json");
+    let report = bay.succeeds("prove request.json --out first");
+    assert!(
+        ["total", "synthesis", "gpu", "msm_h"].iter().all(|word| report.contains(word)),
+        "{report}"
+    );
+
+    // The second comes from standard input as Windows saves it, by the other way to a witness.
+    let windows = format!(
+        "\u{feff}{}",
+        fs::read_to_string(bay.path("request.json")).unwrap().replace('\n', "\r\n")
+    );
+    fs::write(bay.path("windows.json"), windows).unwrap();
+    let mut piped = bay.command(PROOFBAY, "prove - --out second --witness generic --backend cpu");
+    assert!(
+        piped
+            .stdin(fs::File::open(bay.path("windows.json")).unwrap())
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+
+    assert_ne!(fs::read(bay.path("first")).unwrap(), fs::read(bay.path("second")).unwrap());
+    assert!(
+        bay.upstream_accepts("request.json", "first")
+            && bay.upstream_accepts("request.json", "second")
+    );
+}
+
+#[test]
+fn damage_gets_a_cause_and_no_proof_file() {
+    let bay = Bay::with_keys("wpost-2k");
+    bay.succeeds("sample wpost-2k --out good.json");
+    let good = fs::read(bay.path("good.json")).unwrap();
+    fs::write(bay.path("cut.json"), &good[..good.len() / 2]).unwrap();
+    bay.fails("prove cut.json --out proof", "cut short");
+    bay.fails("prove absent.json --out proof", "absent.json");
+    bay.fails("prove good.json --out proof --params nowhere", "does not exist");
+    bay.fails("prove good.json --out proof --backend nameless", "libproofbay_nameless.so");
+    bay.fails("prove good.json --out proof --option window=9", "no option");
+    bay.fails("prove good.json --out good.json", "is a request");
+    bay.fails("prove good.json --out no/such/folder", "cannot write");
+    bay.fails("verify good.json good.json", "this request's proof has 192");
+
+    // One bad request does not cost the others their proofs.
+    bay.fails("prove cut.json good.json --out proofs", "1 of 2 requests");
+    assert!(
+        bay.upstream_accepts("good.json", "proofs/good.proof")
+            && !bay.path("proofs/cut.proof").exists()
+    );
+
+    let key = KeyFolder::new(bay.path("keys")).params_path("wpost-2k".parse().unwrap());
+    let mut bytes = fs::read(&key).unwrap();
+    assert!(bay.succeeds("setup wpost-2k --params keys").contains("kept"));
+    assert_eq!(fs::read(&key).unwrap(), bytes);
+    bytes[100_000] ^= 4;
+    fs::write(&key, bytes).unwrap();
+    bay.fails("prove good.json --out proof", "is not on the curve");
+    assert!(!bay.path("proof").exists());
+}
+
+#[test]
+fn a_changed_request_is_refused_or_proves_and_verifies() {
+    let bay = Bay::with_keys("wpost-2k");
+    bay.succeeds("sample wpost-2k --out good.json");
+    let (good, mut proved) = (fs::read(bay.path("good.json")).unwrap(), 0);
+    for seed in 0..60 {
+        // The file's short fields come first, and some of those do not matter to a proof.
+        let (rng, mut bytes) = (&mut ChaCha8Rng::seed_from_u64(seed), good.clone());
+        let reach = if seed % 2 == 0 { 300 } else { bytes.len() };
+        bytes[rng.gen_range(0..reach)] ^= 1 << rng.gen_range(0..3);
+        fs::write(bay.path("changed.json"), bytes).unwrap();
+        let (proof, output) =
+            (format!("{seed}.proof"), bay.run(&format!("prove changed.json --out {seed}.proof")));
+        if output.status.success() {
+            proved += 1;
+            assert!(bay.upstream_accepts("changed.json", &proof), "seed {seed}");
+        } else {
+            let message = text(&output.stderr);
+            assert!(
+                message.starts_with("error: request")
+                    && !message.contains("verify")
+                    && !bay.path(proof).exists(),
+                "seed {seed}: {message}"
+            );
+        }
+    }
+    assert!((1..30).contains(&proved), "{proved} were proved");
+}
