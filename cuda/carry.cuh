@@ -11,13 +11,13 @@ struct Chain {
     bool begun = false;
 
 #ifdef __CUDA_ARCH__
-#define STEP(operation, suffix, operands, ...)                                           \
-    u32 result;                                                                          \
-    if (begun)                                                                           \
-        asm volatile(operation "c" suffix ".cc.u32 %0, " operands ";" : "=r"(result) : __VA_ARGS__); \
-    else                                                                                 \
-        asm volatile(operation suffix ".cc.u32 %0, " operands ";" : "=r"(result) : __VA_ARGS__);     \
-    begun = true;                                                                        \
+#define STEP(operation, suffix, operands, ...)                                                                         \
+    u32 result;                                                                                                        \
+    if (begun)                                                                                                         \
+        asm volatile(operation "c" suffix ".cc.u32 %0, " operands ";" : "=r"(result) : __VA_ARGS__);                   \
+    else                                                                                                               \
+        asm volatile(operation suffix ".cc.u32 %0, " operands ";" : "=r"(result) : __VA_ARGS__);                       \
+    begun = true;                                                                                                      \
     return result
 
     INLINE u32 add(u32 a, u32 b) { STEP("add", "", "%1, %2", "r"(a), "r"(b)); }

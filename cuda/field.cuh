@@ -4,10 +4,10 @@
 
 #include "carry.cuh"
 
-#define LIMBS(name, ...)                       \
-    static INLINE u32 name(int i) {            \
-        constexpr u32 limbs[] = {__VA_ARGS__}; \
-        return limbs[i];                       \
+#define LIMBS(name, ...)                                                                                               \
+    static INLINE u32 name(int i) {                                                                                    \
+        constexpr u32 limbs[] = {__VA_ARGS__};                                                                         \
+        return limbs[i];                                                                                               \
     }
 
 // With z = -0xd201000000010000, r = z^4 - z^2 + 1.

@@ -11,7 +11,7 @@ using u64 = uint64_t;
 
 #ifdef __CUDACC__
 // Declares a kernel for blocks of at most `threads`, of which `blocks` must fit a multiprocessor.
-#define KERNEL(name, Args, threads, blocks) \
+#define KERNEL(name, Args, threads, blocks)                                                                            \
     extern "C" __global__ void __launch_bounds__(threads, blocks) name(const __grid_constant__ Args args)
 
 INLINE void prefetch(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }

@@ -18,7 +18,8 @@ struct Digits {
             const u32 digit = rest.take_bits(windows.bits(window)) + carry, half = windows.buckets(window);
             carry = digit > half;
             const u32 size = carry ? 2 * half - digit : digit;
-            digits[window * count + index] = size == 0 ? ZERO_DIGIT : 2 * (windows.first_bucket(window) + size - 1) + (carry ^ negated);
+            digits[window * count + index] =
+                size == 0 ? ZERO_DIGIT : 2 * (windows.first_bucket(window) + size - 1) + (carry ^ negated);
         }
         points[index] = point;
     }

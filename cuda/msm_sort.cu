@@ -60,12 +60,14 @@ INLINE void block_scan(u32 *numbers, u32 count, u32 first) {
 // One step of a counting sort, in which a block owns SORT_THREADS * PER_THREAD items. It adds the
 // number of its items with each key to `cursors`. With SCATTER, what the cursors held before says
 // where its items go, and `emit` puts them there.
-template <bool SCATTER, class Key, class Emit> INLINE void distribute(u32 items, u32 *cursors, u32 keys, Key key_of, Emit emit) {
+template <bool SCATTER, class Key, class Emit>
+INLINE void distribute(u32 items, u32 *cursors, u32 keys, Key key_of, Emit emit) {
     __shared__ u32 counters[MAX_KEYS];
     const u32 first = blockIdx.x * SORT_THREADS * PER_THREAD + threadIdx.x;
     u32 key[PER_THREAD], rank[PER_THREAD];
 #pragma unroll
-    for (u32 i = 0; i < PER_THREAD; i++) key[i] = first + i * SORT_THREADS < items ? key_of(first + i * SORT_THREADS) : NO_KEY;
+    for (u32 i = 0; i < PER_THREAD; i++)
+        key[i] = first + i * SORT_THREADS < items ? key_of(first + i * SORT_THREADS) : NO_KEY;
     clear(counters, keys);
 #pragma unroll
     for (u32 i = 0; i < PER_THREAD; i++) rank[i] = key[i] == NO_KEY ? 0 : atomicAdd(&counters[key[i]], 1);
@@ -115,7 +117,8 @@ KERNEL(sort_bins, Sort, SORT_THREADS, 2) {
     const u32 buckets = 1 << args.bin_bits, first_bucket = blockIdx.x << args.bin_bits;
     clear(cursors, buckets);
 #pragma unroll 8
-    for (u32 i = begin + threadIdx.x; i < end; i += SORT_THREADS) atomicAdd(&cursors[args.binned[i].bucket - first_bucket], 1);
+    for (u32 i = begin + threadIdx.x; i < end; i += SORT_THREADS)
+        atomicAdd(&cursors[args.binned[i].bucket - first_bucket], 1);
     __syncthreads();
     block_scan(cursors, buckets, begin);
     for (u32 b = threadIdx.x; b < buckets; b += SORT_THREADS)
@@ -128,14 +131,16 @@ KERNEL(sort_bins, Sort, SORT_THREADS, 2) {
         for (u32 i = 0; i < 8; i++) items[i] = args.binned[min(first + i * SORT_THREADS, end - 1)];
 #pragma unroll
         for (u32 i = 0; i < 8; i++)
-            if (first + i * SORT_THREADS < end) args.entries[atomicAdd(&cursors[items[i].bucket - first_bucket], 1)] = items[i].entry;
+            if (first + i * SORT_THREADS < end)
+                args.entries[atomicAdd(&cursors[items[i].bucket - first_bucket], 1)] = items[i].entry;
     }
 }
 
 // With the slots in order of size, the threads of a warp finish together, and the longest start first.
 template <bool SCATTER> INLINE void distribute_slots(const Sort &args) {
     distribute<SCATTER>(
-        args.slots, args.sizes, args.slot_capacity + 1, [&](u32 slot) { return args.slot_capacity - args.ranges[slot].count; },
+        args.slots, args.sizes, args.slot_capacity + 1,
+        [&](u32 slot) { return args.slot_capacity - args.ranges[slot].count; },
         [&](u32 slot, u32 place) { args.order[place] = slot; });
 }
 

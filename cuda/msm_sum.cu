@@ -70,7 +70,8 @@ template <class F> INLINE void fold(const Fold<F> &args) {
     const u32 buckets = args.windows.buckets(blockIdx.y), half = 1 << args.half_bits;
     const u32 array = thread_index() >> args.half_bits;
     if (array > 31 || buckets >> array < 2 * half || (array > 0 && !args.weighted)) return;
-    Xyzz<F> *low = args.sums + args.windows.first_bucket(blockIdx.y) + (array == 0 ? 0 : buckets >> array) + thread_index() % half;
+    Xyzz<F> *low =
+        args.sums + args.windows.first_bucket(blockIdx.y) + (array == 0 ? 0 : buckets >> array) + thread_index() % half;
     Xyzz<F> sum = *low;
     sum.add(low[half]);
     *low = sum;
@@ -86,7 +87,9 @@ template <class F> struct Gather {
 // takes the sum of all the window's buckets. A block owns one window.
 template <class F> INLINE void gather(const Gather<F> &args) {
     const u32 window = blockIdx.x, bit = threadIdx.x, bits = args.windows.bits(window);
-    if (bit < bits) args.results[args.windows.first_bit(window) + bit] = args.sums[args.windows.first_bucket(window) + (bit + 1 < bits ? 1 << bit : 0)];
+    if (bit < bits)
+        args.results[args.windows.first_bit(window) + bit] =
+            args.sums[args.windows.first_bucket(window) + (bit + 1 < bits ? 1 << bit : 0)];
 }
 
 KERNEL(accumulate_g1, Accumulate<Fp>, 128, 3) { accumulate(args); }

@@ -21,7 +21,8 @@ struct Tile {
 
     INLINE Fr get(u32 i) const {
         const Half low = halves[0][i], high = halves[1][i];
-        return {{low.limb[0], low.limb[1], low.limb[2], low.limb[3], high.limb[0], high.limb[1], high.limb[2], high.limb[3]}};
+        return {{low.limb[0], low.limb[1], low.limb[2], low.limb[3], high.limb[0], high.limb[1], high.limb[2],
+                 high.limb[3]}};
     }
 
     INLINE void set(u32 i, const Fr &x) {
@@ -39,7 +40,9 @@ template <bool DOWN> INLINE void ntt_pass(const NttPass &args) {
     const u32 high = blockIdx.x >> (args.low_bit - column_bits);
     const u32 first_column = blockIdx.x << column_bits & ((1 << args.low_bit) - 1);
     Fr *corner = args.data + (high << args.stages << args.low_bit | first_column);
-    const auto element = [&](u32 i) -> Fr & { return corner[i >> column_bits << args.low_bit | (i & ((1 << column_bits) - 1))]; };
+    const auto element = [&](u32 i) -> Fr & {
+        return corner[i >> column_bits << args.low_bit | (i & ((1 << column_bits) - 1))];
+    };
 
     for (u32 i = threadIdx.x; i < size; i += NTT_THREADS) tile.set(i, element(i));
     __syncthreads();

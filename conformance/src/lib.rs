@@ -1,6 +1,4 @@
 //! The cases that a backend must pass, and the circuits and keys that they are made of.
-//!
-//! This crate is internal to proofbay: its items can change in any release.
 
 pub mod cases;
 mod reference;

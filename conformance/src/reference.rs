@@ -109,10 +109,10 @@ impl Fixture {
 }
 
 fn points<P: Curve>(count: usize, sort: KeyPoints, rng: &mut impl Rng) -> Vec<P> {
-    let [p, q, r] = [(); 3].map(|()| P::from_group(P::Group::random(&mut *rng)));
+    let [p, q, r] = [(); 3].map(|()| P::Group::random(&mut *rng));
     let few = match sort {
-        KeyPoints::Repeated => vec![p, q, r],
-        KeyPoints::Opposite => vec![p, p.negated_if(true)],
+        KeyPoints::Repeated => [p, q, r].map(P::from_group).to_vec(),
+        KeyPoints::Opposite => [p, -p].map(P::from_group).to_vec(),
         KeyPoints::Distinct => return distinct(count, rng),
     };
     (0..count).map(|_| few[rng.gen_range(0..few.len())]).collect()
@@ -127,7 +127,7 @@ fn distinct<P: Curve>(count: usize, rng: &mut impl Rng) -> Vec<P> {
         let shifted = |points: &[P]| {
             let mut sums = Accumulators::new(points.len());
             points.iter().enumerate().for_each(|(index, &point)| {
-                [point, shift].into_iter().for_each(|point| sums.add(index, point))
+                [point, shift].into_iter().for_each(|point| sums.add(index, &point, false))
             });
             sums.finish()
         };

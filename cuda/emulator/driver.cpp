@@ -45,7 +45,7 @@ template <class T, class U> CUresult give(T *place, U value) {
 
 } // namespace
 
-#define NEEDS(condition, error) \
+#define NEEDS(condition, error)                                                                                        \
     if (!(condition)) return error
 #define NEEDS_CONTEXT NEEDS(current, CUDA_ERROR_INVALID_CONTEXT)
 
@@ -57,7 +57,9 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) { return give(device, ordina
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute, CUdevice) { return give(value, 0); }
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice) { return give(uuid, CUuuid{}); }
 CUresult cuDeviceTotalMem(size_t *total, CUdevice) { return give(total, capacity()); }
-CUresult cuDeviceGetName(char *name, int length, CUdevice) { return give(&name, std::strncpy(name, "Emulated card", length)); }
+CUresult cuDeviceGetName(char *name, int length, CUdevice) {
+    return give(&name, std::strncpy(name, "Emulated card", length));
+}
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) { return give(context, &only_context); }
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
@@ -80,8 +82,8 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     return give(function, dlsym(module, name));
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned columns, unsigned rows, unsigned, unsigned threads, unsigned, unsigned,
-                        unsigned, CUstream, void **parameters, void **) {
+CUresult cuLaunchKernel(CUfunction function, unsigned columns, unsigned rows, unsigned, unsigned threads, unsigned,
+                        unsigned, unsigned, CUstream, void **parameters, void **) {
     NEEDS_CONTEXT;
     NEEDS(columns > 0 && rows > 0 && rows <= 65535 && threads <= 1024, CUDA_ERROR_INVALID_VALUE);
     std::lock_guard guard(lock);
@@ -100,7 +102,7 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t length) {
     std::lock_guard guard(lock);
     NEEDS(used + length <= capacity(), CUDA_ERROR_OUT_OF_MEMORY);
     void *start = std::memset(std::malloc(length + 2 * MARGIN), PATTERN, length + 2 * MARGIN);
-    allocations[*address = reinterpret_cast<CUdeviceptr>(start) + MARGIN] = length;
+    allocations[ *address = reinterpret_cast<CUdeviceptr>(start) + MARGIN] = length;
     used += length;
     return CUDA_SUCCESS;
 }

@@ -30,7 +30,9 @@ inline uint32_t __brev(uint32_t x) {
     return reversed;
 }
 
-inline uint32_t __funnelshift_l(uint32_t low, uint32_t high, uint32_t by) { return (uint64_t(high) << 32 | low) << by >> 32; }
+inline uint32_t __funnelshift_l(uint32_t low, uint32_t high, uint32_t by) {
+    return (uint64_t(high) << 32 | low) << by >> 32;
+}
 inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t by) { return (uint64_t(high) << 32 | low) >> by; }
 
 inline uint32_t atomicAdd(uint32_t *counter, uint32_t amount) { return (*counter += amount) - amount; }

@@ -2,11 +2,11 @@
 
 use blst::{blst_fp, blst_fp2, blst_fr, blst_p1, blst_p1_affine, blst_p2, blst_p2_affine};
 use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective};
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 use group::{Curve as _, Group};
 use proofbay_plugin_api::{G1, G2, Points, Proof, Scalar};
 
-use crate::Fr;
+use crate::{Field, Fr};
 
 /// The ABI's scalar as blstrs's.
 #[inline]
@@ -29,47 +29,6 @@ pub fn assemble(points: &Points<'_>, a: G1Projective, b: G2Projective, c: G1Proj
     }
 }
 
-/// A field of coordinates, in Montgomery form.
-pub trait Field: Pod + PartialEq + Send + Sync {
-    /// The sum.
-    fn plus(&self, other: &Self) -> Self;
-    /// The difference.
-    fn minus(&self, other: &Self) -> Self;
-    /// The product.
-    fn times(&self, other: &Self) -> Self;
-    /// The square.
-    fn squared(&self) -> Self;
-    /// The inverse, or zero for zero.
-    fn inverse(&self) -> Self;
-}
-
-macro_rules! field {
-    ($words:ty, $add:ident, $sub:ident, $mul:ident, $sqr:ident, $inverse:ident) => {
-        impl Field for $words {
-            field!(@op plus, $add, other);
-            field!(@op minus, $sub, other);
-            field!(@op times, $mul, other);
-            field!(@op squared, $sqr);
-            field!(@op inverse, $inverse);
-        }
-    };
-    (@op $name:ident, $function:ident $(, $other:ident)?) => {
-        #[inline]
-        fn $name(&self $(, $other: &Self)?) -> Self {
-            let mut result = std::mem::MaybeUninit::<Self>::uninit();
-            // SAFETY: blst's element is a `repr(C)` wrapper of these words. The function reads its
-            // operands and writes every word of the result.
-            unsafe {
-                blst::$function(result.as_mut_ptr().cast(), self.as_ptr().cast() $(, $other.as_ptr().cast())?);
-                result.assume_init()
-            }
-        }
-    };
-}
-
-field!([u64; 6], blst_fp_add, blst_fp_sub, blst_fp_mul, blst_fp_sqr, blst_fp_inverse);
-field!([[u64; 6]; 2], blst_fp2_add, blst_fp2_sub, blst_fp2_mul, blst_fp2_sqr, blst_fp2_inverse);
-
 /// An affine point as the ABI holds it.
 pub trait Curve: Pod + PartialEq + Send + Sync {
     /// The field of its coordinates.
@@ -77,10 +36,10 @@ pub trait Curve: Pod + PartialEq + Send + Sync {
     /// blstrs's projective point.
     type Group: group::Curve<Scalar = Fr>;
 
-    /// The point with these coordinates.
-    fn new(x: Self::Field, y: Self::Field) -> Self;
     /// Its coordinates.
     fn xy(&self) -> (&Self::Field, &Self::Field);
+    /// The same, to change.
+    fn xy_mut(&mut self) -> (&mut Self::Field, &mut Self::Field);
     /// blstrs's affine point.
     fn to_affine(&self) -> <Self::Group as group::Curve>::AffineRepr;
     /// The same point as `point`.
@@ -94,11 +53,10 @@ pub trait Curve: Pod + PartialEq + Send + Sync {
         bytemuck::cast_slice::<_, u64>(bytemuck::bytes_of(self)).iter().all(|&word| word == 0)
     }
 
-    /// Its opposite if `negate` is set, and else itself.
+    /// Replaces it with its opposite.
     #[inline]
-    fn negated_if(&self, negate: bool) -> Self {
-        let (x, y) = self.xy();
-        if negate { Self::new(*x, Self::Field::zeroed().minus(y)) } else { *self }
+    fn negate(&mut self) {
+        self.xy_mut().1.subtract_from(&bytemuck::Zeroable::zeroed());
     }
 }
 
@@ -106,8 +64,8 @@ impl Curve for G1 {
     type Field = [u64; 6];
     type Group = G1Projective;
 
-    fn new(x: Self::Field, y: Self::Field) -> Self {
-        Self { x, y }
+    fn xy_mut(&mut self) -> (&mut Self::Field, &mut Self::Field) {
+        (&mut self.x, &mut self.y)
     }
 
     fn xy(&self) -> (&Self::Field, &Self::Field) {
@@ -136,8 +94,8 @@ impl Curve for G2 {
     type Field = [[u64; 6]; 2];
     type Group = G2Projective;
 
-    fn new(x: Self::Field, y: Self::Field) -> Self {
-        Self { x, y }
+    fn xy_mut(&mut self) -> (&mut Self::Field, &mut Self::Field) {
+        (&mut self.x, &mut self.y)
     }
 
     fn xy(&self) -> (&Self::Field, &Self::Field) {

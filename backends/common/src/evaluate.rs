@@ -1,23 +1,26 @@
 //! A matrix times a witness, on the CPU.
 
-use ff::Field;
 use proofbay_plugin_api::{Circuit, Matrix, Value, Witness};
 use rayon::prelude::*;
 
-use crate::{Fr, fr};
+use crate::Field;
 
-/// The product's entry for each point of the domain.
-pub fn evaluate(circuit: &Circuit<'_>, matrix: Matrix, witness: &Witness<'_>) -> Vec<Fr> {
-    let entry = |row| {
-        circuit.entries(row, matrix).fold(Fr::ZERO, |sum, (variable, k)| {
+/// The product's entry for each point of the domain, as the words of a scalar.
+pub fn evaluate(circuit: &Circuit<'_>, matrix: Matrix, witness: &Witness<'_>) -> Vec<[u64; 4]> {
+    let mut product = vec![[0; 4]; circuit.domain_size()];
+    product[..circuit.rows as usize].par_iter_mut().enumerate().for_each(|(row, sum)| {
+        for (variable, k) in circuit.entries(row, matrix) {
             match witness.get(variable) {
-                Value::Zero => sum,
-                Value::One => sum + fr(circuit.coefficients[k]),
-                Value::Wide(value) if k == 0 => sum + fr(value),
-                Value::Wide(value) => sum + fr(value) * fr(circuit.coefficients[k]),
+                Value::Zero => {}
+                Value::One => sum.add(&circuit.coefficients[k].0),
+                Value::Wide(mut value) => {
+                    if k != 0 {
+                        value.0.multiply(&circuit.coefficients[k].0);
+                    }
+                    sum.add(&value.0);
+                }
             }
-        })
-    };
-    let rows = (0..circuit.domain_size()).into_par_iter();
-    rows.map(|row| if row < circuit.rows as usize { entry(row) } else { Fr::ZERO }).collect()
+        }
+    });
+    product
 }

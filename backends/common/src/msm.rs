@@ -74,7 +74,8 @@ fn window_sum<P: Curve>(
             if digit != 0 {
                 buckets.add(
                     digit.unsigned_abs() as usize - 1,
-                    points[term.point as usize].negated_if(digit < 0),
+                    &points[term.point as usize],
+                    digit < 0,
                 );
             }
         }
@@ -99,7 +100,8 @@ pub fn witness_sum<P: Curve>(
         call.check_cancelled()?;
         let mut lanes = Accumulators::new(LANES);
         let ones = (chunk * STRIDE..).zip(words).flat_map(members).filter_map(&position);
-        ones.zip((0..LANES).cycle()).for_each(|(point, lane)| lanes.add(lane, points[point]));
+        ones.zip((0..LANES).cycle())
+            .for_each(|(point, lane)| lanes.add(lane, &points[point], false));
         Ok(lanes.finish().iter().fold(P::Group::identity(), |sum, lane| sum + lane.to_affine()))
     };
     let ones: P::Group =
@@ -136,10 +138,9 @@ mod tests {
     fn equals_double_and_add<P: Curve>(seed: u64, count: usize) {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         // So few points and scalars that buckets meet equal and opposite points, and crowds.
-        let distinct: Vec<_> =
-            (0..=seed % 9).map(|_| P::from_group(P::Group::random(&mut rng))).collect();
+        let distinct: Vec<_> = (0..=seed % 9).map(|_| P::Group::random(&mut rng)).collect();
         let points: Vec<_> =
-            distinct.iter().flat_map(|point| [*point, point.negated_if(true)]).collect();
+            distinct.iter().flat_map(|point| [*point, -*point].map(P::from_group)).collect();
         let common = [Fr::ZERO, Fr::ONE, -Fr::ONE, Fr::TWO_INV, Fr::random(&mut rng)];
         let mut weights = vec![Fr::ZERO; points.len()];
         let mut term = |_| {

@@ -1,6 +1,6 @@
 //! Multiples of a generator, as sums of one table entry for each signed digit.
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, PoisonError};
 
 use ff::PrimeField;
 use group::Group;
@@ -9,60 +9,74 @@ use proofbay_plugin_api::Scalar;
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
-const WIDTH: usize = 16;
-const WINDOWS: usize = 256 / WIDTH;
 /// The scalars of one task.
 const CHUNK: usize = 1024;
 
-/// A group's generator G, with a table that is made on first use: `table[w][d − 1]` = d·2^(16w)·G.
+/// A group's generator G, with the widest table that has been needed so far:
+/// `table[w][d − 1]` = d·2^(w·width)·G.
 #[derive(Default)]
 pub(crate) struct Generator<P> {
-    table: OnceLock<Vec<Vec<P>>>,
+    table: Mutex<(usize, Vec<Vec<P>>)>,
 }
 
 impl<P: Curve> Generator<P> {
     pub(crate) fn multiply(&self, pool: &ThreadPool, scalars: &[Scalar], products: &mut [P]) {
-        let table = self.table.get_or_init(|| {
-            pool.install(|| (0..WINDOWS).into_par_iter().map(window_table).collect())
-        });
-        let chunk = |(scalars, products): (&[Scalar], &mut [P])| {
-            let scalars: Vec<_> = scalars.iter().map(|&scalar| fr(scalar).to_repr()).collect();
-            let mut sums = Accumulators::new(scalars.len());
-            let mut entries = Vec::new();
-            for (window, multiples) in table.iter().enumerate() {
-                // The look-ups miss the cache. Apart from the additions, they overlap.
-                let entry = |digit: i32| {
-                    (digit.unsigned_abs() as usize)
-                        .checked_sub(1)
-                        .map_or(P::zeroed(), |d| multiples[d])
-                };
-                entries.extend(
-                    scalars
-                        .iter()
-                        .map(|scalar| signed_digit(scalar, window, WIDTH))
-                        .map(|digit| (entry(digit), digit < 0)),
-                );
-                entries.drain(..).enumerate().for_each(|(index, (point, negative))| {
-                    sums.add(index, point.negated_if(negative))
-                });
-            }
-            products.copy_from_slice(&sums.finish());
+        // A call for a million is taken for one of many, which repay a table of 650 MB in G1.
+        let wanted: usize = match scalars.len() {
+            0..4096 => 8,
+            4096..0x1_0000 => 13,
+            0x1_0000..0x10_0000 => 16,
+            _ => 20,
         };
+        let (width, table) = &mut *self.table.lock().unwrap_or_else(PoisonError::into_inner);
+        if *width < wanted {
+            let windows = (0..256usize.div_ceil(wanted)).into_par_iter().with_max_len(1);
+            (*width, *table) = (
+                wanted,
+                pool.install(|| windows.map(|window| window_table(window, wanted)).collect()),
+            );
+        }
+        let chunks = scalars.par_chunks(CHUNK).zip(products.par_chunks_mut(CHUNK));
         pool.install(|| {
-            scalars.par_chunks(CHUNK).zip(products.par_chunks_mut(CHUNK)).for_each(chunk)
+            chunks.for_each(|(scalars, products)| {
+                products.copy_from_slice(&multiples(table, *width, scalars))
+            })
         });
     }
 }
 
-/// One window's multiples. Each round doubles their number, by adding the last to all.
-fn window_table<P: Curve>(window: usize) -> Vec<P> {
-    let base = (0..window * WIDTH).fold(P::Group::generator(), |point, _| point.double());
-    let mut multiples = vec![P::from_group(base)];
-    while multiples.len() < 1 << (WIDTH - 1) {
-        let mut sums = Accumulators::new(multiples.len());
-        for (index, &multiple) in multiples.iter().enumerate() {
-            sums.add(index, multiple);
-            sums.add(index, multiples[multiples.len() - 1]);
+fn multiples<P: Curve>(table: &[Vec<P>], width: usize, scalars: &[Scalar]) -> Vec<P> {
+    let scalars: Vec<_> = scalars.iter().map(|&scalar| fr(scalar).to_repr()).collect();
+    let mut sums = Accumulators::new(scalars.len());
+    let (mut digits, mut entries) = (Vec::new(), Vec::new());
+    for (window, multiples) in table.iter().enumerate() {
+        // The look-ups miss the cache. In a loop of their own, they overlap.
+        digits.extend(scalars.iter().map(|scalar| signed_digit(scalar, window, width)));
+        entries.extend(
+            digits.iter().map(|digit| multiples[digit.unsigned_abs().saturating_sub(1) as usize]),
+        );
+        for (index, (digit, entry)) in
+            digits.drain(..).zip(&entries).enumerate().filter(|(_, (digit, _))| *digit != 0)
+        {
+            sums.add(index, entry, digit < 0);
+        }
+        entries.clear();
+    }
+    sums.finish()
+}
+
+/// One window's multiples. Each round adds the last of them to the first few thousand, or to all.
+fn window_table<P: Curve>(window: usize, width: usize) -> Vec<P> {
+    let base = (0..window * width).fold(P::Group::generator(), |point, _| point.double());
+    let count = 1 << (width.min(256 - window * width) - 1);
+    let mut multiples = Vec::with_capacity(count);
+    multiples.push(P::from_group(base));
+    while multiples.len() < count {
+        let first = &multiples[..multiples.len().min(4 * CHUNK)];
+        let mut sums = Accumulators::new(first.len());
+        for (index, multiple) in first.iter().enumerate() {
+            sums.add(index, multiple, false);
+            sums.add(index, &multiples[multiples.len() - 1], false);
         }
         multiples.extend(sums.finish());
     }

@@ -1,91 +1,110 @@
 //! The quotient's coefficients, by the steps that [`Domain`] describes.
 
-use ff::Field;
-use proofbay_backend_common::{Domain, Fr, Term, bit_products};
-use proofbay_plugin_api::{Call, Result};
+use proofbay_backend_common::{Domain, Field, Fr, Term, bit_products, fr, scalar};
+use proofbay_plugin_api::{Call, Result, Scalar};
 use rayon::prelude::*;
 
 /// Blocks up to this size fit a core's cache, and are not split among threads.
 const SERIAL: usize = 1 << 12;
 
+/// A scalar, in the form that [`Field`] works on.
+type Words = [u64; 4];
+
 /// A domain with its tables.
 pub(crate) struct Transforms {
     domain: Domain,
-    twiddles: Vec<Fr>,
+    twiddles: Vec<Words>,
     /// g⁻ʲ at position p is `coset_high[p / SERIAL]` times `coset_low[p % SERIAL]`.
-    coset_low: Vec<Fr>,
-    coset_high: Vec<Fr>,
+    coset_low: Vec<Words>,
+    coset_high: Vec<Words>,
 }
 
 impl Transforms {
     pub(crate) fn new(size: usize) -> Self {
         let domain = Domain::new(size);
         let (low, high) = domain.coset_factors.split_at(size.min(SERIAL).ilog2() as usize);
-        let [twiddles, coset_low, coset_high] =
-            [&domain.twiddle_factors, low, high].map(|factors| bit_products(Fr::ONE, factors));
+        let [twiddles, coset_low, coset_high] = [&domain.twiddle_factors, low, high]
+            .map(|factors| bit_products(1.into(), factors).into_iter().map(words).collect());
         Self { domain, twiddles, coset_low, coset_high }
     }
 
     /// The terms of the H MSM, from the rows of a, b and c.
     pub(crate) fn quotient(
         &self,
-        [mut a, mut b, mut c]: [Vec<Fr>; 3],
+        [mut a, mut b, mut c]: [Vec<Words>; 3],
         call: &Call<'_>,
     ) -> Result<Vec<Term>> {
         for x in [&mut a, &mut b] {
             call.check_cancelled()?;
             self.down(x, 0);
-            x[0] *= self.domain.first_coset_factor;
-            self.scale_by_coset(x, Fr::ONE);
+            x[0].multiply(&words(self.domain.first_coset_factor));
+            self.scale_by_coset(x, 1.into());
             self.up(x, 0);
         }
         call.check_cancelled()?;
-        a.par_iter_mut().zip(b).for_each(|(a, b)| *a *= b);
+        a.par_iter_mut().zip(b).for_each(|(a, b)| a.multiply(&b));
         self.down(&mut a, 0);
         self.scale_by_coset(&mut a, self.domain.product_weight);
         c[1..].reverse();
         self.down(&mut c, 0);
-        a.par_iter_mut().zip(c).for_each(|(a, c)| *a -= c * self.domain.c_weight);
+        let c_weight = words(self.domain.c_weight);
+        a.par_iter_mut().zip(&mut c).for_each(|(a, c)| {
+            c.multiply(&c_weight);
+            a.subtract(c);
+        });
         // The quotient's degree is below n − 1.
         Ok((0..a.len() - 1)
             .into_par_iter()
-            .map(|j| Term::new(a[self.domain.reverse(j)], j))
+            .map(|j| Term::new(fr(Scalar(a[self.domain.reverse(j)])), j))
             .collect())
     }
 
-    fn scale_by_coset(&self, x: &mut [Fr], scale: Fr) {
+    fn scale_by_coset(&self, x: &mut [Words], scale: Fr) {
         x.par_chunks_mut(SERIAL).zip(&self.coset_high).for_each(|(x, high)| {
-            let high = scale * high;
-            x.iter_mut().zip(&self.coset_low).for_each(|(x, low)| *x *= high * low);
+            let high = words(scale * fr(Scalar(*high)));
+            for (x, low) in x.iter_mut().zip(&self.coset_low) {
+                x.multiply(&high);
+                x.multiply(low);
+            }
         });
     }
 
     /// Cooley and Tukey's butterflies on block number `block` of a stage, and on all within it.
-    fn down(&self, x: &mut [Fr], block: usize) {
+    fn down(&self, x: &mut [Words], block: usize) {
         if x.len() > 1 {
-            let w = self.twiddles[block];
-            butterflies(x, |x, y| {
-                let product = *y * w;
-                (*x, *y) = (*x + product, *x - product);
+            let w = &self.twiddles[block];
+            butterflies(x, |x, y, product| {
+                product.set_product(y, w);
+                y.set_difference(x, product);
+                x.add(product);
             });
             halves(x, |half, x| self.down(x, 2 * block + half));
         }
     }
 
     /// The transpose of [`Self::down`]: Gentleman and Sande's butterflies.
-    fn up(&self, x: &mut [Fr], block: usize) {
+    fn up(&self, x: &mut [Words], block: usize) {
         if x.len() > 1 {
-            let w = self.twiddles[block];
+            let w = &self.twiddles[block];
             halves(x, |half, x| self.up(x, 2 * block + half));
-            butterflies(x, |x, y| (*x, *y) = (*x + *y, (*x - *y) * w));
+            butterflies(x, |x, y, difference| {
+                difference.set_difference(x, y);
+                x.add(y);
+                y.set_product(difference, w);
+            });
         }
     }
 }
 
-fn butterflies(x: &mut [Fr], butterfly: impl Fn(&mut Fr, &mut Fr) + Sync) {
+fn words(value: Fr) -> Words {
+    scalar(value).0
+}
+
+/// Applies `butterfly` across the halves of `x`. Its third argument is scratch.
+fn butterflies(x: &mut [Words], butterfly: impl Fn(&mut Words, &mut Words, &mut Words) + Sync) {
     let (low, high) = x.split_at_mut(x.len() / 2);
-    let run = |(low, high): (&mut [Fr], &mut [Fr])| {
-        low.iter_mut().zip(high).for_each(|(x, y)| butterfly(x, y))
+    let run = |(low, high): (&mut [Words], &mut [Words])| {
+        low.iter_mut().zip(high).for_each(|(x, y)| butterfly(x, y, &mut [0; 4]))
     };
     if low.len() < SERIAL {
         run((low, high));
@@ -94,7 +113,7 @@ fn butterflies(x: &mut [Fr], butterfly: impl Fn(&mut Fr, &mut Fr) + Sync) {
     }
 }
 
-fn halves(x: &mut [Fr], work: impl Fn(usize, &mut [Fr]) + Sync) {
+fn halves(x: &mut [Words], work: impl Fn(usize, &mut [Words]) + Sync) {
     let (low, high) = x.split_at_mut(x.len() / 2);
     if low.len() < SERIAL {
         work(0, low);

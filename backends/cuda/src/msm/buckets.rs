@@ -187,6 +187,8 @@ pub(super) fn fold<P: Kernels>(
 }
 
 /// With zz as its z, a point's Jacobian coordinates are x·zz and y·zzz.
-pub(super) fn to_group<P: Curve>(Xyzz([x, y, zz, zzz]): &Xyzz<P::Field>) -> P::Group {
-    P::jacobian([x.times(zz), y.times(zzz), *zz])
+pub(super) fn to_group<P: Curve>(&Xyzz([mut x, mut y, zz, zzz]): &Xyzz<P::Field>) -> P::Group {
+    x.multiply(&zz);
+    y.multiply(&zzz);
+    P::jacobian([x, y, zz])
 }

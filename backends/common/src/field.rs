@@ -1,0 +1,54 @@
+//! blst's field arithmetic on the ABI's words, in place.
+//!
+//! Nothing here returns an element. Copying a result that blst has just written stalls the
+//! processor, which cannot forward 8-byte stores to a 16-byte load, for about a third of a product.
+
+use bytemuck::Pod;
+
+/// An element of Fr, Fp or Fp2, in Montgomery form.
+pub trait Field: Pod + PartialEq + Send + Sync {
+    /// `self` = a − b
+    fn set_difference(&mut self, a: &Self, b: &Self);
+    /// `self` = a·b
+    fn set_product(&mut self, a: &Self, b: &Self);
+    /// `self` = a²
+    fn set_square(&mut self, a: &Self);
+    /// `self` = 1/a, or zero for zero
+    fn set_inverse(&mut self, a: &Self);
+    /// `self` = `self` + a
+    fn add(&mut self, a: &Self);
+    /// `self` = `self` − a
+    fn subtract(&mut self, a: &Self);
+    /// `self` = a − `self`
+    fn subtract_from(&mut self, a: &Self);
+    /// `self` = `self`·a
+    fn multiply(&mut self, a: &Self);
+}
+
+macro_rules! field {
+    ($words:ty, $add:ident, $sub:ident, $mul:ident, $sqr:ident, $inverse:ident) => {
+        impl Field for $words {
+            field!(@op set_difference(this, a, b) = $sub(a, b));
+            field!(@op set_product(this, a, b) = $mul(a, b));
+            field!(@op set_square(this, a) = $sqr(a));
+            field!(@op set_inverse(this, a) = $inverse(a));
+            field!(@op add(this, a) = $add(this, a));
+            field!(@op subtract(this, a) = $sub(this, a));
+            field!(@op subtract_from(this, a) = $sub(a, this));
+            field!(@op multiply(this, a) = $mul(this, a));
+        }
+    };
+    (@op $name:ident($this:ident, $($parameter:ident),*) = $function:ident($($operand:ident),*)) => {
+        #[inline]
+        fn $name(&mut self, $($parameter: &Self),*) {
+            let $this: *mut Self = self;
+            // SAFETY: blst's element is a `repr(C)` wrapper of these words, and its functions let
+            // the result be one of the operands.
+            unsafe { blst::$function($this.cast(), $(($operand as *const Self).cast()),*) }
+        }
+    };
+}
+
+field!([u64; 4], blst_fr_add, blst_fr_sub, blst_fr_mul, blst_fr_sqr, blst_fr_inverse);
+field!([u64; 6], blst_fp_add, blst_fp_sub, blst_fp_mul, blst_fp_sqr, blst_fp_inverse);
+field!([[u64; 6]; 2], blst_fp2_add, blst_fp2_sub, blst_fp2_mul, blst_fp2_sqr, blst_fp2_inverse);
