@@ -2,8 +2,6 @@
 //!
 //! A [`Library`] opens a [`Device`], which loads a [`LoadedKey`]. A statement that has been
 //! [`Prepared`] is then proved under that key.
-//!
-//! This crate is internal to proofbay: its items can change in any release.
 
 mod accept;
 mod device;
@@ -14,7 +12,7 @@ mod timings;
 
 pub use accept::Rejection;
 pub use device::{Device, KeyMaterial, LoadedKey};
-pub use library::{Library, OptionError, nearest, parse_option};
+pub use library::{Library, OptionError, parse_option};
 pub use loader::{LoadError, SEARCH_PATH_VARIABLE, SearchPath};
 pub use pipeline::{Prepared, ProveError};
 pub use timings::Timings;

@@ -86,7 +86,7 @@ impl Library {
 }
 
 /// The one of `known` that `typed` most looks like, if it looks much like any.
-pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let scored =
         known.into_iter().map(|name| (strsim::jaro_winkler(&typed.to_lowercase(), name), name));
     scored

@@ -3,8 +3,6 @@
 //! A [`Request`] is decoded and checked into a [`Job`], which names its [`CircuitId`] and gives the
 //! witnesses and public inputs of its partitions. A [`KeyFolder`] has that circuit's keys. An
 //! [`Envelope`] turns the partitions' proofs into the bytes that the chain takes.
-//!
-//! This crate is internal to proofbay: its items can change in any release.
 
 mod circuit;
 mod envelope;

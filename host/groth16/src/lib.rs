@@ -3,8 +3,6 @@
 //! A circuit is [compiled](CompiledCircuit) once. A [`Statement`] gives a [`PackedWitness`] for
 //! each of its partitions. A backend turns that and a [`ProvingKey`] into a proof without
 //! randomness, which the [`Verifier`] re-randomises and checks.
-//!
-//! This crate is internal to proofbay: its items can change in any release.
 
 mod aggregate;
 mod circuit;

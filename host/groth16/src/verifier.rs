@@ -19,7 +19,6 @@ use crate::{Fr, Proof};
 pub struct Verifier {
     pub(crate) prepared: PreparedVerifyingKey<Bls12>,
     delta: G2Affine,
-    inputs: usize,
 }
 
 impl Verifier {
@@ -28,14 +27,8 @@ impl Verifier {
         Ok(Self::new(&read_verifying_key(path)?))
     }
 
-    /// Prepares `key`.
-    pub fn new(key: &VerifyingKey<Bls12>) -> Self {
-        Self { prepared: prepare_verifying_key(key), delta: key.delta_g2, inputs: key.ic.len() }
-    }
-
-    /// The number of inputs of the key's circuit, counting the constant 1.
-    pub fn inputs(&self) -> usize {
-        self.inputs
+    fn new(key: &VerifyingKey<Bls12>) -> Self {
+        Self { prepared: prepare_verifying_key(key), delta: key.delta_g2 }
     }
 
     /// Whether `proof` holds for these inputs, which leave out the constant 1.

@@ -63,12 +63,6 @@ impl KeyFile {
         Layout::of(&circuit.view()).ic.end
     }
 
-    /// The memory that the decoded queries of a key for `circuit` take.
-    pub fn decoded_bytes(circuit: &CompiledCircuit) -> u64 {
-        let Layout { h, l, a, b_g2, .. } = Layout::of(&circuit.view());
-        [h, l, a, b_g2].iter().map(|list| list.bytes() as u64).sum()
-    }
-
     /// Checks that every point is on its curve, and decodes them. Without `keep_queries`, which
     /// suits a backend that reads the file itself, only α and β are kept.
     ///
