@@ -185,11 +185,28 @@ fn damage_gets_a_cause_and_no_proof_file() {
     // One bad request does not cost the others their proofs.
     bay.fails("prove cut.json good.json --out proofs", "1 of 2 requests");
     assert!(
+        text(&bay.run("prove cut.json --out proof --json").stdout)
+            .contains(r#""error":"it is cut short"#)
+    );
+    bay.succeeds("prove good.json --out new/");
+    assert!(
         bay.upstream_accepts("good.json", "proofs/good.proof")
             && !bay.path("proofs/cut.proof").exists()
     );
 
-    let key = KeyFolder::new(bay.path("keys")).params_path("wpost-2k".parse().unwrap());
+    let (keys, circuit) = (KeyFolder::new(bay.path("keys")), "wpost-2k".parse().unwrap());
+    let (key, vk) = (keys.params_path(circuit), fs::read(keys.vk_path(circuit)).unwrap());
+    // A point of the verifying key, and then its count of inputs.
+    for offset in [900, 867] {
+        fs::write(
+            keys.vk_path(circuit),
+            [&vk[..offset], &[vk[offset] ^ 1], &vk[offset + 1..]].concat(),
+        )
+        .unwrap();
+        bay.fails("prove good.json --out proof", ".vk\": it");
+        bay.fails("verify good.json new/good.proof", ".vk\": it");
+    }
+    fs::remove_file(keys.vk_path(circuit)).unwrap();
     let mut bytes = fs::read(&key).unwrap();
     assert!(bay.succeeds("setup wpost-2k --params keys").contains("kept"));
     assert_eq!(fs::read(&key).unwrap(), bytes);

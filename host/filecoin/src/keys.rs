@@ -108,14 +108,20 @@ impl KeyFolder {
         };
         std::fs::create_dir_all(&self.0).map_err(unwritable(&self.0))?;
 
-        // One file without the other is of no use, and is what an interrupted setup leaves.
-        let make = !(params.exists() && vk.exists());
+        let make = !params.exists();
         if make {
             let file = WholeFile::create(&params).map_err(unwritable(&params))?;
             let vk_contents =
                 proofbay_groth16::setup(compiled, backend, &mut OsRng, file.file(), progress)?;
             file.commit().map_err(unwritable(&params))?;
             WholeFile::write(&vk, &vk_contents).map_err(unwritable(&vk))?;
+        } else if !vk.exists() {
+            // A proving key begins with its verifying key.
+            let mut contents = vec![0; vk_bytes as usize];
+            File::open(&params)
+                .and_then(|mut file| file.read_exact(&mut contents))
+                .map_err(|error| KeyDamage::from(error).in_file(&params))?;
+            WholeFile::write(&vk, &contents).map_err(unwritable(&vk))?;
         }
         self.open(circuit, compiled)?;
         if circuit.kind == Kind::PoRep && !srs.exists() {

@@ -6,6 +6,7 @@
 
 mod circuit;
 mod envelope;
+mod flat_json;
 mod gadgets;
 mod job;
 mod keys;

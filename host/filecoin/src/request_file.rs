@@ -7,10 +7,9 @@ use base64::Engine;
 use base64::engine::general_purpose::{
     STANDARD, STANDARD_PAD_INDIFFERENT, URL_SAFE_PAD_INDIFFERENT,
 };
-use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::{Value, json};
 
-use crate::{Kind, MAX_REQUEST_BYTES, Request, RequestError, porep};
+use crate::{Kind, MAX_REQUEST_BYTES, Request, RequestError, flat_json, porep};
 
 const KINDS: [&str; 5] = [
     "PROOF_KIND_UNSPECIFIED",
@@ -29,7 +28,7 @@ impl Request {
                 "it is larger than the limit of {MAX_REQUEST_BYTES} bytes"
             )));
         }
-        let fields = object(&utf8(bytes))?;
+        let fields = flat_json::object(&utf8(bytes))?;
         let mut seen = BTreeSet::new();
         if let Some((name, _)) = fields.iter().find(|(name, _)| !seen.insert(plain(name))) {
             return Err(RequestError::field(format!("{name:?}"), "is given twice; remove one"));
@@ -136,37 +135,6 @@ fn utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
-/// The fields of a JSON object. Unlike a map, this keeps a name that comes twice.
-fn object(text: &[u8]) -> Result<Vec<(String, Value)>, RequestError> {
-    struct Fields;
-    impl<'de> Visitor<'de> for Fields {
-        type Value = Vec<(String, Value)>;
-
-        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-            f.write_str("one object")
-        }
-
-        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-            std::iter::from_fn(|| map.next_entry().transpose()).collect()
-        }
-    }
-
-    let mut parser = serde_json::Deserializer::from_slice(text);
-    let fields = parser.deserialize_map(Fields).and_then(|fields| parser.end().map(|()| fields));
-    fields.map_err(|error| {
-        RequestError::File(match error.is_eof() {
-            true if text.trim_ascii().is_empty() => {
-                "it is empty; `proofbay sample` writes an example".into()
-            }
-            true => format!("it is cut short ({error}); copy it again"),
-            false => format!(
-                "it is not a request in JSON ({}); `proofbay sample` writes an example",
-                crate::wire::brief(error)
-            ),
-        })
-    })
-}
-
 /// A name without what differs between its spellings.
 fn plain(name: &str) -> String {
     name.replace('_', "").to_ascii_lowercase()
@@ -260,6 +228,12 @@ mod tests {
             ("[]", "one object"),
             (r#"{"minerId": 1, "miner_id": 2}"#, r#""miner_id": is given twice"#),
             (r#"{"miner": 1}"#, r#""miner": is not a field"#),
+            (r#"{"vanillaProofs": [0]}"#, r#""vanillaProofs": invalid type"#),
+            (r#"{"minerId": {}}"#, r#""minerId": invalid type"#),
+            (
+                &format!(r#"{{"vanillaProofs": [{}""]}}"#, r#""","#.repeat(5000)),
+                "more than 4096 items",
+            ),
             (r#"{"minerId": -1}"#, "whole number"),
             (r#"{"partitionIndex": 4294967296}"#, "32 bits"),
             (r#"{"proofKind": "SEAL"}"#, "POREP_SEAL_COMMIT"),

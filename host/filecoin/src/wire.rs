@@ -8,7 +8,7 @@ use std::fmt::Display;
 use bincode::Options;
 use ff::PrimeField;
 use proofbay_groth16::Fr;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Deserializer, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
 use crate::RequestError;
@@ -41,6 +41,37 @@ impl Node {
             RequestError::field(field, format_args!("has {} bytes; it needs 32", bytes.len()))
         })?;
         Self::try_from(bytes).map_err(|problem| RequestError::field(field, problem))
+    }
+}
+
+/// A list that is refused at its item number `N` + 1. It is for items that take far more memory
+/// than text, such as empty lists.
+#[derive(Serialize)]
+pub(crate) struct AtMost<T, const N: usize>(pub(crate) Vec<T>);
+
+impl<'de, T: Deserialize<'de>, const N: usize> Visitor<'de> for AtMost<T, N> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(item) = items.next_element()? {
+            if self.0.len() == N {
+                return Err(serde::de::Error::custom(format_args!(
+                    "a list has more than {N} items"
+                )));
+            }
+            self.0.push(item);
+        }
+        Ok(self)
+    }
+}
+
+impl<'de, T: Deserialize<'de>, const N: usize> Deserialize<'de> for AtMost<T, N> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self(Vec::new()))
     }
 }
 

@@ -12,13 +12,14 @@ use group::prime::PrimeCurveAffine;
 use rand::rngs::OsRng;
 
 use crate::convert::Point;
-use crate::key::{KeyError, read_verifying_key};
+use crate::key::{KeyDamage, KeyError, read_verifying_key};
 use crate::{Fr, Proof};
 
 /// A verifying key, ready for use.
 pub struct Verifier {
     pub(crate) prepared: PreparedVerifyingKey<Bls12>,
     delta: G2Affine,
+    inputs: usize,
 }
 
 impl Verifier {
@@ -28,7 +29,17 @@ impl Verifier {
     }
 
     fn new(key: &VerifyingKey<Bls12>) -> Self {
-        Self { prepared: prepare_verifying_key(key), delta: key.delta_g2 }
+        Self { prepared: prepare_verifying_key(key), delta: key.delta_g2, inputs: key.ic.len() }
+    }
+
+    /// Fails unless the key is for a circuit with so many inputs beside the constant 1.
+    pub fn expect_inputs(&self, count: usize) -> Result<(), KeyDamage> {
+        let (found, expected) = (self.inputs, count + 1);
+        if found == expected {
+            Ok(())
+        } else {
+            Err(KeyDamage::Count { query: "input", found, expected })
+        }
     }
 
     /// Whether `proof` holds for these inputs, which leave out the constant 1.

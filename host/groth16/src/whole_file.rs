@@ -22,7 +22,9 @@ impl WholeFile {
     /// Starts the file that will replace `path`, or what `path` links to.
     pub fn create(path: &Path) -> io::Result<Self> {
         let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        if target.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        if path.as_os_str().as_encoded_bytes().ends_with(b"/")
+            || target.metadata().is_ok_and(|metadata| !metadata.is_file())
+        {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
         }
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;

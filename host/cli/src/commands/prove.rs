@@ -53,13 +53,21 @@ pub(crate) fn run(args: Args) -> Result<()> {
 
     // One bad request does not cost the others their proofs.
     let mut failures = Vec::new();
+    let mut fail = |request: &Path, error: anyhow::Error| {
+        if args.json && !files::is_standard(&args.out) {
+            say(
+                serde_json::json!({"format": 1, "request": request.to_string_lossy(), "error": format!("{error:#}")}),
+            );
+        }
+        failures.push(error.context(format!("request {request:?}")));
+    };
     let mut tasks = Vec::new();
     for (request, proof) in args.requests.iter().zip(proofs) {
         let start = Instant::now();
         match files::read_request(request).and_then(|request| Ok(Job::new(&request, witness_path)?))
         {
             Ok(job) => tasks.push(Task { request, proof, job, decoding: start.elapsed() }),
-            Err(error) => failures.push(error.context(format!("request {request:?}"))),
+            Err(error) => fail(request, error),
         }
     }
     tasks.sort_by_key(|task| task.job.circuit());
@@ -74,7 +82,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
                 };
                 if files::is_standard(proof) { eprintln!("{text}") } else { say(text) }
             }
-            Err(error) => failures.push(error.context(format!("request {:?}", task.request))),
+            Err(error) => fail(task.request, error),
         }
     }
 
@@ -93,7 +101,8 @@ fn prove_to_file(prover: &mut Prover<'_>, task: &Task<'_>) -> Result<Report> {
 
 /// Where each request's proof goes. No proof may land on a request or on another proof.
 fn proof_paths(requests: &[PathBuf], out: &Path) -> Result<Vec<PathBuf>> {
-    let paths = if requests.len() == 1 && !out.is_dir() {
+    let is_folder = out.is_dir() || out.as_os_str().as_encoded_bytes().ends_with(b"/");
+    let paths = if requests.len() == 1 && !is_folder {
         vec![out.to_owned()]
     } else {
         ensure!(

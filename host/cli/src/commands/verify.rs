@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use proofbay_filecoin::{Envelope, Job, WitnessPath};
+use proofbay_groth16::Statement;
 
 use crate::files::{self, say};
 use crate::keys::ParamsArgs;
@@ -32,7 +33,11 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let proof = files::read(&args.proof, MAX_PROOF_BYTES)
         .with_context(|| format!("proof {:?}", args.proof))?;
     let (keys, circuit) = (args.params.folder(), job.circuit());
-    let verdict = Envelope::new(&job, &keys)?.verify(&proof, &keys.verifier(circuit)?);
+    let verifier = keys.verifier(circuit)?;
+    verifier
+        .expect_inputs(job.public_inputs(0).len())
+        .map_err(|damage| damage.in_file(&keys.vk_path(circuit)))?;
+    let verdict = Envelope::new(&job, &keys)?.verify(&proof, &verifier);
     let production = keys.is_production(circuit);
     if args.json {
         say(

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use filecoin_proofs_api::RegisteredSealProof;
 use serde::{Deserialize, Serialize};
 
-use crate::wire::{MerkleProof, Node, from_json};
+use crate::wire::{AtMost, MerkleProof, Node, from_json};
 use crate::{RequestError, SectorSize, request_file};
 
 /// `SealCommitPhase1Output`.
@@ -22,15 +22,18 @@ pub(crate) struct Phase1Output {
     pub(crate) ticket: [u8; 32],
 }
 
+/// A non-interactive PoRep has the most partitions.
+type Challenges = AtMost<Vec<Challenge>, 126>;
+
 /// Each partition's challenges, under the name of their sector size.
 #[derive(Serialize, Deserialize)]
 #[allow(clippy::enum_variant_names, reason = "these are upstream's names")]
 pub(crate) enum Partitions {
-    StackedDrg2KiBV1(Vec<Vec<Challenge>>),
-    StackedDrg8MiBV1(Vec<Vec<Challenge>>),
-    StackedDrg512MiBV1(Vec<Vec<Challenge>>),
-    StackedDrg32GiBV1(Vec<Vec<Challenge>>),
-    StackedDrg64GiBV1(Vec<Vec<Challenge>>),
+    StackedDrg2KiBV1(Challenges),
+    StackedDrg8MiBV1(Challenges),
+    StackedDrg512MiBV1(Challenges),
+    StackedDrg32GiBV1(Challenges),
+    StackedDrg64GiBV1(Challenges),
 }
 
 impl Partitions {
@@ -42,7 +45,7 @@ impl Partitions {
             StackedDrg512MiBV1,
             StackedDrg32GiBV1,
             StackedDrg64GiBV1,
-        ][size as usize](partitions)
+        ][size as usize](AtMost(partitions))
     }
 
     pub(crate) fn get(&self) -> &[Vec<Challenge>] {
@@ -52,7 +55,7 @@ impl Partitions {
         | StackedDrg512MiBV1(all)
         | StackedDrg32GiBV1(all)
         | StackedDrg64GiBV1(all)) = self;
-        all
+        &all.0
     }
 }
 

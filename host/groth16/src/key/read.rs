@@ -54,7 +54,17 @@ impl KeyFile {
             file.read_exact_at(&mut own_vk, 0)?;
             if own_vk == vk { Ok(file) } else { Err(KeyDamage::Unpaired(vk_path.to_owned())) }
         };
-        let file = open().map_err(|damage| damage.in_file(path))?;
+        let file = open().or_else(|damage| {
+            // If the small file is the damaged one, the large one need not be fetched again.
+            if matches!(damage, KeyDamage::Unpaired(_)) {
+                let (query, found, expected) =
+                    (layout.ic.name, read_verifying_key(vk_path)?.ic.len(), layout.ic.count);
+                if found != expected {
+                    return Err(KeyDamage::Count { query, found, expected }.in_file(vk_path));
+                }
+            }
+            Err(damage.in_file(path))
+        })?;
         Ok(Self { file, path: path.to_owned(), layout })
     }
 
