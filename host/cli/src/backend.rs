@@ -1,5 +1,6 @@
 //! Choosing a backend and a device on the command line.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -34,13 +35,25 @@ impl BackendArgs {
     }
 }
 
-/// The backend of this name or path. The built-in one answers to `cpu` unless a library does.
+/// The backend of this name or path, or the built-in one.
 pub(crate) fn load(backend: Option<&str>) -> Result<Library, LoadError> {
-    match backend.map(|backend| SearchPath::from_environment().resolve(backend)) {
+    match backend.map(locate).transpose()?.flatten() {
+        Some(path) => Library::load(&path),
         None => Library::built_in::<Cpu>(),
-        Some(Err(LoadError::UnknownName { name, .. })) if name.eq_ignore_ascii_case("cpu") => {
-            Library::built_in::<Cpu>()
+    }
+}
+
+/// The file of this name or path. None is the built-in backend, which answers to `cpu` unless a
+/// library does.
+pub(crate) fn locate(backend: &str) -> Result<Option<PathBuf>, LoadError> {
+    let folders = SearchPath::from_environment();
+    match folders.resolve(backend) {
+        Err(LoadError::UnknownName { name, .. }) if name.eq_ignore_ascii_case("cpu") => Ok(None),
+        Ok(file) if !backend.contains('/') && !file.exists() => {
+            let found =
+                folders.0.iter().map(|folder| folder.join(&file)).find(|path| path.exists());
+            Ok(found.or(Some(file)))
         }
-        Some(path) => Library::load(&path?),
+        path => path.map(Some),
     }
 }

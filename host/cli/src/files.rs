@@ -1,10 +1,11 @@
 //! The files that commands read and write. The path `-` is standard input or output.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use proofbay_filecoin::{MAX_REQUEST_BYTES, Request};
 use proofbay_groth16::WholeFile;
 
@@ -49,8 +50,57 @@ pub(crate) fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Reads text as editors save it: UTF-8, or UTF-16, with a byte order mark.
+pub(crate) fn read_text(path: &Path, limit: usize) -> Result<String> {
+    let bytes = read(path, limit)?;
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    let text = match &bytes[..] {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.into()).ok(),
+    };
+    text.context("it is not UTF-8 text; save it as that")
+}
+
 pub(crate) fn read_request(path: &Path) -> Result<Request> {
     Ok(Request::from_file(&read(path, MAX_REQUEST_BYTES)?)?)
+}
+
+pub(crate) fn is_folder(out: &Path) -> bool {
+    out.is_dir() || out.as_os_str().as_encoded_bytes().ends_with(b"/")
+}
+
+/// Where each request's proof goes. No proof may land on a request or on another proof.
+pub(crate) fn proof_paths(requests: &[PathBuf], out: &Path) -> Result<Vec<PathBuf>> {
+    let paths = if requests.len() == 1 && !is_folder(out) {
+        vec![out.to_owned()]
+    } else {
+        ensure!(
+            !is_standard(out),
+            "several proofs cannot go to standard output; give --out a folder"
+        );
+        std::fs::create_dir_all(out)
+            .with_context(|| format!("cannot make the folder {out:?} for the proofs"))?;
+        let name = |request: &PathBuf| {
+            Path::new(request.file_name().unwrap_or_default()).with_extension("proof")
+        };
+        requests.iter().map(|request| out.join(name(request))).collect()
+    };
+    let inputs: Vec<_> =
+        requests.iter().filter_map(|request| request.canonicalize().ok()).collect();
+    let mut taken = BTreeMap::new();
+    for (path, request) in paths.iter().zip(requests) {
+        ensure!(
+            !path.canonicalize().is_ok_and(|path| inputs.contains(&path)),
+            "{path:?} is a request; give --out another path"
+        );
+        if let Some(other) = taken.insert(path, request) {
+            bail!("{other:?} and {request:?} would both be proved into {path:?}; rename one");
+        }
+    }
+    Ok(paths)
 }
 
 /// A place that has been found writable before the work for it begins.

@@ -1,17 +1,24 @@
 //! The `proofbay` command.
 
+mod address;
 mod backend;
+mod client;
 mod commands;
+mod config;
+mod daemon;
 mod files;
 mod keys;
 mod logging;
 mod progress;
+mod rpc;
 
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::Parser;
+use proofbay_backend_cpu::Cpu;
 
-use crate::commands::{demo, prove, sample, setup, verify};
+use crate::commands::{demo, prove, sample, serve, setup, status, submit, verify};
 
 /// A Groth16 proving engine for Filecoin.
 #[derive(Parser)]
@@ -27,19 +34,39 @@ enum Command {
     Prove(prove::Args),
     /// Check that a proof holds for a request.
     Verify(verify::Args),
+    /// Run the daemon that Curio calls.
+    Serve(serve::Args),
+    /// Send requests to a daemon, and time them.
+    Submit(submit::Args),
+    /// Show a daemon's devices, keys and queues.
+    Status(status::Args),
+    /// List backends, or swap a daemon's.
+    #[command(subcommand)]
+    Backend(commands::backend::Args),
+    #[command(name = proofbay_engine::WORKER_ARGUMENT, hide = true)]
+    Worker,
 }
 
 fn main() -> ExitCode {
     // SAFETY: no other thread has started yet.
     unsafe { files::keep_upstreams_cache_with_ours() };
     let command = Command::parse();
-    logging::to_terminal();
+    if !matches!(command, Command::Serve(_)) {
+        logging::to_terminal();
+    }
     let outcome = match command {
         Command::Demo(args) => demo::run(args),
         Command::Setup(args) => setup::run(args),
         Command::Sample(args) => sample::run(args),
         Command::Prove(args) => prove::run(args),
         Command::Verify(args) => verify::run(args),
+        Command::Serve(args) => serve::run(args),
+        Command::Submit(args) => submit::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Backend(args) => commands::backend::run(args),
+        Command::Worker => proofbay_engine::run_worker::<Cpu>()
+            .map(drop)
+            .context("only `proofbay serve` starts workers"),
     };
     outcome.map_or_else(
         |error| {

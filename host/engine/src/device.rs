@@ -8,7 +8,7 @@ use proofbay_groth16::{CompiledCircuit, PackedWitness, ProvingKey};
 use proofbay_plugin_api::abi::{DeviceHandle, FixedBaseTable, KeyHandle};
 use proofbay_plugin_api::{
     Call, Capabilities, Error, ErrorClass, FixedBase, Footprint, G1, G2, Key, Level, Logger,
-    Memory, Options, Proof, RStr, Result, Scalar, Setting, Settings,
+    Memory, Options, Points, Proof, RSlice, RStr, Result, Scalar, Setting, Settings,
 };
 
 use crate::Library;
@@ -56,6 +56,16 @@ impl Device {
         threads: usize,
         options: &[(String, String)],
     ) -> Result<Arc<Self>> {
+        Self::open_with(library, ordinal, threads, options, Logger(forward_to_tracing))
+    }
+
+    pub(crate) fn open_with(
+        library: &Library,
+        ordinal: u32,
+        threads: usize,
+        options: &[(String, String)],
+        logger: Logger,
+    ) -> Result<Arc<Self>> {
         let options: Vec<_> = options
             .iter()
             .map(|(name, value)| Setting {
@@ -67,7 +77,7 @@ impl Device {
             ordinal,
             threads: threads.max(1) as u32,
             options: Options(options.as_slice().into()),
-            logger: Logger(log),
+            logger,
         };
         let handle = library.module.open()(&settings).into_result()?;
         let overlaps = library.description().capabilities.contains(Capabilities::OVERLAP);
@@ -117,6 +127,16 @@ impl Device {
                 "the key's queries do not fit its circuit",
             ));
         }
+        let points = match self.needs_queries() {
+            true => points,
+            false => Points {
+                h: RSlice::EMPTY,
+                l: RSlice::EMPTY,
+                a: RSlice::EMPTY,
+                b: RSlice::EMPTY,
+                ..points
+            },
+        };
         let key = Key { circuit, points, file: material.path.as_os_str().as_bytes().into() };
         let _turn = self.take_turn();
         // SAFETY: the handle is live and the sizes agree. The result keeps the device and the
@@ -215,8 +235,13 @@ impl FixedBase for Multiplier<'_> {
     }
 }
 
-extern "C" fn log(level: Level, message: RStr<'_>) {
-    let message = message.as_str().replace(char::is_control, " ");
+extern "C" fn forward_to_tracing(level: Level, message: RStr<'_>) {
+    log(level, &message);
+}
+
+/// Writes a backend's message as one line of the log.
+pub(crate) fn log(level: Level, message: &str) {
+    let message = message.replace(char::is_control, " ");
     match level {
         Level::ERROR => tracing::error!(target: "backend", "{message}"),
         Level::WARN => tracing::warn!(target: "backend", "{message}"),

@@ -5,7 +5,7 @@ use std::path::Path;
 use proofbay_plugin_api::abi::{self, ModuleRef};
 use proofbay_plugin_api::{Backend, Description};
 
-use crate::loader::{self, LoadError};
+use crate::loader::{LibraryFile, LoadError};
 
 /// A backend's function table and identity.
 #[derive(Clone)]
@@ -27,7 +27,11 @@ pub struct OptionError {
 impl Library {
     /// Loads a shared library. Any number can be loaded in one process; none is ever unloaded.
     pub fn load(path: &Path) -> Result<Self, LoadError> {
-        let (module, sha256) = loader::load(path)?;
+        Self::from_file(LibraryFile::read(path)?)
+    }
+
+    pub(crate) fn from_file(file: LibraryFile) -> Result<Self, LoadError> {
+        let (module, sha256) = file.load()?;
         Self::new(module, Some(sha256))
     }
 
@@ -86,7 +90,7 @@ impl Library {
 }
 
 /// The one of `known` that `typed` most looks like, if it looks much like any.
-fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let scored =
         known.into_iter().map(|name| (strsim::jaro_winkler(&typed.to_lowercase(), name), name));
     scored

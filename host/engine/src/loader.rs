@@ -85,32 +85,52 @@ impl SearchPath {
     }
 }
 
-/// Loads the library at `path` for the life of the process, and returns its table and SHA-256.
+/// A private copy of a library's file. None of its code has run.
 ///
-/// What is loaded is a private copy, so the file can be overwritten in place, and loaded again.
-pub(crate) fn load(path: &Path) -> Result<(ModuleRef, String), LoadError> {
-    static LOADED: Mutex<BTreeMap<String, ModuleRef>> = Mutex::new(BTreeMap::new());
+/// The file itself can be overwritten in place, or deleted, without harm to what is loaded from this.
+pub struct LibraryFile {
+    pub(crate) path: PathBuf,
+    pub(crate) sha256: String,
+    pub(crate) copy: File,
+}
 
-    let unreadable = |error: io::Error| match error.kind() {
-        io::ErrorKind::NotFound => LoadError::Missing(path.into()),
-        _ => LoadError::Unreadable { path: path.into(), error },
-    };
-    if !path.metadata().map_err(unreadable)?.is_file() {
-        return Err(LoadError::NotALibrary(path.into()));
+impl LibraryFile {
+    /// Copies the library at `path`.
+    pub fn read(path: &Path) -> Result<Self, LoadError> {
+        let unreadable = |error: io::Error| match error.kind() {
+            io::ErrorKind::NotFound => LoadError::Missing(path.into()),
+            _ => LoadError::Unreadable { path: path.into(), error },
+        };
+        if !path.metadata().map_err(unreadable)?.is_file() {
+            return Err(LoadError::NotALibrary(path.into()));
+        }
+        let bytes = std::fs::read(path).map_err(unreadable)?;
+        if !is_whole_library(&bytes) {
+            return Err(LoadError::NotALibrary(path.into()));
+        }
+        let sha256 = hex::encode(Sha256::digest(&bytes));
+        let copy =
+            memory_file(&format!("proofbay-backend-{sha256}"), &bytes).map_err(unreadable)?;
+        Ok(Self { path: path.into(), sha256, copy })
     }
-    let bytes = std::fs::read(path).map_err(unreadable)?;
-    if !is_whole_library(&bytes) {
-        return Err(LoadError::NotALibrary(path.into()));
+
+    /// The SHA-256 of its contents, in hex.
+    pub fn sha256(&self) -> &str {
+        &self.sha256
     }
-    let digest = hex::encode(Sha256::digest(&bytes));
-    let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(&module) = loaded.get(&digest) {
-        return Ok((module, digest));
+
+    /// Loads it for the life of the process.
+    pub(crate) fn load(self) -> Result<(ModuleRef, String), LoadError> {
+        static LOADED: Mutex<BTreeMap<String, ModuleRef>> = Mutex::new(BTreeMap::new());
+
+        let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
+        let module = match loaded.get(&self.sha256) {
+            Some(&module) => module,
+            None => open(&self.path, self.copy)?,
+        };
+        loaded.insert(self.sha256.clone(), module);
+        Ok((module, self.sha256))
     }
-    let copy = private_copy(&digest, &bytes).map_err(unreadable)?;
-    let module = open(path, copy)?;
-    loaded.insert(digest.clone(), module);
-    Ok((module, digest))
 }
 
 /// Whether these are the bytes of a 64-bit ELF shared object that reaches to the end of its section
@@ -127,13 +147,11 @@ fn is_whole_library(bytes: &[u8]) -> bool {
         && table_start + entry_size * entries <= bytes.len() as u128
 }
 
-fn private_copy(digest: &str, bytes: &[u8]) -> io::Result<File> {
-    let mut copy = File::from(rustix::fs::memfd_create(
-        format!("proofbay-backend-{digest}"),
-        MemfdFlags::CLOEXEC,
-    )?);
-    copy.write_all(bytes)?;
-    Ok(copy)
+/// A file that lives in memory, and so goes with the last process that has it open.
+pub(crate) fn memory_file(name: &str, bytes: &[u8]) -> io::Result<File> {
+    let mut file = File::from(rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC)?);
+    file.write_all(bytes)?;
+    Ok(file)
 }
 
 fn open(path: &Path, copy: File) -> Result<ModuleRef, LoadError> {

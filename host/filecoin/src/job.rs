@@ -63,6 +63,13 @@ impl Job {
         self.claim().circuit()
     }
 
+    /// The memory that a partition's witness takes. This computes one block of it.
+    pub fn witness_bytes(&self) -> Result<u64, WitnessError> {
+        let mut block = Tape::default();
+        self.claim().block(0, 0, &mut block).map_err(refused)?;
+        Ok(PackedWitness::bytes_for(&self.prefix(0)?, &block, self.claim().blocks()))
+    }
+
     /// Hands upstream's circuit for a partition, with its values, to `visitor`. Upstream's circuits
     /// can panic on a partition that has not passed [`Statement::check`].
     pub fn visit_circuit<V: CircuitVisitor>(&self, partition: usize, visitor: V) -> V::Output {

@@ -22,6 +22,7 @@ mod wire;
 
 pub use circuit::{CircuitId, Kind, UnknownCircuit};
 pub use envelope::{Envelope, ProofError};
+pub use gadgets::poseidon::warm_up;
 pub use job::{Job, WitnessPath};
 pub use keys::{KeyFolder, MakeKeyError};
 pub use request::{MAX_REQUEST_BYTES, Request, RequestError};

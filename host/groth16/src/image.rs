@@ -51,7 +51,7 @@ impl Image {
     ///
     /// # Safety
     ///
-    /// `fd` came from [`Image::fd`], and its owner does not write to it while this image lives.
+    /// `fd` came from [`Image::fd`], and its owner does not write to it while this image is in use.
     pub unsafe fn from_fd(fd: OwnedFd) -> io::Result<Self> {
         let file = File::from(fd);
         let map = MmapOptions::new().map_raw_read_only(&file)?;

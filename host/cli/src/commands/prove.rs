@@ -1,11 +1,10 @@
 //! `proofbay prove`
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use proofbay_engine::{Device, LoadedKey, Prepared};
 use proofbay_filecoin::{CircuitId, Envelope, Job, KeyFolder, WitnessPath};
 use proofbay_groth16::{Statement, Verifier};
@@ -46,7 +45,7 @@ struct Task<'a> {
 
 pub(crate) fn run(args: Args) -> Result<()> {
     let keys = args.params.folder();
-    let proofs = proof_paths(&args.requests, &args.out)?;
+    let proofs = files::proof_paths(&args.requests, &args.out)?;
     let witness_path =
         if args.witness == "generic" { WitnessPath::Generic } else { WitnessPath::Native };
     let mut prover = Prover::new(&keys, args.backend.open()?);
@@ -97,39 +96,6 @@ fn prove_to_file(prover: &mut Prover<'_>, task: &Task<'_>) -> Result<Report> {
     let output = Output::new(&task.proof)?;
     let (proof, report) = prover.prove(&task.job, task.decoding)?;
     output.write(&proof).map(|()| report)
-}
-
-/// Where each request's proof goes. No proof may land on a request or on another proof.
-fn proof_paths(requests: &[PathBuf], out: &Path) -> Result<Vec<PathBuf>> {
-    let is_folder = out.is_dir() || out.as_os_str().as_encoded_bytes().ends_with(b"/");
-    let paths = if requests.len() == 1 && !is_folder {
-        vec![out.to_owned()]
-    } else {
-        ensure!(
-            !files::is_standard(out),
-            "several proofs cannot go to standard output; give --out a folder"
-        );
-        std::fs::create_dir_all(out).with_context(|| {
-            format!("with several requests --out is a folder, and {out:?} cannot be one")
-        })?;
-        let name = |request: &PathBuf| {
-            Path::new(request.file_name().unwrap_or_default()).with_extension("proof")
-        };
-        requests.iter().map(|request| out.join(name(request))).collect()
-    };
-    let inputs: Vec<_> =
-        requests.iter().filter_map(|request| request.canonicalize().ok()).collect();
-    let mut taken = BTreeMap::new();
-    for (path, request) in paths.iter().zip(requests) {
-        ensure!(
-            !path.canonicalize().is_ok_and(|path| inputs.contains(&path)),
-            "{path:?} is a request; give --out another path"
-        );
-        if let Some(other) = taken.insert(path, request) {
-            bail!("{other:?} and {request:?} would both be proved into {path:?}; rename one");
-        }
-    }
-    Ok(paths)
 }
 
 /// Proves jobs on one device, and keeps the last circuit's key loaded.

@@ -20,6 +20,13 @@ pub(crate) fn hash(tape: &mut Tape, preimage: &[Fr]) -> Fr {
     }
 }
 
+/// Makes the hashes' constants now. Otherwise a process's first request waits for them.
+pub fn warm_up() {
+    for arity in [2, 8] {
+        hash(&mut Tape::default(), &vec![Fr::ZERO; arity]);
+    }
+}
+
 /// The hash from which Snap draws its randomness. It differs in its tag.
 pub(crate) fn hash_for_randomness(tape: &mut Tape, preimage: [Fr; 2]) -> Fr {
     permute(tape, &POSEIDON_CONSTANTS_GEN_RANDOMNESS, &preimage)

@@ -16,7 +16,7 @@ use super::layout::{ALPHA_OFFSET, BETA_G2_OFFSET, HEAD_BYTES, Layout, List};
 use super::{KeyDamage, KeyError, ProvingKey};
 use crate::convert::Point;
 use crate::image::{Image, populate};
-use crate::{CompiledCircuit, Progress};
+use crate::{CompiledCircuit, Progress, Verifier};
 
 /// The points that one task reads and decodes.
 const CHUNK: usize = 1 << 16;
@@ -37,14 +37,10 @@ impl KeyFile {
         let open = || {
             let (file, found) = open_binary(path)?;
             // Counts first: they tell a short file from another circuit's.
-            for List { name: query, count: expected, start, .. } in
-                layout.lists().into_iter().take_while(|list| list.start <= found)
-            {
-                match count_at(&file, start - 4)? {
-                    found if found != expected => {
-                        return Err(KeyDamage::Count { query, found, expected });
-                    }
-                    _ => {}
+            for list in layout.lists().into_iter().take_while(|list| list.start <= found) {
+                let (found, expected) = (count_at(&file, list.count_offset())?, list.count);
+                if found != expected {
+                    return Err(KeyDamage::Count { query: list.name, found, expected });
                 }
             }
             if found < layout.file_bytes() {
@@ -57,11 +53,8 @@ impl KeyFile {
         let file = open().or_else(|damage| {
             // If the small file is the damaged one, the large one need not be fetched again.
             if matches!(damage, KeyDamage::Unpaired(_)) {
-                let (query, found, expected) =
-                    (layout.ic.name, read_verifying_key(vk_path)?.ic.len(), layout.ic.count);
-                if found != expected {
-                    return Err(KeyDamage::Count { query, found, expected }.in_file(vk_path));
-                }
+                let inputs = Verifier::read(vk_path)?.expect_inputs(layout.ic.count - 1);
+                inputs.map_err(|damage| damage.in_file(vk_path))?;
             }
             Err(damage.in_file(path))
         })?;

@@ -39,9 +39,7 @@ impl PackedWitness {
         if blocks > 0 {
             fill(0, &mut first)?;
         }
-        let inputs = 1 + prefix.inputs.len() + blocks * first.inputs.len();
-        let variables = inputs + prefix.privates + blocks * first.privates;
-        let wide_values = inputs + prefix.values.len() + blocks * first.values.len();
+        let [inputs, variables, wide_values] = count(prefix, &first, blocks);
         let (mut image, fresh) = allocate(variables, wide_values, spent)?;
 
         let [counts, ones, wide, ranks, values] = image.sections_mut();
@@ -94,6 +92,12 @@ impl PackedWitness {
 
         rank(wide, bytemuck::cast_slice_mut(ranks));
         Ok(Self(image))
+    }
+
+    /// The memory that [`Self::from_tapes`] takes for a prefix and `blocks` blocks like `block`.
+    pub fn bytes_for(prefix: &Tape, block: &Tape, blocks: usize) -> u64 {
+        let [_, variables, values] = count(prefix, block, blocks);
+        section_lengths(variables, values).iter().sum::<usize>() as u64
     }
 
     /// The witness in an image that came from [`PackedWitness::image`].
@@ -150,14 +154,25 @@ struct Place<'a> {
     privates: std::ops::Range<usize>,
 }
 
+/// The inputs, variables and wide values of a prefix and `blocks` blocks like `block`.
+fn count(prefix: &Tape, block: &Tape, blocks: usize) -> [usize; 3] {
+    let all = |part: fn(&Tape) -> usize| part(prefix) + blocks * part(block);
+    let inputs = 1 + all(|tape| tape.inputs.len());
+    [inputs, inputs + all(|tape| tape.privates), inputs + all(|tape| tape.values.len())]
+}
+
+fn section_lengths(variables: usize, values: usize) -> [usize; 5] {
+    let words = variables.div_ceil(64);
+    [8, 8 * words, 8 * words, 4 * words, size_of::<Scalar>() * values]
+}
+
 /// An image of the right shape, and whether it is new.
 fn allocate(
     variables: usize,
     values: usize,
     spent: Option<PackedWitness>,
 ) -> io::Result<(Image, bool)> {
-    let words = variables.div_ceil(64);
-    let lengths = [8, 8 * words, 8 * words, 4 * words, size_of::<Scalar>() * values];
+    let lengths = section_lengths(variables, values);
     match spent.filter(|spent| spent.0.can_hold(&lengths)) {
         Some(spent) => Ok((spent.0, false)),
         None => Ok((Image::new("proofbay-witness", &lengths)?, true)),

@@ -1,77 +1,18 @@
-//! The real binary, on sectors that upstream seals, with filecoin-proofs-api's verifier as judge.
+//! The commands that need no daemon.
 
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
 
 use proofbay_filecoin::{KeyFolder, Request};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::Value;
-use tempfile::TempDir;
 
-const PROOFBAY: &str = env!("CARGO_BIN_EXE_proofbay");
-
-/// A folder to run commands in. Its keys are in `keys`.
-struct Bay(TempDir);
+use crate::bay::{Bay, PROOFBAY, library, text};
 
 impl Bay {
-    fn with_keys(circuits: &str) -> Self {
-        let bay = Self(TempDir::new().unwrap());
-        let output = bay.run(&format!("setup {circuits} --params keys"));
-        assert!(
-            output.status.success() && text(&output.stderr).contains("can forge proofs"),
-            "{output:?}"
-        );
-        bay
-    }
-
-    fn path(&self, name: impl AsRef<Path>) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn command(&self, program: impl AsRef<Path>, arguments: &str) -> Command {
-        let mut command = Command::new(program.as_ref());
-        command.args(arguments.split(' ')).current_dir(&self.0);
-        command
-            .env("PROOFBAY_CACHE", self.path("cache"))
-            .env("FIL_PROOFS_PARAMETER_CACHE", self.path("keys"));
-        command
-    }
-
-    fn run(&self, arguments: &str) -> Output {
-        self.command(PROOFBAY, arguments).output().unwrap()
-    }
-
-    #[track_caller]
-    fn succeeds(&self, arguments: &str) -> String {
-        let output = self.run(arguments);
-        assert!(output.status.success(), "{arguments}: {}", text(&output.stderr));
-        text(&output.stdout)
-    }
-
-    #[track_caller]
-    fn fails(&self, arguments: &str, cause: &str) {
-        let output = self.run(arguments);
-        assert!(
-            output.status.code() == Some(1) && text(&output.stderr).contains(cause),
-            "{arguments}: {output:?}"
-        );
-    }
-
-    fn upstream_accepts(&self, request: &str, proof: &str) -> bool {
-        let judge = Path::new(PROOFBAY).with_file_name("examples").join("upstream_verify");
-        let output = self
-            .command(judge, &format!("{request} {proof}"))
-            .output()
-            .expect("`cargo test` builds the examples");
-        assert!(output.status.success() || text(&output.stderr).contains("rejects"), "{output:?}");
-        output.status.success()
-    }
-
     /// Proves a sample of each registered type in one command. Both verifiers must accept each
     /// proof, and reject it for another request.
-    fn proves_every_type(&self, circuit: &str, types: &[u64]) {
+    fn proves_every_type(&self, circuit: &str, types: &[u64], flags: &str) {
         for (registered, seed) in
             types.iter().flat_map(|registered| [(registered, 1), (registered, 2)])
         {
@@ -80,7 +21,8 @@ impl Bay {
         fs::create_dir_all(self.path("proofs")).unwrap();
         let requests: Vec<_> =
             types.iter().map(|registered| format!("{registered}-1.json")).collect();
-        let reports = self.succeeds(&format!("prove {} --out proofs --json", requests.join(" ")));
+        let reports =
+            self.succeeds(&format!("prove {} --out proofs --json {flags}", requests.join(" ")));
         assert_eq!(reports.lines().count(), types.len());
         for (registered, report) in types.iter().zip(reports.lines()) {
             let report: Value = serde_json::from_str(report).unwrap();
@@ -107,25 +49,24 @@ impl Bay {
     }
 }
 
-fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into()
-}
-
 #[test]
 fn every_type_of_porep() {
-    Bay::with_keys("porep-2k").proves_every_type("porep-2k", &[0, 5, 10, 15]);
+    let _alone = crate::bay::POREP.lock();
+    // The CPU backend behind a memo, since the daemon's tests need the same proofs.
+    let flags = format!("--backend {} --option script=script", library("faulty").display());
+    Bay::with_keys("porep-2k").proves_every_type("porep-2k", &[0, 5, 10, 15], &flags);
 }
 
 #[test]
 fn snap() {
-    Bay::with_keys("snap-2k").proves_every_type("snap-2k", &[0]);
+    Bay::with_keys("snap-2k").proves_every_type("snap-2k", &[0], "");
 }
 
 #[test]
 fn every_type_of_post() {
-    let bay = Bay::with_keys("wpost-2k WINNING-2K");
-    bay.proves_every_type("wpost-2k", &[5, 10]);
-    bay.proves_every_type("winning-2k", &[0]);
+    let bay = Bay::with_keys("wpost-2k winning-2k");
+    bay.proves_every_type("wpost-2k", &[5, 10], "");
+    bay.proves_every_type("winning-2k", &[0], "");
 
     let mut short = Request::from_file(&fs::read(bay.path("10-1.json")).unwrap()).unwrap();
     short.vanilla_proofs.remove(0);
@@ -170,6 +111,7 @@ fn two_proofs_of_one_request_differ_and_both_verify() {
 #[test]
 fn damage_gets_a_cause_and_no_proof_file() {
     let bay = Bay::with_keys("wpost-2k");
+    bay.own_key("wpost-2k");
     bay.succeeds("sample wpost-2k --out good.json");
     let good = fs::read(bay.path("good.json")).unwrap();
     fs::write(bay.path("cut.json"), &good[..good.len() / 2]).unwrap();
@@ -208,7 +150,7 @@ fn damage_gets_a_cause_and_no_proof_file() {
     }
     fs::remove_file(keys.vk_path(circuit)).unwrap();
     let mut bytes = fs::read(&key).unwrap();
-    assert!(bay.succeeds("setup wpost-2k --params keys").contains("kept"));
+    assert!(bay.succeeds("setup WPOST-2K --params keys").contains("kept"));
     assert_eq!(fs::read(&key).unwrap(), bytes);
     bytes[100_000] ^= 4;
     fs::write(&key, bytes).unwrap();

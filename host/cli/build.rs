@@ -1,0 +1,16 @@
+//! Generates the gRPC code. protox compiles the protocol, so no `protoc` is needed.
+
+use std::path::PathBuf;
+
+use prost::Message;
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let files = protox::compile(["cuzk/v1/proving.proto", "proofbay/v1/control.proto"], ["proto"])?;
+    let out = PathBuf::from(std::env::var("OUT_DIR")?);
+    std::fs::write(out.join("descriptors.bin"), files.encode_to_vec())?;
+    let builder = tonic_prost_build::configure();
+    Ok(builder
+        .message_attribute(".proofbay.v1", "#[derive(serde::Serialize)]")
+        .compile_fds(files)?)
+}

@@ -1,0 +1,85 @@
+//! `proofbay status`
+
+use anyhow::{Result, ensure};
+use bytesize::ByteSize;
+
+use crate::client::{ClientArgs, block_on, explain};
+use crate::files::say;
+use crate::rpc::control::control_client::ControlClient;
+use crate::rpc::control::{Backend, Device, GetStateRequest, Key, Memory, Queue, State};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    client: ClientArgs,
+    /// Report in JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(args: Args) -> Result<()> {
+    block_on(async {
+        let mut daemon = ControlClient::new(args.client.connect().await?);
+        let state = daemon.get_state(GetStateRequest {}).await.map_err(explain)?.into_inner();
+        if args.json {
+            say(serde_json::to_string(&state)?)
+        } else {
+            print(&state)
+        }
+        ensure!(
+            state.healthy,
+            if state.stopping { "the daemon is stopping" } else { "no device can work" }
+        );
+        Ok(())
+    })
+}
+
+pub(super) fn describe(Backend { name, version, path, sha256, options }: &Backend) -> String {
+    let source =
+        if path.is_empty() { "built in".into() } else { format!("{path:?}, SHA-256 {sha256:.12}") };
+    let options = options.iter().map(|option| format!(" {}={}", option.name, option.value));
+    format!("{name} {version} ({source}){}", options.collect::<String>())
+}
+
+fn print(state: &State) {
+    let uptime = humantime::format_duration(std::time::Duration::from_secs(state.uptime_ms / 1000));
+    say(format_args!("proofbay {}, up {uptime}", state.version));
+    say(format_args!("backend  {}", describe(&state.backend.clone().unwrap_or_default())));
+    let Memory { budget_bytes, key_bytes, witness_bytes, request_bytes } =
+        state.memory.unwrap_or_default();
+    let [budget, keys, witnesses, requests] =
+        [budget_bytes, key_bytes, witness_bytes, request_bytes].map(ByteSize);
+    say(format_args!(
+        "memory   {keys} of keys, {witnesses} of witnesses and {requests} of requests, in {budget}"
+    ));
+
+    for device @ Device { ordinal, name, condition, proofs, restarts, .. } in &state.devices {
+        let mut line = format!(
+            "device {ordinal} {name}: {condition}, {proofs} partitions proved, {restarts} restarts"
+        );
+        let held = format!("{} of {}", ByteSize(device.held_bytes), ByteSize(device.memory_bytes));
+        let details = [
+            ("holds", if device.memory_bytes > 0 { &held } else { "" }),
+            ("reserved for", &device.reserved_for.join(", ")),
+            ("working on", &device.job_id),
+            ("last fault:", &device.trouble),
+        ];
+        for (label, text) in details.iter().filter(|(_, text)| !text.is_empty()) {
+            line += &format!("\n         {label} {text}");
+        }
+        say(line);
+    }
+    for Key { circuit, place, bytes, users } in &state.keys {
+        say(format_args!(
+            "key      {circuit}: {} ({place}), used by {users} jobs",
+            ByteSize(*bytes)
+        ));
+    }
+    say(format_args!(
+        "{:<14}{:>9}{:>9}{:>11}{:>8}",
+        "jobs", "pending", "running", "completed", "failed"
+    ));
+    for Queue { kind, pending, running, completed, failed } in &state.queues {
+        say(format_args!("{kind:<14}{pending:>9}{running:>9}{completed:>11}{failed:>8}"));
+    }
+}

@@ -1,0 +1,83 @@
+//! The gRPC server: the two services, health and reflection.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use proofbay_filecoin::MAX_REQUEST_BYTES;
+use tokio_stream::wrappers::UnixListenerStream;
+use tonic::server::NamedService;
+use tonic::service::Routes;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+
+use super::Daemon;
+use super::control::Controls;
+use super::listen::Listener;
+use super::proving::Proving;
+use crate::rpc::DESCRIPTORS;
+use crate::rpc::control::control_server::ControlServer;
+use crate::rpc::cuzk::proving_engine_server::ProvingEngineServer;
+
+/// A request is tens of megabytes, which the default window of 64 KiB would slow.
+const WINDOW_BYTES: u32 = 4 << 20;
+
+pub(super) async fn routes(daemon: &Arc<Daemon>) -> Result<Routes> {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    report(&reporter, true).await;
+    tokio::spawn(keep_reporting(daemon.clone(), reporter));
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let proving = ProvingEngineServer::new(Proving(daemon.clone()));
+    Ok(Routes::new(proving.max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(ControlServer::new(Controls(daemon.clone())))
+        .add_service(health)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?))
+}
+
+/// Serves until the daemon closes, and then until the calls that are open have ended.
+pub(super) async fn serve(daemon: Arc<Daemon>, routes: Routes, listener: Listener) -> Result<()> {
+    // Pings find a client that has vanished, whose job is then cancelled.
+    let server = Server::builder()
+        .http2_keepalive_interval(Some(Duration::from_secs(30)))
+        .http2_keepalive_timeout(Some(Duration::from_secs(60)))
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(4 * WINDOW_BYTES)
+        .add_routes(routes);
+    let closed = async { *daemon.closed.wait().await };
+    Ok(match listener {
+        Listener::Tcp(listener) => {
+            let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+            server.serve_with_incoming_shutdown(incoming, closed).await
+        }
+        Listener::Unix(listener, _file) => {
+            server.serve_with_incoming_shutdown(UnixListenerStream::new(listener), closed).await
+        }
+    }?)
+}
+
+async fn keep_reporting(daemon: Arc<Daemon>, reporter: HealthReporter) {
+    let follow = async {
+        for healthy in [false, true].into_iter().cycle() {
+            daemon.engine.until_health_is(healthy).await;
+            report(&reporter, healthy).await;
+        }
+    };
+    tokio::select! {
+        () = follow => {}
+        () = daemon.draining.wait() => report(&reporter, false).await,
+    }
+}
+
+async fn report(reporter: &HealthReporter, healthy: bool) {
+    let status = if healthy { ServingStatus::Serving } else { ServingStatus::NotServing };
+    for service in ["", ProvingEngineServer::<Proving>::NAME] {
+        reporter.set_service_status(service, status).await;
+    }
+}

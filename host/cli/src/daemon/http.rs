@@ -1,0 +1,33 @@
+//! The read-only HTTP server at `status_listen`.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::routing::get;
+use axum::{Json, Router};
+use tokio::net::TcpListener;
+
+use super::Daemon;
+
+type Shared = State<Arc<Daemon>>;
+
+pub(super) async fn serve(daemon: Arc<Daemon>, listener: TcpListener) -> Result<()> {
+    let status = async |State(daemon): Shared| Json(daemon.state());
+    let metrics = async |State(daemon): Shared| {
+        ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], daemon.metrics.render(&daemon.state()))
+    };
+    let health = async |State(daemon): Shared| match daemon.state() {
+        state if state.healthy => (StatusCode::OK, "ok\n"),
+        state if state.stopping => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
+        _ => (StatusCode::SERVICE_UNAVAILABLE, "no device can work\n"),
+    };
+    let routes = Router::new()
+        .route("/status", get(status))
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(health))
+        .with_state(daemon.clone());
+    let closed = async move { *daemon.closed.wait().await };
+    Ok(axum::serve(listener, routes).with_graceful_shutdown(closed).await?)
+}

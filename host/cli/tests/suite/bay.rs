@@ -1,0 +1,138 @@
+//! A folder to run commands in, with keys that all tests share.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::sync::{LazyLock, Mutex, OnceLock};
+
+use proofbay_filecoin::{CircuitId, KeyFolder};
+use tempfile::TempDir;
+
+pub(crate) const PROOFBAY: &str = env!("CARGO_BIN_EXE_proofbay");
+
+/// Held by tests that prove PoReps, so that the second finds the first's proofs in the memo.
+pub(crate) static POREP: Mutex<()> = Mutex::new(());
+
+/// This run's keys, caches and memo. Those of runs that have ended are removed.
+static SHARED: LazyLock<PathBuf> = LazyLock::new(|| {
+    let runs = Path::new(env!("CARGO_TARGET_TMPDIR")).join("runs");
+    for run in runs.read_dir().into_iter().flatten().flatten() {
+        if !Path::new("/proc").join(run.file_name()).exists() {
+            let _ = fs::remove_dir_all(run.path());
+        }
+    }
+    let folder = runs.join(std::process::id().to_string());
+    fs::create_dir_all(folder.join("memo")).unwrap();
+    folder
+});
+
+/// Its keys are in `keys`, and the faulty backend's script in `script`.
+pub(crate) struct Bay(TempDir);
+
+impl Bay {
+    pub(crate) fn with_keys(circuits: &str) -> Self {
+        static MADE: [OnceLock<()>; 4] = [const { OnceLock::new() }; 4];
+
+        let bay = Self(TempDir::new().unwrap());
+        for folder in ["keys", "script", "backends"] {
+            fs::create_dir(bay.path(folder)).unwrap();
+        }
+        symlink(SHARED.join("memo"), bay.path("script/memo")).unwrap();
+        for name in circuits.split_whitespace() {
+            let (circuit, folder) = (name.parse::<CircuitId>().unwrap(), SHARED.join(name));
+            MADE[circuit.kind as usize].get_or_init(|| {
+                let output = bay
+                    .command(PROOFBAY, &format!("setup {name} --params"))
+                    .arg(&folder)
+                    .output()
+                    .unwrap();
+                assert!(
+                    output.status.success() && text(&output.stderr).contains("can forge proofs"),
+                    "{output:?}"
+                );
+            });
+            for file in folder.read_dir().unwrap().flatten() {
+                symlink(file.path(), bay.path("keys").join(file.file_name())).unwrap();
+            }
+        }
+        bay
+    }
+
+    /// Gives it copies of a circuit's two files, for a test to damage, and returns the key's path.
+    pub(crate) fn own_key(&self, circuit: &str) -> PathBuf {
+        let (keys, circuit) = (KeyFolder::new(self.path("keys")), circuit.parse().unwrap());
+        for path in [keys.vk_path(circuit), keys.params_path(circuit)] {
+            let shared = fs::read_link(&path).unwrap();
+            fs::remove_file(&path).and_then(|()| fs::copy(shared, &path)).unwrap();
+        }
+        keys.params_path(circuit)
+    }
+
+    pub(crate) fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub(crate) fn command(&self, program: impl AsRef<Path>, arguments: &str) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.args(arguments.split_whitespace()).current_dir(&self.0).env_remove("RUST_LOG");
+        command
+            .env("PROOFBAY_CACHE", SHARED.join("cache"))
+            .env("PROOFBAY_BACKEND_PATH", self.path("backends"))
+            .env("FIL_PROOFS_PARAMETER_CACHE", self.path("keys"));
+        command
+    }
+
+    pub(crate) fn run(&self, arguments: &str) -> Output {
+        self.command(PROOFBAY, arguments).output().unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn succeeds(&self, arguments: &str) -> String {
+        let output = self.run(arguments);
+        assert!(output.status.success(), "{arguments}: {}", text(&output.stderr));
+        text(&output.stdout)
+    }
+
+    #[track_caller]
+    pub(crate) fn fails(&self, arguments: &str, cause: &str) {
+        let output = self.run(arguments);
+        assert!(
+            output.status.code() == Some(1) && text(&output.stderr).contains(cause),
+            "{arguments}: {output:?}"
+        );
+    }
+
+    pub(crate) fn upstream_accepts(&self, request: &str, proof: &str) -> bool {
+        let judge = Path::new(PROOFBAY).with_file_name("examples").join("upstream_verify");
+        let output = self.command(judge, &format!("{request} {proof}")).output();
+        let output = output.expect("`cargo test` builds the examples");
+        assert!(output.status.success() || text(&output.stderr).contains("rejects"), "{output:?}");
+        output.status.success()
+    }
+}
+
+/// A shared library that cargo has built as a dependency of these tests.
+pub(crate) fn library(name: &str) -> PathBuf {
+    std::env::current_exe().unwrap().with_file_name(format!("libproofbay_{name}.so"))
+}
+
+/// Another project's program, if it is installed. `.ci/run` installs them all, and insists on them.
+pub(crate) fn tool(name: &str) -> Option<PathBuf> {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let found =
+        std::env::split_paths(&folders).map(|folder| folder.join(name)).find(|path| path.is_file());
+    if found.is_none() {
+        assert!(std::env::var_os("PROOFBAY_REQUIRE_TOOLS").is_none(), "{name} is not installed");
+        // Past the test harness's capture, so that nobody takes this for a pass.
+        let _ = std::io::Write::write_all(
+            &mut std::io::stderr(),
+            format!("skipped: {name} is not installed\n").as_bytes(),
+        );
+    }
+    found
+}
+
+pub(crate) fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into()
+}

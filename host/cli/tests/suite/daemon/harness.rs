@@ -1,0 +1,279 @@
+//! A daemon for one test, and a client for it.
+
+use std::fs::{self, File};
+use std::ops::Deref;
+use std::process::{Child, ExitStatus};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use proofbay_filecoin::Request;
+use rustix::process::{Pid, Signal};
+use serde_json::Value;
+use tokio::runtime::Runtime;
+use tonic::transport::{Channel, Endpoint};
+use tonic_health::pb::health_client::HealthClient;
+
+pub(super) use super::cuzk::await_proof_response::Status;
+use super::cuzk::proving_engine_client::ProvingEngineClient;
+pub(super) use super::cuzk::*;
+pub(super) use crate::bay::{Bay, PROOFBAY, library, text, tool};
+
+pub(super) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+/// Far longer than anything here takes. It only keeps a failing test from hanging.
+const PATIENCE: Duration = Duration::from_secs(1800);
+
+/// Calls an RPC of the daemon's, and waits for its answer.
+macro_rules! call {
+    ($daemon:expr, $method:ident($request:expr)) => {
+        RUNTIME.block_on($daemon.client().$method($request)).map(tonic::Response::into_inner)
+    };
+}
+pub(super) use call;
+
+pub(super) struct Daemon {
+    bay: Bay,
+    pub(super) process: Child,
+}
+
+/// What is added to the config, and to the environment, of a daemon on the faulty backend.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Setup<'a> {
+    /// Lines such as `gpus.devices = [1]`, which replace the usual ones of their keys.
+    pub(super) config: &'a str,
+    pub(super) env: &'a [(&'a str, &'a str)],
+}
+
+impl Bay {
+    pub(super) fn configure(&self, lines: &str) {
+        let usual = [
+            "daemon.listen = ['127.0.0.1:0', 'unix://run/socket']".into(),
+            "srs.allow_development = true".into(),
+            format!("backend.path = {:?}", library("faulty")),
+            "backend.options = { script = 'script' }".to_owned(),
+        ];
+        let key = |line: &str| line.split('=').next().unwrap().trim().to_owned();
+        let kept = usual.iter().filter(|usual| lines.lines().all(|line| key(line) != key(usual)));
+        fs::write(
+            self.path("config.toml"),
+            kept.fold(format!("{lines}\n"), |all, line| all + line + "\n"),
+        )
+        .unwrap();
+    }
+
+    pub(super) fn serve(self, setup: Setup<'_>) -> Daemon {
+        self.configure(setup.config);
+        let mut daemon = Daemon { process: self.spawn(setup.env), bay: self };
+        daemon.until_listening();
+        daemon
+    }
+
+    fn spawn(&self, env: &[(&str, &str)]) -> Child {
+        let log = File::create(self.path("log")).unwrap();
+        let mut command = self.command(PROOFBAY, "serve -c config.toml");
+        command
+            .envs(env.iter().copied())
+            .stdout(log.try_clone().unwrap())
+            .stderr(log)
+            .spawn()
+            .unwrap()
+    }
+
+    /// A sample, which is also written to `CIRCUIT-SEED.json`.
+    pub(super) fn request(&self, circuit: &str, seed: u64) -> SubmitProofRequest {
+        let file = format!("{circuit}-{seed}.json");
+        if !self.path(&file).exists() {
+            self.succeeds(&format!("sample {circuit} --seed {seed} --out {file}"));
+        }
+        self.read_request(&file)
+    }
+
+    pub(super) fn read_request(&self, file: &str) -> SubmitProofRequest {
+        let request = Request::from_file(&fs::read(self.path(file)).unwrap()).unwrap();
+        macro_rules! convert {
+            ($($field:ident)*) => { SubmitProofRequest { $($field: request.$field),* } };
+        }
+        convert!(request_id proof_kind sector_size registered_proof priority vanilla_proof vanilla_proofs
+            sector_number miner_id randomness partition_index comm_r_old comm_r_new comm_d_new)
+    }
+
+    /// Turns a fault on, for so many times or, with an empty string, until it is [mended](Self::mend).
+    pub(super) fn inject(&self, fault: &str, times: &str) {
+        fs::write(self.path("script/new"), times).unwrap();
+        fs::rename(self.path("script/new"), self.path("script").join(fault)).unwrap();
+    }
+
+    pub(super) fn mend(&self, fault: &str) {
+        fs::remove_file(self.path("script").join(fault)).unwrap();
+    }
+
+    /// What the backend has been asked that begins with `start`.
+    pub(super) fn calls(&self, start: &str) -> Vec<String> {
+        let calls = fs::read_to_string(self.path("script/calls")).unwrap_or_default();
+        calls.lines().filter(|line| line.starts_with(start)).map(String::from).collect()
+    }
+}
+
+impl Daemon {
+    /// A daemon with the WindowPoSt key, which gives the cheapest real proofs.
+    pub(super) fn start(config: &str) -> Self {
+        Bay::with_keys("wpost-2k").serve(Setup { config, env: &[] })
+    }
+
+    pub(super) fn restart(&mut self) {
+        self.process = self.bay.spawn(&[]);
+        self.until_listening();
+    }
+
+    fn until_listening(&mut self) {
+        let socket = self.path("run/socket");
+        while std::os::unix::net::UnixStream::connect(&socket).is_err() {
+            assert!(self.process.try_wait().unwrap().is_none(), "it did not start");
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        self.state();
+    }
+
+    pub(super) fn log(&self) -> String {
+        text(&fs::read(self.path("log")).unwrap())
+    }
+
+    /// The rest of the first line of the log that has `start`.
+    pub(super) fn logged(&self, start: &str) -> String {
+        self.until(start, || self.log().contains(start));
+        self.log().split_once(start).unwrap().1.lines().next().unwrap_or_default().into()
+    }
+
+    pub(super) fn tcp(&self) -> String {
+        format!("127.0.0.1:{}", self.logged("listening on 127.0.0.1:"))
+    }
+
+    fn channel(&self) -> Channel {
+        let _context = RUNTIME.enter();
+        let address = format!("unix://{}", self.path("run/socket").display());
+        Endpoint::from_shared(address).unwrap().timeout(PATIENCE).connect_lazy()
+    }
+
+    pub(super) fn client(&self) -> ProvingEngineClient<Channel> {
+        ProvingEngineClient::new(self.channel())
+    }
+
+    pub(super) fn is_healthy(&self) -> bool {
+        let request = tonic_health::pb::HealthCheckRequest::default();
+        let reply = RUNTIME.block_on(HealthClient::new(self.channel()).check(request)).unwrap();
+        reply.get_ref().status() == tonic_health::pb::health_check_response::ServingStatus::Serving
+    }
+
+    pub(super) fn state(&self) -> Value {
+        let output = self.run("status --json --addr unix://run/socket");
+        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
+    }
+
+    pub(super) fn status(&self) -> GetStatusResponse {
+        call!(self, get_status(GetStatusRequest {})).unwrap()
+    }
+
+    /// A WindowPoSt at normal priority, which the fault `hold` holds.
+    pub(super) fn ordinary(&self, seed: u64) -> SubmitProofRequest {
+        SubmitProofRequest { priority: Priority::Normal.into(), ..self.request("wpost-2k", seed) }
+    }
+
+    pub(super) fn submit(&self, request: SubmitProofRequest) -> String {
+        call!(self, submit_proof(request)).unwrap().job_id
+    }
+
+    /// Submits a job that the backend then holds.
+    pub(super) fn submit_held(&self) -> String {
+        let before = self.calls("prove").len();
+        self.inject("hold", "");
+        let job = self.submit(self.ordinary(1));
+        self.until("the call", || self.calls("prove").len() > before);
+        job
+    }
+
+    pub(super) fn result(&self, job: &str) -> AwaitProofResponse {
+        call!(self, await_proof(AwaitProofRequest { job_id: job.into(), timeout_ms: 0 })).unwrap()
+    }
+
+    pub(super) fn has_ended(&self, job: &str) -> bool {
+        let request = AwaitProofRequest { job_id: job.into(), timeout_ms: 1 };
+        call!(self, await_proof(request)).unwrap().status() != Status::Timeout
+    }
+
+    pub(super) fn prove(&self, request: SubmitProofRequest) -> AwaitProofResponse {
+        call!(self, prove(ProveRequest { submit: Some(request) })).unwrap().result.unwrap()
+    }
+
+    /// Upstream's verifier must accept the result's proof for the request in `NAME.json`.
+    #[track_caller]
+    pub(super) fn judge(&self, name: &str, result: &AwaitProofResponse) {
+        assert_eq!(result.status(), Status::Completed, "{}", result.error_message);
+        fs::write(self.path("proof"), &result.proof).unwrap();
+        assert!(self.upstream_accepts(&format!("{name}.json"), "proof"));
+    }
+
+    #[track_caller]
+    pub(super) fn proves(&self) -> AwaitProofResponse {
+        let result = self.prove(self.ordinary(1));
+        self.judge("wpost-2k-1", &result);
+        result
+    }
+
+    #[track_caller]
+    pub(super) fn refuses(&self, request: SubmitProofRequest, words: &[&str]) {
+        let result = self.prove(request);
+        assert!(result.status() == Status::Failed && result.proof.is_empty(), "{result:?}");
+        assert!(
+            words.iter().all(|word| result.error_message.contains(word)),
+            "{}",
+            result.error_message
+        );
+    }
+
+    #[track_caller]
+    pub(super) fn until(&self, what: &str, holds: impl Fn() -> bool) {
+        let start = Instant::now();
+        while !holds() {
+            assert!(start.elapsed() < PATIENCE / 10, "waited in vain for {what}");
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    pub(super) fn worker(&self) -> u32 {
+        self.state()["devices"][0]["worker_pid"].as_u64().unwrap() as u32
+    }
+
+    pub(super) fn signal(&self, signal: Signal) {
+        kill(self.process.id(), signal);
+    }
+
+    pub(super) fn exit(&mut self) -> ExitStatus {
+        self.until("its exit", || !is_alive(self.process.id()));
+        self.process.wait().unwrap()
+    }
+}
+
+pub(super) fn kill(pid: u32, signal: Signal) {
+    rustix::process::kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+}
+
+pub(super) fn is_alive(pid: u32) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+impl Deref for Daemon {
+    type Target = Bay;
+
+    fn deref(&self) -> &Bay {
+        &self.bay
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+        if std::thread::panicking() {
+            eprintln!("the daemon's log:\n{}", self.log());
+        }
+    }
+}

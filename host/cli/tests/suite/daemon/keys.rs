@@ -1,0 +1,171 @@
+//! Resident keys, and the memory budget.
+
+use std::fs;
+
+use tonic::Code;
+
+use super::harness::*;
+
+fn preload(daemon: &Daemon, circuit: &str) -> tonic::Result<PreloadSrsResponse> {
+    call!(daemon, preload_srs(PreloadSrsRequest { circuit_id: circuit.into() }))
+}
+
+fn evict(daemon: &Daemon, circuit: &str) -> tonic::Result<EvictSrsResponse> {
+    call!(daemon, evict_srs(EvictSrsRequest { circuit_id: circuit.into() }))
+}
+
+fn loaded(daemon: &Daemon) -> Vec<String> {
+    daemon.status().loaded_srs.into_iter().map(|key| key.circuit_id).collect()
+}
+
+/// The key images that a process has mapped.
+fn mapped(pid: u32) -> usize {
+    fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().matches("proofbay-key").count()
+}
+
+/// Reloads the daemon with a budget that leaves ordinary jobs `bytes` for keys and witnesses.
+fn leave_room(daemon: &Daemon, bytes: u64, more: &str) {
+    let reloads = || daemon.log().matches("reloaded the config").count();
+    let before = reloads();
+    daemon.configure(&format!("memory.total_budget = {}\n{more}", bytes * 32 / 27));
+    daemon.signal(rustix::process::Signal::HUP);
+    daemon.until("the reload", || reloads() > before);
+}
+
+#[test]
+fn preloading_and_evicting_reach_the_device_and_the_memory() {
+    let daemon = Bay::with_keys("wpost-2k winning-2k")
+        .serve(Setup { config: "srs.preload = ['winning-2k', 'snap-2k']", env: &[] });
+    assert!(daemon.logged("cannot preload snap-2k").contains("does not exist"));
+    assert!(
+        !preload(&daemon, "WPOST-2K").unwrap().already_loaded
+            && preload(&daemon, "wpost-2k").unwrap().already_loaded
+    );
+    let keys = daemon.status().loaded_srs;
+    assert!(
+        keys.len() == 2 && keys.iter().all(|key| key.tier() == srs_status::Tier::Hot),
+        "{keys:?}"
+    );
+    assert_eq!(daemon.proves().srs_load_ms, 0);
+
+    let job = daemon.submit_held();
+    assert_eq!(daemon.status().loaded_srs[1].ref_count, 1);
+    assert!(evict(&daemon, "wpost-2k").unwrap_err().message().contains("in use"));
+    daemon.mend("hold");
+    daemon.result(&job);
+    let before = [daemon.process.id(), daemon.worker()].map(mapped);
+    assert_eq!(
+        evict(&daemon, "wpost-2k").unwrap(),
+        EvictSrsResponse { was_loaded: true, freed_bytes: keys[1].size_bytes }
+    );
+    assert_eq!([daemon.process.id(), daemon.worker()].map(mapped), before.map(|count| count - 1));
+    assert_eq!(
+        (daemon.calls("drop").len(), daemon.state()["memory"]["key_bytes"].as_u64()),
+        (1, Some(keys[0].size_bytes))
+    );
+    assert!(!evict(&daemon, "wpost-2k").unwrap().was_loaded);
+    assert_eq!(preload(&daemon, "wpost-3k").unwrap_err().code(), Code::InvalidArgument);
+    assert!(daemon.proves().srs_load_ms > 0);
+}
+
+#[test]
+fn what_can_never_fit_is_refused_with_both_numbers() {
+    let daemon = Daemon::start("memory.total_budget = '4MiB'");
+    daemon
+        .refuses(daemon.ordinary(1), &["wpost-2k needs", "MiB of memory", "the budget of 4.0 MiB"]);
+    assert_eq!(preload(&daemon, "wpost-2k").unwrap_err().code(), Code::ResourceExhausted);
+    let large = SubmitProofRequest { vanilla_proof: vec![0; 1 << 20], ..daemon.ordinary(1) };
+    let refusal = call!(daemon, submit_proof(large)).unwrap_err();
+    assert!(
+        refusal.code() == Code::ResourceExhausted && refusal.message().contains("needs 2.0 MiB"),
+        "{refusal}"
+    );
+    assert_eq!(daemon.status().pinned_memory_bytes, 0);
+}
+
+#[test]
+fn an_idle_key_makes_room_in_time_and_the_winning_key_never_does() {
+    let daemon = Bay::with_keys("wpost-2k winning-2k").serve(Setup::default());
+    let _ = ["winning-2k", "wpost-2k"].map(|circuit| preload(&daemon, circuit).unwrap());
+    let sizes: Vec<_> = daemon.status().loaded_srs.iter().map(|key| key.size_bytes).collect();
+    let room = sizes.iter().max().unwrap() + sizes.iter().min().unwrap() / 2;
+
+    evict(&daemon, "wpost-2k").unwrap();
+    leave_room(&daemon, room, "memory.eviction_min_idle = 0");
+    daemon.refuses(daemon.request("wpost-2k", 1), &["wpost-2k needs"]);
+    assert_eq!(loaded(&daemon), ["winning-2k"]);
+
+    // A job without a deadline waits until the other key has been idle for long enough.
+    evict(&daemon, "winning-2k").unwrap();
+    leave_room(&daemon, room, "memory.eviction_min_idle = '1h'");
+    daemon.proves();
+    let winning = daemon.request("winning-2k", 1);
+    let patient =
+        daemon.submit(SubmitProofRequest { priority: Priority::Low.into(), ..winning.clone() });
+    daemon.until("its check", || daemon.log().matches("check_ms").count() == 3);
+    assert!(!daemon.has_ended(&patient) && loaded(&daemon) == ["wpost-2k"]);
+    daemon.judge("winning-2k-1", &daemon.prove(winning));
+    daemon.judge("winning-2k-1", &daemon.result(&patient));
+    assert_eq!(loaded(&daemon), ["winning-2k"]);
+    let status = daemon.status();
+    assert!(status.pinned_memory_bytes <= status.pinned_memory_limit_bytes);
+}
+
+#[test]
+fn keys_that_do_not_fit_on_the_device_together_take_turns() {
+    let bay = Bay::with_keys("wpost-2k winning-2k");
+    bay.inject("large_keys", "");
+    let daemon = bay.serve(Setup::default());
+    daemon.proves();
+    daemon.judge("winning-2k-1", &daemon.prove(daemon.request("winning-2k", 1)));
+    let tiers: Vec<_> = daemon.status().loaded_srs.iter().map(SrsStatus::tier).collect();
+    assert_eq!(tiers, [srs_status::Tier::Hot, srs_status::Tier::Warm]);
+}
+
+#[test]
+fn a_damaged_key_is_named_and_a_repair_needs_no_restart() {
+    let daemon = Bay::with_keys("wpost-2k winning-2k").serve(Setup::default());
+    let (path, other) =
+        (daemon.own_key("wpost-2k"), fs::read(daemon.own_key("winning-2k")).unwrap());
+    let good = fs::read(&path).unwrap();
+    let (mut flipped, mut swapped) = (good.clone(), good.clone());
+    flipped[100_000] ^= 4;
+    for (bytes, cause) in [
+        (&[][..], "it is empty"),
+        (&good[..good.len() / 2], "cut short"),
+        (b"<html><body>502 Bad Gateway</body></html>", "error page"),
+        (&flipped, "not on the curve"),
+        (&other, "another circuit"),
+    ] {
+        fs::write(&path, bytes).unwrap();
+        daemon.refuses(daemon.ordinary(1), &[path.to_str().unwrap(), cause, "fetch it again"]);
+    }
+
+    // Two points of H change places, which only a proof can show. No device is blamed for that.
+    let h = fs::metadata(path.with_extension("vk")).unwrap().len() as usize + 4;
+    swapped[h..h + 192].rotate_left(96);
+    fs::write(&path, swapped).unwrap();
+    for _ in 0..2 {
+        daemon.refuses(daemon.ordinary(1), &["does not verify", "check the key's digest"]);
+    }
+    assert!(daemon.is_healthy() && daemon.state()["devices"][0]["restarts"] == 0);
+    fs::write(&path, good).unwrap();
+    daemon.proves();
+}
+
+#[test]
+fn a_key_file_can_be_truncated_while_it_is_in_use() {
+    let daemon = Daemon::start("");
+    let (path, job) = (daemon.own_key("wpost-2k"), daemon.submit_held());
+    fs::write(path, "").unwrap();
+    daemon.inject("no_memo", "");
+    kill(daemon.worker(), rustix::process::Signal::KILL);
+    daemon.mend("hold");
+    daemon.judge("wpost-2k-1", &daemon.result(&job));
+}
+
+#[test]
+fn a_development_key_needs_permission() {
+    let daemon = Daemon::start("srs.allow_development = false");
+    daemon.refuses(daemon.ordinary(1), &["no chain would accept", "srs.allow_development"]);
+}

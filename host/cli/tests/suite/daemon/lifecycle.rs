@@ -1,0 +1,86 @@
+//! Starting and stopping.
+
+use std::fs;
+
+use rustix::process::Signal;
+use tonic::Code;
+
+use super::harness::*;
+
+/// A `Prove` call that runs while the test goes on.
+fn held_call(daemon: &Daemon) -> impl FnOnce() -> AwaitProofResponse + use<> {
+    daemon.inject("hold", "");
+    let (mut client, request) =
+        (daemon.client(), ProveRequest { submit: Some(daemon.ordinary(1)) });
+    let call = RUNTIME.spawn(async move { client.prove(request).await });
+    daemon.until("the call", || daemon.calls("prove").len() == 1);
+    || RUNTIME.block_on(call).unwrap().unwrap().into_inner().result.unwrap()
+}
+
+#[test]
+fn sigterm_refuses_new_jobs_and_lets_running_ones_finish() {
+    let mut daemon = Daemon::start("");
+    let (result, worker) = (held_call(&daemon), daemon.worker());
+    // systemd signals every process of the service.
+    kill(worker, Signal::TERM);
+    daemon.signal(Signal::TERM);
+    daemon.until("health", || !daemon.is_healthy());
+    assert_eq!(
+        call!(daemon, submit_proof(daemon.ordinary(1))).unwrap_err().code(),
+        Code::Unavailable
+    );
+    daemon.mend("hold");
+    daemon.judge("wpost-2k-1", &result());
+    assert!(daemon.exit().success() && !is_alive(worker) && !daemon.path("run/socket").exists());
+    assert_eq!(daemon.calls("prove").len(), 1);
+}
+
+#[test]
+fn a_job_that_outlasts_the_stated_time_is_cancelled() {
+    let mut daemon = Daemon::start("daemon.shutdown_timeout = '200ms'");
+    let result = held_call(&daemon);
+    daemon.signal(Signal::INT);
+    let result = result();
+    assert!(result.status() == Status::Cancelled && result.error_message.contains("send it again"));
+    assert!(daemon.exit().success());
+}
+
+#[test]
+fn it_starts_cleanly_after_sigkill_and_leaves_no_worker() {
+    let mut daemon = Daemon::start("");
+    daemon.inject("hang", "1");
+    let (job_id, worker) = (daemon.submit(daemon.ordinary(1)), daemon.worker());
+    daemon.until("the hang", || !daemon.path("script/hang").exists());
+    daemon.signal(Signal::KILL);
+    daemon.exit();
+    daemon.until("the worker to go", || !is_alive(worker));
+
+    assert!(daemon.path("run/socket").exists());
+    daemon.restart();
+    assert_ne!(daemon.proves().job_id, job_id);
+}
+
+#[test]
+fn it_never_takes_a_live_daemons_socket_or_another_file() {
+    let daemon = Daemon::start("");
+    daemon.fails("serve -c config.toml", "another daemon is listening there");
+    daemon.fails(&format!("serve -c config.toml -l {}", daemon.tcp()), "is in use");
+    daemon.fails("serve -c config.toml --listen unix://config.toml", "a file that is no socket");
+    assert!(daemon.path("config.toml").is_file());
+    daemon.proves();
+}
+
+#[test]
+fn a_config_saved_on_windows_just_works() {
+    let mut daemon = Daemon::start("");
+    let config = "\u{feff}[Daemon]\r\nListen = \"UNIX://run/socket\"\r\n[backend]\r\npath = \"CPU\"\r\n[gpus]\r\ngpu_workers_per_device = 2\r\n";
+    for bytes in
+        [config.into(), config.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()]
+    {
+        daemon.signal(Signal::TERM);
+        daemon.exit();
+        fs::write(daemon.path("config.toml"), bytes).unwrap();
+        daemon.restart();
+        daemon.logged("gpus.gpu_workers_per_device has no effect");
+    }
+}

@@ -1,0 +1,17 @@
+//! `proofbay serve`, over real sockets.
+//!
+//! No test measures speed. Where order matters, the faulty backend holds a call until it is told.
+
+mod backends;
+mod calls;
+mod harness;
+mod keys;
+mod lifecycle;
+mod scheduling;
+mod swap;
+mod timing;
+
+#[allow(unreachable_pub, dead_code, clippy::all, reason = "generated")]
+mod cuzk {
+    tonic::include_proto!("cuzk.v1");
+}

@@ -1,0 +1,5 @@
+//! The real binary, on sectors that upstream seals, with filecoin-proofs-api's verifier as judge.
+
+mod bay;
+mod commands;
+mod daemon;

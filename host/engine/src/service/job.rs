@@ -1,0 +1,218 @@
+//! The way of one job: from its request, through witnesses and devices, to its bytes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use proofbay_groth16::{PackedWitness, Proof, Statement, Verifier, WitnessError};
+use proofbay_plugin_api::Priority;
+use rayon::prelude::*;
+use tokio::time::Instant;
+
+use super::budget::Charge;
+use super::gate::{Gate, Pass};
+use super::key::Key;
+use super::residents::Need;
+use super::timing::Span;
+use super::{Engine, Failure, KeySource, Reason, Ticket};
+
+/// A decoded request. Its methods run on the engine's threads.
+pub trait Assignment: Send + Sync {
+    /// What is to be proved.
+    fn statement(&self) -> &dyn Statement;
+
+    /// The key that it is proved under.
+    fn key(&self) -> Arc<dyn KeySource>;
+
+    /// The memory that a partition's witness takes.
+    fn witness_bytes(&self) -> Result<u64, WitnessError>;
+
+    /// The job's result, from the verified proof of each partition.
+    fn pack(&self, proofs: &[Proof], verifier: &Verifier) -> Result<Vec<u8>, Reason>;
+}
+
+/// A witness, which keeps its job's memory counted for as long as a worker may read it.
+pub(super) struct Witness {
+    pub(super) packed: PackedWitness,
+    _charge: Arc<Charge>,
+}
+
+/// A job whose turn has come.
+pub(super) struct Job<'a> {
+    pub(super) engine: &'a Engine,
+    pub(super) ticket: &'a Arc<Ticket>,
+    pub(super) assignment: Arc<dyn Assignment>,
+    pub(super) key: Arc<Key>,
+    witness_charge: Arc<Charge>,
+    next_partition: AtomicUsize,
+}
+
+impl Engine {
+    /// Takes a job to its end. Dropping the future cancels it.
+    ///
+    /// `decode` reads the request. Every proof in the result has been re-randomised and verified.
+    pub async fn prove(
+        &self,
+        ticket: Arc<Ticket>,
+        decode: impl FnOnce() -> Result<Arc<dyn Assignment>, Reason> + Send + 'static,
+    ) -> Result<Vec<u8>, Failure> {
+        let (assignment, witness_bytes) = self.examine(&ticket, decode).await?;
+        let (job, slots) = self.start_job(&ticket, assignment, witness_bytes).await?;
+        let proofs = job.prove_partitions(slots).await?;
+        let (assignment, key) = (job.assignment.clone(), job.key.clone());
+        let pack = move || assignment.pack(&proofs, &key.verifier);
+        Ok(self.compute(ticket.span("pack", None), pack).await?.0?)
+    }
+
+    /// Decodes and checks a request as soon as it comes, so that a bad one does not wait to hear it.
+    async fn examine(
+        &self,
+        ticket: &Arc<Ticket>,
+        decode: impl FnOnce() -> Result<Arc<dyn Assignment>, Reason> + Send + 'static,
+    ) -> Result<(Arc<dyn Assignment>, u64), Failure> {
+        let turn = ticket.queued(self.0.decoding.queue(ticket.order).granted()).await;
+        let (decoded, _) = self.compute(ticket.span("decode", None), || (decode(), turn)).await?;
+        let (assignment, turn) = (decoded.0?, decoded.1);
+        ticket.charge.set(ticket.charge.bytes() / super::DECODING_FACTOR);
+
+        let check = move || {
+            // A lone partition's witness is its check.
+            let (_turn, statement) = (turn, assignment.statement());
+            let partitions = Some(statement.partitions()).filter(|&count| count > 1);
+            let checks = (0..partitions.unwrap_or(0)).into_par_iter();
+            checks.find_map_first(|k| statement.check(k).err()).map_or(Ok(()), Err)?;
+            assignment.witness_bytes().map(|bytes| (assignment, bytes))
+        };
+        Ok(self.compute(ticket.span("check", None), check).await?.0?)
+    }
+
+    /// Waits for the job's turn, its memory and its key. It gets a slot for each witness that it may
+    /// have at once, of which the first is granted.
+    async fn start_job<'a>(
+        &'a self,
+        ticket: &'a Arc<Ticket>,
+        assignment: Arc<dyn Assignment>,
+        witness_bytes: u64,
+    ) -> Result<(Job<'a>, Vec<Pass>), Failure> {
+        let (source, priority, residents) =
+            (assignment.key(), ticket.priority(), &self.0.residents);
+        if priority >= Priority::CRITICAL {
+            self.last_resort(ticket.kind);
+        }
+        self.0.board.read(|state| state.has_hope(ticket.kind))?;
+        let key_start = Instant::now();
+        let key_bytes = self.key_bytes(&source).await?;
+        ticket.times.lock().key += key_start.elapsed();
+
+        // A deadline outweighs the cost of reading another key again.
+        let min_idle = if priority >= Priority::HIGH {
+            Duration::ZERO
+        } else {
+            self.settings().eviction_min_idle
+        };
+        let mut need = Need { source: &source, key_bytes, witness_bytes, priority, min_idle };
+        let fitting = residents.room_beside(&need)? / witness_bytes.max(1);
+        let (gate, capacity) = self.slots_for(ticket.kind);
+        let width = assignment.statement().partitions().min(capacity).min(fitting as usize).max(1);
+        need.witness_bytes *= width as u64;
+
+        // All its places are taken at once, so that no younger job comes between them.
+        let mut slots: Vec<_> = (0..width).map(|_| gate.queue(ticket.order)).collect();
+        let first = ticket.queued(slots.remove(0).granted()).await;
+        slots.insert(0, first);
+        let read = |charge| self.read_key(&source, charge);
+        let (key, charge) = ticket.queued(residents.admit(ticket.order, &need, read)).await?;
+        ticket.running.store(true, Ordering::Relaxed);
+
+        let key_start = Instant::now();
+        let key = key.await;
+        ticket.times.lock().key += key_start.elapsed();
+        let (key, witness_charge) = (key?, Arc::new(charge));
+        *self.0.key_users.lock().entry(source.name()).or_default() += 1;
+        let next_partition = AtomicUsize::new(0);
+        Ok((Job { engine: self, ticket, assignment, key, witness_charge, next_partition }, slots))
+    }
+
+    /// The gate of the witnesses that feed this kind's devices, and how many it lets through: those
+    /// on the devices, and those made ahead. A kind with devices of its own has a gate of its own.
+    fn slots_for(&self, kind: super::Kind) -> (Gate, usize) {
+        let (reserved, calls) = self.0.board.read(|state| {
+            let seats = state.seats.iter().filter(|seat| seat.takes(kind));
+            let reserved = seats.clone().any(|seat| !seat.placement.kinds.is_empty());
+            (reserved, seats.count().max(1) * state.batch_size())
+        });
+        let capacity = calls.saturating_mul(self.settings().lookahead.saturating_add(1));
+        let mut gates = self.0.slots.lock();
+        let gate =
+            gates.entry(reserved.then_some(kind.name)).or_insert_with(|| Gate::new(capacity));
+        gate.resize(capacity);
+        (gate.clone(), capacity)
+    }
+
+    /// Runs a phase on the threads of its job's priority, and gives its time too.
+    pub(super) async fn compute<T: Send + 'static>(
+        &self,
+        span: Span,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<(T, Duration), Failure> {
+        let priority = span.ticket.as_ref().map_or(Priority::NORMAL, |ticket| ticket.priority());
+        self.0.threads.run(priority, move || span.measure(work)).await
+    }
+}
+
+impl Job<'_> {
+    async fn prove_partitions(&self, slots: Vec<Pass>) -> Result<Vec<Proof>, Failure> {
+        let mut lanes: FuturesUnordered<_> =
+            slots.into_iter().map(|slot| self.lane(slot)).collect();
+        let mut proofs = BTreeMap::new();
+        // A lane that never got its slot is dropped.
+        while proofs.len() < self.assignment.statement().partitions() {
+            proofs.extend(lanes.next().await.ok_or(Failure::Stopped)??);
+        }
+        Ok(proofs.into_values().collect())
+    }
+
+    /// Proves partitions one after another in one slot's memory, until none is left.
+    async fn lane(&self, slot: Pass) -> Result<Vec<(usize, Proof)>, Failure> {
+        let _slot = slot.granted().await;
+        let (mut proofs, mut spent) = (Vec::new(), None);
+        loop {
+            let partition = self.next_partition.fetch_add(1, Ordering::Relaxed);
+            if partition >= self.assignment.statement().partitions() {
+                // Freeing a large witness takes long enough to be kept off the proof's way.
+                tokio::task::spawn_blocking(move || drop(spent));
+                return Ok(proofs);
+            }
+            let witness = Arc::new(self.witness(partition, spent).await?);
+            proofs.push((partition, self.prove_partition(partition, &witness).await?));
+            spent = Arc::into_inner(witness);
+        }
+    }
+
+    /// Witnesses are made one at a time, each on all threads, so the oldest job's comes soonest.
+    async fn witness(&self, partition: usize, spent: Option<Witness>) -> Result<Witness, Failure> {
+        let turn = self.engine.0.witnessing.queue(self.ticket.order).granted();
+        let turn = if partition == 0 { self.ticket.queued(turn).await } else { turn.await };
+        let (assignment, charge) = (self.assignment.clone(), self.witness_charge.clone());
+        let make = move || {
+            let _turn = turn;
+            let packed = assignment.statement().witness(partition, spent.map(|spent| spent.packed));
+            packed.map(|packed| Witness { packed, _charge: charge })
+        };
+        let span = self.ticket.span("witness", Some(partition));
+        let (witness, time) = self.engine.compute(span, make).await?;
+        self.ticket.times.lock().witness += time;
+        Ok(witness?)
+    }
+}
+
+impl Drop for Job<'_> {
+    fn drop(&mut self) {
+        let name = self.assignment.key().name();
+        self.engine.0.residents.touch(&name);
+        self.engine.0.key_users.lock().entry(name).and_modify(|users| *users -= 1);
+    }
+}

@@ -1,0 +1,114 @@
+//! One partition, attempted until its proof verifies, and who is blamed when it does not.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use proofbay_groth16::Proof;
+use proofbay_plugin_api::{ErrorClass, Priority};
+use tokio::time::Instant;
+
+use super::Failure;
+use super::call::{Attempt, Task};
+use super::job::{Job, Witness};
+use crate::accept::{Rejection, accept};
+use crate::worker::Fault;
+
+const MAX_ATTEMPTS: usize = 4;
+/// How long a partition waits for a device's memory to come free. That costs no attempts.
+const MEMORY_PATIENCE: Duration = Duration::from_secs(600);
+
+impl Job<'_> {
+    pub(super) async fn prove_partition(
+        &self,
+        partition: usize,
+        witness: &Arc<Witness>,
+    ) -> Result<Proof, Failure> {
+        let Self { engine, ticket, key, .. } = self;
+        let (board, posted) = (&engine.0.board, Instant::now());
+        let batches = ticket.kind.batches && ticket.priority() <= Priority::NORMAL;
+        let (mut failed_on, mut attempts, mut memory_wait) = (Vec::new(), 0, Duration::ZERO);
+        loop {
+            // A retry goes alone: that needs the least memory, and risks no other job's attempt.
+            let is_first = failed_on.is_empty();
+            let batch_by =
+                (batches && is_first).then(|| ticket.accepted + engine.settings().max_batch_wait);
+            let task = |reply| Task {
+                ticket: Arc::clone(ticket),
+                partition,
+                key: key.clone(),
+                witness: witness.clone(),
+                failed_on: failed_on.clone(),
+                batch_by,
+                reply,
+            };
+            let Attempt { seat, ordinal, started, outcome } = board.attempt(task).await?;
+            if partition == 0 && is_first {
+                ticket.times.lock().queue += started - posted;
+            }
+
+            let (class, trouble) = match outcome {
+                Ok((raw, time)) => match self.verify(raw, partition, witness).await? {
+                    Ok(proof) => {
+                        ticket.times.lock().backend += time;
+                        key.has_worked.store(true, Ordering::Relaxed);
+                        board.update_seat(seat, |seat| {
+                            (seat.strikes, seat.proofs) = (0, seat.proofs + 1)
+                        });
+                        return Ok(proof);
+                    }
+                    Err(wrong @ Rejection::WrongProof) => (ErrorClass::INTERNAL, wrong.to_string()),
+                    Err(rejection) => {
+                        return Err(Failure::Rejected(partition, rejection.to_string()));
+                    }
+                },
+                Err(Fault::Backend(error)) => (error.class, error.to_string()),
+                Err(fault) => (ErrorClass::DEVICE_LOST, fault.to_string()),
+            };
+            tracing::warn!(
+                job = ticket.id,
+                partition,
+                device = ordinal,
+                "an attempt failed: {trouble}"
+            );
+            failed_on.push(seat);
+
+            if class == ErrorClass::OUT_OF_MEMORY && memory_wait < MEMORY_PATIENCE {
+                let pause =
+                    (memory_wait / 2).clamp(Duration::from_millis(50), Duration::from_secs(5));
+                memory_wait += pause;
+                tokio::time::sleep(pause).await;
+                continue;
+            }
+            // A bad key must not get devices retired, so they are blamed only under one that works.
+            let declined =
+                [ErrorClass::BAD_INPUT, ErrorClass::UNSUPPORTED, ErrorClass::OUT_OF_MEMORY];
+            let key_works = key.has_worked.load(Ordering::Relaxed);
+            if key_works && !declined.contains(&class) {
+                board.update_seat(seat, |seat| seat.strike(trouble.clone()));
+            }
+            attempts += 1;
+            if attempts == MAX_ATTEMPTS {
+                if !key_works && !declined.contains(&class) {
+                    engine.0.residents.discard(|resident| resident.id == key.id);
+                }
+                return Err(Failure::Attempts { partition, attempts, ordinal, trouble });
+            }
+        }
+    }
+
+    async fn verify(
+        &self,
+        raw: proofbay_plugin_api::Proof,
+        partition: usize,
+        witness: &Arc<Witness>,
+    ) -> Result<Result<Proof, Rejection>, Failure> {
+        let (assignment, key, witness) =
+            (self.assignment.clone(), self.key.clone(), witness.clone());
+        let verify = move || {
+            let statement = assignment.statement();
+            accept(&raw, &key.verifier, key.circuit(), statement, partition, &witness.packed)
+        };
+        Ok(self.engine.compute(self.ticket.span("verify", Some(partition)), verify).await?.0)
+    }
+}
