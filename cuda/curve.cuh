@@ -32,8 +32,8 @@ template <class F> struct Xyzz {
 
     // Infinity becomes all zeros.
     INLINE Affine<F> to_affine() const {
-        const F inverse = zzz.inverse();
-        return {x * (zz * inverse).square(), y * inverse};
+        const F scale = inverse(zzz);
+        return {x * (zz * scale).square(), y * scale};
     }
 
   private:

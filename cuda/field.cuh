@@ -197,18 +197,7 @@ template <class M> struct alignas(16) PrimeField {
         return chain.borrowed();
     }
 
-    // By Fermat's little theorem. Zero gives zero.
-    INLINE F inverse() const {
-        F exponent, power = *this, result = one();
-#pragma unroll
-        for (int i = 0; i < N; i++) exponent.limb[i] = M::modulus(i);
-        exponent = exponent - F{{2}};
-        for (; !exponent.is_zero(); power = power.square())
-            if (exponent.take_bits(1)) result = result * power;
-        return result;
-    }
-
-  private:
+    private:
     // From below twice the modulus to below it.
     INLINE F reduced() const {
         F less;

@@ -1,7 +1,7 @@
 // G2's field of coordinates, Fp[u] / (u^2 + 1).
 #pragma once
 
-#include "field.cuh"
+#include "inverse.cuh"
 
 struct Fp2 {
     Fp c0, c1;
@@ -23,9 +23,9 @@ struct Fp2 {
 
     INLINE Fp2 square() const { return {call_product(c0 + c1, c0 - c1), call_product(c0 + c0, c1)}; }
 
-    INLINE Fp2 inverse() const {
-        const Fp scale = call_dot(c0, c0, c1, c1).inverse();
-        return {call_product(c0, scale), call_product(-c1, scale)};
+    friend INLINE Fp2 inverse(const Fp2 &a) {
+        const Fp scale = inverse(call_dot(a.c0, a.c0, a.c1, a.c1));
+        return {call_product(a.c0, scale), call_product(-a.c1, scale)};
     }
 
   private:

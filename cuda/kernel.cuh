@@ -17,5 +17,11 @@ using u64 = uint64_t;
 INLINE void prefetch(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 #endif
 
+// Starts a value on its way into the L2 cache, by its first and last bytes.
+template <class T> INLINE void prefetch_all(const T *value) {
+    prefetch(value);
+    prefetch(reinterpret_cast<const char *>(value + 1) - 1);
+}
+
 // This thread's number in a grid of one dimension, or in its row of a grid of two.
 INLINE u32 thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }

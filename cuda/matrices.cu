@@ -19,6 +19,7 @@ struct Evaluate {
     const u32 *offsets;
     const Term *terms;
     const Fr *coefficients;
+    // Null for a matrix that is not wanted.
     Fr *products[3];
     // The template's combinations to evaluate, or null for all with at most `longest` terms.
     const u32 *list;
@@ -32,6 +33,7 @@ struct Evaluate {
 KERNEL(evaluate, Evaluate, 128, 8) {
     if (thread_index() >= args.count) return;
     const u32 k = args.list ? args.list[thread_index()] : thread_index();
+    if (!args.products[k % 3]) return;
     const u32 *offset = args.offsets + 3 * args.shape.first_stored_row + k;
     const u32 begin = offset[0], end = offset[1];
     if (!args.list && end - begin > args.longest) return;

@@ -1,6 +1,7 @@
 // Every kernel, as the one module that the backend embeds.
 #include "fixed_base.cu"
 #include "matrices.cu"
+#include "msm_affine.cu"
 #include "msm_digits.cu"
 #include "msm_sort.cu"
 #include "msm_sum.cu"

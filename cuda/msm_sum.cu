@@ -9,27 +9,31 @@ template <class F> struct Accumulate {
     const Range *ranges;
     // The slots, fullest first, or null if they are equally full.
     const u32 *order;
-    u32 slots;
+    // What msm_affine.cu has made of the first `summed` entries of the first `ranks` slots.
+    const Affine<F> *partials;
+    const u32 *spoiled;
+    u32 slots, ranks, summed;
 };
 
-// A thread owns one slot, and adds its entries to what earlier chunks left there. Nearly all of an
-// MSM's time is spent here, waiting for the integer multiplier.
+// A thread owns one slot, and adds its entries to what earlier chunks left there. Its time goes in
+// waiting for the integer multiplier.
 template <class F> INLINE void accumulate(const Accumulate<F> &args) {
-    if (thread_index() >= args.slots) return;
-    const u32 slot = args.order ? args.order[thread_index()] : thread_index();
+    const u32 rank = thread_index();
+    if (rank >= args.slots) return;
+    const u32 slot = args.order ? args.order[rank] : rank;
     const Range range = args.ranges[slot];
     if (range.count == 0) return;
     Xyzz<F> sum = args.sums[slot];
-    u32 next = args.entries[range.first];
-    for (u32 done = 1; done <= range.count; done++) {
-        const u32 entry = next;
-        Affine<F> point = args.points[entry / 2];
-        if (done < range.count) {
-            next = args.entries[range.first + done];
-            prefetch(&args.points[next / 2]);
-            prefetch(reinterpret_cast<const char *>(&args.points[next / 2 + 1]) - 1);
-        }
+    const bool has_partial = rank < args.ranks && !args.spoiled[rank];
+    u32 entry = has_partial ? 0 : args.entries[range.first];
+    const Affine<F> *next = has_partial ? &args.partials[rank] : &args.points[entry / 2];
+    for (u32 done = has_partial ? min(args.summed, range.count) : 1; done <= range.count; done++) {
+        Affine<F> point = *next;
         if (entry % 2) point.y = -point.y;
+        if (done < range.count) {
+            entry = args.entries[range.first + done];
+            prefetch_all(next = &args.points[entry / 2]);
+        }
         sum.add(point);
     }
     args.sums[slot] = sum;

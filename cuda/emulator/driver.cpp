@@ -54,7 +54,7 @@ CUresult cuDriverGetVersion(int *version) { return give(version, CUDA_VERSION); 
 CUresult cuGetErrorString(CUresult, const char **text) { return give(text, "the emulated card refuses"); }
 CUresult cuDeviceGetCount(int *count) { return give(count, 1); }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { return give(device, ordinal); }
-CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute, CUdevice) { return give(value, 0); }
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute, CUdevice) { return give(value, 1); }
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice) { return give(uuid, CUuuid{}); }
 CUresult cuDeviceTotalMem(size_t *total, CUdevice) { return give(total, capacity()); }
 CUresult cuDeviceGetName(char *name, int length, CUdevice) {

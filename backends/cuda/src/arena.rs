@@ -6,30 +6,31 @@ use proofbay_plugin_api::{Error, ErrorClass, Result};
 
 use crate::driver::{Buffer, Gpu, Span};
 
-const ALIGN: usize = 256;
+pub(crate) const ALIGN: usize = 256;
 
 /// Hands out buffers, which last as long as it does.
 pub(crate) enum Arena {
     /// Cuts them from what is left of one allocation.
     Cut(Span<u8>),
     /// Allocates each. This is slower, but lets compute-sanitizer see every buffer's ends.
-    Allocate(Arc<Gpu>, Vec<Buffer>),
+    Allocate { gpu: Arc<Gpu>, buffers: Vec<Buffer>, room: usize },
     /// Only adds up their sizes, so that the code that takes memory also says how much it takes.
     Measure(usize),
 }
 
 impl Arena {
     pub(crate) fn allocating(gpu: &Arc<Gpu>) -> Self {
-        Self::Allocate(gpu.clone(), Vec::new())
+        Self::Allocate { gpu: gpu.clone(), buffers: Vec::new(), room: usize::MAX }
     }
 
     /// The bytes that `take` asks for.
     pub(crate) fn measure<T>(take: impl FnOnce(&mut Self) -> Result<T>) -> usize {
         let mut arena = Self::Measure(0);
-        match (take(&mut arena), arena) {
-            (Ok(_), Self::Measure(bytes)) => bytes,
-            _ => unreachable!("measuring cannot fail"),
-        }
+        take(&mut arena).map_or(0, |_| arena.measured())
+    }
+
+    pub(crate) fn measured(&self) -> usize {
+        if let Self::Measure(bytes) = self { *bytes } else { 0 }
     }
 
     /// An arena for one phase. What that takes is free again when it is dropped, and this one must
@@ -37,32 +38,65 @@ impl Arena {
     pub(crate) fn scope(&self) -> Self {
         match self {
             Self::Cut(rest) => Self::Cut(*rest),
-            Self::Allocate(gpu, _) => Self::allocating(gpu),
+            Self::Allocate { gpu, room, .. } => {
+                Self::Allocate { gpu: gpu.clone(), buffers: Vec::new(), room: *room }
+            }
             Self::Measure(_) => Self::Measure(0),
+        }
+    }
+
+    /// Runs `work` with this arena and one of `bytes` from its far end, which then comes back. So
+    /// what `work` takes from this one can outlive what it takes from the other.
+    pub(crate) fn with_far_end<T>(
+        &mut self,
+        bytes: usize,
+        work: impl FnOnce(&mut Self, &mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let (near, mut far) = (self.room().checked_sub(bytes).ok_or_else(too_small)?, self.scope());
+        far.set_room(bytes, near);
+        self.set_room(near, 0);
+        let output = work(self, &mut far);
+        self.set_room(self.room() + bytes, 0);
+        output
+    }
+
+    fn set_room(&mut self, bytes: usize, skipped: usize) {
+        match self {
+            Self::Cut(rest) => *rest = Span { ptr: rest.ptr.offset(skipped as isize), len: bytes },
+            Self::Allocate { room, .. } => *room = bytes,
+            Self::Measure(_) => {}
         }
     }
 
     /// The most bytes that can still be taken.
     pub(crate) fn room(&self) -> usize {
-        if let Self::Cut(rest) = self { rest.len } else { usize::MAX }
+        match self {
+            Self::Cut(rest) => rest.len,
+            Self::Allocate { room, .. } => *room,
+            Self::Measure(_) => usize::MAX,
+        }
     }
 
     /// Room for `len` values, with any contents.
     pub(crate) fn take<T>(&mut self, len: usize) -> Result<Span<T>> {
         let (bytes, padded) =
             (len * size_of::<T>(), (len * size_of::<T>()).next_multiple_of(ALIGN));
-        match self {
-            Self::Cut(rest) if padded > rest.len => {
-                Err(Error::new(ErrorClass::INTERNAL, "the working memory was sized too small"))
+        let left = self.room().checked_sub(padded).ok_or_else(too_small)?;
+        let span = match self {
+            Self::Cut(rest) => rest.slice(0..bytes).cast(),
+            Self::Allocate { gpu, buffers, .. } => {
+                buffers.push_mut(Buffer::new(gpu, bytes)?).span()
             }
-            Self::Cut(rest) => {
-                Ok(std::mem::replace(rest, rest.slice(padded..rest.len)).slice(0..bytes).cast())
-            }
-            Self::Allocate(gpu, buffers) => Ok(buffers.push_mut(Buffer::new(gpu, bytes)?).span()),
             Self::Measure(total) => {
                 *total += padded;
-                Ok(Span { len, ..Span::EMPTY })
+                Span { len, ..Span::EMPTY }
             }
-        }
+        };
+        self.set_room(left, padded);
+        Ok(span)
     }
+}
+
+fn too_small() -> Error {
+    Error::new(ErrorClass::INTERNAL, "the working memory was sized too small")
 }

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use proofbay_backend_common::Curve;
 use proofbay_plugin_api::{G1, G2, Instance, Scalar, Template, Term};
 
-use crate::driver::{Kernel, Ptr};
+use crate::driver::{Kernel, Ptr, Span};
 use crate::msm::Windows;
 
 // witness.cuh
@@ -171,6 +171,37 @@ pub(crate) const COUNT_SIZES: Kernel<Sort> = Kernel::new("count_sizes", SORT_THR
 pub(crate) const ORDER_SLOTS: Kernel<Sort> = Kernel::new("order_slots", SORT_THREADS);
 pub(crate) const SCAN: Kernel<Scan> = Kernel::new("scan", SORT_THREADS);
 
+// msm_affine.cu
+
+#[repr(C)]
+pub(crate) struct Transpose {
+    pub(crate) entries: Ptr<u32>,
+    pub(crate) order: Ptr<u32>,
+    pub(crate) ranges: Ptr<Range>,
+    pub(crate) sizes: Ptr<u32>,
+    pub(crate) rows: Ptr<u32>,
+    pub(crate) slot_capacity: u32,
+    pub(crate) ranks: u32,
+    pub(crate) rounds: u32,
+}
+
+#[repr(C)]
+pub(crate) struct Round<P: Curve> {
+    pub(crate) partials: Ptr<P>,
+    pub(crate) prefixes: Ptr<P::Field>,
+    pub(crate) products: Ptr<P::Field>,
+    pub(crate) spoiled: Ptr<u32>,
+    pub(crate) points: Ptr<P>,
+    pub(crate) row: Ptr<u32>,
+    pub(crate) next_row: Ptr<u32>,
+    pub(crate) count: u32,
+    pub(crate) next_count: u32,
+    pub(crate) threads: u32,
+    pub(crate) number: u32,
+}
+
+pub(crate) const TRANSPOSE: Kernel<Transpose> = Kernel::new("transpose", 256);
+
 // curve.cuh, msm_sum.cu and fixed_base.cu
 
 /// x, y, zz and zzz.
@@ -185,7 +216,35 @@ pub(crate) struct Accumulate<P: Curve> {
     pub(crate) entries: Ptr<u32>,
     pub(crate) ranges: Ptr<Range>,
     pub(crate) order: Ptr<u32>,
+    pub(crate) partials: Ptr<P>,
+    pub(crate) spoiled: Ptr<u32>,
     pub(crate) slots: u32,
+    pub(crate) ranks: u32,
+    pub(crate) summed: u32,
+}
+
+impl<P: Curve> Accumulate<P> {
+    /// For slots in their own order, without partial sums.
+    pub(crate) fn plain(
+        sums: Span<Xyzz<P::Field>>,
+        points: Ptr<P>,
+        entries: Ptr<u32>,
+        ranges: Ptr<Range>,
+    ) -> Self {
+        let (order, partials, spoiled) = (Ptr::NULL, Ptr::NULL, Ptr::NULL);
+        Self {
+            sums: sums.ptr,
+            points,
+            entries,
+            ranges,
+            order,
+            partials,
+            spoiled,
+            slots: sums.len as u32,
+            ranks: 0,
+            summed: 0,
+        }
+    }
 }
 
 #[repr(C)]
@@ -224,6 +283,9 @@ pub(crate) struct FixedBase<P> {
 /// A group with kernels of its own.
 pub(crate) trait Kernels: Curve {
     const ACCUMULATE: Kernel<Accumulate<Self>>;
+    const ADD_AFFINE: Kernel<Round<Self>>;
+    /// The threads of that kernel that fit a multiprocessor.
+    const AFFINE_THREADS: usize;
     const MERGE: Kernel<Merge<Self>>;
     const FOLD: Kernel<Fold<Self>>;
     const GATHER: Kernel<Gather<Self>>;
@@ -231,10 +293,13 @@ pub(crate) trait Kernels: Curve {
 }
 
 macro_rules! kernels {
-    ($group:ty, $suffix:literal) => {
+    ($group:ty, $suffix:literal, $affine_blocks:literal) => {
         impl Kernels for $group {
             const ACCUMULATE: Kernel<Accumulate<Self>> =
                 Kernel::new(concat!("accumulate", $suffix), 128);
+            const ADD_AFFINE: Kernel<Round<Self>> =
+                Kernel::new(concat!("add_affine", $suffix), 128);
+            const AFFINE_THREADS: usize = 128 * $affine_blocks;
             const MERGE: Kernel<Merge<Self>> = Kernel::new(concat!("merge", $suffix), 128);
             const FOLD: Kernel<Fold<Self>> = Kernel::new(concat!("fold", $suffix), 128);
             const GATHER: Kernel<Gather<Self>> = Kernel::new(concat!("gather", $suffix), 32);
@@ -244,5 +309,5 @@ macro_rules! kernels {
     };
 }
 
-kernels!(G1, "_g1");
-kernels!(G2, "_g2");
+kernels!(G1, "_g1", 3);
+kernels!(G2, "_g2", 2);

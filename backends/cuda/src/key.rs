@@ -1,144 +1,174 @@
-//! A key on the card: its queries, its circuit, and the tables of its domain.
+//! A loaded key: its circuit and tables on the card, and its queries there or on the host.
 
-use bytemuck::Pod;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
+
+use bytemuck::cast_slice;
 use bytesize::ByteSize;
-use proofbay_plugin_api::{
-    Circuit, Error, ErrorClass, Footprint, G1, G2, Key, Result, VariableSet,
-};
+use proofbay_plugin_api::{Error, ErrorClass, Key, Level, Result};
 
-use crate::arena::Arena;
-use crate::driver::{Span, Stream};
-use crate::lane::{Lanes, PINNED_BYTES};
-use crate::matrices::Matrices;
-use crate::msm::Query;
-use crate::options::{Options, Place};
+use crate::Cuda;
+use crate::driver::{Buffer, Registration};
+use crate::lane::Lane;
+use crate::needs::Needs;
+use crate::options::Pinning;
+use crate::queue::lock;
 use crate::quotient::Transforms;
-use crate::{Cuda, kernels, prover};
+use crate::residence::Tenant;
+use crate::tables::{Loader, Tables};
 
-pub(crate) struct ResidentKey<'a> {
-    cuda: &'a Cuda,
+/// The queries' numbers.
+pub(crate) const H: usize = 0;
+pub(crate) const L: usize = 1;
+pub(crate) const A: usize = 2;
+pub(crate) const B: usize = 3;
+
+/// The most that a small key takes with its working memory, if the card has four times as much.
+const SMALL_BYTES: usize = 3 << 29;
+
+/// The transforms that some key is using, by their size.
+pub(crate) type Domains = Mutex<BTreeMap<usize, Weak<Transforms>>>;
+
+pub(crate) struct LoadedKey<'a> {
     pub(crate) host: Key<'a>,
-    pub(crate) parts: Parts,
-    pub(crate) workspace_bytes: usize,
-    _memory: Arena,
+    pub(crate) tables: Tables,
+    pub(crate) transforms: Arc<Transforms>,
+    pub(crate) tenant: Arc<Tenant>,
+    /// The host's points, once any has had to stream.
+    pinned: Mutex<Option<Result<Registration<'a>>>>,
+    /// Dropped last, when the key is no longer a tenant.
+    departure: Departure<'a>,
 }
 
-pub(crate) struct Parts {
-    pub(crate) matrices: Matrices,
-    pub(crate) transforms: Transforms,
-    pub(crate) h: Span<G1>,
-    pub(crate) l: Query<G1>,
-    pub(crate) a: Query<G1>,
-    /// None if the B query stays on the host.
-    pub(crate) b: Option<Query<G2>>,
-}
-
-/// Puts the parts of a key on the card. Without a card it only takes their memory.
-pub(crate) struct Loader<'a> {
-    cuda: Option<&'a Cuda>,
-    pub(crate) arena: &'a mut Arena,
-}
-
-impl Loader<'_> {
-    pub(crate) fn upload<T: Pod>(&mut self, data: &[T]) -> Result<Span<T>> {
-        self.upload_as(data.len(), data)
-    }
-
-    /// `data` has `len` values when there is a card to put them on.
-    fn upload_as<T: Pod>(&mut self, len: usize, data: &[T]) -> Result<Span<T>> {
-        let span = self.arena.take(len)?;
-        self.cuda
-            .map_or(Ok(()), |cuda| cuda.lanes.aside(|lane| lane.upload(&cuda.pool, span, data)))?;
-        Ok(span)
-    }
-
-    pub(crate) fn run(&self, work: impl FnOnce(&Stream) -> Result<()>) -> Result<()> {
-        self.cuda.map_or(Ok(()), |cuda| cuda.lanes.aside(|lane| work(&lane.stream)))
-    }
-
-    fn query<P: Pod>(&mut self, members: &VariableSet<'_>, points: &[P]) -> Result<Query<P>> {
-        let set = kernels::VariableSet {
-            words: self.upload(&members.words)?.ptr,
-            ranks: self.upload(&members.ranks)?.ptr,
-        };
-        Ok(Query { members: set, points: self.upload_as(members.count(), points)? })
-    }
-
-    fn parts(
-        &mut self,
-        circuit: &Circuit<'_>,
-        [h, l, a]: [&[G1]; 3],
-        b: &[G2],
-        options: &Options,
-    ) -> Result<Parts> {
-        let (words, ranks) = private_variables(circuit);
-        Ok(Parts {
-            matrices: Matrices::load(self, circuit)?,
-            transforms: Transforms::load(self, circuit.domain_size())?,
-            h: self.upload_as(circuit.domain_size() - 1, h)?,
-            l: self.query(&VariableSet { words: words[..].into(), ranks: ranks[..].into() }, l)?,
-            a: self.query(&circuit.in_a, a)?,
-            b: (options.b_g2 == Place::Gpu).then(|| self.query(&circuit.in_b, b)).transpose()?,
-        })
-    }
-}
-
-/// The words and ranks of the L query's set.
-fn private_variables(circuit: &Circuit<'_>) -> (Vec<u64>, Vec<u32>) {
-    let below = |end: u32, first: u32| ((1u128 << end.saturating_sub(first).min(64)) - 1) as u64;
-    let word = |first| {
-        (
-            below(circuit.variables, first) & !below(circuit.inputs, first),
-            first.saturating_sub(circuit.inputs),
-        )
-    };
-    (0..circuit.variables).step_by(64).map(word).unzip()
-}
-
-pub(crate) fn footprint(circuit: &Circuit<'_>, options: &Options) -> Footprint {
-    let key =
-        Arena::measure(|arena| Loader { cuda: None, arena }.parts(circuit, [&[]; 3], &[], options));
-    let device_bytes = (key + Lanes::cost(prover::workspace_bytes(circuit, options))) as u64;
-    let b_terms = if options.b_g2 == Place::Gpu {
-        0
-    } else {
-        2 * size_of::<proofbay_backend_common::Term>() * circuit.in_b.count()
-    };
-    Footprint {
-        host_bytes: (PINNED_BYTES + b_terms) as u64,
-        device_bytes,
-        least_device_bytes: device_bytes,
-    }
-}
-
-impl<'a> ResidentKey<'a> {
+impl<'a> LoadedKey<'a> {
     pub(crate) fn load(cuda: &'a Cuda, host: Key<'a>) -> Result<Self> {
-        let (Key { circuit, points, .. }, free) = (&host, cuda.gpu.memory()?.free_bytes);
-        let explain = |error: Error| match error.class {
-            ErrorClass::OUT_OF_MEMORY => {
-                let [needed, free] =
-                    [footprint(circuit, &cuda.options).device_bytes, free].map(ByteSize);
-                Error::new(
-                    error.class,
-                    format_args!(
-                        "this key needs {needed} on the card, and {free} is free; unload other keys, or use a larger card"
-                    ),
-                )
-            }
-            _ => error,
+        let needs = Needs::of(cuda, &host.circuit);
+        let explain = |error: Error| {
+            if error.class == ErrorClass::OUT_OF_MEMORY { needs.shortage(cuda) } else { error }
         };
-        let mut memory = Arena::allocating(&cuda.gpu);
-        let parts = Loader { cuda: Some(cuda), arena: &mut memory }
-            .parts(circuit, [&points.h, &points.l, &points.a], &points.b, &cuda.options)
-            .map_err(explain)?;
-        let workspace_bytes = prover::workspace_bytes(circuit, &cuda.options);
-        cuda.lanes.reserve(workspace_bytes).map_err(explain)?;
-        Ok(Self { cuda, host, parts, workspace_bytes, _memory: memory })
+        Self::try_load(cuda, host, needs).map_err(explain)
+    }
+
+    fn try_load(cuda: &'a Cuda, host: Key<'a>, needs: Needs) -> Result<Self> {
+        let (Cuda { gpu, lanes, residence, .. }, departure) = (cuda, Departure(cuda));
+        let (memory, size) = (gpu.memory()?, host.circuit.domain_size());
+        let usable = (memory.held_bytes + memory.free_bytes) as usize;
+        if needs.least() > usable {
+            return Err(needs.shortage(cuda));
+        }
+        let (is_small, shared) = (
+            needs.whole() <= SMALL_BYTES.min(usable / 4),
+            lock(&cuda.domains).get(&size).and_then(Weak::upgrade),
+        );
+        let fixed = if is_small {
+            needs.whole()
+        } else {
+            needs.tables + if shared.is_some() { 0 } else { needs.transforms }
+        };
+        if (memory.free_bytes as usize) < fixed {
+            lanes.main.run(None, |main| residence.make_room(main, fixed))?;
+        }
+
+        let transforms =
+            shared.map_or_else(|| Transforms::load(Loader::new(cuda), size).map(Arc::new), Ok)?;
+        lock(&cuda.domains).insert(size, Arc::downgrade(&transforms));
+        let (tables, tenant) =
+            (Tables::load(Loader::new(cuda), &host.circuit)?, residence.register(needs, is_small));
+        let key = Self { host, tables, transforms, tenant, pinned: Mutex::default(), departure };
+        if is_small {
+            for query in (H..=B).filter(|&query| key.tenant.streams(query)) {
+                lanes.aside(|lane| {
+                    key.cache(lane, query, Buffer::new(gpu, needs.queries[query])?)
+                })?;
+            }
+            lanes.express.run(None, |lane| lane.resize(residence.largest_workspace(true)))?;
+        } else {
+            // A turn for each query, so that another key's calls can come between them.
+            lanes.main.run(None, |main| key.fit_workspace(main))?;
+            [L, A, B, H]
+                .into_iter()
+                .try_for_each(|query| lanes.main.run(None, |main| key.try_to_cache(main, query)))?;
+            key.pin();
+        }
+        Ok(key)
+    }
+
+    /// Gets ready for a turn on the main lane, with as much on the card as there is room for by now.
+    /// The result keeps the host's points pinned, where that is for one call only.
+    pub(crate) fn settle(&self, main: &mut Lane) -> Result<Option<Registration<'a>>> {
+        self.tenant.touch();
+        self.fit_workspace(main)?;
+        [L, A, B, H].into_iter().try_for_each(|query| self.try_to_cache(main, query))?;
+        self.pin();
+        let per_proof = self.departure.0.options.pinning == Pinning::PerProof && self.streams();
+        Ok(per_proof.then(|| Registration::new(&main.gpu, &self.points()).ok()).flatten())
+    }
+
+    fn fit_workspace(&self, main: &mut Lane) -> Result<()> {
+        let cuda = self.departure.0;
+        cuda.residence
+            .fit_workspace(main, &self.tenant)?
+            .then_some(())
+            .ok_or_else(|| self.tenant.needs.shortage(cuda))
+    }
+
+    fn try_to_cache(&self, main: &mut Lane, query: usize) -> Result<()> {
+        if !self.tenant.streams(query) {
+            return Ok(());
+        }
+        let place = self.departure.0.residence.place_for(main, &self.tenant, query)?;
+        place.map_or(Ok(()), |place| self.cache(main, query, place))
+    }
+
+    fn cache(&self, lane: &mut Lane, query: usize, place: Buffer) -> Result<()> {
+        lane.upload(&self.departure.0.pool, place.span(), self.points()[query])?;
+        self.tenant.cache(query, place);
+        Ok(())
+    }
+
+    fn streams(&self) -> bool {
+        (H..=B).any(|query| self.tenant.streams(query))
+    }
+
+    fn pin(&self) {
+        let (cuda, mut pinned) = (self.departure.0, lock(&self.pinned));
+        if pinned.is_none() && cuda.options.pinning == Pinning::Pool && self.streams() {
+            let streamed = (H..=B)
+                .filter(|&query| self.tenant.streams(query))
+                .map(|query| self.tenant.needs.queries[query] as u64);
+            cuda.logger.log(
+                Level::INFO,
+                format_args!(
+                    "{} of a key do not fit on the card, and stream",
+                    ByteSize(streamed.sum())
+                ),
+            );
+            if let Err(error) = pinned.insert(Registration::new(&cuda.gpu, &self.points())) {
+                cuda.logger.log(
+                    Level::WARN,
+                    format_args!("the key cannot be pinned, and streams slowly: {error}"),
+                );
+            }
+        }
+    }
+
+    fn points(&self) -> [&'a [u8]; 4] {
+        let points = &self.host.points;
+        let [h, l, a] = [points.h, points.l, points.a].map(|query| cast_slice(query.as_slice()));
+        [h, l, a, cast_slice(points.b.as_slice())]
     }
 }
 
-impl Drop for ResidentKey<'_> {
+/// Gives back the working memory that only a key that has gone needed.
+struct Departure<'a>(&'a Cuda);
+
+impl Drop for Departure<'_> {
     fn drop(&mut self) {
-        self.cuda.lanes.release(self.workspace_bytes);
+        let Cuda { lanes, residence, .. } = self.0;
+        for (queue, only_small) in [(&lanes.express, true), (&lanes.main, false)] {
+            let _ = queue.run(None, |lane| {
+                lane.resize(lane.room().min(residence.largest_workspace(only_small)))
+            });
+        }
     }
 }

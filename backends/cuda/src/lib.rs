@@ -1,32 +1,43 @@
-//! The CUDA backend. A key lives on the card, and the kernels of `cuda/` do all the arithmetic.
+//! The CUDA backend. The kernels of `cuda/` do all the arithmetic. As much of a key as fits lives on
+//! the card, and the rest streams.
 //!
-//! Follow a proof through [`prover`].
+//! Follow a proof through `prover`; `residence` decides what is on the card.
 
 mod arena;
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub mod bench;
 mod driver;
+mod feed;
 mod fixed_base;
 mod kernels;
 mod key;
 mod lane;
 mod matrices;
 mod msm;
+mod needs;
 mod options;
 mod prover;
+mod queue;
 mod quotient;
+mod residence;
+mod tables;
 
 use std::sync::Arc;
 
 use proofbay_plugin_api::{
     Backend, Call, Capabilities, Circuit, Description, Device, Error, ErrorClass, FixedBase,
-    Footprint, G1, G2, Key, Memory, Proof, Result, Scalar, Settings, Witness, export_backend,
+    Footprint, G1, G2, Key, Logger, Memory, Proof, Result, Scalar, Settings, Witness,
+    export_backend,
 };
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::driver::Gpu;
 use crate::fixed_base::Generator;
-use crate::key::ResidentKey;
+use crate::key::LoadedKey;
 use crate::lane::Lanes;
 use crate::options::{Options, Place};
+use crate::residence::Residence;
 
 export_backend!(Cuda);
 
@@ -35,6 +46,9 @@ struct Cuda {
     gpu: Arc<Gpu>,
     options: Options,
     lanes: Lanes,
+    residence: Residence,
+    domains: key::Domains,
+    logger: Logger,
     /// For copying into pinned memory.
     pool: ThreadPool,
     /// For the B query, when it stays on the host. Copies would queue behind it in one pool.
@@ -44,7 +58,7 @@ struct Cuda {
 }
 
 impl Backend for Cuda {
-    type Key<'a> = ResidentKey<'a>;
+    type Key<'a> = LoadedKey<'a>;
 
     fn describe() -> Description {
         Description {
@@ -62,7 +76,7 @@ impl Backend for Cuda {
 
     fn open(settings: &Settings<'_>) -> Result<Self> {
         let options = Options::parse(&settings.options)?;
-        let gpu = Gpu::open(settings.ordinal)?;
+        let gpu = Gpu::open(settings.ordinal, options.memory_limit)?;
         let threads = |count: u32| {
             let pool = ThreadPoolBuilder::new().num_threads(count as usize).build();
             pool.map_err(|error| {
@@ -75,6 +89,9 @@ impl Backend for Cuda {
         );
         Ok(Self {
             lanes: Lanes::new(&gpu, &options)?,
+            residence: Residence::new(&gpu),
+            domains: Default::default(),
+            logger: settings.logger,
             gpu,
             options,
             pool,
@@ -89,26 +106,20 @@ impl Backend for Cuda {
     }
 
     fn footprint(&self, circuit: &Circuit<'_>) -> Result<Footprint> {
-        Ok(key::footprint(circuit, &self.options))
+        Ok(needs::Needs::of(self, circuit).footprint())
     }
 
-    fn load_key<'a>(&'a self, key: Key<'a>) -> Result<ResidentKey<'a>> {
-        ResidentKey::load(self, key)
+    fn load_key<'a>(&'a self, key: Key<'a>) -> Result<LoadedKey<'a>> {
+        LoadedKey::load(self, key)
     }
 
     fn prove(
         &self,
-        key: &ResidentKey<'_>,
+        key: &LoadedKey<'_>,
         witnesses: &[Witness<'_>],
         call: &Call<'_>,
     ) -> Result<Vec<Proof>> {
-        // The lane is taken for each witness, so that a more urgent call can come between them.
-        let prove = |witness| {
-            self.lanes.prove(call, key.workspace_bytes, |lane| {
-                prover::prove(self, lane, key, witness, call)
-            })
-        };
-        witnesses.iter().map(prove).collect()
+        prover::prove(self, key, witnesses, call)
     }
 
     fn fixed_base(&self) -> Option<&dyn FixedBase> {

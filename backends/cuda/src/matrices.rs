@@ -4,7 +4,7 @@ use proofbay_plugin_api::{Circuit, Instance, Result, Scalar, Template, Term};
 
 use crate::driver::{Grid, Ptr, Span, Stream};
 use crate::kernels::{EVALUATE, Evaluate, Witness};
-use crate::key::Loader;
+use crate::tables::Loader;
 
 /// Linear combinations with more terms than this are evaluated apart, in order of length.
 const LONGEST_SHORT: u32 = 6;
@@ -37,18 +37,18 @@ impl Matrices {
         })
     }
 
-    /// Queues Az, Bz and Cz into `products`, with C's rows at negated indices.
+    /// Queues Az, Bz and Cz into those of `products` that are given, with C's rows at negated indices.
     pub(crate) fn evaluate(
         &self,
         stream: &Stream,
         circuit: &Circuit<'_>,
         witness: Witness,
-        products: [Span<Scalar>; 3],
+        products: [Option<Span<Scalar>>; 3],
     ) -> Result<()> {
-        let ([a, b, c], rows, n) = (products, circuit.rows as usize, circuit.domain_size());
-        [a.slice(rows..n), b.slice(rows..n), c.slice(1..1 + n - rows)]
-            .into_iter()
-            .try_for_each(|unused| stream.zero(unused))?;
+        let (rows, n) = (circuit.rows as usize, circuit.domain_size());
+        for (product, unused) in products.into_iter().zip([rows..n, rows..n, 1..1 + n - rows]) {
+            product.map_or(Ok(()), |product| stream.zero(product.slice(unused)))?;
+        }
 
         let mut first = 0;
         for run in circuit
@@ -65,7 +65,8 @@ impl Matrices {
                     offsets: self.offsets,
                     terms: self.terms,
                     coefficients: self.coefficients,
-                    products: products.map(|product| product.ptr),
+                    products: products
+                        .map(|product| product.map_or(Ptr::NULL, |product| product.ptr)),
                     list,
                     shape,
                     count: count as u32,

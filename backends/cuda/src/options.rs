@@ -12,6 +12,17 @@ pub(crate) struct Options {
     pub(crate) windows: [Option<u32>; 4],
     /// The most scalars that are sorted together.
     pub(crate) chunk: usize,
+    pub(crate) additions: Additions,
+    pub(crate) memory_limit: Option<u64>,
+}
+
+/// How points are added into an MSM's buckets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Additions {
+    /// In affine batches where the MSM is large, if the card has the bandwidth for them.
+    Auto,
+    Affine,
+    Xyzz,
 }
 
 /// Where the MSM in G2 runs.
@@ -36,6 +47,8 @@ const PLACES: &[(&str, Place)] =
     &[("gpu", Place::Gpu), ("cpu", Place::Cpu), ("cpu-serial", Place::CpuSerial)];
 const PINNINGS: &[(&str, Pinning)] =
     &[("pool", Pinning::Pool), ("per-proof", Pinning::PerProof), ("off", Pinning::Off)];
+const ADDITIONS: &[(&str, Additions)] =
+    &[("auto", Additions::Auto), ("affine", Additions::Affine), ("xyzz", Additions::Xyzz)];
 
 impl Options {
     pub(crate) fn specs() -> Vec<OptionSpec> {
@@ -67,8 +80,19 @@ impl Options {
             OptionSpec::new(
                 "chunk",
                 "25",
-                &[],
+                &["25", "26", "24"],
                 "The base-2 logarithm of the most scalars that an MSM sorts together, from 6 to 26.",
+            ),
+            switch(
+                "additions",
+                ADDITIONS,
+                "Whether MSMs add in affine batches, which take less arithmetic and more bandwidth, or in XYZZ coordinates.",
+            ),
+            OptionSpec::new(
+                "memory_limit",
+                "auto",
+                &[],
+                "The most memory to take on the card, as in 16GiB, or auto for all that is free.",
             ),
         ]
     }
@@ -83,6 +107,15 @@ impl Options {
             presize: choice(options, "presize", PRESIZE)?,
             b_g2: choice(options, "b_g2", PLACES)?,
             pinning: choice(options, "pinning", PINNINGS)?,
+            additions: choice(options, "additions", ADDITIONS)?,
+            memory_limit: options.parse(
+                "memory_limit",
+                "auto, or a size such as 16GiB",
+                |text| {
+                    let size = || text.parse::<bytesize::ByteSize>().ok().map(|size| Some(size.0));
+                    if text.eq_ignore_ascii_case("auto") { Some(None) } else { size() }
+                },
+            )?,
             windows: options.parse("window", &window_help, windows)?,
             chunk: 1usize
                 << options.parse("chunk", "a number from 6 to 26", |text| {

@@ -4,37 +4,47 @@ use ff::Field;
 use proofbay_backend_common::{Domain, Fr, bit_products, scalar};
 use proofbay_plugin_api::{Result, Scalar};
 
+use crate::arena::Arena;
 use crate::driver::{Grid, Kernel, Ptr, Span, Stream};
 use crate::kernels::{
     EXPAND_TABLE, FINISH_QUOTIENT, MOVE_TO_COSET, MULTIPLY, NTT_DOWN, NTT_UP, NttPass, Pointwise,
     SplitTable, TILE_BITS,
 };
-use crate::key::Loader;
+use crate::tables::Loader;
 
-/// A domain with its tables on the card.
+/// A domain with its tables on the card. Keys of one size share it.
 pub(crate) struct Transforms {
     domain: Domain,
     twiddles: Span<Scalar>,
     coset: SplitTable,
     /// The same, times the domain's `product_weight`.
     weighted_coset: SplitTable,
+    memory: Arena,
 }
 
 impl Transforms {
-    pub(crate) fn load(loader: &mut Loader<'_>, size: usize) -> Result<Self> {
+    pub(crate) fn load(mut loader: Loader<'_>, size: usize) -> Result<Self> {
         let domain = Domain::new(size);
-        let (twiddles, factors) =
-            (loader.arena.take(size / 2)?, split_table(loader, Fr::ONE, &domain.twiddle_factors)?);
+        let (twiddles, factors) = (
+            loader.arena.take(size / 2)?,
+            split_table(&mut loader, Fr::ONE, &domain.twiddle_factors)?,
+        );
         loader.run(|stream| {
             pointwise(stream, EXPAND_TABLE, twiddles, Ptr::NULL, factors, Fr::ZERO)
         })?;
-        let coset = split_table(loader, Fr::ONE, &domain.coset_factors)?;
-        let weighted_coset = split_table(loader, domain.product_weight, &domain.coset_factors)?;
-        Ok(Self { domain, twiddles, coset, weighted_coset })
+        let coset = split_table(&mut loader, Fr::ONE, &domain.coset_factors)?;
+        let weighted_coset =
+            split_table(&mut loader, domain.product_weight, &domain.coset_factors)?;
+        Ok(Self { domain, twiddles, coset, weighted_coset, memory: loader.arena })
     }
 
-    /// Queues turning `a` into the quotient's coefficients, in bit-reversed order.
-    pub(crate) fn quotient(&self, stream: &Stream, [a, b, c]: [Span<Scalar>; 3]) -> Result<()> {
+    /// The memory that [`Self::load`] takes.
+    pub(crate) fn bytes(size: usize) -> usize {
+        Self::load(Loader::measuring(), size).map_or(0, |transforms| transforms.memory.measured())
+    }
+
+    /// Queues steps 1 to 3, whose result is in `a`. Then `b` is free.
+    pub(crate) fn multiply(&self, stream: &Stream, [a, b]: [Span<Scalar>; 2]) -> Result<()> {
         for x in [a, b] {
             self.down(stream, x)?;
             pointwise(
@@ -48,12 +58,16 @@ impl Transforms {
             self.up(stream, x)?;
         }
         pointwise(stream, MULTIPLY, a, b.ptr, self.coset, Fr::ZERO)?;
-        self.down(stream, a)?;
+        self.down(stream, a)
+    }
+
+    /// Queues steps 4 and 5, which leave the quotient's coefficients in `a`, in bit-reversed order.
+    pub(crate) fn finish(&self, stream: &Stream, [a, c]: [Span<Scalar>; 2]) -> Result<()> {
         self.down(stream, c)?;
         pointwise(stream, FINISH_QUOTIENT, a, c.ptr, self.weighted_coset, self.domain.c_weight)
     }
 
-    fn down(&self, stream: &Stream, x: Span<Scalar>) -> Result<()> {
+    pub(crate) fn down(&self, stream: &Stream, x: Span<Scalar>) -> Result<()> {
         self.passes(x).iter().rev().try_for_each(|pass| {
             stream.launch(NTT_DOWN, Grid::Blocks(x.len >> pass.tile_bits), pass)
         })

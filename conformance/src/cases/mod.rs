@@ -1,5 +1,7 @@
 //! The list of cases.
 
+mod behaviour;
+mod manners;
 mod proofs;
 
 use std::sync::Arc;
@@ -8,7 +10,12 @@ use std::sync::atomic::AtomicBool;
 use anyhow::Result;
 use proofbay_engine::{Device, Library, LoadedKey};
 use proofbay_groth16::PackedWitness;
-use proofbay_plugin_api::{Call, Priority, Proof};
+use proofbay_plugin_api::{Call, Capabilities, Error, ErrorClass, Priority, Proof};
+
+use crate::{Fixture, KeyPoints, Shape, Spec, Synthetic, Values};
+
+/// The version of the list, which grows by one whenever a case is added or made stricter.
+pub const LIST_VERSION: u32 = 1;
 
 /// The backend under test.
 pub struct Subject {
@@ -26,6 +33,18 @@ impl Subject {
     fn open(&self) -> Result<Arc<Device>> {
         Ok(Device::open(&self.library, self.ordinal, rayon::current_num_threads(), &self.options)?)
     }
+
+    fn require(&self, capability: Capabilities) -> Result<()> {
+        let lacking =
+            Error::new(ErrorClass::UNSUPPORTED, "the backend does not claim this capability");
+        Ok(self
+            .library
+            .description()
+            .capabilities
+            .contains(capability)
+            .then_some(())
+            .ok_or(lacking)?)
+    }
 }
 
 type Check = Box<dyn Fn(&Subject) -> Result<()> + Send + Sync>;
@@ -39,6 +58,11 @@ pub struct Case {
 }
 
 impl Case {
+    /// Whether a backend may answer it with [`ErrorClass::UNSUPPORTED`] and still conform.
+    pub fn is_optional(&self) -> bool {
+        ["extension::", "capability::"].iter().any(|group| self.name.starts_with(group))
+    }
+
     fn new(
         name: impl Into<String>,
         check: impl Fn(&Subject) -> Result<()> + Send + Sync + 'static,
@@ -49,10 +73,41 @@ impl Case {
 
 /// Every case.
 pub fn all() -> Vec<Case> {
-    proofs::cases()
+    [proofs::cases(), behaviour::cases(), manners::cases()].into_iter().flatten().collect()
 }
 
 /// Proves in a call that nobody cancels or listens to.
 fn prove(key: &LoadedKey, witnesses: &[&PackedWitness]) -> proofbay_plugin_api::Result<Vec<Proof>> {
     key.prove(witnesses, &Call::new(Priority::NORMAL, &AtomicBool::new(false), &|_| ()))
+}
+
+/// A circuit with a key and a witness, for cases that are about something else than arithmetic.
+struct Problem {
+    circuit: Synthetic,
+    fixture: Fixture,
+    witness: PackedWitness,
+}
+
+impl Problem {
+    fn spec(rows: usize) -> Spec {
+        Spec { rows, blocks: 0, shape: Shape::Short, values: Values::Mixed }
+    }
+
+    fn new(rows: usize, seed: u64, device: &Device) -> Result<Self> {
+        let circuit = Synthetic::new(Self::spec(rows), seed, seed);
+        let fixture = Fixture::new(circuit.compile()?, KeyPoints::Distinct, seed, device)?;
+        Ok(Self { witness: circuit.witness()?, circuit, fixture })
+    }
+
+    fn load(&self, device: &Arc<Device>) -> Result<LoadedKey> {
+        Ok(device.load_key(self.fixture.material.clone())?)
+    }
+
+    fn compare(&self, proof: &Proof) -> Result<()> {
+        self.fixture.compare(proof, &self.circuit)
+    }
+
+    fn is_solved_by(&self, key: &LoadedKey) -> Result<()> {
+        self.compare(&prove(key, &[&self.witness])?[0])
+    }
 }

@@ -1,21 +1,140 @@
-//! The conformance program, on real libraries.
+//! The conformance program, on sound and on broken libraries.
 
+use std::fs;
 use std::process::Command;
+
+use proofbay_conformance::cases;
+use serde_json::Value;
 
 use crate::built;
 
-/// bellperson needs minutes on two cores for these. The program itself runs them by default.
-const LARGE: [&str; 3] = ["rows::262145", "rows::1048576", "filecoin::snap-2k"];
+/// Whether it succeeded, and all that it printed.
+pub(crate) fn run(backend: &str, arguments: &str) -> (bool, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_proofbay-conformance"));
+    let output = command
+        .arg("--backend")
+        .arg(built(backend))
+        .args(arguments.split_whitespace())
+        .output()
+        .unwrap();
+    (
+        output.status.success(),
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into(),
+    )
+}
+
+/// What it printed, its JSON report, and its JUnit report.
+fn reports(backend: &str, arguments: &str) -> (String, Value, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let [json, junit] = ["report.json", "junit.xml"].map(|name| folder.path().join(name));
+    let (_, output) = run(
+        backend,
+        &format!("--report {} --junit {} {arguments}", json.display(), junit.display()),
+    );
+    let report = serde_json::from_slice(&fs::read(json).expect(&output)).unwrap();
+    (output, report, fs::read_to_string(junit).unwrap())
+}
+
+/// The arguments that run only these cases.
+pub(crate) fn only(wanted: &[&str]) -> String {
+    let others = cases::all().into_iter().filter(|case| !wanted.contains(&&*case.name));
+    others.fold("--exact".into(), |arguments, case| format!("{arguments} --skip {}", case.name))
+}
+
+fn outcome<'a>(report: &'a Value, case: &str) -> &'a Value {
+    &report["cases"].as_array().unwrap().iter().find(|entry| entry["name"] == case).unwrap()["outcome"]
+}
 
 #[test]
-fn the_cpu_backend_equals_bellperson() {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_proofbay-conformance"));
-    command.arg("--backend").arg(built("cpu")).args(LARGE.iter().flat_map(|name| ["--skip", name]));
-    let output = command.output().unwrap();
-    let text = String::from_utf8_lossy(&output.stdout);
-    let passed = proofbay_conformance::cases::all().len() - LARGE.len();
+fn the_cpu_backend_passes_every_case() {
+    let (output, report, junit) = reports("cpu", "");
+    let count = cases::all().len();
+    assert!(output.contains(&format!("{count} passed; 0 failed; 0 ignored")), "{output}");
+    let library = proofbay_engine::LibraryFile::read(&built("cpu")).unwrap();
     assert!(
-        output.status.success() && text.contains(&format!("{passed} passed; 0 failed")),
-        "{text}"
+        report["passed"] == true
+            && report["library"]["sha256"] == library.sha256()
+            && report["list_version"] == 1
     );
+    assert!(
+        junit.contains(&format!(r#"tests="{count}""#)) && junit.contains(r#"failures="0""#),
+        "{junit}"
+    );
+}
+
+#[test]
+fn a_list_never_changes_under_its_version() {
+    let listed: Vec<_> = cases::all().into_iter().map(|case| case.name).collect();
+    let stored = format!("{}/cases-v{}.txt", env!("CARGO_MANIFEST_DIR"), cases::LIST_VERSION);
+    assert_eq!(fs::read_to_string(stored).unwrap().lines().collect::<Vec<_>>(), listed);
+}
+
+#[test]
+fn each_kind_of_fault_is_caught_and_the_run_goes_on() {
+    for (fault, case, expected, words) in [
+        ("lie", "rows::33", "failed", "differs from bellperson's in C"),
+        ("garbage", "rows::33", "failed", "differs from bellperson's in B"),
+        ("minus_one", "witness::window_edges", "failed", "differs"),
+        ("doubling", "points::repeated_dense", "failed", "differs"),
+        ("batch_order", "batch::distinct_witnesses", "failed", "differs"),
+        ("panic", "rows::33", "failed", "the backend panicked"),
+        ("unsupported", "rows::33", "unsupported", "on purpose"),
+        ("abort", "rows::33", "crashed", "SIGABRT"),
+        ("segfault", "rows::33", "crashed", "SIGSEGV"),
+        ("hang", "rows::33", "timed_out", "had not ended"),
+        ("no_cancel", "capability::cancel", "failed", "although it was cancelled"),
+        ("no_overtaking", "capability::urgent_call", "failed", "ended after the long one"),
+        ("no_timings", "capability::timings", "failed", "no phase"),
+        ("late_timings", "capability::timings", "failed", "at the call's end"),
+        ("one_key", "behaviour::two_keys", "failed", "loaded first"),
+        ("no_reload", "behaviour::drop_and_reload", "failed", "at load 2"),
+        ("wrong_class", "behaviour::error_classes", "failed", "must be bad input"),
+        ("any_option", "behaviour::unknown_options", "failed", "took the value"),
+        ("wrong_switch", "behaviour::every_switch", "failed", "with careful=off"),
+        ("print", "behaviour::nothing_printed", "failed", "a line through C's stdout"),
+        ("leak", "behaviour::memory_given_back", "failed", "by its own count"),
+        ("leak_host", "behaviour::memory_given_back", "failed", "by the host"),
+    ] {
+        let timeout = if fault == "hang" { "5s" } else { "20m" };
+        let arguments = format!(
+            "--option fault={fault} --seed 7 --timeout {timeout} {}",
+            only(&[case, "extension::fixed_base"])
+        );
+        let (output, report, junit) = reports("faulty", &arguments);
+        assert!(outcome(&report, case) == expected && output.contains(words), "{fault}: {output}");
+        assert!(
+            output.contains("1 failed; 1 ignored")
+                && outcome(&report, "extension::fixed_base") == "unsupported"
+        );
+        assert!(report["passed"] == false && report["options"]["fault"] == fault);
+        assert!(junit.contains(if expected == "failed" || expected == "unsupported" {
+            "<failure"
+        } else {
+            "<error"
+        }));
+    }
+}
+
+#[test]
+fn a_failure_prints_the_command_that_repeats_it() {
+    let (passed, output) = run("faulty", "--option fault=lie --seed 9 circuit::random");
+    let command = output.split("Repeat it with: ").nth(1).unwrap().lines().next().unwrap();
+    let again = Command::new("sh").args(["-c", command]).output().unwrap();
+    let reason = |output: &str| {
+        output.lines().find(|line| line.starts_with("failed: Spec")).map(String::from)
+    };
+    assert!(!passed && reason(&output).is_some(), "{output}");
+    assert_eq!(reason(&String::from_utf8_lossy(&again.stdout)), reason(&output));
+}
+
+#[test]
+fn a_report_of_some_cases_is_no_pass() {
+    let (output, report, _) = reports("cpu", "--exact rows::1");
+    assert!(
+        report["passed"] == false
+            && outcome(&report, "rows::2") == "not_run"
+            && output.contains("does not count")
+    );
+    let (passed, output) = run("faulty", "--option fault=no_kernel");
+    assert!(!passed && output.contains("cannot be tested") && output.contains("sm_61"), "{output}");
 }

@@ -75,3 +75,15 @@ fn a_library_outlives_its_file_and_has_company() {
         assert!(unknown.to_string().contains(r#"no option "window""#));
     }
 }
+
+#[test]
+fn what_the_host_does_not_know_of_a_later_backend_is_ignored() {
+    let library = Library::load(&built("extended")).unwrap();
+    assert!(library.description().capabilities.0 >> 63 == 1);
+    assert!(Device::open(&library, 0, 1, &[]).unwrap().fixed_base().is_some());
+    let (passed, output) = crate::conformance::run(
+        "extended",
+        &crate::conformance::only(&["rows::33", "extension::fixed_base"]),
+    );
+    assert!(passed && output.contains("2 passed"), "{output}");
+}

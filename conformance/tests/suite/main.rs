@@ -1,5 +1,6 @@
 //! Tests of the host's crates together with real libraries.
 
+mod bench;
 mod conformance;
 mod keys;
 mod loader;

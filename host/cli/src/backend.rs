@@ -23,7 +23,7 @@ pub(crate) struct BackendArgs {
 impl BackendArgs {
     pub(crate) fn open(&self) -> Result<Arc<Device>> {
         let library = load(self.backend.as_deref())?;
-        let options = library.complete_options(&self.options)?;
+        let options = library.tuned_options(self.device, &self.options)?;
         let device = Device::open(&library, self.device, rayon::current_num_threads(), &options);
         device.with_context(|| {
             format!(

@@ -6,16 +6,8 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use proofbay_filecoin::{MAX_REQUEST_BYTES, Request};
+use proofbay_filecoin::{MAX_REQUEST_BYTES, Request, cache_folder};
 use proofbay_groth16::WholeFile;
-
-/// The folder for what can be made again: `PROOFBAY_CACHE`, or `proofbay` in the user's cache.
-pub(crate) fn cache_folder() -> Option<PathBuf> {
-    let variable =
-        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let users = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    variable("PROOFBAY_CACHE").or_else(|| Some(users()?.join("proofbay")))
-}
 
 /// Upstream's sealing stores its graphs in a folder that only the environment can name. The default
 /// is a real sealer's, which samples should neither need nor touch.

@@ -8,7 +8,7 @@ use proofbay_engine::{Device, KeyMaterial, LoadedKey};
 use proofbay_filecoin::{CircuitId, KeyFolder};
 use proofbay_groth16::{CompileError, CompiledCircuit, Progress, Verifier};
 
-use crate::{files, progress};
+use crate::progress;
 
 #[derive(clap::Args)]
 pub(crate) struct ParamsArgs {
@@ -25,7 +25,7 @@ impl ParamsArgs {
 
 pub(crate) fn compile(circuit: CircuitId) -> Result<CompiledCircuit, CompileError> {
     progress::spinning(format!("compiling {circuit}"), || {
-        circuit.compile(files::cache_folder().as_deref())
+        circuit.compile(proofbay_filecoin::cache_folder().as_deref())
     })
 }
 

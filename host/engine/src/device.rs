@@ -111,6 +111,13 @@ impl Device {
         unsafe { self.library.module.footprint()(self.handle, &circuit.view()) }.into_result()
     }
 
+    /// Whether the device is too small for the backend to run at full speed with such a key. A batch
+    /// then shares one pass over it.
+    pub(crate) fn streams(&self, circuit: &CompiledCircuit) -> Result<bool> {
+        let (footprint, memory) = (self.footprint(circuit)?, self.memory()?);
+        Ok(footprint.device_bytes > memory.held_bytes + memory.free_bytes)
+    }
+
     /// Has the backend load a key.
     pub fn load_key(self: &Arc<Self>, material: Arc<KeyMaterial>) -> Result<LoadedKey> {
         let (circuit, points) = (material.circuit.view(), material.points.view());
@@ -175,6 +182,12 @@ impl LoadedKey {
     /// The key's circuit.
     pub fn circuit(&self) -> &CompiledCircuit {
         &self.material.circuit
+    }
+
+    /// How many of a statement's partitions should share a call.
+    pub(crate) fn best_batch(&self) -> Result<usize> {
+        let largest = self.device.library.description().max_batch.max(1) as usize;
+        Ok(if self.device.streams(self.circuit())? { largest } else { 1 })
     }
 
     /// The backend's proofs for `witnesses`, as it returned them: unchecked and without randomness.

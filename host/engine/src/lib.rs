@@ -13,6 +13,7 @@ mod loader;
 mod pipeline;
 mod service;
 mod timings;
+mod tuning;
 mod worker;
 
 pub use accept::Rejection;

@@ -57,7 +57,7 @@ impl<'a> Prepared<'a> {
             let mut timings = timings.lock().unwrap_or_else(PoisonError::into_inner);
             timings.add_phase(&phase.name, Duration::from_nanos(phase.nanoseconds));
         };
-        let never = AtomicBool::new(false);
+        let (never, batch_size) = (AtomicBool::new(false), key.best_batch()?);
         let call = Call::new(Priority::NORMAL, &never, &on_phase);
 
         // A stage that stops drops its channels, which stops the others.
@@ -74,11 +74,22 @@ impl<'a> Prepared<'a> {
                     .try_for_each(|witness| send_witness.send(witness).ok())
             });
             scope.spawn(move || {
-                let mut prove = |witness: Result<_, WitnessError>| -> Result<_, ProveError> {
-                    let witness = witness?;
-                    Ok((timed(backend_time, || key.prove(&[&witness], &call))?[0], witness))
+                let mut prove = |batch: Result<Vec<_>, WitnessError>| -> Result<_, ProveError> {
+                    let batch = batch?;
+                    Ok((timed(backend_time, || key.prove(&Vec::from_iter(&batch), &call))?, batch))
                 };
-                witnesses.into_iter().try_for_each(|witness| send_raw.send(prove(witness)).ok())
+                loop {
+                    match witnesses.iter().take(batch_size).collect::<Result<Vec<_>, _>>() {
+                        Ok(batch) if batch.is_empty() => return Some(()),
+                        batch => match prove(batch) {
+                            Ok((raw, batch)) => raw
+                                .into_iter()
+                                .zip(batch)
+                                .try_for_each(|pair| send_raw.send(Ok(pair)).ok())?,
+                            Err(error) => return send_raw.send(Err(error)).ok(),
+                        },
+                    }
+                }
             });
             let verify = |(k, outcome): (usize, Result<_, ProveError>)| {
                 let (raw, witness) = outcome?;

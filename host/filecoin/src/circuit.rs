@@ -1,7 +1,7 @@
 //! The twenty circuits: their names, and compiling them.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use proofbay_groth16::{CompileError, CompiledCircuit};
@@ -82,6 +82,14 @@ impl CircuitId {
         let identifier = identifier.expect("upstream knows its own circuits");
         format!("v{}-{identifier}", storage_proofs_core::parameter_cache::VERSION)
     }
+}
+
+/// The folder for what can be made again: `PROOFBAY_CACHE`, or `proofbay` in the user's cache.
+pub fn cache_folder() -> Option<PathBuf> {
+    let variable =
+        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let users = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    variable("PROOFBAY_CACHE").or_else(|| Some(users()?.join("proofbay")))
 }
 
 impl fmt::Display for CircuitId {

@@ -20,7 +20,7 @@ mod snap;
 mod upstream;
 mod wire;
 
-pub use circuit::{CircuitId, Kind, UnknownCircuit};
+pub use circuit::{CircuitId, Kind, UnknownCircuit, cache_folder};
 pub use envelope::{Envelope, ProofError};
 pub use gadgets::poseidon::warm_up;
 pub use job::{Job, WitnessPath};

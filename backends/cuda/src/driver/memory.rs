@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use proofbay_plugin_api::Result;
+use proofbay_plugin_api::{Error, ErrorClass, Result};
 
 use super::{Gpu, call};
 
@@ -21,6 +21,11 @@ pub(crate) struct Span<T> {
 
 impl<T> Ptr<T> {
     pub(crate) const NULL: Self = Self(0, PhantomData);
+
+    /// The address `count` values on, or back. It need not be in any buffer.
+    pub(crate) fn offset(self, count: isize) -> Self {
+        Self(self.0.wrapping_add_signed((count * size_of::<T>() as isize) as i64), PhantomData)
+    }
 }
 
 impl<T> Span<T> {
@@ -66,11 +71,21 @@ pub(crate) struct Buffer {
 
 impl Buffer {
     pub(crate) fn new(gpu: &Arc<Gpu>, len: usize) -> Result<Self> {
+        if gpu.held_bytes.load(Ordering::Relaxed) + len as u64 > gpu.limit {
+            return Err(Error::new(
+                ErrorClass::OUT_OF_MEMORY,
+                "the option memory_limit is reached",
+            ));
+        }
         let mut address = 0;
         // SAFETY: the call writes one address. It refuses a length of 0.
         unsafe { call!(cuMemAlloc_v2(&mut address, len.max(1))) }?;
         gpu.held_bytes.fetch_add(len as u64, Ordering::Relaxed);
         Ok(Self { gpu: gpu.clone(), bytes: Span { ptr: Ptr(address, PhantomData), len } })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.bytes.len
     }
 
     pub(crate) fn span<T>(&self) -> Span<T> {
@@ -116,5 +131,55 @@ impl Drop for Pinned {
     fn drop(&mut self) {
         // SAFETY: the address came from `cuMemHostAlloc`.
         let _ = self.gpu.bind().and_then(|()| unsafe { call!(cuMemFreeHost(self.bytes.cast())) });
+    }
+}
+
+/// The host's buffers, pinned where they lie for as long as this lives.
+pub(crate) struct Registration<'a> {
+    gpu: Arc<Gpu>,
+    starts: Vec<usize>,
+    buffers: PhantomData<&'a [u8]>,
+}
+
+impl<'a> Registration<'a> {
+    pub(crate) fn new(gpu: &Arc<Gpu>, buffers: &[&'a [u8]]) -> Result<Self> {
+        const PAGE: usize = 4096;
+        let pages = |buffer: &&[u8]| {
+            let start = buffer.as_ptr().expose_provenance();
+            start / PAGE * PAGE..(start + buffer.len()).next_multiple_of(PAGE)
+        };
+        let mut ranges: Vec<_> =
+            buffers.iter().filter(|buffer| !buffer.is_empty()).map(pages).collect();
+        // A page can be registered only once, and neighbours share one.
+        ranges.sort_by_key(|range| range.start);
+        ranges.dedup_by(|next, range| {
+            let overlaps = next.start < range.end;
+            range.end = if overlaps { range.end.max(next.end) } else { range.end };
+            overlaps
+        });
+        let mut registration = Self { gpu: gpu.clone(), starts: Vec::new(), buffers: PhantomData };
+        for range in ranges {
+            let start = std::ptr::with_exposed_provenance_mut(range.start);
+            // SAFETY: these pages are mapped while the buffers are borrowed, and the card only reads them.
+            unsafe {
+                call!(cuMemHostRegister_v2(
+                    start,
+                    range.len(),
+                    cust::sys::CU_MEMHOSTREGISTER_READ_ONLY
+                ))
+            }?;
+            registration.starts.push(range.start);
+        }
+        Ok(registration)
+    }
+}
+
+impl Drop for Registration<'_> {
+    fn drop(&mut self) {
+        for &start in &self.starts {
+            let start = std::ptr::with_exposed_provenance_mut(start);
+            // SAFETY: `new` registered a range from here.
+            let _ = self.gpu.bind().and_then(|()| unsafe { call!(cuMemHostUnregister(start)) });
+        }
     }
 }

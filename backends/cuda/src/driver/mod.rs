@@ -7,7 +7,7 @@ mod memory;
 mod raw;
 mod stream;
 
-use std::ffi::{CStr, c_void};
+use std::ffi::CStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -15,11 +15,13 @@ use cust::context::{Context, CurrentContext};
 use cust::device::DeviceAttribute;
 use cust::error::CudaError;
 use cust::module::Module;
-use cust::sys;
 use proofbay_plugin_api::{Device, Error, ErrorClass, Memory, Result};
 
-pub(crate) use self::memory::{Buffer, Pinned, Ptr, Span};
+pub(crate) use self::memory::{Buffer, Pinned, Ptr, Registration, Span};
 pub(crate) use self::stream::{Grid, Kernel, Stream};
+
+/// Left for the driver, which rounds allocations up and loads kernels as they are first launched.
+const DRIVER_BYTES: u64 = 256 << 20;
 
 /// The driver wants its images aligned.
 #[repr(align(16))]
@@ -118,10 +120,15 @@ pub(crate) struct Gpu {
     module: Module,
     context: Context,
     held_bytes: AtomicU64,
+    /// The most that may be held.
+    limit: u64,
+    pub(crate) multiprocessors: usize,
+    /// Whether its memory is fast for its arithmetic, as a data centre card's stacked memory is.
+    pub(crate) has_wide_bus: bool,
 }
 
 impl Gpu {
-    pub(crate) fn open(ordinal: u32) -> Result<Arc<Self>> {
+    pub(crate) fn open(ordinal: u32, limit: Option<u64>) -> Result<Arc<Self>> {
         let device = device(ordinal)?;
         // The context is made here, where a busy card gives its true error, and then handed to cust.
         // SAFETY: the call writes one handle.
@@ -136,7 +143,15 @@ impl Gpu {
             let class = if error.class == ErrorClass::OUT_OF_MEMORY { error.class } else { ErrorClass::UNSUPPORTED };
             Error::new(class, format_args!("{}; the card is sm_{major}{minor}, and this library has code for {built}, which needs a CUDA 13 driver", error.message))
         })?;
-        Ok(Arc::new(Self { module, context, held_bytes: AtomicU64::new(0) }))
+        let attribute = |name| checked("cuDeviceGetAttribute", device.get_attribute(name));
+        Ok(Arc::new(Self {
+            module,
+            context,
+            held_bytes: AtomicU64::new(0),
+            limit: limit.unwrap_or(u64::MAX),
+            multiprocessors: attribute(DeviceAttribute::MultiprocessorCount)? as usize,
+            has_wide_bus: attribute(DeviceAttribute::GlobalMemoryBusWidth)? >= 2048,
+        }))
     }
 
     /// Makes the context this thread's. The host calls from any thread, so every entry does this.
@@ -144,28 +159,20 @@ impl Gpu {
         checked("cuCtxSetCurrent", CurrentContext::set_current(&self.context))
     }
 
+    /// Only what the backend could take counts as free.
     pub(crate) fn memory(&self) -> Result<Memory> {
         self.bind()?;
         let (mut free, mut total) = (0, 0);
         // SAFETY: the call writes the two numbers.
         unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }?;
-        Ok(Memory { held_bytes: self.held_bytes.load(Ordering::Relaxed), free_bytes: free as u64 })
+        let held_bytes = self.held_bytes.load(Ordering::Relaxed);
+        let free =
+            (free as u64).saturating_sub(DRIVER_BYTES).min(self.limit.saturating_sub(held_bytes));
+        Ok(Memory { held_bytes, free_bytes: free })
     }
 
-    /// Runs `work` while `data` is pinned where it lies. `work` must wait for its copies.
-    pub(crate) fn with_registered(
-        &self,
-        data: &[u8],
-        work: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        let start = data.as_ptr().cast_mut().cast::<c_void>();
-        // SAFETY: the range is mapped until it is unregistered below, and the card only reads it.
-        unsafe {
-            call!(cuMemHostRegister_v2(start, data.len(), sys::CU_MEMHOSTREGISTER_READ_ONLY))
-        }?;
-        let outcome = work();
-        // SAFETY: this is the range that was registered.
-        outcome.and(unsafe { call!(cuMemHostUnregister(start)) })
+    pub(crate) fn free_bytes(&self) -> Result<usize> {
+        self.memory().map(|memory| memory.free_bytes as usize)
     }
 }
 

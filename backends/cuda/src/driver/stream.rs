@@ -71,8 +71,15 @@ impl Stream {
         if columns * rows == 0 {
             return Ok(());
         }
-        let function =
-            checked("cuModuleGetFunction", self.gpu.module.get_function(kernel.name))?.to_raw();
+        let variant = std::env::var("VARIANT")
+            .ok()
+            .filter(|_| kernel.name == "add_affine_g1")
+            .map(|v| format!("{}{v}", kernel.name)); // TUNING
+        let function = checked(
+            "cuModuleGetFunction",
+            self.gpu.module.get_function(variant.as_deref().unwrap_or(kernel.name)),
+        )?
+        .to_raw();
         let mut parameters = [std::ptr::from_ref(args).cast_mut().cast()];
         // SAFETY: the kernel has one parameter, of type `Args`, which the driver copies at once.
         let launched = unsafe {
@@ -106,12 +113,12 @@ impl Stream {
 
     /// Copies `source` to the start of `target`, and runs `meanwhile` during the copy. This returns
     /// when both are done.
-    pub(crate) fn upload(
+    pub(crate) fn upload<T>(
         &self,
         target: Span<u8>,
         source: &[u8],
-        meanwhile: impl FnOnce(),
-    ) -> Result<()> {
+        meanwhile: impl FnOnce() -> T,
+    ) -> Result<T> {
         /// Waits on every way out, a panic too, so that the copy never outlives `source`.
         struct Wait<'a>(&'a Stream);
         impl Drop for Wait<'_> {
@@ -132,8 +139,8 @@ impl Stream {
                 ))
             }?;
         }
-        meanwhile();
-        self.wait()
+        let output = meanwhile();
+        self.wait().map(|()| output)
     }
 
     /// Fills `target` from the start of `source`, once all that is queued has run.

@@ -5,9 +5,11 @@ use group::Group;
 use proofbay_backend_common::{Curve, Field};
 use proofbay_plugin_api::Result;
 
+use super::layout::Layout;
+use super::rounds::Rounds;
 use super::windows::{SCALAR_BITS, Windows};
 use crate::arena::Arena;
-use crate::driver::{Grid, Span, Stream};
+use crate::driver::{Grid, Ptr, Span, Stream};
 use crate::kernels::{
     Accumulate, Binned, COUNT_BINS, COUNT_SIZES, Digits, FILL_BINS, Fold, Gather, Kernels,
     MAX_KEYS, Merge, ORDER_SLOTS, Piece, Range, SCAN, SORT_BINS, SORTED_PER_THREAD, Scan, Sort,
@@ -18,6 +20,7 @@ pub(super) struct Buckets<P: Curve> {
     windows: Windows,
     /// The most scalars in a chunk.
     pub(super) chunk: usize,
+    rounds: Option<Rounds<P>>,
     /// The most entries that one thread adds.
     slot_capacity: usize,
     /// For each slot: the buckets, then the extra pieces of crowded ones.
@@ -35,7 +38,10 @@ pub(super) struct Buckets<P: Curve> {
 }
 
 impl<P: Kernels> Buckets<P> {
-    pub(super) fn take(arena: &mut Arena, windows: Windows, chunk: usize) -> Result<Self> {
+    pub(super) fn take(
+        arena: &mut Arena,
+        Layout { windows, chunk, affine }: Layout,
+    ) -> Result<Self> {
         let entries = chunk * windows.count as usize;
         // Short enough that the card has some 2¹⁶ threads' worth of work, however few buckets fill.
         let slot_capacity = (entries >> 16).clamp(32, 1023);
@@ -44,6 +50,9 @@ impl<P: Kernels> Buckets<P> {
         Ok(Self {
             windows,
             chunk,
+            rounds: affine
+                .map(|batching| Rounds::take(arena, slots.min(entries / 2), batching))
+                .transpose()?,
             slot_capacity,
             sums: arena.take(slots)?,
             ranges: arena.take(slots)?,
@@ -73,17 +82,15 @@ impl<P: Kernels> Buckets<P> {
     }
 
     /// Queues adding the chunk that has been written to `digits`.
-    pub(super) fn add(&self, stream: &Stream, digits: Digits, points: Span<P>) -> Result<()> {
+    pub(super) fn add(&self, stream: &Stream, digits: Digits, points: Ptr<P>) -> Result<()> {
         let (buckets, slots) = (self.windows.buckets(), self.sums.len);
-        self.sort(stream, digits.count as usize)?;
-        let args = Accumulate {
-            sums: self.sums.ptr,
-            points: points.ptr,
-            entries: self.digits.ptr,
-            ranges: self.ranges.ptr,
-            order: self.order.ptr,
-            slots: slots as u32,
-        };
+        let sizes = self.sort(stream, digits.count as usize)?;
+        let mut args = Accumulate::plain(self.sums, points, self.digits.ptr, self.ranges.ptr);
+        args.order = self.order.ptr;
+        if let Some(rounds) = &self.rounds {
+            // The sort has no more use for its bins.
+            rounds.run(stream, sizes, self.binned.cast(), &mut args)?;
+        }
         stream.launch(P::ACCUMULATE, Grid::Threads(slots), &args)?;
 
         let most_pieces = digits.count / self.slot_capacity as u32;
@@ -102,7 +109,8 @@ impl<P: Kernels> Buckets<P> {
         stream.zero(self.sums.slice(buckets..slots))
     }
 
-    fn sort(&self, stream: &Stream, count: usize) -> Result<()> {
+    /// Returns, for each size of slot from the largest down, how many slots are at least that large.
+    fn sort(&self, stream: &Stream, count: usize) -> Result<Span<u32>> {
         let (buckets, slots, bin_bits) =
             (self.windows.buckets(), self.sums.len, self.windows.bin_bits());
         let bins = self.counters.slice(0..buckets >> bin_bits);
@@ -146,7 +154,7 @@ impl<P: Kernels> Buckets<P> {
         stream.launch(SORT_BINS, Grid::Blocks(bins.len), &args)?;
         stream.launch(COUNT_SIZES, all_slots, &args)?;
         scan(sizes)?;
-        stream.launch(ORDER_SLOTS, all_slots, &args)
+        stream.launch(ORDER_SLOTS, all_slots, &args).map(|()| sizes)
     }
 
     /// The sum of all that was added. The card finds a sum for each bit, and the host joins those.

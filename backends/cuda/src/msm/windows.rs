@@ -17,18 +17,8 @@ pub(crate) struct Windows {
 }
 
 impl Windows {
-    /// The fewest windows of at most `bits` bits, or else the cheapest for so many scalars.
-    pub(super) fn choose(scalars: usize, bits: Option<u32>) -> Self {
-        // In products: a mixed addition for each digit, and two full ones for each bucket. A bucket
-        // is also sorted, loaded and stored once for each chunk.
-        let cost = |windows: &Self| {
-            9 * windows.count as usize * scalars + (32 + (scalars >> 23)) * windows.buckets()
-        };
-        let widths = bits.map_or(WINDOW_BITS, |bits| bits..=bits);
-        widths.map(Self::at_most).min_by_key(cost).expect("the range is not empty")
-    }
-
-    fn at_most(bits: u32) -> Self {
+    /// The fewest windows of at most `bits` bits.
+    pub(super) fn at_most(bits: u32) -> Self {
         let count = SCALAR_BITS.div_ceil(bits);
         Self { count, narrow_bits: SCALAR_BITS / count, wider: SCALAR_BITS % count }
     }

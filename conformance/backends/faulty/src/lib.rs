@@ -7,13 +7,13 @@
 mod script;
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use proofbay_backend_cpu::{Cpu, CpuKey};
 use proofbay_plugin_api::{
     Backend, Call, Capabilities, Circuit, Description, Device, Error, ErrorClass, Footprint, Key,
-    Memory, OptionSpec, Priority, Proof, Result, Settings, Witness, export_backend,
+    Memory, OptionSpec, Phase, Priority, Proof, Result, Scalar, Settings, Witness, export_backend,
 };
 
 use crate::script::Script;
@@ -29,10 +29,14 @@ const SMALL: u32 = 1000;
 struct Faulty {
     cpu: Cpu,
     fault: String,
+    careful: bool,
     script: Option<Script>,
     held_bytes: AtomicU64,
     /// Taken by every call under the fault `no_overtaking`.
     line: Mutex<()>,
+    /// The fingerprint of the key that was loaded last, and whether any has been dropped.
+    newest_key: AtomicU64,
+    has_dropped: AtomicBool,
 }
 
 struct FaultyKey<'a> {
@@ -41,6 +45,9 @@ struct FaultyKey<'a> {
     rows: u32,
     /// Tells one key from another.
     fingerprint: u64,
+    /// Whether two neighbouring points are equal.
+    repeats: bool,
+    minus_one: Scalar,
     bytes: u64,
 }
 
@@ -55,6 +62,13 @@ impl Backend for Faulty {
         let cpu = Cpu::describe();
         let options = vec![
             OptionSpec::new("fault", "none", &[], "The fault to have."),
+            OptionSpec::new(
+                "careful",
+                "on",
+                &["on", "off"],
+                "Under the fault slow_switch, on is slow.",
+            ),
+            OptionSpec::new("colour", "red", &["red", "blue"], "It changes nothing."),
             OptionSpec::new("script", "", &[], "A folder whose files turn faults on."),
         ];
         let capabilities = variable("FAULTY_CAPABILITIES").map_or(cpu.capabilities, Capabilities);
@@ -75,11 +89,28 @@ impl Backend for Faulty {
         let text = |name| settings.options.parse(name, "any text", |text| Some(text.to_owned()));
         let (folder, ordinal) = (text("script")?, settings.ordinal);
         if ordinal as usize >= Self::devices()?.len() {
-            return Err(Error::new(ErrorClass::BAD_INPUT, "there is no such device"));
+            let class = if text("fault")? == "wrong_class" {
+                ErrorClass::DEVICE_LOST
+            } else {
+                ErrorClass::BAD_INPUT
+            };
+            return Err(Error::new(class, "there is no such device"));
         }
+        let fault = text("fault")?;
+        let choice = |name, choices: [&str; 2]| {
+            let known = |text: &str| {
+                choices.iter().position(|&known| known == text || fault == "any_option")
+            };
+            settings.options.parse(name, &choices.join(" or "), known)
+        };
+        let (careful, _) =
+            (choice("careful", ["on", "off"])? == 0, choice("colour", ["red", "blue"])?);
         let device = Self {
             cpu: Cpu::open(&Settings { ordinal: 0, ..*settings })?,
-            fault: text("fault")?,
+            fault,
+            careful,
+            newest_key: 0.into(),
+            has_dropped: false.into(),
             script: (!folder.is_empty()).then(|| Script { folder: folder.into(), ordinal }),
             held_bytes: 0.into(),
             line: Mutex::default(),
@@ -105,21 +136,41 @@ impl Backend for Faulty {
             _ => KEY_BYTES,
         };
         Ok(Footprint {
-            device_bytes,
+            device_bytes: if self.has_under(circuit.rows, "streamed_keys") {
+                2 * DEVICE_BYTES
+            } else {
+                device_bytes
+            },
             least_device_bytes: device_bytes,
             ..self.cpu.footprint(circuit)?
         })
     }
 
     fn load_key<'a>(&'a self, key: Key<'a>) -> Result<FaultyKey<'a>> {
-        let (rows, bytes) = (key.circuit.rows, self.footprint(&key.circuit)?.device_bytes);
-        if bytes > self.memory()?.free_bytes {
+        let (rows, bytes) = (key.circuit.rows, self.footprint(&key.circuit)?.least_device_bytes);
+        if bytes > self.memory()?.free_bytes && !self.has("leak") {
             return Err(Error::new(ErrorClass::OUT_OF_MEMORY, "the key does not fit"));
         }
         self.record(rows, "load");
+        if self.has_under(rows, "abort_on_load") {
+            std::process::abort();
+        }
         self.held_bytes.fetch_add(bytes, Ordering::Relaxed);
         let fingerprint = key.points.h.first().map_or(0, |point| point.x[0]);
-        Ok(FaultyKey { device: self, inner: self.cpu.load_key(key)?, rows, fingerprint, bytes })
+        self.newest_key.store(fingerprint, Ordering::Relaxed);
+        if self.has("leak_host") {
+            std::hint::black_box(vec![1u8; 16 << 20].leak());
+        }
+        let repeats = key.points.h.windows(2).any(|pair| pair[0] == pair[1]);
+        Ok(FaultyKey {
+            repeats,
+            minus_one: key.circuit.coefficients[1],
+            device: self,
+            inner: self.cpu.load_key(key)?,
+            rows,
+            fingerprint,
+            bytes,
+        })
     }
 
     fn prove(
@@ -140,17 +191,57 @@ impl Backend for Faulty {
         }
         misbehave(has)?;
 
+        if has("slow_switch") {
+            let pause = |name, milliseconds| {
+                call.phase(name, || {
+                    std::thread::sleep(Duration::from_millis(milliseconds));
+                    Ok(())
+                })
+            };
+            pause("steady", 200).and(pause("caution", if self.careful { 800 } else { 0 }))?;
+        }
+
+        // Some faults keep the CPU backend from the host's flag or from its listener.
+        let (never, late) = (AtomicBool::new(false), Mutex::new(Vec::new()));
+        let listener = |phase: Phase<'_>| match &*self.fault {
+            "no_timings" => {}
+            "late_timings" => {
+                late.lock().unwrap().push((phase.name.to_string(), phase.nanoseconds))
+            }
+            _ => call.report(phase),
+        };
+        let detached = Call::new(call.priority(), &never, &listener);
+        let inner = if ["no_timings", "late_timings", "no_cancel"].contains(&&*self.fault) {
+            &detached
+        } else {
+            call
+        };
         let prove = |witness: &Witness<'_>| {
-            let prove = || Ok(self.cpu.prove(&key.inner, &[*witness], call)?[0]);
+            let prove = || Ok(self.cpu.prove(&key.inner, &[*witness], inner)?[0]);
             match &self.script {
                 Some(script) if !has("no_memo") => script.memoised(key.fingerprint, witness, prove),
                 _ => prove(),
             }
         };
         let mut proofs = witnesses.iter().map(prove).collect::<Result<Vec<_>>>()?;
-        if has("lie") || self.has("always_lie") {
+        for (name, nanoseconds) in late.lock().unwrap().iter() {
+            call.report(Phase { name: name.as_str().into(), nanoseconds: *nanoseconds });
+        }
+
+        let is_wrong = match &*self.fault {
+            "doubling" => key.repeats,
+            "minus_one" => witnesses[0].values.contains(&key.minus_one),
+            "one_key" => key.fingerprint != self.newest_key.load(Ordering::Relaxed),
+            "no_reload" => self.has_dropped.load(Ordering::Relaxed),
+            "wrong_switch" => !self.careful,
+            _ => has("lie") || self.has("always_lie"),
+        };
+        if is_wrong {
             // A point of the right group, so that only the pairing can tell.
             proofs[0].c = proofs[0].a;
+        }
+        if has("batch_order") {
+            proofs.reverse();
         }
         if has("garbage") {
             proofs[0].b.x[0][0] ^= 1;
@@ -209,6 +300,7 @@ impl Faulty {
 impl Drop for FaultyKey<'_> {
     fn drop(&mut self) {
         self.device.record(self.rows, "drop");
+        self.device.has_dropped.store(true, Ordering::Relaxed);
         if !self.device.has("leak") {
             self.device.held_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
         }

@@ -25,7 +25,8 @@ impl Reader {
         let syntax = |error: toml::de::Error| {
             let start = error.span().map_or(0, |span| span.start);
             let source = text.lines().nth(line(start) - 1).unwrap_or_default().trim();
-            anyhow!("line {}: {}, in {source:.80?}", line(start), error.message())
+            let source: String = source.chars().take(80).collect();
+            anyhow!("line {}: {}, in {source:?}", line(start), error.message())
         };
         let mut unread = BTreeMap::new();
         for (section, contents) in DeTable::parse(text).map_err(syntax)?.into_inner() {

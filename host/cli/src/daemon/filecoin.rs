@@ -1,6 +1,8 @@
 //! Filecoin's requests and keys, as the engine takes them.
 
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use proofbay_engine::{Assignment, KeyMaterial, KeySource, Reason};
 use proofbay_filecoin::{CircuitId, Envelope, Job, KeyFolder, Kind, Request, WitnessPath};
@@ -8,7 +10,7 @@ use proofbay_groth16::{CompiledCircuit, Proof, Statement, Verifier, WitnessError
 use proofbay_plugin_api::Priority;
 
 use crate::config::Config;
-use crate::{files, keys, rpc};
+use crate::{keys, rpc};
 
 pub(super) fn engine_kind(kind: Kind) -> proofbay_engine::Kind {
     let batches = matches!(kind, Kind::PoRep | Kind::Snap);
@@ -53,6 +55,15 @@ impl KeySource for CircuitKey {
         self.circuit.kind == Kind::WinningPoSt
     }
 
+    fn modified(&self) -> Option<SystemTime> {
+        // A download can keep the server's time of change, but not the inode's.
+        let file = self.folder.params_path(self.circuit).metadata().ok()?;
+        Some(
+            SystemTime::UNIX_EPOCH
+                + Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec() as u32),
+        )
+    }
+
     fn compile(&self) -> Result<CompiledCircuit, Reason> {
         let Self { circuit, folder, allow_development } = self;
         folder.require(*circuit)?;
@@ -65,7 +76,7 @@ impl KeySource for CircuitKey {
             )
             .into());
         }
-        Ok(circuit.compile(files::cache_folder().as_deref())?)
+        Ok(circuit.compile(proofbay_filecoin::cache_folder().as_deref())?)
     }
 
     fn read(&self, compiled: CompiledCircuit) -> Result<(KeyMaterial, Verifier), Reason> {

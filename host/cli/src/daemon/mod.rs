@@ -196,6 +196,9 @@ impl Daemon {
         (self.set_level)(&config.log_level);
         self.engine.configure(config.engine);
         self.engine.recall_retired();
+        if config.params != old.params || old.allow_development && !config.allow_development {
+            self.engine.forget_keys();
+        }
         *self.config.lock() = Arc::new(config);
         tracing::info!("reloaded the config");
         tokio::spawn(self.clone().preload());

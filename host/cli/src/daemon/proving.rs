@@ -20,8 +20,9 @@ impl Proving {
     fn find(&self, id: &str) -> Result<Arc<Record>> {
         self.0.jobs.expire(self.0.config().keep_results);
         self.0.jobs.find(id).ok_or_else(|| {
+            let id: String = id.chars().take(40).collect();
             Status::not_found(format!(
-                "there is no job {id:.40?}; its result has expired or the daemon has restarted, so submit it again"
+                "there is no job {id:?}; its result has expired or the daemon has restarted, so submit it again"
             ))
         })
     }

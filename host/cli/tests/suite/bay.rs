@@ -78,6 +78,7 @@ impl Bay {
         command.args(arguments.split_whitespace()).current_dir(&self.0).env_remove("RUST_LOG");
         command
             .env("PROOFBAY_CACHE", SHARED.join("cache"))
+            .env("PROOFBAY_TUNING", self.0.path())
             .env("PROOFBAY_BACKEND_PATH", self.path("backends"))
             .env("FIL_PROOFS_PARAMETER_CACHE", self.path("keys"));
         command

@@ -186,3 +186,21 @@ fn a_changed_request_is_refused_or_proves_and_verifies() {
     }
     assert!((1..30).contains(&proved), "{proved} were proved");
 }
+
+#[test]
+fn a_tuning_file_comes_before_the_defaults_and_after_the_command_line() {
+    let bay = Bay::with_keys("wpost-2k");
+    bay.succeeds("sample wpost-2k --out request.json");
+    // Under this fault the proof tells which value the switch had.
+    let prove = format!(
+        "prove request.json --out proof --backend {} --option fault=wrong_switch",
+        library("faulty").display()
+    );
+    let tune = |text: &str| fs::write(bay.path("faulty-pretended.json"), text).unwrap();
+    tune(r#"{"format": 1, "options": {"careful": "off", "gone": "on"}}"#);
+    bay.fails(&prove, "does not verify");
+    bay.succeeds(&format!("{prove} --option careful=on"));
+    tune("{");
+    let output = bay.run(&prove);
+    assert!(output.status.success() && text(&output.stderr).contains("tune` again"), "{output:?}");
+}

@@ -52,6 +52,7 @@ impl Board {
         while let Some((index, places)) = state.next_call() {
             self.start_call(&mut state, index, &places);
         }
+        state.clear_the_way();
         self.changed.notify_waiters();
         output
     }
@@ -97,9 +98,9 @@ impl Board {
 
         let (reply, mut outcome) = oneshot::channel();
         let task = task(reply);
-        let (posted, batch_by) = (Posted(self, task.place()), task.batch_by);
+        let (posted, batch) = (Posted(self, task.place()), task.batch);
         self.update(|state| state.tasks.insert(posted.1, task));
-        if let Some(time) = batch_by {
+        if let Some((_, time)) = batch {
             match tokio::time::timeout_at(time, &mut outcome).await {
                 Ok(outcome) => return outcome.unwrap_or(Err(Failure::Stopped)),
                 Err(_) => self.update(|_| ()),
@@ -151,21 +152,37 @@ impl State {
         }
     }
 
+    /// Asks a device's less urgent calls to leave, for each partition that needs their memory.
+    fn clear_the_way(&self) {
+        for task in self.tasks.values().filter(|task| task.needs_room) {
+            let calls = self
+                .seats
+                .iter()
+                .find(|seat| self.may_use(task, seat))
+                .into_iter()
+                .flat_map(|seat| &seat.calls);
+            calls
+                .filter(|call| call.ticket.priority() < task.ticket.priority())
+                .for_each(|call| call.withdraw.notify_one());
+        }
+    }
+
     /// The first partition that can start, with those that join its call, and the index of its seat.
     fn next_call(&self) -> Option<(usize, Vec<Place>)> {
         let now = Instant::now();
         self.tasks.values().find_map(|first| {
             let (index, seat) = self.seat_for(first)?;
-            let Some(batch_by) = first.batch_by else { return Some((index, vec![first.place()])) };
+            let Some((size, by)) = first.batch else { return Some((index, vec![first.place()])) };
+            let size = size.min(seat.largest_batch).min(self.backend.max_batch());
             let joins = |task: &&Task| {
-                task.batch_by.is_some()
+                task.batch.is_some()
                     && task.key.id == first.key.id
                     && task.ticket.priority() == first.ticket.priority()
                     && self.may_use(task, seat)
             };
-            let batch = self.tasks.values().filter(joins).take(self.batch_size());
+            let batch = self.tasks.values().filter(joins).take(size);
             let places: Vec<_> = batch.map(Task::place).collect();
-            (places.len() == self.batch_size() || now >= batch_by).then_some((index, places))
+            (places.len() == size || now >= by).then_some((index, places))
         })
     }
 
@@ -178,7 +195,8 @@ impl State {
         let can_interrupt =
             self.backend.can(Capabilities::OVERLAP) || self.backend.can(Capabilities::CANCEL);
         let free = self.seats.iter().enumerate().filter(|(_, seat)| {
-            self.may_use(task, seat) && seat.is_free_for(priority, can_interrupt)
+            self.may_use(task, seat)
+                && seat.is_free_for(priority, can_interrupt && !task.needs_room)
         });
         free.min_by_key(|(_, seat)| {
             let holdings = seat.worker.as_ref().map(|worker| worker.holdings()).unwrap_or_default();

@@ -23,8 +23,10 @@ pub(super) struct Task {
     pub(super) witness: Arc<Witness>,
     /// The seats on which it has failed.
     pub(super) failed_on: Vec<u64>,
-    /// When it stops waiting for a batch to fill. With none, it goes alone.
-    pub(super) batch_by: Option<Instant>,
+    /// The size of the batch that it would go in, and when it stops waiting for that to fill.
+    pub(super) batch: Option<(usize, Instant)>,
+    /// Whether less urgent calls must leave the device first, to give it their memory.
+    pub(super) needs_room: bool,
     pub(super) reply: oneshot::Sender<Result<Attempt, Failure>>,
 }
 
@@ -34,11 +36,16 @@ impl Task {
     }
 }
 
+/// A worker's process id, and the start of the call unless that worker died.
+pub(super) type Incident = (u32, Option<Instant>);
+
 /// What a device made of a partition.
 pub(super) struct Attempt {
     pub(super) seat: u64,
     pub(super) ordinal: u32,
     pub(super) started: Instant,
+    /// The same for all partitions that one fault has cost their attempts.
+    pub(super) incident: Incident,
     /// The proof, unchecked, with its share of the time in the backend.
     pub(super) outcome: Result<(Proof, Duration), Fault>,
 }
@@ -81,6 +88,9 @@ pub(super) async fn run(
     board.update(|state| {
         if let Some(seat) = state.seats.iter_mut().find(|known| known.id == seat) {
             seat.calls.retain(|call| !Arc::ptr_eq(&call.withdraw, &withdraw));
+            if matches!(&outcome, Err(Fault::Backend(error)) if error.class == ErrorClass::OUT_OF_MEMORY && tasks.len() > 1) {
+                seat.largest_batch = tasks.len() / 2;
+            }
             let stretch = seat.busy_since.take_if(|_| seat.calls.is_empty());
             seat.busy += stretch.map_or(Duration::ZERO, |since| since.elapsed());
         }
@@ -90,6 +100,7 @@ pub(super) async fn run(
         }
     });
 
+    let incident = (worker.pid, worker.is_alive().then_some(started));
     let (count, mut last_job) = (tasks.len() as u32, None);
     for (index, Task { ticket, witness, reply, .. }) in tasks.into_iter().enumerate() {
         // The job writes its next witness into this one's memory.
@@ -101,6 +112,6 @@ pub(super) async fn run(
             let proof = proved.proofs().get(index).copied();
             Ok((proof.ok_or(Fault::Died("sent too few proofs".into()))?, proved.proving / count))
         });
-        let _ = reply.send(Ok(Attempt { seat, ordinal, started, outcome }));
+        let _ = reply.send(Ok(Attempt { seat, ordinal, started, incident, outcome }));
     }
 }

@@ -10,15 +10,18 @@ use super::ticket::Order;
 
 /// Lets a few through at a time. Only holders that are as urgent as a job count against it, so
 /// urgent work never waits for the rest to finish.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Gate(Arc<Mutex<Line>>);
 
+#[derive(Default)]
 struct Line {
-    capacity: usize,
     issued: u64,
-    /// Those who wait have a sender, and those who hold have none.
-    places: BTreeMap<(Order, u64), Option<oneshot::Sender<()>>>,
+    /// Those who hold are no longer waiters.
+    places: BTreeMap<(Order, u64), Option<Waiter>>,
 }
+
+/// A capacity, and the way to tell of the grant.
+type Waiter = (usize, oneshot::Sender<()>);
 
 /// A place in a gate's line, and then beyond it. Dropping it lets the next one through.
 pub(super) struct Pass {
@@ -28,23 +31,13 @@ pub(super) struct Pass {
 }
 
 impl Gate {
-    pub(super) fn new(capacity: usize) -> Self {
-        Self(Arc::new(Mutex::new(Line { capacity, issued: 0, places: BTreeMap::new() })))
-    }
-
-    pub(super) fn resize(&self, capacity: usize) {
-        let mut line = self.0.lock();
-        line.capacity = capacity;
-        line.advance();
-    }
-
-    /// Takes a place at once.
-    pub(super) fn queue(&self, order: Order) -> Pass {
+    /// Takes a place at once. It is granted when fewer than `capacity` hold one.
+    pub(super) fn queue(&self, order: Order, capacity: usize) -> Pass {
         let (sender, grant) = oneshot::channel();
         let mut line = self.0.lock();
         line.issued += 1;
         let place = (order, line.issued);
-        line.places.insert(place, Some(sender));
+        line.places.insert(place, Some((capacity, sender)));
         line.advance();
         Pass { gate: self.clone(), place, grant: Some(grant) }
     }
@@ -55,11 +48,12 @@ impl Line {
         let holders = self.places.iter().filter(|(_, waiter)| waiter.is_none());
         let mut held: Vec<_> = holders.map(|((order, _), _)| order.priority()).collect();
         for ((order, _), waiter) in self.places.iter_mut().filter(|(_, waiter)| waiter.is_some()) {
-            if held.iter().filter(|&&holder| holder >= order.priority()).count() >= self.capacity {
+            let rivals = held.iter().filter(|&&holder| holder >= order.priority()).count();
+            let Some((_, grant)) = waiter.take_if(|(capacity, _)| rivals < *capacity) else {
                 return;
-            }
+            };
             held.push(order.priority());
-            waiter.take().map(|waiter| waiter.send(()));
+            let _ = grant.send(());
         }
     }
 }
@@ -93,8 +87,8 @@ mod tests {
 
     #[test]
     fn the_oldest_goes_first_and_the_urgent_never_wait_for_the_rest() {
-        let gate = Gate::new(1);
-        let queue = |priority, number| gate.queue(Order::new(priority, number, number));
+        let gate = Gate::default();
+        let queue = |priority, number| gate.queue(Order::new(priority, number, number), 1);
         let first = queue(Priority::NORMAL, 1);
         let [low, younger, older] =
             [(Priority::LOW, 2), (Priority::NORMAL, 4), (Priority::NORMAL, 3)]
@@ -103,7 +97,7 @@ mod tests {
         assert_eq!([&first, &urgent, &older, &low].map(holds), [true, true, false, false]);
         drop((first, urgent));
         assert_eq!([&older, &younger, &low].map(holds), [true, false, false]);
-        gate.resize(3);
-        assert!(holds(&younger) && holds(&low));
+        drop((older, younger));
+        assert!(holds(&low));
     }
 }

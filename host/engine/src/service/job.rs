@@ -17,7 +17,7 @@ use super::gate::{Gate, Pass};
 use super::key::Key;
 use super::residents::Need;
 use super::timing::Span;
-use super::{Engine, Failure, KeySource, Reason, Ticket};
+use super::{Engine, Failure, KeySource, Kind, Reason, Ticket};
 
 /// A decoded request. Its methods run on the engine's threads.
 pub trait Assignment: Send + Sync {
@@ -46,8 +46,19 @@ pub(super) struct Job<'a> {
     pub(super) ticket: &'a Arc<Ticket>,
     pub(super) assignment: Arc<dyn Assignment>,
     pub(super) key: Arc<Key>,
+    /// How many of its own partitions should share a call.
+    pub(super) own_batch: usize,
     witness_charge: Arc<Charge>,
     next_partition: AtomicUsize,
+}
+
+/// How a job shares the devices.
+struct Plan {
+    /// The gate of the witnesses that feed them. A kind with devices of its own has its own.
+    gate: Gate,
+    /// How many witnesses there may be: those on the devices, and those made ahead.
+    capacity: usize,
+    own_batch: usize,
 }
 
 impl Engine {
@@ -73,7 +84,7 @@ impl Engine {
         ticket: &Arc<Ticket>,
         decode: impl FnOnce() -> Result<Arc<dyn Assignment>, Reason> + Send + 'static,
     ) -> Result<(Arc<dyn Assignment>, u64), Failure> {
-        let turn = ticket.queued(self.0.decoding.queue(ticket.order).granted()).await;
+        let turn = ticket.queued(self.0.decoding.queue(ticket.order, 1).granted()).await;
         let (decoded, _) = self.compute(ticket.span("decode", None), || (decode(), turn)).await?;
         let (assignment, turn) = (decoded.0?, decoded.1);
         ticket.charge.set(ticket.charge.bytes() / super::DECODING_FACTOR);
@@ -99,12 +110,16 @@ impl Engine {
     ) -> Result<(Job<'a>, Vec<Pass>), Failure> {
         let (source, priority, residents) =
             (assignment.key(), ticket.priority(), &self.0.residents);
-        if priority >= Priority::CRITICAL {
+        if priority >= Priority::HIGH {
             self.last_resort(ticket.kind);
         }
         self.0.board.read(|state| state.has_hope(ticket.kind))?;
         let key_start = Instant::now();
-        let key_bytes = self.key_bytes(&source).await?;
+        let (name, modified) = (source.name(), source.modified());
+        residents.discard(|key| {
+            key.name == name && key.modified != modified && !key.has_worked.load(Ordering::Relaxed)
+        });
+        let cost = self.key_cost(&source).await?;
         ticket.times.lock().key += key_start.elapsed();
 
         // A deadline outweighs the cost of reading another key again.
@@ -113,43 +128,58 @@ impl Engine {
         } else {
             self.settings().eviction_min_idle
         };
-        let mut need = Need { source: &source, key_bytes, witness_bytes, priority, min_idle };
-        let fitting = residents.room_beside(&need)? / witness_bytes.max(1);
-        let (gate, capacity) = self.slots_for(ticket.kind);
-        let width = assignment.statement().partitions().min(capacity).min(fitting as usize).max(1);
-        need.witness_bytes *= width as u64;
+        let partitions = assignment.statement().partitions();
+        let Plan { gate, capacity, own_batch } = self.plan(ticket.kind, partitions, cost.streams);
+        let width = partitions.min(capacity);
+        let need = Need {
+            source: &source,
+            key_bytes: cost.bytes,
+            witness_bytes,
+            most_witnesses: width,
+            priority,
+            min_idle,
+        };
+        residents.could_fit(&need)?;
 
         // All its places are taken at once, so that no younger job comes between them.
-        let mut slots: Vec<_> = (0..width).map(|_| gate.queue(ticket.order)).collect();
+        let mut slots: Vec<_> = (0..width).map(|_| gate.queue(ticket.order, capacity)).collect();
         let first = ticket.queued(slots.remove(0).granted()).await;
         slots.insert(0, first);
         let read = |charge| self.read_key(&source, charge);
         let (key, charge) = ticket.queued(residents.admit(ticket.order, &need, read)).await?;
         ticket.running.store(true, Ordering::Relaxed);
+        slots.truncate((charge.bytes() / witness_bytes.max(1)).max(1) as usize);
 
         let key_start = Instant::now();
         let key = key.await;
         ticket.times.lock().key += key_start.elapsed();
         let (key, witness_charge) = (key?, Arc::new(charge));
-        *self.0.key_users.lock().entry(source.name()).or_default() += 1;
-        let next_partition = AtomicUsize::new(0);
-        Ok((Job { engine: self, ticket, assignment, key, witness_charge, next_partition }, slots))
+        *self.0.key_users.lock().entry(name).or_default() += 1;
+        let (next_partition, own_batch) = (AtomicUsize::new(0), own_batch.min(slots.len()));
+        Ok((
+            Job {
+                engine: self,
+                ticket,
+                assignment,
+                key,
+                own_batch,
+                witness_charge,
+                next_partition,
+            },
+            slots,
+        ))
     }
 
-    /// The gate of the witnesses that feed this kind's devices, and how many it lets through: those
-    /// on the devices, and those made ahead. A kind with devices of its own has a gate of its own.
-    fn slots_for(&self, kind: super::Kind) -> (Gate, usize) {
-        let (reserved, calls) = self.0.board.read(|state| {
+    fn plan(&self, kind: Kind, partitions: usize, streams: bool) -> Plan {
+        let (reserved, devices, batch, largest) = self.0.board.read(|state| {
             let seats = state.seats.iter().filter(|seat| seat.takes(kind));
             let reserved = seats.clone().any(|seat| !seat.placement.kinds.is_empty());
-            (reserved, seats.count().max(1) * state.batch_size())
+            (reserved, seats.count().max(1), state.batch_size(), state.backend.max_batch())
         });
-        let capacity = calls.saturating_mul(self.settings().lookahead.saturating_add(1));
-        let mut gates = self.0.slots.lock();
-        let gate =
-            gates.entry(reserved.then_some(kind.name)).or_insert_with(|| Gate::new(capacity));
-        gate.resize(capacity);
-        (gate.clone(), capacity)
+        let own_batch = if streams { partitions.div_ceil(devices).min(largest) } else { 1 };
+        let capacity = devices * batch.max(own_batch) * (self.settings().lookahead + 1);
+        let gate = self.0.slots.lock().entry(reserved.then_some(kind.name)).or_default().clone();
+        Plan { gate, capacity, own_batch }
     }
 
     /// Runs a phase on the threads of its job's priority, and gives its time too.
@@ -194,7 +224,7 @@ impl Job<'_> {
 
     /// Witnesses are made one at a time, each on all threads, so the oldest job's comes soonest.
     async fn witness(&self, partition: usize, spent: Option<Witness>) -> Result<Witness, Failure> {
-        let turn = self.engine.0.witnessing.queue(self.ticket.order).granted();
+        let turn = self.engine.0.witnessing.queue(self.ticket.order, 1).granted();
         let turn = if partition == 0 { self.ticket.queued(turn).await } else { turn.await };
         let (assignment, charge) = (self.assignment.clone(), self.witness_charge.clone());
         let make = move || {
@@ -211,8 +241,7 @@ impl Job<'_> {
 
 impl Drop for Job<'_> {
     fn drop(&mut self) {
-        let name = self.assignment.key().name();
-        self.engine.0.residents.touch(&name);
-        self.engine.0.key_users.lock().entry(name).and_modify(|users| *users -= 1);
+        self.engine.0.residents.touch(&self.key.name);
+        self.engine.0.key_users.lock().entry(self.key.name.clone()).and_modify(|users| *users -= 1);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use proofbay_groth16::{CompiledCircuit, Verifier};
@@ -24,6 +25,9 @@ pub trait KeySource: Send + Sync {
     /// Whether it stays in memory, and on the devices, whatever else needs the room.
     fn pinned(&self) -> bool;
 
+    /// When its file last changed. A key under which nothing verifies is read again after a change.
+    fn modified(&self) -> Option<SystemTime>;
+
     /// The circuit. This fails if it is plain already that [`Self::read`] would.
     fn compile(&self) -> Result<CompiledCircuit, Reason>;
 
@@ -31,13 +35,26 @@ pub trait KeySource: Send + Sync {
     fn read(&self, circuit: CompiledCircuit) -> Result<(KeyMaterial, Verifier), Reason>;
 }
 
+/// What a key costs under the backend that serves.
+#[derive(Clone, Copy)]
+pub(super) struct Cost {
+    /// Of the budget.
+    pub(super) bytes: u64,
+    /// Whether a device is too small to hold it, so that a pass over it is worth sharing.
+    pub(super) streams: bool,
+}
+
 /// When the last reference goes, workers drop the key, and then its memory is free.
 pub(super) struct Key {
     pub(super) id: u64,
+    pub(super) name: String,
+    pub(super) modified: Option<SystemTime>,
     pub(super) kind: Kind,
     pub(super) pinned: bool,
     /// Whether any proof under it has verified. Until then a failure may be its fault.
     pub(super) has_worked: AtomicBool,
+    /// Whether a worker has died as it was offered this key, which then waits until a call needs it.
+    pub(super) is_shunned: AtomicBool,
     pub(super) verifier: Verifier,
     /// Taken only by `drop`.
     memory: Option<(KeyMaterial, Arc<Charge>)>,
@@ -48,6 +65,7 @@ pub(super) struct Key {
 impl Key {
     pub(super) fn new(
         source: &dyn KeySource,
+        modified: Option<SystemTime>,
         (material, verifier): (KeyMaterial, Verifier),
         charge: Arc<Charge>,
     ) -> Self {
@@ -55,6 +73,9 @@ impl Key {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         Self {
             id: NEXT.fetch_add(1, Ordering::Relaxed),
+            name: source.name(),
+            modified,
+            is_shunned: false.into(),
             kind: source.kind(),
             pinned: source.pinned(),
             has_worked: false.into(),

@@ -1,14 +1,15 @@
 //! The engine's dealings with keys: what one costs, reading it, and getting it onto devices.
 
-use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use proofbay_groth16::CompiledCircuit;
-use proofbay_plugin_api::{Capabilities, Priority};
+use proofbay_plugin_api::{Capabilities, ErrorClass, Priority};
 
 use super::budget::Charge;
-use super::key::Key;
+use super::key::{Cost, Key};
 use super::residents::{Loading, Need, start_loading};
 use super::threads::on_own_threads;
 use super::timing::Span;
@@ -23,12 +24,13 @@ impl Engine {
         let was_ready = self.0.residents.is_ready(&source.name());
         let need = Need {
             source: &source,
-            key_bytes: self.key_bytes(&source).await?,
+            key_bytes: self.key_cost(&source).await?.bytes,
             witness_bytes: 0,
+            most_witnesses: 0,
             priority: if source.pinned() { Priority::CRITICAL } else { Priority::NORMAL },
             min_idle: self.settings().eviction_min_idle,
         };
-        self.0.residents.room_beside(&need)?;
+        self.0.residents.could_fit(&need)?;
         let loading = loop {
             match self.0.residents.try_admit(&need, |charge| self.read_key(&source, charge)) {
                 Some((loading, _)) => break loading,
@@ -54,9 +56,31 @@ impl Engine {
         Ok(Some(bytes))
     }
 
-    /// What a key takes of the budget. The first to ask has its circuit compiled.
-    pub(super) async fn key_bytes(&self, source: &Arc<dyn KeySource>) -> Result<u64, Failure> {
-        let known = self.0.key_bytes.lock().entry(source.name()).or_default().clone();
+    /// Has every key read again by the next job that needs it. Running jobs keep theirs.
+    pub fn forget_keys(&self) {
+        self.0.costs.lock().clear();
+        self.0.residents.discard(|_| true);
+    }
+
+    /// After a swap: another backend has another footprint.
+    pub(super) async fn reprice_keys(&self) {
+        let keys = self.0.residents.ready();
+        self.0.costs.lock().retain(|name, _| keys.iter().any(|(key, _)| key.name == *name));
+        for (key, charge) in keys {
+            let cost = tokio::time::timeout(
+                Duration::from_secs(10),
+                self.cost(key.circuit(), key.kind, key.pinned),
+            );
+            if let Ok(Ok(cost)) = cost.await {
+                charge.set(cost.bytes);
+                self.0.costs.lock().insert(key.name.clone(), Arc::new(cost.into()));
+            }
+        }
+    }
+
+    /// The first to ask has the key's circuit compiled.
+    pub(super) async fn key_cost(&self, source: &Arc<dyn KeySource>) -> Result<Cost, Failure> {
+        let known = self.0.costs.lock().entry(source.name()).or_default().clone();
         let find = || async {
             let (kind, pinned, source) = (source.kind(), source.pinned(), source.clone());
             let circuit = on_own_threads(self.0.threads.count, move || source.compile()).await??;
@@ -66,15 +90,15 @@ impl Engine {
     }
 
     /// The host's memory for a key, and the backend's on every device that may get it.
-    pub(super) async fn cost(
+    async fn cost(
         &self,
         circuit: &CompiledCircuit,
         kind: Kind,
         pinned: bool,
-    ) -> Result<u64, Failure> {
+    ) -> Result<Cost, Failure> {
         // A pinned key is small and urgent, and this backend would answer only after its running call.
         if pinned && !self.0.board.read(|state| state.backend.can(Capabilities::OVERLAP)) {
-            return Ok(Key::host_bytes(circuit));
+            return Ok(Cost { bytes: Key::host_bytes(circuit), streams: false });
         }
         let mut faults = 0;
         loop {
@@ -89,10 +113,10 @@ impl Engine {
                 })
                 .await?;
             match worker.footprint(circuit).await {
-                Ok(bytes) => {
-                    return Ok(
-                        bytes.saturating_mul(devices).min(1 << 60) + Key::host_bytes(circuit)
-                    );
+                Ok((bytes, streams)) => {
+                    let bytes =
+                        bytes.saturating_mul(devices).min(1 << 60) + Key::host_bytes(circuit);
+                    return Ok(Cost { bytes, streams });
                 }
                 Err(Fault::Dismissed) => {}
                 Err(_) if faults < 2 => faults += 1,
@@ -104,12 +128,12 @@ impl Engine {
     pub(super) fn read_key(&self, source: &Arc<dyn KeySource>, charge: Arc<Charge>) -> Loading {
         let (engine, source) = (self.clone(), source.clone());
         let read = async move {
-            let reader = source.clone();
+            let (reader, modified) = (source.clone(), source.modified());
             let read = move || {
                 Span::new("key_read", None, None).measure(|| reader.read(reader.compile()?))
             };
             let (parts, time) = on_own_threads(engine.0.threads.count, read).await?;
-            let key = Arc::new(Key::new(&*source, parts?, charge));
+            let key = Arc::new(Key::new(&*source, modified, parts?, charge));
             tracing::info!("read the {} key in {time:.1?}", source.name());
             if key.pinned {
                 let key = key.clone();
@@ -129,14 +153,11 @@ impl Engine {
         join_all(workers.iter().map(|worker| offer(key, worker))).await;
     }
 
-    /// Gives a new worker the keys that are in use, as far as its device has room.
-    pub(super) async fn stock(&self, seat: u64, worker: &Arc<Worker>) {
+    /// Gives a worker the `wanted` of the keys in memory, as far as its device has room.
+    pub(super) async fn stock(&self, seat: u64, worker: &Arc<Worker>, wanted: fn(&Key) -> bool) {
         let keys: Vec<_> =
             self.0.residents.ready().iter().map(|(key, _)| Arc::downgrade(key)).collect();
-        for key in keys.iter().filter_map(std::sync::Weak::upgrade) {
-            if !key.pinned {
-                self.0.board.until(|state| (!state.handing_over).then_some(())).await;
-            }
+        for key in keys.iter().filter_map(Weak::upgrade).filter(|key| wanted(key)) {
             if self.0.board.seat(seat).is_some_and(|seat| seat.takes(key.kind)) {
                 offer(&key, worker).await;
             }
@@ -146,7 +167,18 @@ impl Engine {
 
 /// A key that a device cannot take now is tried again by the first call that needs it.
 async fn offer(key: &Key, worker: &Arc<Worker>) {
-    if let Err(Fault::Backend(error)) = worker.offer(key.lend(worker)).await {
-        tracing::warn!(worker = worker.pid, "the device cannot take a key ahead of need: {error}");
+    if key.is_shunned.load(Ordering::Relaxed) || !worker.is_alive() {
+        return;
+    }
+    match worker.offer(key.lend(worker)).await {
+        Err(Fault::Died(_)) => key.is_shunned.store(true, Ordering::Relaxed),
+        Err(Fault::Backend(error)) if error.class != ErrorClass::OUT_OF_MEMORY => {
+            tracing::warn!(
+                worker = worker.pid,
+                "the device cannot take the {} key: {error}",
+                key.name
+            );
+        }
+        _ => {}
     }
 }

@@ -18,6 +18,9 @@ const MAX_ATTEMPTS: usize = 4;
 /// How long a partition waits for a device's memory to come free. That costs no attempts.
 const MEMORY_PATIENCE: Duration = Duration::from_secs(600);
 
+/// How long a partition waits for the witnesses of its job's others, where a key is streamed.
+const SIBLING_WAIT: Duration = Duration::from_millis(1500);
+
 impl Job<'_> {
     pub(super) async fn prove_partition(
         &self,
@@ -26,23 +29,21 @@ impl Job<'_> {
     ) -> Result<Proof, Failure> {
         let Self { engine, ticket, key, .. } = self;
         let (board, posted) = (&engine.0.board, Instant::now());
-        let batches = ticket.kind.batches && ticket.priority() <= Priority::NORMAL;
         let (mut failed_on, mut attempts, mut memory_wait) = (Vec::new(), 0, Duration::ZERO);
         loop {
             // A retry goes alone: that needs the least memory, and risks no other job's attempt.
             let is_first = failed_on.is_empty();
-            let batch_by =
-                (batches && is_first).then(|| ticket.accepted + engine.settings().max_batch_wait);
             let task = |reply| Task {
                 ticket: Arc::clone(ticket),
                 partition,
                 key: key.clone(),
                 witness: witness.clone(),
                 failed_on: failed_on.clone(),
-                batch_by,
+                batch: self.batch().filter(|_| is_first),
+                needs_room: !memory_wait.is_zero() && ticket.priority() >= Priority::HIGH,
                 reply,
             };
-            let Attempt { seat, ordinal, started, outcome } = board.attempt(task).await?;
+            let Attempt { seat, ordinal, started, incident, outcome } = board.attempt(task).await?;
             if partition == 0 && is_first {
                 ticket.times.lock().queue += started - posted;
             }
@@ -52,6 +53,7 @@ impl Job<'_> {
                     Ok(proof) => {
                         ticket.times.lock().backend += time;
                         key.has_worked.store(true, Ordering::Relaxed);
+                        key.is_shunned.store(false, Ordering::Relaxed);
                         board.update_seat(seat, |seat| {
                             (seat.strikes, seat.proofs) = (0, seat.proofs + 1)
                         });
@@ -80,21 +82,35 @@ impl Job<'_> {
                 tokio::time::sleep(pause).await;
                 continue;
             }
-            // A bad key must not get devices retired, so they are blamed only under one that works.
+            // Under a key that has never worked the fault may be the key's, so a whole job counts once.
+            attempts += 1;
             let declined =
                 [ErrorClass::BAD_INPUT, ErrorClass::UNSUPPORTED, ErrorClass::OUT_OF_MEMORY];
-            let key_works = key.has_worked.load(Ordering::Relaxed);
-            if key_works && !declined.contains(&class) {
-                board.update_seat(seat, |seat| seat.strike(trouble.clone()));
+            if !declined.contains(&class)
+                && (key.has_worked.load(Ordering::Relaxed) || attempts == MAX_ATTEMPTS)
+            {
+                board.update_seat(seat, |seat| {
+                    if seat.last_incident.replace(incident) != Some(incident) {
+                        seat.strike(trouble.clone());
+                    }
+                });
             }
-            attempts += 1;
             if attempts == MAX_ATTEMPTS {
-                if !key_works && !declined.contains(&class) {
-                    engine.0.residents.discard(|resident| resident.id == key.id);
-                }
                 return Err(Failure::Attempts { partition, attempts, ordinal, trouble });
             }
         }
+    }
+
+    /// The batch that a partition should go in, and how long it waits for that to fill.
+    fn batch(&self) -> Option<(usize, Instant)> {
+        let (ticket, settings) = (self.ticket, self.engine.settings());
+        if !ticket.kind.batches || ticket.priority() > Priority::NORMAL {
+            return None;
+        }
+        Some(match self.own_batch > settings.max_batch {
+            true => (self.own_batch, Instant::now() + SIBLING_WAIT),
+            false => (settings.max_batch.max(1), ticket.accepted + settings.max_batch_wait),
+        })
     }
 
     async fn verify(

@@ -41,6 +41,8 @@ pub(super) struct Need<'a> {
     pub(super) source: &'a Arc<dyn KeySource>,
     pub(super) key_bytes: u64,
     pub(super) witness_bytes: u64,
+    /// It needs room for one witness, and takes room for up to so many.
+    pub(super) most_witnesses: usize,
     pub(super) priority: Priority,
     /// How long another key must have been idle to be evicted for it.
     pub(super) min_idle: Duration,
@@ -77,8 +79,8 @@ impl Residents {
         Self { budget, keys: Mutex::default(), waiting: Mutex::default() }
     }
 
-    /// The memory that could ever be free for witnesses beside this key. Fails if that is too little.
-    pub(super) fn room_beside(&self, need: &Need<'_>) -> Result<u64, Failure> {
+    /// Fails if there would be no room even with every other job ended, and every other key evicted.
+    pub(super) fn could_fit(&self, need: &Need<'_>) -> Result<(), Failure> {
         let (name, keys) = (need.source.name(), self.keys.lock());
         let pinned = keys.iter().filter(|(known, entry)| entry.pinned && **known != name);
         let pinned: u64 = pinned.map(|(_, entry)| entry.charge.bytes()).sum();
@@ -88,7 +90,7 @@ impl Residents {
             let [needed, room, total] = [needed, room, self.budget.total()].map(ByteSize);
             return Err(Failure::NeverFits { name, needed, room, total });
         }
-        Ok(room - need.key_bytes)
+        Ok(())
     }
 
     /// Waits for room, behind every job with a smaller order.
@@ -108,7 +110,7 @@ impl Residents {
         self.waiting.lock().insert(order);
         let _waiting = Waiting(self, order);
         loop {
-            self.room_beside(need)?;
+            self.could_fit(need)?;
             let is_first = self.waiting.lock().first() == Some(&order);
             match is_first.then(|| self.try_admit(need, &read)).flatten() {
                 Some(admitted) => return Ok(admitted),
@@ -140,16 +142,18 @@ impl Residents {
             keys.remove(&oldest);
         }
         // An evicted key is counted until the workers have let go of it.
-        if self.budget.used(Account::Keys) + wanted > room {
-            return None;
-        }
+        let spare = room.checked_sub(self.budget.used(Account::Keys) + wanted)?;
+        let witnesses = (1 + spare / need.witness_bytes.max(1)).min(need.most_witnesses as u64);
         let entry = keys.entry(name).or_insert_with(|| {
             let charge = Arc::new(self.budget.charge(Account::Keys, key_bytes));
             let (pinned, used) = (need.source.pinned(), Instant::now());
             Entry { key: read(charge.clone()), pinned, charge, used }
         });
         entry.used = Instant::now();
-        Some((entry.key.clone(), self.budget.charge(Account::Witnesses, need.witness_bytes)))
+        Some((
+            entry.key.clone(),
+            self.budget.charge(Account::Witnesses, witnesses * need.witness_bytes),
+        ))
     }
 
     /// Whether an evicted key's memory is still to come back.

@@ -7,6 +7,7 @@ use proofbay_plugin_api::Priority;
 use tokio::sync::Notify;
 
 use super::backend::Placement;
+use super::call::Incident;
 use super::{Kind, Ticket};
 use crate::worker::{Fault, Worker};
 
@@ -20,7 +21,10 @@ pub(super) struct Seat {
     pub(super) worker: Option<Arc<Worker>>,
     /// The least urgent comes first.
     pub(super) calls: Vec<RunningCall>,
+    /// Less than any limit, once a batch has run out of memory.
+    pub(super) largest_batch: usize,
     pub(super) strikes: u32,
+    pub(super) last_incident: Option<Incident>,
     /// The last thing that went wrong.
     pub(super) trouble: Option<String>,
     pub(super) restarts: u64,
@@ -79,6 +83,8 @@ impl Seat {
             id,
             placement,
             calls: Vec::new(),
+            largest_batch: usize::MAX,
+            last_incident: None,
             strikes: if worker.is_ok() { 0 } else { MAX_STRIKES },
             trouble: worker.as_ref().err().map(Fault::to_string),
             worker: worker.ok(),

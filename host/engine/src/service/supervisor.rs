@@ -86,6 +86,11 @@ impl Engine {
             Seat::new(NEXT_SEAT.fetch_add(1, Ordering::Relaxed), placement, worker)
         };
         let seats: Vec<_> = placements.into_iter().zip(workers).map(seat).collect();
+        self.0
+            .residents
+            .ready()
+            .iter()
+            .for_each(|(key, _)| key.is_shunned.store(false, Ordering::Relaxed));
         let ids: Vec<_> = seats.iter().map(|seat| seat.id).collect();
         let old = self.0.board.update(|state| {
             (state.backend, state.handing_over) = (backend.clone(), true);
@@ -101,13 +106,7 @@ impl Engine {
         .await;
         self.0.board.update(|state| state.handing_over = false);
 
-        // Another backend has another footprint.
-        self.0.key_bytes.lock().clear();
-        for (key, charge) in self.0.residents.ready() {
-            if let Ok(bytes) = self.cost(key.circuit(), key.kind, key.pinned).await {
-                charge.set(bytes);
-            }
-        }
+        self.reprice_keys().await;
         Ok(())
     }
 
@@ -120,7 +119,10 @@ impl Engine {
             let (worker, proofs) = board.seat(id).map(|seat| (seat.worker.clone(), seat.proofs))?;
             if let Some(worker) = worker {
                 let start = Instant::now();
-                self.stock(id, &worker).await;
+                // Until the backend before has let go of the device, only small keys are tried.
+                self.stock(id, &worker, |key| key.pinned).await;
+                board.until(|state| (!state.handing_over).then_some(())).await;
+                self.stock(id, &worker, |_| true).await;
                 let fault = worker.ended().await;
                 let served = board.update_seat(id, |seat| {
                     if let Fault::Died(_) = fault {
@@ -145,6 +147,9 @@ impl Engine {
             board.update_seat(id, Seat::put_on_trial)?;
 
             let started = backend.start_worker(&placement).await;
+            if let Ok(worker) = &started {
+                self.stock(id, worker, |key| key.pinned).await;
+            }
             let seated = board.update_seat(id, |seat| match &started {
                 Ok(_) if seat.is_retired() => false,
                 Ok(worker) => {
@@ -154,12 +159,11 @@ impl Engine {
                 }
                 Err(fault) => {
                     tracing::error!(device, "the device cannot start: {fault}");
-                    match fault {
-                        // Another program has the memory, which is not the device's fault.
-                        Fault::Backend(error) if error.class == ErrorClass::OUT_OF_MEMORY => {
-                            seat.trouble = Some(fault.to_string());
-                        }
-                        _ => seat.strike(fault.to_string()),
+                    // A driver may take a while to recover, and a lack of memory is another program's doing.
+                    let is_full = matches!(fault, Fault::Backend(error) if error.class == ErrorClass::OUT_OF_MEMORY);
+                    match pause == BACK_OFF[1] && !is_full {
+                        true => seat.strike(fault.to_string()),
+                        false => seat.trouble = Some(fault.to_string()),
                     }
                     false
                 }

@@ -112,14 +112,15 @@ impl State {
             }
             Command::Open { ordinal, threads, options } => {
                 let library = self.library.get().ok_or_else(too_early)?;
-                let options = library.complete_options(&options).map_err(bad_input)?;
+                let options = library.tuned_options(ordinal, &options).map_err(bad_input)?;
                 let device = Device::open_with(library, ordinal, threads, &options, Logger(log))?;
                 self.shelf.get_or_init(|| Shelf::new(device, ordinal));
                 Ok(Vec::new())
             }
             Command::Footprint => {
                 let circuit = CompiledCircuit::from_image(map(descriptors.next())?);
-                Ok(encode(&self.shelf()?.device.footprint(&circuit)?.host_bytes))
+                let device = &self.shelf()?.device;
+                Ok(encode(&(device.footprint(&circuit)?.host_bytes, device.streams(&circuit)?)))
             }
             Command::Offer(key) => {
                 let material = material(&key, &mut descriptors)?;

@@ -93,8 +93,8 @@ impl Worker {
         self.ask(Command::Open { ordinal, threads, options: options.into() }, &[]).await
     }
 
-    /// The host memory that the backend takes for a key of `circuit`.
-    pub(crate) async fn footprint(&self, circuit: &CompiledCircuit) -> Result<u64, Fault> {
+    /// The host memory that the backend takes for a key of `circuit`, and whether it streams it.
+    pub(crate) async fn footprint(&self, circuit: &CompiledCircuit) -> Result<(u64, bool), Fault> {
         self.ask(Command::Footprint, &[circuit.image().fd()]).await
     }
 

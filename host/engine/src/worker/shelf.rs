@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use parking_lot::Mutex;
-use proofbay_plugin_api::{Error, ErrorClass, Footprint, Memory, Result};
+use proofbay_plugin_api::{Error, ErrorClass, Memory, Result};
 
 use super::wire::{Holdings, KeyLabel};
 use crate::{Device, KeyMaterial, LoadedKey};
@@ -55,9 +55,9 @@ impl Shelf {
         if let Some(key) = self.find(label.id) {
             return Ok(key);
         }
-        let (needs, material) = (self.needs(&material)?, Arc::new(material));
-        // A backend that can run in less than it would like is asked first as things are.
-        while !self.has_room(needs.least_device_bytes)? && self.drop_oldest(|_| true) {}
+        self.could_fit(&material)?;
+        // Keys may share memory, and a backend may run in less than it would like. So it is asked.
+        let material = Arc::new(material);
         loop {
             match self.shelve(label, &material) {
                 Err(error)
@@ -70,12 +70,12 @@ impl Shelf {
     /// Loads a key that no call needs yet, unless another would have to go.
     pub(super) fn offer(&self, label: &KeyLabel, material: KeyMaterial) -> Result<()> {
         let _loading = self.loading[usize::from(label.pinned)].lock();
-        if self.find(label.id).is_none()
-            && self.has_room(self.needs(&material)?.least_device_bytes)?
-        {
-            self.shelve(label, &Arc::new(material))?;
+        match self.find(label.id) {
+            Some(_) => Ok(()),
+            None => self
+                .could_fit(&material)
+                .and_then(|()| self.shelve(label, &Arc::new(material)).map(drop)),
         }
-        Ok(())
     }
 
     pub(super) fn forget(&self, id: u64) {
@@ -88,7 +88,7 @@ impl Shelf {
         while self.drop_oldest(|key| Arc::strong_count(&key.key) == 1) {}
     }
 
-    fn needs(&self, material: &KeyMaterial) -> Result<Footprint> {
+    fn could_fit(&self, material: &KeyMaterial) -> Result<()> {
         let needs = self.device.footprint(&material.circuit)?;
         if self.capacity > 0 && needs.least_device_bytes > self.capacity {
             let [needed, capacity] = [needs.least_device_bytes, self.capacity].map(ByteSize);
@@ -99,11 +99,7 @@ impl Shelf {
                 ),
             ));
         }
-        Ok(needs)
-    }
-
-    fn has_room(&self, bytes: u64) -> Result<bool> {
-        Ok(self.capacity == 0 || self.device.memory()?.free_bytes >= bytes)
+        Ok(())
     }
 
     fn shelve(&self, label: &KeyLabel, material: &Arc<KeyMaterial>) -> Result<Arc<LoadedKey>> {

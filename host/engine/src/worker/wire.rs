@@ -34,7 +34,8 @@ pub(super) enum Command {
     Load(Option<(OsString, String)>),
     /// Opens a device: `()`.
     Open { ordinal: u32, threads: usize, options: Vec<(String, String)> },
-    /// The host memory that the backend needs for the circuit that comes with it: `u64`.
+    /// For the circuit that comes with it, the host memory that the backend needs, and whether it
+    /// would stream the key: `(u64, bool)`.
     Footprint,
     /// Loads the key whose circuit and points come with it, if the device has room: `()`.
     Offer(KeyLabel),

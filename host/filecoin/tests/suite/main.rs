@@ -1,5 +1,6 @@
 //! Witnesses, compiled rows and refusals, judged by upstream's circuits.
 
+mod allocations;
 mod circuits;
 mod refusals;
 

@@ -179,3 +179,26 @@ fn devices_are_chosen_by_ordinal_or_uuid_and_can_be_reserved() {
     );
     assert!(!daemon.has_ended(&held) && !daemon.has_ended(&waiting));
 }
+
+#[test]
+fn a_key_whose_loading_crashes_the_backend_does_not_keep_workers_dying() {
+    let bay = Bay::with_keys("wpost-2k");
+    bay.inject("abort_on_load", "");
+    let daemon = bay.serve(Setup { config: "srs.preload = ['wpost-2k']", env: &[] });
+    daemon.logged("the device works again");
+    call!(daemon, preload_srs(PreloadSrsRequest { circuit_id: "wpost-2k".into() })).unwrap();
+    assert_eq!(daemon.calls("load").len(), 1);
+    daemon.mend("abort_on_load");
+    daemon.proves();
+}
+
+#[test]
+fn an_urgent_job_that_lacks_device_memory_gets_that_of_a_running_call() {
+    let daemon = Daemon::start("");
+    let held = daemon.submit_held();
+    daemon.inject("out_of_memory", "1");
+    daemon.judge("wpost-2k-2", &daemon.prove(daemon.request("wpost-2k", 2)));
+    assert_eq!(daemon.calls("cancelled").len(), 1);
+    daemon.mend("hold");
+    daemon.judge("wpost-2k-1", &daemon.result(&held));
+}

@@ -141,14 +141,14 @@ fn a_damaged_key_is_named_and_a_repair_needs_no_restart() {
         daemon.refuses(daemon.ordinary(1), &[path.to_str().unwrap(), cause, "fetch it again"]);
     }
 
-    // Two points of H change places, which only a proof can show. No device is blamed for that.
+    // Two points of H change places, which only a proof can show. The device is not retired for that.
     let h = fs::metadata(path.with_extension("vk")).unwrap().len() as usize + 4;
     swapped[h..h + 192].rotate_left(96);
     fs::write(&path, swapped).unwrap();
     for _ in 0..2 {
         daemon.refuses(daemon.ordinary(1), &["does not verify", "check the key's digest"]);
     }
-    assert!(daemon.is_healthy() && daemon.state()["devices"][0]["restarts"] == 0);
+    assert_eq!(daemon.log().matches("read the wpost-2k key").count(), 1);
     fs::write(&path, good).unwrap();
     daemon.proves();
 }
@@ -166,6 +166,10 @@ fn a_key_file_can_be_truncated_while_it_is_in_use() {
 
 #[test]
 fn a_development_key_needs_permission() {
-    let daemon = Daemon::start("srs.allow_development = false");
+    let daemon = Daemon::start("");
+    daemon.proves();
+    daemon.configure("srs.allow_development = false");
+    daemon.signal(rustix::process::Signal::HUP);
+    daemon.logged("reloaded the config");
     daemon.refuses(daemon.ordinary(1), &["no chain would accept", "srs.allow_development"]);
 }

@@ -113,6 +113,16 @@ fn sectors_are_batched_a_post_does_not_wait_and_partitions_spread_over_devices()
     daemon.until("both devices", || {
         daemon.status().gpus.iter().all(|gpu| gpu.current_job_id == many)
     });
+    kill(daemon.worker(), rustix::process::Signal::KILL);
     daemon.mend("hold");
     daemon.judge("15", &daemon.result(&many));
+
+    // Where the key is streamed, a sector's partitions share calls unasked: seven and six here.
+    daemon.inject("streamed_keys", "");
+    daemon.configure("backend.watchdog = '2h'");
+    daemon.signal(rustix::process::Signal::HUP);
+    daemon.until("the reload", || daemon.log().matches("reloaded the config").count() == 2);
+    let before = daemon.calls("prove").len();
+    daemon.judge("15", &daemon.result(&submit(15)));
+    assert!(daemon.calls("prove").len() - before < 13);
 }

@@ -39,7 +39,7 @@ fn the_old_backend_serves_on_if_the_new_one_fails() {
     for (arguments, cause) in [
         ("bad --option fault=always_lie", "known-answer proof is wrong"),
         ("bad --option fault=abort", "SIGABRT"),
-        ("bad --option colour=red", "no option"),
+        ("bad --option flavour=mint", "no option"),
         ("libproofbay_text.so", "not a whole shared library"),
         ("absent", "no backend named"),
     ] {

@@ -1,0 +1,124 @@
+//! Choosing an MSM's windows, chunks and additions, for its size and the memory that there is.
+
+use super::buckets::Buckets;
+use super::ones::OnesMemory;
+use super::rounds::Batching;
+use super::windows::{WINDOW_BITS, Windows};
+use crate::Cuda;
+use crate::arena::Arena;
+use crate::kernels::Kernels;
+use crate::options::Additions;
+
+/// Chunks of a witness end on words of its sets, so none can be smaller than this.
+const MIN_CHUNK: usize = 64;
+/// The most digits in a chunk, so that they can be numbered in 31 bits.
+const MAX_ENTRIES: usize = 13 << 26;
+
+#[derive(Clone, Copy)]
+pub(super) struct Layout {
+    pub(super) windows: Windows,
+    /// The most scalars that are sorted together.
+    pub(super) chunk: usize,
+    pub(super) affine: Option<Batching>,
+}
+
+/// What the options and the card leave open for one query's MSMs.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    window: Option<u32>,
+    chunk: usize,
+    additions: Additions,
+    multiprocessors: usize,
+}
+
+impl Shape {
+    pub(crate) fn new(Cuda { options, gpu, .. }: &Cuda, query: usize) -> Self {
+        let additions = match options.additions {
+            Additions::Auto if !gpu.has_wide_bus => Additions::Xyzz,
+            additions => additions,
+        };
+        Self {
+            window: options.windows[query],
+            chunk: options.chunk,
+            additions,
+            multiprocessors: gpu.multiprocessors,
+        }
+    }
+
+    /// The cheapest layout in `room` bytes for `scalars` scalars, of which about `useful` are not
+    /// zero, and which come in slabs of `slab`. If none fits, it is the smallest.
+    pub(super) fn choose<P: Kernels>(
+        &self,
+        [scalars, useful, slab]: [usize; 3],
+        room: usize,
+    ) -> Layout {
+        let cost = |layout: &Layout| {
+            // In tenths of a product. A bucket is sorted, loaded and stored once for each chunk, and
+            // folded with two full additions. Each chunk's launches take a third of a millisecond.
+            let (per_entry, per_chunk) = if layout.affine.is_some() { (64, 70) } else { (90, 35) };
+            let chunks = scalars.div_ceil(slab.max(1)) * slab.min(scalars).div_ceil(layout.chunk);
+            per_entry * layout.windows.count as usize * useful
+                + (280 + per_chunk * chunks) * layout.windows.buckets()
+                + chunks * 80_000_000
+        };
+        let layouts = || self.layouts::<P>(scalars.min(slab));
+        let best = layouts().filter(|layout| layout.bytes::<P>() <= room).min_by_key(cost);
+        best.or_else(|| layouts().min_by_key(Layout::bytes::<P>)).expect("there is always a layout")
+    }
+
+    fn layouts<P: Kernels>(&self, scalars: usize) -> impl Iterator<Item = Layout> {
+        let Self { window, chunk, additions, multiprocessors } = *self;
+        let threads = multiprocessors * P::AFFINE_THREADS;
+        let threads = if std::env::var("VARIANT").is_ok_and(|v| v.as_str() >= "_v2")
+            && P::AFFINE_THREADS == 384
+        {
+            threads / 3 * 4
+        } else {
+            threads
+        }; // TUNING
+        let batching = Batching { threads, is_forced: additions == Additions::Affine };
+        window.map_or(WINDOW_BITS, |bits| bits..=bits).map(Windows::at_most).flat_map(
+            move |windows| {
+                let largest = chunk.min(MAX_ENTRIES / windows.count as usize);
+                // Chunks of equal size, with a word to spare.
+                let equal = move |chunks: usize| {
+                    (scalars.div_ceil(chunks) + MIN_CHUNK - 1)
+                        .clamp(MIN_CHUNK, largest.max(MIN_CHUNK))
+                };
+                let counts =
+                    std::iter::successors(Some(scalars.div_ceil(largest).max(1)), move |&chunks| {
+                        (chunks < scalars).then_some(chunks + chunks.div_ceil(3))
+                    });
+                counts.map(equal).flat_map(move |chunk| {
+                    let pays = batching.pays(windows.buckets(), chunk * windows.count as usize);
+                    let affine = (additions == Additions::Affine
+                        || additions == Additions::Auto && pays)
+                        .then_some(Some(batching));
+                    let xyzz = (additions != Additions::Affine).then_some(None);
+                    affine.into_iter().chain(xyzz).map(move |affine| Layout {
+                        windows,
+                        chunk,
+                        affine,
+                    })
+                })
+            },
+        )
+    }
+
+    /// The least working memory for MSMs of up to `scalars` scalars over `points` points, whether
+    /// those stream or not, and that with which they run at full speed.
+    pub(crate) fn workspace_bytes<P: Kernels>(&self, scalars: usize, points: usize) -> [usize; 2] {
+        let ones = Arena::measure(|arena| OnesMemory::<P>::take(arena, points));
+        let smallest = self.choose::<P>([scalars, points, scalars], 0).bytes::<P>();
+        let best = self.choose::<P>([scalars, points, scalars], usize::MAX).bytes::<P>();
+        // Slabs take half, and each holds at least a word's points.
+        let least = 2 * (smallest.max(ones) + 4 * MIN_CHUNK * size_of::<P>());
+        [least, best.max(least)]
+    }
+}
+
+impl Layout {
+    fn bytes<P: Kernels>(&self) -> usize {
+        Arena::measure(|arena| Buckets::<P>::take(arena, *self))
+    }
+}

@@ -1,0 +1,76 @@
+//! The sum of the points whose scalar is a packed 1.
+
+use std::ops::Range;
+
+use bytemuck::Zeroable;
+use proofbay_backend_common::Curve;
+use proofbay_plugin_api::Result;
+
+use super::buckets::{fold, to_group};
+use super::{Members, Msm, Uploaded, Windows};
+use crate::arena::Arena;
+use crate::driver::{Grid, Ptr, Span};
+use crate::kernels::{self, Accumulate, Kernels, LIST_ONES, Ones, SPLIT_ONES, VariableSet, Xyzz};
+
+impl Msm<'_> {
+    /// Over the variables of these `words` of the witness's sets.
+    pub(crate) fn sum_of_ones<P: Kernels>(
+        &self,
+        mut arena: Arena,
+        members: &Members,
+        points: Ptr<P>,
+        witness: &Uploaded<'_>,
+        words: &Range<usize>,
+    ) -> Result<P::Group> {
+        let (stream, first) = (self.stream, words.start as isize);
+        let packed =
+            64 * words.len() - (witness.wide_before(words.end) - witness.wide_before(words.start));
+        let OnesMemory { entries, entry_count, ranges, sums } =
+            OnesMemory::<P>::take(&mut arena, packed.min(members.points(words).len()))?;
+        stream.zero(entry_count)?;
+        stream.zero(sums)?;
+        let args = Ones {
+            ones: witness.device.ones.offset(first),
+            query: VariableSet {
+                words: members.device.words.offset(first),
+                ranks: members.device.ranks.offset(first),
+            },
+            entries: entries.ptr,
+            entry_count: entry_count.ptr,
+            ranges: ranges.ptr,
+            words: words.len() as u32,
+            slots: sums.len as u32,
+        };
+        stream.launch(LIST_ONES, Grid::Threads(words.len()), &args)?;
+        stream.launch(SPLIT_ONES, Grid::Threads(sums.len), &args)?;
+        stream.launch(
+            P::ACCUMULATE,
+            Grid::Threads(sums.len),
+            &Accumulate::plain(sums, points, entries.ptr, ranges.ptr),
+        )?;
+        fold::<P>(stream, sums, Windows::single(sums.len), false)?;
+        let mut total = [Xyzz::zeroed()];
+        stream.download(&mut total, sums)?;
+        Ok(to_group::<P>(&total[0]))
+    }
+}
+
+pub(super) struct OnesMemory<P: Curve> {
+    entries: Span<u32>,
+    entry_count: Span<u32>,
+    ranges: Span<kernels::Range>,
+    sums: Span<Xyzz<P::Field>>,
+}
+
+impl<P: Curve> OnesMemory<P> {
+    /// Memory for at most `ones` ones. Each thread adds some dozens, before its sum is folded.
+    pub(super) fn take(arena: &mut Arena, ones: usize) -> Result<Self> {
+        let slots = (ones / 64).next_power_of_two().min(1 << 20);
+        Ok(Self {
+            entries: arena.take(ones)?,
+            entry_count: arena.take(1)?,
+            ranges: arena.take(slots)?,
+            sums: arena.take(slots)?,
+        })
+    }
+}

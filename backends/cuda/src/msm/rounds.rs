@@ -1,0 +1,109 @@
+//! The rounds of batched affine additions, which `cuda/msm_affine.cu` explains.
+
+use proofbay_backend_common::Curve;
+use proofbay_plugin_api::Result;
+
+use crate::arena::Arena;
+use crate::driver::{Grid, Span, Stream};
+use crate::kernels::{Accumulate, Kernels, Round, TRANSPOSE, Transpose};
+
+/// With fewer additions than this to share its inversion, a thread is slower than in XYZZ.
+const LEAST_BATCH: usize = 20;
+
+#[derive(Clone, Copy)]
+pub(super) struct Batching {
+    /// The threads that the card runs at once.
+    pub(super) threads: usize,
+    /// Whether there are rounds however small the MSM is.
+    pub(super) is_forced: bool,
+}
+
+impl Batching {
+    /// Whether the batches would be large, and the rounds many.
+    pub(super) fn pays(&self, buckets: usize, entries: usize) -> bool {
+        buckets >= 2 * LEAST_BATCH * self.threads && entries >= 4 * buckets
+    }
+}
+
+pub(super) struct Rounds<P: Curve> {
+    batching: Batching,
+    partials: Span<P>,
+    prefixes: Span<P::Field>,
+    products: Span<P::Field>,
+    spoiled: Span<u32>,
+}
+
+impl<P: Kernels> Rounds<P> {
+    /// Memory for `ranks` slots with two entries or more.
+    pub(super) fn take(arena: &mut Arena, ranks: usize, batching: Batching) -> Result<Self> {
+        Ok(Self {
+            batching,
+            partials: arena.take(ranks)?,
+            prefixes: arena.take(ranks)?,
+            products: arena.take(batching.threads.min(ranks))?,
+            spoiled: arena.take(ranks)?,
+        })
+    }
+
+    /// Queues summing as many of the entries in `rest` as pays, and tells `rest` of the partial sums.
+    /// `sizes` is what the sort returned, and `rows` has room for all entries.
+    pub(super) fn run(
+        &self,
+        stream: &Stream,
+        sizes: Span<u32>,
+        rows: Span<u32>,
+        rest: &mut Accumulate<P>,
+    ) -> Result<()> {
+        let mut at_least = vec![0; sizes.len];
+        stream.download(&mut at_least, sizes)?;
+        // How many slots have an entry for each round. One with a single entry has nothing to add.
+        let mut counts: Vec<_> = at_least.into_iter().rev().skip(1).collect();
+        let ranks = counts[1];
+        counts[0] = ranks;
+        let worthwhile = LEAST_BATCH * self.batching.threads;
+        let least =
+            if self.batching.is_forced { worthwhile.min(ranks as usize / 16) } else { worthwhile };
+        counts.retain(|&count| count as usize > least);
+        if counts.len() < 2 {
+            return Ok(());
+        }
+
+        let (rounds, threads) =
+            (counts.len() as u32, self.batching.threads.min(ranks.div_ceil(4) as usize));
+        let Accumulate { entries, order, ranges, points, .. } = *rest;
+        let slot_capacity = sizes.len as u32 - 1;
+        let args = Transpose {
+            entries,
+            order,
+            ranges,
+            sizes: sizes.ptr,
+            rows: rows.ptr,
+            slot_capacity,
+            ranks,
+            rounds,
+        };
+        stream.launch(TRANSPOSE, Grid::Threads(ranks as usize), &args)?;
+        stream.zero(self.spoiled.slice(0..ranks as usize))?;
+        let mut row = rows.ptr;
+        for (number, &count) in counts.iter().enumerate() {
+            let args = Round {
+                partials: self.partials.ptr,
+                prefixes: self.prefixes.ptr,
+                products: self.products.ptr,
+                spoiled: self.spoiled.ptr,
+                points,
+                row,
+                next_row: row.offset(count as isize),
+                count,
+                next_count: counts.get(number + 1).copied().unwrap_or(0),
+                threads: threads as u32,
+                number: number as u32,
+            };
+            stream.launch(P::ADD_AFFINE, Grid::Threads(threads), &args)?;
+            row = args.next_row;
+        }
+        (rest.partials, rest.spoiled, rest.ranks, rest.summed) =
+            (self.partials.ptr, self.spoiled.ptr, ranks, rounds);
+        Ok(())
+    }
+}

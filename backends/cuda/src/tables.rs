@@ -1,0 +1,77 @@
+//! The parts of a key that are always on the card, and putting things there.
+
+use bytemuck::Pod;
+use proofbay_plugin_api::{Circuit, Result, VariableSet};
+
+use crate::arena::Arena;
+use crate::driver::{Span, Stream};
+use crate::matrices::Matrices;
+use crate::msm::Members;
+use crate::{Cuda, kernels};
+
+pub(crate) struct Tables {
+    pub(crate) matrices: Matrices,
+    /// Of the L, A and B queries.
+    pub(crate) members: [Members; 3],
+    memory: Arena,
+}
+
+/// Puts things on the card. Without a card it only measures them.
+pub(crate) struct Loader<'a> {
+    cuda: Option<&'a Cuda>,
+    pub(crate) arena: Arena,
+}
+
+impl<'a> Loader<'a> {
+    pub(crate) fn new(cuda: &'a Cuda) -> Self {
+        Self { cuda: Some(cuda), arena: Arena::allocating(&cuda.gpu) }
+    }
+
+    pub(crate) fn measuring() -> Self {
+        Self { cuda: None, arena: Arena::Measure(0) }
+    }
+
+    pub(crate) fn upload<T: Pod>(&mut self, data: &[T]) -> Result<Span<T>> {
+        let span = self.arena.take(data.len())?;
+        self.cuda
+            .map_or(Ok(()), |cuda| cuda.lanes.aside(|lane| lane.upload(&cuda.pool, span, data)))?;
+        Ok(span)
+    }
+
+    pub(crate) fn run(&self, work: impl FnOnce(&Stream) -> Result<()>) -> Result<()> {
+        self.cuda.map_or(Ok(()), |cuda| cuda.lanes.aside(|lane| work(&lane.stream)))
+    }
+}
+
+impl Tables {
+    pub(crate) fn bytes(circuit: &Circuit<'_>) -> usize {
+        Self::load(Loader::measuring(), circuit).map_or(0, |tables| tables.memory.measured())
+    }
+
+    pub(crate) fn load(mut loader: Loader<'_>, circuit: &Circuit<'_>) -> Result<Self> {
+        let (words, ranks) = private_variables(circuit);
+        let matrices = Matrices::load(&mut loader, circuit)?;
+        let mut members = |set: &VariableSet<'_>| {
+            let device = kernels::VariableSet {
+                words: loader.upload(&set.words)?.ptr,
+                ranks: loader.upload(&set.ranks)?.ptr,
+            };
+            Ok(Members::new(device, set))
+        };
+        let in_l = VariableSet { words: words[..].into(), ranks: ranks[..].into() };
+        let members = [members(&in_l)?, members(&circuit.in_a)?, members(&circuit.in_b)?];
+        Ok(Self { matrices, members, memory: loader.arena })
+    }
+}
+
+/// The words and ranks of the L query's set.
+fn private_variables(circuit: &Circuit<'_>) -> (Vec<u64>, Vec<u32>) {
+    let below = |end: u32, first: u32| ((1u128 << end.saturating_sub(first).min(64)) - 1) as u64;
+    let word = |first| {
+        (
+            below(circuit.variables, first) & !below(circuit.inputs, first),
+            first.saturating_sub(circuit.inputs),
+        )
+    };
+    (0..circuit.variables).step_by(64).map(word).unzip()
+}

@@ -1,0 +1,155 @@
+//! `proofbay-bench`: times backends phase by phase, on proofs that verified.
+
+mod ablate;
+mod compare;
+mod html;
+mod run;
+mod setting;
+mod stats;
+mod tune;
+mod workbench;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use proofbay_groth16::WholeFile;
+use serde_json::Value;
+
+use crate::run::Run;
+use crate::setting::Setting;
+use crate::stats::Threshold;
+use crate::workbench::{Work, Workbench};
+
+/// Times proofbay backends. It exits with 3 if it finds a regression or a guilty switch.
+#[derive(Parser)]
+#[command(name = "proofbay-bench", version)]
+struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    work: Work,
+    /// Report in JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Store the JSON report. That of a run can be compared later
+    #[arg(long, global = true, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Write a page with plots, in one file
+    #[arg(long, global = true, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// A change of less than so many percent is noise, however steady the runs
+    #[arg(long, global = true, value_name = "PERCENT", default_value_t = Threshold(3.0))]
+    threshold: Threshold,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Time one partition of a circuit: the median and the spread of each phase.
+    Run(Subject),
+    /// Compare two backends, option sets or stored runs, phase by phase.
+    Compare {
+        /// A stored run, or BACKEND[:KEY=VALUE]..., as in cuda:pinning=off
+        before: String,
+        /// The same, for what should be no slower
+        after: String,
+        /// The circuit, or a request file [default: that of a stored run, or wpost-2k]
+        circuit: Option<String>,
+    },
+    /// Turn each switch off alone and on alone, and name any that makes proving slower.
+    Ablate {
+        #[command(flatten)]
+        subject: Subject,
+        /// Only this switch. Repeat it for several
+        #[arg(long = "switch", value_name = "NAME")]
+        switches: Vec<String>,
+    },
+    /// Find a device's best settings, and store them for the backend to use.
+    Tune {
+        #[command(flatten)]
+        subject: Subject,
+        /// Only this switch. Repeat it for several
+        #[arg(long = "switch", value_name = "NAME")]
+        switches: Vec<String>,
+    },
+}
+
+#[derive(clap::Args)]
+struct Subject {
+    /// A circuit, of which a sample is made, or a request file
+    #[arg(default_value = DEFAULT_CIRCUIT)]
+    circuit: String,
+    /// The backend's path or name
+    #[arg(long, default_value = "cpu")]
+    backend: String,
+    /// An option for the backend, or witness=native|generic
+    #[arg(long = "option", value_name = "KEY=VALUE", value_parser = proofbay_engine::parse_option)]
+    options: Vec<(String, String)>,
+}
+
+const DEFAULT_CIRCUIT: &str = "wpost-2k";
+
+/// What a command has to tell.
+struct Findings {
+    text: String,
+    json: Value,
+    runs: Vec<Run>,
+    is_alarming: bool,
+}
+
+fn main() -> ExitCode {
+    match execute(Args::parse()) {
+        Ok(is_alarming) => ExitCode::from(if is_alarming { 3 } else { 0 }),
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(Args { command, work, json, out, html, threshold }: Args) -> Result<bool> {
+    let create =
+        |path: &Path| WholeFile::create(path).with_context(|| format!("cannot write {path:?}"));
+    let files = [out.as_deref().map(create).transpose()?, html.as_deref().map(create).transpose()?];
+    let prepare = |Subject { circuit, backend, options }| {
+        anyhow::Ok((Workbench::new(&work, &circuit)?, Setting::new(&backend, &options)?))
+    };
+    let findings = match command {
+        Command::Run(subject) => {
+            let (mut bench, setting) = prepare(subject)?;
+            let run = bench.measure(&setting)?;
+            Findings {
+                text: run.to_string(),
+                json: serde_json::to_value(&run)?,
+                runs: vec![run],
+                is_alarming: false,
+            }
+        }
+        Command::Compare { before, after, circuit } => {
+            compare::run(&work, [&before, &after], circuit, threshold)?
+        }
+        Command::Ablate { subject, switches } => {
+            let (mut bench, setting) = prepare(subject)?;
+            ablate::run(&mut bench, &setting, &switches, threshold)?
+        }
+        Command::Tune { subject, switches } => {
+            let (mut bench, setting) = prepare(subject)?;
+            tune::run(&mut bench, setting, &switches, threshold)?
+        }
+    };
+
+    let _ = writeln!(
+        std::io::stdout(),
+        "{}",
+        if json { findings.json.to_string() } else { findings.text.clone() }
+    );
+    let texts = [format!("{:#}\n", findings.json), html::page(&findings.text, &findings.runs)];
+    for (file, text) in files.into_iter().zip(texts) {
+        let write =
+            |file: WholeFile| file.file().write_all(text.as_bytes()).and_then(|()| file.commit());
+        file.map(write).transpose().context("cannot write a report")?;
+    }
+    Ok(findings.is_alarming)
+}

@@ -1,0 +1,67 @@
+//! `proofbay-bench tune`: one pass over the switches, keeping each value that is clearly faster.
+
+use anyhow::{Context, Result};
+use proofbay_groth16::WholeFile;
+use serde_json::json;
+
+use crate::Findings;
+use crate::setting::{Setting, WITNESS};
+use crate::stats::Threshold;
+use crate::workbench::Workbench;
+
+pub(crate) fn run(
+    bench: &mut Workbench,
+    start: Setting,
+    wanted: &[String],
+    threshold: Threshold,
+) -> Result<Findings> {
+    let path = start.library.tuning_path(bench.work.device);
+    let path = path
+        .context("there is no such device, or no folder for tuning files; set PROOFBAY_TUNING")?;
+    let unwritable = || format!("cannot write {path:?}");
+    path.parent().map_or(Ok(()), std::fs::create_dir_all).with_context(unwritable)?;
+
+    // An option that was given is the operator's choice, and is neither tried nor stored.
+    let mut switches = start.switches(wanted)?;
+    switches.retain(|switch| switch.name != WITNESS.0 && !start.given.contains_key(&switch.name));
+    let (mut best, mut runs, mut fastest) = (start.clone(), vec![bench.measure(&start)?], 0);
+    for switch in &switches {
+        for value in &switch.off {
+            let trial = best.with(&switch.name, value);
+            match bench.measure(&trial) {
+                Ok(run) => {
+                    if threshold.is_slower(run.total(), runs[fastest].total()) {
+                        (best, fastest) = (trial, runs.len());
+                    }
+                    runs.push(run);
+                }
+                Err(error) => eprintln!("passing over {}={value}: {error:#}", switch.name),
+            }
+        }
+    }
+
+    let mut options = best.changes();
+    options.retain(|name, _| !start.given.contains_key(name));
+    let [first, last] = [0, fastest].map(|index| runs[index].total().median);
+    let stored = json!({
+        "format": 1, "options": options, "device": runs[0].device, "circuit": runs[0].circuit,
+        "default_ms": first, "tuned_ms": last,
+    });
+    WholeFile::write(&path, format!("{stored:#}\n").as_bytes()).with_context(unwritable)?;
+
+    let mut lines: Vec<_> = runs
+        .iter()
+        .map(|run| format!("{:<44}{:>12.1} ms", run.label(), run.total().median))
+        .collect();
+    lines.push(match fastest {
+        0 => format!("The defaults are best, within the noise. Stored in {}.", path.display()),
+        _ => format!(
+            "{} saves {:.1}%. Stored in {}.",
+            runs[fastest].label(),
+            100.0 * (first - last) / first,
+            path.display()
+        ),
+    });
+    let json = json!({"format": 1, "path": path.to_string_lossy(), "tuning": stored, "runs": runs});
+    Ok(Findings { text: lines.join("\n"), json, runs, is_alarming: false })
+}

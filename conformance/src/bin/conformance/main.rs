@@ -1,0 +1,117 @@
+//! `proofbay-conformance`: runs the cases on a backend, each in a process of its own.
+
+mod child;
+mod isolate;
+mod report;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use libtest_mimic::{Completion, Trial};
+use proofbay_conformance::cases;
+use proofbay_engine::SearchPath;
+use proofbay_groth16::WholeFile;
+
+use crate::child::Order;
+use crate::report::{Outcome, Report, Verdict};
+
+/// Checks that a proofbay backend gives bellperson's proofs, and behaves as the ABI asks.
+#[derive(Parser)]
+#[command(name = "proofbay-conformance", version)]
+struct Args {
+    /// The backend's path, or its name in PROOFBAY_BACKEND_PATH or beside this program
+    #[arg(long)]
+    backend: String,
+    /// An option for the backend
+    #[arg(long = "option", value_name = "KEY=VALUE", value_parser = proofbay_engine::parse_option)]
+    options: Vec<(String, String)>,
+    /// The backend's device to use
+    #[arg(long, value_name = "ORDINAL", default_value_t = 0)]
+    device: u32,
+    /// The seed of the random cases
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// How long a case may take, with bellperson's own proof
+    #[arg(long, value_name = "TIME", default_value = "20m", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    /// Write a JSON report, which the daemon's require_report reads if it is beside the library
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Write a JUnit report
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    #[command(flatten)]
+    libtest: libtest_mimic::Arguments,
+}
+
+fn main() -> ExitCode {
+    let outcome = match std::env::args().nth(1).as_deref() {
+        Some(child::ARGUMENT) => child::run().map(|()| ExitCode::SUCCESS),
+        _ => run(Args::parse()),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(mut args: Args) -> Result<ExitCode> {
+    let create =
+        |path: &Path| WholeFile::create(path).with_context(|| format!("cannot write {path:?}"));
+    let files = [
+        args.report.as_deref().map(create).transpose()?,
+        args.junit.as_deref().map(create).transpose()?,
+    ];
+    let mut order = Order {
+        library: SearchPath::from_environment().resolve(&args.backend)?,
+        sha256: None,
+        options: args.options.clone(),
+        device: args.device,
+        seed: args.seed,
+        case: None,
+    };
+    let subject =
+        (!args.libtest.list).then(|| isolate::describe(&order, args.timeout)).transpose()?;
+    order.sha256 = subject.as_ref().map(|subject| subject.library.sha256.clone());
+
+    let verdicts = Arc::new(Mutex::new(BTreeMap::new()));
+    let trial = |case: cases::Case| {
+        let order = Order { case: Some(case.name.clone()), ..order.clone() };
+        let (verdicts, is_optional, timeout) = (verdicts.clone(), case.is_optional(), args.timeout);
+        Trial::ignorable_test(case.name.clone(), move || {
+            let verdict = isolate::judge(&order, timeout);
+            verdicts.lock().expect("inserting does not panic").insert(case.name, verdict.clone());
+            let Verdict { outcome, message, .. } = verdict;
+            match outcome {
+                Outcome::Passed => Ok(Completion::Completed),
+                Outcome::Unsupported if is_optional => Ok(Completion::ignored_with("unsupported")),
+                _ => {
+                    Err(format!("{outcome}: {message}\nRepeat it with: {}", order.command()).into())
+                }
+            }
+        })
+    };
+    let trials = cases::all().into_iter().map(trial).collect();
+    args.libtest.test_threads.get_or_insert(1);
+    let conclusion = libtest_mimic::run(&args.libtest, trials);
+
+    if let Some(subject) = subject {
+        let report = Report::new(subject, args.seed, &verdicts.lock().expect("as above"));
+        for (file, text) in files.into_iter().zip([report.json()?, report.junit()?]) {
+            let write = |file: WholeFile| {
+                std::io::Write::write_all(&mut file.file(), text.as_bytes())
+                    .and_then(|()| file.commit())
+            };
+            file.map(write).transpose().context("cannot write a report")?;
+        }
+        if args.report.is_some() && !report.passed && !conclusion.has_failed() {
+            eprintln!("Some cases were not run, so this report does not count as a pass.");
+        }
+    }
+    Ok(conclusion.exit_code())
+}

@@ -1,0 +1,145 @@
+//! What a run found, in JSON and in JUnit's XML. `docs/conformance.md` describes the JSON.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use proofbay_conformance::cases::{self, LIST_VERSION};
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize)]
+pub(crate) struct Report {
+    format: u32,
+    list_version: u32,
+    suite_version: &'static str,
+    date: String,
+    /// Whether every case of the list has passed, or is optional and unsupported.
+    pub(crate) passed: bool,
+    #[serde(flatten)]
+    subject: Subject,
+    seed: u64,
+    cases: Vec<Entry>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Subject {
+    pub(crate) library: Library,
+    pub(crate) device: Device,
+    pub(crate) options: BTreeMap<String, String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Library {
+    pub(crate) name: String,
+    pub(crate) version: String,
+    pub(crate) path: String,
+    pub(crate) sha256: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Device {
+    pub(crate) ordinal: u32,
+    pub(crate) name: String,
+    pub(crate) uuid: String,
+    pub(crate) driver: String,
+    pub(crate) memory_bytes: u64,
+}
+
+#[derive(Serialize)]
+struct Entry {
+    name: String,
+    optional: bool,
+    #[serde(flatten)]
+    verdict: Verdict,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub(crate) struct Verdict {
+    pub(crate) outcome: Outcome,
+    pub(crate) message: String,
+    pub(crate) seconds: f64,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Outcome {
+    Passed,
+    Failed,
+    Unsupported,
+    Crashed,
+    TimedOut,
+    #[default]
+    NotRun,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(
+            ["passed", "failed", "unsupported", "crashed", "timed out", "not run"][*self as usize],
+        )
+    }
+}
+
+impl Entry {
+    fn is_excused(&self) -> bool {
+        self.optional && self.verdict.outcome == Outcome::Unsupported
+    }
+}
+
+impl Report {
+    pub(crate) fn new(subject: Subject, seed: u64, verdicts: &BTreeMap<String, Verdict>) -> Self {
+        let entry = |case: cases::Case| Entry {
+            optional: case.is_optional(),
+            verdict: verdicts.get(&case.name).cloned().unwrap_or_default(),
+            name: case.name,
+        };
+        let cases: Vec<_> = cases::all().into_iter().map(entry).collect();
+        Self {
+            format: 1,
+            list_version: LIST_VERSION,
+            suite_version: env!("CARGO_PKG_VERSION"),
+            date: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            passed: cases
+                .iter()
+                .all(|case| case.verdict.outcome == Outcome::Passed || case.is_excused()),
+            subject,
+            seed,
+            cases,
+        }
+    }
+
+    pub(crate) fn json(&self) -> Result<String> {
+        Ok(serde_json::to_string_pretty(self)? + "\n")
+    }
+
+    pub(crate) fn junit(&self) -> Result<String> {
+        let Subject { library, device, .. } = &self.subject;
+        let mut suite = TestSuite::new(format!("{} {}", library.name, library.version));
+        suite.add_properties([
+            ("sha256", &*library.sha256),
+            ("device", &device.name),
+            ("driver", &device.driver),
+        ]);
+        for entry @ Entry { name, verdict, .. } in &self.cases {
+            let mut status = match verdict.outcome {
+                Outcome::Passed => TestCaseStatus::success(),
+                outcome if outcome == Outcome::NotRun || entry.is_excused() => {
+                    TestCaseStatus::skipped()
+                }
+                Outcome::Crashed | Outcome::TimedOut => {
+                    TestCaseStatus::non_success(NonSuccessKind::Error)
+                }
+                _ => TestCaseStatus::non_success(NonSuccessKind::Failure),
+            };
+            status.set_type(verdict.outcome.to_string()).set_message(&*verdict.message);
+            let mut case = TestCase::new(&**name, status);
+            case.set_classname(name.split("::").next().unwrap_or(name))
+                .set_time(Duration::from_secs_f64(verdict.seconds));
+            suite.add_test_case(case);
+        }
+        let mut report = quick_junit::Report::new("proofbay-conformance");
+        Ok(report.add_test_suite(suite).to_string()?)
+    }
+}

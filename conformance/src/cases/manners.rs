@@ -1,0 +1,156 @@
+//! Cases about being a good guest: errors, options, silence, and giving memory back.
+
+use std::io::{Read, Seek};
+use std::os::fd::AsFd;
+
+use anyhow::{Context, Result, bail, ensure};
+use proofbay_engine::Device;
+use proofbay_plugin_api::ErrorClass;
+
+use super::{Case, Problem, Subject, prove};
+
+pub(super) fn cases() -> Vec<Case> {
+    vec![
+        Case::new("behaviour::error_classes", error_classes),
+        Case::new("behaviour::unknown_options", unknown_options),
+        Case::new("behaviour::every_switch", every_switch),
+        Case::new("behaviour::nothing_printed", nothing_printed),
+        Case::new("behaviour::memory_given_back", memory_given_back),
+    ]
+}
+
+impl Subject {
+    fn open_with(
+        &self,
+        name: &str,
+        value: &str,
+    ) -> Result<proofbay_plugin_api::Result<std::sync::Arc<Device>>> {
+        let options = self
+            .library
+            .complete_options(&[&self.options[..], &[(name.into(), value.into())]].concat())?;
+        Ok(Device::open(&self.library, self.ordinal, rayon::current_num_threads(), &options))
+    }
+}
+
+fn error_classes(subject: &Subject) -> Result<()> {
+    let past_the_last = subject.library.devices()?.len() as u32;
+    match Device::open(&subject.library, past_the_last, 1, &subject.options) {
+        Err(error) if error.class == ErrorClass::BAD_INPUT && !error.message.is_empty() => {}
+        Err(error) => {
+            bail!("a device that does not exist must be bad input, and is {:?}", error.to_string())
+        }
+        Ok(_) => bail!("device {past_the_last} does not exist, and it opened"),
+    }
+
+    // A witness that does not satisfy its circuit may give any proof, but must not cost the device.
+    let device = subject.open()?;
+    let problem = Problem::new(1500, subject.seed, &device)?;
+    let key = problem.load(&device)?;
+    if let Err(error) = prove(&key, &[&problem.circuit.clone().spoiled().witness()?]) {
+        ensure!(
+            error.class == ErrorClass::BAD_INPUT,
+            "an unsatisfied circuit gave {:?}",
+            error.to_string()
+        );
+    }
+    problem.is_solved_by(&key).context("after an unsatisfied circuit")
+}
+
+/// The host refuses unknown names by the backend's list, and the backend unknown values.
+fn unknown_options(subject: &Subject) -> Result<()> {
+    let specs = &subject.library.description().options;
+    for (index, spec) in specs.iter().enumerate() {
+        let name = spec.name.as_str();
+        let is_repeated = specs[..index].iter().any(|other| other.name == name);
+        ensure!(
+            !name.is_empty() && name == name.to_lowercase() && !is_repeated,
+            "the name {name:?} is not unique and in lower case"
+        );
+        if spec.choices.is_empty() {
+            continue;
+        }
+        ensure!(
+            spec.choices.contains(&spec.default),
+            "the default of {name} is not among its choices"
+        );
+        match subject.open_with(name, "no such value")? {
+            Err(error) if error.class == ErrorClass::BAD_INPUT && error.message.contains(name) => {}
+            Err(error) => bail!(
+                "a wrong {name} must be bad input that names it, and is {:?}",
+                error.to_string()
+            ),
+            Ok(_) => bail!("the option {name} took the value \"no such value\""),
+        }
+    }
+    Ok(())
+}
+
+fn every_switch(subject: &Subject) -> Result<()> {
+    let problem = Problem::new(1500, subject.seed, &*subject.open()?)?;
+    for spec in &subject.library.description().options {
+        for choice in &spec.choices {
+            let check =
+                || problem.is_solved_by(&problem.load(&subject.open_with(&spec.name, choice)??)?);
+            check().with_context(|| format!("with {}={choice}", spec.name))?;
+        }
+    }
+    Ok(())
+}
+
+fn nothing_printed(subject: &Subject) -> Result<()> {
+    let mut printed = tempfile::tempfile()?;
+    let saved = [
+        std::io::stdout().as_fd().try_clone_to_owned()?,
+        std::io::stderr().as_fd().try_clone_to_owned()?,
+    ];
+    rustix::stdio::dup2_stdout(&printed).and(rustix::stdio::dup2_stderr(&printed))?;
+    let outcome = subject.open().and_then(|device| {
+        let problem = Problem::new(1500, subject.seed, &device)?;
+        problem.is_solved_by(&problem.load(&device)?)
+    });
+    // SAFETY: a null stream asks for all to be flushed.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+    rustix::stdio::dup2_stdout(&saved[0]).and(rustix::stdio::dup2_stderr(&saved[1]))?;
+
+    let mut text = Vec::new();
+    printed.rewind().and_then(|()| printed.take(200).read_to_end(&mut text))?;
+    ensure!(
+        text.is_empty(),
+        "the backend printed {:?}; use the logger",
+        String::from_utf8_lossy(&text)
+    );
+    outcome
+}
+
+/// Allocators keep pools and other programs come and go, so only growth that never stops is a leak.
+fn memory_given_back(subject: &Subject) -> Result<()> {
+    const ROUNDS: usize = 3;
+    const SLACK: i64 = 1 << 20;
+
+    let device = subject.open()?;
+    let problem = Problem::new(8000, subject.seed, &device)?;
+    let after_a_round = || {
+        (0..3).try_for_each(|_| {
+            anyhow::Ok(prove(&problem.load(&device)?, &[&problem.witness]).map(drop)?)
+        })?;
+        let (memory, pages) = (device.memory()?, std::fs::read_to_string("/proc/self/statm")?);
+        let pages: i64 = pages.split(' ').nth(1).context("statm has no resident size")?.parse()?;
+        anyhow::Ok([
+            memory.held_bytes as i64,
+            -(memory.free_bytes as i64),
+            pages * rustix::param::page_size() as i64,
+        ])
+    };
+    let levels = (0..=ROUNDS).map(|_| after_a_round()).collect::<Result<Vec<_>>>()?;
+    for (index, (place, slack)) in
+        [("its own count", 0), ("the device", SLACK), ("the host", 4 * SLACK)].iter().enumerate()
+    {
+        let growth =
+            levels.windows(2).map(|pair| pair[1][index] - pair[0][index]).min().unwrap_or(0);
+        ensure!(
+            growth <= *slack,
+            "by {place}, every three keys leave at least {growth} bytes behind"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! The options that `proofbay-bench tune` found best for one backend on one model of device.
+//!
+//! A tuning file is JSON: `format`, which is 1, and `options`, an object of strings. Other members
+//! say where it came from, and are not read.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use crate::{Library, OptionError};
+
+#[derive(Deserialize)]
+struct Tuning {
+    format: u32,
+    options: BTreeMap<String, String>,
+}
+
+impl Library {
+    /// The tuning file for a device's model: in `PROOFBAY_TUNING`, or else in `proofbay/tuning` in
+    /// the user's config folder.
+    pub fn tuning_path(&self, ordinal: u32) -> Option<PathBuf> {
+        let variable =
+            |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let users =
+            || variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")));
+        let folder =
+            variable("PROOFBAY_TUNING").or_else(|| Some(users()?.join("proofbay/tuning")))?;
+        let name = format!(
+            "{} {}",
+            self.description().name,
+            self.devices().ok()?.get(ordinal as usize)?.name
+        );
+        let words: Vec<_> = name
+            .split(|c: char| !c.is_ascii_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .collect();
+        Some(folder.join(format!("{:.200}.json", words.join("-").to_lowercase())))
+    }
+
+    /// As [`Self::complete_options`], but what `given` lacks comes from the device's tuning file
+    /// before the defaults. A file that cannot be used costs a warning.
+    pub fn tuned_options(
+        &self,
+        ordinal: u32,
+        given: &[(String, String)],
+    ) -> Result<Vec<(String, String)>, OptionError> {
+        let read = |path: PathBuf| {
+            let text = match std::fs::read_to_string(&path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => return None,
+                text => text.map_err(|error| error.to_string()),
+            };
+            let parse =
+                |text: String| match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+                    Ok(Tuning { format: 1, options }) => Ok(options),
+                    Ok(_) => Err("it is of a later format".into()),
+                    Err(error) => Err(error.to_string()),
+                };
+            let warn = |problem: &String| {
+                tracing::warn!("ignoring {path:?}: {problem}; run `proofbay-bench tune` again")
+            };
+            text.and_then(parse).inspect_err(warn).ok()
+        };
+        // Another build of the backend may have been tuned, so only what this one offers is taken.
+        let is_offered = |(name, value): &(String, String)| {
+            let mut specs = self.description().options.iter();
+            specs.any(|spec| {
+                spec.name == **name && spec.choices.iter().any(|choice| **choice == **value)
+            })
+        };
+        let tuned =
+            self.tuning_path(ordinal).and_then(read).into_iter().flatten().filter(is_offered);
+        self.complete_options(&tuned.chain(given.iter().cloned()).collect::<Vec<_>>())
+    }
+}

@@ -1,0 +1,48 @@
+//! The native path builds no linear combination, so its allocations do not grow with the rows.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use proofbay_filecoin::{Job, WitnessPath};
+use proofbay_groth16::Statement;
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: the system's allocator does the work, and the counter needs no allocation of its own.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn a_native_witness_takes_hundreds_of_allocations_and_a_generic_one_millions() {
+    let request = crate::sample("porep-2k");
+    let count = |path| {
+        let job = Job::new(&request, path).unwrap();
+        // The first witness makes the hashes' constants. One thread then does, and counts, it all.
+        job.check(0).unwrap();
+        rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| {
+            let before = ALLOCATIONS.get();
+            (job.witness(0, None).unwrap().variables(), ALLOCATIONS.get() - before)
+        })
+    };
+    let ((variables, native), (_, generic)) =
+        (count(WitnessPath::Native), count(WitnessPath::Generic));
+    assert!(
+        variables > 2_000_000 && native < 1000 && generic > variables,
+        "{native} and {generic} for {variables}"
+    );
+}

@@ -1,0 +1,9 @@
+# shellcheck shell=bash
+# The environment in which crates that depend on sppark build. They share a target folder, target/apart.
+
+CUDA_LIBRARY_PATH=$(scripts/cuda-toolkit)
+target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+export release=$target/release CARGO_TARGET_DIR=$target/apart CUDA_LIBRARY_PATH PATH=$CUDA_LIBRARY_PATH/bin:$PATH
+export LIBRARY_PATH=$CUDA_LIBRARY_PATH/lib:$CUDA_LIBRARY_PATH/lib64${LIBRARY_PATH:+:$LIBRARY_PATH}
+# sppark has no code of its own for Hopper.
+export NVCC_APPEND_FLAGS=${NVCC_APPEND_FLAGS--gencode=arch=compute_90,code=sm_90}
