@@ -197,7 +197,7 @@ template <class M> struct alignas(16) PrimeField {
         return chain.borrowed();
     }
 
-    private:
+  private:
     // From below twice the modulus to below it.
     INLINE F reduced() const {
         F less;

@@ -10,6 +10,7 @@
 // and the mix of arithmetic and memory traffic never changes.
 #include "curve.cuh"
 #include "msm.cuh"
+#include "pending.cuh"
 
 struct Transpose {
     const u32 *entries, *order;
@@ -31,9 +32,9 @@ KERNEL(transpose, Transpose, 256, 1) {
 }
 
 template <class F> struct Round {
-    Affine<F> *partials;
-    // For each rank, the product of the denominators before it; for each thread, that of all of its own.
-    F *prefixes, *products;
+    Pending<F> pending;
+    // For each thread, the product of its denominators.
+    F *products;
     // Marks a rank that met a point equal or opposite to its sum. `accumulate` does those again.
     u32 *spoiled;
     const Affine<F> *points;
@@ -41,7 +42,8 @@ template <class F> struct Round {
     u32 count, next_count, threads, number;
 };
 
-template <class F, bool PREFETCH> INLINE void add_affine(const Round<F> &args) {
+template <class F> INLINE void add_affine(const Round<F> &args) {
+    using P = Pending<F>;
     const u32 thread = thread_index();
     if (thread >= min(args.threads, args.count)) return;
     const u32 steps = (args.count - thread + args.threads - 1) / args.threads;
@@ -49,42 +51,40 @@ template <class F, bool PREFETCH> INLINE void add_affine(const Round<F> &args) {
     u32 rank = args.number % 2 ? thread + (steps - 1) * args.threads : thread;
 
     F reciprocal = args.number > 0 ? inverse(args.products[thread]) : F::zero(), product = F::one();
-    u32 entry = args.row[rank], next_entry = rank < args.next_count ? args.next_row[rank] : 0;
-    for (u32 step = 1; step <= steps; step++, rank += stride) {
-        Affine<F> point = args.points[entry / 2];
-        const bool subtract = entry % 2;
-        const F *next_x = &args.points[next_entry / 2].x;
-        if (PREFETCH && rank < args.next_count) prefetch_all(next_x);
-        if (step < steps) {
-            entry = args.row[rank + stride];
-            next_entry = rank + stride < args.next_count ? args.next_row[rank + stride] : 0;
-        }
-        if (subtract) point.y = -point.y;
-
+    for (u32 step = 0; step < steps; step++, rank += stride) {
+        const bool goes_on = rank < args.next_count;
+        const u32 entry = goes_on ? args.next_row[rank] : 0;
+        // In G1 the gather hides behind a product. G2 has no registers for that, and prefetching loses.
+        constexpr bool EARLY = sizeof(F) == sizeof(Fp);
+        Affine<F> sum, point;
         if (args.number > 0) {
-            const Affine<F> sum = args.partials[rank];
-            F run = point.x - sum.x;
+            const F x1 = args.pending.get(rank, P::X1), x2 = args.pending.get(rank, P::X2);
+            const F y1 = args.pending.get(rank, P::Y1), slope = args.pending.get(rank, P::RISE) * reciprocal;
+            F run = x2 - x1;
             if (run.is_zero()) run = F::one();
-            const F slope = args.prefixes[rank] * reciprocal * (point.y - sum.y);
-            if (PREFETCH && step < steps) prefetch_all(&args.points[entry / 2]);
             reciprocal = reciprocal * run;
-            point.x = slope.square() - sum.x - point.x;
-            point.y = slope * (sum.x - point.x) - sum.y;
+            sum.x = slope.square() - x1 - x2;
+            if (EARLY) point = args.points[entry / 2];
+            sum.y = slope * (x1 - sum.x) - y1;
+        } else {
+            sum = args.points[args.row[rank] / 2];
+            if (args.row[rank] % 2) sum.y = -sum.y;
+            if (EARLY) point = args.points[entry / 2];
         }
-        args.partials[rank] = point;
+        args.pending.set(rank, P::X1, sum.x);
+        args.pending.set(rank, P::Y1, sum.y);
+        if (!goes_on) continue;
 
-        if (rank < args.next_count) {
-            F run = *next_x - point.x;
-            if (run.is_zero()) run = F::one(), args.spoiled[rank] = 1;
-            args.prefixes[rank] = product;
-            product = product * run;
-        }
+        if (!EARLY) point = args.points[entry / 2];
+        if (entry % 2) point.y = -point.y;
+        F run = point.x - sum.x;
+        if (run.is_zero()) run = F::one(), args.spoiled[rank] = 1;
+        args.pending.set(rank, P::X2, point.x);
+        args.pending.set(rank, P::RISE, product * (point.y - sum.y));
+        product = product * run;
     }
     args.products[thread] = product;
 }
 
-KERNEL(add_affine_g1, Round<Fp>, 128, 3) { add_affine<Fp, true>(args); }
-KERNEL(add_affine_g1_v1, Round<Fp>, 128, 3) { add_affine<Fp, false>(args); }
-KERNEL(add_affine_g1_v2, Round<Fp>, 128, 4) { add_affine<Fp, true>(args); }
-KERNEL(add_affine_g1_v3, Round<Fp>, 128, 4) { add_affine<Fp, false>(args); }
-KERNEL(add_affine_g2, Round<Fp2>, 128, 2) { add_affine<Fp2, false>(args); }
+KERNEL(add_affine_g1, Round<Fp>, 128, 4) { add_affine(args); }
+KERNEL(add_affine_g2, Round<Fp2>, 128, 2) { add_affine(args); }

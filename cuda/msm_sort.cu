@@ -84,18 +84,70 @@ INLINE void distribute(u32 items, u32 *cursors, u32 keys, Key key_of, Emit emit)
         if (key[i] != NO_KEY) emit(first + i * SORT_THREADS, counters[key[i]] + rank[i]);
 }
 
-// A row of the grid owns one window.
-template <bool SCATTER> INLINE void distribute_digits(const Sort &args) {
-    const u32 *digits = args.digits + blockIdx.y * args.count;
-    const u32 first_bin = args.windows.first_bucket(blockIdx.y) >> args.bin_bits;
-    distribute<SCATTER>(
-        args.count, args.bins + first_bin, args.windows.buckets(blockIdx.y) >> args.bin_bits,
-        [&](u32 i) { return digits[i] == ZERO_DIGIT ? NO_KEY : (digits[i] / 2 >> args.bin_bits) - first_bin; },
-        [&](u32 i, u32 place) { args.binned[place] = {2 * args.points[i] + digits[i] % 2, digits[i] / 2}; });
+// The bins of the window that a row of the grid owns.
+struct WindowBins {
+    u32 first, count, bits;
+
+    INLINE explicit WindowBins(const Sort &args)
+        : first(args.windows.first_bucket(blockIdx.y) >> args.bin_bits),
+          count(args.windows.buckets(blockIdx.y) >> args.bin_bits), bits(args.bin_bits) {}
+
+    INLINE u32 key(u32 digit) const { return digit == ZERO_DIGIT ? NO_KEY : (digit / 2 >> bits) - first; }
+};
+
+KERNEL(count_bins, Sort, SORT_THREADS, 2) {
+    const WindowBins bins(args);
+    const auto key_of = [&](u32 i) { return bins.key(args.digits[blockIdx.y * args.count + i]); };
+    distribute<false>(args.count, args.bins + bins.first, bins.count, key_of, [](u32, u32) {});
 }
 
-KERNEL(count_bins, Sort, SORT_THREADS, 2) { distribute_digits<false>(args); }
-KERNEL(fill_bins, Sort, SORT_THREADS, 2) { distribute_digits<true>(args); }
+// The scatter of the same step. The L2 cache takes only so many stores, however small. So a block
+// first sorts its items in shared memory, and neighbouring threads then write neighbouring places.
+KERNEL(fill_bins, Sort, SORT_THREADS, 2) {
+    __shared__ u32 starts[MAX_KEYS + 1];
+    __shared__ uint16_t sorted[SORT_THREADS * PER_THREAD];
+    const WindowBins bins(args);
+    const u32 first = blockIdx.x * SORT_THREADS * PER_THREAD;
+    const u32 *digits = args.digits + blockIdx.y * args.count + first, *points = args.points + first;
+    const auto own = [](u32 i) { return threadIdx.x + i * SORT_THREADS; };
+
+    u32 digit[PER_THREAD], rank[PER_THREAD], place[MAX_KEYS / SORT_THREADS];
+#pragma unroll
+    for (u32 i = 0; i < PER_THREAD; i++) digit[i] = first + own(i) < args.count ? digits[own(i)] : ZERO_DIGIT;
+    clear(starts, bins.count + 1);
+#pragma unroll
+    for (u32 i = 0; i < PER_THREAD; i++)
+        rank[i] = digit[i] == ZERO_DIGIT ? 0 : atomicAdd(&starts[bins.key(digit[i])], 1);
+    __syncthreads();
+#pragma unroll
+    for (u32 i = 0; i < MAX_KEYS / SORT_THREADS; i++) {
+        const u32 items = own(i) < bins.count ? starts[own(i)] : 0;
+        place[i] = items > 0 ? atomicAdd(&args.bins[bins.first + own(i)], items) : 0;
+    }
+    __syncthreads();
+    block_scan(starts, bins.count + 1, 0);
+#pragma unroll
+    for (u32 i = 0; i < PER_THREAD; i++)
+        if (digit[i] != ZERO_DIGIT) sorted[starts[bins.key(digit[i])] + rank[i]] = own(i);
+    __syncthreads();
+
+    // From here on, a bin's start is how far its items move from `sorted` to `binned`.
+#pragma unroll
+    for (u32 i = 0; i < MAX_KEYS / SORT_THREADS; i++)
+        if (own(i) < bins.count) starts[own(i)] = place[i] - starts[own(i)];
+    __syncthreads();
+    const u32 items = starts[bins.count];
+    u32 point[PER_THREAD];
+#pragma unroll
+    for (u32 i = 0; i < PER_THREAD; i++) {
+        const u32 item = own(i) < items ? sorted[own(i)] : 0;
+        digit[i] = digits[item], point[i] = points[item];
+    }
+#pragma unroll
+    for (u32 i = 0; i < PER_THREAD; i++)
+        if (own(i) < items)
+            args.binned[starts[bins.key(digit[i])] + own(i)] = {2 * point[i] + digit[i] % 2, digit[i] / 2};
+}
 
 // Gives a bucket its entries. What exceeds one slot goes to extra slots, so that no thread's share
 // is long, however skewed the scalars are.

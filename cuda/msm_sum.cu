@@ -1,6 +1,7 @@
 // The additions of an MSM, in G1 and in G2.
 #include "curve.cuh"
 #include "msm.cuh"
+#include "pending.cuh"
 
 template <class F> struct Accumulate {
     Xyzz<F> *sums;
@@ -10,7 +11,7 @@ template <class F> struct Accumulate {
     // The slots, fullest first, or null if they are equally full.
     const u32 *order;
     // What msm_affine.cu has made of the first `summed` entries of the first `ranks` slots.
-    const Affine<F> *partials;
+    Pending<F> partials;
     const u32 *spoiled;
     u32 slots, ranks, summed;
 };
@@ -26,15 +27,16 @@ template <class F> INLINE void accumulate(const Accumulate<F> &args) {
     Xyzz<F> sum = args.sums[slot];
     const bool has_partial = rank < args.ranks && !args.spoiled[rank];
     u32 entry = has_partial ? 0 : args.entries[range.first];
-    const Affine<F> *next = has_partial ? &args.partials[rank] : &args.points[entry / 2];
-    for (u32 done = has_partial ? min(args.summed, range.count) : 1; done <= range.count; done++) {
-        Affine<F> point = *next;
+    Affine<F> point = has_partial ? args.partials.sum(rank) : args.points[entry / 2];
+    for (u32 done = has_partial ? min(args.summed, range.count) : 1;; done++) {
         if (entry % 2) point.y = -point.y;
         if (done < range.count) {
             entry = args.entries[range.first + done];
-            prefetch_all(next = &args.points[entry / 2]);
+            prefetch_all(&args.points[entry / 2]);
         }
         sum.add(point);
+        if (done == range.count) break;
+        point = args.points[entry / 2];
     }
     args.sums[slot] = sum;
 }

@@ -5,7 +5,7 @@
 work=$(mktemp -d)
 export PROOFBAY_ADDR=unix://$work/socket FIL_PROOFS_PARAMETER_CACHE=${KEYS:-$work/keys}
 daemon=
-trap '[[ -z $daemon ]] || kill -KILL "$daemon"; rm -rf "$work"' EXIT
+trap '[[ -z $daemon ]] || kill -KILL "$daemon"; [[ -z ${OUT:-} ]] || cp "$work/log" "$OUT/${0##*/}.log"; rm -rf "$work"' EXIT
 
 fail() {
     grep -v CUZK_TIMING "$work/log" | tail -n 30 >&2
@@ -16,6 +16,7 @@ fail() {
 # serve BACKEND [CONFIG LINE...]
 serve() {
     printf '%s\n' "backend.path = '$1'" "srs.allow_development = true" "${@:2}" >"$work/config.toml"
+    : >"$work/log"
     "$built/proofbay" serve -c "$work/config.toml" -l "$PROOFBAY_ADDR" --trace "$work/trace.json" 2>"$work/log" &
     daemon=$!
     await_log "listening on"
@@ -45,3 +46,39 @@ judge() {
         "$built/examples/upstream_verify" "$work/$name.json" "$work"/proofs*/"$name".*proof || fail "a wrong proof"
     done
 }
+
+needs_card() {
+    nvidia-smi --list-gpus 2>/dev/null | grep '^GPU' || { echo "skipped: this machine has no NVIDIA card" && exit; }
+}
+
+# submit FOLDER NAME [ARGUMENTS...]: sends $work/NAME.json, and keeps its proofs for the judge.
+submit() { "$built/proofbay" submit "$work/$2.json" --out "$work/proofs-$1/" "${@:3}" | sed "s|$work/||"; }
+
+# A place in the trace, for the next three.
+mark() { wc -l <"$work/trace.json"; }
+
+# The name, start and end of each phase since a mark, in microseconds.
+phases() {
+    tail -n "+$1" "$work/trace.json" | sed -n 's/.*"dur":\([0-9]*\),"name":"\([a-z_]*\)".*"ts":\([0-9]*\).*/\2 \3 \1/p' |
+        awk '{ printf "%s %.0f %.0f\n", $1, $2, $2 + $3 }'
+}
+calls() { phases "$1" | sed -n 's/^backend //p'; }
+await_calls() {
+    until (($(calls "$1" | wc -l) >= $2)); do
+        if grep -q "failed:" "$work/log"; then fail "a job failed"; fi
+        sleep 0.05
+    done
+}
+
+# profile MARK PARTITIONS: each phase's milliseconds for one partition.
+profile() {
+    phases "$1" | awk -v n="$2" '!($1 in sum) { order[++count] = $1 } { sum[$1] += $3 - $2 }
+        END { for (i = 1; i <= count; i++) printf "%s %.1f  ", order[i], sum[order[i]] / n / 1000; print "" }'
+}
+
+# swap_limit SIZE: restarts the backend with that much device memory, and waits for its keys.
+swap_limit() {
+    "$built/proofbay" backend swap cuda --option "memory_limit=$1" >/dev/null
+    while "$built/proofbay" status | grep '(host)' >/dev/null; do sleep 0.1; done
+}
+peak_memory() { awk '/^VmHWM/ { printf "the peak of host memory: %.1f GiB\n", $2 / 2 ^ 20 }' "/proc/$daemon/status"; }

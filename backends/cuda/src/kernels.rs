@@ -171,7 +171,10 @@ pub(crate) const COUNT_SIZES: Kernel<Sort> = Kernel::new("count_sizes", SORT_THR
 pub(crate) const ORDER_SLOTS: Kernel<Sort> = Kernel::new("order_slots", SORT_THREADS);
 pub(crate) const SCAN: Kernel<Scan> = Kernel::new("scan", SORT_THREADS);
 
-// msm_affine.cu
+// pending.cuh and msm_affine.cu
+
+/// The additions of 32 ranks.
+pub(crate) type Pending<P> = [[P; 2]; 32];
 
 #[repr(C)]
 pub(crate) struct Transpose {
@@ -187,8 +190,7 @@ pub(crate) struct Transpose {
 
 #[repr(C)]
 pub(crate) struct Round<P: Curve> {
-    pub(crate) partials: Ptr<P>,
-    pub(crate) prefixes: Ptr<P::Field>,
+    pub(crate) pending: Ptr<Pending<P>>,
     pub(crate) products: Ptr<P::Field>,
     pub(crate) spoiled: Ptr<u32>,
     pub(crate) points: Ptr<P>,
@@ -216,7 +218,7 @@ pub(crate) struct Accumulate<P: Curve> {
     pub(crate) entries: Ptr<u32>,
     pub(crate) ranges: Ptr<Range>,
     pub(crate) order: Ptr<u32>,
-    pub(crate) partials: Ptr<P>,
+    pub(crate) partials: Ptr<Pending<P>>,
     pub(crate) spoiled: Ptr<u32>,
     pub(crate) slots: u32,
     pub(crate) ranks: u32,
@@ -309,5 +311,5 @@ macro_rules! kernels {
     };
 }
 
-kernels!(G1, "_g1", 3);
+kernels!(G1, "_g1", 4);
 kernels!(G2, "_g2", 2);

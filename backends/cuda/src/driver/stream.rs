@@ -71,15 +71,8 @@ impl Stream {
         if columns * rows == 0 {
             return Ok(());
         }
-        let variant = std::env::var("VARIANT")
-            .ok()
-            .filter(|_| kernel.name == "add_affine_g1")
-            .map(|v| format!("{}{v}", kernel.name)); // TUNING
-        let function = checked(
-            "cuModuleGetFunction",
-            self.gpu.module.get_function(variant.as_deref().unwrap_or(kernel.name)),
-        )?
-        .to_raw();
+        let function =
+            checked("cuModuleGetFunction", self.gpu.module.get_function(kernel.name))?.to_raw();
         let mut parameters = [std::ptr::from_ref(args).cast_mut().cast()];
         // SAFETY: the kernel has one parameter, of type `Args`, which the driver copies at once.
         let launched = unsafe {

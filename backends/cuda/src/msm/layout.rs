@@ -55,7 +55,10 @@ impl Shape {
         let cost = |layout: &Layout| {
             // In tenths of a product. A bucket is sorted, loaded and stored once for each chunk, and
             // folded with two full additions. Each chunk's launches take a third of a millisecond.
-            let (per_entry, per_chunk) = if layout.affine.is_some() { (64, 70) } else { (90, 35) };
+            // Affine additions are cheaper the more buckets each thread has.
+            let affine =
+                |batching: Batching| (60 + 800 * batching.threads / layout.windows.buckets(), 70);
+            let (per_entry, per_chunk) = layout.affine.map_or((90, 35), affine);
             let chunks = scalars.div_ceil(slab.max(1)) * slab.min(scalars).div_ceil(layout.chunk);
             per_entry * layout.windows.count as usize * useful
                 + (280 + per_chunk * chunks) * layout.windows.buckets()
@@ -69,13 +72,6 @@ impl Shape {
     fn layouts<P: Kernels>(&self, scalars: usize) -> impl Iterator<Item = Layout> {
         let Self { window, chunk, additions, multiprocessors } = *self;
         let threads = multiprocessors * P::AFFINE_THREADS;
-        let threads = if std::env::var("VARIANT").is_ok_and(|v| v.as_str() >= "_v2")
-            && P::AFFINE_THREADS == 384
-        {
-            threads / 3 * 4
-        } else {
-            threads
-        }; // TUNING
         let batching = Batching { threads, is_forced: additions == Additions::Affine };
         window.map_or(WINDOW_BITS, |bits| bits..=bits).map(Windows::at_most).flat_map(
             move |windows| {

@@ -5,7 +5,7 @@ use proofbay_plugin_api::Result;
 
 use crate::arena::Arena;
 use crate::driver::{Grid, Span, Stream};
-use crate::kernels::{Accumulate, Kernels, Round, TRANSPOSE, Transpose};
+use crate::kernels::{Accumulate, Kernels, Pending, Round, TRANSPOSE, Transpose};
 
 /// With fewer additions than this to share its inversion, a thread is slower than in XYZZ.
 const LEAST_BATCH: usize = 20;
@@ -27,8 +27,7 @@ impl Batching {
 
 pub(super) struct Rounds<P: Curve> {
     batching: Batching,
-    partials: Span<P>,
-    prefixes: Span<P::Field>,
+    pending: Span<Pending<P>>,
     products: Span<P::Field>,
     spoiled: Span<u32>,
 }
@@ -38,8 +37,7 @@ impl<P: Kernels> Rounds<P> {
     pub(super) fn take(arena: &mut Arena, ranks: usize, batching: Batching) -> Result<Self> {
         Ok(Self {
             batching,
-            partials: arena.take(ranks)?,
-            prefixes: arena.take(ranks)?,
+            pending: arena.take(ranks.div_ceil(32))?,
             products: arena.take(batching.threads.min(ranks))?,
             spoiled: arena.take(ranks)?,
         })
@@ -87,8 +85,7 @@ impl<P: Kernels> Rounds<P> {
         let mut row = rows.ptr;
         for (number, &count) in counts.iter().enumerate() {
             let args = Round {
-                partials: self.partials.ptr,
-                prefixes: self.prefixes.ptr,
+                pending: self.pending.ptr,
                 products: self.products.ptr,
                 spoiled: self.spoiled.ptr,
                 points,
@@ -103,7 +100,7 @@ impl<P: Kernels> Rounds<P> {
             row = args.next_row;
         }
         (rest.partials, rest.spoiled, rest.ranks, rest.summed) =
-            (self.partials.ptr, self.spoiled.ptr, ranks, rounds);
+            (self.pending.ptr, self.spoiled.ptr, ranks, rounds);
         Ok(())
     }
 }
