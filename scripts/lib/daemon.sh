@@ -65,7 +65,7 @@ phases() {
 calls() { phases "$1" | sed -n 's/^backend //p'; }
 await_calls() {
     until (($(calls "$1" | wc -l) >= $2)); do
-        if grep -q "failed:" "$work/log"; then fail "a job failed"; fi
+        if grep -q "ERROR failed:" "$work/log"; then fail "a job failed"; fi
         sleep 0.05
     done
 }

@@ -43,10 +43,13 @@ pub(crate) fn load(backend: Option<&str>) -> Result<Library, LoadError> {
     }
 }
 
-/// The file of this name or path. None is the built-in backend, which answers to `cpu` unless a
-/// library does.
+/// The file of this name or path. None is the built-in backend, which answers to `built-in`,
+/// and to `cpu` unless a library does.
 pub(crate) fn locate(backend: &str) -> Result<Option<PathBuf>, LoadError> {
     let folders = SearchPath::from_environment();
+    if backend.eq_ignore_ascii_case("built-in") {
+        return Ok(None);
+    }
     match folders.resolve(backend) {
         Err(LoadError::UnknownName { name, .. }) if name.eq_ignore_ascii_case("cpu") => Ok(None),
         Ok(file) if !backend.contains('/') && !file.exists() => {

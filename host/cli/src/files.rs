@@ -56,6 +56,24 @@ pub(crate) fn read_text(path: &Path, limit: usize) -> Result<String> {
     text.context("it is not UTF-8 text; save it as that")
 }
 
+/// A bearer token: one word, long enough not to be guessed.
+pub(crate) fn read_token(path: &Path) -> Result<String> {
+    let text =
+        read_text(path, 4096).with_context(|| format!("cannot read the token in {path:?}"))?;
+    let token = text.trim();
+    ensure!(
+        token.len() >= 16 && token.bytes().all(|byte| byte.is_ascii_graphic()),
+        "{path:?} must hold one word of 16 characters or more; make one with `openssl rand -hex 32`"
+    );
+    Ok(token.into())
+}
+
+pub(crate) fn read_pem(path: &Path) -> Result<String> {
+    let text = read_text(path, 1 << 20).with_context(|| format!("cannot read {path:?}"))?;
+    ensure!(text.contains("-----BEGIN "), "{path:?} is not in PEM form; convert it with openssl");
+    Ok(text)
+}
+
 pub(crate) fn read_request(path: &Path) -> Result<Request> {
     Ok(Request::from_file(&read(path, MAX_REQUEST_BYTES)?)?)
 }

@@ -14,7 +14,7 @@ use crate::progress;
 pub(crate) struct ParamsArgs {
     /// The folder of keys
     #[arg(long, value_name = "DIR", env = "FIL_PROOFS_PARAMETER_CACHE", default_value = KeyFolder::DEFAULT)]
-    params: PathBuf,
+    pub(crate) params: PathBuf,
 }
 
 impl ParamsArgs {

@@ -6,6 +6,7 @@ mod client;
 mod commands;
 mod config;
 mod daemon;
+mod download;
 mod files;
 mod keys;
 mod logging;
@@ -18,7 +19,7 @@ use anyhow::Context;
 use clap::Parser;
 use proofbay_backend_cpu::Cpu;
 
-use crate::commands::{demo, prove, sample, serve, setup, status, submit, verify};
+use crate::commands::{demo, doctor, params, prove, sample, serve, setup, status, submit, verify};
 
 /// A Groth16 proving engine for Filecoin.
 #[derive(Parser)]
@@ -43,6 +44,11 @@ enum Command {
     /// List backends, or swap a daemon's.
     #[command(subcommand)]
     Backend(commands::backend::Args),
+    /// Fetch or check the production keys.
+    #[command(subcommand)]
+    Params(params::Args),
+    /// Tell whether this machine will do, and what to change if not.
+    Doctor(doctor::Args),
     #[command(name = proofbay_engine::WORKER_ARGUMENT, hide = true)]
     Worker,
 }
@@ -64,6 +70,8 @@ fn main() -> ExitCode {
         Command::Submit(args) => submit::run(args),
         Command::Status(args) => status::run(args),
         Command::Backend(args) => commands::backend::run(args),
+        Command::Params(args) => params::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Worker => proofbay_engine::run_worker::<Cpu>()
             .map(drop)
             .context("only `proofbay serve` starts workers"),

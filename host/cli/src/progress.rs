@@ -22,9 +22,13 @@ pub(crate) fn spinning<T>(message: String, work: impl FnOnce() -> T) -> T {
     work()
 }
 
+pub(crate) fn byte_bar(message: String) -> ProgressBar {
+    start(message, "{msg} [{bar:30}] {bytes}/{total_bytes} ({eta} left)")
+}
+
 /// A listener for work that is measured in bytes.
 pub(crate) fn bytes(message: String) -> impl Fn(u64, u64) + Sync {
-    let bar = start(message, "{msg} [{bar:30}] {bytes}/{total_bytes} ({eta} left)");
+    let bar = byte_bar(message);
     move |done, total| {
         bar.set_length(total);
         bar.inc(done);

@@ -23,8 +23,8 @@ pub use loader::{LibraryFile, LoadError, SEARCH_PATH_VARIABLE, SearchPath};
 pub use pipeline::{Prepared, ProveError};
 pub use service::{
     Assignment, BackendChoice, BackendStatus, Condition, DeviceStatus, Engine, Failure, JobTimes,
-    KeySource, KeyStatus, Kind, OUTPUT_TARGET, Reason, Settings, Status, TIMING_TARGET, Ticket,
-    memory_limit,
+    KeySource, KeyStatus, Kind, OUTPUT_TARGET, Reason, Reservation, Settings, Status,
+    TIMING_TARGET, Ticket, clock, memory_limit,
 };
 pub use timings::Timings;
 pub use worker::{WORKER_ARGUMENT, run_worker};

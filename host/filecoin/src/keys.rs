@@ -22,6 +22,35 @@ const SRS_PROOFS: usize = 128;
 #[derive(Clone, Debug)]
 pub struct KeyFolder(PathBuf);
 
+/// A production file, as upstream's manifest lists it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Listing {
+    /// The file's name.
+    pub name: String,
+    /// What an IPFS gateway knows it by.
+    pub cid: String,
+    /// The first 32 hex digits of its BLAKE2b-512.
+    pub digest: String,
+}
+
+impl CircuitId {
+    /// Its proving key, its verifying key, and for a PoRep the SRS of the non-interactive type.
+    pub fn listings(self) -> Vec<Listing> {
+        let keys = [".params", ".vk"]
+            .map(|extension| PARAMETERS.get_key_value(&(self.file_stem() + extension)));
+        let srs = SRS_PARAMETERS.get_key_value(SRS_FILE).filter(|_| self.kind == Kind::PoRep);
+        let listed = keys.into_iter().chain([srs]).flatten();
+        listed
+            .map(|(name, data)| Listing {
+                name: name.clone(),
+                cid: data.cid.clone(),
+                digest: data.digest.clone(),
+            })
+            .collect()
+    }
+}
+
 /// Why [`KeyFolder::setup`] made no key.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say what the variants mean")]

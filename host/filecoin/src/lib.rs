@@ -24,7 +24,7 @@ pub use circuit::{CircuitId, Kind, UnknownCircuit, cache_folder};
 pub use envelope::{Envelope, ProofError};
 pub use gadgets::poseidon::warm_up;
 pub use job::{Job, WitnessPath};
-pub use keys::{KeyFolder, MakeKeyError};
+pub use keys::{KeyFolder, Listing, MakeKeyError};
 pub use request::{MAX_REQUEST_BYTES, Request, RequestError};
 pub use sample::{SampleError, sample};
 pub use size::SectorSize;

@@ -115,6 +115,9 @@ impl Backend for Faulty {
             held_bytes: 0.into(),
             line: Mutex::default(),
         };
+        if device.has("full_card") {
+            return Err(Error::new(ErrorClass::OUT_OF_MEMORY, "there is no room for a context"));
+        }
         match device.has("no_kernel") {
             true => Err(Error::new(
                 ErrorClass::UNSUPPORTED,

@@ -2,6 +2,8 @@
 
 pub(crate) mod backend;
 pub(crate) mod demo;
+pub(crate) mod doctor;
+pub(crate) mod params;
 pub(crate) mod prove;
 mod report;
 pub(crate) mod sample;

@@ -7,9 +7,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::StreamExt;
 use proofbay_filecoin::Request;
 use serde_json::{Value, json};
-use tonic::transport::Channel;
 
-use crate::client::{ClientArgs, block_on, explain};
+use crate::client::{ClientArgs, Connection, block_on, explain};
 use crate::files::{self, Output, say};
 use crate::rpc::cuzk::await_proof_response::Status;
 use crate::rpc::cuzk::proving_engine_client::ProvingEngineClient;
@@ -149,7 +148,7 @@ async fn submit_all(args: &Args, requests: &[Request], paths: Option<Vec<PathBuf
 }
 
 async fn prove(
-    channel: Channel,
+    channel: Connection,
     request: Request,
     limit: Option<Duration>,
 ) -> Result<(AwaitProofResponse, Duration)> {

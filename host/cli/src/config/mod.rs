@@ -7,7 +7,7 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytesize::{ByteSize, GIB};
 use proofbay_engine::Settings;
 use proofbay_filecoin::{CircuitId, KeyFolder, Kind};
@@ -39,6 +39,8 @@ pub(crate) struct Config {
     pub(crate) preload: Vec<CircuitId>,
     pub(crate) allow_development: bool,
     pub(crate) require_report: bool,
+    /// What clients on TCP must send as their bearer token.
+    pub(crate) token: Option<String>,
     pub(crate) keep_results: Duration,
     pub(crate) shutdown_timeout: Duration,
     pub(crate) log_level: String,
@@ -54,6 +56,16 @@ pub(crate) struct Fixed {
     pub(crate) threads: usize,
     pub(crate) json_log: bool,
     pub(crate) trace: Option<PathBuf>,
+    pub(crate) tls: Option<Tls>,
+}
+
+/// PEM files.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Tls {
+    pub(crate) certificate: PathBuf,
+    pub(crate) key: PathBuf,
+    /// Who signs the clients' certificates. With none, clients need none.
+    pub(crate) client_ca: Option<PathBuf>,
 }
 
 /// What a change of workers changes.
@@ -87,11 +99,16 @@ impl Config {
             fixed: Fixed::read(&mut file)?,
             backend: BackendConfig::read(&mut file)?,
             engine: engine_settings(&mut file, memory_limit, &mut notes)?,
-            params: (file.take("srs.param_cache", text)?.map(PathBuf::from))
+            params: (file.take("srs.param_cache", path)?)
                 .unwrap_or_else(|| own_folder.unwrap_or(KeyFolder::DEFAULT.into()).into()),
             preload: file.take("srs.preload", list(circuit))?.unwrap_or_default(),
             allow_development: file.take("srs.allow_development", flag)?.unwrap_or(false),
             require_report: file.take("backend.require_report", flag)?.unwrap_or(false),
+            token: file
+                .take("access.token_file", path)?
+                .as_deref()
+                .map(files::read_token)
+                .transpose()?,
             keep_results: file
                 .take("scheduler.keep_results", time)?
                 .unwrap_or(Duration::from_secs(3600)),
@@ -123,12 +140,21 @@ impl Fixed {
             _ => Err(r#""text" or "json""#.into()),
         };
         let listen = file.take("daemon.listen", list(address))?.filter(|list| !list.is_empty());
+        let files = ["access.tls_cert", "access.tls_key", "access.client_ca"]
+            .map(|key| file.take(key, path));
+        let [certificate, key, client_ca] = files;
+        let tls = match (certificate?, key?, client_ca?) {
+            (Some(certificate), Some(key), client_ca) => Some(Tls { certificate, key, client_ca }),
+            (None, None, None) => None,
+            _ => bail!("TLS needs both access.tls_cert and access.tls_key"),
+        };
         Ok(Self {
+            tls,
             listen: listen.unwrap_or_else(|| vec![Address::Tcp(address::DEFAULT.into())]),
             status_listen: file.take("daemon.status_listen", or_word("", tcp))?.flatten(),
             threads: file.take("synthesis.threads", threads)?.unwrap_or(0),
             json_log: file.take("logging.format", format)?.unwrap_or(false),
-            trace: file.take("logging.trace", or_word("", text))?.flatten().map(PathBuf::from),
+            trace: file.take("logging.trace", or_word("", path))?.flatten(),
         })
     }
 }
@@ -196,6 +222,10 @@ fn engine_settings(file: &mut Reader, limit: u64, notes: &mut Vec<String>) -> Re
         *lookahead = 0;
     }
     Ok(settings)
+}
+
+fn path(value: &Value) -> Parsed<PathBuf> {
+    text(value).map(PathBuf::from)
 }
 
 fn threads(value: &Value) -> Parsed<usize> {

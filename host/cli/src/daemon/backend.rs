@@ -8,12 +8,16 @@ use proofbay_engine::{BackendChoice, LibraryFile, SEARCH_PATH_VARIABLE, SearchPa
 use crate::backend::locate;
 use crate::config::Config;
 
+/// Whether a GPU driver's device is there, on Linux or under WSL.
+pub(crate) fn has_driver() -> bool {
+    ["/dev/nvidiactl", "/dev/dxg"].iter().any(|node| Path::new(node).exists())
+}
+
 /// The config's backend. If it names none: `cuda` where NVIDIA's driver is, and else the built-in.
-pub(super) fn configured(config: &Config) -> Result<BackendChoice> {
-    let has_card = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|node| Path::new(node).exists());
+pub(crate) fn configured(config: &Config) -> Result<BackendChoice> {
     let path = match &config.backend.path {
         Some(backend) => locate(backend)?,
-        None if has_card => locate("cuda").context(
+        None if has_driver() => locate("cuda").context(
             "this machine has a GPU, so the backend is cuda unless backend.path names another",
         )?,
         None => {

@@ -3,20 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use axum::middleware::from_fn_with_state;
 use proofbay_filecoin::MAX_REQUEST_BYTES;
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::server::NamedService;
 use tonic::service::Routes;
-use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
-use super::Daemon;
 use super::control::Controls;
 use super::listen::Listener;
 use super::proving::Proving;
+use super::{Daemon, door};
+use crate::config::Tls;
+use crate::files::read_pem;
 use crate::rpc::DESCRIPTORS;
 use crate::rpc::control::control_server::ControlServer;
 use crate::rpc::cuzk::proving_engine_server::ProvingEngineServer;
@@ -34,17 +37,40 @@ pub(super) async fn routes(daemon: &Arc<Daemon>) -> Result<Routes> {
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let proving = ProvingEngineServer::new(Proving(daemon.clone()));
-    Ok(Routes::new(proving.max_decoding_message_size(MAX_REQUEST_BYTES))
+    let routes = Routes::new(proving.max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(ControlServer::new(Controls(daemon.clone())))
         .add_service(health)
         .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?))
+        .add_service(reflection().build_v1alpha()?);
+    Ok(routes.into_axum_router().layer(from_fn_with_state(daemon.clone(), door::admit)).into())
+}
+
+/// Reads the files, and fails now if they do not fit together.
+pub(super) fn tls(Tls { certificate, key, client_ca }: &Tls) -> Result<ServerTlsConfig> {
+    let mut tls =
+        ServerTlsConfig::new().identity(Identity::from_pem(read_pem(certificate)?, read_pem(key)?));
+    if let Some(authority) = client_ca {
+        tls = tls.client_ca_root(Certificate::from_pem(read_pem(authority)?));
+    }
+    Server::builder()
+        .tls_config(tls.clone())
+        .context("cannot use access.tls_cert, tls_key and client_ca together")?;
+    Ok(tls)
 }
 
 /// Serves until the daemon closes, and then until the calls that are open have ended.
-pub(super) async fn serve(daemon: Arc<Daemon>, routes: Routes, listener: Listener) -> Result<()> {
+pub(super) async fn serve(
+    daemon: Arc<Daemon>,
+    routes: Routes,
+    listener: Listener,
+    tls: Option<ServerTlsConfig>,
+) -> Result<()> {
+    let server = match tls.filter(|_| matches!(listener, Listener::Tcp(_))) {
+        Some(tls) => Server::builder().tls_config(tls.timeout(Duration::from_secs(10)))?,
+        None => Server::builder(),
+    };
     // Pings find a client that has vanished, whose job is then cancelled.
-    let server = Server::builder()
+    let server = server
         .http2_keepalive_interval(Some(Duration::from_secs(30)))
         .http2_keepalive_timeout(Some(Duration::from_secs(60)))
         .initial_stream_window_size(WINDOW_BYTES)

@@ -11,6 +11,10 @@ use tokio::net::TcpListener;
 
 use super::Daemon;
 
+/// The page may load nothing from elsewhere, and run no script but its own.
+const POLICY: &str =
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:";
+
 type Shared = State<Arc<Daemon>>;
 
 pub(super) async fn serve(daemon: Arc<Daemon>, listener: TcpListener) -> Result<()> {
@@ -23,7 +27,17 @@ pub(super) async fn serve(daemon: Arc<Daemon>, listener: TcpListener) -> Result<
         state if state.stopping => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
         _ => (StatusCode::SERVICE_UNAVAILABLE, "no device can work\n"),
     };
+    let timeline = async |State(daemon): Shared| Json(daemon.timeline.snapshot(&daemon.jobs));
+    let file = |kind, text: &'static str| {
+        get(async move || {
+            ([(header::CONTENT_TYPE, kind), (header::CONTENT_SECURITY_POLICY, POLICY)], text)
+        })
+    };
     let routes = Router::new()
+        .route("/", file("text/html; charset=utf-8", include_str!("page/index.html")))
+        .route("/page.js", file("text/javascript", include_str!("page/page.js")))
+        .route("/page.css", file("text/css", include_str!("page/page.css")))
+        .route("/timeline", get(timeline))
         .route("/status", get(status))
         .route("/metrics", get(metrics))
         .route("/healthz", get(health))

@@ -30,7 +30,11 @@ struct Table {
 
 pub(super) struct Record {
     pub(super) id: String,
+    /// The start of its `request_id`, which is a user's text.
+    pub(super) label: String,
     pub(super) kind: Kind,
+    /// On the engine's clock.
+    pub(super) accepted: Duration,
     /// Given back when the job ends.
     ticket: Mutex<Option<Arc<Ticket>>>,
     /// Why it is no longer wanted.
@@ -49,10 +53,24 @@ impl Jobs {
         format!("{:08x}-{}", self.prefix, table.issued)
     }
 
-    pub(super) fn open(&self, id: String, kind: Kind, ticket: Arc<Ticket>) -> Arc<Record> {
+    pub(super) fn open(
+        &self,
+        id: String,
+        label: &str,
+        kind: Kind,
+        ticket: Arc<Ticket>,
+    ) -> Arc<Record> {
         let (ticket, cancelled, result) =
             (Mutex::new(Some(ticket)), SetOnce::new(), SetOnce::new());
-        let record = Arc::new(Record { id: id.clone(), kind, ticket, cancelled, result });
+        let record = Arc::new(Record {
+            id: id.clone(),
+            label: label.into(),
+            kind,
+            accepted: proofbay_engine::clock(),
+            ticket,
+            cancelled,
+            result,
+        });
         self.table.lock().records.insert(id, record.clone());
         record
     }
@@ -74,6 +92,18 @@ impl Jobs {
 
     pub(super) fn find(&self, id: &str) -> Option<Arc<Record>> {
         self.table.lock().records.get(id).cloned()
+    }
+
+    /// The last `count` that have ended.
+    pub(super) fn latest(&self, count: usize) -> Vec<Arc<Record>> {
+        let table = self.table.lock();
+        table
+            .finished
+            .iter()
+            .rev()
+            .take(count)
+            .filter_map(|(_, id)| table.records.get(id).cloned())
+            .collect()
     }
 
     pub(super) fn unfinished(&self) -> Vec<Arc<Record>> {

@@ -1,9 +1,10 @@
 //! The daemon: starting, signals and stopping.
 //!
-//! A call comes in through [`proving`], becomes a job in [`submit`], and is proved by the engine.
+//! A call comes in through the [`door`] and [`proving`], becomes a job in [`submit`], and is proved by the engine.
 
-mod backend;
+pub(crate) mod backend;
 mod control;
+mod door;
 mod filecoin;
 mod grpc;
 mod http;
@@ -14,6 +15,7 @@ mod proving;
 mod report;
 mod state;
 mod submit;
+mod timeline;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,6 +26,7 @@ use futures_util::future::join_all;
 use parking_lot::{Mutex, RwLock};
 use proofbay_engine::{BackendChoice, BackendStatus, Engine};
 use proofbay_filecoin::{CircuitId, KeyFolder, Kind, SectorSize};
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
@@ -32,6 +35,7 @@ use self::filecoin::CircuitKey;
 use self::jobs::Jobs;
 use self::listen::Listener;
 use self::metrics::Metrics;
+use self::timeline::Timeline;
 use crate::config::Config;
 use crate::logging::{self, SetLevel, Trace};
 
@@ -43,6 +47,7 @@ struct Daemon {
     config: Mutex<Arc<Config>>,
     jobs: Jobs,
     metrics: Arc<Metrics>,
+    timeline: Arc<Timeline>,
     set_level: SetLevel,
     started: Instant,
     swapped: AtomicBool,
@@ -66,6 +71,7 @@ pub(crate) async fn run(read_config: impl Fn() -> Result<Config> + Send + 'stati
 
     // The sockets come first: a second daemon must stop before it touches a device or a trace.
     let config = read_config()?;
+    let tls = config.fixed.tls.as_ref().map(grpc::tls).transpose()?;
     let listeners = join_all(config.fixed.listen.iter().map(Listener::bind)).await;
     let listeners = listeners.into_iter().collect::<Result<Vec<_>>>()?;
     let status_listener = match &config.fixed.status_listen {
@@ -84,8 +90,10 @@ pub(crate) async fn run(read_config: impl Fn() -> Result<Config> + Send + 'stati
     }
     for listener in listeners {
         tracing::info!("listening on {}", listener.address()?);
-        servers.spawn(grpc::serve(daemon.clone(), routes.clone(), listener));
+        door::warn_if_open(&listener, &daemon.config());
+        servers.spawn(grpc::serve(daemon.clone(), routes.clone(), listener, tls.clone()));
     }
+    let _ = sd_notify::notify(false, &[NotifyState::Ready]);
     tokio::spawn(daemon.clone().preload());
     let reloading = tokio::spawn({
         let daemon = daemon.clone();
@@ -104,6 +112,7 @@ pub(crate) async fn run(read_config: impl Fn() -> Result<Config> + Send + 'stati
         Some(ended) = servers.join_next() => ended?.context("a server has failed"),
     };
     reloading.abort();
+    let _ = sd_notify::notify(false, &[NotifyState::Stopping]);
     daemon.drain(stop_signal()).await;
     let _ = daemon.closed.set(());
     let _ =
@@ -120,11 +129,12 @@ impl Daemon {
         let create =
             |path| Trace::create(path).with_context(|| format!("cannot write the trace {path:?}"));
         let trace = config.fixed.trace.as_deref().map(create).transpose()?;
-        let metrics = Arc::new(Metrics::new());
-        let observer = metrics.clone();
+        let (metrics, timeline) = (Arc::new(Metrics::new()), Arc::<Timeline>::default());
+        let observers = (metrics.clone(), timeline.clone());
         let set_level =
             logging::for_daemon(&config.log_level, config.fixed.json_log, move |timing| {
-                observer.observe(timing);
+                observers.0.observe(timing);
+                observers.1.record(timing);
                 trace.as_ref().inspect(|trace| trace.record(timing));
             })?;
         config.notes.iter().for_each(|note| tracing::warn!("{note}"));
@@ -139,6 +149,7 @@ impl Daemon {
             config: Mutex::new(Arc::new(config)),
             jobs: Jobs::new(),
             metrics,
+            timeline,
             set_level,
             started: Instant::now(),
             swapped: false.into(),
@@ -188,7 +199,7 @@ impl Daemon {
         }
         if config.fixed != old.fixed {
             tracing::warn!(
-                "the addresses, synthesis.threads, and the log's format and trace change only at a restart"
+                "the addresses, TLS, synthesis.threads, and the log's format and trace change only at a restart"
             );
             config.fixed = old.fixed.clone();
         }

@@ -39,7 +39,8 @@ impl ProvingEngine for Proving {
         &self,
         request: Request<SubmitProofRequest>,
     ) -> Result<Response<SubmitProofResponse>> {
-        let (job, position) = self.0.submit(request.into_inner())?;
+        let (_, reserved, request) = request.into_parts();
+        let (job, position) = self.0.submit(request, &reserved)?;
         let (job_id, queue_position) = (job.id.clone(), position as u32);
         Ok(SubmitProofResponse { job_id, queue_position, assigned_gpu: String::new() }.into())
     }
@@ -69,7 +70,8 @@ impl ProvingEngine for Proving {
         }
 
         let missing = || Status::invalid_argument("submit: is missing; it holds the request");
-        let job = CancelOnDrop(self.0.submit(request.into_inner().submit.ok_or_else(missing)?)?.0);
+        let (_, reserved, request) = request.into_parts();
+        let job = CancelOnDrop(self.0.submit(request.submit.ok_or_else(missing)?, &reserved)?.0);
         Ok(ProveResponse { result: Some(job.0.result.wait().await.clone()) }.into())
     }
 

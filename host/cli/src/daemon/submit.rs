@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use proofbay_engine::{Assignment, TIMING_TARGET, Ticket};
+use proofbay_engine::{Assignment, Failure, TIMING_TARGET, Ticket};
 use proofbay_filecoin::{Kind, Request, SectorSize};
-use prost::Message;
 
 use super::Daemon;
+use super::door::Reserved;
 use super::filecoin::{self, Decoded};
 use super::jobs::Record;
 use crate::rpc::cuzk::await_proof_response::Status;
@@ -17,8 +17,9 @@ impl Daemon {
     pub(super) fn submit(
         self: &Arc<Self>,
         request: SubmitProofRequest,
+        reserved: &tonic::Extensions,
     ) -> tonic::Result<(Arc<Record>, usize)> {
-        let (bytes, request) = (request.encoded_len() as u64, Request::from(request));
+        let request = Request::from(request);
         let kind =
             request.kind().map_err(|error| tonic::Status::invalid_argument(error.to_string()))?;
         let priority = filecoin::priority(kind, request.priority).ok_or_else(|| {
@@ -34,16 +35,23 @@ impl Daemon {
 
         let (id, engine_kind) = (self.jobs.new_id(), filecoin::engine_kind(kind));
         let label: String = request.request_id.chars().take(200).collect();
-        let ticket =
-            self.engine.accept(id.clone(), engine_kind, priority, bytes).map_err(|failure| {
-                tracing::warn!(request_id = ?label, kind = engine_kind.name, "refused: {failure}");
-                self.metrics.refused.inc();
-                tonic::Status::resource_exhausted(failure.to_string())
-            })?;
-        let (position, record) = (ticket.position(), self.jobs.open(id, kind, ticket.clone()));
+        let reservation = Reserved::take(reserved)
+            .ok_or_else(|| tonic::Status::internal("the request came past the door"))?;
+        let ticket = self
+            .engine
+            .accept(id.clone(), engine_kind, priority, reservation)
+            .map_err(|failure| self.refuse(&failure))?;
+        let (position, record) =
+            (ticket.position(), self.jobs.open(id, &label, kind, ticket.clone()));
         tracing::info!(job = record.id, request_id = ?label, kind = engine_kind.name, position, "accepted");
         tokio::spawn(self.clone().run(record.clone(), ticket, request));
         Ok((record, position))
+    }
+
+    pub(super) fn refuse(&self, failure: &Failure) -> tonic::Status {
+        tracing::warn!("refused a job: {failure}");
+        self.metrics.refused.inc();
+        tonic::Status::resource_exhausted(failure.to_string())
     }
 
     async fn run(self: Arc<Self>, record: Arc<Record>, ticket: Arc<Ticket>, request: Request) {

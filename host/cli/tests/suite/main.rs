@@ -3,3 +3,5 @@
 mod bay;
 mod commands;
 mod daemon;
+mod doctor;
+mod params;

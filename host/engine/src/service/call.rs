@@ -88,7 +88,7 @@ pub(super) async fn run(
     board.update(|state| {
         if let Some(seat) = state.seats.iter_mut().find(|known| known.id == seat) {
             seat.calls.retain(|call| !Arc::ptr_eq(&call.withdraw, &withdraw));
-            if matches!(&outcome, Err(Fault::Backend(error)) if error.class == ErrorClass::OUT_OF_MEMORY && tasks.len() > 1) {
+            if outcome.as_ref().is_err_and(Fault::is_out_of_memory) && tasks.len() > 1 {
                 seat.largest_batch = tasks.len() / 2;
             }
             let stretch = seat.busy_since.take_if(|_| seat.calls.is_empty());

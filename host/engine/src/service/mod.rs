@@ -46,8 +46,7 @@ pub use self::seat::{Condition, DeviceStatus};
 use self::threads::Threads;
 use self::ticket::Roll;
 pub use self::ticket::{JobTimes, Kind, Ticket};
-pub(crate) use self::timing::clock;
-pub use self::timing::{OUTPUT_TARGET, TIMING_TARGET};
+pub use self::timing::{OUTPUT_TARGET, TIMING_TARGET, clock};
 
 /// Until it is decoded, a request counts so many times its size.
 const DECODING_FACTOR: u64 = 2;
@@ -100,6 +99,9 @@ pub struct Status {
     pub key_bytes: u64,
     pub witness_bytes: u64,
 }
+
+/// A request's share of the memory budget.
+pub struct Reservation(budget::Charge);
 
 /// A handle to the engine. It needs a multi-threaded tokio runtime, and a program that calls
 /// [`run_worker`](crate::run_worker).
@@ -163,16 +165,20 @@ impl Engine {
         self.0.board.update(|state| state.max_batch = settings.max_batch);
     }
 
-    /// Takes a job whose request has so many bytes into the queue, or refuses it at once.
-    /// The job keeps its place until the ticket is dropped. `id` labels its log lines.
+    /// Counts a request of so many bytes against the budget before it is read, or refuses it at once.
+    pub fn reserve(&self, request_bytes: u64, priority: Priority) -> Result<Reservation, Failure> {
+        self.0.budget.charge_request(DECODING_FACTOR * request_bytes, priority).map(Reservation)
+    }
+
+    /// Takes a job into the queue, or refuses it at once. The job keeps its place until the ticket
+    /// is dropped. `id` labels its log lines.
     pub fn accept(
         &self,
         id: String,
         kind: Kind,
         priority: Priority,
-        request_bytes: u64,
+        Reservation(charge): Reservation,
     ) -> Result<Arc<Ticket>, Failure> {
-        let charge = self.0.budget.charge_request(DECODING_FACTOR * request_bytes, priority)?;
         let (order, position) = self.0.roll.lock().enter(kind, priority, &self.settings())?;
         Ok(Arc::new(Ticket {
             id,

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use proofbay_plugin_api::ErrorClass;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::backend::{Backend, Placement};
@@ -70,7 +69,13 @@ impl Engine {
         static NEXT_SEAT: AtomicU64 = AtomicU64::new(0);
 
         let placements = backend.placements()?;
-        let workers = join_all(placements.iter().map(|device| backend.start_worker(device))).await;
+        let start_all = || join_all(placements.iter().map(|device| backend.start_worker(device)));
+        let mut workers = start_all().await;
+        if workers.iter().any(|worker| worker.as_ref().is_err_and(Fault::is_out_of_memory)) {
+            join_all(workers.iter().flatten().map(|worker| dismiss(worker))).await;
+            self.vacate_devices().await;
+            workers = start_all().await;
+        }
         let failures = placements.iter().zip(&workers).filter_map(|(placement, worker)| {
             let Placement { ordinal, hardware, .. } = placement;
             Some(format!("device {ordinal} ({}): {}", hardware.name, worker.as_ref().err()?))
@@ -78,6 +83,7 @@ impl Engine {
         let failures: Vec<_> = failures.collect();
         if workers.len() - failures.len() < needed.clamp(1, workers.len()) {
             join_all(workers.iter().flatten().map(|worker| dismiss(worker))).await;
+            self.0.board.update(|state| state.handing_over = false);
             return Err(Failure::Backend(failures.join("; ")));
         }
         failures.iter().for_each(|failure| tracing::error!("serving without {failure}"));
@@ -108,6 +114,18 @@ impl Engine {
 
         self.reprice_keys().await;
         Ok(())
+    }
+
+    /// For a card that the serving backend has filled: holds ordinary work back, and has the workers
+    /// drop their large keys, so that another backend has room to give its known answer.
+    async fn vacate_devices(&self) {
+        let workers: Vec<_> = self.0.board.update(|state| {
+            state.handing_over = true;
+            state.seats.iter().filter_map(|seat| seat.ready_worker().cloned()).collect()
+        });
+        for (key, _) in self.0.residents.ready().iter().filter(|(key, _)| !key.pinned) {
+            join_all(workers.iter().map(|worker| worker.forget(key.id))).await;
+        }
     }
 
     /// Replaces a seat's worker whenever it ends, until the seat is gone.
@@ -160,8 +178,7 @@ impl Engine {
                 Err(fault) => {
                     tracing::error!(device, "the device cannot start: {fault}");
                     // A driver may take a while to recover, and a lack of memory is another program's doing.
-                    let is_full = matches!(fault, Fault::Backend(error) if error.class == ErrorClass::OUT_OF_MEMORY);
-                    match pause == BACK_OFF[1] && !is_full {
+                    match pause == BACK_OFF[1] && !fault.is_out_of_memory() {
                         true => seat.strike(fault.to_string()),
                         false => seat.trouble = Some(fault.to_string()),
                     }

@@ -7,15 +7,15 @@ use std::time::Duration;
 use super::Ticket;
 
 /// The target of an event for a phase that has just ended. Its message is a whole `CUZK_TIMING`
-/// line. Its fields are `phase`; `start_us`, on the monotonic clock, and `us`; and, where they
+/// line. Its fields are `phase`; `start_us`, on the [`clock`], and `us`; and, where they
 /// apply, `job`, `partition` and `device`.
 pub const TIMING_TARGET: &str = "timing";
 
 /// The target of an event for a line that a backend has printed.
 pub const OUTPUT_TARGET: &str = "output";
 
-/// The time on a clock that the daemon and its workers share.
-pub(crate) fn clock() -> Duration {
+/// The time on the clock of timing events, which the daemon and its workers share.
+pub fn clock() -> Duration {
     rustix::time::clock_gettime(rustix::time::ClockId::Monotonic).try_into().unwrap_or_default()
 }
 

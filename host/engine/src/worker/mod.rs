@@ -59,6 +59,12 @@ pub(crate) enum Fault {
     Dismissed,
 }
 
+impl Fault {
+    pub(crate) fn is_out_of_memory(&self) -> bool {
+        matches!(self, Self::Backend(error) if error.class == ErrorClass::OUT_OF_MEMORY)
+    }
+}
+
 /// A key as a worker borrows it.
 #[derive(Clone, Copy)]
 pub(crate) struct Loan<'a> {

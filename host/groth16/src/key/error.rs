@@ -54,7 +54,7 @@ impl KeyDamage {
     fn remedy(&self) -> &'static str {
         match self {
             Self::Missing => {
-                "name the folder that holds it, fetch it, or make a development key with `proofbay setup`"
+                "name the folder that holds it, fetch it with `proofbay params fetch`, or make a development key with `proofbay setup`"
             }
             Self::Io(_) => "check the file's permissions and its disk",
             Self::Memory(_) => "free some memory, or raise this process's limit",

@@ -45,7 +45,7 @@ pub(super) struct Setup<'a> {
 }
 
 impl Bay {
-    pub(super) fn configure(&self, lines: &str) {
+    pub(crate) fn configure(&self, lines: &str) {
         let usual = [
             "daemon.listen = ['127.0.0.1:0', 'unix://run/socket']".into(),
             "srs.allow_development = true".into(),

@@ -109,8 +109,9 @@ fn sighup_takes_all_of_a_config_or_none() {
 
 #[test]
 fn with_require_report_only_a_library_whose_report_passes_is_taken() {
-    let daemon =
-        Daemon::start("backend.path = 'cpu'\nbackend.options = {}\nbackend.require_report = true");
+    let daemon = Daemon::start(
+        "backend.require_report = true\nbackend.path = 'built-in'\nbackend.options = {}",
+    );
     install(&daemon, "new", "cpu");
     let facts: serde_json::Value =
         serde_json::from_str(&daemon.succeeds("backend show new --json")).unwrap();
@@ -130,4 +131,18 @@ fn with_require_report_only_a_library_whose_report_passes_is_taken() {
     }
     report(sha256, "passed");
     daemon.succeeds(&format!("{SWAP} new"));
+}
+
+#[test]
+fn a_card_that_the_old_backend_has_filled_is_emptied_for_the_new() {
+    let daemon = Daemon::start("");
+    install(&daemon, "new", "faulty");
+    daemon.proves();
+    daemon.inject("full_card", "");
+    daemon.fails(&format!("{SWAP} new"), "no room for a context");
+    daemon.proves();
+    daemon.inject("full_card", "1");
+    daemon.succeeds(&format!("{SWAP} new"));
+    assert_eq!(daemon.calls("drop").len(), 2);
+    daemon.proves();
 }

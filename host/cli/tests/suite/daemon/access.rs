@@ -1,0 +1,146 @@
+//! Who may call, and how much they may send.
+
+use std::fs;
+
+use tonic::Code;
+
+use super::harness::*;
+
+#[test]
+fn on_tcp_a_token_is_needed_for_all_but_health() {
+    let bay = Bay::with_keys("wpost-2k");
+    for (file, token) in [
+        ("token", "\u{feff}0123456789abcdef\r\n"),
+        ("wrong", "0123456789abcdeX"),
+        ("short", "secret"),
+    ] {
+        fs::write(bay.path(file), token).unwrap();
+    }
+    bay.configure("access.token_file = 'short'");
+    bay.fails("serve -c config.toml", "16 characters or more");
+    let daemon = bay.serve(Setup { config: "access.token_file = 'token'", env: &[] });
+    daemon.request("wpost-2k", 1);
+    let submit = format!("submit wpost-2k-1.json --out proof --addr {}", daemon.tcp());
+    daemon.fails(&submit, "needs a bearer token");
+    daemon.fails(&format!("{submit} --token-file wrong"), "not the daemon's");
+    daemon.fails(&format!("status --addr {}", daemon.tcp()), "needs a bearer token");
+    daemon.succeeds(&format!("{submit} --token-file token"));
+    assert!(
+        daemon.upstream_accepts("wpost-2k-1.json", "proof") && !daemon.log().contains("0123456789")
+    );
+
+    RUNTIME.block_on(async {
+        let channel = tonic::transport::Endpoint::from_shared(format!("http://{}", daemon.tcp()))
+            .unwrap()
+            .connect_lazy();
+        tonic_health::pb::health_client::HealthClient::new(channel)
+            .check(tonic_health::pb::HealthCheckRequest::default())
+            .await
+            .unwrap();
+    });
+}
+
+#[test]
+fn with_tls_only_a_client_with_the_right_certificate_is_served() {
+    let Some(openssl) = tool("openssl") else { return };
+    let bay = Bay::with_keys("wpost-2k");
+    let certify = |name: &str, rest: &str| {
+        let arguments = format!(
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN={name} -keyout {name}.key -out {name}.pem {rest}"
+        );
+        let output = bay.command(&openssl, &arguments).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+    };
+    let leaf = |authority| {
+        format!(
+            "-CA {authority}.pem -CAkey {authority}.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1"
+        )
+    };
+    for (name, rest) in [
+        ("ca", String::new()),
+        ("other", String::new()),
+        ("server", leaf("ca")),
+        ("client", leaf("ca")),
+        ("stranger", leaf("other")),
+    ] {
+        certify(name, &rest);
+    }
+    for (config, cause) in [
+        ("access.client_ca = 'ca.pem'", "needs both"),
+        ("access.tls_cert = 'server.pem'\naccess.tls_key = 'client.key'", "together"),
+        ("access.tls_cert = 'config.toml'\naccess.tls_key = 'server.key'", "not in PEM form"),
+    ] {
+        bay.configure(config);
+        bay.fails("serve -c config.toml", cause);
+    }
+
+    let config = "access.tls_cert = 'server.pem'\naccess.tls_key = 'server.key'\naccess.client_ca = 'ca.pem'";
+    let daemon = bay.serve(Setup { config, env: &[] });
+    daemon.request("wpost-2k", 1);
+    let submit =
+        |flags: &str| format!("submit wpost-2k-1.json --out proof --addr {} {flags}", daemon.tcp());
+    let with = |name| format!("--tls-cert {name}.pem --tls-key {name}.key");
+    for flags in [
+        String::new(),
+        "--tls-ca ca.pem".into(),
+        format!("--tls-ca ca.pem {}", with("stranger")),
+        format!("--tls-ca other.pem {}", with("client")),
+    ] {
+        daemon.fails(&submit(&flags), "error: ");
+    }
+    assert!(!daemon.log().contains("accepted"));
+    daemon.succeeds(&submit(&format!("--tls-ca ca.pem {}", with("client"))));
+    assert!(daemon.upstream_accepts("wpost-2k-1.json", "proof"));
+}
+
+#[test]
+fn plaintext_beyond_loopback_works_with_a_warning() {
+    assert!(!Daemon::start("").log().contains("plaintext"));
+    let daemon = Daemon::start("daemon.listen = ['0.0.0.0:0', 'unix://run/socket']");
+    daemon.succeeds(&format!("status --addr 127.0.0.1:{}", daemon.logged("listening on 0.0.0.0:")));
+    daemon.logged("is plaintext, and takes jobs from anyone");
+}
+
+#[test]
+fn a_burst_stays_within_the_budget_and_leaves_room_for_a_post() {
+    const BUDGET: u64 = 4 << 30;
+    let daemon = Daemon::start(&format!("memory.total_budget = {BUDGET}"));
+    let held = daemon.submit_held();
+    // A PoSt has no use for this field, so these are good requests of 50 MB.
+    let large = SubmitProofRequest { vanilla_proof: vec![7; 50_000_000], ..daemon.ordinary(1) };
+    let calls =
+        (0..100).map(|_| {
+            let (mut client, request) = (daemon.client(), &large);
+            async move {
+                client.submit_proof(request.clone()).await.map(|reply| reply.into_inner().job_id)
+            }
+        });
+    // The client holds each request twice, so it sends only a quarter of them at a time.
+    let calls = futures_util::StreamExt::buffer_unordered(
+        futures_util::stream::iter(calls.collect::<Vec<_>>()),
+        25,
+    );
+    let outcomes: Vec<_> = RUNTIME.block_on(futures_util::StreamExt::collect(calls));
+    let refusals: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect();
+    assert!((90..100).contains(&refusals.len()), "{} were refused", refusals.len());
+    assert!(
+        refusals.iter().all(|refusal| refusal.code() == Code::ResourceExhausted),
+        "{refusals:?}"
+    );
+
+    let status = fs::read_to_string(format!("/proc/{}/status", daemon.process.id())).unwrap();
+    let peak: u64 =
+        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
+    assert!(peak << 10 < BUDGET / 6, "the daemon has held {peak} KiB");
+    daemon.judge("wpost-2k-1", &daemon.prove(SubmitProofRequest { priority: 0, ..large }));
+    let long_id = CancelProofRequest { job_id: "x".repeat(100_000) };
+    assert_eq!(call!(daemon, cancel_proof(long_id)).unwrap_err().code(), Code::OutOfRange);
+
+    daemon.mend("hold");
+    outcomes
+        .iter()
+        .flatten()
+        .chain([&held])
+        .for_each(|job| assert_eq!(daemon.result(job).status(), Status::Completed));
+    daemon.until("the memory", || daemon.state()["memory"]["request_bytes"] == 0);
+}

@@ -1,0 +1,139 @@
+//! The files of `configs/`, each in the program that reads it.
+
+use std::fs;
+use std::os::unix::net::UnixDatagram;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Stdio};
+
+use rustix::process::Signal;
+
+use super::harness::*;
+
+pub(super) fn config(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../configs").join(name)
+}
+
+fn read(name: &str) -> String {
+    fs::read_to_string(config(name)).unwrap()
+}
+
+#[test]
+fn every_config_of_the_daemon_loads() {
+    let bay = Bay::with_keys("");
+    let files = config("")
+        .read_dir()
+        .unwrap()
+        .flatten()
+        .filter(|file| file.path().extension().is_some_and(|end| end == "toml"));
+    let mut configs: Vec<_> = files.map(|file| fs::read_to_string(file.path()).unwrap()).collect();
+    // The ConfigMap is the first of the manifests.
+    configs.push(
+        read("kubernetes.yaml")
+            .split_once("proofbay.toml: |")
+            .unwrap()
+            .1
+            .split("\n---")
+            .next()
+            .unwrap()
+            .into(),
+    );
+    assert_eq!(configs.len(), 4);
+    for config in configs {
+        fs::write(bay.path("config.toml"), &config).unwrap();
+        let findings =
+            text(&bay.run("doctor -c config.toml --backend cpu --params keys --json").stdout);
+        assert!(
+            findings.contains(r#""subject":"memory""#)
+                && !findings.contains(r#""subject":"config""#),
+            "{config}\n{findings}"
+        );
+    }
+}
+
+#[test]
+fn the_unit_is_sound_and_the_daemon_says_when_it_is_ready() {
+    let bay = Bay::with_keys("wpost-2k");
+    if let Some(analyze) = tool("systemd-analyze") {
+        let unit = read("proofbay.service").replace("/opt/proofbay/bin/proofbay", PROOFBAY);
+        fs::write(bay.path("proofbay.service"), unit).unwrap();
+        let output = bay.command(analyze, "verify --man=no ./proofbay.service").output().unwrap();
+        assert!(
+            output.status.success() && !text(&output.stderr).contains("proofbay"),
+            "{output:?}"
+        );
+    }
+    let (path, mut message) = (bay.path("notify"), [0; 100]);
+    let manager = UnixDatagram::bind(&path).unwrap();
+    let daemon = bay.serve(Setup { config: "", env: &[("NOTIFY_SOCKET", path.to_str().unwrap())] });
+    let mut hear = || manager.recv(&mut message).map(|length| text(&message[..length])).unwrap();
+    assert_eq!(hear().trim(), "READY=1");
+    daemon.signal(Signal::TERM);
+    assert_eq!(hear().trim(), "STOPPING=1");
+}
+
+#[test]
+fn the_alerts_fire_when_they_should() {
+    let Some(promtool) = tool("promtool") else { return };
+    for arguments in [["check", "rules", "alerts.yml"], ["test", "rules", "alerts.test.yml"]] {
+        let output = std::process::Command::new(&promtool)
+            .args(arguments)
+            .current_dir(config(""))
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{}{}", text(&output.stdout), text(&output.stderr));
+    }
+}
+
+struct Balancer(Child);
+
+impl Drop for Balancer {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+#[test]
+fn behind_haproxy_calls_go_to_the_daemons_that_can_work() {
+    let Some(haproxy) = tool("haproxy") else { return };
+    let [first, second] = [(); 2].map(|()| Daemon::start(""));
+    let front = first.path("front");
+    let local = read("haproxy.cfg")
+        .replace("127.0.0.1:9820", &format!("unix@{}", front.display()))
+        .replace("prover-1.example:9820", &first.tcp())
+        .replace("prover-2.example:9820", &second.tcp());
+    fs::write(first.path("haproxy.cfg"), local).unwrap();
+    let log = fs::File::create(first.path("haproxy.log")).unwrap();
+    let mut command = first.command(haproxy, "-db -f haproxy.cfg");
+    let _balancer = Balancer(
+        command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap(),
+    );
+    let logged = |line: &str| {
+        first.until(line, || fs::read_to_string(first.path("haproxy.log")).unwrap().contains(line))
+    };
+    first.until("its socket", || front.exists());
+
+    first.request("wpost-2k", 1);
+    let send = || {
+        first.succeeds("submit wpost-2k-1.json --addr unix://front --count 4 -j 2 --out proof");
+        assert!(first.upstream_accepts("wpost-2k-1.json", "proof"));
+    };
+    let served = |daemon: &Daemon| daemon.status().total_proofs_completed;
+    send();
+    assert!(served(&first) > 0 && served(&second) > 0);
+
+    // A daemon that answers, but has no working device, is taken out, and later put back.
+    second.inject("no_kernel", "");
+    kill(second.worker(), Signal::KILL);
+    logged("prover-2 is DOWN");
+    let before = served(&first);
+    send();
+    assert_eq!(served(&first), before + 4);
+    second.mend("no_kernel");
+    logged("prover-2 is UP");
+
+    let before = served(&second);
+    first.signal(Signal::KILL);
+    first.until("its end", || !is_alive(first.process.id()));
+    send();
+    assert_eq!(served(&second), before + 4);
+}

@@ -1,0 +1,203 @@
+//! `proofbay params`, against a local server that misbehaves.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex, mpsc};
+
+use proofbay_filecoin::CircuitId;
+use rand::{RngCore, SeedableRng};
+
+use crate::bay::{Bay, PROOFBAY, text};
+
+const SIZE: usize = 3 << 20;
+
+enum Reply {
+    Honest,
+    /// After so many bytes.
+    Drops(usize),
+    IgnoresRanges,
+    ErrorPage(u16),
+    Corrupt,
+    /// Sends its head, and its body only when it is told.
+    Waits(mpsc::Receiver<()>),
+}
+
+/// A gateway with one file, which the manifest gives as both of a circuit's.
+struct Gateway {
+    bay: Bay,
+    url: String,
+    contents: Vec<u8>,
+    /// The start of each request's range.
+    asked: Arc<Mutex<Vec<usize>>>,
+    key: PathBuf,
+}
+
+impl Gateway {
+    /// It gives these replies in turn, and then honest ones. The `.vk` is in place already.
+    fn new(replies: impl IntoIterator<Item = Reply, IntoIter: Send + 'static>) -> Self {
+        let (bay, mut contents) = (Bay::with_keys(""), vec![0; SIZE]);
+        rand_chacha::ChaCha8Rng::seed_from_u64(1).fill_bytes(&mut contents);
+        let names = "wpost-2k".parse::<CircuitId>().unwrap().listings();
+        let entry = serde_json::json!({"cid": "QmFile", "digest": blake2b_simd::blake2b(&contents).to_hex()[..32]});
+        let manifest = serde_json::json!({&names[0].name: entry, &names[1].name: entry});
+        fs::write(bay.path("manifest.json"), manifest.to_string()).unwrap();
+        fs::write(bay.path("keys").join(&names[1].name), &contents).unwrap();
+
+        let (listener, asked) =
+            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Vec<_>>>::default());
+        let (url, key) = (
+            format!("http://{}/ipfs/", listener.local_addr().unwrap()),
+            bay.path("keys").join(&names[0].name),
+        );
+        let (file, log, mut replies) = (contents.clone(), asked.clone(), replies.into_iter());
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let head: Vec<_> = BufReader::new(&stream)
+                    .lines()
+                    .map_while(Result::ok)
+                    .take_while(|line| !line.is_empty())
+                    .collect();
+                assert!(head[0].starts_with("GET /ipfs/QmFile "));
+                let range = head.iter().find_map(|line| {
+                    line.to_lowercase()
+                        .strip_prefix("range: bytes=")?
+                        .trim_end_matches('-')
+                        .parse()
+                        .ok()
+                });
+                log.lock().unwrap().push(range.unwrap_or(0));
+                let _ = answer(&mut stream, replies.next().unwrap_or(Reply::Honest), range, &file);
+            }
+        });
+        Self { bay, url, contents, asked, key }
+    }
+
+    fn fetch(&self) -> Command {
+        let mut command =
+            self.bay.command(PROOFBAY, "params fetch wpost-2k --manifest manifest.json");
+        command
+            .env("IPFS_GATEWAY", &self.url)
+            .env("NO_PROXY", "*")
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        command
+    }
+
+    #[track_caller]
+    fn fetches(&self) {
+        let output = self.fetch().output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        assert!(
+            fs::read(&self.key).unwrap() == self.contents
+                && self.bay.path("keys").read_dir().unwrap().count() == 2
+        );
+    }
+
+    #[track_caller]
+    fn fails(&self, cause: &str) {
+        let output = self.fetch().output().unwrap();
+        assert!(!output.status.success() && text(&output.stderr).contains(cause), "{output:?}");
+    }
+
+    fn asked(&self) -> Vec<usize> {
+        self.asked.lock().unwrap().clone()
+    }
+}
+
+fn answer(
+    stream: &mut impl Write,
+    reply: Reply,
+    range: Option<usize>,
+    file: &[u8],
+) -> std::io::Result<()> {
+    let page = b"<html><body><h1>The gateway is down for maintenance</h1></body></html>";
+    let (status, extra, body) = match (&reply, range) {
+        (Reply::ErrorPage(status), _) => (*status, String::new(), &page[..]),
+        (Reply::IgnoresRanges, _) | (_, None) => (200, String::new(), file),
+        (_, Some(SIZE..)) => (416, String::new(), &[][..]),
+        (_, Some(start)) => {
+            (206, format!("Content-Range: bytes {start}-{}/{SIZE}\r\n", SIZE - 1), &file[start..])
+        }
+    };
+    write!(
+        stream,
+        "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n{extra}\r\n",
+        body.len()
+    )?;
+    match reply {
+        Reply::Drops(after) => stream.write_all(&body[..after]),
+        Reply::Corrupt => stream.write_all(&[&body[1..], &[0]].concat()),
+        Reply::Waits(go) => go.recv().map_or(Ok(()), |()| stream.write_all(body)),
+        _ => stream.write_all(body),
+    }
+}
+
+#[test]
+fn a_dropped_connection_is_resumed_even_if_the_server_then_ignores_ranges() {
+    let gateway = Gateway::new([
+        Reply::Drops(1_500_000),
+        Reply::Drops(1000),
+        Reply::ErrorPage(200),
+        Reply::IgnoresRanges,
+    ]);
+    gateway.fetches();
+    assert_eq!(gateway.asked(), [0, 1_500_000, 1_501_000, 1_501_000]);
+    gateway.fetches();
+    assert_eq!(gateway.asked().len(), 4);
+}
+
+#[test]
+fn an_error_page_never_becomes_a_key_and_what_was_fetched_is_kept() {
+    let pages = [503, 200, 404, 200].map(Reply::ErrorPage);
+    let gateway = Gateway::new([Reply::Drops(5000)].into_iter().chain(pages));
+    gateway.fails("such as an error page");
+    assert!(!gateway.key.exists());
+    gateway.fetches();
+    assert_eq!(gateway.asked().last(), Some(&5000));
+}
+
+#[test]
+fn a_file_with_another_digest_replaces_nothing() {
+    let gateway = Gateway::new([Reply::Corrupt, Reply::Corrupt]);
+    let check = "params check wpost-2k --manifest manifest.json";
+    gateway.bay.fails(check, "it is missing");
+    fs::write(&gateway.key, "the old file").unwrap();
+    gateway.fails("another digest");
+    assert_eq!(fs::read(&gateway.key).unwrap(), b"the old file");
+    gateway.bay.fails(check, "its digest is not the manifest's");
+
+    // A leftover of another file is found out by its digest.
+    fs::write(gateway.key.with_added_extension("partial"), vec![1; SIZE]).unwrap();
+    gateway.fetches();
+    assert_eq!(
+        gateway.bay.succeeds(&format!("{check} --json")).matches(r#""state":"good""#).count(),
+        2
+    );
+    gateway.bay.fails("params check wpost-2k", "2 of 2 files");
+}
+
+#[test]
+fn two_at_once_fetch_it_once() {
+    let (go, told) = mpsc::channel();
+    let gateway = Gateway::new([Reply::Waits(told)]);
+    let first = gateway.fetch().spawn().unwrap();
+    while gateway.asked().is_empty() {
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+    let (mut second, mut line) = (gateway.fetch().spawn().unwrap(), String::new());
+    BufReader::new(second.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
+    assert!(line.contains("waiting for another process") && !gateway.key.exists(), "{line}");
+    go.send(()).unwrap();
+    assert!(
+        [first, second].into_iter().all(|process| process
+            .wait_with_output()
+            .unwrap()
+            .status
+            .success())
+    );
+    gateway.fetches();
+    assert_eq!(gateway.asked(), [0]);
+}
