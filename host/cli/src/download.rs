@@ -33,6 +33,8 @@ pub(crate) fn has_digest(path: &Path, digest: &str) -> io::Result<bool> {
 
 /// Makes `path` the file with `digest`, and says whether that took a download.
 pub(crate) fn fetch(url: &str, path: &Path, digest: &str) -> Result<bool> {
+    // The one that tonic uses. ureq's own choice would be a second library of ciphers.
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let partial = path.with_added_extension("partial");
     let identity = |path: &Path| {
         path.metadata().ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()))

@@ -57,7 +57,8 @@ fn main() -> ExitCode {
     // SAFETY: no other thread has started yet.
     unsafe { files::keep_upstreams_cache_with_ours() };
     let command = Command::parse();
-    if !matches!(command, Command::Serve(_)) {
+    // The daemon has a log of its own, and doctor's findings say all that its log would.
+    if !matches!(command, Command::Serve(_) | Command::Doctor(_)) {
         logging::to_terminal();
     }
     let outcome = match command {

@@ -201,3 +201,16 @@ fn two_at_once_fetch_it_once() {
     gateway.fetches();
     assert_eq!(gateway.asked(), [0]);
 }
+
+#[test]
+fn a_gateway_that_does_not_speak_tls_is_an_error() {
+    let (gateway, listener) = (Gateway::new([]), TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        listener.incoming().flatten().for_each(|mut stream| drop(stream.write_all(b"no TLS here")))
+    });
+    let output = gateway.fetch().env("IPFS_GATEWAY", url).output().unwrap();
+    let said = text(&output.stderr);
+    assert!(said.contains("cannot fetch https://") && !said.contains("panicked"), "{said}");
+    assert_eq!(gateway.bay.path("keys").read_dir().unwrap().count(), 1);
+}
