@@ -65,8 +65,11 @@ impl<'a> LoadedKey<'a> {
         } else {
             needs.tables + if shared.is_some() { 0 } else { needs.transforms }
         };
-        if (memory.free_bytes as usize) < fixed {
-            lanes.main.run(None, |main| residence.make_room(main, fixed))?;
+        let promise = residence.promise(fixed);
+        // With room to spare, a small key does not wait for the running call.
+        let unheld = if cuda.options.presize { 0 } else { 2 * residence.largest_workspace(false) };
+        if gpu.free_bytes()? < fixed + unheld {
+            lanes.main.run(None, |main| residence.keep_promises(main))?;
         }
 
         let transforms =
@@ -83,6 +86,7 @@ impl<'a> LoadedKey<'a> {
             }
             lanes.express.run(None, |lane| lane.resize(residence.largest_workspace(true)))?;
         } else {
+            drop(promise);
             // A turn for each query, so that another key's calls can come between them.
             lanes.main.run(None, |main| key.fit_workspace(main))?;
             [L, A, B, H]

@@ -84,9 +84,8 @@ impl Lane {
         self.room
     }
 
-    /// As much of its room as it does not hold, and so must be left free.
-    pub(crate) fn unheld_room(&self) -> usize {
-        if self.presize { 0 } else { self.room }
+    pub(crate) fn holds_its_room(&self) -> bool {
+        self.presize
     }
 
     pub(crate) fn resize(&mut self, bytes: usize) -> Result<()> {

@@ -113,7 +113,11 @@ impl Prover<'_, '_> {
 
     fn turn<T>(&self, work: impl FnOnce(&mut Lane) -> Result<T>) -> Result<T> {
         if self.is_express {
-            return self.cuda.lanes.express.run(Some(self.call), work);
+            return self.cuda.lanes.express.run(Some(self.call), |express| {
+                // It has lost its memory if another small key failed to get more.
+                express.resize(express.room().max(self.key.tenant.needs.workspace))?;
+                work(express)
+            });
         }
         self.cuda.lanes.main.run(Some(self.call), |main| {
             let _pinned = self.key.settle(main)?;

@@ -7,6 +7,7 @@
 //! A small key is always there whole, for the express lane. The queries of the others change only
 //! under the main lane's turn, when no kernel is reading them.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
@@ -24,6 +25,16 @@ const IDLE: Duration = Duration::from_secs(10);
 pub(crate) struct Residence {
     gpu: Arc<Gpu>,
     tenants: Mutex<Vec<Weak<Tenant>>>,
+    promised: AtomicUsize,
+}
+
+/// Memory that a key that is being loaded is about to take, and that no cache may take meanwhile.
+pub(crate) struct Promise<'a>(&'a Residence, usize);
+
+impl Drop for Promise<'_> {
+    fn drop(&mut self) {
+        self.0.promised.fetch_sub(self.1, Ordering::Relaxed);
+    }
 }
 
 /// A loaded key's claims on the card.
@@ -55,7 +66,7 @@ impl Tenant {
 
 impl Residence {
     pub(crate) fn new(gpu: &Arc<Gpu>) -> Self {
-        Self { gpu: gpu.clone(), tenants: Mutex::default() }
+        Self { gpu: gpu.clone(), tenants: Mutex::default(), promised: 0.into() }
     }
 
     pub(crate) fn register(&self, needs: Needs, is_small: bool) -> Arc<Tenant> {
@@ -84,9 +95,14 @@ impl Residence {
         tenants.map(|tenant| tenant.needs.workspace).max().unwrap_or(0)
     }
 
-    /// Frees `bytes` for what must be on the card, by any means: queries first, then working memory.
-    pub(crate) fn make_room(&self, main: &mut Lane, bytes: usize) -> Result<()> {
-        if self.free_up_to(main, bytes, |_| true)? < bytes {
+    pub(crate) fn promise(&self, bytes: usize) -> Promise<'_> {
+        self.promised.fetch_add(bytes, Ordering::Relaxed);
+        Promise(self, bytes)
+    }
+
+    /// Frees what has been promised, by any means: queries first, then working memory.
+    pub(crate) fn keep_promises(&self, main: &mut Lane) -> Result<()> {
+        if self.free_up_to(main, 1, |_| true)? == 0 {
             main.resize(0)?;
         }
         Ok(())
@@ -131,7 +147,10 @@ impl Residence {
     }
 
     fn free(&self, main: &Lane) -> Result<usize> {
-        Ok(self.gpu.free_bytes()?.saturating_sub(main.unheld_room()))
+        // A lane that allocates buffer by buffer does not hold its room, which must be left free.
+        let unheld =
+            if main.holds_its_room() { 0 } else { main.room() + self.largest_workspace(true) };
+        Ok(self.gpu.free_bytes()?.saturating_sub(unheld + self.promised.load(Ordering::Relaxed)))
     }
 
     /// Drops queries of the keys that `may_go` until `bytes` are free, and returns what is free then.

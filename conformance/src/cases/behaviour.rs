@@ -1,4 +1,4 @@
-//! Cases about the life of keys and calls. None depends on how fast a backend is.
+//! Cases about the life of keys and calls.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, mpsc};
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use proofbay_plugin_api::{Call, Capabilities, ErrorClass, Phase, Priority};
 
-use super::{Case, Problem, Subject};
+use super::{Case, Problem, Subject, prove};
 
 pub(super) fn cases() -> Vec<Case> {
     vec![
@@ -57,6 +57,12 @@ fn urgent_call(subject: &Subject) -> Result<()> {
     let (long_key, short_key) = (long.load(&device)?, short.load(&device)?);
     let batch = vec![&long.witness; description.max_batch.clamp(1, 4) as usize];
 
+    // Without phases, only its length alone tells when the long call is under way.
+    let start = Instant::now();
+    let head_start = match has_phases {
+        true => Duration::ZERO,
+        false => prove(&long_key, &batch).map(|_| start.elapsed() / 8)?,
+    };
     let (never, urgent_is_done, (begun, has_begun)) =
         (AtomicBool::new(false), AtomicBool::new(false), mpsc::channel());
     let quiet = |_: Phase<'_>| ();
@@ -68,10 +74,12 @@ fn urgent_call(subject: &Subject) -> Result<()> {
     };
     std::thread::scope(|scope| {
         let running = scope.spawn(|| {
+            let _ = (!has_phases).then(|| begun.send(()));
             let proofs = long_key.prove(&batch, &Call::new(Priority::NORMAL, &never, &dawdle));
             (proofs, urgent_is_done.load(Ordering::Relaxed))
         });
-        let _ = has_begun.recv_timeout(Duration::from_millis(if has_phases { 60_000 } else { 2 }));
+        let _ = has_begun.recv_timeout(Duration::from_secs(60));
+        std::thread::sleep(head_start);
         let urgent =
             short_key.prove(&[&short.witness], &Call::new(Priority::CRITICAL, &never, &quiet));
         urgent_is_done.store(true, Ordering::Relaxed);

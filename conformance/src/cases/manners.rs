@@ -1,20 +1,17 @@
 //! Cases about being a good guest: errors, options, silence, and giving memory back.
 
-use std::io::{Read, Seek};
-use std::os::fd::AsFd;
-
 use anyhow::{Context, Result, bail, ensure};
 use proofbay_engine::Device;
 use proofbay_plugin_api::ErrorClass;
 
-use super::{Case, Problem, Subject, prove};
+use super::{Case, Problem, SILENT_CASE, Subject, prove};
 
 pub(super) fn cases() -> Vec<Case> {
     vec![
         Case::new("behaviour::error_classes", error_classes),
         Case::new("behaviour::unknown_options", unknown_options),
         Case::new("behaviour::every_switch", every_switch),
-        Case::new("behaviour::nothing_printed", nothing_printed),
+        Case::new(SILENT_CASE, whole_life),
         Case::new("behaviour::memory_given_back", memory_given_back),
     ]
 }
@@ -97,29 +94,10 @@ fn every_switch(subject: &Subject) -> Result<()> {
     Ok(())
 }
 
-fn nothing_printed(subject: &Subject) -> Result<()> {
-    let mut printed = tempfile::tempfile()?;
-    let saved = [
-        std::io::stdout().as_fd().try_clone_to_owned()?,
-        std::io::stderr().as_fd().try_clone_to_owned()?,
-    ];
-    rustix::stdio::dup2_stdout(&printed).and(rustix::stdio::dup2_stderr(&printed))?;
-    let outcome = subject.open().and_then(|device| {
-        let problem = Problem::new(1500, subject.seed, &device)?;
-        problem.is_solved_by(&problem.load(&device)?)
-    });
-    // SAFETY: a null stream asks for all to be flushed.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
-    rustix::stdio::dup2_stdout(&saved[0]).and(rustix::stdio::dup2_stderr(&saved[1]))?;
-
-    let mut text = Vec::new();
-    printed.rewind().and_then(|()| printed.take(200).read_to_end(&mut text))?;
-    ensure!(
-        text.is_empty(),
-        "the backend printed {:?}; use the logger",
-        String::from_utf8_lossy(&text)
-    );
-    outcome
+fn whole_life(subject: &Subject) -> Result<()> {
+    let device = subject.open()?;
+    let problem = Problem::new(1500, subject.seed, &device)?;
+    problem.is_solved_by(&problem.load(&device)?)
 }
 
 /// Allocators keep pools and other programs come and go, so only growth that never stops is a leak.

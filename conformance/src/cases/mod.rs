@@ -10,12 +10,15 @@ use std::sync::atomic::AtomicBool;
 use anyhow::Result;
 use proofbay_engine::{Device, Library, LoadedKey};
 use proofbay_groth16::PackedWitness;
-use proofbay_plugin_api::{Call, Capabilities, Error, ErrorClass, Priority, Proof};
+use proofbay_plugin_api::{Call, Capabilities, Priority, Proof};
 
 use crate::{Fixture, KeyPoints, Shape, Spec, Synthetic, Values};
 
 /// The version of the list, which grows by one whenever a case is added or made stricter.
 pub const LIST_VERSION: u32 = 1;
+
+/// The case whose process must print nothing, which only whoever runs it can see.
+pub const SILENT_CASE: &str = "behaviour::nothing_printed";
 
 /// The backend under test.
 pub struct Subject {
@@ -34,18 +37,15 @@ impl Subject {
         Ok(Device::open(&self.library, self.ordinal, rayon::current_num_threads(), &self.options)?)
     }
 
-    fn require(&self, capability: Capabilities) -> Result<()> {
-        let lacking =
-            Error::new(ErrorClass::UNSUPPORTED, "the backend does not claim this capability");
-        Ok(self
-            .library
-            .description()
-            .capabilities
-            .contains(capability)
-            .then_some(())
-            .ok_or(lacking)?)
+    fn require(&self, capability: Capabilities) -> Result<(), Unclaimed> {
+        self.library.description().capabilities.contains(capability).then_some(()).ok_or(Unclaimed)
     }
 }
+
+/// The error of an optional case whose capability or extension the backend does not claim.
+#[derive(Debug, thiserror::Error)]
+#[error("the backend does not claim this")]
+pub struct Unclaimed;
 
 type Check = Box<dyn Fn(&Subject) -> Result<()> + Send + Sync>;
 
@@ -58,7 +58,7 @@ pub struct Case {
 }
 
 impl Case {
-    /// Whether a backend may answer it with [`ErrorClass::UNSUPPORTED`] and still conform.
+    /// Whether a backend that does not claim what it tests may leave it [`Unclaimed`].
     pub fn is_optional(&self) -> bool {
         ["extension::", "capability::"].iter().any(|group| self.name.starts_with(group))
     }

@@ -6,12 +6,12 @@ use group::Group;
 use proofbay_backend_common::{Curve, scalar};
 use proofbay_filecoin::{CircuitId, CircuitVisitor, Job, Kind, SectorSize, WitnessPath};
 use proofbay_groth16::{Fr, Statement};
-use proofbay_plugin_api::{Error, ErrorClass, FixedBase, Proof, Scalar};
+use proofbay_plugin_api::{FixedBase, Proof, Scalar};
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{Case, Subject, prove};
+use super::{Case, Subject, Unclaimed, prove};
 use crate::{Fixture, KeyPoints, Shape, Spec, Synthetic, Values};
 
 const USUAL: Spec = Spec { rows: 1500, blocks: 0, shape: Shape::Short, values: Values::Mixed };
@@ -146,9 +146,7 @@ fn fixed_base(subject: &Subject) -> Result<()> {
     }
 
     let device = subject.open()?;
-    let backend = device
-        .fixed_base()
-        .ok_or_else(|| Error::new(ErrorClass::UNSUPPORTED, "the backend lacks this extension"))?;
+    let backend = device.fixed_base().ok_or(Unclaimed)?;
     let rng = &mut ChaCha8Rng::seed_from_u64(subject.seed);
     let powers = (0..255).map(|exponent| Fr::from(2).pow_vartime([exponent]));
     let edges = [Fr::ZERO, -Fr::ONE, Fr::TWO_INV]

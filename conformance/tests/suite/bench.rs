@@ -92,7 +92,9 @@ fn a_proof_that_does_not_verify_gives_no_time() {
 #[test]
 fn tune_stores_the_faster_setting() {
     let bench = Bench::new();
-    let (status, output) = bench.run(&format!("tune {PLANTED}"));
+    assert_eq!(bench.run(&format!("tune {PLANTED}")).0, Some(2));
+    bench.run(&format!("tune wpost-2k {PLANTED} --switch careful"));
+    let (status, output) = bench.run(&format!("tune wpost-2k {PLANTED} --switch colour"));
     let stored: Value = serde_json::from_str(&bench.read("faulty-pretended.json")).unwrap();
     assert!(
         status == Some(0) && stored["options"] == serde_json::json!({"careful": "off"}),

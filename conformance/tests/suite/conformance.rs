@@ -79,6 +79,7 @@ fn each_kind_of_fault_is_caught_and_the_run_goes_on() {
         ("batch_order", "batch::distinct_witnesses", "failed", "differs"),
         ("panic", "rows::33", "failed", "the backend panicked"),
         ("unsupported", "rows::33", "unsupported", "on purpose"),
+        ("unsupported", "capability::timings", "failed", "on purpose"),
         ("abort", "rows::33", "crashed", "SIGABRT"),
         ("segfault", "rows::33", "crashed", "SIGSEGV"),
         ("hang", "rows::33", "timed_out", "had not ended"),

@@ -77,6 +77,10 @@ impl ClientArgs {
 pub(crate) fn explain(status: tonic::Status) -> anyhow::Error {
     let message = status.message().replace(char::is_control, " ");
     match std::error::Error::source(&status) {
+        // tonic first complains that the proxy's error page is no gRPC message.
+        None if message.contains("status: 503") => {
+            anyhow!("the proxy has no daemon that can work (503)")
+        }
         None => anyhow!("{message} ({:?})", status.code()),
         Some(_) => anyhow!(
             "the connection failed: {}; the daemon may have stopped, or may need --tls-ca and a client certificate",

@@ -34,6 +34,10 @@ pub(crate) fn has_digest(path: &Path, digest: &str) -> io::Result<bool> {
 /// Makes `path` the file with `digest`, and says whether that took a download.
 pub(crate) fn fetch(url: &str, path: &Path, digest: &str) -> Result<bool> {
     // The one that tonic uses. ureq's own choice would be a second library of ciphers.
+    #[allow(
+        deprecated,
+        reason = "it lacks post-quantum ciphers, and these files are public and checked"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let partial = path.with_added_extension("partial");
     let identity = |path: &Path| {
@@ -134,6 +138,7 @@ fn try_transfer(url: &str, file: &mut File, bar: &ProgressBar) -> Result<()> {
         416 if have > 0 => return Ok(()),
         _ => bail!("the server answers {}", head.status),
     };
+    let total = range.and_then(|range| range.rsplit_once('/')?.1.parse::<u64>().ok());
     if let Some(length) = length {
         let disk = rustix::fs::fstatvfs(&*file)?;
         let [needed, free] =
@@ -143,9 +148,11 @@ fn try_transfer(url: &str, file: &mut File, bar: &ProgressBar) -> Result<()> {
     }
     loop {
         let (block, outcome) = blocks.recv_timeout(SILENCE).map_err(silent)?;
-        let start = str::from_utf8(&block[..block.len().min(64)]).unwrap_or_default();
-        let is_text =
-            !start.is_empty() && start.chars().all(|c| c.is_whitespace() || !c.is_control());
+        let start =
+            block[..block.len().min(64)].utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        // A character may be cut at the end. No key begins with more than a few bytes of text.
+        let is_text = start.len() > block.len().min(64).saturating_sub(4)
+            && start.chars().all(|c| c.is_whitespace() || !c.is_control());
         ensure!(
             position > 0 || !is_text,
             "the server sends text, such as an error page, that begins {start:?}"
@@ -154,6 +161,7 @@ fn try_transfer(url: &str, file: &mut File, bar: &ProgressBar) -> Result<()> {
         position += block.len() as u64;
         bar.set_position(position);
         if outcome? == 0 {
+            ensure!(position >= total.unwrap_or(have.max(1)), "the server's answer ends too soon");
             return Ok(());
         }
     }

@@ -66,7 +66,8 @@ enum Command {
         #[arg(long = "switch", value_name = "NAME")]
         switches: Vec<String>,
     },
-    /// Find a device's best settings, and store them for the backend to use.
+    /// Find a device's best settings, and store them for the backend to use with every circuit.
+    #[command(mut_arg("circuit", |circuit| circuit.default_value(None).required(true)))]
     Tune {
         #[command(flatten)]
         subject: Subject,

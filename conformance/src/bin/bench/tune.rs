@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result};
 use proofbay_groth16::WholeFile;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::Findings;
-use crate::setting::{Setting, WITNESS};
+use crate::setting::{Setting, Switch, WITNESS};
 use crate::stats::Threshold;
 use crate::workbench::Workbench;
 
@@ -40,8 +40,16 @@ pub(crate) fn run(
         }
     }
 
-    let mut options = best.changes();
-    options.retain(|name, _| !start.given.contains_key(name));
+    // What an earlier run found for other switches stays.
+    let earlier = std::fs::read_to_string(&path)
+        .ok()
+        .and_then(|text| serde_json::from_str::<Value>(&text).ok());
+    let mut options =
+        earlier.and_then(|earlier| earlier["options"].as_object().cloned()).unwrap_or_default();
+    for Switch { name, .. } in &switches {
+        options.remove(name);
+        options.extend(best.changes().remove_entry(name).map(|(name, value)| (name, value.into())));
+    }
     let [first, last] = [0, fastest].map(|index| runs[index].total().median);
     let stored = json!({
         "format": 1, "options": options, "device": runs[0].device, "circuit": runs[0].circuit,

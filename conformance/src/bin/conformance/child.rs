@@ -57,10 +57,18 @@ pub(crate) fn run() -> Result<()> {
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     let argument =
         |index| std::env::args().nth(index).context("only the suite itself passes --child");
-    let answer: Answer = carry_out(&serde_json::from_str(&argument(2)?)?).map_err(|error| {
-        let unsupported = error
-            .downcast_ref()
-            .is_some_and(|error: &Error| error.class == ErrorClass::UNSUPPORTED);
+    let order: Order = serde_json::from_str(&argument(2)?)?;
+    let is_optional = cases::all()
+        .iter()
+        .any(|case| Some(&case.name) == order.case.as_ref() && case.is_optional());
+    let answer: Answer = carry_out(&order).map_err(|error| {
+        // Where "unsupported" would be excused, what has been claimed must work.
+        let unsupported = match is_optional {
+            true => error.is::<cases::Unclaimed>(),
+            false => error
+                .downcast_ref()
+                .is_some_and(|error: &Error| error.class == ErrorClass::UNSUPPORTED),
+        };
         (if unsupported { Outcome::Unsupported } else { Outcome::Failed }, format!("{error:#}"))
     });
     Ok(std::fs::write(Path::new(&argument(3)?), serde_json::to_vec(&answer)?)?)

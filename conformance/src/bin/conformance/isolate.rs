@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 
+use proofbay_conformance::cases::SILENT_CASE;
+
 use crate::child::{self, Answer, Order};
 use crate::report::{Outcome, Subject, Verdict};
 
@@ -52,7 +54,13 @@ fn run(order: &Order, timeout: Duration) -> Result<Answer> {
             }
         }
     };
+    // Only here is all of it seen, from the library's loading to the process's exit.
+    let must_be_silent = order.case.as_deref() == Some(SILENT_CASE);
     match fs::read(answer) {
+        Ok(_) if status.success() && must_be_silent && output.metadata()?.len() > 0 => Ok(Err((
+            Outcome::Failed,
+            format!("the backend printed {:?}; use the logger", tail(&mut output)?),
+        ))),
         Ok(bytes) if status.success() => Ok(serde_json::from_slice(&bytes)?),
         _ => Ok(Err((
             Outcome::Crashed,

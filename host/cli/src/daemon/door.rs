@@ -4,6 +4,7 @@
 //! bytes, and a burst of them never reaches memory.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
@@ -28,6 +29,9 @@ const SMALL_MESSAGE_BYTES: usize = 1 << 16;
 const PREFIX_BYTES: usize = 5;
 /// Enough of a request to hold its kind and priority, unless its id is very long.
 const HEAD_BYTES: usize = 1024;
+
+/// An upload that stalls for so long is ended, so that its memory is free again.
+const SILENCE: Duration = Duration::from_secs(60);
 
 /// The memory that the door has reserved for a call's request.
 #[derive(Clone)]
@@ -108,6 +112,8 @@ async fn reserve(daemon: &Daemon, method: &str, request: Request) -> tonic::Resu
             .map_err(|failure| daemon.refuse(&failure))?;
         parts.extensions.insert(Reserved(Arc::new(Mutex::new(Some(reservation)))));
     }
+    let rest = tokio_stream::StreamExt::timeout(rest, SILENCE)
+        .map(|part| part.map_err(axum::Error::new).flatten());
     Ok(Request::from_parts(parts, Body::from_stream(stream::iter([Ok(head.into())]).chain(rest))))
 }
 

@@ -11,7 +11,8 @@ use crate::files;
 const LEAST_LIST_VERSION: u64 = 1;
 const MAX_REPORT_BYTES: usize = 4 << 20;
 
-/// Looks among the JSON files beside the library for a passing report on these very bytes.
+/// Looks among the JSON files beside the library for reports on these very bytes. The newest
+/// must pass.
 pub(super) fn require(library: &Path, sha256: &str) -> Result<()> {
     let folder = std::path::absolute(library)?.with_file_name("");
     let paths = folder.read_dir()?.flatten().map(|entry| entry.path());
@@ -23,13 +24,14 @@ pub(super) fn require(library: &Path, sha256: &str) -> Result<()> {
             serde_json::from_str(&files::read_text(&path, MAX_REPORT_BYTES).ok()?).ok()?;
         (report["format"] == 1 && report["library"]["sha256"] == sha256).then_some((path, report))
     });
-    let mut problem = format!("no report in {folder:?} is for its SHA-256, {sha256:.12}…");
-    for (path, report) in reports {
-        match fault(&report) {
-            Some(fault) => problem = format!("in {path:?}, {fault}"),
+    let problem = match reports.max_by_key(|(_, report)| report["date"].as_str().map(String::from))
+    {
+        Some((path, report)) => match fault(&report) {
+            Some(fault) => format!("in {path:?}, {fault}"),
             None => return Ok(()),
-        }
-    }
+        },
+        None => format!("no report in {folder:?} is for its SHA-256, {sha256:.12}…"),
+    };
     bail!(
         "backend.require_report is on, and {problem}; run `proofbay-conformance --backend {0} --report {0}.json`",
         library.display()

@@ -20,6 +20,7 @@ enum Reply {
     Drops(usize),
     IgnoresRanges,
     ErrorPage(u16),
+    Empty,
     Corrupt,
     /// Sends its head, and its body only when it is told.
     Waits(mpsc::Receiver<()>),
@@ -116,6 +117,7 @@ fn answer(
     let page = b"<html><body><h1>The gateway is down for maintenance</h1></body></html>";
     let (status, extra, body) = match (&reply, range) {
         (Reply::ErrorPage(status), _) => (*status, String::new(), &page[..]),
+        (Reply::Empty, _) => (200, String::new(), &[][..]),
         (Reply::IgnoresRanges, _) | (_, None) => (200, String::new(), file),
         (_, Some(SIZE..)) => (416, String::new(), &[][..]),
         (_, Some(start)) => {
@@ -151,7 +153,7 @@ fn a_dropped_connection_is_resumed_even_if_the_server_then_ignores_ranges() {
 
 #[test]
 fn an_error_page_never_becomes_a_key_and_what_was_fetched_is_kept() {
-    let pages = [503, 200, 404, 200].map(Reply::ErrorPage);
+    let pages = [Reply::ErrorPage(503), Reply::Empty, Reply::ErrorPage(404), Reply::ErrorPage(200)];
     let gateway = Gateway::new([Reply::Drops(5000)].into_iter().chain(pages));
     gateway.fails("such as an error page");
     assert!(!gateway.key.exists());

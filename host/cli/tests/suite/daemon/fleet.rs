@@ -96,9 +96,14 @@ impl Drop for Balancer {
 fn behind_haproxy_calls_go_to_the_daemons_that_can_work() {
     let Some(haproxy) = tool("haproxy") else { return };
     let [first, second] = [(); 2].map(|()| Daemon::start(""));
+    let valid = first.command(&haproxy, "-c -f").arg(config("haproxy.cfg")).output().unwrap();
+    assert!(valid.status.success(), "{valid:?}");
     let front = first.path("front");
     let local = read("haproxy.cfg")
         .replace("127.0.0.1:9820", &format!("unix@{}", front.display()))
+        // The test's daemons have addresses, and it asks no name server.
+        .replace("resolvers system\n    parse-resolv-conf", "")
+        .replace("resolvers system init-addr none", "")
         .replace("prover-1.example:9820", &first.tcp())
         .replace("prover-2.example:9820", &second.tcp());
     fs::write(first.path("haproxy.cfg"), local).unwrap();
