@@ -37,6 +37,7 @@ template <class F> struct Round {
     F *products;
     // Marks a rank that met a point equal or opposite to its sum. `accumulate` does those again.
     u32 *spoiled;
+    // Where point 0 would be. Of a query that streams, only the points of the entries are there.
     const Affine<F> *points;
     const u32 *row, *next_row;
     u32 count, next_count, threads, number;
@@ -64,12 +65,12 @@ template <class F> INLINE void add_affine(const Round<F> &args) {
             if (run.is_zero()) run = F::one();
             reciprocal = reciprocal * run;
             sum.x = slope.square() - x1 - x2;
-            if (EARLY) point = args.points[entry / 2];
+            if (EARLY && goes_on) point = args.points[entry / 2];
             sum.y = slope * (x1 - sum.x) - y1;
         } else {
             sum = args.points[args.row[rank] / 2];
             if (args.row[rank] % 2) sum.y = -sum.y;
-            if (EARLY) point = args.points[entry / 2];
+            if (EARLY && goes_on) point = args.points[entry / 2];
         }
         args.pending.set(rank, P::X1, sum.x);
         args.pending.set(rank, P::Y1, sum.y);
