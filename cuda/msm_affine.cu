@@ -54,7 +54,8 @@ template <class F> INLINE void add_affine(const Round<F> &args) {
     F reciprocal = args.number > 0 ? inverse(args.products[thread]) : F::zero(), product = F::one();
     for (u32 step = 0; step < steps; step++, rank += stride) {
         const bool goes_on = rank < args.next_count;
-        const u32 entry = goes_on ? args.next_row[rank] : 0;
+        // A rank that has ended reads some point that is there, since a conditional gather is 5% slower.
+        const u32 entry = *(goes_on ? args.next_row + rank : args.row);
         // In G1 the gather hides behind a product. G2 has no registers for that, and prefetching loses.
         constexpr bool EARLY = sizeof(F) == sizeof(Fp);
         Affine<F> sum, point;
@@ -65,12 +66,12 @@ template <class F> INLINE void add_affine(const Round<F> &args) {
             if (run.is_zero()) run = F::one();
             reciprocal = reciprocal * run;
             sum.x = slope.square() - x1 - x2;
-            if (EARLY && goes_on) point = args.points[entry / 2];
+            if (EARLY) point = args.points[entry / 2];
             sum.y = slope * (x1 - sum.x) - y1;
         } else {
             sum = args.points[args.row[rank] / 2];
             if (args.row[rank] % 2) sum.y = -sum.y;
-            if (EARLY && goes_on) point = args.points[entry / 2];
+            if (EARLY) point = args.points[entry / 2];
         }
         args.pending.set(rank, P::X1, sum.x);
         args.pending.set(rank, P::Y1, sum.y);

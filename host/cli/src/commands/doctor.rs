@@ -15,7 +15,7 @@ use crate::files::say;
 
 /// The least device memory, and the least budget, with which every 32 GiB circuit can be proved.
 const DEVICE_BYTES: u64 = 15 * GIB;
-const BUDGET_BYTES: u64 = 69 * GIB;
+const BUDGET_BYTES: u64 = 63 * GIB;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -251,8 +251,8 @@ fn memory(findings: &mut Findings, config: &Config, largest_key: Option<(u64, Ci
             "it sets no memory limit".into()
         },
     );
-    // A key in memory is nearly its file's size, and requests have an eighth of the budget.
-    match largest_key.filter(|(bytes, _)| bytes / 7 * 8 > budget.0) {
+    // A key in memory, with the share that requests have, takes more than its file.
+    match largest_key.filter(|(bytes, _)| *bytes > budget.0) {
         Some((bytes, circuit)) => findings.problem(
             "memory",
             format!("the budget of {budget} cannot hold the {circuit} key, of {}", ByteSize(bytes)),

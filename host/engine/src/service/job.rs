@@ -10,14 +10,13 @@ use futures_util::stream::FuturesUnordered;
 use proofbay_groth16::{PackedWitness, Proof, Statement, Verifier, WitnessError};
 use proofbay_plugin_api::Priority;
 use rayon::prelude::*;
-use tokio::time::Instant;
 
+use super::admission::Admission;
 use super::budget::Charge;
-use super::gate::{Gate, Pass};
+use super::gate::Pass;
 use super::key::Key;
-use super::residents::Need;
 use super::timing::Span;
-use super::{Engine, Failure, KeySource, Kind, Reason, Ticket};
+use super::{Engine, Failure, KeySource, Reason, Ticket};
 
 /// A decoded request. Its methods run on the engine's threads.
 pub trait Assignment: Send + Sync {
@@ -52,15 +51,6 @@ pub(super) struct Job<'a> {
     next_partition: AtomicUsize,
 }
 
-/// How a job shares the devices.
-struct Plan {
-    /// The gate of the witnesses that feed them. A kind with devices of its own has its own.
-    gate: Gate,
-    /// How many witnesses there may be: those on the devices, and those made ahead.
-    capacity: usize,
-    own_batch: usize,
-}
-
 impl Engine {
     /// Takes a job to its end. Dropping the future cancels it.
     ///
@@ -71,7 +61,12 @@ impl Engine {
         decode: impl FnOnce() -> Result<Arc<dyn Assignment>, Reason> + Send + 'static,
     ) -> Result<Vec<u8>, Failure> {
         let (assignment, witness_bytes) = self.examine(&ticket, decode).await?;
-        let (job, slots) = self.start_job(&ticket, assignment, witness_bytes).await?;
+        let Admission { key, slots, witness_charge, own_batch } =
+            self.admit(&ticket, &*assignment, witness_bytes).await?;
+        *self.0.key_users.lock().entry(key.name.clone()).or_default() += 1;
+        let (engine, ticket, next_partition) = (self, &ticket, AtomicUsize::new(0));
+        let job =
+            Job { engine, ticket, assignment, key, own_batch, witness_charge, next_partition };
         let proofs = job.prove_partitions(slots).await?;
         let (assignment, key) = (job.assignment.clone(), job.key.clone());
         let pack = move || assignment.pack(&proofs, &key.verifier);
@@ -98,88 +93,6 @@ impl Engine {
             assignment.witness_bytes().map(|bytes| (assignment, bytes))
         };
         Ok(self.compute(ticket.span("check", None), check).await?.0?)
-    }
-
-    /// Waits for the job's turn, its memory and its key. It gets a slot for each witness that it may
-    /// have at once, of which the first is granted.
-    async fn start_job<'a>(
-        &'a self,
-        ticket: &'a Arc<Ticket>,
-        assignment: Arc<dyn Assignment>,
-        witness_bytes: u64,
-    ) -> Result<(Job<'a>, Vec<Pass>), Failure> {
-        let (source, priority, residents) =
-            (assignment.key(), ticket.priority(), &self.0.residents);
-        if priority >= Priority::HIGH {
-            self.last_resort(ticket.kind);
-        }
-        self.0.board.read(|state| state.has_hope(ticket.kind))?;
-        let key_start = Instant::now();
-        let (name, modified) = (source.name(), source.modified());
-        residents.discard(|key| {
-            key.name == name && key.modified != modified && !key.has_worked.load(Ordering::Relaxed)
-        });
-        let cost = self.key_cost(&source).await?;
-        ticket.times.lock().key += key_start.elapsed();
-
-        // A deadline outweighs the cost of reading another key again.
-        let min_idle = if priority >= Priority::HIGH {
-            Duration::ZERO
-        } else {
-            self.settings().eviction_min_idle
-        };
-        let partitions = assignment.statement().partitions();
-        let Plan { gate, capacity, own_batch } = self.plan(ticket.kind, partitions, cost.streams);
-        let width = partitions.min(capacity);
-        let need = Need {
-            source: &source,
-            key_bytes: cost.bytes,
-            witness_bytes,
-            most_witnesses: width,
-            priority,
-            min_idle,
-        };
-        residents.could_fit(&need)?;
-
-        // All its places are taken at once, so that no younger job comes between them.
-        let mut slots: Vec<_> = (0..width).map(|_| gate.queue(ticket.order, capacity)).collect();
-        let first = ticket.queued(slots.remove(0).granted()).await;
-        slots.insert(0, first);
-        let read = |charge| self.read_key(&source, charge);
-        let (key, charge) = ticket.queued(residents.admit(ticket.order, &need, read)).await?;
-        ticket.running.store(true, Ordering::Relaxed);
-        slots.truncate((charge.bytes() / witness_bytes.max(1)).max(1) as usize);
-
-        let key_start = Instant::now();
-        let key = key.await;
-        ticket.times.lock().key += key_start.elapsed();
-        let (key, witness_charge) = (key?, Arc::new(charge));
-        *self.0.key_users.lock().entry(name).or_default() += 1;
-        let (next_partition, own_batch) = (AtomicUsize::new(0), own_batch.min(slots.len()));
-        Ok((
-            Job {
-                engine: self,
-                ticket,
-                assignment,
-                key,
-                own_batch,
-                witness_charge,
-                next_partition,
-            },
-            slots,
-        ))
-    }
-
-    fn plan(&self, kind: Kind, partitions: usize, streams: bool) -> Plan {
-        let (reserved, devices, batch, largest) = self.0.board.read(|state| {
-            let seats = state.seats.iter().filter(|seat| seat.takes(kind));
-            let reserved = seats.clone().any(|seat| !seat.placement.kinds.is_empty());
-            (reserved, seats.count().max(1), state.batch_size(), state.backend.max_batch())
-        });
-        let own_batch = if streams { partitions.div_ceil(devices).min(largest) } else { 1 };
-        let capacity = devices * batch.max(own_batch) * (self.settings().lookahead + 1);
-        let gate = self.0.slots.lock().entry(reserved.then_some(kind.name)).or_default().clone();
-        Plan { gate, capacity, own_batch }
     }
 
     /// Runs a phase on the threads of its job's priority, and gives its time too.

@@ -3,6 +3,7 @@
 //! [`job`] is the way of one job, and [`partition`] of each of its proofs. The [`board`] decides
 //! which goes to which device, and the [`supervisor`] keeps workers on those.
 
+mod admission;
 mod backend;
 mod board;
 mod budget;
