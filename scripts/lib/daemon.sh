@@ -5,7 +5,7 @@
 work=$(mktemp -d)
 export PROOFBAY_ADDR=unix://$work/socket FIL_PROOFS_PARAMETER_CACHE=${KEYS:-$work/keys}
 daemon=
-trap '[[ -z $daemon ]] || kill -KILL "$daemon"; [[ -z ${OUT:-} ]] || cp "$work/log" "$OUT/${0##*/}.log"; rm -rf "$work"' EXIT
+trap '[[ -z $daemon ]] || kill -KILL "$daemon"; [[ -z ${RESULTS:-} ]] || cp "$work/log" "$RESULTS/${0##*/}.log"; rm -rf "$work"' EXIT
 
 fail() {
     grep -v CUZK_TIMING "$work/log" | tail -n 30 >&2
