@@ -54,6 +54,28 @@ KERNEL(witness_digits, WitnessDigits, 256, 1) {
     args.chunk.write(position - args.witness.wide.ranks[args.first_word], scalar, args.query.position(variable));
 }
 
+constexpr u32 MAX_GROUP = 16;
+
+struct PatternDigits {
+    Digits chunk;
+    const u64 *ones[MAX_GROUP];
+    VariableSet query;
+    u32 first_word, words, witnesses;
+};
+
+// A thread owns one variable. Bit w of its bucket's number says whether it is a packed 1 in witness
+// w. The bits above those only spread the points over enough buckets to fill the card.
+KERNEL(pattern_digits, PatternDigits, 256, 1) {
+    const u32 variable = 64 * args.first_word + thread_index();
+    if (thread_index() >= 64 * args.words || !args.query.contains(variable)) return;
+    u32 pattern = 0;
+    for (u32 w = 0; w < args.witnesses; w++) pattern |= (args.ones[w][variable / 64] >> variable % 64 & 1) << w;
+    const u32 point = args.query.position(variable), index = point - args.query.ranks[args.first_word];
+    const u32 bucket = (point << args.witnesses | pattern) % args.chunk.windows.buckets(0);
+    args.chunk.digits[index] = pattern == 0 ? ZERO_DIGIT : 2 * bucket;
+    args.chunk.points[index] = point;
+}
+
 struct Ones {
     const u64 *ones;
     VariableSet query;

@@ -114,6 +114,18 @@ pub(crate) struct WitnessDigits {
     pub(crate) words: u32,
 }
 
+pub(crate) const MAX_GROUP: usize = 16;
+
+#[repr(C)]
+pub(crate) struct PatternDigits {
+    pub(crate) chunk: Digits,
+    pub(crate) ones: [Ptr<u64>; MAX_GROUP],
+    pub(crate) query: VariableSet,
+    pub(crate) first_word: u32,
+    pub(crate) words: u32,
+    pub(crate) witnesses: u32,
+}
+
 #[repr(C)]
 pub(crate) struct Ones {
     pub(crate) ones: Ptr<u64>,
@@ -127,6 +139,7 @@ pub(crate) struct Ones {
 
 pub(crate) const QUOTIENT_DIGITS: Kernel<QuotientDigits> = Kernel::new("quotient_digits", 256);
 pub(crate) const WITNESS_DIGITS: Kernel<WitnessDigits> = Kernel::new("witness_digits", 256);
+pub(crate) const PATTERN_DIGITS: Kernel<PatternDigits> = Kernel::new("pattern_digits", 256);
 pub(crate) const LIST_ONES: Kernel<Ones> = Kernel::new("list_ones", 256);
 pub(crate) const SPLIT_ONES: Kernel<Ones> = Kernel::new("split_ones", 256);
 

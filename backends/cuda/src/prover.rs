@@ -1,7 +1,7 @@
 //! A batch of proofs, phase by phase, and the working memory that it takes.
 //!
-//! The sums over L, A and B come first. They are little arithmetic for many points, so where those
-//! stream, a group of witnesses shares one pass. Then each witness has its quotient and its sum over H.
+//! The sums over L, A and B come first. They are little arithmetic for many points, so a group of
+//! witnesses shares one pass over those. Then each witness has its quotient and its sum over H.
 
 use blstrs::{G1Projective, G2Projective};
 use bytemuck::Pod;
@@ -12,7 +12,7 @@ use proofbay_plugin_api::{Call, Circuit, G1, G2, Priority, Proof, Result, Scalar
 use crate::arena::Arena;
 use crate::driver::Span;
 use crate::feed::Feed;
-use crate::kernels::Kernels;
+use crate::kernels::{Kernels, MAX_GROUP};
 use crate::key::{A, B, H, L, LoadedKey};
 use crate::lane::Lane;
 use crate::msm::{Msm, Shape, Uploaded};
@@ -74,11 +74,10 @@ impl Prover<'_, '_> {
     fn next_group(&self, witnesses: &[Witness<'_>]) -> Result<Vec<Sums>> {
         let mut sums = self.turn(|lane| {
             let (mut arena, mut bytes) = (lane.arena(), 0);
-            let streams = [L, A, B].into_iter().any(|query| self.key.tenant.streams(query));
             let spare = lane.room() - self.key.tenant.needs.least_for_sums;
-            let fitting = witnesses.iter().take_while(|witness| {
+            let fitting = witnesses.iter().take(MAX_GROUP).take_while(|witness| {
                 bytes += witness_bytes(witness.ones.len(), witness.values.len());
-                streams && bytes <= spare / 4
+                bytes <= spare / 4
             });
             let group = &witnesses[..fitting.count().max(1)];
             let (mut sums, quotient) =
@@ -178,10 +177,10 @@ impl Prover<'_, '_> {
         let (msm, members) = (self.msm(lane, query), &self.key.tables.members[query - L]);
         let feed = Feed::new(self.key.tenant.cached(query), points, &lane.copies, &mut arena)?;
         feed.for_each(&members.slabs(feed.slab()), Some(self.call), |words, points| {
-            for (sum, witness) in sums.iter_mut().zip(group) {
-                *sum += self.call.phase(ones, || {
-                    msm.sum_of_ones(arena.scope(), members, points, witness, words)
-                })?;
+            let packed = || msm.sums_of_ones(arena.scope(), members, points, group, words);
+            let packed = self.call.phase(ones, packed)?;
+            for ((sum, witness), packed) in sums.iter_mut().zip(group).zip(packed) {
+                *sum += packed;
                 *sum += self.call.phase(wide, || {
                     msm.sum_of_wide(arena.scope(), members, points, witness, words)
                 })?;

@@ -7,7 +7,7 @@ use proofbay_plugin_api::Result;
 
 use super::layout::Layout;
 use super::rounds::Rounds;
-use super::windows::{SCALAR_BITS, Windows};
+use super::windows::Windows;
 use crate::arena::Arena;
 use crate::driver::{Grid, Ptr, Span, Stream};
 use crate::kernels::{
@@ -62,7 +62,7 @@ impl<P: Kernels> Buckets<P> {
             binned: arena.take(entries)?,
             points: arena.take(chunk)?,
             counters: arena.take((windows.buckets() >> windows.bin_bits()) + MAX_KEYS + 1)?,
-            results: arena.take(SCALAR_BITS as usize)?,
+            results: arena.take(windows.widths().sum())?,
         })
     }
 
@@ -157,15 +157,20 @@ impl<P: Kernels> Buckets<P> {
         stream.launch(ORDER_SLOTS, all_slots, &args).map(|()| sizes)
     }
 
-    /// The sum of all that was added. The card finds a sum for each bit, and the host joins those.
-    pub(super) fn total(&self, stream: &Stream) -> Result<P::Group> {
+    /// For each window: the sum of the buckets whose number has bit 0, bit 1 and so on, and then
+    /// the sum of them all.
+    pub(super) fn bit_sums(&self, stream: &Stream) -> Result<Vec<P::Group>> {
         fold::<P>(stream, self.sums, self.windows, true)?;
         let args = Gather { sums: self.sums.ptr, results: self.results.ptr, windows: self.windows };
         stream.launch(P::GATHER, Grid::Blocks(self.windows.count as usize), &args)?;
         let mut results = vec![Xyzz::zeroed(); self.results.len];
         stream.download(&mut results, self.results)?;
+        Ok(results.iter().map(to_group::<P>).collect())
+    }
 
-        let mut sums = results.iter().rev().map(to_group::<P>);
+    /// The sum of all that was added, each point times its digit.
+    pub(super) fn total(&self, stream: &Stream) -> Result<P::Group> {
+        let mut sums = self.bit_sums(stream)?.into_iter().rev();
         Ok(self.windows.widths().rev().fold(P::Group::identity(), |total, width| {
             // Bucket j stands for the digit j + 1, so every bucket counts once more.
             let all = sums.next().unwrap_or_else(P::Group::identity);

@@ -10,7 +10,7 @@ use crate::kernels::Kernels;
 use crate::options::Additions;
 
 /// Chunks of a witness end on words of its sets, so none can be smaller than this.
-const MIN_CHUNK: usize = 64;
+pub(super) const MIN_CHUNK: usize = 64;
 /// The most digits in a chunk, so that they can be numbered in 31 bits.
 const MAX_ENTRIES: usize = 13 << 26;
 
@@ -26,7 +26,7 @@ pub(super) struct Layout {
 #[derive(Clone, Copy)]
 pub(crate) struct Shape {
     window: Option<u32>,
-    chunk: usize,
+    pub(super) chunk: usize,
     additions: Additions,
     multiprocessors: usize,
 }
@@ -114,7 +114,7 @@ impl Shape {
 }
 
 impl Layout {
-    fn bytes<P: Kernels>(&self) -> usize {
+    pub(super) fn bytes<P: Kernels>(&self) -> usize {
         Arena::measure(|arena| Buckets::<P>::take(arena, *self))
     }
 }

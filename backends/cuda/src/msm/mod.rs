@@ -3,6 +3,7 @@
 mod buckets;
 mod layout;
 mod ones;
+mod patterns;
 mod rounds;
 mod windows;
 

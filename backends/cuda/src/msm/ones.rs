@@ -1,4 +1,4 @@
-//! The sum of the points whose scalar is a packed 1.
+//! The sum of the points whose scalar is a packed 1, for one witness.
 
 use std::ops::Range;
 
@@ -14,7 +14,7 @@ use crate::kernels::{self, Accumulate, Kernels, LIST_ONES, Ones, SPLIT_ONES, Var
 
 impl Msm<'_> {
     /// Over the variables of these `words` of the witness's sets.
-    pub(crate) fn sum_of_ones<P: Kernels>(
+    pub(super) fn sum_of_ones<P: Kernels>(
         &self,
         mut arena: Arena,
         members: &Members,

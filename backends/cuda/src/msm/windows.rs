@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 /// The widths that a window can have.
 pub(crate) const WINDOW_BITS: RangeInclusive<u32> = 3..=24;
 /// Enough for 254 bits and the carry of the signed digits.
-pub(super) const SCALAR_BITS: u32 = 255;
+const SCALAR_BITS: u32 = 255;
 
 /// As in `cuda/msm.cuh`.
 #[repr(C)]

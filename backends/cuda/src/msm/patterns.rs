@@ -1,0 +1,78 @@
+//! The sums of the packed ones of several witnesses, with one addition for each point.
+//!
+//! A point goes to the bucket whose number has a bit for each witness in which its variable is 1.
+//! Folding the buckets gives a sum for each bit, and so for each witness. Taken one by one, ten
+//! witnesses of random bits would add each point five times.
+
+use std::iter::successors;
+use std::ops::Range;
+
+use proofbay_plugin_api::Result;
+
+use super::buckets::Buckets;
+use super::layout::{Layout, MIN_CHUNK};
+use super::{Members, Msm, Uploaded, Windows, runs};
+use crate::arena::Arena;
+use crate::driver::{Grid, Ptr};
+use crate::kernels::{Kernels, PATTERN_DIGITS, PatternDigits};
+
+/// Fewer witnesses save less than sorting the points costs.
+const LEAST_GROUP: usize = 3;
+/// So many additions make up for folding a bucket.
+const POINTS_PER_BUCKET: usize = 64;
+
+impl Msm<'_> {
+    /// For each witness of `group`, the sum of its ones among these `words` of its sets.
+    pub(crate) fn sums_of_ones<P: Kernels>(
+        &self,
+        mut arena: Arena,
+        members: &Members,
+        points: Ptr<P>,
+        group: &[Uploaded<'_>],
+        words: &Range<usize>,
+    ) -> Result<Vec<P::Group>> {
+        let count = members.points(words).len();
+        let Some(layout) = self.pattern_layout::<P>(group.len(), count, arena.room()) else {
+            let alone = |witness| self.sum_of_ones(arena.scope(), members, points, witness, words);
+            return group.iter().map(alone).collect();
+        };
+        let buckets = Buckets::<P>::take(&mut arena, layout)?;
+        buckets.clear(self.stream)?;
+        let ones = std::array::from_fn(|w| group.get(w).map_or(Ptr::NULL, |w| w.device.ones));
+        for words in runs(words.clone(), buckets.chunk, |word| members.before[word] as usize) {
+            let chunk = buckets.digits(members.points(&words).len());
+            let args = PatternDigits {
+                chunk,
+                ones,
+                query: members.device,
+                first_word: words.start as u32,
+                words: words.len() as u32,
+                witnesses: group.len() as u32,
+            };
+            self.stream.launch(PATTERN_DIGITS, Grid::Threads(64 * words.len()), &args)?;
+            buckets.add(self.stream, chunk, points)?;
+            self.pause()?;
+        }
+        Ok(buckets.bit_sums(self.stream)?[..group.len()].to_vec())
+    }
+
+    /// The layout with the largest chunks that fits `room`, if patterns pay.
+    fn pattern_layout<P: Kernels>(
+        &self,
+        witnesses: usize,
+        points: usize,
+        room: usize,
+    ) -> Option<Layout> {
+        if witnesses < LEAST_GROUP || points < 1 << witnesses {
+            return None;
+        }
+        let largest = points.min(self.shape.chunk).max(MIN_CHUNK);
+        let layout = |chunk: usize| {
+            let buckets = (chunk / POINTS_PER_BUCKET).next_power_of_two().max(1 << witnesses);
+            Layout { windows: Windows::single(buckets), chunk, affine: None }
+        };
+        successors(Some(largest), |chunk| Some(chunk.div_ceil(2)).filter(|&half| half >= MIN_CHUNK))
+            .map(layout)
+            .find(|layout| layout.bytes::<P>() <= room)
+    }
+}
