@@ -1,7 +1,7 @@
 //! A loaded key: its circuit and tables on the card, and its queries there or on the host.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, Once, Weak};
 
 use bytemuck::cast_slice;
 use bytesize::ByteSize;
@@ -34,8 +34,10 @@ pub(crate) struct LoadedKey<'a> {
     pub(crate) tables: Tables,
     pub(crate) transforms: Arc<Transforms>,
     pub(crate) tenant: Arc<Tenant>,
-    /// The host's points, once any has had to stream.
-    pinned: Mutex<Option<Result<Registration<'a>>>>,
+    /// The host's points, unless the key is small. Pinning takes seconds, which a proof with a
+    /// deadline must not pay on finding that another key has taken its place.
+    pinned: Option<Result<Registration<'a>>>,
+    streaming_notice: Once,
     /// Dropped last, when the key is no longer a tenant.
     departure: Departure<'a>,
 }
@@ -77,7 +79,10 @@ impl<'a> LoadedKey<'a> {
         lock(&cuda.domains).insert(size, Arc::downgrade(&transforms));
         let (tables, tenant) =
             (Tables::load(Loader::new(cuda), &host.circuit)?, residence.register(needs, is_small));
-        let key = Self { host, tables, transforms, tenant, pinned: Mutex::default(), departure };
+        let pinned = (!is_small && cuda.options.pinning == Pinning::Pool)
+            .then(|| Registration::new(gpu, &points(&host)));
+        let streaming_notice = Once::new();
+        let key = Self { host, tables, transforms, tenant, pinned, streaming_notice, departure };
         if is_small {
             for query in (H..=B).filter(|&query| key.tenant.streams(query)) {
                 lanes.aside(|lane| {
@@ -92,7 +97,7 @@ impl<'a> LoadedKey<'a> {
             [L, A, B, H]
                 .into_iter()
                 .try_for_each(|query| lanes.main.run(None, |main| key.try_to_cache(main, query)))?;
-            key.pin();
+            key.tell_of_streaming();
         }
         Ok(key)
     }
@@ -103,9 +108,9 @@ impl<'a> LoadedKey<'a> {
         self.tenant.touch();
         self.fit_workspace(main)?;
         [L, A, B, H].into_iter().try_for_each(|query| self.try_to_cache(main, query))?;
-        self.pin();
+        self.tell_of_streaming();
         let per_proof = self.departure.0.options.pinning == Pinning::PerProof && self.streams();
-        Ok(per_proof.then(|| Registration::new(&main.gpu, &self.points()).ok()).flatten())
+        Ok(per_proof.then(|| Registration::new(&main.gpu, &points(&self.host)).ok()).flatten())
     }
 
     fn fit_workspace(&self, main: &mut Lane) -> Result<()> {
@@ -125,7 +130,11 @@ impl<'a> LoadedKey<'a> {
     }
 
     fn cache(&self, lane: &mut Lane, query: usize, place: Buffer) -> Result<()> {
-        lane.upload(&self.departure.0.pool, place.span(), self.points()[query])?;
+        let points = points(&self.host)[query];
+        match self.pinned {
+            Some(Ok(_)) => lane.stream.upload(place.span(), points, || ())?,
+            _ => lane.upload(&self.departure.0.pool, place.span(), points)?,
+        }
         self.tenant.cache(query, place);
         Ok(())
     }
@@ -134,33 +143,32 @@ impl<'a> LoadedKey<'a> {
         (H..=B).any(|query| self.tenant.streams(query))
     }
 
-    fn pin(&self) {
-        let (cuda, mut pinned) = (self.departure.0, lock(&self.pinned));
-        if pinned.is_none() && cuda.options.pinning == Pinning::Pool && self.streams() {
-            let streamed = (H..=B)
-                .filter(|&query| self.tenant.streams(query))
-                .map(|query| self.tenant.needs.queries[query] as u64);
-            cuda.logger.log(
+    fn tell_of_streaming(&self) {
+        let (logger, queries) = (self.departure.0.logger, self.tenant.needs.queries);
+        let streamed = (H..=B).filter(|&query| self.tenant.streams(query));
+        let bytes = ByteSize(streamed.map(|query| queries[query] as u64).sum());
+        if bytes.0 == 0 {
+            return;
+        }
+        self.streaming_notice.call_once(|| {
+            logger.log(
                 Level::INFO,
-                format_args!(
-                    "{} of a key do not fit on the card, and stream",
-                    ByteSize(streamed.sum())
-                ),
+                format_args!("{bytes} of a key do not fit on the card, and stream"),
             );
-            if let Err(error) = pinned.insert(Registration::new(&cuda.gpu, &self.points())) {
-                cuda.logger.log(
+            if let Some(Err(error)) = &self.pinned {
+                logger.log(
                     Level::WARN,
                     format_args!("the key cannot be pinned, and streams slowly: {error}"),
                 );
             }
-        }
+        });
     }
+}
 
-    fn points(&self) -> [&'a [u8]; 4] {
-        let points = &self.host.points;
-        let [h, l, a] = [points.h, points.l, points.a].map(|query| cast_slice(query.as_slice()));
-        [h, l, a, cast_slice(points.b.as_slice())]
-    }
+/// The bytes of H, L, A and B.
+fn points<'a>(Key { points, .. }: &Key<'a>) -> [&'a [u8]; 4] {
+    let [h, l, a] = [points.h, points.l, points.a].map(|query| cast_slice(query.as_slice()));
+    [h, l, a, cast_slice(points.b.as_slice())]
 }
 
 /// Gives back the working memory that only a key that has gone needed.
