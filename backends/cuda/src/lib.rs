@@ -65,7 +65,7 @@ impl Backend for Cuda {
             name: "cuda".into(),
             version: env!("CARGO_PKG_VERSION").into(),
             capabilities: Capabilities::CANCEL | Capabilities::OVERLAP | Capabilities::TIMINGS,
-            max_batch: 16,
+            max_batch: kernels::MAX_GROUP as u32,
             options: Options::specs().into(),
         }
     }

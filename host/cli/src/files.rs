@@ -131,7 +131,7 @@ impl Output {
 
     pub(crate) fn write(self, bytes: &[u8]) -> Result<()> {
         let written = match self.file {
-            Some(whole) => whole.file().write_all(bytes).and_then(|()| whole.commit()),
+            Some(whole) => whole.finish(bytes),
             None => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
         };
         written.with_context(|| format!("cannot write {:?}", self.path))

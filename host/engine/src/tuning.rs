@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
@@ -39,29 +39,22 @@ impl Library {
         Some(folder.join(format!("{:.200}.json", words.join("-").to_lowercase())))
     }
 
-    /// As [`Self::complete_options`], but what `given` lacks comes from the device's tuning file
-    /// before the defaults. A file that cannot be used costs a warning.
+    /// The options in a device's tuning file. A file that cannot be used costs a warning.
+    pub fn tuning(&self, ordinal: u32) -> BTreeMap<String, String> {
+        let Some(path) = self.tuning_path(ordinal) else { return BTreeMap::new() };
+        read(&path).unwrap_or_else(|problem| {
+            tracing::warn!("ignoring {path:?}: {problem}; run `proofbay-bench tune` again");
+            BTreeMap::new()
+        })
+    }
+
+    /// As [`Self::complete_options`], but what `given` lacks comes from [`Self::tuning`] before the
+    /// defaults.
     pub fn tuned_options(
         &self,
         ordinal: u32,
         given: &[(String, String)],
     ) -> Result<Vec<(String, String)>, OptionError> {
-        let read = |path: PathBuf| {
-            let text = match std::fs::read_to_string(&path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => return None,
-                text => text.map_err(|error| error.to_string()),
-            };
-            let parse =
-                |text: String| match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
-                    Ok(Tuning { format: 1, options }) => Ok(options),
-                    Ok(_) => Err("it is of a later format".into()),
-                    Err(error) => Err(error.to_string()),
-                };
-            let warn = |problem: &String| {
-                tracing::warn!("ignoring {path:?}: {problem}; run `proofbay-bench tune` again")
-            };
-            text.and_then(parse).inspect_err(warn).ok()
-        };
         // Another build of the backend may have been tuned, so only what this one offers is taken.
         let is_offered = |(name, value): &(String, String)| {
             let mut specs = self.description().options.iter();
@@ -69,8 +62,18 @@ impl Library {
                 spec.name == **name && spec.choices.iter().any(|choice| **choice == **value)
             })
         };
-        let tuned =
-            self.tuning_path(ordinal).and_then(read).into_iter().flatten().filter(is_offered);
+        let tuned = self.tuning(ordinal).into_iter().filter(is_offered);
         self.complete_options(&tuned.chain(given.iter().cloned()).collect::<Vec<_>>())
+    }
+}
+
+fn read(path: &Path) -> Result<BTreeMap<String, String>, Box<dyn std::error::Error>> {
+    let text = match std::fs::read_to_string(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(BTreeMap::new()),
+        text => text?,
+    };
+    match serde_json::from_str(text.trim_start_matches('\u{feff}'))? {
+        Tuning { format: 1, options } => Ok(options),
+        _ => Err("it is of a later format".into()),
     }
 }

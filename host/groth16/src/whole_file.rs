@@ -45,9 +45,13 @@ impl WholeFile {
 
     /// Replaces `path` with `contents`.
     pub fn write(path: &Path, contents: &[u8]) -> io::Result<()> {
-        let whole = Self::create(path)?;
-        whole.file().write_all(contents)?;
-        whole.commit()
+        Self::create(path)?.finish(contents)
+    }
+
+    /// Appends `contents`, and commits.
+    pub fn finish(self, contents: &[u8]) -> io::Result<()> {
+        self.file().write_all(contents)?;
+        self.commit()
     }
 
     /// The file to write to.

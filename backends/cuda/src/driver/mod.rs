@@ -114,6 +114,23 @@ pub(crate) fn devices() -> Result<Vec<Device>> {
     (0..count()?).map(describe).collect()
 }
 
+fn load_kernels(device: cust::device::Device) -> Result<Module> {
+    checked("cuModuleLoadDataEx", Module::from_fatbin(&FATBIN.0, &[])).map_err(|error| {
+        if error.class == ErrorClass::OUT_OF_MEMORY {
+            return error;
+        }
+        let [major, minor] =
+            [DeviceAttribute::ComputeCapabilityMajor, DeviceAttribute::ComputeCapabilityMinor]
+                .map(|part| device.get_attribute(part).unwrap_or(0));
+        let message = format!(
+            "{}; the card is sm_{major}{minor}, and this library has code for {}, which needs a CUDA 13 driver",
+            error.message,
+            env!("PROOFBAY_ARCHITECTURES")
+        );
+        Error::new(ErrorClass::UNSUPPORTED, message)
+    })
+}
+
 /// A card's primary context, with the kernels loaded.
 pub(crate) struct Gpu {
     // Fields drop in this order, and the module needs its context.
@@ -137,12 +154,7 @@ impl Gpu {
         // SAFETY: this gives back the reference that was taken above.
         let context =
             unsafe { call!(cuDevicePrimaryCtxRelease_v2(device.as_raw())) }.and(context)?;
-        let module = checked("cuModuleLoadDataEx", Module::from_fatbin(&FATBIN.0, &[])).map_err(|error| {
-            let [major, minor] = [DeviceAttribute::ComputeCapabilityMajor, DeviceAttribute::ComputeCapabilityMinor].map(|part| device.get_attribute(part).unwrap_or(0));
-            let built = env!("PROOFBAY_ARCHITECTURES");
-            let class = if error.class == ErrorClass::OUT_OF_MEMORY { error.class } else { ErrorClass::UNSUPPORTED };
-            Error::new(class, format_args!("{}; the card is sm_{major}{minor}, and this library has code for {built}, which needs a CUDA 13 driver", error.message))
-        })?;
+        let module = load_kernels(device)?;
         let attribute = |name| checked("cuDeviceGetAttribute", device.get_attribute(name));
         Ok(Arc::new(Self {
             module,

@@ -148,9 +148,9 @@ fn execute(Args { command, work, json, out, html, threshold }: Args) -> Result<b
     );
     let texts = [format!("{:#}\n", findings.json), html::page(&findings.text, &findings.runs)];
     for (file, text) in files.into_iter().zip(texts) {
-        let write =
-            |file: WholeFile| file.file().write_all(text.as_bytes()).and_then(|()| file.commit());
-        file.map(write).transpose().context("cannot write a report")?;
+        file.map(|file| file.finish(text.as_bytes()))
+            .transpose()
+            .context("cannot write a report")?;
     }
     Ok(findings.is_alarming)
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use proofbay_groth16::WholeFile;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::Findings;
 use crate::setting::{Setting, Switch, WITNESS};
@@ -41,14 +41,10 @@ pub(crate) fn run(
     }
 
     // What an earlier run found for other switches stays.
-    let earlier = std::fs::read_to_string(&path)
-        .ok()
-        .and_then(|text| serde_json::from_str::<Value>(&text).ok());
-    let mut options =
-        earlier.and_then(|earlier| earlier["options"].as_object().cloned()).unwrap_or_default();
+    let mut options = start.library.tuning(bench.work.device);
     for Switch { name, .. } in &switches {
         options.remove(name);
-        options.extend(best.changes().remove_entry(name).map(|(name, value)| (name, value.into())));
+        options.extend(best.changes().remove_entry(name));
     }
     let [first, last] = [0, fastest].map(|index| runs[index].total().median);
     let stored = json!({

@@ -103,11 +103,9 @@ fn run(mut args: Args) -> Result<ExitCode> {
     if let Some(subject) = subject {
         let report = Report::new(subject, args.seed, &verdicts.lock().expect("as above"));
         for (file, text) in files.into_iter().zip([report.json()?, report.junit()?]) {
-            let write = |file: WholeFile| {
-                std::io::Write::write_all(&mut file.file(), text.as_bytes())
-                    .and_then(|()| file.commit())
-            };
-            file.map(write).transpose().context("cannot write a report")?;
+            file.map(|file| file.finish(text.as_bytes()))
+                .transpose()
+                .context("cannot write a report")?;
         }
         if args.report.is_some() && !report.passed && !conclusion.has_failed() {
             eprintln!("Some cases were not run, so this report does not count as a pass.");

@@ -91,7 +91,7 @@ impl Engine {
 
     fn plan(&self, kind: Kind, partitions: usize, streams: bool) -> Plan {
         let (reserved, devices, batch, largest) = self.0.board.read(|state| {
-            let seats = state.seats.iter().filter(|seat| seat.takes(kind));
+            let seats = state.seats_for(kind);
             let reserved = seats.clone().any(|seat| !seat.placement.kinds.is_empty());
             (reserved, seats.count().max(1), state.batch_size(), state.backend.max_batch())
         });

@@ -130,9 +130,14 @@ impl State {
         self.max_batch.clamp(1, self.backend.max_batch())
     }
 
+    /// The seats that take this kind, whatever their condition.
+    pub(super) fn seats_for(&self, kind: Kind) -> impl Iterator<Item = &Seat> + Clone {
+        self.seats.iter().filter(move |seat| seat.takes(kind))
+    }
+
     /// Fails unless some device takes this kind and is not retired.
     pub(super) fn has_hope(&self, kind: Kind) -> Result<(), Failure> {
-        let mut seats = self.seats.iter().filter(|seat| seat.takes(kind));
+        let mut seats = self.seats_for(kind);
         if seats.clone().any(|seat| !seat.is_retired()) {
             return Ok(());
         }

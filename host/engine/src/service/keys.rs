@@ -106,7 +106,7 @@ impl Engine {
                 .0
                 .board
                 .until(|state| {
-                    let seats = state.seats.iter().filter(|seat| seat.takes(kind));
+                    let seats = state.seats_for(kind);
                     let found = seats.clone().find_map(|seat| seat.ready_worker().cloned());
                     let found = found.map(|worker| (worker, seats.count() as u64));
                     state.has_hope(kind).map(|()| found).transpose()
@@ -147,8 +147,7 @@ impl Engine {
 
     async fn offer_to_all(&self, key: &Key) {
         let workers: Vec<_> = self.0.board.read(|state| {
-            let seats = state.seats.iter().filter(|seat| seat.takes(key.kind));
-            seats.filter_map(|seat| seat.ready_worker().cloned()).collect()
+            state.seats_for(key.kind).filter_map(|seat| seat.ready_worker().cloned()).collect()
         });
         join_all(workers.iter().map(|worker| offer(key, worker))).await;
     }
