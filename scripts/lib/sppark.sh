@@ -5,5 +5,10 @@ CUDA_LIBRARY_PATH=$(scripts/cuda-toolkit)
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 export release=$target/release CARGO_TARGET_DIR=$target/apart CUDA_LIBRARY_PATH PATH=$CUDA_LIBRARY_PATH/bin:$PATH
 export LIBRARY_PATH=$CUDA_LIBRARY_PATH/lib:$CUDA_LIBRARY_PATH/lib64${LIBRARY_PATH:+:$LIBRARY_PATH}
-# sppark has no code of its own for Hopper.
-export NVCC_APPEND_FLAGS=${NVCC_APPEND_FLAGS--gencode=arch=compute_90,code=sm_90}
+if [[ -n ${PROOFBAY_CUDA_ARCHS:-} ]]; then
+    # Cargo watches CXXFLAGS, and so builds again when the list changes.
+    export NVCC=$PWD/scripts/lib/nvcc CXXFLAGS="${CXXFLAGS:-} -DARCHS_${PROOFBAY_CUDA_ARCHS//[, ]/_}"
+else
+    # sppark has no code of its own for Hopper.
+    export NVCC_APPEND_FLAGS=${NVCC_APPEND_FLAGS--gencode=arch=compute_90,code=sm_90}
+fi
