@@ -79,6 +79,10 @@ profile() {
 # swap_limit SIZE: restarts the backend with that much device memory, and waits for its keys.
 swap_limit() {
     "$built/proofbay" backend swap cuda --option "memory_limit=$1" >/dev/null
-    while "$built/proofbay" status | grep '(host)' >/dev/null; do sleep 0.1; done
+    local deadline=$((SECONDS + 30))
+    while "$built/proofbay" status | grep '(host)' >/dev/null; do
+        ((SECONDS < deadline)) || fail "the keys do not go on the card in $1"
+        sleep 0.1
+    done
 }
 peak_memory() { awk '/^VmHWM/ { printf "the peak of host memory: %.1f GiB\n", $2 / 2 ^ 20 }' "/proc/$daemon/status"; }
