@@ -89,8 +89,8 @@ template <bool DOWN> INLINE void ntt_pass(const NttPass &args) {
     }
 }
 
-KERNEL(ntt_down, NttPass, NTT_THREADS, 3) { ntt_pass<true>(args); }
-KERNEL(ntt_up, NttPass, NTT_THREADS, 3) { ntt_pass<false>(args); }
+KERNEL(ntt_down, NttPass, NTT_THREADS, 4) { ntt_pass<true>(args); }
+KERNEL(ntt_up, NttPass, NTT_THREADS, 4) { ntt_pass<false>(args); }
 
 // A table whose entry k is high[k >> low_bits] * low[k mod 2^low_bits].
 struct SplitTable {
