@@ -16,8 +16,8 @@ struct ScalarModulus {
     LIMBS(modulus, 0x00000001, 0xffffffff, 0xfffe5bfe, 0x53bda402, 0x09a1d805, 0x3339d808, 0x299d7d48, 0x73eda753)
     // 2^256 mod r
     LIMBS(one, 0xfffffffe, 0x00000001, 0x00034802, 0x5884b7fa, 0xecbc4ff5, 0x998c4fef, 0xacc5056f, 0x1824b159)
-    // -1/r mod 2^32
-    static constexpr u32 INVERSE = 0xffffffff;
+    // As r starts with the limbs 1 and 2^32 - 1, its multiples are cheaper to subtract than to add.
+    static constexpr bool SUBTRACTS = true;
 };
 
 // p = (z - 1)^2 r / 3 + z.
@@ -28,6 +28,7 @@ struct BaseModulus {
     // 2^384 mod p
     LIMBS(one, 0x0002fffd, 0x76090000, 0xc40c0002, 0xebf4000b, 0x53c758ba, 0x5f489857, 0x70525745, 0x77ce5853,
           0xa256ec6d, 0x5c071a97, 0xfa80e493, 0x15f65ec3)
+    static constexpr bool SUBTRACTS = false;
     // -1/p mod 2^32
     static constexpr u32 INVERSE = 0xfffcfffd;
 };
@@ -41,6 +42,8 @@ struct BaseModulus {
 template <class M> struct Montgomery {
     static constexpr int N = M::N;
     u32 sums[2][2 * N + 1] = {};
+    // With SUBTRACTS, how many times 2^(32 N) the sum is too large.
+    u32 excess[N] = {};
     bool empty = true;
 
     // Adds a[from..N) * b * 2^(32 row). Rows come in ascending order, each before its `reduce`.
@@ -53,40 +56,35 @@ template <class M> struct Montgomery {
                 sums[j & 1][j + 1] = product >> 32;
             }
         } else {
-            add_every_other(Chain(), row, a, b, from);
-            add_every_other(Chain(), row, a, b, from + 1);
+            add_every_other(Chain(), row, a, b, from | 1);
+            add_every_other(Chain(), row, a, b, (from + 1) & ~1);
         }
         empty = false;
     }
 
-    // Adds the multiple of the modulus that clears limb `row`.
+    // Adds the multiple of the modulus that clears limb `row`. With SUBTRACTS it is a multiple of
+    // 2^(32 N) less the modulus.
     INLINE void reduce(int row) {
         u32 modulus[N];
 #pragma unroll
-        for (int j = 0; j < N; j++) modulus[j] = M::modulus(j);
+        for (int j = 0; j < N; j++) modulus[j] = M::SUBTRACTS ? ~M::modulus(j) : M::modulus(j);
         u32 *even = sums[row & 1] + row, *odd = sums[~row & 1] + row;
-        // The carry of joining the two accumulators' limbs belongs where the odd chain starts.
-        Chain odd_chain, even_chain;
-        if constexpr (M::INVERSE == 0xffffffff) {
-            // r starts with the limbs 1 and 2^32 - 1, and m = -low, so these two take no multiplier.
-            Chain negation;
-            const u32 m = negation.sub(0, even[0] + odd[0]), high = negation.sub(m, 0);
-            const u32 low = odd_chain.add(even[0], odd[0]);
-            odd[1] = odd_chain.add(odd[1], low);
-            odd[2] = odd_chain.add(odd[2], high);
-            add_every_other(odd_chain, row, modulus, m, 3);
-            even_chain.add(low, m);
-            even[1] = even_chain.add(even[1], 0);
-            add_every_other(even_chain, row, modulus, m, 2);
+        Chain chain;
+        even[0] = chain.add(even[0], odd[0]);
+        if constexpr (M::SUBTRACTS) {
+            // The first two limbs are 2^32 - 1 and 0, so all they do is move this limb one up.
+            const u32 m = excess[row] = even[0];
+            odd[1] = chain.add(odd[1], m);
+            add_every_other(chain, row, modulus, m, 2);
+            add_every_other(Chain(), row, modulus, m, 3);
         } else {
-            even[0] = odd_chain.add(even[0], odd[0]);
             const u32 m = even[0] * M::INVERSE;
-            add_every_other(odd_chain, row, modulus, m, 1);
-            add_every_other(even_chain, row, modulus, m, 0);
+            add_every_other(chain, row, modulus, m, 1);
+            add_every_other(Chain(), row, modulus, m, 0);
         }
     }
 
-    // The sum over 2^(32 N), after N reductions. It is less than twice the modulus.
+    // The sum over 2^(32 N), after N reductions. Less the excess, it is at most one modulus off.
     INLINE void finish(u32 *result) const {
         Chain chain;
 #pragma unroll
@@ -102,8 +100,9 @@ template <class M> struct Montgomery {
             sum[j] = chain.mad_low(a[j], b, sum[j]);
             sum[j + 1] = chain.mad_high(a[j], b, sum[j + 1]);
         }
-        // The odd chain ends on the operands' top limbs, whose spare bits leave it no carry.
-        if (from % 2 == 0 && from < N) sum[N] = chain.add(sum[N], 0);
+        // The whole sum ends with the odd chain, so that has no carry, and room for the even one's.
+        u32 &top = sums[~row & 1][row + N];
+        if (from % 2 == 0 && from < N) top = chain.add(top, 0);
     }
 };
 
@@ -139,20 +138,23 @@ template <class M> struct alignas(16) PrimeField {
         Chain difference, correction;
 #pragma unroll
         for (int i = 0; i < N; i++) a.limb[i] = difference.sub(a.limb[i], b.limb[i]);
-        const u32 borrowed = difference.borrowed();
+        // Eight additions take a predicate, and so no mask. Twelve would take a branch, which is slower.
+        const u32 borrowed = difference.borrowed(), mask = N <= 8 ? ~0u : borrowed;
+        if (N <= 8 && !borrowed) return a;
 #pragma unroll
-        for (int i = 0; i < N; i++) a.limb[i] = correction.add(a.limb[i], M::modulus(i) & borrowed);
+        for (int i = 0; i < N; i++) a.limb[i] = correction.add(a.limb[i], M::modulus(i) & mask);
         return a;
     }
 
     INLINE F operator-() const { return zero() - *this; }
 
-    friend INLINE F operator*(const F &a, const F &b) {
+    // By value: operands in memory would be read limb by limb, and their multiply-adds not fused.
+    friend INLINE F operator*(F a, F b) {
         return montgomery([&](Montgomery<M> &sum, int i) { sum.add_row(i, a.limb, b.limb[i]); });
     }
 
     // a b + c d, with one reduction. Only the base field has the spare bits for it.
-    friend INLINE F dot(const F &a, const F &b, const F &c, const F &d) {
+    friend INLINE F dot(F a, F b, F c, F d) {
         static_assert(N == BaseModulus::N);
         return montgomery([&](Montgomery<M> &sum, int i) {
             sum.add_row(i, a.limb, b.limb[i]);
@@ -217,9 +219,10 @@ template <class M> struct alignas(16) PrimeField {
             add_row(sum, i);
             sum.reduce(i);
         }
-        F result;
+        F result, excess;
         sum.finish(result.limb);
-        return result.reduced();
+        __builtin_memcpy(excess.limb, sum.excess, sizeof excess);
+        return M::SUBTRACTS ? result - excess : result.reduced();
     }
 };
 

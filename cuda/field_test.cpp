@@ -1,0 +1,80 @@
+// The products of field.cuh against shifting and adding, on the host. Limbs are drawn mostly from the
+// extremes, since a carry that is dropped shows on about one random operand in 2^32.
+#include "emulator/shim.h"
+
+#include <cstdio>
+#include <cstring>
+#include <random>
+
+#include "field.cuh"
+
+template <class M> struct Simple {
+    using F = PrimeField<M>;
+
+    // x + y, or x - y, as integers.
+    static F combine(F x, const F &y, int sign) {
+        int64_t carry = 0;
+        for (int i = 0; i < M::N; i++, carry >>= 32) x.limb[i] = carry += x.limb[i] + sign * int64_t(y.limb[i]);
+        return x;
+    }
+
+    static F modulus() {
+        F p;
+        for (int i = 0; i < M::N; i++) p.limb[i] = M::modulus(i);
+        return p;
+    }
+
+    static bool is_reduced(const F &x) { return int32_t(combine(x, modulus(), -1).limb[M::N - 1]) < 0; }
+
+    static F sum(const F &a, const F &b) {
+        const F whole = combine(a, b, 1);
+        return is_reduced(whole) ? whole : combine(whole, modulus(), -1);
+    }
+
+    // a b / 2^(32 N)
+    static F product(const F &a, const F &b) {
+        F x = F::zero();
+        for (int bit = 0; bit < 32 * M::N; bit++) {
+            if (b.limb[bit / 32] >> bit % 32 & 1) x = sum(x, a);
+            if (x.limb[0] & 1) x = combine(x, modulus(), 1);
+            for (int i = 0; i < M::N; i++) x.limb[i] = x.limb[i] >> 1 | (i + 1 < M::N ? x.limb[i + 1] << 31 : 0);
+        }
+        return x;
+    }
+
+    static F extreme(std::mt19937 &random) {
+        for (F x;;) {
+            for (int i = 0; i < M::N; i++) {
+                const u32 choices[] = {0, 1, ~0u, ~0u, M::modulus(i), M::modulus(i) - 1, u32(random())};
+                x.limb[i] = choices[random() % std::size(choices)];
+            }
+            if (x.limb[M::N - 1] <= M::modulus(M::N - 1) && is_reduced(x)) return x;
+        }
+    }
+};
+
+template <class M> int failures(const char *field) {
+    using S = Simple<M>;
+    using F = PrimeField<M>;
+    std::mt19937 random(1);
+    int failed = 0;
+    for (int round = 0; round < 20000 && failed == 0; round++) {
+        const auto check = [&](const char *what, const F &found, const F &expected) {
+            if (std::memcmp(&found, &expected, sizeof(F)) == 0) return;
+            std::printf("failed: %s in %s, round %d\n", what, field, round);
+            failed++;
+        };
+        const F a = S::extreme(random), b = S::extreme(random), c = S::extreme(random);
+        check("a + b", a + b, S::sum(a, b));
+        check("a - b", S::sum(a - b, b), a);
+        check("a * b", a * b, S::product(a, b));
+        check("to_integer", a.to_integer(), S::product(a, F{{1}}));
+        if constexpr (M::N == BaseModulus::N) {
+            check("square", a.square(), S::product(a, a));
+            check("dot", dot(a, b, c, c), S::sum(S::product(a, b), S::product(c, c)));
+        }
+    }
+    return failed;
+}
+
+int main() { return failures<ScalarModulus>("Fr") + failures<BaseModulus>("Fp") > 0; }
