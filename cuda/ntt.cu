@@ -20,27 +20,37 @@ struct Tile {
     };
     Half halves[2][1 << TILE_BITS];
 
+    // It distributes over exclusive or.
     static INLINE u32 place(u32 i) { return i ^ ((i >> 3 & 1) * 2) ^ ((i >> 4 & 1) * 5); }
 
-    INLINE Fr get(u32 i) const {
-        const Half low = halves[0][place(i)], high = halves[1][place(i)];
+    INLINE Fr get(u32 place) const {
+        const Half low = halves[0][place], high = halves[1][place];
         return {{low.limb[0], low.limb[1], low.limb[2], low.limb[3], high.limb[0], high.limb[1], high.limb[2],
                  high.limb[3]}};
     }
 
-    INLINE void set(u32 i, const Fr &x) {
-        halves[0][place(i)] = {{x.limb[0], x.limb[1], x.limb[2], x.limb[3]}};
-        halves[1][place(i)] = {{x.limb[4], x.limb[5], x.limb[6], x.limb[7]}};
+    INLINE void set(u32 place, const Fr &x) {
+        halves[0][place] = {{x.limb[0], x.limb[1], x.limb[2], x.limb[3]}};
+        halves[1][place] = {{x.limb[4], x.limb[5], x.limb[6], x.limb[7]}};
     }
 };
 
-// Twiddle 0 is 1, which the first stages have throughout.
-template <bool DOWN> INLINE void butterfly(Fr &x, Fr &y, const Fr *twiddles, u32 twiddle) {
-    const Fr w = twiddles[twiddle];
-    if (DOWN && twiddle != 0) y = y * w;
-    const Fr sum = x + y;
-    y = x - y, x = sum;
-    if (!DOWN && twiddle != 0) y = y * w;
+// The butterflies between the two halves of x[0..2 HALF), which share a twiddle.
+template <bool DOWN, int HALF> INLINE void butterflies(Fr *x, const Fr *twiddles, u32 twiddle) {
+    const auto twist = [&] {
+        // Twiddle 0 is 1, which the first stages have throughout.
+        if (twiddle == 0) return;
+        const Fr w = twiddles[twiddle];
+#pragma unroll
+        for (int k = HALF; k < 2 * HALF; k++) x[k] = x[k] * w;
+    };
+    if (DOWN) twist();
+#pragma unroll
+    for (int k = 0; k < HALF; k++) {
+        const Fr sum = x[k] + x[k + HALF];
+        x[k + HALF] = x[k] - x[k + HALF], x[k] = sum;
+    }
+    if (!DOWN) twist();
 }
 
 // A block owns one tile: every value of the pass's index bits, for a few neighbouring columns, so
@@ -49,43 +59,39 @@ template <bool DOWN> INLINE void butterfly(Fr &x, Fr &y, const Fr *twiddles, u32
 template <bool DOWN> INLINE void ntt_pass(const NttPass &args) {
     __shared__ Tile tile;
     const u32 size = 1 << args.tile_bits, column_bits = args.tile_bits - args.stages;
-    const u32 high = blockIdx.x >> (args.low_bit - column_bits);
-    const u32 first_column = blockIdx.x << column_bits & ((1 << args.low_bit) - 1);
-    Fr *corner = args.data + (high << args.stages << args.low_bit | first_column);
-    const auto element = [&](u32 i) -> Fr & {
-        return corner[i >> column_bits << args.low_bit | (i & ((1 << column_bits) - 1))];
-    };
+    const u32 group_bits = args.low_bit - column_bits, high = blockIdx.x >> group_bits;
+    Fr *const corner =
+        args.data + (high << args.low_bit << args.stages | (blockIdx.x & ((1 << group_bits) - 1)) << column_bits);
+    const auto offset = [&](u32 i) { return i >> column_bits << args.low_bit | (i & ((1 << column_bits) - 1)); };
 
     const u32 steps = (args.stages + 1) / 2;
     for (u32 step = 0; step < steps; step++) {
         // The stages on the bits below `top` are left for this step and those under it.
         const u32 top = args.tile_bits - 2 * (DOWN ? step : steps - 1 - step), bit = max(top, 2u) - 2;
-        const auto index = [&](u32 k) { return threadIdx.x + ((3 * (threadIdx.x >> bit) + k) << bit); };
-        Fr x[4] = {};
-        const auto stage = [&](u32 upper, u32 k) {
-            const u32 other = k + (1 << upper), own_bit = bit + upper;
-            if (own_bit < top && own_bit >= column_bits && index(other) < size)
-                butterfly<DOWN>(x[k], x[other], args.twiddles, (high << args.tile_bits | index(k)) >> (own_bit + 1));
-        };
-
+        const u32 first = threadIdx.x + (3 * (threadIdx.x >> bit) << bit);
+        const u32 twiddle = (high << args.tile_bits | first) >> (bit + 2);
+        // In a domain of two, the thread's second pair is a copy of its first.
+        const auto element = [&](u32 k) -> Fr & { return corner[offset(first) | offset((k & (size - 1)) << bit)]; };
+        const auto place = [&](u32 k) { return Tile::place(first) ^ Tile::place(k << bit); };
+        const auto each = [](auto action) { action(0), action(1), action(2), action(3); };
         if (step > 0) __syncthreads();
-#pragma unroll
-        for (u32 k = 0; k < 4; k++) {
-            if (step > 0)
-                x[k] = tile.get(index(k));
-            else if (index(k) < size)
-                x[k] = element(index(k));
+        if (first >= size) continue;
+
+        Fr x[4];
+        if (step == 0)
+            each([&](u32 k) { x[k] = element(k); });
+        else
+            each([&](u32 k) { x[k] = tile.get(place(k)); });
+        if (DOWN && top > 1) butterflies<DOWN, 2>(x, args.twiddles, twiddle);
+        if (bit >= column_bits) {
+            butterflies<DOWN, 1>(x, args.twiddles, 2 * twiddle);
+            butterflies<DOWN, 1>(x + 2, args.twiddles, 2 * twiddle + (size > 2));
         }
-        if (DOWN) stage(1, 0), stage(1, 1);
-        stage(0, 0), stage(0, 2);
-        if (!DOWN) stage(1, 0), stage(1, 1);
-#pragma unroll
-        for (u32 k = 0; k < 4; k++) {
-            if (step + 1 < steps)
-                tile.set(index(k), x[k]);
-            else if (index(k) < size)
-                element(index(k)) = x[k];
-        }
+        if (!DOWN && top > 1) butterflies<DOWN, 2>(x, args.twiddles, twiddle);
+        if (step + 1 == steps)
+            each([&](u32 k) { element(k) = x[k]; });
+        else
+            each([&](u32 k) { tile.set(place(k), x[k]); });
     }
 }
 
