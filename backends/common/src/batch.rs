@@ -52,6 +52,18 @@ impl<P: Curve> Accumulators<P> {
         }
     }
 
+    /// Starts fetching sum number `index`, which is about to be added to.
+    #[inline]
+    pub(crate) fn prefetch(&self, index: usize) {
+        #[cfg(target_arch = "x86_64")]
+        for offset in (0..size_of::<P>()).step_by(64).chain([size_of::<P>() - 1]) {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            let address = self.sums.as_ptr().wrapping_add(index).wrapping_byte_add(offset);
+            // SAFETY: every x86-64 processor has the instruction, and no address makes it fault.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        }
+    }
+
     /// The sums.
     pub fn finish(mut self) -> Vec<P> {
         while !self.waiting.is_empty() {

@@ -9,6 +9,8 @@ use crate::{Accumulators, Curve, Fr, fr};
 
 /// The terms between two looks at the cancel flag.
 const STRIDE: usize = 1 << 14;
+/// How many additions before its turn a bucket is fetched.
+const LOOKAHEAD: usize = 16;
 
 /// One product of an MSM.
 #[derive(Clone, Copy)]
@@ -69,15 +71,14 @@ fn window_sum<P: Curve>(
     let mut buckets = Accumulators::new(1 << (width - 1));
     for terms in terms.chunks(STRIDE) {
         call.check_cancelled()?;
-        for term in terms {
+        let entry = |term: &Term| {
             let digit = signed_digit(&term.scalar, window, width);
-            if digit != 0 {
-                buckets.add(
-                    digit.unsigned_abs() as usize - 1,
-                    &points[term.point as usize],
-                    digit < 0,
-                );
-            }
+            Some(((digit.unsigned_abs() as usize).checked_sub(1)?, term.point, digit < 0))
+        };
+        let entries: Vec<_> = terms.iter().filter_map(entry).collect();
+        for (i, &(bucket, point, subtract)) in entries.iter().enumerate() {
+            entries.get(i + LOOKAHEAD).inspect(|(bucket, ..)| buckets.prefetch(*bucket));
+            buckets.add(bucket, &points[point as usize], subtract);
         }
     }
     let (mut running, mut sum) = (P::Group::identity(), P::Group::identity());
