@@ -79,9 +79,10 @@ impl<'a> LoadedKey<'a> {
         lock(&cuda.domains).insert(size, Arc::downgrade(&transforms));
         let (tables, tenant) =
             (Tables::load(Loader::new(cuda), &host.circuit)?, residence.register(needs, is_small));
-        let (pinned, streaming_notice) = (None, Once::new());
-        let mut key =
-            Self { host, tables, transforms, tenant, pinned, streaming_notice, departure };
+        let pinned = (!is_small && cuda.options.pinning == Pinning::Pool)
+            .then(|| Registration::new(gpu, &points(&host)));
+        let streaming_notice = Once::new();
+        let key = Self { host, tables, transforms, tenant, pinned, streaming_notice, departure };
         if is_small {
             for query in (H..=B).filter(|&query| key.tenant.streams(query)) {
                 lanes.aside(|lane| {
@@ -91,10 +92,8 @@ impl<'a> LoadedKey<'a> {
             lanes.express.run(None, |lane| lane.resize(residence.largest_workspace(true)))?;
         } else {
             drop(promise);
-            lanes.main.run(None, |main| key.fit_workspace(main))?;
-            key.pinned = (cuda.options.pinning == Pinning::Pool)
-                .then(|| Registration::new(gpu, &points(&key.host)));
             // A turn for each query, so that another key's calls can come between them.
+            lanes.main.run(None, |main| key.fit_workspace(main))?;
             [L, A, B, H]
                 .into_iter()
                 .try_for_each(|query| lanes.main.run(None, |main| key.try_to_cache(main, query)))?;
