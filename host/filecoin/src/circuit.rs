@@ -56,12 +56,12 @@ impl CircuitId {
     /// Compiles upstream's circuit, or takes it from the folder `cache`.
     pub fn compile(self, cache: Option<&Path>) -> Result<CompiledCircuit, CompileError> {
         let compile = || {
-            let draft = match self.kind {
+            let builder = match self.kind {
                 Kind::PoRep => porep::record(self.size),
                 Kind::Snap => snap::record(self.size),
                 Kind::WindowPoSt | Kind::WinningPoSt => post::record(self),
             };
-            draft?.link()
+            builder?.link()
         };
         match cache {
             Some(folder) => {

@@ -1,6 +1,6 @@
 //! The one path that serves all four kinds of proof.
 
-use proofbay_groth16::{Fr, PackedWitness, Statement, Tape, WitnessError};
+use proofbay_groth16::{Fr, PackedWitness, Statement, WitnessError, WitnessWriter};
 use rayon::prelude::*;
 
 use crate::porep::PoRep;
@@ -10,15 +10,20 @@ use crate::{CircuitId, CircuitVisitor, Kind, Request, RequestError};
 
 /// What a kind of proof supplies. Its circuit is a prefix and a number of equal blocks.
 ///
-/// The two that write a tape compute every hash that the circuit constrains, and so are also the
+/// The two that write a writer compute every hash that the circuit constrains, and so are also the
 /// check of the request. Their errors say where it is damaged.
 pub(crate) trait Claim: Send + Sync {
     fn circuit(&self) -> CircuitId;
     fn partitions(&self) -> usize;
     fn blocks(&self) -> usize;
     fn public_inputs(&self, partition: usize) -> Vec<Fr>;
-    fn prefix(&self, partition: usize, tape: &mut Tape) -> Result<(), String>;
-    fn block(&self, partition: usize, block: usize, tape: &mut Tape) -> Result<(), String>;
+    fn prefix(&self, partition: usize, writer: &mut WitnessWriter) -> Result<(), String>;
+    fn block(
+        &self,
+        partition: usize,
+        block: usize,
+        writer: &mut WitnessWriter,
+    ) -> Result<(), String>;
 }
 
 /// How witnesses are made. Both ways give the same values.
@@ -65,7 +70,7 @@ impl Job {
 
     /// The memory that a partition's witness takes. This computes one block of it.
     pub fn witness_bytes(&self) -> Result<u64, WitnessError> {
-        let mut block = Tape::default();
+        let mut block = WitnessWriter::default();
         self.claim().block(0, 0, &mut block).map_err(refused)?;
         Ok(PackedWitness::bytes_for(&self.prefix(0)?, &block, self.claim().blocks()))
     }
@@ -88,10 +93,10 @@ impl Job {
         }
     }
 
-    fn prefix(&self, partition: usize) -> Result<Tape, WitnessError> {
-        let mut tape = Tape::default();
-        self.claim().prefix(partition, &mut tape).map_err(refused)?;
-        Ok(tape)
+    fn prefix(&self, partition: usize) -> Result<WitnessWriter, WitnessError> {
+        let mut writer = WitnessWriter::default();
+        self.claim().prefix(partition, &mut writer).map_err(refused)?;
+        Ok(writer)
     }
 }
 
@@ -106,11 +111,12 @@ impl Statement for Job {
 
     fn check(&self, partition: usize) -> Result<(), WitnessError> {
         self.prefix(partition)?;
-        let check = |tape: &mut Tape, block| {
-            tape.clear();
-            self.claim().block(partition, block, tape)
+        let check = |writer: &mut WitnessWriter, block| {
+            writer.clear();
+            self.claim().block(partition, block, writer)
         };
-        let outcomes = (0..self.claim().blocks()).into_par_iter().map_init(Tape::default, check);
+        let outcomes =
+            (0..self.claim().blocks()).into_par_iter().map_init(WitnessWriter::default, check);
         outcomes.find_map_first(Result::err).map(refused).map_or(Ok(()), Err)
     }
 
@@ -130,10 +136,10 @@ impl Statement for Job {
 
         match self.witness_path {
             WitnessPath::Native => {
-                let block = |block, tape: &mut Tape| {
-                    self.claim().block(partition, block, tape).map_err(refused)
+                let block = |block, writer: &mut WitnessWriter| {
+                    self.claim().block(partition, block, writer).map_err(refused)
                 };
-                PackedWitness::from_tapes(
+                PackedWitness::from_writers(
                     &self.prefix(partition)?,
                     self.claim().blocks(),
                     block,

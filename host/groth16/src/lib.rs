@@ -6,9 +6,10 @@
 
 mod aggregate;
 mod circuit;
+mod compat;
 mod convert;
-mod image;
 mod key;
+mod shared_buffer;
 mod statement;
 mod verifier;
 mod whole_file;
@@ -17,13 +18,15 @@ mod witness;
 pub use blstrs::Scalar as Fr;
 
 pub use aggregate::{AggregateError, Aggregator};
-pub use circuit::{CompileError, CompiledCircuit, Draft};
-pub use image::Image;
+pub use circuit::{CircuitBuilder, CompileError, CompiledCircuit};
+#[allow(deprecated)]
+pub use compat::{Draft, Image, Tape};
 pub use key::{KeyDamage, KeyError, KeyFile, ProvingKey, SetupError, setup};
+pub use shared_buffer::SharedBuffer;
 pub use statement::{Statement, WitnessError};
 pub use verifier::{Verifier, from_backend};
 pub use whole_file::WholeFile;
-pub use witness::{PackedWitness, Tape};
+pub use witness::{PackedWitness, WitnessWriter};
 
 /// A Groth16 proof.
 pub type Proof = bellperson::groth16::Proof<blstrs::Bls12>;

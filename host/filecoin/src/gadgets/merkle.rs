@@ -1,6 +1,6 @@
 //! storage-proofs-core's gadgets for Merkle paths.
 
-use proofbay_groth16::{Fr, Tape};
+use proofbay_groth16::{Fr, WitnessWriter};
 
 use super::{poseidon, sha256};
 use crate::wire::{Level, MerkleProof, Node};
@@ -15,10 +15,10 @@ pub(crate) enum Hasher {
 }
 
 impl Hasher {
-    pub(crate) fn hash(self, tape: &mut Tape, children: &[Fr]) -> Fr {
+    pub(crate) fn hash(self, writer: &mut WitnessWriter, children: &[Fr]) -> Fr {
         match self {
-            Self::Sha256 => sha256::hash_pair(tape, [children[0], children[1]]),
-            Self::Poseidon => poseidon::hash(tape, children),
+            Self::Sha256 => sha256::hash_pair(writer, [children[0], children[1]]),
+            Self::Poseidon => poseidon::hash(writer, children),
         }
     }
 
@@ -26,43 +26,46 @@ impl Hasher {
     /// position becomes an input. Fails unless the path leads from `leaf` to the proof's root.
     pub(crate) fn open(
         self,
-        tape: &mut Tape,
+        writer: &mut WitnessWriter,
         leaf: Fr,
         proof: &MerkleProof,
     ) -> Result<(), &'static str> {
         let root = proof.levels().fold(leaf, |node, level| {
-            tape.bits(level.index as u64, (level.hashes.len() + 1).ilog2());
-            allocate_siblings(tape, [level]);
-            self.climb(tape, node, [level])
+            writer.bits(level.index as u64, (level.hashes.len() + 1).ilog2());
+            allocate_siblings(writer, [level]);
+            self.climb(writer, node, [level])
         });
-        tape.input(proof.position().into());
+        writer.input(proof.position().into());
         expect_root(root, proof.root())
     }
 
     /// `por_no_challenge_input`, for a position and siblings that are allocated already.
     pub(crate) fn climb<'a>(
         self,
-        tape: &mut Tape,
+        writer: &mut WitnessWriter,
         leaf: Fr,
         levels: impl IntoIterator<Item = &'a Level>,
     ) -> Fr {
         levels.into_iter().fold(leaf, |node, Level { hashes, index }| match hashes[..] {
             [sibling] => {
                 let children = if *index == 0 { [node, sibling.0] } else { [sibling.0, node] };
-                let children = children.map(|child| tape.scalar(child));
-                self.hash(tape, &children)
+                let children = children.map(|child| writer.scalar(child));
+                self.hash(writer, &children)
             }
             _ => {
-                let children = insert_8(tape, node, *index, std::array::from_fn(|i| hashes[i].0));
-                self.hash(tape, &children)
+                let children = insert_8(writer, node, *index, std::array::from_fn(|i| hashes[i].0));
+                self.hash(writer, &children)
             }
         })
     }
 }
 
-pub(crate) fn allocate_siblings<'a>(tape: &mut Tape, levels: impl IntoIterator<Item = &'a Level>) {
+pub(crate) fn allocate_siblings<'a>(
+    writer: &mut WitnessWriter,
+    levels: impl IntoIterator<Item = &'a Level>,
+) {
     for sibling in levels.into_iter().flat_map(|level| &level.hashes) {
-        tape.scalar(sibling.0);
+        writer.scalar(sibling.0);
     }
 }
 
@@ -71,10 +74,10 @@ pub(crate) fn expect_root(found: Fr, root: Fr) -> Result<(), &'static str> {
 }
 
 /// `insert_8`, which finds each of the eight children by a chain of two or three choices.
-fn insert_8(tape: &mut Tape, node: Fr, index: usize, siblings: [Fr; 7]) -> [Fr; 8] {
+fn insert_8(writer: &mut WitnessWriter, node: Fr, index: usize, siblings: [Fr; 7]) -> [Fr; 8] {
     let place = index % 4;
-    tape.bit(place == 0);
-    tape.bit(place == 3);
+    writer.bit(place == 0);
+    writer.bit(place == 3);
     let child = |position: usize, index: usize| match position.cmp(&index) {
         std::cmp::Ordering::Less => siblings[position],
         std::cmp::Ordering::Equal => node,
@@ -83,21 +86,21 @@ fn insert_8(tape: &mut Tape, node: Fr, index: usize, siblings: [Fr; 7]) -> [Fr; 
     std::array::from_fn(|position| {
         // Each link is the child as if the index's higher bits were those of `position`.
         if matches!(position % 4, 1 | 2) {
-            tape.scalar(child(position, position & 6 | place & 1));
+            writer.scalar(child(position, position & 6 | place & 1));
         }
-        tape.scalar(child(position, position & 4 | place));
-        tape.scalar(child(position, index))
+        writer.scalar(child(position, position & 4 | place));
+        writer.scalar(child(position, index))
     })
 }
 
 /// `select`: halves `choices` by each bit of `index`, from the highest down.
-pub(crate) fn select(tape: &mut Tape, choices: &[Node], index: usize) -> Fr {
+pub(crate) fn select(writer: &mut WitnessWriter, choices: &[Node], index: usize) -> Fr {
     let mut rest = choices;
     while rest.len() > 1 {
         let half = rest.len() / 2;
         rest = &rest[index & half..][..half];
         for choice in rest {
-            tape.scalar(choice.0);
+            writer.scalar(choice.0);
         }
     }
     rest[0].0

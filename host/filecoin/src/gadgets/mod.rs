@@ -1,6 +1,6 @@
 //! What upstream's gadgets allocate, computed without them.
 //!
-//! Each function appends to a tape exactly the variables that its gadget would allocate, in that
+//! Each function appends to a writer exactly the variables that its gadget would allocate, in that
 //! order. The tests compare whole witnesses with upstream's circuits.
 
 pub(crate) mod merkle;
@@ -8,13 +8,13 @@ pub(crate) mod poseidon;
 pub(crate) mod sha256;
 
 use ff::PrimeField;
-use proofbay_groth16::{Fr, Tape};
+use proofbay_groth16::{Fr, WitnessWriter};
 
 /// `AllocatedNum::to_bits_le`. Returns the number's little-endian bytes.
-pub(crate) fn decompose(tape: &mut Tape, number: Fr) -> [u8; 32] {
+pub(crate) fn decompose(writer: &mut WitnessWriter, number: Fr) -> [u8; 32] {
     let bytes = number.to_repr();
     for (word, count) in bytes.as_chunks().0.iter().zip([64, 64, 64, Fr::NUM_BITS - 192]) {
-        tape.bits(u64::from_le_bytes(*word), count);
+        writer.bits(u64::from_le_bytes(*word), count);
     }
     bytes
 }

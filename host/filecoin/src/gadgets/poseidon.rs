@@ -4,18 +4,18 @@ use ff::Field;
 use filecoin_hashers::{POSEIDON_CONSTANTS_2, POSEIDON_CONSTANTS_8, POSEIDON_CONSTANTS_11};
 use neptune::Arity;
 use neptune::poseidon::PoseidonConstants;
-use proofbay_groth16::{Fr, Tape};
+use proofbay_groth16::{Fr, WitnessWriter};
 use storage_proofs_update::constants::POSEIDON_CONSTANTS_GEN_RANDOMNESS;
 
 /// The widest state: a column of 11 labels and the tag.
 const MAX_WIDTH: usize = 12;
 
 /// The hash of a tree's node or of a column: 2, 8 or 11 numbers.
-pub(crate) fn hash(tape: &mut Tape, preimage: &[Fr]) -> Fr {
+pub(crate) fn hash(writer: &mut WitnessWriter, preimage: &[Fr]) -> Fr {
     match preimage.len() {
-        2 => permute(tape, &POSEIDON_CONSTANTS_2, preimage),
-        8 => permute(tape, &POSEIDON_CONSTANTS_8, preimage),
-        11 => permute(tape, &POSEIDON_CONSTANTS_11, preimage),
+        2 => permute(writer, &POSEIDON_CONSTANTS_2, preimage),
+        8 => permute(writer, &POSEIDON_CONSTANTS_8, preimage),
+        11 => permute(writer, &POSEIDON_CONSTANTS_11, preimage),
         arity => unreachable!("requests are checked for shape, and no shape has arity {arity}"),
     }
 }
@@ -23,17 +23,17 @@ pub(crate) fn hash(tape: &mut Tape, preimage: &[Fr]) -> Fr {
 /// Makes the hashes' constants now. Otherwise a process's first request waits for them.
 pub fn warm_up() {
     for arity in [2, 8] {
-        hash(&mut Tape::default(), &vec![Fr::ZERO; arity]);
+        hash(&mut WitnessWriter::default(), &vec![Fr::ZERO; arity]);
     }
 }
 
 /// The hash from which Snap draws its randomness. It differs in its tag.
-pub(crate) fn hash_for_randomness(tape: &mut Tape, preimage: [Fr; 2]) -> Fr {
-    permute(tape, &POSEIDON_CONSTANTS_GEN_RANDOMNESS, &preimage)
+pub(crate) fn hash_for_randomness(writer: &mut WitnessWriter, preimage: [Fr; 2]) -> Fr {
+    permute(writer, &POSEIDON_CONSTANTS_GEN_RANDOMNESS, &preimage)
 }
 
 fn permute<A: Arity<Fr>>(
-    tape: &mut Tape,
+    writer: &mut WitnessWriter,
     constants: &PoseidonConstants<Fr, A>,
     preimage: &[Fr],
 ) -> Fr {
@@ -46,15 +46,15 @@ fn permute<A: Arity<Fr>>(
     // The first round's inputs are variables already, and its tag is a constant.
     state.iter_mut().for_each(|x| *x += key());
     state[0] = state[0].square().square() * state[0] + key();
-    state[1..].iter_mut().for_each(|x| *x = s_box(tape, *x, key()));
+    state[1..].iter_mut().for_each(|x| *x = s_box(writer, *x, key()));
     for _ in 1..constants.half_full_rounds {
         mix(state, &constants.mds_matrices.m);
-        state.iter_mut().for_each(|x| *x = allocated_s_box(tape, *x, key()));
+        state.iter_mut().for_each(|x| *x = allocated_s_box(writer, *x, key()));
     }
     mix(state, &constants.pre_sparse_matrix);
 
     for sparse in &constants.sparse_matrixes {
-        state[0] = allocated_s_box(tape, state[0], key());
+        state[0] = allocated_s_box(writer, state[0], key());
         let first = state[0];
         state[0] = dot(state, sparse.w_hat.iter());
         state[1..].iter_mut().zip(&sparse.v_rest).for_each(|(x, v)| *x += first * v);
@@ -65,24 +65,24 @@ fn permute<A: Arity<Fr>>(
         if round > 0 {
             mix(state, &constants.mds_matrices.m);
         }
-        state.iter_mut().for_each(|x| *x = allocated_s_box(tape, *x, key()));
+        state.iter_mut().for_each(|x| *x = allocated_s_box(writer, *x, key()));
     }
-    tape.scalar(dot(state, constants.mds_matrices.m.iter().map(|row| &row[1])))
+    writer.scalar(dot(state, constants.mds_matrices.m.iter().map(|row| &row[1])))
 }
 
 /// Allocates x², x⁴ and x⁵ + `key`.
 #[inline]
-fn s_box(tape: &mut Tape, x: Fr, key: Fr) -> Fr {
-    let square = tape.scalar(x.square());
-    let fourth = tape.scalar(square.square());
-    tape.scalar(fourth * x + key)
+fn s_box(writer: &mut WitnessWriter, x: Fr, key: Fr) -> Fr {
+    let square = writer.scalar(x.square());
+    let fourth = writer.scalar(square.square());
+    writer.scalar(fourth * x + key)
 }
 
 /// An S-box whose input is a linear combination, which is allocated first.
 #[inline]
-fn allocated_s_box(tape: &mut Tape, x: Fr, key: Fr) -> Fr {
-    tape.scalar(x);
-    s_box(tape, x, key)
+fn allocated_s_box(writer: &mut WitnessWriter, x: Fr, key: Fr) -> Fr {
+    writer.scalar(x);
+    s_box(writer, x, key)
 }
 
 fn mix(state: &mut [Fr], matrix: &[Vec<Fr>]) {

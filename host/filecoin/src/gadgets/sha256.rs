@@ -6,7 +6,7 @@
 use std::ops::Not;
 
 use ff::PrimeField;
-use proofbay_groth16::{Fr, Tape};
+use proofbay_groth16::{Fr, WitnessWriter};
 
 use super::decompose;
 
@@ -76,12 +76,12 @@ impl Word {
 
     /// Allocates only where both bits are variables, and leaves negations outside.
     #[inline]
-    fn xor(self, tape: &mut Tape, other: Self) -> Self {
+    fn xor(self, writer: &mut WitnessWriter, other: Self) -> Self {
         let (raw, mut fresh) = (self.raw ^ other.raw, self.variable & other.variable);
         while fresh != 0 {
             let start = fresh.trailing_zeros();
             let run = (fresh >> start).trailing_ones();
-            tape.bits((raw >> start).into(), run);
+            writer.bits((raw >> start).into(), run);
             fresh &= (u64::MAX << (start + run)) as u32;
         }
         Self {
@@ -93,8 +93,8 @@ impl Word {
 
     /// One of SHA-256's four σ and Σ functions.
     #[inline]
-    fn sigma(self, tape: &mut Tape, first: u32, second: u32, third: Self) -> Self {
-        self.rotr(first).xor(tape, self.rotr(second)).xor(tape, third)
+    fn sigma(self, writer: &mut WitnessWriter, first: u32, second: u32, third: Self) -> Self {
+        self.rotr(first).xor(writer, self.rotr(second)).xor(writer, third)
     }
 
     fn bit(self, index: u32) -> Bit {
@@ -149,56 +149,56 @@ impl Bit {
         }
     }
 
-    fn allocate(tape: &mut Tape, value: bool) -> Self {
-        tape.bit(value);
+    fn allocate(writer: &mut WitnessWriter, value: bool) -> Self {
+        writer.bit(value);
         Self::Variable { raw: value, negated: false }
     }
 
-    fn and(self, tape: &mut Tape, other: Self) -> Self {
+    fn and(self, writer: &mut WitnessWriter, other: Self) -> Self {
         match (self, other) {
             (Self::Constant(false), _) | (_, Self::Constant(false)) => Self::Constant(false),
             (Self::Constant(true), bit) | (bit, Self::Constant(true)) => bit,
-            _ => Self::allocate(tape, self.value() && other.value()),
+            _ => Self::allocate(writer, self.value() && other.value()),
         }
     }
 }
 
 #[inline]
-fn choose(tape: &mut Tape, e: Word, f: Word, g: Word) -> Word {
+fn choose(writer: &mut WitnessWriter, e: Word, f: Word, g: Word) -> Word {
     let value = e.value() & f.value() | !e.value() & g.value();
     if e.variable & f.variable & g.variable == !0 {
-        tape.bits(value.into(), 32);
+        writer.bits(value.into(), 32);
         return Word::variable(value);
     }
     Word::from_bits(|i| match (e.bit(i), f.bit(i), g.bit(i)) {
         (Bit::Constant(false), _, g) => g,
-        (e, Bit::Constant(false), g) => (!e).and(tape, g),
-        (e, f, Bit::Constant(false)) => e.and(tape, f),
-        (e, f, Bit::Constant(true)) => !e.and(tape, !f),
-        (e, Bit::Constant(true), g) => !(!e).and(tape, !g),
-        _ => Bit::allocate(tape, value >> i & 1 == 1),
+        (e, Bit::Constant(false), g) => (!e).and(writer, g),
+        (e, f, Bit::Constant(false)) => e.and(writer, f),
+        (e, f, Bit::Constant(true)) => !e.and(writer, !f),
+        (e, Bit::Constant(true), g) => !(!e).and(writer, !g),
+        _ => Bit::allocate(writer, value >> i & 1 == 1),
     })
 }
 
 /// Where all three are variables, each bit allocates the majority and then b ∧ c.
 #[inline]
-fn majority(tape: &mut Tape, a: Word, b: Word, c: Word) -> Word {
+fn majority(writer: &mut WitnessWriter, a: Word, b: Word, c: Word) -> Word {
     let both = b.value() & c.value();
     let value = both | a.value() & (b.value() | c.value());
     if a.variable & b.variable & c.variable == !0 {
-        tape.bits(spread(value) | spread(both) << 1, 64);
+        writer.bits(spread(value) | spread(both) << 1, 64);
         return Word::variable(value);
     }
     Word::from_bits(|i| match (a.bit(i), b.bit(i), c.bit(i)) {
         (Bit::Constant(false), x, y)
         | (x, Bit::Constant(false), y)
-        | (x, y, Bit::Constant(false)) => x.and(tape, y),
+        | (x, y, Bit::Constant(false)) => x.and(writer, y),
         (Bit::Constant(true), x, y) | (x, Bit::Constant(true), y) | (x, y, Bit::Constant(true)) => {
-            !(!x).and(tape, !y)
+            !(!x).and(writer, !y)
         }
         (_, b, c) => {
-            let majority = Bit::allocate(tape, value >> i & 1 == 1);
-            b.and(tape, c);
+            let majority = Bit::allocate(writer, value >> i & 1 == 1);
+            b.and(writer, c);
             majority
         }
     })
@@ -234,34 +234,34 @@ impl Sum {
 
     /// Allocates as many bits as the largest such sum has, unless all operands are constant.
     #[inline]
-    fn finish(self, tape: &mut Tape) -> Word {
+    fn finish(self, writer: &mut WitnessWriter) -> Word {
         if !self.variable {
             return Word::constant(self.total as u32);
         }
-        tape.bits(self.total, 32 + self.operands.next_power_of_two().ilog2());
+        writer.bits(self.total, 32 + self.operands.next_power_of_two().ilog2());
         Word::variable(self.total as u32)
     }
 }
 
-fn compress(tape: &mut Tape, state: [Word; 8], block: &[Word; 16]) -> [Word; 8] {
+fn compress(writer: &mut WitnessWriter, state: [Word; 8], block: &[Word; 16]) -> [Word; 8] {
     let mut w = [Word::constant(0); 64];
     w[..16].copy_from_slice(block);
     for i in 16..64 {
-        let s0 = w[i - 15].sigma(tape, 7, 18, w[i - 15].shr(3));
-        let s1 = w[i - 2].sigma(tape, 17, 19, w[i - 2].shr(10));
-        w[i] = Sum::of([w[i - 16], s0, w[i - 7], s1]).finish(tape);
+        let s0 = w[i - 15].sigma(writer, 7, 18, w[i - 15].shr(3));
+        let s1 = w[i - 2].sigma(writer, 17, 19, w[i - 2].shr(10));
+        w[i] = Sum::of([w[i - 16], s0, w[i - 7], s1]).finish(writer);
     }
 
     // The gadget adds up a round's new a and e only when the next round needs them.
     let [_, mut b, mut c, mut d, _, mut f, mut g, mut h] = state;
     let (mut next_a, mut next_e) = (Sum::of([]), Sum::of([]));
     for (round, (w, k)) in w.into_iter().zip(ROUND_CONSTANTS).enumerate() {
-        let e = if round == 0 { state[4] } else { next_e.finish(tape) };
-        let s1 = e.sigma(tape, 6, 11, e.rotr(25));
-        let t1 = Sum::of([h, s1, choose(tape, e, f, g), Word::constant(k), w]);
-        let a = if round == 0 { state[0] } else { next_a.finish(tape) };
-        let s0 = a.sigma(tape, 2, 13, a.rotr(22));
-        (next_a, next_e) = (t1.plus(s0).plus(majority(tape, a, b, c)), t1.plus(d));
+        let e = if round == 0 { state[4] } else { next_e.finish(writer) };
+        let s1 = e.sigma(writer, 6, 11, e.rotr(25));
+        let t1 = Sum::of([h, s1, choose(writer, e, f, g), Word::constant(k), w]);
+        let a = if round == 0 { state[0] } else { next_a.finish(writer) };
+        let s0 = a.sigma(writer, 2, 13, a.rotr(22));
+        (next_a, next_e) = (t1.plus(s0).plus(majority(writer, a, b, c)), t1.plus(d));
         (b, c, d, f, g, h) = (a, b, c, e, f, g);
     }
     let last = [
@@ -274,11 +274,14 @@ fn compress(tape: &mut Tape, state: [Word; 8], block: &[Word; 16]) -> [Word; 8] 
         Sum::of([g]),
         Sum::of([h]),
     ];
-    std::array::from_fn(|i| last[i].plus(state[i]).finish(tape))
+    std::array::from_fn(|i| last[i].plus(state[i]).finish(writer))
 }
 
 /// Hashes `message`, and allocates the digest's low 254 bits as a number.
-pub(crate) fn hash(tape: &mut Tape, message: impl ExactSizeIterator<Item = [Word; 8]>) -> Fr {
+pub(crate) fn hash(
+    writer: &mut WitnessWriter,
+    message: impl ExactSizeIterator<Item = [Word; 8]>,
+) -> Fr {
     let length = 8 * message.len();
     let zeros = (length + 2).next_multiple_of(16) - length - 2;
     let padding =
@@ -287,12 +290,12 @@ pub(crate) fn hash(tape: &mut Tape, message: impl ExactSizeIterator<Item = [Word
     for (index, word) in message.flatten().chain(padding.map(Word::constant)).enumerate() {
         block[index % 16] = word;
         if index % 16 == 15 {
-            state = compress(tape, state, &block);
+            state = compress(writer, state, &block);
         }
     }
     let mut digest: [u8; 32] = std::array::from_fn(|i| state[i / 4].value().to_be_bytes()[i % 4]);
     digest[31] &= 0x3f;
-    tape.scalar(Fr::from_repr_vartime(digest).expect("254 bits fit in the field"))
+    writer.scalar(Fr::from_repr_vartime(digest).expect("254 bits fit in the field"))
 }
 
 /// The words of a number whose 255 bits are variables. The top bit of its last byte is a constant.
@@ -304,7 +307,7 @@ pub(crate) fn words(bytes: [u8; 32]) -> [Word; 8] {
 }
 
 /// The hash of a node of the data tree.
-pub(crate) fn hash_pair(tape: &mut Tape, children: [Fr; 2]) -> Fr {
-    let message = children.map(|child| words(decompose(tape, child)));
-    hash(tape, message.into_iter())
+pub(crate) fn hash_pair(writer: &mut WitnessWriter, children: [Fr; 2]) -> Fr {
+    let message = children.map(|child| words(decompose(writer, child)));
+    hash(writer, message.into_iter())
 }

@@ -7,7 +7,7 @@ use filecoin_hashers::poseidon::PoseidonHasher;
 use filecoin_hashers::sha256::Sha256Hasher;
 use filecoin_proofs::SectorShapeBase;
 use filecoin_proofs_api::{ApiFeature, RegisteredSealProof};
-use proofbay_groth16::{CompileError, Draft, Fr, Tape};
+use proofbay_groth16::{CircuitBuilder, CompileError, Fr, WitnessWriter};
 use sha2::{Digest, Sha256};
 use storage_proofs_core::compound_proof::CompoundProof;
 use storage_proofs_core::drgraph::{BASE_DEGREE, Graph};
@@ -103,13 +103,13 @@ pub(crate) fn replica_id(
 }
 
 /// Records the circuit with one challenge, and repeats that.
-pub(crate) fn record(size: SectorSize) -> Result<Draft, CompileError> {
+pub(crate) fn record(size: SectorSize) -> Result<CircuitBuilder, CompileError> {
     let scheme = Scheme::new(seal_proof(0, size));
-    let draft = with_tree!(size, Tree => {
+    let builder = with_tree!(size, Tree => {
         let circuit = Compound::<Tree>::blank_circuit(&scheme.params(Challenges::new_interactive(1)));
-        Draft::record(circuit, |name| name.starts_with("challenge_"))
+        CircuitBuilder::record(circuit, |name| name.starts_with("challenge_"))
     });
-    Ok(draft?.repeat_last(scheme.params.challenges.num_challenges_per_partition()))
+    Ok(builder?.repeat_last(scheme.params.challenges.num_challenges_per_partition()))
 }
 
 pub(crate) struct PoRep {
@@ -260,14 +260,19 @@ impl Claim for PoRep {
         inputs.expect("the statement is whole")
     }
 
-    fn prefix(&self, partition: usize, tape: &mut Tape) -> Result<(), String> {
-        witness::prefix(tape, &self.output, self.roots(partition))
+    fn prefix(&self, partition: usize, writer: &mut WitnessWriter) -> Result<(), String> {
+        witness::prefix(writer, &self.output, self.roots(partition))
             .map_err(|problem| format!("sector {}: {problem}", self.sector))
     }
 
-    fn block(&self, partition: usize, block: usize, tape: &mut Tape) -> Result<(), String> {
+    fn block(
+        &self,
+        partition: usize,
+        block: usize,
+        writer: &mut WitnessWriter,
+    ) -> Result<(), String> {
         let challenge = &self.output.vanilla_proofs.get()[partition][block];
-        witness::challenge(tape, self.output.replica_id.0, challenge)
+        witness::challenge(writer, self.output.replica_id.0, challenge)
             .map_err(|problem| self.at(partition, block, problem))
     }
 }

@@ -1,7 +1,7 @@
 //! The witness of upstream's `StackedCircuit`.
 
 use ff::{Field, PrimeField};
-use proofbay_groth16::{Fr, Tape};
+use proofbay_groth16::{Fr, WitnessWriter};
 use storage_proofs_core::drgraph::BASE_DEGREE;
 use storage_proofs_porep::stacked::TOTAL_PARENTS;
 
@@ -14,34 +14,34 @@ use crate::gadgets::{decompose, poseidon};
 const MAX_LAYERS: usize = 11;
 
 pub(super) fn prefix(
-    tape: &mut Tape,
+    writer: &mut WitnessWriter,
     output: &Phase1Output,
     [comm_c, comm_r_last]: [Fr; 2],
 ) -> Result<(), &'static str> {
     for public in [output.replica_id, output.comm_d, output.comm_r] {
-        tape.input(public.0);
+        writer.input(public.0);
     }
-    tape.scalar(output.replica_id.0);
-    decompose(tape, output.replica_id.0);
+    writer.scalar(output.replica_id.0);
+    decompose(writer, output.replica_id.0);
     for commitment in [output.comm_d.0, output.comm_r.0, comm_r_last, comm_c] {
-        tape.scalar(commitment);
+        writer.scalar(commitment);
     }
-    match poseidon::hash(tape, &[comm_c, comm_r_last]) == output.comm_r.0 {
+    match poseidon::hash(writer, &[comm_c, comm_r_last]) == output.comm_r.0 {
         true => Ok(()),
         false => Err("comm_r is not the hash of the roots of trees C and R"),
     }
 }
 
 pub(super) fn challenge(
-    tape: &mut Tape,
+    writer: &mut WitnessWriter,
     replica_id: Fr,
     challenge: &Challenge,
 ) -> Result<(), String> {
     let Challenge { comm_d_proofs, comm_r_last_proof, replica_column_proofs: columns, .. } =
         challenge;
-    let data = tape.scalar(comm_d_proofs.leaf());
+    let data = writer.scalar(comm_d_proofs.leaf());
     Hasher::Sha256
-        .open(tape, data, comm_d_proofs)
+        .open(writer, data, comm_d_proofs)
         .map_err(|problem| format!("comm_d_proofs: {problem}"))?;
 
     let layers = columns.drg_parents[0].column.rows.len();
@@ -50,34 +50,34 @@ pub(super) fn challenge(
         labels
             .iter_mut()
             .zip(&proof.column.rows)
-            .for_each(|(label, row)| *label = tape.scalar(row.0));
-        let column = poseidon::hash(tape, &labels[..layers]);
+            .for_each(|(label, row)| *label = writer.scalar(row.0));
+        let column = poseidon::hash(writer, &labels[..layers]);
         Hasher::Poseidon
-            .open(tape, column, &proof.inclusion_proof)
+            .open(writer, column, &proof.inclusion_proof)
             .map_err(|problem| format!("parent {index}: {problem}"))?;
     }
 
     let node = comm_d_proofs.position();
-    tape.bits(node, 64);
-    tape.input(node.into());
+    writer.bits(node, 64);
+    writer.input(node.into());
     let mut labels = [Fr::ZERO; MAX_LAYERS];
     for (layer, own) in labels[..layers].iter_mut().enumerate() {
-        *own = label(tape, replica_id, layer, node, |parent, layer| parents[parent][layer]);
+        *own = label(writer, replica_id, layer, node, |parent, layer| parents[parent][layer]);
     }
 
-    let encoded = tape.scalar(labels[layers - 1] + data);
+    let encoded = writer.scalar(labels[layers - 1] + data);
     Hasher::Poseidon
-        .open(tape, encoded, comm_r_last_proof)
+        .open(writer, encoded, comm_r_last_proof)
         .map_err(|problem| format!("comm_r_last_proof: {problem}"))?;
-    let column = poseidon::hash(tape, &labels[..layers]);
+    let column = poseidon::hash(writer, &labels[..layers]);
     Hasher::Poseidon
-        .open(tape, column, &columns.c_x.inclusion_proof)
+        .open(writer, column, &columns.c_x.inclusion_proof)
         .map_err(|problem| format!("c_x: {problem}"))
 }
 
 /// A node's label in `layer`, counted from 0. `parent_label` gives a parent's label in a layer.
 pub(crate) fn label(
-    tape: &mut Tape,
+    writer: &mut WitnessWriter,
     replica_id: Fr,
     layer: usize,
     node: u64,
@@ -88,7 +88,7 @@ pub(crate) fn label(
     let mut parents = [[Word::constant(0); 8]; DEGREE];
     for (parent, words) in parents[..distinct].iter_mut().enumerate() {
         let label = parent_label(parent, layer - usize::from(parent >= BASE_DEGREE));
-        *words = sha256::words(decompose(tape, label));
+        *words = sha256::words(decompose(writer, label));
     }
     let mut header = [Word::constant(0); 8];
     header[..3].copy_from_slice(&[
@@ -101,5 +101,5 @@ pub(crate) fn label(
         1 => header,
         _ => parents[(index - 2) % distinct],
     };
-    sha256::hash(tape, (0..2 + TOTAL_PARENTS).map(part))
+    sha256::hash(writer, (0..2 + TOTAL_PARENTS).map(part))
 }

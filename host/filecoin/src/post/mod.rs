@@ -11,7 +11,7 @@ use std::ops::Range;
 use filecoin_proofs::DefaultTreeDomain;
 use filecoin_proofs::parameters::{window_post_setup_params, winning_post_setup_params};
 use filecoin_proofs_api::{PublicReplicaInfo, RegisteredPoStProof};
-use proofbay_groth16::{CompileError, Draft, Fr, Tape};
+use proofbay_groth16::{CircuitBuilder, CompileError, Fr, WitnessWriter};
 use rayon::prelude::*;
 use storage_proofs_core::merkle::{MerkleProofTrait, MerkleTreeTrait};
 use storage_proofs_post::fallback::{
@@ -107,13 +107,13 @@ fn params(group: u64, size: SectorSize) -> PublicParams {
 }
 
 /// Records the circuit with one sector, and repeats that.
-pub(crate) fn record(circuit: CircuitId) -> Result<Draft, CompileError> {
+pub(crate) fn record(circuit: CircuitId) -> Result<CircuitBuilder, CompileError> {
     let params =
         params(if circuit.kind == Kind::WinningPoSt { WINNING } else { WINDOW_V1 }, circuit.size);
-    let draft = with_tree!(circuit.size, Tree => {
-        Draft::record(FallbackPoStCircuit::<Tree> { prover_id: None, sectors: vec![Sector::blank_circuit(&params)] }, |_| false)
+    let builder = with_tree!(circuit.size, Tree => {
+        CircuitBuilder::record(FallbackPoStCircuit::<Tree> { prover_id: None, sectors: vec![Sector::blank_circuit(&params)] }, |_| false)
     });
-    Ok(draft?.repeat_last(params.sector_count))
+    Ok(builder?.repeat_last(params.sector_count))
 }
 
 pub(crate) struct PoSt {
@@ -260,27 +260,27 @@ impl Claim for PoSt {
         (0..self.blocks()).flat_map(block).collect()
     }
 
-    fn prefix(&self, _: usize, _: &mut Tape) -> Result<(), String> {
+    fn prefix(&self, _: usize, _: &mut WitnessWriter) -> Result<(), String> {
         Ok(())
     }
 
     /// The witness of upstream's `Sector`.
-    fn block(&self, _: usize, block: usize, tape: &mut Tape) -> Result<(), String> {
+    fn block(&self, _: usize, block: usize, writer: &mut WitnessWriter) -> Result<(), String> {
         let (place, challenges) = self.block_of(block);
         let SectorProof { sector_id, comm_r, openings } = &self.sectors[place];
         let Openings { inclusion_proofs, comm_c, comm_r_last } = &openings[0];
         for commitment in [comm_r_last, comm_c, comm_r] {
-            tape.scalar(commitment.0);
+            writer.scalar(commitment.0);
         }
-        tape.input(comm_r.0);
-        if poseidon::hash(tape, &[comm_c.0, comm_r_last.0]) != comm_r.0 {
+        writer.input(comm_r.0);
+        if poseidon::hash(writer, &[comm_c.0, comm_r_last.0]) != comm_r.0 {
             return Err(format!(
                 "sector {sector_id}: comm_r is not the hash of comm_c and comm_r_last"
             ));
         }
         challenges.into_iter().try_for_each(|index| {
-            let leaf = tape.scalar(inclusion_proofs[index].leaf());
-            let opened = Hasher::Poseidon.open(tape, leaf, &inclusion_proofs[index]);
+            let leaf = writer.scalar(inclusion_proofs[index].leaf());
+            let opened = Hasher::Poseidon.open(writer, leaf, &inclusion_proofs[index]);
             opened.map_err(|problem| format!("sector {sector_id}, challenge {index}: {problem}"))
         })
     }

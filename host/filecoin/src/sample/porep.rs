@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use ff::Field;
-use proofbay_groth16::{Fr, Tape};
+use proofbay_groth16::{Fr, WitnessWriter};
 use rand::Rng;
 use rayon::prelude::*;
 use storage_proofs_core::drgraph::BASE_DEGREE;
@@ -45,7 +45,7 @@ pub(super) fn fill(request: &mut Request, rng: &mut impl Rng) {
         (0..scheme.layers()).flat_map(|layer| parents.iter().map(move |entry| (layer, entry)))
     {
         let mut used = Vec::new();
-        let own = label(&mut Tape::default(), replica_id, layer, node, |parent, layer| {
+        let own = label(&mut WitnessWriter::default(), replica_id, layer, node, |parent, layer| {
             used.push_mut(Node(columns[&parents[parent]][layer])).0
         });
         columns.entry(node).and_modify(|column| column[layer] = own);
@@ -57,9 +57,9 @@ pub(super) fn fill(request: &mut Request, rng: &mut impl Rng) {
         });
     }
 
-    let column_hashes = columns
-        .par_iter()
-        .map(|(&node, labels)| (node, Hasher::Poseidon.hash(&mut Tape::default(), labels)));
+    let column_hashes = columns.par_iter().map(|(&node, labels)| {
+        (node, Hasher::Poseidon.hash(&mut WitnessWriter::default(), labels))
+    });
     let tree_c = Tree::sparse(size, column_hashes.collect(), rng);
     let tree_r = Tree::sparse(
         size,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ff::Field;
-use proofbay_groth16::{Fr, Tape};
+use proofbay_groth16::{Fr, WitnessWriter};
 use rand::RngCore;
 use rayon::prelude::*;
 
@@ -32,7 +32,7 @@ impl Row {
     fn parent(&self, hasher: Hasher, arity: u64, index: u64) -> Fr {
         let children: Vec<_> =
             (index * arity..(index + 1) * arity).map(|child| self.get(child)).collect();
-        hasher.hash(&mut Tape::default(), &children)
+        hasher.hash(&mut WitnessWriter::default(), &children)
     }
 }
 
@@ -128,5 +128,5 @@ impl Tree {
 
 /// comm_r, from the roots of trees C and R.
 pub(super) fn comm_r(comm_c: Fr, comm_r_last: Fr) -> Fr {
-    Hasher::Poseidon.hash(&mut Tape::default(), &[comm_c, comm_r_last])
+    Hasher::Poseidon.hash(&mut WitnessWriter::default(), &[comm_c, comm_r_last])
 }

@@ -5,7 +5,7 @@ mod witness;
 
 use filecoin_proofs::SectorShapeBase;
 use filecoin_proofs_api::RegisteredUpdateProof;
-use proofbay_groth16::{CompileError, Draft, Fr, Tape};
+use proofbay_groth16::{CircuitBuilder, CompileError, Fr, WitnessWriter};
 use storage_proofs_core::compound_proof::CompoundProof;
 use storage_proofs_core::parameter_cache::CacheableParameters;
 use storage_proofs_update::constants::h_default;
@@ -30,8 +30,8 @@ pub(crate) fn identifier(size: SectorSize) -> String {
 
 /// Records the whole circuit. Upstream builds it with no fewer challenges, and each challenge
 /// imports other bits of the prefix.
-pub(crate) fn record(size: SectorSize) -> Result<Draft, CompileError> {
-    with_tree!(size, Tree => Draft::record(Compound::<Tree>::blank_circuit(&params(size)), |name| name.starts_with("get_challenge_high_bits")))
+pub(crate) fn record(size: SectorSize) -> Result<CircuitBuilder, CompileError> {
+    with_tree!(size, Tree => CircuitBuilder::record(Compound::<Tree>::blank_circuit(&params(size)), |name| name.starts_with("get_challenge_high_bits")))
 }
 
 pub(crate) struct Snap {
@@ -164,12 +164,12 @@ impl Claim for Snap {
             .expect("this only gathers its arguments")
     }
 
-    fn prefix(&self, k: usize, tape: &mut Tape) -> Result<(), String> {
-        witness::prefix(tape, self, k).map_err(|problem| format!("partition {k}: {problem}"))
+    fn prefix(&self, k: usize, writer: &mut WitnessWriter) -> Result<(), String> {
+        witness::prefix(writer, self, k).map_err(|problem| format!("partition {k}: {problem}"))
     }
 
-    fn block(&self, k: usize, block: usize, tape: &mut Tape) -> Result<(), String> {
-        witness::challenge(tape, self, k, block)
+    fn block(&self, k: usize, block: usize, writer: &mut WitnessWriter) -> Result<(), String> {
+        witness::challenge(writer, self, k, block)
             .map_err(|problem| format!("partition {k}, challenge {block}: {problem}"))
     }
 }

@@ -1,6 +1,6 @@
 //! Compiled circuits on disk.
 //!
-//! A cache file is [`MAGIC`], the XXH3-128 of the image as a little-endian number, and the image.
+//! A cache file is [`MAGIC`], the XXH3-128 of the buffer as a little-endian number, and the buffer.
 //! One that differs from this in any way is compiled again.
 
 use std::io::{self, Write};
@@ -9,9 +9,9 @@ use std::path::Path;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{CompileError, CompiledCircuit};
-use crate::{Image, WholeFile};
+use crate::{SharedBuffer, WholeFile};
 
-/// Ends in the format's version, which changes with the image's layout or the compiler's output.
+/// Ends in the format's version, which changes with the buffer's layout or the compiler's output.
 const MAGIC: &[u8; 20] = b"proofbay circuit v1\n";
 
 impl CompiledCircuit {
@@ -22,7 +22,7 @@ impl CompiledCircuit {
         compile: impl FnOnce() -> Result<Self, CompileError>,
     ) -> Result<Self, CompileError> {
         match read(path) {
-            Ok(image) => return Ok(Self(image)),
+            Ok(buffer) => return Ok(Self::from_buffer(buffer)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => {
                 tracing::warn!("compiling again, because the cache {path:?} is unusable: {error}")
@@ -36,22 +36,22 @@ impl CompiledCircuit {
     }
 }
 
-fn read(path: &Path) -> io::Result<Image> {
+fn read(path: &Path) -> io::Result<SharedBuffer> {
     let bytes = std::fs::read(path)?;
     let body =
         bytes.strip_prefix(MAGIC).ok_or_else(|| io::Error::other("it is of another version"))?;
     match body.split_first_chunk() {
-        Some((&digest, image)) if u128::from_le_bytes(digest) == xxh3_128(image) => {
-            Image::from_bytes("proofbay-circuit", image)
+        Some((&digest, buffer)) if u128::from_le_bytes(digest) == xxh3_128(buffer) => {
+            SharedBuffer::from_bytes("proofbay-circuit", buffer)
         }
         _ => Err(io::Error::other("it is damaged")),
     }
 }
 
-fn write(path: &Path, image: &Image) -> io::Result<()> {
+fn write(path: &Path, buffer: &SharedBuffer) -> io::Result<()> {
     path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
     let whole = WholeFile::create(path)?;
-    for part in [MAGIC, &xxh3_128(image.bytes()).to_le_bytes()[..], image.bytes()] {
+    for part in [MAGIC, &xxh3_128(buffer.bytes()).to_le_bytes()[..], buffer.bytes()] {
         whole.file().write_all(part)?;
     }
     whole.commit()

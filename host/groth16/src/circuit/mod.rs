@@ -1,21 +1,25 @@
 //! Compiled circuits: recorded from bellperson's, linked, and cached on disk.
 
+mod builder;
 mod cache;
-mod draft;
 mod recorder;
 
 use std::io;
+use std::sync::Arc;
 
 use proofbay_plugin_api::{Circuit, Matrix, VariableSet};
 use rayon::prelude::*;
 
-pub use self::draft::Draft;
+pub use self::builder::CircuitBuilder;
 use crate::convert::from_abi;
 use crate::witness::value;
-use crate::{Fr, Image, PackedWitness};
+use crate::{Fr, PackedWitness, SharedBuffer};
 
 /// A circuit as templates and instances, in shared memory and in the ABI's form.
-pub struct CompiledCircuit(Image);
+///
+/// Clones share that memory.
+#[derive(Clone)]
+pub struct CompiledCircuit(Arc<SharedBuffer>);
 
 /// Why a circuit could not be compiled.
 #[derive(Debug, thiserror::Error)]
@@ -34,37 +38,37 @@ pub enum CompileError {
 impl CompiledCircuit {
     /// Compiles any circuit, to one template.
     pub fn compile(circuit: impl bellperson::Circuit<Fr>) -> Result<Self, CompileError> {
-        Draft::record(circuit, |_| false)?.link()
+        CircuitBuilder::record(circuit, |_| false)?.link()
     }
 
-    /// The circuit in an image that came from [`CompiledCircuit::image`].
-    pub fn from_image(image: Image) -> Self {
-        Self(image)
+    /// The circuit in a buffer that came from [`CompiledCircuit::buffer`].
+    pub fn from_buffer(buffer: SharedBuffer) -> Self {
+        Self(Arc::new(buffer))
     }
 
     /// Its shared memory.
-    pub fn image(&self) -> &Image {
+    pub fn buffer(&self) -> &SharedBuffer {
         &self.0
     }
 
-    /// The circuit as a backend takes it. The sections are in the order that [`Draft::link`] gives.
+    /// The circuit as a backend takes it. The sections are in the order that [`CircuitBuilder::link`] gives.
     pub fn view(&self) -> Circuit<'_> {
-        let image = &self.0;
+        let buffer = &self.0;
         let set = |first| VariableSet {
-            words: image.section(first).into(),
-            ranks: image.section(first + 1).into(),
+            words: buffer.section(first).into(),
+            ranks: buffer.section(first + 1).into(),
         };
-        let [rows, inputs, variables] = image.section::<[u32; 3]>(0)[0];
+        let [rows, inputs, variables] = buffer.section::<[u32; 3]>(0)[0];
         Circuit {
             rows,
             inputs,
             variables,
-            templates: image.section(1).into(),
-            instances: image.section(2).into(),
-            imports: image.section(3).into(),
-            offsets: image.section(4).into(),
-            terms: image.section(5).into(),
-            coefficients: image.section(6).into(),
+            templates: buffer.section(1).into(),
+            instances: buffer.section(2).into(),
+            imports: buffer.section(3).into(),
+            offsets: buffer.section(4).into(),
+            terms: buffer.section(5).into(),
+            coefficients: buffer.section(6).into(),
             in_a: set(7),
             in_b: set(9),
         }

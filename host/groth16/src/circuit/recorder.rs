@@ -5,7 +5,7 @@ use ff::Field;
 use proofbay_plugin_api::{Scalar, Term};
 use rustc_hash::FxHashMap;
 
-use super::draft::{Block, Draft};
+use super::builder::{Block, CircuitBuilder};
 use crate::Fr;
 use crate::convert::to_abi;
 
@@ -17,7 +17,7 @@ const INPUT: u32 = 1;
 const PRIVATE: u32 = 2;
 
 pub(super) struct Recorder<'a> {
-    draft: Draft,
+    builder: CircuitBuilder,
     starts_block: &'a (dyn Fn(&str) -> bool + Sync),
     depth: usize,
     block: Block,
@@ -30,10 +30,10 @@ pub(super) struct Recorder<'a> {
 
 impl<'a> Recorder<'a> {
     pub(super) fn new(starts_block: &'a (dyn Fn(&str) -> bool + Sync)) -> Self {
-        let draft = Draft::new();
+        let builder = CircuitBuilder::new();
         Self {
-            coefficient_indices: draft.coefficients.iter().copied().zip(0..).collect(),
-            draft,
+            coefficient_indices: builder.coefficients.iter().copied().zip(0..).collect(),
+            builder,
             starts_block,
             depth: 0,
             block: Block::default(),
@@ -44,9 +44,9 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    pub(super) fn finish(mut self) -> Draft {
+    pub(super) fn finish(mut self) -> CircuitBuilder {
         self.close_block();
-        self.draft
+        self.builder
     }
 
     fn close_block(&mut self) {
@@ -61,7 +61,7 @@ impl<'a> Recorder<'a> {
         self.first_input += block.inputs;
         self.first_private += block.privates;
         self.import_columns.clear();
-        self.draft.push(block);
+        self.builder.push(block);
     }
 
     fn column(&mut self, index: Index) -> u32 {
@@ -84,7 +84,7 @@ impl<'a> Recorder<'a> {
         for (variable, &coefficient) in
             combination.iter().filter(|(_, coefficient)| **coefficient != Fr::ZERO)
         {
-            let coefficients = &mut self.draft.coefficients;
+            let coefficients = &mut self.builder.coefficients;
             let coefficient =
                 *self.coefficient_indices.entry(to_abi(coefficient)).or_insert_with_key(|&value| {
                     coefficients.push(value);

@@ -12,19 +12,19 @@ pub use self::error::{KeyDamage, KeyError};
 pub use self::read::KeyFile;
 pub(crate) use self::read::read_verifying_key;
 pub use self::setup::{SetupError, setup};
-use crate::Image;
+use crate::SharedBuffer;
 
 /// The decoded points of a proving key, in shared memory. Its sections are α, β, H, L, A and B.
-pub struct ProvingKey(Image);
+pub struct ProvingKey(SharedBuffer);
 
 impl ProvingKey {
-    /// The key in an image that came from [`ProvingKey::image`].
-    pub fn from_image(image: Image) -> Self {
-        Self(image)
+    /// The key in a buffer that came from [`ProvingKey::buffer`].
+    pub fn from_buffer(buffer: SharedBuffer) -> Self {
+        Self(buffer)
     }
 
     /// Its shared memory.
-    pub fn image(&self) -> &Image {
+    pub fn buffer(&self) -> &SharedBuffer {
         &self.0
     }
 

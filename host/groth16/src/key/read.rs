@@ -15,7 +15,7 @@ use rayon::prelude::*;
 use super::layout::{ALPHA_OFFSET, BETA_G2_OFFSET, HEAD_BYTES, Layout, List};
 use super::{KeyDamage, KeyError, ProvingKey};
 use crate::convert::Point;
-use crate::image::{Image, populate};
+use crate::shared_buffer::{SharedBuffer, populate};
 use crate::{CompiledCircuit, Progress, Verifier};
 
 /// The points that one task reads and decodes.
@@ -87,8 +87,8 @@ impl KeyFile {
         let Layout { h, l, a, b_g1, b_g2, .. } = self.layout;
         let kept = |list: List| if keep_queries { list.bytes() } else { 0 };
         let lengths = [size_of::<G1>(), size_of::<G2>(), kept(h), kept(l), kept(a), kept(b_g2)];
-        let mut image = Image::new("proofbay-key", &lengths).map_err(KeyDamage::Memory)?;
-        let [alpha, beta, h_points, l_points, a_points, b_points] = image.sections_mut();
+        let mut buffer = SharedBuffer::new("proofbay-key", &lengths).map_err(KeyDamage::Memory)?;
+        let [alpha, beta, h_points, l_points, a_points, b_points] = buffer.sections_mut();
 
         let single = |name, start| List { name, count: 1, start, end: start };
         self.read_chunk::<G1>(single("alpha", ALPHA_OFFSET), 0, cast_slice_mut(alpha))?;
@@ -117,7 +117,7 @@ impl KeyFile {
             )?;
         }
         self.read_list::<G2>(b_g2, cast_slice_mut(b_points), &done)?;
-        Ok(ProvingKey(image))
+        Ok(ProvingKey(buffer))
     }
 
     /// Reads `list` into `points`, or only checks it if that is empty.

@@ -3,7 +3,7 @@
 use bellperson::{Circuit, ConstraintSystem, Index, LinearCombination, SynthesisError, Variable};
 use ff::Field;
 
-use super::{PackedWitness, Tape};
+use super::{PackedWitness, WitnessWriter};
 use crate::{Fr, WitnessError};
 
 impl PackedWitness {
@@ -12,17 +12,17 @@ impl PackedWitness {
         circuit: impl Circuit<Fr>,
         spent: Option<Self>,
     ) -> Result<Self, WitnessError> {
-        let mut system = Assignment(Tape::default());
+        let mut system = Assignment(WitnessWriter::default());
         circuit
             .synthesize(&mut system)
             .map_err(|error| WitnessError::Refused(error.to_string()))?;
-        Self::from_tapes(&system.0, 0, |_, _| Ok(()), spent)
+        Self::from_writers(&system.0, 0, |_, _| Ok(()), spent)
     }
 }
 
 /// Keeps values and ignores constraints. It is not extensible, on purpose: upstream's PoSt circuit
 /// numbers its inputs differently for a system that is.
-struct Assignment(Tape);
+struct Assignment(WitnessWriter);
 
 impl ConstraintSystem<Fr> for Assignment {
     type Root = Self;

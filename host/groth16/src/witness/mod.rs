@@ -1,7 +1,7 @@
-//! Packed witnesses, and the two ways to make one: from tapes, or by running a circuit.
+//! Packed witnesses, and the two ways to make one: from writers, or by running a circuit.
 
 mod generic;
-mod tape;
+mod writer;
 
 use std::io;
 use std::sync::Mutex;
@@ -10,15 +10,15 @@ use ff::Field;
 use proofbay_plugin_api::{Scalar, Value, VariableSet, Witness};
 use rayon::prelude::*;
 
-pub use self::tape::Tape;
+pub use self::writer::WitnessWriter;
 use crate::convert::{from_abi, to_abi};
-use crate::image::{Image, populate};
+use crate::shared_buffer::{SharedBuffer, populate};
 use crate::{Fr, WitnessError};
 
 /// The value of every variable of a circuit, in shared memory and in the ABI's form.
-pub struct PackedWitness(Image);
+pub struct PackedWitness(SharedBuffer);
 
-// The sections of the image.
+// The sections of the buffer.
 const COUNTS: usize = 0;
 const ONES: usize = 1;
 const WIDE: usize = 2;
@@ -26,23 +26,23 @@ const RANKS: usize = 3;
 const VALUES: usize = 4;
 
 impl PackedWitness {
-    /// Joins the tape of a circuit's prefix and those of its `blocks` blocks, which `fill` writes
+    /// Joins the writer of a circuit's prefix and those of its `blocks` blocks, which `fill` writes
     /// in parallel. Every block must allocate alike. Of several failures, the first is returned.
-    pub fn from_tapes(
-        prefix: &Tape,
+    pub fn from_writers(
+        prefix: &WitnessWriter,
         blocks: usize,
-        fill: impl Fn(usize, &mut Tape) -> Result<(), WitnessError> + Sync,
+        fill: impl Fn(usize, &mut WitnessWriter) -> Result<(), WitnessError> + Sync,
         spent: Option<Self>,
     ) -> Result<Self, WitnessError> {
         // The first block tells where all the others go.
-        let mut first = Tape::default();
+        let mut first = WitnessWriter::default();
         if blocks > 0 {
             fill(0, &mut first)?;
         }
         let [inputs, variables, wide_values] = count(prefix, &first, blocks);
-        let (mut image, fresh) = allocate(variables, wide_values, spent)?;
+        let (mut buffer, fresh) = allocate(variables, wide_values, spent)?;
 
-        let [counts, ones, wide, ranks, values] = image.sections_mut();
+        let [counts, ones, wide, ranks, values] = buffer.sections_mut();
         counts.copy_from_slice(bytemuck::cast_slice(&[inputs as u32, variables as u32]));
         let (ones, wide) =
             (bytemuck::cast_slice_mut::<_, u64>(ones), bytemuck::cast_slice_mut::<_, u64>(wide));
@@ -54,59 +54,59 @@ impl PackedWitness {
             bytemuck::cast_slice_mut::<_, Scalar>(values).split_at_mut(inputs);
         take(&mut input_values, 1)[0] = to_abi(Fr::ONE);
         let mut next_private = inputs;
-        let mut place = |like: &Tape| {
+        let mut place = |like: &WitnessWriter| {
             let (inputs, values) =
                 (take(&mut input_values, like.inputs.len()), take(&mut values, like.values.len()));
             next_private += like.privates;
             Place { inputs, values, privates: next_private - like.privates..next_private }
         };
 
-        // Neighbouring tapes share a word of each bitmap, hence the lock.
+        // Neighbouring writers share a word of each bitmap, hence the lock.
         let bitmaps = Mutex::new((ones, &mut *wide));
-        let copy = |tape: &Tape, place: Place<'_>| {
-            assert_eq!(tape.privates, place.privates.len(), "every block allocates alike");
+        let copy = |writer: &WitnessWriter, place: Place<'_>| {
+            assert_eq!(writer.privates, place.privates.len(), "every block allocates alike");
             if fresh {
                 populate(place.values);
             }
-            place.inputs.copy_from_slice(&tape.inputs);
-            place.values.copy_from_slice(&tape.values);
+            place.inputs.copy_from_slice(&writer.inputs);
+            place.values.copy_from_slice(&writer.values);
             let (ones, wide) = &mut *bitmaps.lock().expect("merging does not panic");
-            merge_bits(ones, place.privates.start, &tape.ones);
-            merge_bits(wide, place.privates.start, &tape.wide);
+            merge_bits(ones, place.privates.start, &writer.ones);
+            merge_bits(wide, place.privates.start, &writer.wide);
         };
         copy(prefix, place(prefix));
         let places: Vec<_> = (0..blocks).map(|_| place(&first)).collect();
-        let run = |tape: &mut Tape, (block, place)| {
+        let run = |writer: &mut WitnessWriter, (block, place)| {
             if block > 0 {
-                tape.clear();
-                fill(block, tape)?;
+                writer.clear();
+                fill(block, writer)?;
             }
-            copy(if block > 0 { tape } else { &first }, place);
+            copy(if block > 0 { writer } else { &first }, place);
             Ok(())
         };
         let outcomes =
-            places.into_par_iter().enumerate().map_init(|| Tape::sized_like(&first), run);
+            places.into_par_iter().enumerate().map_init(|| WitnessWriter::sized_like(&first), run);
         if let Some(failure) = outcomes.find_map_first(Result::err) {
             return Err(failure);
         }
 
         rank(wide, bytemuck::cast_slice_mut(ranks));
-        Ok(Self(image))
+        Ok(Self(buffer))
     }
 
-    /// The memory that [`Self::from_tapes`] takes for a prefix and `blocks` blocks like `block`.
-    pub fn bytes_for(prefix: &Tape, block: &Tape, blocks: usize) -> u64 {
+    /// The memory that [`Self::from_writers`] takes for a prefix and `blocks` blocks like `block`.
+    pub fn bytes_for(prefix: &WitnessWriter, block: &WitnessWriter, blocks: usize) -> u64 {
         let [_, variables, values] = count(prefix, block, blocks);
         section_lengths(variables, values).iter().sum::<usize>() as u64
     }
 
-    /// The witness in an image that came from [`PackedWitness::image`].
-    pub fn from_image(image: Image) -> Self {
-        Self(image)
+    /// The witness in a buffer that came from [`PackedWitness::buffer`].
+    pub fn from_buffer(buffer: SharedBuffer) -> Self {
+        Self(buffer)
     }
 
     /// Its shared memory.
-    pub fn image(&self) -> &Image {
+    pub fn buffer(&self) -> &SharedBuffer {
         &self.0
     }
 
@@ -147,7 +147,7 @@ impl PackedWitness {
     }
 }
 
-/// The parts of a witness that one tape fills.
+/// The parts of a witness that one writer fills.
 struct Place<'a> {
     inputs: &'a mut [Scalar],
     values: &'a mut [Scalar],
@@ -155,10 +155,10 @@ struct Place<'a> {
 }
 
 /// The inputs, variables and wide values of a prefix and `blocks` blocks like `block`.
-fn count(prefix: &Tape, block: &Tape, blocks: usize) -> [usize; 3] {
-    let all = |part: fn(&Tape) -> usize| part(prefix) + blocks * part(block);
-    let inputs = 1 + all(|tape| tape.inputs.len());
-    [inputs, inputs + all(|tape| tape.privates), inputs + all(|tape| tape.values.len())]
+fn count(prefix: &WitnessWriter, block: &WitnessWriter, blocks: usize) -> [usize; 3] {
+    let all = |part: fn(&WitnessWriter) -> usize| part(prefix) + blocks * part(block);
+    let inputs = 1 + all(|writer| writer.inputs.len());
+    [inputs, inputs + all(|writer| writer.privates), inputs + all(|writer| writer.values.len())]
 }
 
 fn section_lengths(variables: usize, values: usize) -> [usize; 5] {
@@ -166,21 +166,21 @@ fn section_lengths(variables: usize, values: usize) -> [usize; 5] {
     [8, 8 * words, 8 * words, 4 * words, size_of::<Scalar>() * values]
 }
 
-/// An image of the right shape, and whether it is new.
+/// A buffer of the right shape, and whether it is new.
 fn allocate(
     variables: usize,
     values: usize,
     spent: Option<PackedWitness>,
-) -> io::Result<(Image, bool)> {
+) -> io::Result<(SharedBuffer, bool)> {
     let lengths = section_lengths(variables, values);
     match spent.filter(|spent| spent.0.can_hold(&lengths)) {
         Some(spent) => Ok((spent.0, false)),
-        None => Ok((Image::new("proofbay-witness", &lengths)?, true)),
+        None => Ok((SharedBuffer::new("proofbay-witness", &lengths)?, true)),
     }
 }
 
 fn take<'a, T>(slice: &mut &'a mut [T], count: usize) -> &'a mut [T] {
-    slice.split_off_mut(..count).expect("the image was sized from the tapes")
+    slice.split_off_mut(..count).expect("the buffer was sized from the writers")
 }
 
 /// Sets the bits of `source` in `target`, from bit `start` on.
@@ -216,19 +216,19 @@ mod tests {
 
     use super::*;
 
-    /// Writes a tape whose shape depends on `shape` and whose contents depend on `contents`, and
+    /// Writes a writer whose shape depends on `shape` and whose contents depend on `contents`, and
     /// returns its inputs and private variables as plain lists.
-    fn random_tape(tape: &mut Tape, shape: u64, contents: u64) -> (Vec<Fr>, Vec<Fr>) {
+    fn random_writes(writer: &mut WitnessWriter, shape: u64, contents: u64) -> (Vec<Fr>, Vec<Fr>) {
         let (mut shape, mut contents) =
             (ChaCha8Rng::seed_from_u64(shape), ChaCha8Rng::seed_from_u64(contents));
         let (mut inputs, mut privates) = (Vec::new(), Vec::new());
         for _ in 0..shape.gen_range(0..20) {
             match shape.gen_range(0..4) {
-                0 => inputs.push(tape.input(Fr::random(&mut contents))),
-                1 => privates.push(tape.scalar(Fr::random(&mut contents))),
+                0 => inputs.push(writer.input(Fr::random(&mut contents))),
+                1 => privates.push(writer.scalar(Fr::random(&mut contents))),
                 _ => {
                     let (word, count) = (contents.r#gen::<u64>(), shape.gen_range(0..=64));
-                    tape.bits(word, count);
+                    writer.bits(word, count);
                     privates.extend((0..count).map(|bit| Fr::from(word >> bit & 1)));
                 }
             }
@@ -237,25 +237,26 @@ mod tests {
     }
 
     #[test]
-    fn tapes_join_like_plain_lists_also_in_spent_memory() {
+    fn writers_join_like_plain_lists_also_in_spent_memory() {
         let mut spent = None;
         for seed in 0..400 {
             // Two witnesses in a row have one shape, so the second reuses the first's memory.
             let (shape, blocks) = (seed / 2, (seed / 2 % 7) as usize);
-            let fill =
-                |block: usize, tape: &mut Tape| random_tape(tape, !shape, seed << 8 | block as u64);
-            let mut prefix = Tape::default();
-            let (mut inputs, mut privates) = random_tape(&mut prefix, shape, seed);
+            let fill = |block: usize, writer: &mut WitnessWriter| {
+                random_writes(writer, !shape, seed << 8 | block as u64)
+            };
+            let mut prefix = WitnessWriter::default();
+            let (mut inputs, mut privates) = random_writes(&mut prefix, shape, seed);
             for block in 0..blocks {
-                let (more_inputs, more_privates) = fill(block, &mut Tape::default());
+                let (more_inputs, more_privates) = fill(block, &mut WitnessWriter::default());
                 inputs.extend(more_inputs);
                 privates.extend(more_privates);
             }
-            let fill = |block, tape: &mut Tape| {
-                fill(block, tape);
+            let fill = |block, writer: &mut WitnessWriter| {
+                fill(block, writer);
                 Ok(())
             };
-            let witness = PackedWitness::from_tapes(&prefix, blocks, fill, spent.take()).unwrap();
+            let witness = PackedWitness::from_writers(&prefix, blocks, fill, spent.take()).unwrap();
             let values: Vec<_> =
                 (0..witness.variables()).map(|i| value(&witness.view(), i)).collect();
             assert_eq!(values, [&[Fr::ONE][..], &inputs, &privates].concat(), "seed {seed}");

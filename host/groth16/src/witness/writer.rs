@@ -7,7 +7,7 @@ use crate::convert::to_abi;
 
 /// A witness generator's output for one block of a circuit.
 #[derive(Default)]
-pub struct Tape {
+pub struct WitnessWriter {
     pub(super) inputs: Vec<Scalar>,
     /// The number of private variables so far.
     pub(super) privates: usize,
@@ -17,8 +17,8 @@ pub struct Tape {
     pub(super) values: Vec<Scalar>,
 }
 
-impl Tape {
-    /// An empty tape with room for all that `other` holds.
+impl WitnessWriter {
+    /// An empty writer with room for all that `other` holds.
     pub(super) fn sized_like(other: &Self) -> Self {
         Self {
             inputs: Vec::with_capacity(other.inputs.len()),
@@ -29,7 +29,7 @@ impl Tape {
         }
     }
 
-    /// Empties the tape and keeps its memory.
+    /// Empties the writer and keeps its memory.
     pub fn clear(&mut self) {
         self.inputs.clear();
         self.privates = 0;

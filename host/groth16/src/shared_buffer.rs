@@ -1,6 +1,6 @@
 //! A few arrays in one piece of memory that another process can map.
 //!
-//! An image starts with the byte length of each section, as a native `u64`. The sections follow in
+//! A buffer starts with the byte length of each section, as a native `u64`. The sections follow in
 //! order, each on a boundary of [`ALIGN`] bytes.
 
 use std::fs::File;
@@ -16,15 +16,15 @@ const ALIGN: usize = 128;
 const MAX_SECTIONS: usize = ALIGN / size_of::<u64>();
 
 /// The shared memory behind a circuit, a key or a witness.
-pub struct Image {
+pub struct SharedBuffer {
     file: File,
     map: MmapRaw,
     writable: bool,
     sections: [Range<usize>; MAX_SECTIONS],
 }
 
-impl Image {
-    /// A zeroed image with sections of these byte lengths. `name` shows in `/proc`.
+impl SharedBuffer {
+    /// A zeroed buffer with sections of these byte lengths. `name` shows in `/proc`.
     pub(crate) fn new(name: &str, lengths: &[usize]) -> io::Result<Self> {
         let mut header = [0; MAX_SECTIONS];
         header.iter_mut().zip(lengths).for_each(|(slot, &length)| *slot = length as u64);
@@ -42,29 +42,29 @@ impl Image {
         let _ = rustix::fs::fcntl_add_seals(&file, SealFlags::FUTURE_WRITE);
         // Only a hint: most kernels keep shared memory in small pages.
         let _ = map.advise(Advice::HugePage);
-        let mut image = Self { file, map, writable: true, sections };
-        image.bytes_mut()[..ALIGN].copy_from_slice(bytemuck::bytes_of(&header));
-        Ok(image)
+        let mut buffer = Self { file, map, writable: true, sections };
+        buffer.bytes_mut()[..ALIGN].copy_from_slice(bytemuck::bytes_of(&header));
+        Ok(buffer)
     }
 
-    /// Maps, read-only, an image that another process has made.
+    /// Maps, read-only, a buffer that another process has made.
     ///
     /// # Safety
     ///
-    /// `fd` came from [`Image::fd`], and its owner does not write to it while this image is in use.
+    /// `fd` came from [`SharedBuffer::fd`], and its owner does not write to it while this buffer is in use.
     pub unsafe fn from_fd(fd: OwnedFd) -> io::Result<Self> {
         let file = File::from(fd);
         let map = MmapOptions::new().map_raw_read_only(&file)?;
-        let mut image = Self { file, map, writable: false, sections: Default::default() };
-        image.sections = Self::sections_of(image.bytes())?;
-        Ok(image)
+        let mut buffer = Self { file, map, writable: false, sections: Default::default() };
+        buffer.sections = Self::sections_of(buffer.bytes())?;
+        Ok(buffer)
     }
 
-    /// A copy of the image whose [`bytes`](Self::bytes) these are.
+    /// A copy of the buffer whose [`bytes`](Self::bytes) these are.
     pub(crate) fn from_bytes(name: &str, bytes: &[u8]) -> io::Result<Self> {
-        let mut image = Self::new(name, &Self::sections_of(bytes)?.map(|section| section.len()))?;
-        image.bytes_mut().copy_from_slice(bytes);
-        Ok(image)
+        let mut buffer = Self::new(name, &Self::sections_of(bytes)?.map(|section| section.len()))?;
+        buffer.bytes_mut().copy_from_slice(bytes);
+        Ok(buffer)
     }
 
     /// The descriptor to send to another process.
@@ -79,12 +79,12 @@ impl Image {
 
     pub(crate) fn bytes(&self) -> &[u8] {
         // SAFETY: the mapping lives as long as `self`. It is written only through `bytes_mut` of
-        // the image that made it, which `&self` or the contract of `from_fd` rules out.
+        // the buffer that made it, which `&self` or the contract of `from_fd` rules out.
         unsafe { std::slice::from_raw_parts(self.map.as_ptr(), self.map.len()) }
     }
 
     fn bytes_mut(&mut self) -> &mut [u8] {
-        assert!(self.writable, "only the process that made an image writes to it");
+        assert!(self.writable, "only the process that made a buffer writes to it");
         // SAFETY: the mapping is writable, and `&mut self` makes this the only view of it here.
         unsafe { std::slice::from_raw_parts_mut(self.map.as_mut_ptr(), self.map.len()) }
     }
@@ -99,7 +99,7 @@ impl Image {
         self.bytes_mut().get_disjoint_mut(ranges).expect("sections do not overlap")
     }
 
-    /// Whether it can be written again, as an image with sections of these lengths.
+    /// Whether it can be written again, as a buffer with sections of these lengths.
     pub(crate) fn can_hold(&self, lengths: &[usize]) -> bool {
         self.writable
             && self.sections.iter().zip(lengths).all(|(section, &length)| section.len() == length)
@@ -127,7 +127,7 @@ fn lay_out(lengths: [u64; MAX_SECTIONS]) -> io::Result<[Range<usize>; MAX_SECTIO
     }))
 }
 
-/// Gives pages to `part` of an image in one system call, which is faster than a fault for each.
+/// Gives pages to `part` of a buffer in one system call, which is faster than a fault for each.
 pub(crate) fn populate<T>(part: &mut [T]) {
     let page = rustix::param::page_size();
     let start = part.as_mut_ptr().cast::<u8>();
@@ -151,16 +151,17 @@ mod tests {
 
     #[test]
     fn a_second_mapping_sees_the_same_sections() {
-        let mut image = Image::new("test", &[12, 0, 8]).unwrap();
-        let [first, _, third] = image.sections_mut();
+        let mut buffer = SharedBuffer::new("test", &[12, 0, 8]).unwrap();
+        let [first, _, third] = buffer.sections_mut();
         first.copy_from_slice(bytemuck::cast_slice(&[1u32, 2, 3]));
         third.copy_from_slice(&7u64.to_ne_bytes());
-        // SAFETY: `image` is not written again.
-        let other = unsafe { Image::from_fd(image.fd().try_clone_to_owned().unwrap()) }.unwrap();
+        // SAFETY: `buffer` is not written again.
+        let other =
+            unsafe { SharedBuffer::from_fd(buffer.fd().try_clone_to_owned().unwrap()) }.unwrap();
         assert_eq!(other.section::<u32>(0), [1, 2, 3]);
         assert!(other.section::<u64>(1).is_empty());
         assert_eq!(other.section::<u64>(2), [7]);
-        assert!(File::from(image.fd().try_clone_to_owned().unwrap()).write_all(b"x").is_err());
-        assert!(image.can_hold(&[12, 0, 8]) && !other.can_hold(&[12, 0, 8]));
+        assert!(File::from(buffer.fd().try_clone_to_owned().unwrap()).write_all(b"x").is_err());
+        assert!(buffer.can_hold(&[12, 0, 8]) && !other.can_hold(&[12, 0, 8]));
     }
 }

@@ -9,7 +9,7 @@ use super::recorder::Recorder;
 use super::{CompileError, CompiledCircuit};
 use crate::convert::to_abi;
 use crate::witness::rank;
-use crate::{Fr, Image};
+use crate::{Fr, SharedBuffer};
 
 /// The ABI's limit on rows and on variables.
 const LIMIT: usize = 1 << 30;
@@ -51,14 +51,14 @@ impl Block {
 }
 
 /// A circuit whose variables have no final numbers yet, so that blocks can still be added.
-pub struct Draft {
+pub struct CircuitBuilder {
     templates: Vec<Block>,
     /// Each block's template and imports, in the circuit's order.
     blocks: Vec<(usize, Vec<Index>)>,
     pub(super) coefficients: Vec<Scalar>,
 }
 
-impl Draft {
+impl CircuitBuilder {
     /// Runs `circuit` without values. A new block begins at each outermost namespace whose name
     /// `starts_block` accepts.
     pub fn record(
@@ -144,13 +144,13 @@ impl Draft {
             cast_slice(&in_b),
             cast_slice(&b_ranks),
         ];
-        let mut image = Image::new("proofbay-circuit", &sections.map(<[u8]>::len))?;
-        image
+        let mut buffer = SharedBuffer::new("proofbay-circuit", &sections.map(<[u8]>::len))?;
+        buffer
             .sections_mut::<11>()
             .into_iter()
             .zip(sections)
             .for_each(|(target, source)| target.copy_from_slice(source));
-        Ok(CompiledCircuit(image))
+        Ok(CompiledCircuit::from_buffer(buffer))
     }
 
     /// The instances of the blocks that have rows, and the variables that they import.
