@@ -1,30 +1,35 @@
-//! Loads backends, and feeds them witnesses. It knows nothing of Filecoin.
+//! Takes jobs from their requests to verified proofs: many at once, over a backend's devices, within
+//! a memory budget. What a request means is left to its [`DecodedRequest`].
 //!
-//! In one process, a [`Library`] opens a [`Device`], which loads a [`LoadedKey`]. A statement that
-//! has been [`Prepared`] is then proved under that key.
+//! Every proof that proofbay makes goes through an [`Engine`]. Its scheduler is a state machine that
+//! only decides. The engine carries those decisions out, on its threads and on an executor for each
+//! device, and publishes what happens as [`Event`]s.
 //!
-//! A daemon has an [`Engine`], which does the same in a worker process for each device, for many
-//! jobs at once.
+//! Most programs want `proofbay-prover`, which wraps this in a blocking interface.
 
-mod accept;
-mod device;
-mod library;
-mod loader;
-mod pipeline;
-mod service;
+mod compat;
+mod devices;
+mod engine;
+mod events;
+mod failure;
+mod job;
+mod keys;
+mod memory_limit;
+mod scheduler;
+mod settings;
+mod status;
+mod threads;
 mod timings;
-mod tuning;
-mod worker;
 
-pub use accept::Rejection;
-pub use device::{Device, KeyMaterial, LoadedKey};
-pub use library::{Library, OptionError, nearest, parse_option};
-pub use loader::{LibraryFile, LoadError, SEARCH_PATH_VARIABLE, SearchPath};
-pub use pipeline::{Prepared, ProveError};
-pub use service::{
-    Assignment, BackendChoice, BackendStatus, Condition, DeviceStatus, Engine, Failure, JobTimes,
-    KeySource, KeyStatus, Kind, OUTPUT_TARGET, Reason, Reservation, Settings, Status,
-    TIMING_TARGET, Ticket, clock, memory_limit,
-};
+pub use compat::*;
+pub use devices::{BackendChoice, BackendStatus};
+pub use engine::Engine;
+pub use events::{Event, Phase, PhaseEvent, TIMING_TARGET};
+pub use failure::{BoxError, Failure};
+pub use job::{DecodedRequest, JobHandle, Rejection, Reservation};
+pub use keys::{KeySource, ReadOptions};
+pub use memory_limit::memory_limit;
+pub use scheduler::{JobTimes, Kind};
+pub use settings::Settings;
+pub use status::{Condition, DeviceStatus, KeyStatus, Status};
 pub use timings::Timings;
-pub use worker::{WORKER_ARGUMENT, run_worker};

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use crate::{Phase, PhaseEvent};
+
 /// Times, summed over a statement's partitions. They overlap, so they add up to more than elapsed.
 #[derive(Clone, Debug, Default)]
 pub struct Timings {
-    /// Checking the partitions after the first, whose witness is its check.
+    /// Checking the request's partitions before any is proved.
     pub check: Duration,
     /// Making witnesses.
     pub synthesis: Duration,
@@ -18,6 +20,19 @@ pub struct Timings {
 }
 
 impl Timings {
+    /// Adds a phase to its sum, if it has one here.
+    pub fn record(&mut self, event: &PhaseEvent) {
+        let total = match &event.phase {
+            Phase::Check => &mut self.check,
+            Phase::Witness => &mut self.synthesis,
+            Phase::Call => &mut self.backend,
+            Phase::Verify => &mut self.verification,
+            Phase::Backend(name) => return self.add_phase(name, event.duration),
+            _ => return,
+        };
+        *total += event.duration;
+    }
+
     /// Adds `time` to the backend's phase `name`.
     pub fn add_phase(&mut self, name: &str, time: Duration) {
         match self.phases.iter_mut().find(|(known, _)| known == name) {

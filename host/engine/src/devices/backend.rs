@@ -1,0 +1,197 @@
+//! A backend as the engine runs it: its library, the devices to use, and starting an executor on one.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use proofbay_plugin_api::Capabilities;
+use proofbay_runtime::executor::{Executor, Fault, InProcess, MAX_BATCH, Worker};
+use proofbay_runtime::{BackendInfo, DeviceInfo, Library, LibraryFile};
+
+use super::known_answer::KnownAnswer;
+use crate::Failure;
+use crate::scheduler::BackendLimits;
+use crate::threads::threads_or_all;
+
+/// The watchdog's default limit on a device with memory of its own, and on the processor.
+const GPU_WATCHDOG: Duration = Duration::from_secs(60);
+const CPU_WATCHDOG: Duration = Duration::from_secs(3600);
+
+/// Which backend to run, and where.
+///
+/// By default each device gets a worker process, so the program must call
+/// [`run_worker`](proofbay_runtime::run_worker). A worker must pass a known-answer test before it
+/// gets work, and takes the options that are not given from its device's tuning file.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct BackendChoice {
+    /// The library for the workers, or none for their built-in backend.
+    pub library: Option<LibraryFile>,
+    /// A library to call in this process instead. Then there are no workers, no watchdog, no
+    /// known-answer test and no tuning file, and a backend that crashes ends the program.
+    pub in_process: Option<Library>,
+    /// Its options. With none, it keeps those of the backend that it replaces, if that has its name.
+    pub options: Option<Vec<(String, String)>>,
+    /// Ordinals or UUIDs. With none, all devices are used.
+    pub devices: Vec<String>,
+    /// Pairs of a [`Kind`](crate::Kind)'s name and a device that takes no kind but those named for it.
+    pub reserved: Vec<(&'static str, String)>,
+    /// The backend's threads for each device, or 0 for one a CPU.
+    pub threads: usize,
+    /// How long a worker's call may go without ending a phase. With none, that depends on the device.
+    pub watchdog: Option<Duration>,
+}
+
+/// The backend that serves.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BackendStatus {
+    /// The name that it gives itself.
+    pub name: String,
+    /// Its own version.
+    pub version: String,
+    /// The file that its workers loaded and its SHA-256, unless it is built in or runs in this process.
+    pub file: Option<(PathBuf, String)>,
+    /// The options that it was given.
+    pub options: Vec<(String, String)>,
+}
+
+pub(crate) struct Backend {
+    choice: BackendChoice,
+    info: BackendInfo,
+    devices: Vec<DeviceInfo>,
+    host: Host,
+}
+
+/// Where a backend's code runs.
+enum Host {
+    InProcess(Library),
+    Workers(Arc<KnownAnswer>),
+}
+
+/// A device that is to be used.
+pub(super) struct Placement {
+    pub(super) ordinal: u32,
+    /// The only kinds that it takes, unless this is empty.
+    pub(super) reserved_for: Vec<&'static str>,
+}
+
+impl Backend {
+    /// Asks the library what it is and which devices it has.
+    pub(crate) async fn new(
+        mut choice: BackendChoice,
+        previous: Option<&Self>,
+    ) -> Result<Self, Failure> {
+        let (info, host) = match choice.in_process.take() {
+            Some(library) => (BackendInfo::of(&library), Host::InProcess(library)),
+            None => {
+                let timeout = choice.watchdog.unwrap_or(GPU_WATCHDOG);
+                let info = BackendInfo::probe(choice.library.as_ref(), timeout).await;
+                let info = info.map_err(|fault| Failure::Backend(fault.to_string()))?;
+                (info, Host::Workers(known_answer(previous).await?))
+            }
+        };
+        let namesake = previous.filter(|previous| previous.info.name == info.name);
+        choice.options = choice.options.or_else(|| namesake?.choice.options.clone());
+        let devices = info.devices.clone().map_err(Failure::Backend)?;
+        Ok(Self { choice, info, devices, host })
+    }
+
+    pub(crate) fn limits(&self) -> BackendLimits {
+        BackendLimits {
+            overlaps: self.info.can(Capabilities::OVERLAP),
+            cancels: self.info.can(Capabilities::CANCEL),
+            max_batch: (self.info.max_batch as usize).min(MAX_BATCH),
+        }
+    }
+
+    /// Whether keys are read with their queries. For workers they always are, so that a swap never
+    /// has to read a key again.
+    pub(crate) fn needs_queries(&self) -> bool {
+        matches!(self.host, Host::Workers(_)) || !self.info.can(Capabilities::READS_KEY_FILE)
+    }
+
+    pub(crate) fn device(&self, ordinal: u32) -> &DeviceInfo {
+        &self.devices[ordinal as usize]
+    }
+
+    pub(crate) fn status(&self) -> BackendStatus {
+        let file = self.choice.library.as_ref();
+        BackendStatus {
+            name: self.info.name.clone(),
+            version: self.info.version.clone(),
+            file: file.map(|file| (file.path().into(), file.sha256().into())),
+            options: self.options().into(),
+        }
+    }
+
+    pub(super) fn placements(&self) -> Result<Vec<Placement>, Failure> {
+        let chosen = self.choice.devices.iter().map(|wanted| self.find_device(wanted));
+        let chosen: Vec<_> = chosen.collect::<Result<_, _>>()?;
+        let mut placements: Vec<_> = (0..self.devices.len() as u32)
+            .filter(|ordinal| chosen.is_empty() || chosen.contains(ordinal))
+            .map(|ordinal| Placement { ordinal, reserved_for: Vec::new() })
+            .collect();
+        for (kind, device) in &self.choice.reserved {
+            let ordinal = self.find_device(device)?;
+            let placement = placements.iter_mut().find(|placement| placement.ordinal == ordinal);
+            let unused = format!("device {device:?} is reserved, but is not among those to use");
+            placement.ok_or(Failure::Backend(unused))?.reserved_for.push(kind);
+        }
+        match placements.is_empty() {
+            true => Err(Failure::Backend(format!("{:?} finds no device", self.info.name))),
+            false => Ok(placements),
+        }
+    }
+
+    /// An executor that has opened the device and, if it is a worker, given the known answer.
+    pub(super) async fn start_executor(&self, ordinal: u32) -> Result<Arc<dyn Executor>, Fault> {
+        let threads = threads_or_all(self.choice.threads);
+        let known_answer = match &self.host {
+            Host::InProcess(library) => {
+                let executor = InProcess::open(library.clone(), ordinal, threads, self.options());
+                return Ok(Arc::new(executor.await?));
+            }
+            Host::Workers(known_answer) => known_answer,
+        };
+        let is_cpu = self.device(ordinal).memory_bytes == 0;
+        let usual_watchdog = if is_cpu { CPU_WATCHDOG } else { GPU_WATCHDOG };
+        let worker = Worker::spawn(self.choice.watchdog.unwrap_or(usual_watchdog))?;
+        let start = async {
+            worker.load_library(self.choice.library.as_ref()).await?;
+            worker.open(ordinal, threads, self.options()).await?;
+            known_answer.test(&worker).await
+        };
+        let limit = 3 * self.choice.watchdog.unwrap_or(GPU_WATCHDOG);
+        let hung = |_| Fault::Died(format!("did not start within {limit:?}"));
+        tokio::time::timeout(limit, start).await.map_err(hung)??;
+        Ok(Arc::new(worker))
+    }
+
+    fn options(&self) -> &[(String, String)] {
+        self.choice.options.as_deref().unwrap_or_default()
+    }
+
+    /// The ordinal of the device with this ordinal or UUID.
+    fn find_device(&self, wanted: &str) -> Result<u32, Failure> {
+        let all = || (0..).zip(&self.devices);
+        let is_wanted = |(ordinal, device): &(u32, &DeviceInfo)| {
+            wanted.trim().parse() == Ok(*ordinal)
+                || !device.uuid.is_empty() && device.uuid.eq_ignore_ascii_case(wanted.trim())
+        };
+        all().find(is_wanted).map(|(ordinal, _)| ordinal).ok_or_else(|| {
+            let list = all().map(|(n, device)| format!("{n} ({} {})", device.name, device.uuid));
+            let list = list.collect::<Vec<_>>().join(", ").replace(" )", ")");
+            let name = &self.info.name;
+            Failure::Backend(format!("{name:?} has no device {wanted:?}; it has [{list}]"))
+        })
+    }
+}
+
+async fn known_answer(previous: Option<&Backend>) -> Result<Arc<KnownAnswer>, Failure> {
+    if let Some(Backend { host: Host::Workers(known_answer), .. }) = previous {
+        return Ok(known_answer.clone());
+    }
+    let made = tokio::task::spawn_blocking(KnownAnswer::new).await;
+    Ok(Arc::new(made.map_err(|error| Failure::Other(error.to_string()))??))
+}

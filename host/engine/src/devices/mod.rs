@@ -1,0 +1,44 @@
+//! Backends and their devices: starting an executor on each, keeping it there, and swapping them all.
+
+mod backend;
+mod known_answer;
+mod supervisor;
+mod swap;
+
+use std::sync::Arc;
+
+use proofbay_runtime::executor::Executor;
+
+pub(crate) use self::backend::Backend;
+pub use self::backend::{BackendChoice, BackendStatus};
+use crate::Engine;
+use crate::scheduler::DeviceId;
+
+impl Engine {
+    /// Gives every retired device a trial now.
+    pub fn recall_retired(&self) {
+        self.update(|scheduler| scheduler.put_retired_devices_on_trial());
+    }
+
+    /// Fails every job, shuts every executor down, and waits for them to go.
+    pub async fn stop(&self) {
+        shut_down_all(&self.update(|scheduler| scheduler.stop())).await;
+    }
+
+    pub(crate) fn backend(&self) -> Arc<Backend> {
+        self.0.backend.lock().clone()
+    }
+
+    /// The devices that can work.
+    pub(crate) fn executors(&self) -> Vec<(DeviceId, Arc<dyn Executor>)> {
+        self.read(|scheduler| {
+            let devices = scheduler.devices().iter();
+            devices.filter_map(|device| Some((device.id, device.executor.clone()?))).collect()
+        })
+    }
+}
+
+async fn shut_down_all(executors: impl IntoIterator<Item = &Arc<dyn Executor>>) {
+    futures_util::future::join_all(executors.into_iter().map(|executor| executor.shut_down()))
+        .await;
+}

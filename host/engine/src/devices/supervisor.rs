@@ -1,0 +1,119 @@
+//! The task that keeps an executor on one device, and replaces it whenever it exits.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use proofbay_plugin_api::ErrorClass;
+use proofbay_runtime::executor::{Executor, Fault};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Backend;
+use crate::scheduler::{DeviceId, DeviceState};
+use crate::{Engine, Event};
+
+/// The first restart is at once. Then the back-off doubles from the first of these to the second.
+const MIN_BACKOFF: Duration = Duration::from_millis(250);
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
+/// An executor that lives so long, or gives a good proof, resets the back-off.
+const STABLE_LIFETIME: Duration = Duration::from_secs(60);
+/// How long a retired device waits for its next trial.
+const RETIREMENT: Duration = Duration::from_secs(300);
+
+pub(super) struct Supervisor {
+    pub(super) engine: Engine,
+    pub(super) backend: Arc<Backend>,
+    pub(super) device: DeviceId,
+    pub(super) ordinal: u32,
+}
+
+impl Supervisor {
+    /// Runs until a swap, or the engine's stop, takes the device away.
+    pub(super) async fn run(self, mut executor: Option<Arc<dyn Executor>>) -> Option<()> {
+        let mut backoff = Duration::ZERO;
+        loop {
+            if let Some(executor) = executor
+                && self.watch(&executor).await?
+            {
+                backoff = Duration::ZERO;
+            }
+            sleep(backoff).await;
+            backoff = (2 * backoff).clamp(MIN_BACKOFF, MAX_BACKOFF);
+
+            let is_recalled = self.engine.wait_until(|scheduler| {
+                scheduler.device(self.device).is_none_or(|device| !device.is_retired())
+            });
+            let _ = timeout(RETIREMENT, is_recalled).await;
+            self.engine.update(|scheduler| {
+                scheduler.device_mut(self.device).map(DeviceState::put_on_trial)
+            })?;
+            executor = self.restart(backoff == MAX_BACKOFF).await;
+        }
+    }
+
+    /// Gives an executor the keys in memory, and waits until it is gone. Returns whether it served well.
+    async fn watch(&self, executor: &Arc<dyn Executor>) -> Option<bool> {
+        let proofs = || self.engine.read(|scheduler| Some(scheduler.device(self.device)?.proofs));
+        let proofs_before = proofs()?;
+        let start = Instant::now();
+        let report_exit = async {
+            let fault = executor.exited().await;
+            let error = matches!(fault, Fault::Died(_)).then(|| fault.to_string());
+            self.engine.update(|scheduler| scheduler.executor_exited(self.device, error.clone()));
+            error
+        };
+        let (error, ()) = tokio::join!(report_exit, self.preload_keys(executor));
+        let has_proved = proofs()? > proofs_before;
+        if let Some(error) = error {
+            self.engine.emit(Event::DeviceLost { device: self.ordinal, error });
+        }
+        let was_stable = start.elapsed() > STABLE_LIFETIME;
+        executor.shut_down().await;
+        Some(has_proved || was_stable)
+    }
+
+    async fn preload_keys(&self, executor: &Arc<dyn Executor>) {
+        // Until the backend before has let go of the device, only the small, urgent keys are tried.
+        for key in self.engine.lease_each().filter(|key| !key.spec.evictable) {
+            key.preload_on(self.device, executor).await;
+        }
+        self.engine
+            .wait_until(|scheduler| !scheduler.is_handing_over() || !executor.is_alive())
+            .await;
+        for key in self.engine.lease_each() {
+            key.preload_on(self.device, executor).await;
+        }
+    }
+
+    /// Starts another executor. If that fails at the end of the back-off, it counts against the device.
+    async fn restart(&self, is_last_chance: bool) -> Option<Arc<dyn Executor>> {
+        let executor = match self.backend.start_executor(self.ordinal).await {
+            Ok(executor) => executor,
+            Err(fault) => {
+                let error = fault.to_string();
+                // A lack of memory is another program's doing.
+                let counts = is_last_chance && fault.class() != ErrorClass::OUT_OF_MEMORY;
+                self.engine.update(|scheduler| match counts {
+                    true => scheduler.strike(self.device, error.clone()),
+                    false => scheduler.executor_exited(self.device, Some(error.clone())),
+                });
+                self.engine.emit(Event::DeviceStartFailed { device: self.ordinal, error });
+                return None;
+            }
+        };
+        // The urgent keys go on the device before any other work can. Their leases are held until
+        // the scheduler knows the executor, and so would tell it of an eviction.
+        let urgent: Vec<_> = self.engine.lease_each().filter(|key| !key.spec.evictable).collect();
+        for key in &urgent {
+            key.preload_on(self.device, &executor).await;
+        }
+        if !self
+            .engine
+            .update(|scheduler| scheduler.executor_started(self.device, executor.clone()))
+        {
+            executor.shut_down().await;
+            return None;
+        }
+        self.engine.emit(Event::DeviceRestarted { device: self.ordinal, worker: executor.pid() });
+        Some(executor)
+    }
+}

@@ -1,0 +1,140 @@
+//! Installing a backend: at the start, and in place of the one that serves.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use proofbay_plugin_api::ErrorClass;
+use proofbay_runtime::executor::{Executor, Fault};
+use tokio::time::timeout;
+
+use super::backend::Placement;
+use super::supervisor::Supervisor;
+use super::{Backend, shut_down_all};
+use crate::scheduler::DeviceState;
+use crate::{BackendChoice, BackendStatus, Engine, Failure};
+
+/// How long the calls of a replaced backend may go on. Then the new one does them again.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a new backend has to say what a key costs. Then the old cost stands.
+const FOOTPRINT_TIMEOUT: Duration = Duration::from_secs(10);
+
+type Started = Result<Arc<dyn Executor>, Fault>;
+
+impl Engine {
+    /// Replaces the backend. The new one gets work only once its executors have started; if fewer
+    /// do than work now, the old one serves on. No job is lost, and no worker's key is read again.
+    pub async fn swap(&self, choice: BackendChoice) -> Result<BackendStatus, Failure> {
+        let engine = self.clone();
+        // In a task of its own, so that a caller who leaves does not leave it half done.
+        let swap = tokio::spawn(async move {
+            let _swapping = engine.0.swapping.lock().await;
+            let working = engine.read(|scheduler| {
+                scheduler.devices().iter().filter(|device| !device.is_retired()).count()
+            });
+            let backend = Arc::new(Backend::new(choice, Some(&engine.backend())).await?);
+            engine.install(&backend, working).await?;
+            Ok(backend.status())
+        });
+        swap.await.unwrap_or(Err(Failure::Stopped))
+    }
+
+    /// Makes `backend` the one that serves, if at least `needed` of its devices work, or all.
+    pub(crate) async fn install(
+        &self,
+        backend: &Arc<Backend>,
+        needed: usize,
+    ) -> Result<(), Failure> {
+        static NEXT_DEVICE: AtomicU64 = AtomicU64::new(0);
+
+        let placements = backend.placements()?;
+        let started = self.start_executors(backend, &placements, needed).await?;
+        let device = |(placement, started): (Placement, Started)| {
+            let id = NEXT_DEVICE.fetch_add(1, Ordering::Relaxed);
+            let executor = started.map_err(|fault| fault.to_string());
+            DeviceState::new(id, placement.ordinal, placement.reserved_for, executor)
+        };
+        let devices: Vec<_> = placements.into_iter().zip(started).map(device).collect();
+        let new: Vec<_> = devices.iter().map(|d| (d.id, d.ordinal, d.executor.clone())).collect();
+
+        let old = self.update(|scheduler| {
+            if scheduler.is_stopped() {
+                return Err(Failure::Stopped);
+            }
+            let replaced = std::mem::replace(&mut *self.0.backend.lock(), backend.clone());
+            if replaced.needs_queries() != backend.needs_queries() {
+                scheduler.keys.invalidate_all();
+            }
+            Ok(scheduler.replace_devices(backend.limits(), devices))
+        })?;
+        for (device, ordinal, executor) in new {
+            let supervisor =
+                Supervisor { engine: self.clone(), backend: backend.clone(), device, ordinal };
+            tokio::spawn(supervisor.run(executor));
+        }
+
+        let drained = self.wait_until(|scheduler| !scheduler.has_calls_on_old_devices());
+        let _ = timeout(HANDOVER_TIMEOUT, drained).await;
+        shut_down_all(&old).await;
+        self.update(|scheduler| scheduler.set_handing_over(false));
+        self.update_key_costs().await;
+        Ok(())
+    }
+
+    async fn start_executors(
+        &self,
+        backend: &Backend,
+        placements: &[Placement],
+        needed: usize,
+    ) -> Result<Vec<Started>, Failure> {
+        let start_all = || join_all(placements.iter().map(|p| backend.start_executor(p.ordinal)));
+        let mut started = start_all().await;
+        let lacks_memory = |started: &Started| {
+            started.as_ref().is_err_and(|f| f.class() == ErrorClass::OUT_OF_MEMORY)
+        };
+        if started.iter().any(lacks_memory) {
+            shut_down_all(started.iter().flatten()).await;
+            self.empty_devices().await;
+            started = start_all().await;
+        }
+
+        let failures = placements.iter().zip(&started).filter_map(|(placement, started)| {
+            let ordinal = placement.ordinal;
+            Some(format!(
+                "device {ordinal} ({}): {}",
+                backend.device(ordinal).name,
+                started.as_ref().err()?
+            ))
+        });
+        let failures: Vec<_> = failures.collect();
+        if started.len() - failures.len() < needed.clamp(1, started.len()) {
+            shut_down_all(started.iter().flatten()).await;
+            self.update(|scheduler| scheduler.set_handing_over(false));
+            return Err(Failure::Backend(failures.join("; ")));
+        }
+        failures.iter().for_each(|failure| tracing::error!("serving without {failure}"));
+        Ok(started)
+    }
+
+    /// For a card that the serving backend has filled: holds ordinary work back, and drops the
+    /// evictable keys from the devices, so that another backend has room to start.
+    async fn empty_devices(&self) {
+        self.update(|scheduler| scheduler.set_handing_over(true));
+        let executors = self.executors();
+        for key in self.lease_each().filter(|key| key.spec.evictable) {
+            join_all(executors.iter().map(|(_, executor)| executor.drop_key(key.id()))).await;
+        }
+        executors.iter().for_each(|(device, executor)| self.sync_device_keys(*device, executor));
+    }
+
+    /// Another backend has another footprint.
+    async fn update_key_costs(&self) {
+        for key in self.lease_each() {
+            let cost = timeout(FOOTPRINT_TIMEOUT, self.key_cost(&key.spec, key.key.circuit()));
+            if let Ok(Ok(cost)) = cost.await {
+                self.update(|scheduler| scheduler.keys.set_cost(key.id(), cost));
+            }
+        }
+    }
+}

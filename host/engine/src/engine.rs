@@ -1,0 +1,185 @@
+//! The engine's core: the scheduler behind a lock, and the task that carries out its decisions.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+use proofbay_runtime::clock;
+use proofbay_runtime::executor::Executor;
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::devices::Backend;
+use crate::job::{Job, Witness};
+use crate::keys::{Key, MeasuredKey};
+use crate::scheduler::{self, Action, CallId, Payloads};
+use crate::threads::Threads;
+use crate::{BackendChoice, Event, Failure, Settings, events};
+
+/// A handle to the engine, which runs until [`Engine::stop`]. It needs a multi-threaded tokio runtime.
+#[derive(Clone)]
+pub struct Engine(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    scheduler: Mutex<Scheduler>,
+    actions: mpsc::UnboundedSender<Action<Real>>,
+    /// The scheduler's next timeout. It is sent after every update, and so also signals any change.
+    timeout: watch::Sender<Option<Duration>>,
+    subscribers: RwLock<Vec<Subscriber>>,
+    pub(crate) threads: Threads,
+    /// It changes together with the scheduler's devices, under the scheduler's lock.
+    pub(crate) backend: Mutex<Arc<Backend>>,
+    /// Held during a swap.
+    pub(crate) swapping: tokio::sync::Mutex<()>,
+}
+
+type Subscriber = Box<dyn Fn(&Event) + Send + Sync>;
+
+pub(crate) type Scheduler = scheduler::Scheduler<Real>;
+
+/// What the scheduler holds outside a simulation.
+pub(crate) enum Real {}
+
+impl Payloads for Real {
+    type Job = Arc<Job>;
+    type Circuit = MeasuredKey;
+    type Key = Arc<Key>;
+    type Witness = Witness;
+    type Executor = Arc<dyn Executor>;
+}
+
+impl Engine {
+    /// Starts an executor on each device. It fails unless at least one works.
+    ///
+    /// `threads` decode requests and keys and make witnesses; 0 is one for each CPU.
+    pub async fn start(
+        settings: Settings,
+        threads: usize,
+        choice: BackendChoice,
+    ) -> Result<Self, Failure> {
+        let backend = Arc::new(Backend::new(choice, None).await?);
+        let (actions, action_receiver) = mpsc::unbounded_channel();
+        let (timeout, timeout_receiver) = watch::channel(None);
+        let engine = Self(Arc::new(Shared {
+            scheduler: Mutex::new(Scheduler::new(settings)),
+            actions,
+            timeout,
+            subscribers: RwLock::new(vec![Box::new(events::log)]),
+            threads: Threads::new(threads)?,
+            backend: Mutex::new(backend.clone()),
+            swapping: tokio::sync::Mutex::default(),
+        }));
+        tokio::spawn(drive(Arc::downgrade(&engine.0), action_receiver, timeout_receiver));
+        engine.install(&backend, 1).await?;
+        Ok(engine)
+    }
+
+    /// Applies new settings to all that starts from now on.
+    pub fn configure(&self, settings: Settings) {
+        self.update(|scheduler| scheduler.configure(settings));
+    }
+
+    /// Has `subscriber` called with every event from now on. It runs on the engine's own threads, so
+    /// it should return soon. A job's events all come before its result.
+    pub fn subscribe(&self, subscriber: impl Fn(&Event) + Send + Sync + 'static) {
+        self.0.subscribers.write().push(Box::new(subscriber));
+    }
+
+    pub(crate) fn emit(&self, event: Event) {
+        self.0.subscribers.read().iter().for_each(|subscriber| subscriber(&event));
+    }
+
+    /// Tells the scheduler of something, and queues what it then decides.
+    pub(crate) fn update<T>(&self, tell: impl FnOnce(&mut Scheduler) -> T) -> T {
+        let mut scheduler = self.0.scheduler.lock();
+        scheduler.set_time(clock());
+        let output = tell(&mut scheduler);
+        for action in scheduler.decide() {
+            // This fails only if the runtime has shut down, and then nothing can be done.
+            let _ = self.0.actions.send(action);
+        }
+        self.0.timeout.send_replace(scheduler.next_timeout());
+        output
+    }
+
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&Scheduler) -> T) -> T {
+        let mut scheduler = self.0.scheduler.lock();
+        scheduler.set_time(clock());
+        read(&scheduler)
+    }
+
+    /// Waits until `find` finds something.
+    pub(crate) async fn wait_for<T>(&self, find: impl Fn(&Scheduler) -> Option<T>) -> T {
+        let mut updates = self.0.timeout.subscribe();
+        loop {
+            if let Some(found) = self.read(&find) {
+                return found;
+            }
+            updates.changed().await.expect("this engine holds the sender");
+        }
+    }
+
+    pub(crate) async fn wait_until(&self, holds: impl Fn(&Scheduler) -> bool) {
+        self.wait_for(|scheduler| holds(scheduler).then_some(())).await;
+    }
+
+    /// Starts an action. Each that takes time gets a task, which reports back to the scheduler.
+    fn perform(self, action: Action<Real>, calls: &mut HashMap<CallId, CancellationToken>) {
+        fn spawn(task: impl Future<Output = ()> + Send + 'static) {
+            tokio::spawn(task);
+        }
+        match action {
+            Action::Decode { id, job } => spawn(self.decode(id, job)),
+            Action::MeasureKey { key_id, id, job } => spawn(self.measure_key(key_id, id, job)),
+            Action::ReadKey { key_id, circuit } => spawn(self.read_key(key_id, circuit)),
+            Action::MakeWitness { id, job, partition, spent } => {
+                spawn(self.make_witness(id, job, partition, spent));
+            }
+            Action::Prove(dispatch) => {
+                // A call cancels its own token as it returns.
+                calls.retain(|_, cancel| !cancel.is_cancelled());
+                let cancel = calls.entry(dispatch.call).or_default().clone();
+                spawn(self.call_backend(dispatch, cancel));
+            }
+            Action::CancelCall(call) => calls.get(&call).map_or((), CancellationToken::cancel),
+            Action::Verify { id, key, task } => spawn(self.verify(id, key, task)),
+            Action::Pack { id, job, key } => spawn(self.pack(id, job, key)),
+            Action::Finish { job, outcome } => job.finish(outcome),
+            Action::FreeWitness { witness, bytes } => spawn(async move {
+                drop_in_background(witness).await;
+                self.update(|scheduler| scheduler.witness_freed(bytes));
+            }),
+            Action::FreeCircuit(circuit) => spawn(drop_in_background(circuit)),
+            Action::FreeKey { key_id, key, executors } => {
+                spawn(self.free_key(key_id, key, executors))
+            }
+            Action::ShutDown(executor) => spawn(async move { executor.shut_down().await }),
+            Action::Emit(event) => self.emit(event),
+        }
+    }
+}
+
+/// Performs the scheduler's actions in order, and wakes it at its timeouts, until the engine is dropped.
+async fn drive(
+    engine: Weak<Shared>,
+    mut actions: mpsc::UnboundedReceiver<Action<Real>>,
+    mut timeout: watch::Receiver<Option<Duration>>,
+) -> Option<()> {
+    let mut calls = HashMap::new();
+    loop {
+        let delay = timeout.borrow_and_update().map(|at| at.saturating_sub(clock()));
+        tokio::select! {
+            action = actions.recv() => Engine(engine.upgrade()?).perform(action?, &mut calls),
+            changed = timeout.changed() => changed.ok()?,
+            () = tokio::time::sleep(delay.unwrap_or_default()), if delay.is_some() => {
+                Engine(engine.upgrade()?).update(|_| ());
+            }
+        }
+    }
+}
+
+/// Unmapping gigabytes takes up to seconds, which would stall one of the runtime's threads.
+pub(crate) async fn drop_in_background(memory: impl Send + 'static) {
+    let _ = tokio::task::spawn_blocking(move || drop(memory)).await;
+}

@@ -1,0 +1,50 @@
+//! One call to an executor, for one partition or a batch.
+
+use proofbay_runtime::clock;
+use proofbay_runtime::executor::{CallPhase, ProveCall};
+use tokio_util::sync::CancellationToken;
+
+use crate::engine::Real;
+use crate::scheduler::{CallTimes, Dispatch};
+use crate::{Engine, Event, Phase, PhaseEvent};
+
+impl Engine {
+    pub(crate) async fn call_backend(self, dispatch: Dispatch<Real>, cancel: CancellationToken) {
+        let Dispatch { call, ordinal, executor, key, priority, mut tasks } = dispatch;
+        let _cancel_on_return = cancel.clone().drop_guard();
+
+        let engine = self.clone();
+        let job = tasks[0].job.name.clone();
+        let partition = Some(tasks[0].partition);
+        let emit = move |phase, end, duration| {
+            let event = PhaseEvent::ending_at(end, duration, phase);
+            let job = Some(job.clone());
+            engine.emit(Event::Phase(PhaseEvent {
+                job,
+                partition,
+                device: Some(ordinal),
+                ..event
+            }));
+        };
+        let emit_part = emit.clone();
+        let on_phase = Box::new(move |CallPhase { name, end, duration }| {
+            emit_part(name.map_or(Phase::KeyUpload, Phase::Backend), end, duration);
+        });
+
+        let witnesses = tasks.iter().map(|task| task.witness.packed.clone()).collect();
+        let arguments =
+            ProveCall { key: key.shared.clone(), witnesses, priority, cancel, on_phase };
+        drop(key);
+        let outcome = executor.prove(arguments).await.map(|proved| {
+            emit(Phase::Call, clock(), proved.proving);
+            for (task, proof) in tasks.iter_mut().zip(proved.proofs) {
+                task.witness.raw_proof = Some(proof);
+            }
+            CallTimes { loading: proved.loading, proving: proved.proving }
+        });
+        self.update(|scheduler| {
+            let device_keys = executor.is_alive().then(|| executor.loaded_keys());
+            scheduler.call_ended(call, tasks, outcome, device_keys.as_deref());
+        });
+    }
+}

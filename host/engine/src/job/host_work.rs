@@ -1,0 +1,117 @@
+//! A job's steps on the host's threads. Each ends by telling the scheduler its result.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use proofbay_groth16::{Statement, WitnessError};
+use proofbay_runtime::clock;
+use rayon::prelude::*;
+
+use super::{Job, Witness, verify};
+use crate::engine::Real;
+use crate::keys::Key;
+use crate::scheduler::{JobId, Needs, Task, Verdict};
+use crate::{Engine, Event, Failure, Phase, PhaseEvent};
+
+impl Engine {
+    /// Decodes and checks a request as soon as it comes, so that a bad one does not wait to be told.
+    pub(crate) async fn decode(self, id: JobId, job: Arc<Job>) {
+        let needs = async {
+            let decoder = job.decoder.lock().take().expect("the job was submitted with one");
+            let (request, _) = self.run_phase(id, &job, Phase::Decode, None, |_| decoder()).await?;
+            let request = request?;
+            job.request.get_or_init(|| request);
+            self.run_phase(id, &job, Phase::Check, None, needs).await?.0
+        };
+        let needs = needs.await;
+        self.update(|scheduler| scheduler.job_decoded(id, needs));
+    }
+
+    pub(crate) async fn make_witness(
+        self,
+        id: JobId,
+        job: Arc<Job>,
+        partition: usize,
+        spent: Option<Witness>,
+    ) {
+        let spent = spent.and_then(|witness| Arc::into_inner(witness.packed));
+        let make = move |job: &Job| job.request().statement().witness(partition, spent);
+        let made = self.run_phase(id, &job, Phase::Witness, Some(partition), make).await;
+        let outcome = made.and_then(|(packed, time)| {
+            Ok((Witness { packed: Arc::new(packed?), raw_proof: None }, time))
+        });
+        self.update(|scheduler| scheduler.witness_made(id, partition, outcome));
+    }
+
+    pub(crate) async fn verify(self, id: JobId, key: Arc<Key>, mut task: Task<Real>) {
+        let partition = task.partition;
+        let witness = task.witness.packed.clone();
+        let raw = task.witness.raw_proof.take().expect("its call gave a proof");
+        let check = move |job: &Job| {
+            let statement = job.request().statement();
+            let proof = verify(&raw, &key.verifier, key.circuit(), statement, partition, &witness)?;
+            job.proofs.lock().insert(partition, proof);
+            Ok(())
+        };
+        let verdict =
+            match self.run_phase(id, &task.job, Phase::Verify, Some(partition), check).await {
+                Ok((Ok(()), _)) => Verdict::Valid,
+                Ok((Err(rejection), _)) => Verdict::Rejected(rejection),
+                Err(failure) => Verdict::Unchecked(failure),
+            };
+        // This may be the job's last reference, which should not be dropped under the lock.
+        let _job = task.job.clone();
+        self.update(|scheduler| scheduler.proof_checked(id, task, verdict));
+    }
+
+    pub(crate) async fn pack(self, id: JobId, job: Arc<Job>, key: Arc<Key>) {
+        let pack = move |job: &Job| {
+            let proofs: Vec<_> = job.proofs.lock().values().cloned().collect();
+            *job.packed.lock() = job.request().pack(&proofs, &key.verifier)?;
+            Ok(())
+        };
+        let outcome = self.run_phase(id, &job, Phase::Pack, None, pack).await;
+        self.update(|scheduler| scheduler.job_packed(id, outcome.and_then(|(packed, _)| packed)));
+    }
+
+    /// Runs `work` on the threads of its job's priority, and publishes and returns its time.
+    async fn run_phase<T: Send + 'static>(
+        &self,
+        id: JobId,
+        job: &Arc<Job>,
+        phase: Phase,
+        partition: Option<usize>,
+        work: impl FnOnce(&Job) -> T + Send + 'static,
+    ) -> Result<(T, Duration), Failure> {
+        let owner = job.clone();
+        let timed = move || {
+            let start = clock();
+            let output = work(&owner);
+            let end = clock();
+            (output, PhaseEvent::ending_at(end, end - start, phase))
+        };
+        let (output, event) = self.0.threads.run(id.priority(), timed).await?;
+        let duration = event.duration;
+        self.emit(Event::Phase(PhaseEvent { job: Some(job.name.clone()), partition, ..event }));
+        Ok((output, duration))
+    }
+}
+
+/// Checks a decoded request, and finds what it needs.
+fn needs(job: &Job) -> Result<Needs, Failure> {
+    let request = job.request();
+    let partitions = request.statement().partitions();
+    // A lone partition is checked by making its witness, which comes before any device is needed.
+    if partitions > 1 {
+        check(request.statement(), 0)?;
+    }
+    let witness_bytes = request.witness_bytes()?;
+    let source = job.key_source.get_or_init(|| request.key());
+    Ok(Needs { key: source.spec(source.modified()), partitions, witness_bytes })
+}
+
+/// Checks the partitions from `first` on, in parallel, and returns the earliest one's error.
+pub(crate) fn check(statement: &dyn Statement, first: usize) -> Result<(), WitnessError> {
+    let partitions = (first..statement.partitions()).into_par_iter();
+    partitions.find_map_first(|k| statement.check(k).err()).map_or(Ok(()), Err)
+}

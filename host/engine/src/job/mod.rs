@@ -1,0 +1,176 @@
+//! Jobs as the engine's user sees them: reserving memory, taking a place in the queue, and proving.
+
+mod call;
+mod host_work;
+mod verify;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use proofbay_groth16::{PackedWitness, Proof, Statement, Verifier, WitnessError};
+use proofbay_plugin_api::Priority;
+use tokio::sync::SetOnce;
+
+pub(crate) use self::host_work::check;
+pub use self::verify::Rejection;
+pub(crate) use self::verify::verify;
+use crate::engine::Scheduler;
+use crate::scheduler::JobId;
+use crate::{BoxError, Engine, Failure, JobTimes, KeySource, Kind};
+
+/// A request in the form that the engine works on. Its methods run on the engine's threads.
+pub trait DecodedRequest: Send + Sync {
+    /// What is to be proved.
+    fn statement(&self) -> &dyn Statement;
+
+    /// The key that it is proved under.
+    fn key(&self) -> Arc<dyn KeySource>;
+
+    /// The memory that a partition's witness takes.
+    fn witness_bytes(&self) -> Result<u64, WitnessError>;
+
+    /// The job's result, from the verified proof of each partition.
+    fn pack(&self, proofs: &[Proof], verifier: &Verifier) -> Result<Vec<u8>, BoxError>;
+}
+
+/// A request's share of the memory budget. Dropping it gives that back.
+pub struct Reservation {
+    engine: Engine,
+    bytes: u64,
+}
+
+/// A job that the engine has accepted. Dropping it cancels the job, and gives up its place.
+pub struct JobHandle {
+    engine: Engine,
+    id: JobId,
+    job: Arc<Job>,
+    position: usize,
+}
+
+type Decoder = Box<dyn FnOnce() -> Result<Arc<dyn DecodedRequest>, BoxError> + Send>;
+
+/// A job's data, filled in as its steps end.
+#[derive(Default)]
+pub(crate) struct Job {
+    name: Arc<str>,
+    decoder: Mutex<Option<Decoder>>,
+    request: OnceLock<Arc<dyn DecodedRequest>>,
+    key_source: OnceLock<Arc<dyn KeySource>>,
+    /// By partition. All have verified.
+    proofs: Mutex<BTreeMap<usize, Proof>>,
+    packed: Mutex<Vec<u8>>,
+    outcome: SetOnce<Result<(), Failure>>,
+}
+
+/// A partition's witness and, after a call, the backend's unchecked proof of it.
+pub(crate) struct Witness {
+    packed: Arc<PackedWitness>,
+    raw_proof: Option<proofbay_plugin_api::Proof>,
+}
+
+impl Engine {
+    /// Counts a request of so many bytes against the budget before it is read, or refuses it at once.
+    pub fn reserve(&self, request_bytes: u64, priority: Priority) -> Result<Reservation, Failure> {
+        let bytes = request_bytes.saturating_mul(Scheduler::DECODING_FACTOR);
+        self.update(|scheduler| scheduler.budget.reserve_request(bytes, priority))?;
+        Ok(Reservation { engine: self.clone(), bytes })
+    }
+
+    /// Takes a job into the queue, or refuses it at once. `id` names it in events and in the log.
+    pub fn accept(
+        &self,
+        id: String,
+        kind: Kind,
+        priority: Priority,
+        mut reservation: Reservation,
+    ) -> Result<Arc<JobHandle>, Failure> {
+        let job = Arc::new(Job { name: id.into(), ..Job::default() });
+        let (id, position) = self.update(|scheduler| {
+            scheduler.accept(job.clone(), job.name.clone(), kind, priority, reservation.bytes)
+        })?;
+        // The job counts them from here on.
+        reservation.bytes = 0;
+        Ok(Arc::new(JobHandle { engine: self.clone(), id, job, position }))
+    }
+
+    /// Takes a job to its end. Dropping the future cancels it.
+    ///
+    /// `decode` reads the request. Every proof in the result has been re-randomised and verified.
+    pub async fn prove(
+        &self,
+        handle: Arc<JobHandle>,
+        decode: impl FnOnce() -> Result<Arc<dyn DecodedRequest>, BoxError> + Send + 'static,
+    ) -> Result<Vec<u8>, Failure> {
+        /// The caller may keep another reference to the handle.
+        struct CancelOnDrop<'a>(&'a JobHandle);
+        impl Drop for CancelOnDrop<'_> {
+            fn drop(&mut self) {
+                self.0.engine.update(|scheduler| scheduler.cancel(self.0.id));
+            }
+        }
+
+        let _cancel = CancelOnDrop(&handle);
+        *handle.job.decoder.lock() = Some(Box::new(decode));
+        handle.engine.update(|scheduler| scheduler.submit(handle.id));
+        handle.outcome().await?;
+        Ok(handle.job.packed.lock().clone())
+    }
+}
+
+impl JobHandle {
+    /// How many jobs were ahead of it when it was accepted.
+    pub fn position(&self) -> usize {
+        self.position
+    }
+
+    /// Whether its turn has come: its key is being loaded, or its partitions are being worked on.
+    pub fn is_running(&self) -> bool {
+        self.engine.read(|scheduler| scheduler.is_running(self.id))
+    }
+
+    /// Its times so far.
+    pub fn times(&self) -> JobTimes {
+        self.engine.read(|scheduler| scheduler.job_times(self.id))
+    }
+
+    /// Queues a job that ends as soon as `source`'s key is in memory.
+    pub(crate) fn preload(engine: &Engine, source: Arc<dyn KeySource>) -> Self {
+        let spec = source.spec(None);
+        let job = Arc::new(Job { key_source: source.into(), ..Job::default() });
+        let id = engine.update(|scheduler| scheduler.accept_preload(job.clone(), spec));
+        Self { engine: engine.clone(), id, job, position: 0 }
+    }
+
+    pub(crate) async fn outcome(&self) -> Result<(), Failure> {
+        self.job.outcome.wait().await.clone()
+    }
+}
+
+impl Job {
+    pub(crate) fn finish(&self, outcome: Result<(), Failure>) {
+        self.outcome.set(outcome).expect("the scheduler ends each job once");
+    }
+
+    pub(crate) fn key_source(&self) -> Arc<dyn KeySource> {
+        self.key_source.get().expect("the job has been decoded").clone()
+    }
+
+    fn request(&self) -> &dyn DecodedRequest {
+        &**self.request.get().expect("the job has been decoded")
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        if self.bytes > 0 {
+            self.engine.update(|scheduler| scheduler.budget.release_request(self.bytes));
+        }
+    }
+}
+
+impl Drop for JobHandle {
+    fn drop(&mut self) {
+        self.engine.update(|scheduler| scheduler.release(self.id));
+    }
+}

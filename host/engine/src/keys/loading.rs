@@ -1,0 +1,142 @@
+//! The work behind the store's steps: measuring a key, reading it, and freeing it.
+
+use std::sync::Arc;
+
+use futures_util::future::{join_all, select_ok};
+use proofbay_groth16::CompiledCircuit;
+use proofbay_plugin_api::{G1, G2};
+use proofbay_runtime::clock;
+use proofbay_runtime::executor::{Executor, Fault, KeyId, SharedKey};
+
+use super::{Key, KeyCost, KeySpec, MeasuredKey, ReadOptions};
+use crate::engine::drop_in_background;
+use crate::job::Job;
+use crate::scheduler::JobId;
+use crate::{BoxError, Engine, Event, Failure, Phase, PhaseEvent};
+
+/// How often a backend may fail to give a footprint before the job does.
+const FOOTPRINT_ATTEMPTS: usize = 3;
+
+/// A backend's absurd footprint must not overflow the budget's sums.
+const MAX_FOOTPRINT_BYTES: u64 = 1 << 56;
+
+impl Engine {
+    pub(crate) async fn measure_key(self, key_id: KeyId, id: JobId, job: Arc<Job>) {
+        let source = job.key_source();
+        let measured = async {
+            let compiler = source.clone();
+            let circuit = self.0.threads.run_in_new_pool(move || compiler.compile()).await??;
+            let cost = self.key_cost(&source.spec(None), &circuit).await?;
+            Ok((MeasuredKey { source, circuit }, cost))
+        };
+        let measured = measured.await;
+        self.update(|scheduler| scheduler.key_measured(key_id, id, measured));
+    }
+
+    pub(crate) async fn read_key(self, id: KeyId, MeasuredKey { source, circuit }: MeasuredKey) {
+        let evictable = source.is_evictable();
+        let queries = self.backend().needs_queries();
+        let engine = self.clone();
+        let read = move || {
+            let name = source.name();
+            let modified = source.modified();
+            let progress =
+                |bytes, total| engine.emit(Event::KeyProgress { name: name.clone(), bytes, total });
+            let start = clock();
+            let parts = source.read_with(circuit, ReadOptions { queries, progress: &progress });
+            let end = clock();
+            let duration = end - start;
+            engine.emit(Event::Phase(PhaseEvent::ending_at(end, duration, Phase::KeyRead)));
+
+            let (material, verifier) = parts?;
+            engine.emit(Event::KeyRead { name, duration });
+            let shared = SharedKey { id, evictable, material: Arc::new(material) };
+            Ok::<_, BoxError>((Arc::new(Key { shared, verifier }), modified))
+        };
+        let outcome = self.0.threads.run_in_new_pool(read).await.and_then(|read| Ok(read?));
+        self.update(|scheduler| scheduler.key_read(id, outcome));
+
+        // Such a key is urgent, so every device should have it before it is needed.
+        if !evictable && let Some(key) = self.lease(|keys| keys.is_current(id).then_some(id)) {
+            key.preload_on_all_devices().await;
+        }
+    }
+
+    pub(crate) async fn free_key(
+        self,
+        id: KeyId,
+        key: Arc<Key>,
+        executors: Vec<Arc<dyn Executor>>,
+    ) {
+        join_all(executors.iter().map(async |executor| {
+            // A worker that has died maps the key until it has been reaped.
+            if executor.drop_key(id).await.is_err() {
+                executor.shut_down().await;
+            }
+        }))
+        .await;
+        drop_in_background(key).await;
+        self.update(|scheduler| scheduler.key_freed(id));
+    }
+
+    /// The host's memory for a key, and the backend's for every device that may get it.
+    pub(crate) async fn key_cost(
+        &self,
+        spec: &KeySpec,
+        circuit: &CompiledCircuit,
+    ) -> Result<KeyCost, Failure> {
+        let backend = self.backend();
+        let overlaps = backend.limits().overlaps;
+        let own_bytes = host_bytes(circuit, backend.needs_queries());
+        // Such a key is small and urgent, and this backend would answer only after its running call.
+        if !spec.evictable && !overlaps {
+            return Ok(KeyCost { bytes: own_bytes, streams: false });
+        }
+        let mut attempts = 0;
+        loop {
+            let (mut executors, devices) = self
+                .wait_for(|scheduler| {
+                    let able = scheduler.devices().iter().filter(|device| device.takes(spec.kind));
+                    let executors: Vec<_> = able.filter_map(|d| d.executor.clone()).collect();
+                    match executors.is_empty() {
+                        true => scheduler.check_devices(spec.kind).err().map(Err),
+                        false => Some(Ok((executors, scheduler.device_count(spec.kind)))),
+                    }
+                })
+                .await?;
+            // Where a busy device answers late, all are asked and the first answer counts.
+            if overlaps {
+                executors.truncate(1);
+            }
+            match select_ok(executors.iter().map(|executor| executor.footprint(circuit))).await {
+                Ok((footprint, _)) => {
+                    let backend_bytes = footprint.host_bytes.saturating_mul(devices as u64);
+                    let bytes = own_bytes + backend_bytes.min(MAX_FOOTPRINT_BYTES);
+                    return Ok(KeyCost { bytes, streams: footprint.streams });
+                }
+                Err(Fault::ShutDown) => {}
+                Err(_) if attempts + 1 < FOOTPRINT_ATTEMPTS => attempts += 1,
+                Err(fault) => return Err(Failure::Backend(fault.to_string())),
+            }
+            // The scheduler hears of an executor's exit a moment after its calls do.
+            self.wait_until(|scheduler| {
+                scheduler
+                    .devices()
+                    .iter()
+                    .flat_map(|d| &d.executor)
+                    .all(|executor| executor.is_alive())
+            })
+            .await;
+        }
+    }
+}
+
+/// The memory that the host itself takes for a key of `circuit`.
+fn host_bytes(circuit: &CompiledCircuit, with_queries: bool) -> u64 {
+    let shape = circuit.view();
+    let g1_points = shape.domain_size() + shape.variables as usize + shape.in_a.count();
+    let queries = g1_points * size_of::<G1>() + shape.in_b.count() * size_of::<G2>();
+    // bellperson's verifier keeps 255 multiples of each input's point.
+    let verifier = 255 * shape.inputs as usize * size_of::<G1>();
+    circuit.buffer().size() + (verifier + if with_queries { queries } else { 0 }) as u64
+}

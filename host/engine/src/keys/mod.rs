@@ -1,0 +1,125 @@
+//! Keys: where they come from, the [store](store) that owns them, and preloading and evicting them.
+
+mod lease;
+mod loading;
+mod store;
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use proofbay_groth16::{CompiledCircuit, Progress, Verifier};
+use proofbay_runtime::KeyMaterial;
+use proofbay_runtime::executor::SharedKey;
+
+pub(crate) use self::store::{KeyCost, KeySpec, KeyState, KeyStore, Unused};
+use crate::{BoxError, Engine, Failure, JobHandle, Kind};
+
+/// Where one circuit's key comes from. Its methods run on threads that may block.
+pub trait KeySource: Send + Sync {
+    /// The circuit's name. Sources of one name give one key.
+    fn name(&self) -> String;
+
+    /// The kind of job that uses it.
+    fn kind(&self) -> Kind;
+
+    /// Whether it may leave memory, or a device, to make room for another key.
+    fn is_evictable(&self) -> bool {
+        #[allow(deprecated)]
+        !self.pinned()
+    }
+
+    /// The opposite of [`Self::is_evictable`].
+    #[deprecated(note = "implement `is_evictable`")]
+    fn pinned(&self) -> bool {
+        false
+    }
+
+    /// When its file last changed. A key under which nothing verifies is read again after a change.
+    fn modified(&self) -> Option<SystemTime>;
+
+    /// The circuit. This should fail if it is plain already that [`Self::read`] would.
+    fn compile(&self) -> Result<CompiledCircuit, BoxError>;
+
+    /// Reads and checks the key, with its queries.
+    fn read(&self, circuit: CompiledCircuit) -> Result<(KeyMaterial, Verifier), BoxError>;
+
+    /// What the engine calls: [`Self::read`], for a source that can also follow `options`.
+    fn read_with(
+        &self,
+        circuit: CompiledCircuit,
+        options: ReadOptions<'_>,
+    ) -> Result<(KeyMaterial, Verifier), BoxError> {
+        let _ = options;
+        self.read(circuit)
+    }
+}
+
+/// How a key should be read.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct ReadOptions<'a> {
+    /// Whether its queries are needed in memory. They are not for a backend that reads the file.
+    pub queries: bool,
+    /// To be told of the bytes as they are read.
+    pub progress: Progress<'a>,
+}
+
+impl Default for ReadOptions<'_> {
+    fn default() -> Self {
+        Self { queries: true, progress: &|_, _| () }
+    }
+}
+
+impl dyn KeySource {
+    pub(crate) fn spec(&self, modified: Option<SystemTime>) -> KeySpec {
+        KeySpec { name: self.name(), kind: self.kind(), evictable: self.is_evictable(), modified }
+    }
+}
+
+/// A key whose circuit has been compiled, and whose file has not been read yet.
+pub(crate) struct MeasuredKey {
+    source: Arc<dyn KeySource>,
+    circuit: CompiledCircuit,
+}
+
+/// A key in the host's memory.
+pub(crate) struct Key {
+    pub(crate) shared: SharedKey,
+    pub(crate) verifier: Verifier,
+}
+
+impl Key {
+    pub(crate) fn circuit(&self) -> &CompiledCircuit {
+        &self.shared.material.circuit
+    }
+}
+
+impl Engine {
+    /// Reads a key and puts it on the devices that have room. Returns whether it had been read already.
+    ///
+    /// It fails, and does not wait, if the budget has no room.
+    pub async fn preload(&self, source: Arc<dyn KeySource>) -> Result<bool, Failure> {
+        let name = source.name();
+        let was_resident = self.read(|scheduler| scheduler.keys.find_resident(&name).is_some());
+        JobHandle::preload(self, source).outcome().await?;
+        if let Some(key) = self.lease(|keys| keys.find_resident(&name)) {
+            // In a task of its own, so that the lease outlasts the calls even if the caller leaves.
+            let _ = tokio::spawn(key.preload_on_all_devices()).await;
+        }
+        Ok(was_resident)
+    }
+
+    /// Drops a key that no job is using, and returns the memory that this has freed, if it was there.
+    pub async fn evict(&self, name: &str) -> Result<Option<u64>, Failure> {
+        let Some((id, bytes)) = self.update(|scheduler| scheduler.keys.evict(name))? else {
+            return Ok(None);
+        };
+        self.wait_until(|scheduler| !scheduler.keys.contains(id)).await;
+        Ok(Some(bytes))
+    }
+
+    /// Has every key read again by the next job that needs it. Running jobs keep theirs.
+    pub fn forget_keys(&self) {
+        self.update(|scheduler| scheduler.keys.invalidate_all());
+    }
+}

@@ -1,0 +1,357 @@
+//! The key store: the one owner of each key, from its file to the devices.
+//!
+//! A key is measured, read when a job is admitted, and then resident until it is invalidated: by
+//! eviction, by a reload or by a change to its file. New jobs never find an invalidated key, and it
+//! is freed when its last lease is released. Like the scheduler, the store does no I/O.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Index;
+use std::time::{Duration, SystemTime};
+
+use proofbay_runtime::executor::KeyId;
+
+use crate::scheduler::DeviceId;
+use crate::{Failure, Kind};
+
+/// What a [`KeySource`](super::KeySource) says of its key.
+#[derive(Clone)]
+pub(crate) struct KeySpec {
+    pub(crate) name: String,
+    pub(crate) kind: Kind,
+    pub(crate) evictable: bool,
+    /// When its file last changed.
+    pub(crate) modified: Option<SystemTime>,
+}
+
+/// What a key costs under the backend that serves.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct KeyCost {
+    /// Of the budget.
+    pub(crate) bytes: u64,
+    /// Whether a device is too small to hold it, so that each call streams it from the host.
+    pub(crate) streams: bool,
+}
+
+/// `C` is a compiled circuit, and `K` a key in memory.
+pub(crate) enum KeyState<C, K> {
+    /// Its circuit is being compiled, and its cost found.
+    Measuring,
+    Measured(C),
+    Reading,
+    Resident(K),
+    /// It is leaving the devices and the host's memory.
+    Freeing,
+    /// It could not be measured or read.
+    Failed,
+}
+
+pub(crate) struct KeyEntry<C, K> {
+    pub(crate) spec: KeySpec,
+    pub(crate) state: KeyState<C, K>,
+    pub(crate) cost: KeyCost,
+    pub(crate) last_used: Duration,
+    /// Whether any proof under it has verified. Until then a failure may be its fault.
+    pub(crate) has_verified: bool,
+    /// Whether a worker died as it preloaded this key, which is then loaded only for a call.
+    pub(crate) is_excluded_from_preload: bool,
+    is_invalidated: bool,
+    leases: usize,
+    devices: BTreeSet<DeviceId>,
+}
+
+/// Something that the store no longer needs, and that takes long to drop.
+pub(crate) enum Unused<C, K> {
+    Circuit(C),
+    /// Its memory is counted until [`KeyStore::remove`].
+    Key(KeyId, K),
+}
+
+pub(crate) struct KeyStore<C, K> {
+    entries: BTreeMap<KeyId, KeyEntry<C, K>>,
+    /// Ids begin at 1, which leaves 0 to the known-answer test.
+    last_id: KeyId,
+}
+
+impl<C, K> KeyEntry<C, K> {
+    pub(crate) fn resident(&self) -> Option<&K> {
+        match &self.state {
+            KeyState::Resident(key) => Some(key),
+            _ => None,
+        }
+    }
+
+    /// What it takes of the budget now.
+    pub(crate) fn counted_bytes(&self) -> u64 {
+        match self.state {
+            KeyState::Reading | KeyState::Resident(_) | KeyState::Freeing => self.cost.bytes,
+            KeyState::Measuring | KeyState::Measured(_) | KeyState::Failed => 0,
+        }
+    }
+
+    pub(crate) fn is_on(&self, device: DeviceId) -> bool {
+        self.devices.contains(&device)
+    }
+
+    pub(crate) fn is_on_any_device(&self) -> bool {
+        !self.devices.is_empty()
+    }
+
+    /// Whether, leases aside, it may be evicted by a job that takes keys last used up to `idle_since`.
+    pub(crate) fn may_evict(&self, idle_since: Option<Duration>) -> bool {
+        self.spec.evictable && Some(self.last_used) <= idle_since
+    }
+
+    fn is_idle(&self) -> bool {
+        self.leases == 0 && self.resident().is_some()
+    }
+}
+
+impl<C, K> KeyStore<C, K> {
+    /// The keys that new jobs can get.
+    pub(crate) fn current(&self) -> impl Iterator<Item = (KeyId, &KeyEntry<C, K>)> {
+        self.entries
+            .iter()
+            .filter(|(_, entry)| !entry.is_invalidated)
+            .map(|(&id, entry)| (id, entry))
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<KeyId> {
+        self.current().find(|(_, entry)| entry.spec.name == name).map(|(id, _)| id)
+    }
+
+    pub(crate) fn find_resident(&self, name: &str) -> Option<KeyId> {
+        self.find(name).filter(|&id| self[id].resident().is_some())
+    }
+
+    /// The resident keys, in the order in which a device should get them: those that are never
+    /// evicted, those in use, and then the most recently used.
+    pub(crate) fn resident_by_importance(&self) -> Vec<KeyId> {
+        let mut keys: Vec<_> = self.current().filter(|(_, e)| e.resident().is_some()).collect();
+        keys.sort_by_key(|(_, e)| (e.spec.evictable, e.is_idle(), Reverse(e.last_used)));
+        keys.into_iter().map(|(id, _)| id).collect()
+    }
+
+    pub(crate) fn is_current(&self, id: KeyId) -> bool {
+        self.entries.get(&id).is_some_and(|entry| !entry.is_invalidated)
+    }
+
+    pub(crate) fn contains(&self, id: KeyId) -> bool {
+        self.entries.contains_key(&id)
+    }
+
+    /// What all keys take of the budget.
+    pub(crate) fn total_bytes(&self) -> u64 {
+        self.entries.values().map(KeyEntry::counted_bytes).sum()
+    }
+
+    /// The part of that which comes back without any job having to end.
+    pub(crate) fn freeing_bytes(&self) -> u64 {
+        let leaving =
+            self.entries.values().filter(|entry| entry.is_invalidated && entry.leases == 0);
+        leaving.map(KeyEntry::counted_bytes).sum()
+    }
+
+    /// What those current keys take that `matches` picks, apart from `except`.
+    pub(crate) fn bytes_of_others(
+        &self,
+        except: KeyId,
+        matches: impl Fn(&KeyEntry<C, K>) -> bool,
+    ) -> u64 {
+        let others = self.current().filter(|&(id, entry)| id != except && matches(entry));
+        others.map(|(_, entry)| entry.counted_bytes()).sum()
+    }
+
+    /// The least recently used key, apart from `except`, that can be evicted now.
+    pub(crate) fn eviction_candidate(
+        &self,
+        except: KeyId,
+        idle_since: Option<Duration>,
+    ) -> Option<KeyId> {
+        let candidates = self
+            .current()
+            .filter(|&(id, e)| id != except && e.is_idle() && e.may_evict(idle_since));
+        candidates.min_by_key(|(_, entry)| entry.last_used).map(|(id, _)| id)
+    }
+
+    /// Adds a key that is being measured.
+    pub(crate) fn insert(&mut self, spec: KeySpec) -> KeyId {
+        self.last_id += 1;
+        let entry = KeyEntry {
+            spec,
+            state: KeyState::Measuring,
+            cost: KeyCost::default(),
+            last_used: Duration::ZERO,
+            has_verified: false,
+            is_excluded_from_preload: false,
+            is_invalidated: false,
+            leases: 0,
+            devices: BTreeSet::new(),
+        };
+        self.entries.insert(self.last_id, entry);
+        self.last_id
+    }
+
+    pub(crate) fn set_measured(&mut self, id: KeyId, circuit: C, cost: KeyCost) {
+        self.entry(id).state = KeyState::Measured(circuit);
+        self.set_cost(id, cost);
+    }
+
+    pub(crate) fn set_cost(&mut self, id: KeyId, cost: KeyCost) {
+        self.entry(id).cost = cost;
+    }
+
+    /// If the key is only measured, this counts its memory and returns the circuit to read it for.
+    pub(crate) fn start_reading(&mut self, id: KeyId) -> Option<C> {
+        let state = &mut self.entry(id).state;
+        match std::mem::replace(state, KeyState::Reading) {
+            KeyState::Measured(circuit) => Some(circuit),
+            other => {
+                *state = other;
+                None
+            }
+        }
+    }
+
+    pub(crate) fn set_resident(
+        &mut self,
+        id: KeyId,
+        key: K,
+        modified: Option<SystemTime>,
+        now: Duration,
+    ) {
+        let entry = self.entry(id);
+        entry.state = KeyState::Resident(key);
+        entry.spec.modified = modified;
+        entry.last_used = now;
+    }
+
+    pub(crate) fn set_failed(&mut self, id: KeyId) {
+        self.entry(id).state = KeyState::Failed;
+        self.invalidate(id);
+    }
+
+    /// Takes a lease, which keeps the key in memory. With a time, that counts as a use of the key.
+    pub(crate) fn acquire(&mut self, id: KeyId, used_at: Option<Duration>) {
+        let entry = self.entry(id);
+        entry.leases += 1;
+        entry.last_used = used_at.unwrap_or(entry.last_used);
+    }
+
+    pub(crate) fn release(&mut self, id: KeyId, used_at: Option<Duration>) {
+        let entry = self.entry(id);
+        entry.leases -= 1;
+        entry.last_used = used_at.unwrap_or(entry.last_used);
+    }
+
+    pub(crate) fn mark_verified(&mut self, id: KeyId) {
+        let entry = self.entry(id);
+        entry.has_verified = true;
+        entry.is_excluded_from_preload = false;
+    }
+
+    pub(crate) fn exclude_from_preload(&mut self, id: KeyId) {
+        self.entry(id).is_excluded_from_preload = true;
+    }
+
+    /// Notes which keys a device holds.
+    pub(crate) fn set_device_keys(&mut self, device: DeviceId, keys: &[KeyId]) {
+        for (id, entry) in &mut self.entries {
+            match keys.contains(id) {
+                true => entry.devices.insert(device),
+                false => entry.devices.remove(&device),
+            };
+        }
+    }
+
+    /// No device of a new backend holds a key, or has died of one. And a key that has not been read
+    /// must be measured again.
+    pub(crate) fn backend_changed(&mut self) {
+        for entry in self.entries.values_mut() {
+            entry.devices.clear();
+            entry.is_excluded_from_preload = false;
+            entry.is_invalidated |=
+                matches!(entry.state, KeyState::Measuring | KeyState::Measured(_));
+        }
+    }
+
+    pub(crate) fn invalidate(&mut self, id: KeyId) {
+        self.entry(id).is_invalidated = true;
+    }
+
+    pub(crate) fn invalidate_all(&mut self) {
+        self.entries.values_mut().for_each(|entry| entry.is_invalidated = true);
+    }
+
+    /// A key under which nothing has verified may be damaged. Once its file has changed, it is
+    /// invalidated, so that a repair needs no restart.
+    pub(crate) fn invalidate_if_repaired(&mut self, spec: &KeySpec) {
+        let is_repaired =
+            |&id: &KeyId| !self[id].has_verified && self[id].spec.modified != spec.modified;
+        if let Some(id) = self.find_resident(&spec.name).filter(is_repaired) {
+            self.invalidate(id);
+        }
+    }
+
+    /// Invalidates a key that is in memory, and returns its id and size. Fails if it is in use.
+    pub(crate) fn evict(&mut self, name: &str) -> Result<Option<(KeyId, u64)>, Failure> {
+        let Some(id) = self.find(name) else { return Ok(None) };
+        match self[id].state {
+            KeyState::Measuring | KeyState::Measured(_) => Ok(None),
+            _ if !self[id].is_idle() => Err(Failure::KeyInUse(name.into())),
+            _ => {
+                self.invalidate(id);
+                Ok(Some((id, self[id].cost.bytes)))
+            }
+        }
+    }
+
+    /// Takes out invalidated keys that have no lease, and circuits that are not `wanted` by name.
+    pub(crate) fn take_unused(&mut self, is_wanted: impl Fn(&str) -> bool) -> Vec<Unused<C, K>> {
+        let mut unused = Vec::new();
+        self.entries.retain(|&id, entry| {
+            let is_unused = match entry.state {
+                KeyState::Measured(_) => entry.is_invalidated || !is_wanted(&entry.spec.name),
+                KeyState::Resident(_) | KeyState::Failed => {
+                    entry.is_invalidated && entry.leases == 0
+                }
+                KeyState::Measuring | KeyState::Reading | KeyState::Freeing => false,
+            };
+            if !is_unused {
+                return true;
+            }
+            let state = std::mem::replace(&mut entry.state, KeyState::Freeing);
+            let stays_counted = matches!(state, KeyState::Resident(_));
+            unused.extend(match state {
+                KeyState::Resident(key) => Some(Unused::Key(id, key)),
+                KeyState::Measured(circuit) => Some(Unused::Circuit(circuit)),
+                _ => None,
+            });
+            stays_counted
+        });
+        unused
+    }
+
+    /// Forgets a key that has been freed.
+    pub(crate) fn remove(&mut self, id: KeyId) {
+        self.entries.remove(&id);
+    }
+
+    fn entry(&mut self, id: KeyId) -> &mut KeyEntry<C, K> {
+        self.entries.get_mut(&id).expect("a key stays while it is leased or worked on")
+    }
+}
+
+impl<C, K> Default for KeyStore<C, K> {
+    fn default() -> Self {
+        Self { entries: BTreeMap::new(), last_id: 0 }
+    }
+}
+
+impl<C, K> Index<KeyId> for KeyStore<C, K> {
+    type Output = KeyEntry<C, K>;
+
+    fn index(&self, id: KeyId) -> &Self::Output {
+        &self.entries[&id]
+    }
+}

@@ -1,0 +1,71 @@
+//! The scheduler's decisions.
+
+use proofbay_plugin_api::Priority;
+use proofbay_runtime::executor::KeyId;
+
+use super::{CallId, JobId};
+use crate::{Event, Failure};
+
+/// The things that the scheduler owns and hands out, but never looks into.
+pub(crate) trait Payloads {
+    /// A job's request, and whatever is made of it.
+    type Job: Clone;
+    /// A compiled circuit whose key has not been read yet.
+    type Circuit;
+    /// A key in the host's memory.
+    type Key: Clone;
+    /// A partition's witness and, after a call, its unverified proof.
+    type Witness;
+    /// What runs the backend on a device.
+    type Executor: Clone;
+}
+
+/// One partition of a job, with its witness.
+pub(crate) struct Task<P: Payloads> {
+    pub(crate) job: P::Job,
+    pub(crate) partition: usize,
+    pub(crate) witness: P::Witness,
+}
+
+/// A batch of tasks, all under one key, and where it goes.
+pub(crate) struct Dispatch<P: Payloads> {
+    pub(crate) call: CallId,
+    /// The device's.
+    pub(crate) ordinal: u32,
+    pub(crate) executor: P::Executor,
+    pub(crate) key: P::Key,
+    pub(crate) priority: Priority,
+    pub(crate) tasks: Vec<Task<P>>,
+}
+
+/// Something for the scheduler's caller to do. Where a method is named, it takes the result.
+pub(crate) enum Action<P: Payloads> {
+    /// Decode and check a request: `job_decoded`.
+    Decode { id: JobId, job: P::Job },
+    /// Compile the circuit of a job's key, and find what the key costs: `key_measured`.
+    MeasureKey { key_id: KeyId, id: JobId, job: P::Job },
+    /// Read a key from its file: `key_read`.
+    ReadKey { key_id: KeyId, circuit: P::Circuit },
+    /// Make a witness, in the memory of a `spent` one if there is one: `witness_made`.
+    MakeWitness { id: JobId, job: P::Job, partition: usize, spent: Option<P::Witness> },
+    /// Call the backend on a batch: `call_ended`.
+    Prove(Dispatch<P>),
+    /// Ask a call to return early.
+    CancelCall(CallId),
+    /// Verify a partition's proof: `proof_checked`.
+    Verify { id: JobId, key: P::Key, task: Task<P> },
+    /// Make a job's bytes from its verified proofs: `job_packed`.
+    Pack { id: JobId, job: P::Job, key: P::Key },
+    /// Tell the job's owner that it has ended. This comes once for each job.
+    Finish { job: P::Job, outcome: Result<(), Failure> },
+    /// Drop a witness: `witness_freed`.
+    FreeWitness { witness: P::Witness, bytes: u64 },
+    /// Drop a circuit that no job needs.
+    FreeCircuit(P::Circuit),
+    /// Drop a key from these executors, and then from the host: `key_freed`.
+    FreeKey { key_id: KeyId, key: P::Key, executors: Vec<P::Executor> },
+    /// Shut down an executor that keeps failing.
+    ShutDown(P::Executor),
+    /// Publish an event.
+    Emit(Event),
+}

@@ -1,0 +1,238 @@
+//! Admission: which jobs get a key and memory for witnesses.
+//!
+//! Two things are scarce. *Slots* bound how many witnesses are made ahead of the devices, and the
+//! budget bounds memory. Jobs get both in queue order, and one that lacks either holds up those
+//! behind it. There are two exceptions, so that no device idles for nothing: a job whose key is
+//! still being read holds up nobody, and one that waits for a key to grow idle is backfilled.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use proofbay_plugin_api::Priority;
+use proofbay_runtime::executor::KeyId;
+
+use super::job::{Job, Lease, PartitionState, Stage};
+use super::{Action, JobId, Kind, Payloads, Scheduler};
+use crate::keys::KeyState;
+use crate::{Event, Failure};
+
+/// The kinds that have devices reserved have slots of their own. All others share the pool `None`.
+type Pool = Option<&'static str>;
+
+/// What the jobs so far in one pass over the queue are waiting for.
+#[derive(Default)]
+struct Blocked {
+    pools: Vec<Pool>,
+    memory: MemoryWait,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum MemoryWait {
+    #[default]
+    None,
+    /// A job waits for `eviction_min_idle` to pass. Later ones may run under keys that are there.
+    ForIdleTime,
+    /// A job waits for running ones to end. Later ones get no memory.
+    ForJobs,
+}
+
+impl<P: Payloads> Scheduler<P> {
+    pub(super) fn admit_jobs(&mut self) {
+        let mut blocked = Blocked::default();
+        for id in self.jobs.select(|job| matches!(job.stage, Stage::Queued | Stage::Running)) {
+            if self.jobs[id].stage == Stage::Queued
+                && let Err(failure) = self.try_admit(id, &mut blocked)
+            {
+                self.end(id, Err(failure));
+            }
+            while self.jobs[id].stage == Stage::Running && self.try_add_witness(id, &mut blocked) {}
+        }
+    }
+
+    /// Starts a queued job if its turn has come, and there is room for its key and one witness.
+    fn try_admit(&mut self, id: JobId, blocked: &mut Blocked) -> Result<(), Failure> {
+        let job = &self.jobs[id];
+        let Some(key) = self.keys.find(&job.needs().key.name) else {
+            self.measure_key(id);
+            return Ok(());
+        };
+        let is_resident = match self.keys[key].state {
+            KeyState::Resident(_) => true,
+            KeyState::Measured(_) => false,
+            _ => return Ok(()),
+        };
+        self.check_could_fit(id, key)?;
+
+        if job.is_preload {
+            if self.make_room(id, key) {
+                self.start_job(id, Lease { key, is_backfill: false });
+            } else if self.keys.freeing_bytes() + self.budget.freeing_witness_bytes == 0 {
+                return Err(Failure::NoRoomForKey(self.keys[key].spec.name.clone()));
+            }
+            return Ok(());
+        }
+
+        let is_backfill = blocked.memory == MemoryWait::ForIdleTime;
+        let may_take_memory = blocked.memory == MemoryWait::None || is_backfill && is_resident;
+        if !may_take_memory || !self.has_slot(id, key, blocked) {
+            return Ok(());
+        }
+        if self.make_room(id, key) {
+            self.start_job(id, Lease { key, is_backfill });
+            self.grant_witness(id);
+        } else if self.waits_for_idle_time(id, key) {
+            blocked.memory = MemoryWait::ForIdleTime;
+        } else {
+            blocked.memory = MemoryWait::ForJobs;
+        }
+        Ok(())
+    }
+
+    fn start_job(&mut self, id: JobId, lease: Lease) {
+        self.jobs[id].stage = Stage::Running;
+        self.jobs[id].lease = Some(lease);
+        self.keys.acquire(lease.key, (!lease.is_backfill).then_some(self.now));
+        if let Some(circuit) = self.keys.start_reading(lease.key) {
+            self.actions.push(Action::ReadKey { key_id: lease.key, circuit });
+        }
+    }
+
+    /// Lets a running job have one more witness at a time, if a slot and memory are to spare.
+    fn try_add_witness(&mut self, id: JobId, blocked: &mut Blocked) -> bool {
+        let job = &self.jobs[id];
+        let key = job.key();
+        // While the key is being read, the witnesses of the first call are enough.
+        let has_enough = self.keys[key].resident().is_none()
+            && job.partitions.len() >= self.own_batch_size(job, key);
+        let granted = job.has_unstarted_partitions()
+            && !has_enough
+            && blocked.memory != MemoryWait::ForJobs
+            && self.has_slot(id, key, blocked)
+            && self.has_room(id, job.needs().witness_bytes);
+        if granted {
+            self.grant_witness(id);
+        }
+        granted
+    }
+
+    fn grant_witness(&mut self, id: JobId) {
+        self.budget.live_witness_bytes += self.jobs[id].needs().witness_bytes;
+        self.jobs[id].start_partition(None);
+    }
+
+    /// Whether the job may have another witness. If not, no later job of its pool may either.
+    fn has_slot(&self, id: JobId, key: KeyId, blocked: &mut Blocked) -> bool {
+        let job = &self.jobs[id];
+        let pool = self.pool(job.kind);
+        if blocked.pools.contains(&pool) {
+            return false;
+        }
+        let batch = self.shared_batch_size().max(self.own_batch_size(job, key));
+        let calls = self.settings.lookahead.saturating_add(1);
+        let slots = calls.saturating_mul(batch * self.device_count(job.kind));
+        let has_slot = self.slots_in_use(id, pool) < slots;
+        if !has_slot {
+            blocked.pools.push(pool);
+        }
+        has_slot
+    }
+
+    /// The witnesses that count against a job: those of running jobs that are as urgent.
+    fn slots_in_use(&self, id: JobId, pool: Pool) -> usize {
+        let rivals = self.jobs.in_stage(Stage::Running).filter(|(other, job)| {
+            other.priority() >= id.priority()
+                && self.pool(job.kind) == pool
+                && self.keys[job.key()].resident().is_some()
+        });
+        let partitions = rivals.clone().flat_map(|(_, job)| job.partitions.values());
+
+        // Calls have been dispatched already. So if a device is still idle, the witnesses so far
+        // are in other devices' calls, or wait for a batch to fill, and it needs another.
+        let is_starving = self.has_idle_device(self.jobs[id].kind)
+            && !rivals.clone().any(|(_, job)| job.has_witness_coming());
+        let counted = partitions.filter(|partition| match partition.state {
+            PartitionState::Ready(_) | PartitionState::Proving if is_starving => {
+                partition.failures.is_paused(self.now)
+            }
+            _ => true,
+        });
+        counted.count()
+    }
+
+    fn pool(&self, kind: Kind) -> Pool {
+        let is_reserved =
+            self.devices.iter().any(|device| device.reserved_for.contains(&kind.name));
+        is_reserved.then_some(kind.name)
+    }
+
+    /// Fails if the job would have no room even with all others ended, and all keys evicted that can be.
+    fn check_could_fit(&self, id: JobId, key: KeyId) -> Result<(), Failure> {
+        let entry = &self.keys[key];
+        let staying = self.keys.bytes_of_others(key, |other| !other.spec.evictable);
+        let room = self.budget.working_limit(id.priority()).saturating_sub(staying);
+        let needed = entry.cost.bytes.saturating_add(self.jobs[id].needs().witness_bytes);
+        if needed > room {
+            let [needed, room, total] = [needed, room, self.budget.total].map(ByteSize);
+            return Err(Failure::NeverFits { name: entry.spec.name.clone(), needed, room, total });
+        }
+        Ok(())
+    }
+
+    /// Whether a job's key and first witness fit now. If not, this evicts idle keys, whose memory
+    /// comes back later.
+    fn make_room(&mut self, id: JobId, key: KeyId) -> bool {
+        let entry = &self.keys[key];
+        let wanted = entry.cost.bytes - entry.counted_bytes() + self.jobs[id].needs().witness_bytes;
+        let freeing = |scheduler: &Self| {
+            scheduler.keys.freeing_bytes() + scheduler.budget.freeing_witness_bytes
+        };
+        while self.shortfall(id, wanted) > freeing(self) {
+            let idle_since = self.idle_since(id);
+            let Some(victim) = self.keys.eviction_candidate(key, idle_since) else { break };
+            self.keys.invalidate(victim);
+            self.actions.push(Action::Emit(Event::KeyEvicted {
+                name: self.keys[victim].spec.name.clone(),
+                for_key: self.keys[key].spec.name.clone(),
+            }));
+        }
+        self.has_room(id, wanted)
+    }
+
+    fn has_room(&self, id: JobId, bytes: u64) -> bool {
+        self.shortfall(id, bytes) == 0
+    }
+
+    /// By how much `bytes` more would pass the job's limit.
+    fn shortfall(&self, id: JobId, bytes: u64) -> u64 {
+        let used = self.keys.total_bytes() + self.budget.witness_bytes();
+        used.saturating_add(bytes).saturating_sub(self.budget.working_limit(id.priority()))
+    }
+
+    /// Whether a job would lack room even if all running jobs had ended, for keys used too lately.
+    fn waits_for_idle_time(&self, id: JobId, key: KeyId) -> bool {
+        let idle_since = self.idle_since(id);
+        let staying = self.keys.bytes_of_others(key, |other| !other.may_evict(idle_since));
+        let needed = self.keys[key].cost.bytes + self.jobs[id].needs().witness_bytes;
+        staying + needed > self.budget.working_limit(id.priority())
+    }
+
+    /// A job may evict keys that were last used at this time or before.
+    fn idle_since(&self, id: JobId) -> Option<Duration> {
+        self.now.checked_sub(self.min_idle(id, &self.jobs[id]))
+    }
+
+    /// A deadline outweighs the cost of reading another key again.
+    fn min_idle(&self, id: JobId, job: &Job<P>) -> Duration {
+        match id.priority() >= Priority::HIGH && !job.is_preload {
+            true => Duration::ZERO,
+            false => self.settings.eviction_min_idle,
+        }
+    }
+
+    /// When each key will have been idle for long enough, if any job is queued.
+    pub(super) fn eviction_timeouts(&self) -> impl Iterator<Item = Duration> {
+        let is_wanted = self.jobs.in_stage(Stage::Queued).next().is_some();
+        let keys = self.keys.current().filter(move |_| is_wanted);
+        keys.map(|(_, entry)| entry.last_used.saturating_add(self.settings.eviction_min_idle))
+    }
+}

@@ -1,0 +1,252 @@
+//! What follows a call: verifying its proofs, retrying its failures, and blaming its device.
+
+use std::time::Duration;
+
+use proofbay_plugin_api::ErrorClass;
+use proofbay_runtime::executor::{Fault, KeyId};
+
+use super::dispatch::Call;
+use super::job::PartitionState;
+use super::{Action, CallId, DeviceId, JobId, Payloads, Scheduler, Task};
+use crate::{Event, Failure, Rejection};
+
+pub(super) const MAX_ATTEMPTS: usize = 4;
+/// How long a partition waits for a device's memory to come free. That costs no attempts.
+const MAX_MEMORY_WAIT: Duration = Duration::from_secs(600);
+/// Each pause in that wait is half the wait so far, within these bounds.
+const MIN_PAUSE: Duration = Duration::from_millis(50);
+const MAX_PAUSE: Duration = Duration::from_secs(5);
+
+/// The times of a call that returned proofs.
+#[derive(Clone, Copy)]
+pub(crate) struct CallTimes {
+    /// Getting the key onto the device.
+    pub(crate) loading: Duration,
+    pub(crate) proving: Duration,
+}
+
+/// What the host makes of a backend's proof.
+pub(crate) enum Verdict {
+    Valid,
+    Rejected(Rejection),
+    /// The host could not check it.
+    Unchecked(Failure),
+}
+
+/// One fault of a device. However many partitions it costs an attempt, it counts once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Incident {
+    Call(CallId),
+    /// The death of the executor of this generation.
+    Crash(u64),
+}
+
+/// A partition's turn on a device.
+#[derive(Clone, Copy)]
+pub(super) struct Attempt {
+    device: DeviceId,
+    ordinal: u32,
+    incident: Incident,
+    /// Its share of the call's time.
+    proving: Duration,
+}
+
+/// A partition's failed attempts.
+#[derive(Default)]
+pub(super) struct Failures {
+    devices: Vec<DeviceId>,
+    /// Those that count towards [`MAX_ATTEMPTS`].
+    count: usize,
+    /// The sum of its pauses for a lack of device memory.
+    memory_wait: Duration,
+    pub(super) paused_until: Duration,
+}
+
+impl Failures {
+    pub(super) fn any(&self) -> bool {
+        !self.devices.is_empty()
+    }
+
+    pub(super) fn happened_on(&self, device: DeviceId) -> bool {
+        self.devices.contains(&device)
+    }
+
+    pub(super) fn ran_out_of_memory(&self) -> bool {
+        !self.memory_wait.is_zero()
+    }
+
+    pub(super) fn is_paused(&self, now: Duration) -> bool {
+        now < self.paused_until
+    }
+}
+
+impl<P: Payloads> Scheduler<P> {
+    /// `tasks` are the call's own. `device_keys` are those on its device now, or none if the
+    /// executor has exited.
+    pub(crate) fn call_ended(
+        &mut self,
+        id: CallId,
+        tasks: Vec<Task<P>>,
+        outcome: Result<CallTimes, Fault>,
+        device_keys: Option<&[KeyId]>,
+    ) {
+        let call = self.calls.remove(&id).expect("a call ends once");
+        let ran_out_of_memory =
+            outcome.as_ref().is_err_and(|f| f.class() == ErrorClass::OUT_OF_MEMORY);
+        self.update_device(&call, ran_out_of_memory, device_keys);
+
+        let attempt = Attempt {
+            device: call.device,
+            ordinal: call.ordinal,
+            incident: device_keys.map_or(Incident::Crash(call.generation), |_| Incident::Call(id)),
+            proving: outcome.as_ref().map_or(Duration::ZERO, |t| t.proving / tasks.len() as u32),
+        };
+        let mut previous_job = None;
+        for (&(id, partition), task) in call.partitions.iter().zip(tasks) {
+            let job = &mut self.jobs[id];
+            match &outcome {
+                Ok(times) if !job.has_ended => {
+                    if previous_job.replace(id) != Some(id) {
+                        job.times.key += times.loading;
+                    }
+                    job.set_state(partition, PartitionState::Verifying(attempt));
+                    let key = self.keys[job.key()].resident().expect("it is leased").clone();
+                    self.actions.push(Action::Verify { id, key, task });
+                }
+                _ => {
+                    job.set_state(partition, PartitionState::Ready(task.witness));
+                    if let Err(fault) = &outcome
+                        && !was_interrupted(&call, fault)
+                    {
+                        self.attempt_failed(
+                            id,
+                            partition,
+                            attempt,
+                            fault.class(),
+                            fault.to_string(),
+                        );
+                    }
+                }
+            }
+        }
+    }
+
+    pub(crate) fn proof_checked(&mut self, id: JobId, task: Task<P>, verdict: Verdict) {
+        let partition = task.partition;
+        let state = self.jobs[id].set_state(partition, PartitionState::Ready(task.witness));
+        let PartitionState::Verifying(attempt) = state else {
+            unreachable!("it was being verified")
+        };
+        match verdict {
+            Verdict::Valid => self.partition_proved(id, partition, attempt),
+            Verdict::Rejected(wrong @ Rejection::WrongProof) => {
+                self.attempt_failed(
+                    id,
+                    partition,
+                    attempt,
+                    ErrorClass::INTERNAL,
+                    wrong.to_string(),
+                );
+            }
+            Verdict::Rejected(rejection) => {
+                self.end(id, Err(Failure::Rejected(partition, rejection.to_string())));
+            }
+            Verdict::Unchecked(failure) => self.end(id, Err(failure)),
+        }
+    }
+
+    fn update_device(&mut self, call: &Call, ran_out_of_memory: bool, keys: Option<&[KeyId]>) {
+        let now = self.now;
+        let is_idle = self.calls_on(call.device).next().is_none();
+        let Some(device) = self.device_mut(call.device) else { return };
+        if is_idle {
+            device.busy = device.busy_time(now);
+            device.busy_since = None;
+        }
+        if ran_out_of_memory && call.partitions.len() > 1 {
+            device.largest_batch = call.partitions.len() / 2;
+        }
+        if device.restarts == call.generation && device.executor.is_some() {
+            match keys {
+                Some(keys) => self.keys.set_device_keys(call.device, keys),
+                None => drop(self.take_executor(call.device)),
+            }
+        }
+    }
+
+    fn partition_proved(&mut self, id: JobId, partition: usize, attempt: Attempt) {
+        if let Some(device) = self.device_mut(attempt.device) {
+            device.strikes = 0;
+            device.proofs += 1;
+        }
+        let job = &mut self.jobs[id];
+        self.keys.mark_verified(job.key());
+        job.times.backend += attempt.proving;
+        self.actions.push(Action::Emit(Event::PartitionProved {
+            job: job.name.clone(),
+            partition,
+            partitions: job.needs().partitions,
+        }));
+
+        let spent = job.partitions.remove(&partition).and_then(|done| done.state.into_witness());
+        match job.has_unstarted_partitions() {
+            true => job.start_partition(spent),
+            false => self.free_witness(id, spent),
+        }
+    }
+
+    /// The partition is ready again. This decides whether it may go, when, and who is to blame.
+    fn attempt_failed(
+        &mut self,
+        id: JobId,
+        partition: usize,
+        Attempt { device, ordinal, incident, .. }: Attempt,
+        class: ErrorClass,
+        error: String,
+    ) {
+        let job = &mut self.jobs[id];
+        let give_up =
+            |attempts, trouble| Failure::Attempts { partition, attempts, ordinal, trouble };
+        if job.has_ended || !self.settings.retry {
+            return self.end(id, Err(give_up(1, error)));
+        }
+        self.actions.push(Action::Emit(Event::AttemptFailed {
+            job: job.name.clone(),
+            partition,
+            device: ordinal,
+            error: error.clone(),
+        }));
+        let key_has_verified = self.keys[job.key()].has_verified;
+        let failures = &mut job.partition(partition).failures;
+        failures.devices.push(device);
+
+        if class == ErrorClass::OUT_OF_MEMORY && failures.memory_wait < MAX_MEMORY_WAIT {
+            let pause = (failures.memory_wait / 2).clamp(MIN_PAUSE, MAX_PAUSE);
+            failures.memory_wait += pause;
+            failures.paused_until = self.now + pause;
+            return;
+        }
+        failures.count += 1;
+        let is_last = failures.count == MAX_ATTEMPTS;
+
+        // A device may decline work. And under a key that has never given a good proof the fault
+        // may be the key's, so the whole job counts as one failure.
+        let declined = [ErrorClass::BAD_INPUT, ErrorClass::UNSUPPORTED, ErrorClass::OUT_OF_MEMORY];
+        if !declined.contains(&class)
+            && (key_has_verified || is_last)
+            && self
+                .device_mut(device)
+                .is_some_and(|d| d.last_incident.replace(incident) != Some(incident))
+        {
+            self.strike(device, error.clone());
+        }
+        if is_last {
+            self.end(id, Err(give_up(MAX_ATTEMPTS, error)));
+        }
+    }
+}
+
+/// Whether a call ended because the host had it end, which is nobody's failure.
+fn was_interrupted(call: &Call, fault: &Fault) -> bool {
+    matches!(fault, Fault::ShutDown) || call.is_preempted && fault.class() == ErrorClass::CANCELLED
+}

@@ -1,0 +1,64 @@
+//! The one budget for host memory.
+//!
+//! Requests have a share of their own, so a long queue can never take the memory that the job at its
+//! head needs. Keys and witnesses have the rest. Urgent jobs can use more of each than others.
+
+use bytesize::{ByteSize, GIB};
+use proofbay_plugin_api::Priority;
+
+use crate::Failure;
+
+/// The total, and what is counted against it. The key store counts the keys.
+pub(crate) struct Budget {
+    pub(crate) total: u64,
+    pub(crate) request_bytes: u64,
+    /// Of witnesses that jobs have, or have been promised.
+    pub(super) live_witness_bytes: u64,
+    /// Of witnesses that are being dropped.
+    pub(super) freeing_witness_bytes: u64,
+}
+
+impl Budget {
+    pub(super) fn new(total: u64) -> Self {
+        Self { total, request_bytes: 0, live_witness_bytes: 0, freeing_witness_bytes: 0 }
+    }
+
+    pub(crate) fn witness_bytes(&self) -> u64 {
+        self.live_witness_bytes + self.freeing_witness_bytes
+    }
+
+    fn request_share(&self) -> u64 {
+        (self.total / 8).min(16 * GIB)
+    }
+
+    /// What keys and witnesses may take together, for a job of this priority to get more.
+    pub(super) fn working_limit(&self, priority: Priority) -> u64 {
+        let reserve = if priority >= Priority::CRITICAL { 0 } else { (self.total / 32).min(GIB) };
+        self.total - self.request_share() - reserve
+    }
+
+    /// Counts a request, or refuses it at once.
+    pub(crate) fn reserve_request(
+        &mut self,
+        bytes: u64,
+        priority: Priority,
+    ) -> Result<(), Failure> {
+        let sixteenths = match priority {
+            _ if priority >= Priority::CRITICAL => 16,
+            _ if priority >= Priority::HIGH => 15,
+            _ => 12,
+        };
+        let limit = self.request_share() / 16 * sixteenths;
+        let free = limit.saturating_sub(self.request_bytes);
+        if bytes > free {
+            let [needed, free, total] = [bytes, free, self.total].map(ByteSize);
+            return Err(Failure::NoRoomInQueue { needed, free, total });
+        }
+        self.request_bytes += bytes;
+        Ok(())
+    }
+
+    pub(crate) fn release_request(&mut self, bytes: u64) {
+        self.request_bytes -= bytes;
+    }
+}

@@ -1,0 +1,229 @@
+//! The devices: which can work, which are retired, and replacing them all in a swap.
+
+use std::time::Duration;
+
+use super::attempts::Incident;
+use super::job::Stage;
+use super::{Action, Kind, Payloads, Scheduler};
+use crate::{Event, Failure};
+
+/// A device is retired at so many failures without a good proof between them.
+pub(super) const MAX_STRIKES: u32 = 6;
+
+/// No two devices have the same, even under different backends.
+pub(crate) type DeviceId = u64;
+
+/// What the backend can do with calls.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct BackendLimits {
+    /// Whether a call can run beside another.
+    pub(crate) overlaps: bool,
+    /// Whether a call can be cancelled.
+    pub(crate) cancels: bool,
+    /// The most witnesses that it takes in a call.
+    pub(crate) max_batch: usize,
+}
+
+impl BackendLimits {
+    pub(super) fn can_interrupt(self) -> bool {
+        self.overlaps || self.cancels
+    }
+
+    /// If nothing can interrupt a call, it is kept short.
+    pub(super) fn largest_batch(self) -> usize {
+        if self.can_interrupt() { self.max_batch.max(1) } else { 1 }
+    }
+}
+
+pub(crate) struct DeviceState<E> {
+    pub(crate) id: DeviceId,
+    pub(crate) ordinal: u32,
+    /// The only kinds that it takes, unless this is empty.
+    pub(crate) reserved_for: Vec<&'static str>,
+    /// It has one exactly when it can work.
+    pub(crate) executor: Option<E>,
+    /// How often its executor has been replaced, which also tells one executor from the next.
+    pub(crate) restarts: u64,
+    /// Its partition proofs that verified.
+    pub(crate) proofs: u64,
+    pub(crate) last_error: Option<String>,
+    /// Lowered when a batch runs out of memory.
+    pub(super) largest_batch: usize,
+    /// Its failures since its last good proof.
+    pub(super) strikes: u32,
+    pub(super) last_incident: Option<Incident>,
+    /// The time in which it has had a call, up to `busy_since`.
+    pub(super) busy: Duration,
+    pub(super) busy_since: Option<Duration>,
+}
+
+impl<E> DeviceState<E> {
+    /// A device whose executor could not start is retired from the beginning.
+    pub(crate) fn new(
+        id: DeviceId,
+        ordinal: u32,
+        reserved_for: Vec<&'static str>,
+        executor: Result<E, String>,
+    ) -> Self {
+        Self {
+            id,
+            ordinal,
+            reserved_for,
+            restarts: 0,
+            proofs: 0,
+            last_error: executor.as_ref().err().cloned(),
+            largest_batch: usize::MAX,
+            strikes: if executor.is_ok() { 0 } else { MAX_STRIKES },
+            last_incident: None,
+            busy: Duration::ZERO,
+            busy_since: None,
+            executor: executor.ok(),
+        }
+    }
+
+    pub(crate) fn is_retired(&self) -> bool {
+        self.strikes >= MAX_STRIKES
+    }
+
+    pub(crate) fn takes(&self, kind: Kind) -> bool {
+        self.reserved_for.is_empty() || self.reserved_for.contains(&kind.name)
+    }
+
+    pub(crate) fn can_prove(&self, kind: Kind) -> bool {
+        self.executor.is_some() && self.takes(kind)
+    }
+
+    pub(crate) fn busy_time(&self, now: Duration) -> Duration {
+        self.busy + self.busy_since.map_or(Duration::ZERO, |since| now.saturating_sub(since))
+    }
+
+    /// Gives a retired device one more chance.
+    pub(crate) fn put_on_trial(&mut self) {
+        self.strikes = self.strikes.min(MAX_STRIKES - 1);
+    }
+}
+
+impl<P: Payloads> Scheduler<P> {
+    pub(crate) fn devices(&self) -> &[DeviceState<P::Executor>] {
+        &self.devices
+    }
+
+    /// None once a swap has taken the device away.
+    pub(crate) fn device(&self, id: DeviceId) -> Option<&DeviceState<P::Executor>> {
+        self.devices.iter().find(|device| device.id == id)
+    }
+
+    pub(crate) fn device_mut(&mut self, id: DeviceId) -> Option<&mut DeviceState<P::Executor>> {
+        self.devices.iter_mut().find(|device| device.id == id)
+    }
+
+    /// Changes the backend, and returns the executors of the one before. The caller shuts those
+    /// down, and then ends the [handover](Self::set_handing_over).
+    pub(crate) fn replace_devices(
+        &mut self,
+        limits: BackendLimits,
+        devices: Vec<DeviceState<P::Executor>>,
+    ) -> Vec<P::Executor> {
+        self.limits = limits;
+        self.handing_over = true;
+        self.keys.backend_changed();
+        let old = std::mem::replace(&mut self.devices, devices);
+        old.into_iter().filter_map(|device| device.executor).collect()
+    }
+
+    pub(crate) fn set_handing_over(&mut self, handing_over: bool) {
+        self.handing_over = handing_over;
+    }
+
+    pub(crate) fn is_handing_over(&self) -> bool {
+        self.handing_over
+    }
+
+    /// Whether a call is still running on a device that a swap has taken away.
+    pub(crate) fn has_calls_on_old_devices(&self) -> bool {
+        self.calls.values().any(|call| self.device(call.device).is_none())
+    }
+
+    /// Fails every job, now and from now on. Returns the executors, for the caller to shut down.
+    pub(crate) fn stop(&mut self) -> Vec<P::Executor> {
+        self.stopped = true;
+        self.replace_devices(self.limits, Vec::new())
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stopped
+    }
+
+    /// A device's executor has exited, for the given reason unless it was told to.
+    pub(crate) fn executor_exited(&mut self, id: DeviceId, error: Option<String>) {
+        self.take_executor(id);
+        if let Some(device) = self.device_mut(id) {
+            device.last_error = error.or(device.last_error.take());
+        }
+    }
+
+    /// Returns false, and leaves the executor to the caller, if the device is gone or retired.
+    pub(crate) fn executor_started(&mut self, id: DeviceId, executor: P::Executor) -> bool {
+        let Some(device) = self.device_mut(id).filter(|device| !device.is_retired()) else {
+            return false;
+        };
+        device.executor = Some(executor);
+        device.restarts += 1;
+        true
+    }
+
+    pub(crate) fn put_retired_devices_on_trial(&mut self) {
+        self.devices.iter_mut().for_each(DeviceState::put_on_trial);
+    }
+
+    /// Counts a failure against a device. One may be chance; from the second on, its executor is
+    /// replaced.
+    pub(crate) fn strike(&mut self, id: DeviceId, error: String) {
+        let Some(device) = self.device_mut(id) else { return };
+        let retires = device.strikes + 1 == MAX_STRIKES;
+        device.strikes = MAX_STRIKES.min(device.strikes + 1);
+        device.last_error = Some(error.clone());
+        let is_repeated = device.strikes > 1;
+        if retires {
+            let device = device.ordinal;
+            self.actions.push(Action::Emit(Event::DeviceRetired { device, error }));
+        }
+        if is_repeated && let Some(executor) = self.take_executor(id) {
+            self.actions.push(Action::ShutDown(executor));
+        }
+    }
+
+    pub(super) fn take_executor(&mut self, id: DeviceId) -> Option<P::Executor> {
+        self.keys.set_device_keys(id, &[]);
+        self.device_mut(id)?.executor.take()
+    }
+
+    /// Fails unless some device takes this kind, and works or may again soon.
+    pub(crate) fn check_devices(&self, kind: Kind) -> Result<(), Failure> {
+        let mut devices = self.devices.iter().filter(|device| device.takes(kind));
+        if devices.clone().any(|device| !device.is_retired()) {
+            return Ok(());
+        }
+        Err(match devices.find_map(|device| device.last_error.clone()) {
+            Some(error) => Failure::AllRetired(error),
+            None if self.stopped => Failure::Stopped,
+            None => Failure::AllReserved(kind.name),
+        })
+    }
+
+    /// How many devices take this kind, whatever their condition; at least 1.
+    pub(crate) fn device_count(&self, kind: Kind) -> usize {
+        self.devices.iter().filter(|device| device.takes(kind)).count().max(1)
+    }
+
+    /// A job whose proofs are all made needs no device, and goes on.
+    pub(super) fn fail_jobs_without_a_device(&mut self) {
+        let stranded = self.jobs.live().filter_map(|(id, job)| {
+            let needs_device = job.stage == Stage::Queued || job.needs_more_calls();
+            Some((id, needs_device.then(|| self.check_devices(job.kind))?.err()?))
+        });
+        for (id, failure) in stranded.collect::<Vec<_>>() {
+            self.end(id, Err(failure));
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! Dispatch: which partitions go to which device, alone or in a batch, and which calls make way.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use proofbay_plugin_api::Priority;
+use proofbay_runtime::executor::KeyId;
+
+use super::attempts::Failures;
+use super::job::{Job, PartitionState, Stage};
+use super::{Action, DeviceId, DeviceState, Dispatch, JobId, Kind, Payloads, Scheduler, Task};
+
+/// No two calls have the same.
+pub(crate) type CallId = u64;
+
+/// A call that has not returned.
+pub(super) struct Call {
+    pub(super) device: DeviceId,
+    pub(super) ordinal: u32,
+    /// The device's `restarts` when the call began.
+    pub(super) generation: u64,
+    /// Each is a job and its partition. All have one key and one priority.
+    pub(super) partitions: Vec<(JobId, usize)>,
+    /// Whether it should make way for more urgent work. Its partitions then lose no attempt.
+    pub(super) is_preempted: bool,
+    is_cancelled: bool,
+}
+
+impl Call {
+    fn priority(&self) -> Priority {
+        self.partitions[0].0.priority()
+    }
+}
+
+/// A partition whose witness and key are ready.
+struct Candidate<'a, P: Payloads> {
+    id: JobId,
+    job: &'a Job<P>,
+    partition: usize,
+    failures: &'a Failures,
+}
+
+impl<P: Payloads> Candidate<'_, P> {
+    /// A retry goes alone: that needs the least memory, and risks no other job's attempt.
+    fn may_batch(&self) -> bool {
+        self.job.kind.batches && self.id.priority() <= Priority::NORMAL && !self.failures.any()
+    }
+
+    /// Whether less urgent calls must leave the device first, to give it their memory.
+    fn needs_their_memory(&self) -> bool {
+        self.id.priority() >= Priority::HIGH && self.failures.ran_out_of_memory()
+    }
+}
+
+impl<P: Payloads> Scheduler<P> {
+    pub(super) fn dispatch_calls(&mut self) {
+        while let Some((device, partitions)) = self.next_call() {
+            self.start_call(device, partitions);
+        }
+        let short_of_memory = self.candidates().filter(Candidate::needs_their_memory);
+        let targets = short_of_memory.filter_map(|candidate| {
+            let device = self.devices.iter().find(|device| self.may_use(&candidate, device))?;
+            Some((device.id, candidate.id.priority()))
+        });
+        for (device, priority) in targets.collect::<Vec<_>>() {
+            self.preempt(device, priority);
+        }
+    }
+
+    pub(super) fn cancel_unwanted_calls(&mut self) {
+        for (&id, call) in self.calls.iter_mut().filter(|(_, call)| !call.is_cancelled) {
+            let is_abandoned = call.partitions.iter().all(|&(job, _)| self.jobs[job].has_ended);
+            if call.is_preempted || is_abandoned {
+                call.is_cancelled = true;
+                self.actions.push(Action::CancelCall(id));
+            }
+        }
+    }
+
+    /// When batches stop waiting to fill, and when paused partitions may go again.
+    pub(super) fn dispatch_timeouts(&self) -> impl Iterator<Item = Duration> {
+        self.jobs.in_stage(Stage::Running).flat_map(|(_, job)| {
+            let pauses = job.partitions.values().map(|partition| partition.failures.paused_until);
+            pauses.chain((self.shared_batch_size() > 1).then(|| self.batch_deadline(job)))
+        })
+    }
+
+    /// The name and kind of the most urgent job that a device is working on.
+    pub(crate) fn current_job(&self, device: DeviceId) -> Option<(Arc<str>, Kind)> {
+        let call = self.calls_on(device).max_by_key(|call| call.priority())?;
+        let job = &self.jobs[call.partitions[0].0];
+        Some((job.name.clone(), job.kind))
+    }
+
+    /// The batch size that the operator has asked for, as far as the backend allows.
+    pub(super) fn shared_batch_size(&self) -> usize {
+        self.settings.max_batch.clamp(1, self.limits.largest_batch())
+    }
+
+    /// How many of a job's own partitions should share a call. Where the key is streamed, a batch
+    /// shares one pass over it, so each device gets its part of the job at once.
+    pub(super) fn own_batch_size(&self, job: &Job<P>, key: KeyId) -> usize {
+        if !self.keys[key].cost.streams || !job.kind.batches {
+            return 1;
+        }
+        let share = job.needs().partitions.div_ceil(self.device_count(job.kind));
+        share.clamp(1, self.limits.largest_batch())
+    }
+
+    pub(super) fn has_idle_device(&self, kind: Kind) -> bool {
+        let is_idle = |device: &DeviceState<_>| self.calls_on(device.id).next().is_none();
+        !self.handing_over && self.devices.iter().any(|d| d.can_prove(kind) && is_idle(d))
+    }
+
+    pub(super) fn calls_on(&self, device: DeviceId) -> impl Iterator<Item = &Call> {
+        self.calls.values().filter(move |call| call.device == device)
+    }
+
+    /// In queue order.
+    fn candidates(&self) -> impl Iterator<Item = Candidate<'_, P>> {
+        let running = self.jobs.in_stage(Stage::Running);
+        running.filter(|(_, job)| self.keys[job.key()].resident().is_some()).flat_map(
+            |(id, job)| {
+                let ready = job.partitions.iter().filter(|(_, partition)| {
+                    matches!(partition.state, PartitionState::Ready(_))
+                        && !partition.failures.is_paused(self.now)
+                });
+                ready.map(move |(&partition, ready)| Candidate {
+                    id,
+                    job,
+                    partition,
+                    failures: &ready.failures,
+                })
+            },
+        )
+    }
+
+    /// The first call that can start: its device, and its partitions.
+    fn next_call(&self) -> Option<(DeviceId, Vec<(JobId, usize)>)> {
+        self.candidates().find_map(|first| {
+            let device = self.best_device(&first)?;
+            let partitions = match first.may_batch() {
+                true => self.batch(&first, device)?,
+                false => vec![(first.id, first.partition)],
+            };
+            Some((device.id, partitions))
+        })
+    }
+
+    /// The batch that `first` goes in, unless that should wait to fill.
+    fn batch(
+        &self,
+        first: &Candidate<'_, P>,
+        device: &DeviceState<P::Executor>,
+    ) -> Option<Vec<(JobId, usize)>> {
+        let own_size = self.own_batch_size(first.job, first.job.key());
+        let size = own_size.max(self.shared_batch_size()).min(device.largest_batch);
+        let members = self.candidates().filter(|other| {
+            other.may_batch()
+                && other.job.key() == first.job.key()
+                && other.id.priority() == first.id.priority()
+                && device.takes(other.job.kind)
+        });
+        let members: Vec<_> = members.take(size).map(|other| (other.id, other.partition)).collect();
+        let may_grow = match own_size > self.shared_batch_size() {
+            true => first.job.has_witness_coming(),
+            false => self.now < self.batch_deadline(first.job),
+        };
+        (members.len() == size || !may_grow).then_some(members)
+    }
+
+    fn batch_deadline(&self, job: &Job<P>) -> Duration {
+        job.accepted.saturating_add(self.settings.max_batch_wait)
+    }
+
+    /// An idle device is best, then one reserved for the kind, then one that has the key.
+    fn best_device(&self, candidate: &Candidate<'_, P>) -> Option<&DeviceState<P::Executor>> {
+        let priority = candidate.id.priority();
+        if self.handing_over && priority < Priority::CRITICAL {
+            return None;
+        }
+        // Only a job with a deadline is worth interrupting for.
+        let may_interrupt = self.limits.can_interrupt()
+            && priority >= Priority::HIGH
+            && !candidate.needs_their_memory();
+        let free = self.devices.iter().filter(|device| {
+            self.may_use(candidate, device)
+                && self.calls_on(device.id).all(|call| may_interrupt && call.priority() < priority)
+        });
+        let key = &self.keys[candidate.job.key()];
+        free.min_by_key(|device| {
+            (
+                self.calls_on(device.id).count(),
+                device.reserved_for.is_empty(),
+                !key.is_on(device.id),
+            )
+        })
+    }
+
+    /// A partition goes back to a device that has failed it only if no other can work.
+    fn may_use(&self, candidate: &Candidate<'_, P>, device: &DeviceState<P::Executor>) -> bool {
+        let kind = candidate.job.kind;
+        let is_untried = |device: &DeviceState<_>| !candidate.failures.happened_on(device.id);
+        device.can_prove(kind)
+            && (is_untried(device)
+                || !self.devices.iter().any(|d| d.can_prove(kind) && is_untried(d)))
+    }
+
+    fn start_call(&mut self, device: DeviceId, partitions: Vec<(JobId, usize)>) {
+        let first = partitions[0].0;
+        if !self.limits.overlaps {
+            self.preempt(device, first.priority());
+        }
+        let tasks = partitions.iter().map(|&(id, partition)| {
+            let job = &mut self.jobs[id];
+            job.has_reached_a_device = true;
+            let witness = job.set_state(partition, PartitionState::Proving).into_witness();
+            Task { job: job.payload.clone(), partition, witness: witness.expect("it was ready") }
+        });
+        let tasks = tasks.collect();
+        let key = self.keys[self.jobs[first].key()].resident().expect("it was ready").clone();
+
+        let now = self.now;
+        let state = self.device_mut(device).expect("it was chosen");
+        state.busy_since.get_or_insert(now);
+        let executor = state.executor.clone().expect("it was chosen");
+        let ordinal = state.ordinal;
+        let generation = state.restarts;
+
+        let call = self.next_call;
+        self.next_call += 1;
+        self.calls.insert(
+            call,
+            Call {
+                device,
+                ordinal,
+                generation,
+                partitions,
+                is_preempted: false,
+                is_cancelled: false,
+            },
+        );
+        let priority = first.priority();
+        self.actions.push(Action::Prove(Dispatch {
+            call,
+            ordinal,
+            executor,
+            key,
+            priority,
+            tasks,
+        }));
+    }
+
+    /// Has the calls on a device that are less urgent than `priority` make way.
+    fn preempt(&mut self, device: DeviceId, priority: Priority) {
+        for call in self.calls.values_mut() {
+            call.is_preempted |= call.device == device && call.priority() < priority;
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! What the scheduler knows of a job and its partitions.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use proofbay_runtime::executor::KeyId;
+
+use super::Payloads;
+use super::attempts::{Attempt, Failures};
+use crate::keys::KeySpec;
+
+/// A kind of job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind {
+    /// The name by which devices are reserved for it.
+    pub name: &'static str,
+    /// Whether its partitions may wait for others, to be proved in one call.
+    pub batches: bool,
+}
+
+/// Where a job's time went. Partitions overlap, so the parts can add up to more than the whole.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct JobTimes {
+    /// Waiting for other jobs, until a device first had work of this one.
+    pub queue: Duration,
+    /// Waiting for its key: to be read, and to get onto devices.
+    pub key: Duration,
+    /// Making witnesses.
+    pub witness: Duration,
+    /// In the backend's calls that gave it proofs. The jobs of a batch share that call's time.
+    pub backend: Duration,
+    /// Since it was accepted.
+    pub total: Duration,
+}
+
+/// What a request turns out to need, once it is decoded.
+#[derive(Clone)]
+pub(crate) struct Needs {
+    pub(crate) key: KeySpec,
+    pub(crate) partitions: usize,
+    /// Of one partition.
+    pub(crate) witness_bytes: u64,
+}
+
+pub(super) struct Job<P: Payloads> {
+    pub(super) payload: P::Job,
+    /// Its id in logs.
+    pub(super) name: Arc<str>,
+    pub(super) kind: Kind,
+    pub(super) accepted: Duration,
+    /// What it counts against the requests' share of the budget.
+    pub(super) request_bytes: u64,
+    /// A preload is a job without partitions, which ends when its key has been read.
+    pub(super) is_preload: bool,
+    pub(super) stage: Stage,
+    /// Known from [`Stage::Queued`] on.
+    pub(super) needs: Option<Needs>,
+    /// Held from [`Stage::Running`] on, until no work of the job is left.
+    pub(super) lease: Option<Lease>,
+    /// The partitions that have memory for a witness, and no verified proof yet.
+    pub(super) partitions: BTreeMap<usize, Partition<P::Witness>>,
+    /// The first partition that has not been given memory.
+    pub(super) next_partition: usize,
+    pub(super) has_reached_a_device: bool,
+    /// Whether its outcome has been told. Work that is under way still has to come back.
+    pub(super) has_ended: bool,
+    /// Whether its owner has let go of it.
+    pub(super) is_released: bool,
+    /// Without the present wait, and without `total`.
+    pub(super) times: JobTimes,
+    /// What it waits for, and since when.
+    pub(super) wait: Option<(Wait, Duration)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stage {
+    /// It has a place in the queue, and no request yet.
+    Accepted,
+    /// Its request waits to be decoded.
+    Submitted,
+    Decoding,
+    /// It waits for its turn, and for memory.
+    Queued,
+    Running,
+    Packing,
+    Packed,
+}
+
+/// A job's hold on its key, which keeps the key from being evicted.
+#[derive(Clone, Copy)]
+pub(super) struct Lease {
+    pub(super) key: KeyId,
+    /// Whether the job passed one that waits for a key to grow idle. If so, its use of its key does
+    /// not restart that wait.
+    pub(super) is_backfill: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wait {
+    Queue,
+    Key,
+}
+
+pub(super) struct Partition<W> {
+    pub(super) state: PartitionState<W>,
+    pub(super) failures: Failures,
+}
+
+pub(super) enum PartitionState<W> {
+    /// It waits for the host's threads, perhaps with the spent witness of an earlier partition.
+    Pending(Option<W>),
+    Synthesizing,
+    /// It waits for a device.
+    Ready(W),
+    Proving,
+    Verifying(Attempt),
+}
+
+impl<W> PartitionState<W> {
+    /// The witness, unless running work has it.
+    pub(super) fn into_witness(self) -> Option<W> {
+        match self {
+            Self::Pending(spent) => spent,
+            Self::Ready(witness) => Some(witness),
+            Self::Synthesizing | Self::Proving | Self::Verifying(_) => None,
+        }
+    }
+}
+
+impl<P: Payloads> Job<P> {
+    pub(super) fn new(payload: P::Job, name: Arc<str>, kind: Kind, now: Duration) -> Self {
+        Self {
+            payload,
+            name,
+            kind,
+            accepted: now,
+            request_bytes: 0,
+            is_preload: false,
+            stage: Stage::Accepted,
+            needs: None,
+            lease: None,
+            partitions: BTreeMap::new(),
+            next_partition: 0,
+            has_reached_a_device: false,
+            has_ended: false,
+            is_released: false,
+            times: JobTimes::default(),
+            wait: None,
+        }
+    }
+
+    pub(super) fn needs(&self) -> &Needs {
+        self.needs.as_ref().expect("the job has been decoded")
+    }
+
+    pub(super) fn key(&self) -> KeyId {
+        self.lease.expect("the job is running").key
+    }
+
+    pub(super) fn has_unstarted_partitions(&self) -> bool {
+        self.next_partition < self.needs().partitions
+    }
+
+    /// Gives the next partition the memory of a `spent` witness, or new memory.
+    pub(super) fn start_partition(&mut self, spent: Option<P::Witness>) {
+        let state = PartitionState::Pending(spent);
+        self.partitions
+            .insert(self.next_partition, Partition { state, failures: Failures::default() });
+        self.next_partition += 1;
+    }
+
+    pub(super) fn partition(&mut self, index: usize) -> &mut Partition<P::Witness> {
+        self.partitions.get_mut(&index).expect("a partition stays while its work is under way")
+    }
+
+    /// Returns the state before.
+    pub(super) fn set_state(
+        &mut self,
+        partition: usize,
+        state: PartitionState<P::Witness>,
+    ) -> PartitionState<P::Witness> {
+        std::mem::replace(&mut self.partition(partition).state, state)
+    }
+
+    pub(super) fn find_partition(
+        &self,
+        matches: impl Fn(&PartitionState<P::Witness>) -> bool,
+    ) -> Option<usize> {
+        self.partitions.iter().find(|(_, partition)| matches(&partition.state)).map(|(&k, _)| k)
+    }
+
+    pub(super) fn is_synthesizing(&self) -> bool {
+        self.find_partition(|state| matches!(state, PartitionState::Synthesizing)).is_some()
+    }
+
+    /// Whether a partition has yet to go to a device.
+    pub(super) fn needs_more_calls(&self) -> bool {
+        let is_waiting =
+            |state: &_| !matches!(state, PartitionState::Proving | PartitionState::Verifying(_));
+        self.find_partition(is_waiting).is_some()
+    }
+
+    /// Whether another of its witnesses will be ready without any device doing more.
+    pub(super) fn has_witness_coming(&self) -> bool {
+        self.partitions.values().any(|partition| match partition.state {
+            PartitionState::Pending(_) | PartitionState::Synthesizing => true,
+            PartitionState::Verifying(_) => self.has_unstarted_partitions(),
+            PartitionState::Ready(_) | PartitionState::Proving => false,
+        })
+    }
+
+    pub(super) fn times(&self, now: Duration) -> JobTimes {
+        let mut times = JobTimes { total: now - self.accepted, ..self.times };
+        match self.wait {
+            Some((Wait::Queue, since)) => times.queue += now - since,
+            Some((Wait::Key, since)) => times.key += now - since,
+            None => {}
+        }
+        times
+    }
+}

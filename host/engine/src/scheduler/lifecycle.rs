@@ -1,0 +1,238 @@
+//! A job's way in and out, and its work on the host: decoding, witnesses and packing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use proofbay_plugin_api::Priority;
+
+use super::job::{Job, PartitionState, Stage, Wait};
+use super::{Action, JobId, JobTimes, Kind, Needs, Payloads, Scheduler};
+use crate::Failure;
+use crate::keys::{KeySpec, KeyState};
+
+impl<P: Payloads> Scheduler<P> {
+    /// Until it is decoded, a request counts so many times its size.
+    pub(crate) const DECODING_FACTOR: u64 = 2;
+
+    /// Gives a new job its place, and says how many are ahead of it. If it is accepted, the job
+    /// takes over `request_bytes`, which have been reserved in the budget.
+    pub(crate) fn accept(
+        &mut self,
+        payload: P::Job,
+        name: Arc<str>,
+        kind: Kind,
+        priority: Priority,
+        request_bytes: u64,
+    ) -> Result<(JobId, usize), Failure> {
+        if self.jobs.count_while(|id| id.priority() >= priority) >= self.settings.max_queue {
+            return Err(Failure::QueueFull(self.settings.max_queue));
+        }
+        let job = Job { request_bytes, ..Job::new(payload, name, kind, self.now) };
+        let id = self.jobs.push(job, priority, self.settings.sort_by_type);
+        Ok((id, self.jobs.count_while(|other| other < id)))
+    }
+
+    /// Adds a job that only reads a key. It fails, and does not wait, if there is no room.
+    pub(crate) fn accept_preload(&mut self, payload: P::Job, key: KeySpec) -> JobId {
+        let priority = if key.evictable { Priority::NORMAL } else { Priority::CRITICAL };
+        let mut job = Job::new(payload, key.name.as_str().into(), key.kind, self.now);
+        job.is_preload = true;
+        job.stage = Stage::Queued;
+        job.needs = Some(Needs { key, partitions: 0, witness_bytes: 0 });
+        self.jobs.push(job, priority, false)
+    }
+
+    /// The job's request is there to be decoded.
+    pub(crate) fn submit(&mut self, id: JobId) {
+        let job = &mut self.jobs[id];
+        job.stage = job.stage.max(Stage::Submitted);
+    }
+
+    /// Ends a job, unless it has ended.
+    pub(crate) fn cancel(&mut self, id: JobId) {
+        self.end(id, Err(Failure::Cancelled));
+    }
+
+    /// The job's owner will not ask about it again. One that has not ended is cancelled.
+    pub(crate) fn release(&mut self, id: JobId) {
+        self.cancel(id);
+        self.jobs[id].is_released = true;
+    }
+
+    pub(crate) fn job_decoded(&mut self, id: JobId, outcome: Result<Needs, Failure>) {
+        let job = &mut self.jobs[id];
+        job.stage = Stage::Queued;
+        let decoded_bytes = job.request_bytes / Self::DECODING_FACTOR;
+        self.budget.release_request(job.request_bytes - decoded_bytes);
+        job.request_bytes = decoded_bytes;
+        let needs = match outcome {
+            Ok(needs) => job.needs.insert(needs),
+            Err(failure) => return self.end(id, Err(failure)),
+        };
+        self.keys.invalidate_if_repaired(&needs.key);
+
+        // A job with a deadline cannot wait for a retired device's next trial.
+        let kind = job.kind;
+        if id.priority() >= Priority::HIGH && self.check_devices(kind).is_err() {
+            self.put_retired_devices_on_trial();
+        }
+    }
+
+    /// `outcome` has the time that the witness took.
+    pub(crate) fn witness_made(
+        &mut self,
+        id: JobId,
+        partition: usize,
+        outcome: Result<(P::Witness, Duration), Failure>,
+    ) {
+        let job = &mut self.jobs[id];
+        match outcome {
+            Ok((witness, time)) => {
+                job.times.witness += time;
+                job.set_state(partition, PartitionState::Ready(witness));
+            }
+            Err(failure) => {
+                job.partitions.remove(&partition);
+                self.free_witness(id, None);
+                self.end(id, Err(failure));
+            }
+        }
+    }
+
+    pub(crate) fn witness_freed(&mut self, bytes: u64) {
+        self.budget.freeing_witness_bytes -= bytes;
+    }
+
+    pub(crate) fn job_packed(&mut self, id: JobId, outcome: Result<(), Failure>) {
+        self.jobs[id].stage = Stage::Packed;
+        self.end(id, outcome);
+    }
+
+    /// Whether the job has been admitted.
+    pub(crate) fn is_running(&self, id: JobId) -> bool {
+        self.jobs[id].stage >= Stage::Running
+    }
+
+    pub(crate) fn job_times(&self, id: JobId) -> JobTimes {
+        self.jobs[id].times(self.now)
+    }
+
+    pub(super) fn end(&mut self, id: JobId, outcome: Result<(), Failure>) {
+        let job = &mut self.jobs[id];
+        if !std::mem::replace(&mut job.has_ended, true) {
+            self.actions.push(Action::Finish { job: job.payload.clone(), outcome });
+        }
+    }
+
+    /// Gives up the memory of one of a job's witnesses, which may never have been allocated.
+    pub(super) fn free_witness(&mut self, id: JobId, witness: Option<P::Witness>) {
+        let bytes = self.jobs[id].needs().witness_bytes;
+        self.budget.live_witness_bytes -= bytes;
+        if let Some(witness) = witness {
+            self.budget.freeing_witness_bytes += bytes;
+            self.actions.push(Action::FreeWitness { witness, bytes });
+        }
+    }
+
+    /// An ended job gives back each thing that it holds, as soon as no running work is using it.
+    pub(super) fn clean_up_ended_jobs(&mut self) {
+        let ended = self.jobs.all().filter(|(_, job)| job.has_ended).map(|(id, _)| id);
+        for id in ended.collect::<Vec<_>>() {
+            let idle = self.jobs[id].partitions.extract_if(.., |_, partition| {
+                matches!(partition.state, PartitionState::Pending(_) | PartitionState::Ready(_))
+            });
+            for (_, partition) in idle.collect::<Vec<_>>() {
+                self.free_witness(id, partition.state.into_witness());
+            }
+
+            let job = &mut self.jobs[id];
+            if !job.partitions.is_empty() || matches!(job.stage, Stage::Decoding | Stage::Packing) {
+                continue;
+            }
+            if let Some(lease) = job.lease.take() {
+                self.keys.release(lease.key, (!lease.is_backfill).then_some(self.now));
+            }
+            if job.is_released {
+                self.budget.release_request(job.request_bytes);
+                self.jobs.remove(id);
+            }
+        }
+    }
+
+    /// Decoding and witnesses each use all threads, so they run one at a time, and the oldest job's
+    /// is done soonest. But a job never waits for the work of a less urgent one.
+    pub(super) fn start_host_work(&mut self) {
+        let first_submitted = self.jobs.in_stage(Stage::Submitted).next().map(|(id, _)| id);
+        if let Some(id) = first_submitted
+            && !self.any_as_urgent(id, |job| job.stage == Stage::Decoding)
+        {
+            let job = &mut self.jobs[id];
+            job.stage = Stage::Decoding;
+            self.actions.push(Action::Decode { id, job: job.payload.clone() });
+        }
+
+        let first_pending = self.jobs.in_stage(Stage::Running).find_map(|(id, job)| {
+            Some((id, job.find_partition(|state| matches!(state, PartitionState::Pending(_)))?))
+        });
+        if let Some((id, partition)) = first_pending
+            && !self.any_as_urgent(id, Job::is_synthesizing)
+        {
+            let job = &mut self.jobs[id];
+            let spent = job.set_state(partition, PartitionState::Synthesizing).into_witness();
+            self.actions.push(Action::MakeWitness {
+                id,
+                job: job.payload.clone(),
+                partition,
+                spent,
+            });
+        }
+
+        let is_proved = |job: &Job<P>| {
+            job.stage == Stage::Running
+                && job.partitions.is_empty()
+                && !job.has_unstarted_partitions()
+        };
+        for id in self.jobs.select(is_proved) {
+            let job = &mut self.jobs[id];
+            match self.keys[job.key()].resident() {
+                Some(_) if job.is_preload => self.end(id, Ok(())),
+                Some(key) => {
+                    job.stage = Stage::Packing;
+                    self.actions.push(Action::Pack {
+                        id,
+                        job: job.payload.clone(),
+                        key: key.clone(),
+                    });
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn any_as_urgent(&self, id: JobId, matches: impl Fn(&Job<P>) -> bool) -> bool {
+        let mut as_urgent =
+            self.jobs.all().take_while(|(other, _)| other.priority() >= id.priority());
+        as_urgent.any(|(_, job)| matches(job))
+    }
+
+    /// Notes what each job waits for from now on. Only waits before its first call count.
+    pub(super) fn account_waits(&mut self) {
+        for (_, job) in self.jobs.all_mut() {
+            let is_loading =
+                |key| matches!(self.keys[key].state, KeyState::Measuring | KeyState::Reading);
+            let wait = match job.stage {
+                _ if job.has_ended || job.has_reached_a_device || job.is_synthesizing() => None,
+                Stage::Queued if self.keys.find(&job.needs().key.name).is_some_and(is_loading) => {
+                    Some(Wait::Key)
+                }
+                Stage::Running if is_loading(job.key()) => Some(Wait::Key),
+                Stage::Submitted | Stage::Queued | Stage::Running => Some(Wait::Queue),
+                _ => None,
+            };
+            if job.wait.map(|(wait, _)| wait) != wait {
+                job.times = job.times(self.now);
+                job.wait = wait.map(|wait| (wait, self.now));
+            }
+        }
+    }
+}

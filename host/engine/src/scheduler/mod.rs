@@ -1,0 +1,114 @@
+//! The scheduler: a state machine that decides what runs when and where.
+//!
+//! It has no threads, clock or I/O. Its caller sets the time, tells it what has happened, and then
+//! carries out the [`Action`]s that [`Scheduler::decide`] returns. Each action's result comes back
+//! as another event. So a [simulation] can drive it through any order of events.
+//!
+//! A job is decoded, is [admitted](admission) when there is memory for its key and a witness, has
+//! each partition [dispatched](dispatch) to a device and [retried](attempts) until its proof
+//! verifies, and is packed.
+
+mod action;
+mod admission;
+mod attempts;
+mod budget;
+mod device;
+mod dispatch;
+mod job;
+mod keys;
+mod lifecycle;
+mod queue;
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub(crate) use self::action::{Action, Dispatch, Payloads, Task};
+pub(crate) use self::attempts::{CallTimes, Verdict};
+use self::budget::Budget;
+pub(crate) use self::device::{BackendLimits, DeviceId, DeviceState};
+use self::dispatch::Call;
+pub(crate) use self::dispatch::CallId;
+pub(crate) use self::job::Needs;
+pub use self::job::{JobTimes, Kind};
+pub(crate) use self::queue::JobId;
+use self::queue::JobQueue;
+use crate::Settings;
+use crate::keys::KeyStore;
+
+pub(crate) struct Scheduler<P: Payloads> {
+    /// On any monotonic clock.
+    now: Duration,
+    settings: Settings,
+    jobs: JobQueue<P>,
+    pub(crate) keys: KeyStore<P::Circuit, P::Key>,
+    pub(crate) budget: Budget,
+    limits: BackendLimits,
+    devices: Vec<DeviceState<P::Executor>>,
+    /// Calls that have not returned. Those of a replaced backend outlive their devices.
+    calls: BTreeMap<CallId, Call>,
+    next_call: CallId,
+    /// While a replaced backend still holds the devices' memory, only critical calls start.
+    handing_over: bool,
+    stopped: bool,
+    actions: Vec<Action<P>>,
+}
+
+impl<P: Payloads> Scheduler<P> {
+    /// A scheduler without devices.
+    pub(crate) fn new(settings: Settings) -> Self {
+        Self {
+            now: Duration::ZERO,
+            settings,
+            jobs: JobQueue::default(),
+            keys: KeyStore::default(),
+            budget: Budget::new(settings.budget),
+            limits: BackendLimits::default(),
+            devices: Vec::new(),
+            calls: BTreeMap::new(),
+            next_call: 0,
+            handing_over: false,
+            stopped: false,
+            actions: Vec::new(),
+        }
+    }
+
+    /// Sets the time of the events that follow.
+    pub(crate) fn set_time(&mut self, now: Duration) {
+        self.now = now;
+    }
+
+    /// New settings hold for every decision from now on. Nothing that runs is stopped for them.
+    pub(crate) fn configure(&mut self, settings: Settings) {
+        self.settings = settings;
+        self.budget.total = settings.budget;
+    }
+
+    /// Everything that should be done after the events so far, in order.
+    pub(crate) fn decide(&mut self) -> Vec<Action<P>> {
+        // One step's decision can unblock an earlier step, as when a job fails and frees its memory.
+        loop {
+            let decided = self.actions.len();
+            self.clean_up_ended_jobs();
+            self.fail_jobs_without_a_device();
+            self.dispatch_calls();
+            self.admit_jobs();
+            self.start_host_work();
+            self.free_unused_keys();
+            if self.actions.len() == decided {
+                break;
+            }
+        }
+        self.cancel_unwanted_calls();
+        self.account_waits();
+        std::mem::take(&mut self.actions)
+    }
+
+    /// When [`Self::decide`] should be called again even if nothing happens.
+    pub(crate) fn next_timeout(&self) -> Option<Duration> {
+        self.dispatch_timeouts().chain(self.eviction_timeouts()).filter(|&at| at > self.now).min()
+    }
+}

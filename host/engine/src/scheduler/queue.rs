@@ -1,0 +1,114 @@
+//! Every job, in the order of service.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+
+use proofbay_plugin_api::Priority;
+
+use super::Payloads;
+use super::job::{Job, Stage};
+
+/// The most jobs that `sort_by_type` keeps together, and so lets pass an older one.
+pub(super) const MAX_GROUP: usize = 8;
+
+/// Of two jobs, the one with the smaller id is served first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct JobId {
+    priority: Reverse<Priority>,
+    /// The number of the first job in its group, which is its own unless jobs are sorted by kind.
+    group: u64,
+    place_in_group: usize,
+    /// No other job has this number.
+    number: u64,
+}
+
+impl JobId {
+    pub(crate) fn priority(self) -> Priority {
+        self.priority.0
+    }
+}
+
+pub(super) struct JobQueue<P: Payloads> {
+    jobs: BTreeMap<JobId, Job<P>>,
+    last_number: u64,
+}
+
+impl<P: Payloads> JobQueue<P> {
+    /// Adds a job after those of its priority or, with `sort_by_type`, after the last of its kind.
+    pub(super) fn push(&mut self, job: Job<P>, priority: Priority, sort_by_type: bool) -> JobId {
+        self.last_number += 1;
+        let number = self.last_number;
+        let own_group =
+            JobId { priority: Reverse(priority), group: number, place_in_group: 0, number };
+        let is_alike = |(id, other): &(JobId, &Job<P>)| {
+            id.priority() == priority && other.kind == job.kind && !other.is_preload
+        };
+        let id = match sort_by_type.then(|| self.live().rfind(is_alike)).flatten() {
+            Some((last, _)) if last.place_in_group + 1 < MAX_GROUP => {
+                JobId { place_in_group: last.place_in_group + 1, number, ..last }
+            }
+            _ => own_group,
+        };
+        self.jobs.insert(id, job);
+        id
+    }
+
+    pub(super) fn remove(&mut self, id: JobId) {
+        self.jobs.remove(&id);
+    }
+
+    pub(super) fn get(&self, id: JobId) -> Option<&Job<P>> {
+        self.jobs.get(&id)
+    }
+
+    /// All jobs, with those that have ended but are not gone yet.
+    pub(super) fn all(&self) -> impl DoubleEndedIterator<Item = (JobId, &Job<P>)> + Clone {
+        self.jobs.iter().map(|(&id, job)| (id, job))
+    }
+
+    pub(super) fn all_mut(&mut self) -> impl Iterator<Item = (JobId, &mut Job<P>)> {
+        self.jobs.iter_mut().map(|(&id, job)| (id, job))
+    }
+
+    /// The jobs that have not ended.
+    pub(super) fn live(&self) -> impl DoubleEndedIterator<Item = (JobId, &Job<P>)> + Clone {
+        self.all().filter(|(_, job)| !job.has_ended)
+    }
+
+    pub(super) fn in_stage(&self, stage: Stage) -> impl Iterator<Item = (JobId, &Job<P>)> + Clone {
+        self.live().filter(move |(_, job)| job.stage == stage)
+    }
+
+    /// The ids of the live jobs that `matches` picks, for a loop that changes them.
+    pub(super) fn select(&self, matches: impl Fn(&Job<P>) -> bool) -> Vec<JobId> {
+        self.live().filter(|(_, job)| matches(job)).map(|(id, _)| id).collect()
+    }
+
+    /// How many proving jobs lead the queue, for as long as their ids are `ahead`.
+    pub(super) fn count_while(&self, ahead: impl Fn(JobId) -> bool) -> usize {
+        self.live().take_while(|&(id, _)| ahead(id)).filter(|(_, job)| !job.is_preload).count()
+    }
+}
+
+impl<P: Payloads> Default for JobQueue<P> {
+    fn default() -> Self {
+        Self { jobs: BTreeMap::new(), last_number: 0 }
+    }
+}
+
+/// A job stays until its owner has released it and all its work has come back. So every id that
+/// comes with an event is valid.
+impl<P: Payloads> Index<JobId> for JobQueue<P> {
+    type Output = Job<P>;
+
+    fn index(&self, id: JobId) -> &Job<P> {
+        &self.jobs[&id]
+    }
+}
+
+impl<P: Payloads> IndexMut<JobId> for JobQueue<P> {
+    fn index_mut(&mut self, id: JobId) -> &mut Job<P> {
+        self.jobs.get_mut(&id).expect("the job is still there")
+    }
+}

@@ -1,0 +1,180 @@
+//! Carrying out the scheduler's actions, each with a random delay and now and then a fault.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use proofbay_plugin_api::{Error, ErrorClass};
+use proofbay_runtime::Fault;
+
+use super::Simulation;
+use super::model::{CallRecord, Circuit, JobStep, PartitionStep, Simulated, Witness};
+use crate::scheduler::{Action, CallId, CallTimes, Dispatch, JobId, Needs, Task, Verdict};
+use crate::{Event, Failure, Rejection};
+
+impl Simulation {
+    pub(super) fn perform(&mut self, action: Action<Simulated>) {
+        match action {
+            Action::Decode { id, job: (number, circuit) } => self.decode(id, number, circuit),
+            Action::MeasureKey { key_id, id, job: (number, circuit) } => {
+                self.after(1..100, move |s| {
+                    let outcome = s.rarely_doom(number).map(|()| (circuit, circuit.cost));
+                    s.scheduler.key_measured(key_id, id, outcome);
+                })
+            }
+            Action::ReadKey { key_id, circuit } => {
+                let key = Rc::new((circuit, self.memory.allocate(circuit.cost.bytes)));
+                self.after(100..3000, move |s| {
+                    let outcome = match s.one_in(100) {
+                        true => Err(Failure::Other(DAMAGED_KEY.into())),
+                        false => Ok((key, None)),
+                    };
+                    s.scheduler.key_read(key_id, outcome);
+                });
+            }
+            Action::MakeWitness { id, job: (number, circuit), partition, spent } => {
+                self.step(number, partition, PartitionStep::Unstarted, PartitionStep::Synthesizing);
+                let memory = spent.map(|spent| spent.memory);
+                let memory = memory.unwrap_or_else(|| self.memory.allocate(circuit.witness_bytes));
+                self.after(1..100, move |s| {
+                    s.step(number, partition, PartitionStep::Synthesizing, PartitionStep::Ready);
+                    let witness = Witness { memory, has_right_proof: false };
+                    let outcome = s.rarely_doom(number).map(|()| (witness, Duration::ZERO));
+                    s.scheduler.witness_made(id, partition, outcome);
+                });
+            }
+            Action::Prove(dispatch) => self.start_call(dispatch),
+            Action::CancelCall(call) => self.cancel_call(call),
+            Action::Verify { id, key, task } => self.after(1..10, move |s| {
+                drop(key);
+                s.verify(id, task);
+            }),
+            Action::Pack { id, job: (number, _), key } => self.after(1..20, move |s| {
+                drop(key);
+                s.jobs.entry(number).and_modify(|job| job.step = JobStep::Packed);
+                s.scheduler.job_packed(id, Ok(()));
+            }),
+            Action::Finish { job: (number, _), outcome } => {
+                let job = self.jobs.remove(&number).expect("a job ends once");
+                self.count("ended");
+                self.check_outcome(&job, outcome);
+                self.after(0..5, move |s| s.scheduler.release(job.id));
+            }
+            Action::FreeWitness { witness, bytes } => self.after(1..50, move |s| {
+                drop(witness);
+                s.scheduler.witness_freed(bytes);
+            }),
+            Action::FreeKey { key_id, key, .. } => self.after(1..500, move |s| {
+                assert!(Rc::into_inner(key).is_some(), "a key was freed while it was in use");
+                s.scheduler.key_freed(key_id);
+            }),
+            Action::ShutDown(executor) => self.exit(&executor, Fault::ShutDown),
+            Action::Emit(Event::KeyEvicted { name, .. }) => {
+                assert_ne!(name, "winning");
+                self.count("eviction");
+            }
+            Action::Emit(Event::DeviceRetired { .. }) => self.count("retirement"),
+            Action::Emit(_) | Action::FreeCircuit(_) => {}
+        }
+    }
+
+    fn decode(&mut self, id: JobId, number: usize, circuit: &'static Circuit) {
+        self.check_decoding_order(number);
+        self.jobs.entry(number).and_modify(|job| job.step = JobStep::Decoding);
+        self.after(1..60, move |s| {
+            s.jobs.entry(number).and_modify(|job| job.step = JobStep::Decoded);
+            let Circuit { partitions, witness_bytes, .. } = *circuit;
+            let needs = Needs { key: circuit.key(), partitions, witness_bytes };
+            let outcome = s.rarely_doom(number).map(|()| needs);
+            s.scheduler.job_decoded(id, outcome);
+        });
+    }
+
+    fn start_call(&mut self, dispatch: Dispatch<Simulated>) {
+        self.check_dispatch(&dispatch);
+        let Dispatch { call, executor, key, priority, tasks, .. } = dispatch;
+        for task in &tasks {
+            self.step(task.job.0, task.partition, PartitionStep::Ready, PartitionStep::Proving);
+        }
+        if tasks.len() > 1 {
+            self.count("batch");
+        }
+        let outcome = if !executor.is_alive.get() {
+            Err(Fault::Died("had crashed".into()))
+        } else if self.one_in(80) {
+            self.count("out of device memory");
+            Err(Fault::Backend(Error::new(ErrorClass::OUT_OF_MEMORY, "full")))
+        } else {
+            Ok(())
+        };
+        let delay = if outcome.is_ok() { 200..600 } else { 0..3 };
+        self.calls.insert(call, CallRecord { executor, tasks, priority, _key: key });
+        self.after(delay, move |s| s.end_call(call, outcome));
+    }
+
+    fn cancel_call(&mut self, call: CallId) {
+        if self.calls[&call].tasks.iter().any(|task| self.jobs.contains_key(&task.job.0)) {
+            self.count("preemption");
+        }
+        if self.limits.cancels {
+            let fault = Fault::Backend(Error::new(ErrorClass::CANCELLED, "cancelled"));
+            self.after(0..50, move |s| s.end_call(call, Err(fault)));
+        }
+    }
+
+    /// Of the ends that have been planned for a call, the first counts.
+    pub(super) fn end_call(&mut self, call: CallId, outcome: Result<(), Fault>) {
+        let Some(CallRecord { executor, mut tasks, .. }) = self.calls.remove(&call) else { return };
+        for task in &mut tasks {
+            task.witness.has_right_proof = !executor.lies && !self.one_in(100);
+            let next =
+                if outcome.is_ok() { PartitionStep::Verifying } else { PartitionStep::Ready };
+            self.step(task.job.0, task.partition, PartitionStep::Proving, next);
+
+            let Some(job) = self.jobs.get_mut(&task.job.0) else { continue };
+            let partition = &mut job.partitions[task.partition];
+            let has_failed = match &outcome {
+                Ok(()) => !task.witness.has_right_proof,
+                Err(Fault::ShutDown) => false,
+                Err(fault) => fault.class() != ErrorClass::CANCELLED,
+            };
+            partition.failed_on.extend(has_failed.then_some(executor.device));
+            if outcome.as_ref().is_err_and(|fault| fault.class() == ErrorClass::OUT_OF_MEMORY) {
+                partition.may_pause_until = self.now + Duration::from_secs(5);
+            }
+        }
+        let times =
+            outcome.map(|()| CallTimes { loading: Duration::ZERO, proving: Duration::ZERO });
+        self.scheduler.call_ended(call, tasks, times, executor.is_alive.get().then_some(&[]));
+    }
+
+    fn verify(&mut self, id: JobId, task: Task<Simulated>) {
+        let (next, verdict) = match task.witness.has_right_proof {
+            true => (PartitionStep::Proved, Verdict::Valid),
+            false => {
+                self.count("wrong proof");
+                (PartitionStep::Ready, Verdict::Rejected(Rejection::WrongProof))
+            }
+        };
+        self.step(task.job.0, task.partition, PartitionStep::Verifying, next);
+        self.scheduler.proof_checked(id, task, verdict);
+    }
+
+    /// Moves a partition on, unless its job has ended. So none is worked on twice at once, or again
+    /// after it was proved.
+    fn step(&mut self, job: usize, partition: usize, from: PartitionStep, to: PartitionStep) {
+        if let Some(job) = self.jobs.get_mut(&job) {
+            assert_eq!(std::mem::replace(&mut job.partitions[partition].step, to), from);
+        }
+    }
+
+    fn rarely_doom(&mut self, job: usize) -> Result<(), Failure> {
+        if self.one_in(200) {
+            self.jobs.entry(job).and_modify(|job| job.is_doomed = true);
+            return Err(Failure::Other("doomed".into()));
+        }
+        Ok(())
+    }
+}
+
+/// The error of a key that cannot be read, which fails whichever jobs hold it.
+pub(super) const DAMAGED_KEY: &str = "damaged key";

@@ -1,0 +1,177 @@
+//! The simulated things: circuits, memory, and the simulation's own records of jobs, devices and calls.
+
+use std::cell::Cell;
+use std::cmp::Reverse;
+use std::rc::Rc;
+use std::time::Duration;
+
+use proofbay_plugin_api::Priority;
+
+use crate::Kind;
+use crate::keys::{KeyCost, KeySpec};
+use crate::scheduler::{DeviceId, JobId, Payloads, Task};
+
+pub(super) enum Simulated {}
+
+impl Payloads for Simulated {
+    /// Its number in the order of arrival, and its circuit.
+    type Job = (usize, &'static Circuit);
+    type Circuit = &'static Circuit;
+    type Key = Rc<(&'static Circuit, Allocation)>;
+    type Witness = Witness;
+    type Executor = Rc<Executor>;
+}
+
+pub(super) struct Circuit {
+    pub(super) name: &'static str,
+    pub(super) kind: Kind,
+    pub(super) priority: Priority,
+    pub(super) partitions: usize,
+    pub(super) cost: KeyCost,
+    pub(super) witness_bytes: u64,
+}
+
+/// Like Filecoin's, in units of about 10 MB. The first's key is streamed.
+pub(super) static CIRCUITS: [Circuit; 5] = [
+    circuit("porep", "seal", Priority::NORMAL, 5, (4400, true), 10),
+    circuit("small-porep", "seal", Priority::NORMAL, 1, (100, false), 2),
+    circuit("snap", "update", Priority::NORMAL, 3, (3200, false), 6),
+    circuit("wpost", "window", Priority::HIGH, 1, (4800, false), 400),
+    circuit("winning", "winning", Priority::CRITICAL, 1, (20, false), 1),
+];
+
+const fn circuit(
+    name: &'static str,
+    kind: &'static str,
+    priority: Priority,
+    partitions: usize,
+    (bytes, streams): (u64, bool),
+    witness_bytes: u64,
+) -> Circuit {
+    let kind = Kind { name: kind, batches: priority.0 == Priority::NORMAL.0 };
+    Circuit { name, kind, priority, partitions, cost: KeyCost { bytes, streams }, witness_bytes }
+}
+
+impl Circuit {
+    pub(super) fn key(&self) -> KeySpec {
+        let evictable = self.priority != Priority::CRITICAL;
+        KeySpec { name: self.name.into(), kind: self.kind, evictable, modified: None }
+    }
+}
+
+/// The sum of all [`Allocation`]s that exist.
+#[derive(Default)]
+pub(super) struct Memory(Rc<Cell<u64>>);
+
+pub(super) struct Allocation {
+    total: Rc<Cell<u64>>,
+    bytes: u64,
+}
+
+impl Memory {
+    pub(super) fn bytes(&self) -> u64 {
+        self.0.get()
+    }
+
+    pub(super) fn allocate(&self, bytes: u64) -> Allocation {
+        self.0.update(|total| total + bytes);
+        Allocation { total: self.0.clone(), bytes }
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        self.total.update(|total| total - self.bytes);
+    }
+}
+
+pub(super) struct Witness {
+    pub(super) memory: Allocation,
+    /// Whether its last call's proof is right.
+    pub(super) has_right_proof: bool,
+}
+
+pub(super) struct Executor {
+    pub(super) device: DeviceId,
+    pub(super) is_alive: Cell<bool>,
+    /// Whether every proof that it gives is wrong.
+    pub(super) lies: bool,
+}
+
+pub(super) struct DeviceRecord {
+    pub(super) id: DeviceId,
+    pub(super) reserved_for: Vec<&'static str>,
+    /// Until the scheduler has been told of its exit.
+    pub(super) executor: Option<Rc<Executor>>,
+    pub(super) is_broken: bool,
+}
+
+pub(super) struct CallRecord {
+    pub(super) executor: Rc<Executor>,
+    pub(super) tasks: Vec<Task<Simulated>>,
+    pub(super) priority: Priority,
+    pub(super) _key: Rc<(&'static Circuit, Allocation)>,
+}
+
+pub(super) struct JobRecord {
+    pub(super) id: JobId,
+    pub(super) number: usize,
+    pub(super) circuit: &'static Circuit,
+    pub(super) priority: Priority,
+    pub(super) accepted: Duration,
+    pub(super) step: JobStep,
+    pub(super) partitions: Vec<PartitionRecord>,
+    /// Whether the simulation has given the scheduler a reason of the job's own to fail it.
+    pub(super) is_doomed: bool,
+    pub(super) is_cancelled: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum JobStep {
+    Submitted,
+    Decoding,
+    Decoded,
+    Admitted,
+    Packed,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct PartitionRecord {
+    pub(super) step: PartitionStep,
+    pub(super) failed_on: Vec<DeviceId>,
+    /// After a lack of device memory, it may be held back until then.
+    pub(super) may_pause_until: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum PartitionStep {
+    #[default]
+    Unstarted,
+    Synthesizing,
+    Ready,
+    Proving,
+    Verifying,
+    Proved,
+}
+
+impl DeviceRecord {
+    pub(super) fn takes(&self, job: &JobRecord) -> bool {
+        self.reserved_for.is_empty() || self.reserved_for.contains(&job.circuit.kind.name)
+    }
+}
+
+impl JobRecord {
+    /// Whether it must be served before `other`. Sorted by kind, the queue defines who is older.
+    pub(super) fn precedes(&self, other: &Self, sort_by_type: bool) -> bool {
+        match sort_by_type && self.priority == other.priority {
+            true => self.id < other.id,
+            false => {
+                (Reverse(self.priority), self.number) < (Reverse(other.priority), other.number)
+            }
+        }
+    }
+
+    pub(super) fn has(&self, step: PartitionStep) -> bool {
+        self.partitions.iter().any(|partition| partition.step == step)
+    }
+}

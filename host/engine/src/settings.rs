@@ -1,0 +1,43 @@
+//! What can be changed while the engine runs.
+
+use std::time::Duration;
+
+use crate::memory_limit;
+
+/// The engine's limits and policies.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The bytes of host memory for keys, witnesses and requests.
+    pub budget: u64,
+    /// How long a key must have been idle to be evicted for a job below high priority.
+    pub eviction_min_idle: Duration,
+    /// The most partitions in one call to the backend.
+    pub max_batch: usize,
+    /// How long after it was accepted a job stops waiting for a batch to fill.
+    pub max_batch_wait: Duration,
+    /// Whether a job may pass older ones of its priority, to follow one of its kind.
+    pub sort_by_type: bool,
+    /// For how many calls ahead of each device witnesses are made.
+    pub lookahead: usize,
+    /// The most jobs that can be ahead of a new one.
+    pub max_queue: usize,
+    /// Whether a failed partition is tried again, and a device that keeps failing is retired.
+    /// Without it, a job fails at its first fault.
+    pub retry: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            budget: memory_limit(),
+            eviction_min_idle: Duration::from_secs(300),
+            max_batch: 1,
+            max_batch_wait: Duration::from_secs(10),
+            sort_by_type: false,
+            lookahead: 1,
+            max_queue: 4096,
+            retry: true,
+        }
+    }
+}

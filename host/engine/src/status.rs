@@ -1,0 +1,146 @@
+//! The engine at one moment.
+
+use std::time::Duration;
+
+use proofbay_runtime::clock;
+
+use crate::keys::KeyState;
+use crate::{BackendStatus, Engine, Kind};
+
+/// The engine at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the names say what the rest are")]
+pub struct Status {
+    pub backend: BackendStatus,
+    pub devices: Vec<DeviceStatus>,
+    pub keys: Vec<KeyStatus>,
+    /// The memory budget, and below, what is counted against it.
+    pub budget_bytes: u64,
+    pub request_bytes: u64,
+    pub key_bytes: u64,
+    pub witness_bytes: u64,
+}
+
+/// Whether a device can work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Condition {
+    /// It has an executor.
+    Ready,
+    /// Its executor is being replaced.
+    Restarting,
+    /// It kept failing, and gets no work until its next trial.
+    Retired,
+}
+
+/// A device at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the names say what the rest are")]
+pub struct DeviceStatus {
+    pub ordinal: u32,
+    pub name: String,
+    pub uuid: String,
+    pub condition: Condition,
+    /// Its last error.
+    pub trouble: Option<String>,
+    pub worker_pid: Option<u32>,
+    pub reserved_for: Vec<&'static str>,
+    pub memory_bytes: u64,
+    pub held_bytes: u64,
+    pub free_bytes: u64,
+    /// The id and kind of the most urgent job that it is working on.
+    pub job: Option<(String, Kind)>,
+    pub restarts: u64,
+    /// Its partition proofs that verified.
+    pub proofs: u64,
+    /// The time in which it has had a call.
+    pub busy: Duration,
+}
+
+/// A key at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KeyStatus {
+    /// Its circuit's name.
+    pub name: String,
+    /// What it takes of the budget.
+    pub bytes: u64,
+    /// False while it is being read.
+    pub is_read: bool,
+    /// Whether a device holds it too.
+    pub on_device: bool,
+    /// The jobs that are using it.
+    pub users: usize,
+}
+
+impl Engine {
+    /// Its state now.
+    pub fn status(&self) -> Status {
+        let (mut status, executors) = self.read(|scheduler| {
+            let backend = self.backend();
+            let devices = scheduler.devices().iter().map(|device| {
+                let info = backend.device(device.ordinal);
+                DeviceStatus {
+                    ordinal: device.ordinal,
+                    name: info.name.clone(),
+                    uuid: info.uuid.clone(),
+                    condition: match device.executor {
+                        Some(_) => Condition::Ready,
+                        None if device.is_retired() => Condition::Retired,
+                        None => Condition::Restarting,
+                    },
+                    trouble: device.last_error.clone(),
+                    worker_pid: device.executor.as_ref().and_then(|executor| executor.pid()),
+                    reserved_for: device.reserved_for.clone(),
+                    memory_bytes: info.memory_bytes,
+                    held_bytes: 0,
+                    free_bytes: 0,
+                    job: scheduler.current_job(device.id).map(|(id, kind)| (id.to_string(), kind)),
+                    restarts: device.restarts,
+                    proofs: device.proofs,
+                    busy: device.busy_time(clock()),
+                }
+            });
+            let in_memory = scheduler
+                .keys
+                .current()
+                .filter(|(_, key)| matches!(key.state, KeyState::Reading | KeyState::Resident(_)));
+            let keys = in_memory.map(|(id, key)| KeyStatus {
+                name: key.spec.name.clone(),
+                bytes: key.cost.bytes,
+                is_read: key.resident().is_some(),
+                on_device: key.is_on_any_device(),
+                users: scheduler.key_users(id),
+            });
+            let status = Status {
+                backend: backend.status(),
+                devices: devices.collect(),
+                keys: keys.collect(),
+                budget_bytes: scheduler.budget.total,
+                request_bytes: scheduler.budget.request_bytes,
+                key_bytes: scheduler.keys.total_bytes(),
+                witness_bytes: scheduler.budget.witness_bytes(),
+            };
+            let executors = scheduler.devices().iter().map(|device| device.executor.clone());
+            (status, executors.collect::<Vec<_>>())
+        });
+        // This may call the backend, so it is done outside the scheduler's lock.
+        for (device, executor) in status.devices.iter_mut().zip(executors) {
+            let memory = executor.map(|executor| executor.memory()).unwrap_or_default();
+            device.held_bytes = memory.held_bytes;
+            device.free_bytes = memory.free_bytes;
+        }
+        status.keys.sort_by(|a, b| a.name.cmp(&b.name));
+        status
+    }
+
+    /// Waits until some device can work or, with `false`, until none can.
+    pub async fn until_health_is(&self, healthy: bool) {
+        self.wait_until(|scheduler| {
+            scheduler.devices().iter().any(|device| device.executor.is_some()) == healthy
+        })
+        .await;
+    }
+}

@@ -1,0 +1,62 @@
+//! The threads on which the host computes.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use proofbay_plugin_api::Priority;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use tokio::sync::oneshot;
+
+use crate::Failure;
+
+/// A pool for ordinary jobs, one for high ones and one for critical ones, so that no job's tasks
+/// queue behind those of a less urgent one.
+pub(crate) struct Threads {
+    count: usize,
+    pools: [ThreadPool; 3],
+}
+
+impl Threads {
+    pub(crate) fn new(count: usize) -> Result<Self, Failure> {
+        let count = threads_or_all(count);
+        Ok(Self { count, pools: [pool(count)?, pool(count)?, pool(count)?] })
+    }
+
+    /// Runs `work` to its end, even if the future is dropped. So `work` should own what it holds.
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        priority: Priority,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Failure> {
+        let urgency =
+            [Priority::HIGH, Priority::CRITICAL].iter().filter(|&&p| priority >= p).count();
+        run_in(&self.pools[urgency], work).await
+    }
+
+    /// Runs long work, such as reading a key, in a pool of its own, where it holds up no other.
+    pub(crate) async fn run_in_new_pool<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Failure> {
+        run_in(&pool(self.count)?, work).await
+    }
+}
+
+/// A count of 0 means one thread for each CPU.
+pub(crate) fn threads_or_all(count: usize) -> usize {
+    if count > 0 { count } else { rayon::current_num_threads() }
+}
+
+fn pool(count: usize) -> Result<ThreadPool, Failure> {
+    let pool = ThreadPoolBuilder::new().num_threads(count).build();
+    pool.map_err(|error| Failure::Other(format!("cannot start threads: {error}")))
+}
+
+async fn run_in<T: Send + 'static>(
+    pool: &ThreadPool,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Failure> {
+    let (sender, outcome) = oneshot::channel();
+    pool.spawn(move || drop(sender.send(catch_unwind(AssertUnwindSafe(work)))));
+    let outcome = outcome.await.ok().and_then(Result::ok);
+    outcome.ok_or_else(|| Failure::Other("proofbay panicked; please report it with the log".into()))
+}

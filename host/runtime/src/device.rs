@@ -1,0 +1,255 @@
+//! Safe owners of a backend's handles: an open device, and a key on it.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use proofbay_groth16::{CompiledCircuit, PackedWitness, ProvingKey};
+use proofbay_plugin_api::abi::{DeviceHandle, FixedBaseTable, KeyHandle};
+use proofbay_plugin_api::{
+    Call, Capabilities, Error, ErrorClass, FixedBase, Footprint, G1, G2, Key, Level, Logger,
+    Memory, Options, Points, Proof, RSlice, RStr, Result, Scalar, Setting, Settings,
+};
+
+use crate::{Library, one_line};
+
+/// Sends a backend's messages to this process's log.
+pub(crate) const TRACING_LOGGER: Logger = Logger(forward_to_tracing);
+
+/// An open device. It closes when it and its keys are dropped.
+pub struct Device {
+    library: Library,
+    handle: DeviceHandle,
+    /// Held during calls, for a backend that cannot overlap them.
+    call_lock: Option<Mutex<()>>,
+}
+
+// SAFETY: the ABI lets any thread use a handle, and `call_lock` keeps calls apart where it must.
+unsafe impl Send for Device {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Device {}
+
+/// A key in the host's memory, which a backend borrows for as long as it has the key loaded.
+pub struct KeyMaterial {
+    /// The circuit.
+    pub circuit: CompiledCircuit,
+    /// The points, decoded and checked against that circuit.
+    pub points: ProvingKey,
+    /// The file that they came from.
+    pub path: PathBuf,
+}
+
+/// A key that a device can prove with.
+pub struct LoadedKey {
+    device: Arc<Device>,
+    handle: KeyHandle,
+    material: Arc<KeyMaterial>,
+}
+
+// SAFETY: as for `Device`.
+unsafe impl Send for LoadedKey {}
+// SAFETY: as for `Device`.
+unsafe impl Sync for LoadedKey {}
+
+impl Device {
+    /// Opens a device with the options from [`Library::complete_options`].
+    pub fn open(
+        library: &Library,
+        ordinal: u32,
+        threads: usize,
+        options: &[(String, String)],
+    ) -> Result<Arc<Self>> {
+        Self::open_with(library, ordinal, threads, options, TRACING_LOGGER)
+    }
+
+    pub(crate) fn open_with(
+        library: &Library,
+        ordinal: u32,
+        threads: usize,
+        options: &[(String, String)],
+        logger: Logger,
+    ) -> Result<Arc<Self>> {
+        let options: Vec<_> = options
+            .iter()
+            .map(|(name, value)| Setting {
+                name: name.as_str().into(),
+                value: value.as_str().into(),
+            })
+            .collect();
+        let settings = Settings {
+            ordinal,
+            threads: threads.max(1) as u32,
+            options: Options(options.as_slice().into()),
+            logger,
+        };
+        let handle = library.module.open()(&settings).into_result()?;
+        let overlaps = library.description().capabilities.contains(Capabilities::OVERLAP);
+        Ok(Arc::new(Self {
+            library: library.clone(),
+            handle,
+            call_lock: (!overlaps).then(Mutex::default),
+        }))
+    }
+
+    /// The backend.
+    pub fn library(&self) -> &Library {
+        &self.library
+    }
+
+    /// Whether the backend needs a key's queries decoded.
+    pub fn needs_queries(&self) -> bool {
+        !self.library.description().capabilities.contains(Capabilities::READS_KEY_FILE)
+    }
+
+    /// The state of the device's own memory.
+    pub fn memory(&self) -> Result<Memory> {
+        // SAFETY: the handle is live, and this call may overlap any other.
+        unsafe { self.library.module.memory()(self.handle) }.into_result()
+    }
+
+    /// What a key for `circuit` will cost.
+    pub fn footprint(&self, circuit: &CompiledCircuit) -> Result<Footprint> {
+        let _call = self.serialize_calls();
+        // SAFETY: the handle is live, and a compiled circuit is as the ABI describes.
+        unsafe { self.library.module.footprint()(self.handle, &circuit.view()) }.into_result()
+    }
+
+    /// Has the backend load a key.
+    pub fn load_key(self: &Arc<Self>, material: Arc<KeyMaterial>) -> Result<LoadedKey> {
+        let circuit = material.circuit.view();
+        let points = material.points.view();
+        let found = [points.h.len() + 1, points.l.len(), points.a.len(), points.b.len()];
+        let needed = [
+            circuit.domain_size(),
+            (circuit.variables - circuit.inputs) as usize,
+            circuit.in_a.count(),
+            circuit.in_b.count(),
+        ];
+        if self.needs_queries() && found != needed {
+            return Err(Error::new(
+                ErrorClass::BAD_INPUT,
+                "the key's queries do not fit its circuit",
+            ));
+        }
+        let points = match self.needs_queries() {
+            true => points,
+            false => Points {
+                h: RSlice::EMPTY,
+                l: RSlice::EMPTY,
+                a: RSlice::EMPTY,
+                b: RSlice::EMPTY,
+                ..points
+            },
+        };
+        let key = Key { circuit, points, file: material.path.as_os_str().as_bytes().into() };
+        let _call = self.serialize_calls();
+        // SAFETY: the handle is live and the sizes agree. The result keeps the device and the
+        // buffers alive, and nobody can change them through an `Arc`, until it has dropped the key.
+        let handle = unsafe { self.library.module.load_key()(self.handle, &key) }.into_result()?;
+        Ok(LoadedKey { device: self.clone(), handle, material })
+    }
+
+    /// The backend's fixed-base multiplication, if it has that extension.
+    pub fn fixed_base(&self) -> Option<impl FixedBase> {
+        let _call = self.serialize_calls();
+        // SAFETY: the handle is live. The name fixes the table's type, and it lives for ever.
+        let table = unsafe {
+            self.library.module.extension()(self.handle, FixedBaseTable::NAME.into())
+                .cast::<FixedBaseTable>()
+                .as_ref()
+        };
+        Some(Multiplier { device: self, table: table? })
+    }
+
+    fn serialize_calls(&self) -> Option<MutexGuard<'_, ()>> {
+        self.call_lock.as_ref().map(|lock| lock.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        // SAFETY: every key and call holds a reference to the device, so none is left.
+        if let Err(error) = unsafe { self.library.module.close()(self.handle) }.into_result() {
+            tracing::warn!("the backend could not close its device: {:?}", error.to_string());
+        }
+    }
+}
+
+impl LoadedKey {
+    /// The key's circuit.
+    pub fn circuit(&self) -> &CompiledCircuit {
+        &self.material.circuit
+    }
+
+    /// The backend's proofs for `witnesses`, as it returned them: unchecked and without randomness.
+    pub fn prove(&self, witnesses: &[&PackedWitness], call: &Call<'_>) -> Result<Vec<Proof>> {
+        let Device { library, handle, .. } = &*self.device;
+        let bad_input = |message| Err(Error::new(ErrorClass::BAD_INPUT, message));
+        if !(1..=library.description().max_batch.max(1) as usize).contains(&witnesses.len()) {
+            return bad_input("the backend does not take a batch of that size");
+        } else if witnesses.iter().any(|witness| !self.circuit().fits(witness)) {
+            return bad_input("a witness belongs to another circuit");
+        }
+        let views: Vec<_> = witnesses.iter().map(|witness| witness.view()).collect();
+        let _call = self.device.serialize_calls();
+        // SAFETY: both handles are live and belong together, and the witnesses fit the circuit.
+        let proofs =
+            unsafe { library.module.prove()(*handle, self.handle, views.as_slice().into(), call) }
+                .into_result()?;
+        match proofs.len() == witnesses.len() {
+            true => Ok(proofs.into()),
+            false => Err(Error::new(
+                ErrorClass::INTERNAL,
+                format_args!("{} proofs came back for {} witnesses", proofs.len(), witnesses.len()),
+            )),
+        }
+    }
+}
+
+impl Drop for LoadedKey {
+    fn drop(&mut self) {
+        let _call = self.device.serialize_calls();
+        // SAFETY: both handles are live, and `&mut self` shows that no call is using the key.
+        let dropped =
+            unsafe { self.device.library.module.drop_key()(self.device.handle, self.handle) };
+        if let Err(error) = dropped.into_result() {
+            tracing::warn!("the backend could not drop a key: {:?}", error.to_string());
+        }
+    }
+}
+
+struct Multiplier<'a> {
+    device: &'a Device,
+    table: &'static FixedBaseTable,
+}
+
+impl FixedBase for Multiplier<'_> {
+    fn multiply_g1(&self, scalars: &[Scalar], products: &mut [G1]) -> Result<()> {
+        let _call = self.device.serialize_calls();
+        // SAFETY: the handle is live, and it gave this table.
+        unsafe { (self.table.multiply_g1)(self.device.handle, scalars.into(), products.into()) }
+            .into_result()
+    }
+
+    fn multiply_g2(&self, scalars: &[Scalar], products: &mut [G2]) -> Result<()> {
+        let _call = self.device.serialize_calls();
+        // SAFETY: the handle is live, and it gave this table.
+        unsafe { (self.table.multiply_g2)(self.device.handle, scalars.into(), products.into()) }
+            .into_result()
+    }
+}
+
+extern "C" fn forward_to_tracing(level: Level, message: RStr<'_>) {
+    log(level, &message);
+}
+
+/// Writes a backend's message as one line of the log.
+pub(crate) fn log(level: Level, message: &str) {
+    let message = one_line(message);
+    match level {
+        Level::ERROR => tracing::error!(target: "backend", "{message}"),
+        Level::WARN => tracing::warn!(target: "backend", "{message}"),
+        Level::INFO => tracing::info!(target: "backend", "{message}"),
+        _ => tracing::debug!(target: "backend", "{message}"),
+    }
+}

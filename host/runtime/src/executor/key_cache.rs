@@ -1,0 +1,116 @@
+//! The keys on one device. When a key does not fit, the least recently used are evicted.
+
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use parking_lot::{ArcRwLockReadGuard, Mutex, RawRwLock, RwLock};
+use proofbay_plugin_api::{Error, ErrorClass, Result};
+
+use super::{KeyId, SharedKey};
+use crate::{Device, LoadedKey};
+
+pub(super) struct KeyCache {
+    device: Arc<Device>,
+    /// The device's own memory, or 0 if it works in the host's.
+    capacity: u64,
+    /// The least recently used comes first.
+    entries: Mutex<Vec<Entry>>,
+    /// Held while a key loads. Non-evictable keys are small and urgent, and have a lock of their
+    /// own so that they never wait for a large one.
+    loading: [Mutex<()>; 2],
+}
+
+struct Entry {
+    id: KeyId,
+    evictable: bool,
+    /// Each call that uses the key holds a read lock. Eviction takes the write lock.
+    key: Arc<RwLock<Option<LoadedKey>>>,
+}
+
+/// Keeps a key on the device.
+pub(super) struct KeyGuard(ArcRwLockReadGuard<RawRwLock, Option<LoadedKey>>);
+
+impl std::ops::Deref for KeyGuard {
+    type Target = LoadedKey;
+
+    fn deref(&self) -> &LoadedKey {
+        self.0.as_ref().expect("a key is taken out only after its entry has left the cache")
+    }
+}
+
+impl KeyCache {
+    pub(super) fn new(device: Arc<Device>, capacity: u64) -> Self {
+        Self { device, capacity, entries: Mutex::default(), loading: Default::default() }
+    }
+
+    pub(super) fn ids(&self) -> Vec<KeyId> {
+        self.entries.lock().iter().map(|entry| entry.id).collect()
+    }
+
+    /// The key, if it is on the device. It becomes the most recently used.
+    pub(super) fn get(&self, id: KeyId) -> Option<KeyGuard> {
+        let mut entries = self.entries.lock();
+        let index = entries.iter().position(|entry| entry.id == id)?;
+        entries[index..].rotate_left(1);
+        entries.last().map(|entry| KeyGuard(entry.key.read_arc()))
+    }
+
+    /// Loads a key that a call needs, and evicts others until it fits.
+    pub(super) fn load(&self, key: &SharedKey) -> Result<KeyGuard> {
+        self.load_or(key, || self.evict_first(|entry| entry.evictable))
+    }
+
+    /// Loads a key that no call needs yet, unless another would have to go.
+    pub(super) fn preload(&self, key: &SharedKey) -> Result<()> {
+        self.load_or(key, || false).map(drop)
+    }
+
+    pub(super) fn evict(&self, id: KeyId) {
+        self.evict_first(|entry| entry.id == id);
+    }
+
+    /// Evicts every evictable key that no call is using.
+    pub(super) fn evict_idle(&self) {
+        while self.evict_first(|entry| entry.evictable && !entry.key.is_locked()) {}
+    }
+
+    /// Footprints cannot tell whether a key fits beside others, since keys may share memory and a
+    /// backend may run in less than it would like. So this tries, for as long as `make_room` can.
+    fn load_or(&self, key: &SharedKey, make_room: impl Fn() -> bool) -> Result<KeyGuard> {
+        let _loading = self.loading[usize::from(key.evictable)].lock();
+        if let Some(loaded) = self.get(key.id) {
+            return Ok(loaded);
+        }
+        self.check_capacity(key)?;
+        let loaded = loop {
+            match self.device.load_key(key.material.clone()) {
+                Err(error) if error.class == ErrorClass::OUT_OF_MEMORY && make_room() => {}
+                outcome => break Arc::new(RwLock::new(Some(outcome?))),
+            }
+        };
+        let guard = KeyGuard(loaded.read_arc());
+        self.entries.lock().push(Entry { id: key.id, evictable: key.evictable, key: loaded });
+        Ok(guard)
+    }
+
+    /// Fails if the key would not fit even on the empty device.
+    fn check_capacity(&self, key: &SharedKey) -> Result<()> {
+        let needed = self.device.footprint(&key.material.circuit)?.least_device_bytes;
+        if self.capacity > 0 && needed > self.capacity {
+            let [needed, capacity] = [needed, self.capacity].map(ByteSize);
+            return Err(Error::new(
+                ErrorClass::UNSUPPORTED,
+                format_args!(
+                    "this key needs {needed} on the device, which has {capacity}; use a larger one"
+                ),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Drops the first key that `matches`, once no call uses it. Returns whether there was one.
+    fn evict_first(&self, matches: impl Fn(&Entry) -> bool) -> bool {
+        let entry = self.entries.lock().extract_if(.., |entry| matches(entry)).next();
+        entry.map(|entry| entry.key.write().take()).is_some()
+    }
+}

@@ -1,0 +1,84 @@
+//! The blocking work of an executor, which is the same in this process and in a worker.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use proofbay_groth16::{CompiledCircuit, PackedWitness};
+use proofbay_plugin_api::{Call, ErrorClass, Logger, Memory, Phase, Priority, Result};
+
+use super::key_cache::KeyCache;
+use super::{CallPhase, DeviceMemory, KeyFootprint, Proved, SharedKey};
+use crate::{Device, Library, clock};
+
+/// A device, and the keys on it.
+pub(super) struct OpenDevice {
+    pub(super) keys: KeyCache,
+    device: Arc<Device>,
+}
+
+impl OpenDevice {
+    pub(super) fn new(
+        library: &Library,
+        ordinal: u32,
+        threads: usize,
+        options: &[(String, String)],
+        logger: Logger,
+    ) -> Result<Self> {
+        let device = Device::open_with(library, ordinal, threads, options, logger)?;
+        let listed = library.devices().unwrap_or_default();
+        let capacity = listed.get(ordinal as usize).map_or(0, |device| device.memory_bytes);
+        Ok(Self { keys: KeyCache::new(device.clone(), capacity), device })
+    }
+
+    pub(super) fn footprint(&self, circuit: &CompiledCircuit) -> Result<KeyFootprint> {
+        let footprint = self.device.footprint(circuit)?;
+        let memory = self.device.memory()?;
+        let streams = footprint.device_bytes > memory.held_bytes.saturating_add(memory.free_bytes);
+        Ok(KeyFootprint { host_bytes: footprint.host_bytes, streams })
+    }
+
+    pub(super) fn memory(&self) -> DeviceMemory {
+        let Memory { held_bytes, free_bytes } = self.device.memory().unwrap_or_default();
+        DeviceMemory { held_bytes, free_bytes }
+    }
+
+    /// `on_loading` is called first if the key is not on the device.
+    pub(super) fn prove(
+        &self,
+        key: &SharedKey,
+        witnesses: &[&PackedWitness],
+        priority: Priority,
+        cancel: &AtomicBool,
+        on_loading: impl FnOnce(),
+        on_phase: impl Fn(CallPhase) + Sync,
+    ) -> Result<Proved> {
+        let mut loading = Duration::ZERO;
+        let loaded = match self.keys.get(key.id) {
+            Some(loaded) => loaded,
+            None => {
+                on_loading();
+                let start = Instant::now();
+                let loaded = self.keys.load(key)?;
+                loading = start.elapsed();
+                on_phase(CallPhase { name: None, end: clock(), duration: loading });
+                loaded
+            }
+        };
+
+        let listener = |phase: Phase<'_>| {
+            let duration = Duration::from_nanos(phase.nanoseconds);
+            on_phase(CallPhase { name: Some(phase.name.into()), end: clock(), duration });
+        };
+        let start = Instant::now();
+        let outcome = loaded.prove(witnesses, &Call::new(priority, cancel, &listener));
+        let proving = start.elapsed();
+        drop(loaded);
+
+        // This call's key goes too, so that the backend plans a retry for the memory there is then.
+        if outcome.as_ref().is_err_and(|error| error.class == ErrorClass::OUT_OF_MEMORY) {
+            self.keys.evict_idle();
+        }
+        Ok(Proved { proofs: outcome?, loading, proving })
+    }
+}

@@ -1,0 +1,200 @@
+//! The worker process: it loads one backend, opens one device, and does what its parent sends.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use proofbay_groth16::{CompiledCircuit, PackedWitness, ProvingKey, SharedBuffer};
+use proofbay_plugin_api::{Backend, Error, ErrorClass, Level, Logger, Priority, RStr, Result};
+
+use super::wire::{self, CallId, Command, DeviceUsage, KeyHeader, Message, encode, truncate};
+use crate::executor::open_device::OpenDevice;
+use crate::executor::{CallPhase, SharedKey};
+use crate::{BackendInfo, KeyMaterial, Library, LibraryFile, LoadError};
+
+/// How often the device's memory is reported. Other programs can change it at any time.
+const USAGE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The socket to the parent. It is global because the ABI's logger takes no context.
+static SOCKET: OnceLock<OwnedFd> = OnceLock::new();
+
+struct State {
+    built_in: fn() -> std::result::Result<Library, LoadError>,
+    library: OnceLock<Library>,
+    device: OnceLock<OpenDevice>,
+    cancel_flags: Mutex<BTreeMap<CallId, Arc<AtomicBool>>>,
+}
+
+/// Runs this process as a worker, with `B` as the built-in backend. A program that starts workers
+/// must call this when its only argument is [`WORKER_ARGUMENT`](crate::WORKER_ARGUMENT).
+///
+/// The process ends with its parent, whatever the backend is doing. This returns only if the process
+/// was not started as a worker.
+pub fn run_worker<B: Backend>() -> io::Result<Infallible> {
+    let socket = io::stdin().as_fd().try_clone_to_owned()?;
+    rustix::net::sockopt::socket_type(&socket)?;
+    let socket = SOCKET.get_or_init(|| socket);
+    prepare_process()?;
+
+    let state: &State = Box::leak(Box::new(State {
+        built_in: Library::built_in::<B>,
+        library: OnceLock::new(),
+        device: OnceLock::new(),
+        cancel_flags: Mutex::default(),
+    }));
+    std::thread::spawn(|| {
+        loop {
+            std::thread::sleep(USAGE_INTERVAL);
+            state.report_usage();
+        }
+    });
+    // This thread never calls the backend, so it always sees the socket close.
+    while let Ok(((id, command), descriptors)) = wire::receive(socket) {
+        if let Command::Cancel = command {
+            state.cancel_flags.lock().get(&id).inspect(|flag| flag.store(true, Ordering::Relaxed));
+            continue;
+        }
+        let cancel = state.cancel_flags.lock().entry(id).or_default().clone();
+        std::thread::spawn(move || state.answer(id, command, descriptors, &cancel));
+    }
+    // SAFETY: ending the process is always sound. `exit` would run the backend's handlers, which
+    // can hang.
+    unsafe { libc::_exit(0) }
+}
+
+fn prepare_process() -> io::Result<()> {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+    rustix::thread::set_name(c"proofbay-worker")?;
+    // SAFETY: no library is loaded yet, so nothing has used C's stdout or set a handler.
+    unsafe {
+        // What a backend prints must not sit in a buffer that dies with it.
+        libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IONBF, 0);
+        // A service manager signals every process, and the parent still has jobs to finish.
+        for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGHUP] {
+            libc::signal(signal, libc::SIG_IGN);
+        }
+    }
+    Ok(())
+}
+
+fn send(message: &Message) {
+    // If the parent has gone, the main thread ends the process.
+    let _ = SOCKET.get().map(|socket| wire::send(socket, message, &[]));
+}
+
+extern "C" fn log(level: Level, text: RStr<'_>) {
+    send(&Message::Log(level.0, truncate(&text)));
+}
+
+impl State {
+    fn answer(&self, id: CallId, command: Command, descriptors: Vec<OwnedFd>, cancel: &AtomicBool) {
+        let mut descriptors = descriptors.into_iter();
+        // Unmapping these takes a while, so they are dropped after the reply is sent.
+        let mut witnesses = Vec::new();
+        let on_loading = || send(&Message::Loading(id));
+        let run = || match command {
+            Command::LoadLibrary(header) => {
+                let library = match header.zip(descriptors.next()) {
+                    Some(((path, sha256), copy)) => {
+                        let file = LibraryFile { path: path.into(), sha256, copy: copy.into() };
+                        Library::from_file(file)
+                    }
+                    None => (self.built_in)(),
+                };
+                let library = library.map_err(bad_input)?;
+                Ok(encode(&BackendInfo::of(self.library.get_or_init(|| library))))
+            }
+            Command::Open { ordinal, threads, options } => {
+                let library = self.library.get().ok_or_else(out_of_order)?;
+                let options = library.tuned_options(ordinal, &options).map_err(bad_input)?;
+                let device = OpenDevice::new(library, ordinal, threads, &options, Logger(log))?;
+                self.device.get_or_init(|| device);
+                Ok(encode(&()))
+            }
+            Command::Footprint => {
+                let circuit = CompiledCircuit::from_buffer(map(descriptors.next())?);
+                Ok(encode(&self.device()?.footprint(&circuit)?))
+            }
+            Command::PreloadKey(header) => {
+                let key = map_key(header, &mut descriptors)?;
+                on_loading();
+                self.device()?.keys.preload(&key)?;
+                Ok(encode(&()))
+            }
+            Command::Prove { key, priority } => {
+                let key = map_key(key, &mut descriptors)?;
+                for descriptor in descriptors {
+                    witnesses.push(PackedWitness::from_buffer(map(Some(descriptor))?));
+                }
+                let on_phase = |phase: CallPhase| {
+                    let name = phase.name.as_deref().map(truncate);
+                    send(&Message::Phase(id, CallPhase { name, ..phase }));
+                };
+                let witnesses = Vec::from_iter(&witnesses);
+                let priority = Priority(priority);
+                let device = self.device()?;
+                Ok(encode(&device.prove(&key, &witnesses, priority, cancel, on_loading, on_phase)?))
+            }
+            Command::DropKey(key) => {
+                self.device()?.keys.evict(key);
+                Ok(encode(&()))
+            }
+            Command::Cancel => unreachable!("the main thread handles it"),
+        };
+        let reply = run().map_err(|error: Error| (error.class.0, truncate(&error.message)));
+        self.cancel_flags.lock().remove(&id);
+        self.report_usage();
+        send(&Message::Reply(id, reply));
+    }
+
+    fn device(&self) -> Result<&OpenDevice> {
+        self.device.get().ok_or_else(out_of_order)
+    }
+
+    fn report_usage(&self) {
+        // Without the lock, an older report could be sent after a newer one.
+        static REPORTING: Mutex<()> = Mutex::new(());
+        let _reporting = REPORTING.lock();
+        if let Some(device) = self.device.get() {
+            send(&Message::Usage(DeviceUsage { memory: device.memory(), keys: device.keys.ids() }));
+        }
+    }
+}
+
+fn map_key(
+    header: KeyHeader,
+    descriptors: &mut impl Iterator<Item = OwnedFd>,
+) -> Result<SharedKey> {
+    let material = KeyMaterial {
+        circuit: CompiledCircuit::from_buffer(map(descriptors.next())?),
+        points: ProvingKey::from_buffer(map(descriptors.next())?),
+        path: header.path.into(),
+    };
+    Ok(SharedKey { id: header.id, evictable: header.evictable, material: Arc::new(material) })
+}
+
+fn map(descriptor: Option<OwnedFd>) -> Result<SharedBuffer> {
+    // SAFETY: the parent sends only descriptors of shared buffers. It never writes a key's again,
+    // and writes a witness's only after this process has replied to that call, or has been killed.
+    let buffer = unsafe { SharedBuffer::from_fd(descriptor.ok_or_else(out_of_order)?) };
+    buffer.map_err(|error| {
+        Error::new(ErrorClass::OUT_OF_MEMORY, format_args!("cannot map shared memory: {error}"))
+    })
+}
+
+fn out_of_order() -> Error {
+    Error::new(ErrorClass::INTERNAL, "the worker got a command without what it needs")
+}
+
+fn bad_input(error: impl std::fmt::Display) -> Error {
+    Error::new(ErrorClass::BAD_INPUT, error)
+}

@@ -1,0 +1,174 @@
+//! The parent's end of a worker's socket: it matches replies to calls, and runs the watchdog.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use proofbay_plugin_api::{Error, ErrorClass, Level, Priority};
+use serde::de::DeserializeOwned;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::{SetOnce, mpsc};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::wire::{self, CallId, Command, DeviceUsage, Message};
+use crate::executor::{CallPhase, Fault};
+use crate::one_line;
+
+/// Loading a key may take this many times the watchdog's limit.
+const LOADING_FACTOR: u32 = 5;
+
+pub(super) struct Connection {
+    socket: AsyncFd<OwnedFd>,
+    /// How long a call may go without a message.
+    watchdog: Duration,
+    next_call: AtomicU64,
+    calls: Mutex<BTreeMap<CallId, PendingCall>>,
+    usage: Mutex<DeviceUsage>,
+    /// Why it takes no more calls. Setting this kills the process.
+    pub(super) closed: SetOnce<Fault>,
+    /// Set once the process has been waited for, and so its memory is free.
+    pub(super) reaped: SetOnce<()>,
+}
+
+struct PendingCall {
+    priority: Priority,
+    deadline: Instant,
+    messages: mpsc::UnboundedSender<Message>,
+}
+
+impl Connection {
+    pub(super) fn new(socket: OwnedFd, watchdog: Duration) -> io::Result<Self> {
+        rustix::io::ioctl_fionbio(&socket, true)?;
+        Ok(Self {
+            // SAFETY: an `OwnedFd` keeps one open descriptor for as long as it lives.
+            socket: unsafe { AsyncFd::register(socket) }?,
+            watchdog,
+            next_call: AtomicU64::new(0),
+            calls: Mutex::default(),
+            usage: Mutex::default(),
+            closed: SetOnce::new(),
+            reaped: SetOnce::new(),
+        })
+    }
+
+    pub(super) fn usage(&self) -> DeviceUsage {
+        self.usage.lock().clone()
+    }
+
+    /// Kills the process, and returns `fault`. Its calls fail with that, unless it had ended already.
+    pub(super) fn close(&self, fault: Fault) -> Fault {
+        let _ = self.closed.set(fault.clone());
+        fault
+    }
+
+    /// A call that has no phases, and that nothing cancels.
+    pub(super) async fn ask<T: DeserializeOwned>(
+        &self,
+        command: Command,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Result<T, Fault> {
+        self.call(command, descriptors, Priority(0), &CancellationToken::new(), drop).await
+    }
+
+    pub(super) async fn call<T: DeserializeOwned>(
+        &self,
+        command: Command,
+        descriptors: &[BorrowedFd<'_>],
+        priority: Priority,
+        cancel: &CancellationToken,
+        on_phase: impl Fn(CallPhase),
+    ) -> Result<T, Fault> {
+        let id = self.next_call.fetch_add(1, Ordering::Relaxed);
+        let (sender, mut messages) = mpsc::unbounded_channel();
+        let deadline = Instant::now() + self.watchdog;
+        self.calls.lock().insert(id, PendingCall { priority, deadline, messages: sender });
+        self.send(id, command, descriptors).await;
+
+        let mut cancelled = std::pin::pin!(cancel.cancelled().fuse());
+        loop {
+            let deadline = || self.calls.lock().get(&id).map(|call| call.deadline);
+            let message = tokio::select! {
+                biased;
+                Some(message) = messages.recv() => message,
+                fault = self.closed.wait() => return Err(fault.clone()),
+                () = &mut cancelled => {
+                    self.send(id, Command::Cancel, &[]).await;
+                    continue;
+                }
+                () = tokio::time::sleep_until(deadline().unwrap_or_else(Instant::now)) => {
+                    // Another call's message may have moved the deadline meanwhile.
+                    if deadline().is_some_and(|deadline| deadline <= Instant::now()) {
+                        let limit = self.watchdog;
+                        self.close(Fault::Died(format!("hung, past the watchdog's {limit:?}")));
+                    }
+                    continue;
+                }
+            };
+            match message {
+                Message::Phase(_, phase) => on_phase(phase),
+                Message::Reply(_, reply) => return self.decode(reply),
+                _ => {}
+            }
+        }
+    }
+
+    fn decode<T: DeserializeOwned>(&self, reply: wire::Reply) -> Result<T, Fault> {
+        let bytes = reply.map_err(|(class, message)| {
+            let error = Error::new(ErrorClass(class), one_line(&message));
+            if error.class == ErrorClass::DEVICE_LOST {
+                self.close(Fault::Died(format!("lost its device: {}", error.message)));
+            }
+            Fault::Backend(error)
+        })?;
+        bincode::deserialize(&bytes)
+            .map_err(|_| self.close(Fault::Died("sent a damaged reply".into())))
+    }
+
+    /// If this fails the worker is dead or stuck, which its exit or the watchdog will show.
+    async fn send(&self, id: CallId, command: Command, descriptors: &[BorrowedFd<'_>]) {
+        let message = (id, command);
+        let write = |socket: &OwnedFd| wire::send(socket, &message, descriptors);
+        let _ =
+            tokio::time::timeout(self.watchdog, self.socket.async_io(Interest::WRITABLE, write))
+                .await;
+    }
+
+    /// Hands each of the worker's messages to its call, until the socket closes.
+    pub(super) async fn receive_all(&self) {
+        let read = |socket: &OwnedFd| wire::receive(socket);
+        while let Ok((message, _)) = self.socket.async_io(Interest::READABLE, read).await {
+            self.route(message);
+        }
+    }
+
+    fn route(&self, message: Message) {
+        let id = match message {
+            Message::Log(level, text) => return crate::device::log(Level(level), &text),
+            Message::Usage(usage) => return *self.usage.lock() = usage,
+            Message::Loading(id) | Message::Phase(id, _) | Message::Reply(id, _) => id,
+        };
+        let is_loading = matches!(message, Message::Loading(_));
+        let is_last = matches!(message, Message::Reply(..));
+        let deadline = Instant::now() + self.watchdog * if is_loading { LOADING_FACTOR } else { 1 };
+
+        let mut calls = self.calls.lock();
+        let Some(call) = calls.get_mut(&id) else { return };
+        let priority = call.priority;
+        call.deadline = deadline;
+        let _ = call.messages.send(message);
+        if is_last {
+            calls.remove(&id);
+        }
+        // Calls that are no more urgent may be waiting for this one, and any call for a loading key.
+        // So their silence is no sign of a hang.
+        for call in calls.values_mut().filter(|call| call.priority <= priority || is_loading) {
+            call.deadline = call.deadline.max(deadline);
+        }
+    }
+}

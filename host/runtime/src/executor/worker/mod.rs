@@ -1,0 +1,116 @@
+//! An executor in a child process, as its parent sees it.
+
+mod child;
+mod connection;
+mod process;
+pub(super) mod wire;
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use proofbay_groth16::CompiledCircuit;
+
+pub use self::child::run_worker;
+use self::connection::Connection;
+pub use self::process::{OUTPUT_TARGET, WORKER_ARGUMENT};
+pub use self::wire::MAX_BATCH;
+use self::wire::{Command, KeyHeader};
+use super::{DeviceMemory, Executor, Fault, KeyFootprint, KeyId, ProveCall, Proved, SharedKey};
+use crate::{BackendInfo, KeyMaterial, LibraryFile};
+
+/// How long a killed process gets to give its memory back. One that is stuck in a driver never does.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A worker process. Dropping this kills it.
+pub struct Worker {
+    pid: u32,
+    connection: Arc<Connection>,
+}
+
+impl Worker {
+    /// Has it load a library, or the built-in backend.
+    pub async fn load_library(&self, library: Option<&LibraryFile>) -> Result<BackendInfo, Fault> {
+        let header = library.map(|file| (file.path.clone().into(), file.sha256.clone()));
+        let copy = library.map(|file| file.copy.as_fd());
+        self.connection.ask(Command::LoadLibrary(header), copy.as_slice()).await
+    }
+
+    /// Has it open a device. Options that are not given come from the device's tuning file, or else
+    /// have their defaults.
+    pub async fn open(
+        &self,
+        ordinal: u32,
+        threads: usize,
+        options: &[(String, String)],
+    ) -> Result<(), Fault> {
+        self.connection.ask(Command::Open { ordinal, threads, options: options.into() }, &[]).await
+    }
+}
+
+#[async_trait]
+impl Executor for Worker {
+    async fn footprint(&self, circuit: &CompiledCircuit) -> Result<KeyFootprint, Fault> {
+        self.connection.ask(Command::Footprint, &[circuit.buffer().fd()]).await
+    }
+
+    async fn preload_key(&self, key: &SharedKey) -> Result<(), Fault> {
+        let (header, descriptors) = message_parts(key);
+        self.connection.ask(Command::PreloadKey(header), &descriptors).await
+    }
+
+    async fn drop_key(&self, id: KeyId) -> Result<(), Fault> {
+        self.connection.ask(Command::DropKey(id), &[]).await
+    }
+
+    async fn prove(&self, call: ProveCall) -> Result<Proved, Fault> {
+        let ProveCall { key, witnesses, priority, cancel, on_phase } = &call;
+        let (key, mut descriptors) = message_parts(key);
+        descriptors.extend(witnesses.iter().map(|witness| witness.buffer().fd()));
+        let command = Command::Prove { key, priority: priority.0 };
+        let proved: Proved =
+            self.connection.call(command, &descriptors, *priority, cancel, on_phase).await?;
+        match proved.proofs.len() == witnesses.len() {
+            true => Ok(proved),
+            false => Err(self.connection.close(Fault::Died("sent a damaged reply".into()))),
+        }
+    }
+
+    fn loaded_keys(&self) -> Vec<KeyId> {
+        self.connection.usage().keys
+    }
+
+    fn memory(&self) -> DeviceMemory {
+        self.connection.usage().memory
+    }
+
+    fn pid(&self) -> Option<u32> {
+        Some(self.pid)
+    }
+
+    fn is_alive(&self) -> bool {
+        !self.connection.closed.initialized()
+    }
+
+    async fn exited(&self) -> Fault {
+        self.connection.closed.wait().await.clone()
+    }
+
+    async fn shut_down(&self) {
+        self.connection.close(Fault::ShutDown);
+        let _ = tokio::time::timeout(EXIT_TIMEOUT, self.connection.reaped.wait()).await;
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.connection.close(Fault::ShutDown);
+    }
+}
+
+fn message_parts(key: &SharedKey) -> (KeyHeader, Vec<BorrowedFd<'_>>) {
+    let KeyMaterial { circuit, points, path } = &*key.material;
+    let header = KeyHeader { id: key.id, path: path.into(), evictable: key.evictable };
+    (header, vec![circuit.buffer().fd(), points.buffer().fd()])
+}

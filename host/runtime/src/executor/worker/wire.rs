@@ -1,0 +1,144 @@
+//! What a worker and its parent say to each other. Both are one build of one program, so these
+//! messages need no version.
+//!
+//! The socket is a `SOCK_SEQPACKET` pair, and each message can carry descriptors of shared memory.
+
+use std::ffi::OsString;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::executor::{CallPhase, DeviceMemory, KeyId};
+
+/// The most witnesses in one call.
+pub const MAX_BATCH: usize = 64;
+const MAX_DESCRIPTORS: usize = 2 + MAX_BATCH;
+const MAX_MESSAGE_BYTES: usize = 1 << 16;
+const MAX_TEXT_BYTES: usize = 4096;
+
+/// The number that ties a [`Command`] to its messages.
+pub(super) type CallId = u64;
+
+/// The encoded answer to a command, or an error's class and message.
+pub(super) type Reply = Result<Vec<u8>, (u32, String)>;
+
+/// From the parent. Each but `Cancel` gets one [`Message::Reply`], of the type named here.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Command {
+    /// Loads the library whose descriptor comes with it, and whose path and SHA-256 these are; or
+    /// else the built-in backend: `BackendInfo`.
+    LoadLibrary(Option<(OsString, String)>),
+    /// Opens a device: `()`.
+    Open { ordinal: u32, threads: usize, options: Vec<(String, String)> },
+    /// Comes with a circuit's descriptor: `KeyFootprint`.
+    Footprint,
+    /// Comes with the descriptors of a key's circuit and points: `()`.
+    PreloadKey(KeyHeader),
+    /// Comes with those two, and then one for each witness: `Proved`.
+    Prove { key: KeyHeader, priority: u32 },
+    /// Drops a key: `()`.
+    DropKey(KeyId),
+    /// Sets the cancel flag of the call with this command's number.
+    Cancel,
+}
+
+/// What a key has beside its shared memory.
+#[derive(Serialize, Deserialize)]
+pub(super) struct KeyHeader {
+    pub(super) id: KeyId,
+    pub(super) path: OsString,
+    pub(super) evictable: bool,
+}
+
+/// From a worker.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Message {
+    /// A backend's log message, with its level.
+    Log(u32, String),
+    /// Sent every second, and before each reply.
+    Usage(DeviceUsage),
+    /// The call has begun to load a key, which the watchdog allows longer.
+    Loading(CallId),
+    Phase(CallId, CallPhase),
+    Reply(CallId, Reply),
+}
+
+/// What is on a worker's device.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct DeviceUsage {
+    pub(super) keys: Vec<KeyId>,
+    pub(super) memory: DeviceMemory,
+}
+
+/// Proofs as their bytes in memory, for `#[serde(with)]`.
+pub(in crate::executor) mod proofs {
+    use proofbay_plugin_api::Proof;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(in crate::executor) fn serialize<S: Serializer>(
+        proofs: &[Proof],
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(bytemuck::cast_slice(proofs))
+    }
+
+    pub(in crate::executor) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Vec<Proof>, D::Error> {
+        <&[u8]>::deserialize(deserializer).map(bytemuck::pod_collect_to_vec)
+    }
+}
+
+/// As much of a backend's text as a message takes.
+pub(super) fn truncate(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_TEXT_BYTES)].into()
+}
+
+pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
+    bincode::serialize(value).expect("the messages are plain data")
+}
+
+pub(super) fn send(
+    socket: impl AsFd,
+    message: &impl Serialize,
+    descriptors: &[BorrowedFd<'_>],
+) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    let bytes = encode(message);
+    rustix::io::retry_on_intr(|| {
+        rustix::net::sendmsg(&socket, &[IoSlice::new(&bytes)], &mut control, SendFlags::NOSIGNAL)
+    })?;
+    Ok(())
+}
+
+/// The next message. Once the other side has gone, this fails.
+pub(super) fn receive<T: DeserializeOwned>(socket: impl AsFd) -> io::Result<(T, Vec<OwnedFd>)> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let mut bytes = vec![0; MAX_MESSAGE_BYTES];
+    let received = rustix::io::retry_on_intr(|| {
+        let buffers = &mut [IoSliceMut::new(&mut bytes)];
+        rustix::net::recvmsg(&socket, buffers, &mut control, RecvFlags::CMSG_CLOEXEC)
+    })?;
+    let descriptors = control.drain().flat_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(descriptors) => descriptors.collect(),
+        _ => Vec::new(),
+    });
+    let descriptors = descriptors.collect();
+    if received.bytes == 0 || received.flags.intersects(ReturnFlags::TRUNC | ReturnFlags::CTRUNC) {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    let message = bincode::deserialize(&bytes[..received.bytes]).map_err(io::Error::other)?;
+    Ok((message, descriptors))
+}

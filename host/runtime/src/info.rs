@@ -1,0 +1,98 @@
+//! What a backend says of itself and its devices, as plain data that a worker can send.
+
+use std::time::Duration;
+
+use proofbay_plugin_api::{Capabilities, Device, OptionSpec};
+use serde::{Deserialize, Serialize};
+
+use crate::executor::{Executor, Fault, Worker};
+use crate::{Library, LibraryFile, one_line};
+
+/// A backend's description. Its texts have no control characters.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct BackendInfo {
+    /// The name that it gives itself.
+    pub name: String,
+    /// Its own version.
+    pub version: String,
+    /// The SHA-256 of its file, in hex, unless it is built in.
+    pub sha256: Option<String>,
+    /// The most witnesses that one call takes.
+    pub max_batch: u32,
+    /// The options that it takes.
+    pub options: Vec<OptionInfo>,
+    /// Its devices by ordinal, or why it cannot list them.
+    pub devices: Result<Vec<DeviceInfo>, String>,
+    capabilities: u64,
+}
+
+/// A device that a backend can open.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// Its model.
+    pub name: String,
+    /// Empty if it has none.
+    pub uuid: String,
+    /// Its driver's version, or empty.
+    pub driver: String,
+    /// Its own memory, or 0 if it works in the host's.
+    pub memory_bytes: u64,
+}
+
+/// An option that a backend takes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct OptionInfo {
+    /// Its name.
+    pub name: String,
+    /// Its value when none is given.
+    pub default: String,
+    /// What it does.
+    pub help: String,
+}
+
+impl BackendInfo {
+    /// Describes a library that is loaded in this process.
+    pub fn of(library: &Library) -> Self {
+        let description = library.description();
+        let device = |device: Device| DeviceInfo {
+            name: one_line(&device.name),
+            uuid: one_line(&device.uuid),
+            driver: one_line(&device.driver),
+            memory_bytes: device.memory_bytes,
+        };
+        let option = |option: &OptionSpec| OptionInfo {
+            name: one_line(&option.name),
+            default: one_line(&option.default),
+            help: one_line(&option.help),
+        };
+        Self {
+            name: one_line(&description.name),
+            version: one_line(&description.version),
+            sha256: library.sha256().map(String::from),
+            max_batch: description.max_batch,
+            options: description.options.iter().map(option).collect(),
+            devices: match library.devices() {
+                Ok(devices) => Ok(devices.into_iter().map(device).collect()),
+                Err(error) => Err(one_line(&error.message)),
+            },
+            capabilities: description.capabilities.0,
+        }
+    }
+
+    /// Describes a library, or the built-in backend, by loading it in a worker process. So a library
+    /// that crashes as it loads, or takes longer than `timeout`, gives an error.
+    pub async fn probe(library: Option<&LibraryFile>, timeout: Duration) -> Result<Self, Fault> {
+        let worker = Worker::spawn(timeout)?;
+        let info = worker.load_library(library).await;
+        worker.shut_down().await;
+        info
+    }
+
+    /// Whether the backend claims `capability`.
+    pub fn can(&self, capability: Capabilities) -> bool {
+        Capabilities(self.capabilities).contains(capability)
+    }
+}

@@ -1,0 +1,31 @@
+//! Loads a backend, and calls it in this process or in a worker process.
+//!
+//! A [`Library`] opens a [`Device`], which loads a [`LoadedKey`]. These are safe owners of the ABI's
+//! handles, and return a backend's proofs unchecked. The engine reaches them through an executor.
+
+mod device;
+#[doc(hidden)]
+pub mod executor;
+mod info;
+mod library;
+mod loader;
+mod tuning;
+
+use std::time::Duration;
+
+pub use device::{Device, KeyMaterial, LoadedKey};
+pub use executor::Fault;
+pub use executor::worker::{OUTPUT_TARGET, WORKER_ARGUMENT, run_worker};
+pub use info::{BackendInfo, DeviceInfo, OptionInfo};
+pub use library::{Library, OptionError, nearest, parse_option};
+pub use loader::{LibraryFile, LoadError, SEARCH_PATH_VARIABLE, SearchPath};
+
+/// The time on the system's monotonic clock. Unlike an `Instant`, it means the same in every process.
+pub fn clock() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::Monotonic).try_into().unwrap_or_default()
+}
+
+/// A backend's text with its control characters replaced, so that it cannot forge a line of a log.
+fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}

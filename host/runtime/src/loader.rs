@@ -1,0 +1,200 @@
+//! From a name or a path to a checked function table.
+
+use std::collections::BTreeMap;
+use std::error::Error as _;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use abi_stable::library::{AbiHeaderRef, LibraryError, RootModule};
+use libloading::os::unix::{Library as Handle, RTLD_LOCAL, RTLD_NOW};
+use proofbay_plugin_api::abi::{ModuleRef, SYMBOL};
+use rustix::fs::MemfdFlags;
+use sha2::{Digest, Sha256};
+
+/// The variable that lists folders of backends, as `PATH` does.
+pub const SEARCH_PATH_VARIABLE: &str = "PROOFBAY_BACKEND_PATH";
+
+/// Why a backend could not be loaded.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say what the variants mean")]
+pub enum LoadError {
+    #[error(
+        "there is no backend named {name:?}: {file:?} is in none of {folders:?}; give its path, or add its folder to {SEARCH_PATH_VARIABLE}"
+    )]
+    UnknownName { name: String, file: String, folders: Vec<PathBuf> },
+    #[error("the backend {0:?} does not exist; check the path")]
+    Missing(PathBuf),
+    #[error("cannot read the backend {path:?}: {error}")]
+    Unreadable { path: PathBuf, error: io::Error },
+    #[error(
+        "{0:?} is not a whole shared library for this machine; name a backend's .so file, or copy it again"
+    )]
+    NotALibrary(PathBuf),
+    #[error(
+        "the backend {0:?} needs the NVIDIA driver, and libcuda.so was not found; install the driver, or in a container pass the GPU through"
+    )]
+    NoDriver(PathBuf),
+    #[error("the system cannot load the backend {path:?}: {reason}; install what it lacks")]
+    Refused { path: PathBuf, reason: String },
+    #[error("{0:?} is a shared library, but no proofbay backend: it does not export `{SYMBOL}`")]
+    NotABackend(PathBuf),
+    #[error("the backend {path:?} was built for version {found} of the ABI, and this host speaks {}.x; get a build of it for that version", ModuleRef::VERSION_STRINGS.parsed().map_or(0, |version| version.major))]
+    OtherVersion { path: PathBuf, found: String },
+    #[error(
+        "the types of the backend {0:?} are not those of the ABI; rebuild it against an unmodified proofbay-plugin-api"
+    )]
+    OtherLayout(PathBuf),
+    #[error("the backend cannot describe itself: {0}")]
+    Description(proofbay_plugin_api::Error),
+}
+
+/// The folders in which backends are looked up by name.
+pub struct SearchPath(pub Vec<PathBuf>);
+
+impl SearchPath {
+    /// The folders in [`SEARCH_PATH_VARIABLE`], then the one that holds this program.
+    pub fn from_environment() -> Self {
+        let listed = std::env::var_os(SEARCH_PATH_VARIABLE).unwrap_or_default();
+        let beside =
+            std::env::current_exe().ok().and_then(|program| Some(program.parent()?.to_owned()));
+        // An empty entry would mean the working folder, which is no place to take code from.
+        Self(
+            std::env::split_paths(&listed)
+                .filter(|folder| !folder.as_os_str().is_empty())
+                .chain(beside)
+                .collect(),
+        )
+    }
+
+    /// The file that `backend` means: a path if it has a `/` or ends in `.so`, or else the name in
+    /// `libproofbay_NAME.so`.
+    pub fn resolve(&self, backend: &str) -> Result<PathBuf, LoadError> {
+        if backend.contains('/') || backend.ends_with(".so") {
+            return Ok(backend.into());
+        }
+        let file = format!("libproofbay_{}.so", backend.to_lowercase());
+        let found = self.0.iter().map(|folder| folder.join(&file)).find(|path| path.is_file());
+        found.ok_or_else(|| LoadError::UnknownName {
+            name: backend.into(),
+            file,
+            folders: self.0.clone(),
+        })
+    }
+}
+
+/// A private copy of a library's file. None of its code has run.
+///
+/// The file itself can be overwritten in place, or deleted, without harm to what is loaded from this.
+pub struct LibraryFile {
+    pub(crate) path: PathBuf,
+    pub(crate) sha256: String,
+    pub(crate) copy: File,
+}
+
+impl LibraryFile {
+    /// Copies the library at `path`.
+    pub fn read(path: &Path) -> Result<Self, LoadError> {
+        let unreadable = |error: io::Error| match error.kind() {
+            io::ErrorKind::NotFound => LoadError::Missing(path.into()),
+            _ => LoadError::Unreadable { path: path.into(), error },
+        };
+        if !path.metadata().map_err(unreadable)?.is_file() {
+            return Err(LoadError::NotALibrary(path.into()));
+        }
+        let bytes = std::fs::read(path).map_err(unreadable)?;
+        if !is_whole_library(&bytes) {
+            return Err(LoadError::NotALibrary(path.into()));
+        }
+        let sha256 = hex::encode(Sha256::digest(&bytes));
+        let copy =
+            memory_file(&format!("proofbay-backend-{sha256}"), &bytes).map_err(unreadable)?;
+        Ok(Self { path: path.into(), sha256, copy })
+    }
+
+    /// The path that it was copied from.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The SHA-256 of its contents, in hex.
+    pub fn sha256(&self) -> &str {
+        &self.sha256
+    }
+
+    /// Loads it for the life of the process.
+    pub(crate) fn load(self) -> Result<(ModuleRef, String), LoadError> {
+        static LOADED: Mutex<BTreeMap<String, ModuleRef>> = Mutex::new(BTreeMap::new());
+
+        let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
+        let module = match loaded.get(&self.sha256) {
+            Some(&module) => module,
+            None => open(&self.path, self.copy)?,
+        };
+        loaded.insert(self.sha256.clone(), module);
+        Ok((module, self.sha256))
+    }
+}
+
+/// Whether these are the bytes of a 64-bit ELF shared object that reaches to the end of its section
+/// table. The system's loader dies of SIGBUS on one that is cut short.
+fn is_whole_library(bytes: &[u8]) -> bool {
+    let Some(header) = bytes.first_chunk::<64>() else { return false };
+    let field = |start: usize, length: usize| {
+        header[start..start + length].iter().rfold(0, |value, &byte| value << 8 | u128::from(byte))
+    };
+    const ET_DYN: u128 = 3;
+    let e_type = field(0x10, 2);
+    let e_shoff = field(0x28, 8);
+    let e_shentsize = field(0x3a, 2);
+    let e_shnum = field(0x3c, 2);
+    header.starts_with(b"\x7fELF\x02\x01")
+        && e_type == ET_DYN
+        && e_shoff + e_shentsize * e_shnum <= bytes.len() as u128
+}
+
+/// A file that lives in memory, and so goes with the last process that has it open.
+fn memory_file(name: &str, bytes: &[u8]) -> io::Result<File> {
+    let mut file = File::from(rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC)?);
+    file.write_all(bytes)?;
+    Ok(file)
+}
+
+fn open(path: &Path, copy: File) -> Result<ModuleRef, LoadError> {
+    let name = format!("/proc/self/fd/{}", copy.as_raw_fd());
+    // SAFETY: this runs the library's initialisers. The operator named it, and so trusts it.
+    let handle =
+        unsafe { Handle::open(Some(name.as_str()), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
+            let reason = error.source().map_or_else(|| error.to_string(), ToString::to_string);
+            match reason.starts_with("libcuda.so") {
+                true => LoadError::NoDriver(path.into()),
+                false => LoadError::Refused {
+                    path: path.into(),
+                    reason: reason.replace(&format!("{name}: "), ""),
+                },
+            }
+        })?;
+    // The library is never unloaded, and the system knows it by the descriptor's number, which
+    // must therefore never be used again.
+    std::mem::forget(copy);
+    let handle = Box::leak(Box::new(handle));
+
+    // SAFETY: a backend exports a `LibHeader` under this name, which starts with an `AbiHeader`.
+    // `upgrade` checks its magic bytes and version before it trusts any more of it.
+    let header = unsafe { handle.get::<AbiHeaderRef>(SYMBOL) }
+        .map_err(|_| LoadError::NotABackend(path.into()))?;
+    let header = header.upgrade().map_err(|_| LoadError::OtherLayout(path.into()))?;
+    // Without a layout, abi_stable would skip its check.
+    header.layout().ok_or_else(|| LoadError::OtherLayout(path.into()))?;
+    header.init_root_module().map_err(|error| match error {
+        LibraryError::IncompatibleVersionNumber { actual_version, .. } => {
+            LoadError::OtherVersion { path: path.into(), found: actual_version.to_string() }
+        }
+        error => {
+            tracing::debug!("{error}");
+            LoadError::OtherLayout(path.into())
+        }
+    })
+}
