@@ -6,7 +6,7 @@
 
 #include "kernel.cuh"
 
-struct Chain {
+struct CarryChain {
     // Whether the chain has begun. Loops are unrolled, so this is known at compile time.
     bool begun = false;
 

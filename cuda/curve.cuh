@@ -37,7 +37,7 @@ template <class F> struct Xyzz {
     }
 
   private:
-    // Adds the point that has these coordinates over this point's zz and zzz.
+    // Adds the point (other_x / zz, other_y / zzz), which shares this point's denominators.
     INLINE void add_scaled(const F &other_x, const F &other_y) {
         // The slope is r / p. For opposite points p stays zero, and so the sum's zz is zero.
         F p = other_x - x, r = other_y - y;

@@ -42,7 +42,7 @@ struct BaseModulus {
 template <class M> struct Montgomery {
     static constexpr int N = M::N;
     u32 sums[2][2 * N + 1] = {};
-    // With SUBTRACTS, how many times 2^(32 N) the sum is too large.
+    // With SUBTRACTS, the sum is too large by `excess` times 2^(32 N).
     u32 excess[N] = {};
     bool empty = true;
 
@@ -56,43 +56,44 @@ template <class M> struct Montgomery {
                 sums[j & 1][j + 1] = product >> 32;
             }
         } else {
-            add_every_other(Chain(), row, a, b, from | 1);
-            add_every_other(Chain(), row, a, b, (from + 1) & ~1);
+            add_every_other(CarryChain(), row, a, b, from | 1);
+            add_every_other(CarryChain(), row, a, b, (from + 1) & ~1);
         }
         empty = false;
     }
 
-    // Adds the multiple of the modulus that clears limb `row`. With SUBTRACTS it is a multiple of
-    // 2^(32 N) less the modulus.
+    // Adds the multiple of the modulus that clears limb `row`. With SUBTRACTS it adds a multiple of (2^(32 N)
+    // - modulus) instead, and records the factor in `excess`.
     INLINE void reduce(int row) {
         u32 modulus[N];
 #pragma unroll
         for (int j = 0; j < N; j++) modulus[j] = M::SUBTRACTS ? ~M::modulus(j) : M::modulus(j);
         u32 *even = sums[row & 1] + row, *odd = sums[~row & 1] + row;
-        Chain chain;
+        CarryChain chain;
         even[0] = chain.add(even[0], odd[0]);
         if constexpr (M::SUBTRACTS) {
             // The first two limbs are 2^32 - 1 and 0, so all they do is move this limb one up.
             const u32 m = excess[row] = even[0];
             odd[1] = chain.add(odd[1], m);
             add_every_other(chain, row, modulus, m, 2);
-            add_every_other(Chain(), row, modulus, m, 3);
+            add_every_other(CarryChain(), row, modulus, m, 3);
         } else {
             const u32 m = even[0] * M::INVERSE;
             add_every_other(chain, row, modulus, m, 1);
-            add_every_other(Chain(), row, modulus, m, 0);
+            add_every_other(CarryChain(), row, modulus, m, 0);
         }
     }
 
-    // The sum over 2^(32 N), after N reductions. Less the excess, it is at most one modulus off.
+    // The sum divided by 2^(32 N), after N reductions. Once `excess` is subtracted, one addition or
+    // subtraction of the modulus reduces it fully.
     INLINE void finish(u32 *result) const {
-        Chain chain;
+        CarryChain chain;
 #pragma unroll
         for (int j = 0; j < N; j++) result[j] = chain.add(sums[0][N + j], sums[1][N + j]);
     }
 
   private:
-    INLINE void add_every_other(Chain chain, int row, const u32 *a, u32 b, int from) {
+    INLINE void add_every_other(CarryChain chain, int row, const u32 *a, u32 b, int from) {
         u32 *sum = sums[(row + from) & 1] + row;
 #pragma unroll
         for (int j = 0; j < N; j++) {
@@ -100,7 +101,8 @@ template <class M> struct Montgomery {
             sum[j] = chain.mad_low(a[j], b, sum[j]);
             sum[j + 1] = chain.mad_high(a[j], b, sum[j + 1]);
         }
-        // The whole sum ends with the odd chain, so that has no carry, and room for the even one's.
+        // The odd chain ends at the sum's top limb, so it cannot carry out. The even chain's carry goes
+        // there.
         u32 &top = sums[~row & 1][row + N];
         if (from % 2 == 0 && from < N) top = chain.add(top, 0);
     }
@@ -128,17 +130,18 @@ template <class M> struct alignas(16) PrimeField {
     }
 
     friend INLINE F operator+(F a, const F &b) {
-        Chain chain;
+        CarryChain chain;
 #pragma unroll
         for (int i = 0; i < N; i++) a.limb[i] = chain.add(a.limb[i], b.limb[i]);
         return a.reduced();
     }
 
     friend INLINE F operator-(F a, const F &b) {
-        Chain difference, correction;
+        CarryChain difference, correction;
 #pragma unroll
         for (int i = 0; i < N; i++) a.limb[i] = difference.sub(a.limb[i], b.limb[i]);
-        // Eight additions take a predicate, and so no mask. Twelve would take a branch, which is slower.
+        // The compiler predicates eight conditional additions, so Fr needs no mask. For Fp's twelve it would
+        // emit a branch, which is slower than masking.
         const u32 borrowed = difference.borrowed(), mask = N <= 8 ? ~0u : borrowed;
         if (N <= 8 && !borrowed) return a;
 #pragma unroll
@@ -193,17 +196,17 @@ template <class M> struct alignas(16) PrimeField {
 
     // Whether this integer is less than the other.
     INLINE bool operator<(const F &other) const {
-        Chain chain;
+        CarryChain chain;
 #pragma unroll
         for (int i = 0; i < N; i++) chain.sub(limb[i], other.limb[i]);
         return chain.borrowed();
     }
 
   private:
-    // From below twice the modulus to below it.
+    // Reduces a value below twice the modulus, by a conditional subtraction.
     INLINE F reduced() const {
         F less;
-        Chain chain;
+        CarryChain chain;
 #pragma unroll
         for (int i = 0; i < N; i++) less.limb[i] = chain.sub(limb[i], M::modulus(i));
         const bool keep = chain.borrowed();

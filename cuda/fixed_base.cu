@@ -9,7 +9,8 @@ template <class F> struct FixedBase {
     u32 count, width;
 };
 
-// A thread owns one scalar. It pays for an inversion of its own, which still outruns any disk.
+// A thread owns one scalar, since the products are independent. Each does its own inversion: batching them
+// would gain nothing, as the keys are already made faster than a disk can store them.
 template <class F> INLINE void fixed_base(const FixedBase<F> &args) {
     if (thread_index() >= args.count) return;
     Xyzz<F> sum = {};

@@ -1,6 +1,6 @@
-// Inversion in Fp by Bernstein and Yang's divsteps, from "Fast constant-time gcd computation and
-// modular inversion". It costs some thirty products, where Fermat's little theorem takes six hundred.
-// Nothing here is secret from the card, so it stops as soon as it is done.
+// Inversion in Fp by Bernstein and Yang's divsteps, from "Fast constant-time gcd computation and modular
+// inversion". It costs about thirty multiplications, where Fermat's little theorem takes six hundred. This
+// version is variable-time: the card is trusted with the data, so the loop ends as soon as g is zero.
 #pragma once
 
 #include "field.cuh"
@@ -19,7 +19,7 @@ struct Signed30 {
         return result;
     }
 
-    // It must lie between 0 and p.
+    // The value must lie between 0 and p.
     INLINE Fp to_field() const {
         Fp x;
 #pragma unroll
@@ -63,7 +63,7 @@ struct Signed30 {
     }
 };
 
-// What thirty divsteps do: 2^30 (f, g) becomes (u f + v g, q f + r g).
+// The transition matrix of thirty divsteps: 2^30 (f, g) becomes (u f + v g, q f + r g).
 struct Transition {
     int32_t u, v, q, r;
 
@@ -82,7 +82,7 @@ struct Transition {
     }
 };
 
-// Zero gives zero.
+// 1 / x in Montgomery form, or zero if x is zero.
 static __device__ __noinline__ Fp inverse(Fp x) {
     // 2^768 mod p. With it in e, the result comes out in Montgomery form.
     const Fp r_squared = {{0x1c341746, 0xf4df1f34, 0x09d104f1, 0x0a76e6a6, 0x4c95b6d5, 0x8de5476c, 0x939d83c0,

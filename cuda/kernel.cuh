@@ -17,7 +17,7 @@ using u64 = uint64_t;
 INLINE void prefetch(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 #endif
 
-// Starts a value on its way into the L2 cache, by its first and last bytes.
+// Prefetches a value into the L2 cache: the lines of its first and last bytes.
 template <class T> INLINE void prefetch_all(const T *value) {
     prefetch(value);
     prefetch(reinterpret_cast<const char *>(value + 1) - 1);

@@ -1,7 +1,7 @@
-// The three matrices times a witness.
+// Evaluates the R1CS: the sparse matrices A, B and C times a packed witness z.
 #include "witness.cuh"
 
-// As in the ABI.
+// These three mirror plugin-api/src/circuit.rs, which explains their fields.
 struct Template {
     u32 first_stored_row, rows, imports, inputs, privates;
 };
@@ -19,7 +19,7 @@ struct Evaluate {
     const u32 *offsets;
     const Term *terms;
     const Fr *coefficients;
-    // Null for a matrix that is not wanted.
+    // Az, Bz and Cz. Null for a product that this launch skips.
     Fr *products[3];
     // The template's combinations to evaluate, or null for all with at most `longest` terms.
     const u32 *list;
@@ -27,9 +27,9 @@ struct Evaluate {
     u32 count, longest, domain_size;
 };
 
-// A thread owns one linear combination, and a row of the grid one instance. Most combinations have
-// a few terms and some have hundreds, which would leave the rest of their warp idle. So the long
-// ones go in a second launch, from a list that is sorted by length.
+// A thread owns one linear combination, and a row of the grid one instance, so each output has one writer.
+// Most combinations have a few terms and some have hundreds, which would leave the rest of their warp idle.
+// So the long ones go in a second launch, from a list that is sorted by length.
 KERNEL(evaluate, Evaluate, 128, 8) {
     if (thread_index() >= args.count) return;
     const u32 k = args.list ? args.list[thread_index()] : thread_index();
@@ -47,7 +47,7 @@ KERNEL(evaluate, Evaluate, 128, 8) {
                              : own < args.shape.inputs        ? instance.first_input + own
                                                               : instance.first_private + (own - args.shape.inputs);
         Fr addend = args.coefficients[term.coefficient];
-        // The constant is wide like every input, but needs no product.
+        // Variable 0 is the constant 1. It is stored as a wide value, but needs no multiplication.
         if (variable != 0 && args.witness.wide.contains(variable)) {
             const Fr value = args.witness.values[args.witness.wide.position(variable)];
             addend = term.coefficient == 0 ? value : value * addend;
@@ -57,7 +57,7 @@ KERNEL(evaluate, Evaluate, 128, 8) {
         sum = sum + addend;
     }
 
-    // The transforms want C's rows at negated indices.
+    // C's rows go to negated indices, so that a forward NTT interpolates them (see domain.rs).
     const u32 row = instance.first_row + k / 3, matrix = k % 3;
     args.products[matrix][matrix == 2 ? -row & (args.domain_size - 1) : row] = sum;
 }

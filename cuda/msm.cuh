@@ -1,13 +1,14 @@
-// What the stages of a multi-scalar multiplication share.
+// Types shared by the stages of Pippenger's multi-scalar multiplication (MSM).
 //
-// Scalars are cut into signed digits (msm_digits.cu), which are sorted by bucket (msm_sort.cu).
-// Points are then added into the buckets, and the buckets are folded together (msm_sum.cu).
+// Scalars are cut into signed digits (msm_digits.cu), which are sorted by bucket (msm_sort.cu). Points are
+// then added into the buckets (msm_affine.cu, msm_sum.cu), and the buckets are reduced (msm_sum.cu).
 #pragma once
 
 #include "kernel.cuh"
 
-// 255 bits in `count` windows. The first `wider` have one bit more than `narrow_bits`, so that no
-// window is short and crowds into a few buckets. The buckets of all windows are numbered in a row.
+// 255 bits in `count` windows. The first `wider` have one bit more than `narrow_bits`, which avoids a short
+// last window whose digits would all fall into a few buckets. Buckets are numbered consecutively across all
+// windows.
 struct Windows {
     u32 count, narrow_bits, wider;
 
@@ -17,15 +18,15 @@ struct Windows {
     INLINE u32 first_bucket(u32 window) const { return (window + min(window, wider)) << (narrow_bits - 1); }
 };
 
-// A digit is twice its bucket, and an entry twice its point's index. Either is odd to subtract.
+// A digit is stored as 2 * bucket + sign, and an entry as 2 * point index + sign. Sign 1 means subtract.
 constexpr u32 ZERO_DIGIT = ~0u;
 
-// The entries that one thread adds up. A slot is a bucket, or a piece of a crowded one.
+// The entries of one slot. A slot is the work of one thread: a bucket, or a piece of an oversized one.
 struct alignas(8) Range {
     u32 first, count;
 };
 
-// Which of how many extra pieces of a crowded bucket a slot is. Unused slots have no `count`.
+// An extra slot: piece `index` of the `count` extra pieces of `bucket`. In an unused slot, `count` is 0.
 struct Piece {
     u32 bucket, index, count;
 };

@@ -1,13 +1,15 @@
-// Affine additions that share their inversions: six products each, where an XYZZ addition takes nine.
+// Batched affine bucket accumulation. With the inversion shared, an addition takes six field multiplications,
+// where one in XYZZ coordinates takes nine.
 //
-// Each slot's entries are summed into an affine partial sum, one entry in each round. The slots are
-// ranked by size, so those with an entry for a round are the first so many, and a round reads its
-// entries and partial sums in a row. A thread owns every so many ranks, which are hundreds of
-// independent additions, and inverts only the product of their denominators (Montgomery's trick).
+// Each slot's entries are summed into an affine partial sum, one entry in each round. A slot's rank is its
+// index when the slots are sorted by size, largest first. So the slots that still have an entry in a round
+// are a prefix of the ranks, and a warp's accesses are coalesced. Thread t owns the ranks t, t + threads, t +
+// 2 threads and so on: hundreds of independent additions, for which it inverts only the product of the
+// denominators (Montgomery's batch inversion).
 //
-// That trick walks the additions twice: forth to multiply, and back to divide. Here one launch walks
-// back through one round and, at each step, forth through the next. So rounds alternate in direction,
-// and the mix of arithmetic and memory traffic never changes.
+// Batch inversion takes a forward pass that multiplies the denominators, and a backward pass that recovers
+// each inverse. One launch fuses the backward pass of one round with the forward pass of the next. So rounds
+// alternate in direction, and every launch has the same mix of arithmetic and memory traffic.
 #include "curve.cuh"
 #include "msm.cuh"
 #include "pending.cuh"
@@ -21,7 +23,7 @@ struct Transpose {
     u32 slot_capacity, ranks, rounds;
 };
 
-// Copies the entries into a row for each round. A thread owns one rank.
+// Copies the entries into one row for each round. A thread owns one rank, so a warp's stores are coalesced.
 KERNEL(transpose, Transpose, 256, 1) {
     if (thread_index() >= args.ranks) return;
     const Range range = args.ranges[args.order[thread_index()]];
@@ -35,9 +37,10 @@ template <class F> struct Round {
     Pending<F> pending;
     // For each thread, the product of its denominators.
     F *products;
-    // Marks a rank that met a point equal or opposite to its sum. `accumulate` does those again.
-    u32 *spoiled;
-    // Where point 0 would be. Of a query that streams, only the points of the entries are there.
+    // Set for a rank that met a point equal or opposite to its sum, for which the affine formula would divide
+    // by zero. `accumulate` discards that partial sum and adds the slot's entries itself.
+    u32 *degenerate;
+    // The address that point 0 would have. If the query streams, only the current slab is valid memory.
     const Affine<F> *points;
     const u32 *row, *next_row;
     u32 count, next_count, threads, number;
@@ -53,37 +56,38 @@ template <class F> INLINE void add_affine(const Round<F> &args) {
 
     F reciprocal = args.number > 0 ? inverse(args.products[thread]) : F::zero(), product = F::one();
     for (u32 step = 0; step < steps; step++, rank += stride) {
-        const bool goes_on = rank < args.next_count;
-        // A rank that has ended reads some point that is there, since a conditional gather is 5% slower.
-        const u32 entry = *(goes_on ? args.next_row + rank : args.row);
-        // In G1 the gather hides behind a product. G2 has no registers for that, and prefetching loses.
-        constexpr bool EARLY = sizeof(F) == sizeof(Fp);
+        const bool has_next = rank < args.next_count;
+        // A rank with no more entries reads an arbitrary valid point: a conditional gather is 5% slower.
+        const u32 entry = *(has_next ? args.next_row + rank : args.row);
+        // In G1 the point is loaded early, so that a multiplication hides the latency. G2 has too few
+        // registers for that, and a prefetch makes it slower.
+        constexpr bool GATHER_EARLY = sizeof(F) == sizeof(Fp);
         Affine<F> sum, point;
         if (args.number > 0) {
             const F x1 = args.pending.get(rank, P::X1), x2 = args.pending.get(rank, P::X2);
-            const F y1 = args.pending.get(rank, P::Y1), slope = args.pending.get(rank, P::RISE) * reciprocal;
-            F run = x2 - x1;
-            if (run.is_zero()) run = F::one();
-            reciprocal = reciprocal * run;
+            const F y1 = args.pending.get(rank, P::Y1), slope = args.pending.get(rank, P::DY) * reciprocal;
+            F dx = x2 - x1;
+            if (dx.is_zero()) dx = F::one();
+            reciprocal = reciprocal * dx;
             sum.x = slope.square() - x1 - x2;
-            if (EARLY) point = args.points[entry / 2];
+            if (GATHER_EARLY) point = args.points[entry / 2];
             sum.y = slope * (x1 - sum.x) - y1;
         } else {
             sum = args.points[args.row[rank] / 2];
             if (args.row[rank] % 2) sum.y = -sum.y;
-            if (EARLY) point = args.points[entry / 2];
+            if (GATHER_EARLY) point = args.points[entry / 2];
         }
         args.pending.set(rank, P::X1, sum.x);
         args.pending.set(rank, P::Y1, sum.y);
-        if (!goes_on) continue;
+        if (!has_next) continue;
 
-        if (!EARLY) point = args.points[entry / 2];
+        if (!GATHER_EARLY) point = args.points[entry / 2];
         if (entry % 2) point.y = -point.y;
-        F run = point.x - sum.x;
-        if (run.is_zero()) run = F::one(), args.spoiled[rank] = 1;
+        F dx = point.x - sum.x;
+        if (dx.is_zero()) dx = F::one(), args.degenerate[rank] = 1;
         args.pending.set(rank, P::X2, point.x);
-        args.pending.set(rank, P::RISE, product * (point.y - sum.y));
-        product = product * run;
+        args.pending.set(rank, P::DY, product * (point.y - sum.y));
+        product = product * dx;
     }
     args.products[thread] = product;
 }

@@ -1,4 +1,4 @@
-// From a quotient or a witness to the digits and entries of an MSM.
+// Turns the quotient's coefficients or a witness into the signed digits and entries of an MSM.
 #include "msm.cuh"
 #include "witness.cuh"
 
@@ -31,7 +31,8 @@ struct QuotientDigits {
     u32 first, domain_bits;
 };
 
-// A thread owns one coefficient, which the transforms left at its bit-reversed place.
+// A thread owns one coefficient, which the NTT left at its bit-reversed index. Threads go by degree, so that
+// a chunk's points are contiguous and can be streamed.
 KERNEL(quotient_digits, QuotientDigits, 256, 1) {
     if (thread_index() >= args.chunk.count) return;
     const u32 degree = args.first + thread_index();
@@ -45,7 +46,8 @@ struct WitnessDigits {
     u32 first_word, words;
 };
 
-// A thread owns one variable, and has work if that is wide. Outside the query it counts as zero.
+// A thread owns one variable, since only the bitmap says which are wide; the others return at once. A wide
+// variable with no point in the query is written as zero, so that the chunk has no gaps.
 KERNEL(witness_digits, WitnessDigits, 256, 1) {
     const u32 variable = 64 * args.first_word + thread_index();
     if (thread_index() >= 64 * args.words || !args.witness.wide.contains(variable)) return;
@@ -63,8 +65,9 @@ struct PatternDigits {
     u32 first_word, words, witnesses;
 };
 
-// A thread owns one variable. Bit w of its bucket's number says whether it is a packed 1 in witness
-// w. The bits above those only spread the points over enough buckets to fill the card.
+// Sorts the packed ones of a batch of witnesses together, so that each point is added only once. A thread
+// owns one variable. Bit w of its bucket's index says whether it is a packed 1 in witness w. The higher bits
+// only spread the points over enough buckets to occupy the card.
 KERNEL(pattern_digits, PatternDigits, 256, 1) {
     const u32 variable = 64 * args.first_word + thread_index();
     if (thread_index() >= 64 * args.words || !args.query.contains(variable)) return;
@@ -84,8 +87,8 @@ struct Ones {
     u32 words, slots;
 };
 
-// Lists the points whose scalar is a packed 1. A thread owns one word, and a block takes its place
-// in the list with one atomic.
+// Lists the points whose scalar is a packed 1. A thread owns one 64-bit word of the bitmap, and a block
+// reserves its range of the list with a single global atomic, to keep contention low.
 KERNEL(list_ones, Ones, 256, 1) {
     __shared__ u32 block_count, block_first;
     const u32 word = thread_index();
@@ -101,7 +104,8 @@ KERNEL(list_ones, Ones, 256, 1) {
         args.entries[place++] = 2 * (args.query.ranks[word] + __popcll(members & (ones - 1) & ~ones));
 }
 
-// Deals that list out evenly. A thread owns one slot.
+// Splits the list of `list_ones` into equal ranges, so that `accumulate` is balanced. A thread owns one slot.
+// This is a kernel because only the card knows the list's length.
 KERNEL(split_ones, Ones, 256, 1) {
     const u32 slot = thread_index(), total = *args.entry_count, share = (total + args.slots - 1) / args.slots;
     const u32 first = min(slot * share, total);

@@ -1,8 +1,8 @@
 // Sorts a chunk's digits by bucket, and then the buckets by size.
 //
-// Scattering straight to millions of buckets would write a sector of DRAM for every four bytes. So
-// digits go first to bins of neighbouring buckets, and then one block sorts each bin while it is in
-// the L2 cache. Order within a bucket does not matter, so atomics hand out the places.
+// A two-level counting sort. Scattering straight to millions of buckets would write a 32-byte DRAM sector for
+// every four bytes. So digits go first to bins of neighbouring buckets, and then one block sorts each bin
+// while it is in the L2 cache. Order within a bucket does not matter, so atomics assign the positions.
 #include "msm.cuh"
 
 constexpr u32 SORT_THREADS = 512;
@@ -24,7 +24,7 @@ struct Sort {
     Range *ranges;
     Piece *pieces;
     u32 *piece_count;
-    // The same for each size of slot, largest first.
+    // Like `bins`, but counting the slots of each size, largest first.
     u32 *sizes;
     u32 *order;
     Windows windows;
@@ -36,7 +36,8 @@ INLINE void clear(u32 *counters, u32 count) {
     __syncthreads();
 }
 
-// Replaces each of `count` numbers with `first` plus the sum of those before it.
+// A block-wide exclusive prefix sum: replaces each number with `first` plus the sum of those before it. A
+// thread owns a contiguous range of the numbers.
 INLINE void block_scan(u32 *numbers, u32 count, u32 first) {
     __shared__ u32 sums[2][SORT_THREADS];
     const u32 share = (count + SORT_THREADS - 1) / SORT_THREADS;
@@ -57,9 +58,9 @@ INLINE void block_scan(u32 *numbers, u32 count, u32 first) {
     __syncthreads();
 }
 
-// One step of a counting sort, in which a block owns SORT_THREADS * PER_THREAD items. It adds the
-// number of its items with each key to `cursors`. With SCATTER, what the cursors held before says
-// where its items go, and `emit` puts them there.
+// The histogram or the scatter of a counting sort. A block owns SORT_THREADS * PER_THREAD items and counts
+// them in shared memory, so it needs only one global atomic on `cursors` for each key. With SCATTER, a
+// cursor's old value is the position of the block's items with that key, and `emit` stores them.
 template <bool SCATTER, class Key, class Emit>
 INLINE void distribute(u32 items, u32 *cursors, u32 keys, Key key_of, Emit emit) {
     __shared__ u32 counters[MAX_KEYS];
@@ -95,14 +96,17 @@ struct WindowBins {
     INLINE u32 key(u32 digit) const { return digit == ZERO_DIGIT ? NO_KEY : (digit / 2 >> bits) - first; }
 };
 
+// The histogram of digits by bin. A row of the grid owns one window, so that a block's counters fit in
+// shared memory, and a thread owns PER_THREAD digits.
 KERNEL(count_bins, Sort, SORT_THREADS, 2) {
     const WindowBins bins(args);
     const auto key_of = [&](u32 i) { return bins.key(args.digits[blockIdx.y * args.count + i]); };
     distribute<false>(args.count, args.bins + bins.first, bins.count, key_of, [](u32, u32) {});
 }
 
-// The scatter of the same step. The L2 cache takes only so many stores, however small. So a block
-// first sorts its items in shared memory, and neighbouring threads then write neighbouring places.
+// Scatters the digits to their bins. A block owns the same digits as in `count_bins`. The L2 cache limits the
+// number of stores, however small they are, so a block first sorts its items in shared memory to coalesce
+// them.
 KERNEL(fill_bins, Sort, SORT_THREADS, 2) {
     __shared__ u32 starts[MAX_KEYS + 1];
     __shared__ uint16_t sorted[SORT_THREADS * PER_THREAD];
@@ -131,7 +135,7 @@ KERNEL(fill_bins, Sort, SORT_THREADS, 2) {
         if (digit[i] != ZERO_DIGIT) sorted[starts[bins.key(digit[i])] + rank[i]] = own(i);
     __syncthreads();
 
-    // From here on, a bin's start is how far its items move from `sorted` to `binned`.
+    // From here on, `starts` holds each bin's offset from an index in `sorted` to one in `binned`.
 #pragma unroll
     for (u32 i = 0; i < MAX_KEYS / SORT_THREADS; i++)
         if (own(i) < bins.count) starts[own(i)] = place[i] - starts[own(i)];
@@ -149,8 +153,8 @@ KERNEL(fill_bins, Sort, SORT_THREADS, 2) {
             args.binned[starts[bins.key(digit[i])] + own(i)] = {2 * point[i] + digit[i] % 2, digit[i] / 2};
 }
 
-// Gives a bucket its entries. What exceeds one slot goes to extra slots, so that no thread's share
-// is long, however skewed the scalars are.
+// Records a bucket's range of entries. Entries beyond `slot_capacity` go to extra slots, which bounds the
+// work of one thread of `accumulate` however skewed the scalars are.
 INLINE void assign_slots(const Sort &args, u32 bucket, u32 first, u32 count) {
     const u32 capacity = args.slot_capacity;
     args.ranges[bucket] = {first, min(count, capacity)};
@@ -162,7 +166,7 @@ INLINE void assign_slots(const Sort &args, u32 bucket, u32 first, u32 count) {
     }
 }
 
-// A block owns one bin.
+// Sorts each bin by bucket. A block owns one bin, so that the bin's cursors fit in shared memory.
 KERNEL(sort_bins, Sort, SORT_THREADS, 2) {
     __shared__ u32 cursors[MAX_KEYS];
     const u32 begin = blockIdx.x == 0 ? 0 : args.bins[blockIdx.x - 1], end = args.bins[blockIdx.x];
@@ -188,7 +192,8 @@ KERNEL(sort_bins, Sort, SORT_THREADS, 2) {
     }
 }
 
-// With the slots in order of size, the threads of a warp finish together, and the longest start first.
+// Sorts the slots by size, so that the threads of a warp of `accumulate` finish together and the longest
+// start first. A thread owns PER_THREAD slots.
 template <bool SCATTER> INLINE void distribute_slots(const Sort &args) {
     distribute<SCATTER>(
         args.slots, args.sizes, args.slot_capacity + 1,
@@ -204,5 +209,5 @@ struct Scan {
     u32 count;
 };
 
-// One block does it all: there are only thousands of bins.
+// An exclusive prefix sum. One block owns the whole array, which has only thousands of numbers.
 KERNEL(scan, Scan, SORT_THREADS, 1) { block_scan(args.numbers, args.count, 0); }

@@ -1,4 +1,4 @@
-// The additions of an MSM, in G1 and in G2.
+// Bucket accumulation and bucket reduction, in G1 and in G2.
 #include "curve.cuh"
 #include "msm.cuh"
 #include "pending.cuh"
@@ -8,16 +8,16 @@ template <class F> struct Accumulate {
     const Affine<F> *points;
     const u32 *entries;
     const Range *ranges;
-    // The slots, fullest first, or null if they are equally full.
+    // The slots sorted by size, largest first, or null to take them in their own order.
     const u32 *order;
-    // What msm_affine.cu has made of the first `summed` entries of the first `ranks` slots.
+    // From msm_affine.cu: the sums of the first `summed` entries of the first `ranks` slots.
     Pending<F> partials;
-    const u32 *spoiled;
+    const u32 *degenerate;
     u32 slots, ranks, summed;
 };
 
-// A thread owns one slot, and adds its entries to what earlier chunks left there. Its time goes in
-// waiting for the integer multiplier.
+// A thread owns one slot, so its sum stays in registers and needs no atomics. It adds the slot's entries to
+// the sum from earlier chunks. The kernel is bound by the integer multiplier's throughput.
 template <class F> INLINE void accumulate(const Accumulate<F> &args) {
     const u32 rank = thread_index();
     if (rank >= args.slots) return;
@@ -25,7 +25,7 @@ template <class F> INLINE void accumulate(const Accumulate<F> &args) {
     const Range range = args.ranges[slot];
     if (range.count == 0) return;
     Xyzz<F> sum = args.sums[slot];
-    const bool has_partial = rank < args.ranks && !args.spoiled[rank];
+    const bool has_partial = rank < args.ranks && !args.degenerate[rank];
     u32 entry = has_partial ? 0 : args.entries[range.first];
     Affine<F> point = has_partial ? args.partials.sum(rank) : args.points[entry / 2];
     for (u32 done = has_partial ? min(args.summed, range.count) : 1;; done++) {
@@ -47,8 +47,8 @@ template <class F> struct Merge {
     u32 buckets, count, half;
 };
 
-// Adds a crowded bucket's pieces together. A thread owns one piece. Each launch adds the pieces from
-// `half` on to those before; the last, with `half` = 0, adds the one that is left to the bucket.
+// Sums the pieces of each oversized bucket as a binary tree, one level in each launch. A thread owns one
+// piece, and adds piece `index + half` to it. The last launch, with `half` = 0, adds piece 0 to the bucket.
 template <class F> INLINE void merge(const Merge<F> &args) {
     if (thread_index() >= args.count) return;
     const Piece piece = args.pieces[thread_index()];
@@ -59,20 +59,20 @@ template <class F> INLINE void merge(const Merge<F> &args) {
     args.sums[target] = sum;
 }
 
-template <class F> struct Fold {
+template <class F> struct Reduce {
     Xyzz<F> *sums;
     Windows windows;
     u32 half_bits, weighted;
 };
 
-// Finds, for each bit, the sum of the buckets whose number has that bit: two additions a bucket, as
-// for a running sum, but all in parallel.
+// Bucket reduction. For each bit, it finds the sum of the buckets whose index has that bit set. That takes
+// two additions a bucket, like the usual running sum, but they are parallel.
 //
-// Each launch adds the upper half of an array to its lower half. The upper half, untouched, is just
-// the buckets with the top bit set, so from then on it is folded too, where it lies. In the end
-// place 2^b holds the sum for bit b, and place 0 the sum of all. A row of the grid owns one window,
-// and a thread one addition.
-template <class F> INLINE void fold(const Fold<F> &args) {
+// Each launch adds the upper half of an array to its lower half. The upper half is unchanged and holds just
+// the buckets with the top bit set, so later launches reduce it in place as an array of its own. In the end,
+// index 2^b holds the sum for bit b, and index 0 the sum of all. A row of the grid owns one window, and a
+// thread one addition, since the additions of a launch are independent.
+template <class F> INLINE void reduce(const Reduce<F> &args) {
     const u32 buckets = args.windows.buckets(blockIdx.y), half = 1 << args.half_bits;
     const u32 array = thread_index() >> args.half_bits;
     if (array > 31 || buckets >> array < 2 * half || (array > 0 && !args.weighted)) return;
@@ -89,8 +89,8 @@ template <class F> struct Gather {
     Windows windows;
 };
 
-// Collects the folded sums, one for each bit of a scalar. A window's top bit has none, so its place
-// takes the sum of all the window's buckets. A block owns one window.
+// Packs the reduced sums for a single download, one for each bit of a scalar. A window's top bit has no sum,
+// so its position takes the sum of all the window's buckets. A block owns one window, and a thread one bit.
 template <class F> INLINE void gather(const Gather<F> &args) {
     const u32 window = blockIdx.x, bit = threadIdx.x, bits = args.windows.bits(window);
     if (bit < bits)
@@ -102,7 +102,7 @@ KERNEL(accumulate_g1, Accumulate<Fp>, 128, 3) { accumulate(args); }
 KERNEL(accumulate_g2, Accumulate<Fp2>, 128, 2) { accumulate(args); }
 KERNEL(merge_g1, Merge<Fp>, 128, 3) { merge(args); }
 KERNEL(merge_g2, Merge<Fp2>, 128, 2) { merge(args); }
-KERNEL(fold_g1, Fold<Fp>, 128, 3) { fold(args); }
-KERNEL(fold_g2, Fold<Fp2>, 128, 2) { fold(args); }
+KERNEL(reduce_g1, Reduce<Fp>, 128, 3) { reduce(args); }
+KERNEL(reduce_g2, Reduce<Fp2>, 128, 2) { reduce(args); }
 KERNEL(gather_g1, Gather<Fp>, 32, 1) { gather(args); }
 KERNEL(gather_g2, Gather<Fp2>, 32, 1) { gather(args); }

@@ -1,5 +1,5 @@
-// The transforms and pointwise steps that give the quotient. backends/common/src/domain.rs has the
-// mathematics.
+// The NTTs and pointwise steps that give the quotient. DIF takes natural order to bit-reversed order, and DIT
+// is its transpose. backends/common/src/domain.rs has the mathematics.
 #include "field.cuh"
 
 constexpr u32 TILE_BITS = 10;
@@ -12,15 +12,15 @@ struct NttPass {
     u32 low_bit, stages, tile_bits;
 };
 
-// Elements in shared memory. Their halves lie apart, and the places are shuffled so that eight
-// neighbouring threads use different banks in every step.
+// A block's elements in shared memory. Each is stored as two 16-byte halves at a swizzled index, so that
+// eight neighbouring threads have no bank conflict in any step.
 struct Tile {
     struct alignas(16) Half {
         u32 limb[4];
     };
     Half halves[2][1 << TILE_BITS];
 
-    // It distributes over exclusive or.
+    // The swizzle. It is linear: place(a ^ b) = place(a) ^ place(b).
     static INLINE u32 place(u32 i) { return i ^ ((i >> 3 & 1) * 2) ^ ((i >> 4 & 1) * 5); }
 
     INLINE Fr get(u32 place) const {
@@ -36,42 +36,42 @@ struct Tile {
 };
 
 // The butterflies between the two halves of x[0..2 HALF), which share a twiddle.
-template <bool DOWN, int HALF> INLINE void butterflies(Fr *x, const Fr *twiddles, u32 twiddle) {
-    const auto twist = [&] {
+template <bool DIF, int HALF> INLINE void butterflies(Fr *x, const Fr *twiddles, u32 twiddle) {
+    const auto apply_twiddle = [&] {
         // Twiddle 0 is 1, which the first stages have throughout.
         if (twiddle == 0) return;
         const Fr w = twiddles[twiddle];
 #pragma unroll
         for (int k = HALF; k < 2 * HALF; k++) x[k] = x[k] * w;
     };
-    if (DOWN) twist();
+    if (DIF) apply_twiddle();
 #pragma unroll
     for (int k = 0; k < HALF; k++) {
         const Fr sum = x[k] + x[k + HALF];
         x[k + HALF] = x[k] - x[k + HALF], x[k] = sum;
     }
-    if (!DOWN) twist();
+    if (!DIF) apply_twiddle();
 }
 
-// A block owns one tile: every value of the pass's index bits, for a few neighbouring columns, so
-// that it reads whole sectors. In a step a thread owns the four elements that differ in two of those
-// bits, and does both their stages in registers. Between steps the threads trade through `tile`.
-template <bool DOWN> INLINE void ntt_pass(const NttPass &args) {
+// A block owns one tile: every value of the pass's index bits, for a few neighbouring columns, so that it
+// reads whole DRAM sectors. In each step a thread owns the four elements that differ in two of those bits,
+// and does both their stages in registers (radix 4). Between steps, threads exchange elements through `tile`.
+template <bool DIF> INLINE void ntt_pass(const NttPass &args) {
     __shared__ Tile tile;
     const u32 size = 1 << args.tile_bits, column_bits = args.tile_bits - args.stages;
     const u32 group_bits = args.low_bit - column_bits, high = blockIdx.x >> group_bits;
-    Fr *const corner =
+    Fr *const tile_start =
         args.data + (high << args.low_bit << args.stages | (blockIdx.x & ((1 << group_bits) - 1)) << column_bits);
     const auto offset = [&](u32 i) { return i >> column_bits << args.low_bit | (i & ((1 << column_bits) - 1)); };
 
     const u32 steps = (args.stages + 1) / 2;
     for (u32 step = 0; step < steps; step++) {
-        // The stages on the bits below `top` are left for this step and those under it.
-        const u32 top = args.tile_bits - 2 * (DOWN ? step : steps - 1 - step), bit = max(top, 2u) - 2;
+        // This step does the stages on bits `top` - 1 and `top` - 2 of the index within the tile.
+        const u32 top = args.tile_bits - 2 * (DIF ? step : steps - 1 - step), bit = max(top, 2u) - 2;
         const u32 first = threadIdx.x + (3 * (threadIdx.x >> bit) << bit);
         const u32 twiddle = (high << args.tile_bits | first) >> (bit + 2);
         // In a domain of two, the thread's second pair is a copy of its first.
-        const auto element = [&](u32 k) -> Fr & { return corner[offset(first) | offset((k & (size - 1)) << bit)]; };
+        const auto element = [&](u32 k) -> Fr & { return tile_start[offset(first) | offset((k & (size - 1)) << bit)]; };
         const auto place = [&](u32 k) { return Tile::place(first) ^ Tile::place(k << bit); };
         const auto each = [](auto action) { action(0), action(1), action(2), action(3); };
         if (step > 0) __syncthreads();
@@ -82,12 +82,12 @@ template <bool DOWN> INLINE void ntt_pass(const NttPass &args) {
             each([&](u32 k) { x[k] = element(k); });
         else
             each([&](u32 k) { x[k] = tile.get(place(k)); });
-        if (DOWN && top > 1) butterflies<DOWN, 2>(x, args.twiddles, twiddle);
+        if (DIF && top > 1) butterflies<DIF, 2>(x, args.twiddles, twiddle);
         if (bit >= column_bits) {
-            butterflies<DOWN, 1>(x, args.twiddles, 2 * twiddle);
-            butterflies<DOWN, 1>(x + 2, args.twiddles, 2 * twiddle + (size > 2));
+            butterflies<DIF, 1>(x, args.twiddles, 2 * twiddle);
+            butterflies<DIF, 1>(x + 2, args.twiddles, 2 * twiddle + (size > 2));
         }
-        if (!DOWN && top > 1) butterflies<DOWN, 2>(x, args.twiddles, twiddle);
+        if (!DIF && top > 1) butterflies<DIF, 2>(x, args.twiddles, twiddle);
         if (step + 1 == steps)
             each([&](u32 k) { element(k) = x[k]; });
         else
@@ -95,8 +95,8 @@ template <bool DOWN> INLINE void ntt_pass(const NttPass &args) {
     }
 }
 
-KERNEL(ntt_down, NttPass, NTT_THREADS, 4) { ntt_pass<true>(args); }
-KERNEL(ntt_up, NttPass, NTT_THREADS, 4) { ntt_pass<false>(args); }
+KERNEL(ntt_dif, NttPass, NTT_THREADS, 4) { ntt_pass<true>(args); }
+KERNEL(ntt_dit, NttPass, NTT_THREADS, 4) { ntt_pass<false>(args); }
 
 // A table whose entry k is high[k >> low_bits] * low[k mod 2^low_bits].
 struct SplitTable {
@@ -106,7 +106,7 @@ struct SplitTable {
     INLINE Fr operator[](u32 k) const { return high[k >> low_bits] * low[k & ((1 << low_bits) - 1)]; }
 };
 
-// In the pointwise kernels a thread owns one element of x.
+// In the pointwise kernels a thread owns one element of x, so a warp's accesses are coalesced.
 struct Pointwise {
     Fr constant;
     SplitTable table;

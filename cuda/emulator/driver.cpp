@@ -1,7 +1,7 @@
 // A libcuda.so.1 with one imaginary card, on which the real backend runs the real kernels' source.
 // It tests their logic without a GPU. It says nothing about PTX, races or speed.
 //
-// Everything happens at once, in the caller's thread. EMULATED_CARD_BYTES sets the card's memory.
+// Every call is synchronous, in the caller's thread. EMULATED_CARD_BYTES sets the card's memory.
 #include <cuda.h>
 #include <dlfcn.h>
 
@@ -14,8 +14,8 @@
 
 namespace {
 
-// Each allocation lies between two margins that are checked when it is freed. Fresh memory has the
-// same pattern, so that reading it gives a wrong proof and not a lucky zero.
+// Each allocation lies between two guard regions that are checked when it is freed. Fresh memory has the same
+// pattern, so that an uninitialised read gives a wrong proof instead of passing as zero.
 constexpr size_t MARGIN = 256;
 constexpr unsigned char PATTERN = 0xa5;
 
@@ -38,7 +38,7 @@ bool is_allocated(CUdeviceptr address, size_t length) {
     return after != allocations.begin() && address + length <= std::prev(after)->first + std::prev(after)->second;
 }
 
-template <class T, class U> CUresult give(T *place, U value) {
+template <class T, class U> CUresult output(T *place, U value) {
     *place = T(value);
     return CUDA_SUCCESS;
 }
@@ -50,36 +50,36 @@ template <class T, class U> CUresult give(T *place, U value) {
 #define NEEDS_CONTEXT NEEDS(current, CUDA_ERROR_INVALID_CONTEXT)
 
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
-CUresult cuDriverGetVersion(int *version) { return give(version, CUDA_VERSION); }
-CUresult cuGetErrorString(CUresult, const char **text) { return give(text, "the emulated card refuses"); }
-CUresult cuDeviceGetCount(int *count) { return give(count, 1); }
-CUresult cuDeviceGet(CUdevice *device, int ordinal) { return give(device, ordinal); }
-CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute, CUdevice) { return give(value, 1); }
-CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice) { return give(uuid, CUuuid{}); }
-CUresult cuDeviceTotalMem(size_t *total, CUdevice) { return give(total, capacity()); }
+CUresult cuDriverGetVersion(int *version) { return output(version, CUDA_VERSION); }
+CUresult cuGetErrorString(CUresult, const char **text) { return output(text, "the emulated card refuses"); }
+CUresult cuDeviceGetCount(int *count) { return output(count, 1); }
+CUresult cuDeviceGet(CUdevice *device, int ordinal) { return output(device, ordinal); }
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute, CUdevice) { return output(value, 1); }
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice) { return output(uuid, CUuuid{}); }
+CUresult cuDeviceTotalMem(size_t *total, CUdevice) { return output(total, capacity()); }
 CUresult cuDeviceGetName(char *name, int length, CUdevice) {
-    return give(&name, std::strncpy(name, "Emulated card", length));
+    return output(&name, std::strncpy(name, "Emulated card", length));
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) { return give(context, &only_context); }
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) { return output(context, &only_context); }
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
-CUresult cuCtxSetCurrent(CUcontext context) { return give(&current, context); }
-CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) { return give(least, *greatest = 0); }
+CUresult cuCtxSetCurrent(CUcontext context) { return output(&current, context); }
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) { return output(least, *greatest = 0); }
 
-CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned, int) { return give(stream, &only_context); }
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned, int) { return output(stream, &only_context); }
 CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
 CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
 
 // The module is this library itself, whatever the image holds.
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *, unsigned, CUjit_option *, void **) {
-    return give(module, dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD));
+    return output(module, dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD));
 }
 
 CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
     NEEDS(dlsym(module, name), CUDA_ERROR_NOT_FOUND);
-    return give(function, dlsym(module, name));
+    return output(function, dlsym(module, name));
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned columns, unsigned rows, unsigned, unsigned threads, unsigned,
@@ -94,7 +94,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned columns, unsigned rows, un
 CUresult cuMemGetInfo(size_t *free, size_t *total) {
     NEEDS_CONTEXT;
     std::lock_guard guard(lock);
-    return give(free, (*total = capacity()) - used);
+    return output(free, (*total = capacity()) - used);
 }
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t length) {
@@ -119,7 +119,7 @@ CUresult cuMemFree(CUdeviceptr address) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemHostAlloc(void **start, size_t length, unsigned) { return give(start, std::malloc(length)); }
+CUresult cuMemHostAlloc(void **start, size_t length, unsigned) { return output(start, std::malloc(length)); }
 CUresult cuMemHostRegister(void *, size_t, unsigned) { return CUDA_SUCCESS; }
 CUresult cuMemHostUnregister(void *) { return CUDA_SUCCESS; }
 

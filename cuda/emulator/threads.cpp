@@ -37,7 +37,7 @@ void thread_main() {
     switch_stack(&suspended[threadIdx.x], scheduler);
 }
 
-// Every other block runs its threads backwards, which shows up most missing barriers.
+// Every other block runs its threads in reverse order, which exposes most missing barriers.
 void run_block(bool backwards) {
     for (uint32_t thread = 0; thread < blockDim.x; thread++) {
         // What switch_stack pops: six registers, and the address to return to.

@@ -67,8 +67,7 @@ impl Card {
             (Transforms::load(Loader::new(&self.0), values.len())?, Loader::new(&self.0));
         let data = loader.upload(values)?;
         self.0.lanes.aside(|lane| {
-            let transform =
-                || transforms.down(&lane.stream, data).and_then(|()| lane.stream.wait());
+            let transform = || transforms.dif(&lane.stream, data).and_then(|()| lane.stream.wait());
             transform().and_then(|()| lane.stream.download(values, data))?;
             (0..repeats).map(|_| Ok(timed(transform)?.1)).collect()
         })

@@ -76,8 +76,8 @@ pub(crate) struct Pointwise {
     pub(crate) count: u32,
 }
 
-pub(crate) const NTT_DOWN: Kernel<NttPass> = Kernel::new("ntt_down", 256);
-pub(crate) const NTT_UP: Kernel<NttPass> = Kernel::new("ntt_up", 256);
+pub(crate) const NTT_DIF: Kernel<NttPass> = Kernel::new("ntt_dif", 256);
+pub(crate) const NTT_DIT: Kernel<NttPass> = Kernel::new("ntt_dit", 256);
 pub(crate) const EXPAND_TABLE: Kernel<Pointwise> = Kernel::new("expand_table", 256);
 pub(crate) const MOVE_TO_COSET: Kernel<Pointwise> = Kernel::new("move_to_coset", 256);
 pub(crate) const MULTIPLY: Kernel<Pointwise> = Kernel::new("multiply", 256);
@@ -205,7 +205,7 @@ pub(crate) struct Transpose {
 pub(crate) struct Round<P: Curve> {
     pub(crate) pending: Ptr<Pending<P>>,
     pub(crate) products: Ptr<P::Field>,
-    pub(crate) spoiled: Ptr<u32>,
+    pub(crate) degenerate: Ptr<u32>,
     pub(crate) points: Ptr<P>,
     pub(crate) row: Ptr<u32>,
     pub(crate) next_row: Ptr<u32>,
@@ -232,7 +232,7 @@ pub(crate) struct Accumulate<P: Curve> {
     pub(crate) ranges: Ptr<Range>,
     pub(crate) order: Ptr<u32>,
     pub(crate) partials: Ptr<Pending<P>>,
-    pub(crate) spoiled: Ptr<u32>,
+    pub(crate) degenerate: Ptr<u32>,
     pub(crate) slots: u32,
     pub(crate) ranks: u32,
     pub(crate) summed: u32,
@@ -246,7 +246,7 @@ impl<P: Curve> Accumulate<P> {
         entries: Ptr<u32>,
         ranges: Ptr<Range>,
     ) -> Self {
-        let (order, partials, spoiled) = (Ptr::NULL, Ptr::NULL, Ptr::NULL);
+        let (order, partials, degenerate) = (Ptr::NULL, Ptr::NULL, Ptr::NULL);
         Self {
             sums: sums.ptr,
             points,
@@ -254,7 +254,7 @@ impl<P: Curve> Accumulate<P> {
             ranges,
             order,
             partials,
-            spoiled,
+            degenerate,
             slots: sums.len as u32,
             ranks: 0,
             summed: 0,
@@ -272,7 +272,7 @@ pub(crate) struct Merge<P: Curve> {
 }
 
 #[repr(C)]
-pub(crate) struct Fold<P: Curve> {
+pub(crate) struct Reduce<P: Curve> {
     pub(crate) sums: Ptr<Xyzz<P::Field>>,
     pub(crate) windows: Windows,
     pub(crate) half_bits: u32,
@@ -302,7 +302,7 @@ pub(crate) trait Kernels: Curve {
     /// The threads of that kernel that fit a multiprocessor.
     const AFFINE_THREADS: usize;
     const MERGE: Kernel<Merge<Self>>;
-    const FOLD: Kernel<Fold<Self>>;
+    const REDUCE: Kernel<Reduce<Self>>;
     const GATHER: Kernel<Gather<Self>>;
     const FIXED_BASE: Kernel<FixedBase<Self>>;
 }
@@ -316,7 +316,7 @@ macro_rules! kernels {
                 Kernel::new(concat!("add_affine", $suffix), 128);
             const AFFINE_THREADS: usize = 128 * $affine_blocks;
             const MERGE: Kernel<Merge<Self>> = Kernel::new(concat!("merge", $suffix), 128);
-            const FOLD: Kernel<Fold<Self>> = Kernel::new(concat!("fold", $suffix), 128);
+            const REDUCE: Kernel<Reduce<Self>> = Kernel::new(concat!("reduce", $suffix), 128);
             const GATHER: Kernel<Gather<Self>> = Kernel::new(concat!("gather", $suffix), 32);
             const FIXED_BASE: Kernel<FixedBase<Self>> =
                 Kernel::new(concat!("fixed_base", $suffix), 128);

@@ -7,7 +7,7 @@ use proofbay_plugin_api::{Result, Scalar};
 use crate::arena::Arena;
 use crate::driver::{Grid, Kernel, Ptr, Span, Stream};
 use crate::kernels::{
-    EXPAND_TABLE, FINISH_QUOTIENT, MOVE_TO_COSET, MULTIPLY, NTT_DOWN, NTT_UP, NttPass, Pointwise,
+    EXPAND_TABLE, FINISH_QUOTIENT, MOVE_TO_COSET, MULTIPLY, NTT_DIF, NTT_DIT, NttPass, Pointwise,
     SplitTable, TILE_BITS,
 };
 use crate::tables::Loader;
@@ -46,7 +46,7 @@ impl Transforms {
     /// Queues steps 1 to 3, whose result is in `a`. Then `b` is free.
     pub(crate) fn multiply(&self, stream: &Stream, [a, b]: [Span<Scalar>; 2]) -> Result<()> {
         for x in [a, b] {
-            self.down(stream, x)?;
+            self.dif(stream, x)?;
             pointwise(
                 stream,
                 MOVE_TO_COSET,
@@ -55,28 +55,28 @@ impl Transforms {
                 self.coset,
                 self.domain.first_coset_factor,
             )?;
-            self.up(stream, x)?;
+            self.dit(stream, x)?;
         }
         pointwise(stream, MULTIPLY, a, b.ptr, self.coset, Fr::ZERO)?;
-        self.down(stream, a)
+        self.dif(stream, a)
     }
 
     /// Queues steps 4 and 5, which leave the quotient's coefficients in `a`, in bit-reversed order.
     pub(crate) fn finish(&self, stream: &Stream, [a, c]: [Span<Scalar>; 2]) -> Result<()> {
-        self.down(stream, c)?;
+        self.dif(stream, c)?;
         pointwise(stream, FINISH_QUOTIENT, a, c.ptr, self.weighted_coset, self.domain.c_weight)
     }
 
-    pub(crate) fn down(&self, stream: &Stream, x: Span<Scalar>) -> Result<()> {
+    pub(crate) fn dif(&self, stream: &Stream, x: Span<Scalar>) -> Result<()> {
         self.passes(x).iter().rev().try_for_each(|pass| {
-            stream.launch(NTT_DOWN, Grid::Blocks(x.len >> pass.tile_bits), pass)
+            stream.launch(NTT_DIF, Grid::Blocks(x.len >> pass.tile_bits), pass)
         })
     }
 
-    fn up(&self, stream: &Stream, x: Span<Scalar>) -> Result<()> {
-        self.passes(x)
-            .iter()
-            .try_for_each(|pass| stream.launch(NTT_UP, Grid::Blocks(x.len >> pass.tile_bits), pass))
+    fn dit(&self, stream: &Stream, x: Span<Scalar>) -> Result<()> {
+        self.passes(x).iter().try_for_each(|pass| {
+            stream.launch(NTT_DIT, Grid::Blocks(x.len >> pass.tile_bits), pass)
+        })
     }
 
     /// The passes, from the lowest index bits up. The first has a whole tile of stages. The others

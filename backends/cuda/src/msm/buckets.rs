@@ -11,9 +11,8 @@ use super::windows::Windows;
 use crate::arena::Arena;
 use crate::driver::{Grid, Ptr, Span, Stream};
 use crate::kernels::{
-    Accumulate, Binned, COUNT_BINS, COUNT_SIZES, Digits, FILL_BINS, Fold, Gather, Kernels,
-    MAX_KEYS, Merge, ORDER_SLOTS, Piece, Range, SCAN, SORT_BINS, SORTED_PER_THREAD, Scan, Sort,
-    Xyzz,
+    Accumulate, Binned, COUNT_BINS, COUNT_SIZES, Digits, FILL_BINS, Gather, Kernels, MAX_KEYS,
+    Merge, ORDER_SLOTS, Piece, Range, Reduce, SCAN, SORT_BINS, SORTED_PER_THREAD, Scan, Sort, Xyzz,
 };
 
 pub(super) struct Buckets<P: Curve> {
@@ -160,7 +159,7 @@ impl<P: Kernels> Buckets<P> {
     /// For each window: the sum of the buckets whose number has bit 0, bit 1 and so on, and then
     /// the sum of them all.
     pub(super) fn bit_sums(&self, stream: &Stream) -> Result<Vec<P::Group>> {
-        fold::<P>(stream, self.sums, self.windows, true)?;
+        reduce::<P>(stream, self.sums, self.windows, true)?;
         let args = Gather { sums: self.sums.ptr, results: self.results.ptr, windows: self.windows };
         stream.launch(P::GATHER, Grid::Blocks(self.windows.count as usize), &args)?;
         let mut results = vec![Xyzz::zeroed(); self.results.len];
@@ -181,7 +180,7 @@ impl<P: Kernels> Buckets<P> {
 }
 
 /// Queues folding each window's buckets: into one sum, and if `weighted`, one for each bit too.
-pub(super) fn fold<P: Kernels>(
+pub(super) fn reduce<P: Kernels>(
     stream: &Stream,
     sums: Span<Xyzz<P::Field>>,
     windows: Windows,
@@ -192,9 +191,9 @@ pub(super) fn fold<P: Kernels>(
         let grid =
             Grid::Rows { threads: (arrays as usize) << half_bits, rows: windows.count as usize };
         stream.launch(
-            P::FOLD,
+            P::REDUCE,
             grid,
-            &Fold { sums: sums.ptr, windows, half_bits, weighted: weighted.into() },
+            &Reduce { sums: sums.ptr, windows, half_bits, weighted: weighted.into() },
         )
     })
 }

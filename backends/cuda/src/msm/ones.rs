@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 use proofbay_backend_common::Curve;
 use proofbay_plugin_api::Result;
 
-use super::buckets::{fold, to_group};
+use super::buckets::{reduce, to_group};
 use super::{Members, Msm, Uploaded, Windows};
 use crate::arena::Arena;
 use crate::driver::{Grid, Ptr, Span};
@@ -48,7 +48,7 @@ impl Msm<'_> {
             Grid::Threads(sums.len),
             &Accumulate::plain(sums, points, entries.ptr, ranges.ptr),
         )?;
-        fold::<P>(stream, sums, Windows::single(sums.len), false)?;
+        reduce::<P>(stream, sums, Windows::single(sums.len), false)?;
         let mut total = [Xyzz::zeroed()];
         stream.download(&mut total, sums)?;
         Ok(to_group::<P>(&total[0]))

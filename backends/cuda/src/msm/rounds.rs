@@ -29,7 +29,7 @@ pub(super) struct Rounds<P: Curve> {
     batching: Batching,
     pending: Span<Pending<P>>,
     products: Span<P::Field>,
-    spoiled: Span<u32>,
+    degenerate: Span<u32>,
 }
 
 impl<P: Kernels> Rounds<P> {
@@ -39,7 +39,7 @@ impl<P: Kernels> Rounds<P> {
             batching,
             pending: arena.take(ranks.div_ceil(32))?,
             products: arena.take(batching.threads.min(ranks))?,
-            spoiled: arena.take(ranks)?,
+            degenerate: arena.take(ranks)?,
         })
     }
 
@@ -81,13 +81,13 @@ impl<P: Kernels> Rounds<P> {
             rounds,
         };
         stream.launch(TRANSPOSE, Grid::Threads(ranks as usize), &args)?;
-        stream.zero(self.spoiled.slice(0..ranks as usize))?;
+        stream.zero(self.degenerate.slice(0..ranks as usize))?;
         let mut row = rows.ptr;
         for (number, &count) in counts.iter().enumerate() {
             let args = Round {
                 pending: self.pending.ptr,
                 products: self.products.ptr,
-                spoiled: self.spoiled.ptr,
+                degenerate: self.degenerate.ptr,
                 points,
                 row,
                 next_row: row.offset(count as isize),
@@ -99,8 +99,8 @@ impl<P: Kernels> Rounds<P> {
             stream.launch(P::ADD_AFFINE, Grid::Threads(threads), &args)?;
             row = args.next_row;
         }
-        (rest.partials, rest.spoiled, rest.ranks, rest.summed) =
-            (self.pending.ptr, self.spoiled.ptr, ranks, rounds);
+        (rest.partials, rest.degenerate, rest.ranks, rest.summed) =
+            (self.pending.ptr, self.degenerate.ptr, ranks, rounds);
         Ok(())
     }
 }
