@@ -11,22 +11,22 @@ pub(crate) const ALIGN: usize = 256;
 /// Hands out buffers, which last as long as it does.
 pub(crate) enum Arena {
     /// Cuts them from what is left of one allocation.
-    Cut(Span<u8>),
+    Bump(Span<u8>),
     /// Allocates each. This is slower, but lets compute-sanitizer see every buffer's ends.
-    Allocate { gpu: Arc<Gpu>, buffers: Vec<Buffer>, room: usize },
+    Allocate { gpu: Arc<Gpu>, buffers: Vec<Buffer>, remaining: usize },
     /// Only adds up their sizes, so that the code that takes memory also says how much it takes.
     Measure(usize),
 }
 
 impl Arena {
     pub(crate) fn allocating(gpu: &Arc<Gpu>) -> Self {
-        Self::Allocate { gpu: gpu.clone(), buffers: Vec::new(), room: usize::MAX }
+        Self::Allocate { gpu: gpu.clone(), buffers: Vec::new(), remaining: usize::MAX }
     }
 
     /// The bytes that `take` asks for.
-    pub(crate) fn measure<T>(take: impl FnOnce(&mut Self) -> Result<T>) -> usize {
+    pub(crate) fn measure<T>(allocate: impl FnOnce(&mut Self) -> Result<T>) -> usize {
         let mut arena = Self::Measure(0);
-        take(&mut arena).map_or(0, |_| arena.measured())
+        allocate(&mut arena).map_or(0, |_| arena.measured())
     }
 
     pub(crate) fn measured(&self) -> usize {
@@ -37,9 +37,9 @@ impl Arena {
     /// take nothing in between.
     pub(crate) fn scope(&self) -> Self {
         match self {
-            Self::Cut(rest) => Self::Cut(*rest),
-            Self::Allocate { gpu, room, .. } => {
-                Self::Allocate { gpu: gpu.clone(), buffers: Vec::new(), room: *room }
+            Self::Bump(rest) => Self::Bump(*rest),
+            Self::Allocate { gpu, remaining, .. } => {
+                Self::Allocate { gpu: gpu.clone(), buffers: Vec::new(), remaining: *remaining }
             }
             Self::Measure(_) => Self::Measure(0),
         }
@@ -47,43 +47,44 @@ impl Arena {
 
     /// Runs `work` with this arena and one of `bytes` from its far end, which then comes back. So
     /// what `work` takes from this one can outlive what it takes from the other.
-    pub(crate) fn with_far_end<T>(
+    pub(crate) fn with_scratch<T>(
         &mut self,
         bytes: usize,
         work: impl FnOnce(&mut Self, &mut Self) -> Result<T>,
     ) -> Result<T> {
-        let (near, mut far) = (self.room().checked_sub(bytes).ok_or_else(too_small)?, self.scope());
-        far.set_room(bytes, near);
-        self.set_room(near, 0);
+        let (near, mut far) =
+            (self.remaining().checked_sub(bytes).ok_or_else(too_small)?, self.scope());
+        far.set_remaining(bytes, near);
+        self.set_remaining(near, 0);
         let output = work(self, &mut far);
-        self.set_room(self.room() + bytes, 0);
+        self.set_remaining(self.remaining() + bytes, 0);
         output
     }
 
-    fn set_room(&mut self, bytes: usize, skipped: usize) {
+    fn set_remaining(&mut self, bytes: usize, skipped: usize) {
         match self {
-            Self::Cut(rest) => *rest = Span { ptr: rest.ptr.offset(skipped as isize), len: bytes },
-            Self::Allocate { room, .. } => *room = bytes,
+            Self::Bump(rest) => *rest = Span { ptr: rest.ptr.offset(skipped as isize), len: bytes },
+            Self::Allocate { remaining, .. } => *remaining = bytes,
             Self::Measure(_) => {}
         }
     }
 
     /// The most bytes that can still be taken.
-    pub(crate) fn room(&self) -> usize {
+    pub(crate) fn remaining(&self) -> usize {
         match self {
-            Self::Cut(rest) => rest.len,
-            Self::Allocate { room, .. } => *room,
+            Self::Bump(rest) => rest.len,
+            Self::Allocate { remaining, .. } => *remaining,
             Self::Measure(_) => usize::MAX,
         }
     }
 
     /// Room for `len` values, with any contents.
-    pub(crate) fn take<T>(&mut self, len: usize) -> Result<Span<T>> {
+    pub(crate) fn alloc<T>(&mut self, len: usize) -> Result<Span<T>> {
         let (bytes, padded) =
             (len * size_of::<T>(), (len * size_of::<T>()).next_multiple_of(ALIGN));
-        let left = self.room().checked_sub(padded).ok_or_else(too_small)?;
+        let left = self.remaining().checked_sub(padded).ok_or_else(too_small)?;
         let span = match self {
-            Self::Cut(rest) => rest.slice(0..bytes).cast(),
+            Self::Bump(rest) => rest.slice(0..bytes).cast(),
             Self::Allocate { gpu, buffers, .. } => {
                 buffers.push_mut(Buffer::new(gpu, bytes)?).span()
             }
@@ -92,7 +93,7 @@ impl Arena {
                 Span { len, ..Span::EMPTY }
             }
         };
-        self.set_room(left, padded);
+        self.set_remaining(left, padded);
         Ok(span)
     }
 }

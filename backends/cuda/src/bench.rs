@@ -11,10 +11,10 @@ use proofbay_plugin_api::{
 
 use crate::Cuda;
 use crate::arena::Arena;
-use crate::feed::Feed;
-use crate::msm::{Msm, Shape};
-use crate::quotient::Transforms;
+use crate::msm::{Msm, MsmConfig};
+use crate::quotient::NttTables;
 use crate::tables::Loader;
+use crate::uploader::Uploader;
 
 pub struct Card(Cuda);
 
@@ -41,21 +41,24 @@ impl Card {
         scalars: &[Scalar],
         repeats: usize,
     ) -> Result<Vec<(G1Projective, Duration)>> {
-        let (mut loader, shape, never) =
-            (Loader::new(&self.0), Shape::new(&self.0, crate::key::H), AtomicBool::new(false));
-        let (feed, scalars) = (Feed::Cached(loader.upload(points)?), loader.upload(scalars)?);
+        let (mut loader, config, never) =
+            (Loader::new(&self.0), MsmConfig::new(&self.0, crate::key::H), AtomicBool::new(false));
+        let (uploader, scalars) =
+            (Uploader::Cached(loader.upload(points)?), loader.upload(scalars)?);
         let workspace =
-            loader.arena.take(shape.workspace_bytes::<G1>(points.len(), points.len())[1])?;
-        self.0.lanes.aside(|lane| {
+            loader.arena.alloc(config.workspace_bytes::<G1>(points.len(), points.len())[1])?;
+        self.0.streams.run_setup(|stream| {
             let msm = Msm {
-                stream: &lane.stream,
+                stream: &stream.compute,
                 call: &Call::new(Priority::NORMAL, &never, &|_| ()),
-                shape,
+                config,
                 yields_to: None,
             };
             (0..repeats)
                 .map(|_| {
-                    timed(|| msm.quotient_sum(Arena::Cut(workspace), &feed, points.len(), scalars))
+                    timed(|| {
+                        msm.quotient_sum(Arena::Bump(workspace), &uploader, points.len(), scalars)
+                    })
                 })
                 .collect()
         })
@@ -63,12 +66,12 @@ impl Card {
 
     /// Transforms `values` into bit-reversed order, and gives the times of so many repeats more.
     pub fn ntt(&self, values: &mut [Scalar], repeats: usize) -> Result<Vec<Duration>> {
-        let (transforms, mut loader) =
-            (Transforms::load(Loader::new(&self.0), values.len())?, Loader::new(&self.0));
+        let (ntt, mut loader) =
+            (NttTables::load(Loader::new(&self.0), values.len())?, Loader::new(&self.0));
         let data = loader.upload(values)?;
-        self.0.lanes.aside(|lane| {
-            let transform = || transforms.dif(&lane.stream, data).and_then(|()| lane.stream.wait());
-            transform().and_then(|()| lane.stream.download(values, data))?;
+        self.0.streams.run_setup(|stream| {
+            let transform = || ntt.dif(&stream.compute, data).and_then(|()| stream.compute.wait());
+            transform().and_then(|()| stream.compute.download(values, data))?;
             (0..repeats).map(|_| Ok(timed(transform)?.1)).collect()
         })
     }

@@ -11,7 +11,7 @@ use crate::Cuda;
 use crate::arena::Arena;
 use crate::driver::{Buffer, Grid, Span};
 use crate::kernels::{FixedBase, Kernels};
-use crate::lane::Lane;
+use crate::priority_stream::PriorityStream;
 
 /// The digits of the table that the host makes. It serves small calls, and makes the large table.
 const SMALL_WIDTH: u32 = 4;
@@ -43,17 +43,17 @@ impl<P: Kernels> Generator<P> {
         let mut cached = self.table.lock().unwrap_or_else(PoisonError::into_inner);
         let large = scalars.len() >= LARGE_CALL;
         scalars.chunks(CHUNK).zip(products.chunks_mut(CHUNK)).try_for_each(|(scalars, products)| {
-            cuda.lanes.aside(|lane| {
-                let table = cached.take().map_or_else(|| Table::small(cuda, lane), Ok)?;
+            cuda.streams.run_setup(|stream| {
+                let table = cached.take().map_or_else(|| Table::small(cuda, stream), Ok)?;
                 let table = cached.insert(if large && table.width < LARGE_WIDTH {
-                    table.widened(cuda, lane)?
+                    table.widened(cuda, stream)?
                 } else {
                     table
                 });
                 let mut arena = Arena::allocating(&cuda.gpu);
-                let on_card = arena.take(products.len())?;
-                table.multiply(cuda, lane, scalars, on_card)?;
-                lane.stream.download(products, on_card)
+                let on_card = arena.alloc(products.len())?;
+                table.multiply(cuda, stream, scalars, on_card)?;
+                stream.compute.download(products, on_card)
             })
         })
     }
@@ -65,30 +65,30 @@ impl<P: Kernels> Table<P> {
         Ok(Self { points: memory.span(), width, _memory: memory })
     }
 
-    fn small(cuda: &Cuda, lane: &mut Lane) -> Result<Self> {
+    fn small(cuda: &Cuda, stream: &mut PriorityStream) -> Result<Self> {
         let table = Self::empty(cuda, SMALL_WIDTH)?;
         let points: Vec<_> = multiples(P::Group::identity(), P::Group::generator(), SMALL_WIDTH)
             .map(P::from_group)
             .collect();
-        lane.upload(&cuda.pool, table.points, &points).map(|()| table)
+        stream.upload(&cuda.pool, table.points, &points).map(|()| table)
     }
 
-    fn widened(&self, cuda: &Cuda, lane: &mut Lane) -> Result<Self> {
+    fn widened(&self, cuda: &Cuda, stream: &mut PriorityStream) -> Result<Self> {
         let table = Self::empty(cuda, LARGE_WIDTH)?;
         let scalars: Vec<_> = multiples(Fr::ZERO, Fr::ONE, LARGE_WIDTH).map(scalar).collect();
-        self.multiply(cuda, lane, &scalars, table.points).map(|()| table)
+        self.multiply(cuda, stream, &scalars, table.points).map(|()| table)
     }
 
     fn multiply(
         &self,
         cuda: &Cuda,
-        lane: &mut Lane,
+        stream: &mut PriorityStream,
         scalars: &[Scalar],
         products: Span<P>,
     ) -> Result<()> {
         let mut arena = Arena::allocating(&cuda.gpu);
-        let on_card = arena.take(scalars.len())?;
-        lane.upload(&cuda.pool, on_card, scalars)?;
+        let on_card = arena.alloc(scalars.len())?;
+        stream.upload(&cuda.pool, on_card, scalars)?;
         let args = FixedBase {
             table: self.points.ptr,
             scalars: on_card.ptr,
@@ -96,8 +96,8 @@ impl<P: Kernels> Table<P> {
             count: scalars.len() as u32,
             width: self.width,
         };
-        lane.stream.launch(P::FIXED_BASE, Grid::Threads(scalars.len()), &args)?;
-        lane.stream.wait()
+        stream.compute.launch(P::FIXED_BASE, Grid::Threads(scalars.len()), &args)?;
+        stream.compute.wait()
     }
 }
 

@@ -8,14 +8,14 @@ use bytesize::ByteSize;
 use proofbay_plugin_api::{Error, ErrorClass, Key, Level, Result};
 
 use crate::Cuda;
-use crate::driver::{Buffer, Registration};
-use crate::lane::Lane;
-use crate::needs::Needs;
+use crate::device_keys::KeyLease;
+use crate::driver::{Buffer, HostRegistration};
 use crate::options::Pinning;
+use crate::priority_stream::PriorityStream;
 use crate::queue::lock;
-use crate::quotient::Transforms;
-use crate::residence::Tenant;
-use crate::tables::{Loader, Tables};
+use crate::quotient::NttTables;
+use crate::requirements::Requirements;
+use crate::tables::{CircuitTables, Loader};
 
 /// The queries' numbers.
 pub(crate) const H: usize = 0;
@@ -27,125 +27,139 @@ pub(crate) const B: usize = 3;
 const SMALL_BYTES: usize = 3 << 29;
 
 /// The transforms that some key is using, by their size.
-pub(crate) type Domains = Mutex<BTreeMap<usize, Weak<Transforms>>>;
+pub(crate) type NttCache = Mutex<BTreeMap<usize, Weak<NttTables>>>;
 
 pub(crate) struct LoadedKey<'a> {
     pub(crate) host: Key<'a>,
-    pub(crate) tables: Tables,
-    pub(crate) transforms: Arc<Transforms>,
-    pub(crate) tenant: Arc<Tenant>,
+    pub(crate) tables: CircuitTables,
+    pub(crate) ntt: Arc<NttTables>,
+    pub(crate) lease: Arc<KeyLease>,
     /// The host's points, unless the key is small. Pinning takes seconds, which a proof with a
     /// deadline must not pay on finding that another key has taken its place.
-    pinned: Option<Result<Registration<'a>>>,
+    pinned: Option<Result<HostRegistration<'a>>>,
     streaming_notice: Once,
     /// Dropped last, when the key is no longer a tenant.
-    departure: Departure<'a>,
+    workspace_guard: WorkspaceGuard<'a>,
 }
 
 impl<'a> LoadedKey<'a> {
     pub(crate) fn load(cuda: &'a Cuda, host: Key<'a>) -> Result<Self> {
-        let needs = Needs::of(cuda, &host.circuit);
+        let requirements = Requirements::of(cuda, &host.circuit);
         let explain = |error: Error| {
-            if error.class == ErrorClass::OUT_OF_MEMORY { needs.shortage(cuda) } else { error }
+            if error.class == ErrorClass::OUT_OF_MEMORY {
+                requirements.out_of_memory(cuda)
+            } else {
+                error
+            }
         };
-        Self::try_load(cuda, host, needs).map_err(explain)
+        Self::try_load(cuda, host, requirements).map_err(explain)
     }
 
-    fn try_load(cuda: &'a Cuda, host: Key<'a>, needs: Needs) -> Result<Self> {
-        let (Cuda { gpu, lanes, residence, .. }, departure) = (cuda, Departure(cuda));
+    fn try_load(cuda: &'a Cuda, host: Key<'a>, requirements: Requirements) -> Result<Self> {
+        let (Cuda { gpu, streams, device_keys, .. }, workspace_guard) =
+            (cuda, WorkspaceGuard(cuda));
         let (memory, size) = (gpu.memory()?, host.circuit.domain_size());
         let usable = (memory.held_bytes + memory.free_bytes) as usize;
-        if needs.least() > usable {
-            return Err(needs.shortage(cuda));
+        if requirements.min_bytes() > usable {
+            return Err(requirements.out_of_memory(cuda));
         }
         let (is_small, shared) = (
-            needs.whole() <= SMALL_BYTES.min(usable / 4),
-            lock(&cuda.domains).get(&size).and_then(Weak::upgrade),
+            requirements.full_bytes() <= SMALL_BYTES.min(usable / 4),
+            lock(&cuda.ntt_cache).get(&size).and_then(Weak::upgrade),
         );
         let fixed = if is_small {
-            needs.whole()
+            requirements.full_bytes()
         } else {
-            needs.tables + if shared.is_some() { 0 } else { needs.transforms }
+            requirements.tables + if shared.is_some() { 0 } else { requirements.ntt }
         };
-        let promise = residence.promise(fixed);
+        let reserve = device_keys.reserve(fixed);
         // With room to spare, a small key does not wait for the running call.
-        let unheld = if cuda.options.presize { 0 } else { 2 * residence.largest_workspace(false) };
+        let unheld =
+            if cuda.options.presize { 0 } else { 2 * device_keys.largest_workspace(false) };
         if gpu.free_bytes()? < fixed + unheld {
-            lanes.main.run(None, |main| residence.keep_promises(main))?;
+            streams.main.run(None, |main| device_keys.reclaim_reserved(main))?;
         }
 
-        let transforms =
-            shared.map_or_else(|| Transforms::load(Loader::new(cuda), size).map(Arc::new), Ok)?;
-        lock(&cuda.domains).insert(size, Arc::downgrade(&transforms));
-        let (tables, tenant) =
-            (Tables::load(Loader::new(cuda), &host.circuit)?, residence.register(needs, is_small));
+        let ntt =
+            shared.map_or_else(|| NttTables::load(Loader::new(cuda), size).map(Arc::new), Ok)?;
+        lock(&cuda.ntt_cache).insert(size, Arc::downgrade(&ntt));
+        let (tables, lease) = (
+            CircuitTables::load(Loader::new(cuda), &host.circuit)?,
+            device_keys.register(requirements, is_small),
+        );
         let pinned = (!is_small && cuda.options.pinning == Pinning::Pool)
-            .then(|| Registration::new(gpu, &points(&host)));
+            .then(|| HostRegistration::new(gpu, &points(&host)));
         let streaming_notice = Once::new();
-        let key = Self { host, tables, transforms, tenant, pinned, streaming_notice, departure };
+        let key = Self { host, tables, ntt, lease, pinned, streaming_notice, workspace_guard };
         if is_small {
-            for query in (H..=B).filter(|&query| key.tenant.streams(query)) {
-                lanes.aside(|lane| {
-                    key.cache(lane, query, Buffer::new(gpu, needs.queries[query])?)
+            for query in (H..=B).filter(|&query| key.lease.is_streamed(query)) {
+                streams.run_setup(|stream| {
+                    key.cache(stream, query, Buffer::new(gpu, requirements.queries[query])?)
                 })?;
             }
-            lanes.express.run(None, |lane| lane.resize(residence.largest_workspace(true)))?;
+            streams
+                .critical
+                .run(None, |stream| stream.resize(device_keys.largest_workspace(true)))?;
         } else {
-            drop(promise);
+            drop(reserve);
             // A turn for each query, so that another key's calls can come between them.
-            lanes.main.run(None, |main| key.fit_workspace(main))?;
-            [L, A, B, H]
-                .into_iter()
-                .try_for_each(|query| lanes.main.run(None, |main| key.try_to_cache(main, query)))?;
-            key.tell_of_streaming();
+            streams.main.run(None, |main| key.fit_workspace(main))?;
+            [L, A, B, H].into_iter().try_for_each(|query| {
+                streams.main.run(None, |main| key.try_to_cache(main, query))
+            })?;
+            key.log_streaming();
         }
         Ok(key)
     }
 
     /// Gets ready for a turn on the main lane, with as much on the card as there is room for by now.
     /// The result keeps the host's points pinned, where that is for one call only.
-    pub(crate) fn settle(&self, main: &mut Lane) -> Result<Option<Registration<'a>>> {
-        self.tenant.touch();
+    pub(crate) fn prepare(
+        &self,
+        main: &mut PriorityStream,
+    ) -> Result<Option<HostRegistration<'a>>> {
+        self.lease.touch();
         self.fit_workspace(main)?;
         [L, A, B, H].into_iter().try_for_each(|query| self.try_to_cache(main, query))?;
-        self.tell_of_streaming();
-        let per_proof = self.departure.0.options.pinning == Pinning::PerProof && self.streams();
-        Ok(per_proof.then(|| Registration::new(&main.gpu, &points(&self.host)).ok()).flatten())
+        self.log_streaming();
+        let per_proof = self.workspace_guard.0.options.pinning == Pinning::PerProof
+            && self.has_streamed_query();
+        Ok(per_proof.then(|| HostRegistration::new(&main.gpu, &points(&self.host)).ok()).flatten())
     }
 
-    fn fit_workspace(&self, main: &mut Lane) -> Result<()> {
-        let cuda = self.departure.0;
-        cuda.residence
-            .fit_workspace(main, &self.tenant)?
+    fn fit_workspace(&self, main: &mut PriorityStream) -> Result<()> {
+        let cuda = self.workspace_guard.0;
+        cuda.device_keys
+            .fit_workspace(main, &self.lease)?
             .then_some(())
-            .ok_or_else(|| self.tenant.needs.shortage(cuda))
+            .ok_or_else(|| self.lease.requirements.out_of_memory(cuda))
     }
 
-    fn try_to_cache(&self, main: &mut Lane, query: usize) -> Result<()> {
-        if !self.tenant.streams(query) {
+    fn try_to_cache(&self, main: &mut PriorityStream, query: usize) -> Result<()> {
+        if !self.lease.is_streamed(query) {
             return Ok(());
         }
-        let place = self.departure.0.residence.place_for(main, &self.tenant, query)?;
+        let place = self.workspace_guard.0.device_keys.allocate_query(main, &self.lease, query)?;
         place.map_or(Ok(()), |place| self.cache(main, query, place))
     }
 
-    fn cache(&self, lane: &mut Lane, query: usize, place: Buffer) -> Result<()> {
+    fn cache(&self, stream: &mut PriorityStream, query: usize, place: Buffer) -> Result<()> {
         let points = points(&self.host)[query];
         match self.pinned {
-            Some(Ok(_)) => lane.stream.upload(place.span(), points, || ())?,
-            _ => lane.upload(&self.departure.0.pool, place.span(), points)?,
+            Some(Ok(_)) => stream.compute.upload(place.span(), points, || ())?,
+            _ => stream.upload(&self.workspace_guard.0.pool, place.span(), points)?,
         }
-        self.tenant.cache(query, place);
+        self.lease.cache(query, place);
         Ok(())
     }
 
-    fn streams(&self) -> bool {
-        (H..=B).any(|query| self.tenant.streams(query))
+    fn has_streamed_query(&self) -> bool {
+        (H..=B).any(|query| self.lease.is_streamed(query))
     }
 
-    fn tell_of_streaming(&self) {
-        let (logger, queries) = (self.departure.0.logger, self.tenant.needs.queries);
-        let streamed = (H..=B).filter(|&query| self.tenant.streams(query));
+    fn log_streaming(&self) {
+        let (logger, queries) = (self.workspace_guard.0.logger, self.lease.requirements.queries);
+        let streamed = (H..=B).filter(|&query| self.lease.is_streamed(query));
         let bytes = ByteSize(streamed.map(|query| queries[query] as u64).sum());
         if bytes.0 == 0 {
             return;
@@ -172,14 +186,14 @@ fn points<'a>(Key { points, .. }: &Key<'a>) -> [&'a [u8]; 4] {
 }
 
 /// Gives back the working memory that only a key that has gone needed.
-struct Departure<'a>(&'a Cuda);
+struct WorkspaceGuard<'a>(&'a Cuda);
 
-impl Drop for Departure<'_> {
+impl Drop for WorkspaceGuard<'_> {
     fn drop(&mut self) {
-        let Cuda { lanes, residence, .. } = self.0;
-        for (queue, only_small) in [(&lanes.express, true), (&lanes.main, false)] {
-            let _ = queue.run(None, |lane| {
-                lane.resize(lane.room().min(residence.largest_workspace(only_small)))
+        let Cuda { streams, device_keys, .. } = self.0;
+        for (queue, only_small) in [(&streams.critical, true), (&streams.main, false)] {
+            let _ = queue.run(None, |stream| {
+                stream.resize(stream.capacity().min(device_keys.largest_workspace(only_small)))
             });
         }
     }

@@ -7,21 +7,21 @@ mod arena;
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub mod bench;
+mod device_keys;
 mod driver;
-mod feed;
 mod fixed_base;
 mod kernels;
 mod key;
-mod lane;
 mod matrices;
 mod msm;
-mod needs;
 mod options;
+mod priority_stream;
 mod prover;
 mod queue;
 mod quotient;
-mod residence;
+mod requirements;
 mod tables;
+mod uploader;
 
 use std::sync::Arc;
 
@@ -32,12 +32,12 @@ use proofbay_plugin_api::{
 };
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use crate::device_keys::DeviceKeys;
 use crate::driver::Gpu;
 use crate::fixed_base::Generator;
 use crate::key::LoadedKey;
-use crate::lane::Lanes;
-use crate::options::{Options, Place};
-use crate::residence::Residence;
+use crate::options::{G2Placement, Options};
+use crate::priority_stream::Streams;
 
 export_backend!(Cuda);
 
@@ -45,9 +45,9 @@ export_backend!(Cuda);
 struct Cuda {
     gpu: Arc<Gpu>,
     options: Options,
-    lanes: Lanes,
-    residence: Residence,
-    domains: key::Domains,
+    streams: Streams,
+    device_keys: DeviceKeys,
+    ntt_cache: key::NttCache,
     logger: Logger,
     /// For copying into pinned memory.
     pool: ThreadPool,
@@ -85,12 +85,12 @@ impl Backend for Cuda {
         };
         let (pool, b_pool) = (
             threads(settings.threads)?,
-            threads(if options.b_g2 == Place::Cpu { settings.threads } else { 1 })?,
+            threads(if options.b_g2 == G2Placement::Cpu { settings.threads } else { 1 })?,
         );
         Ok(Self {
-            lanes: Lanes::new(&gpu, &options)?,
-            residence: Residence::new(&gpu),
-            domains: Default::default(),
+            streams: Streams::new(&gpu, &options)?,
+            device_keys: DeviceKeys::new(&gpu),
+            ntt_cache: Default::default(),
             logger: settings.logger,
             gpu,
             options,
@@ -106,7 +106,7 @@ impl Backend for Cuda {
     }
 
     fn footprint(&self, circuit: &Circuit<'_>) -> Result<Footprint> {
-        Ok(needs::Needs::of(self, circuit).footprint())
+        Ok(requirements::Requirements::of(self, circuit).footprint())
     }
 
     fn load_key<'a>(&'a self, key: Key<'a>) -> Result<LoadedKey<'a>> {

@@ -7,7 +7,7 @@ use crate::kernels::{EVALUATE, Evaluate, Witness};
 use crate::tables::Loader;
 
 /// Linear combinations with more terms than this are evaluated apart, in order of length.
-const LONGEST_SHORT: u32 = 6;
+const MAX_SHORT_TERMS: u32 = 6;
 /// The most rows of a grid.
 const MAX_INSTANCES: usize = 65_535;
 
@@ -70,7 +70,7 @@ impl Matrices {
                     list,
                     shape,
                     count: count as u32,
-                    longest: LONGEST_SHORT,
+                    longest: MAX_SHORT_TERMS,
                     domain_size: n as u32,
                 };
                 stream.launch(EVALUATE, Grid::Rows { threads: count, rows: run.len() }, &args)?;
@@ -85,7 +85,7 @@ impl Matrices {
 fn long_combinations(circuit: &Circuit<'_>, template: &Template) -> Vec<u32> {
     let offsets = &circuit.offsets[3 * template.first_stored_row as usize..];
     let length = |&k: &u32| offsets[k as usize + 1] - offsets[k as usize];
-    let mut long: Vec<_> = (0..3 * template.rows).filter(|k| length(k) > LONGEST_SHORT).collect();
+    let mut long: Vec<_> = (0..3 * template.rows).filter(|k| length(k) > MAX_SHORT_TERMS).collect();
     long.sort_by_key(|k| std::cmp::Reverse(length(k)));
     long
 }

@@ -6,7 +6,7 @@ use crate::msm::WINDOW_BITS;
 
 pub(crate) struct Options {
     pub(crate) presize: bool,
-    pub(crate) b_g2: Place,
+    pub(crate) b_g2: G2Placement,
     pub(crate) pinning: Pinning,
     /// The widest window of the H, L, A and B MSMs, where it is not left to the backend.
     pub(crate) windows: [Option<u32>; 4],
@@ -27,7 +27,7 @@ pub(crate) enum Additions {
 
 /// Where the MSM in G2 runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Place {
+pub(crate) enum G2Placement {
     Gpu,
     Cpu,
     CpuSerial,
@@ -43,8 +43,8 @@ pub(crate) enum Pinning {
 
 // The first of each list is the default.
 const PRESIZE: &[(&str, bool)] = &[("on", true), ("off", false)];
-const PLACES: &[(&str, Place)] =
-    &[("gpu", Place::Gpu), ("cpu", Place::Cpu), ("cpu-serial", Place::CpuSerial)];
+const PLACEMENTS: &[(&str, G2Placement)] =
+    &[("gpu", G2Placement::Gpu), ("cpu", G2Placement::Cpu), ("cpu-serial", G2Placement::CpuSerial)];
 const PINNINGS: &[(&str, Pinning)] =
     &[("pool", Pinning::Pool), ("per-proof", Pinning::PerProof), ("off", Pinning::Off)];
 const ADDITIONS: &[(&str, Additions)] =
@@ -63,7 +63,7 @@ impl Options {
             ),
             switch(
                 "b_g2",
-                PLACES,
+                PLACEMENTS,
                 "Where the MSM in G2 runs: on the card, on all threads beside the card's work, or on one thread after it.",
             ),
             switch(
@@ -105,7 +105,7 @@ impl Options {
         );
         Ok(Self {
             presize: choice(options, "presize", PRESIZE)?,
-            b_g2: choice(options, "b_g2", PLACES)?,
+            b_g2: choice(options, "b_g2", PLACEMENTS)?,
             pinning: choice(options, "pinning", PINNINGS)?,
             additions: choice(options, "additions", ADDITIONS)?,
             memory_limit: options.parse(

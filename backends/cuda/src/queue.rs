@@ -7,34 +7,34 @@ use std::time::Duration;
 
 use proofbay_plugin_api::{Call, Priority, Result};
 
-use crate::lane::Lane;
+use crate::priority_stream::PriorityStream;
 
 /// How often a call that waits for a lane looks at its cancel flag.
 const CANCEL_POLL: Duration = Duration::from_millis(20);
 
 /// A lane, with the calls that wait for it: the most urgent first, and then the oldest.
-pub(crate) struct Queue {
-    lane: Mutex<Lane>,
-    line: Mutex<Line>,
-    moved: Condvar,
+pub(crate) struct StreamQueue {
+    stream: Mutex<PriorityStream>,
+    state: Mutex<QueueState>,
+    changed: Condvar,
 }
 
 #[derive(Default)]
-struct Line {
+struct QueueState {
     waiting: BTreeSet<(Reverse<Priority>, u64)>,
     tickets: u64,
     busy: bool,
 }
 
-impl Queue {
-    pub(crate) fn new(lane: Lane) -> Self {
-        Self { lane: Mutex::new(lane), line: Mutex::default(), moved: Condvar::new() }
+impl StreamQueue {
+    pub(crate) fn new(stream: PriorityStream) -> Self {
+        Self { stream: Mutex::new(stream), state: Mutex::default(), changed: Condvar::new() }
     }
 
     /// Waits until no call holds this lane or waits for it, but no longer than `limit`.
     pub(crate) fn wait_until_idle(&self, limit: Duration) {
-        drop(self.moved.wait_timeout_while(lock(&self.line), limit, |line| {
-            line.busy || !line.waiting.is_empty()
+        drop(self.changed.wait_timeout_while(lock(&self.state), limit, |state| {
+            state.busy || !state.waiting.is_empty()
         }));
     }
 
@@ -42,42 +42,42 @@ impl Queue {
     pub(crate) fn run<T>(
         &self,
         call: Option<&Call<'_>>,
-        work: impl FnOnce(&mut Lane) -> Result<T>,
+        work: impl FnOnce(&mut PriorityStream) -> Result<T>,
     ) -> Result<T> {
         /// Lets the next call in, also after a panic.
-        struct Turn<'a>(&'a Queue);
-        impl Drop for Turn<'_> {
+        struct BusyGuard<'a>(&'a StreamQueue);
+        impl Drop for BusyGuard<'_> {
             fn drop(&mut self) {
-                lock(&self.0.line).busy = false;
-                self.0.moved.notify_all();
+                lock(&self.0.state).busy = false;
+                self.0.changed.notify_all();
             }
         }
 
-        let mut line = lock(&self.line);
-        line.tickets += 1;
-        let place = (Reverse(call.map_or(Priority(u32::MAX), Call::priority)), line.tickets);
-        line.waiting.insert(place);
-        while line.busy || line.waiting.first() != Some(&place) {
-            line = self
-                .moved
-                .wait_timeout(line, CANCEL_POLL)
+        let mut state = lock(&self.state);
+        state.tickets += 1;
+        let ticket = (Reverse(call.map_or(Priority(u32::MAX), Call::priority)), state.tickets);
+        state.waiting.insert(ticket);
+        while state.busy || state.waiting.first() != Some(&ticket) {
+            state = self
+                .changed
+                .wait_timeout(state, CANCEL_POLL)
                 .unwrap_or_else(PoisonError::into_inner)
                 .0;
             if let Some(Err(cancelled)) = call.map(Call::check_cancelled) {
-                line.waiting.remove(&place);
-                self.moved.notify_all();
+                state.waiting.remove(&ticket);
+                self.changed.notify_all();
                 return Err(cancelled);
             }
         }
-        line.waiting.remove(&place);
-        line.busy = true;
-        drop(line);
+        state.waiting.remove(&ticket);
+        state.busy = true;
+        drop(state);
 
-        let (_turn, mut lane) = (Turn(self), lock(&self.lane));
-        lane.gpu.bind()?;
-        let outcome = work(&mut lane);
+        let (_turn, mut stream) = (BusyGuard(self), lock(&self.stream));
+        stream.gpu.bind()?;
+        let outcome = work(&mut stream);
         // Whatever happened, no kernel outlives the call.
-        let idle = lane.stream.wait();
+        let idle = stream.compute.wait();
         outcome.and_then(|output| idle.map(|()| output))
     }
 }

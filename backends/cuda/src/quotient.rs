@@ -13,7 +13,7 @@ use crate::kernels::{
 use crate::tables::Loader;
 
 /// A domain with its tables on the card. Keys of one size share it.
-pub(crate) struct Transforms {
+pub(crate) struct NttTables {
     domain: Domain,
     twiddles: Span<Scalar>,
     coset: SplitTable,
@@ -22,11 +22,11 @@ pub(crate) struct Transforms {
     memory: Arena,
 }
 
-impl Transforms {
+impl NttTables {
     pub(crate) fn load(mut loader: Loader<'_>, size: usize) -> Result<Self> {
         let domain = Domain::new(size);
         let (twiddles, factors) = (
-            loader.arena.take(size / 2)?,
+            loader.arena.alloc(size / 2)?,
             split_table(&mut loader, Fr::ONE, &domain.twiddle_factors)?,
         );
         loader.run(|stream| {
@@ -40,7 +40,7 @@ impl Transforms {
 
     /// The memory that [`Self::load`] takes.
     pub(crate) fn bytes(size: usize) -> usize {
-        Self::load(Loader::measuring(), size).map_or(0, |transforms| transforms.memory.measured())
+        Self::load(Loader::measuring(), size).map_or(0, |ntt| ntt.memory.measured())
     }
 
     /// Queues steps 1 to 3, whose result is in `a`. Then `b` is free.

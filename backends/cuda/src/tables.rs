@@ -6,13 +6,13 @@ use proofbay_plugin_api::{Circuit, Result, VariableSet};
 use crate::arena::Arena;
 use crate::driver::{Span, Stream};
 use crate::matrices::Matrices;
-use crate::msm::Members;
+use crate::msm::QueryDensity;
 use crate::{Cuda, kernels};
 
-pub(crate) struct Tables {
+pub(crate) struct CircuitTables {
     pub(crate) matrices: Matrices,
     /// Of the L, A and B queries.
-    pub(crate) members: [Members; 3],
+    pub(crate) densities: [QueryDensity; 3],
     memory: Arena,
 }
 
@@ -32,18 +32,19 @@ impl<'a> Loader<'a> {
     }
 
     pub(crate) fn upload<T: Pod>(&mut self, data: &[T]) -> Result<Span<T>> {
-        let span = self.arena.take(data.len())?;
-        self.cuda
-            .map_or(Ok(()), |cuda| cuda.lanes.aside(|lane| lane.upload(&cuda.pool, span, data)))?;
+        let span = self.arena.alloc(data.len())?;
+        self.cuda.map_or(Ok(()), |cuda| {
+            cuda.streams.run_setup(|stream| stream.upload(&cuda.pool, span, data))
+        })?;
         Ok(span)
     }
 
     pub(crate) fn run(&self, work: impl FnOnce(&Stream) -> Result<()>) -> Result<()> {
-        self.cuda.map_or(Ok(()), |cuda| cuda.lanes.aside(|lane| work(&lane.stream)))
+        self.cuda.map_or(Ok(()), |cuda| cuda.streams.run_setup(|stream| work(&stream.compute)))
     }
 }
 
-impl Tables {
+impl CircuitTables {
     pub(crate) fn bytes(circuit: &Circuit<'_>) -> usize {
         Self::load(Loader::measuring(), circuit).map_or(0, |tables| tables.memory.measured())
     }
@@ -51,16 +52,16 @@ impl Tables {
     pub(crate) fn load(mut loader: Loader<'_>, circuit: &Circuit<'_>) -> Result<Self> {
         let (words, ranks) = private_variables(circuit);
         let matrices = Matrices::load(&mut loader, circuit)?;
-        let mut members = |set: &VariableSet<'_>| {
+        let mut density = |set: &VariableSet<'_>| {
             let device = kernels::VariableSet {
                 words: loader.upload(&set.words)?.ptr,
                 ranks: loader.upload(&set.ranks)?.ptr,
             };
-            Ok(Members::new(device, set))
+            Ok(QueryDensity::new(device, set))
         };
         let in_l = VariableSet { words: words[..].into(), ranks: ranks[..].into() };
-        let members = [members(&in_l)?, members(&circuit.in_a)?, members(&circuit.in_b)?];
-        Ok(Self { matrices, members, memory: loader.arena })
+        let densities = [density(&in_l)?, density(&circuit.in_a)?, density(&circuit.in_b)?];
+        Ok(Self { matrices, densities, memory: loader.arena })
     }
 }
 

@@ -102,15 +102,15 @@ impl Drop for Buffer {
 }
 
 /// Host memory that the card can read at full speed.
-pub(crate) struct Pinned {
+pub(crate) struct PinnedBuffer {
     gpu: Arc<Gpu>,
     bytes: *mut [u8],
 }
 
 // SAFETY: it owns its memory, as a `Box` does.
-unsafe impl Send for Pinned {}
+unsafe impl Send for PinnedBuffer {}
 
-impl Pinned {
+impl PinnedBuffer {
     pub(crate) fn new(gpu: &Arc<Gpu>, len: usize) -> Result<Self> {
         let mut start = std::ptr::null_mut();
         // SAFETY: the call writes the address of `len` fresh bytes, which are then initialised.
@@ -127,7 +127,7 @@ impl Pinned {
     }
 }
 
-impl Drop for Pinned {
+impl Drop for PinnedBuffer {
     fn drop(&mut self) {
         // SAFETY: the address came from `cuMemHostAlloc`.
         let _ = self.gpu.bind().and_then(|()| unsafe { call!(cuMemFreeHost(self.bytes.cast())) });
@@ -135,13 +135,13 @@ impl Drop for Pinned {
 }
 
 /// The host's buffers, pinned where they lie for as long as this lives.
-pub(crate) struct Registration<'a> {
+pub(crate) struct HostRegistration<'a> {
     gpu: Arc<Gpu>,
     starts: Vec<usize>,
     buffers: PhantomData<&'a [u8]>,
 }
 
-impl<'a> Registration<'a> {
+impl<'a> HostRegistration<'a> {
     pub(crate) fn new(gpu: &Arc<Gpu>, buffers: &[&'a [u8]]) -> Result<Self> {
         const PAGE: usize = 4096;
         let pages = |buffer: &&[u8]| {
@@ -174,7 +174,7 @@ impl<'a> Registration<'a> {
     }
 }
 
-impl Drop for Registration<'_> {
+impl Drop for HostRegistration<'_> {
     fn drop(&mut self) {
         for &start in &self.starts {
             let start = std::ptr::with_exposed_provenance_mut(start);

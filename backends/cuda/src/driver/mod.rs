@@ -17,7 +17,7 @@ use cust::error::CudaError;
 use cust::module::Module;
 use proofbay_plugin_api::{Device, Error, ErrorClass, Memory, Result};
 
-pub(crate) use self::memory::{Buffer, Pinned, Ptr, Registration, Span};
+pub(crate) use self::memory::{Buffer, HostRegistration, PinnedBuffer, Ptr, Span};
 pub(crate) use self::stream::{Grid, Kernel, Stream};
 
 /// Left for the driver, which rounds allocations up and loads kernels as they are first launched.

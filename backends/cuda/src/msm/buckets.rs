@@ -6,7 +6,7 @@ use proofbay_backend_common::{Curve, Field};
 use proofbay_plugin_api::Result;
 
 use super::layout::Layout;
-use super::rounds::Rounds;
+use super::rounds::AffineRounds;
 use super::windows::Windows;
 use crate::arena::Arena;
 use crate::driver::{Grid, Ptr, Span, Stream};
@@ -19,7 +19,7 @@ pub(super) struct Buckets<P: Curve> {
     windows: Windows,
     /// The most scalars in a chunk.
     pub(super) chunk: usize,
-    rounds: Option<Rounds<P>>,
+    rounds: Option<AffineRounds<P>>,
     /// The most entries that one thread adds.
     slot_capacity: usize,
     /// For each slot: the buckets, then the extra pieces of crowded ones.
@@ -37,7 +37,7 @@ pub(super) struct Buckets<P: Curve> {
 }
 
 impl<P: Kernels> Buckets<P> {
-    pub(super) fn take(
+    pub(super) fn alloc(
         arena: &mut Arena,
         Layout { windows, chunk, affine }: Layout,
     ) -> Result<Self> {
@@ -50,18 +50,18 @@ impl<P: Kernels> Buckets<P> {
             windows,
             chunk,
             rounds: affine
-                .map(|batching| Rounds::take(arena, slots.min(entries / 2), batching))
+                .map(|batching| AffineRounds::alloc(arena, slots.min(entries / 2), batching))
                 .transpose()?,
             slot_capacity,
-            sums: arena.take(slots)?,
-            ranges: arena.take(slots)?,
-            order: arena.take(slots)?,
-            pieces: arena.take(pieces)?,
-            digits: arena.take(entries)?,
-            binned: arena.take(entries)?,
-            points: arena.take(chunk)?,
-            counters: arena.take((windows.buckets() >> windows.bin_bits()) + MAX_KEYS + 1)?,
-            results: arena.take(windows.widths().sum())?,
+            sums: arena.alloc(slots)?,
+            ranges: arena.alloc(slots)?,
+            order: arena.alloc(slots)?,
+            pieces: arena.alloc(pieces)?,
+            digits: arena.alloc(entries)?,
+            binned: arena.alloc(entries)?,
+            points: arena.alloc(chunk)?,
+            counters: arena.alloc((windows.buckets() >> windows.bin_bits()) + MAX_KEYS + 1)?,
+            results: arena.alloc(windows.widths().sum())?,
         })
     }
 

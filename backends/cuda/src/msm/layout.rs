@@ -24,14 +24,14 @@ pub(super) struct Layout {
 
 /// What the options and the card leave open for one query's MSMs.
 #[derive(Clone, Copy)]
-pub(crate) struct Shape {
+pub(crate) struct MsmConfig {
     window: Option<u32>,
     pub(super) chunk: usize,
     additions: Additions,
     multiprocessors: usize,
 }
 
-impl Shape {
+impl MsmConfig {
     pub(crate) fn new(Cuda { options, gpu, .. }: &Cuda, query: usize) -> Self {
         let additions = match options.additions {
             Additions::Auto if !gpu.has_wide_bus => Additions::Xyzz,
@@ -50,7 +50,7 @@ impl Shape {
     pub(super) fn choose<P: Kernels>(
         &self,
         [scalars, useful, slab]: [usize; 3],
-        room: usize,
+        max_bytes: usize,
     ) -> Layout {
         let cost = |layout: &Layout| {
             // In tenths of a product. A bucket is sorted, loaded and stored once for each chunk, and
@@ -65,7 +65,7 @@ impl Shape {
                 + chunks * 80_000_000
         };
         let layouts = || self.layouts::<P>(scalars.min(slab));
-        let best = layouts().filter(|layout| layout.bytes::<P>() <= room).min_by_key(cost);
+        let best = layouts().filter(|layout| layout.bytes::<P>() <= max_bytes).min_by_key(cost);
         best.or_else(|| layouts().min_by_key(Layout::bytes::<P>)).expect("there is always a layout")
     }
 
@@ -86,9 +86,10 @@ impl Shape {
                         (chunks < scalars).then_some(chunks + chunks.div_ceil(3))
                     });
                 counts.map(equal).flat_map(move |chunk| {
-                    let pays = batching.pays(windows.buckets(), chunk * windows.count as usize);
+                    let is_worthwhile =
+                        batching.is_worthwhile(windows.buckets(), chunk * windows.count as usize);
                     let affine = (additions == Additions::Affine
-                        || additions == Additions::Auto && pays)
+                        || additions == Additions::Auto && is_worthwhile)
                         .then_some(Some(batching));
                     let xyzz = (additions != Additions::Affine).then_some(None);
                     affine.into_iter().chain(xyzz).map(move |affine| Layout {
@@ -104,7 +105,7 @@ impl Shape {
     /// The least working memory for MSMs of up to `scalars` scalars over `points` points, whether
     /// those stream or not, and that with which they run at full speed.
     pub(crate) fn workspace_bytes<P: Kernels>(&self, scalars: usize, points: usize) -> [usize; 2] {
-        let ones = Arena::measure(|arena| OnesMemory::<P>::take(arena, points));
+        let ones = Arena::measure(|arena| OnesMemory::<P>::alloc(arena, points));
         let smallest = self.choose::<P>([scalars, points, scalars], 0).bytes::<P>();
         let best = self.choose::<P>([scalars, points, scalars], usize::MAX).bytes::<P>();
         // Slabs take half, and each holds at least a word's points.
@@ -115,6 +116,6 @@ impl Shape {
 
 impl Layout {
     pub(super) fn bytes<P: Kernels>(&self) -> usize {
-        Arena::measure(|arena| Buckets::<P>::take(arena, *self))
+        Arena::measure(|arena| Buckets::<P>::alloc(arena, *self))
     }
 }

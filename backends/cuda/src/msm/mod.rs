@@ -14,27 +14,27 @@ use blstrs::G1Projective;
 use proofbay_plugin_api::{Call, G1, Result, Scalar, VariableSet, Witness};
 
 use self::buckets::Buckets;
-pub(crate) use self::layout::Shape;
+pub(crate) use self::layout::MsmConfig;
 pub(crate) use self::windows::{WINDOW_BITS, Windows};
 use crate::arena::Arena;
 use crate::driver::{Grid, Ptr, Span, Stream};
-use crate::feed::Feed;
 use crate::kernels::{
     self, Kernels, QUOTIENT_DIGITS, QuotientDigits, WITNESS_DIGITS, WitnessDigits,
 };
-use crate::queue::Queue;
+use crate::queue::StreamQueue;
+use crate::uploader::Uploader;
 
 /// The longest that one pause makes way for critical calls, so that they starve nothing.
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+const MAX_YIELD: Duration = Duration::from_millis(250);
 
 /// The variables that have a point in a query.
-pub(crate) struct Members {
+pub(crate) struct QueryDensity {
     device: kernels::VariableSet,
     /// The members before each word of the set, and before its end.
     before: Vec<u32>,
 }
 
-impl Members {
+impl QueryDensity {
     pub(crate) fn new(device: kernels::VariableSet, host: &VariableSet<'_>) -> Self {
         Self { device, before: [&host.ranks[..], &[host.count() as u32]].concat() }
     }
@@ -51,12 +51,12 @@ impl Members {
 }
 
 /// A witness that is on the card too.
-pub(crate) struct Uploaded<'a> {
+pub(crate) struct DeviceWitness<'a> {
     pub(crate) host: Witness<'a>,
     pub(crate) device: kernels::Witness,
 }
 
-impl Uploaded<'_> {
+impl DeviceWitness<'_> {
     fn wide_before(&self, word: usize) -> usize {
         self.host.wide.ranks.get(word).map_or(self.host.values.len(), |&rank| rank as usize)
     }
@@ -84,9 +84,9 @@ fn runs(
 pub(crate) struct Msm<'a> {
     pub(crate) stream: &'a Stream,
     pub(crate) call: &'a Call<'a>,
-    pub(crate) shape: Shape,
+    pub(crate) config: MsmConfig,
     /// The lane whose calls go first.
-    pub(crate) yields_to: Option<&'a Queue>,
+    pub(crate) yields_to: Option<&'a StreamQueue>,
 }
 
 impl Msm<'_> {
@@ -94,17 +94,17 @@ impl Msm<'_> {
     pub(crate) fn quotient_sum(
         &self,
         mut arena: Arena,
-        feed: &Feed<'_, G1>,
+        uploader: &Uploader<'_, G1>,
         count: usize,
         quotient: Span<Scalar>,
     ) -> Result<G1Projective> {
         let pieces = |range: Range<usize>, size: usize| {
             range.clone().step_by(size.max(1)).map(move |first| first..range.end.min(first + size))
         };
-        let buckets = self.buckets(&mut arena, [count, count, feed.slab()])?;
+        let buckets = self.buckets(&mut arena, [count, count, uploader.slab()])?;
         let slabs: Vec<_> =
-            pieces(0..count, feed.slab()).map(|slab| (slab.clone(), slab)).collect();
-        feed.for_each(&slabs, None, |slab, points| {
+            pieces(0..count, uploader.slab()).map(|slab| (slab.clone(), slab)).collect();
+        uploader.for_each(&slabs, None, |slab, points| {
             pieces(slab.clone(), buckets.chunk).try_for_each(|degrees| {
                 let (chunk, first) = (buckets.digits(degrees.len()), degrees.start as u32);
                 let args = QuotientDigits {
@@ -115,7 +115,7 @@ impl Msm<'_> {
                 };
                 self.stream.launch(QUOTIENT_DIGITS, Grid::Threads(degrees.len()), &args)?;
                 buckets.add(self.stream, chunk, points)?;
-                self.pause()
+                self.yield_point()
             })
         })?;
         buckets.total(self.stream)
@@ -125,16 +125,16 @@ impl Msm<'_> {
     pub(crate) fn sum_of_wide<P: Kernels>(
         &self,
         mut arena: Arena,
-        members: &Members,
+        density: &QueryDensity,
         points: Ptr<P>,
-        witness: &Uploaded<'_>,
+        witness: &DeviceWitness<'_>,
         words: &Range<usize>,
     ) -> Result<P::Group> {
         let count = |words: &Range<usize>| {
             witness.wide_before(words.end) - witness.wide_before(words.start)
         };
         // The windows depend little on the number of scalars, so the query's share of them will do.
-        let (values, share) = (count(words), members.points(words).len());
+        let (values, share) = (count(words), density.points(words).len());
         let buckets =
             self.buckets(&mut arena, [values, values * share / (64 * words.len()), values])?;
         for words in runs(words.clone(), buckets.chunk, |word| witness.wide_before(word)) {
@@ -142,27 +142,27 @@ impl Msm<'_> {
             let args = WitnessDigits {
                 chunk,
                 witness: witness.device,
-                query: members.device,
+                query: density.device,
                 first_word: words.start as u32,
                 words: words.len() as u32,
             };
             self.stream.launch(WITNESS_DIGITS, Grid::Threads(64 * words.len()), &args)?;
             buckets.add(self.stream, chunk, points)?;
-            self.pause()?;
+            self.yield_point()?;
         }
         buckets.total(self.stream)
     }
 
     fn buckets<P: Kernels>(&self, arena: &mut Arena, sizes: [usize; 3]) -> Result<Buckets<P>> {
-        let buckets = Buckets::take(arena, self.shape.choose::<P>(sizes, arena.room()))?;
+        let buckets = Buckets::alloc(arena, self.config.choose::<P>(sizes, arena.remaining()))?;
         buckets.clear(self.stream).map(|()| buckets)
     }
 
     /// The point between two chunks, at which a call can be cancelled. It also waits here for a
     /// critical one, whose many short kernels would each queue behind a long one of this.
-    fn pause(&self) -> Result<()> {
+    fn yield_point(&self) -> Result<()> {
         self.stream.wait()?;
-        self.yields_to.inspect(|express| express.wait_until_idle(LONGEST_PAUSE));
+        self.yields_to.inspect(|critical| critical.wait_until_idle(MAX_YIELD));
         self.call.check_cancelled()
     }
 }

@@ -7,7 +7,7 @@ use proofbay_backend_common::Curve;
 use proofbay_plugin_api::Result;
 
 use super::buckets::{reduce, to_group};
-use super::{Members, Msm, Uploaded, Windows};
+use super::{DeviceWitness, Msm, QueryDensity, Windows};
 use crate::arena::Arena;
 use crate::driver::{Grid, Ptr, Span};
 use crate::kernels::{self, Accumulate, Kernels, LIST_ONES, Ones, SPLIT_ONES, VariableSet, Xyzz};
@@ -17,23 +17,23 @@ impl Msm<'_> {
     pub(super) fn sum_of_ones<P: Kernels>(
         &self,
         mut arena: Arena,
-        members: &Members,
+        density: &QueryDensity,
         points: Ptr<P>,
-        witness: &Uploaded<'_>,
+        witness: &DeviceWitness<'_>,
         words: &Range<usize>,
     ) -> Result<P::Group> {
         let (stream, first) = (self.stream, words.start as isize);
         let packed =
             64 * words.len() - (witness.wide_before(words.end) - witness.wide_before(words.start));
         let OnesMemory { entries, entry_count, ranges, sums } =
-            OnesMemory::<P>::take(&mut arena, packed.min(members.points(words).len()))?;
+            OnesMemory::<P>::alloc(&mut arena, packed.min(density.points(words).len()))?;
         stream.zero(entry_count)?;
         stream.zero(sums)?;
         let args = Ones {
             ones: witness.device.ones.offset(first),
             query: VariableSet {
-                words: members.device.words.offset(first),
-                ranks: members.device.ranks.offset(first),
+                words: density.device.words.offset(first),
+                ranks: density.device.ranks.offset(first),
             },
             entries: entries.ptr,
             entry_count: entry_count.ptr,
@@ -64,13 +64,13 @@ pub(super) struct OnesMemory<P: Curve> {
 
 impl<P: Curve> OnesMemory<P> {
     /// Memory for at most `ones` ones. Each thread adds some dozens, before its sum is folded.
-    pub(super) fn take(arena: &mut Arena, ones: usize) -> Result<Self> {
+    pub(super) fn alloc(arena: &mut Arena, ones: usize) -> Result<Self> {
         let slots = (ones / 64).next_power_of_two().min(1 << 20);
         Ok(Self {
-            entries: arena.take(ones)?,
-            entry_count: arena.take(1)?,
-            ranges: arena.take(slots)?,
-            sums: arena.take(slots)?,
+            entries: arena.alloc(ones)?,
+            entry_count: arena.alloc(1)?,
+            ranges: arena.alloc(slots)?,
+            sums: arena.alloc(slots)?,
         })
     }
 }

@@ -11,13 +11,13 @@ use proofbay_plugin_api::Result;
 
 use super::buckets::Buckets;
 use super::layout::{Layout, MIN_CHUNK};
-use super::{Members, Msm, Uploaded, Windows, runs};
+use super::{DeviceWitness, Msm, QueryDensity, Windows, runs};
 use crate::arena::Arena;
 use crate::driver::{Grid, Ptr};
 use crate::kernels::{Kernels, PATTERN_DIGITS, PatternDigits};
 
 /// Fewer witnesses save less than sorting the points costs.
-const LEAST_GROUP: usize = 3;
+const MIN_GROUP: usize = 3;
 /// So many additions make up for folding a bucket.
 const POINTS_PER_BUCKET: usize = 64;
 
@@ -26,32 +26,32 @@ impl Msm<'_> {
     pub(crate) fn sums_of_ones<P: Kernels>(
         &self,
         mut arena: Arena,
-        members: &Members,
+        density: &QueryDensity,
         points: Ptr<P>,
-        group: &[Uploaded<'_>],
+        group: &[DeviceWitness<'_>],
         words: &Range<usize>,
     ) -> Result<Vec<P::Group>> {
-        let count = members.points(words).len();
-        let Some(layout) = self.pattern_layout::<P>(group.len(), count, arena.room()) else {
-            let alone = |witness| self.sum_of_ones(arena.scope(), members, points, witness, words);
+        let count = density.points(words).len();
+        let Some(layout) = self.pattern_layout::<P>(group.len(), count, arena.remaining()) else {
+            let alone = |witness| self.sum_of_ones(arena.scope(), density, points, witness, words);
             return group.iter().map(alone).collect();
         };
-        let buckets = Buckets::<P>::take(&mut arena, layout)?;
+        let buckets = Buckets::<P>::alloc(&mut arena, layout)?;
         buckets.clear(self.stream)?;
         let ones = std::array::from_fn(|w| group.get(w).map_or(Ptr::NULL, |w| w.device.ones));
-        for words in runs(words.clone(), buckets.chunk, |word| members.before[word] as usize) {
-            let chunk = buckets.digits(members.points(&words).len());
+        for words in runs(words.clone(), buckets.chunk, |word| density.before[word] as usize) {
+            let chunk = buckets.digits(density.points(&words).len());
             let args = PatternDigits {
                 chunk,
                 ones,
-                query: members.device,
+                query: density.device,
                 first_word: words.start as u32,
                 words: words.len() as u32,
                 witnesses: group.len() as u32,
             };
             self.stream.launch(PATTERN_DIGITS, Grid::Threads(64 * words.len()), &args)?;
             buckets.add(self.stream, chunk, points)?;
-            self.pause()?;
+            self.yield_point()?;
         }
         Ok(buckets.bit_sums(self.stream)?[..group.len()].to_vec())
     }
@@ -61,18 +61,18 @@ impl Msm<'_> {
         &self,
         witnesses: usize,
         points: usize,
-        room: usize,
+        max_bytes: usize,
     ) -> Option<Layout> {
-        if witnesses < LEAST_GROUP || points < 1 << witnesses {
+        if witnesses < MIN_GROUP || points < 1 << witnesses {
             return None;
         }
-        let largest = points.min(self.shape.chunk).max(MIN_CHUNK);
+        let largest = points.min(self.config.chunk).max(MIN_CHUNK);
         let layout = |chunk: usize| {
             let buckets = (chunk / POINTS_PER_BUCKET).next_power_of_two().max(1 << witnesses);
             Layout { windows: Windows::single(buckets), chunk, affine: None }
         };
         successors(Some(largest), |chunk| Some(chunk.div_ceil(2)).filter(|&half| half >= MIN_CHUNK))
             .map(layout)
-            .find(|layout| layout.bytes::<P>() <= room)
+            .find(|layout| layout.bytes::<P>() <= max_bytes)
     }
 }

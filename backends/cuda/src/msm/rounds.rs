@@ -8,7 +8,7 @@ use crate::driver::{Grid, Span, Stream};
 use crate::kernels::{Accumulate, Kernels, Pending, Round, TRANSPOSE, Transpose};
 
 /// With fewer additions than this to share its inversion, a thread is slower than in XYZZ.
-const LEAST_BATCH: usize = 20;
+const MIN_BATCH: usize = 20;
 
 #[derive(Clone, Copy)]
 pub(super) struct Batching {
@@ -20,26 +20,26 @@ pub(super) struct Batching {
 
 impl Batching {
     /// Whether the batches would be large, and the rounds many.
-    pub(super) fn pays(&self, buckets: usize, entries: usize) -> bool {
-        buckets >= 2 * LEAST_BATCH * self.threads && entries >= 4 * buckets
+    pub(super) fn is_worthwhile(&self, buckets: usize, entries: usize) -> bool {
+        buckets >= 2 * MIN_BATCH * self.threads && entries >= 4 * buckets
     }
 }
 
-pub(super) struct Rounds<P: Curve> {
+pub(super) struct AffineRounds<P: Curve> {
     batching: Batching,
     pending: Span<Pending<P>>,
     products: Span<P::Field>,
     degenerate: Span<u32>,
 }
 
-impl<P: Kernels> Rounds<P> {
+impl<P: Kernels> AffineRounds<P> {
     /// Memory for `ranks` slots with two entries or more.
-    pub(super) fn take(arena: &mut Arena, ranks: usize, batching: Batching) -> Result<Self> {
+    pub(super) fn alloc(arena: &mut Arena, ranks: usize, batching: Batching) -> Result<Self> {
         Ok(Self {
             batching,
-            pending: arena.take(ranks.div_ceil(32))?,
-            products: arena.take(batching.threads.min(ranks))?,
-            degenerate: arena.take(ranks)?,
+            pending: arena.alloc(ranks.div_ceil(32))?,
+            products: arena.alloc(batching.threads.min(ranks))?,
+            degenerate: arena.alloc(ranks)?,
         })
     }
 
@@ -58,7 +58,7 @@ impl<P: Kernels> Rounds<P> {
         let mut counts: Vec<_> = at_least.into_iter().rev().skip(1).collect();
         let ranks = counts[1];
         counts[0] = ranks;
-        let worthwhile = LEAST_BATCH * self.batching.threads;
+        let worthwhile = MIN_BATCH * self.batching.threads;
         let least =
             if self.batching.is_forced { worthwhile.min(ranks as usize / 16) } else { worthwhile };
         counts.retain(|&count| count as usize > least);

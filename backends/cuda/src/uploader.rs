@@ -12,7 +12,7 @@ use crate::driver::{Ptr, Span, Stream};
 /// The first slab's copy is hidden by nothing, so even a large card takes no larger ones.
 const MAX_SLAB_BYTES: usize = 3 << 30;
 
-pub(crate) enum Feed<'a, P> {
+pub(crate) enum Uploader<'a, P> {
     Cached(Span<P>),
     /// One buffer fills while the kernels read the other.
     Streamed {
@@ -22,7 +22,7 @@ pub(crate) enum Feed<'a, P> {
     },
 }
 
-impl<'a, P: Pod> Feed<'a, P> {
+impl<'a, P: Pod> Uploader<'a, P> {
     /// Streaming takes half of the arena at most, and leaves the rest to the MSM.
     pub(crate) fn new(
         cached: Option<Span<P>>,
@@ -33,11 +33,11 @@ impl<'a, P: Pod> Feed<'a, P> {
         if let Some(points) = cached {
             return Ok(Self::Cached(points));
         }
-        let fitting = (arena.room() / 4).min(MAX_SLAB_BYTES) / size_of::<P>();
+        let fitting = (arena.remaining() / 4).min(MAX_SLAB_BYTES) / size_of::<P>();
         // Slabs of equal size, each of which can hold the points of one word of variables.
         let slab =
             host.len().div_ceil(host.len().div_ceil(fitting.saturating_sub(64).max(1)).max(1)) + 64;
-        Ok(Self::Streamed { host, buffers: [arena.take(slab)?, arena.take(slab)?], copies })
+        Ok(Self::Streamed { host, buffers: [arena.alloc(slab)?, arena.alloc(slab)?], copies })
     }
 
     /// The most points that are on the card together.

@@ -9,9 +9,9 @@ use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use crate::arena::Arena;
-use crate::driver::{Buffer, Gpu, Pinned, Registration, Span, Stream};
+use crate::driver::{Buffer, Gpu, HostRegistration, PinnedBuffer, Span, Stream};
 use crate::options::{Options, Pinning};
-use crate::queue::Queue;
+use crate::queue::StreamQueue;
 
 /// Each of a lane's two pinned buffers.
 const STAGING_BYTES: usize = 32 << 20;
@@ -20,50 +20,54 @@ pub(crate) const PINNED_BYTES: usize = 3 * 2 * STAGING_BYTES;
 /// Below this, the driver's own staging is as fast as pinning.
 const SMALL_UPLOAD: usize = 1 << 16;
 
-pub(crate) struct Lanes {
-    pub(crate) main: Queue,
-    pub(crate) express: Queue,
-    side: Queue,
+pub(crate) struct Streams {
+    pub(crate) main: StreamQueue,
+    pub(crate) critical: StreamQueue,
+    setup: StreamQueue,
 }
 
-impl Lanes {
+impl Streams {
     pub(crate) fn new(gpu: &Arc<Gpu>, options: &Options) -> Result<Self> {
-        let queue = |urgent| Lane::new(gpu, options, urgent).map(Queue::new);
-        Ok(Self { main: queue(false)?, express: queue(true)?, side: queue(true)? })
+        let queue = |urgent| PriorityStream::new(gpu, options, urgent).map(StreamQueue::new);
+        Ok(Self { main: queue(false)?, critical: queue(true)?, setup: queue(true)? })
     }
 
     /// Runs `work`, which needs no working memory, without waiting for any proof.
-    pub(crate) fn aside<T>(&self, work: impl FnOnce(&mut Lane) -> Result<T>) -> Result<T> {
-        self.side.run(None, work)
+    pub(crate) fn run_setup<T>(
+        &self,
+        work: impl FnOnce(&mut PriorityStream) -> Result<T>,
+    ) -> Result<T> {
+        self.setup.run(None, work)
     }
 }
 
-pub(crate) struct Lane {
-    pub(crate) stream: Stream,
+pub(crate) struct PriorityStream {
+    pub(crate) compute: Stream,
     /// For the points that cross the bus while `stream` computes.
-    pub(crate) copies: Stream,
+    pub(crate) copy: Stream,
     pub(crate) gpu: Arc<Gpu>,
     /// The working memory that a call may use.
-    room: usize,
+    capacity: usize,
     /// With the option `presize` off there is never any.
     workspace: Option<Buffer>,
     presize: bool,
     pinning: Pinning,
-    staging: Option<[Pinned; 2]>,
+    staging: Option<[PinnedBuffer; 2]>,
 }
 
-impl Lane {
+impl PriorityStream {
     fn new(gpu: &Arc<Gpu>, options: &Options, urgent: bool) -> Result<Self> {
         let staging = match options.pinning {
-            Pinning::Pool => {
-                Some([Pinned::new(gpu, STAGING_BYTES)?, Pinned::new(gpu, STAGING_BYTES)?])
-            }
+            Pinning::Pool => Some([
+                PinnedBuffer::new(gpu, STAGING_BYTES)?,
+                PinnedBuffer::new(gpu, STAGING_BYTES)?,
+            ]),
             Pinning::PerProof | Pinning::Off => None,
         };
         Ok(Self {
-            stream: Stream::new(gpu, urgent)?,
-            copies: Stream::new(gpu, urgent)?,
-            room: 0,
+            compute: Stream::new(gpu, urgent)?,
+            copy: Stream::new(gpu, urgent)?,
+            capacity: 0,
             gpu: gpu.clone(),
             workspace: None,
             presize: options.presize,
@@ -75,25 +79,29 @@ impl Lane {
     /// The working memory for one proof.
     pub(crate) fn arena(&self) -> Arena {
         match &self.workspace {
-            Some(workspace) => Arena::Cut(workspace.span()),
-            None => Arena::Allocate { gpu: self.gpu.clone(), buffers: Vec::new(), room: self.room },
+            Some(workspace) => Arena::Bump(workspace.span()),
+            None => Arena::Allocate {
+                gpu: self.gpu.clone(),
+                buffers: Vec::new(),
+                remaining: self.capacity,
+            },
         }
     }
 
-    pub(crate) fn room(&self) -> usize {
-        self.room
+    pub(crate) fn capacity(&self) -> usize {
+        self.capacity
     }
 
-    pub(crate) fn holds_its_room(&self) -> bool {
+    pub(crate) fn is_preallocated(&self) -> bool {
         self.presize
     }
 
     pub(crate) fn resize(&mut self, bytes: usize) -> Result<()> {
-        if bytes != self.room {
-            (self.workspace, self.room) = (None, 0);
+        if bytes != self.capacity {
+            (self.workspace, self.capacity) = (None, 0);
             self.workspace =
                 (self.presize && bytes > 0).then(|| Buffer::new(&self.gpu, bytes)).transpose()?;
-            self.room = bytes;
+            self.capacity = bytes;
         }
         Ok(())
     }
@@ -106,19 +114,19 @@ impl Lane {
         source: &[T],
     ) -> Result<()> {
         let (target, source) = (target.cast::<u8>(), bytemuck::cast_slice::<T, u8>(source));
-        let direct = || self.stream.upload(target, source, || ());
+        let direct = || self.compute.upload(target, source, || ());
         let [front, back] = match &mut self.staging {
             _ if source.len() < SMALL_UPLOAD => return direct(),
             None if self.pinning == Pinning::PerProof => {
                 // Memory that cannot be registered, or is already, is copied as it is.
-                let _registration = Registration::new(&self.gpu, &[source]);
+                let _registration = HostRegistration::new(&self.gpu, &[source]);
                 return direct();
             }
             None => return direct(),
             Some(staging) => staging.each_mut(),
         };
         // One buffer crosses the bus while the threads fill the other.
-        let fill = |buffer: &mut Pinned, part: Option<&[u8]>| {
+        let fill = |buffer: &mut PinnedBuffer, part: Option<&[u8]>| {
             const PIECE: usize = 1 << 19;
             let (buffer, part) = (buffer.bytes(), part.unwrap_or_default());
             pool.install(|| {
@@ -132,7 +140,7 @@ impl Lane {
         fill(front, ahead.next());
         for start in (0..source.len()).step_by(STAGING_BYTES) {
             let end = source.len().min(start + STAGING_BYTES);
-            self.stream.upload(target.slice(start..end), &front.bytes()[..end - start], || {
+            self.compute.upload(target.slice(start..end), &front.bytes()[..end - start], || {
                 fill(back, ahead.next())
             })?;
             std::mem::swap(front, back);

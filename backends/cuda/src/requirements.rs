@@ -3,70 +3,70 @@
 use bytesize::ByteSize;
 use proofbay_plugin_api::{Circuit, Error, ErrorClass, Footprint, G1, G2};
 
-use crate::lane::PINNED_BYTES;
-use crate::options::Place;
-use crate::quotient::Transforms;
-use crate::tables::Tables;
+use crate::options::G2Placement;
+use crate::priority_stream::PINNED_BYTES;
+use crate::quotient::NttTables;
+use crate::tables::CircuitTables;
 use crate::{Cuda, prover};
 
 /// In bytes.
 #[derive(Clone, Copy)]
-pub(crate) struct Needs {
+pub(crate) struct Requirements {
     pub(crate) tables: usize,
-    pub(crate) transforms: usize,
+    pub(crate) ntt: usize,
     /// 0 for one that is empty, or that stays on the host.
     pub(crate) queries: [usize; 4],
     /// With which it runs at full speed, and without which it cannot run.
     pub(crate) workspace: usize,
-    pub(crate) least_workspace: usize,
+    pub(crate) min_workspace: usize,
     /// The part of that which the sums over L, A and B need beside their witnesses.
-    pub(crate) least_for_sums: usize,
+    pub(crate) min_for_sums: usize,
     host: usize,
 }
 
-impl Needs {
+impl Requirements {
     pub(crate) fn of(cuda: &Cuda, circuit: &Circuit<'_>) -> Self {
-        let (in_b, b_on_card) = (circuit.in_b.count(), cuda.options.b_g2 == Place::Gpu);
+        let (in_b, b_on_card) = (circuit.in_b.count(), cuda.options.b_g2 == G2Placement::Gpu);
         let g1 = [
             circuit.domain_size() - 1,
             (circuit.variables - circuit.inputs) as usize,
             circuit.in_a.count(),
         ];
         let [h, l, a] = g1.map(|points| points * size_of::<G1>());
-        let [least_for_sums, least_workspace, workspace] = prover::workspace_bytes(cuda, circuit);
+        let [min_for_sums, min_workspace, workspace] = prover::workspace_bytes(cuda, circuit);
         Self {
-            tables: Tables::bytes(circuit),
-            transforms: Transforms::bytes(circuit.domain_size()),
+            tables: CircuitTables::bytes(circuit),
+            ntt: NttTables::bytes(circuit.domain_size()),
             queries: [h, l, a, if b_on_card { in_b * size_of::<G2>() } else { 0 }],
             workspace,
-            least_workspace,
-            least_for_sums,
+            min_workspace,
+            min_for_sums,
             host: PINNED_BYTES
                 + if b_on_card { 0 } else { 2 * size_of::<proofbay_backend_common::Term>() * in_b },
         }
     }
 
-    pub(crate) fn whole(&self) -> usize {
-        self.tables + self.transforms + self.queries.iter().sum::<usize>() + self.workspace
+    pub(crate) fn full_bytes(&self) -> usize {
+        self.tables + self.ntt + self.queries.iter().sum::<usize>() + self.workspace
     }
 
-    pub(crate) fn least(&self) -> usize {
-        self.tables + self.transforms + self.least_workspace
+    pub(crate) fn min_bytes(&self) -> usize {
+        self.tables + self.ntt + self.min_workspace
     }
 
     pub(crate) fn footprint(&self) -> Footprint {
         Footprint {
             host_bytes: self.host as u64,
-            device_bytes: self.whole() as u64,
-            least_device_bytes: self.least() as u64,
+            device_bytes: self.full_bytes() as u64,
+            least_device_bytes: self.min_bytes() as u64,
         }
     }
 
     /// The refusal of a card on which not even the least is to be had.
-    pub(crate) fn shortage(&self, cuda: &Cuda) -> Error {
+    pub(crate) fn out_of_memory(&self, cuda: &Cuda) -> Error {
         let memory = cuda.gpu.memory().unwrap_or_default();
         let [needed, usable] =
-            [self.least() as u64, memory.held_bytes + memory.free_bytes].map(ByteSize);
+            [self.min_bytes() as u64, memory.held_bytes + memory.free_bytes].map(ByteSize);
         let (class, remedy) = match cuda.options.memory_limit {
             Some(limit) if limit < needed.0 => (ErrorClass::UNSUPPORTED, "raise memory_limit"),
             _ => (
