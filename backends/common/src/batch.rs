@@ -106,7 +106,8 @@ impl<P: Curve> Accumulators<P> {
         self.products.last().inspect(|product| inverse.set_inverse(product));
 
         for (i, Addition { index, point }) in self.waiting.iter_mut().enumerate().rev() {
-            let ((x1, y1), (x2, y2)) = (self.sums[*index].xy_mut(), point.xy_mut());
+            let (x1, y1) = self.sums[*index].xy_mut();
+            let (x2, y2) = point.xy_mut();
             run.set_difference(x2, x1);
             rise.set_difference(y2, y1);
             slope.set_product(&rise, &inverse);

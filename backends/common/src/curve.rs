@@ -79,7 +79,8 @@ impl Curve for G1 {
     }
 
     fn jacobian(xyz: [Self::Field; 3]) -> G1Projective {
-        let ([x, y, z], mut point) = (xyz.map(|l| blst_fp { l }), G1Projective::identity());
+        let [x, y, z] = xyz.map(|l| blst_fp { l });
+        let mut point = G1Projective::identity();
         *point.as_mut() = blst_p1 { x, y, z };
         point
     }
@@ -110,7 +111,8 @@ impl Curve for G2 {
     }
 
     fn jacobian(xyz: [Self::Field; 3]) -> G2Projective {
-        let ([x, y, z], mut point) = (xyz.map(fp2), G2Projective::identity());
+        let [x, y, z] = xyz.map(fp2);
+        let mut point = G2Projective::identity();
         *point.as_mut() = blst_p2 { x, y, z };
         point
     }

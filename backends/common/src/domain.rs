@@ -44,8 +44,8 @@ impl Domain {
             squares
         };
         let omega = Fr::ROOT_OF_UNITY.pow_vartime([1 << (Fr::S - log_size)]);
-        let (n, g_to_n) =
-            (Fr::from(size as u64), Fr::MULTIPLICATIVE_GENERATOR.pow_vartime([size as u64]));
+        let n = Fr::from(size as u64);
+        let g_to_n = Fr::MULTIPLICATIVE_GENERATOR.pow_vartime([size as u64]);
         let c_weight = inverse(n * (g_to_n - Fr::ONE));
         Self {
             log_size,

@@ -81,7 +81,8 @@ fn window_sum<P: Curve>(
             buckets.add(bucket, &points[point as usize], subtract);
         }
     }
-    let (mut running, mut sum) = (P::Group::identity(), P::Group::identity());
+    let mut running = P::Group::identity();
+    let mut sum = P::Group::identity();
     for bucket in buckets.finish().iter().rev() {
         running += bucket.to_affine();
         sum += running;

@@ -48,7 +48,8 @@ impl<P: Curve> Generator<P> {
 fn multiples<P: Curve>(table: &[Vec<P>], width: usize, scalars: &[Scalar]) -> Vec<P> {
     let scalars: Vec<_> = scalars.iter().map(|&scalar| fr(scalar).to_repr()).collect();
     let mut sums = Accumulators::new(scalars.len());
-    let (mut digits, mut entries) = (Vec::new(), Vec::new());
+    let mut digits = Vec::new();
+    let mut entries = Vec::new();
     for (window, multiples) in table.iter().enumerate() {
         // The look-ups miss the cache. In a loop of their own, they overlap.
         digits.extend(scalars.iter().map(|scalar| signed_digit(scalar, window, width)));

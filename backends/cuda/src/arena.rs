@@ -52,8 +52,8 @@ impl Arena {
         bytes: usize,
         work: impl FnOnce(&mut Self, &mut Self) -> Result<T>,
     ) -> Result<T> {
-        let (near, mut far) =
-            (self.remaining().checked_sub(bytes).ok_or_else(too_small)?, self.scope());
+        let near = self.remaining().checked_sub(bytes).ok_or_else(too_small)?;
+        let mut far = self.scope();
         far.set_remaining(bytes, near);
         self.set_remaining(near, 0);
         let output = work(self, &mut far);
@@ -80,8 +80,8 @@ impl Arena {
 
     /// Room for `len` values, with any contents.
     pub(crate) fn alloc<T>(&mut self, len: usize) -> Result<Span<T>> {
-        let (bytes, padded) =
-            (len * size_of::<T>(), (len * size_of::<T>()).next_multiple_of(ALIGN));
+        let bytes = len * size_of::<T>();
+        let padded = (len * size_of::<T>()).next_multiple_of(ALIGN);
         let left = self.remaining().checked_sub(padded).ok_or_else(too_small)?;
         let span = match self {
             Self::Bump(rest) => rest.slice(0..bytes).cast(),

@@ -26,7 +26,8 @@ impl Card {
             given.iter().copied().chain(specs.iter().map(|spec| (&*spec.name, &*spec.default)));
         let options: Vec<_> =
             given.map(|(name, value)| Setting { name: name.into(), value: value.into() }).collect();
-        let (threads, options) = (rayon::current_num_threads() as u32, Options(options[..].into()));
+        let threads = rayon::current_num_threads() as u32;
+        let options = Options(options[..].into());
         Cuda::open(&Settings { ordinal: 0, threads, options, logger: Logger(log) }).map(Self)
     }
 
@@ -41,10 +42,11 @@ impl Card {
         scalars: &[Scalar],
         repeats: usize,
     ) -> Result<Vec<(G1Projective, Duration)>> {
-        let (mut loader, config, never) =
-            (Loader::new(&self.0), MsmConfig::new(&self.0, crate::key::H), AtomicBool::new(false));
-        let (uploader, scalars) =
-            (Uploader::Cached(loader.upload(points)?), loader.upload(scalars)?);
+        let mut loader = Loader::new(&self.0);
+        let config = MsmConfig::new(&self.0, crate::key::H);
+        let never = AtomicBool::new(false);
+        let uploader = Uploader::Cached(loader.upload(points)?);
+        let scalars = loader.upload(scalars)?;
         let workspace =
             loader.arena.alloc(config.workspace_bytes::<G1>(points.len(), points.len())[1])?;
         self.0.streams.run_setup(|stream| {
@@ -66,8 +68,8 @@ impl Card {
 
     /// Transforms `values` into bit-reversed order, and gives the times of so many repeats more.
     pub fn ntt(&self, values: &mut [Scalar], repeats: usize) -> Result<Vec<Duration>> {
-        let (ntt, mut loader) =
-            (NttTables::load(Loader::new(&self.0), values.len())?, Loader::new(&self.0));
+        let ntt = NttTables::load(Loader::new(&self.0), values.len())?;
+        let mut loader = Loader::new(&self.0);
         let data = loader.upload(values)?;
         self.0.streams.run_setup(|stream| {
             let transform = || ntt.dif(&stream.compute, data).and_then(|()| stream.compute.wait());

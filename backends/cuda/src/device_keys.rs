@@ -115,8 +115,8 @@ impl DeviceKeys {
         main: &mut PriorityStream,
         lease: &KeyLease,
     ) -> Result<bool> {
-        let (Requirements { workspace, min_workspace, .. }, room) =
-            (lease.requirements, main.capacity());
+        let Requirements { workspace, min_workspace, .. } = lease.requirements;
+        let room = main.capacity();
         if room >= workspace {
             return Ok(true);
         }
@@ -139,8 +139,8 @@ impl DeviceKeys {
         lease: &KeyLease,
         query: usize,
     ) -> Result<Option<Buffer>> {
-        let (bytes, is_idle) =
-            (lease.requirements.queries[query], |other: &KeyLease| is_other_and_idle(other, lease));
+        let bytes = lease.requirements.queries[query];
+        let is_idle = |other: &KeyLease| is_other_and_idle(other, lease);
         let held = |other: &Arc<KeyLease>| {
             lock(&other.queries).iter().flatten().map(Buffer::len).sum::<usize>()
         };

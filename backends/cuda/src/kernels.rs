@@ -246,7 +246,9 @@ impl<P: Curve> Accumulate<P> {
         entries: Ptr<u32>,
         ranges: Ptr<Range>,
     ) -> Self {
-        let (order, partials, degenerate) = (Ptr::NULL, Ptr::NULL, Ptr::NULL);
+        let order = Ptr::NULL;
+        let partials = Ptr::NULL;
+        let degenerate = Ptr::NULL;
         Self {
             sums: sums.ptr,
             points,

@@ -56,17 +56,16 @@ impl<'a> LoadedKey<'a> {
     }
 
     fn try_load(cuda: &'a Cuda, host: Key<'a>, requirements: Requirements) -> Result<Self> {
-        let (Cuda { gpu, streams, device_keys, .. }, workspace_guard) =
-            (cuda, WorkspaceGuard(cuda));
-        let (memory, size) = (gpu.memory()?, host.circuit.domain_size());
+        let Cuda { gpu, streams, device_keys, .. } = cuda;
+        let workspace_guard = WorkspaceGuard(cuda);
+        let memory = gpu.memory()?;
+        let size = host.circuit.domain_size();
         let usable = (memory.held_bytes + memory.free_bytes) as usize;
         if requirements.min_bytes() > usable {
             return Err(requirements.out_of_memory(cuda));
         }
-        let (is_small, shared) = (
-            requirements.full_bytes() <= SMALL_BYTES.min(usable / 4),
-            lock(&cuda.ntt_cache).get(&size).and_then(Weak::upgrade),
-        );
+        let is_small = requirements.full_bytes() <= SMALL_BYTES.min(usable / 4);
+        let shared = lock(&cuda.ntt_cache).get(&size).and_then(Weak::upgrade);
         let fixed = if is_small {
             requirements.full_bytes()
         } else {
@@ -83,10 +82,8 @@ impl<'a> LoadedKey<'a> {
         let ntt =
             shared.map_or_else(|| NttTables::load(Loader::new(cuda), size).map(Arc::new), Ok)?;
         lock(&cuda.ntt_cache).insert(size, Arc::downgrade(&ntt));
-        let (tables, lease) = (
-            CircuitTables::load(Loader::new(cuda), &host.circuit)?,
-            device_keys.register(requirements, is_small),
-        );
+        let tables = CircuitTables::load(Loader::new(cuda), &host.circuit)?;
+        let lease = device_keys.register(requirements, is_small);
         let pinned = (!is_small && cuda.options.pinning == Pinning::Pool)
             .then(|| HostRegistration::new(gpu, &points(&host)));
         let streaming_notice = Once::new();
@@ -158,7 +155,8 @@ impl<'a> LoadedKey<'a> {
     }
 
     fn log_streaming(&self) {
-        let (logger, queries) = (self.workspace_guard.0.logger, self.lease.requirements.queries);
+        let logger = self.workspace_guard.0.logger;
+        let queries = self.lease.requirements.queries;
         let streamed = (H..=B).filter(|&query| self.lease.is_streamed(query));
         let bytes = ByteSize(streamed.map(|query| queries[query] as u64).sum());
         if bytes.0 == 0 {

@@ -83,10 +83,8 @@ impl Backend for Cuda {
                 Error::new(ErrorClass::OUT_OF_MEMORY, format_args!("cannot start threads: {error}"))
             })
         };
-        let (pool, b_pool) = (
-            threads(settings.threads)?,
-            threads(if options.b_g2 == G2Placement::Cpu { settings.threads } else { 1 })?,
-        );
+        let pool = threads(settings.threads)?;
+        let b_pool = threads(if options.b_g2 == G2Placement::Cpu { settings.threads } else { 1 })?;
         Ok(Self {
             streams: Streams::new(&gpu, &options)?,
             device_keys: DeviceKeys::new(&gpu),

@@ -45,7 +45,8 @@ impl Matrices {
         witness: Witness,
         products: [Option<Span<Scalar>>; 3],
     ) -> Result<()> {
-        let (rows, n) = (circuit.rows as usize, circuit.domain_size());
+        let rows = circuit.rows as usize;
+        let n = circuit.domain_size();
         for (product, unused) in products.into_iter().zip([rows..n, rows..n, 1..1 + n - rows]) {
             product.map_or(Ok(()), |product| stream.zero(product.slice(unused)))?;
         }
@@ -56,7 +57,8 @@ impl Matrices {
             .chunk_by(|x, y| x.template == y.template)
             .flat_map(|run| run.chunks(MAX_INSTANCES))
         {
-            let (shape, long) = (*circuit.template(&run[0]), self.long[run[0].template as usize]);
+            let shape = *circuit.template(&run[0]);
+            let long = self.long[run[0].template as usize];
             for (list, count) in [(long.ptr, long.len), (Ptr::NULL, 3 * shape.rows as usize)] {
                 let args = Evaluate {
                     witness,

@@ -128,7 +128,8 @@ impl PriorityStream {
         // One buffer crosses the bus while the threads fill the other.
         let fill = |buffer: &mut PinnedBuffer, part: Option<&[u8]>| {
             const PIECE: usize = 1 << 19;
-            let (buffer, part) = (buffer.bytes(), part.unwrap_or_default());
+            let buffer = buffer.bytes();
+            let part = part.unwrap_or_default();
             pool.install(|| {
                 buffer
                     .par_chunks_mut(PIECE)

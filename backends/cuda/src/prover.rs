@@ -40,7 +40,8 @@ pub(crate) fn prove(
     witnesses: &[Witness<'_>],
     call: &Call<'_>,
 ) -> Result<Vec<Proof>> {
-    let (circuit, points) = (&key.host.circuit, &key.host.points);
+    let circuit = &key.host.circuit;
+    let points = &key.host.points;
     let prover = Prover {
         cuda,
         key,
@@ -75,7 +76,8 @@ impl Prover<'_, '_> {
     /// more urgent call can come between them.
     fn next_group(&self, witnesses: &[Witness<'_>]) -> Result<Vec<Sums>> {
         let mut sums = self.with_stream(|stream| {
-            let (mut arena, mut bytes) = (stream.arena(), 0);
+            let mut arena = stream.arena();
+            let mut bytes = 0;
             let spare = stream.capacity() - self.key.lease.requirements.min_for_sums;
             let fitting = witnesses.iter().take(MAX_GROUP).take_while(|witness| {
                 bytes += witness_bytes(witness.ones.len(), witness.values.len());
@@ -182,7 +184,8 @@ impl Prover<'_, '_> {
         if self.key.lease.requirements.queries[query] == 0 {
             return Ok(sums);
         }
-        let (msm, density) = (self.msm(stream, query), &self.key.tables.densities[query - L]);
+        let msm = self.msm(stream, query);
+        let density = &self.key.tables.densities[query - L];
         let uploader =
             Uploader::new(self.key.lease.cached(query), points, &stream.copy, &mut arena)?;
         uploader.for_each(&density.slabs(uploader.slab()), Some(self.call), |words, points| {
@@ -206,7 +209,8 @@ impl Prover<'_, '_> {
         arena: &mut Arena,
         witness: &DeviceWitness<'_>,
     ) -> Result<Span<Scalar>> {
-        let (LoadedKey { host, tables, ntt, .. }, stream) = (self.key, &stream.compute);
+        let LoadedKey { host, tables, ntt, .. } = self.key;
+        let stream = &stream.compute;
         let a = arena.alloc(host.circuit.domain_size())?;
         let mut arena = arena.scope();
         let b = arena.alloc(a.len)?;
@@ -242,7 +246,8 @@ impl Prover<'_, '_> {
         quotient: Span<Scalar>,
     ) -> Result<G1Projective> {
         self.call.phase("msm_h", || {
-            let (points, mut arena) = (&self.key.host.points.h, arena.scope());
+            let points = &self.key.host.points.h;
+            let mut arena = arena.scope();
             let uploader =
                 Uploader::new(self.key.lease.cached(H), points, &stream.copy, &mut arena)?;
             self.msm(stream, H).quotient_sum(arena.scope(), &uploader, points.len(), quotient)
@@ -298,8 +303,10 @@ fn witness_bytes(words: usize, values: usize) -> usize {
 /// For any witness of `circuit`: the least working memory of its sums alone, the least for the whole
 /// proof, and that with which it runs at full speed.
 pub(crate) fn workspace_bytes(cuda: &Cuda, circuit: &Circuit<'_>) -> [usize; 3] {
-    let (n, variables) = (circuit.domain_size(), circuit.variables as usize);
-    let (witness, column) = (witness_bytes(variables.div_ceil(64), variables), column_bytes(n));
+    let n = circuit.domain_size();
+    let variables = circuit.variables as usize;
+    let witness = witness_bytes(variables.div_ceil(64), variables);
+    let column = column_bytes(n);
     let h = MsmConfig::new(cuda, H).workspace_bytes::<G1>(n, n);
     let queries = [
         MsmConfig::new(cuda, L).workspace_bytes::<G1>(variables, variables),

@@ -73,7 +73,8 @@ impl StreamQueue {
         state.busy = true;
         drop(state);
 
-        let (_turn, mut stream) = (BusyGuard(self), lock(&self.stream));
+        let _turn = BusyGuard(self);
+        let mut stream = lock(&self.stream);
         stream.gpu.bind()?;
         let outcome = work(&mut stream);
         // Whatever happened, no kernel outlives the call.

@@ -25,10 +25,8 @@ pub(crate) struct NttTables {
 impl NttTables {
     pub(crate) fn load(mut loader: Loader<'_>, size: usize) -> Result<Self> {
         let domain = Domain::new(size);
-        let (twiddles, factors) = (
-            loader.arena.alloc(size / 2)?,
-            split_table(&mut loader, Fr::ONE, &domain.twiddle_factors)?,
-        );
+        let twiddles = loader.arena.alloc(size / 2)?;
+        let factors = split_table(&mut loader, Fr::ONE, &domain.twiddle_factors)?;
         loader.run(|stream| {
             pointwise(stream, EXPAND_TABLE, twiddles, Ptr::NULL, factors, Fr::ZERO)
         })?;
@@ -82,7 +80,8 @@ impl NttTables {
     /// The passes, from the lowest index bits up. The first has a whole tile of stages. The others
     /// share the rest evenly, and leave room in their tiles for at least two columns.
     fn passes(&self, x: Span<Scalar>) -> Vec<NttPass> {
-        let (bits, tile_bits) = (self.domain.log_size, self.domain.log_size.min(TILE_BITS));
+        let bits = self.domain.log_size;
+        let tile_bits = self.domain.log_size.min(TILE_BITS);
         let pass = |low_bit, stages| NttPass {
             data: x.ptr,
             twiddles: self.twiddles.ptr,
@@ -90,7 +89,8 @@ impl NttTables {
             stages,
             tile_bits,
         };
-        let (mut passes, mut done) = (vec![pass(0, tile_bits)], tile_bits);
+        let mut passes = vec![pass(0, tile_bits)];
+        let mut done = tile_bits;
         for left in (1..=(bits - tile_bits).div_ceil(TILE_BITS - 1)).rev() {
             done += passes.push_mut(pass(done, (bits - done).div_ceil(left))).stages;
         }

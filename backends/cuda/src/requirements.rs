@@ -26,7 +26,8 @@ pub(crate) struct Requirements {
 
 impl Requirements {
     pub(crate) fn of(cuda: &Cuda, circuit: &Circuit<'_>) -> Self {
-        let (in_b, b_on_card) = (circuit.in_b.count(), cuda.options.b_g2 == G2Placement::Gpu);
+        let in_b = circuit.in_b.count();
+        let b_on_card = cuda.options.b_g2 == G2Placement::Gpu;
         let g1 = [
             circuit.domain_size() - 1,
             (circuit.variables - circuit.inputs) as usize,

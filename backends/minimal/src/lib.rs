@@ -92,7 +92,8 @@ fn prove(
 
 /// The coefficients of (a·b − c) / (Xⁿ − 1), found on a coset where the divisor is a constant.
 fn quotient(circuit: &Circuit<'_>, z: &[Fr]) -> Vec<Fr> {
-    let (n, g) = (circuit.domain_size(), Fr::MULTIPLICATIVE_GENERATOR);
+    let n = circuit.domain_size();
+    let g = Fr::MULTIPLICATIVE_GENERATOR;
     let omega = Fr::ROOT_OF_UNITY.pow_vartime([(1 << Fr::S) / n as u64]);
     let inverse = |x: Fr| x.invert().expect("no constant of a domain is zero");
     let scaled = |x: Vec<Fr>, first: Fr, step: Fr| -> Vec<_> {
@@ -165,10 +166,8 @@ fn g1(point: &G1) -> G1Projective {
 }
 
 fn g2(point: &G2) -> G2Projective {
-    let ([x, y], mut affine) = (
-        [point.x, point.y].map(|pair| blst_fp2 { fp: pair.map(|l| blst_fp { l }) }),
-        G2Affine::default(),
-    );
+    let [x, y] = [point.x, point.y].map(|pair| blst_fp2 { fp: pair.map(|l| blst_fp { l }) });
+    let mut affine = G2Affine::default();
     *affine.as_mut() = blst_p2_affine { x, y };
     affine.into()
 }

@@ -79,15 +79,14 @@ impl Backend for Supraseal {
     }
 
     fn footprint(&self, circuit: &Circuit<'_>) -> Result<Footprint> {
-        let (n, variables, in_b) =
-            (circuit.domain_size(), circuit.variables as usize, circuit.in_b.count());
+        let n = circuit.domain_size();
+        let variables = circuit.variables as usize;
+        let in_b = circuit.in_b.count();
         let key = (n + variables + circuit.in_a.count() + in_b) * size_of::<G1>()
             + in_b * size_of::<G2>();
         // Az, Bz, Cz, z, and supraseal's copies of z for a dense witness; two columns on the card.
-        let (host, device) = (
-            key + (3 * n + 2 * variables + in_b) * size_of::<Scalar>(),
-            2 * n * size_of::<Scalar>(),
-        );
+        let host = key + (3 * n + 2 * variables + in_b) * size_of::<Scalar>();
+        let device = 2 * n * size_of::<Scalar>();
         Ok(Footprint {
             host_bytes: host as u64,
             device_bytes: device as u64,
@@ -97,7 +96,8 @@ impl Backend for Supraseal {
 
     fn load_key<'a>(&'a self, key: Key<'a>) -> Result<LoadedKey<'a>> {
         let Circuit { inputs, variables, in_a, in_b, .. } = key.circuit;
-        let (inputs, privates) = (0..inputs as usize, inputs as usize..variables as usize);
+        let privates = inputs as usize..variables as usize;
+        let inputs = 0..inputs as usize;
         let srs = SRS::try_new(key.path().into(), false).map_err(|error| {
             Error::new(
                 ErrorClass::INTERNAL,
@@ -125,7 +125,8 @@ impl Backend for Supraseal {
 
 fn prove(key: &LoadedKey<'_>, witness: &Witness<'_>, call: &Call<'_>) -> Result<Proof> {
     let LoadedKey { circuit, srs, a_privates, b_inputs, b_privates } = key;
-    let (zero, one) = ([0; 4], scalar(<Fr as ff::Field>::ONE).0);
+    let zero = [0; 4];
+    let one = scalar(<Fr as ff::Field>::ONE).0;
     let value = |variable| match witness.get(variable) {
         Value::Zero => zero,
         Value::One => one,
@@ -136,7 +137,8 @@ fn prove(key: &LoadedKey<'_>, witness: &Witness<'_>, call: &Call<'_>) -> Result<
     })?;
     let [a, b, c] = call
         .phase("matrices", || Ok(Matrix::ALL.map(|matrix| evaluate(circuit, matrix, witness))))?;
-    let ((inputs, privates), mut proof) = (z.split_at(circuit.inputs as usize), [Proof::default()]);
+    let (inputs, privates) = z.split_at(circuit.inputs as usize);
+    let mut proof = [Proof::default()];
     call.phase("supraseal", || {
         generate_groth16_proof(
             &[a.as_ptr()],

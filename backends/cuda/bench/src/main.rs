@@ -38,8 +38,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     if sizes.is_empty() {
         sizes.extend(16..=27);
     }
-    let (card, with_peer) =
-        (Card::open(&options)?, !arguments.iter().any(|argument| argument == "alone"));
+    let card = Card::open(&options)?;
+    let with_peer = !arguments.iter().any(|argument| argument == "alone");
 
     // The points' logarithms are known only so that the sums can be checked.
     let largest = 1 << sizes.iter().max().unwrap_or(&0);
@@ -49,13 +49,17 @@ fn main() -> Result<(), Box<dyn Error>> {
             .map_init(rand::thread_rng, |rng, _| scalar(Fr::random(rng)))
             .collect::<Vec<_>>()
     };
-    let (logarithms, scalars, mut points) = (random(), random(), vec![G1::default(); largest]);
+    let logarithms = random();
+    let scalars = random();
+    let mut points = vec![G1::default(); largest];
     card.multiply(&logarithms, &mut points)?;
 
     println!("size  {:>10}{:>10}{:>10}{:>10}   (median ms)", "MSM", "sppark", "NTT", "sppark");
     for bits in sizes {
-        let (domain, count) = (Domain::new(1 << bits), 1 << bits);
-        let (points, scalars) = (&points[..count], &scalars[..count]);
+        let domain = Domain::new(1 << bits);
+        let count = 1 << bits;
+        let points = &points[..count];
+        let scalars = &scalars[..count];
         let expected = |place: &(dyn Fn(usize) -> usize + Sync)| {
             let terms =
                 (0..count).into_par_iter().map(|i| fr(logarithms[i]) * fr(scalars[place(i)]));
@@ -65,7 +69,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         let sum = expected(&|i| domain.reverse(i));
         check(sums.iter().all(|found| *found == sum), "our MSM")?;
 
-        let (place, mut values) = (rand::random::<usize>() % count, scalars.to_vec());
+        let place = rand::random::<usize>() % count;
+        let mut values = scalars.to_vec();
         let value = evaluate(
             scalars,
             Fr::ROOT_OF_UNITY.pow_vartime([(domain.reverse(place) as u64) << (Fr::S - bits)]),
@@ -75,7 +80,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 
         let [mut peer_msm_ms, mut peer_ntt_ms] = [[f64::NAN; REPEATS]; 2];
         if with_peer {
-            let (mut sum, mut theirs) = (G1Projective::identity(), scalars.to_vec());
+            let mut sum = G1Projective::identity();
+            let mut theirs = scalars.to_vec();
             // SAFETY: the lengths are as stated, and sppark's points and scalars are blst's too.
             let worked = unsafe {
                 peer_msm(

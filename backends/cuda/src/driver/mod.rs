@@ -94,7 +94,9 @@ fn count() -> Result<u32> {
 
 pub(crate) fn devices() -> Result<Vec<Device>> {
     let describe = |ordinal| {
-        let (device, mut uuid, mut version) = (device(ordinal)?, [0; 16], 0);
+        let device = device(ordinal)?;
+        let mut uuid = [0; 16];
+        let mut version = 0;
         // SAFETY: each call writes one value of the type that it is given.
         unsafe {
             call!(cuDeviceGetUuid_v2(&mut uuid, device.as_raw()))?;
@@ -174,7 +176,8 @@ impl Gpu {
     /// Only what the backend could take counts as free.
     pub(crate) fn memory(&self) -> Result<Memory> {
         self.bind()?;
-        let (mut free, mut total) = (0, 0);
+        let mut free = 0;
+        let mut total = 0;
         // SAFETY: the call writes the two numbers.
         unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }?;
         let held_bytes = self.held_bytes.load(Ordering::Relaxed);

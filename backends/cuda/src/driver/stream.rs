@@ -46,7 +46,9 @@ unsafe impl Send for Stream {}
 impl Stream {
     /// An `urgent` stream's blocks start before any other's that are waiting.
     pub(crate) fn new(gpu: &Arc<Gpu>, urgent: bool) -> Result<Self> {
-        let (mut raw, mut least, mut greatest) = (null_mut(), 0, 0);
+        let mut raw = null_mut();
+        let mut least = 0;
+        let mut greatest = 0;
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the calls write the values that they are given places for.
         unsafe {
@@ -120,7 +122,8 @@ impl Stream {
             }
         }
 
-        let (target, _wait) = (target.slice(0..source.len()), Wait(self));
+        let target = target.slice(0..source.len());
+        let _wait = Wait(self);
         if !source.is_empty() {
             // SAFETY: the lengths agree, and `source` is borrowed until the stream is idle.
             unsafe {

@@ -82,7 +82,8 @@ impl<P: Kernels> Buckets<P> {
 
     /// Queues adding the chunk that has been written to `digits`.
     pub(super) fn add(&self, stream: &Stream, digits: Digits, points: Ptr<P>) -> Result<()> {
-        let (buckets, slots) = (self.windows.buckets(), self.sums.len);
+        let buckets = self.windows.buckets();
+        let slots = self.sums.len;
         let sizes = self.sort(stream, digits.count as usize)?;
         let mut args = Accumulate::plain(self.sums, points, self.digits.ptr, self.ranges.ptr);
         args.order = self.order.ptr;
@@ -110,8 +111,9 @@ impl<P: Kernels> Buckets<P> {
 
     /// Returns, for each size of slot from the largest down, how many slots are at least that large.
     fn sort(&self, stream: &Stream, count: usize) -> Result<Span<u32>> {
-        let (buckets, slots, bin_bits) =
-            (self.windows.buckets(), self.sums.len, self.windows.bin_bits());
+        let buckets = self.windows.buckets();
+        let slots = self.sums.len;
+        let bin_bits = self.windows.bin_bits();
         let bins = self.counters.slice(0..buckets >> bin_bits);
         let sizes = self.counters.slice(bins.len..bins.len + self.slot_capacity + 1);
         let args = Sort {

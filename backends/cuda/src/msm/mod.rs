@@ -70,7 +70,8 @@ fn runs(
 ) -> impl Iterator<Item = Range<usize>> {
     let mut start = words.start;
     std::iter::from_fn(move || {
-        let (mut fits, mut too_far) = (start + 1, words.end + 1);
+        let mut fits = start + 1;
+        let mut too_far = words.end + 1;
         while fits + 1 < too_far {
             let middle = fits.midpoint(too_far);
             *(if before(middle) - before(start) <= size { &mut fits } else { &mut too_far }) =
@@ -106,7 +107,8 @@ impl Msm<'_> {
             pieces(0..count, uploader.slab()).map(|slab| (slab.clone(), slab)).collect();
         uploader.for_each(&slabs, None, |slab, points| {
             pieces(slab.clone(), buckets.chunk).try_for_each(|degrees| {
-                let (chunk, first) = (buckets.digits(degrees.len()), degrees.start as u32);
+                let chunk = buckets.digits(degrees.len());
+                let first = degrees.start as u32;
                 let args = QuotientDigits {
                     chunk,
                     quotient: quotient.ptr,
@@ -134,7 +136,8 @@ impl Msm<'_> {
             witness.wide_before(words.end) - witness.wide_before(words.start)
         };
         // The windows depend little on the number of scalars, so the query's share of them will do.
-        let (values, share) = (count(words), density.points(words).len());
+        let values = count(words);
+        let share = density.points(words).len();
         let buckets =
             self.buckets(&mut arena, [values, values * share / (64 * words.len()), values])?;
         for words in runs(words.clone(), buckets.chunk, |word| witness.wide_before(word)) {

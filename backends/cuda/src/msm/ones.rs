@@ -22,7 +22,8 @@ impl Msm<'_> {
         witness: &DeviceWitness<'_>,
         words: &Range<usize>,
     ) -> Result<P::Group> {
-        let (stream, first) = (self.stream, words.start as isize);
+        let stream = self.stream;
+        let first = words.start as isize;
         let packed =
             64 * words.len() - (witness.wide_before(words.end) - witness.wide_before(words.start));
         let OnesMemory { entries, entry_count, ranges, sums } =

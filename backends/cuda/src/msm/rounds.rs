@@ -66,8 +66,8 @@ impl<P: Kernels> AffineRounds<P> {
             return Ok(());
         }
 
-        let (rounds, threads) =
-            (counts.len() as u32, self.batching.threads.min(ranks.div_ceil(4) as usize));
+        let rounds = counts.len() as u32;
+        let threads = self.batching.threads.min(ranks.div_ceil(4) as usize);
         let Accumulate { entries, order, ranges, points, .. } = *rest;
         let slot_capacity = sizes.len as u32 - 1;
         let args = Transpose {
