@@ -1,4 +1,4 @@
-//! Compiles the kernels of `cuda/` into the fatbin that the backend embeds.
+//! Compiles the kernels of `cuda/` into the fatbin that the backend embeds, and finds `libcuda`.
 
 use std::env;
 use std::path::PathBuf;
@@ -24,8 +24,15 @@ fn main() {
     println!("cargo::rustc-env=PROOFBAY_ARCHITECTURES=sm_{}", architectures.join(", sm_"));
 
     let toolkit = env::var_os("CUDA_LIBRARY_PATH")
+        .map(PathBuf::from)
         .expect("scripts/build-cuda sets CUDA_LIBRARY_PATH to the toolkit's root");
-    let status = Command::new(PathBuf::from(toolkit).join("bin/nvcc"))
+    // The toolkit's stub of libcuda is enough to link. At run time the driver's libcuda.so.1 is loaded.
+    for folder in
+        ["lib64", "lib64/stubs", "targets/x86_64-linux/lib", "targets/x86_64-linux/lib/stubs"]
+    {
+        println!("cargo::rustc-link-search=native={}", toolkit.join(folder).display());
+    }
+    let status = Command::new(toolkit.join("bin/nvcc"))
         .args([
             "--fatbin",
             "-std=c++17",

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 
 use proofbay_plugin_api::{Error, ErrorClass, Result};
 
-use super::{Gpu, call};
+use super::{Gpu, call, raw};
 
 /// An address on the card, as a kernel takes it.
 #[repr(transparent)]
@@ -162,11 +162,7 @@ impl<'a> HostRegistration<'a> {
             let start = std::ptr::with_exposed_provenance_mut(range.start);
             // SAFETY: these pages are mapped while the buffers are borrowed, and the card only reads them.
             unsafe {
-                call!(cuMemHostRegister_v2(
-                    start,
-                    range.len(),
-                    cust::sys::CU_MEMHOSTREGISTER_READ_ONLY
-                ))
+                call!(cuMemHostRegister_v2(start, range.len(), raw::CU_MEMHOSTREGISTER_READ_ONLY))
             }?;
             registration.starts.push(range.start);
         }

@@ -1,20 +1,16 @@
-//! Thin owners of the driver's objects. A failure names the call that failed.
-//!
-//! cust gives the device, its context and the module. The [`raw`] functions do the rest, because
-//! cust has no non-blocking streams and hides the newer error codes.
+//! Owning wrappers for the CUDA driver's objects. An error names the call that failed.
 
 mod memory;
+#[cfg(test)]
+pub(crate) mod mock;
 mod raw;
 mod stream;
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
+use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use cust::context::{Context, CurrentContext};
-use cust::device::DeviceAttribute;
-use cust::error::CudaError;
-use cust::module::Module;
 use proofbay_plugin_api::{Device, Error, ErrorClass, Memory, Result};
 
 pub(crate) use self::memory::{Buffer, HostRegistration, PinnedBuffer, Ptr, Span};
@@ -37,7 +33,8 @@ macro_rules! call {
 }
 use call;
 
-fn check(function: &str, status: i32) -> Result<()> {
+/// Classifies a result code. An unlisted one, as from a newer driver, is an internal error.
+fn check(function: &str, status: raw::CUresult) -> Result<()> {
     let class = match status {
         0 => return Ok(()),
         2 => ErrorClass::OUT_OF_MEMORY,
@@ -61,23 +58,23 @@ fn check(function: &str, status: i32) -> Result<()> {
     ))
 }
 
-/// The same, for a call through cust's wrappers.
-fn checked<T>(function: &str, result: std::result::Result<T, CudaError>) -> Result<T> {
-    result.or_else(|error| {
-        check(function, error as i32).map(|()| unreachable!("an error's code is not 0"))
-    })
-}
-
-fn device(ordinal: u32) -> Result<cust::device::Device> {
-    match (ordinal, count()?) {
-        (ordinal, count) if ordinal < count => {
-            checked("cuDeviceGet", cust::device::Device::get_device(ordinal))
-        }
-        (_, count) => Err(Error::new(
+fn device(ordinal: u32) -> Result<raw::CUdevice> {
+    let count = count()?;
+    if ordinal >= count {
+        return Err(Error::new(
             ErrorClass::BAD_INPUT,
             format_args!("there are {count} cards, numbered from 0"),
-        )),
+        ));
     }
+    let mut device = 0;
+    // SAFETY: the call writes one `CUdevice`, to a local.
+    unsafe { call!(cuDeviceGet(&mut device, ordinal as i32)) }.map(|()| device)
+}
+
+fn attribute(device: raw::CUdevice, attribute: u32) -> Result<i32> {
+    let mut value = 0;
+    // SAFETY: the call writes one `int`, to a local.
+    unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value)
 }
 
 fn count() -> Result<u32> {
@@ -89,7 +86,9 @@ fn count() -> Result<u32> {
             format_args!("{}; check that nvidia-smi shows a card", error.message),
         )
     })?;
-    checked("cuDeviceGetCount", cust::device::Device::num_devices())
+    let mut count = 0;
+    // SAFETY: the call writes one `int`, to a local.
+    unsafe { call!(cuDeviceGetCount(&mut count)) }.map(|()| count as u32)
 }
 
 pub(crate) fn devices() -> Result<Vec<Device>> {
@@ -97,33 +96,104 @@ pub(crate) fn devices() -> Result<Vec<Device>> {
         let device = device(ordinal)?;
         let mut uuid = [0; 16];
         let mut version = 0;
-        // SAFETY: each call writes one value of the type that it is given.
+        let mut name = [0u8; 128];
+        let mut memory_bytes = 0;
+        // SAFETY: each call writes only to the local that it is given, and is told `name`'s length.
         unsafe {
-            call!(cuDeviceGetUuid_v2(&mut uuid, device.as_raw()))?;
+            call!(cuDeviceGetUuid_v2(&mut uuid, device))?;
             call!(cuDriverGetVersion(&mut version))?;
+            call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device))?;
+            call!(cuDeviceTotalMem_v2(&mut memory_bytes, device))?;
         }
+        let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
         // As nvidia-smi writes it.
         let group = |range: std::ops::Range<usize>| {
             uuid[range].iter().map(|byte| format!("{byte:02x}")).collect::<String>()
         };
         Ok(Device {
-            name: checked("cuDeviceGetName", device.name())?.into(),
+            name: String::from_utf8_lossy(name).into_owned().into(),
             uuid: format!("GPU-{}", [0..4, 4..6, 6..8, 8..10, 10..16].map(group).join("-")).into(),
             driver: format!("CUDA {}.{}", version / 1000, version % 1000 / 10).into(),
-            memory_bytes: checked("cuDeviceTotalMem", device.total_memory())? as u64,
+            memory_bytes: memory_bytes as u64,
         })
     };
     (0..count()?).map(describe).collect()
 }
 
-fn load_kernels(device: cust::device::Device) -> Result<Module> {
-    checked("cuModuleLoadDataEx", Module::from_fatbin(&FATBIN.0, &[])).map_err(|error| {
+/// A reference to a card's primary context.
+struct Context {
+    raw: raw::CUcontext,
+    device: raw::CUdevice,
+}
+
+// SAFETY: the handle is opaque, and the driver lets any number of threads use a context at once.
+unsafe impl Send for Context {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Context {}
+
+impl Context {
+    fn retain(device: raw::CUdevice) -> Result<Self> {
+        let mut raw = null_mut();
+        // SAFETY: the call writes one handle, to a local.
+        unsafe { call!(cuDevicePrimaryCtxRetain(&mut raw, device)) }?;
+        Ok(Self { raw, device })
+    }
+
+    fn make_current(&self) -> Result<()> {
+        // SAFETY: `self` holds a reference to the context, so the handle is valid.
+        unsafe { call!(cuCtxSetCurrent(self.raw)) }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: this releases the one reference that `retain` took.
+        let _ = unsafe { call!(cuDevicePrimaryCtxRelease_v2(self.device)) };
+    }
+}
+
+/// The embedded kernels, loaded into a context that must outlive this.
+struct Module(raw::CUmodule);
+
+// SAFETY: the handle is opaque, and the driver's module functions are thread-safe.
+unsafe impl Send for Module {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Module {}
+
+impl Module {
+    /// Loads the kernels into the current context.
+    fn load() -> Result<Self> {
+        let mut raw = null_mut();
+        let image = FATBIN.0.as_ptr().cast();
+        // SAFETY: the image is a whole, aligned, static fatbin, whose header gives its length. With
+        // no options, the driver reads neither option array.
+        unsafe { call!(cuModuleLoadDataEx(&mut raw, image, 0, null_mut(), null_mut())) }?;
+        Ok(Self(raw))
+    }
+
+    fn function(&self, name: &str) -> Result<raw::CUfunction> {
+        let name = CString::new(name).map_err(|error| Error::new(ErrorClass::INTERNAL, error))?;
+        let mut function = null_mut();
+        // SAFETY: the module is loaded, `name` ends in NUL, and the call writes one handle to a local.
+        unsafe { call!(cuModuleGetFunction(&mut function, self.0, name.as_ptr())) }?;
+        Ok(function)
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: the module is loaded. Every stream keeps it alive, so no launch can follow.
+        let _ = unsafe { call!(cuModuleUnload(self.0)) };
+    }
+}
+
+fn load_kernels(device: raw::CUdevice) -> Result<Module> {
+    Module::load().map_err(|error| {
         if error.class == ErrorClass::OUT_OF_MEMORY {
             return error;
         }
-        let [major, minor] =
-            [DeviceAttribute::ComputeCapabilityMajor, DeviceAttribute::ComputeCapabilityMinor]
-                .map(|part| device.get_attribute(part).unwrap_or(0));
+        let major = attribute(device, raw::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR).unwrap_or(0);
+        let minor = attribute(device, raw::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR).unwrap_or(0);
         let message = format!(
             "{}; the card is sm_{major}{minor}, and this library has code for {}, which needs a CUDA 13 driver",
             error.message,
@@ -149,28 +219,24 @@ pub(crate) struct Gpu {
 impl Gpu {
     pub(crate) fn open(ordinal: u32, limit: Option<u64>) -> Result<Arc<Self>> {
         let device = device(ordinal)?;
-        // The context is made here, where a busy card gives its true error, and then handed to cust.
-        // SAFETY: the call writes one handle.
-        unsafe { call!(cuDevicePrimaryCtxRetain(&mut std::ptr::null_mut(), device.as_raw())) }?;
-        let context = checked("cuDevicePrimaryCtxRetain", Context::new(device));
-        // SAFETY: this gives back the reference that was taken above.
-        let context =
-            unsafe { call!(cuDevicePrimaryCtxRelease_v2(device.as_raw())) }.and(context)?;
+        let context = Context::retain(device)?;
+        context.make_current()?;
         let module = load_kernels(device)?;
-        let attribute = |name| checked("cuDeviceGetAttribute", device.get_attribute(name));
+        let multiprocessors = attribute(device, raw::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+        let bus_bits = attribute(device, raw::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?;
         Ok(Arc::new(Self {
             module,
             context,
             held_bytes: AtomicU64::new(0),
             limit: limit.unwrap_or(u64::MAX),
-            multiprocessors: attribute(DeviceAttribute::MultiprocessorCount)? as usize,
-            has_wide_bus: attribute(DeviceAttribute::GlobalMemoryBusWidth)? >= 2048,
+            multiprocessors: multiprocessors as usize,
+            has_wide_bus: bus_bits >= 2048,
         }))
     }
 
     /// Makes the context this thread's. The host calls from any thread, so every entry does this.
     pub(crate) fn bind(&self) -> Result<()> {
-        checked("cuCtxSetCurrent", CurrentContext::set_current(&self.context))
+        self.context.make_current()
     }
 
     /// Only what the backend could take counts as free.
@@ -193,6 +259,7 @@ impl Gpu {
 
 impl Drop for Gpu {
     fn drop(&mut self) {
+        // Unloading the module needs its context to be current.
         let _ = self.bind();
     }
 }

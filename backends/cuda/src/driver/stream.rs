@@ -4,10 +4,10 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use cust::sys;
+
 use proofbay_plugin_api::{Error, Result};
 
-use super::{Gpu, Span, call, checked};
+use super::{Gpu, Span, call, raw};
 
 /// A kernel of the module, with the type of its one argument.
 pub(crate) struct Kernel<Args> {
@@ -37,7 +37,7 @@ pub(crate) enum Grid {
 
 pub(crate) struct Stream {
     gpu: Arc<Gpu>,
-    raw: sys::CUstream,
+    raw: raw::CUstream,
 }
 
 // SAFETY: the driver's streams can be used from any thread.
@@ -49,7 +49,7 @@ impl Stream {
         let mut raw = null_mut();
         let mut least = 0;
         let mut greatest = 0;
-        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        let flags = raw::CU_STREAM_NON_BLOCKING;
         // SAFETY: the calls write the values that they are given places for.
         unsafe {
             call!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest))?;
@@ -73,8 +73,7 @@ impl Stream {
         if columns * rows == 0 {
             return Ok(());
         }
-        let function =
-            checked("cuModuleGetFunction", self.gpu.module.get_function(kernel.name))?.to_raw();
+        let function = self.gpu.module.function(kernel.name)?;
         let mut parameters = [std::ptr::from_ref(args).cast_mut().cast()];
         // SAFETY: the kernel has one parameter, of type `Args`, which the driver copies at once.
         let launched = unsafe {

@@ -1,0 +1,100 @@
+//! A mock CUDA driver for unit tests. It counts device memory and can fail any call; it runs no
+//! kernel and copies nothing. Each thread has a card of its own, so tests run in parallel.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::DRIVER_BYTES;
+use super::raw::CUresult;
+
+const SUCCESS: CUresult = 0;
+const INVALID_VALUE: CUresult = 1;
+const OUT_OF_MEMORY: CUresult = 2;
+
+/// Sees the name of each driver call first, and can return a result code in the driver's place.
+type Hook = Rc<dyn Fn(&'static str) -> Option<CUresult>>;
+
+#[derive(Default)]
+struct Card {
+    free_bytes: usize,
+    /// The length of each device allocation, by address.
+    allocations: BTreeMap<usize, usize>,
+    host_allocations: Vec<Vec<u8>>,
+}
+
+thread_local! {
+    static CARD: RefCell<Card> = RefCell::default();
+    static HOOK: RefCell<Option<Hook>> = RefCell::default();
+}
+
+/// Sets the memory that the backend sees as free, as another program on the card would.
+pub(crate) fn set_free_bytes(bytes: usize) {
+    CARD.with_borrow_mut(|card| card.free_bytes = bytes + DRIVER_BYTES as usize);
+}
+
+/// Runs `work` with a [`Hook`] installed.
+pub(crate) fn with_hook<T>(
+    hook: impl Fn(&'static str) -> Option<CUresult> + 'static,
+    work: impl FnOnce() -> T,
+) -> T {
+    HOOK.set(Some(Rc::new(hook)));
+    let output = work();
+    HOOK.set(None);
+    output
+}
+
+/// The names of the driver calls that `work` makes, in order.
+pub(crate) fn record(work: impl FnOnce()) -> Vec<&'static str> {
+    let calls = Rc::new(RefCell::new(Vec::new()));
+    let log = calls.clone();
+    let hook = move |name| {
+        log.borrow_mut().push(name);
+        None
+    };
+    with_hook(hook, work);
+    calls.take()
+}
+
+/// # Safety
+///
+/// `arguments` must be valid for the driver's function `name`.
+pub(super) unsafe fn call(name: &'static str, arguments: &[usize]) -> CUresult {
+    if let Some(status) = HOOK.with_borrow(Clone::clone).and_then(|hook| hook(name)) {
+        return status;
+    }
+    let output = |value: usize| {
+        // SAFETY: this is used only for functions whose first argument points to a 64-bit output.
+        unsafe { (arguments[0] as *mut usize).write(value) }
+    };
+    CARD.with_borrow_mut(|card| {
+        match name {
+            // As the real driver does for a code that it does not know.
+            "cuGetErrorString" => return INVALID_VALUE,
+            // SAFETY: the first argument of both points to an `int` output.
+            "cuDeviceGetCount" | "cuDeviceGetAttribute" => unsafe {
+                (arguments[0] as *mut i32).write(1)
+            },
+            "cuMemGetInfo_v2" => output(card.free_bytes),
+            "cuMemAlloc_v2" if arguments[1] > card.free_bytes => return OUT_OF_MEMORY,
+            "cuMemAlloc_v2" => {
+                let last = card.allocations.last_key_value();
+                let address = last.map_or(1, |(start, len)| start + len).next_multiple_of(256);
+                card.allocations.insert(address, arguments[1]);
+                card.free_bytes -= arguments[1];
+                output(address);
+            }
+            "cuMemFree_v2" => {
+                card.free_bytes += card.allocations.remove(&arguments[0]).expect("a double free");
+            }
+            "cuMemHostAlloc" => {
+                output(card.host_allocations.push_mut(vec![0; arguments[1]]).as_mut_ptr() as usize);
+            }
+            "cuMemFreeHost" => {
+                card.host_allocations.retain(|bytes| bytes.as_ptr() as usize != arguments[0]);
+            }
+            _ => {}
+        }
+        SUCCESS
+    })
+}
