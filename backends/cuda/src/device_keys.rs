@@ -7,8 +7,9 @@
 //! A small key is always there whole, for the express lane. The queries of the others change only
 //! under the main lane's turn, when no kernel is reading them.
 
+use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use proofbay_plugin_api::Result;
@@ -24,29 +25,32 @@ const IDLE_AFTER: Duration = Duration::from_secs(10);
 
 pub(crate) struct DeviceKeys {
     gpu: Arc<Gpu>,
-    leases: Mutex<Vec<Weak<KeyLease>>>,
+    keys: Mutex<Vec<Arc<DeviceKey>>>,
     reserved: AtomicUsize,
 }
 
 /// Memory that a key that is being loaded is about to take, and that no cache may take meanwhile.
-pub(crate) struct Reservation<'a>(&'a DeviceKeys, usize);
+pub(crate) struct Reservation<'a> {
+    reserved: &'a AtomicUsize,
+    bytes: usize,
+}
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.0.reserved.fetch_sub(self.1, Ordering::Relaxed);
+        self.reserved.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }
 
 /// A loaded key's claims on the card.
-pub(crate) struct KeyLease {
+pub(crate) struct DeviceKey {
     pub(crate) requirements: Requirements,
     pub(crate) is_small: bool,
     /// H, L, A and B.
     queries: Mutex<[Option<Buffer>; 4]>,
-    used: Mutex<Instant>,
+    last_used: Mutex<Instant>,
 }
 
-impl KeyLease {
+impl DeviceKey {
     pub(crate) fn cached<P>(&self, query: usize) -> Option<Span<P>> {
         lock(&self.queries)[query].as_ref().map(Buffer::span)
     }
@@ -56,7 +60,7 @@ impl KeyLease {
     }
 
     pub(crate) fn touch(&self) {
-        *lock(&self.used) = Instant::now();
+        *lock(&self.last_used) = Instant::now();
     }
 
     pub(crate) fn cache(&self, query: usize, points: Buffer) {
@@ -64,40 +68,59 @@ impl KeyLease {
     }
 }
 
+/// Keeps a key in [`DeviceKeys`]. Dropping it removes the key, which frees its cached queries.
+pub(crate) struct KeyLease<'a> {
+    device_keys: &'a DeviceKeys,
+    key: Arc<DeviceKey>,
+}
+
+impl Deref for KeyLease<'_> {
+    type Target = DeviceKey;
+
+    fn deref(&self) -> &DeviceKey {
+        &self.key
+    }
+}
+
+impl Drop for KeyLease<'_> {
+    fn drop(&mut self) {
+        lock(&self.device_keys.keys).retain(|key| !Arc::ptr_eq(key, &self.key));
+    }
+}
+
 impl DeviceKeys {
     pub(crate) fn new(gpu: &Arc<Gpu>) -> Self {
-        Self { gpu: gpu.clone(), leases: Mutex::default(), reserved: 0.into() }
+        Self { gpu: gpu.clone(), keys: Mutex::default(), reserved: 0.into() }
     }
 
-    pub(crate) fn register(&self, requirements: Requirements, is_small: bool) -> Arc<KeyLease> {
-        let lease = Arc::new(KeyLease {
+    /// Adds a key, with none of its queries cached, until the lease is dropped.
+    pub(crate) fn register(&self, requirements: Requirements, is_small: bool) -> KeyLease<'_> {
+        let key = Arc::new(DeviceKey {
             requirements,
             is_small,
             queries: Mutex::default(),
-            used: Mutex::new(Instant::now()),
+            last_used: Mutex::new(Instant::now()),
         });
-        let mut leases = lock(&self.leases);
-        leases.retain(|lease| lease.strong_count() > 0);
-        leases.push(Arc::downgrade(&lease));
-        lease
+        lock(&self.keys).push(key.clone());
+        KeyLease { device_keys: self, key }
     }
 
-    /// The least recently used comes first.
-    fn leases(&self) -> Vec<Arc<KeyLease>> {
-        let mut leases: Vec<_> = lock(&self.leases).iter().filter_map(Weak::upgrade).collect();
-        leases.sort_by_cached_key(|lease| *lock(&lease.used));
-        leases
+    /// The loaded keys, least recently used first.
+    fn lru_order(&self) -> Vec<Arc<DeviceKey>> {
+        let mut keys = lock(&self.keys).clone();
+        keys.sort_by_cached_key(|key| *lock(&key.last_used));
+        keys
     }
 
     /// The most working memory that a key wants, or a small key.
     pub(crate) fn largest_workspace(&self, only_small: bool) -> usize {
-        let leases = self.leases().into_iter().filter(|lease| lease.is_small || !only_small);
-        leases.map(|lease| lease.requirements.workspace).max().unwrap_or(0)
+        let keys = self.lru_order().into_iter().filter(|key| key.is_small || !only_small);
+        keys.map(|key| key.requirements.workspace).max().unwrap_or(0)
     }
 
     pub(crate) fn reserve(&self, bytes: usize) -> Reservation<'_> {
         self.reserved.fetch_add(bytes, Ordering::Relaxed);
-        Reservation(self, bytes)
+        Reservation { reserved: &self.reserved, bytes }
     }
 
     /// Frees what has been promised, by any means: queries first, then working memory.
@@ -110,22 +133,18 @@ impl DeviceKeys {
 
     /// Gives the main lane as much as it can of the working memory that `tenant` wants. Says whether
     /// that is at least what it needs.
-    pub(crate) fn fit_workspace(
-        &self,
-        main: &mut PriorityStream,
-        lease: &KeyLease,
-    ) -> Result<bool> {
-        let Requirements { workspace, min_workspace, .. } = lease.requirements;
-        let room = main.capacity();
-        if room >= workspace {
+    pub(crate) fn fit_workspace(&self, main: &mut PriorityStream, key: &DeviceKey) -> Result<bool> {
+        let Requirements { workspace, min_workspace, .. } = key.requirements;
+        let capacity = main.capacity();
+        if capacity >= workspace {
             return Ok(true);
         }
-        self.evict_until_free(main, workspace - room, |other| is_other_and_idle(other, lease))?;
-        let free = self.evict_until_free(main, min_workspace.saturating_sub(room), |_| true)?;
-        let grown = workspace.min((room + free) / ALIGN * ALIGN);
+        self.evict_until_free(main, workspace - capacity, |other| is_other_and_idle(other, key))?;
+        let free = self.evict_until_free(main, min_workspace.saturating_sub(capacity), |_| true)?;
+        let grown = workspace.min((capacity + free) / ALIGN * ALIGN);
         // A few bytes more are not worth a new allocation.
         if grown >= min_workspace
-            && (grown == workspace || room < min_workspace || grown > room + room / 8)
+            && (grown == workspace || capacity < min_workspace || grown > capacity + capacity / 8)
         {
             main.resize(grown)?;
         }
@@ -136,26 +155,33 @@ impl DeviceKeys {
     pub(crate) fn allocate_query(
         &self,
         main: &PriorityStream,
-        lease: &KeyLease,
+        key: &DeviceKey,
         query: usize,
     ) -> Result<Option<Buffer>> {
-        let bytes = lease.requirements.queries[query];
-        let is_idle = |other: &KeyLease| is_other_and_idle(other, lease);
-        let held = |other: &Arc<KeyLease>| {
+        let bytes = key.requirements.queries[query];
+        let is_idle = |other: &DeviceKey| is_other_and_idle(other, key);
+        let held = |other: &Arc<DeviceKey>| {
             lock(&other.queries).iter().flatten().map(Buffer::len).sum::<usize>()
         };
-        let idle: usize =
-            self.leases().iter().filter(|other| !other.is_small && is_idle(other)).map(held).sum();
+        let idle: usize = self
+            .lru_order()
+            .iter()
+            .filter(|other| !other.is_small && is_idle(other))
+            .map(held)
+            .sum();
         let fits = self.free(main)? + idle >= bytes
             && self.evict_until_free(main, bytes, is_idle)? >= bytes;
         Ok(fits.then(|| Buffer::new(&self.gpu, bytes).ok()).flatten())
     }
 
     fn free(&self, main: &PriorityStream) -> Result<usize> {
-        // A lane that allocates buffer by buffer does not hold its room, which must be left free.
-        let unheld =
+        // A lane that allocates buffer by buffer does not hold its capacity, which must be left free.
+        let unallocated =
             if main.is_preallocated() { 0 } else { main.capacity() + self.largest_workspace(true) };
-        Ok(self.gpu.free_bytes()?.saturating_sub(unheld + self.reserved.load(Ordering::Relaxed)))
+        Ok(self
+            .gpu
+            .free_bytes()?
+            .saturating_sub(unallocated + self.reserved.load(Ordering::Relaxed)))
     }
 
     /// Drops queries of the keys that `may_go` until `bytes` are free, and returns what is free then.
@@ -163,11 +189,11 @@ impl DeviceKeys {
         &self,
         main: &PriorityStream,
         bytes: usize,
-        is_evictable: impl Fn(&KeyLease) -> bool,
+        is_evictable: impl Fn(&DeviceKey) -> bool,
     ) -> Result<usize> {
-        for lease in self.leases().iter().filter(|lease| !lease.is_small && is_evictable(lease)) {
+        for key in self.lru_order().iter().filter(|key| !key.is_small && is_evictable(key)) {
             // H goes first, since its own arithmetic hides its streaming.
-            for query in lock(&lease.queries).iter_mut() {
+            for query in lock(&key.queries).iter_mut() {
                 if self.free(main)? < bytes {
                     *query = None;
                 }
@@ -177,6 +203,6 @@ impl DeviceKeys {
     }
 }
 
-fn is_other_and_idle(other: &KeyLease, lease: &KeyLease) -> bool {
-    !std::ptr::eq(other, lease) && lock(&other.used).elapsed() > IDLE_AFTER
+fn is_other_and_idle(other: &DeviceKey, key: &DeviceKey) -> bool {
+    !std::ptr::eq(other, key) && lock(&other.last_used).elapsed() > IDLE_AFTER
 }

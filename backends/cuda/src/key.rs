@@ -33,9 +33,9 @@ pub(crate) struct LoadedKey<'a> {
     pub(crate) host: Key<'a>,
     pub(crate) tables: CircuitTables,
     pub(crate) ntt: Arc<NttTables>,
-    pub(crate) lease: Arc<KeyLease>,
+    pub(crate) lease: KeyLease<'a>,
     /// The host's points, unless the key is small. Pinning takes seconds, which a proof with a
-    /// deadline must not pay on finding that another key has taken its place.
+    /// deadline must not pay on finding that another key has taken its buffer.
     pinned: Option<Result<HostRegistration<'a>>>,
     streaming_notice: Once,
     /// Dropped last, when the key is no longer a tenant.
@@ -57,7 +57,7 @@ impl<'a> LoadedKey<'a> {
 
     fn try_load(cuda: &'a Cuda, host: Key<'a>, requirements: Requirements) -> Result<Self> {
         let Cuda { gpu, streams, device_keys, .. } = cuda;
-        let workspace_guard = WorkspaceGuard(cuda);
+        let workspace_guard = WorkspaceGuard { cuda };
         let memory = gpu.memory()?;
         let size = host.circuit.domain_size();
         let usable = (memory.held_bytes + memory.free_bytes) as usize;
@@ -73,9 +73,9 @@ impl<'a> LoadedKey<'a> {
         };
         let reserve = device_keys.reserve(fixed);
         // With room to spare, a small key does not wait for the running call.
-        let unheld =
+        let unallocated =
             if cuda.options.presize { 0 } else { 2 * device_keys.largest_workspace(false) };
-        if gpu.free_bytes()? < fixed + unheld {
+        if gpu.free_bytes()? < fixed + unallocated {
             streams.main.run(None, |main| device_keys.reclaim_reserved(main))?;
         }
 
@@ -119,13 +119,13 @@ impl<'a> LoadedKey<'a> {
         self.fit_workspace(main)?;
         [L, A, B, H].into_iter().try_for_each(|query| self.try_to_cache(main, query))?;
         self.log_streaming();
-        let per_proof = self.workspace_guard.0.options.pinning == Pinning::PerProof
+        let per_proof = self.workspace_guard.cuda.options.pinning == Pinning::PerProof
             && self.has_streamed_query();
         Ok(per_proof.then(|| HostRegistration::new(&main.gpu, &points(&self.host)).ok()).flatten())
     }
 
     fn fit_workspace(&self, main: &mut PriorityStream) -> Result<()> {
-        let cuda = self.workspace_guard.0;
+        let cuda = self.workspace_guard.cuda;
         cuda.device_keys
             .fit_workspace(main, &self.lease)?
             .then_some(())
@@ -136,17 +136,18 @@ impl<'a> LoadedKey<'a> {
         if !self.lease.is_streamed(query) {
             return Ok(());
         }
-        let place = self.workspace_guard.0.device_keys.allocate_query(main, &self.lease, query)?;
-        place.map_or(Ok(()), |place| self.cache(main, query, place))
+        let buffer =
+            self.workspace_guard.cuda.device_keys.allocate_query(main, &self.lease, query)?;
+        buffer.map_or(Ok(()), |buffer| self.cache(main, query, buffer))
     }
 
-    fn cache(&self, stream: &mut PriorityStream, query: usize, place: Buffer) -> Result<()> {
+    fn cache(&self, stream: &mut PriorityStream, query: usize, buffer: Buffer) -> Result<()> {
         let points = points(&self.host)[query];
         match self.pinned {
-            Some(Ok(_)) => stream.compute.upload(place.span(), points, || ())?,
-            _ => stream.upload(&self.workspace_guard.0.pool, place.span(), points)?,
+            Some(Ok(_)) => stream.compute.upload(buffer.span(), points, || ())?,
+            _ => stream.upload(&self.workspace_guard.cuda.pool, buffer.span(), points)?,
         }
-        self.lease.cache(query, place);
+        self.lease.cache(query, buffer);
         Ok(())
     }
 
@@ -155,7 +156,7 @@ impl<'a> LoadedKey<'a> {
     }
 
     fn log_streaming(&self) {
-        let logger = self.workspace_guard.0.logger;
+        let logger = self.workspace_guard.cuda.logger;
         let queries = self.lease.requirements.queries;
         let streamed = (H..=B).filter(|&query| self.lease.is_streamed(query));
         let bytes = ByteSize(streamed.map(|query| queries[query] as u64).sum());
@@ -184,11 +185,13 @@ fn points<'a>(Key { points, .. }: &Key<'a>) -> [&'a [u8]; 4] {
 }
 
 /// Gives back the working memory that only a key that has gone needed.
-struct WorkspaceGuard<'a>(&'a Cuda);
+struct WorkspaceGuard<'a> {
+    cuda: &'a Cuda,
+}
 
 impl Drop for WorkspaceGuard<'_> {
     fn drop(&mut self) {
-        let Cuda { streams, device_keys, .. } = self.0;
+        let Cuda { streams, device_keys, .. } = self.cuda;
         for (queue, only_small) in [(&streams.critical, true), (&streams.main, false)] {
             let _ = queue.run(None, |stream| {
                 stream.resize(stream.capacity().min(device_keys.largest_workspace(only_small)))

@@ -58,12 +58,16 @@ impl StreamQueue {
         let ticket = (Reverse(call.map_or(Priority(u32::MAX), Call::priority)), state.tickets);
         state.waiting.insert(ticket);
         while state.busy || state.waiting.first() != Some(&ticket) {
+            let Some(call) = call else {
+                state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
+                continue;
+            };
             state = self
                 .changed
                 .wait_timeout(state, CANCEL_POLL)
                 .unwrap_or_else(PoisonError::into_inner)
                 .0;
-            if let Some(Err(cancelled)) = call.map(Call::check_cancelled) {
+            if let Err(cancelled) = call.check_cancelled() {
                 state.waiting.remove(&ticket);
                 self.changed.notify_all();
                 return Err(cancelled);
@@ -73,7 +77,7 @@ impl StreamQueue {
         state.busy = true;
         drop(state);
 
-        let _turn = BusyGuard(self);
+        let _busy = BusyGuard(self);
         let mut stream = lock(&self.stream);
         stream.gpu.bind()?;
         let outcome = work(&mut stream);
