@@ -7,6 +7,7 @@
 //! A small key is always there whole, for the express lane. The queries of the others change only
 //! under the main lane's turn, when no kernel is reading them.
 
+use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -118,6 +119,23 @@ impl DeviceKeys {
         keys.map(|key| key.requirements.workspace).max().unwrap_or(0)
     }
 
+    /// A lower bound on the memory that the loaded keys hold and that no eviction frees. It leaves
+    /// out NTT tables of `shared_ntt` bytes, which a key of that domain size would share.
+    pub(crate) fn non_evictable_bytes(&self, shared_ntt: usize) -> usize {
+        let keys = self.lru_order();
+        let own = |key: &Arc<DeviceKey>| {
+            let Requirements { tables, queries, .. } = key.requirements;
+            tables + if key.is_small { queries.iter().sum() } else { 0 }
+        };
+        // Keys of one domain size share their NTT tables, so each size counts once.
+        let mut ntt: BTreeSet<_> = keys.iter().map(|key| key.requirements.ntt).collect();
+        ntt.remove(&shared_ntt);
+        keys.iter().map(own).sum::<usize>()
+            + ntt.iter().sum::<usize>()
+            + self.largest_workspace(true)
+    }
+
+    /// Keeps `bytes` from the query cache and the workspace until the result is dropped.
     pub(crate) fn reserve(&self, bytes: usize) -> Reservation<'_> {
         self.reserved.fetch_add(bytes, Ordering::Relaxed);
         Reservation { reserved: &self.reserved, bytes }

@@ -61,17 +61,20 @@ impl<'a> LoadedKey<'a> {
         let memory = gpu.memory()?;
         let size = host.circuit.domain_size();
         let usable = (memory.held_bytes + memory.free_bytes) as usize;
-        if requirements.min_bytes() > usable {
+        let is_small = requirements.full_bytes() <= SMALL_BYTES.min(usable / 4);
+        // Refuse a key that can never fit before it evicts anything or pays for page-locking. A small
+        // key is not page-locked, and shares its workspace with other small keys.
+        let taken = if is_small { 0 } else { device_keys.non_evictable_bytes(requirements.ntt) };
+        if requirements.min_bytes() + taken > usable {
             return Err(requirements.out_of_memory(cuda));
         }
-        let is_small = requirements.full_bytes() <= SMALL_BYTES.min(usable / 4);
         let shared = lock(&cuda.ntt_cache).get(&size).and_then(Weak::upgrade);
         let fixed = if is_small {
             requirements.full_bytes()
         } else {
             requirements.tables + if shared.is_some() { 0 } else { requirements.ntt }
         };
-        let reserve = device_keys.reserve(fixed);
+        let reservation = device_keys.reserve(fixed);
         // With room to spare, a small key does not wait for the running call.
         let unallocated =
             if cuda.options.presize { 0 } else { 2 * device_keys.largest_workspace(false) };
@@ -84,6 +87,10 @@ impl<'a> LoadedKey<'a> {
         lock(&cuda.ntt_cache).insert(size, Arc::downgrade(&ntt));
         let tables = CircuitTables::load(Loader::new(cuda), &host.circuit)?;
         let lease = device_keys.register(requirements, is_small);
+        // A large key has now allocated all that it reserved. Holding the reservation during the
+        // seconds of page-locking would count those bytes twice, and make other keys evict queries.
+        let _reservation = is_small.then_some(reservation);
+        // Page-lock before allocating the workspace, which may leave the driver no memory to map pages.
         let pinned = (!is_small && cuda.options.pinning == Pinning::Pool)
             .then(|| HostRegistration::new(gpu, &points(&host)));
         let streaming_notice = Once::new();
@@ -98,7 +105,6 @@ impl<'a> LoadedKey<'a> {
                 .critical
                 .run(None, |stream| stream.resize(device_keys.largest_workspace(true)))?;
         } else {
-            drop(reserve);
             // A turn for each query, so that another key's calls can come between them.
             streams.main.run(None, |main| key.fit_workspace(main))?;
             [L, A, B, H].into_iter().try_for_each(|query| {
