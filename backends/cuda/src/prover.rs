@@ -188,7 +188,8 @@ impl Prover<'_, '_> {
         let density = &self.key.tables.densities[query - L];
         let uploader =
             Uploader::new(self.key.lease.cached(query), points, &stream.copy, &mut arena)?;
-        uploader.for_each(&density.slabs(uploader.slab()), Some(self.call), |words, points| {
+        let slabs = density.split(density.words(), uploader.slab());
+        uploader.for_each(&slabs, Some(self.call), |words, points| {
             let packed = || msm.sums_of_ones(arena.scope(), density, points, group, words);
             let packed = self.call.phase(ones, packed)?;
             for ((sum, witness), packed) in sums.iter_mut().zip(group).zip(packed) {

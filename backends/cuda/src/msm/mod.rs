@@ -43,10 +43,19 @@ impl QueryDensity {
         self.before[words.start] as usize..self.before[words.end] as usize
     }
 
-    /// Ranges of words with at most `size` points each, and the ranges of those points.
-    pub(crate) fn slabs(&self, size: usize) -> Vec<(Range<usize>, Range<usize>)> {
-        let slabs = runs(0..self.before.len() - 1, size, |word| self.before[word] as usize);
-        slabs.map(|words| (words.clone(), self.points(&words))).collect()
+    /// All the words of the set.
+    pub(crate) fn words(&self) -> Range<usize> {
+        0..self.before.len() - 1
+    }
+
+    /// Splits `words` into runs with at most `size` points each. Gives each run and its points.
+    pub(crate) fn split(
+        &self,
+        words: Range<usize>,
+        size: usize,
+    ) -> Vec<(Range<usize>, Range<usize>)> {
+        let runs = runs(words, size, |word| self.before[word] as usize);
+        runs.map(|words| (words.clone(), self.points(&words))).collect()
     }
 }
 

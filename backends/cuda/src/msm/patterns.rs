@@ -11,7 +11,7 @@ use proofbay_plugin_api::Result;
 
 use super::buckets::Buckets;
 use super::layout::{Layout, MIN_CHUNK};
-use super::{DeviceWitness, Msm, QueryDensity, Windows, runs};
+use super::{DeviceWitness, Msm, QueryDensity, Windows};
 use crate::arena::Arena;
 use crate::driver::{Grid, Ptr};
 use crate::kernels::{Kernels, PATTERN_DIGITS, PatternDigits};
@@ -39,8 +39,8 @@ impl Msm<'_> {
         let buckets = Buckets::<P>::alloc(&mut arena, layout)?;
         buckets.clear(self.stream)?;
         let ones = std::array::from_fn(|w| group.get(w).map_or(Ptr::NULL, |w| w.device.ones));
-        for words in runs(words.clone(), buckets.chunk, |word| density.before[word] as usize) {
-            let chunk = buckets.digits(density.points(&words).len());
+        for (words, chunk_points) in density.split(words.clone(), buckets.chunk) {
+            let chunk = buckets.digits(chunk_points.len());
             let args = PatternDigits {
                 chunk,
                 ones,
