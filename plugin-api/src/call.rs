@@ -15,7 +15,7 @@ use crate::{Error, ErrorClass, Result};
 #[repr(C)]
 #[derive(Clone, Copy, StableAbi)]
 pub struct Settings<'a> {
-    /// The device's place in the backend's list.
+    /// The device's index in the backend's list.
     pub ordinal: u32,
     /// How many threads the backend may keep busy: at least 1.
     pub threads: u32,
@@ -56,7 +56,7 @@ impl Options<'_> {
     }
 }
 
-/// How much a message matters. A host takes an unknown level as [`Self::DEBUG`].
+/// A message's severity. A host takes an unknown level as [`Self::DEBUG`].
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi)]
 pub struct Level(pub u32);
@@ -111,7 +111,8 @@ pub struct Phase<'a> {
     pub nanoseconds: u64,
 }
 
-/// The circumstances of one `prove`. Any thread may use it until that returns.
+/// The priority, cancel flag and phase listener of one `prove`. Any thread may use it until that
+/// returns.
 #[repr(C)]
 #[derive(Clone, Copy, StableAbi)]
 pub struct Call<'a> {
@@ -155,7 +156,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Tells the host of a phase that has just ended.
+    /// Reports a phase that has just ended to the host.
     pub fn report(&self, phase: Phase<'_>) {
         // SAFETY: the fields are private, so `new` made this pair.
         unsafe { (self.report)(self.listener, phase) }

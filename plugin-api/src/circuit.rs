@@ -24,7 +24,7 @@ pub struct Circuit<'a> {
     pub inputs: u32,
     /// The number of variables, counting the inputs: at most 2³⁰.
     pub variables: u32,
-    /// The blocks of rows that instances place.
+    /// The distinct blocks of rows. Each instance is a copy of one.
     pub templates: RSlice<'a, Template>,
     /// Together these cover every row once, in order. Each has at least one row.
     pub instances: RSlice<'a, Instance>,
@@ -108,7 +108,7 @@ impl<'a> Circuit<'a> {
         (self.rows as usize).next_power_of_two()
     }
 
-    /// The template that `instance` places.
+    /// The template of `instance`.
     #[inline]
     pub fn template(&self, instance: &Instance) -> &'a Template {
         &self.templates.as_slice()[instance.template as usize]

@@ -15,7 +15,7 @@ pub struct Description {
     pub version: RString,
     /// What it can do beyond proving.
     pub capabilities: Capabilities,
-    /// The most witnesses that one call may bring: at least 1.
+    /// The most witnesses in one call: at least 1.
     pub max_batch: u32,
     /// Every option that it takes.
     pub options: RVec<OptionSpec>,
@@ -61,8 +61,8 @@ pub struct OptionSpec {
     pub name: RString,
     /// The value that it has when none is given.
     pub default: RString,
-    /// Values worth comparing, the default among them; a benchmark tries each. The option may
-    /// take others too. Empty for an option that is no switch.
+    /// Values worth comparing, the default among them; a benchmark tries each. The option may take
+    /// others too. Empty for an option that benchmarks should not vary.
     pub choices: RVec<RString>,
     /// One sentence on what it chooses, and the values that it takes.
     pub help: RString,
@@ -76,7 +76,7 @@ impl OptionSpec {
     }
 }
 
-/// A device that a backend can open. Its ordinal is its place in the backend's list.
+/// A device that a backend can open. Its ordinal is its index in the backend's list.
 #[repr(C)]
 #[derive(Clone, Debug, StableAbi)]
 pub struct Device {

@@ -5,7 +5,7 @@ use abi_stable::std_types::RSlice;
 
 use crate::Scalar;
 
-/// A set of variables that can say where a member stands among the members.
+/// A bitmap of variables with a rank index, which gives a member's position in constant time.
 ///
 /// The host owns both arrays. They have one entry for every 64 variables, rounded up.
 #[repr(C)]

@@ -1,4 +1,5 @@
-//! Affine additions that share one inversion: six products each, where a projective one takes ten.
+//! Batched affine additions. With the inversion shared, each takes six field multiplications, where
+//! a projective addition takes ten.
 
 use bytemuck::Zeroable;
 use group::Group;
@@ -7,10 +8,10 @@ use crate::{Curve, Field};
 
 /// The additions that share an inversion.
 const BATCH: usize = 512;
-/// From this many additions to one sum in a batch, they are done in projective form.
-const CROWD: usize = 4;
+/// If this many deferred additions hit one sum, they are done at once in projective form.
+const PROJECTIVE_THRESHOLD: usize = 4;
 
-/// Numbered sums of points. Additions wait until a batch of them is ready.
+/// An array of sums of points. Additions are queued until there is a full batch.
 pub struct Accumulators<P: Curve> {
     sums: Vec<P>,
     /// Whether each sum has an addition waiting. A batch can hold only one for it.
@@ -52,7 +53,7 @@ impl<P: Curve> Accumulators<P> {
         }
     }
 
-    /// Starts fetching sum number `index`, which is about to be added to.
+    /// Prefetches sum number `index` into the cache.
     #[inline]
     pub(crate) fn prefetch(&self, index: usize) {
         #[cfg(target_arch = "x86_64")]
@@ -64,7 +65,7 @@ impl<P: Curve> Accumulators<P> {
         }
     }
 
-    /// The sums.
+    /// Completes the queued additions, and returns the sums.
     pub fn finish(mut self) -> Vec<P> {
         while !self.waiting.is_empty() {
             self.flush();
@@ -72,7 +73,8 @@ impl<P: Curve> Accumulators<P> {
         self.sums
     }
 
-    /// Returns the place that `point` was copied to, unless the addition is done already.
+    /// Queues an addition. Returns the stored copy of `point`, for the caller to negate, or `None`
+    /// if the addition is already complete.
     #[inline]
     fn schedule(&mut self, index: usize, point: &P, subtract: bool) -> Option<&mut P> {
         let sum = &mut self.sums[index];
@@ -84,9 +86,9 @@ impl<P: Curve> Accumulators<P> {
             *sum = *point;
             Some(sum)
         } else if sum.xy().0 == point.xy().0 {
-            // The two are equal or opposite, which the chord through them cannot add.
+            // The points are equal or opposite, so the chord formula would divide by zero.
             let equal = (sum.xy().1 == point.xy().1) != subtract;
-            *sum = if equal { slow_sum([*sum; 2]) } else { P::zeroed() };
+            *sum = if equal { projective_sum([*sum; 2]) } else { P::zeroed() };
             None
         } else {
             self.busy[index] = true;
@@ -96,8 +98,8 @@ impl<P: Curve> Accumulators<P> {
 
     /// Does the waiting additions, with Montgomery's trick for the inverses of x₂ − x₁.
     fn flush(&mut self) {
-        let [mut run, mut rise, mut slope, mut inverse] = [P::Field::zeroed(); 4];
-        self.products.resize(self.waiting.len(), run);
+        let [mut dx, mut dy, mut slope, mut inverse] = [P::Field::zeroed(); 4];
+        self.products.resize(self.waiting.len(), dx);
         for (i, Addition { index, point }) in self.waiting.iter().enumerate() {
             let (before, own) = self.products.split_at_mut(i);
             own[0].set_difference(point.xy().0, self.sums[*index].xy().0);
@@ -108,15 +110,15 @@ impl<P: Curve> Accumulators<P> {
         for (i, Addition { index, point }) in self.waiting.iter_mut().enumerate().rev() {
             let (x1, y1) = self.sums[*index].xy_mut();
             let (x2, y2) = point.xy_mut();
-            run.set_difference(x2, x1);
-            rise.set_difference(y2, y1);
-            slope.set_product(&rise, &inverse);
+            dx.set_difference(x2, x1);
+            dy.set_difference(y2, y1);
+            slope.set_product(&dy, &inverse);
             self.products[..i].last().inspect(|product| slope.multiply(product));
-            inverse.multiply(&run);
+            inverse.multiply(&dx);
             // x₃ = slope² − x₂ − x₁, and y₃ = slope·(x₂ − x₃) − y₂.
-            run.set_square(&slope);
-            run.subtract(x2);
-            x1.subtract_from(&run);
+            dx.set_square(&slope);
+            dx.subtract(x2);
+            x1.subtract_from(&dx);
             x2.subtract(x1);
             y1.set_product(&slope, x2);
             y1.subtract(y2);
@@ -126,15 +128,16 @@ impl<P: Curve> Accumulators<P> {
         self.retry_deferred();
     }
 
-    /// Schedules the deferred additions. A crowd on one sum would take a batch each.
+    /// Schedules the deferred additions. Many on one sum would take a batch each, so those are
+    /// summed in projective form instead.
     fn retry_deferred(&mut self) {
         let mut deferred = std::mem::take(&mut self.deferred);
         deferred.sort_unstable_by_key(|&(index, _)| index);
         for same in deferred.chunk_by(|a, b| a.0 == b.0) {
             let index = same[0].0;
-            if same.len() >= CROWD {
+            if same.len() >= PROJECTIVE_THRESHOLD {
                 self.sums[index] =
-                    slow_sum(same.iter().map(|&(_, point)| point).chain([self.sums[index]]));
+                    projective_sum(same.iter().map(|&(_, point)| point).chain([self.sums[index]]));
             } else {
                 for (_, point) in same {
                     self.schedule(index, point, false);
@@ -144,7 +147,7 @@ impl<P: Curve> Accumulators<P> {
     }
 }
 
-fn slow_sum<P: Curve>(points: impl IntoIterator<Item = P>) -> P {
+fn projective_sum<P: Curve>(points: impl IntoIterator<Item = P>) -> P {
     P::from_group(
         points.into_iter().fold(P::Group::identity(), |sum, point| sum + point.to_affine()),
     )

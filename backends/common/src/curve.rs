@@ -20,7 +20,8 @@ pub fn scalar(fr: Fr) -> Scalar {
     Scalar(blst_fr::from(fr).l)
 }
 
-/// The proof whose sums over the A query, the B query, and the L and H queries together are these.
+/// Builds a proof by adding α and β. `a` and `b` are the MSMs over the A and B queries, and `c` is
+/// the sum of those over L and H.
 pub fn assemble(points: &Points<'_>, a: G1Projective, b: G2Projective, c: G1Projective) -> Proof {
     Proof {
         a: G1::from_group(a + points.alpha.to_affine()),
@@ -38,11 +39,11 @@ pub trait Curve: Pod + PartialEq + Send + Sync {
 
     /// Its coordinates.
     fn xy(&self) -> (&Self::Field, &Self::Field);
-    /// The same, to change.
+    /// Its coordinates, mutably.
     fn xy_mut(&mut self) -> (&mut Self::Field, &mut Self::Field);
     /// blstrs's affine point.
     fn to_affine(&self) -> <Self::Group as group::Curve>::AffineRepr;
-    /// The same point as `point`.
+    /// Converts from blstrs's projective point.
     fn from_group(point: Self::Group) -> Self;
     /// The point with these Jacobian coordinates, which is at infinity if the last is zero.
     fn jacobian(xyz: [Self::Field; 3]) -> Self::Group;

@@ -1,15 +1,20 @@
 //! The quotient h = (a·b − c) / (Xⁿ − 1) in six transforms, and the constants that they need.
 //!
-//! Both backends use one transform, DFT(x)ⱼ = Σ xₖ·ωʲᵏ, in two forms that share one table of
-//! twiddles: *down* takes natural order to bit-reversed order, and *up* does the opposite. No
-//! inverse is needed, because the inverse DFT is the DFT with its index negated, divided by n.
+//! Both backends use one NTT, DFT(x)ⱼ = Σ xₖ·ωʲᵏ, in two forms. DIF (decimation in frequency) takes
+//! natural order to bit-reversed order, and DIT (decimation in time), its transpose, does the
+//! opposite. Twiddles are indexed by block, not by position in a block, so both forms and all
+//! stages share one table. That gives DIF the Cooley–Tukey butterfly and DIT the Gentleman–Sande
+//! one, the reverse of the textbook pairing.
+//!
+//! No inverse NTT is needed, because the inverse DFT is the DFT with its index negated, divided by
+//! n.
 //!
 //! With g the field's generator, and j the index that sits at a bit-reversed position:
 //!
-//! 1. Down takes the rows of a to its coefficients: n·a₋ⱼ.
-//! 2. Multiplying by g⁻ʲ, but by g⁻ⁿ at j = 0, moves them to the coset. Up evaluates there.
-//! 3. The same is done for b. Down takes the product to n³·g⁻²ⁿ·gʲ·qⱼ, where q = a·b mod (Xⁿ − gⁿ).
-//! 4. Down takes the rows of c, stored at negated indices, to n·cⱼ.
+//! 1. DIF takes the rows of a to its coefficients: n·a₋ⱼ.
+//! 2. Multiplying by g⁻ʲ, but by g⁻ⁿ at j = 0, moves them to the coset. DIT evaluates there.
+//! 3. The same is done for b. DIF takes the product to n³·g⁻²ⁿ·gʲ·qⱼ, where q = a·b mod (Xⁿ − gⁿ).
+//! 4. DIF takes the rows of c, stored at negated indices, to n·cⱼ.
 //! 5. As a·b = h·(Xⁿ − 1) + c, it follows that q = h·(gⁿ − 1) + c, which gives hⱼ.
 
 use ff::{Field, PrimeField};

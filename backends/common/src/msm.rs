@@ -7,9 +7,9 @@ use rayon::prelude::*;
 
 use crate::{Accumulators, Curve, Fr, fr};
 
-/// The terms between two looks at the cancel flag.
+/// How many terms are added between two checks of the cancel flag.
 const STRIDE: usize = 1 << 14;
-/// How many additions before its turn a bucket is fetched.
+/// How many additions ahead a bucket is prefetched.
 const LOOKAHEAD: usize = 16;
 
 /// One product of an MSM.
@@ -97,14 +97,17 @@ pub fn witness_sum<P: Curve>(
     witness: &Witness<'_>,
     call: &Call<'_>,
 ) -> Result<P::Group> {
-    const LANES: usize = 512;
+    const PARTIAL_SUMS: usize = 512;
     let sum_of_ones = |(chunk, words): (usize, &[u64])| {
         call.check_cancelled()?;
-        let mut lanes = Accumulators::new(LANES);
+        let mut partials = Accumulators::new(PARTIAL_SUMS);
         let ones = (chunk * STRIDE..).zip(words).flat_map(members).filter_map(&position);
-        ones.zip((0..LANES).cycle())
-            .for_each(|(point, lane)| lanes.add(lane, &points[point], false));
-        Ok(lanes.finish().iter().fold(P::Group::identity(), |sum, lane| sum + lane.to_affine()))
+        ones.zip((0..PARTIAL_SUMS).cycle())
+            .for_each(|(point, partial)| partials.add(partial, &points[point], false));
+        Ok(partials
+            .finish()
+            .iter()
+            .fold(P::Group::identity(), |sum, partial| sum + partial.to_affine()))
     };
     let ones: P::Group =
         witness.ones.par_chunks(STRIDE).enumerate().map(sum_of_ones).sum::<Result<_>>()?;
@@ -139,7 +142,8 @@ mod tests {
 
     fn equals_double_and_add<P: Curve>(seed: u64, count: usize) {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
-        // So few points and scalars that buckets meet equal and opposite points, and crowds.
+        // Few distinct points and scalars, so that buckets get equal and opposite points, and many
+        // collisions.
         let distinct: Vec<_> = (0..=seed % 9).map(|_| P::Group::random(&mut rng)).collect();
         let points: Vec<_> =
             distinct.iter().flat_map(|point| [*point, -*point].map(P::from_group)).collect();

@@ -21,7 +21,8 @@ pub(crate) struct Generator<P> {
 
 impl<P: Curve> Generator<P> {
     pub(crate) fn multiply(&self, pool: &ThreadPool, scalars: &[Scalar], products: &mut [P]) {
-        // A call for a million is taken for one of many, which repay a table of 650 MB in G1.
+        // A call for a million scalars is probably one of many, so a table of 650 MB in G1 is worth
+        // it.
         let wanted: usize = match scalars.len() {
             0..4096 => 8,
             4096..0x1_0000 => 13,
@@ -51,7 +52,7 @@ fn multiples<P: Curve>(table: &[Vec<P>], width: usize, scalars: &[Scalar]) -> Ve
     let mut digits = Vec::new();
     let mut entries = Vec::new();
     for (window, multiples) in table.iter().enumerate() {
-        // The look-ups miss the cache. In a loop of their own, they overlap.
+        // The table look-ups miss the cache. In a loop of their own, the misses overlap.
         digits.extend(scalars.iter().map(|scalar| signed_digit(scalar, window, width)));
         entries.extend(
             digits.iter().map(|digit| multiples[digit.unsigned_abs().saturating_sub(1) as usize]),
@@ -66,7 +67,8 @@ fn multiples<P: Curve>(table: &[Vec<P>], width: usize, scalars: &[Scalar]) -> Ve
     sums.finish()
 }
 
-/// One window's multiples. Each round adds the last of them to the first few thousand, or to all.
+/// One window's table. Each round extends it by adding its last entry to its first few thousand, as
+/// one batch of affine additions.
 fn window_table<P: Curve>(window: usize, width: usize) -> Vec<P> {
     let base = (0..window * width).fold(P::Group::generator(), |point, _| point.double());
     let count = 1 << (width.min(256 - window * width) - 1);

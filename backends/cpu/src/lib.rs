@@ -12,7 +12,7 @@ use proofbay_plugin_api::{
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::fixed_base::Generator;
-use crate::quotient::Transforms;
+use crate::quotient::NttTables;
 
 /// The processor, opened for proving.
 pub struct Cpu {
@@ -26,7 +26,7 @@ pub struct Cpu {
 /// A key. Its points stay in the host's buffers.
 pub struct CpuKey<'a> {
     key: Key<'a>,
-    transforms: Transforms,
+    ntt: NttTables,
 }
 
 impl Backend for Cpu {
@@ -76,7 +76,7 @@ impl Backend for Cpu {
     }
 
     fn load_key<'a>(&'a self, key: Key<'a>) -> Result<CpuKey<'a>> {
-        Ok(CpuKey { key, transforms: Transforms::new(key.circuit.domain_size()) })
+        Ok(CpuKey { key, ntt: NttTables::new(key.circuit.domain_size()) })
     }
 
     fn prove(
@@ -96,14 +96,14 @@ impl Backend for Cpu {
 }
 
 fn prove(
-    CpuKey { key, transforms }: &CpuKey<'_>,
+    CpuKey { key, ntt }: &CpuKey<'_>,
     witness: &Witness<'_>,
     call: &Call<'_>,
 ) -> Result<Proof> {
     let Key { circuit, points, .. } = key;
     let rows = call
         .phase("matrices", || Ok(Matrix::ALL.map(|matrix| evaluate(circuit, matrix, witness))))?;
-    let quotient = call.phase("ntt", || transforms.quotient(rows, call))?;
+    let quotient = call.phase("ntt", || ntt.quotient(rows, call))?;
     let h = call.phase("msm_h", move || msm(&points.h, &quotient, call))?;
     let l = call.phase("msm_l", || {
         witness_sum(&points.l, |i| i.checked_sub(circuit.inputs as usize), witness, call)

@@ -11,7 +11,7 @@ const SERIAL: usize = 1 << 12;
 type Words = [u64; 4];
 
 /// A domain with its tables.
-pub(crate) struct Transforms {
+pub(crate) struct NttTables {
     domain: Domain,
     twiddles: Vec<Words>,
     /// g⁻ʲ at position p is `coset_high[p / SERIAL]` times `coset_low[p % SERIAL]`.
@@ -19,7 +19,7 @@ pub(crate) struct Transforms {
     coset_high: Vec<Words>,
 }
 
-impl Transforms {
+impl NttTables {
     pub(crate) fn new(size: usize) -> Self {
         let domain = Domain::new(size);
         let (low, high) = domain.coset_factors.split_at(size.min(SERIAL).ilog2() as usize);
@@ -36,17 +36,17 @@ impl Transforms {
     ) -> Result<Vec<Term>> {
         for x in [&mut a, &mut b] {
             call.check_cancelled()?;
-            self.down(x, 0);
+            self.dif(x, 0);
             x[0].multiply(&words(self.domain.first_coset_factor));
             self.scale_by_coset(x, 1.into());
-            self.up(x, 0);
+            self.dit(x, 0);
         }
         call.check_cancelled()?;
         a.par_iter_mut().zip(b).for_each(|(a, b)| a.multiply(&b));
-        self.down(&mut a, 0);
+        self.dif(&mut a, 0);
         self.scale_by_coset(&mut a, self.domain.product_weight);
         c[1..].reverse();
-        self.down(&mut c, 0);
+        self.dif(&mut c, 0);
         let c_weight = words(self.domain.c_weight);
         a.par_iter_mut().zip(&mut c).for_each(|(a, c)| {
             c.multiply(&c_weight);
@@ -69,8 +69,9 @@ impl Transforms {
         });
     }
 
-    /// Cooley and Tukey's butterflies on block number `block` of a stage, and on all within it.
-    fn down(&self, x: &mut [Words], block: usize) {
+    /// The DIF NTT, from natural to bit-reversed order, recursively from block number `block` of a
+    /// stage.
+    fn dif(&self, x: &mut [Words], block: usize) {
         if x.len() > 1 {
             let w = &self.twiddles[block];
             butterflies(x, |x, y, product| {
@@ -78,15 +79,15 @@ impl Transforms {
                 y.set_difference(x, product);
                 x.add(product);
             });
-            halves(x, |half, x| self.down(x, 2 * block + half));
+            halves(x, |half, x| self.dif(x, 2 * block + half));
         }
     }
 
-    /// The transpose of [`Self::down`]: Gentleman and Sande's butterflies.
-    fn up(&self, x: &mut [Words], block: usize) {
+    /// The DIT NTT, from bit-reversed to natural order: the transpose of [`Self::dif`].
+    fn dit(&self, x: &mut [Words], block: usize) {
         if x.len() > 1 {
             let w = &self.twiddles[block];
-            halves(x, |half, x| self.up(x, 2 * block + half));
+            halves(x, |half, x| self.dit(x, 2 * block + half));
             butterflies(x, |x, y, difference| {
                 difference.set_difference(x, y);
                 x.add(y);

@@ -1,4 +1,4 @@
-//! Where buffers on the card come from.
+//! Arena allocation of device memory.
 
 use std::sync::Arc;
 
@@ -8,13 +8,15 @@ use crate::driver::{Buffer, Gpu, Span};
 
 pub(crate) const ALIGN: usize = 256;
 
-/// Hands out buffers, which last as long as it does.
+/// Allocates device buffers, which live as long as the arena.
 pub(crate) enum Arena {
-    /// Cuts them from what is left of one allocation.
+    /// A bump allocator over the unused part of one allocation.
     Bump(Span<u8>),
-    /// Allocates each. This is slower, but lets compute-sanitizer see every buffer's ends.
+    /// One `cuMemAlloc` for each buffer. It is slower, but compute-sanitizer sees each one's
+    /// bounds.
     Allocate { gpu: Arc<Gpu>, buffers: Vec<Buffer>, remaining: usize },
-    /// Only adds up their sizes, so that the code that takes memory also says how much it takes.
+    /// Allocates nothing and sums the sizes, so the same code both allocates and predicts its
+    /// memory.
     Measure(usize),
 }
 
@@ -23,7 +25,7 @@ impl Arena {
         Self::Allocate { gpu: gpu.clone(), buffers: Vec::new(), remaining: usize::MAX }
     }
 
-    /// The bytes that `take` asks for.
+    /// The bytes that `allocate` asks for, with padding.
     pub(crate) fn measure<T>(allocate: impl FnOnce(&mut Self) -> Result<T>) -> usize {
         let mut arena = Self::Measure(0);
         allocate(&mut arena).map_or(0, |_| arena.measured())
@@ -33,8 +35,8 @@ impl Arena {
         if let Self::Measure(bytes) = self { *bytes } else { 0 }
     }
 
-    /// An arena for one phase. What that takes is free again when it is dropped, and this one must
-    /// take nothing in between.
+    /// A child arena whose memory is free again when it is dropped. The parent must not allocate
+    /// while the child is in use, because both would return the same addresses.
     pub(crate) fn scope(&self) -> Self {
         match self {
             Self::Bump(rest) => Self::Bump(*rest),
@@ -45,8 +47,8 @@ impl Arena {
         }
     }
 
-    /// Runs `work` with this arena and one of `bytes` from its far end, which then comes back. So
-    /// what `work` takes from this one can outlive what it takes from the other.
+    /// Runs `work` with this arena and a scratch arena of `bytes`, split off its end and returned
+    /// afterwards. So what `work` allocates from this arena can outlive the scratch buffers.
     pub(crate) fn with_scratch<T>(
         &mut self,
         bytes: usize,
@@ -69,7 +71,7 @@ impl Arena {
         }
     }
 
-    /// The most bytes that can still be taken.
+    /// The bytes that can still be allocated.
     pub(crate) fn remaining(&self) -> usize {
         match self {
             Self::Bump(rest) => rest.len,
@@ -78,7 +80,7 @@ impl Arena {
         }
     }
 
-    /// Room for `len` values, with any contents.
+    /// Allocates `len` uninitialised values.
     pub(crate) fn alloc<T>(&mut self, len: usize) -> Result<Span<T>> {
         let bytes = len * size_of::<T>();
         let padded = (len * size_of::<T>()).next_multiple_of(ALIGN);

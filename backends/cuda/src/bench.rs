@@ -66,7 +66,7 @@ impl Card {
         })
     }
 
-    /// Transforms `values` into bit-reversed order, and gives the times of so many repeats more.
+    /// Transforms `values` into bit-reversed order, and then times `repeats` more transforms.
     pub fn ntt(&self, values: &mut [Scalar], repeats: usize) -> Result<Vec<Duration>> {
         let ntt = NttTables::load(Loader::new(&self.0), values.len())?;
         let mut loader = Loader::new(&self.0);

@@ -1,11 +1,12 @@
-//! What is on the card, when not everything fits.
+//! Decides which keys' queries are cached on the card, and which are evicted.
 //!
-//! A key's tables must be there, and working memory comes next. Its four queries are only cached:
-//! one that is not there streams from the host. A key takes the place of another's queries once that
-//! has been idle for a while. So a WindowPoSt amid PoReps streams, and disturbs nothing.
+//! A key's tables must be on the card, and the workspace comes next. Its four queries are only a
+//! cache: one that is absent is streamed from the host. To cache a query, a key evicts only keys
+//! that have been idle for [`IDLE_AFTER`]. So a WindowPoSt between PoReps streams, and evicts none
+//! of their queries.
 //!
-//! A small key is always there whole, for the express lane. The queries of the others change only
-//! under the main lane's turn, when no kernel is reading them.
+//! A small key is never evicted, so the critical stream can use it at any time. Other keys' queries
+//! change only while the main stream is held, so no kernel is reading them.
 
 use std::collections::BTreeSet;
 use std::ops::Deref;
@@ -21,7 +22,7 @@ use crate::priority_stream::PriorityStream;
 use crate::queue::lock;
 use crate::requirements::Requirements;
 
-/// A key that has not been used for so long gives way to one that is.
+/// A key unused for this long loses its cached queries to a key that is in use.
 const IDLE_AFTER: Duration = Duration::from_secs(10);
 
 pub(crate) struct DeviceKeys {
@@ -30,7 +31,8 @@ pub(crate) struct DeviceKeys {
     reserved: AtomicUsize,
 }
 
-/// Memory that a key that is being loaded is about to take, and that no cache may take meanwhile.
+/// Memory that a loading key is about to allocate. Until this is dropped, it does not count as
+/// free.
 pub(crate) struct Reservation<'a> {
     reserved: &'a AtomicUsize,
     bytes: usize,
@@ -42,7 +44,7 @@ impl Drop for Reservation<'_> {
     }
 }
 
-/// A loaded key's claims on the card.
+/// A loaded key's requirements and cached queries.
 pub(crate) struct DeviceKey {
     pub(crate) requirements: Requirements,
     pub(crate) is_small: bool,
@@ -113,7 +115,7 @@ impl DeviceKeys {
         keys
     }
 
-    /// The most working memory that a key wants, or a small key.
+    /// The largest full-speed workspace of any key, or of any small key.
     pub(crate) fn largest_workspace(&self, only_small: bool) -> usize {
         let keys = self.lru_order().into_iter().filter(|key| key.is_small || !only_small);
         keys.map(|key| key.requirements.workspace).max().unwrap_or(0)
@@ -141,7 +143,7 @@ impl DeviceKeys {
         Reservation { reserved: &self.reserved, bytes }
     }
 
-    /// Frees what has been promised, by any means: queries first, then working memory.
+    /// Evicts queries, then the workspace, until the reserved bytes are free.
     pub(crate) fn reclaim_reserved(&self, main: &mut PriorityStream) -> Result<()> {
         if self.evict_until_free(main, 1, |_| true)? == 0 {
             main.resize(0)?;
@@ -149,8 +151,8 @@ impl DeviceKeys {
         Ok(())
     }
 
-    /// Gives the main lane as much as it can of the working memory that `tenant` wants. Says whether
-    /// that is at least what it needs.
+    /// Grows the main stream's workspace for `key`. It evicts idle keys to reach full speed, and
+    /// any large key to reach the minimum. Returns whether the minimum is met.
     pub(crate) fn fit_workspace(&self, main: &mut PriorityStream, key: &DeviceKey) -> Result<bool> {
         let Requirements { workspace, min_workspace, .. } = key.requirements;
         let capacity = main.capacity();
@@ -160,7 +162,7 @@ impl DeviceKeys {
         self.evict_until_free(main, workspace - capacity, |other| is_other_and_idle(other, key))?;
         let free = self.evict_until_free(main, min_workspace.saturating_sub(capacity), |_| true)?;
         let grown = workspace.min((capacity + free) / ALIGN * ALIGN);
-        // A few bytes more are not worth a new allocation.
+        // Reallocate only to reach the minimum or full speed, or to gain more than an eighth.
         if grown >= min_workspace
             && (grown == workspace || capacity < min_workspace || grown > capacity + capacity / 8)
         {
@@ -169,7 +171,8 @@ impl DeviceKeys {
         Ok(main.capacity() >= min_workspace)
     }
 
-    /// Memory for one of `tenant`'s queries, if that is free or an idle key has it.
+    /// A buffer for one of `key`'s queries, evicting idle keys if needed. If that would not free
+    /// enough, nothing is evicted and the result is `None`.
     pub(crate) fn allocate_query(
         &self,
         main: &PriorityStream,
@@ -193,7 +196,8 @@ impl DeviceKeys {
     }
 
     fn free(&self, main: &PriorityStream) -> Result<usize> {
-        // A lane that allocates buffer by buffer does not hold its capacity, which must be left free.
+        // With `presize=off` the workspaces are allocated during a proof, so they must be left
+        // free.
         let unallocated =
             if main.is_preallocated() { 0 } else { main.capacity() + self.largest_workspace(true) };
         Ok(self
@@ -202,7 +206,8 @@ impl DeviceKeys {
             .saturating_sub(unallocated + self.reserved.load(Ordering::Relaxed)))
     }
 
-    /// Drops queries of the keys that `may_go` until `bytes` are free, and returns what is free then.
+    /// Evicts queries of the large keys that pass `is_evictable`, least recently used first, until
+    /// `bytes` are free. Returns the bytes that are free then.
     fn evict_until_free(
         &self,
         main: &PriorityStream,
@@ -210,7 +215,7 @@ impl DeviceKeys {
         is_evictable: impl Fn(&DeviceKey) -> bool,
     ) -> Result<usize> {
         for key in self.lru_order().iter().filter(|key| !key.is_small && is_evictable(key)) {
-            // H goes first, since its own arithmetic hides its streaming.
+            // H is evicted first: its MSM is long enough to hide its upload.
             for query in lock(&key.queries).iter_mut() {
                 if self.free(main)? < bytes {
                     *query = None;

@@ -13,10 +13,11 @@ use crate::driver::{Buffer, Grid, Span};
 use crate::kernels::{FixedBase, Kernels};
 use crate::priority_stream::PriorityStream;
 
-/// The digits of the table that the host makes. It serves small calls, and makes the large table.
+/// The window width of the table that the host computes. That table serves small calls, and is used
+/// to compute the large one.
 const SMALL_WIDTH: u32 = 4;
 const LARGE_WIDTH: u32 = 16;
-/// From this many scalars on, a call is taken for one of many, which repay the large table.
+/// A call with this many scalars is probably one of many, so the large table is worth building.
 const LARGE_CALL: usize = 1 << 16;
 /// The scalars of one launch.
 const CHUNK: usize = 1 << 20;

@@ -186,7 +186,7 @@ pub(crate) const SCAN: Kernel<Scan> = Kernel::new("scan", SORT_THREADS);
 
 // pending.cuh and msm_affine.cu
 
-/// The additions of 32 ranks.
+/// The pending affine additions of 32 slots.
 pub(crate) type Pending<P> = [[P; 2]; 32];
 
 #[repr(C)]
@@ -301,7 +301,7 @@ pub(crate) struct FixedBase<P> {
 pub(crate) trait Kernels: Curve {
     const ACCUMULATE: Kernel<Accumulate<Self>>;
     const ADD_AFFINE: Kernel<Round<Self>>;
-    /// The threads of that kernel that fit a multiprocessor.
+    /// How many threads of `ADD_AFFINE` a multiprocessor runs at once.
     const AFFINE_THREADS: usize;
     const MERGE: Kernel<Merge<Self>>;
     const REDUCE: Kernel<Reduce<Self>>;

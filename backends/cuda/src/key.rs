@@ -17,16 +17,17 @@ use crate::quotient::NttTables;
 use crate::requirements::Requirements;
 use crate::tables::{CircuitTables, Loader};
 
-/// The queries' numbers.
+/// Indices into the arrays that have an entry for each query.
 pub(crate) const H: usize = 0;
 pub(crate) const L: usize = 1;
 pub(crate) const A: usize = 2;
 pub(crate) const B: usize = 3;
 
-/// The most that a small key takes with its working memory, if the card has four times as much.
+/// A key is small, and so never evicted, if with its workspace it takes at most this much and at
+/// most a quarter of the usable memory.
 const SMALL_BYTES: usize = 3 << 29;
 
-/// The transforms that some key is using, by their size.
+/// The NTT tables of the loaded keys, by domain size.
 pub(crate) type NttCache = Mutex<BTreeMap<usize, Weak<NttTables>>>;
 
 pub(crate) struct LoadedKey<'a> {
@@ -34,11 +35,12 @@ pub(crate) struct LoadedKey<'a> {
     pub(crate) tables: CircuitTables,
     pub(crate) ntt: Arc<NttTables>,
     pub(crate) lease: KeyLease<'a>,
-    /// The host's points, unless the key is small. Pinning takes seconds, which a proof with a
-    /// deadline must not pay on finding that another key has taken its buffer.
+    /// A large key's host memory is page-locked at load, so streaming can start at once.
+    /// Page-locking takes seconds, which a proof with a deadline could not afford after an
+    /// eviction.
     pinned: Option<Result<HostRegistration<'a>>>,
     streaming_notice: Once,
-    /// Dropped last, when the key is no longer a tenant.
+    /// Must be the last field, so that it is dropped after `lease` has removed the key.
     workspace_guard: WorkspaceGuard<'a>,
 }
 
@@ -75,7 +77,8 @@ impl<'a> LoadedKey<'a> {
             requirements.tables + if shared.is_some() { 0 } else { requirements.ntt }
         };
         let reservation = device_keys.reserve(fixed);
-        // With room to spare, a small key does not wait for the running call.
+        // Reclaiming needs the main stream. Skip it if enough is free, so that a small key can load
+        // during another key's proof.
         let unallocated =
             if cuda.options.presize { 0 } else { 2 * device_keys.largest_workspace(false) };
         if gpu.free_bytes()? < fixed + unallocated {
@@ -105,7 +108,8 @@ impl<'a> LoadedKey<'a> {
                 .critical
                 .run(None, |stream| stream.resize(device_keys.largest_workspace(true)))?;
         } else {
-            // A turn for each query, so that another key's calls can come between them.
+            // Take the main stream anew for each query, so that other keys' calls can run in
+            // between.
             streams.main.run(None, |main| key.fit_workspace(main))?;
             [L, A, B, H].into_iter().try_for_each(|query| {
                 streams.main.run(None, |main| key.try_to_cache(main, query))
@@ -115,8 +119,8 @@ impl<'a> LoadedKey<'a> {
         Ok(key)
     }
 
-    /// Gets ready for a turn on the main lane, with as much on the card as there is room for by now.
-    /// The result keeps the host's points pinned, where that is for one call only.
+    /// Prepares for work on the main stream: grows the workspace and caches the queries that fit by
+    /// now. With `pinning=per-proof`, the result keeps the host's points page-locked until dropped.
     pub(crate) fn prepare(
         &self,
         main: &mut PriorityStream,
@@ -190,7 +194,7 @@ fn points<'a>(Key { points, .. }: &Key<'a>) -> [&'a [u8]; 4] {
     [h, l, a, cast_slice(points.b.as_slice())]
 }
 
-/// Gives back the working memory that only a key that has gone needed.
+/// When dropped, shrinks the workspaces to what the remaining keys need.
 struct WorkspaceGuard<'a> {
     cuda: &'a Cuda,
 }

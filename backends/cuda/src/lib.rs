@@ -1,7 +1,7 @@
-//! The CUDA backend. The kernels of `cuda/` do all the arithmetic. As much of a key as fits lives on
-//! the card, and the rest streams.
+//! The CUDA backend. The kernels in `cuda/` do the arithmetic. As much of a key as fits is cached
+//! on the card, and the rest is streamed from the host for each proof.
 //!
-//! Follow a proof through `prover`; `residence` decides what is on the card.
+//! Start at `prover` to follow a proof. `device_keys` decides what is on the card.
 
 mod arena;
 #[cfg(feature = "bench")]
@@ -51,7 +51,7 @@ struct Cuda {
     logger: Logger,
     /// For copying into pinned memory.
     pool: ThreadPool,
-    /// For the B query, when it stays on the host. Copies would queue behind it in one pool.
+    /// For the MSM in G2, when it runs on the host. In a shared pool, uploads would wait behind it.
     b_pool: ThreadPool,
     g1: Generator<G1>,
     g2: Generator<G2>,

@@ -6,9 +6,9 @@ use crate::driver::{Grid, Ptr, Span, Stream};
 use crate::kernels::{EVALUATE, Evaluate, Witness};
 use crate::tables::Loader;
 
-/// Linear combinations with more terms than this are evaluated apart, in order of length.
+/// Longer linear combinations get a second launch, sorted by length, so that warps stay busy.
 const MAX_SHORT_TERMS: u32 = 6;
-/// The most rows of a grid.
+/// CUDA's limit on `gridDim.y`. Each instance takes one row of the grid.
 const MAX_INSTANCES: usize = 65_535;
 
 pub(crate) struct Matrices {
@@ -83,7 +83,7 @@ impl Matrices {
     }
 }
 
-/// The numbers of a template's long combinations, longest first.
+/// The indices of a template's long combinations, longest first.
 fn long_combinations(circuit: &Circuit<'_>, template: &Template) -> Vec<u32> {
     let offsets = &circuit.offsets[3 * template.first_stored_row as usize..];
     let length = |&k: &u32| offsets[k as usize + 1] - offsets[k as usize];

@@ -33,7 +33,7 @@ pub(crate) enum G2Placement {
     CpuSerial,
 }
 
-/// How the host's buffers reach the card.
+/// When host memory is pinned (page-locked) for uploads.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Pinning {
     Pool,

@@ -1,5 +1,6 @@
-//! The card runs one ordinary call at a time, and beside it one that is critical and small. Each
-//! has a lane: a stream, working memory and pinned buffers. Keys are loaded and made on a third.
+//! The card's three streams, each with its own workspace and pinned staging buffers. The main
+//! stream runs one ordinary call at a time. The critical stream runs critical calls on small keys
+//! concurrently, at high priority. The setup stream loads keys and makes development keys.
 
 use std::sync::Arc;
 
@@ -13,9 +14,9 @@ use crate::driver::{Buffer, Gpu, HostRegistration, PinnedBuffer, Span, Stream};
 use crate::options::{Options, Pinning};
 use crate::queue::StreamQueue;
 
-/// Each of a lane's two pinned buffers.
+/// The size of each of a stream's two pinned staging buffers.
 const STAGING_BYTES: usize = 32 << 20;
-/// The pinned memory of all lanes.
+/// The pinned memory of all three streams.
 pub(crate) const PINNED_BYTES: usize = 3 * 2 * STAGING_BYTES;
 /// Below this, the driver's own staging is as fast as pinning.
 const SMALL_UPLOAD: usize = 1 << 16;
@@ -32,7 +33,7 @@ impl Streams {
         Ok(Self { main: queue(false)?, critical: queue(true)?, setup: queue(true)? })
     }
 
-    /// Runs `work`, which needs no working memory, without waiting for any proof.
+    /// Runs `work` on the setup stream, which has no workspace and never waits for a proof.
     pub(crate) fn run_setup<T>(
         &self,
         work: impl FnOnce(&mut PriorityStream) -> Result<T>,
@@ -41,14 +42,15 @@ impl Streams {
     }
 }
 
+/// A compute stream and a copy stream of one priority, with their workspace and staging buffers.
 pub(crate) struct PriorityStream {
     pub(crate) compute: Stream,
-    /// For the points that cross the bus while `stream` computes.
+    /// Uploads streamed points while `compute` runs kernels.
     pub(crate) copy: Stream,
     pub(crate) gpu: Arc<Gpu>,
-    /// The working memory that a call may use.
+    /// The bytes of workspace that a call may use.
     capacity: usize,
-    /// With the option `presize` off there is never any.
+    /// `None` with `presize=off`, where each buffer is allocated as it is needed.
     workspace: Option<Buffer>,
     presize: bool,
     pinning: Pinning,
@@ -76,7 +78,7 @@ impl PriorityStream {
         })
     }
 
-    /// The working memory for one proof.
+    /// An arena over the workspace, for one proof.
     pub(crate) fn arena(&self) -> Arena {
         match &self.workspace {
             Some(workspace) => Arena::Bump(workspace.span()),
@@ -96,6 +98,7 @@ impl PriorityStream {
         self.presize
     }
 
+    /// Reallocates the workspace. The old one is freed first, so after an error there is none.
     pub(crate) fn resize(&mut self, bytes: usize) -> Result<()> {
         if bytes != self.capacity {
             (self.workspace, self.capacity) = (None, 0);
@@ -118,14 +121,15 @@ impl PriorityStream {
         let [front, back] = match &mut self.staging {
             _ if source.len() < SMALL_UPLOAD => return direct(),
             None if self.pinning == Pinning::PerProof => {
-                // Memory that cannot be registered, or is already, is copied as it is.
+                // If registering fails, the memory is pageable or already pinned, and the copy
+                // still works.
                 let _registration = HostRegistration::new(&self.gpu, &[source]);
                 return direct();
             }
             None => return direct(),
             Some(staging) => staging.each_mut(),
         };
-        // One buffer crosses the bus while the threads fill the other.
+        // Double buffering: one staging buffer is uploaded while the pool fills the other.
         let fill = |buffer: &mut PinnedBuffer, part: Option<&[u8]>| {
             const PIECE: usize = 1 << 19;
             let buffer = buffer.bytes();

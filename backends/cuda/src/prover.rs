@@ -1,7 +1,8 @@
-//! A batch of proofs, phase by phase, and the working memory that it takes.
+//! Proves a batch phase by phase, and computes the workspace that this takes.
 //!
-//! The sums over L, A and B come first. They are little arithmetic for many points, so a group of
-//! witnesses shares one pass over those. Then each witness has its quotient and its sum over H.
+//! The MSMs over L, A and B come first. They do little arithmetic on many points, so a group of
+//! witnesses shares one pass over the points. Then each witness has its quotient and its MSM over
+//! H.
 
 use blstrs::{G1Projective, G2Projective};
 use bytemuck::Pod;
@@ -72,8 +73,8 @@ pub(crate) fn prove(
 }
 
 impl Prover<'_, '_> {
-    /// The sums of the first few of `witnesses`. The lane is taken anew for each quotient, so that a
-    /// more urgent call can come between them.
+    /// The sums of as many of the first `witnesses` as fit the workspace together. The stream is
+    /// released before each quotient of a group, so that a more urgent call can run in between.
     fn next_group(&self, witnesses: &[Witness<'_>]) -> Result<Vec<Sums>> {
         let mut sums = self.with_stream(|stream| {
             let mut arena = stream.arena();
@@ -117,10 +118,11 @@ impl Prover<'_, '_> {
         Ok(sums)
     }
 
+    /// Waits for the call's stream, and runs `work` on it.
     fn with_stream<T>(&self, work: impl FnOnce(&mut PriorityStream) -> Result<T>) -> Result<T> {
         if self.is_critical {
             return self.cuda.streams.critical.run(Some(self.call), |critical| {
-                // It has lost its memory if another small key failed to get more.
+                // The workspace is gone if growing it for another small key failed, so restore it.
                 critical.resize(critical.capacity().max(self.key.lease.requirements.workspace))?;
                 work(critical)
             });
@@ -131,7 +133,8 @@ impl Prover<'_, '_> {
         })
     }
 
-    /// Runs `work` while `witnesses` are on the card. What it takes from the arena outlives them.
+    /// Runs `work` while `witnesses` are on the card. What it allocates from the arena outlives
+    /// them.
     fn with_uploaded<T>(
         &self,
         stream: &mut PriorityStream,
@@ -203,7 +206,8 @@ impl Prover<'_, '_> {
         Ok(sums)
     }
 
-    /// The quotient's coefficients. Without room for a third column, C waits for B's.
+    /// The quotient's coefficients. If a third column does not fit, Cz is evaluated later, into the
+    /// column that Bz used.
     fn quotient(
         &self,
         stream: &PriorityStream,
@@ -301,8 +305,8 @@ fn witness_bytes(words: usize, values: usize) -> usize {
     column_bytes(values) + 3 * Arena::measure(|arena| arena.alloc::<u64>(words))
 }
 
-/// For any witness of `circuit`: the least working memory of its sums alone, the least for the whole
-/// proof, and that with which it runs at full speed.
+/// Three workspace sizes that hold for any witness of `circuit`: the minimum for the MSMs over L, A
+/// and B, the minimum for the whole proof, and that for full speed.
 pub(crate) fn workspace_bytes(cuda: &Cuda, circuit: &Circuit<'_>) -> [usize; 3] {
     let n = circuit.domain_size();
     let variables = circuit.variables as usize;

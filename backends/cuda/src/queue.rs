@@ -1,4 +1,4 @@
-//! Taking turns on a lane.
+//! A priority queue for exclusive use of a stream.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -9,10 +9,11 @@ use proofbay_plugin_api::{Call, Priority, Result};
 
 use crate::priority_stream::PriorityStream;
 
-/// How often a call that waits for a lane looks at its cancel flag.
+/// How often a waiting call checks its cancel flag. The ABI's flag is an atomic that wakes nobody,
+/// so it has to be polled. A free stream is signalled by the condition variable.
 const CANCEL_POLL: Duration = Duration::from_millis(20);
 
-/// A lane, with the calls that wait for it: the most urgent first, and then the oldest.
+/// A stream and the calls that wait for it: highest priority first, and then oldest first.
 pub(crate) struct StreamQueue {
     stream: Mutex<PriorityStream>,
     state: Mutex<QueueState>,
@@ -31,20 +32,21 @@ impl StreamQueue {
         Self { stream: Mutex::new(stream), state: Mutex::default(), changed: Condvar::new() }
     }
 
-    /// Waits until no call holds this lane or waits for it, but no longer than `limit`.
+    /// Waits until no call holds this stream or waits for it, but no longer than `limit`.
     pub(crate) fn wait_until_idle(&self, limit: Duration) {
         drop(self.changed.wait_timeout_while(lock(&self.state), limit, |state| {
             state.busy || !state.waiting.is_empty()
         }));
     }
 
-    /// Runs `work` when it is `call`'s turn. The backend's own work has no call, and goes first.
+    /// Waits for the stream and runs `work` on it. The backend's own work has no `call`, and goes
+    /// first.
     pub(crate) fn run<T>(
         &self,
         call: Option<&Call<'_>>,
         work: impl FnOnce(&mut PriorityStream) -> Result<T>,
     ) -> Result<T> {
-        /// Lets the next call in, also after a panic.
+        /// Releases the stream, also after a panic.
         struct BusyGuard<'a>(&'a StreamQueue);
         impl Drop for BusyGuard<'_> {
             fn drop(&mut self) {
@@ -81,13 +83,15 @@ impl StreamQueue {
         let mut stream = lock(&self.stream);
         stream.gpu.bind()?;
         let outcome = work(&mut stream);
-        // Whatever happened, no kernel outlives the call.
+        // Wait even after an error, so that no kernel still uses the workspace when the next call
+        // starts.
         let idle = stream.compute.wait();
         outcome.and_then(|output| idle.map(|()| output))
     }
 }
 
-/// A panic has already become an error, and leaves nothing here half changed.
+/// Locks `mutex`, ignoring poison: a panic is reported as an error, and leaves this data
+/// consistent.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -17,7 +17,7 @@ pub(crate) struct NttTables {
     domain: Domain,
     twiddles: Span<Scalar>,
     coset: SplitTable,
-    /// The same, times the domain's `product_weight`.
+    /// `coset`, times the domain's `product_weight`.
     weighted_coset: SplitTable,
     memory: Arena,
 }
@@ -77,8 +77,9 @@ impl NttTables {
         })
     }
 
-    /// The passes, from the lowest index bits up. The first has a whole tile of stages. The others
-    /// share the rest evenly, and leave room in their tiles for at least two columns.
+    /// The kernel launches of one NTT, from the lowest index bits up. The first does `TILE_BITS`
+    /// stages. The others share the rest evenly, at most `TILE_BITS - 1` each, so that a tile has
+    /// at least two adjacent columns and reads whole DRAM sectors.
     fn passes(&self, x: Span<Scalar>) -> Vec<NttPass> {
         let bits = self.domain.log_size;
         let tile_bits = self.domain.log_size.min(TILE_BITS);

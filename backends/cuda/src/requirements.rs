@@ -1,4 +1,4 @@
-//! What a key takes, on the card and on the host.
+//! A key's memory requirements, on the card and on the host.
 
 use bytesize::ByteSize;
 use proofbay_plugin_api::{Circuit, Error, ErrorClass, Footprint, G1, G2};
@@ -9,17 +9,18 @@ use crate::quotient::NttTables;
 use crate::tables::CircuitTables;
 use crate::{Cuda, prover};
 
-/// In bytes.
+/// All sizes are in bytes.
 #[derive(Clone, Copy)]
 pub(crate) struct Requirements {
     pub(crate) tables: usize,
     pub(crate) ntt: usize,
-    /// 0 for one that is empty, or that stays on the host.
+    /// H, L, A and B. 0 for a query that is empty, or whose MSM runs on the host.
     pub(crate) queries: [usize; 4],
-    /// With which it runs at full speed, and without which it cannot run.
+    /// The workspace for full speed.
     pub(crate) workspace: usize,
+    /// The workspace below which a proof cannot run.
     pub(crate) min_workspace: usize,
-    /// The part of that which the sums over L, A and B need beside their witnesses.
+    /// The part of `min_workspace` that the MSMs over L, A and B need, apart from their witnesses.
     pub(crate) min_for_sums: usize,
     host: usize,
 }
@@ -47,10 +48,12 @@ impl Requirements {
         }
     }
 
+    /// The device memory for full speed, with every query cached.
     pub(crate) fn full_bytes(&self) -> usize {
         self.tables + self.ntt + self.queries.iter().sum::<usize>() + self.workspace
     }
 
+    /// The least device memory that works, with every query streamed.
     pub(crate) fn min_bytes(&self) -> usize {
         self.tables + self.ntt + self.min_workspace
     }
@@ -63,7 +66,7 @@ impl Requirements {
         }
     }
 
-    /// The refusal of a card on which not even the least is to be had.
+    /// The error for a key whose [`Self::min_bytes`] do not fit.
     pub(crate) fn out_of_memory(&self, cuda: &Cuda) -> Error {
         let memory = cuda.gpu.memory().unwrap_or_default();
         let [needed, usable] =

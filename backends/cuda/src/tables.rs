@@ -1,4 +1,4 @@
-//! The parts of a key that are always on the card, and putting things there.
+//! The circuit's tables, which are always on the card, and the loader that uploads them.
 
 use bytemuck::Pod;
 use proofbay_plugin_api::{Circuit, Result, VariableSet};
@@ -11,12 +11,12 @@ use crate::{Cuda, kernels};
 
 pub(crate) struct CircuitTables {
     pub(crate) matrices: Matrices,
-    /// Of the L, A and B queries.
+    /// For the L, A and B queries, in that order.
     pub(crate) densities: [QueryDensity; 3],
     memory: Arena,
 }
 
-/// Puts things on the card. Without a card it only measures them.
+/// Allocates and uploads on the setup stream. [`Self::measuring`] only counts the bytes.
 pub(crate) struct Loader<'a> {
     cuda: Option<&'a Cuda>,
     pub(crate) arena: Arena,

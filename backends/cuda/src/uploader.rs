@@ -1,4 +1,5 @@
-//! A query's points for the kernels: all at once if they are on the card, and else slab by slab.
+//! Gives the kernels a query's points: all at once if they are cached on the card, and otherwise in
+//! slabs (contiguous ranges of points) that are uploaded while the kernels run.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -9,12 +10,12 @@ use proofbay_plugin_api::{Call, Phase, Result};
 use crate::arena::Arena;
 use crate::driver::{Ptr, Span, Stream};
 
-/// The first slab's copy is hidden by nothing, so even a large card takes no larger ones.
+/// No kernel overlaps the first slab's upload, so slabs are capped even where memory is plentiful.
 const MAX_SLAB_BYTES: usize = 3 << 30;
 
 pub(crate) enum Uploader<'a, P> {
     Cached(Span<P>),
-    /// One buffer fills while the kernels read the other.
+    /// Double buffering: one buffer is uploaded while the kernels read the other.
     Streamed {
         host: &'a [P],
         buffers: [Span<P>; 2],
@@ -34,7 +35,7 @@ impl<'a, P: Pod> Uploader<'a, P> {
             return Ok(Self::Cached(points));
         }
         let fitting = (arena.remaining() / 4).min(MAX_SLAB_BYTES) / size_of::<P>();
-        // Slabs of equal size, each of which can hold the points of one word of variables.
+        // Slabs of equal size, plus 64 points so that each can hold a whole word of a variable set.
         let slab =
             host.len().div_ceil(host.len().div_ceil(fitting.saturating_sub(64).max(1)).max(1)) + 64;
         Ok(Self::Streamed { host, buffers: [arena.alloc(slab)?, arena.alloc(slab)?], copies })
@@ -48,8 +49,9 @@ impl<'a, P: Pod> Uploader<'a, P> {
         }
     }
 
-    /// Runs `work` on each of `slabs`, with the address that point 0 would have. `work` must wait for
-    /// its kernels. With a `call`, time in which it waits for the bus is reported as a phase.
+    /// Runs `work` on each of `slabs`, with the address that point 0 would have. `work` must wait
+    /// for its kernels, because its buffer is overwritten next. With a `call`, the time spent
+    /// waiting for uploads is reported as the phase `stream`.
     pub(crate) fn for_each<S>(
         &self,
         slabs: &[(S, Range<usize>)],

@@ -1,7 +1,8 @@
 //! Supranational's `supraseal-c2`, the prover inside cuzk, behind proofbay's ABI.
 //!
-//! This only translates: it unpacks the witness, multiplies the matrices on the CPU, and asks for the
-//! proof with r = s = 0. Where supraseal is wrong or aborts, so is this, and the suite says so.
+//! This is only an adapter: it unpacks the witness, multiplies the matrices on the CPU, and asks
+//! for the proof with r = s = 0. It hides none of supraseal's wrong results or aborts, so the
+//! conformance suite reports them.
 
 mod runtime;
 
@@ -52,7 +53,8 @@ impl Backend for Supraseal {
         Description {
             name: "supraseal".into(),
             version: "0.1.2".into(),
-            // The phases are this crate's. supraseal's own call is one of them, and cannot be stopped.
+            // The adapter reports the phases. supraseal's own call is one phase, and cannot be
+            // cancelled.
             capabilities: Capabilities::READS_KEY_FILE | Capabilities::TIMINGS,
             max_batch: 1,
             options: Default::default(),

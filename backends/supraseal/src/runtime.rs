@@ -1,10 +1,10 @@
-//! The few calls to CUDA's runtime, which supraseal links in, that it does not make for us.
+//! Device queries through the CUDA runtime, which supraseal links in but does not expose.
 
 use std::ffi::{CStr, c_char, c_int};
 
 use proofbay_plugin_api::{Device, Error, ErrorClass, Memory, Result};
 
-/// `cudaDeviceProp` begins with these, and is smaller than the whole.
+/// The first fields of `cudaDeviceProp`. `rest` pads this beyond the size of the real struct.
 #[repr(C)]
 struct Properties {
     name: [u8; 256],
@@ -34,7 +34,7 @@ fn check(status: c_int) -> Result<()> {
     }
 }
 
-/// The first visible card, which is the one that supraseal gives a lone proof.
+/// The first visible card, which supraseal uses when it makes a single proof.
 pub(crate) fn first_device() -> Result<Device> {
     let mut card = Properties {
         name: [0; 256],

@@ -13,7 +13,7 @@ use super::{Gpu, call, raw};
 #[repr(transparent)]
 pub(crate) struct Ptr<T>(pub(super) u64, PhantomData<T>);
 
-/// Values on the card. It does not own them.
+/// A slice of device memory. It does not own the memory.
 pub(crate) struct Span<T> {
     pub(crate) ptr: Ptr<T>,
     pub(crate) len: usize,
@@ -22,7 +22,7 @@ pub(crate) struct Span<T> {
 impl<T> Ptr<T> {
     pub(crate) const NULL: Self = Self(0, PhantomData);
 
-    /// The address `count` values on, or back. It need not be in any buffer.
+    /// The address `count` values further, like `wrapping_offset`. It need not be in any buffer.
     pub(crate) fn offset(self, count: isize) -> Self {
         Self(self.0.wrapping_add_signed((count * size_of::<T>() as isize) as i64), PhantomData)
     }
@@ -49,7 +49,7 @@ impl<T> Span<T> {
     }
 }
 
-// Deriving these would ask the same of `T`.
+// Derived impls would require `T: Copy`.
 impl<T> Copy for Ptr<T> {}
 impl<T> Clone for Ptr<T> {
     fn clone(&self) -> Self {
@@ -78,7 +78,7 @@ impl Buffer {
             ));
         }
         let mut address = 0;
-        // SAFETY: the call writes one address. It refuses a length of 0.
+        // SAFETY: the call writes one address, to a local. (The driver refuses a length of 0.)
         unsafe { call!(cuMemAlloc_v2(&mut address, len.max(1))) }?;
         gpu.held_bytes.fetch_add(len as u64, Ordering::Relaxed);
         Ok(Self { gpu: gpu.clone(), bytes: Span { ptr: Ptr(address, PhantomData), len } })
@@ -101,7 +101,7 @@ impl Drop for Buffer {
     }
 }
 
-/// Host memory that the card can read at full speed.
+/// Pinned (page-locked) host memory, which the card can read by DMA.
 pub(crate) struct PinnedBuffer {
     gpu: Arc<Gpu>,
     bytes: *mut [u8],
@@ -129,12 +129,13 @@ impl PinnedBuffer {
 
 impl Drop for PinnedBuffer {
     fn drop(&mut self) {
-        // SAFETY: the address came from `cuMemHostAlloc`.
+        // SAFETY: the address came from `cuMemHostAlloc` and is freed only here. Uploads finish
+        // before they return, so none is reading it.
         let _ = self.gpu.bind().and_then(|()| unsafe { call!(cuMemFreeHost(self.bytes.cast())) });
     }
 }
 
-/// The host's buffers, pinned where they lie for as long as this lives.
+/// Page-locks the host's buffers in place, until this is dropped.
 pub(crate) struct HostRegistration<'a> {
     gpu: Arc<Gpu>,
     starts: Vec<usize>,
@@ -150,7 +151,8 @@ impl<'a> HostRegistration<'a> {
         };
         let mut ranges: Vec<_> =
             buffers.iter().filter(|buffer| !buffer.is_empty()).map(pages).collect();
-        // A page can be registered only once, and neighbours share one.
+        // A page can be registered only once, and adjacent buffers may share one, so merge the
+        // ranges.
         ranges.sort_by_key(|range| range.start);
         ranges.dedup_by(|next, range| {
             let overlaps = next.start < range.end;
@@ -174,7 +176,7 @@ impl Drop for HostRegistration<'_> {
     fn drop(&mut self) {
         for &start in &self.starts {
             let start = std::ptr::with_exposed_provenance_mut(start);
-            // SAFETY: `new` registered a range from here.
+            // SAFETY: `new` registered a range that starts here, and it is unregistered only once.
             let _ = self.gpu.bind().and_then(|()| unsafe { call!(cuMemHostUnregister(start)) });
         }
     }

@@ -19,7 +19,7 @@ pub(crate) use self::stream::{Grid, Kernel, Stream};
 /// Left for the driver, which rounds allocations up and loads kernels as they are first launched.
 const DRIVER_BYTES: u64 = 256 << 20;
 
-/// The driver wants its images aligned.
+/// The driver requires a fatbin to be aligned.
 #[repr(align(16))]
 struct Aligned<T: ?Sized>(T);
 static FATBIN: &Aligned<[u8]> =
@@ -47,7 +47,8 @@ fn check(function: &str, status: raw::CUresult) -> Result<()> {
         _ => ErrorClass::INTERNAL,
     };
     let mut text = std::ptr::null();
-    // SAFETY: the driver stores a pointer to a static string, or leaves it null.
+    // SAFETY: the driver accepts any code, and stores a static C string or, for an unknown code,
+    // null.
     let text = unsafe {
         raw::cuGetErrorString(status, &mut text);
         if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
@@ -209,10 +210,11 @@ pub(crate) struct Gpu {
     module: Module,
     context: Context,
     held_bytes: AtomicU64,
-    /// The most that may be held.
+    /// The option `memory_limit`: the most that `held_bytes` may reach.
     limit: u64,
     pub(crate) multiprocessors: usize,
-    /// Whether its memory is fast for its arithmetic, as a data centre card's stacked memory is.
+    /// Whether the memory bus has 2,048 bits or more, as HBM does. Affine additions need that
+    /// bandwidth.
     pub(crate) has_wide_bus: bool,
 }
 
@@ -234,17 +236,18 @@ impl Gpu {
         }))
     }
 
-    /// Makes the context this thread's. The host calls from any thread, so every entry does this.
+    /// Makes the context current on this thread. The host calls from any thread, so every entry
+    /// point must do this.
     pub(crate) fn bind(&self) -> Result<()> {
         self.context.make_current()
     }
 
-    /// Only what the backend could take counts as free.
+    /// Free memory excludes the driver's margin, and is capped by `memory_limit`.
     pub(crate) fn memory(&self) -> Result<Memory> {
         self.bind()?;
         let mut free = 0;
         let mut total = 0;
-        // SAFETY: the call writes the two numbers.
+        // SAFETY: the call writes two `size_t`, to locals.
         unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }?;
         let held_bytes = self.held_bytes.load(Ordering::Relaxed);
         let free =

@@ -1,4 +1,4 @@
-//! A queue of copies and kernel launches.
+//! A CUDA stream: an ordered queue of copies and kernel launches.
 
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -44,13 +44,14 @@ pub(crate) struct Stream {
 unsafe impl Send for Stream {}
 
 impl Stream {
-    /// An `urgent` stream's blocks start before any other's that are waiting.
+    /// A non-blocking stream. An `urgent` one has the highest priority, so its blocks are scheduled
+    /// first.
     pub(crate) fn new(gpu: &Arc<Gpu>, urgent: bool) -> Result<Self> {
         let mut raw = null_mut();
         let mut least = 0;
         let mut greatest = 0;
         let flags = raw::CU_STREAM_NON_BLOCKING;
-        // SAFETY: the calls write the values that they are given places for.
+        // SAFETY: each call writes only to the locals that it is given.
         unsafe {
             call!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest))?;
             call!(cuStreamCreateWithPriority(
@@ -100,7 +101,7 @@ impl Stream {
     pub(crate) fn zero<T>(&self, span: Span<T>) -> Result<()> {
         match span.cast::<u32>() {
             Span { len: 0, .. } => Ok(()),
-            // SAFETY: this touches only the card's memory.
+            // SAFETY: the stream is live, and a memset writes only device memory, never the host's.
             words => unsafe { call!(cuMemsetD32Async(words.ptr.0, 0, words.len, self.raw)) },
         }
     }
@@ -113,7 +114,7 @@ impl Stream {
         source: &[u8],
         meanwhile: impl FnOnce() -> T,
     ) -> Result<T> {
-        /// Waits on every way out, a panic too, so that the copy never outlives `source`.
+        /// Waits on every return path, including a panic, so that the copy never outlives `source`.
         struct Wait<'a>(&'a Stream);
         impl Drop for Wait<'_> {
             fn drop(&mut self) {
@@ -155,7 +156,7 @@ impl Stream {
 
     /// Waits for all that is queued.
     pub(crate) fn wait(&self) -> Result<()> {
-        // SAFETY: the stream is live.
+        // SAFETY: the handle is valid until `self` is dropped.
         unsafe { call!(cuStreamSynchronize(self.raw)) }
     }
 }

@@ -22,7 +22,8 @@ pub(super) struct Buckets<P: Curve> {
     rounds: Option<AffineRounds<P>>,
     /// The most entries that one thread adds.
     slot_capacity: usize,
-    /// For each slot: the buckets, then the extra pieces of crowded ones.
+    /// A sum for each slot (one thread's work): the buckets, then the extra pieces of oversized
+    /// ones.
     sums: Span<Xyzz<P::Field>>,
     ranges: Span<Range>,
     order: Span<u32>,
@@ -31,7 +32,7 @@ pub(super) struct Buckets<P: Curve> {
     digits: Span<u32>,
     binned: Span<Binned>,
     points: Span<u32>,
-    /// The bins, the sizes of slots, and the number of pieces.
+    /// The sort's counters: one for each bin, one for each slot size, and the number of pieces.
     counters: Span<u32>,
     results: Span<Xyzz<P::Field>>,
 }
@@ -42,7 +43,7 @@ impl<P: Kernels> Buckets<P> {
         Layout { windows, chunk, affine }: Layout,
     ) -> Result<Self> {
         let entries = chunk * windows.count as usize;
-        // Short enough that the card has some 2¹⁶ threads' worth of work, however few buckets fill.
+        // Small enough to give about 2¹⁶ threads work, even if all entries fall into a few buckets.
         let slot_capacity = (entries >> 16).clamp(32, 1023);
         let pieces = entries / slot_capacity;
         let slots = windows.buckets() + pieces;
@@ -88,7 +89,7 @@ impl<P: Kernels> Buckets<P> {
         let mut args = Accumulate::plain(self.sums, points, self.digits.ptr, self.ranges.ptr);
         args.order = self.order.ptr;
         if let Some(rounds) = &self.rounds {
-            // The sort has no more use for its bins.
+            // The sort is done with `binned`, so the rounds reuse it.
             rounds.run(stream, sizes, self.binned.cast(), &mut args)?;
         }
         stream.launch(P::ACCUMULATE, Grid::Threads(slots), &args)?;
@@ -109,7 +110,8 @@ impl<P: Kernels> Buckets<P> {
         stream.zero(self.sums.slice(buckets..slots))
     }
 
-    /// Returns, for each size of slot from the largest down, how many slots are at least that large.
+    /// Queues the sort. Returns, for each slot size from the largest down, how many slots are at
+    /// least that large.
     fn sort(&self, stream: &Stream, count: usize) -> Result<Span<u32>> {
         let buckets = self.windows.buckets();
         let slots = self.sums.len;
@@ -181,7 +183,8 @@ impl<P: Kernels> Buckets<P> {
     }
 }
 
-/// Queues folding each window's buckets: into one sum, and if `weighted`, one for each bit too.
+/// Queues the bucket reduction of each window: into one sum, and if `weighted`, one for each bit
+/// too.
 pub(super) fn reduce<P: Kernels>(
     stream: &Stream,
     sums: Span<Xyzz<P::Field>>,

@@ -1,4 +1,5 @@
-//! Choosing an MSM's windows, chunks and additions, for its size and the memory that there is.
+//! Chooses an MSM's windows, chunk size and addition formulas, for its size and the available
+//! memory.
 
 use super::buckets::Buckets;
 use super::ones::OnesMemory;
@@ -9,7 +10,7 @@ use crate::arena::Arena;
 use crate::kernels::Kernels;
 use crate::options::Additions;
 
-/// Chunks of a witness end on words of its sets, so none can be smaller than this.
+/// A witness is split only between the 64-variable words of its sets, so no chunk can be smaller.
 pub(super) const MIN_CHUNK: usize = 64;
 /// The most digits in a chunk, so that they can be numbered in 31 bits.
 const MAX_ENTRIES: usize = 13 << 26;
@@ -22,7 +23,7 @@ pub(super) struct Layout {
     pub(super) affine: Option<Batching>,
 }
 
-/// What the options and the card leave open for one query's MSMs.
+/// The options and card properties that constrain the layout of one query's MSMs.
 #[derive(Clone, Copy)]
 pub(crate) struct MsmConfig {
     window: Option<u32>,
@@ -45,17 +46,18 @@ impl MsmConfig {
         }
     }
 
-    /// The cheapest layout in `room` bytes for `scalars` scalars, of which about `useful` are not
-    /// zero, and which come in slabs of `slab`. If none fits, it is the smallest.
+    /// The cheapest layout within `max_bytes` for `scalars` scalars, of which about `useful` are
+    /// not zero, and which come in slabs of `slab`. If none fits, it returns the smallest.
     pub(super) fn choose<P: Kernels>(
         &self,
         [scalars, useful, slab]: [usize; 3],
         max_bytes: usize,
     ) -> Layout {
         let cost = |layout: &Layout| {
-            // In tenths of a product. A bucket is sorted, loaded and stored once for each chunk, and
-            // folded with two full additions. Each chunk's launches take a third of a millisecond.
-            // Affine additions are cheaper the more buckets each thread has.
+            // The unit is a tenth of a field multiplication. A bucket is sorted, loaded and stored
+            // once for each chunk, and reduced with two full additions. Each chunk's launches take
+            // a third of a millisecond. Affine additions are cheaper the more buckets each thread
+            // has.
             let affine =
                 |batching: Batching| (60 + 800 * batching.threads / layout.windows.buckets(), 70);
             let (per_entry, per_chunk) = layout.affine.map_or((90, 35), affine);
@@ -76,7 +78,7 @@ impl MsmConfig {
         window.map_or(WINDOW_BITS, |bits| bits..=bits).map(Windows::at_most).flat_map(
             move |windows| {
                 let largest = chunk.min(MAX_ENTRIES / windows.count as usize);
-                // Chunks of equal size, with a word to spare.
+                // Chunks of equal size, with slack because each ends on a multiple of 64 variables.
                 let equal = move |chunks: usize| {
                     (scalars.div_ceil(chunks) + MIN_CHUNK - 1)
                         .clamp(MIN_CHUNK, largest.max(MIN_CHUNK))
@@ -102,13 +104,13 @@ impl MsmConfig {
         )
     }
 
-    /// The least working memory for MSMs of up to `scalars` scalars over `points` points, whether
-    /// those stream or not, and that with which they run at full speed.
+    /// The minimum and the full-speed workspace for MSMs of up to `scalars` scalars over `points`
+    /// points. The minimum holds whether the points are cached or streamed.
     pub(crate) fn workspace_bytes<P: Kernels>(&self, scalars: usize, points: usize) -> [usize; 2] {
         let ones = Arena::measure(|arena| OnesMemory::<P>::alloc(arena, points));
         let smallest = self.choose::<P>([scalars, points, scalars], 0).bytes::<P>();
         let best = self.choose::<P>([scalars, points, scalars], usize::MAX).bytes::<P>();
-        // Slabs take half, and each holds at least a word's points.
+        // Streaming takes up to half of the arena, and each slab must hold at least 64 points.
         let least = 2 * (smallest.max(ones) + 4 * MIN_CHUNK * size_of::<P>());
         [least, best.max(least)]
     }

@@ -24,13 +24,14 @@ use crate::kernels::{
 use crate::queue::StreamQueue;
 use crate::uploader::Uploader;
 
-/// The longest that one pause makes way for critical calls, so that they starve nothing.
+/// The longest that an MSM waits for critical calls between two chunks, so that they cannot starve
+/// it.
 const MAX_YIELD: Duration = Duration::from_millis(250);
 
-/// The variables that have a point in a query.
+/// Which variables have a point in a query, like bellman's `QueryDensity`.
 pub(crate) struct QueryDensity {
     device: kernels::VariableSet,
-    /// The members before each word of the set, and before its end.
+    /// The number of points before each 64-variable word of the set, and last the total.
     before: Vec<u32>,
 }
 
@@ -59,7 +60,7 @@ impl QueryDensity {
     }
 }
 
-/// A witness that is on the card too.
+/// A witness on the host, with its copy on the card.
 pub(crate) struct DeviceWitness<'a> {
     pub(crate) host: Witness<'a>,
     pub(crate) device: kernels::Witness,
@@ -71,7 +72,8 @@ impl DeviceWitness<'_> {
     }
 }
 
-/// Cuts `words` into the longest runs with at most `size` members, given the members `before` a word.
+/// Splits `words` into the longest runs with at most `size` members, by binary search. `before`
+/// gives the number of members before a word. A run has at least one word.
 fn runs(
     words: Range<usize>,
     size: usize,
@@ -90,12 +92,12 @@ fn runs(
     })
 }
 
-/// The circumstances of one query's MSMs.
+/// The stream, call and configuration of one query's MSMs.
 pub(crate) struct Msm<'a> {
     pub(crate) stream: &'a Stream,
     pub(crate) call: &'a Call<'a>,
     pub(crate) config: MsmConfig,
-    /// The lane whose calls go first.
+    /// The critical stream, unless this MSM runs on it.
     pub(crate) yields_to: Option<&'a StreamQueue>,
 }
 
@@ -144,7 +146,8 @@ impl Msm<'_> {
         let count = |words: &Range<usize>| {
             witness.wide_before(words.end) - witness.wide_before(words.start)
         };
-        // The windows depend little on the number of scalars, so the query's share of them will do.
+        // Estimate the nonzero scalars from the query's density. The choice of windows is not
+        // sensitive to the error.
         let values = count(words);
         let share = density.points(words).len();
         let buckets =
@@ -170,8 +173,9 @@ impl Msm<'_> {
         buckets.clear(self.stream).map(|()| buckets)
     }
 
-    /// The point between two chunks, at which a call can be cancelled. It also waits here for a
-    /// critical one, whose many short kernels would each queue behind a long one of this.
+    /// Between two chunks: checks for cancellation, and waits for a running critical call.
+    /// Otherwise each of that call's many short kernels would queue behind a long kernel of this
+    /// MSM.
     fn yield_point(&self) -> Result<()> {
         self.stream.wait()?;
         self.yields_to.inspect(|critical| critical.wait_until_idle(MAX_YIELD));

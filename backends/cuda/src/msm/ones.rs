@@ -13,7 +13,7 @@ use crate::driver::{Grid, Ptr, Span};
 use crate::kernels::{self, Accumulate, Kernels, LIST_ONES, Ones, SPLIT_ONES, VariableSet, Xyzz};
 
 impl Msm<'_> {
-    /// Over the variables of these `words` of the witness's sets.
+    /// The sum of the points whose scalar is a packed 1, among these `words` of the witness's sets.
     pub(super) fn sum_of_ones<P: Kernels>(
         &self,
         mut arena: Arena,
@@ -64,7 +64,8 @@ pub(super) struct OnesMemory<P: Curve> {
 }
 
 impl<P: Curve> OnesMemory<P> {
-    /// Memory for at most `ones` ones. Each thread adds some dozens, before its sum is folded.
+    /// Memory for at most `ones` ones. Each thread adds a few dozen points before the sums are
+    /// reduced.
     pub(super) fn alloc(arena: &mut Arena, ones: usize) -> Result<Self> {
         let slots = (ones / 64).next_power_of_two().min(1 << 20);
         Ok(Self {

@@ -1,8 +1,8 @@
 //! The sums of the packed ones of several witnesses, with one addition for each point.
 //!
-//! A point goes to the bucket whose number has a bit for each witness in which its variable is 1.
-//! Folding the buckets gives a sum for each bit, and so for each witness. Taken one by one, ten
-//! witnesses of random bits would add each point five times.
+//! A variable's pattern has a bit for each witness in which it is 1, and is the index of its
+//! point's bucket. Bucket reduction gives a sum for each bit, and so for each witness. Summed one
+//! by one, ten witnesses of random bits would add each point five times.
 
 use std::iter::successors;
 use std::ops::Range;
@@ -18,7 +18,7 @@ use crate::kernels::{Kernels, PATTERN_DIGITS, PatternDigits};
 
 /// Fewer witnesses save less than sorting the points costs.
 const MIN_GROUP: usize = 3;
-/// So many additions make up for folding a bucket.
+/// The points for each bucket, so that reducing the buckets is cheap compared with filling them.
 const POINTS_PER_BUCKET: usize = 64;
 
 impl Msm<'_> {
@@ -56,7 +56,8 @@ impl Msm<'_> {
         Ok(buckets.bit_sums(self.stream)?[..group.len()].to_vec())
     }
 
-    /// The layout with the largest chunks that fits `room`, if patterns pay.
+    /// The layout with the largest chunks within `max_bytes`. `None` if none fits, or if summing
+    /// each witness separately is faster.
     fn pattern_layout<P: Kernels>(
         &self,
         witnesses: usize,

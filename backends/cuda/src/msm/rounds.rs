@@ -7,19 +7,19 @@ use crate::arena::Arena;
 use crate::driver::{Grid, Span, Stream};
 use crate::kernels::{Accumulate, Kernels, Pending, Round, TRANSPOSE, Transpose};
 
-/// With fewer additions than this to share its inversion, a thread is slower than in XYZZ.
+/// With fewer additions than this for each inversion, batched affine is slower than XYZZ.
 const MIN_BATCH: usize = 20;
 
 #[derive(Clone, Copy)]
 pub(super) struct Batching {
     /// The threads that the card runs at once.
     pub(super) threads: usize,
-    /// Whether there are rounds however small the MSM is.
+    /// Set by `additions=affine`: use affine rounds however small the MSM is.
     pub(super) is_forced: bool,
 }
 
 impl Batching {
-    /// Whether the batches would be large, and the rounds many.
+    /// Whether there are enough buckets for large batches, and enough entries for several rounds.
     pub(super) fn is_worthwhile(&self, buckets: usize, entries: usize) -> bool {
         buckets >= 2 * MIN_BATCH * self.threads && entries >= 4 * buckets
     }
@@ -43,8 +43,9 @@ impl<P: Kernels> AffineRounds<P> {
         })
     }
 
-    /// Queues summing as many of the entries in `rest` as pays, and tells `rest` of the partial sums.
-    /// `sizes` is what the sort returned, and `rows` has room for all entries.
+    /// Queues affine rounds over the entries of `rest` while the batches are large enough, and
+    /// points `rest` at the partial sums. `sizes` is what the sort returned, and `rows` can hold
+    /// all entries.
     pub(super) fn run(
         &self,
         stream: &Stream,
