@@ -103,3 +103,6 @@ impl Arena {
 fn too_small() -> Error {
     Error::new(ErrorClass::INTERNAL, "the working memory was sized too small")
 }
+
+#[cfg(test)]
+mod tests;

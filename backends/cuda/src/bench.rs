@@ -4,10 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use blstrs::G1Projective;
-use proofbay_plugin_api::{
-    Backend, Call, FixedBase, G1, Level, Logger, Options, Priority, RStr, Result, Scalar, Setting,
-    Settings,
-};
+use proofbay_plugin_api::{Call, FixedBase, G1, Priority, Result, Scalar};
 
 use crate::Cuda;
 use crate::arena::Arena;
@@ -20,15 +17,7 @@ pub struct Card(Cuda);
 
 impl Card {
     pub fn open(given: &[(&str, &str)]) -> Result<Self> {
-        extern "C" fn log(_: Level, _: RStr<'_>) {}
-        let specs = Cuda::describe().options;
-        let given =
-            given.iter().copied().chain(specs.iter().map(|spec| (&*spec.name, &*spec.default)));
-        let options: Vec<_> =
-            given.map(|(name, value)| Setting { name: name.into(), value: value.into() }).collect();
-        let threads = rayon::current_num_threads() as u32;
-        let options = Options(options[..].into());
-        Cuda::open(&Settings { ordinal: 0, threads, options, logger: Logger(log) }).map(Self)
+        Cuda::open_with(given).map(Self)
     }
 
     pub fn multiply(&self, scalars: &[Scalar], products: &mut [G1]) -> Result<()> {

@@ -121,8 +121,8 @@ impl DeviceKeys {
         keys.map(|key| key.requirements.workspace).max().unwrap_or(0)
     }
 
-    /// A lower bound on the memory that the loaded keys hold and that no eviction frees. It leaves
-    /// out NTT tables of `shared_ntt` bytes, which a key of that domain size would share.
+    /// The part of the loaded keys' requirements that no eviction frees. It leaves out NTT tables
+    /// of `shared_ntt` bytes, which a new key of that domain size would share.
     pub(crate) fn non_evictable_bytes(&self, shared_ntt: usize) -> usize {
         let keys = self.lru_order();
         let own = |key: &Arc<DeviceKey>| {
@@ -141,6 +141,10 @@ impl DeviceKeys {
     pub(crate) fn reserve(&self, bytes: usize) -> Reservation<'_> {
         self.reserved.fetch_add(bytes, Ordering::Relaxed);
         Reservation { reserved: &self.reserved, bytes }
+    }
+
+    pub(crate) fn reserved_bytes(&self) -> usize {
+        self.reserved.load(Ordering::Relaxed)
     }
 
     /// Evicts queries, then the workspace, until the reserved bytes are free.
@@ -200,10 +204,7 @@ impl DeviceKeys {
         // free.
         let unallocated =
             if main.is_preallocated() { 0 } else { main.capacity() + self.largest_workspace(true) };
-        Ok(self
-            .gpu
-            .free_bytes()?
-            .saturating_sub(unallocated + self.reserved.load(Ordering::Relaxed)))
+        Ok(self.gpu.free_bytes()?.saturating_sub(unallocated + self.reserved_bytes()))
     }
 
     /// Evicts queries of the large keys that pass `is_evictable`, least recently used first, until
@@ -229,3 +230,6 @@ impl DeviceKeys {
 fn is_other_and_idle(other: &DeviceKey, key: &DeviceKey) -> bool {
     !std::ptr::eq(other, key) && lock(&other.last_used).elapsed() > IDLE_AFTER
 }
+
+#[cfg(test)]
+mod tests;

@@ -209,3 +209,6 @@ impl Drop for WorkspaceGuard<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -21,6 +21,8 @@ mod queue;
 mod quotient;
 mod requirements;
 mod tables;
+#[cfg(test)]
+mod testing;
 mod uploader;
 
 use std::sync::Arc;
@@ -55,6 +57,27 @@ struct Cuda {
     b_pool: ThreadPool,
     g1: Generator<G1>,
     g2: Generator<G2>,
+}
+
+#[cfg(any(test, feature = "bench"))]
+impl Cuda {
+    /// Opens card 0 without a host: with the `given` options, defaults for the rest, and no log.
+    fn open_with(given: &[(&str, &str)]) -> Result<Self> {
+        use proofbay_plugin_api::{Level, Options, RStr, Setting};
+
+        extern "C" fn log(_: Level, _: RStr<'_>) {}
+        let specs = Self::describe().options;
+        let given =
+            given.iter().copied().chain(specs.iter().map(|spec| (&*spec.name, &*spec.default)));
+        let options: Vec<_> =
+            given.map(|(name, value)| Setting { name: name.into(), value: value.into() }).collect();
+        Self::open(&Settings {
+            ordinal: 0,
+            threads: rayon::current_num_threads() as u32,
+            options: Options(options[..].into()),
+            logger: Logger(log),
+        })
+    }
 }
 
 impl Backend for Cuda {

@@ -116,7 +116,8 @@ impl PriorityStream {
         target: Span<T>,
         source: &[T],
     ) -> Result<()> {
-        let (target, source) = (target.cast::<u8>(), bytemuck::cast_slice::<T, u8>(source));
+        let target = target.cast::<u8>();
+        let source: &[u8] = bytemuck::cast_slice(source);
         let direct = || self.compute.upload(target, source, || ());
         let [front, back] = match &mut self.staging {
             _ if source.len() < SMALL_UPLOAD => return direct(),

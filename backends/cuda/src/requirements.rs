@@ -10,7 +10,7 @@ use crate::tables::CircuitTables;
 use crate::{Cuda, prover};
 
 /// All sizes are in bytes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Requirements {
     pub(crate) tables: usize,
     pub(crate) ntt: usize,
@@ -22,7 +22,7 @@ pub(crate) struct Requirements {
     pub(crate) min_workspace: usize,
     /// The part of `min_workspace` that the MSMs over L, A and B need, apart from their witnesses.
     pub(crate) min_for_sums: usize,
-    host: usize,
+    pub(crate) host: usize,
 }
 
 impl Requirements {
@@ -85,3 +85,6 @@ impl Requirements {
         Error::new(class, message)
     }
 }
+
+#[cfg(test)]
+mod tests;

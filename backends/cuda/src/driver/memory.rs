@@ -22,6 +22,11 @@ pub(crate) struct Span<T> {
 impl<T> Ptr<T> {
     pub(crate) const NULL: Self = Self(0, PhantomData);
 
+    #[cfg(test)]
+    pub(crate) fn address(self) -> usize {
+        self.0 as usize
+    }
+
     /// The address `count` values further, like `wrapping_offset`. It need not be in any buffer.
     pub(crate) fn offset(self, count: isize) -> Self {
         Self(self.0.wrapping_add_signed((count * size_of::<T>() as isize) as i64), PhantomData)

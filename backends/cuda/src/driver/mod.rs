@@ -266,3 +266,6 @@ impl Drop for Gpu {
         let _ = self.bind();
     }
 }
+
+#[cfg(test)]
+mod tests;

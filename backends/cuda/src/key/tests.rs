@@ -1,0 +1,107 @@
+use std::cell::Cell;
+use std::rc::Rc;
+
+use proofbay_plugin_api::Backend;
+
+use super::*;
+use crate::driver::mock;
+use crate::testing::{TestKey, held_bytes, open};
+
+const PAGE_LOCK: &str = "cuMemHostRegister_v2";
+/// An empty table takes a byte from the driver, which no footprint counts.
+const SLACK: usize = 16;
+
+fn streamed(key: &LoadedKey<'_>) -> Vec<usize> {
+    (H..=B).filter(|&query| key.lease.is_streamed(query)).collect()
+}
+
+#[test]
+fn the_workspace_comes_first_and_then_l_a_b_and_h() {
+    let key = TestKey::new(1 << 12);
+    let requirements = key.requirements(&[]);
+    for expected in [&[][..], &[H], &[H, B], &[H, A, B], &[H, L, A, B]] {
+        let missing: usize = expected.iter().map(|&query| requirements.queries[query]).sum();
+        let cuda = open(requirements.full_bytes() - missing, &[]);
+        let loaded = cuda.load_key(key.key()).unwrap();
+        assert_eq!(streamed(&loaded), expected);
+        assert_eq!(
+            cuda.streams.main.run(None, |main| Ok(main.capacity())),
+            Ok(requirements.workspace)
+        );
+    }
+}
+
+#[test]
+fn a_streamed_query_is_cached_once_memory_is_free() {
+    let key = TestKey::new(1 << 12);
+    let requirements = key.requirements(&[]);
+    let cuda = open(requirements.min_bytes(), &[]);
+    let loaded = cuda.load_key(key.key()).unwrap();
+    assert_eq!(streamed(&loaded), [H, L, A, B]);
+    mock::set_free_bytes(requirements.full_bytes());
+    key.prove(&cuda, &loaded, 1).unwrap();
+    assert_eq!(streamed(&loaded), []);
+}
+
+#[test]
+fn only_a_large_key_is_page_locked_and_either_gives_all_memory_back() {
+    let key = TestKey::new(1 << 10);
+    let full = key.requirements(&[]).full_bytes();
+    for (free_bytes, is_small) in [(4 * full, true), (4 * full - 1, false)] {
+        let cuda = open(free_bytes, &[]);
+        let calls =
+            mock::record(|| assert_eq!(cuda.load_key(key.key()).unwrap().lease.is_small, is_small));
+        assert_eq!(calls.contains(&PAGE_LOCK), !is_small);
+        assert_eq!(held_bytes(&cuda), 0);
+    }
+}
+
+#[test]
+fn page_locking_comes_after_the_reservation_and_before_the_workspace() {
+    let key = TestKey::new(1 << 12);
+    let requirements = key.requirements(&[]);
+    let cuda = Rc::new(open(requirements.full_bytes(), &[]));
+    let seen = Rc::new(Cell::new(None));
+    let hook = {
+        let cuda = cuda.clone();
+        let seen = seen.clone();
+        move |name| {
+            if name == PAGE_LOCK {
+                seen.set(Some((cuda.device_keys.reserved_bytes(), held_bytes(&cuda))));
+            }
+            None
+        }
+    };
+    mock::with_hook(hook, || cuda.load_key(key.key())).unwrap();
+    let (reserved, held) = seen.get().unwrap();
+    assert_eq!(reserved, 0);
+    assert!(held <= requirements.tables + requirements.ntt);
+}
+
+#[test]
+fn a_key_that_cannot_fit_beside_another_is_refused_before_any_work() {
+    let first = TestKey::new(1 << 12);
+    let second = TestKey::new(1 << 13);
+    let Requirements { tables, ntt, .. } = first.requirements(&[]);
+    let both = tables + ntt + second.requirements(&[]).min_bytes();
+    for (free_bytes, fits) in [(both + SLACK, true), (both - 1, false)] {
+        let cuda = open(free_bytes, &[]);
+        let _first = cuda.load_key(first.key()).unwrap();
+        let calls = mock::record(|| {
+            let class = cuda.load_key(second.key()).err().map(|error| error.class);
+            assert_eq!(class, (!fits).then_some(ErrorClass::OUT_OF_MEMORY));
+        });
+        assert_eq!(calls.contains(&PAGE_LOCK), fits);
+        assert_eq!(calls.contains(&"cuMemFree_v2"), fits);
+    }
+}
+
+#[test]
+fn keys_of_one_size_share_their_ntt_tables_and_workspace() {
+    let key = TestKey::new(1 << 12);
+    let requirements = key.requirements(&[]);
+    let cuda = open(requirements.min_bytes() + requirements.tables + SLACK, &[]);
+    let loaded = [(); 2].map(|()| cuda.load_key(key.key()).unwrap());
+    assert!(Arc::ptr_eq(&loaded[0].ntt, &loaded[1].ntt));
+    loaded.iter().for_each(|loaded| key.prove(&cuda, loaded, 1).unwrap());
+}

@@ -1,0 +1,55 @@
+use proofbay_plugin_api::Backend;
+
+use super::*;
+use crate::testing::{TestKey, held_bytes, open};
+
+#[test]
+fn a_query_on_the_host_moves_from_the_device_footprint_to_the_host_footprint() {
+    let key = TestKey::new(1024);
+    let on_card = key.requirements(&[]);
+    let on_host = key.requirements(&[("b_g2", "cpu")]);
+    assert_eq!(on_card.queries, [1023 * 96, 1023 * 96, 1024 * 96, 1024 * 192]);
+    assert_eq!(on_card.footprint().device_bytes - on_host.footprint().device_bytes, 1024 * 192);
+    assert!(on_host.footprint().host_bytes > on_card.footprint().host_bytes);
+}
+
+#[test]
+fn the_full_footprint_is_what_a_loaded_key_holds() {
+    let key = TestKey::new(1 << 14);
+    let full = key.requirements(&[]).full_bytes();
+    let cuda = open(full, &[]);
+    let loaded = cuda.load_key(key.key()).unwrap();
+    assert!((0..4).all(|query| !loaded.lease.is_streamed(query)));
+    // The footprint rounds each table up to the alignment.
+    assert!((full - 8192..=full).contains(&held_bytes(&cuda)));
+}
+
+#[test]
+fn the_least_footprint_proves_and_one_byte_less_is_refused() {
+    let settings =
+        [("presize", "on"), ("presize", "off"), ("additions", "affine"), ("window", "9")];
+    for (size, option) in
+        [64, 1 << 12].into_iter().flat_map(|size| settings.map(|option| (size, option)))
+    {
+        let key = TestKey::new(size);
+        let least = key.requirements(&[option]).footprint().least_device_bytes as usize;
+        let cuda = open(least - 1, &[option]);
+        let error = cuda.load_key(key.key()).err().unwrap();
+        assert_eq!(error.class, ErrorClass::OUT_OF_MEMORY);
+        assert!(error.message.contains(&format!("({least} bytes)")), "{error}");
+
+        let cuda = open(least, &[option]);
+        let loaded = cuda.load_key(key.key()).unwrap();
+        for batch in [1, 3] {
+            assert_eq!(key.prove(&cuda, &loaded, batch), Ok(()), "{size} rows, {option:?}");
+        }
+    }
+}
+
+#[test]
+fn too_low_a_memory_limit_is_not_worth_retrying() {
+    let cuda = open(1 << 30, &[("memory_limit", "1KB")]);
+    let error = cuda.load_key(TestKey::new(64).key()).err().unwrap();
+    assert_eq!(error.class, ErrorClass::UNSUPPORTED);
+    assert!(error.message.contains("raise memory_limit"), "{error}");
+}
