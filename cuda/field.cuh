@@ -101,8 +101,7 @@ template <class M> struct Montgomery {
             sum[j] = chain.mad_low(a[j], b, sum[j]);
             sum[j + 1] = chain.mad_high(a[j], b, sum[j + 1]);
         }
-        // The odd chain ends at the sum's top limb, so it cannot carry out. The even chain's carry goes
-        // there.
+        // The odd chain ends at the sum's top limb, so it cannot carry out. The even chain's carry goes there.
         u32 &top = sums[~row & 1][row + N];
         if (from % 2 == 0 && from < N) top = chain.add(top, 0);
     }

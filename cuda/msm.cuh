@@ -7,8 +7,7 @@
 #include "kernel.cuh"
 
 // 255 bits in `count` windows. The first `wider` have one bit more than `narrow_bits`, which avoids a short
-// last window whose digits would all fall into a few buckets. Buckets are numbered consecutively across all
-// windows.
+// last window whose digits would all fall into a few buckets. Buckets are numbered consecutively across all windows.
 struct Windows {
     u32 count, narrow_bits, wider;
 

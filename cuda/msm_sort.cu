@@ -105,8 +105,7 @@ KERNEL(count_bins, Sort, SORT_THREADS, 2) {
 }
 
 // Scatters the digits to their bins. A block owns the same digits as in `count_bins`. The L2 cache limits the
-// number of stores, however small they are, so a block first sorts its items in shared memory to coalesce
-// them.
+// number of stores, however small they are, so a block first sorts its items in shared memory to coalesce them.
 KERNEL(fill_bins, Sort, SORT_THREADS, 2) {
     __shared__ u32 starts[MAX_KEYS + 1];
     __shared__ uint16_t sorted[SORT_THREADS * PER_THREAD];

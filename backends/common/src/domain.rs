@@ -6,8 +6,7 @@
 //! stages share one table. That gives DIF the Cooley–Tukey butterfly and DIT the Gentleman–Sande
 //! one, the reverse of the textbook pairing.
 //!
-//! No inverse NTT is needed, because the inverse DFT is the DFT with its index negated, divided by
-//! n.
+//! No inverse NTT is needed, because the inverse DFT is the DFT with its index negated, divided by n.
 //!
 //! With g the field's generator, and j the index that sits at a bit-reversed position:
 //!

@@ -142,8 +142,8 @@ mod tests {
 
     fn equals_double_and_add<P: Curve>(seed: u64, count: usize) {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
-        // Few distinct points and scalars, so that buckets get equal and opposite points, and many
-        // collisions.
+        // Few distinct points and scalars, so that buckets get equal and opposite
+        // points, and many collisions.
         let distinct: Vec<_> = (0..=seed % 9).map(|_| P::Group::random(&mut rng)).collect();
         let points: Vec<_> =
             distinct.iter().flat_map(|point| [*point, -*point].map(P::from_group)).collect();

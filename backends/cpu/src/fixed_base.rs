@@ -21,8 +21,7 @@ pub(crate) struct Generator<P> {
 
 impl<P: Curve> Generator<P> {
     pub(crate) fn multiply(&self, pool: &ThreadPool, scalars: &[Scalar], products: &mut [P]) {
-        // A call for a million scalars is probably one of many, so a table of 650 MB in G1 is worth
-        // it.
+        // A call for a million scalars is probably one of many, so a table of 650 MB in G1 is worth it.
         let wanted: usize = match scalars.len() {
             0..4096 => 8,
             4096..0x1_0000 => 13,

@@ -69,8 +69,8 @@ impl NttTables {
         });
     }
 
-    /// The DIF NTT, from natural to bit-reversed order, recursively from block number `block` of a
-    /// stage.
+    /// The DIF NTT, from natural to bit-reversed order, recursively from block number
+    /// `block` of a stage.
     fn dif(&self, x: &mut [Words], block: usize) {
         if x.len() > 1 {
             let w = &self.twiddles[block];

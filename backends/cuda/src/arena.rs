@@ -12,11 +12,9 @@ pub(crate) const ALIGN: usize = 256;
 pub(crate) enum Arena {
     /// A bump allocator over the unused part of one allocation.
     Bump(Span<u8>),
-    /// One `cuMemAlloc` for each buffer. It is slower, but compute-sanitizer sees each one's
-    /// bounds.
+    /// One `cuMemAlloc` for each buffer. It is slower, but compute-sanitizer sees each one's bounds.
     Allocate { gpu: Arc<Gpu>, buffers: Vec<Buffer>, remaining: usize },
-    /// Allocates nothing and sums the sizes, so the same code both allocates and predicts its
-    /// memory.
+    /// Allocates nothing and sums the sizes, so the same code both allocates and predicts its memory.
     Measure(usize),
 }
 

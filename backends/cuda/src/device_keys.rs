@@ -31,8 +31,7 @@ pub(crate) struct DeviceKeys {
     reserved: AtomicUsize,
 }
 
-/// Memory that a loading key is about to allocate. Until this is dropped, it does not count as
-/// free.
+/// Memory that a loading key is about to allocate. Until this is dropped, it does not count as free.
 pub(crate) struct Reservation<'a> {
     reserved: &'a AtomicUsize,
     bytes: usize,
@@ -200,8 +199,7 @@ impl DeviceKeys {
     }
 
     fn free(&self, main: &PriorityStream) -> Result<usize> {
-        // With `presize=off` the workspaces are allocated during a proof, so they must be left
-        // free.
+        // With `presize=off` the workspaces are allocated during a proof, so they must be left free.
         let unallocated =
             if main.is_preallocated() { 0 } else { main.capacity() + self.largest_workspace(true) };
         Ok(self.gpu.free_bytes()?.saturating_sub(unallocated + self.reserved_bytes()))

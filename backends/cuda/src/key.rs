@@ -36,8 +36,7 @@ pub(crate) struct LoadedKey<'a> {
     pub(crate) ntt: Arc<NttTables>,
     pub(crate) lease: KeyLease<'a>,
     /// A large key's host memory is page-locked at load, so streaming can start at once.
-    /// Page-locking takes seconds, which a proof with a deadline could not afford after an
-    /// eviction.
+    /// Page-locking takes seconds, which a proof with a deadline could not afford after an eviction.
     pinned: Option<Result<HostRegistration<'a>>>,
     streaming_notice: Once,
     /// Must be the last field, so that it is dropped after `lease` has removed the key.
@@ -108,8 +107,7 @@ impl<'a> LoadedKey<'a> {
                 .critical
                 .run(None, |stream| stream.resize(device_keys.largest_workspace(true)))?;
         } else {
-            // Take the main stream anew for each query, so that other keys' calls can run in
-            // between.
+            // Take the main stream anew for each query, so that other keys' calls can run in between.
             streams.main.run(None, |main| key.fit_workspace(main))?;
             [L, A, B, H].into_iter().try_for_each(|query| {
                 streams.main.run(None, |main| key.try_to_cache(main, query))

@@ -1,8 +1,7 @@
 //! Proves a batch phase by phase, and computes the workspace that this takes.
 //!
 //! The MSMs over L, A and B come first. They do little arithmetic on many points, so a group of
-//! witnesses shares one pass over the points. Then each witness has its quotient and its MSM over
-//! H.
+//! witnesses shares one pass over the points. Then each witness has its quotient and its MSM over H.
 
 use blstrs::{G1Projective, G2Projective};
 use bytemuck::Pod;
@@ -133,8 +132,7 @@ impl Prover<'_, '_> {
         })
     }
 
-    /// Runs `work` while `witnesses` are on the card. What it allocates from the arena outlives
-    /// them.
+    /// Runs `work` while `witnesses` are on the card. What it allocates from the arena outlives them.
     fn with_uploaded<T>(
         &self,
         stream: &mut PriorityStream,

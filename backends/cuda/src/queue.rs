@@ -39,8 +39,8 @@ impl StreamQueue {
         }));
     }
 
-    /// Waits for the stream and runs `work` on it. The backend's own work has no `call`, and goes
-    /// first.
+    /// Waits for the stream and runs `work` on it. The backend's own work has no
+    /// `call`, and goes first.
     pub(crate) fn run<T>(
         &self,
         call: Option<&Call<'_>>,
@@ -83,15 +83,14 @@ impl StreamQueue {
         let mut stream = lock(&self.stream);
         stream.gpu.bind()?;
         let outcome = work(&mut stream);
-        // Wait even after an error, so that no kernel still uses the workspace when the next call
-        // starts.
+        // Wait even after an error, so that no kernel still uses the workspace when
+        // the next call starts.
         let idle = stream.compute.wait();
         outcome.and_then(|output| idle.map(|()| output))
     }
 }
 
-/// Locks `mutex`, ignoring poison: a panic is reported as an error, and leaves this data
-/// consistent.
+/// Locks `mutex`, ignoring poison: a panic is reported as an error, and leaves this data consistent.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

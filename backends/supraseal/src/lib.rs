@@ -53,8 +53,8 @@ impl Backend for Supraseal {
         Description {
             name: "supraseal".into(),
             version: "0.1.2".into(),
-            // The adapter reports the phases. supraseal's own call is one phase, and cannot be
-            // cancelled.
+            // The adapter reports the phases. supraseal's own call is one phase,
+            // and cannot be cancelled.
             capabilities: Capabilities::READS_KEY_FILE | Capabilities::TIMINGS,
             max_batch: 1,
             options: Default::default(),

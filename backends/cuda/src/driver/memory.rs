@@ -156,8 +156,7 @@ impl<'a> HostRegistration<'a> {
         };
         let mut ranges: Vec<_> =
             buffers.iter().filter(|buffer| !buffer.is_empty()).map(pages).collect();
-        // A page can be registered only once, and adjacent buffers may share one, so merge the
-        // ranges.
+        // A page can be registered only once, and adjacent buffers may share one, so merge the ranges.
         ranges.sort_by_key(|range| range.start);
         ranges.dedup_by(|next, range| {
             let overlaps = next.start < range.end;

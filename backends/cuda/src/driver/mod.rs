@@ -47,8 +47,7 @@ fn check(function: &str, status: raw::CUresult) -> Result<()> {
         _ => ErrorClass::INTERNAL,
     };
     let mut text = std::ptr::null();
-    // SAFETY: the driver accepts any code, and stores a static C string or, for an unknown code,
-    // null.
+    // SAFETY: the driver accepts any code, and stores a static C string or, for an unknown code, null.
     let text = unsafe {
         raw::cuGetErrorString(status, &mut text);
         if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
@@ -213,8 +212,8 @@ pub(crate) struct Gpu {
     /// The option `memory_limit`: the most that `held_bytes` may reach.
     limit: u64,
     pub(crate) multiprocessors: usize,
-    /// Whether the memory bus has 2,048 bits or more, as HBM does. Affine additions need that
-    /// bandwidth.
+    /// Whether the memory bus has 2,048 bits or more, as HBM does. Affine
+    /// additions need that bandwidth.
     pub(crate) has_wide_bus: bool,
 }
 

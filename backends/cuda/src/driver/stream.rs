@@ -44,8 +44,8 @@ pub(crate) struct Stream {
 unsafe impl Send for Stream {}
 
 impl Stream {
-    /// A non-blocking stream. An `urgent` one has the highest priority, so its blocks are scheduled
-    /// first.
+    /// A non-blocking stream. An `urgent` one has the highest priority, so its
+    /// blocks are scheduled first.
     pub(crate) fn new(gpu: &Arc<Gpu>, urgent: bool) -> Result<Self> {
         let mut raw = null_mut();
         let mut least = 0;

@@ -22,8 +22,7 @@ pub(super) struct Buckets<P: Curve> {
     rounds: Option<AffineRounds<P>>,
     /// The most entries that one thread adds.
     slot_capacity: usize,
-    /// A sum for each slot (one thread's work): the buckets, then the extra pieces of oversized
-    /// ones.
+    /// A sum for each slot (one thread's work): the buckets, then the extra pieces of oversized ones.
     sums: Span<Xyzz<P::Field>>,
     ranges: Span<Range>,
     order: Span<u32>,
@@ -183,8 +182,7 @@ impl<P: Kernels> Buckets<P> {
     }
 }
 
-/// Queues the bucket reduction of each window: into one sum, and if `weighted`, one for each bit
-/// too.
+/// Queues the bucket reduction of each window: into one sum, and if `weighted`, one for each bit too.
 pub(super) fn reduce<P: Kernels>(
     stream: &Stream,
     sums: Span<Xyzz<P::Field>>,

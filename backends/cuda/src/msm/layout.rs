@@ -1,5 +1,4 @@
-//! Chooses an MSM's windows, chunk size and addition formulas, for its size and the available
-//! memory.
+//! Chooses an MSM's windows, chunk size and addition formulas, for its size and the available memory.
 
 use super::buckets::Buckets;
 use super::ones::OnesMemory;
@@ -56,8 +55,7 @@ impl MsmConfig {
         let cost = |layout: &Layout| {
             // The unit is a tenth of a field multiplication. A bucket is sorted, loaded and stored
             // once for each chunk, and reduced with two full additions. Each chunk's launches take
-            // a third of a millisecond. Affine additions are cheaper the more buckets each thread
-            // has.
+            // a third of a millisecond. Affine additions are cheaper the more buckets each thread has.
             let affine =
                 |batching: Batching| (60 + 800 * batching.threads / layout.windows.buckets(), 70);
             let (per_entry, per_chunk) = layout.affine.map_or((90, 35), affine);

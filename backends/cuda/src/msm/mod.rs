@@ -24,8 +24,7 @@ use crate::kernels::{
 use crate::queue::StreamQueue;
 use crate::uploader::Uploader;
 
-/// The longest that an MSM waits for critical calls between two chunks, so that they cannot starve
-/// it.
+/// The longest that an MSM waits for critical calls between two chunks, so that they cannot starve it.
 const MAX_YIELD: Duration = Duration::from_millis(250);
 
 /// Which variables have a point in a query, like bellman's `QueryDensity`.
@@ -174,8 +173,7 @@ impl Msm<'_> {
     }
 
     /// Between two chunks: checks for cancellation, and waits for a running critical call.
-    /// Otherwise each of that call's many short kernels would queue behind a long kernel of this
-    /// MSM.
+    /// Otherwise each of that call's many short kernels would queue behind a long kernel of this MSM.
     fn yield_point(&self) -> Result<()> {
         self.stream.wait()?;
         self.yields_to.inspect(|critical| critical.wait_until_idle(MAX_YIELD));
