@@ -6,13 +6,10 @@ use ff::Field;
 use proofbay_plugin_api::{Instance, Matrix, Scalar, Template, Term};
 
 use super::recorder::Recorder;
-use super::{CompileError, CompiledCircuit};
+use super::{CompileError, CompiledCircuit, SIZE_LIMIT};
 use crate::convert::to_abi;
 use crate::witness::rank;
 use crate::{Fr, SharedBuffer};
-
-/// The ABI's limit on rows and on variables.
-const LIMIT: usize = 1 << 30;
 
 /// A stretch of a circuit, over local columns.
 #[derive(Default)]
@@ -61,13 +58,15 @@ pub struct CircuitBuilder {
 impl CircuitBuilder {
     /// Runs `circuit` without values. A new block begins at each outermost namespace whose name
     /// `starts_block` accepts.
+    ///
+    /// Fails if a constraint uses a variable that is not allocated by the end of its block.
     pub fn record(
         circuit: impl bellperson::Circuit<Fr>,
         starts_block: impl Fn(&str) -> bool + Sync,
     ) -> Result<Self, CompileError> {
         let mut recorder = Recorder::new(&starts_block);
         circuit.synthesize(&mut recorder)?;
-        Ok(recorder.finish())
+        Ok(recorder.finish()?)
     }
 
     /// Repeats the last block, with the same imports, until it stands there `count` times.
@@ -105,11 +104,14 @@ impl CircuitBuilder {
     /// Adds Groth16's rows for the inputs, numbers the variables, and lays everything out.
     pub fn link(mut self) -> Result<CompiledCircuit, CompileError> {
         let inputs = 1 + self.total(|block| block.inputs);
+        let rows = inputs + self.total(Block::rows);
+        let variables = inputs + self.total(|block| block.privates);
+        if rows > SIZE_LIMIT || variables > SIZE_LIMIT {
+            return Err(CompileError::TooLarge);
+        }
         self.push(input_rows(inputs));
-        let (rows, variables) =
-            (self.total(Block::rows), inputs + self.total(|block| block.privates));
         let terms: usize = self.templates.iter().map(|block| block.terms.len()).sum();
-        if rows > LIMIT || variables > LIMIT || terms > u32::MAX as usize {
+        if terms > u32::MAX as usize {
             return Err(CompileError::TooLarge);
         }
 

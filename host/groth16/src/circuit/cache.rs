@@ -1,7 +1,7 @@
 //! Compiled circuits on disk.
 //!
 //! A cache file is [`MAGIC`], the XXH3-128 of the buffer as a little-endian number, and the buffer.
-//! One that differs from this in any way is compiled again.
+//! One that differs from this in any way is compiled again, as is one with an index out of range.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -22,7 +22,7 @@ impl CompiledCircuit {
         compile: impl FnOnce() -> Result<Self, CompileError>,
     ) -> Result<Self, CompileError> {
         match read(path) {
-            Ok(buffer) => return Ok(Self::from_buffer(buffer)),
+            Ok(circuit) => return Ok(circuit),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => {
                 tracing::warn!("compiling again, because the cache {path:?} is unusable: {error}")
@@ -36,13 +36,16 @@ impl CompiledCircuit {
     }
 }
 
-fn read(path: &Path) -> io::Result<SharedBuffer> {
+fn read(path: &Path) -> io::Result<CompiledCircuit> {
     let bytes = std::fs::read(path)?;
     let body =
         bytes.strip_prefix(MAGIC).ok_or_else(|| io::Error::other("it is of another version"))?;
     match body.split_first_chunk() {
         Some((&digest, buffer)) if u128::from_le_bytes(digest) == xxh3_128(buffer) => {
-            SharedBuffer::from_bytes("proofbay-circuit", buffer)
+            let buffer = SharedBuffer::from_bytes("proofbay-circuit", buffer)?;
+            let circuit = CompiledCircuit::from_buffer(buffer);
+            circuit.validate().map_err(io::Error::other)?;
+            Ok(circuit)
         }
         _ => Err(io::Error::other("it is damaged")),
     }

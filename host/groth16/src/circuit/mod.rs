@@ -3,6 +3,9 @@
 mod builder;
 mod cache;
 mod recorder;
+#[cfg(test)]
+mod tests;
+mod validate;
 
 use std::io;
 use std::sync::Arc;
@@ -14,6 +17,9 @@ pub use self::builder::CircuitBuilder;
 use crate::convert::from_abi;
 use crate::witness::value;
 use crate::{Fr, PackedWitness, SharedBuffer};
+
+/// The ABI's limit on rows and on variables.
+pub(crate) const SIZE_LIMIT: usize = 1 << 30;
 
 /// A circuit as templates and instances, in shared memory and in the ABI's form.
 ///
@@ -36,7 +42,8 @@ pub enum CompileError {
 }
 
 impl CompiledCircuit {
-    /// Compiles any circuit, to one template.
+    /// Compiles any bellperson circuit, to one template. A constraint on a variable that the
+    /// circuit never allocates is a [`CompileError::Synthesis`] that names the row and the matrix.
     pub fn compile(circuit: impl bellperson::Circuit<Fr>) -> Result<Self, CompileError> {
         CircuitBuilder::record(circuit, |_| false)?.link()
     }

@@ -2,7 +2,7 @@
 
 use bellperson::{ConstraintSystem, Index, LinearCombination, SynthesisError, Variable};
 use ff::Field;
-use proofbay_plugin_api::{Scalar, Term};
+use proofbay_plugin_api::{Matrix, Scalar, Term};
 use rustc_hash::FxHashMap;
 
 use super::builder::{Block, CircuitBuilder};
@@ -26,6 +26,13 @@ pub(super) struct Recorder<'a> {
     /// The block's first own input and private variable, as bellperson counts them.
     first_input: usize,
     first_private: usize,
+    /// The number of linear combinations so far, in all blocks: three for each row.
+    combinations: usize,
+    /// Variables that the open block used before it allocated them, each with the number of the
+    /// linear combination that did.
+    forward_references: Vec<(Index, usize)>,
+    /// The first variable that was still not allocated at the end of the block that used it.
+    unallocated: Option<(Index, usize)>,
 }
 
 impl<'a> Recorder<'a> {
@@ -41,22 +48,50 @@ impl<'a> Recorder<'a> {
             // No block owns the constant 1.
             first_input: 1,
             first_private: 0,
+            combinations: 0,
+            forward_references: Vec::new(),
+            unallocated: None,
         }
     }
 
-    pub(super) fn finish(mut self) -> CircuitBuilder {
+    /// Fails if a constraint used a variable that the circuit did not allocate. `enforce` cannot
+    /// return an error, so it is reported here.
+    pub(super) fn finish(mut self) -> Result<CircuitBuilder, SynthesisError> {
         self.close_block();
-        self.builder
+        let Some((index, combination)) = self.unallocated else { return Ok(self.builder) };
+        let variable = match index {
+            Index::Input(i) => format!("input {i}"),
+            Index::Aux(i) => format!("private variable {i}"),
+        };
+        Err(SynthesisError::IncompatibleLengthVector(format!(
+            "row {} of matrix {:?} uses {variable}, which the circuit has not allocated",
+            combination / 3,
+            Matrix::ALL[combination % 3],
+        )))
+    }
+
+    fn is_allocated(&self, index: Index) -> bool {
+        match index {
+            Index::Input(i) => i < self.first_input + self.block.inputs,
+            Index::Aux(i) => i < self.first_private + self.block.privates,
+        }
     }
 
     fn close_block(&mut self) {
+        let mut references = std::mem::take(&mut self.forward_references).into_iter();
+        let unallocated = references.find(|&(index, _)| !self.is_allocated(index));
+        self.unallocated = self.unallocated.or(unallocated);
+
         let mut block = std::mem::take(&mut self.block);
         let imports = block.imports.len();
         let firsts = [0, imports, imports + block.inputs];
         for term in &mut block.terms {
-            let (tag, number) = (term.column >> TAG_SHIFT, term.column % (1 << TAG_SHIFT));
-            // A circuit large enough to confuse the tags is refused when it is linked.
-            term.column = firsts.get(tag as usize).map_or(0, |&first| number + first as u32);
+            let tag = term.column >> TAG_SHIFT;
+            let number = term.column % (1 << TAG_SHIFT);
+            // A number that overflows into the tag gives a wrong column, which is never used: the
+            // variable is unallocated, so `finish` fails, or the circuit is too large to link.
+            let first = firsts.get(tag as usize).copied().unwrap_or(0);
+            term.column = number.wrapping_add(first as u32);
         }
         self.first_input += block.inputs;
         self.first_private += block.privates;
@@ -90,10 +125,14 @@ impl<'a> Recorder<'a> {
                     coefficients.push(value);
                     coefficients.len() as u32 - 1
                 });
+            if !self.is_allocated(variable.0) {
+                self.forward_references.push((variable.0, self.combinations));
+            }
             let column = self.column(variable.0);
             self.block.terms.push(Term { column, coefficient });
         }
         self.block.ends.push(self.block.terms.len() as u32);
+        self.combinations += 1;
     }
 }
 
@@ -130,7 +169,8 @@ impl ConstraintSystem<Fr> for Recorder<'_> {
     }
 
     fn pop_namespace(&mut self) {
-        self.depth -= 1;
+        // A circuit can pop more namespaces than it pushed.
+        self.depth = self.depth.saturating_sub(1);
     }
 
     fn get_root(&mut self) -> &mut Self {

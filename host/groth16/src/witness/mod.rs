@@ -11,6 +11,7 @@ use proofbay_plugin_api::{Scalar, Value, VariableSet, Witness};
 use rayon::prelude::*;
 
 pub use self::writer::WitnessWriter;
+use crate::circuit::SIZE_LIMIT;
 use crate::convert::{from_abi, to_abi};
 use crate::shared_buffer::{SharedBuffer, populate};
 use crate::{Fr, WitnessError};
@@ -40,6 +41,9 @@ impl PackedWitness {
             fill(0, &mut first)?;
         }
         let [inputs, variables, wide_values] = count(prefix, &first, blocks);
+        if variables > SIZE_LIMIT {
+            return Err(WitnessError::Refused("the witness has more than 2^30 variables".into()));
+        }
         let (mut buffer, fresh) = allocate(variables, wide_values, spent)?;
 
         let [counts, ones, wide, ranks, values] = buffer.sections_mut();
@@ -64,7 +68,6 @@ impl PackedWitness {
         // Neighbouring writers share a word of each bitmap, hence the lock.
         let bitmaps = Mutex::new((ones, &mut *wide));
         let copy = |writer: &WitnessWriter, place: Place<'_>| {
-            assert_eq!(writer.privates, place.privates.len(), "every block allocates alike");
             if fresh {
                 populate(place.values);
             }
@@ -80,6 +83,10 @@ impl PackedWitness {
             if block > 0 {
                 writer.clear();
                 fill(block, writer)?;
+                if writer.counts() != first.counts() {
+                    let problem = format!("block {block} allocates other variables than block 0");
+                    return Err(WitnessError::Refused(problem));
+                }
             }
             copy(if block > 0 { writer } else { &first }, place);
             Ok(())
@@ -263,5 +270,15 @@ mod tests {
             assert_eq!(witness.public_inputs(), inputs);
             spent = Some(witness);
         }
+    }
+
+    #[test]
+    fn blocks_of_different_sizes_are_an_error() {
+        let fill = |block, writer: &mut WitnessWriter| {
+            writer.bits(0, 1 + u32::from(block == 2));
+            Ok(())
+        };
+        let outcome = PackedWitness::from_writers(&WitnessWriter::default(), 4, fill, None);
+        assert!(outcome.err().unwrap().to_string().starts_with("block 2 allocates"));
     }
 }

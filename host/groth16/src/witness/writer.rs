@@ -29,6 +29,11 @@ impl WitnessWriter {
         }
     }
 
+    /// The numbers of inputs, of private variables, and of the private ones that are not bits.
+    pub(super) fn counts(&self) -> [usize; 3] {
+        [self.inputs.len(), self.privates, self.values.len()]
+    }
+
     /// Empties the writer and keeps its memory.
     pub fn clear(&mut self) {
         self.inputs.clear();
