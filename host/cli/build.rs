@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use prost::Message;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed=proto");
-    let files = protox::compile(["cuzk/v1/proving.proto", "proofbay/v1/control.proto"], ["proto"])?;
+    println!("cargo::rerun-if-changed=../../proto");
+    let files =
+        protox::compile(["cuzk/v1/proving.proto", "proofbay/v1/control.proto"], ["../../proto"])?;
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
     std::fs::write(out.join("descriptors.bin"), files.encode_to_vec())?;
     let builder = tonic_prost_build::configure();
