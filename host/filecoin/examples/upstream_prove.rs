@@ -13,11 +13,8 @@ fn main() -> Result<()> {
     let wrapper: serde_json::Value = serde_json::from_slice(&request.vanilla_proof)?;
     let output = base64::prelude::BASE64_STANDARD
         .decode(wrapper["Phase1Out"].as_str().context("it is no PoRep")?)?;
-    // Unsigned LEB128.
-    let prover_id = std::array::from_fn(|index| {
-        let rest = request.miner_id.checked_shr(7 * index as u32).unwrap_or(0);
-        rest as u8 & 0x7f | u8::from(rest > 0x7f) << 7
-    });
+    let mut prover_id = [0; 32];
+    leb128::write::unsigned(&mut &mut prover_id[..], request.miner_id)?;
     let sector = request.sector_number.into();
     let proved = filecoin_proofs_api::seal::seal_commit_phase2(
         serde_json::from_slice(&output)?,

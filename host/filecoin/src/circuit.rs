@@ -86,10 +86,8 @@ impl CircuitId {
 
 /// The folder for what can be made again: `PROOFBAY_CACHE`, or `proofbay` in the user's cache.
 pub fn cache_folder() -> Option<PathBuf> {
-    let variable =
-        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let users = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    variable("PROOFBAY_CACHE").or_else(|| Some(users()?.join("proofbay")))
+    let chosen = std::env::var_os("PROOFBAY_CACHE").filter(|folder| !folder.is_empty());
+    chosen.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("proofbay")))
 }
 
 impl fmt::Display for CircuitId {

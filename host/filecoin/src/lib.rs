@@ -6,7 +6,6 @@
 
 mod circuit;
 mod envelope;
-mod flat_json;
 mod gadgets;
 mod job;
 mod keys;

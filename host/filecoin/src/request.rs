@@ -90,10 +90,10 @@ impl Request {
 
     /// The miner's id as unsigned LEB128, padded with zeros.
     pub(crate) fn prover_id(&self) -> [u8; 32] {
-        std::array::from_fn(|index| {
-            let rest = self.miner_id.checked_shr(7 * index as u32).unwrap_or(0);
-            rest as u8 & 0x7f | u8::from(rest > 0x7f) << 7
-        })
+        let mut id = [0; 32];
+        leb128::write::unsigned(&mut &mut id[..], self.miner_id)
+            .expect("it takes at most 10 bytes");
+        id
     }
 }
 

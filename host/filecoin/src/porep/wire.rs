@@ -3,12 +3,14 @@
 use std::borrow::Cow;
 
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64::engine::general_purpose::{
+    STANDARD, STANDARD_PAD_INDIFFERENT, URL_SAFE_PAD_INDIFFERENT,
+};
 use filecoin_proofs_api::RegisteredSealProof;
 use serde::{Deserialize, Serialize};
 
 use crate::wire::{AtMost, MerkleProof, Node, from_json};
-use crate::{RequestError, SectorSize, request_file};
+use crate::{RequestError, SectorSize};
 
 /// `SealCommitPhase1Output`.
 #[derive(Serialize, Deserialize)]
@@ -122,7 +124,18 @@ pub(crate) fn unwrap(vanilla_proof: &[u8]) -> Result<Phase1Output, RequestError>
     }
     const FIELD: &str = "vanilla_proof.Phase1Out";
     let wrapper: Wrapper<'_> = from_json("vanilla_proof", vanilla_proof)?;
-    let json = request_file::base64(&wrapper.phase1_output)
+    let json = decode_base64(&wrapper.phase1_output)
         .map_err(|problem| RequestError::field(FIELD, problem))?;
     from_json(FIELD, &json)
+}
+
+/// Either alphabet of base64, padded or not, on one line or several.
+fn decode_base64(text: &str) -> Result<Vec<u8>, String> {
+    STANDARD_PAD_INDIFFERENT.decode(text).or_else(|error| {
+        let text: String = text.split_ascii_whitespace().collect();
+        let decoded = STANDARD_PAD_INDIFFERENT
+            .decode(&text)
+            .or_else(|_| URL_SAFE_PAD_INDIFFERENT.decode(&text));
+        decoded.map_err(|_| format!("is not base64: {error}"))
+    })
 }

@@ -1,6 +1,7 @@
 //! Reads the one JSON object of a request file, in memory that is bounded by the file's size.
 //!
-//! Its values can be scalars and short lists of strings. Anything else is refused where it begins.
+//! A `serde_json::Value` of `[0,0,…]` takes 16 times the memory of its text. So the object's values
+//! can only be scalars and short lists of strings, and anything else is refused where it begins.
 
 use std::fmt;
 
@@ -10,17 +11,19 @@ use serde_json::Value;
 use crate::RequestError;
 use crate::wire::{AtMost, brief};
 
-/// These are above what any request has, so that the checks which know its kind can speak first.
+// Both limits are above what a valid request has, so that a request which is slightly too long
+// gets the more precise error of its kind of proof.
 const MAX_FIELDS: usize = 64;
 const MAX_ITEMS: usize = 4096;
 
-/// The object's fields. Unlike a map, this keeps a name that comes twice.
-pub(crate) fn object(text: &[u8]) -> Result<Vec<(String, Value)>, RequestError> {
-    let (mut parser, mut reading) = (serde_json::Deserializer::from_slice(text), None);
+/// The object's fields, as a list so that the caller can report a name that comes twice.
+pub(super) fn object(text: &str) -> Result<Vec<(String, Value)>, RequestError> {
+    let mut parser = serde_json::Deserializer::from_str(text);
+    let mut failed_field = None;
     let fields = parser
-        .deserialize_map(Fields(&mut reading))
+        .deserialize_map(Fields(&mut failed_field))
         .and_then(|fields| parser.end().map(|()| fields));
-    fields.map_err(|error| match (error.is_eof(), reading) {
+    fields.map_err(|error| match (error.is_eof(), failed_field) {
         (true, _) if text.trim_ascii().is_empty() => {
             RequestError::File("it is empty; `proofbay sample` writes an example".into())
         }
@@ -33,7 +36,7 @@ pub(crate) fn object(text: &[u8]) -> Result<Vec<(String, Value)>, RequestError> 
     })
 }
 
-/// Notes the name of a field whose value cannot be read.
+/// Visits the object, and stores the name of a field whose value cannot be read.
 struct Fields<'a>(&'a mut Option<String>);
 
 impl<'de> Visitor<'de> for Fields<'_> {
@@ -49,16 +52,18 @@ impl<'de> Visitor<'de> for Fields<'_> {
             if fields.len() == MAX_FIELDS {
                 return Err(A::Error::custom("it has too many fields"));
             }
-            let value = map.next_value_seed(Flat).inspect_err(|_| *self.0 = Some(name.clone()))?;
+            let value =
+                map.next_value_seed(FlatValue).inspect_err(|_| *self.0 = Some(name.clone()))?;
             fields.push((name, value));
         }
         Ok(fields)
     }
 }
 
-struct Flat;
+/// Visits a scalar or a list of strings.
+struct FlatValue;
 
-impl<'de> DeserializeSeed<'de> for Flat {
+impl<'de> DeserializeSeed<'de> for FlatValue {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
@@ -66,7 +71,7 @@ impl<'de> DeserializeSeed<'de> for Flat {
     }
 }
 
-impl<'de> Visitor<'de> for Flat {
+impl<'de> Visitor<'de> for FlatValue {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
