@@ -1,5 +1,7 @@
 //! The bytes that the chain takes: the partitions' proofs in a row, or an aggregate of them.
 
+use std::sync::Arc;
+
 use proofbay_groth16::{
     AggregateError, Aggregator, KeyError, PROOF_BYTES, Proof, Statement, Verifier,
 };
@@ -11,7 +13,7 @@ use crate::{Job, KeyFolder};
 pub struct Envelope<'a> {
     job: &'a Job,
     /// For a non-interactive PoRep: the SRS, and what the aggregate is bound to.
-    aggregation: Option<(Aggregator, [u8; 32])>,
+    aggregation: Option<(Arc<Aggregator>, [u8; 32])>,
 }
 
 /// Why bytes are not a job's proof.
@@ -31,7 +33,8 @@ pub enum ProofError {
 }
 
 impl<'a> Envelope<'a> {
-    /// Reads whatever `job` needs beside its circuit's keys, so that a lack shows before proving.
+    /// Loads the SRS if `job` needs an aggregate, so that a missing one is found before proving.
+    /// `keys` and its clones read the SRS once, and again only after its file has changed.
     pub fn new(job: &'a Job, keys: &KeyFolder) -> Result<Self, KeyError> {
         let transcript = match &job.decoded {
             Decoded::PoRep(porep) => porep.aggregate_transcript(),

@@ -1,8 +1,10 @@
 //! A folder of keys under upstream's names, and telling production keys from development ones.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use proofbay_groth16::{
     Aggregator, CompiledCircuit, KeyDamage, KeyError, KeyFile, Progress, SetupError, Verifier,
@@ -12,6 +14,7 @@ use proofbay_plugin_api::FixedBase;
 use rand::rngs::OsRng;
 use storage_proofs_core::parameter_cache::{PARAMETERS, SRS_PARAMETERS};
 
+use crate::aggregator_cache::AggregatorCache;
 use crate::{CircuitId, Kind};
 
 const SRS_FILE: &str = "v28-fil-inner-product-v1.srs";
@@ -19,8 +22,19 @@ const SRS_FILE: &str = "v28-fil-inner-product-v1.srs";
 const SRS_PROOFS: usize = 128;
 
 /// The folder that holds `.params`, `.vk` and `.srs` files.
-#[derive(Clone, Debug)]
-pub struct KeyFolder(PathBuf);
+///
+/// Clones share the SRS that any of them has read.
+#[derive(Clone)]
+pub struct KeyFolder {
+    path: PathBuf,
+    aggregators: Arc<AggregatorCache>,
+}
+
+impl fmt::Debug for KeyFolder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("KeyFolder").field(&self.path).finish()
+    }
+}
 
 /// A production file, as upstream's manifest lists it.
 #[derive(Clone, Debug)]
@@ -73,17 +87,17 @@ impl KeyFolder {
 
     /// The folder at `path`, which need not exist.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self(path.into())
+        Self { path: path.into(), aggregators: Arc::default() }
     }
 
     /// The path of a circuit's proving key.
     pub fn params_path(&self, circuit: CircuitId) -> PathBuf {
-        self.0.join(circuit.file_stem() + ".params")
+        self.path.join(circuit.file_stem() + ".params")
     }
 
     /// The path of a circuit's verifying key.
     pub fn vk_path(&self, circuit: CircuitId) -> PathBuf {
-        self.0.join(circuit.file_stem() + ".vk")
+        self.path.join(circuit.file_stem() + ".vk")
     }
 
     /// Reads a circuit's verifying key.
@@ -122,8 +136,9 @@ impl KeyFolder {
         backend: &dyn FixedBase,
         progress: Progress<'_>,
     ) -> Result<bool, MakeKeyError> {
-        let (params, vk, srs) =
-            (self.params_path(circuit), self.vk_path(circuit), self.0.join(SRS_FILE));
+        let params = self.params_path(circuit);
+        let vk = self.vk_path(circuit);
+        let srs = self.path.join(SRS_FILE);
         let vk_bytes = KeyFile::verifying_key_bytes(compiled);
         if let Some(path) = [&params, &vk]
             .into_iter()
@@ -135,7 +150,7 @@ impl KeyFolder {
             let path = path.to_owned();
             move |error| MakeKeyError::Write { path, error }
         };
-        std::fs::create_dir_all(&self.0).map_err(unwritable(&self.0))?;
+        std::fs::create_dir_all(&self.path).map_err(unwritable(&self.path))?;
 
         let make = !params.exists();
         if make {
@@ -160,21 +175,25 @@ impl KeyFolder {
         Ok(make)
     }
 
-    /// Reads the SRS for an aggregate of `proofs` proofs under `circuit`'s key.
+    /// The SRS for an aggregate of `proofs` proofs under `circuit`'s key.
     pub(crate) fn aggregator(
         &self,
         circuit: CircuitId,
         proofs: usize,
-    ) -> Result<Aggregator, KeyError> {
-        let path = self.0.join(SRS_FILE);
-        let aggregator = Aggregator::read(&path, proofs)?;
-        // Under another SRS the aggregate would verify here, and nowhere else.
-        if self.is_production(circuit)
-            && !has_digest(&path, u64::MAX, &SRS_PARAMETERS[SRS_FILE].digest)
-        {
-            return Err(KeyDamage::Unpaired(self.vk_path(circuit)).in_file(&path));
-        }
-        Ok(aggregator)
+    ) -> Result<Arc<Aggregator>, KeyError> {
+        let srs = self.path.join(SRS_FILE);
+        let vk = self.vk_path(circuit);
+        self.aggregators.get_or_read((circuit, proofs), &srs, &vk, || {
+            let aggregator = Aggregator::read(&srs, proofs)?;
+            // The chain verifies with the production SRS, and would reject an aggregate made with
+            // another, although that verifies here.
+            if self.is_production(circuit)
+                && !has_digest(&srs, u64::MAX, &SRS_PARAMETERS[SRS_FILE].digest)
+            {
+                return Err(KeyDamage::Unpaired(vk.clone()).in_file(&srs));
+            }
+            Ok(aggregator)
+        })
     }
 }
 
@@ -192,7 +211,47 @@ fn has_digest(path: &Path, bytes: u64, digest: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::panic::{RefUnwindSafe, UnwindSafe};
+
+    use rayon::prelude::*;
+
     use super::*;
+
+    #[test]
+    fn the_srs_is_read_once_until_it_or_the_verifying_key_changes() {
+        let folder = tempfile::tempdir().unwrap();
+        let keys = KeyFolder::new(folder.path());
+        let circuit = "porep-2k".parse().unwrap();
+        let srs = folder.path().join(SRS_FILE);
+        let write_srs =
+            || WholeFile::write(&srs, &Aggregator::development_srs(4, &mut OsRng)).unwrap();
+        let read = || keys.clone().aggregator(circuit, 2);
+
+        assert!(read().is_err());
+        write_srs();
+        // From rayon's threads, which the reading also uses.
+        let all: Vec<_> = (0..64).into_par_iter().map(|_| read().unwrap()).collect();
+        assert!(all.iter().all(|aggregator| Arc::ptr_eq(aggregator, &all[0])));
+        assert!(!Arc::ptr_eq(&keys.aggregator(circuit, 4).unwrap(), &all[0]));
+
+        let write_vk = || WholeFile::write(&keys.vk_path(circuit), b"a key").unwrap();
+        for change in [&write_srs as &dyn Fn(), &write_vk, &write_vk] {
+            let before = read().unwrap();
+            change();
+            let after = read().unwrap();
+            assert!(!Arc::ptr_eq(&before, &after) && Arc::ptr_eq(&after, &read().unwrap()));
+        }
+        std::fs::write(&srs, "").unwrap();
+        assert!(read().is_err());
+    }
+
+    #[test]
+    fn shared_state_costs_no_auto_trait() {
+        fn has_all<T: Send + Sync + Unpin + UnwindSafe + RefUnwindSafe>() {}
+        has_all::<KeyFolder>();
+        has_all::<Arc<Aggregator>>();
+        has_all::<CompiledCircuit>();
+    }
 
     #[test]
     fn a_digest_is_of_the_first_bytes_only() {

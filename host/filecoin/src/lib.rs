@@ -4,6 +4,7 @@
 //! witnesses and public inputs of its partitions. A [`KeyFolder`] has that circuit's keys. An
 //! [`Envelope`] turns the partitions' proofs into the bytes that the chain takes.
 
+mod aggregator_cache;
 mod circuit;
 mod envelope;
 mod gadgets;
