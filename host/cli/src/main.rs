@@ -6,7 +6,6 @@ mod client;
 mod commands;
 mod config;
 mod daemon;
-mod download;
 mod files;
 mod keys;
 mod logging;

@@ -1,15 +1,15 @@
 //! `proofbay params`
 
-use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use indicatif::ProgressBar;
 use proofbay_filecoin::{CircuitId, Listing};
+use proofbay_params::{Downloader, Event, Manifest, check};
 
-use crate::download::{fetch, has_digest};
-use crate::files::{read_text, say};
+use crate::files::{read, say};
 use crate::keys::ParamsArgs;
+use crate::progress;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
@@ -22,7 +22,7 @@ pub(crate) enum Args {
             long,
             value_name = "URL",
             env = "IPFS_GATEWAY",
-            default_value = "https://proofs.filecoin.io/ipfs/"
+            default_value = Downloader::DEFAULT_GATEWAY
         )]
         gateway: String,
     },
@@ -47,32 +47,31 @@ pub(crate) struct Files {
 
 pub(crate) fn run(args: Args) -> Result<()> {
     match args {
-        Args::Check(files) => files.for_each(|path, listing| match has_digest(path, &listing.digest) {
-            Ok(true) => Ok("good"),
-            Ok(false) => bail!("its digest is not the manifest's, so it is damaged or a development key; `proofbay params fetch` replaces it"),
-            Err(error) if error.kind() == ErrorKind::NotFound => bail!("it is missing; run `proofbay params fetch`"),
-            Err(error) => bail!("{error}; check its permissions and its disk"),
+        Args::Check(files) => files.for_each(|listing, on_event| {
+            check(&files.params.params, listing, on_event)?;
+            Ok("good")
         }),
         Args::Fetch { files, gateway } => {
-            let (folder, gateway) = (&files.params.params, gateway.trim().trim_end_matches('/'));
-            let is_web = ["http://", "https://"].iter().any(|scheme| gateway.to_lowercase().starts_with(scheme));
-            ensure!(is_web, "the gateway {gateway:?} must begin with http:// or https://");
-            std::fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {folder:?}"))?;
-            files.for_each(|path, listing| {
-                let fetched = fetch(&format!("{gateway}/{}", listing.cid), path, &listing.digest)?;
-                Ok(if fetched { "fetched" } else { "good" })
+            let downloader = Downloader::new(&gateway, &files.params.params)?;
+            files.for_each(|listing, on_event| {
+                Ok(if downloader.fetch(listing, on_event)? { "fetched" } else { "good" })
             })
         }
     }
 }
 
 impl Files {
-    /// One file's failure does not stop the others.
-    fn for_each(&self, work: impl Fn(&Path, &Listing) -> Result<&'static str>) -> Result<()> {
-        let (listings, mut failed) = (self.listings()?, 0);
+    /// Prints the outcome of `work` for each file. One file's failure does not stop the others.
+    fn for_each(
+        &self,
+        work: impl Fn(&Listing, &mut dyn FnMut(Event)) -> Result<&'static str>,
+    ) -> Result<()> {
+        let listings = self.manifest()?.listings(&self.circuits)?;
+        let mut failed = 0;
         for listing in &listings {
             let path = self.params.params.join(&listing.name);
-            let outcome = work(&path, listing).map_err(|error| format!("{error:#}"));
+            let outcome =
+                work(listing, &mut show_progress(&path)).map_err(|error| format!("{error:#}"));
             failed += usize::from(outcome.is_err());
             match (self.json, &outcome) {
                 (true, _) => say(serde_json::json!({
@@ -86,33 +85,32 @@ impl Files {
         Ok(())
     }
 
-    fn listings(&self) -> Result<Vec<Listing>> {
-        #[derive(serde::Deserialize)]
-        struct Entry {
-            cid: String,
-            digest: String,
-        }
-        let read = |path: &Path| {
-            let entries =
-                read_text(path, 16 << 20).and_then(|text| Ok(serde_json::from_str(&text)?));
-            entries.map_err(|error| anyhow!("cannot use the manifest {path:?}: {error:#}"))
+    fn manifest(&self) -> Result<Manifest> {
+        let Some(path) = &self.manifest else { return Ok(Manifest::default()) };
+        read(path, Manifest::MAX_BYTES)
+            .and_then(|bytes| Ok(Manifest::from_file(&bytes)?))
+            .with_context(|| format!("cannot use the manifest {path:?}"))
+    }
+}
+
+/// Shows a progress bar for each phase of the work on the file at `path`.
+fn show_progress(path: &Path) -> impl FnMut(Event) {
+    let mut shown: Option<ProgressBar> = None;
+    move |event| {
+        let (phase, done, total) = match event {
+            Event::Hashing { done, total } => ("checking", done, Some(total)),
+            Event::Downloading { done, total } => ("fetching", done, total),
+            Event::Waiting => {
+                shown = None;
+                return eprintln!("waiting for another process that is fetching {path:?}");
+            }
+            _ => return,
         };
-        let mut entries: BTreeMap<String, Entry> =
-            self.manifest.as_deref().map(read).transpose()?.unwrap_or_default();
-        let mut listings: Vec<Listing> = Vec::new();
-        for mut listing in self.circuits.iter().flat_map(|circuit| circuit.listings()) {
-            if let Some(Entry { cid, digest }) = entries.remove(&listing.name) {
-                ensure!(
-                    digest.len() >= 32,
-                    "the manifest's digest of {} must have 32 hex digits",
-                    listing.name
-                );
-                (listing.cid, listing.digest) = (cid, digest);
-            }
-            if listings.iter().all(|known| known.name != listing.name) {
-                listings.push(listing);
-            }
+        shown.take_if(|bar| bar.message() != phase);
+        let bar = shown.get_or_insert_with(|| progress::byte_bar(phase.into()));
+        if let Some(total) = total {
+            bar.set_length(total);
         }
-        Ok(listings)
+        bar.set_position(done);
     }
 }

@@ -20,6 +20,8 @@ use crate::{CompiledCircuit, Progress, Verifier};
 
 /// The points that one task reads and decodes.
 const CHUNK: usize = 1 << 16;
+/// The bytes at the start of a file that tell text from a key.
+const TEXT_PROBE_BYTES: usize = 64;
 
 /// An open `.params` file whose sizes fit its circuit.
 pub struct KeyFile {
@@ -64,6 +66,21 @@ impl KeyFile {
     /// The length of `circuit`'s verifying key, with which its `.params` file begins.
     pub fn verifying_key_bytes(circuit: &CompiledCircuit) -> u64 {
         Layout::of(&circuit.view()).ic.end
+    }
+
+    /// The first characters of `start`, if a file that begins so is text, such as a server's error
+    /// page. A key begins with a curve point, whose bytes look random.
+    pub fn leading_text(start: &[u8]) -> Option<&str> {
+        let start = &start[..start.len().min(TEXT_PROBE_BYTES)];
+        let text = match str::from_utf8(start) {
+            // The last character is cut.
+            Err(error) if error.error_len().is_none() => {
+                str::from_utf8(&start[..error.valid_up_to()])
+            }
+            whole => whole,
+        };
+        let is_printable = |c: char| c.is_whitespace() || !c.is_control();
+        text.ok().filter(|text| !text.is_empty() && text.chars().all(is_printable))
     }
 
     /// Checks that every point is on its curve, and decodes them. Without `keep_queries`, which
@@ -207,14 +224,12 @@ fn read_verifying_key_bytes(path: &Path) -> Result<Vec<u8>, KeyDamage> {
 fn open_binary(path: &Path) -> Result<(File, u64), KeyDamage> {
     let file = File::open(path)?;
     let mut start = Vec::new();
-    (&file).take(48).read_to_end(&mut start)?;
+    (&file).take(TEXT_PROBE_BYTES as u64).read_to_end(&mut start)?;
     let length = file.metadata()?.len();
-    match String::from_utf8(start) {
-        Ok(text) if text.is_empty() => Err(KeyDamage::Empty),
-        Ok(text) if text.chars().all(|c| c.is_whitespace() || !c.is_control()) => {
-            Err(KeyDamage::Text(text))
-        }
-        _ => Ok((file, length)),
+    match KeyFile::leading_text(&start) {
+        Some(text) => Err(KeyDamage::Text(text.into())),
+        None if start.is_empty() => Err(KeyDamage::Empty),
+        None => Ok((file, length)),
     }
 }
 
@@ -222,4 +237,27 @@ fn count_at(file: &File, offset: u64) -> Result<usize, KeyDamage> {
     let mut count = [0; 4];
     file.read_exact_at(&mut count, offset)?;
     Ok(u32::from_be_bytes(count) as usize)
+}
+
+#[cfg(test)]
+mod tests {
+    use blstrs::G1Projective;
+    use group::{Curve, Group};
+    use rand::SeedableRng;
+
+    use super::*;
+
+    #[test]
+    fn an_error_page_is_text_and_the_start_of_a_key_is_not() {
+        let page = format!("<p>{}", "é".repeat(40));
+        assert_eq!(KeyFile::leading_text(page.as_bytes()), Some(&page[..63]));
+        assert_eq!(KeyFile::leading_text(b"404\n"), Some("404\n"));
+        assert_eq!(KeyFile::leading_text(b""), None);
+        assert_eq!(KeyFile::leading_text(&[0; 100]), None);
+        let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(1);
+        for _ in 0..200 {
+            let alpha = G1Projective::random(&mut rng).to_affine().to_uncompressed();
+            assert_eq!(KeyFile::leading_text(&alpha), None);
+        }
+    }
 }

@@ -1,0 +1,112 @@
+//! Downloading a file so that it takes its name only once its digest is right.
+//!
+//! It is written to `NAME.partial`, from which a later run resumes. An `flock` on that file keeps
+//! two processes apart, and the kernel releases it if its owner dies.
+
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use proofbay_filecoin::Listing;
+
+use crate::digest::has_digest;
+use crate::transfer::HttpClient;
+use crate::{Event, FetchError};
+
+/// Fetches files from an IPFS gateway into a folder.
+#[derive(Debug)]
+pub struct Downloader {
+    gateway: String,
+    folder: PathBuf,
+    client: HttpClient,
+}
+
+impl Downloader {
+    /// Filecoin's public gateway.
+    pub const DEFAULT_GATEWAY: &str = "https://proofs.filecoin.io/ipfs/";
+
+    /// `gateway` is the URL to which a file's CID is appended. `folder` is made if it is missing.
+    pub fn new(gateway: &str, folder: &Path) -> Result<Self, FetchError> {
+        let gateway = gateway.trim().trim_end_matches('/').to_owned();
+        let lowercase = gateway.to_lowercase();
+        if !["http://", "https://"].iter().any(|scheme| lowercase.starts_with(scheme)) {
+            return Err(FetchError::Gateway(gateway));
+        }
+        fs::create_dir_all(folder)
+            .map_err(|error| FetchError::Folder { path: folder.into(), error })?;
+        Ok(Self { gateway, folder: folder.into(), client: HttpClient::default() })
+    }
+
+    /// Downloads the file of `listing`, unless it is there with the listed digest. Returns whether
+    /// it was downloaded.
+    pub fn fetch(
+        &self,
+        listing: &Listing,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<bool, FetchError> {
+        let url = format!("{}/{}", self.gateway, listing.cid);
+        let path = self.folder.join(&listing.name);
+        let partial = path.with_added_extension("partial");
+        // The version of the file at `path` that has a wrong digest, so that it is hashed only once.
+        let mut rejected = None;
+        let mut restarted = false;
+        loop {
+            let present = version(&path);
+            if present.is_some()
+                && present != rejected
+                && has_digest(&path, &listing.digest, on_event)
+                    .map_err(|error| FetchError::Read { path: path.clone(), error })?
+            {
+                return Ok(false);
+            }
+            rejected = present;
+
+            let Some(mut file) = open_locked(&partial, on_event)? else { continue };
+            // Another process may have finished the file while this one hashed the old one.
+            if version(&path) != rejected {
+                fs::remove_file(&partial)?;
+                continue;
+            }
+
+            let transferred = self.client.complete(&url, &mut file, on_event);
+            if transferred.is_err() && file.metadata()?.len() == 0 {
+                fs::remove_file(&partial)?;
+            }
+            transferred?;
+            if has_digest(&partial, &listing.digest, on_event)? {
+                file.sync_all()?;
+                fs::rename(&partial, &path)?;
+                File::open(path.with_file_name("."))?.sync_all()?;
+                return Ok(true);
+            }
+            // The damage may be in bytes that an earlier run left, so start once more from byte 0.
+            fs::remove_file(&partial)?;
+            if restarted {
+                return Err(FetchError::WrongDigest { url });
+            }
+            restarted = true;
+        }
+    }
+}
+
+/// Opens `partial` for appending, and waits for its lock. Returns `None` if the lock's last owner
+/// has renamed or removed the file.
+fn open_locked(
+    partial: &Path,
+    on_event: &mut dyn FnMut(Event),
+) -> Result<Option<File>, FetchError> {
+    let file = OpenOptions::new().create(true).append(true).open(partial);
+    let file = file.map_err(|error| FetchError::Write { path: partial.into(), error })?;
+    if file.try_lock().is_err() {
+        on_event(Event::Waiting);
+        file.lock()?;
+    }
+    let inode = |metadata: io::Result<fs::Metadata>| metadata.map(|metadata| metadata.ino());
+    Ok((inode(partial.metadata()).ok() == Some(inode(file.metadata())?)).then_some(file))
+}
+
+/// A file's inode and ctime, which change when it is replaced or written to.
+fn version(path: &Path) -> Option<(u64, i64, i64)> {
+    path.metadata().ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()))
+}

@@ -1,0 +1,74 @@
+//! The errors of this crate.
+
+#![allow(missing_docs, reason = "the messages say what the variants mean")]
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+/// Why a manifest cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ManifestError {
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error("the manifest's digest of {0} must have 32 hex digits")]
+    ShortDigest(String),
+}
+
+/// Why a file is not the one that the manifest lists.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum CheckError {
+    #[error("it is missing; run `proofbay params fetch`")]
+    Missing,
+    #[error(
+        "its digest is not the manifest's, so it is damaged or a development key; `proofbay params fetch` replaces it"
+    )]
+    WrongDigest,
+    #[error("{0}; check its permissions and its disk")]
+    Io(io::Error),
+}
+
+/// Why a file could not be fetched.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum FetchError {
+    #[error("the gateway {0:?} must begin with http:// or https://")]
+    Gateway(String),
+    #[error("cannot make the folder {path:?}: {error}")]
+    Folder { path: PathBuf, error: io::Error },
+    #[error("cannot read {path:?}: {error}")]
+    Read { path: PathBuf, error: io::Error },
+    #[error("cannot write {path:?}: {error}")]
+    Write { path: PathBuf, error: io::Error },
+    #[error(
+        "cannot fetch {url}: {error}; run this again to go on from there, or set IPFS_GATEWAY to another gateway"
+    )]
+    Transfer { url: String, error: TransferError },
+    #[error("{url} gave a file with another digest than the manifest's; try another gateway")]
+    WrongDigest { url: String },
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// Why one HTTP request did not complete a file.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TransferError {
+    #[error("the server has sent nothing for {0:?}")]
+    Timeout(Duration),
+    #[error("the server answers {0}")]
+    Status(ureq::http::StatusCode),
+    #[error("the server sends text, such as an error page, that begins {0:?}")]
+    Text(String),
+    #[error("the server's answer ends too soon")]
+    Truncated,
+    #[error("it needs {} more, and its disk has {} free", ByteSize(*needed), ByteSize(*free))]
+    DiskFull { needed: u64, free: u64 },
+    /// The network or the disk failed.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}

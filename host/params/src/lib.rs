@@ -1,0 +1,41 @@
+//! Downloading and checking Filecoin's production keys.
+//!
+//! A [`Manifest`] lists the files that circuits need. [`check`] compares a file with its digest,
+//! and a [`Downloader`] replaces one that is missing or damaged. Nothing is printed: progress goes
+//! to a callback, as [`Event`]s.
+
+mod digest;
+mod download;
+mod error;
+mod manifest;
+mod transfer;
+
+pub use digest::check;
+pub use download::Downloader;
+pub use error::{CheckError, FetchError, ManifestError, TransferError};
+pub use manifest::Manifest;
+
+/// The progress of work on one file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// The file's digest is being computed.
+    Hashing {
+        /// The bytes that have been hashed.
+        done: u64,
+        /// The file's length.
+        total: u64,
+    },
+    /// The file is being downloaded.
+    Downloading {
+        /// The position in the file that the server has reached.
+        done: u64,
+        /// The file's length, once the server has told it.
+        total: Option<u64>,
+    },
+    /// Another process is downloading the file, and this one waits for it.
+    Waiting,
+}
+
+/// The bytes that are hashed or downloaded between two events.
+const BLOCK_BYTES: u64 = 1 << 20;

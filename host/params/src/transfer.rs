@@ -1,0 +1,199 @@
+//! Appending the rest of a file over HTTP, with range requests and retries.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use proofbay_groth16::KeyFile;
+use ureq::tls::TlsConfig;
+use ureq::{Agent, Proxy};
+
+use crate::{BLOCK_BYTES, Event, FetchError, TransferError};
+
+/// A download fails after this many requests in a row that bring no new byte.
+const MAX_FAILURES: u32 = 4;
+
+#[derive(Debug)]
+pub(crate) struct HttpClient {
+    agent: Agent,
+    /// The longest wait for any one step, such as connecting or the next bytes of the body.
+    timeout: Duration,
+    /// The pause before a retry, which grows fourfold with each request that brings no new byte.
+    backoff: Duration,
+}
+
+impl Default for HttpClient {
+    fn default() -> Self {
+        Self::new(Proxy::try_from_env(), Duration::from_secs(60), Duration::from_millis(100))
+    }
+}
+
+impl HttpClient {
+    fn new(proxy: Option<Proxy>, timeout: Duration, backoff: Duration) -> Self {
+        // tonic uses ring too. ureq's default would add a second cryptography library.
+        #[allow(
+            deprecated,
+            reason = "it lacks post-quantum ciphers, and these files are public and checked"
+        )]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let config = Agent::config_builder()
+            .tls_config(TlsConfig::builder().unversioned_rustls_crypto_provider(provider).build())
+            .proxy(proxy)
+            .http_status_as_error(false)
+            .timeout_resolve(Some(timeout))
+            .timeout_connect(Some(timeout))
+            .timeout_send_request(Some(timeout))
+            .timeout_recv_response(Some(timeout))
+            .timeout_per_read(Some(timeout));
+        Self { agent: config.build().into(), timeout, backoff }
+    }
+
+    /// Appends to `file` what it lacks of the file at `url`. Retries as long as that makes progress.
+    pub(crate) fn complete(
+        &self,
+        url: &str,
+        file: &mut File,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<(), FetchError> {
+        let mut failures = 0;
+        loop {
+            let before = file.metadata()?.len();
+            on_event(Event::Downloading { done: before, total: None });
+            let Err(error) = self.request_rest(url, file, on_event) else { return Ok(()) };
+            failures = if file.metadata()?.len() > before { 0 } else { failures + 1 };
+            if failures == MAX_FAILURES {
+                return Err(FetchError::Transfer { url: url.into(), error });
+            }
+            std::thread::sleep(self.backoff * 4u32.pow(failures));
+        }
+    }
+
+    fn request_rest(
+        &self,
+        url: &str,
+        file: &mut File,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<(), TransferError> {
+        let stored = file.metadata()?.len();
+        let mut request = self.agent.get(url);
+        if stored > 0 {
+            request = request.header("Range", format!("bytes={stored}-"));
+        }
+        let (head, body) = request.call().map_err(|error| self.network_error(error))?.into_parts();
+
+        let range = head.headers.get("content-range").and_then(|range| range.to_str().ok());
+        let mut position = match head.status.as_u16() {
+            // A server that ignores ranges sends the whole file, whose stored part is skipped.
+            200 => 0,
+            206 if range.is_some_and(|range| range.starts_with(&format!("bytes {stored}-"))) => {
+                stored
+            }
+            // The range starts at the end, so the file is complete.
+            416 if stored > 0 => return Ok(()),
+            _ => return Err(TransferError::Status(head.status)),
+        };
+        let range_total = range.and_then(|range| range.rsplit_once('/')?.1.parse::<u64>().ok());
+        let total = body.content_length().map(|length| position.saturating_add(length));
+        if let Some(total) = total {
+            require_free_space(file, total.saturating_sub(stored))?;
+        }
+
+        let mut body = body.into_reader();
+        let mut block = Vec::new();
+        loop {
+            block.clear();
+            // The bytes that came before an error are stored too, so that a retry starts after them.
+            let outcome = (&mut body).take(BLOCK_BYTES).read_to_end(&mut block);
+            if position == 0
+                && let Some(text) = KeyFile::leading_text(&block)
+            {
+                return Err(TransferError::Text(text.into()));
+            }
+            let skipped = block.len().min(stored.saturating_sub(position) as usize);
+            file.write_all(&block[skipped..])?;
+            position += block.len() as u64;
+            on_event(Event::Downloading { done: position, total });
+            if outcome.map_err(|error| self.network_error(error.into()))? == 0 {
+                let is_complete = position >= range_total.unwrap_or(stored.max(1));
+                return if is_complete { Ok(()) } else { Err(TransferError::Truncated) };
+            }
+        }
+    }
+
+    fn network_error(&self, error: ureq::Error) -> TransferError {
+        match error {
+            ureq::Error::Timeout(_) => TransferError::Timeout(self.timeout),
+            error => TransferError::Io(error.into_io()),
+        }
+    }
+}
+
+fn require_free_space(file: &File, needed: u64) -> Result<(), TransferError> {
+    let disk = rustix::fs::fstatvfs(file).map_err(std::io::Error::from)?;
+    let free = disk.f_bavail * disk.f_frsize;
+    if needed <= free { Ok(()) } else { Err(TransferError::DiskFull { needed, free }) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Seek};
+    use std::net::TcpListener;
+
+    use super::*;
+
+    /// Downloads from a local server that gives `replies` in turn, and then leaves each connection
+    /// open and silent. Returns the outcome and the stored bytes.
+    fn download(scheme: &str, replies: Vec<Vec<u8>>) -> (Result<(), String>, Vec<u8>) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("{scheme}://{}/file", listener.local_addr().unwrap());
+        let is_http = scheme == "http";
+        let server = std::thread::spawn(move || {
+            let serve = |reply: Vec<u8>| {
+                let mut stream = listener.accept().unwrap().0;
+                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                if is_http {
+                    lines.take_while(|line| !line.is_empty()).for_each(drop);
+                }
+                stream.write_all(&reply).unwrap();
+                stream
+            };
+            replies.into_iter().map(serve).collect::<Vec<_>>()
+        });
+        let client = HttpClient::new(None, Duration::from_secs(1), Duration::ZERO);
+        let mut file = tempfile::tempfile().unwrap();
+        let outcome = client.complete(&url, &mut file, &mut |_| ());
+        server.join().unwrap();
+        let mut stored = Vec::new();
+        file.rewind().and_then(|()| file.read_to_end(&mut stored)).unwrap();
+        (outcome.map_err(|error| error.to_string()), stored)
+    }
+
+    fn reply(status: &str, length: usize, body: &[u8]) -> Vec<u8> {
+        let head =
+            format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n");
+        [head.as_bytes(), body].concat()
+    }
+
+    #[test]
+    fn a_stalled_body_times_out_and_is_resumed() {
+        let stalled = reply("200 OK", 5, &[0, 1]);
+        let rest = reply("206 Partial Content\r\nContent-Range: bytes 2-4/5", 3, &[2, 3, 4]);
+        assert_eq!(download("http", vec![stalled, rest]), (Ok(()), vec![0, 1, 2, 3, 4]));
+    }
+
+    #[test]
+    fn a_failure_names_its_cause_and_stores_nothing() {
+        for (scheme, reply, cause) in [
+            ("http", reply("503 Down", 0, b""), "the server answers 503"),
+            ("http", reply("200 OK", 6, b"<html>"), "such as an error page"),
+            ("http", reply("200 OK", 0, b""), "ends too soon"),
+            ("http", reply("200 OK", 1 << 60, b""), "and its disk has"),
+            ("https", b"no TLS here".to_vec(), "cannot fetch https://"),
+        ] {
+            let (outcome, stored) = download(scheme, vec![reply; MAX_FAILURES as usize]);
+            let message = outcome.unwrap_err();
+            assert!(message.contains(cause) && stored.is_empty(), "{message}");
+        }
+    }
+}
