@@ -104,7 +104,8 @@ pub(crate) struct MerkleProof {
 impl MerkleProof {
     /// A proof whose last `apart` levels, at most two, are kept apart.
     pub(crate) fn new(leaf: Fr, mut levels: Vec<Level>, root: Fr, apart: usize) -> Self {
-        let (leaf, root) = (Node(leaf), Node(root));
+        let leaf = Node(leaf);
+        let root = Node(root);
         let mut upper = levels
             .split_off(levels.len() - apart)
             .into_iter()

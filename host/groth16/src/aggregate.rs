@@ -79,7 +79,8 @@ impl Aggregator {
         let verify = std::panic::AssertUnwindSafe(|| {
             let parsed =
                 AggregateProof::read(&mut aggregate).ok().filter(|_| aggregate.is_empty())?;
-            let (srs, inputs) = (&self.verifier, self.pad(inputs));
+            let srs = &self.verifier;
+            let inputs = self.pad(inputs);
             verify_aggregate_proof(
                 srs,
                 &key.prepared,

@@ -34,7 +34,8 @@ impl Verifier {
 
     /// Fails unless the key is for a circuit with so many inputs beside the constant 1.
     pub fn expect_inputs(&self, count: usize) -> Result<(), KeyDamage> {
-        let (found, expected) = (self.inputs, count + 1);
+        let found = self.inputs;
+        let expected = count + 1;
         if found == expected {
             Ok(())
         } else {

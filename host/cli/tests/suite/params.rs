@@ -39,7 +39,8 @@ struct Gateway {
 impl Gateway {
     /// It gives these replies in turn, and then honest ones. The `.vk` is in place already.
     fn new(replies: impl IntoIterator<Item = Reply, IntoIter: Send + 'static>) -> Self {
-        let (bay, mut contents) = (Bay::with_keys(""), vec![0; SIZE]);
+        let bay = Bay::with_keys("");
+        let mut contents = vec![0; SIZE];
         rand_chacha::ChaCha8Rng::seed_from_u64(1).fill_bytes(&mut contents);
         let names = "wpost-2k".parse::<CircuitId>().unwrap().listings();
         let entry = serde_json::json!({"cid": "QmFile", "digest": blake2b_simd::blake2b(&contents).to_hex()[..32]});
@@ -47,13 +48,13 @@ impl Gateway {
         fs::write(bay.path("manifest.json"), manifest.to_string()).unwrap();
         fs::write(bay.path("keys").join(&names[1].name), &contents).unwrap();
 
-        let (listener, asked) =
-            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Vec<_>>>::default());
-        let (url, key) = (
-            format!("http://{}/ipfs/", listener.local_addr().unwrap()),
-            bay.path("keys").join(&names[0].name),
-        );
-        let (file, log, mut replies) = (contents.clone(), asked.clone(), replies.into_iter());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let asked = Arc::<Mutex<Vec<_>>>::default();
+        let url = format!("http://{}/ipfs/", listener.local_addr().unwrap());
+        let key = bay.path("keys").join(&names[0].name);
+        let file = contents.clone();
+        let log = asked.clone();
+        let mut replies = replies.into_iter();
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 let head: Vec<_> = BufReader::new(&stream)
@@ -189,7 +190,8 @@ fn two_at_once_fetch_it_once() {
     while gateway.asked().is_empty() {
         std::thread::sleep(std::time::Duration::from_millis(5));
     }
-    let (mut second, mut line) = (gateway.fetch().spawn().unwrap(), String::new());
+    let mut second = gateway.fetch().spawn().unwrap();
+    let mut line = String::new();
     BufReader::new(second.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
     assert!(line.contains("waiting for another process") && !gateway.key.exists(), "{line}");
     go.send(()).unwrap();
@@ -206,7 +208,8 @@ fn two_at_once_fetch_it_once() {
 
 #[test]
 fn a_gateway_that_does_not_speak_tls_is_an_error() {
-    let (gateway, listener) = (Gateway::new([]), TcpListener::bind("127.0.0.1:0").unwrap());
+    let gateway = Gateway::new([]);
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("https://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         listener.incoming().flatten().for_each(|mut stream| drop(stream.write_all(b"no TLS here")))

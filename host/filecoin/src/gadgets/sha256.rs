@@ -16,7 +16,9 @@ const IV: [u32; 8] = fractions_of_roots(2);
 const ROUND_CONSTANTS: [u32; 64] = fractions_of_roots(3);
 
 const fn fractions_of_roots<const N: usize>(degree: u32) -> [u32; N] {
-    let (mut fractions, mut found, mut candidate) = ([0; N], 0, 2u128);
+    let mut fractions = [0; N];
+    let mut found = 0;
+    let mut candidate = 2u128;
     while found < N {
         let mut divisor = 2;
         while candidate % divisor != 0 {
@@ -24,7 +26,8 @@ const fn fractions_of_roots<const N: usize>(degree: u32) -> [u32; N] {
         }
         if divisor == candidate {
             // The root times 2³², found bit by bit.
-            let (mut root, mut bit) = (0u128, 1 << 35);
+            let mut root = 0u128;
+            let mut bit = 1 << 35;
             while bit > 0 {
                 if (root | bit).pow(degree) <= candidate << (32 * degree) {
                     root |= bit;
@@ -77,7 +80,8 @@ impl Word {
     /// Allocates only where both bits are variables, and leaves negations outside.
     #[inline]
     fn xor(self, writer: &mut WitnessWriter, other: Self) -> Self {
-        let (raw, mut fresh) = (self.raw ^ other.raw, self.variable & other.variable);
+        let raw = self.raw ^ other.raw;
+        let mut fresh = self.variable & other.variable;
         while fresh != 0 {
             let start = fresh.trailing_zeros();
             let run = (fresh >> start).trailing_ones();
@@ -254,7 +258,8 @@ fn compress(writer: &mut WitnessWriter, state: [Word; 8], block: &[Word; 16]) ->
 
     // The gadget adds up a round's new a and e only when the next round needs them.
     let [_, mut b, mut c, mut d, _, mut f, mut g, mut h] = state;
-    let (mut next_a, mut next_e) = (Sum::of([]), Sum::of([]));
+    let mut next_a = Sum::of([]);
+    let mut next_e = Sum::of([]);
     for (round, (w, k)) in w.into_iter().zip(ROUND_CONSTANTS).enumerate() {
         let e = if round == 0 { state[4] } else { next_e.finish(writer) };
         let s1 = e.sigma(writer, 6, 11, e.rotr(25));
@@ -286,7 +291,8 @@ pub(crate) fn hash(
     let zeros = (length + 2).next_multiple_of(16) - length - 2;
     let padding =
         [1 << 31].into_iter().chain(std::iter::repeat_n(0, zeros)).chain([32 * length as u32]);
-    let (mut state, mut block) = (IV.map(Word::constant), [Word::constant(0); 16]);
+    let mut state = IV.map(Word::constant);
+    let mut block = [Word::constant(0); 16];
     for (index, word) in message.flatten().chain(padding.map(Word::constant)).enumerate() {
         block[index % 16] = word;
         if index % 16 == 15 {

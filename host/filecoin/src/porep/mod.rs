@@ -91,7 +91,8 @@ pub(crate) fn replica_id(
     ticket: &[u8; 32],
     comm_d: Fr,
 ) -> Fr {
-    let (comm_d, porep_id) = (<[u8; 32]>::from(Node(comm_d)), proof.as_v1_config().porep_id);
+    let comm_d = <[u8; 32]>::from(Node(comm_d));
+    let porep_id = proof.as_v1_config().porep_id;
     generate_replica_id::<PoseidonHasher, _>(
         &request.prover_id(),
         request.sector_number,
@@ -126,7 +127,8 @@ impl PoRep {
             && output.replica_id.0
                 != replica_id(request, output.registered_proof, &output.ticket, output.comm_d.0)
         {
-            let (sector, miner) = (request.sector_number, request.miner_id);
+            let sector = request.sector_number;
+            let miner = request.miner_id;
             let problem = format!(
                 "the vanilla proof is not for sector {sector} of miner {miner}, or its ticket, comm_d or replica_id is damaged"
             );
@@ -161,7 +163,8 @@ impl PoRep {
         node: usize,
         [comm_c, comm_r_last]: [Fr; 2],
     ) -> Result<(), String> {
-        let (size, columns) = (self.scheme.size, &challenge.replica_column_proofs);
+        let size = self.scheme.size;
+        let columns = &challenge.replica_column_proofs;
         let oct_tree = size.oct_tree();
         let named = |name: &'static str| move |problem| format!("{name}: {problem}");
         challenge
@@ -216,7 +219,8 @@ impl PoRep {
         visitor: V,
     ) -> V::Output {
         with_tree!(self.scheme.size, Tree => {
-            let (proofs, params) = (to_upstream(&self.output.vanilla_proofs.get()[partition]), self.scheme.params(self.scheme.params.challenges.clone()));
+            let proofs = to_upstream(&self.output.vanilla_proofs.get()[partition]);
+            let params = self.scheme.params(self.scheme.params.challenges.clone());
             let circuit = Compound::<Tree>::circuit(&self.inputs(), (), &proofs, &params, Some(partition));
             visitor.visit(circuit.expect("the challenges were checked to name the same roots"))
         })

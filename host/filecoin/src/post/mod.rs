@@ -124,7 +124,8 @@ pub(crate) struct PoSt {
 impl PoSt {
     pub(crate) fn decode(kind: Kind, request: &Request) -> Result<Self, RequestError> {
         let scheme = Scheme::new(kind, request)?;
-        let (count, most) = (request.vanilla_proofs.len(), scheme.max_sectors());
+        let count = request.vanilla_proofs.len();
+        let most = scheme.max_sectors();
         if !(1..=most).contains(&count) {
             let problem = format!(
                 "has {count} sectors; {} takes at least 1 and at most {most}",
@@ -199,7 +200,8 @@ impl PoSt {
             (sector.sector_id.into(), PublicReplicaInfo::new(registered, sector.comm_r.into()))
         };
         let replicas: BTreeMap<_, _> = self.sectors.iter().map(replica).collect();
-        let (randomness, prover) = (&randomness.into(), request.prover_id());
+        let randomness = &randomness.into();
+        let prover = request.prover_id();
         match circuit.kind {
             Kind::WinningPoSt => {
                 filecoin_proofs_api::post::verify_winning_post(randomness, proof, &replicas, prover)
@@ -221,8 +223,8 @@ fn check_openings(
 ) -> Result<SectorProof, String> {
     expect_count(sector.openings.len(), 1, "sectors")?;
     let Openings { inclusion_proofs, comm_r_last, .. } = &sector.openings[0];
-    let (nodes, arities) =
-        (scheme.challenges(place, sector.sector_id), scheme.circuit.size.oct_tree());
+    let nodes = scheme.challenges(place, sector.sector_id);
+    let arities = scheme.circuit.size.oct_tree();
     expect_count(inclusion_proofs.len(), nodes.len(), "challenges")?;
     for (index, (proof, node)) in inclusion_proofs.iter().zip(nodes).enumerate() {
         proof

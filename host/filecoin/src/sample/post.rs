@@ -20,7 +20,8 @@ pub(super) fn fill(circuit: CircuitId, request: &mut Request, rng: &mut impl Rng
         let sector_id = request.sector_number + place as u64;
         let nodes: Vec<_> = scheme.challenges(place, sector_id).collect();
         let leaves = nodes.iter().map(|&node| (node, Fr::random(&mut *rng))).collect();
-        let (tree, comm_c) = (Tree::sparse(circuit.size, leaves, rng), Fr::random(rng));
+        let tree = Tree::sparse(circuit.size, leaves, rng);
+        let comm_c = Fr::random(rng);
         let inclusion_proofs = nodes.iter().map(|&node| tree.open(node)).collect();
         let openings = vec![Openings {
             inclusion_proofs,

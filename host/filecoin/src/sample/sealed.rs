@@ -61,8 +61,9 @@ pub(super) fn fill(circuit: CircuitId, request: &mut Request, rng: &mut impl Rng
 
 fn porep(sector: &Sector, request: &mut Request, rng: &mut impl Rng) -> Result<()> {
     let Sector { registered_proof, id, ticket, ref files, ref commitments } = *sector;
-    let (config, prover, pieces) =
-        (registered_proof.as_v1_config(), request.prover_id(), &files.pieces);
+    let config = registered_proof.as_v1_config();
+    let prover = request.prover_id();
+    let pieces = &files.pieces;
     if config.feature_enabled(ApiFeature::SyntheticPoRep) {
         filecoin_proofs::generate_synth_proofs::<_, Tree>(
             &config,
@@ -112,10 +113,11 @@ fn porep(sector: &Sector, request: &mut Request, rng: &mut impl Rng) -> Result<(
 
 fn snap(old: &Sector, request: &mut Request, rng: &mut impl Rng) -> Result<()> {
     let porep_config = old.registered_proof.as_v1_config();
-    let (config, new) =
-        (SectorUpdateConfig::from_porep_config(&porep_config), Files::stage(&porep_config, rng)?);
-    let (old_replica, old_cache, comm_r_old) =
-        (&old.files.replica(), &old.files.cache(), old.commitments.comm_r);
+    let config = SectorUpdateConfig::from_porep_config(&porep_config);
+    let new = Files::stage(&porep_config, rng)?;
+    let old_replica = &old.files.replica();
+    let old_cache = &old.files.cache();
+    let comm_r_old = old.commitments.comm_r;
     let encoded = filecoin_proofs::encode_into::<Tree>(
         &config,
         &new.replica(),
@@ -125,7 +127,8 @@ fn snap(old: &Sector, request: &mut Request, rng: &mut impl Rng) -> Result<()> {
         &new.staged(),
         &new.pieces,
     )?;
-    let (comm_r_new, comm_d_new) = (encoded.comm_r_new, encoded.comm_d_new);
+    let comm_r_new = encoded.comm_r_new;
+    let comm_d_new = encoded.comm_d_new;
     let partitions = filecoin_proofs::generate_partition_proofs::<Tree>(
         config,
         comm_r_old,
@@ -158,8 +161,9 @@ impl Sector {
         place: u64,
         rng: &mut impl Rng,
     ) -> Result<Self> {
-        let (config, id, ticket) =
-            (registered_proof.as_v1_config(), request.sector_number + place, rng.r#gen());
+        let config = registered_proof.as_v1_config();
+        let id = request.sector_number + place;
+        let ticket = rng.r#gen();
         let files = Files::stage(&config, rng)?;
         let labels = filecoin_proofs::seal_pre_commit_phase1::<_, _, _, Tree>(
             &config,

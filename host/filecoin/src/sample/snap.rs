@@ -24,8 +24,9 @@ pub(super) fn fill(size: SectorSize, request: &mut Request, rng: &mut impl Rng) 
         .map(|()| (0..PERIOD << subtree_bits).map(|_| Fr::random(&mut *rng)).collect::<Vec<_>>());
     let tree =
         |hasher, patterns: &[Fr]| Tree::periodic(size, hasher, patterns.to_vec(), PERIOD as u64);
-    let (tree_r_old, tree_d, comm_c) =
-        (tree(Hasher::Poseidon, &old), tree(Hasher::Sha256, &data), Fr::random(rng));
+    let tree_r_old = tree(Hasher::Poseidon, &old);
+    let tree_d = tree(Hasher::Sha256, &data);
+    let comm_c = Fr::random(rng);
     let comm_r_old = comm_r(comm_c, tree_r_old.root());
 
     let phi = phi(&TreeDDomain::from(tree_d.root()), &comm_r_old.into());

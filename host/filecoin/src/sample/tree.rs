@@ -113,7 +113,8 @@ impl Tree {
     pub(super) fn open(&self, position: u64) -> MerkleProof {
         let mut node = position;
         let level = |(row, &arity): (&Row, &usize)| {
-            let (own, first) = (node, node - node % arity as u64);
+            let own = node;
+            let first = node - node % arity as u64;
             node /= arity as u64;
             let siblings = (first..first + arity as u64).filter(|&sibling| sibling != own);
             Level {

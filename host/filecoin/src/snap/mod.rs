@@ -75,8 +75,9 @@ impl Snap {
         let PartitionProof { apex_leafs, challenge_proofs, .. } = &partition;
         expect_count(apex_leafs.len(), self.params.apex_leaf_count, "apex leaves")?;
         expect_count(challenge_proofs.len(), self.params.challenge_count, "challenges")?;
-        let (first, oct_tree, binary_tree) =
-            (&challenge_proofs[0], self.size.oct_tree(), self.size.binary_tree());
+        let first = &challenge_proofs[0];
+        let oct_tree = self.size.oct_tree();
+        let binary_tree = self.size.binary_tree();
         let nodes = Challenges::new(self.params.sector_nodes, self.comm_r_new.into(), k);
         for (index, (challenge, node)) in challenge_proofs.iter().zip(nodes).enumerate() {
             for (name, proof, arities, root) in [

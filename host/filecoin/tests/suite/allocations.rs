@@ -39,8 +39,8 @@ fn a_native_witness_takes_hundreds_of_allocations_and_a_generic_one_millions() {
             (job.witness(0, None).unwrap().variables(), ALLOCATIONS.get() - before)
         })
     };
-    let ((variables, native), (_, generic)) =
-        (count(WitnessPath::Native), count(WitnessPath::Generic));
+    let (variables, native) = count(WitnessPath::Native);
+    let (_, generic) = count(WitnessPath::Generic);
     assert!(
         variables > 2_000_000 && native < 1000 && generic > variables,
         "{native} and {generic} for {variables}"

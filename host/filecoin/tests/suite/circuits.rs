@@ -117,7 +117,8 @@ impl CircuitVisitor for Judge<'_> {
 
 /// Compares the last partition's first `instances` instances, or all of it.
 fn compare(job: &Job, instances: Option<usize>) -> CompiledCircuit {
-    let (compiled, partition) = (job.circuit().compile(None).unwrap(), job.partitions() - 1);
+    let compiled = job.circuit().compile(None).unwrap();
+    let partition = job.partitions() - 1;
     let witness = job.witness(partition, None).unwrap();
     assert!(compiled.fits(&witness));
     assert_eq!(witness.public_inputs(), job.public_inputs(partition));
@@ -145,8 +146,8 @@ fn compare_whole(circuit: &str) -> CompiledCircuit {
 fn every_kind_at_2_kib() {
     for circuit in ["porep-2k", "snap-2k", "wpost-2k", "winning-2k"] {
         let request = sample(circuit);
-        let (compiled, native) =
-            (compare(&job(&request), None), job(&request).witness(0, None).unwrap());
+        let compiled = compare(&job(&request), None);
+        let native = job(&request).witness(0, None).unwrap();
         let generic = Job::new(&request, WitnessPath::Generic).unwrap().witness(0, None).unwrap();
         assert_eq!(native.first_difference(&generic), None, "{circuit}");
         assert_eq!(compiled.first_violation(&native), None, "{circuit}");

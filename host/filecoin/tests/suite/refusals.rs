@@ -153,8 +153,8 @@ fn a_request_with_any_byte_changed_or_cut_is_refused_or_provable() {
     {
         let request = sample(circuit);
         let original = admit(&request).unwrap();
-        let (compiled, sound) =
-            (original.circuit().compile(None).unwrap(), original.witness(0, None).unwrap());
+        let compiled = original.circuit().compile(None).unwrap();
+        let sound = original.witness(0, None).unwrap();
         assert_eq!(compiled.first_violation(&sound), None);
         let mut refused = 0;
         for seed in 0..rounds {
@@ -178,8 +178,10 @@ fn a_request_with_any_byte_changed_or_cut_is_refused_or_provable() {
 
 /// Changes or cuts one byte of the file, of a payload, or of a field.
 fn damaged(mut request: Request, rng: &mut ChaCha8Rng) -> Result<Request, String> {
-    let (layer, cut, bit, place) =
-        (rng.gen_range(0..8), rng.gen_ratio(1, 10), rng.gen_range(0..8), rng.r#gen::<usize>());
+    let layer = rng.gen_range(0..8);
+    let cut = rng.gen_ratio(1, 10);
+    let bit = rng.gen_range(0..8);
+    let place = rng.r#gen::<usize>();
     let damage = |bytes: &mut Vec<u8>| {
         let place = place % bytes.len();
         if cut { bytes.truncate(place) } else { bytes[place] ^= 1 << bit }

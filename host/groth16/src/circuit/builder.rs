@@ -118,8 +118,9 @@ impl CircuitBuilder {
         let (instances, imports) = self.place(inputs);
         let [(in_a, a_ranks), (in_b, b_ranks)] = [Matrix::A, Matrix::B]
             .map(|matrix| self.variables_in(matrix, &instances, &imports, variables));
-        let (mut templates, mut offsets, mut terms) =
-            (Vec::new(), vec![0], Vec::with_capacity(terms));
+        let mut templates = Vec::new();
+        let mut offsets = vec![0];
+        let mut terms = Vec::with_capacity(terms);
         for block in self.templates {
             templates.push(Template {
                 first_stored_row: (offsets.len() / 3) as u32,
@@ -157,7 +158,8 @@ impl CircuitBuilder {
 
     /// The instances of the blocks that have rows, and the variables that they import.
     fn place(&self, inputs: usize) -> (Vec<Instance>, Vec<u32>) {
-        let (mut instances, mut imports) = (Vec::new(), Vec::new());
+        let mut instances = Vec::new();
+        let mut imports = Vec::new();
         let mut next = Instance {
             template: 0,
             first_row: 0,

@@ -98,7 +98,8 @@ impl CompiledCircuit {
 
     /// The first row that `witness` does not satisfy. One of another size fails at row 0.
     pub fn first_violation(&self, witness: &PackedWitness) -> Option<usize> {
-        let (circuit, z) = (self.view(), witness.view());
+        let circuit = self.view();
+        let z = witness.view();
         if !self.fits(witness) {
             return Some(0);
         }

@@ -16,11 +16,12 @@ pub(super) fn evaluate(circuit: &Circuit<'_>, tau: Fr) -> Vec<[Fr; 3]> {
     sums.par_extend(rayon::iter::repeat_n([Fr::ZERO; 3], circuit.variables as usize));
 
     // An instance alone writes to its private variables. What it adds to others is merged after.
-    let (mut rest, mut rest_start) = (&mut sums[..], 0);
+    let mut rest = &mut sums[..];
+    let mut rest_start = 0;
     let mut own = Vec::new();
     for instance in circuit.instances {
-        let (first, count) =
-            (instance.first_private as usize, circuit.template(instance).privates as usize);
+        let first = instance.first_private as usize;
+        let count = circuit.template(instance).privates as usize;
         let (privates, after) = rest[first - rest_start..].split_at_mut(count);
         own.push((instance, privates));
         (rest, rest_start) = (after, first + count);

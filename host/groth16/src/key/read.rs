@@ -40,7 +40,8 @@ impl KeyFile {
             let (file, found) = open_binary(path)?;
             // Counts first: they tell a short file from another circuit's.
             for list in layout.lists().into_iter().take_while(|list| list.start <= found) {
-                let (found, expected) = (count_at(&file, list.count_offset())?, list.count);
+                let found = count_at(&file, list.count_offset())?;
+                let expected = list.count;
                 if found != expected {
                     return Err(KeyDamage::Count { query: list.name, found, expected });
                 }

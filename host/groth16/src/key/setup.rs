@@ -182,7 +182,9 @@ impl Writer<'_> {
         scalars: impl Fn(Range<usize>) -> Vec<Scalar>,
     ) -> Result<(), SetupError> {
         self.write(&(list.count as u32).to_be_bytes(), list.count_offset())?;
-        let (file, progress, total) = (self.file, self.progress, self.bytes);
+        let file = self.file;
+        let progress = self.progress;
+        let total = self.bytes;
         let (send_full, full) = mpsc::channel::<(u64, Vec<P>)>();
         let (send_empty, empty) = mpsc::channel();
         (0..3).for_each(|_| drop(send_empty.send(Vec::new())));

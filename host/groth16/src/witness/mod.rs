@@ -48,8 +48,8 @@ impl PackedWitness {
 
         let [counts, ones, wide, ranks, values] = buffer.sections_mut();
         counts.copy_from_slice(bytemuck::cast_slice(&[inputs as u32, variables as u32]));
-        let (ones, wide) =
-            (bytemuck::cast_slice_mut::<_, u64>(ones), bytemuck::cast_slice_mut::<_, u64>(wide));
+        let ones = bytemuck::cast_slice_mut::<_, u64>(ones);
+        let wide = bytemuck::cast_slice_mut::<_, u64>(wide);
         ones.fill(0);
         wide.fill(0);
         (0..inputs).for_each(|input| wide[input / 64] |= 1 << (input % 64));
@@ -59,8 +59,8 @@ impl PackedWitness {
         take(&mut input_values, 1)[0] = to_abi(Fr::ONE);
         let mut next_private = inputs;
         let mut place = |like: &WitnessWriter| {
-            let (inputs, values) =
-                (take(&mut input_values, like.inputs.len()), take(&mut values, like.values.len()));
+            let inputs = take(&mut input_values, like.inputs.len());
+            let values = take(&mut values, like.values.len());
             next_private += like.privates;
             Place { inputs, values, privates: next_private - like.privates..next_private }
         };
@@ -146,7 +146,8 @@ impl PackedWitness {
 
     /// The first variable that has another value in `other`, however each is packed.
     pub fn first_difference(&self, other: &Self) -> Option<usize> {
-        let (ours, theirs) = (self.view(), other.view());
+        let ours = self.view();
+        let theirs = other.view();
         let common = self.variables().min(other.variables());
         let differing =
             (0..common).into_par_iter().find_first(|&i| value(&ours, i) != value(&theirs, i));
@@ -226,15 +227,17 @@ mod tests {
     /// Writes a writer whose shape depends on `shape` and whose contents depend on `contents`, and
     /// returns its inputs and private variables as plain lists.
     fn random_writes(writer: &mut WitnessWriter, shape: u64, contents: u64) -> (Vec<Fr>, Vec<Fr>) {
-        let (mut shape, mut contents) =
-            (ChaCha8Rng::seed_from_u64(shape), ChaCha8Rng::seed_from_u64(contents));
-        let (mut inputs, mut privates) = (Vec::new(), Vec::new());
+        let mut shape = ChaCha8Rng::seed_from_u64(shape);
+        let mut contents = ChaCha8Rng::seed_from_u64(contents);
+        let mut inputs = Vec::new();
+        let mut privates = Vec::new();
         for _ in 0..shape.gen_range(0..20) {
             match shape.gen_range(0..4) {
                 0 => inputs.push(writer.input(Fr::random(&mut contents))),
                 1 => privates.push(writer.scalar(Fr::random(&mut contents))),
                 _ => {
-                    let (word, count) = (contents.r#gen::<u64>(), shape.gen_range(0..=64));
+                    let word = contents.r#gen::<u64>();
+                    let count = shape.gen_range(0..=64);
                     writer.bits(word, count);
                     privates.extend((0..count).map(|bit| Fr::from(word >> bit & 1)));
                 }
@@ -248,7 +251,8 @@ mod tests {
         let mut spent = None;
         for seed in 0..400 {
             // Two witnesses in a row have one shape, so the second reuses the first's memory.
-            let (shape, blocks) = (seed / 2, (seed / 2 % 7) as usize);
+            let shape = seed / 2;
+            let blocks = (seed / 2 % 7) as usize;
             let fill = |block: usize, writer: &mut WitnessWriter| {
                 random_writes(writer, !shape, seed << 8 | block as u64)
             };
