@@ -25,7 +25,7 @@ impl Kind {
     /// All four, in the order of the protocol's `ProofKind`, which counts from 1.
     pub const ALL: [Self; 4] = [Self::PoRep, Self::Snap, Self::WindowPoSt, Self::WinningPoSt];
 
-    /// How a circuit's name begins.
+    /// The first part of a circuit's name.
     fn prefix(self) -> &'static str {
         ["porep", "snap", "wpost", "winning"][self as usize]
     }
@@ -34,13 +34,13 @@ impl Kind {
 /// A circuit, named like `porep-32g`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CircuitId {
-    /// What it proves.
+    /// The kind of proof.
     pub kind: Kind,
-    /// Of which sectors.
+    /// The size of the sectors.
     pub size: SectorSize,
 }
 
-/// A name that is no circuit's.
+/// The error for a name that no circuit has.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "there is no circuit {0:?}; a name is porep, snap, wpost or winning, then -2k, -8m, -512m, -32g or -64g"
@@ -84,7 +84,8 @@ impl CircuitId {
     }
 }
 
-/// The folder for what can be made again: `PROOFBAY_CACHE`, or `proofbay` in the user's cache.
+/// The folder for compiled circuits and other caches: `PROOFBAY_CACHE`, or else `proofbay` in the
+/// user's cache folder.
 pub fn cache_folder() -> Option<PathBuf> {
     let chosen = std::env::var_os("PROOFBAY_CACHE").filter(|folder| !folder.is_empty());
     chosen.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("proofbay")))

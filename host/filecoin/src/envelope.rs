@@ -1,4 +1,4 @@
-//! The bytes that the chain takes: the partitions' proofs in a row, or an aggregate of them.
+//! The bytes that the chain takes: the partitions' proofs concatenated, or an aggregate of them.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::{Job, KeyFolder};
 /// Packs and verifies a job's proofs.
 pub struct Envelope<'a> {
     job: &'a Job,
-    /// For a non-interactive PoRep: the SRS, and what the aggregate is bound to.
+    /// For a non-interactive PoRep: the SRS, and the Fiat-Shamir transcript of the aggregate.
     aggregation: Option<(Arc<Aggregator>, [u8; 32])>,
 }
 
@@ -50,7 +50,7 @@ impl<'a> Envelope<'a> {
             let mut bytes = Vec::with_capacity(PROOF_BYTES * proofs.len());
             proofs
                 .iter()
-                .for_each(|proof| proof.write(&mut bytes).expect("a vector takes any bytes"));
+                .for_each(|proof| proof.write(&mut bytes).expect("writing to a Vec cannot fail"));
             return Ok(bytes);
         };
         let aggregate = aggregator.aggregate(transcript, proofs)?;

@@ -1,4 +1,4 @@
-//! The one path that serves all four kinds of proof.
+//! A decoded request as a [`Statement`], with witness generation shared by all four kinds of proof.
 
 use proofbay_groth16::{Fr, PackedWitness, Statement, WitnessError, WitnessWriter};
 use rayon::prelude::*;
@@ -8,11 +8,11 @@ use crate::post::PoSt;
 use crate::snap::Snap;
 use crate::{CircuitId, CircuitVisitor, Kind, Request, RequestError};
 
-/// What a kind of proof supplies. Its circuit is a prefix and a number of equal blocks.
+/// What each kind of proof implements. Its circuit is a prefix and a number of equal blocks.
 ///
-/// The two that write a writer compute every hash that the circuit constrains, and so are also the
-/// check of the request. Their errors say where it is damaged.
-pub(crate) trait Claim: Send + Sync {
+/// `prefix` and `block` write the witness. They compute every hash that the circuit constrains, so
+/// they also check the request, and their errors say where it is damaged.
+pub(crate) trait WitnessGenerator: Send + Sync {
     fn circuit(&self) -> CircuitId;
     fn partitions(&self) -> usize;
     fn blocks(&self) -> usize;
@@ -65,18 +65,18 @@ impl Job {
 
     /// The circuit of its partitions.
     pub fn circuit(&self) -> CircuitId {
-        self.claim().circuit()
+        self.generator().circuit()
     }
 
     /// The memory that a partition's witness takes. This computes one block of it.
     pub fn witness_bytes(&self) -> Result<u64, WitnessError> {
         let mut block = WitnessWriter::default();
-        self.claim().block(0, 0, &mut block).map_err(refused)?;
-        Ok(PackedWitness::bytes_for(&self.prefix(0)?, &block, self.claim().blocks()))
+        self.generator().block(0, 0, &mut block).map_err(refused)?;
+        Ok(PackedWitness::bytes_for(&self.prefix(0)?, &block, self.generator().blocks()))
     }
 
-    /// Hands upstream's circuit for a partition, with its values, to `visitor`. Upstream's circuits
-    /// can panic on a partition that has not passed [`Statement::check`].
+    /// Passes upstream's circuit for a partition, with its witness, to `visitor`. Upstream's
+    /// circuits can panic on a partition that has not passed [`Statement::check`].
     pub fn visit_circuit<V: CircuitVisitor>(&self, partition: usize, visitor: V) -> V::Output {
         match &self.decoded {
             Decoded::PoRep(porep) => porep.visit_circuit(partition, visitor),
@@ -85,7 +85,7 @@ impl Job {
         }
     }
 
-    fn claim(&self) -> &dyn Claim {
+    fn generator(&self) -> &dyn WitnessGenerator {
         match &self.decoded {
             Decoded::PoRep(porep) => &**porep,
             Decoded::Snap(snap) => snap,
@@ -95,38 +95,38 @@ impl Job {
 
     fn prefix(&self, partition: usize) -> Result<WitnessWriter, WitnessError> {
         let mut writer = WitnessWriter::default();
-        self.claim().prefix(partition, &mut writer).map_err(refused)?;
+        self.generator().prefix(partition, &mut writer).map_err(refused)?;
         Ok(writer)
     }
 }
 
 impl Statement for Job {
     fn partitions(&self) -> usize {
-        self.claim().partitions()
+        self.generator().partitions()
     }
 
     fn public_inputs(&self, partition: usize) -> Vec<Fr> {
-        self.claim().public_inputs(partition)
+        self.generator().public_inputs(partition)
     }
 
     fn check(&self, partition: usize) -> Result<(), WitnessError> {
         self.prefix(partition)?;
         let check = |writer: &mut WitnessWriter, block| {
             writer.clear();
-            self.claim().block(partition, block, writer)
+            self.generator().block(partition, block, writer)
         };
         let outcomes =
-            (0..self.claim().blocks()).into_par_iter().map_init(WitnessWriter::default, check);
+            (0..self.generator().blocks()).into_par_iter().map_init(WitnessWriter::default, check);
         outcomes.find_map_first(Result::err).map(refused).map_or(Ok(()), Err)
     }
 
     fn witness(
         &self,
         partition: usize,
-        spent: Option<PackedWitness>,
+        reusable: Option<PackedWitness>,
     ) -> Result<PackedWitness, WitnessError> {
-        struct Run(Option<PackedWitness>);
-        impl CircuitVisitor for Run {
+        struct Synthesise(Option<PackedWitness>);
+        impl CircuitVisitor for Synthesise {
             type Output = Result<PackedWitness, WitnessError>;
 
             fn visit(self, circuit: impl bellperson::Circuit<Fr> + Send) -> Self::Output {
@@ -137,24 +137,24 @@ impl Statement for Job {
         match self.witness_path {
             WitnessPath::Native => {
                 let block = |block, writer: &mut WitnessWriter| {
-                    self.claim().block(partition, block, writer).map_err(refused)
+                    self.generator().block(partition, block, writer).map_err(refused)
                 };
                 PackedWitness::from_writers(
                     &self.prefix(partition)?,
-                    self.claim().blocks(),
+                    self.generator().blocks(),
                     block,
-                    spent,
+                    reusable,
                 )
             }
-            WitnessPath::Generic => {
-                self.check(partition).and_then(|()| self.visit_circuit(partition, Run(spent)))
-            }
+            WitnessPath::Generic => self
+                .check(partition)
+                .and_then(|()| self.visit_circuit(partition, Synthesise(reusable))),
         }
     }
 }
 
-fn refused(place: String) -> WitnessError {
+fn refused(problem: String) -> WitnessError {
     WitnessError::Refused(format!(
-        "{place}; the request or its sector is damaged, so make the vanilla proof again"
+        "{problem}; the request or its sector is damaged, so make the vanilla proof again"
     ))
 }

@@ -42,7 +42,7 @@ impl fmt::Debug for KeyFolder {
 pub struct Listing {
     /// The file's name.
     pub name: String,
-    /// What an IPFS gateway knows it by.
+    /// Its IPFS content identifier.
     pub cid: String,
     /// The first 32 hex digits of its BLAKE2b-512.
     pub digest: String,
@@ -105,7 +105,7 @@ impl KeyFolder {
         Verifier::read(&self.vk_path(circuit))
     }
 
-    /// Fails at once if one of a circuit's two files is not there.
+    /// Fails if a circuit's `.params` or `.vk` cannot be opened. This reads neither.
     pub fn require(&self, circuit: CircuitId) -> Result<(), KeyError> {
         let open = |path: PathBuf| {
             File::open(&path).map(drop).map_err(|error| KeyDamage::from(error).in_file(&path))

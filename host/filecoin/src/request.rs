@@ -30,7 +30,7 @@ pub struct Request {
 /// Why a request is refused.
 #[derive(Debug, thiserror::Error)]
 pub enum RequestError {
-    /// The file as a whole is no request.
+    /// The file as a whole cannot be read as a request.
     #[error("{0}")]
     File(String),
     /// One field is wrong.
@@ -88,7 +88,7 @@ impl Request {
         }
     }
 
-    /// The miner's id as unsigned LEB128, padded with zeros.
+    /// Upstream's `ProverId`: the miner's id as unsigned LEB128, padded with zeros.
     pub(crate) fn prover_id(&self) -> [u8; 32] {
         let mut id = [0; 32];
         leb128::write::unsigned(&mut &mut id[..], self.miner_id)

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A sector size. Registered proof types count through these in this order.
+/// A sector size. Each group of five registered proof types has these in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum SectorSize {
@@ -22,7 +22,7 @@ impl SectorSize {
         1 << [11, 23, 29, 35, 36][self as usize]
     }
 
-    /// How a circuit's name ends.
+    /// The last part of a circuit's name.
     pub(crate) fn suffix(self) -> &'static str {
         ["2k", "8m", "512m", "32g", "64g"][self as usize]
     }

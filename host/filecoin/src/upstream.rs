@@ -1,4 +1,4 @@
-//! Upstream as the judge: of circuits and witnesses, and of proofs.
+//! Access to upstream's circuits and verifiers, as the reference for proofbay's results.
 
 use proofbay_groth16::Fr;
 
@@ -7,7 +7,7 @@ use crate::{Job, Request};
 
 /// Takes one of upstream's circuits, whose type depends on the kind of proof and the sector size.
 pub trait CircuitVisitor {
-    /// What it makes of the circuit.
+    /// The result of a visit.
     type Output;
 
     /// Consumes the circuit.
@@ -17,7 +17,7 @@ pub trait CircuitVisitor {
 /// Whether filecoin-proofs-api's verifier for this kind of proof accepts `proof` for `request`,
 /// which `job` was decoded from.
 ///
-/// That verifier takes its keys from `FIL_PROOFS_PARAMETER_CACHE`, once in a process's life. It
+/// That verifier reads the folder's name from `FIL_PROOFS_PARAMETER_CACHE`, once per process. It
 /// cannot verify a lone partition of a V1 WindowPoSt other than the first.
 pub fn upstream_verifies(request: &Request, job: &Job, proof: &[u8]) -> anyhow::Result<bool> {
     match &job.decoded {

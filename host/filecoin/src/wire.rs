@@ -44,8 +44,8 @@ impl Node {
     }
 }
 
-/// A list that is refused at its item number `N` + 1. It is for items that take far more memory
-/// than text, such as empty lists.
+/// A list that fails to deserialise if it has more than `N` items. This bounds the memory for items
+/// that are far larger than their text, such as empty lists.
 #[derive(Serialize)]
 pub(crate) struct AtMost<T, const N: usize>(pub(crate) Vec<T>);
 
@@ -75,7 +75,7 @@ impl<'de, T: Deserialize<'de>, const N: usize> Deserialize<'de> for AtMost<T, N>
     }
 }
 
-/// One step of a path: a node's siblings, and its place among them.
+/// One step of a path: a node's siblings, and its index among them.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Level {
     pub(crate) hashes: Vec<Node>,
@@ -87,7 +87,7 @@ struct Path {
     path: Vec<Level>,
 }
 
-/// Upstream keeps the last one or two levels of a large tree apart.
+/// Upstream's `ProofData`. It stores the last one or two levels of a large tree as separate paths.
 #[derive(Clone, Serialize, Deserialize)]
 enum Data {
     Single { root: Node, leaf: Node, path: Path },
@@ -95,19 +95,19 @@ enum Data {
     Top { base_proof: Path, sub_proof: Path, top_proof: Path, root: Node, leaf: Node },
 }
 
-/// A leaf, its path, and the root that they are said to give.
+/// A leaf, its path, and the claimed root.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct MerkleProof {
     data: Data,
 }
 
 impl MerkleProof {
-    /// A proof whose last `apart` levels, at most two, are kept apart.
-    pub(crate) fn new(leaf: Fr, mut levels: Vec<Level>, root: Fr, apart: usize) -> Self {
+    /// A proof whose last `upper_levels` levels, at most two, are stored as separate paths.
+    pub(crate) fn new(leaf: Fr, mut levels: Vec<Level>, root: Fr, upper_levels: usize) -> Self {
         let leaf = Node(leaf);
         let root = Node(root);
         let mut upper = levels
-            .split_off(levels.len() - apart)
+            .split_off(levels.len() - upper_levels)
             .into_iter()
             .map(|level| Path { path: vec![level] });
         let base_proof = Path { path: levels };
@@ -153,7 +153,7 @@ impl MerkleProof {
         self.levels().fold((0, 1), step).0
     }
 
-    /// Checks all that takes no hashing: that the path fits a tree with these `arities`, opens the
+    /// The checks that need no hashing: that the path fits a tree with these `arities`, opens the
     /// leaf at `position`, and names `root`.
     pub(crate) fn check(&self, arities: &[usize], position: u64, root: Fr) -> Result<(), String> {
         if !self.levels().map(|level| level.hashes.len() + 1).eq(arities.iter().copied()) {
@@ -196,7 +196,7 @@ pub(crate) fn to_bincode(value: &impl Serialize) -> Vec<u8> {
     bincode().serialize(value).expect("proofs hold nothing that bincode refuses")
 }
 
-/// One of these types as upstream's type of the same layout.
+/// Converts a value to upstream's type with the same bincode layout, whose fields can be private.
 pub(crate) fn to_upstream<T: DeserializeOwned>(value: &impl Serialize) -> T {
     from_bincode(&to_bincode(value)).expect("these types mirror upstream's")
 }
@@ -207,23 +207,23 @@ pub(crate) fn from_json<'a, T: Deserialize<'a>>(
     text: &'a [u8],
 ) -> Result<T, RequestError> {
     serde_json::from_slice(text).map_err(|error| {
-        // Following the path costs time, so only a second reading does it.
+        // Tracking the path slows parsing, so it is done in a second pass, only after a failure.
         let traced = serde_path_to_error::deserialize::<_, T>(
             &mut serde_json::Deserializer::from_slice(text),
         );
         let path = traced
             .err()
             .filter(|error| error.path().iter().len() > 0)
-            .map(|error| format!(".{}", brief(error.path())));
+            .map(|error| format!(".{}", one_line(error.path())));
         let problem = if error.is_eof() { "is empty or cut short" } else { "is damaged" };
         RequestError::field(
             format_args!("{field}{}", path.unwrap_or_default()),
-            format_args!("{problem}: {}", brief(error)),
+            format_args!("{problem}: {}", one_line(error)),
         )
     })
 }
 
-/// A parser's message, which can quote any amount of the input, as one short line.
-pub(crate) fn brief(message: impl Display) -> String {
+/// Cuts a parser's message to one short line, because it can quote any amount of the input.
+pub(crate) fn one_line(message: impl Display) -> String {
     message.to_string().chars().take(200).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }

@@ -17,7 +17,7 @@ use rayon::prelude::*;
 use crate::key::{KeyDamage, KeyError};
 use crate::{Fr, Proof, Verifier};
 
-/// The inner-product SRS, cut to one number of proofs.
+/// SnarkPack's inner-product SRS, specialised to one number of proofs.
 pub struct Aggregator {
     prover: ProverSRS<Bls12>,
     verifier: VerifierSRS<Bls12>,
@@ -34,7 +34,7 @@ impl Aggregator {
         let mut bytes = Vec::new();
         setup_fake_srs::<Bls12, _>(rng, proofs)
             .write(&mut bytes)
-            .expect("a vector takes any bytes");
+            .expect("writing to a Vec cannot fail");
         bytes
     }
 
@@ -54,7 +54,7 @@ impl Aggregator {
         Ok(Self { prover, verifier })
     }
 
-    /// The serialised SnarkPack V2 aggregate of `proofs`, padded with the last.
+    /// The serialised SnarkPack V2 aggregate of `proofs`, padded to a power of two with the last.
     pub fn aggregate(
         &self,
         transcript: &[u8],
@@ -63,7 +63,7 @@ impl Aggregator {
         let aggregate =
             aggregate_proofs(&self.prover, transcript, &self.pad(proofs), AggregateVersion::V2)?;
         let mut bytes = Vec::new();
-        aggregate.write(&mut bytes).expect("a vector takes any bytes");
+        aggregate.write(&mut bytes).expect("writing to a Vec cannot fail");
         Ok(bytes)
     }
 

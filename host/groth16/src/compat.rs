@@ -44,8 +44,8 @@ impl PackedWitness {
         prefix: &WitnessWriter,
         blocks: usize,
         fill: impl Fn(usize, &mut WitnessWriter) -> Result<(), WitnessError> + Sync,
-        spent: Option<Self>,
+        reusable: Option<Self>,
     ) -> Result<Self, WitnessError> {
-        Self::from_writers(prefix, blocks, fill, spent)
+        Self::from_writers(prefix, blocks, fill, reusable)
     }
 }

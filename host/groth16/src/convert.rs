@@ -1,4 +1,5 @@
-//! Between the ABI's plain words and blstrs's types. Both are in Montgomery form, so these copy.
+//! Conversions between the ABI's limbs and blstrs's types. Both are in Montgomery form, so a
+//! conversion is a copy.
 
 use blst::{blst_fp, blst_fp2, blst_fr, blst_p1_affine, blst_p2_affine};
 use blstrs::{G1Affine, G2Affine};
@@ -23,7 +24,7 @@ pub(crate) trait Point: bytemuck::Pod + Send + Sync {
 
     fn from_affine(point: &Self::Affine) -> Self;
 
-    /// The result need not be on the curve.
+    /// Does not check that the point is on the curve.
     fn to_affine(&self) -> Self::Affine;
 }
 

@@ -1,8 +1,8 @@
-//! Groth16 over BLS12-381, apart from the arithmetic that backends do.
+//! Groth16 over BLS12-381, except the prover's NTTs and MSMs, which backends compute.
 //!
 //! A circuit is [compiled](CompiledCircuit) once. A [`Statement`] gives a [`PackedWitness`] for
-//! each of its partitions. A backend turns that and a [`ProvingKey`] into a proof without
-//! randomness, which the [`Verifier`] re-randomises and checks.
+//! each of its partitions. A backend turns that and a [`ProvingKey`] into a proof with
+//! r = s = 0, which the [`Verifier`] re-randomises and checks.
 
 mod aggregate;
 mod circuit;
@@ -34,5 +34,5 @@ pub type Proof = bellperson::groth16::Proof<blstrs::Bls12>;
 /// The length of a serialised [`Proof`].
 pub const PROOF_BYTES: usize = 192;
 
-/// Hears how far long work has come: the bytes just finished, and all that there are.
+/// A progress callback. It takes the bytes finished since its last call, and the total bytes.
 pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);

@@ -34,7 +34,7 @@ impl SharedBuffer {
             MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
         )?);
         file.set_len(sections[MAX_SECTIONS - 1].end as u64)?;
-        // A file that cannot shrink cannot fault under a mapping.
+        // Access to a mapping raises SIGBUS if its file has shrunk, so the size is sealed.
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
         let map = MmapRaw::map_raw(&file)?;
         // From here on only this mapping can write, whoever gets the descriptor. Every kernel since
@@ -51,7 +51,8 @@ impl SharedBuffer {
     ///
     /// # Safety
     ///
-    /// `fd` came from [`SharedBuffer::fd`], and its owner does not write to it while this buffer is in use.
+    /// `fd` came from [`SharedBuffer::fd`], and its owner does not write to it while this buffer
+    /// is in use.
     pub unsafe fn from_fd(fd: OwnedFd) -> io::Result<Self> {
         let file = File::from(fd);
         let map = MmapOptions::new().map_raw_read_only(&file)?;
@@ -60,7 +61,7 @@ impl SharedBuffer {
         Ok(buffer)
     }
 
-    /// A copy of the buffer whose [`bytes`](Self::bytes) these are.
+    /// A new buffer from a copy of another's [`bytes`](Self::bytes).
     pub(crate) fn from_bytes(name: &str, bytes: &[u8]) -> io::Result<Self> {
         let mut buffer = Self::new(name, &Self::sections_of(bytes)?.map(|section| section.len()))?;
         buffer.bytes_mut().copy_from_slice(bytes);
@@ -72,7 +73,7 @@ impl SharedBuffer {
         self.file.as_fd()
     }
 
-    /// The memory that it takes.
+    /// Its size in bytes.
     pub fn size(&self) -> u64 {
         self.map.len() as u64
     }
@@ -127,7 +128,7 @@ fn lay_out(lengths: [u64; MAX_SECTIONS]) -> io::Result<[Range<usize>; MAX_SECTIO
     }))
 }
 
-/// Gives pages to `part` of a buffer in one system call, which is faster than a fault for each.
+/// Pre-faults the pages of `part` in one system call, which is faster than a page fault for each.
 pub(crate) fn populate<T>(part: &mut [T]) {
     let page = rustix::param::page_size();
     let start = part.as_mut_ptr().cast::<u8>();

@@ -1,4 +1,4 @@
-//! What is to be proved, seen without Filecoin.
+//! The prover's interface to what is to be proved, which keeps it independent of Filecoin.
 
 use std::io;
 
@@ -12,24 +12,25 @@ pub trait Statement: Send + Sync {
     /// A partition's public inputs, without the constant 1, derived from the claim alone.
     fn public_inputs(&self, partition: usize) -> Vec<Fr>;
 
-    /// Fails if [`Statement::witness`] would refuse this partition, but keeps nothing.
+    /// Fails if [`Statement::witness`] would refuse this partition, without storing a witness.
     fn check(&self, partition: usize) -> Result<(), WitnessError>;
 
-    /// A partition's witness, in the memory of a `spent` one if that fits.
+    /// A partition's witness. It overwrites `reusable`, an earlier witness, if that has the same
+    /// size, which saves allocating and faulting in new memory.
     fn witness(
         &self,
         partition: usize,
-        spent: Option<PackedWitness>,
+        reusable: Option<PackedWitness>,
     ) -> Result<PackedWitness, WitnessError>;
 }
 
-/// Why there is no witness.
+/// Why a witness could not be generated.
 #[derive(Debug, thiserror::Error)]
 pub enum WitnessError {
-    /// The evidence does not support the claim. The text says where.
+    /// The prover's data does not satisfy the statement. The text says where.
     #[error("{0}")]
     Refused(String),
-    /// There is no room for it.
+    /// Its shared memory could not be allocated.
     #[error("cannot get memory for a witness: {0}")]
     Memory(#[from] io::Error),
 }

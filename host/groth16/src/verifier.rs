@@ -15,7 +15,7 @@ use crate::convert::Point;
 use crate::key::{KeyDamage, KeyError, read_verifying_key};
 use crate::{Fr, Proof};
 
-/// A verifying key, ready for use.
+/// A prepared verifying key.
 pub struct Verifier {
     pub(crate) prepared: PreparedVerifyingKey<Bls12>,
     delta: G2Affine,
@@ -32,7 +32,7 @@ impl Verifier {
         Self { prepared: prepare_verifying_key(key), delta: key.delta_g2, inputs: key.ic.len() }
     }
 
-    /// Fails unless the key is for a circuit with so many inputs beside the constant 1.
+    /// Fails unless the key is for a circuit with `count` inputs beside the constant 1.
     pub fn expect_inputs(&self, count: usize) -> Result<(), KeyDamage> {
         let found = self.inputs;
         let expected = count + 1;
@@ -67,8 +67,8 @@ impl Verifier {
     }
 }
 
-/// A backend's proof, if a verifier would read it: its points are finite, reduced, on their curves
-/// and in the right subgroups.
+/// Converts a backend's proof. Returns `None` unless its points are finite, reduced, on their
+/// curves and in the right subgroups, as a verifier requires when it parses a proof.
 pub fn from_backend(proof: &proofbay_plugin_api::Proof) -> Option<Proof> {
     fn checked<P: Point<Affine: PrimeCurveAffine>>(point: &P) -> Option<P::Affine> {
         use group::UncompressedEncoding;

@@ -1,4 +1,4 @@
-//! Files that appear whole or not at all.
+//! Atomic file writes: a file appears whole or not at all.
 
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use tempfile::{Builder, TempPath};
 
-/// A file under construction, which takes its name in [`WholeFile::commit`].
+/// A temporary file, which [`WholeFile::commit`] renames to its target.
 ///
-/// Where the file system allows, it has no name until then, so not even a kill leaves it behind.
+/// Where the file system has `O_TMPFILE`, it has no name until then, so not even SIGKILL leaves it
+/// behind.
 pub struct WholeFile {
     file: File,
     temporary: Option<TempPath>,
@@ -34,7 +35,7 @@ impl WholeFile {
                 Err(error.into())
             }
             Err(_) => {
-                let named = hidden()
+                let named = hidden_name()
                     .permissions(Permissions::from_mode(0o666))
                     .tempfile_in(folder(&target))?;
                 let (file, temporary) = named.into_parts();
@@ -59,18 +60,18 @@ impl WholeFile {
         &self.file
     }
 
-    /// Puts the contents on disk, and then under their name.
+    /// Syncs the contents to disk, and then renames the file to its target.
     pub fn commit(self) -> io::Result<()> {
         self.file.sync_all()?;
         let temporary = match self.temporary {
             Some(temporary) => temporary,
-            // A link cannot replace a file, so it gets a name of its own first.
+            // `linkat` cannot replace a file, so link under a temporary name and rename that.
             None => {
                 let source = format!("/proc/self/fd/{}", self.file.as_raw_fd());
                 let link = |name: &Path| {
                     Ok(rustix::fs::linkat(CWD, &source, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
                 };
-                hidden().make_in(folder(&self.target), link)?.into_temp_path()
+                hidden_name().make_in(folder(&self.target), link)?.into_temp_path()
             }
         };
         temporary.persist(&self.target)?;
@@ -78,7 +79,7 @@ impl WholeFile {
     }
 }
 
-fn hidden() -> Builder<'static, 'static> {
+fn hidden_name() -> Builder<'static, 'static> {
     let mut builder = Builder::new();
     builder.prefix(".proofbay-");
     builder

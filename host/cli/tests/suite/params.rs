@@ -16,17 +16,17 @@ const SIZE: usize = 3 << 20;
 
 enum Reply {
     Honest,
-    /// After so many bytes.
+    /// Closes the connection after so many bytes.
     Drops(usize),
     IgnoresRanges,
     ErrorPage(u16),
     Empty,
     Corrupt,
-    /// Sends its head, and its body only when it is told.
+    /// Sends its headers at once, and its body when the channel gets a message.
     Waits(mpsc::Receiver<()>),
 }
 
-/// A gateway with one file, which the manifest gives as both of a circuit's.
+/// A gateway with one file, which the manifest lists as both a circuit's `.params` and `.vk`.
 struct Gateway {
     bay: Bay,
     url: String,
@@ -172,7 +172,7 @@ fn a_file_with_another_digest_replaces_nothing() {
     assert_eq!(fs::read(&gateway.key).unwrap(), b"the old file");
     gateway.bay.fails(check, "its digest is not the manifest's");
 
-    // A leftover of another file is found out by its digest.
+    // A partial download of another file is detected by its digest.
     fs::write(gateway.key.with_added_extension("partial"), vec![1; SIZE]).unwrap();
     gateway.fetches();
     assert_eq!(

@@ -8,9 +8,9 @@ use crate::wire::{Level, MerkleProof, Node};
 /// The hash of a tree.
 #[derive(Clone, Copy)]
 pub(crate) enum Hasher {
-    /// That of the data tree, which is binary.
+    /// For the data tree, which is binary.
     Sha256,
-    /// That of trees C and R.
+    /// For trees C (columns of labels) and R (the replica).
     Poseidon,
 }
 
@@ -33,14 +33,14 @@ impl Hasher {
         let root = proof.levels().fold(leaf, |node, level| {
             writer.bits(level.index as u64, (level.hashes.len() + 1).ilog2());
             allocate_siblings(writer, [level]);
-            self.climb(writer, node, [level])
+            self.hash_path(writer, node, [level])
         });
         writer.input(proof.position().into());
         expect_root(root, proof.root())
     }
 
     /// `por_no_challenge_input`, for a position and siblings that are allocated already.
-    pub(crate) fn climb<'a>(
+    pub(crate) fn hash_path<'a>(
         self,
         writer: &mut WitnessWriter,
         leaf: Fr,
@@ -75,20 +75,20 @@ pub(crate) fn expect_root(found: Fr, root: Fr) -> Result<(), &'static str> {
 
 /// `insert_8`, which finds each of the eight children by a chain of two or three choices.
 fn insert_8(writer: &mut WitnessWriter, node: Fr, index: usize, siblings: [Fr; 7]) -> [Fr; 8] {
-    let place = index % 4;
-    writer.bit(place == 0);
-    writer.bit(place == 3);
+    let low_bits = index % 4;
+    writer.bit(low_bits == 0);
+    writer.bit(low_bits == 3);
     let child = |position: usize, index: usize| match position.cmp(&index) {
         std::cmp::Ordering::Less => siblings[position],
         std::cmp::Ordering::Equal => node,
         std::cmp::Ordering::Greater => siblings[position - 1],
     };
     std::array::from_fn(|position| {
-        // Each link is the child as if the index's higher bits were those of `position`.
+        // Each intermediate choice is the child as if the index's higher bits were `position`'s.
         if matches!(position % 4, 1 | 2) {
-            writer.scalar(child(position, position & 6 | place & 1));
+            writer.scalar(child(position, position & 6 | low_bits & 1));
         }
-        writer.scalar(child(position, position & 4 | place));
+        writer.scalar(child(position, position & 4 | low_bits));
         writer.scalar(child(position, index))
     })
 }

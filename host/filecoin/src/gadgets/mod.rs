@@ -1,7 +1,7 @@
-//! What upstream's gadgets allocate, computed without them.
+//! Witness generators for upstream's gadgets, which build no linear combinations.
 //!
-//! Each function appends to a writer exactly the variables that its gadget would allocate, in that
-//! order. The tests compare whole witnesses with upstream's circuits.
+//! Each function appends to a [`WitnessWriter`] exactly the variables that its gadget would
+//! allocate, in that order. The tests compare whole witnesses with upstream's circuits.
 
 pub(crate) mod merkle;
 pub(crate) mod poseidon;

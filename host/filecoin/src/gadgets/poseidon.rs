@@ -20,14 +20,14 @@ pub(crate) fn hash(writer: &mut WitnessWriter, preimage: &[Fr]) -> Fr {
     }
 }
 
-/// Makes the hashes' constants now. Otherwise a process's first request waits for them.
+/// Computes Poseidon's round constants now. Otherwise a process's first request waits for them.
 pub fn warm_up() {
     for arity in [2, 8] {
         hash(&mut WitnessWriter::default(), &vec![Fr::ZERO; arity]);
     }
 }
 
-/// The hash from which Snap draws its randomness. It differs in its tag.
+/// The hash from which Snap draws its randomness. It has another domain tag.
 pub(crate) fn hash_for_randomness(writer: &mut WitnessWriter, preimage: [Fr; 2]) -> Fr {
     permute(writer, &POSEIDON_CONSTANTS_GEN_RANDOMNESS, &preimage)
 }
@@ -60,7 +60,7 @@ fn permute<A: Arity<Fr>>(
         state[1..].iter_mut().zip(&sparse.v_rest).for_each(|(x, v)| *x += first * v);
     }
 
-    // The keys run out before the last round, which has none.
+    // The last round adds no round keys: they have run out by then, and `key` gives zero.
     for round in 0..constants.half_full_rounds {
         if round > 0 {
             mix(state, &constants.mds_matrices.m);

@@ -21,7 +21,7 @@ const fn fractions_of_roots<const N: usize>(degree: u32) -> [u32; N] {
     let mut candidate = 2u128;
     while found < N {
         let mut divisor = 2;
-        while candidate % divisor != 0 {
+        while !candidate.is_multiple_of(divisor) {
             divisor += 1;
         }
         if divisor == candidate {
@@ -77,7 +77,8 @@ impl Word {
         self.map(|bits| bits >> by)
     }
 
-    /// Allocates only where both bits are variables, and leaves negations outside.
+    /// Allocates only where both bits are variables. It allocates the XOR of the values before
+    /// negation, as `Boolean::xor` does.
     #[inline]
     fn xor(self, writer: &mut WitnessWriter, other: Self) -> Self {
         let raw = self.raw ^ other.raw;
@@ -127,7 +128,7 @@ impl Word {
     }
 }
 
-/// One bit, for the first rounds of a hash, where constants still meet variables.
+/// One bit, for the first rounds of a hash, whose words mix constant and variable bits.
 #[derive(Clone, Copy)]
 enum Bit {
     Constant(bool),
@@ -215,7 +216,7 @@ fn spread(bits: u32) -> u64 {
         .fold(bits.into(), |bits, by| (bits | bits << by) & (u64::MAX / ((1 << by) + 1)))
 }
 
-/// Words that wait to be added by `UInt32::addmany`.
+/// The operands of a pending `UInt32::addmany`.
 #[derive(Clone, Copy)]
 struct Sum {
     total: u64,

@@ -1,4 +1,4 @@
-//! Proofs of replication: decoding a request, and upstream's side of it.
+//! Proofs of replication: decoding a request, and the calls to upstream's circuit and verifier.
 
 pub(crate) mod wire;
 mod witness;
@@ -16,10 +16,10 @@ use storage_proofs_porep::stacked::{
     Challenges, EXP_DEGREE, PublicInputs, PublicParams, StackedCompound, Tau, generate_replica_id,
 };
 
-pub(crate) use self::wire::wrap;
+pub(crate) use self::wire::to_commit_input;
 use self::wire::{Challenge, Phase1Output};
 pub(crate) use self::witness::label;
-use crate::job::Claim;
+use crate::job::WitnessGenerator;
 use crate::size::with_tree;
 use crate::wire::{Node, expect_count, to_upstream};
 use crate::{CircuitId, CircuitVisitor, Kind, Request, RequestError, SectorSize};
@@ -75,7 +75,7 @@ impl Scheme {
     }
 }
 
-/// The statement, as upstream takes it.
+/// Upstream's `PublicInputs` for a sector.
 pub(crate) fn inputs(replica_id: Fr, comm_d: Fr, comm_r: Fr, seed: [u8; 32]) -> Inputs {
     PublicInputs {
         replica_id: replica_id.into(),
@@ -103,7 +103,7 @@ pub(crate) fn replica_id(
     .into()
 }
 
-/// Records the circuit with one challenge, and repeats that.
+/// Records the circuit with one challenge, and repeats that challenge's block.
 pub(crate) fn record(size: SectorSize) -> Result<CircuitBuilder, CompileError> {
     let scheme = Scheme::new(seal_proof(0, size));
     let builder = with_tree!(size, Tree => {
@@ -121,7 +121,7 @@ pub(crate) struct PoRep {
 
 impl PoRep {
     pub(crate) fn decode(request: &Request) -> Result<Self, RequestError> {
-        let output = wire::unwrap(&request.vanilla_proof)?;
+        let output = wire::from_commit_input(&request.vanilla_proof)?;
         // The chain derives the replica id itself. A commit input names no miner to derive it from.
         if request.miner_id != 0
             && output.replica_id.0
@@ -151,7 +151,7 @@ impl PoRep {
             expect_count(challenges.len(), nodes.len(), &format!("challenges in partition {k}"))?;
             for (index, (challenge, node)) in challenges.iter().zip(nodes).enumerate() {
                 self.check_challenge(challenge, node, self.roots(k))
-                    .map_err(|problem| self.at(k, index, problem))?;
+                    .map_err(|problem| self.locate(k, index, problem))?;
             }
         }
         Ok(())
@@ -197,7 +197,8 @@ impl PoRep {
         [first.replica_column_proofs.c_x.inclusion_proof.root(), first.comm_r_last_proof.root()]
     }
 
-    fn at(&self, partition: usize, challenge: usize, problem: String) -> String {
+    /// Prefixes `problem` with its location in the request.
+    fn locate(&self, partition: usize, challenge: usize, problem: String) -> String {
         format!("sector {}, partition {partition}, challenge {challenge}: {problem}", self.sector)
     }
 
@@ -206,7 +207,7 @@ impl PoRep {
         inputs(replica_id.0, comm_d.0, comm_r.0, seed)
     }
 
-    /// What a non-interactive PoRep's aggregate is bound to. The other types have no aggregate.
+    /// The transcript of a non-interactive PoRep's aggregate. The other types have no aggregate.
     pub(crate) fn aggregate_transcript(&self) -> Option<[u8; 32]> {
         let aggregated =
             self.output.registered_proof.feature_enabled(ApiFeature::NonInteractivePoRep);
@@ -245,7 +246,7 @@ impl PoRep {
     }
 }
 
-impl Claim for PoRep {
+impl WitnessGenerator for PoRep {
     fn circuit(&self) -> CircuitId {
         CircuitId { kind: Kind::PoRep, size: self.scheme.size }
     }
@@ -261,7 +262,7 @@ impl Claim for PoRep {
     fn public_inputs(&self, partition: usize) -> Vec<Fr> {
         let inputs =
             Compound::generate_public_inputs(&self.inputs(), &self.scheme.params, Some(partition));
-        inputs.expect("the statement is whole")
+        inputs.expect("the inputs have a seed and both commitments")
     }
 
     fn prefix(&self, partition: usize, writer: &mut WitnessWriter) -> Result<(), String> {
@@ -277,6 +278,6 @@ impl Claim for PoRep {
     ) -> Result<(), String> {
         let challenge = &self.output.vanilla_proofs.get()[partition][block];
         witness::challenge(writer, self.output.replica_id.0, challenge)
-            .map_err(|problem| self.at(partition, block, problem))
+            .map_err(|problem| self.locate(partition, block, problem))
     }
 }

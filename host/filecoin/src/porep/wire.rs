@@ -100,7 +100,7 @@ pub(crate) struct Column {
     pub(crate) _h: (),
 }
 
-/// What a label was hashed from. The circuit takes only `node` from it.
+/// Upstream's `LabelingProof`: a label's preimage. The circuit takes only `node` from it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Labeling {
     pub(crate) parents: Vec<Node>,
@@ -108,23 +108,25 @@ pub(crate) struct Labeling {
     pub(crate) node: u64,
 }
 
-/// The JSON in a request's `vanilla_proof`, around the JSON of a [`Phase1Output`].
-pub(crate) fn wrap(sector: u64, sector_size: u64, phase1_output: &[u8]) -> Vec<u8> {
+/// A request's `vanilla_proof`, which is lotus-bench's commit input: a JSON object that holds the
+/// base64 of the JSON of a [`Phase1Output`].
+pub(crate) fn to_commit_input(sector: u64, sector_size: u64, phase1_output: &[u8]) -> Vec<u8> {
     let encoded = STANDARD.encode(phase1_output);
     format!(r#"{{"SectorNum":{sector},"Phase1Out":"{encoded}","SectorSize":{sector_size}}}"#)
         .into_bytes()
 }
 
-/// The opposite of [`wrap`]. The sector's number and size are known from elsewhere.
-pub(crate) fn unwrap(vanilla_proof: &[u8]) -> Result<Phase1Output, RequestError> {
+/// The inverse of [`to_commit_input`]. It ignores `SectorNum` and `SectorSize`, because the request
+/// and the proof's type give those.
+pub(crate) fn from_commit_input(vanilla_proof: &[u8]) -> Result<Phase1Output, RequestError> {
     #[derive(Deserialize)]
-    struct Wrapper<'a> {
+    struct CommitInput<'a> {
         #[serde(rename = "Phase1Out", borrow)]
         phase1_output: Cow<'a, str>,
     }
     const FIELD: &str = "vanilla_proof.Phase1Out";
-    let wrapper: Wrapper<'_> = from_json("vanilla_proof", vanilla_proof)?;
-    let json = decode_base64(&wrapper.phase1_output)
+    let input: CommitInput<'_> = from_json("vanilla_proof", vanilla_proof)?;
+    let json = decode_base64(&input.phase1_output)
         .map_err(|problem| RequestError::field(FIELD, problem))?;
     from_json(FIELD, &json)
 }

@@ -22,7 +22,7 @@ use storage_proofs_post::fallback::{
 use self::wire::{Openings, SectorProof};
 use crate::gadgets::merkle::Hasher;
 use crate::gadgets::poseidon;
-use crate::job::Claim;
+use crate::job::WitnessGenerator;
 use crate::size::with_tree;
 use crate::wire::{MerkleProof, Node, expect_count, from_bincode, to_upstream};
 use crate::{CircuitId, CircuitVisitor, Kind, Request, RequestError, SectorSize};
@@ -73,22 +73,22 @@ impl Scheme {
         })
     }
 
-    /// The most sectors that a request brings.
+    /// The largest number of sectors in a request.
     pub(crate) fn max_sectors(&self) -> usize {
         self.registered.sector_count()
     }
 
-    /// The nodes that the sector at `place` in the request must open.
+    /// The nodes that the sector at `sector_index` in the request must open.
     pub(crate) fn challenges(
         &self,
-        place: usize,
+        sector_index: usize,
         sector_id: u64,
     ) -> impl ExactSizeIterator<Item = u64> {
         let count = self.params.sector_count * self.params.challenge_count / self.max_sectors();
         (0..count).map(move |n| {
             let index = get_challenge_index(
                 self.params.api_version,
-                self.partition * self.max_sectors() + place,
+                self.partition * self.max_sectors() + sector_index,
                 count,
                 n,
             );
@@ -106,7 +106,7 @@ fn params(group: u64, size: SectorSize) -> PublicParams {
     PublicParams { sector_size, challenge_count, sector_count, api_version }
 }
 
-/// Records the circuit with one sector, and repeats that.
+/// Records the circuit with one sector, and repeats that sector's block.
 pub(crate) fn record(circuit: CircuitId) -> Result<CircuitBuilder, CompileError> {
     let params =
         params(if circuit.kind == Kind::WinningPoSt { WINNING } else { WINDOW_V1 }, circuit.size);
@@ -133,14 +133,16 @@ impl PoSt {
             );
             return Err(RequestError::field("vanilla_proofs", problem));
         }
-        let field = |place: usize| match request.vanilla_proofs[place].first_chunk() {
-            Some(&id) => format!("vanilla_proofs[{place}], sector {}", u64::from_le_bytes(id)),
-            None => format!("vanilla_proofs[{place}]"),
+        let field = |sector_index: usize| match request.vanilla_proofs[sector_index].first_chunk() {
+            Some(&id) => {
+                format!("vanilla_proofs[{sector_index}], sector {}", u64::from_le_bytes(id))
+            }
+            None => format!("vanilla_proofs[{sector_index}]"),
         };
-        let decode = |(place, bytes): (usize, &Vec<u8>)| {
-            let sector =
-                from_bincode(bytes).and_then(|sector| check_openings(&scheme, place, sector));
-            sector.map_err(|problem| RequestError::field(field(place), problem))
+        let decode = |(sector_index, bytes): (usize, &Vec<u8>)| {
+            let sector = from_bincode(bytes)
+                .and_then(|sector| check_openings(&scheme, sector_index, sector));
+            sector.map_err(|problem| RequestError::field(field(sector_index), problem))
         };
         let sectors: Vec<_> = request.vanilla_proofs.par_iter().enumerate().map(decode).collect();
         let sectors: Vec<_> = sectors.into_iter().collect::<Result<_, _>>()?;
@@ -157,7 +159,8 @@ impl PoSt {
         Ok(Self { scheme, sectors })
     }
 
-    /// A block's place in the request, and the range of that sector's challenges that it opens.
+    /// The index of a block's sector in the request, and the range of its challenges that the block
+    /// opens.
     fn block_of(&self, block: usize) -> (usize, Range<usize>) {
         match self.scheme.circuit.kind {
             Kind::WinningPoSt => (0, block..block + 1),
@@ -173,8 +176,8 @@ impl PoSt {
     }
 
     fn upstream_sector<Tree: MerkleTreeTrait>(&self, block: usize) -> Sector<Tree> {
-        let (place, challenges) = self.block_of(block);
-        let SectorProof { sector_id, comm_r, openings } = &self.sectors[place];
+        let (sector_index, challenges) = self.block_of(block);
+        let SectorProof { sector_id, comm_r, openings } = &self.sectors[sector_index];
         let Openings { inclusion_proofs, comm_c, comm_r_last } = &openings[0];
         let path = |proof: &MerkleProof| to_upstream::<Tree::Proof>(proof).as_options().into();
         Sector {
@@ -218,12 +221,12 @@ impl PoSt {
 
 fn check_openings(
     scheme: &Scheme,
-    place: usize,
+    sector_index: usize,
     sector: SectorProof,
 ) -> Result<SectorProof, String> {
     expect_count(sector.openings.len(), 1, "sectors")?;
     let Openings { inclusion_proofs, comm_r_last, .. } = &sector.openings[0];
-    let nodes = scheme.challenges(place, sector.sector_id);
+    let nodes = scheme.challenges(sector_index, sector.sector_id);
     let arities = scheme.circuit.size.oct_tree();
     expect_count(inclusion_proofs.len(), nodes.len(), "challenges")?;
     for (index, (proof, node)) in inclusion_proofs.iter().zip(nodes).enumerate() {
@@ -234,7 +237,7 @@ fn check_openings(
     Ok(sector)
 }
 
-impl Claim for PoSt {
+impl WitnessGenerator for PoSt {
     fn circuit(&self) -> CircuitId {
         self.scheme.circuit
     }
@@ -250,11 +253,11 @@ impl Claim for PoSt {
     /// Upstream's own function cannot give these for a lone partition after the first.
     fn public_inputs(&self, _: usize) -> Vec<Fr> {
         let block = |block| {
-            let (place, challenges) = self.block_of(block);
-            let sector = &self.sectors[place];
+            let (sector_index, challenges) = self.block_of(block);
+            let sector = &self.sectors[sector_index];
             let nodes = self
                 .scheme
-                .challenges(place, sector.sector_id)
+                .challenges(sector_index, sector.sector_id)
                 .skip(challenges.start)
                 .take(challenges.len());
             std::iter::once(sector.comm_r.0).chain(nodes.map(Fr::from))
@@ -268,8 +271,8 @@ impl Claim for PoSt {
 
     /// The witness of upstream's `Sector`.
     fn block(&self, _: usize, block: usize, writer: &mut WitnessWriter) -> Result<(), String> {
-        let (place, challenges) = self.block_of(block);
-        let SectorProof { sector_id, comm_r, openings } = &self.sectors[place];
+        let (sector_index, challenges) = self.block_of(block);
+        let SectorProof { sector_id, comm_r, openings } = &self.sectors[sector_index];
         let Openings { inclusion_proofs, comm_c, comm_r_last } = &openings[0];
         for commitment in [comm_r_last, comm_c, comm_r] {
             writer.scalar(commitment.0);

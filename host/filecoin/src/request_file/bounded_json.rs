@@ -9,7 +9,7 @@ use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visi
 use serde_json::Value;
 
 use crate::RequestError;
-use crate::wire::{AtMost, brief};
+use crate::wire::{AtMost, one_line};
 
 // Both limits are above what a valid request has, so that a request which is slightly too long
 // gets the more precise error of its kind of proof.
@@ -28,10 +28,12 @@ pub(super) fn object(text: &str) -> Result<Vec<(String, Value)>, RequestError> {
             RequestError::File("it is empty; `proofbay sample` writes an example".into())
         }
         (true, _) => RequestError::File(format!("it is cut short ({error}); copy it again")),
-        (false, Some(name)) => RequestError::field(format!("{:?}", brief(name)), brief(error)),
+        (false, Some(name)) => {
+            RequestError::field(format!("{:?}", one_line(name)), one_line(error))
+        }
         (false, None) => RequestError::File(format!(
             "it is not a request in JSON ({}); `proofbay sample` writes an example",
-            brief(error)
+            one_line(error)
         )),
     })
 }

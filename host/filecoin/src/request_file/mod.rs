@@ -1,7 +1,7 @@
 //! Request files: protobuf's JSON form of a `SubmitProofRequest`, or lotus-bench's commit input.
 //!
 //! [`bounded_json`] parses the file within the memory limits, [`normalise`] rewrites the spellings
-//! that protobuf does not allow, and prost-reflect decodes each field as `proving.proto` defines it.
+//! that protobuf does not allow, and prost-reflect decodes each field as `proving.proto` says.
 
 mod bounded_json;
 mod message;
@@ -46,8 +46,11 @@ impl Request {
         }
         if is_commit_input {
             request.proof_kind = Kind::PoRep as i32 + 1;
-            request.vanilla_proof =
-                porep::wrap(request.sector_number, request.sector_size, &request.vanilla_proof);
+            request.vanilla_proof = porep::to_commit_input(
+                request.sector_number,
+                request.sector_size,
+                &request.vanilla_proof,
+            );
         }
         Ok(request)
     }

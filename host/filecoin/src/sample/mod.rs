@@ -1,6 +1,6 @@
 //! Valid requests for every circuit, without a sealing farm.
 //!
-//! Small sectors are really [`sealed`]. For large ones, only what a proof opens is computed.
+//! Small sectors are [`sealed`] by upstream. For large ones, only the opened nodes are computed.
 
 mod porep;
 mod post;
@@ -13,7 +13,7 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::{CircuitId, Kind, Request, SectorSize};
 
-/// Why there is no sample.
+/// Why a sample could not be made.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say what the variants mean")]
 pub enum SampleError {

@@ -15,7 +15,7 @@ use crate::gadgets::merkle::Hasher;
 use crate::porep::wire::{
     Challenge, Column, ColumnProof, Columns, Labeling, Partitions, Phase1Output,
 };
-use crate::porep::{Scheme, inputs, label, replica_id, seal_proof, wrap};
+use crate::porep::{Scheme, inputs, label, replica_id, seal_proof, to_commit_input};
 use crate::wire::Node;
 use crate::{Request, SectorSize};
 
@@ -104,5 +104,5 @@ pub(super) fn fill(request: &mut Request, rng: &mut impl Rng) {
         ticket,
     };
     let json = serde_json::to_vec(&output).expect("a proof holds nothing that JSON refuses");
-    request.vanilla_proof = wrap(request.sector_number, size.bytes(), &json);
+    request.vanilla_proof = to_commit_input(request.sector_number, size.bytes(), &json);
 }

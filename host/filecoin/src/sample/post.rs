@@ -15,10 +15,10 @@ use crate::{CircuitId, Request};
 pub(super) fn fill(circuit: CircuitId, request: &mut Request, rng: &mut impl Rng) {
     let scheme = Scheme::new(circuit.kind, request).expect("the sample's fields are valid");
     let seeds: Vec<_> = (0..scheme.max_sectors()).map(|_| rng.r#gen()).collect();
-    let sector = |(place, seed)| {
+    let sector = |(sector_index, seed)| {
         let rng = &mut ChaCha8Rng::from_seed(seed);
-        let sector_id = request.sector_number + place as u64;
-        let nodes: Vec<_> = scheme.challenges(place, sector_id).collect();
+        let sector_id = request.sector_number + sector_index as u64;
+        let nodes: Vec<_> = scheme.challenges(sector_index, sector_id).collect();
         let leaves = nodes.iter().map(|&node| (node, Fr::random(&mut *rng))).collect();
         let tree = Tree::sparse(circuit.size, leaves, rng);
         let comm_c = Fr::random(rng);

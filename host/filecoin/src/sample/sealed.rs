@@ -13,7 +13,7 @@ use filecoin_proofs_api::{ApiFeature, RegisteredSealProof};
 use rand::Rng;
 use tempfile::TempDir;
 
-use crate::porep::{seal_proof, wrap};
+use crate::porep::{seal_proof, to_commit_input};
 use crate::post::post_proof;
 use crate::wire::to_bincode;
 use crate::{CircuitId, Kind, Request, SectorSize};
@@ -29,7 +29,7 @@ pub(super) fn fill(circuit: CircuitId, request: &mut Request, rng: &mut impl Rng
         Kind::WindowPoSt | Kind::WinningPoSt => {
             let config = post_proof(group, size).as_v1_config();
             let sectors: Vec<_> = (0..config.sector_count as u64)
-                .map(|place| Sector::seal(v1_1, request, place, rng))
+                .map(|sector_index| Sector::seal(v1_1, request, sector_index, rng))
                 .collect::<Result<_>>()?;
             let ids: Vec<_> = sectors.iter().map(|sector| sector.id.into()).collect();
             let randomness = request.randomness[..].try_into()?;
@@ -107,7 +107,7 @@ fn porep(sector: &Sector, request: &mut Request, rng: &mut impl Rng) -> Result<(
         seed,
         ticket,
     };
-    request.vanilla_proof = wrap(id, request.sector_size, &serde_json::to_vec(&output)?);
+    request.vanilla_proof = to_commit_input(id, request.sector_size, &serde_json::to_vec(&output)?);
     Ok(())
 }
 
@@ -154,15 +154,15 @@ struct Sector {
 }
 
 impl Sector {
-    /// Seals random data as the sector at `place` in `request`.
+    /// Seals random data as the sector at `sector_index` in `request`.
     fn seal(
         registered_proof: RegisteredSealProof,
         request: &Request,
-        place: u64,
+        sector_index: u64,
         rng: &mut impl Rng,
     ) -> Result<Self> {
         let config = registered_proof.as_v1_config();
-        let id = request.sector_number + place;
+        let id = request.sector_number + sector_index;
         let ticket = rng.r#gen();
         let files = Files::stage(&config, rng)?;
         let labels = filecoin_proofs::seal_pre_commit_phase1::<_, _, _, Tree>(

@@ -1,6 +1,6 @@
 //! A large Snap. Its challenges depend on the new commitment, so its trees must be whole: each apex
-//! subtree repeats a random pattern of its own. It lies in one encoding region, so the new replica
-//! repeats too.
+//! subtree repeats a random pattern of its own. All its nodes are encoded with the same ρ, so the
+//! new replica repeats too.
 
 use ff::Field;
 use proofbay_groth16::Fr;

@@ -1,4 +1,4 @@
-//! Merkle trees of a billion leaves that take little hashing.
+//! Merkle trees of up to 2³¹ leaves that are sparse or periodic, so that few hashes are needed.
 
 use std::collections::BTreeMap;
 
@@ -40,8 +40,8 @@ pub(super) struct Tree {
     /// From the leaves to the root.
     rows: Vec<Row>,
     arities: Vec<usize>,
-    /// The top levels that upstream's proofs keep apart.
-    apart: usize,
+    /// The number of top levels that upstream's proofs store as separate paths.
+    upper_levels: usize,
 }
 
 impl Tree {
@@ -93,13 +93,13 @@ impl Tree {
     }
 
     fn empty(size: SectorSize, hasher: Hasher) -> Self {
-        let (arities, apart) = match (hasher, size) {
+        let (arities, upper_levels) = match (hasher, size) {
             (Hasher::Sha256, _) => (size.binary_tree(), 0),
             (Hasher::Poseidon, SectorSize::GiB32) => (size.oct_tree(), 1),
             (Hasher::Poseidon, SectorSize::GiB64) => (size.oct_tree(), 2),
             (Hasher::Poseidon, _) => (size.oct_tree(), 0),
         };
-        Self { rows: Vec::new(), arities, apart }
+        Self { rows: Vec::new(), arities, upper_levels }
     }
 
     pub(super) fn node(&self, height: usize, index: u64) -> Fr {
@@ -123,7 +123,7 @@ impl Tree {
             }
         };
         let levels = self.rows.iter().zip(&self.arities).map(level).collect();
-        MerkleProof::new(self.node(0, position), levels, self.root(), self.apart)
+        MerkleProof::new(self.node(0, position), levels, self.root(), self.upper_levels)
     }
 }
 

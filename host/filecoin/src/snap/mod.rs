@@ -1,4 +1,5 @@
-//! Proofs of an empty sector's update: decoding a request, and upstream's side of it.
+//! Proofs of an empty sector's update (Snap): decoding a request, and the calls to upstream's
+//! circuit and verifier.
 
 pub(crate) mod wire;
 mod witness;
@@ -14,7 +15,7 @@ use storage_proofs_update::{
 };
 
 use self::wire::PartitionProof;
-use crate::job::Claim;
+use crate::job::WitnessGenerator;
 use crate::size::with_tree;
 use crate::wire::{Node, expect_count, from_bincode, to_upstream};
 use crate::{CircuitId, CircuitVisitor, Kind, Request, RequestError, SectorSize};
@@ -23,13 +24,14 @@ pub(crate) fn params(size: SectorSize) -> PublicParams {
     PublicParams::from_sector_size(size.bytes())
 }
 
-/// filecoin-proofs-api's `RegisteredUpdateProof` would give PoRep's identifier.
+/// The circuit's part of its key files' names. filecoin-proofs-api's `RegisteredUpdateProof` is not
+/// asked, because it gives PoRep's identifier.
 pub(crate) fn identifier(size: SectorSize) -> String {
     with_tree!(size, Tree => Compound::<Tree>::cache_identifier(&params(size)))
 }
 
-/// Records the whole circuit. Upstream builds it with no fewer challenges, and each challenge
-/// imports other bits of the prefix.
+/// Records the whole circuit. One block cannot be repeated: upstream cannot build the circuit with
+/// fewer challenges, and each challenge imports different bits of the prefix.
 pub(crate) fn record(size: SectorSize) -> Result<CircuitBuilder, CompileError> {
     with_tree!(size, Tree => CircuitBuilder::record(Compound::<Tree>::blank_circuit(&params(size)), |name| name.starts_with("get_challenge_high_bits")))
 }
@@ -146,7 +148,7 @@ impl Snap {
     }
 }
 
-impl Claim for Snap {
+impl WitnessGenerator for Snap {
     fn circuit(&self) -> CircuitId {
         CircuitId { kind: Kind::Snap, size: self.size }
     }

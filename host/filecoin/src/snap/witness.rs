@@ -48,7 +48,7 @@ pub(super) fn prefix(
     while apex.len() > 1 {
         apex = apex.as_chunks().0.iter().map(|&pair| sha256::hash_pair(writer, pair)).collect();
     }
-    if Hasher::Sha256.climb(writer, apex[0], snap.partition_path(first)) != snap.comm_d_new {
+    if Hasher::Sha256.hash_path(writer, apex[0], snap.partition_path(first)) != snap.comm_d_new {
         return Err("the apex leaves do not hash to comm_d_new");
     }
 
@@ -100,7 +100,7 @@ pub(super) fn challenge(
         [("proof_r_old", old, proof_r_old), ("proof_r_new", new, proof_r_new)]
     {
         allocate_siblings(writer, proof.levels());
-        expect_root(Hasher::Poseidon.climb(writer, leaf, proof.levels()), proof.root())
+        expect_root(Hasher::Poseidon.hash_path(writer, leaf, proof.levels()), proof.root())
             .map_err(|problem| format!("{name}: {problem}"))?;
     }
 
@@ -108,6 +108,6 @@ pub(super) fn challenge(
     let apex_leaf = select(writer, &snap.partitions[k].apex_leafs, (node >> height) as usize);
     let levels = proof_d_new.levels().take(height);
     allocate_siblings(writer, levels.clone());
-    expect_root(Hasher::Sha256.climb(writer, data, levels), apex_leaf)
+    expect_root(Hasher::Sha256.hash_path(writer, data, levels), apex_leaf)
         .map_err(|problem| format!("proof_d_new: {problem}"))
 }

@@ -9,7 +9,7 @@ use proofbay_plugin_api::Matrix;
 use crate::{job, sample};
 
 /// A constraint system that compares each value and each row with ours as it arrives.
-struct Judge<'a> {
+struct Comparer<'a> {
     compiled: &'a CompiledCircuit,
     witness: &'a PackedWitness,
     /// After this many rows it ends the synthesis.
@@ -19,7 +19,7 @@ struct Judge<'a> {
     rows: usize,
 }
 
-impl Judge<'_> {
+impl Comparer<'_> {
     fn variable(&self, index: Index) -> usize {
         match index {
             Index::Input(i) => i,
@@ -42,7 +42,7 @@ impl Judge<'_> {
     }
 }
 
-impl ConstraintSystem<Fr> for Judge<'_> {
+impl ConstraintSystem<Fr> for Comparer<'_> {
     type Root = Self;
 
     fn alloc<F: FnOnce() -> Result<Fr, SynthesisError>, A, AR>(
@@ -97,7 +97,7 @@ impl ConstraintSystem<Fr> for Judge<'_> {
     }
 }
 
-impl CircuitVisitor for Judge<'_> {
+impl CircuitVisitor for Comparer<'_> {
     type Output = ();
 
     fn visit(mut self, circuit: impl Circuit<Fr> + Send) {
@@ -126,7 +126,7 @@ fn compare(job: &Job, instances: Option<usize>) -> CompiledCircuit {
         instances.map_or(usize::MAX, |count| compiled.view().instances[count].first_row as usize);
     job.visit_circuit(
         partition,
-        Judge {
+        Comparer {
             compiled: &compiled,
             witness: &witness,
             row_limit,

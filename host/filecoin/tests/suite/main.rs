@@ -1,4 +1,4 @@
-//! Witnesses, compiled rows and refusals, judged by upstream's circuits.
+//! Witnesses, compiled rows and refusals, checked against upstream's circuits.
 
 mod allocations;
 mod circuits;

@@ -1,4 +1,4 @@
-//! Requests that are wrong, and what is said about them.
+//! Invalid requests, and their error messages.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;

@@ -1,4 +1,5 @@
-//! A recorded circuit, whose equal blocks share a template, and how it is linked.
+//! Building a compiled circuit from recorded blocks. Equal blocks share one template, so a circuit
+//! that repeats a gadget stores its rows once.
 
 use bellperson::Index;
 use bytemuck::cast_slice;
@@ -11,9 +12,11 @@ use crate::convert::to_abi;
 use crate::witness::rank;
 use crate::{Fr, SharedBuffer};
 
-/// A stretch of a circuit, over local columns.
+/// Consecutive rows of a circuit, and the variables allocated with them. Its columns are local:
+/// first its imports, then its own inputs, then its own private variables.
 #[derive(Default)]
 pub(super) struct Block {
+    /// The variables of earlier blocks that it uses.
     pub(super) imports: Vec<Index>,
     pub(super) inputs: usize,
     pub(super) privates: usize,
@@ -56,8 +59,8 @@ pub struct CircuitBuilder {
 }
 
 impl CircuitBuilder {
-    /// Runs `circuit` without values. A new block begins at each outermost namespace whose name
-    /// `starts_block` accepts.
+    /// Synthesises `circuit` without a witness. A new block begins at each outermost namespace
+    /// whose name `starts_block` accepts.
     ///
     /// Fails if a constraint uses a variable that is not allocated by the end of its block.
     pub fn record(
@@ -69,7 +72,7 @@ impl CircuitBuilder {
         Ok(recorder.finish()?)
     }
 
-    /// Repeats the last block, with the same imports, until it stands there `count` times.
+    /// Repeats the last block, with the same imports, so that it occurs `count` times in all.
     pub fn repeat_last(mut self, count: usize) -> Self {
         if let Some(last) = self.blocks.pop() {
             self.blocks.extend(std::iter::repeat_n(last, count));
@@ -101,7 +104,7 @@ impl CircuitBuilder {
         self.blocks.iter().map(|&(template, _)| of(&self.templates[template])).sum()
     }
 
-    /// Adds Groth16's rows for the inputs, numbers the variables, and lays everything out.
+    /// Adds Groth16's rows for the inputs, numbers the variables, and writes the ABI's arrays.
     pub fn link(mut self) -> Result<CompiledCircuit, CompileError> {
         let inputs = 1 + self.total(|block| block.inputs);
         let rows = inputs + self.total(Block::rows);
@@ -115,9 +118,9 @@ impl CircuitBuilder {
             return Err(CompileError::TooLarge);
         }
 
-        let (instances, imports) = self.place(inputs);
-        let [(in_a, a_ranks), (in_b, b_ranks)] = [Matrix::A, Matrix::B]
-            .map(|matrix| self.variables_in(matrix, &instances, &imports, variables));
+        let (instances, imports) = self.instances(inputs);
+        let (in_a, a_ranks) = self.variables_in(Matrix::A, &instances, &imports, variables);
+        let (in_b, b_ranks) = self.variables_in(Matrix::B, &instances, &imports, variables);
         let mut templates = Vec::new();
         let mut offsets = vec![0];
         let mut terms = Vec::with_capacity(terms);
@@ -157,7 +160,7 @@ impl CircuitBuilder {
     }
 
     /// The instances of the blocks that have rows, and the variables that they import.
-    fn place(&self, inputs: usize) -> (Vec<Instance>, Vec<u32>) {
+    fn instances(&self, inputs: usize) -> (Vec<Instance>, Vec<u32>) {
         let mut instances = Vec::new();
         let mut imports = Vec::new();
         let mut next = Instance {
@@ -187,7 +190,7 @@ impl CircuitBuilder {
         (instances, imports)
     }
 
-    /// The words and ranks of the set of variables that occur in `matrix`.
+    /// The bitmap and ranks of the variables that occur in `matrix`: bellman's query density.
     fn variables_in(
         &self,
         matrix: Matrix,

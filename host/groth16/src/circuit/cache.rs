@@ -11,12 +11,12 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::{CompileError, CompiledCircuit};
 use crate::{SharedBuffer, WholeFile};
 
-/// Ends in the format's version, which changes with the buffer's layout or the compiler's output.
+/// Ends in the format's version. Raise it if the layout or the compiler's output changes.
 const MAGIC: &[u8; 20] = b"proofbay circuit v1\n";
 
 impl CompiledCircuit {
-    /// Reads the circuit at `path`, or else compiles it and stores it there. A cache that cannot
-    /// be written costs a warning.
+    /// Reads the circuit at `path`, or else compiles it and stores it there. If the cache cannot
+    /// be written, that is only logged as a warning.
     pub fn cached(
         path: &Path,
         compile: impl FnOnce() -> Result<Self, CompileError>,

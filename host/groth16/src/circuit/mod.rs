@@ -21,7 +21,8 @@ use crate::{Fr, PackedWitness, SharedBuffer};
 /// The ABI's limit on rows and on variables.
 pub(crate) const SIZE_LIMIT: usize = 1 << 30;
 
-/// A circuit as templates and instances, in shared memory and in the ABI's form.
+/// A circuit's R1CS matrices, in shared memory and in the ABI's form: templates of sparse rows, and
+/// instances that place them.
 ///
 /// Clones share that memory.
 #[derive(Clone)]
@@ -30,13 +31,13 @@ pub struct CompiledCircuit(Arc<SharedBuffer>);
 /// Why a circuit could not be compiled.
 #[derive(Debug, thiserror::Error)]
 pub enum CompileError {
-    /// The circuit itself failed.
+    /// The circuit's `synthesize` failed, or used a variable that it did not allocate.
     #[error("the circuit cannot be synthesised: {0}")]
     Synthesis(#[from] bellperson::SynthesisError),
-    /// It is past the ABI's limits.
+    /// It exceeds the ABI's limits.
     #[error("the circuit has more than 2^30 rows or variables, or 2^32 distinct terms")]
     TooLarge,
-    /// There is no room for it.
+    /// Its shared memory could not be allocated.
     #[error("cannot get memory for the circuit: {0}")]
     Memory(#[from] io::Error),
 }
@@ -58,8 +59,9 @@ impl CompiledCircuit {
         &self.0
     }
 
-    /// The circuit as a backend takes it. The sections are in the order that [`CircuitBuilder::link`] gives.
+    /// The circuit as a backend takes it.
     pub fn view(&self) -> Circuit<'_> {
+        // The sections are in the order in which `CircuitBuilder::link` writes them.
         let buffer = &self.0;
         let set = |first| VariableSet {
             words: buffer.section(first).into(),
@@ -96,7 +98,7 @@ impl CompiledCircuit {
         (witness.inputs(), witness.variables()) == (inputs as usize, variables as usize)
     }
 
-    /// The first row that `witness` does not satisfy. One of another size fails at row 0.
+    /// The first row that `witness` does not satisfy. A witness of another size gives row 0.
     pub fn first_violation(&self, witness: &PackedWitness) -> Option<usize> {
         let circuit = self.view();
         let z = witness.view();

@@ -1,4 +1,4 @@
-//! A constraint system that writes a circuit down, block by block.
+//! A constraint system that records a circuit's constraints, block by block.
 
 use bellperson::{ConstraintSystem, Index, LinearCombination, SynthesisError, Variable};
 use ff::Field;
@@ -9,8 +9,8 @@ use super::builder::{Block, CircuitBuilder};
 use crate::Fr;
 use crate::convert::to_abi;
 
-// While a block is open its columns are tagged, because their numbers depend on counts that are
-// known only at its end.
+// A column's number depends on the block's counts of imports and inputs, which are known only at
+// its end. Until then, the top two bits of a column tag its class, and the rest count within it.
 const TAG_SHIFT: u32 = 30;
 const IMPORT: u32 = 0;
 const INPUT: u32 = 1;
@@ -115,7 +115,7 @@ impl<'a> Recorder<'a> {
     }
 
     fn record(&mut self, combination: &LinearCombination<Fr>) {
-        // bellperson's prover skips zero terms too, so they give a variable no place in a query.
+        // bellperson's prover skips zero terms too, and keys must have the same query points.
         for (variable, &coefficient) in
             combination.iter().filter(|(_, coefficient)| **coefficient != Fr::ZERO)
         {
@@ -161,7 +161,7 @@ impl ConstraintSystem<Fr> for Recorder<'_> {
     }
 
     fn push_namespace<NR: Into<String>, N: FnOnce() -> NR>(&mut self, name: N) {
-        // Names are formatted on demand, so only the outermost are asked for.
+        // Names are formatted on demand, which is slow, so only the outermost are asked for.
         if self.depth == 0 && (self.starts_block)(&name().into()) {
             self.close_block();
         }

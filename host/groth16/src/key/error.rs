@@ -46,7 +46,7 @@ pub enum KeyDamage {
 }
 
 impl KeyDamage {
-    /// This damage, found in the file at `path`.
+    /// The error for this cause in the file at `path`.
     pub fn in_file(self, path: &Path) -> KeyError {
         KeyError { path: path.to_owned(), damage: self }
     }

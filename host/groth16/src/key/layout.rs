@@ -1,4 +1,4 @@
-//! Where things are in a key file.
+//! The byte offsets in bellperson's key files.
 //!
 //! A `.vk` file is α in G1, β in G1 and G2, γ in G2, δ in G1 and G2, and the list IC. A `.params`
 //! file is that, then the lists H, L, A, B in G1 and B in G2. A list is a big-endian `u32` count
@@ -31,7 +31,7 @@ impl List {
     }
 }
 
-/// The lists that a key for some circuit must have.
+/// The lists that a key must have to fit a given circuit.
 pub(super) struct Layout {
     pub(super) ic: List,
     pub(super) h: List,

@@ -1,4 +1,4 @@
-//! Every variable's three polynomials, evaluated at the trapdoor τ.
+//! The QAP polynomials uᵢ, vᵢ and wᵢ of every variable, evaluated at the trapdoor τ.
 
 use ff::{BatchInverter, Field, PrimeField};
 use proofbay_plugin_api::{Circuit, Instance, Matrix};
@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use crate::Fr;
 use crate::convert::from_abi;
 
-/// The rows whose Lagrange polynomials share one inversion.
+/// The number of rows whose Lagrange polynomials share one batch inversion.
 const BATCH: usize = 4096;
 
 /// For each variable, its column of A, B and C as a polynomial, at `tau`.
@@ -15,7 +15,8 @@ pub(super) fn evaluate(circuit: &Circuit<'_>, tau: Fr) -> Vec<[Fr; 3]> {
     let mut sums = Vec::new();
     sums.par_extend(rayon::iter::repeat_n([Fr::ZERO; 3], circuit.variables as usize));
 
-    // An instance alone writes to its private variables. What it adds to others is merged after.
+    // Instances run in parallel, each writing to the sums of its own private variables. Its terms
+    // for imports and inputs, which instances can share, are added afterwards.
     let mut rest = &mut sums[..];
     let mut rest_start = 0;
     let mut own = Vec::new();

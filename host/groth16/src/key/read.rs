@@ -18,7 +18,7 @@ use crate::convert::Point;
 use crate::shared_buffer::{SharedBuffer, populate};
 use crate::{CompiledCircuit, Progress, Verifier};
 
-/// The points that one task reads and decodes.
+/// The number of points that one task reads and decodes.
 const CHUNK: usize = 1 << 16;
 /// The bytes at the start of a file that tell text from a key.
 const TEXT_PROBE_BYTES: usize = 64;
@@ -38,7 +38,8 @@ impl KeyFile {
         let vk = read_verifying_key_bytes(vk_path).map_err(|damage| damage.in_file(vk_path))?;
         let open = || {
             let (file, found) = open_binary(path)?;
-            // Counts first: they tell a short file from another circuit's.
+            // Compare the counts before the length, so that the key of a smaller circuit is not
+            // reported as cut short.
             for list in layout.lists().into_iter().take_while(|list| list.start <= found) {
                 let found = count_at(&file, list.count_offset())?;
                 let expected = list.count;
@@ -54,7 +55,8 @@ impl KeyFile {
             if own_vk == vk { Ok(file) } else { Err(KeyDamage::Unpaired(vk_path.to_owned())) }
         };
         let file = open().or_else(|damage| {
-            // If the small file is the damaged one, the large one need not be fetched again.
+            // Blame the `.vk` if it is the damaged one, so that the large `.params` is not fetched
+            // again for nothing.
             if matches!(damage, KeyDamage::Unpaired(_)) {
                 let inputs = Verifier::read(vk_path)?.expect_inputs(layout.ic.count - 1);
                 inputs.map_err(|damage| damage.in_file(vk_path))?;
@@ -146,7 +148,7 @@ impl KeyFile {
         done: &(impl Fn(u64, u64) + Sync),
     ) -> Result<(), KeyDamage> {
         let targets = points.chunks_mut(CHUNK).map(Some).chain(std::iter::repeat_with(|| None));
-        // The bridge hands chunks out in order, so the disk sees one sequential read.
+        // `par_bridge` hands chunks out in order, so the disk sees one sequential read.
         (0..list.count).step_by(CHUNK).zip(targets).par_bridge().try_for_each_init(
             Vec::new,
             |scratch, (first, target)| {
@@ -167,7 +169,7 @@ impl KeyFile {
         )
     }
 
-    /// Reads points from number `first` on, and decodes each where it lies.
+    /// Reads points from number `first` on, and decodes each in place.
     fn read_chunk<P: Point>(
         &self,
         list: List,
@@ -221,7 +223,7 @@ fn read_verifying_key_bytes(path: &Path) -> Result<Vec<u8>, KeyDamage> {
     Ok(bytes)
 }
 
-/// Opens a file and finds its length, unless it is what a failed download leaves.
+/// Opens a file and finds its length. Refuses what a failed download leaves: nothing, or text.
 fn open_binary(path: &Path) -> Result<(File, u64), KeyDamage> {
     let file = File::open(path)?;
     let mut start = Vec::new();

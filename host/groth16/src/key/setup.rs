@@ -18,7 +18,7 @@ use super::qap;
 use crate::convert::{Point, to_abi};
 use crate::{CompiledCircuit, Fr, Progress};
 
-/// The points of one call to the backend.
+/// The number of points that one call to the backend computes.
 const CHUNK: usize = 1 << 20;
 
 /// Why a key could not be made.
@@ -35,7 +35,7 @@ pub enum SetupError {
     Write {
         /// The length of the whole key.
         bytes: u64,
-        /// What the system said.
+        /// The operating system's error.
         error: io::Error,
     },
 }
@@ -52,10 +52,10 @@ pub fn setup(
 ) -> Result<Vec<u8>, SetupError> {
     let circuit = circuit.view();
     let layout = Layout::of(&circuit);
-    let writer = Writer { file, backend, progress, bytes: layout.file_bytes() };
+    let writer = KeyWriter { file, backend, progress, bytes: layout.file_bytes() };
     writer.reserve()?;
 
-    // Zero, or a τ in the domain, comes with a chance below 2⁻²²⁴.
+    // A zero, or a τ in the domain, is not checked for: its probability is below 2⁻²²⁴.
     let [alpha, beta, gamma, delta, tau] = std::array::from_fn(|_| Fr::random(&mut *rng));
     let [gamma_inverse, delta_inverse] = [gamma, delta].map(|x| x.invert().unwrap_or(Fr::ZERO));
     let uvw = qap::evaluate(&circuit, tau);
@@ -117,7 +117,7 @@ fn members(set: &VariableSet<'_>, range: Range<usize>) -> impl ParallelIterator<
 }
 
 /// A group whose generator a backend can multiply.
-trait Generated: Point {
+trait FixedBaseGroup: Point {
     fn multiply(
         backend: &dyn FixedBase,
         scalars: &[Scalar],
@@ -131,7 +131,7 @@ trait Generated: Point {
     }
 }
 
-impl Generated for G1 {
+impl FixedBaseGroup for G1 {
     fn multiply(
         backend: &dyn FixedBase,
         scalars: &[Scalar],
@@ -141,7 +141,7 @@ impl Generated for G1 {
     }
 }
 
-impl Generated for G2 {
+impl FixedBaseGroup for G2 {
     fn multiply(
         backend: &dyn FixedBase,
         scalars: &[Scalar],
@@ -151,15 +151,15 @@ impl Generated for G2 {
     }
 }
 
-struct Writer<'a> {
+struct KeyWriter<'a> {
     file: &'a File,
     backend: &'a dyn FixedBase,
     progress: Progress<'a>,
     bytes: u64,
 }
 
-impl Writer<'_> {
-    /// Finds out now, not minutes later, whether the disk has room.
+impl KeyWriter<'_> {
+    /// Preallocates the file, so that a full disk is reported before minutes of work.
     fn reserve(&self) -> Result<(), SetupError> {
         match rustix::fs::fallocate(self.file, rustix::fs::FallocateFlags::empty(), 0, self.bytes) {
             Ok(()) | Err(rustix::io::Errno::OPNOTSUPP) => Ok(()),
@@ -167,7 +167,7 @@ impl Writer<'_> {
         }
     }
 
-    fn single<P: Generated>(&self, scalar: Fr) -> Result<Vec<u8>, SetupError> {
+    fn single<P: FixedBaseGroup>(&self, scalar: Fr) -> Result<Vec<u8>, SetupError> {
         let mut point = [P::zeroed()];
         P::multiply(self.backend, &[to_abi(scalar)], &mut point)?;
         point[0].encode();
@@ -176,7 +176,7 @@ impl Writer<'_> {
 
     /// Writes the multiples of the generator by `scalars`. One chunk goes to the disk while the
     /// backend makes the next.
-    fn list<P: Generated>(
+    fn list<P: FixedBaseGroup>(
         &self,
         list: List,
         scalars: impl Fn(Range<usize>) -> Vec<Scalar>,
@@ -193,7 +193,7 @@ impl Writer<'_> {
                 full.into_iter().try_for_each(|(offset, points)| {
                     let bytes = size_of_val(&points[..]) as u64;
                     file.write_all_at(cast_slice(&points), offset)?;
-                    // On pages that are still dirty, this starts the write-back.
+                    // This starts the write-back of the dirty pages, so they do not pile up.
                     let _ = rustix::fs::fadvise(
                         file,
                         offset,
@@ -205,7 +205,8 @@ impl Writer<'_> {
                     Ok(())
                 })
             });
-            // If the disk fails, the empty buffers stop coming and its error is found below.
+            // If a write fails, the disk thread ends and closes `empty`. That ends this loop, and
+            // `join` returns the error.
             for (first, mut points) in (0..list.count).step_by(CHUNK).zip(&empty) {
                 let scalars = scalars(first..list.count.min(first + CHUNK));
                 points.resize(scalars.len(), P::zeroed());

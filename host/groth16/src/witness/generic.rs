@@ -1,4 +1,4 @@
-//! The witness of any bellperson circuit, found by running it.
+//! The witness of any bellperson circuit, computed by synthesising it.
 
 use bellperson::{Circuit, ConstraintSystem, Index, LinearCombination, SynthesisError, Variable};
 use ff::Field;
@@ -7,16 +7,17 @@ use super::{PackedWitness, WitnessWriter};
 use crate::{Fr, WitnessError};
 
 impl PackedWitness {
-    /// Runs `circuit` on one thread, and packs what it allocates.
+    /// Synthesises `circuit` on one thread, and packs the values that it allocates. The memory of
+    /// `reusable`, an earlier witness, is overwritten if it has the same size.
     pub fn from_circuit(
         circuit: impl Circuit<Fr>,
-        spent: Option<Self>,
+        reusable: Option<Self>,
     ) -> Result<Self, WitnessError> {
         let mut system = Assignment(WitnessWriter::default());
         circuit
             .synthesize(&mut system)
             .map_err(|error| WitnessError::Refused(error.to_string()))?;
-        Self::from_writers(&system.0, 0, |_, _| Ok(()), spent)
+        Self::from_writers(&system.0, 0, |_, _| Ok(()), reusable)
     }
 }
 

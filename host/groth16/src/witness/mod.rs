@@ -28,14 +28,17 @@ const VALUES: usize = 4;
 
 impl PackedWitness {
     /// Joins the writer of a circuit's prefix and those of its `blocks` blocks, which `fill` writes
-    /// in parallel. Every block must allocate alike. Of several failures, the first is returned.
+    /// in parallel. Every block must allocate the same numbers of inputs, bits and scalars. Of
+    /// several failures, the earliest block's is returned.
+    ///
+    /// The memory of `reusable`, an earlier witness, is overwritten if it has the same size.
     pub fn from_writers(
         prefix: &WitnessWriter,
         blocks: usize,
         fill: impl Fn(usize, &mut WitnessWriter) -> Result<(), WitnessError> + Sync,
-        spent: Option<Self>,
+        reusable: Option<Self>,
     ) -> Result<Self, WitnessError> {
-        // The first block tells where all the others go.
+        // The first block's size gives the offsets of all the others.
         let mut first = WitnessWriter::default();
         if blocks > 0 {
             fill(0, &mut first)?;
@@ -44,7 +47,7 @@ impl PackedWitness {
         if variables > SIZE_LIMIT {
             return Err(WitnessError::Refused("the witness has more than 2^30 variables".into()));
         }
-        let (mut buffer, fresh) = allocate(variables, wide_values, spent)?;
+        let (mut buffer, fresh) = allocate(variables, wide_values, reusable)?;
 
         let [counts, ones, wide, ranks, values] = buffer.sections_mut();
         counts.copy_from_slice(bytemuck::cast_slice(&[inputs as u32, variables as u32]));
@@ -58,28 +61,28 @@ impl PackedWitness {
             bytemuck::cast_slice_mut::<_, Scalar>(values).split_at_mut(inputs);
         take(&mut input_values, 1)[0] = to_abi(Fr::ONE);
         let mut next_private = inputs;
-        let mut place = |like: &WitnessWriter| {
+        let mut next_destination = |like: &WitnessWriter| {
             let inputs = take(&mut input_values, like.inputs.len());
             let values = take(&mut values, like.values.len());
             next_private += like.privates;
-            Place { inputs, values, privates: next_private - like.privates..next_private }
+            Destination { inputs, values, privates: next_private - like.privates..next_private }
         };
 
         // Neighbouring writers share a word of each bitmap, hence the lock.
         let bitmaps = Mutex::new((ones, &mut *wide));
-        let copy = |writer: &WitnessWriter, place: Place<'_>| {
+        let copy = |writer: &WitnessWriter, destination: Destination<'_>| {
             if fresh {
-                populate(place.values);
+                populate(destination.values);
             }
-            place.inputs.copy_from_slice(&writer.inputs);
-            place.values.copy_from_slice(&writer.values);
+            destination.inputs.copy_from_slice(&writer.inputs);
+            destination.values.copy_from_slice(&writer.values);
             let (ones, wide) = &mut *bitmaps.lock().expect("merging does not panic");
-            merge_bits(ones, place.privates.start, &writer.ones);
-            merge_bits(wide, place.privates.start, &writer.wide);
+            merge_bits(ones, destination.privates.start, &writer.ones);
+            merge_bits(wide, destination.privates.start, &writer.wide);
         };
-        copy(prefix, place(prefix));
-        let places: Vec<_> = (0..blocks).map(|_| place(&first)).collect();
-        let run = |writer: &mut WitnessWriter, (block, place)| {
+        copy(prefix, next_destination(prefix));
+        let destinations: Vec<_> = (0..blocks).map(|_| next_destination(&first)).collect();
+        let run = |writer: &mut WitnessWriter, (block, destination)| {
             if block > 0 {
                 writer.clear();
                 fill(block, writer)?;
@@ -88,11 +91,13 @@ impl PackedWitness {
                     return Err(WitnessError::Refused(problem));
                 }
             }
-            copy(if block > 0 { writer } else { &first }, place);
+            copy(if block > 0 { writer } else { &first }, destination);
             Ok(())
         };
-        let outcomes =
-            places.into_par_iter().enumerate().map_init(|| WitnessWriter::sized_like(&first), run);
+        let outcomes = destinations
+            .into_par_iter()
+            .enumerate()
+            .map_init(|| WitnessWriter::sized_like(&first), run);
         if let Some(failure) = outcomes.find_map_first(Result::err) {
             return Err(failure);
         }
@@ -155,8 +160,8 @@ impl PackedWitness {
     }
 }
 
-/// The parts of a witness that one writer fills.
-struct Place<'a> {
+/// The parts of a witness to which one writer's values are copied.
+struct Destination<'a> {
     inputs: &'a mut [Scalar],
     values: &'a mut [Scalar],
     privates: std::ops::Range<usize>,
@@ -178,11 +183,11 @@ fn section_lengths(variables: usize, values: usize) -> [usize; 5] {
 fn allocate(
     variables: usize,
     values: usize,
-    spent: Option<PackedWitness>,
+    reusable: Option<PackedWitness>,
 ) -> io::Result<(SharedBuffer, bool)> {
     let lengths = section_lengths(variables, values);
-    match spent.filter(|spent| spent.0.can_hold(&lengths)) {
-        Some(spent) => Ok((spent.0, false)),
+    match reusable.filter(|witness| witness.0.can_hold(&lengths)) {
+        Some(witness) => Ok((witness.0, false)),
         None => Ok((SharedBuffer::new("proofbay-witness", &lengths)?, true)),
     }
 }
@@ -200,7 +205,7 @@ fn merge_bits(target: &mut [u64], start: usize, source: &[u64]) {
     }
 }
 
-/// Fills in the `ranks` of a [`VariableSet`].
+/// Fills in the `ranks` of a [`VariableSet`]: for each word, the number of set bits before it.
 pub(crate) fn rank(words: &[u64], ranks: &mut [u32]) {
     let mut members = 0;
     for (word, rank) in words.iter().zip(ranks) {
@@ -224,8 +229,8 @@ mod tests {
 
     use super::*;
 
-    /// Writes a writer whose shape depends on `shape` and whose contents depend on `contents`, and
-    /// returns its inputs and private variables as plain lists.
+    /// Allocates variables whose kinds depend on `shape` and whose values depend on `contents`, and
+    /// returns the inputs and private variables as plain lists.
     fn random_writes(writer: &mut WitnessWriter, shape: u64, contents: u64) -> (Vec<Fr>, Vec<Fr>) {
         let mut shape = ChaCha8Rng::seed_from_u64(shape);
         let mut contents = ChaCha8Rng::seed_from_u64(contents);
@@ -247,8 +252,8 @@ mod tests {
     }
 
     #[test]
-    fn writers_join_like_plain_lists_also_in_spent_memory() {
-        let mut spent = None;
+    fn writers_join_like_plain_lists_also_in_reused_memory() {
+        let mut reusable = None;
         for seed in 0..400 {
             // Two witnesses in a row have one shape, so the second reuses the first's memory.
             let shape = seed / 2;
@@ -267,12 +272,13 @@ mod tests {
                 fill(block, writer);
                 Ok(())
             };
-            let witness = PackedWitness::from_writers(&prefix, blocks, fill, spent.take()).unwrap();
+            let witness =
+                PackedWitness::from_writers(&prefix, blocks, fill, reusable.take()).unwrap();
             let values: Vec<_> =
                 (0..witness.variables()).map(|i| value(&witness.view(), i)).collect();
             assert_eq!(values, [&[Fr::ONE][..], &inputs, &privates].concat(), "seed {seed}");
             assert_eq!(witness.public_inputs(), inputs);
-            spent = Some(witness);
+            reusable = Some(witness);
         }
     }
 

@@ -1,18 +1,19 @@
-//! The values that one part of a circuit allocates, in its order.
+//! Collects the values of one block of a circuit, in the order in which it allocates them.
 
 use proofbay_plugin_api::Scalar;
 
 use crate::Fr;
 use crate::convert::to_abi;
 
-/// A witness generator's output for one block of a circuit.
+/// Takes the values of one block of a circuit, in the order of its `alloc` and `alloc_input` calls.
 #[derive(Default)]
 pub struct WitnessWriter {
     pub(super) inputs: Vec<Scalar>,
     /// The number of private variables so far.
     pub(super) privates: usize,
-    /// Bitmaps over the private variables. Words past their ends are zero.
+    /// A bitmap of the private variables that are the bit 1. Words past its end are zero.
     pub(super) ones: Vec<u64>,
+    /// The same for the private variables that are stored as field elements, in `values`.
     pub(super) wide: Vec<u64>,
     pub(super) values: Vec<Scalar>,
 }
@@ -43,13 +44,13 @@ impl WitnessWriter {
         self.values.clear();
     }
 
-    /// Allocates a public input, and hands the value back.
+    /// Allocates a public input, and returns `value`.
     pub fn input(&mut self, value: Fr) -> Fr {
         self.inputs.push(to_abi(value));
         value
     }
 
-    /// Allocates a private variable of any value, and hands the value back.
+    /// Allocates a private variable of any value, and returns `value`.
     #[inline]
     pub fn scalar(&mut self, value: Fr) -> Fr {
         let word = self.privates / 64;
