@@ -25,7 +25,7 @@ pub(crate) struct KeySpec {
 }
 
 /// What a key costs under the backend that serves.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct KeyCost {
     /// Of the budget.
     pub(crate) bytes: u64,
@@ -213,17 +213,10 @@ impl<C, K> KeyStore<C, K> {
         }
     }
 
-    pub(crate) fn set_resident(
-        &mut self,
-        id: KeyId,
-        key: K,
-        modified: Option<SystemTime>,
-        now: Duration,
-    ) {
+    pub(crate) fn set_resident(&mut self, id: KeyId, key: K, modified: Option<SystemTime>) {
         let entry = self.entry(id);
         entry.state = KeyState::Resident(key);
         entry.spec.modified = modified;
-        entry.last_used = now;
     }
 
     pub(crate) fn set_failed(&mut self, id: KeyId) {

@@ -30,7 +30,7 @@ struct Blocked {
 enum MemoryWait {
     #[default]
     None,
-    /// A job waits for `eviction_min_idle` to pass. Later ones may run under keys that are there.
+    /// A job waits for `eviction_min_idle` to pass. Later ones may run meanwhile.
     ForIdleTime,
     /// A job waits for running ones to end. Later ones get no memory.
     ForJobs,
@@ -56,11 +56,9 @@ impl<P: Payloads> Scheduler<P> {
             self.measure_key(id);
             return Ok(());
         };
-        let is_resident = match self.keys[key].state {
-            KeyState::Resident(_) => true,
-            KeyState::Measured(_) => false,
-            _ => return Ok(()),
-        };
+        if matches!(self.keys[key].state, KeyState::Measuring | KeyState::Reading) {
+            return Ok(());
+        }
         self.check_could_fit(id, key)?;
 
         if job.is_preload {
@@ -72,12 +70,11 @@ impl<P: Payloads> Scheduler<P> {
             return Ok(());
         }
 
-        let is_backfill = blocked.memory == MemoryWait::ForIdleTime;
-        let may_take_memory = blocked.memory == MemoryWait::None || is_backfill && is_resident;
-        if !may_take_memory || !self.has_slot(id, key, blocked) {
+        if blocked.memory == MemoryWait::ForJobs || !self.has_slot(id, key, blocked) {
             return Ok(());
         }
         if self.make_room(id, key) {
+            let is_backfill = blocked.memory == MemoryWait::ForIdleTime;
             self.start_job(id, Lease { key, is_backfill });
             self.grant_witness(id);
         } else if self.waits_for_idle_time(id, key) {

@@ -36,7 +36,7 @@ impl<P: Payloads> Scheduler<P> {
         outcome: Result<(P::Key, Option<SystemTime>), Failure>,
     ) {
         match outcome {
-            Ok((loaded, modified)) => self.keys.set_resident(key, loaded, modified, self.now),
+            Ok((loaded, modified)) => self.keys.set_resident(key, loaded, modified),
             Err(failure) => {
                 self.keys.set_failed(key);
                 for id in self.jobs.select(|job| job.lease.is_some_and(|lease| lease.key == key)) {

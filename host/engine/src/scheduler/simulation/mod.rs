@@ -122,6 +122,21 @@ impl Simulation {
     }
 }
 
+/// A failed check shows what was going on.
+impl Drop for Simulation {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            println!(
+                "at {:?}, with {} bytes in use: {:?}",
+                self.now,
+                self.counted_bytes(),
+                self.settings
+            );
+            self.jobs.values().for_each(|job| println!("{job:?}"));
+        }
+    }
+}
+
 #[test]
 fn a_hundred_thousand_jobs_end_once_in_order_within_the_budget_on_busy_devices() {
     let mut tally = BTreeMap::<_, usize>::new();
@@ -130,7 +145,7 @@ fn a_hundred_thousand_jobs_end_once_in_order_within_the_budget_on_busy_devices()
         println!("seed {seed}");
         let mut simulation = Simulation::new(seed);
         simulation.run();
-        for (what, count) in simulation.tally {
+        for (what, count) in std::mem::take(&mut simulation.tally) {
             *tally.entry(what).or_default() += count;
         }
     }

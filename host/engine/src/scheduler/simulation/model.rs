@@ -22,6 +22,7 @@ impl Payloads for Simulated {
     type Executor = Rc<Executor>;
 }
 
+#[derive(Debug)]
 pub(super) struct Circuit {
     pub(super) name: &'static str,
     pub(super) kind: Kind,
@@ -113,6 +114,7 @@ pub(super) struct CallRecord {
     pub(super) _key: Rc<(&'static Circuit, Allocation)>,
 }
 
+#[derive(Debug)]
 pub(super) struct JobRecord {
     pub(super) id: JobId,
     pub(super) number: usize,
@@ -126,7 +128,7 @@ pub(super) struct JobRecord {
     pub(super) is_cancelled: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum JobStep {
     Submitted,
     Decoding,
@@ -135,7 +137,7 @@ pub(super) enum JobStep {
     Packed,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct PartitionRecord {
     pub(super) step: PartitionStep,
     pub(super) failed_on: Vec<DeviceId>,
