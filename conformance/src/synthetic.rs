@@ -3,7 +3,7 @@
 use bellperson::{Circuit, ConstraintSystem, Index, LinearCombination, SynthesisError, Variable};
 use ff::{Field, PrimeField};
 use proofbay_groth16::{
-    CompileError, CompiledCircuit, Draft, Fr, PackedWitness, Tape, WitnessError,
+    CircuitBuilder, CompileError, CompiledCircuit, Fr, PackedWitness, WitnessError, WitnessWriter,
 };
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
@@ -107,7 +107,7 @@ impl Synthetic {
 
     /// The circuit, compiled block by block.
     pub fn compile(&self) -> Result<CompiledCircuit, CompileError> {
-        Draft::record(self, |_| true)?.link()
+        CircuitBuilder::record(self, |_| true)?.link()
     }
 
     /// The witness, with zeros and ones packed.
@@ -117,7 +117,7 @@ impl Synthetic {
 
     /// The witness, with every value wide.
     pub fn unpacked_witness(&self) -> Result<PackedWitness, WitnessError> {
-        let mut tape = Tape::default();
+        let mut tape = WitnessWriter::default();
         for step in &self.0 {
             match *step {
                 Step::Input(value) => tape.input(value),
@@ -125,7 +125,7 @@ impl Synthetic {
                 _ => continue,
             };
         }
-        PackedWitness::from_tapes(&tape, 0, |_, _| Ok(()), None)
+        PackedWitness::from_writers(&tape, 0, |_, _| Ok(()), None)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Cases about being a good guest: errors, options, silence, and giving memory back.
 
 use anyhow::{Context, Result, bail, ensure};
-use proofbay_engine::Device;
 use proofbay_plugin_api::ErrorClass;
+use proofbay_runtime::Device;
 
 use super::{Case, Problem, SILENT_CASE, Subject, prove};
 

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
-use proofbay_engine::{Device, Library, LoadedKey};
 use proofbay_groth16::PackedWitness;
 use proofbay_plugin_api::{Call, Capabilities, Priority, Proof};
+use proofbay_runtime::{Device, Library, LoadedKey};
 
 use crate::{Fixture, KeyPoints, Shape, Spec, Synthetic, Values};
 

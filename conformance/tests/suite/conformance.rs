@@ -50,7 +50,7 @@ fn the_cpu_backend_passes_every_case() {
     let (output, report, junit) = reports("cpu", "");
     let count = cases::all().len();
     assert!(output.contains(&format!("{count} passed; 0 failed; 0 ignored")), "{output}");
-    let library = proofbay_engine::LibraryFile::read(&built("cpu")).unwrap();
+    let library = proofbay_runtime::LibraryFile::read(&built("cpu")).unwrap();
     assert!(
         report["passed"] == true
             && report["library"]["sha256"] == library.sha256()

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use bellperson::groth16::{Parameters, create_random_proof, generate_random_parameters};
 use blstrs::Bls12;
 use proofbay_conformance::{Shape, Spec, Synthetic, Values};
-use proofbay_engine::{KeyMaterial, LoadedKey};
 use proofbay_groth16::{
     CompiledCircuit, KeyError, KeyFile, ProvingKey, Verifier, from_backend, setup,
 };
 use proofbay_plugin_api::{Call, Priority};
+use proofbay_runtime::{KeyMaterial, LoadedKey};
 use rand::rngs::OsRng;
 use tempfile::TempDir;
 

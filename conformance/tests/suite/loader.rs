@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use proofbay_engine::{Device, Library, SearchPath};
+use proofbay_runtime::{Device, Library, SearchPath};
 
 use crate::built;
 

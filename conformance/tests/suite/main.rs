@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use proofbay_backend_cpu::Cpu;
-use proofbay_engine::{Device, Library};
+use proofbay_runtime::{Device, Library};
 
 /// A shared library that cargo has built as a dependency of these tests.
 fn built(name: &str) -> PathBuf {

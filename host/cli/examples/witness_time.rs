@@ -16,7 +16,7 @@ fn main() -> Result<()> {
     for partition in 0..job.partitions().min(3) {
         let start = Instant::now();
         let witness = job.witness(partition, spent.take())?;
-        let bytes = spent.insert(witness).image().size();
+        let bytes = spent.insert(witness).buffer().size();
         println!(
             "partition {partition}: a witness of {bytes} bytes in {:.3} core-seconds",
             start.elapsed().as_secs_f64()

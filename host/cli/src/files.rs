@@ -1,21 +1,21 @@
 //! The files that commands read and write. The path `-` is standard input or output.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use proofbay_filecoin::{MAX_REQUEST_BYTES, Request, cache_folder};
+pub(crate) use proofbay_daemon::files::read;
+use proofbay_filecoin::{Job, MAX_REQUEST_BYTES, Request, WitnessPath, cache_folder};
 use proofbay_groth16::WholeFile;
 
-/// Upstream's sealing stores its graphs in a folder that only the environment can name. The default
-/// is a real sealer's, which samples should neither need nor touch.
+/// Moves filecoin-proofs' parent cache into proofbay's own cache. Only the environment can name that
+/// folder, and its default is a real sealer's, which samples should neither need nor touch.
 ///
 /// # Safety
 ///
 /// No other thread may be running.
-pub(crate) unsafe fn keep_upstreams_cache_with_ours() {
+pub(crate) unsafe fn redirect_parent_cache() {
     let folder = cache_folder().unwrap_or_else(|| std::env::temp_dir().join("proofbay"));
     // SAFETY: by the caller's promise, nothing reads the environment meanwhile.
     unsafe { std::env::set_var("FIL_PROOFS_PARENT_CACHE", folder.join("parents")) };
@@ -25,57 +25,12 @@ pub(crate) fn is_standard(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-/// Reads a file of at most `limit` bytes.
-pub(crate) fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
-    let (source, length): (Box<dyn Read>, _) = if is_standard(path) {
-        (Box::new(io::stdin()), 0)
-    } else {
-        let file = File::open(path)?;
-        let length = file.metadata()?.len();
-        (Box::new(file), length)
-    };
-    let too_large = || format!("it is larger than the limit of {limit} bytes");
-    ensure!(length <= limit as u64, too_large());
-    let mut bytes = Vec::with_capacity(length as usize + 1);
-    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() <= limit, too_large());
-    Ok(bytes)
-}
-
-/// Reads text as editors save it: UTF-8, or UTF-16, with a byte order mark.
-pub(crate) fn read_text(path: &Path, limit: usize) -> Result<String> {
-    let bytes = read(path, limit)?;
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.into()).ok(),
-    };
-    text.context("it is not UTF-8 text; save it as that")
-}
-
-/// A bearer token: one word, long enough not to be guessed.
-pub(crate) fn read_token(path: &Path) -> Result<String> {
-    let text =
-        read_text(path, 4096).with_context(|| format!("cannot read the token in {path:?}"))?;
-    let token = text.trim();
-    ensure!(
-        token.len() >= 16 && token.bytes().all(|byte| byte.is_ascii_graphic()),
-        "{path:?} must hold one word of 16 characters or more; make one with `openssl rand -hex 32`"
-    );
-    Ok(token.into())
-}
-
-pub(crate) fn read_pem(path: &Path) -> Result<String> {
-    let text = read_text(path, 1 << 20).with_context(|| format!("cannot read {path:?}"))?;
-    ensure!(text.contains("-----BEGIN "), "{path:?} is not in PEM form; convert it with openssl");
-    Ok(text)
-}
-
 pub(crate) fn read_request(path: &Path) -> Result<Request> {
     Ok(Request::from_file(&read(path, MAX_REQUEST_BYTES)?)?)
+}
+
+pub(crate) fn read_job(path: &Path, witness_path: WitnessPath) -> Result<Job> {
+    Ok(Job::new(&read_request(path)?, witness_path)?)
 }
 
 pub(crate) fn is_folder(out: &Path) -> bool {
@@ -113,7 +68,7 @@ pub(crate) fn proof_paths(requests: &[PathBuf], out: &Path) -> Result<Vec<PathBu
     Ok(paths)
 }
 
-/// A place that has been found writable before the work for it begins.
+/// An output that is opened before the work for it begins, so that a wrong path fails at once.
 pub(crate) struct Output {
     path: PathBuf,
     /// None for standard output.

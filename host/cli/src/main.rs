@@ -1,16 +1,11 @@
 //! The `proofbay` command.
 
-mod address;
 mod backend;
 mod client;
 mod commands;
-mod config;
-mod daemon;
 mod files;
-mod keys;
-mod logging;
+mod params_folder;
 mod progress;
-mod rpc;
 
 use std::process::ExitCode;
 
@@ -24,7 +19,7 @@ use crate::commands::{demo, doctor, params, prove, sample, serve, setup, status,
 #[derive(Parser)]
 #[command(name = "proofbay", version)]
 enum Command {
-    /// Seal a 2 KiB sector, make a key, prove and verify.
+    /// Make a key, seal a small sector, prove and verify.
     Demo(demo::Args),
     /// Make development keys. Whoever makes a key can forge proofs under it.
     Setup(setup::Args),
@@ -48,17 +43,17 @@ enum Command {
     Params(params::Args),
     /// Tell whether this machine will do, and what to change if not.
     Doctor(doctor::Args),
-    #[command(name = proofbay_engine::WORKER_ARGUMENT, hide = true)]
+    #[command(name = proofbay_runtime::WORKER_ARGUMENT, hide = true)]
     Worker,
 }
 
 fn main() -> ExitCode {
     // SAFETY: no other thread has started yet.
-    unsafe { files::keep_upstreams_cache_with_ours() };
+    unsafe { files::redirect_parent_cache() };
     let command = Command::parse();
     // The daemon has a log of its own, and doctor's findings say all that its log would.
     if !matches!(command, Command::Serve(_) | Command::Doctor(_)) {
-        logging::to_terminal();
+        proofbay_daemon::logging::to_terminal();
     }
     let outcome = match command {
         Command::Demo(args) => demo::run(args),
@@ -72,7 +67,7 @@ fn main() -> ExitCode {
         Command::Backend(args) => commands::backend::run(args),
         Command::Params(args) => params::run(args),
         Command::Doctor(args) => doctor::run(args),
-        Command::Worker => proofbay_engine::run_worker::<Cpu>()
+        Command::Worker => proofbay_runtime::run_worker::<Cpu>()
             .map(drop)
             .context("only `proofbay serve` starts workers"),
     };

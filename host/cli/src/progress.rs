@@ -1,15 +1,23 @@
 //! Progress on standard error. It shows only on a terminal, and is cleared when it is dropped.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use parking_lot::Mutex;
+use proofbay_prover::{Error, Event, FilecoinProof, Job, Prover};
+
+const SPINNER: &str = "{spinner} {msg} ({elapsed})";
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template)
+        .expect("the templates here are valid")
+        .progress_chars("=> ")
+}
 
 fn start(message: String, template: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(template)
-        .expect("the templates below are valid")
-        .progress_chars("=> ");
     let bar = ProgressBar::no_length()
-        .with_style(style)
+        .with_style(style(template))
         .with_message(message)
         .with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_millis(120));
@@ -18,7 +26,7 @@ fn start(message: String, template: &str) -> ProgressBar {
 
 /// Runs work whose length is not known.
 pub(crate) fn spinning<T>(message: String, work: impl FnOnce() -> T) -> T {
-    let _bar = start(message, "{spinner} {msg} ({elapsed})");
+    let _bar = start(message, SPINNER);
     work()
 }
 
@@ -35,9 +43,48 @@ pub(crate) fn bytes(message: String) -> impl Fn(u64, u64) + Sync {
     }
 }
 
-/// A listener to call after each of `count` steps.
-pub(crate) fn steps(message: String, count: usize) -> impl Fn() + Sync {
-    let bar = start(message, "{msg} [{bar:30}] {pos}/{len} ({elapsed})");
-    bar.set_length(count as u64);
-    move || bar.inc(1)
+/// Proves jobs one at a time, and shows how far each has come.
+pub(crate) struct ProofProgress<'a> {
+    prover: &'a Prover,
+    /// The running job's.
+    bar: Arc<Mutex<Option<ProgressBar>>>,
+}
+
+impl<'a> ProofProgress<'a> {
+    pub(crate) fn new(prover: &'a Prover) -> Self {
+        let bar = Arc::<Mutex<Option<ProgressBar>>>::default();
+        let shown = bar.clone();
+        prover.subscribe(move |event| shown.lock().iter_mut().for_each(|bar| advance(bar, event)));
+        Self { prover, bar }
+    }
+
+    pub(crate) fn prove(&self, job: Job) -> Result<FilecoinProof, Error> {
+        *self.bar.lock() = Some(start(format!("proving {}", job.circuit()), SPINNER));
+        let proof = self.prover.prove_job(job);
+        *self.bar.lock() = None;
+        proof
+    }
+}
+
+fn advance(bar: &mut ProgressBar, event: &Event) {
+    // Only a spinner has no length, and each stage with a length follows one.
+    let is_spinner = bar.length().is_none();
+    match event {
+        Event::KeyProgress { name, bytes, total, .. } => {
+            if is_spinner {
+                *bar = byte_bar(format!("reading the {name} key"));
+                bar.set_length(*total);
+            }
+            bar.inc(*bytes);
+        }
+        Event::KeyRead { name, .. } => *bar = start(format!("proving {name}"), SPINNER),
+        Event::PartitionProved { partitions, .. } => {
+            if is_spinner {
+                bar.set_style(style("{msg} [{bar:30}] {pos}/{len} ({elapsed})"));
+                bar.set_length(*partitions as u64);
+            }
+            bar.inc(1);
+        }
+        _ => {}
+    }
 }

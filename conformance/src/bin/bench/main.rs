@@ -86,7 +86,7 @@ struct Subject {
     #[arg(long, default_value = "cpu")]
     backend: String,
     /// An option for the backend, or witness=native|generic
-    #[arg(long = "option", value_name = "KEY=VALUE", value_parser = proofbay_engine::parse_option)]
+    #[arg(long = "option", value_name = "KEY=VALUE", value_parser = proofbay_runtime::parse_option)]
     options: Vec<(String, String)>,
 }
 

@@ -61,9 +61,8 @@ impl Run {
 
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let read = || {
-            let run: Self = serde_json::from_str(
-                std::fs::read_to_string(path)?.trim_start_matches('\u{feff}'),
-            )?;
+            let bytes = std::fs::read(path)?;
+            let run: Self = serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0)?;
             ensure!(
                 run.format == 1,
                 "its format is {}, which needs a later proofbay-bench",

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
-use proofbay_backend_cpu::Cpu;
-use proofbay_engine::{Library, LoadError, SearchPath};
 use proofbay_filecoin::WitnessPath;
+use proofbay_runtime::Library;
 
 /// The host's switch, with its values: the default first.
 pub(crate) const WITNESS: (&str, [&str; 2]) = ("witness", ["native", "generic"]);
 
 #[derive(Clone)]
 pub(crate) struct Setting {
+    /// Its name or path.
+    pub(crate) backend: String,
     pub(crate) library: Library,
     /// Only those that were given. No tuning file is read, so a run is what its command line says.
     pub(crate) given: BTreeMap<String, String>,
@@ -28,15 +29,10 @@ pub(crate) struct Switch {
 
 impl Setting {
     pub(crate) fn new(backend: &str, options: &[(String, String)]) -> Result<Self> {
-        let library = match SearchPath::from_environment().resolve(backend) {
-            Err(LoadError::UnknownName { .. }) if backend.eq_ignore_ascii_case("cpu") => {
-                Library::built_in::<Cpu>()
-            }
-            path => Library::load(&path?),
-        };
+        let library = proofbay_prover::backend::load(backend)?;
         let given =
             options.iter().map(|(name, value)| (name.to_lowercase(), value.clone())).collect();
-        let setting = Self { library: library?, given };
+        let setting = Self { backend: backend.into(), library, given };
         setting.witness_path().and(setting.backend_options())?;
         Ok(setting)
     }
@@ -46,7 +42,7 @@ impl Setting {
         let mut parts = text.split(':');
         let backend = parts.next().unwrap_or_default();
         let option = |part| {
-            proofbay_engine::parse_option(part).map_err(|hint| anyhow::anyhow!("{part:?}: {hint}"))
+            proofbay_runtime::parse_option(part).map_err(|hint| anyhow::anyhow!("{part:?}: {hint}"))
         };
         Self::new(backend, &parts.map(option).collect::<Result<Vec<_>>>()?)
     }

@@ -1,16 +1,20 @@
 //! One request and its key, on which settings are measured one after another.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::sync::{Arc, mpsc};
 
-use anyhow::{Context, Result, ensure};
-use proofbay_engine::{Device, KeyMaterial, Timings};
+use anyhow::{Context, Result};
+use proofbay_engine::{
+    BackendChoice, BoxError, DecodedRequest, Engine, Event, KeySource, Kind, PhaseEvent, Settings,
+    Timings,
+};
 use proofbay_filecoin::{CircuitId, Job, KeyFolder, Request, WitnessPath};
-use proofbay_groth16::{CompiledCircuit, Statement, Verifier, from_backend};
-use proofbay_plugin_api::{Call, Phase, Priority};
+use proofbay_groth16::{Fr, PackedWitness, Proof, Statement, Verifier, WitnessError};
+use proofbay_plugin_api::{Capabilities, Priority};
+use proofbay_prover::filecoin::FilecoinKey;
+use proofbay_prover::{Error, Prover};
 use tempfile::TempDir;
+use tokio::runtime::Runtime;
 
 use crate::run::Run;
 use crate::setting::Setting;
@@ -33,11 +37,20 @@ pub(crate) struct Work {
 
 pub(crate) struct Workbench {
     pub(crate) work: Work,
-    request: Request,
     pub(crate) circuit: CircuitId,
+    request: Request,
+    key: Arc<FilecoinKey>,
+    runtime: Runtime,
+    /// From the first measurement on. It keeps the key, and each setting is swapped into it.
+    running: Option<Running>,
     scratch: TempDir,
-    /// The key, and whether its queries are decoded. A large one fits in memory only once.
-    key: Option<(Arc<KeyMaterial>, Verifier, bool)>,
+}
+
+struct Running {
+    engine: Engine,
+    phases: mpsc::Receiver<PhaseEvent>,
+    /// Whether its backend reads the key's file itself, so that the engine holds no queries.
+    reads_key_file: bool,
 }
 
 impl Workbench {
@@ -58,89 +71,141 @@ impl Workbench {
                 .with_context(|| format!("request {subject:?}"))?,
         };
         let circuit = Job::new(&request, WitnessPath::Native)?.circuit();
-        Ok(Self { work: work.clone(), request, circuit, scratch, key: None })
+        let folder = KeyFolder::new(work.params.as_deref().unwrap_or(scratch.path()));
+        let key = Arc::new(FilecoinKey::new(circuit, &folder));
+        let runtime = Runtime::new()?;
+        Ok(Self { work: work.clone(), circuit, request, key, runtime, running: None, scratch })
     }
 
     /// Each repeat proves the request's next partition, and fails unless the proof verifies.
     pub(crate) fn measure(&mut self, setting: &Setting) -> Result<Run> {
         let mut run = Run::new(self.circuit, setting, self.work.device)?;
         eprintln!("measuring {}", run.label());
-        let (threads, options) = (rayon::current_num_threads(), setting.backend_options()?);
-        let device = Device::open(&setting.library, self.work.device, threads, &options)?;
+        self.install(setting)?;
+        let Running { engine, phases, .. } = self.running.as_ref().expect("it has been installed");
+
+        let warmup = usize::from(self.work.warmup);
+        let rounds = warmup + usize::from(self.work.repeats);
         let job = Job::new(&self.request, setting.witness_path()?)?;
-        let Work { warmup, repeats, .. } = self.work;
-        let (material, verifier, _) = self.key_for(&device)?;
-        let (key, mut spent) = (device.load_key(material.clone())?, None);
+        let request = Rounds { job, rounds, key: self.key.clone() };
+        let outcome = self.runtime.block_on(async {
+            engine.preload(self.key.clone()).await?;
+            let kind = Kind { batches: false, ..self.key.kind() };
+            let reservation = engine.reserve(0, Priority::NORMAL)?;
+            let handle = engine.accept("bench".into(), kind, Priority::NORMAL, reservation)?;
+            engine.prove(handle, || Ok(Arc::new(request))).await
+        });
 
-        for round in 0..usize::from(warmup) + usize::from(repeats) {
-            let (partition, timings) = (round % job.partitions(), Mutex::new(Timings::default()));
-            let listener = |phase: Phase<'_>| {
-                let time = std::time::Duration::from_nanos(phase.nanoseconds);
-                timings
-                    .lock()
-                    .map(|mut timings| timings.add_phase(&phase.name, time))
-                    .unwrap_or_default();
-            };
-            let start = Instant::now();
-            let witness = job.witness(partition, spent)?;
-            let synthesis = start.elapsed();
-            let proofs = key.prove(
-                &[&witness],
-                &Call::new(Priority::NORMAL, &AtomicBool::new(false), &listener),
-            )?;
-            let backend = start.elapsed() - synthesis;
-
-            let verifies = from_backend(&proofs[0])
-                .is_some_and(|proof| verifier.verify(&proof, &job.public_inputs(partition)));
-            ensure!(
-                verifies,
-                "{} gave a proof that does not verify, so its time means nothing",
-                run.label()
-            );
-            if round >= warmup.into() {
-                run.add(&Timings { synthesis, backend, ..timings.into_inner()? });
-            }
-            spent = Some(witness);
+        let mut timings = vec![Timings::default(); rounds];
+        for phase in phases.try_iter() {
+            phase.partition.inspect(|&round| timings[round].record(&phase));
         }
+        outcome.with_context(|| format!("{} gave no time", run.label()))?;
+        timings[warmup..].iter().for_each(|timings| run.add(timings));
         Ok(run)
     }
 
-    fn key_for(&mut self, device: &Device) -> Result<&(Arc<KeyMaterial>, Verifier, bool)> {
-        let (circuit, with_queries) = (self.circuit, device.needs_queries());
-        let key = match self.key.take().filter(|key| key.2 == with_queries) {
-            Some(key) => key,
-            None => {
-                let keys =
-                    KeyFolder::new(self.work.params.as_deref().unwrap_or(self.scratch.path()));
-                let compiled = circuit.compile(proofbay_filecoin::cache_folder().as_deref())?;
-                if self.work.params.is_none() {
-                    make_key(&keys, circuit, &compiled, device)?;
-                }
-                let points = keys.open(circuit, &compiled)?.decode(with_queries, &|_, _| ())?;
-                let path = std::path::absolute(keys.params_path(circuit))?;
-                (
-                    Arc::new(KeyMaterial { circuit: compiled, points, path }),
-                    keys.verifier(circuit)?,
-                    with_queries,
-                )
+    /// Makes `setting` the engine's backend.
+    fn install(&mut self, setting: &Setting) -> Result<()> {
+        let mut choice = BackendChoice::default();
+        choice.in_process = Some(setting.library.clone());
+        choice.options = Some(setting.backend_options()?);
+        choice.devices = vec![self.work.device.to_string()];
+        let capabilities = setting.library.description().capabilities;
+        let reads_key_file = capabilities.contains(Capabilities::READS_KEY_FILE);
+
+        let Some(running) = &mut self.running else {
+            if self.work.params.is_none() {
+                self.make_key(setting)?;
             }
+            self.running = Some(self.start(choice, reads_key_file)?);
+            return Ok(());
         };
-        Ok(self.key.insert(key))
+        // The key must then be read again, and a large one fits in memory only once.
+        if std::mem::replace(&mut running.reads_key_file, reads_key_file) != reads_key_file {
+            self.runtime.block_on(running.engine.evict(&self.key.name()))?;
+        }
+        self.runtime.block_on(running.engine.swap(choice))?;
+        Ok(())
+    }
+
+    fn start(&self, choice: BackendChoice, reads_key_file: bool) -> Result<Running> {
+        // A partition's steps run one after another, so that none slows another down.
+        let mut settings = Settings::default();
+        settings.lookahead = 0;
+        settings.retry = false;
+        settings.budget = u64::MAX;
+        let engine = self.runtime.block_on(Engine::start(settings, 0, choice))?;
+        let (sender, phases) = mpsc::channel();
+        engine.subscribe(move |event| {
+            if let Event::Phase(phase) = event {
+                let _ = sender.send(phase.clone());
+            }
+        });
+        Ok(Running { engine, phases, reads_key_file })
+    }
+
+    /// With the backend if it can, and else on the CPU.
+    fn make_key(&self, setting: &Setting) -> Result<bool, Error> {
+        let cpu = Prover::builder().params(self.scratch.path());
+        let backend = cpu.clone().backend(&setting.backend).device(self.work.device);
+        match backend.make_development_key(self.circuit, &|_, _| ()) {
+            Err(Error::CannotMakeKeys) => cpu.make_development_key(self.circuit, &|_, _| ()),
+            made => made,
+        }
     }
 }
 
-/// On the device if it can, and else on the CPU.
-fn make_key(
-    keys: &KeyFolder,
-    circuit: CircuitId,
-    compiled: &CompiledCircuit,
-    device: &Device,
-) -> Result<()> {
-    let cpu = Setting::new("cpu", &[])?;
-    let cpu = Device::open(&cpu.library, 0, rayon::current_num_threads(), &[])?;
-    let backend = device
-        .fixed_base()
-        .or_else(|| cpu.fixed_base())
-        .context("no backend can make a key; give --params")?;
-    Ok(keys.setup(circuit, compiled, &backend, &|_, _| ()).map(drop)?)
+impl Drop for Workbench {
+    fn drop(&mut self) {
+        self.running.as_ref().inspect(|running| self.runtime.block_on(running.engine.stop()));
+    }
+}
+
+/// A job's partitions, over and over, as one statement with a partition for each round.
+struct Rounds {
+    job: Job,
+    rounds: usize,
+    key: Arc<FilecoinKey>,
+}
+
+impl Statement for Rounds {
+    fn partitions(&self) -> usize {
+        self.rounds
+    }
+
+    fn public_inputs(&self, round: usize) -> Vec<Fr> {
+        self.job.public_inputs(round % self.job.partitions())
+    }
+
+    /// Making each witness checks it soon enough.
+    fn check(&self, _: usize) -> Result<(), WitnessError> {
+        Ok(())
+    }
+
+    fn witness(
+        &self,
+        round: usize,
+        spent: Option<PackedWitness>,
+    ) -> Result<PackedWitness, WitnessError> {
+        self.job.witness(round % self.job.partitions(), spent)
+    }
+}
+
+impl DecodedRequest for Rounds {
+    fn statement(&self) -> &dyn Statement {
+        self
+    }
+
+    fn key(&self) -> Arc<dyn KeySource> {
+        self.key.clone()
+    }
+
+    fn witness_bytes(&self) -> Result<u64, WitnessError> {
+        self.job.witness_bytes()
+    }
+
+    fn pack(&self, _: &[Proof], _: &Verifier) -> Result<Vec<u8>, BoxError> {
+        Ok(Vec::new())
+    }
 }

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use proofbay_conformance::cases::{self, Subject};
-use proofbay_engine::Library;
 use proofbay_plugin_api::{Error, ErrorClass};
+use proofbay_runtime::Library;
 use serde::{Deserialize, Serialize};
 
 use crate::report::{self, Outcome};
@@ -106,7 +106,7 @@ fn carry_out(order: &Order) -> Result<report::Subject> {
         Some(case) => {
             (case.check)(&Subject { library, ordinal: order.device, options, seed: order.seed })?
         }
-        None => drop(proofbay_engine::Device::open(&library, order.device, 1, &options)?),
+        None => drop(proofbay_runtime::Device::open(&library, order.device, 1, &options)?),
     }
     Ok(facts)
 }

@@ -14,8 +14,8 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use libtest_mimic::{Completion, Trial};
 use proofbay_conformance::cases;
-use proofbay_engine::SearchPath;
 use proofbay_groth16::WholeFile;
+use proofbay_runtime::SearchPath;
 
 use crate::child::Order;
 use crate::report::{Outcome, Report, Verdict};
@@ -28,7 +28,7 @@ struct Args {
     #[arg(long)]
     backend: String,
     /// An option for the backend
-    #[arg(long = "option", value_name = "KEY=VALUE", value_parser = proofbay_engine::parse_option)]
+    #[arg(long = "option", value_name = "KEY=VALUE", value_parser = proofbay_runtime::parse_option)]
     options: Vec<(String, String)>,
     /// The backend's device to use
     #[arg(long, value_name = "ORDINAL", default_value_t = 0)]

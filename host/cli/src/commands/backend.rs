@@ -1,17 +1,16 @@
 //! `proofbay backend`
 
 use std::path::Path;
-use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use bytesize::ByteSize;
-use proofbay_engine::SearchPath;
+use proofbay_prover::backend::{describe, installed};
+use proofbay_runtime::{BackendInfo, DeviceInfo, OptionInfo};
 use serde_json::{Value, json};
 
-use crate::client::{ClientArgs, block_on, explain};
+use super::block_on;
+use crate::client::ClientArgs;
 use crate::files::say;
-use crate::rpc::control::control_client::ControlClient;
-use crate::rpc::control::{Setting, SwapBackendRequest};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
@@ -39,7 +38,7 @@ pub(crate) enum Args {
         #[arg(value_name = "LIB")]
         backend: String,
         /// An option for it [default: those of the running backend, if that has its name]
-        #[arg(long = "option", value_name = "KEY=VALUE", value_parser = proofbay_engine::parse_option)]
+        #[arg(long = "option", value_name = "KEY=VALUE", value_parser = proofbay_runtime::parse_option)]
         options: Vec<(String, String)>,
         #[command(flatten)]
         client: ClientArgs,
@@ -50,102 +49,84 @@ pub(crate) enum Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
-    let report = |json, facts: Value| say(if json { facts.to_string() } else { text(&facts) });
     match args {
-        Args::List { json, .. } => {
-            for backend in installed() {
-                let failed =
-                    |error| json!({"format": 1, "backend": backend, "error": format!("{error:#}")});
-                let mut facts = inspect(&backend).unwrap_or_else(failed);
-                facts.as_object_mut().map(|facts| facts.remove("options"));
-                report(json, facts);
-            }
-            Ok(())
-        }
-        Args::Show { backend, json } => facts(&backend).map(|facts| report(json, facts)),
+        Args::List { json, .. } => block_on(list(json)),
+        Args::Show { backend, json } => block_on(show(&backend, json)),
         Args::Swap { backend, options, client, json } => {
             block_on(swap(backend, options, client, json))
         }
     }
 }
 
-/// The paths of the libraries in the backend path, after `cpu` if none takes that name.
-pub(super) fn installed() -> Vec<String> {
-    let mut found =
-        Vec::from_iter(matches!(crate::backend::locate("cpu"), Ok(None)).then(|| "cpu".into()));
-    for folder in SearchPath::from_environment().0 {
-        let is_backend = |name: &str| name.starts_with("libproofbay_") && name.ends_with(".so");
-        let files = folder.read_dir().into_iter().flatten().flatten();
-        let files = files.filter(|file| is_backend(&file.file_name().to_string_lossy()));
-        let mut paths: Vec<String> =
-            files.map(|file| file.path().to_string_lossy().into()).collect();
-        paths.sort();
-        paths.retain(|path| !found.contains(path));
-        found.extend(paths);
+async fn list(json: bool) -> Result<()> {
+    for backend in installed() {
+        say(match (describe(&backend).await, json) {
+            (Ok(info), true) => summary_json(&backend, &info).to_string(),
+            (Ok(info), false) => summary_text(&backend, &info),
+            (Err(error), true) => {
+                json!({"format": 1, "backend": backend, "error": error.to_string()}).to_string()
+            }
+            (Err(error), false) => {
+                format!(
+                    "({})\n  cannot be used: {}",
+                    one_line(&backend),
+                    one_line(&error.to_string())
+                )
+            }
+        });
     }
-    found
+    Ok(())
 }
 
-/// [`facts`] from a process of its own, which a broken library can crash.
-pub(super) fn inspect(backend: &str) -> Result<Value> {
-    let mut command = Command::new("/proc/self/exe");
-    let output =
-        command.args(["backend", "show", "--json", "--", backend]).stdin(Stdio::null()).output()?;
-    let last_line =
-        |bytes| String::from_utf8_lossy(bytes).lines().last().unwrap_or_default().to_owned();
-    match output.status.code() {
-        // A library may have printed lines of its own around the report.
-        Some(0) => String::from_utf8_lossy(&output.stdout)
-            .lines()
-            .find_map(|line| serde_json::from_str(&line[line.find('{')?..]).ok())
-            .context("it gave no description"),
-        Some(1) => bail!("{}", last_line(&output.stderr).trim_start_matches("error: ")),
-        _ => bail!("loading it crashes ({})", output.status),
+async fn show(backend: &str, json: bool) -> Result<()> {
+    let info = describe(backend).await?;
+    if json {
+        let option = |OptionInfo { name, default, help, .. }: &OptionInfo| json!({"name": name, "default": default, "help": help});
+        let mut report = summary_json(backend, &info);
+        report["options"] = info.options.iter().map(option).collect();
+        say(report);
+    } else {
+        say(summary_text(backend, &info));
+        for OptionInfo { name, default, help, .. } in &info.options {
+            say(format_args!("  option {name}={default}: {help}"));
+        }
     }
+    Ok(())
 }
 
-fn facts(backend: &str) -> Result<Value> {
-    let library = crate::backend::load(Some(backend))?;
-    let description = library.description();
-    let device = |device: &proofbay_plugin_api::Device| json!({"name": *device.name, "uuid": *device.uuid, "driver": *device.driver, "memory_bytes": device.memory_bytes});
-    let option = |option: &proofbay_plugin_api::OptionSpec| json!({"name": *option.name, "default": *option.default, "help": *option.help});
-    let devices = library.devices();
-    Ok(json!({
+fn summary_json(backend: &str, info: &BackendInfo) -> Value {
+    let device = |DeviceInfo { name, uuid, driver, memory_bytes, .. }: &DeviceInfo| json!({"name": name, "uuid": uuid, "driver": driver, "memory_bytes": memory_bytes});
+    json!({
         "format": 1,
         "backend": backend,
-        "name": *description.name,
-        "version": *description.version,
-        "sha256": library.sha256(),
-        "devices": devices.iter().flatten().map(device).collect::<Vec<_>>(),
-        "error": devices.err().map(|error| error.message.to_string()),
-        "options": description.options.iter().map(option).collect::<Vec<_>>(),
-    }))
+        "name": info.name,
+        "version": info.version,
+        "sha256": info.sha256,
+        "devices": info.devices.iter().flatten().map(device).collect::<Value>(),
+        "error": info.devices.as_ref().err(),
+    })
 }
 
-fn text(facts: &Value) -> String {
-    let plain = |value: &Value| value.as_str().unwrap_or_default().replace(char::is_control, " ");
-    let items = |key: &str| facts[key].as_array().cloned().unwrap_or_default();
-    let built_in = facts["name"].is_string() && facts["sha256"].is_null();
-    let source = if built_in { "built in".into() } else { plain(&facts["backend"]) };
-    let mut lines = vec![
-        format!("{} {} ({source})", plain(&facts["name"]), plain(&facts["version"])).trim().into(),
-    ];
-    for (ordinal, device) in items("devices").iter().enumerate() {
-        let memory = device["memory_bytes"].as_u64().filter(|&bytes| bytes > 0).map(ByteSize);
-        let memory = memory.map(|memory| memory.to_string()).unwrap_or_default();
-        let details =
-            [plain(&device["name"]), memory, plain(&device["uuid"]), plain(&device["driver"])];
-        let details: Vec<_> = details.into_iter().filter(|detail| !detail.is_empty()).collect();
-        lines.push(format!("  device {ordinal}: {}", details.join(", ")));
+fn summary_text(backend: &str, info: &BackendInfo) -> String {
+    let source = if info.sha256.is_none() { "built in".into() } else { one_line(backend) };
+    let mut text = format!("{} {} ({source})", info.name, info.version);
+    for (ordinal, device) in info.devices.iter().flatten().enumerate() {
+        let memory = match device.memory_bytes {
+            0 => String::new(),
+            bytes => ByteSize(bytes).to_string(),
+        };
+        let mut details = vec![&*device.name, &memory, &device.uuid, &device.driver];
+        details.retain(|detail| !detail.is_empty());
+        text += &format!("\n  device {ordinal}: {}", details.join(", "));
     }
-    lines.extend(
-        facts["error"].is_string().then(|| format!("  cannot be used: {}", plain(&facts["error"]))),
-    );
-    for option in items("options") {
-        let [name, default, help] = ["name", "default", "help"].map(|key| plain(&option[key]));
-        lines.push(format!("  option {name}={default}: {help}"));
+    if let Err(error) = &info.devices {
+        text += &format!("\n  cannot be used: {error}");
     }
-    lines.join("\n")
+    text
+}
+
+fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
 }
 
 async fn swap(
@@ -158,13 +139,10 @@ async fn swap(
     let is_path = backend.contains('/') || backend.ends_with(".so") && Path::new(&backend).exists();
     let backend =
         if is_path { std::path::absolute(backend)?.to_string_lossy().into() } else { backend };
-    let options = options.into_iter().map(|(name, value)| Setting { name, value }).collect();
-    let mut daemon = ControlClient::new(client.connect().await?);
-    let serving =
-        daemon.swap_backend(SwapBackendRequest { backend, options }).await.map_err(explain)?;
+    let serving = client.connect().await?.swap_backend(backend, options).await?;
     say(match json {
-        true => json!({"format": 1, "backend": serving.get_ref()}).to_string(),
-        false => format!("The backend is now {}.", super::status::describe(serving.get_ref())),
+        true => json!({"format": 1, "backend": serving}).to_string(),
+        false => format!("The backend is now {}.", super::status::describe(&serving)),
     });
     Ok(())
 }

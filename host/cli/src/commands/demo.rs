@@ -3,45 +3,49 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use proofbay_filecoin::{CircuitId, Job, KeyFolder, Kind, SectorSize, WitnessPath};
+use proofbay_filecoin::{CircuitId, Job, SectorSize, WitnessPath};
 
-use super::prove::Prover;
-use super::setup;
+use super::report::Report;
 use crate::backend::BackendArgs;
 use crate::files::say;
+use crate::progress::{self, ProofProgress};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// porep, snap, wpost or winning, with -2k, -8m, -512m, -32g or -64g
+    #[arg(default_value = "wpost-2k")]
+    circuit: CircuitId,
     #[command(flatten)]
     backend: BackendArgs,
 }
 
-pub(crate) fn run(args: Args) -> Result<()> {
-    let circuit = CircuitId { kind: Kind::PoRep, size: SectorSize::KiB2 };
-    let device = args.backend.open()?;
+pub(crate) fn run(Args { circuit, backend }: Args) -> Result<()> {
     let folder = tempfile::tempdir()
         .context("cannot make a temporary folder; set TMPDIR to a writable one")?;
-    let keys = KeyFolder::new(folder.path());
+    let builder = backend.builder().params(folder.path());
 
     let start = Instant::now();
-    let request = proofbay_filecoin::sample(circuit, None, rand::random())?;
-    say(format_args!(
-        "Sealed a {} sector in {:.1} s.",
-        circuit.size,
-        start.elapsed().as_secs_f64()
-    ));
-
-    let start = Instant::now();
-    setup::make(&keys, circuit, &device)?;
+    builder.make_development_key(circuit, &progress::bytes(format!("making the {circuit} key")))?;
     say(format_args!(
         "Made a throwaway key for {circuit} in {:.1} s.",
         start.elapsed().as_secs_f64()
     ));
 
     let start = Instant::now();
+    let request = proofbay_filecoin::sample(circuit, None, rand::random())?;
+    let verb = if circuit.size <= SectorSize::MiB8 { "Sealed" } else { "Simulated" };
+    say(format_args!(
+        "{verb} a {} sector in {:.1} s.",
+        circuit.size,
+        start.elapsed().as_secs_f64()
+    ));
+
+    let prover = builder.build()?;
+    let start = Instant::now();
     let job = Job::new(&request, WitnessPath::Native)?;
-    let (proof, report) = Prover::new(&keys, device).prove(&job, start.elapsed())?;
-    say(report);
-    say(format_args!("The proof verifies: {}…", hex::encode(&proof[..24])));
+    let decoding = start.elapsed();
+    let proof = ProofProgress::new(&prover).prove(job)?;
+    say(Report { proof: &proof, backend: &prover.backend_name(), decoding });
+    say(format_args!("The proof verifies: {}…", hex::encode(&proof.bytes[..24])));
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! A file for each command, with its arguments and what it does.
+//! A file for each command, with its arguments and what it prints.
 
 pub(crate) mod backend;
 pub(crate) mod demo;
@@ -12,3 +12,15 @@ pub(crate) mod setup;
 pub(crate) mod status;
 pub(crate) mod submit;
 pub(crate) mod verify;
+
+use anyhow::{Context, Result};
+
+/// Runs a command that needs a runtime. Work that is still blocking does not hold up its end.
+fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build();
+    let runtime = runtime.context("cannot start threads")?;
+    let outcome = runtime.block_on(command);
+    runtime.shutdown_background();
+    outcome
+}

@@ -8,7 +8,7 @@ use proofbay_filecoin::{CircuitId, Listing};
 use proofbay_params::{Downloader, Event, Manifest, check};
 
 use crate::files::{read, say};
-use crate::keys::ParamsArgs;
+use crate::params_folder::ParamsArgs;
 use crate::progress;
 
 #[derive(clap::Subcommand)]

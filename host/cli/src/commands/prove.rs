@@ -1,19 +1,17 @@
 //! `proofbay prove`
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use proofbay_engine::{Device, LoadedKey, Prepared};
-use proofbay_filecoin::{CircuitId, Envelope, Job, KeyFolder, WitnessPath};
-use proofbay_groth16::{Statement, Verifier};
+use proofbay_filecoin::{Job, WitnessPath};
+use serde_json::json;
 
 use super::report::Report;
 use crate::backend::BackendArgs;
 use crate::files::{self, Output, say};
-use crate::keys::{self, ParamsArgs};
-use crate::progress;
+use crate::params_folder::ParamsArgs;
+use crate::progress::ProofProgress;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -44,44 +42,53 @@ struct Task<'a> {
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
-    let keys = args.params.folder();
     let proofs = files::proof_paths(&args.requests, &args.out)?;
     let witness_path =
         if args.witness == "generic" { WitnessPath::Generic } else { WitnessPath::Native };
-    let mut prover = Prover::new(&keys, args.backend.open()?);
+    let prover = args.backend.builder().params(args.params.params).build()?;
+    let backend = prover.backend_name();
+    let progress = ProofProgress::new(&prover);
 
     // One bad request does not cost the others their proofs.
     let mut failures = Vec::new();
     let mut fail = |request: &Path, error: anyhow::Error| {
         if args.json && !files::is_standard(&args.out) {
-            say(
-                serde_json::json!({"format": 1, "request": request.to_string_lossy(), "error": format!("{error:#}")}),
-            );
+            let request = request.to_string_lossy();
+            say(json!({"format": 1, "request": request, "error": format!("{error:#}")}));
         }
         failures.push(error.context(format!("request {request:?}")));
     };
     let mut tasks = Vec::new();
     for (request, proof) in args.requests.iter().zip(proofs) {
         let start = Instant::now();
-        match files::read_request(request).and_then(|request| Ok(Job::new(&request, witness_path)?))
-        {
+        match files::read_job(request, witness_path) {
             Ok(job) => tasks.push(Task { request, proof, job, decoding: start.elapsed() }),
             Err(error) => fail(request, error),
         }
     }
+
+    // So each key is loaded once, and freed before the next: two large ones may not fit.
     tasks.sort_by_key(|task| task.job.circuit());
-    for task in tasks {
-        match prove_to_file(&mut prover, &task) {
-            Ok(report) => {
-                let (request, proof) = (task.request, &task.proof);
-                let text = if args.json {
-                    report.json(request, proof).to_string()
-                } else {
-                    format!("{}: {report}", proof.display())
+    let mut loaded = None;
+    for Task { request, proof: path, job, decoding } in tasks {
+        if let Some(previous) = loaded.replace(job.circuit()).filter(|&last| last != job.circuit())
+        {
+            let _ = prover.unload_key(previous);
+        }
+        let proved = Output::new(&path).and_then(|output| {
+            let proof = progress.prove(job)?;
+            output.write(&proof.bytes).map(|()| proof)
+        });
+        match proved {
+            Ok(proof) => {
+                let report = Report { proof: &proof, backend: &backend, decoding };
+                let text = match args.json {
+                    true => report.json(request, &path).to_string(),
+                    false => format!("{}: {report}", path.display()),
                 };
-                if files::is_standard(proof) { eprintln!("{text}") } else { say(text) }
+                if files::is_standard(&path) { eprintln!("{text}") } else { say(text) }
             }
-            Err(error) => fail(task.request, error),
+            Err(error) => fail(request, error),
         }
     }
 
@@ -90,60 +97,4 @@ pub(crate) fn run(args: Args) -> Result<()> {
     }
     failures.iter().for_each(|error| eprintln!("error: {error:#}"));
     bail!("{} of {} requests have no proof", failures.len(), args.requests.len())
-}
-
-fn prove_to_file(prover: &mut Prover<'_>, task: &Task<'_>) -> Result<Report> {
-    let output = Output::new(&task.proof)?;
-    let (proof, report) = prover.prove(&task.job, task.decoding)?;
-    output.write(&proof).map(|()| report)
-}
-
-/// Proves jobs on one device, and keeps the last circuit's key loaded.
-pub(super) struct Prover<'a> {
-    keys: &'a KeyFolder,
-    device: Arc<Device>,
-    loaded: Option<(CircuitId, LoadedKey, Verifier)>,
-}
-
-impl<'a> Prover<'a> {
-    pub(super) fn new(keys: &'a KeyFolder, device: Arc<Device>) -> Self {
-        Self { keys, device, loaded: None }
-    }
-
-    /// The verified proof of a job whose request took `decoding` to read.
-    pub(super) fn prove(&mut self, job: &Job, decoding: Duration) -> Result<(Vec<u8>, Report)> {
-        let (start, circuit) = (Instant::now(), job.circuit());
-        let prepared = progress::spinning("checking the request".into(), || Prepared::new(job))?;
-
-        let key_start = Instant::now();
-        let envelope = Envelope::new(job, self.keys)?;
-        // The old key goes first: two large ones may not fit.
-        let loaded = match self.loaded.take().filter(|(loaded, ..)| *loaded == circuit) {
-            Some(loaded) => loaded,
-            None => keys::load(self.keys, circuit, &self.device)
-                .map(|(key, verifier)| (circuit, key, verifier))?,
-        };
-        let (_, key, verifier) = self.loaded.insert(loaded);
-        let key_load = key_start.elapsed();
-
-        let (proofs, timings) = prepared.prove(
-            key,
-            verifier,
-            &progress::steps(format!("proving {circuit}"), job.partitions()),
-        )?;
-        let proof = envelope.pack(&proofs, verifier)?;
-        let total = decoding + start.elapsed() - key_load;
-        let backend = self.device.library().description().name.to_string();
-        let report = Report {
-            circuit,
-            backend,
-            partitions: proofs.len(),
-            proof_bytes: proof.len(),
-            total,
-            key_load,
-            decoding,
-            timings,
-        };
-        Ok((proof, report))
-    }
 }

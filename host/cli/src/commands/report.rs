@@ -5,26 +5,25 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use proofbay_engine::Timings;
-use proofbay_filecoin::CircuitId;
+use proofbay_prover::{FilecoinProof, Timings};
 use serde_json::{Value, json};
 
-pub(super) struct Report {
-    pub(super) circuit: CircuitId,
-    pub(super) backend: String,
-    pub(super) partitions: usize,
-    pub(super) proof_bytes: usize,
-    /// From reading the request to the verified proof, without `key_load`.
-    pub(super) total: Duration,
-    pub(super) key_load: Duration,
+pub(super) struct Report<'a> {
+    pub(super) proof: &'a FilecoinProof,
+    pub(super) backend: &'a str,
+    /// The time that reading and decoding the request took.
     pub(super) decoding: Duration,
-    pub(super) timings: Timings,
 }
 
-impl Report {
+impl Report<'_> {
+    /// From reading the request to the verified proof, without loading the key.
+    fn total(&self) -> Duration {
+        self.decoding + self.proof.time
+    }
+
     /// The host's phases and the backend's, in the order of a proof.
     fn phases(&self) -> impl Iterator<Item = (&str, Duration)> {
-        let Timings { check, synthesis, verification, ref phases, .. } = self.timings;
+        let Timings { check, synthesis, verification, ref phases, .. } = self.proof.timings;
         let backends = phases.iter().map(|(name, time)| (name.as_str(), *time));
         [("decode", self.decoding), ("check", check), ("witness", synthesis)]
             .into_iter()
@@ -37,30 +36,34 @@ impl Report {
             "format": 1,
             "request": request.to_string_lossy(),
             "proof": proof.to_string_lossy(),
-            "circuit": self.circuit.to_string(),
+            "circuit": self.proof.circuit.to_string(),
             "backend": self.backend,
-            "partitions": self.partitions,
-            "proof_bytes": self.proof_bytes,
-            "total_ms": milliseconds(self.total),
-            "synthesis_ms": milliseconds(self.timings.synthesis),
-            "gpu_ms": milliseconds(self.timings.backend),
-            "key_load_ms": milliseconds(self.key_load),
+            "partitions": self.proof.partitions,
+            "proof_bytes": self.proof.bytes.len(),
+            "total_ms": milliseconds(self.total()),
+            "synthesis_ms": milliseconds(self.proof.timings.synthesis),
+            "gpu_ms": milliseconds(self.proof.timings.backend),
+            "key_load_ms": milliseconds(self.proof.key_load),
             "peak_memory_bytes": peak_memory(),
             "phases": self.phases().map(|(name, time)| json!({"name": name, "ms": milliseconds(time)})).collect::<Vec<_>>(),
         })
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [total, synthesis, gpu, key_load] =
-            [self.total, self.timings.synthesis, self.timings.backend, self.key_load]
-                .map(|time| time.as_millis());
+        let [total, synthesis, gpu, key_load] = [
+            self.total(),
+            self.proof.timings.synthesis,
+            self.proof.timings.backend,
+            self.proof.key_load,
+        ]
+        .map(|time| time.as_millis());
         writeln!(
             f,
             "{} proof of {} bytes, made by the {} backend and verified",
-            self.circuit,
-            self.proof_bytes,
+            self.proof.circuit,
+            self.proof.bytes.len(),
             self.backend.escape_debug()
         )?;
         writeln!(f, "  total {total} ms, synthesis {synthesis} ms, gpu {gpu} ms")?;
@@ -73,7 +76,7 @@ impl fmt::Display for Report {
         self.phases()
             .map(|(name, time)| (name.escape_debug().to_string(), milliseconds(time)))
             .try_for_each(|(name, ms)| {
-                write!(f, "\n  {name:<14}{ms:>12.1}{:>16.1}", ms / self.partitions as f64)
+                write!(f, "\n  {name:<14}{ms:>12.1}{:>16.1}", ms / self.proof.partitions as f64)
             })
     }
 }

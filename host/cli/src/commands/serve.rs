@@ -1,15 +1,11 @@
 //! `proofbay serve`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
+use proofbay_daemon::{Address, Flags, logging};
 
-use crate::address::Address;
-use crate::config::Config;
-use crate::{client, daemon, logging};
-
-/// Where cuzk looks for its config, so that its command line works unchanged.
-const CUZK_CONFIG: &str = "/data/zk/cuzk.toml";
+use super::block_on;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,24 +23,6 @@ pub(crate) struct Args {
     trace: Option<PathBuf>,
 }
 
-pub(crate) fn config_path(given: Option<PathBuf>) -> Option<PathBuf> {
-    given.or_else(|| Path::new(CUZK_CONFIG).exists().then(|| CUZK_CONFIG.into()))
-}
-
 pub(crate) fn run(Args { config, listen, log_level, trace }: Args) -> Result<()> {
-    // A queue of calls is a socket each, and a witness a descriptor.
-    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    let raised = rustix::process::Rlimit { current: files.maximum, ..files };
-    let _ = rustix::process::setrlimit(rustix::process::Resource::Nofile, raised);
-
-    let path = config_path(config);
-    client::block_on(daemon::run(move || {
-        let mut config = Config::read(path.as_deref())?;
-        if !listen.is_empty() {
-            config.fixed.listen.clone_from(&listen);
-        }
-        config.fixed.trace = trace.clone().or(config.fixed.trace);
-        config.log_level = log_level.clone().unwrap_or(config.log_level);
-        Ok(config)
-    }))
+    block_on(proofbay_daemon::serve(Flags { config, listen, log_level, trace, ..Flags::default() }))
 }

@@ -3,13 +3,12 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
-use proofbay_engine::Device;
+use anyhow::Result;
 use proofbay_filecoin::{CircuitId, KeyFolder};
 
 use crate::backend::BackendArgs;
 use crate::files::say;
-use crate::{keys, progress};
+use crate::progress;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,14 +26,16 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
-    let (keys, device) = (KeyFolder::new(&args.params), args.backend.open()?);
+    let builder = args.backend.builder().params(&args.params);
     eprintln!(
         "These are development keys: whoever made one can forge proofs under it, and no chain accepts them."
     );
     for circuit in args.circuits {
         let start = Instant::now();
-        let made = make(&keys, circuit, &device)?;
-        let (path, time) = (keys.params_path(circuit), start.elapsed());
+        let made = builder
+            .make_development_key(circuit, &progress::bytes(format!("making the {circuit} key")))?;
+        let time = start.elapsed();
+        let path = KeyFolder::new(&args.params).params_path(circuit);
         say(match (args.json, made) {
             (true, _) => serde_json::json!({
                 "format": 1,
@@ -53,18 +54,4 @@ pub(crate) fn run(args: Args) -> Result<()> {
         });
     }
     Ok(())
-}
-
-/// Makes a circuit's keys unless they are there, and says whether it did.
-pub(super) fn make(keys: &KeyFolder, circuit: CircuitId, device: &Device) -> Result<bool> {
-    let backend = device
-        .fixed_base()
-        .context("this backend cannot make keys; leave out --backend to use the built-in one")?;
-    let compiled = keys::compile(circuit)?;
-    Ok(keys.setup(
-        circuit,
-        &compiled,
-        &backend,
-        &progress::bytes(format!("making the {circuit} key")),
-    )?)
 }

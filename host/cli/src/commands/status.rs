@@ -2,11 +2,11 @@
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
+use proofbay_daemon::rpc::control::{Backend, Device, Key, Memory, Queue, State};
 
-use crate::client::{ClientArgs, block_on, explain};
+use super::block_on;
+use crate::client::ClientArgs;
 use crate::files::say;
-use crate::rpc::control::control_client::ControlClient;
-use crate::rpc::control::{Backend, Device, GetStateRequest, Key, Memory, Queue, State};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -19,8 +19,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> Result<()> {
     block_on(async {
-        let mut daemon = ControlClient::new(args.client.connect().await?);
-        let state = daemon.get_state(GetStateRequest {}).await.map_err(explain)?.into_inner();
+        let state = args.client.connect().await?.state().await?;
         if args.json {
             say(serde_json::to_string(&state)?)
         } else {

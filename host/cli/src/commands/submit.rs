@@ -5,14 +5,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::StreamExt;
+use proofbay_daemon::rpc::cuzk::AwaitProofResponse;
 use proofbay_filecoin::Request;
 use serde_json::{Value, json};
 
-use crate::client::{ClientArgs, Connection, block_on, explain};
+use super::block_on;
+use crate::client::ClientArgs;
 use crate::files::{self, Output, say};
-use crate::rpc::cuzk::await_proof_response::Status;
-use crate::rpc::cuzk::proving_engine_client::ProvingEngineClient;
-use crate::rpc::cuzk::{AwaitProofResponse, ProveRequest};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -56,10 +55,12 @@ pub(crate) fn run(args: Args) -> Result<()> {
 }
 
 async fn submit_all(args: &Args, requests: &[Request], paths: Option<Vec<PathBuf>>) -> Result<()> {
-    let (channel, count) =
-        (args.client.connect().await?, args.count.map_or(requests.len(), |n| n as usize));
+    let client = args.client.connect().await?;
+    let count = args.count.map_or(requests.len(), |n| n as usize);
+    let limit = args.timeout.unwrap_or(Duration::MAX);
     let job = async |number: usize| {
-        let (round, index) = (number / requests.len() + 1, number % requests.len());
+        let round = number / requests.len() + 1;
+        let index = number % requests.len();
         let path =
             paths.as_ref().map(|paths| match args.out.as_deref().is_some_and(files::is_folder) {
                 true if round > 1 => paths[index].with_extension(format!("{round}.proof")),
@@ -67,8 +68,11 @@ async fn submit_all(args: &Args, requests: &[Request], paths: Option<Vec<PathBuf
             });
         let attempt = async {
             let output = path.as_deref().map(Output::new).transpose()?;
-            let (result, latency) =
-                prove(channel.clone(), requests[index].clone(), args.timeout).await?;
+            let request = requests[index].clone();
+            let start = Instant::now();
+            let result = tokio::time::timeout(limit, client.prove(request)).await;
+            let result = result.map_err(|_| anyhow!("no answer within {limit:?}"))??;
+            let latency = start.elapsed();
             output.map(|output| output.write(&result.proof)).transpose()?;
             anyhow::Ok((result, latency))
         };
@@ -83,7 +87,8 @@ async fn submit_all(args: &Args, requests: &[Request], paths: Option<Vec<PathBuf
         }
     };
 
-    let (start, mut latencies) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut latencies = Vec::new();
     let mut jobs =
         futures_util::stream::iter(0..count).map(job).buffer_unordered(args.concurrency.into());
     while let Some((request, outcome)) = jobs.next().await {
@@ -125,7 +130,8 @@ async fn submit_all(args: &Args, requests: &[Request], paths: Option<Vec<PathBuf
         }
     }
 
-    let (seconds, completed) = (start.elapsed().as_secs_f64(), latencies.len());
+    let seconds = start.elapsed().as_secs_f64();
+    let completed = latencies.len();
     latencies.sort();
     let [min, median, p95, max] = [0, 50, 95, 100].map(|percent| {
         let rank = (completed * percent).div_ceil(100).max(1);
@@ -145,24 +151,4 @@ async fn submit_all(args: &Args, requests: &[Request], paths: Option<Vec<PathBuf
     }
     ensure!(completed == count, "{} of {count} jobs have no proof", count - completed);
     Ok(())
-}
-
-async fn prove(
-    channel: Connection,
-    request: Request,
-    limit: Option<Duration>,
-) -> Result<(AwaitProofResponse, Duration)> {
-    let (mut daemon, start) = (ProvingEngineClient::new(channel), Instant::now());
-    let call = daemon.prove(ProveRequest { submit: Some(request.into()) });
-    let limit = limit.unwrap_or(Duration::MAX);
-    let reply = tokio::time::timeout(limit, call)
-        .await
-        .map_err(|_| anyhow!("no answer within {limit:?}"))?;
-    let result = reply.map_err(explain)?.into_inner().result.unwrap_or_default();
-    ensure!(
-        result.status() == Status::Completed,
-        "{}",
-        result.error_message.replace(char::is_control, " ")
-    );
-    Ok((result, start.elapsed()))
 }

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use proofbay_filecoin::{Envelope, Job, WitnessPath};
-use proofbay_groth16::Statement;
+use proofbay_filecoin::{KeyFolder, WitnessPath};
+use proofbay_prover::{Error, filecoin};
 
 use crate::files::{self, say};
-use crate::keys::ParamsArgs;
+use crate::params_folder::ParamsArgs;
 
 /// The longest proof, an aggregate of 128, is a twentieth of this.
 const MAX_PROOF_BYTES: usize = 1 << 20;
@@ -26,18 +26,16 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
-    let decode = || -> Result<_> {
-        Ok(Job::new(&files::read_request(&args.request)?, WitnessPath::Native)?)
-    };
-    let job = decode().with_context(|| format!("request {:?}", args.request))?;
+    let job = files::read_job(&args.request, WitnessPath::Native)
+        .with_context(|| format!("request {:?}", args.request))?;
     let proof = files::read(&args.proof, MAX_PROOF_BYTES)
         .with_context(|| format!("proof {:?}", args.proof))?;
-    let (keys, circuit) = (args.params.folder(), job.circuit());
-    let verifier = keys.verifier(circuit)?;
-    verifier
-        .expect_inputs(job.public_inputs(0).len())
-        .map_err(|damage| damage.in_file(&keys.vk_path(circuit)))?;
-    let verdict = Envelope::new(&job, &keys)?.verify(&proof, &verifier);
+    let keys = KeyFolder::new(args.params.params);
+    let circuit = job.circuit();
+    let verdict = match filecoin::verify(&job, &proof, &keys) {
+        Err(Error::Proof(invalid)) => Err(invalid),
+        verdict => Ok(verdict?),
+    };
     let production = keys.is_production(circuit);
     if args.json {
         say(

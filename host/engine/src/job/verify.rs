@@ -7,12 +7,12 @@ use proofbay_groth16::{CompiledCircuit, PackedWitness, Proof, Statement, Verifie
 pub enum Rejection {
     /// The request is at fault, although it passed its checks.
     #[error(
-        "the request's data does not satisfy row {0} of the circuit; make the request again from the sector"
+        "the request's data does not satisfy row {0} of the circuit; make the request again from its source"
     )]
     Unsatisfied(usize),
     /// The request is at fault: it proves something, but not what it says.
     #[error(
-        "the request's data answers other challenges than its statement asks; make the request again from the sector"
+        "the request's data answers other challenges than its statement asks; make the request again from its source"
     )]
     OtherInputs,
     /// The witness is sound, so the backend or the key is at fault.

@@ -13,10 +13,10 @@ use tokio::runtime::Runtime;
 use tonic::transport::{Channel, Endpoint};
 use tonic_health::pb::health_client::HealthClient;
 
-pub(super) use super::cuzk::await_proof_response::Status;
-use super::cuzk::proving_engine_client::ProvingEngineClient;
-pub(super) use super::cuzk::*;
 pub(super) use crate::bay::{Bay, PROOFBAY, library, text, tool};
+pub(super) use proofbay_daemon::rpc::cuzk::await_proof_response::Status;
+use proofbay_daemon::rpc::cuzk::proving_engine_client::ProvingEngineClient;
+pub(super) use proofbay_daemon::rpc::cuzk::*;
 
 pub(super) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
@@ -89,12 +89,7 @@ impl Bay {
     }
 
     pub(super) fn read_request(&self, file: &str) -> SubmitProofRequest {
-        let request = Request::from_file(&fs::read(self.path(file)).unwrap()).unwrap();
-        macro_rules! convert {
-            ($($field:ident)*) => { SubmitProofRequest { $($field: request.$field),* } };
-        }
-        convert!(request_id proof_kind sector_size registered_proof priority vanilla_proof vanilla_proofs
-            sector_number miner_id randomness partition_index comm_r_old comm_r_new comm_d_new)
+        Request::from_file(&fs::read(self.path(file)).unwrap()).unwrap().into()
     }
 
     /// Turns a fault on, for so many times or, with an empty string, until it is [mended](Self::mend).

@@ -13,8 +13,3 @@ mod scheduling;
 mod swap;
 mod timing;
 mod watching;
-
-#[allow(unreachable_pub, dead_code, clippy::all, reason = "generated")]
-mod cuzk {
-    tonic::include_proto!("cuzk.v1");
-}

@@ -1,0 +1,128 @@
+//! The config file as it is written. It takes cuzk's keys; `docs/configuration.md` lists them all.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, bail};
+use serde::Deserialize;
+use serde_aux::serde_introspection::serde_introspect;
+use toml::de::{DeTable, DeValue, ValueDeserializer};
+use toml::{Table, Value};
+
+use super::value::*;
+
+/// cuzk's keys for machinery that proofbay does not have.
+pub(super) const WITHOUT_EFFECT: [&str; 8] = [
+    "memory.pinned_budget",
+    "memory.working_memory_budget",
+    "gpus.gpu_workers_per_device",
+    "synthesis.partition_workers",
+    "pipeline.synthesis_concurrency",
+    "pipeline.max_parallel_synthesis",
+    "pipeline.slot_size",
+    "pipeline.max_gpu_queue_depth",
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+#[rustfmt::skip]
+pub(super) struct File {
+    #[serde(rename = "daemon.listen")]                pub(super) listen: List<Listen>,
+    #[serde(rename = "daemon.status_listen")]         pub(super) status_listen: Option<TcpOrOff>,
+    #[serde(rename = "daemon.shutdown_timeout")]      pub(super) shutdown_timeout: Option<Time>,
+    #[serde(rename = "srs.param_cache")]              pub(super) param_cache: Option<PathBuf>,
+    #[serde(rename = "srs.preload")]                  pub(super) preload: List<Circuit>,
+    #[serde(rename = "srs.allow_development")]        pub(super) allow_development: bool,
+    #[serde(rename = "backend.path")]                 pub(super) backend: Option<String>,
+    #[serde(rename = "backend.options")]              pub(super) options: BTreeMap<String, Word>,
+    #[serde(rename = "backend.watchdog")]             pub(super) watchdog: Option<TimeOrAuto>,
+    #[serde(rename = "backend.require_report")]       pub(super) require_report: bool,
+    #[serde(rename = "gpus.devices")]                 pub(super) devices: List<Word>,
+    #[serde(rename = "gpus.reserve")]                 pub(super) reserve: BTreeMap<KindName, List<Word>>,
+    #[serde(rename = "gpus.gpu_threads")]             pub(super) gpu_threads: Option<Threads>,
+    #[serde(rename = "memory.total_budget")]          pub(super) total_budget: Option<SizeOrAuto>,
+    #[serde(rename = "memory.safety_margin")]         pub(super) safety_margin: Option<Size>,
+    #[serde(rename = "memory.eviction_min_idle")]     pub(super) eviction_min_idle: Option<Time>,
+    #[serde(rename = "scheduler.max_batch_size")]     pub(super) max_batch_size: Option<Count>,
+    #[serde(rename = "scheduler.max_batch_wait_ms")]  pub(super) max_batch_wait_ms: Option<Count>,
+    #[serde(rename = "scheduler.sort_by_type")]       pub(super) sort_by_type: bool,
+    #[serde(rename = "scheduler.max_queue")]          pub(super) max_queue: Option<Count>,
+    #[serde(rename = "scheduler.keep_results")]       pub(super) keep_results: Option<Time>,
+    #[serde(rename = "synthesis.threads")]            pub(super) synthesis_threads: Option<Threads>,
+    #[serde(rename = "pipeline.enabled")]             pub(super) pipeline_enabled: Option<bool>,
+    #[serde(rename = "pipeline.synthesis_lookahead")] pub(super) lookahead: Option<Count>,
+    #[serde(rename = "access.token_file")]            pub(super) token_file: Option<PathBuf>,
+    #[serde(rename = "access.tls_cert")]              pub(super) tls_cert: Option<PathBuf>,
+    #[serde(rename = "access.tls_key")]               pub(super) tls_key: Option<PathBuf>,
+    #[serde(rename = "access.client_ca")]             pub(super) client_ca: Option<PathBuf>,
+    #[serde(rename = "logging.level")]                pub(super) log_level: Option<Level>,
+    #[serde(rename = "logging.format")]               pub(super) log_is_json: Option<IsJson>,
+    #[serde(rename = "logging.trace")]                pub(super) trace: Option<PathOrOff>,
+    /// Those of [`WITHOUT_EFFECT`] that it has.
+    #[serde(skip)]                                    pub(super) ignored_keys: Vec<&'static str>,
+}
+
+impl File {
+    /// Keys can be in any letter case. Every error has its line.
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        let (values, lines) = flatten(text)?;
+        let known = || serde_introspect::<Self>().iter().chain(&WITHOUT_EFFECT).copied();
+        let unknown = lines.iter().filter(|(key, _)| known().all(|known| known != *key));
+        if let Some((key, line)) = unknown.min_by_key(|(_, line)| *line) {
+            let hint = match nearest_key(key, known) {
+                Some(near) => format!("did you mean {near}?"),
+                None => "docs/configuration.md lists them".into(),
+            };
+            bail!("line {line}: there is no key {key:?}; {hint}");
+        }
+
+        let file = serde_path_to_error::deserialize(values.clone()).map_err(|error| {
+            let key = error.path().iter().next().map(ToString::to_string).unwrap_or_default();
+            anyhow!("line {}: {key} is {}; {}", lines[&key], values[&key], error.inner().message())
+        })?;
+        let ignored_keys =
+            WITHOUT_EFFECT.into_iter().filter(|key| values.contains_key(*key)).collect();
+        Ok(Self { ignored_keys, ..file })
+    }
+}
+
+/// The file's values, and their lines, by `section.key` in lower case.
+fn flatten(text: &str) -> Result<(Table, BTreeMap<String, usize>)> {
+    let line_at =
+        |offset: usize| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+    let syntax = |error: toml::de::Error| {
+        let line = line_at(error.span().map_or(0, |span| span.start));
+        let source: String =
+            text.lines().nth(line - 1).unwrap_or_default().trim().chars().take(80).collect();
+        anyhow!("line {line}: {}, in {source:?}", error.message())
+    };
+    let mut values = Table::new();
+    let mut lines = BTreeMap::new();
+    for (section, contents) in DeTable::parse(text).map_err(syntax)?.into_inner() {
+        let entries = match contents.get_ref() {
+            DeValue::Table(table) => table
+                .iter()
+                .map(|(key, value)| (format!("{section}.{key}"), key.span(), value.clone()))
+                .collect(),
+            _ => vec![(section.to_string(), section.span(), contents)],
+        };
+        for (key, span, value) in entries {
+            let line = line_at(span.start);
+            if lines.insert(key.to_lowercase(), line).is_some() {
+                bail!("line {line}: {key:?} is given twice; keep one");
+            }
+            let value = Value::deserialize(ValueDeserializer::from(value)).map_err(syntax)?;
+            values.insert(key.to_lowercase(), value);
+        }
+    }
+    Ok((values, lines))
+}
+
+/// The right key in the wrong section is the nearest of all.
+fn nearest_key<I>(key: &str, known: impl Fn() -> I) -> Option<&'static str>
+where
+    I: Iterator<Item = &'static str>,
+{
+    let misplaced = known().find(|known| known.rsplit('.').next() == key.rsplit('.').next());
+    misplaced.or_else(|| proofbay_runtime::nearest(key, known()))
+}

@@ -1,0 +1,213 @@
+//! The daemon's config: its file and its flags, checked, and with the defaults filled in.
+
+mod file;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use bytesize::{ByteSize, GIB};
+use proofbay_engine::{Settings, memory_limit};
+use proofbay_filecoin::{CircuitId, KeyFolder};
+use proofbay_prover::filecoin::{FilecoinKey, default_params_folder};
+
+use self::file::File;
+use self::value::KindName;
+use crate::{Address, files, rpc};
+
+const MAX_BYTES: usize = 1 << 20;
+
+/// Where cuzk looks for its config, so that its command line works unchanged.
+const CUZK_CONFIG: &str = "/data/zk/cuzk.toml";
+
+/// What the command line says. Each value that is given overrides the file's.
+#[derive(Clone, Default)]
+#[allow(missing_docs, reason = "they are the flags of the same names")]
+pub struct Flags {
+    pub config: Option<PathBuf>,
+    pub listen: Vec<Address>,
+    pub log_level: Option<String>,
+    pub trace: Option<PathBuf>,
+    pub params: Option<PathBuf>,
+    pub backend: Option<String>,
+}
+
+pub(crate) struct Config {
+    pub(crate) startup: StartupConfig,
+    pub(crate) backend: BackendConfig,
+    pub(crate) engine: Settings,
+    pub(crate) params: PathBuf,
+    /// The folder at `params`. It keeps the SRS that it has read.
+    pub(crate) keys: KeyFolder,
+    pub(crate) preload: Vec<CircuitId>,
+    pub(crate) allow_development: bool,
+    pub(crate) require_report: bool,
+    /// What clients on TCP must send as their bearer token.
+    pub(crate) token: Option<String>,
+    pub(crate) keep_results: Duration,
+    pub(crate) shutdown_timeout: Duration,
+    pub(crate) log_level: String,
+    /// Warnings about the file.
+    pub(crate) notes: Vec<String>,
+}
+
+/// What only a restart changes.
+#[derive(Clone, PartialEq)]
+pub(crate) struct StartupConfig {
+    pub(crate) listen: Vec<Address>,
+    pub(crate) status_listen: Option<String>,
+    pub(crate) threads: usize,
+    pub(crate) json_log: bool,
+    pub(crate) trace: Option<PathBuf>,
+    pub(crate) tls: Option<Tls>,
+}
+
+/// PEM files.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Tls {
+    pub(crate) certificate: PathBuf,
+    pub(crate) key: PathBuf,
+    /// Who signs the clients' certificates. With none, clients need none.
+    pub(crate) client_ca: Option<PathBuf>,
+}
+
+/// What takes new workers to change.
+#[derive(Clone, PartialEq)]
+pub(crate) struct BackendConfig {
+    pub(crate) path: Option<String>,
+    pub(crate) options: Vec<(String, String)>,
+    pub(crate) devices: Vec<String>,
+    pub(crate) reserved: Vec<(&'static str, String)>,
+    pub(crate) threads: usize,
+    pub(crate) watchdog: Option<Duration>,
+}
+
+impl Flags {
+    /// Names cuzk's config file, if no other is named and that exists.
+    pub(crate) fn with_default_config(self) -> Self {
+        let default = || Path::new(CUZK_CONFIG).exists().then(|| CUZK_CONFIG.into());
+        Self { config: self.config.or_else(default), ..self }
+    }
+}
+
+impl Config {
+    /// Without a file, every key has its default.
+    pub(crate) fn read(flags: &Flags) -> Result<Self> {
+        let Some(path) = &flags.config else { return Self::parse("", flags, memory_limit()) };
+        let read = || Self::parse(&files::read_text(path, MAX_BYTES)?, flags, memory_limit());
+        read().with_context(|| format!("cannot use the config file {path:?}"))
+    }
+
+    /// A circuit's key, as this config allows it.
+    pub(crate) fn key(&self, circuit: CircuitId) -> FilecoinKey {
+        FilecoinKey::new(circuit, &self.keys).require_production(!self.allow_development)
+    }
+
+    fn parse(source: &str, flags: &Flags, memory_limit: u64) -> Result<Self> {
+        let file = File::parse(source)?;
+        let flags = flags.clone();
+        let mut notes: Vec<_> = file
+            .ignored_keys
+            .iter()
+            .map(|key| format!("{key} has no effect in proofbay"))
+            .collect();
+        let engine = engine_settings(&file, budget(&file, memory_limit, &mut notes)?);
+
+        let tls = match (file.tls_cert, file.tls_key, file.client_ca) {
+            (Some(certificate), Some(key), client_ca) => Some(Tls { certificate, key, client_ca }),
+            (None, None, None) => None,
+            _ => bail!("TLS needs both access.tls_cert and access.tls_key"),
+        };
+        let listen = [flags.listen, file.listen.0.into_iter().map(|address| address.0).collect()];
+        let startup = StartupConfig {
+            listen: listen
+                .into_iter()
+                .find(|list| !list.is_empty())
+                .unwrap_or(vec![Address::default()]),
+            status_listen: file.status_listen.and_then(|address| address.0),
+            threads: file.synthesis_threads.map_or(0, |threads| threads.0),
+            json_log: file.log_is_json.is_some_and(|is_json| is_json.0),
+            trace: flags.trace.or(file.trace.and_then(|path| path.0)),
+            tls,
+        };
+        let reserved = file.reserve.into_iter().flat_map(|(KindName((kind, _)), devices)| {
+            devices.0.into_iter().map(move |device| (rpc::kind_name(kind), device.0))
+        });
+        let backend = BackendConfig {
+            path: flags.backend.or(file.backend),
+            options: file.options.into_iter().map(|(name, value)| (name, value.0)).collect(),
+            devices: file.devices.0.into_iter().map(|device| device.0).collect(),
+            reserved: reserved.collect(),
+            threads: file.gpu_threads.map_or(0, |threads| threads.0),
+            watchdog: file.watchdog.and_then(|time| time.0),
+        };
+        let params = flags.params.or(file.param_cache).unwrap_or_else(default_params_folder);
+        Ok(Self {
+            startup,
+            backend,
+            engine,
+            keys: KeyFolder::new(&params),
+            params,
+            preload: file.preload.0.into_iter().map(|circuit| circuit.0).collect(),
+            allow_development: file.allow_development,
+            require_report: file.require_report,
+            token: file.token_file.as_deref().map(files::read_token).transpose()?,
+            keep_results: file.keep_results.map_or(Duration::from_secs(3600), |time| time.0),
+            shutdown_timeout: file.shutdown_timeout.map_or(Duration::from_secs(80), |time| time.0),
+            log_level: flags
+                .log_level
+                .or(file.log_level.map(|level| level.0))
+                .unwrap_or("info".into()),
+            notes,
+        })
+    }
+}
+
+/// The memory budget, which is never more than the machine's or the cgroup's `limit`.
+fn budget(file: &File, limit: u64, notes: &mut Vec<String>) -> Result<u64> {
+    let shown_limit = ByteSize(limit);
+    let Some(asked) = file.total_budget.as_ref().and_then(|size| size.0) else {
+        let margin = file.safety_margin.as_ref().map_or((5 * GIB).min(limit / 4), |size| size.0);
+        ensure!(
+            margin < limit,
+            "memory.safety_margin is {}, and the machine or its cgroup allows only {shown_limit}; lower it",
+            ByteSize(margin)
+        );
+        return Ok(limit - margin);
+    };
+    if asked > limit {
+        notes.push(format!(
+            "memory.total_budget is {}, but the machine or its cgroup allows only {shown_limit}, so that is the budget",
+            ByteSize(asked)
+        ));
+    }
+    Ok(asked.min(limit))
+}
+
+fn engine_settings(file: &File, budget: u64) -> Settings {
+    let mut settings = Settings::default();
+    settings.budget = budget;
+    settings.sort_by_type = file.sort_by_type;
+    if let Some(time) = &file.eviction_min_idle {
+        settings.eviction_min_idle = time.0;
+    }
+    if let Some(count) = &file.max_batch_size {
+        settings.max_batch = count.0;
+    }
+    if let Some(milliseconds) = &file.max_batch_wait_ms {
+        settings.max_batch_wait = Duration::from_millis(milliseconds.0 as u64);
+    }
+    if let Some(count) = &file.max_queue {
+        settings.max_queue = count.0.max(1);
+    }
+    if let Some(count) = &file.lookahead {
+        settings.lookahead = count.0;
+    }
+    if file.pipeline_enabled == Some(false) {
+        settings.lookahead = 0;
+    }
+    settings
+}

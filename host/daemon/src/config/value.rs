@@ -1,0 +1,135 @@
+//! The types of the config's values that TOML and serde do not have.
+//!
+//! Each is written as a string, or as a number where that makes sense. Each error says what is taken.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use proofbay_filecoin::{CircuitId, Kind};
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer};
+use toml::Value;
+
+use crate::rpc::kind_name;
+use crate::{Address, logging};
+
+/// A string, or a number or a truth value as it is written.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Word(pub(super) String);
+
+impl TryFrom<Value> for Word {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match value {
+            Value::String(text) => Ok(Self(text.trim().into())),
+            Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => Ok(Self(value.to_string())),
+            _ => Err("it takes a string or a number"),
+        }
+    }
+}
+
+/// Declares a value that is parsed from a [`Word`], with what it takes for its error.
+macro_rules! parsed {
+    ($name:ident($inner:ty), $takes:literal, $parse:expr) => {
+        #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+        #[serde(try_from = "Value")]
+        pub(super) struct $name(pub(super) $inner);
+
+        impl TryFrom<Value> for $name {
+            type Error = &'static str;
+
+            fn try_from(value: Value) -> Result<Self, Self::Error> {
+                let parse: fn(&str) -> Option<$inner> = $parse;
+                let parsed = Word::try_from(value).ok().and_then(|word| parse(&word.0));
+                parsed.map(Self).ok_or(concat!("it takes ", $takes))
+            }
+        }
+    };
+}
+
+parsed!(Count(usize), "a whole number from 0 to 1048576", |text| at_most(1 << 20, text));
+parsed!(Threads(usize), "a number up to 1024, or 0 for all CPUs", |text| at_most(1024, text));
+parsed!(Size(u64), r#"a size such as "256GiB", "500MB" or plain bytes"#, size);
+parsed!(SizeOrAuto(Option<u64>), r#"a size such as "256GiB" or plain bytes, or "auto""#, |text| {
+    unless("auto", text, size)
+});
+parsed!(Time(Duration), r#"a time of up to a year, such as "5m", "300s" or plain seconds"#, time);
+parsed!(TimeOrAuto(Option<Duration>), r#"a time above 0, such as "60s", or "auto""#, |text| {
+    unless("auto", text, |text| time(text).filter(|time| !time.is_zero()))
+});
+parsed!(Listen(Address), r#""host:port" or "unix:///path", or a list of them"#, from_str);
+parsed!(TcpOrOff(Option<String>), r#""host:port", or """#, |text| {
+    unless("", text, |text| match from_str(text)? {
+        Address::Tcp(address) => Some(address),
+        Address::Unix(_) => None,
+    })
+});
+parsed!(PathOrOff(Option<PathBuf>), r#"a path, or """#, |text| unless("", text, from_str));
+parsed!(Circuit(CircuitId), r#"circuits such as ["porep-32g", "winning-32g"]"#, from_str);
+// The name is kept, so that a table can have one kind under both its names.
+parsed!(
+    KindName((Kind, String)),
+    "a table from porep, snap, wpost or winning to devices",
+    |name| { Some((kind(name)?, name.into())) }
+);
+parsed!(Level(String), "error, warn, info, debug or trace", |text| logging::parse_level(text).ok());
+parsed!(IsJson(bool), r#""text" or "json""#, |text| match text.to_lowercase().as_str() {
+    "json" => Some(true),
+    "" | "text" | "pretty" => Some(false),
+    _ => None,
+});
+
+/// A list, or one item that stands for a list of one.
+pub(super) struct List<T>(pub(super) Vec<T>);
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let items = match Value::deserialize(deserializer)? {
+            Value::Array(items) => items,
+            item => vec![item],
+        };
+        let items = items.into_iter().map(T::deserialize).collect::<Result<_, _>>();
+        items.map(Self).map_err(|error| D::Error::custom(error.message()))
+    }
+}
+
+fn from_str<T: FromStr>(text: &str) -> Option<T> {
+    text.parse().ok()
+}
+
+fn at_most(limit: usize, text: &str) -> Option<usize> {
+    from_str(text).filter(|&count| count <= limit)
+}
+
+fn size(text: &str) -> Option<u64> {
+    from_str::<ByteSize>(text).map(|size| size.0)
+}
+
+fn time(text: &str) -> Option<Duration> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    let seconds = from_str(text).map(Duration::from_secs);
+    seconds
+        .or_else(|| humantime::parse_duration(&text.to_lowercase()).ok())
+        .filter(|&time| time <= YEAR)
+}
+
+/// By the first part of its circuits' names, or by its name in a status.
+fn kind(name: &str) -> Option<Kind> {
+    let by_circuit = from_str(&format!("{name}-2k")).map(|circuit: CircuitId| circuit.kind);
+    by_circuit.or(Kind::ALL.into_iter().find(|&kind| kind_name(kind).eq_ignore_ascii_case(name)))
+}
+
+/// What `parse` makes of the text, or no value if the text is `keyword`.
+fn unless<T>(keyword: &str, text: &str, parse: impl Fn(&str) -> Option<T>) -> Option<Option<T>> {
+    if text.eq_ignore_ascii_case(keyword) { Some(None) } else { parse(text).map(Some) }
+}

@@ -1,0 +1,184 @@
+//! The blocking interface to an engine that runs in this process.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use proofbay_engine::{
+    BackendChoice, DecodedRequest, Engine, Event, Failure, JobTimes, Kind, Settings, Timings,
+};
+use proofbay_filecoin::{CircuitId, Job, KeyFolder, Request, WitnessPath};
+use proofbay_groth16::Statement;
+use proofbay_plugin_api::Priority;
+use tokio::runtime::Runtime;
+
+use crate::filecoin::{self, FilecoinKey, FilecoinRequest};
+use crate::{Builder, Error};
+
+/// A backend with an open device, and the keys that it has loaded.
+///
+/// Several threads can share one. Their proofs are queued, with PoSts ahead of the rest. Every method
+/// blocks, so async code should call it through its runtime's `spawn_blocking`.
+pub struct Prover {
+    pub(crate) engine: Engine,
+    keys: KeyFolder,
+    /// The phases so far of each running job, by its id.
+    timings: Arc<Mutex<HashMap<String, Timings>>>,
+    next_job: AtomicU64,
+    /// Last, since the engine's tasks run on it.
+    pub(crate) background: Background,
+}
+
+/// A Filecoin request's verified proof.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct FilecoinProof {
+    /// What the chain takes.
+    pub bytes: Vec<u8>,
+    /// The circuit of its partitions.
+    pub circuit: CircuitId,
+    /// How many partitions it has.
+    pub partitions: usize,
+    /// The time from the decoded request to the verified proof, without `key_load`.
+    pub time: Duration,
+    /// The time in which it waited for its circuit and its key.
+    pub key_load: Duration,
+    /// Its phases.
+    pub timings: Timings,
+}
+
+impl Prover {
+    /// The defaults: the built-in CPU backend, and Filecoin's usual folder of keys.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
+    pub(crate) fn start(
+        settings: Settings,
+        choice: BackendChoice,
+        keys: KeyFolder,
+    ) -> Result<Self, Error> {
+        let background = Background::new()?;
+        let engine = background.run(Engine::start(settings, 0, choice))?;
+        let timings = Arc::<Mutex<HashMap<String, Timings>>>::default();
+        let by_job = timings.clone();
+        engine.subscribe(move |event| {
+            if let Event::Phase(phase) = event
+                && let Some(job) = &phase.job
+            {
+                by_job.lock().entry(job.to_string()).or_default().record(phase);
+            }
+        });
+        Ok(Self { engine, keys, timings, next_job: AtomicU64::new(1), background })
+    }
+
+    /// Proves a request. Its key may be a development key, whose proofs no chain accepts.
+    pub fn prove(&self, request: &Request) -> Result<FilecoinProof, Error> {
+        self.prove_job(Job::new(request, WitnessPath::Native)?)
+    }
+
+    /// Proves a request that has been decoded already.
+    pub fn prove_job(&self, job: Job) -> Result<FilecoinProof, Error> {
+        let circuit = job.circuit();
+        let partitions = job.partitions();
+        let start = Instant::now();
+        let request = FilecoinRequest::new(job, FilecoinKey::new(circuit, &self.keys))?;
+        let srs_load = start.elapsed();
+
+        let kind = filecoin::engine_kind(circuit.kind);
+        let priority = filecoin::usual_priority(circuit.kind);
+        let (bytes, times, timings) = self.run_job(request, kind, priority)?;
+        let time = times.total.saturating_sub(times.key);
+        Ok(FilecoinProof {
+            bytes,
+            circuit,
+            partitions,
+            time,
+            key_load: srs_load + times.key,
+            timings,
+        })
+    }
+
+    /// Frees a Filecoin circuit's key now, without waiting for another to need its memory. It fails if
+    /// a proof is using the key.
+    pub fn unload_key(&self, circuit: CircuitId) -> Result<(), Error> {
+        let engine = self.engine.clone();
+        self.background.run(async move { engine.evict(&circuit.to_string()).await })?;
+        Ok(())
+    }
+
+    /// The name that the backend gives itself.
+    pub fn backend_name(&self) -> String {
+        self.engine.status().backend.name
+    }
+
+    /// Has `subscriber` called with every event from now on, such as a phase's end or a key's
+    /// progress. It runs on the prover's own threads, so it should return soon.
+    pub fn subscribe(&self, subscriber: impl Fn(&Event) + Send + Sync + 'static) {
+        self.engine.subscribe(subscriber);
+    }
+
+    pub(crate) fn run_job(
+        &self,
+        request: impl DecodedRequest + 'static,
+        kind: Kind,
+        priority: Priority,
+    ) -> Result<(Vec<u8>, JobTimes, Timings), Failure> {
+        let id = self.next_job.fetch_add(1, Ordering::Relaxed).to_string();
+        // The request is the caller's memory, and is not counted.
+        let reservation = self.engine.reserve(0, priority)?;
+        let job = self.engine.accept(id.clone(), kind, priority, reservation)?;
+        let engine = self.engine.clone();
+        let outcome = self.background.run(async move {
+            let bytes = engine.prove(job.clone(), || Ok(Arc::new(request))).await?;
+            Ok((bytes, job.times()))
+        });
+        let timings = self.timings.lock().remove(&id).unwrap_or_default();
+        outcome.map(|(bytes, times)| (bytes, times, timings))
+    }
+}
+
+impl Drop for Prover {
+    fn drop(&mut self) {
+        let engine = self.engine.clone();
+        let _ = self.background.run(async move {
+            engine.stop().await;
+            Ok(())
+        });
+    }
+}
+
+/// A tokio runtime that can be waited on and dropped anywhere, also inside another runtime.
+pub(crate) struct Background(Option<Runtime>);
+
+impl Background {
+    fn new() -> Result<Self, Failure> {
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_time().build();
+        let failed = |error| Failure::Other(format!("cannot start threads: {error}"));
+        Ok(Self(Some(runtime.map_err(failed)?)))
+    }
+
+    pub(crate) fn runtime(&self) -> &Runtime {
+        self.0.as_ref().expect("only `drop` takes it")
+    }
+
+    pub(crate) fn run<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = Result<T, Failure>> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let (sender, outcome) = mpsc::channel();
+        self.runtime().spawn(async move { sender.send(task.await).ok() });
+        outcome.recv().unwrap_or(Err(Failure::Stopped))
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
+    }
+}

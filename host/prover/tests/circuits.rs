@@ -1,0 +1,109 @@
+//! Circuits that are not Filecoin's, under keys that bellperson makes, with its verifier as judge.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bellperson::groth16::{self, PreparedVerifyingKey};
+use bellperson::{Circuit, ConstraintSystem, SynthesisError};
+use blstrs::Bls12;
+use proofbay_prover::{Error, Event, Fr, Prover};
+use tempfile::NamedTempFile;
+
+/// The input is the secret, squared so many times.
+#[derive(Clone, Copy)]
+struct Squarings {
+    count: usize,
+    secret: Option<u64>,
+    /// Added to the input, which makes the last row false.
+    error: u64,
+}
+
+const BLANK: Squarings = Squarings { count: 3, secret: None, error: 0 };
+
+impl Circuit<Fr> for Squarings {
+    fn synthesize<CS: ConstraintSystem<Fr>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
+        let known = |value: Option<Fr>| value.ok_or(SynthesisError::AssignmentMissing);
+        let mut value = self.secret.map(Fr::from);
+        let mut x = cs.alloc(|| "", || known(value))?;
+        for step in 1..=self.count {
+            value = value.map(|value| value * value);
+            let square = match step == self.count {
+                true => cs.alloc_input(|| "", || Ok(known(value)? + Fr::from(self.error)))?,
+                false => cs.alloc(|| "", || known(value))?,
+            };
+            cs.enforce(|| "", |lc| lc + x, |lc| lc + x, |lc| lc + square);
+            x = square;
+        }
+        Ok(())
+    }
+}
+
+fn setup(circuit: Squarings) -> (NamedTempFile, PreparedVerifyingKey<Bls12>) {
+    let parameters = groth16::generate_random_parameters(circuit, &mut rand::thread_rng()).unwrap();
+    let file = NamedTempFile::new().unwrap();
+    parameters.write(file.as_file()).unwrap();
+    (file, groth16::prepare_verifying_key(&parameters.vk))
+}
+
+#[test]
+fn threads_share_a_prover_and_each_gets_its_own_proof() {
+    let (file, verifying_key) = setup(BLANK);
+    let prover = Prover::builder().backend("cpu").build().unwrap();
+    let key = prover.load_key(BLANK, file.path()).unwrap();
+    let proves = |secret: u64| {
+        let circuit = Squarings { secret: Some(secret), ..BLANK };
+        let proof = prover.prove_circuit(&key, circuit).unwrap();
+        let verifies = |input| groth16::verify_proof(&verifying_key, &proof, &[Fr::from(input)]);
+        assert!(verifies(secret.pow(8)).unwrap() && !verifies(secret.pow(8) + 1).unwrap());
+    };
+    std::thread::scope(|scope| (0..8).for_each(|secret| drop(scope.spawn(move || proves(secret)))));
+}
+
+#[test]
+fn each_mistake_gets_its_own_error_and_the_prover_goes_on() {
+    let (file, _) = setup(BLANK);
+    let prover = Prover::builder().build().unwrap();
+    let longer = Squarings { count: 9, secret: Some(2), error: 0 };
+    assert!(matches!(prover.load_key(longer, file.path()), Err(Error::Key(_))));
+    assert!(matches!(prover.load_key(BLANK, "absent.params"), Err(Error::Key(_))));
+
+    let key = prover.load_key(BLANK, file.path()).unwrap();
+    assert!(matches!(prover.prove_circuit(&key, BLANK), Err(Error::Witness(_))));
+    assert!(matches!(prover.prove_circuit(&key, longer), Err(Error::OtherCircuit)));
+    let false_claim = prover.prove_circuit(&key, Squarings { secret: Some(2), error: 1, ..BLANK });
+    assert!(false_claim.unwrap_err().to_string().contains("does not satisfy row 2"));
+    prover.prove_circuit(&key, Squarings { secret: Some(2), ..BLANK }).unwrap();
+
+    assert!(matches!(Prover::builder().backend("absent").build(), Err(Error::Load(_))));
+    assert!(matches!(Prover::builder().option("flavour", "mint").build(), Err(Error::Option(_))));
+    let no_device = Prover::builder().device(7).build().err().unwrap();
+    assert!(no_device.to_string().contains(r#"no device "7""#), "{no_device}");
+}
+
+#[test]
+fn keys_that_do_not_fit_together_are_read_again() {
+    let files = [(); 2].map(|()| setup(BLANK).0);
+    let prover = Prover::builder().memory_budget(100_000).build().unwrap();
+    let reads = Arc::new(AtomicUsize::new(0));
+    let counter = reads.clone();
+    prover.subscribe(move |event| {
+        counter.fetch_add(matches!(event, Event::KeyRead { .. }).into(), Ordering::Relaxed);
+    });
+    let keys = files.each_ref().map(|file| prover.load_key(BLANK, file.path()).unwrap());
+    for (key, expected_reads) in [(1, 2), (0, 3), (0, 3), (1, 4)] {
+        prover.prove_circuit(&keys[key], Squarings { secret: Some(3), ..BLANK }).unwrap();
+        assert_eq!(reads.load(Ordering::Relaxed), expected_reads);
+    }
+}
+
+#[test]
+fn it_can_be_used_and_dropped_inside_an_async_runtime() {
+    let (file, _) = setup(BLANK);
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let prover = Prover::builder().build().unwrap();
+        let key = prover.load_key(BLANK, file.path()).unwrap();
+        prover.prove_circuit(&key, Squarings { secret: Some(3), ..BLANK }).unwrap();
+        // The key may outlive its prover.
+        drop(prover);
+    });
+}
