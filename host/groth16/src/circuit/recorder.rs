@@ -114,7 +114,8 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    fn record(&mut self, combination: &LinearCombination<Fr>) {
+    /// Takes the combination by value, so that the many instances of `enforce` need no drop code.
+    fn record(&mut self, combination: LinearCombination<Fr>) {
         // bellperson's prover skips zero terms too, and keys must have the same query points.
         for (variable, &coefficient) in
             combination.iter().filter(|(_, coefficient)| **coefficient != Fr::ZERO)
@@ -155,9 +156,9 @@ impl ConstraintSystem<Fr> for Recorder<'_> {
         LB: FnOnce(LinearCombination<Fr>) -> LinearCombination<Fr>,
         LC: FnOnce(LinearCombination<Fr>) -> LinearCombination<Fr>,
     {
-        self.record(&a(LinearCombination::zero()));
-        self.record(&b(LinearCombination::zero()));
-        self.record(&c(LinearCombination::zero()));
+        self.record(a(LinearCombination::zero()));
+        self.record(b(LinearCombination::zero()));
+        self.record(c(LinearCombination::zero()));
     }
 
     fn push_namespace<NR: Into<String>, N: FnOnce() -> NR>(&mut self, name: N) {

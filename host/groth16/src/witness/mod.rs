@@ -38,6 +38,16 @@ impl PackedWitness {
         fill: impl Fn(usize, &mut WitnessWriter) -> Result<(), WitnessError> + Sync,
         reusable: Option<Self>,
     ) -> Result<Self, WitnessError> {
+        Self::join(prefix, blocks, &fill, reusable)
+    }
+
+    /// Not generic, so that this and its rayon code are compiled once, not for each circuit type.
+    fn join(
+        prefix: &WitnessWriter,
+        blocks: usize,
+        fill: &(dyn Fn(usize, &mut WitnessWriter) -> Result<(), WitnessError> + Sync),
+        reusable: Option<Self>,
+    ) -> Result<Self, WitnessError> {
         // The first block's size gives the offsets of all the others.
         let mut first = WitnessWriter::default();
         if blocks > 0 {
