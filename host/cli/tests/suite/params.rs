@@ -153,6 +153,7 @@ fn a_dropped_connection_is_resumed_even_if_the_server_then_ignores_ranges() {
 }
 
 #[test]
+#[ignore = "slow: waits out the pauses between retries"]
 fn an_error_page_never_becomes_a_key_and_what_was_fetched_is_kept() {
     let pages = [Reply::ErrorPage(503), Reply::Empty, Reply::ErrorPage(404), Reply::ErrorPage(200)];
     let gateway = Gateway::new([Reply::Drops(5000)].into_iter().chain(pages));
@@ -207,6 +208,7 @@ fn two_at_once_fetch_it_once() {
 }
 
 #[test]
+#[ignore = "slow: waits out the pauses between retries"]
 fn a_gateway_that_does_not_speak_tls_is_an_error() {
     let gateway = Gateway::new([]);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

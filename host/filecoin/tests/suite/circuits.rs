@@ -6,7 +6,7 @@ use proofbay_filecoin::{CircuitVisitor, Job, WitnessPath};
 use proofbay_groth16::{CompiledCircuit, Fr, PackedWitness, Statement};
 use proofbay_plugin_api::Matrix;
 
-use crate::{job, sample};
+use crate::{compile, job, sample};
 
 /// A constraint system that compares each value and each row with ours as it arrives.
 struct Comparer<'a> {
@@ -117,7 +117,7 @@ impl CircuitVisitor for Comparer<'_> {
 
 /// Compares the last partition's first `instances` instances, or all of it.
 fn compare(job: &Job, instances: Option<usize>) -> CompiledCircuit {
-    let compiled = job.circuit().compile(None).unwrap();
+    let compiled = compile(job.circuit());
     let partition = job.partitions() - 1;
     let witness = job.witness(partition, None).unwrap();
     assert!(compiled.fits(&witness));
@@ -171,6 +171,7 @@ fn one_porep_challenge_at_32_gib() {
 }
 
 #[test]
+#[ignore = "slow: differs from the test at 32 GiB only in its trees"]
 fn one_porep_challenge_at_64_gib() {
     compare(&job(&sample("porep-64g")), Some(2));
 }
@@ -183,6 +184,7 @@ fn posts_on_each_shape_of_tree() {
 }
 
 #[test]
+#[ignore = "slow: each sample has over 2,000 sectors"]
 fn three_window_post_sectors_at_32_and_64_gib() {
     for circuit in ["wpost-32g", "wpost-64g"] {
         compare(&job(&sample(circuit)), Some(3));
@@ -190,18 +192,20 @@ fn three_window_post_sectors_at_32_and_64_gib() {
 }
 
 #[test]
+#[ignore = "slow: seals and updates an 8 MiB sector"]
 fn snap_with_partitions_and_apex_leaves() {
     let compiled = compare_whole("snap-8m");
     // The prefix, the challenge, and the rows for the inputs.
     assert_eq!(compiled.view().templates.len(), 3);
 }
 
-/// Each takes minutes: `cargo test --release -- --ignored whole_partition`.
+/// Each takes minutes and gigabytes. `cargo test --release -- --ignored whole_partition` runs them,
+/// and `--ignored --skip whole_partition` the other slow tests.
 mod whole_partition {
     macro_rules! tests {
         ($($name:ident: $circuit:literal,)*) => {$(
             #[test]
-            #[ignore = "takes minutes"]
+            #[ignore = "slow: minutes, and gigabytes of memory"]
             fn $name() {
                 super::compare_whole($circuit);
             }

@@ -4,10 +4,34 @@ mod allocations;
 mod circuits;
 mod refusals;
 
-use proofbay_filecoin::{Job, Request, WitnessPath};
+use std::collections::BTreeMap;
+use std::sync::{LazyLock, OnceLock};
+
+use proofbay_filecoin::{CircuitId, Job, Request, SectorSize, WitnessPath};
+use proofbay_groth16::CompiledCircuit;
+
+/// What several tests need of one circuit. The first to ask makes it.
+#[derive(Default)]
+struct Fixture {
+    request: OnceLock<Request>,
+    compiled: OnceLock<CompiledCircuit>,
+}
+
+/// Only the 2 KiB circuits are kept, because the larger ones take gigabytes.
+static FIXTURES: LazyLock<BTreeMap<CircuitId, Fixture>> = LazyLock::new(|| {
+    let small = CircuitId::all().filter(|circuit| circuit.size == SectorSize::KiB2);
+    small.map(|circuit| (circuit, Fixture::default())).collect()
+});
 
 fn sample(circuit: &str) -> Request {
-    proofbay_filecoin::sample(circuit.parse().unwrap(), None, 1).unwrap()
+    let circuit = circuit.parse().unwrap();
+    let make = || proofbay_filecoin::sample(circuit, None, 1).unwrap();
+    FIXTURES.get(&circuit).map_or_else(make, |shared| shared.request.get_or_init(make).clone())
+}
+
+fn compile(circuit: CircuitId) -> CompiledCircuit {
+    let make = || circuit.compile(None).unwrap();
+    FIXTURES.get(&circuit).map_or_else(make, |shared| shared.compiled.get_or_init(make).clone())
 }
 
 fn job(request: &Request) -> Job {

@@ -8,7 +8,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::Value;
 
-use crate::sample;
+use crate::{compile, sample};
 
 /// Every check that comes before device work.
 fn admit(request: &Request) -> Result<Job, String> {
@@ -153,7 +153,7 @@ fn a_request_with_any_byte_changed_or_cut_is_refused_or_provable() {
     {
         let request = sample(circuit);
         let original = admit(&request).unwrap();
-        let compiled = original.circuit().compile(None).unwrap();
+        let compiled = compile(original.circuit());
         let sound = original.witness(0, None).unwrap();
         assert_eq!(compiled.first_violation(&sound), None);
         let mut refused = 0;
