@@ -1,37 +1,130 @@
 //! From a statement to verified proofs, and who is blamed when there are none.
+//!
+//! Each statement goes through the engine, and through `Prepared`, which is its plain twin.
+
+#![allow(deprecated)]
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::SystemTime;
 
 use proofbay_conformance::{Shape, Spec, Synthetic, Values};
-use proofbay_engine::{Prepared, ProveError, Rejection};
-use proofbay_groth16::{Fr, PackedWitness, Proof, Statement, Verifier, WitnessError};
+use proofbay_engine::{
+    BackendChoice, BoxError, DecodedRequest, Engine, Failure, KeySource, Kind, Prepared,
+    ProveError, Rejection, Settings,
+};
+use proofbay_groth16::{
+    CompiledCircuit, Fr, PROOF_BYTES, PackedWitness, Proof, Statement, Verifier, WitnessError,
+};
+use proofbay_plugin_api::Priority;
+use proofbay_runtime::KeyMaterial;
 
 use crate::keys::Files;
 
 const SPEC: Spec = Spec { rows: 200, blocks: 2, shape: Shape::Short, values: Values::Dense };
+const KIND: Kind = Kind { name: "synthetic", batches: true };
 
-/// For each partition, the circuit that gives its witness and the one that gives its inputs.
-struct Partitions(Vec<[Synthetic; 2]>);
+struct Partitions {
+    /// For each partition, the circuit that gives its witness and the one that gives its inputs.
+    circuits: Vec<[Synthetic; 2]>,
+    key: Arc<Key>,
+}
+
+struct Key {
+    files: Files,
+    /// Another setup, whose verifying key is used instead.
+    other_files: Option<Files>,
+    compilations: AtomicUsize,
+}
+
+fn circuit(seed: u64) -> Synthetic {
+    Synthetic::new(SPEC, 0, seed)
+}
 
 impl Partitions {
-    fn honest() -> Self {
-        Self((0..5).map(|seed| [(); 2].map(|()| Synthetic::new(SPEC, 0, seed))).collect())
+    fn honest(other_files: Option<Files>) -> Self {
+        let key = Key { files: Files::ours(&circuit(0)), other_files, compilations: 0.into() };
+        let circuits = (0..5).map(|seed| [circuit(seed), circuit(seed)]).collect();
+        Self { circuits, key: Arc::new(key) }
     }
 
-    fn prove(&self, verifier: Option<Verifier>) -> Result<Vec<Proof>, ProveError> {
-        let (key, own_verifier) = Files::ours(&self.0[0][0]).load(&self.0[0][0]);
-        let (proofs, timings) =
-            Prepared::new(self)?.prove(&key, &verifier.unwrap_or(own_verifier), &|| ())?;
+    fn prove_plainly(&self) -> Result<Vec<Proof>, ProveError> {
+        let (key, _) = self.key.files.load(&circuit(0));
+        let (proofs, timings) = Prepared::new(self)?.prove(&key, &self.key.verifier(), &|| ())?;
         assert!(timings.phases.iter().any(|(name, _)| name == "msm_h"));
         Ok(proofs)
+    }
+
+    fn prove(self) -> Result<Vec<Proof>, Failure> {
+        let mut choice = BackendChoice::default();
+        choice.in_process = Some(crate::cpu().library().clone());
+        let key = self.key.clone();
+        let bytes = tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let engine = Engine::start(Settings::default(), 0, choice).await?;
+            let reservation = engine.reserve(0, Priority::NORMAL)?;
+            let job = engine.accept("".into(), KIND, Priority::NORMAL, reservation)?;
+            engine.prove(job, || Ok(Arc::new(self))).await
+        })?;
+        assert_eq!(key.compilations.load(Ordering::Relaxed), 1);
+        Ok(bytes.chunks(PROOF_BYTES).map(|bytes| Proof::read(bytes).unwrap()).collect())
+    }
+
+    /// The partition that both ways blame, and why.
+    fn rejection(self) -> (usize, Rejection) {
+        let Err(ProveError::Rejected(partition, rejection)) = self.prove_plainly() else {
+            panic!("it was not rejected");
+        };
+        match self.prove().unwrap_err() {
+            // Another attempt may mend a wrong proof, and whichever partition runs out of them is told.
+            Failure::Attempts { trouble, .. } => {
+                assert!(
+                    matches!(rejection, Rejection::WrongProof) && trouble == rejection.to_string()
+                );
+            }
+            failure => {
+                assert_eq!(failure.to_string(), format!("partition {partition}: {rejection}"))
+            }
+        }
+        (partition, rejection)
+    }
+}
+
+impl Key {
+    fn verifier(&self) -> Verifier {
+        self.other_files.as_ref().unwrap_or(&self.files).verifier()
+    }
+}
+
+impl KeySource for Key {
+    fn name(&self) -> String {
+        KIND.name.into()
+    }
+
+    fn kind(&self) -> Kind {
+        KIND
+    }
+
+    fn modified(&self) -> Option<SystemTime> {
+        None
+    }
+
+    fn compile(&self) -> Result<CompiledCircuit, BoxError> {
+        self.compilations.fetch_add(1, Ordering::Relaxed);
+        Ok(circuit(0).compile()?)
+    }
+
+    fn read(&self, circuit: CompiledCircuit) -> Result<(KeyMaterial, Verifier), BoxError> {
+        Ok((self.files.material(circuit), self.verifier()))
     }
 }
 
 impl Statement for Partitions {
     fn partitions(&self) -> usize {
-        self.0.len()
+        self.circuits.len()
     }
 
     fn public_inputs(&self, partition: usize) -> Vec<Fr> {
-        self.0[partition][1].witness().unwrap().public_inputs()
+        self.circuits[partition][1].witness().unwrap().public_inputs()
     }
 
     fn check(&self, _: usize) -> Result<(), WitnessError> {
@@ -43,48 +136,60 @@ impl Statement for Partitions {
         partition: usize,
         spent: Option<PackedWitness>,
     ) -> Result<PackedWitness, WitnessError> {
-        PackedWitness::from_circuit(&self.0[partition][0], spent)
+        PackedWitness::from_circuit(&self.circuits[partition][0], spent)
+    }
+}
+
+impl DecodedRequest for Partitions {
+    fn statement(&self) -> &dyn Statement {
+        self
+    }
+
+    fn key(&self) -> Arc<dyn KeySource> {
+        self.key.clone()
+    }
+
+    fn witness_bytes(&self) -> Result<u64, WitnessError> {
+        Ok(1)
+    }
+
+    fn pack(&self, proofs: &[Proof], _: &Verifier) -> Result<Vec<u8>, BoxError> {
+        let mut bytes = Vec::new();
+        proofs.iter().try_for_each(|proof| proof.write(&mut bytes))?;
+        Ok(bytes)
     }
 }
 
 #[test]
 fn proofs_come_in_order_and_never_twice_the_same() {
-    let statement = Partitions::honest();
-    let (key, verifier) = Files::ours(&statement.0[0][0]).load(&statement.0[0][0]);
-    let [first, second] = [(); 2]
-        .map(|()| Prepared::new(&statement).unwrap().prove(&key, &verifier, &|| ()).unwrap().0);
-    assert_eq!(first.len(), 5);
-    for (k, (first, second)) in first.iter().zip(&second).enumerate() {
+    let statement = Partitions::honest(None);
+    let verifier = statement.key.verifier();
+    let inputs: Vec<_> = (0..5).map(|k| statement.public_inputs(k)).collect();
+    let first = statement.prove_plainly().unwrap();
+    let second = statement.prove().unwrap();
+    assert_eq!((first.len(), second.len()), (5, 5));
+    for ((first, second), inputs) in first.iter().zip(&second).zip(inputs) {
         assert!(first.a != second.a && first.b != second.b && first.c != second.c);
-        assert!(
-            [first, second].iter().all(|proof| verifier.verify(proof, &statement.public_inputs(k)))
-        );
+        assert!([first, second].iter().all(|proof| verifier.verify(proof, &inputs)));
     }
 }
 
 #[test]
 fn stale_inputs_are_the_requests_fault() {
-    let mut statement = Partitions::honest();
-    statement.0[1][1] = Synthetic::new(SPEC, 0, 99);
-    assert!(matches!(statement.prove(None), Err(ProveError::Rejected(1, Rejection::OtherInputs))));
+    let mut statement = Partitions::honest(None);
+    statement.circuits[1][1] = circuit(99);
+    assert!(matches!(statement.rejection(), (1, Rejection::OtherInputs)));
 }
 
 #[test]
 fn an_unsatisfied_row_is_the_requests_fault() {
-    let mut statement = Partitions::honest();
-    statement.0[3] = [(); 2].map(|()| Synthetic::new(SPEC, 0, 3).spoiled());
-    assert!(matches!(
-        statement.prove(None),
-        Err(ProveError::Rejected(3, Rejection::Unsatisfied(_)))
-    ));
+    let mut statement = Partitions::honest(None);
+    statement.circuits[3] = [(); 2].map(|()| circuit(3).spoiled());
+    assert!(matches!(statement.rejection(), (3, Rejection::Unsatisfied(_))));
 }
 
 #[test]
 fn a_sound_witness_leaves_the_backend_or_the_key() {
-    let statement = Partitions::honest();
-    let (_, of_another_setup) = Files::ours(&statement.0[0][0]).load(&statement.0[0][0]);
-    assert!(matches!(
-        statement.prove(Some(of_another_setup)),
-        Err(ProveError::Rejected(0, Rejection::WrongProof))
-    ));
+    let statement = Partitions::honest(Some(Files::ours(&circuit(0))));
+    assert!(matches!(statement.rejection(), (0, Rejection::WrongProof)));
 }

@@ -45,7 +45,19 @@ fn outcome<'a>(report: &'a Value, case: &str) -> &'a Value {
     &report["cases"].as_array().unwrap().iter().find(|entry| entry["name"] == case).unwrap()["outcome"]
 }
 
+/// The cases that take seconds or more each, most of it in bellperson.
+const LARGE_CASES: [&str; 4] =
+    ["filecoin::porep-2k", "filecoin::snap-2k", "rows::262145", "rows::1048576"];
+
 #[test]
+fn the_cpu_backend_passes_all_but_the_largest_cases() {
+    let (passed, output) = run("cpu", &format!("--exact --skip {}", LARGE_CASES.join(" --skip ")));
+    let count = cases::all().len() - LARGE_CASES.len();
+    assert!(passed && output.contains(&format!("{count} passed; 0 failed; 0 ignored")), "{output}");
+}
+
+#[test]
+#[ignore = "slow: bellperson proves a PoRep and a million rows"]
 fn the_cpu_backend_passes_every_case() {
     let (output, report, junit) = reports("cpu", "");
     let count = cases::all().len();

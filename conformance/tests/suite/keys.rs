@@ -64,14 +64,17 @@ impl Files {
         KeyFile::open(&self.params, &self.vk, circuit)?.decode(true, &|_, _| ())
     }
 
+    pub(crate) fn material(&self, circuit: CompiledCircuit) -> KeyMaterial {
+        KeyMaterial { points: self.read(&circuit).unwrap(), circuit, path: self.params.clone() }
+    }
+
+    pub(crate) fn verifier(&self) -> Verifier {
+        Verifier::read(&self.vk).unwrap()
+    }
+
     pub(crate) fn load(&self, circuit: &Synthetic) -> (LoadedKey, Verifier) {
-        let circuit = circuit.compile().unwrap();
-        let material = KeyMaterial {
-            points: self.read(&circuit).unwrap(),
-            circuit,
-            path: self.params.clone(),
-        };
-        (cpu().load_key(Arc::new(material)).unwrap(), Verifier::read(&self.vk).unwrap())
+        let material = self.material(circuit.compile().unwrap());
+        (cpu().load_key(Arc::new(material)).unwrap(), self.verifier())
     }
 }
 

@@ -1,10 +1,11 @@
 //! Tests of the host's crates together with real libraries.
 
 mod bench;
+mod blame;
 mod conformance;
 mod keys;
 mod loader;
-mod pipeline;
+mod released;
 
 use std::path::PathBuf;
 use std::sync::Arc;

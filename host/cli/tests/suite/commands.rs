@@ -7,9 +7,9 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::Value;
 
-use crate::bay::{Bay, PROOFBAY, library, text};
+use crate::sandbox::{PROOFBAY, Sandbox, example, library, text};
 
-impl Bay {
+impl Sandbox {
     /// Proves a sample of each registered type in one command. Both verifiers must accept each
     /// proof, and reject it for another request.
     fn proves_every_type(&self, circuit: &str, types: &[u64], flags: &str) {
@@ -26,11 +26,9 @@ impl Bay {
         assert_eq!(reports.lines().count(), types.len());
         for (registered, report) in types.iter().zip(reports.lines()) {
             let report: Value = serde_json::from_str(report).unwrap();
-            assert!(
-                report["circuit"] == circuit
-                    && report["gpu_ms"].as_f64() <= report["total_ms"].as_f64(),
-                "{report}"
-            );
+            let [gpu, total] =
+                ["gpu_ms", "total_ms"].map(|time| report[time].as_f64().expect(time));
+            assert!(report["circuit"] == circuit && 0.0 < gpu && gpu <= total, "{report}");
             let [own, other, proof] = [
                 format!("{registered}-1.json"),
                 format!("{registered}-2.json"),
@@ -50,36 +48,60 @@ impl Bay {
 }
 
 #[test]
+#[ignore = "slow: sixteen PoRep partitions"]
 fn every_type_of_porep() {
-    let _alone = crate::bay::POREP.lock();
+    let _alone = crate::sandbox::POREP.lock();
     // The CPU backend behind a memo, since the daemon's tests need the same proofs.
     let flags = format!("--backend {} --option script=script", library("faulty").display());
-    Bay::with_keys("porep-2k").proves_every_type("porep-2k", &[0, 5, 10, 15], &flags);
+    Sandbox::with_keys("porep-2k").proves_every_type("porep-2k", &[0, 5, 10, 15], &flags);
+}
+
+#[test]
+fn the_demo_seals_a_sector_and_proves_it() {
+    let sandbox = Sandbox::with_keys("");
+    let output = sandbox.succeeds("demo");
+    for words in ["Sealed a 2 KiB sector", "wpost-2k proof of 192 bytes", "The proof verifies"] {
+        assert!(output.contains(words), "{output}");
+    }
+    assert!(sandbox.succeeds("demo WINNING-2K").contains("winning-2k proof"));
+}
+
+#[test]
+fn the_librarys_examples_prove() {
+    let sandbox = Sandbox::with_keys("wpost-2k");
+    sandbox.succeeds("sample wpost-2k --out request.json");
+    for (name, arguments) in
+        [("prove_request", "request.json keys cpu proof"), ("prove_circuit", "")]
+    {
+        let output = sandbox.command(example(name), arguments).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+    }
+    assert!(sandbox.upstream_accepts("request.json", "proof"));
 }
 
 #[test]
 fn snap() {
-    Bay::with_keys("snap-2k").proves_every_type("snap-2k", &[0], "");
+    Sandbox::with_keys("snap-2k").proves_every_type("snap-2k", &[0], "");
 }
 
 #[test]
 fn every_type_of_post() {
-    let bay = Bay::with_keys("wpost-2k winning-2k");
-    bay.proves_every_type("wpost-2k", &[5, 10], "");
-    bay.proves_every_type("winning-2k", &[0], "");
+    let sandbox = Sandbox::with_keys("wpost-2k winning-2k");
+    sandbox.proves_every_type("wpost-2k", &[5, 10], "");
+    sandbox.proves_every_type("winning-2k", &[0], "");
 
-    let mut short = Request::from_file(&fs::read(bay.path("10-1.json")).unwrap()).unwrap();
+    let mut short = Request::from_file(&fs::read(sandbox.path("10-1.json")).unwrap()).unwrap();
     short.vanilla_proofs.remove(0);
-    fs::write(bay.path("short.json"), short.to_file()).unwrap();
-    bay.succeeds("prove short.json --out short.proof");
-    assert!(bay.upstream_accepts("short.json", "short.proof"));
+    fs::write(sandbox.path("short.json"), short.to_file()).unwrap();
+    sandbox.succeeds("prove short.json --out short.proof");
+    assert!(sandbox.upstream_accepts("short.json", "short.proof"));
 }
 
 #[test]
 fn two_proofs_of_one_request_differ_and_both_verify() {
-    let bay = Bay::with_keys("wpost-2k");
-    bay.succeeds("sample wpost-2k --out request.json");
-    let report = bay.succeeds("prove request.json --out first");
+    let sandbox = Sandbox::with_keys("wpost-2k");
+    sandbox.succeeds("sample wpost-2k --out request.json");
+    let report = sandbox.succeeds("prove request.json --out first");
     assert!(
         ["total", "synthesis", "gpu", "msm_h"].iter().all(|word| report.contains(word)),
         "{report}"
@@ -88,55 +110,56 @@ fn two_proofs_of_one_request_differ_and_both_verify() {
     // The second comes from standard input as Windows saves it, by the other way to a witness.
     let windows = format!(
         "\u{feff}{}",
-        fs::read_to_string(bay.path("request.json")).unwrap().replace('\n', "\r\n")
+        fs::read_to_string(sandbox.path("request.json")).unwrap().replace('\n', "\r\n")
     );
-    fs::write(bay.path("windows.json"), windows).unwrap();
-    let mut piped = bay.command(PROOFBAY, "prove - --out second --witness generic --backend cpu");
+    fs::write(sandbox.path("windows.json"), windows).unwrap();
+    let mut piped =
+        sandbox.command(PROOFBAY, "prove - --out second --witness generic --backend cpu");
     assert!(
         piped
-            .stdin(fs::File::open(bay.path("windows.json")).unwrap())
+            .stdin(fs::File::open(sandbox.path("windows.json")).unwrap())
             .output()
             .unwrap()
             .status
             .success()
     );
 
-    assert_ne!(fs::read(bay.path("first")).unwrap(), fs::read(bay.path("second")).unwrap());
+    assert_ne!(fs::read(sandbox.path("first")).unwrap(), fs::read(sandbox.path("second")).unwrap());
     assert!(
-        bay.upstream_accepts("request.json", "first")
-            && bay.upstream_accepts("request.json", "second")
+        sandbox.upstream_accepts("request.json", "first")
+            && sandbox.upstream_accepts("request.json", "second")
     );
 }
 
 #[test]
 fn damage_gets_a_cause_and_no_proof_file() {
-    let bay = Bay::with_keys("wpost-2k");
-    bay.own_key("wpost-2k");
-    bay.succeeds("sample wpost-2k --out good.json");
-    let good = fs::read(bay.path("good.json")).unwrap();
-    fs::write(bay.path("cut.json"), &good[..good.len() / 2]).unwrap();
-    bay.fails("prove cut.json --out proof", "cut short");
-    bay.fails("prove absent.json --out proof", "absent.json");
-    bay.fails("prove good.json --out proof --params nowhere", "does not exist");
-    bay.fails("prove good.json --out proof --backend nameless", "libproofbay_nameless.so");
-    bay.fails("prove good.json --out proof --option window=9", "no option");
-    bay.fails("prove good.json --out good.json", "is a request");
-    bay.fails("prove good.json --out no/such/folder", "cannot write");
-    bay.fails("verify good.json good.json", "this request's proof has 192");
+    let sandbox = Sandbox::with_keys("wpost-2k");
+    sandbox.own_key("wpost-2k");
+    sandbox.succeeds("sample wpost-2k --out good.json");
+    let good = fs::read(sandbox.path("good.json")).unwrap();
+    fs::write(sandbox.path("cut.json"), &good[..good.len() / 2]).unwrap();
+    sandbox.fails("prove cut.json --out proof", "cut short");
+    sandbox.fails("prove absent.json --out proof", "absent.json");
+    sandbox.fails("prove good.json --out proof --params nowhere", "does not exist");
+    sandbox.fails("prove good.json --out proof --backend nameless", "libproofbay_nameless.so");
+    sandbox.fails("prove good.json --out proof --option window=9", "no option");
+    sandbox.fails("prove good.json --out good.json", "is a request");
+    sandbox.fails("prove good.json --out no/such/folder", "cannot write");
+    sandbox.fails("verify good.json good.json", "this request's proof has 192");
 
     // One bad request does not cost the others their proofs.
-    bay.fails("prove cut.json good.json --out proofs", "1 of 2 requests");
+    sandbox.fails("prove cut.json good.json --out proofs", "1 of 2 requests");
     assert!(
-        text(&bay.run("prove cut.json --out proof --json").stdout)
+        text(&sandbox.run("prove cut.json --out proof --json").stdout)
             .contains(r#""error":"it is cut short"#)
     );
-    bay.succeeds("prove good.json --out new/");
+    sandbox.succeeds("prove good.json --out new/");
     assert!(
-        bay.upstream_accepts("good.json", "proofs/good.proof")
-            && !bay.path("proofs/cut.proof").exists()
+        sandbox.upstream_accepts("good.json", "proofs/good.proof")
+            && !sandbox.path("proofs/cut.proof").exists()
     );
 
-    let (keys, circuit) = (KeyFolder::new(bay.path("keys")), "wpost-2k".parse().unwrap());
+    let (keys, circuit) = (KeyFolder::new(sandbox.path("keys")), "wpost-2k".parse().unwrap());
     let (key, vk) = (keys.params_path(circuit), fs::read(keys.vk_path(circuit)).unwrap());
     // A point of the verifying key, and then its count of inputs.
     for offset in [900, 867] {
@@ -145,41 +168,43 @@ fn damage_gets_a_cause_and_no_proof_file() {
             [&vk[..offset], &[vk[offset] ^ 1], &vk[offset + 1..]].concat(),
         )
         .unwrap();
-        bay.fails("prove good.json --out proof", ".vk\": it");
-        bay.fails("verify good.json new/good.proof", ".vk\": it");
+        sandbox.fails("prove good.json --out proof", ".vk\": it");
+        sandbox.fails("verify good.json new/good.proof", ".vk\": it");
     }
     fs::remove_file(keys.vk_path(circuit)).unwrap();
     let mut bytes = fs::read(&key).unwrap();
-    assert!(bay.succeeds("setup WPOST-2K --params keys").contains("kept"));
+    assert!(sandbox.succeeds("setup WPOST-2K --params keys").contains("kept"));
     assert_eq!(fs::read(&key).unwrap(), bytes);
     bytes[100_000] ^= 4;
     fs::write(&key, bytes).unwrap();
-    bay.fails("prove good.json --out proof", "is not on the curve");
-    assert!(!bay.path("proof").exists());
+    sandbox.fails("prove good.json --out proof", "is not on the curve");
+    assert!(!sandbox.path("proof").exists());
 }
 
 #[test]
 fn a_changed_request_is_refused_or_proves_and_verifies() {
-    let bay = Bay::with_keys("wpost-2k");
-    bay.succeeds("sample wpost-2k --out good.json");
-    let (good, mut proved) = (fs::read(bay.path("good.json")).unwrap(), 0);
+    let sandbox = Sandbox::with_keys("wpost-2k");
+    sandbox.succeeds("sample wpost-2k --out good.json");
+    let (good, mut proved) = (fs::read(sandbox.path("good.json")).unwrap(), 0);
     for seed in 0..60 {
         // The file's short fields come first, and some of those do not matter to a proof.
         let (rng, mut bytes) = (&mut ChaCha8Rng::seed_from_u64(seed), good.clone());
         let reach = if seed % 2 == 0 { 300 } else { bytes.len() };
         bytes[rng.gen_range(0..reach)] ^= 1 << rng.gen_range(0..3);
-        fs::write(bay.path("changed.json"), bytes).unwrap();
-        let (proof, output) =
-            (format!("{seed}.proof"), bay.run(&format!("prove changed.json --out {seed}.proof")));
+        fs::write(sandbox.path("changed.json"), bytes).unwrap();
+        let (proof, output) = (
+            format!("{seed}.proof"),
+            sandbox.run(&format!("prove changed.json --out {seed}.proof")),
+        );
         if output.status.success() {
             proved += 1;
-            assert!(bay.upstream_accepts("changed.json", &proof), "seed {seed}");
+            assert!(sandbox.upstream_accepts("changed.json", &proof), "seed {seed}");
         } else {
             let message = text(&output.stderr);
             assert!(
                 message.starts_with("error: request")
                     && !message.contains("verify")
-                    && !bay.path(proof).exists(),
+                    && !sandbox.path(proof).exists(),
                 "seed {seed}: {message}"
             );
         }
@@ -189,18 +214,18 @@ fn a_changed_request_is_refused_or_proves_and_verifies() {
 
 #[test]
 fn a_tuning_file_comes_before_the_defaults_and_after_the_command_line() {
-    let bay = Bay::with_keys("wpost-2k");
-    bay.succeeds("sample wpost-2k --out request.json");
+    let sandbox = Sandbox::with_keys("wpost-2k");
+    sandbox.succeeds("sample wpost-2k --out request.json");
     // Under this fault the proof tells which value the switch had.
     let prove = format!(
         "prove request.json --out proof --backend {} --option fault=wrong_switch",
         library("faulty").display()
     );
-    let tune = |text: &str| fs::write(bay.path("faulty-pretended.json"), text).unwrap();
+    let tune = |text: &str| fs::write(sandbox.path("faulty-pretended.json"), text).unwrap();
     tune(r#"{"format": 1, "options": {"careful": "off", "gone": "on"}}"#);
-    bay.fails(&prove, "does not verify");
-    bay.succeeds(&format!("{prove} --option careful=on"));
+    sandbox.fails(&prove, "does not verify");
+    sandbox.succeeds(&format!("{prove} --option careful=on"));
     tune("{");
-    let output = bay.run(&prove);
+    let output = sandbox.run(&prove);
     assert!(output.status.success() && text(&output.stderr).contains("tune` again"), "{output:?}");
 }

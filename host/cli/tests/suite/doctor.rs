@@ -4,12 +4,12 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::bay::{Bay, text};
+use crate::sandbox::{Sandbox, text};
 
 /// The problems that it finds with this config, each as its subject, finding and remedy.
-fn problems(bay: &Bay, config: &str) -> Vec<String> {
-    bay.configure(config);
-    let output = bay.run("doctor -c config.toml --json");
+fn problems(sandbox: &Sandbox, config: &str) -> Vec<String> {
+    sandbox.configure(config);
+    let output = sandbox.run("doctor -c config.toml --json");
     let findings: Vec<Value> =
         text(&output.stdout).lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     for subject in ["driver", "backend", "keys", "memory", "cgroup", "memlock"] {
@@ -31,10 +31,10 @@ fn problems(bay: &Bay, config: &str) -> Vec<String> {
 
 #[test]
 fn each_problem_comes_with_its_remedy() {
-    let bay = Bay::with_keys("wpost-2k");
-    fs::write(bay.path("backends/libproofbay_broken.so"), "no library").unwrap();
-    assert_eq!(problems(&bay, ""), [""; 0]);
-    let report = bay.succeeds("doctor -c config.toml");
+    let sandbox = Sandbox::with_keys("wpost-2k");
+    fs::write(sandbox.path("backends/libproofbay_broken.so"), "no library").unwrap();
+    assert_eq!(problems(&sandbox, ""), [""; 0]);
+    let report = sandbox.succeeds("doctor -c config.toml");
     assert!(
         report.contains("not a whole shared library") && report.contains("8.0 GiB are too few"),
         "{report}"
@@ -46,11 +46,11 @@ fn each_problem_comes_with_its_remedy() {
         ("srs.allow_development = false", "has a development key"),
         ("memory.total_budget = '1MiB'", "cannot hold the wpost-2k key"),
     ] {
-        let found = problems(&bay, config);
+        let found = problems(&sandbox, config);
         assert!(found.len() == 1 && found[0].contains(words), "{found:?}");
     }
-    assert!(problems(&bay, "memory.budget = 1")[0].starts_with("config: "));
-    let key = bay.own_key("wpost-2k");
+    assert!(problems(&sandbox, "memory.budget = 1")[0].starts_with("config: "));
+    let key = sandbox.own_key("wpost-2k");
     fs::File::options().write(true).open(key).unwrap().set_len(100_000).unwrap();
-    assert!(problems(&bay, "")[0].contains("cut short"));
+    assert!(problems(&sandbox, "")[0].contains("cut short"));
 }

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use proofbay_filecoin::CircuitId;
 use rand::{RngCore, SeedableRng};
 
-use crate::bay::{Bay, PROOFBAY, text};
+use crate::sandbox::{PROOFBAY, Sandbox, text};
 
 const SIZE: usize = 3 << 20;
 
@@ -28,7 +28,7 @@ enum Reply {
 
 /// A gateway with one file, which the manifest lists as both a circuit's `.params` and `.vk`.
 struct Gateway {
-    bay: Bay,
+    sandbox: Sandbox,
     url: String,
     contents: Vec<u8>,
     /// The start of each request's range.
@@ -39,19 +39,19 @@ struct Gateway {
 impl Gateway {
     /// It gives these replies in turn, and then honest ones. The `.vk` is in place already.
     fn new(replies: impl IntoIterator<Item = Reply, IntoIter: Send + 'static>) -> Self {
-        let bay = Bay::with_keys("");
+        let sandbox = Sandbox::with_keys("");
         let mut contents = vec![0; SIZE];
         rand_chacha::ChaCha8Rng::seed_from_u64(1).fill_bytes(&mut contents);
         let names = "wpost-2k".parse::<CircuitId>().unwrap().listings();
         let entry = serde_json::json!({"cid": "QmFile", "digest": blake2b_simd::blake2b(&contents).to_hex()[..32]});
         let manifest = serde_json::json!({&names[0].name: entry, &names[1].name: entry});
-        fs::write(bay.path("manifest.json"), manifest.to_string()).unwrap();
-        fs::write(bay.path("keys").join(&names[1].name), &contents).unwrap();
+        fs::write(sandbox.path("manifest.json"), manifest.to_string()).unwrap();
+        fs::write(sandbox.path("keys").join(&names[1].name), &contents).unwrap();
 
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let asked = Arc::<Mutex<Vec<_>>>::default();
         let url = format!("http://{}/ipfs/", listener.local_addr().unwrap());
-        let key = bay.path("keys").join(&names[0].name);
+        let key = sandbox.path("keys").join(&names[0].name);
         let file = contents.clone();
         let log = asked.clone();
         let mut replies = replies.into_iter();
@@ -74,12 +74,12 @@ impl Gateway {
                 let _ = answer(&mut stream, replies.next().unwrap_or(Reply::Honest), range, &file);
             }
         });
-        Self { bay, url, contents, asked, key }
+        Self { sandbox, url, contents, asked, key }
     }
 
     fn fetch(&self) -> Command {
         let mut command =
-            self.bay.command(PROOFBAY, "params fetch wpost-2k --manifest manifest.json");
+            self.sandbox.command(PROOFBAY, "params fetch wpost-2k --manifest manifest.json");
         command
             .env("IPFS_GATEWAY", &self.url)
             .env("NO_PROXY", "*")
@@ -94,7 +94,7 @@ impl Gateway {
         assert!(output.status.success(), "{output:?}");
         assert!(
             fs::read(&self.key).unwrap() == self.contents
-                && self.bay.path("keys").read_dir().unwrap().count() == 2
+                && self.sandbox.path("keys").read_dir().unwrap().count() == 2
         );
     }
 
@@ -167,20 +167,20 @@ fn an_error_page_never_becomes_a_key_and_what_was_fetched_is_kept() {
 fn a_file_with_another_digest_replaces_nothing() {
     let gateway = Gateway::new([Reply::Corrupt, Reply::Corrupt]);
     let check = "params check wpost-2k --manifest manifest.json";
-    gateway.bay.fails(check, "it is missing");
+    gateway.sandbox.fails(check, "it is missing");
     fs::write(&gateway.key, "the old file").unwrap();
     gateway.fails("another digest");
     assert_eq!(fs::read(&gateway.key).unwrap(), b"the old file");
-    gateway.bay.fails(check, "its digest is not the manifest's");
+    gateway.sandbox.fails(check, "its digest is not the manifest's");
 
     // A partial download of another file is detected by its digest.
     fs::write(gateway.key.with_added_extension("partial"), vec![1; SIZE]).unwrap();
     gateway.fetches();
     assert_eq!(
-        gateway.bay.succeeds(&format!("{check} --json")).matches(r#""state":"good""#).count(),
+        gateway.sandbox.succeeds(&format!("{check} --json")).matches(r#""state":"good""#).count(),
         2
     );
-    gateway.bay.fails("params check wpost-2k", "2 of 2 files");
+    gateway.sandbox.fails("params check wpost-2k", "2 of 2 files");
 }
 
 #[test]
@@ -219,5 +219,5 @@ fn a_gateway_that_does_not_speak_tls_is_an_error() {
     let output = gateway.fetch().env("IPFS_GATEWAY", url).output().unwrap();
     let said = text(&output.stderr);
     assert!(said.contains("cannot fetch https://") && !said.contains("panicked"), "{said}");
-    assert_eq!(gateway.bay.path("keys").read_dir().unwrap().count(), 1);
+    assert_eq!(gateway.sandbox.path("keys").read_dir().unwrap().count(), 1);
 }

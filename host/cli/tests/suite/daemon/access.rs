@@ -8,17 +8,17 @@ use super::harness::*;
 
 #[test]
 fn on_tcp_a_token_is_needed_for_all_but_health() {
-    let bay = Bay::with_keys("wpost-2k");
+    let sandbox = Sandbox::with_keys("wpost-2k");
     for (file, token) in [
         ("token", "\u{feff}0123456789abcdef\r\n"),
         ("wrong", "0123456789abcdeX"),
         ("short", "secret"),
     ] {
-        fs::write(bay.path(file), token).unwrap();
+        fs::write(sandbox.path(file), token).unwrap();
     }
-    bay.configure("access.token_file = 'short'");
-    bay.fails("serve -c config.toml", "16 characters or more");
-    let daemon = bay.serve(Setup { config: "access.token_file = 'token'", env: &[] });
+    sandbox.configure("access.token_file = 'short'");
+    sandbox.fails("serve -c config.toml", "16 characters or more");
+    let daemon = sandbox.serve(Setup { config: "access.token_file = 'token'", env: &[] });
     daemon.request("wpost-2k", 1);
     let submit = format!("submit wpost-2k-1.json --out proof --addr {}", daemon.tcp());
     daemon.fails(&submit, "needs a bearer token");
@@ -43,12 +43,12 @@ fn on_tcp_a_token_is_needed_for_all_but_health() {
 #[test]
 fn with_tls_only_a_client_with_the_right_certificate_is_served() {
     let Some(openssl) = tool("openssl") else { return };
-    let bay = Bay::with_keys("wpost-2k");
+    let sandbox = Sandbox::with_keys("wpost-2k");
     let certify = |name: &str, rest: &str| {
         let arguments = format!(
             "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN={name} -keyout {name}.key -out {name}.pem {rest}"
         );
-        let output = bay.command(&openssl, &arguments).output().unwrap();
+        let output = sandbox.command(&openssl, &arguments).output().unwrap();
         assert!(output.status.success(), "{output:?}");
     };
     let leaf = |authority| {
@@ -70,12 +70,12 @@ fn with_tls_only_a_client_with_the_right_certificate_is_served() {
         ("access.tls_cert = 'server.pem'\naccess.tls_key = 'client.key'", "together"),
         ("access.tls_cert = 'config.toml'\naccess.tls_key = 'server.key'", "not in PEM form"),
     ] {
-        bay.configure(config);
-        bay.fails("serve -c config.toml", cause);
+        sandbox.configure(config);
+        sandbox.fails("serve -c config.toml", cause);
     }
 
     let config = "access.tls_cert = 'server.pem'\naccess.tls_key = 'server.key'\naccess.client_ca = 'ca.pem'";
-    let daemon = bay.serve(Setup { config, env: &[] });
+    let daemon = sandbox.serve(Setup { config, env: &[] });
     daemon.request("wpost-2k", 1);
     let submit =
         |flags: &str| format!("submit wpost-2k-1.json --out proof --addr {} {flags}", daemon.tcp());
@@ -97,8 +97,11 @@ fn with_tls_only_a_client_with_the_right_certificate_is_served() {
 fn plaintext_beyond_loopback_works_with_a_warning() {
     assert!(!Daemon::start("").log().contains("plaintext"));
     let daemon = Daemon::start("daemon.listen = ['0.0.0.0:0', 'unix://run/socket']");
-    daemon.succeeds(&format!("status --addr 127.0.0.1:{}", daemon.logged("listening on 0.0.0.0:")));
-    daemon.logged("is plaintext, and takes jobs from anyone");
+    daemon.succeeds(&format!(
+        "status --addr 127.0.0.1:{}",
+        daemon.wait_for_log("listening on 0.0.0.0:")
+    ));
+    daemon.wait_for_log("is plaintext, and takes jobs from anyone");
 }
 
 #[test]
@@ -132,11 +135,11 @@ fn a_burst_stays_within_the_budget_and_leaves_room_for_a_post() {
     let peak: u64 =
         status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
     assert!(peak << 10 < BUDGET / 6, "the daemon has held {peak} KiB");
-    daemon.judge("wpost-2k-1", &daemon.prove(SubmitProofRequest { priority: 0, ..large }));
+    daemon.assert_valid("wpost-2k-1", &daemon.prove(SubmitProofRequest { priority: 0, ..large }));
     let long_id = CancelProofRequest { job_id: "x".repeat(100_000) };
     assert_eq!(call!(daemon, cancel_proof(long_id)).unwrap_err().code(), Code::OutOfRange);
 
-    daemon.mend("hold");
+    daemon.clear("hold");
     outcomes
         .iter()
         .flatten()

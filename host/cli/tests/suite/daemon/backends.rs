@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use super::harness::*;
 
 fn on_two_devices(config: &str) -> Daemon {
-    Bay::with_keys("wpost-2k").serve(Setup { config, env: &[("FAULTY_DEVICES", "2")] })
+    Sandbox::with_keys("wpost-2k").serve(Setup { config, env: &[("FAULTY_DEVICES", "2")] })
 }
 
 #[test]
@@ -23,7 +23,7 @@ fn any_one_fault_costs_one_attempt() {
         let (calls, worker) = (daemon.calls("prove").len(), daemon.worker());
         daemon.inject(fault, "1");
         daemon.proves();
-        daemon.logged(logged);
+        daemon.wait_for_log(logged);
         assert_eq!(
             (daemon.calls("prove").len() - calls, daemon.worker() != worker),
             (2, replaces_worker),
@@ -53,12 +53,12 @@ fn a_killed_worker_loses_no_job_and_health_is_false_until_one_works() {
     let job = daemon.submit_held();
     daemon.inject("no_kernel", "");
     kill(daemon.worker(), Signal::KILL);
-    daemon.logged("the device cannot start");
+    daemon.wait_for_log("the device cannot start");
     assert!(!daemon.is_healthy());
     daemon.fails("status --addr unix://run/socket", "no device can work");
-    daemon.mend("hold");
-    daemon.mend("no_kernel");
-    daemon.judge("wpost-2k-1", &daemon.result(&job));
+    daemon.clear("hold");
+    daemon.clear("no_kernel");
+    daemon.assert_valid("wpost-2k-1", &daemon.result(&job));
     daemon.until("health", || daemon.is_healthy());
 }
 
@@ -86,29 +86,29 @@ fn a_wrong_proof_is_redone_elsewhere_and_a_device_that_keeps_failing_is_retired(
             .contains("last fault: the proof does not verify")
     );
 
-    daemon.mend("lie.0");
+    daemon.clear("lie.0");
     daemon.signal(Signal::HUP);
     daemon.until("its trial", || daemon.state()["devices"][0]["condition"] == "ready");
 }
 
 #[test]
 fn with_every_device_retired_jobs_fail_but_a_winning_post_gets_a_trial() {
-    let daemon = Bay::with_keys("wpost-2k winning-2k").serve(Setup::default());
+    let daemon = Sandbox::with_keys("wpost-2k winning-2k").serve(Setup::default());
     daemon.proves();
     daemon.inject("lie", "");
     daemon.refuses(daemon.ordinary(1), &["failed 4 times", "does not verify"]);
     daemon.refuses(daemon.ordinary(1), &["every device", "retired"]);
     daemon.until("health", || !daemon.is_healthy());
-    daemon.mend("lie");
-    daemon.judge("winning-2k-1", &daemon.prove(daemon.request("winning-2k", 1)));
+    daemon.clear("lie");
+    daemon.assert_valid("winning-2k-1", &daemon.prove(daemon.request("winning-2k", 1)));
     daemon.proves();
 }
 
 #[test]
 fn a_device_that_fails_its_known_answer_gets_no_work() {
-    let bay = Bay::with_keys("wpost-2k");
-    bay.inject("always_lie.0", "");
-    let daemon = bay.serve(Setup { config: "", env: &[("FAULTY_DEVICES", "2")] });
+    let sandbox = Sandbox::with_keys("wpost-2k");
+    sandbox.inject("always_lie.0", "");
+    let daemon = sandbox.serve(Setup { config: "", env: &[("FAULTY_DEVICES", "2")] });
     daemon.proves();
     let device = &daemon.state()["devices"][0];
     assert!(
@@ -120,7 +120,7 @@ fn a_device_that_fails_its_known_answer_gets_no_work() {
 
 #[test]
 fn a_backend_that_cannot_start_is_an_error_and_nothing_falls_back() {
-    let bay = Bay::with_keys("");
+    let sandbox = Sandbox::with_keys("");
     for (config, cause) in [
         ("backend.options = { fault = 'always_lie' }", "known-answer proof is wrong"),
         (
@@ -138,16 +138,16 @@ fn a_backend_that_cannot_start_is_an_error_and_nothing_falls_back() {
             "line 3: there is no key \"gpus.device\"; did you mean gpus.devices?",
         ),
     ] {
-        bay.configure(config);
-        bay.fails("serve -c config.toml", cause);
-        assert!(!bay.path("run/socket").exists());
+        sandbox.configure(config);
+        sandbox.fails("serve -c config.toml", cause);
+        assert!(!sandbox.path("run/socket").exists());
     }
-    bay.fails("serve -c absent.toml", "absent.toml");
+    sandbox.fails("serve -c absent.toml", "absent.toml");
 }
 
 #[test]
 fn a_lack_of_device_memory_costs_no_attempt_and_the_device_stays() {
-    let daemon = Bay::with_keys("wpost-2k winning-2k").serve(Setup::default());
+    let daemon = Sandbox::with_keys("wpost-2k winning-2k").serve(Setup::default());
     call!(daemon, preload_srs(PreloadSrsRequest { circuit_id: "winning-2k".into() })).unwrap();
     daemon.proves();
     let worker = daemon.worker();
@@ -168,11 +168,11 @@ fn a_key_too_large_for_the_device_is_refused_with_both_numbers() {
 #[test]
 fn devices_are_chosen_by_ordinal_or_uuid_and_can_be_reserved() {
     let config = "gpus.devices = ['faulty-3', 1]\ngpus.reserve = { winning = 'FAULTY-1' }";
-    let daemon = Bay::with_keys("wpost-2k winning-2k")
+    let daemon = Sandbox::with_keys("wpost-2k winning-2k")
         .serve(Setup { config, env: &[("FAULTY_DEVICES", "4")] });
     assert_eq!(daemon.status().gpus.iter().map(|gpu| gpu.ordinal).collect::<Vec<_>>(), [1, 3]);
     let (held, waiting) = (daemon.submit_held(), daemon.submit(daemon.ordinary(2)));
-    daemon.judge("winning-2k-1", &daemon.prove(daemon.request("winning-2k", 1)));
+    daemon.assert_valid("winning-2k-1", &daemon.prove(daemon.request("winning-2k", 1)));
     assert_eq!(
         daemon.calls("prove"),
         ["prove priority=200 batch=1 device=3", "prove priority=400 batch=1 device=1"]
@@ -182,13 +182,13 @@ fn devices_are_chosen_by_ordinal_or_uuid_and_can_be_reserved() {
 
 #[test]
 fn a_key_whose_loading_crashes_the_backend_does_not_keep_workers_dying() {
-    let bay = Bay::with_keys("wpost-2k");
-    bay.inject("abort_on_load", "");
-    let daemon = bay.serve(Setup { config: "srs.preload = ['wpost-2k']", env: &[] });
-    daemon.logged("the device works again");
+    let sandbox = Sandbox::with_keys("wpost-2k");
+    sandbox.inject("abort_on_load", "");
+    let daemon = sandbox.serve(Setup { config: "srs.preload = ['wpost-2k']", env: &[] });
+    daemon.wait_for_log("the device works again");
     call!(daemon, preload_srs(PreloadSrsRequest { circuit_id: "wpost-2k".into() })).unwrap();
     assert_eq!(daemon.calls("load").len(), 1);
-    daemon.mend("abort_on_load");
+    daemon.clear("abort_on_load");
     daemon.proves();
 }
 
@@ -197,8 +197,8 @@ fn an_urgent_job_that_lacks_device_memory_gets_that_of_a_running_call() {
     let daemon = Daemon::start("");
     let held = daemon.submit_held();
     daemon.inject("out_of_memory", "1");
-    daemon.judge("wpost-2k-2", &daemon.prove(daemon.request("wpost-2k", 2)));
+    daemon.assert_valid("wpost-2k-2", &daemon.prove(daemon.request("wpost-2k", 2)));
     assert_eq!(daemon.calls("cancelled").len(), 1);
-    daemon.mend("hold");
-    daemon.judge("wpost-2k-1", &daemon.result(&held));
+    daemon.clear("hold");
+    daemon.assert_valid("wpost-2k-1", &daemon.result(&held));
 }

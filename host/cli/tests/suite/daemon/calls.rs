@@ -17,8 +17,8 @@ fn two_jobs_with_one_request_id_each_get_their_own_proof() {
     };
     let jobs = [1, 2].map(request).map(|request| daemon.submit(request));
     assert_ne!(jobs[0], jobs[1]);
-    daemon.judge("wpost-2k-2", &daemon.result(&jobs[1]));
-    daemon.judge("wpost-2k-1", &daemon.result(&jobs[0]));
+    daemon.assert_valid("wpost-2k-2", &daemon.result(&jobs[1]));
+    daemon.assert_valid("wpost-2k-1", &daemon.result(&jobs[0]));
     assert!(!daemon.upstream_accepts("wpost-2k-2.json", "proof"));
     assert!(daemon.log().contains(r#"request_id="one\nid""#));
 
@@ -89,7 +89,7 @@ fn cancelling_stops_a_running_job_and_a_waiting_one() {
     assert_eq!(cancel("nobody's").unwrap_err().code(), Code::NotFound);
     daemon.until("the backend to stop", || daemon.calls("cancelled").len() == 1);
     daemon.until("the memory", || daemon.state()["memory"]["witness_bytes"] == 0);
-    daemon.mend("hold");
+    daemon.clear("hold");
     daemon.proves();
     assert_eq!(daemon.calls("prove").len(), 2);
 }
@@ -99,8 +99,8 @@ fn a_dropped_call_or_its_deadline_cancels_and_a_wait_that_times_out_does_not() {
     let daemon = Daemon::start("");
     let held = daemon.submit_held();
     assert!(!daemon.has_ended(&held));
-    daemon.mend("hold");
-    daemon.judge("wpost-2k-1", &daemon.result(&held));
+    daemon.clear("hold");
+    daemon.assert_valid("wpost-2k-1", &daemon.result(&held));
 
     daemon.inject("hold", "");
     let (mut client, request) =

@@ -19,7 +19,7 @@ fn read(name: &str) -> String {
 
 #[test]
 fn every_config_of_the_daemon_loads() {
-    let bay = Bay::with_keys("");
+    let sandbox = Sandbox::with_keys("");
     let files = config("")
         .read_dir()
         .unwrap()
@@ -39,9 +39,9 @@ fn every_config_of_the_daemon_loads() {
     );
     assert_eq!(configs.len(), 4);
     for config in configs {
-        fs::write(bay.path("config.toml"), &config).unwrap();
+        fs::write(sandbox.path("config.toml"), &config).unwrap();
         let findings =
-            text(&bay.run("doctor -c config.toml --backend cpu --params keys --json").stdout);
+            text(&sandbox.run("doctor -c config.toml --backend cpu --params keys --json").stdout);
         assert!(
             findings.contains(r#""subject":"memory""#)
                 && !findings.contains(r#""subject":"config""#),
@@ -52,19 +52,21 @@ fn every_config_of_the_daemon_loads() {
 
 #[test]
 fn the_unit_is_sound_and_the_daemon_says_when_it_is_ready() {
-    let bay = Bay::with_keys("wpost-2k");
+    let sandbox = Sandbox::with_keys("wpost-2k");
     if let Some(analyze) = tool("systemd-analyze") {
         let unit = read("proofbay.service").replace("/opt/proofbay/bin/proofbay", PROOFBAY);
-        fs::write(bay.path("proofbay.service"), unit).unwrap();
-        let output = bay.command(analyze, "verify --man=no ./proofbay.service").output().unwrap();
+        fs::write(sandbox.path("proofbay.service"), unit).unwrap();
+        let output =
+            sandbox.command(analyze, "verify --man=no ./proofbay.service").output().unwrap();
         assert!(
             output.status.success() && !text(&output.stderr).contains("proofbay"),
             "{output:?}"
         );
     }
-    let (path, mut message) = (bay.path("notify"), [0; 100]);
+    let (path, mut message) = (sandbox.path("notify"), [0; 100]);
     let manager = UnixDatagram::bind(&path).unwrap();
-    let daemon = bay.serve(Setup { config: "", env: &[("NOTIFY_SOCKET", path.to_str().unwrap())] });
+    let daemon =
+        sandbox.serve(Setup { config: "", env: &[("NOTIFY_SOCKET", path.to_str().unwrap())] });
     let mut hear = || manager.recv(&mut message).map(|length| text(&message[..length])).unwrap();
     assert_eq!(hear().trim(), "READY=1");
     daemon.signal(Signal::TERM);
@@ -133,7 +135,7 @@ fn behind_haproxy_calls_go_to_the_daemons_that_can_work() {
     let before = served(&first);
     send();
     assert_eq!(served(&first), before + 4);
-    second.mend("no_kernel");
+    second.clear("no_kernel");
     logged("prover-2 is UP");
 
     let before = served(&second);

@@ -13,7 +13,7 @@ use tokio::runtime::Runtime;
 use tonic::transport::{Channel, Endpoint};
 use tonic_health::pb::health_client::HealthClient;
 
-pub(super) use crate::bay::{Bay, PROOFBAY, library, text, tool};
+pub(super) use crate::sandbox::{PROOFBAY, Sandbox, library, text, tool};
 pub(super) use proofbay_daemon::rpc::cuzk::await_proof_response::Status;
 use proofbay_daemon::rpc::cuzk::proving_engine_client::ProvingEngineClient;
 pub(super) use proofbay_daemon::rpc::cuzk::*;
@@ -32,7 +32,7 @@ macro_rules! call {
 pub(super) use call;
 
 pub(super) struct Daemon {
-    bay: Bay,
+    sandbox: Sandbox,
     pub(super) process: Child,
 }
 
@@ -44,7 +44,7 @@ pub(super) struct Setup<'a> {
     pub(super) env: &'a [(&'a str, &'a str)],
 }
 
-impl Bay {
+impl Sandbox {
     pub(crate) fn configure(&self, lines: &str) {
         let usual = [
             "daemon.listen = ['127.0.0.1:0', 'unix://run/socket']".into(),
@@ -63,7 +63,7 @@ impl Bay {
 
     pub(super) fn serve(self, setup: Setup<'_>) -> Daemon {
         self.configure(setup.config);
-        let mut daemon = Daemon { process: self.spawn(setup.env), bay: self };
+        let mut daemon = Daemon { process: self.spawn(setup.env), sandbox: self };
         daemon.until_listening();
         daemon
     }
@@ -92,13 +92,13 @@ impl Bay {
         Request::from_file(&fs::read(self.path(file)).unwrap()).unwrap().into()
     }
 
-    /// Turns a fault on, for so many times or, with an empty string, until it is [mended](Self::mend).
+    /// Turns a fault on, for so many times or, with an empty string, until it is [cleared](Self::clear).
     pub(super) fn inject(&self, fault: &str, times: &str) {
         fs::write(self.path("script/new"), times).unwrap();
         fs::rename(self.path("script/new"), self.path("script").join(fault)).unwrap();
     }
 
-    pub(super) fn mend(&self, fault: &str) {
+    pub(super) fn clear(&self, fault: &str) {
         fs::remove_file(self.path("script").join(fault)).unwrap();
     }
 
@@ -112,11 +112,11 @@ impl Bay {
 impl Daemon {
     /// A daemon with the WindowPoSt key, which gives the cheapest real proofs.
     pub(super) fn start(config: &str) -> Self {
-        Bay::with_keys("wpost-2k").serve(Setup { config, env: &[] })
+        Sandbox::with_keys("wpost-2k").serve(Setup { config, env: &[] })
     }
 
     pub(super) fn restart(&mut self) {
-        self.process = self.bay.spawn(&[]);
+        self.process = self.sandbox.spawn(&[]);
         self.until_listening();
     }
 
@@ -134,13 +134,13 @@ impl Daemon {
     }
 
     /// The rest of the first line of the log that has `start`.
-    pub(super) fn logged(&self, start: &str) -> String {
+    pub(super) fn wait_for_log(&self, start: &str) -> String {
         self.until(start, || self.log().contains(start));
         self.log().split_once(start).unwrap().1.lines().next().unwrap_or_default().into()
     }
 
     pub(super) fn tcp(&self) -> String {
-        format!("127.0.0.1:{}", self.logged("listening on 127.0.0.1:"))
+        format!("127.0.0.1:{}", self.wait_for_log("listening on 127.0.0.1:"))
     }
 
     fn channel(&self) -> Channel {
@@ -201,7 +201,7 @@ impl Daemon {
 
     /// Upstream's verifier must accept the result's proof for the request in `NAME.json`.
     #[track_caller]
-    pub(super) fn judge(&self, name: &str, result: &AwaitProofResponse) {
+    pub(super) fn assert_valid(&self, name: &str, result: &AwaitProofResponse) {
         assert_eq!(result.status(), Status::Completed, "{}", result.error_message);
         fs::write(self.path("proof"), &result.proof).unwrap();
         assert!(self.upstream_accepts(&format!("{name}.json"), "proof"));
@@ -210,7 +210,7 @@ impl Daemon {
     #[track_caller]
     pub(super) fn proves(&self) -> AwaitProofResponse {
         let result = self.prove(self.ordinary(1));
-        self.judge("wpost-2k-1", &result);
+        self.assert_valid("wpost-2k-1", &result);
         result
     }
 
@@ -257,10 +257,10 @@ pub(super) fn is_alive(pid: u32) -> bool {
 }
 
 impl Deref for Daemon {
-    type Target = Bay;
+    type Target = Sandbox;
 
-    fn deref(&self) -> &Bay {
-        &self.bay
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
     }
 }
 

@@ -34,9 +34,9 @@ fn leave_room(daemon: &Daemon, bytes: u64, more: &str) {
 
 #[test]
 fn preloading_and_evicting_reach_the_device_and_the_memory() {
-    let daemon = Bay::with_keys("wpost-2k winning-2k")
+    let daemon = Sandbox::with_keys("wpost-2k winning-2k")
         .serve(Setup { config: "srs.preload = ['winning-2k', 'snap-2k']", env: &[] });
-    assert!(daemon.logged("cannot preload snap-2k").contains("does not exist"));
+    assert!(daemon.wait_for_log("cannot preload snap-2k").contains("does not exist"));
     assert!(
         !preload(&daemon, "WPOST-2K").unwrap().already_loaded
             && preload(&daemon, "wpost-2k").unwrap().already_loaded
@@ -51,7 +51,7 @@ fn preloading_and_evicting_reach_the_device_and_the_memory() {
     let job = daemon.submit_held();
     assert_eq!(daemon.status().loaded_srs[1].ref_count, 1);
     assert!(evict(&daemon, "wpost-2k").unwrap_err().message().contains("in use"));
-    daemon.mend("hold");
+    daemon.clear("hold");
     daemon.result(&job);
     let before = [daemon.process.id(), daemon.worker()].map(mapped);
     assert_eq!(
@@ -85,7 +85,7 @@ fn what_can_never_fit_is_refused_with_both_numbers() {
 
 #[test]
 fn an_idle_key_makes_room_in_time_and_the_winning_key_never_does() {
-    let daemon = Bay::with_keys("wpost-2k winning-2k").serve(Setup::default());
+    let daemon = Sandbox::with_keys("wpost-2k winning-2k").serve(Setup::default());
     let _ = ["winning-2k", "wpost-2k"].map(|circuit| preload(&daemon, circuit).unwrap());
     let sizes: Vec<_> = daemon.status().loaded_srs.iter().map(|key| key.size_bytes).collect();
     let room = sizes.iter().max().unwrap() + sizes.iter().min().unwrap() / 2;
@@ -104,8 +104,8 @@ fn an_idle_key_makes_room_in_time_and_the_winning_key_never_does() {
         daemon.submit(SubmitProofRequest { priority: Priority::Low.into(), ..winning.clone() });
     daemon.until("its check", || daemon.log().matches("check_ms").count() == 3);
     assert!(!daemon.has_ended(&patient) && loaded(&daemon) == ["wpost-2k"]);
-    daemon.judge("winning-2k-1", &daemon.prove(winning));
-    daemon.judge("winning-2k-1", &daemon.result(&patient));
+    daemon.assert_valid("winning-2k-1", &daemon.prove(winning));
+    daemon.assert_valid("winning-2k-1", &daemon.result(&patient));
     assert_eq!(loaded(&daemon), ["winning-2k"]);
     let status = daemon.status();
     assert!(status.pinned_memory_bytes <= status.pinned_memory_limit_bytes);
@@ -113,18 +113,18 @@ fn an_idle_key_makes_room_in_time_and_the_winning_key_never_does() {
 
 #[test]
 fn keys_that_do_not_fit_on_the_device_together_take_turns() {
-    let bay = Bay::with_keys("wpost-2k winning-2k");
-    bay.inject("large_keys", "");
-    let daemon = bay.serve(Setup::default());
+    let sandbox = Sandbox::with_keys("wpost-2k winning-2k");
+    sandbox.inject("large_keys", "");
+    let daemon = sandbox.serve(Setup::default());
     daemon.proves();
-    daemon.judge("winning-2k-1", &daemon.prove(daemon.request("winning-2k", 1)));
+    daemon.assert_valid("winning-2k-1", &daemon.prove(daemon.request("winning-2k", 1)));
     let tiers: Vec<_> = daemon.status().loaded_srs.iter().map(SrsStatus::tier).collect();
     assert_eq!(tiers, [srs_status::Tier::Hot, srs_status::Tier::Warm]);
 }
 
 #[test]
 fn a_damaged_key_is_named_and_a_repair_needs_no_restart() {
-    let daemon = Bay::with_keys("wpost-2k winning-2k").serve(Setup::default());
+    let daemon = Sandbox::with_keys("wpost-2k winning-2k").serve(Setup::default());
     let (path, other) =
         (daemon.own_key("wpost-2k"), fs::read(daemon.own_key("winning-2k")).unwrap());
     let good = fs::read(&path).unwrap();
@@ -160,8 +160,8 @@ fn a_key_file_can_be_truncated_while_it_is_in_use() {
     fs::write(path, "").unwrap();
     daemon.inject("no_memo", "");
     kill(daemon.worker(), rustix::process::Signal::KILL);
-    daemon.mend("hold");
-    daemon.judge("wpost-2k-1", &daemon.result(&job));
+    daemon.clear("hold");
+    daemon.assert_valid("wpost-2k-1", &daemon.result(&job));
 }
 
 #[test]
@@ -170,6 +170,6 @@ fn a_development_key_needs_permission() {
     daemon.proves();
     daemon.configure("srs.allow_development = false");
     daemon.signal(rustix::process::Signal::HUP);
-    daemon.logged("reloaded the config");
+    daemon.wait_for_log("reloaded the config");
     daemon.refuses(daemon.ordinary(1), &["no chain would accept", "srs.allow_development"]);
 }

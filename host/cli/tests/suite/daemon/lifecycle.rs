@@ -29,8 +29,8 @@ fn sigterm_refuses_new_jobs_and_lets_running_ones_finish() {
         call!(daemon, submit_proof(daemon.ordinary(1))).unwrap_err().code(),
         Code::Unavailable
     );
-    daemon.mend("hold");
-    daemon.judge("wpost-2k-1", &result());
+    daemon.clear("hold");
+    daemon.assert_valid("wpost-2k-1", &result());
     assert!(daemon.exit().success() && !is_alive(worker) && !daemon.path("run/socket").exists());
     assert_eq!(daemon.calls("prove").len(), 1);
 }
@@ -81,6 +81,6 @@ fn a_config_saved_on_windows_just_works() {
         daemon.exit();
         fs::write(daemon.path("config.toml"), bytes).unwrap();
         daemon.restart();
-        daemon.logged("gpus.gpu_workers_per_device has no effect");
+        daemon.wait_for_log("gpus.gpu_workers_per_device has no effect");
     }
 }

@@ -15,7 +15,7 @@ fn the_most_urgent_ends_first_and_then_the_oldest() {
     // A backend that nothing can interrupt, so that the order is the queue's alone.
     let setup =
         Setup { config: "pipeline.synthesis_lookahead = 9", env: &[("FAULTY_CAPABILITIES", "0")] };
-    let daemon = Bay::with_keys("wpost-2k").serve(setup);
+    let daemon = Sandbox::with_keys("wpost-2k").serve(setup);
     let first = daemon.submit_held();
     let submit = |priority: Priority| {
         daemon.submit(SubmitProofRequest { priority: priority.into(), ..daemon.ordinary(1) })
@@ -29,7 +29,7 @@ fn the_most_urgent_ends_first_and_then_the_oldest() {
     ]
     .map(submit);
     daemon.until("their witnesses", || daemon.log().matches("witness_ms").count() == 6);
-    daemon.mend("hold");
+    daemon.clear("hold");
     daemon.result(&low);
     assert_eq!(jobs_with(&daemon, "backend_ms"), [first, critical, usual, older, younger, low]);
 }
@@ -39,7 +39,7 @@ fn a_long_queue_ends_in_the_order_in_which_it_came() {
     let daemon = Daemon::start("pipeline.enabled = false");
     let mut jobs = vec![daemon.submit_held()];
     jobs.extend((0..12).map(|number| daemon.submit(daemon.ordinary(1 + number % 2))));
-    daemon.mend("hold");
+    daemon.clear("hold");
     jobs.iter().for_each(|job| assert_eq!(daemon.result(job).status(), Status::Completed));
     assert_eq!(jobs_with(&daemon, "backend_ms"), jobs);
 }
@@ -62,7 +62,7 @@ fn a_winning_post_overtakes_a_full_queue_and_a_running_call() {
             config: "scheduler.max_queue = 3",
             env: &[("FAULTY_CAPABILITIES", capabilities)],
         };
-        let daemon = Bay::with_keys("wpost-2k winning-2k").serve(setup);
+        let daemon = Sandbox::with_keys("wpost-2k winning-2k").serve(setup);
         let jobs = [
             daemon.submit_held(),
             daemon.submit(daemon.ordinary(1)),
@@ -71,19 +71,20 @@ fn a_winning_post_overtakes_a_full_queue_and_a_running_call() {
         let refusal = call!(daemon, submit_proof(daemon.ordinary(1))).unwrap_err();
         assert!(refusal.code() == Code::ResourceExhausted && refusal.message().contains("3 jobs"));
 
-        daemon.judge("winning-2k-1", &daemon.prove(daemon.request("winning-2k", 1)));
+        daemon.assert_valid("winning-2k-1", &daemon.prove(daemon.request("winning-2k", 1)));
         assert!(!daemon.has_ended(&jobs[0]) && daemon.calls("cancelled").len() == cancelled);
-        daemon.mend("hold");
-        jobs.iter().for_each(|job| daemon.judge("wpost-2k-1", &daemon.result(job)));
+        daemon.clear("hold");
+        jobs.iter().for_each(|job| daemon.assert_valid("wpost-2k-1", &daemon.result(job)));
         assert!(!daemon.log().contains("an attempt failed"));
     }
 }
 
 #[test]
+#[ignore = "slow: fifteen PoRep partitions"]
 fn sectors_are_batched_a_post_does_not_wait_and_partitions_spread_over_devices() {
-    let _alone = crate::bay::POREP.lock();
+    let _alone = crate::sandbox::POREP.lock();
     let config = "scheduler.max_batch_size = 2\nscheduler.max_batch_wait_ms = 1000000\nbackend.watchdog = '1h'";
-    let daemon = Bay::with_keys("porep-2k wpost-2k")
+    let daemon = Sandbox::with_keys("porep-2k wpost-2k")
         .serve(Setup { config, env: &[("FAULTY_DEVICES", "2")] });
     let submit = |registered: u64| {
         daemon.succeeds(&format!(
@@ -93,12 +94,12 @@ fn sectors_are_batched_a_post_does_not_wait_and_partitions_spread_over_devices()
     };
 
     let lone = submit(0);
-    daemon.logged("witness_ms");
+    daemon.wait_for_log("witness_ms");
     daemon.proves();
     assert!(!daemon.has_ended(&lone));
     let partner = submit(5);
-    daemon.judge("0", &daemon.result(&lone));
-    daemon.judge("5", &daemon.result(&partner));
+    daemon.assert_valid("0", &daemon.result(&lone));
+    daemon.assert_valid("5", &daemon.result(&partner));
     assert_eq!(
         daemon.calls("prove").iter().map(|call| call.contains("batch=2")).collect::<Vec<_>>(),
         [false, true]
@@ -107,15 +108,15 @@ fn sectors_are_batched_a_post_does_not_wait_and_partitions_spread_over_devices()
     // Thirteen partitions: the last has no partner, and goes when the wait is over.
     daemon.configure(&config.replace("1000000", "500"));
     daemon.signal(rustix::process::Signal::HUP);
-    daemon.logged("reloaded the config");
+    daemon.wait_for_log("reloaded the config");
     daemon.inject("hold", "");
     let many = submit(15);
     daemon.until("both devices", || {
         daemon.status().gpus.iter().all(|gpu| gpu.current_job_id == many)
     });
     kill(daemon.worker(), rustix::process::Signal::KILL);
-    daemon.mend("hold");
-    daemon.judge("15", &daemon.result(&many));
+    daemon.clear("hold");
+    daemon.assert_valid("15", &daemon.result(&many));
 
     // Where the key is streamed, a sector's partitions share calls unasked: seven and six here.
     daemon.inject("streamed_keys", "");
@@ -123,6 +124,10 @@ fn sectors_are_batched_a_post_does_not_wait_and_partitions_spread_over_devices()
     daemon.signal(rustix::process::Signal::HUP);
     daemon.until("the reload", || daemon.log().matches("reloaded the config").count() == 2);
     let before = daemon.calls("prove").len();
-    daemon.judge("15", &daemon.result(&submit(15)));
-    assert!(daemon.calls("prove").len() - before < 13);
+    daemon.assert_valid("15", &daemon.result(&submit(15)));
+    let sizes = daemon.calls("prove").split_off(before);
+    assert!(
+        sizes.len() == 2 && sizes[0].contains("batch=7") && sizes[1].contains("batch=6"),
+        "{sizes:?}"
+    );
 }

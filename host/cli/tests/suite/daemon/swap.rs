@@ -20,7 +20,7 @@ fn a_swap_loses_no_job_and_reads_no_key_again() {
     // The old backend never lets go of its call, so the new one does it again.
     assert!(daemon.succeeds(&format!("{SWAP} new")).contains("The backend is now cpu"));
     assert!(!is_alive(old));
-    jobs.iter().for_each(|job| daemon.judge("wpost-2k-1", &daemon.result(job)));
+    jobs.iter().for_each(|job| daemon.assert_valid("wpost-2k-1", &daemon.result(job)));
 
     // A restarted worker has the library that was swapped in, whatever its file is by now.
     fs::write(daemon.path("backends/libproofbay_new.so"), "overwritten in place").unwrap();
@@ -45,8 +45,8 @@ fn the_old_backend_serves_on_if_the_new_one_fails() {
     ] {
         daemon.fails(&format!("{SWAP} {arguments}"), cause);
     }
-    daemon.mend("hold");
-    daemon.judge("wpost-2k-1", &daemon.result(&job));
+    daemon.clear("hold");
+    daemon.assert_valid("wpost-2k-1", &daemon.result(&job));
     assert_eq!((daemon.worker(), daemon.calls("prove").len()), (worker, 1));
 
     // A library of the same name keeps the options.
@@ -83,7 +83,7 @@ fn sighup_takes_all_of_a_config_or_none() {
     let reload = |config: &str, logged: &str| {
         daemon.configure(config);
         daemon.signal(Signal::HUP);
-        daemon.logged(logged);
+        daemon.wait_for_log(logged);
         let state = daemon.state();
         (
             state["backend"]["name"].as_str().unwrap().to_owned(),

@@ -91,7 +91,7 @@ fn the_replys_times_are_where_the_time_went() {
     let (first, second) = (daemon.submit_held(), daemon.submit(second));
     daemon.until("the second witness", || daemon.log().matches("witness_ms").count() == 2);
     std::thread::sleep(Duration::from_millis(HELD + 100));
-    daemon.mend("hold");
+    daemon.clear("hold");
     let [first, second] = [first, second].map(|job| daemon.result(&job));
     assert!(first.gpu_compute_ms >= HELD && first.srs_load_ms > 0, "{first:?}");
     assert!(second.queue_wait_ms >= HELD && second.srs_load_ms == 0, "{second:?}");

@@ -19,7 +19,7 @@ pub(super) fn ask(address: &str, request: &str) -> String {
 #[test]
 fn the_routes_answer_and_change_nothing() {
     let daemon = Daemon::start(WATCHED);
-    let address = daemon.logged("status is at http://");
+    let address = daemon.wait_for_log("status is at http://");
     daemon.proves();
     assert!(ask(&address, "GET /status").contains(r#""circuit":"wpost-2k","place":"device""#));
     assert!(
@@ -58,7 +58,7 @@ fn the_routes_answer_and_change_nothing() {
 #[test]
 fn the_page_shows_jobs_by_phase_and_markup_stays_text() {
     let Some(chromium) = tool("chromium") else { return };
-    let daemon = Bay::with_keys("wpost-2k")
+    let daemon = Sandbox::with_keys("wpost-2k")
         .serve(Setup { config: WATCHED, env: &[("FAULTY_DEVICES", "2")] });
     let markup = r#"<img src=x onerror="document.title='run'">"#;
     daemon.inject("no_memo", "");
@@ -78,7 +78,7 @@ fn the_page_shows_jobs_by_phase_and_markup_stays_text() {
         .args(rustix::process::geteuid().is_root().then_some("--no-sandbox"))
         .arg(format!("--screenshot={screenshot}"));
     let output = browser
-        .arg(format!("http://{}/", daemon.logged("status is at http://")))
+        .arg(format!("http://{}/", daemon.wait_for_log("status is at http://")))
         .stdin(Stdio::null())
         .output()
         .unwrap();

@@ -28,21 +28,21 @@ static SHARED: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 /// Its keys are in `keys`, and the faulty backend's script in `script`.
-pub(crate) struct Bay(TempDir);
+pub(crate) struct Sandbox(TempDir);
 
-impl Bay {
+impl Sandbox {
     pub(crate) fn with_keys(circuits: &str) -> Self {
         static MADE: [OnceLock<()>; 4] = [const { OnceLock::new() }; 4];
 
-        let bay = Self(TempDir::new().unwrap());
+        let sandbox = Self(TempDir::new().unwrap());
         for folder in ["keys", "script", "backends"] {
-            fs::create_dir(bay.path(folder)).unwrap();
+            fs::create_dir(sandbox.path(folder)).unwrap();
         }
-        symlink(SHARED.join("memo"), bay.path("script/memo")).unwrap();
+        symlink(SHARED.join("memo"), sandbox.path("script/memo")).unwrap();
         for name in circuits.split_whitespace() {
             let (circuit, folder) = (name.parse::<CircuitId>().unwrap(), SHARED.join(name));
             MADE[circuit.kind as usize].get_or_init(|| {
-                let output = bay
+                let output = sandbox
                     .command(PROOFBAY, &format!("setup {name} --params"))
                     .arg(&folder)
                     .output()
@@ -53,10 +53,10 @@ impl Bay {
                 );
             });
             for file in folder.read_dir().unwrap().flatten() {
-                symlink(file.path(), bay.path("keys").join(file.file_name())).unwrap();
+                symlink(file.path(), sandbox.path("keys").join(file.file_name())).unwrap();
             }
         }
-        bay
+        sandbox
     }
 
     /// Gives it copies of a circuit's two files, for a test to damage, and returns the key's path.
@@ -105,12 +105,17 @@ impl Bay {
     }
 
     pub(crate) fn upstream_accepts(&self, request: &str, proof: &str) -> bool {
-        let judge = Path::new(PROOFBAY).with_file_name("examples").join("upstream_verify");
-        let output = self.command(judge, &format!("{request} {proof}")).output();
+        let output =
+            self.command(example("upstream_verify"), &format!("{request} {proof}")).output();
         let output = output.expect("`cargo test` builds the examples");
         assert!(output.status.success() || text(&output.stderr).contains("rejects"), "{output:?}");
         output.status.success()
     }
+}
+
+/// An example of any crate of the workspace.
+pub(crate) fn example(name: &str) -> PathBuf {
+    Path::new(PROOFBAY).with_file_name("examples").join(name)
 }
 
 /// A shared library that cargo has built as a dependency of these tests.
