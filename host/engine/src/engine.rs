@@ -1,6 +1,7 @@
 //! The engine's core: the scheduler behind a lock, and the task that carries out its decisions.
 
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -23,9 +24,9 @@ pub struct Engine(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     scheduler: Mutex<Scheduler>,
-    actions: mpsc::UnboundedSender<Action<Real>>,
-    /// The scheduler's next timeout. It is sent after every update, and so also signals any change.
-    timeout: watch::Sender<Option<Duration>>,
+    actions: mpsc::UnboundedSender<Action<EnginePayloads>>,
+    /// Signals each update of the scheduler, with its next timeout.
+    updated: watch::Sender<Option<Duration>>,
     subscribers: RwLock<Vec<Subscriber>>,
     pub(crate) threads: Threads,
     /// It changes together with the scheduler's devices, under the scheduler's lock.
@@ -36,12 +37,12 @@ pub(crate) struct Shared {
 
 type Subscriber = Box<dyn Fn(&Event) + Send + Sync>;
 
-pub(crate) type Scheduler = scheduler::Scheduler<Real>;
+pub(crate) type Scheduler = scheduler::Scheduler<EnginePayloads>;
 
 /// What the scheduler holds outside a simulation.
-pub(crate) enum Real {}
+pub(crate) enum EnginePayloads {}
 
-impl Payloads for Real {
+impl Payloads for EnginePayloads {
     type Job = Arc<Job>;
     type Circuit = MeasuredKey;
     type Key = Arc<Key>;
@@ -60,11 +61,11 @@ impl Engine {
     ) -> Result<Self, Failure> {
         let backend = Arc::new(Backend::new(choice, None).await?);
         let (actions, action_receiver) = mpsc::unbounded_channel();
-        let (timeout, timeout_receiver) = watch::channel(None);
+        let (updated, timeout_receiver) = watch::channel(None);
         let engine = Self(Arc::new(Shared {
             scheduler: Mutex::new(Scheduler::new(settings)),
             actions,
-            timeout,
+            updated,
             subscribers: RwLock::new(vec![Box::new(events::log)]),
             threads: Threads::new(threads)?,
             backend: Mutex::new(backend.clone()),
@@ -81,13 +82,16 @@ impl Engine {
     }
 
     /// Has `subscriber` called with every event from now on. It runs on the engine's own threads, so
-    /// it should return soon. A job's events all come before its result.
+    /// it should return soon. A job that completes has had all its events by then.
     pub fn subscribe(&self, subscriber: impl Fn(&Event) + Send + Sync + 'static) {
         self.0.subscribers.write().push(Box::new(subscriber));
     }
 
     pub(crate) fn emit(&self, event: Event) {
-        self.0.subscribers.read().iter().for_each(|subscriber| subscriber(&event));
+        self.0.subscribers.read().iter().for_each(|subscriber| {
+            // A panic here would end a task whose result the scheduler is waiting for.
+            let _ = catch_unwind(AssertUnwindSafe(|| subscriber(&event)));
+        });
     }
 
     /// Tells the scheduler of something, and queues what it then decides.
@@ -99,7 +103,7 @@ impl Engine {
             // This fails only if the runtime has shut down, and then nothing can be done.
             let _ = self.0.actions.send(action);
         }
-        self.0.timeout.send_replace(scheduler.next_timeout());
+        self.0.updated.send_replace(scheduler.next_timeout());
         output
     }
 
@@ -111,7 +115,7 @@ impl Engine {
 
     /// Waits until `find` finds something.
     pub(crate) async fn wait_for<T>(&self, find: impl Fn(&Scheduler) -> Option<T>) -> T {
-        let mut updates = self.0.timeout.subscribe();
+        let mut updates = self.0.updated.subscribe();
         loop {
             if let Some(found) = self.read(&find) {
                 return found;
@@ -125,14 +129,18 @@ impl Engine {
     }
 
     /// Starts an action. Each that takes time gets a task, which reports back to the scheduler.
-    fn perform(self, action: Action<Real>, calls: &mut HashMap<CallId, CancellationToken>) {
+    fn perform(
+        self,
+        action: Action<EnginePayloads>,
+        calls: &mut HashMap<CallId, CancellationToken>,
+    ) {
         fn spawn(task: impl Future<Output = ()> + Send + 'static) {
             tokio::spawn(task);
         }
         match action {
             Action::Decode { id, job } => spawn(self.decode(id, job)),
             Action::MeasureKey { key_id, id, job } => spawn(self.measure_key(key_id, id, job)),
-            Action::ReadKey { key_id, circuit } => spawn(self.read_key(key_id, circuit)),
+            Action::ReadKey { key_id, job, circuit } => spawn(self.read_key(key_id, job, circuit)),
             Action::MakeWitness { id, job, partition, spent } => {
                 spawn(self.make_witness(id, job, partition, spent));
             }
@@ -161,9 +169,10 @@ impl Engine {
 }
 
 /// Performs the scheduler's actions in order, and wakes it at its timeouts, until the engine is dropped.
+/// Then it returns `None`.
 async fn drive(
     engine: Weak<Shared>,
-    mut actions: mpsc::UnboundedReceiver<Action<Real>>,
+    mut actions: mpsc::UnboundedReceiver<Action<EnginePayloads>>,
     mut timeout: watch::Receiver<Option<Duration>>,
 ) -> Option<()> {
     let mut calls = HashMap::new();

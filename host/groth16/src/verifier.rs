@@ -69,12 +69,14 @@ impl Verifier {
 
 /// Converts a backend's proof. Returns `None` unless its points are finite, reduced, on their
 /// curves and in the right subgroups, as a verifier requires when it parses a proof.
+///
+/// Only C may be at infinity, as it is for r = s = 0 when a witness is all zeros. Re-randomising
+/// makes it finite.
 pub fn from_backend(proof: &proofbay_plugin_api::Proof) -> Option<Proof> {
-    fn checked<P: Point<Affine: PrimeCurveAffine>>(point: &P) -> Option<P::Affine> {
+    fn checked<P: Point>(point: &P) -> Option<P::Affine> {
         use group::UncompressedEncoding;
-        let decoded =
-            P::Affine::from_uncompressed(&point.to_affine().to_uncompressed()).into_option()?;
-        (!bool::from(decoded.is_identity())).then_some(decoded)
+        P::Affine::from_uncompressed(&point.to_affine().to_uncompressed()).into_option()
     }
-    Some(Proof { a: checked(&proof.a)?, b: checked(&proof.b)?, c: checked(&proof.c)? })
+    let proof = Proof { a: checked(&proof.a)?, b: checked(&proof.b)?, c: checked(&proof.c)? };
+    bool::from(!proof.a.is_identity() & !proof.b.is_identity()).then_some(proof)
 }

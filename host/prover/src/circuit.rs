@@ -80,7 +80,7 @@ impl Drop for CircuitKey {
     fn drop(&mut self) {
         let engine = self.engine.clone();
         let name = self.source.name();
-        self.runtime.spawn(async move { engine.evict(&name).await });
+        self.runtime.spawn(async move { engine.unload(&name).await });
     }
 }
 

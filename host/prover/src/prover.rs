@@ -67,8 +67,9 @@ impl Prover {
         engine.subscribe(move |event| {
             if let Event::Phase(phase) = event
                 && let Some(job) = &phase.job
+                && let Some(timings) = by_job.lock().get_mut(&**job)
             {
-                by_job.lock().entry(job.to_string()).or_default().record(phase);
+                timings.record(phase);
             }
         });
         Ok(Self { engine, keys, timings, next_job: AtomicU64::new(1), background })
@@ -101,12 +102,11 @@ impl Prover {
         })
     }
 
-    /// Frees a Filecoin circuit's key now, without waiting for another to need its memory. It fails if
-    /// a proof is using the key.
-    pub fn unload_key(&self, circuit: CircuitId) -> Result<(), Error> {
+    /// Frees a Filecoin circuit's key before another needs its memory. This waits for the proofs that
+    /// are using it.
+    pub fn unload_key(&self, circuit: CircuitId) {
         let engine = self.engine.clone();
-        self.background.run(async move { engine.evict(&circuit.to_string()).await })?;
-        Ok(())
+        self.background.wait(async move { engine.unload(&circuit.to_string()).await });
     }
 
     /// The name that the backend gives itself.
@@ -130,6 +130,7 @@ impl Prover {
         // The request is the caller's memory, and is not counted.
         let reservation = self.engine.reserve(0, priority)?;
         let job = self.engine.accept(id.clone(), kind, priority, reservation)?;
+        self.timings.lock().insert(id.clone(), Timings::default());
         let engine = self.engine.clone();
         let outcome = self.background.run(async move {
             let bytes = engine.prove(job.clone(), || Ok(Arc::new(request))).await?;
@@ -143,10 +144,7 @@ impl Prover {
 impl Drop for Prover {
     fn drop(&mut self) {
         let engine = self.engine.clone();
-        let _ = self.background.run(async move {
-            engine.stop().await;
-            Ok(())
-        });
+        self.background.wait(async move { engine.stop().await });
     }
 }
 
@@ -169,9 +167,14 @@ impl Background {
         &self,
         task: impl Future<Output = Result<T, Failure>> + Send + 'static,
     ) -> Result<T, Failure> {
-        let (sender, outcome) = mpsc::channel();
+        self.wait(task).unwrap_or(Err(Failure::Stopped))
+    }
+
+    /// None if the task panicked.
+    fn wait<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> Option<T> {
+        let (sender, output) = mpsc::channel();
         self.runtime().spawn(async move { sender.send(task.await).ok() });
-        outcome.recv().unwrap_or(Err(Failure::Stopped))
+        output.recv().ok()
     }
 }
 

@@ -46,10 +46,13 @@ fn setup(circuit: Squarings) -> (NamedTempFile, PreparedVerifyingKey<Bls12>) {
 }
 
 #[test]
-fn threads_share_a_prover_and_each_gets_its_own_proof() {
+fn threads_share_a_prover_and_each_gets_its_proof_even_if_a_subscriber_panics() {
     let (file, verifying_key) = setup(BLANK);
     let prover = Prover::builder().backend("cpu").build().unwrap();
+    prover
+        .subscribe(|event| assert!(!matches!(event, Event::PartitionProved { .. }), "on purpose"));
     let key = prover.load_key(BLANK, file.path()).unwrap();
+    // With a secret of 0 every private value is 0, and so C is at infinity until it is re-randomised.
     let proves = |secret: u64| {
         let circuit = Squarings { secret: Some(secret), ..BLANK };
         let proof = prover.prove_circuit(&key, circuit).unwrap();

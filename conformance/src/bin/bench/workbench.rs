@@ -123,7 +123,7 @@ impl Workbench {
         };
         // The key must then be read again, and a large one fits in memory only once.
         if std::mem::replace(&mut running.reads_key_file, reads_key_file) != reads_key_file {
-            self.runtime.block_on(running.engine.evict(&self.key.name()))?;
+            self.runtime.block_on(running.engine.unload(&self.key.name()));
         }
         self.runtime.block_on(running.engine.swap(choice))?;
         Ok(())

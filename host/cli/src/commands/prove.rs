@@ -73,7 +73,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     for Task { request, proof: path, job, decoding } in tasks {
         if let Some(previous) = loaded.replace(job.circuit()).filter(|&last| last != job.circuit())
         {
-            let _ = prover.unload_key(previous);
+            prover.unload_key(previous);
         }
         let proved = Output::new(&path).and_then(|output| {
             let proof = progress.prove(job)?;

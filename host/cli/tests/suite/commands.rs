@@ -80,6 +80,7 @@ fn the_librarys_examples_prove() {
 }
 
 #[test]
+#[ignore = "slow: makes a key of half a gigabyte"]
 fn snap() {
     Sandbox::with_keys("snap-2k").proves_every_type("snap-2k", &[0], "");
 }

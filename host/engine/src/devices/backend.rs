@@ -36,7 +36,7 @@ pub struct BackendChoice {
     pub devices: Vec<String>,
     /// Pairs of a [`Kind`](crate::Kind)'s name and a device that takes no kind but those named for it.
     pub reserved: Vec<(&'static str, String)>,
-    /// The backend's threads for each device, or 0 for one a CPU.
+    /// The backend's threads for each device, or 0 for one per CPU.
     pub threads: usize,
     /// How long a worker's call may go without ending a phase. With none, that depends on the device.
     pub watchdog: Option<Duration>,
@@ -91,8 +91,8 @@ impl Backend {
                 (info, Host::Workers(known_answer(previous).await?))
             }
         };
-        let namesake = previous.filter(|previous| previous.info.name == info.name);
-        choice.options = choice.options.or_else(|| namesake?.choice.options.clone());
+        let same_backend = previous.filter(|previous| previous.info.name == info.name);
+        choice.options = choice.options.or_else(|| same_backend?.choice.options.clone());
         let devices = info.devices.clone().map_err(Failure::Backend)?;
         Ok(Self { choice, info, devices, host })
     }

@@ -22,7 +22,8 @@ impl Engine {
 
     /// Fails every job, shuts every executor down, and waits for them to go.
     pub async fn stop(&self) {
-        shut_down_all(&self.update(|scheduler| scheduler.stop())).await;
+        let executors = self.update(|scheduler| scheduler.stop());
+        shut_down_all(executors.iter().map(|(_, executor)| executor)).await;
     }
 
     pub(crate) fn backend(&self) -> Arc<Backend> {

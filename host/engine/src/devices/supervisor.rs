@@ -27,7 +27,7 @@ pub(super) struct Supervisor {
 }
 
 impl Supervisor {
-    /// Runs until a swap, or the engine's stop, takes the device away.
+    /// Runs until a swap, or the engine's stop, takes the device away. Then it returns `None`.
     pub(super) async fn run(self, mut executor: Option<Arc<dyn Executor>>) -> Option<()> {
         let mut backoff = Duration::ZERO;
         loop {
@@ -50,7 +50,8 @@ impl Supervisor {
         }
     }
 
-    /// Gives an executor the keys in memory, and waits until it is gone. Returns whether it served well.
+    /// Gives an executor the keys in memory, and waits until it is gone. Returns whether it
+    /// served well, or `None` if the device has been taken away.
     async fn watch(&self, executor: &Arc<dyn Executor>) -> Option<bool> {
         let proofs = || self.engine.read(|scheduler| Some(scheduler.device(self.device)?.proofs));
         let proofs_before = proofs()?;
@@ -85,13 +86,13 @@ impl Supervisor {
     }
 
     /// Starts another executor. If that fails at the end of the back-off, it counts against the device.
-    async fn restart(&self, is_last_chance: bool) -> Option<Arc<dyn Executor>> {
+    async fn restart(&self, is_backoff_at_maximum: bool) -> Option<Arc<dyn Executor>> {
         let executor = match self.backend.start_executor(self.ordinal).await {
             Ok(executor) => executor,
             Err(fault) => {
                 let error = fault.to_string();
                 // A lack of memory is another program's doing.
-                let counts = is_last_chance && fault.class() != ErrorClass::OUT_OF_MEMORY;
+                let counts = is_backoff_at_maximum && fault.class() != ErrorClass::OUT_OF_MEMORY;
                 self.engine.update(|scheduler| match counts {
                     true => scheduler.strike(self.device, error.clone()),
                     false => scheduler.executor_exited(self.device, Some(error.clone())),
@@ -106,9 +107,10 @@ impl Supervisor {
         for key in &urgent {
             key.preload_on(self.device, &executor).await;
         }
-        if !self
-            .engine
-            .update(|scheduler| scheduler.executor_started(self.device, executor.clone()))
+        if !executor.is_alive()
+            || !self
+                .engine
+                .update(|scheduler| scheduler.executor_started(self.device, executor.clone()))
         {
             executor.shut_down().await;
             return None;

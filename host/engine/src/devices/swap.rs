@@ -40,7 +40,7 @@ impl Engine {
         swap.await.unwrap_or(Err(Failure::Stopped))
     }
 
-    /// Makes `backend` the one that serves, if at least `needed` of its devices work, or all.
+    /// Makes `backend` the one that serves, if `needed` of its devices work, or all if it has fewer.
     pub(crate) async fn install(
         &self,
         backend: &Arc<Backend>,
@@ -74,9 +74,12 @@ impl Engine {
             tokio::spawn(supervisor.run(executor));
         }
 
-        let drained = self.wait_until(|scheduler| !scheduler.has_calls_on_old_devices());
-        let _ = timeout(HANDOVER_TIMEOUT, drained).await;
-        shut_down_all(&old).await;
+        join_all(old.iter().map(async |(device, executor)| {
+            let drained = self.wait_until(|scheduler| !scheduler.is_busy(*device));
+            let _ = timeout(HANDOVER_TIMEOUT, drained).await;
+            executor.shut_down().await;
+        }))
+        .await;
         self.update(|scheduler| scheduler.set_handing_over(false));
         self.update_key_costs().await;
         Ok(())

@@ -4,12 +4,16 @@ use proofbay_runtime::clock;
 use proofbay_runtime::executor::{CallPhase, ProveCall};
 use tokio_util::sync::CancellationToken;
 
-use crate::engine::Real;
+use crate::engine::EnginePayloads;
 use crate::scheduler::{CallTimes, Dispatch};
 use crate::{Engine, Event, Phase, PhaseEvent};
 
 impl Engine {
-    pub(crate) async fn call_backend(self, dispatch: Dispatch<Real>, cancel: CancellationToken) {
+    pub(crate) async fn call_backend(
+        self,
+        dispatch: Dispatch<EnginePayloads>,
+        cancel: CancellationToken,
+    ) {
         let Dispatch { call, ordinal, executor, key, priority, mut tasks } = dispatch;
         let _cancel_on_return = cancel.clone().drop_guard();
 
@@ -42,6 +46,8 @@ impl Engine {
             }
             CallTimes { loading: proved.loading, proving: proved.proving }
         });
+        // These may be the jobs' last references, which must not be dropped under the lock.
+        let _jobs: Vec<_> = tasks.iter().map(|task| task.job.clone()).collect();
         self.update(|scheduler| {
             let device_keys = executor.is_alive().then(|| executor.loaded_keys());
             scheduler.call_ended(call, tasks, outcome, device_keys.as_deref());

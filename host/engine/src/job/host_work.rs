@@ -8,7 +8,7 @@ use proofbay_runtime::clock;
 use rayon::prelude::*;
 
 use super::{Job, Witness, verify};
-use crate::engine::Real;
+use crate::engine::EnginePayloads;
 use crate::keys::Key;
 use crate::scheduler::{JobId, Needs, Task, Verdict};
 use crate::{Engine, Event, Failure, Phase, PhaseEvent};
@@ -43,7 +43,7 @@ impl Engine {
         self.update(|scheduler| scheduler.witness_made(id, partition, outcome));
     }
 
-    pub(crate) async fn verify(self, id: JobId, key: Arc<Key>, mut task: Task<Real>) {
+    pub(crate) async fn verify(self, id: JobId, key: Arc<Key>, mut task: Task<EnginePayloads>) {
         let partition = task.partition;
         let witness = task.witness.packed.clone();
         let raw = task.witness.raw_proof.take().expect("its call gave a proof");
@@ -59,7 +59,7 @@ impl Engine {
                 Ok((Err(rejection), _)) => Verdict::Rejected(rejection),
                 Err(failure) => Verdict::Unchecked(failure),
             };
-        // This may be the job's last reference, which should not be dropped under the lock.
+        // This may be the job's last reference, which must not be dropped under the lock.
         let _job = task.job.clone();
         self.update(|scheduler| scheduler.proof_checked(id, task, verdict));
     }

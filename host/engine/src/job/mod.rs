@@ -5,6 +5,7 @@ mod host_work;
 mod verify;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -46,6 +47,7 @@ pub struct JobHandle {
     id: JobId,
     job: Arc<Job>,
     position: usize,
+    is_submitted: AtomicBool,
 }
 
 type Decoder = Box<dyn FnOnce() -> Result<Arc<dyn DecodedRequest>, BoxError> + Send>;
@@ -91,7 +93,13 @@ impl Engine {
         })?;
         // The job counts them from here on.
         reservation.bytes = 0;
-        Ok(Arc::new(JobHandle { engine: self.clone(), id, job, position }))
+        Ok(Arc::new(JobHandle {
+            engine: self.clone(),
+            id,
+            job,
+            position,
+            is_submitted: false.into(),
+        }))
     }
 
     /// Takes a job to its end. Dropping the future cancels it.
@@ -110,6 +118,9 @@ impl Engine {
             }
         }
 
+        if handle.is_submitted.swap(true, Ordering::Relaxed) {
+            return Err(Failure::Other("this job has had its request; accept another".into()));
+        }
         let _cancel = CancelOnDrop(&handle);
         *handle.job.decoder.lock() = Some(Box::new(decode));
         handle.engine.update(|scheduler| scheduler.submit(handle.id));
@@ -124,7 +135,7 @@ impl JobHandle {
         self.position
     }
 
-    /// Whether its turn has come: its key is being loaded, or its partitions are being worked on.
+    /// Whether its turn has come, so that it holds its key and memory for its witnesses.
     pub fn is_running(&self) -> bool {
         self.engine.read(|scheduler| scheduler.is_running(self.id))
     }
@@ -139,7 +150,7 @@ impl JobHandle {
         let spec = source.spec(None);
         let job = Arc::new(Job { key_source: source.into(), ..Job::default() });
         let id = engine.update(|scheduler| scheduler.accept_preload(job.clone(), spec));
-        Self { engine: engine.clone(), id, job, position: 0 }
+        Self { engine: engine.clone(), id, job, position: 0, is_submitted: true.into() }
     }
 
     pub(crate) async fn outcome(&self) -> Result<(), Failure> {

@@ -33,7 +33,10 @@ impl Engine {
         self.update(|scheduler| scheduler.key_measured(key_id, id, measured));
     }
 
-    pub(crate) async fn read_key(self, id: KeyId, MeasuredKey { source, circuit }: MeasuredKey) {
+    pub(crate) async fn read_key(self, id: KeyId, job: Arc<Job>, measured: Option<MeasuredKey>) {
+        let (source, circuit) = measured.map(|key| (key.source, key.circuit)).unzip();
+        let source = source.unwrap_or_else(|| job.key_source());
+        drop(job);
         let evictable = source.is_evictable();
         let queries = self.backend().needs_queries();
         let engine = self.clone();
@@ -43,6 +46,7 @@ impl Engine {
             let progress =
                 |bytes, total| engine.emit(Event::KeyProgress { name: name.clone(), bytes, total });
             let start = clock();
+            let circuit = circuit.map_or_else(|| source.compile(), Ok)?;
             let parts = source.read_with(circuit, ReadOptions { queries, progress: &progress });
             let end = clock();
             let duration = end - start;
@@ -56,7 +60,7 @@ impl Engine {
         let outcome = self.0.threads.run_in_new_pool(read).await.and_then(|read| Ok(read?));
         self.update(|scheduler| scheduler.key_read(id, outcome));
 
-        // Such a key is urgent, so every device should have it before it is needed.
+        // A non-evictable key is urgent, so every device should have it before it is needed.
         if !evictable && let Some(key) = self.lease(|keys| keys.is_current(id).then_some(id)) {
             key.preload_on_all_devices().await;
         }
@@ -88,7 +92,7 @@ impl Engine {
         let backend = self.backend();
         let overlaps = backend.limits().overlaps;
         let own_bytes = host_bytes(circuit, backend.needs_queries());
-        // Such a key is small and urgent, and this backend would answer only after its running call.
+        // A non-evictable key is small and urgent, and without overlap the answer waits for a call.
         if !spec.evictable && !overlaps {
             return Ok(KeyCost { bytes: own_bytes, streams: false });
         }

@@ -118,6 +118,13 @@ impl Engine {
         Ok(Some(bytes))
     }
 
+    /// Drops a key as soon as the jobs that are using it have ended, and waits until it is gone.
+    pub async fn unload(&self, name: &str) {
+        if let Some(id) = self.update(|scheduler| scheduler.keys.forget(name)) {
+            self.wait_until(|scheduler| !scheduler.keys.contains(id)).await;
+        }
+    }
+
     /// Has every key read again by the next job that needs it. Running jobs keep theirs.
     pub fn forget_keys(&self) {
         self.update(|scheduler| scheduler.keys.invalidate_all());

@@ -37,7 +37,8 @@ pub(crate) struct KeyCost {
 pub(crate) enum KeyState<C, K> {
     /// Its circuit is being compiled, and its cost found.
     Measuring,
-    Measured(C),
+    /// Its cost is known. It has no circuit if that cost was remembered from an earlier time.
+    Measured(Option<C>),
     Reading,
     Resident(K),
     /// It is leaving the devices and the host's memory.
@@ -69,6 +70,9 @@ pub(crate) enum Unused<C, K> {
 
 pub(crate) struct KeyStore<C, K> {
     entries: BTreeMap<KeyId, KeyEntry<C, K>>,
+    /// By name, under this backend. They outlast eviction, so a key that is needed again is weighed
+    /// at once, without a compiler or a device.
+    costs: BTreeMap<String, KeyCost>,
     /// Ids begin at 1, which leaves 0 to the known-answer test.
     last_id: KeyId,
 }
@@ -174,13 +178,14 @@ impl<C, K> KeyStore<C, K> {
         candidates.min_by_key(|(_, entry)| entry.last_used).map(|(id, _)| id)
     }
 
-    /// Adds a key that is being measured.
+    /// Adds a key, which has to be measured unless its cost is remembered.
     pub(crate) fn insert(&mut self, spec: KeySpec) -> KeyId {
         self.last_id += 1;
+        let cost = self.costs.get(&spec.name).copied();
         let entry = KeyEntry {
             spec,
-            state: KeyState::Measuring,
-            cost: KeyCost::default(),
+            state: if cost.is_some() { KeyState::Measured(None) } else { KeyState::Measuring },
+            cost: cost.unwrap_or_default(),
             last_used: Duration::ZERO,
             has_verified: false,
             is_excluded_from_preload: false,
@@ -193,23 +198,22 @@ impl<C, K> KeyStore<C, K> {
     }
 
     pub(crate) fn set_measured(&mut self, id: KeyId, circuit: C, cost: KeyCost) {
-        self.entry(id).state = KeyState::Measured(circuit);
+        self.entry(id).state = KeyState::Measured(Some(circuit));
         self.set_cost(id, cost);
     }
 
     pub(crate) fn set_cost(&mut self, id: KeyId, cost: KeyCost) {
         self.entry(id).cost = cost;
+        if self.is_current(id) {
+            self.costs.insert(self[id].spec.name.clone(), cost);
+        }
     }
 
-    /// If the key is only measured, this counts its memory and returns the circuit to read it for.
+    /// Counts the memory of a key that is only measured, and returns its circuit if it has one.
     pub(crate) fn start_reading(&mut self, id: KeyId) -> Option<C> {
-        let state = &mut self.entry(id).state;
-        match std::mem::replace(state, KeyState::Reading) {
-            KeyState::Measured(circuit) => Some(circuit),
-            other => {
-                *state = other;
-                None
-            }
+        match std::mem::replace(&mut self.entry(id).state, KeyState::Reading) {
+            KeyState::Measured(circuit) => circuit,
+            _ => unreachable!("only a measured key is read"),
         }
     }
 
@@ -260,6 +264,7 @@ impl<C, K> KeyStore<C, K> {
     /// No device of a new backend holds a key, or has died of one. And a key that has not been read
     /// must be measured again.
     pub(crate) fn backend_changed(&mut self) {
+        self.costs.clear();
         for entry in self.entries.values_mut() {
             entry.devices.clear();
             entry.is_excluded_from_preload = false;
@@ -272,7 +277,14 @@ impl<C, K> KeyStore<C, K> {
         self.entry(id).is_invalidated = true;
     }
 
+    /// Invalidates a key whatever its state, and forgets its cost. Returns its id if it was there.
+    pub(crate) fn forget(&mut self, name: &str) -> Option<KeyId> {
+        self.costs.remove(name);
+        self.find(name).inspect(|&id| self.invalidate(id))
+    }
+
     pub(crate) fn invalidate_all(&mut self) {
+        self.costs.clear();
         self.entries.values_mut().for_each(|entry| entry.is_invalidated = true);
     }
 
@@ -317,7 +329,7 @@ impl<C, K> KeyStore<C, K> {
             let stays_counted = matches!(state, KeyState::Resident(_));
             unused.extend(match state {
                 KeyState::Resident(key) => Some(Unused::Key(id, key)),
-                KeyState::Measured(circuit) => Some(Unused::Circuit(circuit)),
+                KeyState::Measured(circuit) => circuit.map(Unused::Circuit),
                 _ => None,
             });
             stays_counted
@@ -337,7 +349,7 @@ impl<C, K> KeyStore<C, K> {
 
 impl<C, K> Default for KeyStore<C, K> {
     fn default() -> Self {
-        Self { entries: BTreeMap::new(), last_id: 0 }
+        Self { entries: BTreeMap::new(), costs: BTreeMap::new(), last_id: 0 }
     }
 }
 

@@ -44,8 +44,8 @@ pub(crate) enum Action<P: Payloads> {
     Decode { id: JobId, job: P::Job },
     /// Compile the circuit of a job's key, and find what the key costs: `key_measured`.
     MeasureKey { key_id: KeyId, id: JobId, job: P::Job },
-    /// Read a key from its file: `key_read`.
-    ReadKey { key_id: KeyId, circuit: P::Circuit },
+    /// Read a job's key from its file, after compiling its circuit if there is none: `key_read`.
+    ReadKey { key_id: KeyId, job: P::Job, circuit: Option<P::Circuit> },
     /// Make a witness, in the memory of a `spent` one if there is one: `witness_made`.
     MakeWitness { id: JobId, job: P::Job, partition: usize, spent: Option<P::Witness> },
     /// Call the backend on a batch: `call_ended`.

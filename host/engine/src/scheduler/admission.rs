@@ -3,7 +3,7 @@
 //! Two things are scarce. *Slots* bound how many witnesses are made ahead of the devices, and the
 //! budget bounds memory. Jobs get both in queue order, and one that lacks either holds up those
 //! behind it. There are two exceptions, so that no device idles for nothing: a job whose key is
-//! still being read holds up nobody, and one that waits for a key to grow idle is backfilled.
+//! still being read holds up nobody, and later jobs may pass one that waits for a key to grow idle.
 
 use std::time::Duration;
 
@@ -24,6 +24,8 @@ type Pool = Option<&'static str>;
 struct Blocked {
     pools: Vec<Pool>,
     memory: MemoryWait,
+    /// The keys that have no room until others have been idle for longer.
+    keys: Vec<KeyId>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -51,17 +53,13 @@ impl<P: Payloads> Scheduler<P> {
 
     /// Starts a queued job if its turn has come, and there is room for its key and one witness.
     fn try_admit(&mut self, id: JobId, blocked: &mut Blocked) -> Result<(), Failure> {
-        let job = &self.jobs[id];
-        let Some(key) = self.keys.find(&job.needs().key.name) else {
-            self.measure_key(id);
-            return Ok(());
-        };
+        let key = self.find_or_measure_key(id);
         if matches!(self.keys[key].state, KeyState::Measuring | KeyState::Reading) {
             return Ok(());
         }
         self.check_could_fit(id, key)?;
 
-        if job.is_preload {
+        if self.jobs[id].is_preload {
             if self.make_room(id, key) {
                 self.start_job(id, Lease { key, is_backfill: false });
             } else if self.keys.freeing_bytes() + self.budget.freeing_witness_bytes == 0 {
@@ -70,7 +68,10 @@ impl<P: Payloads> Scheduler<P> {
             return Ok(());
         }
 
-        if blocked.memory == MemoryWait::ForJobs || !self.has_slot(id, key, blocked) {
+        if blocked.memory == MemoryWait::ForJobs
+            || blocked.keys.contains(&key)
+            || !self.has_slot(id, key, blocked)
+        {
             return Ok(());
         }
         if self.make_room(id, key) {
@@ -79,6 +80,7 @@ impl<P: Payloads> Scheduler<P> {
             self.grant_witness(id);
         } else if self.waits_for_idle_time(id, key) {
             blocked.memory = MemoryWait::ForIdleTime;
+            blocked.keys.push(key);
         } else {
             blocked.memory = MemoryWait::ForJobs;
         }
@@ -89,8 +91,10 @@ impl<P: Payloads> Scheduler<P> {
         self.jobs[id].stage = Stage::Running;
         self.jobs[id].lease = Some(lease);
         self.keys.acquire(lease.key, (!lease.is_backfill).then_some(self.now));
-        if let Some(circuit) = self.keys.start_reading(lease.key) {
-            self.actions.push(Action::ReadKey { key_id: lease.key, circuit });
+        if self.keys[lease.key].resident().is_none() {
+            let job = self.jobs[id].payload.clone();
+            let circuit = self.keys.start_reading(lease.key);
+            self.actions.push(Action::ReadKey { key_id: lease.key, job, circuit });
         }
     }
 

@@ -118,13 +118,7 @@ impl<P: Payloads> Scheduler<P> {
                     if let Err(fault) = &outcome
                         && !was_interrupted(&call, fault)
                     {
-                        self.attempt_failed(
-                            id,
-                            partition,
-                            attempt,
-                            fault.class(),
-                            fault.to_string(),
-                        );
+                        self.attempt_failed(id, partition, attempt, fault.class(), describe(fault));
                     }
                 }
             }
@@ -157,7 +151,7 @@ impl<P: Payloads> Scheduler<P> {
 
     fn update_device(&mut self, call: &Call, ran_out_of_memory: bool, keys: Option<&[KeyId]>) {
         let now = self.now;
-        let is_idle = self.calls_on(call.device).next().is_none();
+        let is_idle = !self.is_busy(call.device);
         let Some(device) = self.device_mut(call.device) else { return };
         if is_idle {
             device.busy = device.busy_time(now);
@@ -249,4 +243,12 @@ impl<P: Payloads> Scheduler<P> {
 /// Whether a call ended because the host had it end, which is nobody's failure.
 fn was_interrupted(call: &Call, fault: &Fault) -> bool {
     matches!(fault, Fault::ShutDown) || call.is_preempted && fault.class() == ErrorClass::CANCELLED
+}
+
+/// A backend's error with its class, as in "out of memory: …".
+fn describe(fault: &Fault) -> String {
+    match fault {
+        Fault::Backend(error) => error.to_string(),
+        fault => fault.to_string(),
+    }
 }

@@ -123,12 +123,12 @@ impl<P: Payloads> Scheduler<P> {
         &mut self,
         limits: BackendLimits,
         devices: Vec<DeviceState<P::Executor>>,
-    ) -> Vec<P::Executor> {
+    ) -> Vec<(DeviceId, P::Executor)> {
         self.limits = limits;
         self.handing_over = true;
         self.keys.backend_changed();
         let old = std::mem::replace(&mut self.devices, devices);
-        old.into_iter().filter_map(|device| device.executor).collect()
+        old.into_iter().filter_map(|device| Some((device.id, device.executor?))).collect()
     }
 
     pub(crate) fn set_handing_over(&mut self, handing_over: bool) {
@@ -139,13 +139,14 @@ impl<P: Payloads> Scheduler<P> {
         self.handing_over
     }
 
-    /// Whether a call is still running on a device that a swap has taken away.
-    pub(crate) fn has_calls_on_old_devices(&self) -> bool {
-        self.calls.values().any(|call| self.device(call.device).is_none())
+    /// Whether a call is running on a device, even one that a swap has taken away.
+    pub(crate) fn is_busy(&self, device: DeviceId) -> bool {
+        self.calls_on(device).next().is_some()
     }
 
-    /// Fails every job, now and from now on. Returns the executors, for the caller to shut down.
-    pub(crate) fn stop(&mut self) -> Vec<P::Executor> {
+    /// Fails every job, now and from now on, and frees every key. Returns the executors, for the caller to shut down.
+    pub(crate) fn stop(&mut self) -> Vec<(DeviceId, P::Executor)> {
+        self.keys.invalidate_all();
         self.stopped = true;
         self.replace_devices(self.limits, Vec::new())
     }

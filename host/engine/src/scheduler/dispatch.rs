@@ -108,8 +108,7 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     pub(super) fn has_idle_device(&self, kind: Kind) -> bool {
-        let is_idle = |device: &DeviceState<_>| self.calls_on(device.id).next().is_none();
-        !self.handing_over && self.devices.iter().any(|d| d.can_prove(kind) && is_idle(d))
+        !self.handing_over && self.devices.iter().any(|d| d.can_prove(kind) && !self.is_busy(d.id))
     }
 
     pub(super) fn calls_on(&self, device: DeviceId) -> impl Iterator<Item = &Call> {

@@ -7,7 +7,7 @@ use proofbay_runtime::executor::KeyId;
 use super::job::Stage;
 use super::{Action, JobId, Payloads, Scheduler};
 use crate::Failure;
-use crate::keys::{KeyCost, Unused};
+use crate::keys::{KeyCost, KeyState, Unused};
 
 impl<P: Payloads> Scheduler<P> {
     /// `asker` is the job that the action named.
@@ -56,10 +56,16 @@ impl<P: Payloads> Scheduler<P> {
         users.filter(|(_, job)| job.lease.is_some_and(|lease| lease.key == key)).count()
     }
 
-    pub(super) fn measure_key(&mut self, id: JobId) {
+    pub(super) fn find_or_measure_key(&mut self, id: JobId) -> KeyId {
         let job = &self.jobs[id];
+        if let Some(key_id) = self.keys.find(&job.needs().key.name) {
+            return key_id;
+        }
         let key_id = self.keys.insert(job.needs().key.clone());
-        self.actions.push(Action::MeasureKey { key_id, id, job: job.payload.clone() });
+        if matches!(self.keys[key_id].state, KeyState::Measuring) {
+            self.actions.push(Action::MeasureKey { key_id, id, job: job.payload.clone() });
+        }
+        key_id
     }
 
     pub(super) fn free_unused_keys(&mut self) {

@@ -120,7 +120,7 @@ fn describe(action: &Action<Names>) -> Option<String> {
     Some(match action {
         Action::Decode { job, .. } => format!("decode {job}"),
         Action::MeasureKey { job, .. } => format!("compile {job}"),
-        Action::ReadKey { circuit, .. } => format!("read {circuit}"),
+        Action::ReadKey { circuit, .. } => format!("read {}", circuit.unwrap_or("and compile")),
         Action::Prove(call) => format!("prove {} on {}", call.tasks.len(), call.ordinal),
         Action::Finish { job, outcome: Ok(()) } => format!("complete {job}"),
         Action::Finish { outcome: Err(failure), .. } => format!("fail {failure}"),
@@ -174,6 +174,14 @@ fn a_cold_circuit_is_compiled_once_and_its_key_read_for_that_compilation() {
     rig.release_held();
     assert_eq!((rig.logged("compile"), rig.logged("read")), (vec!["k a"], vec!["k a"]));
     assert_eq!(rig.logged("complete").len(), 3);
+
+    // Its cost is remembered, so after an eviction it is not measured again.
+    rig.scheduler.keys.evict("k").unwrap();
+    rig.submit("k d", Priority::NORMAL);
+    assert_eq!(
+        (rig.logged("compile"), rig.logged("read")),
+        (vec!["k a"], vec!["k a", "and compile"])
+    );
 }
 
 #[test]
@@ -232,8 +240,10 @@ fn without_retries_the_first_fault_ends_the_job_and_the_device_stays() {
         let fault = Fault::Backend(Error::new(class, "no"));
         rig.scheduler.call_ended(call.call, call.tasks, Err(fault), Some(&[]));
         rig.run(Vec::new());
+        let expected = format!("partition 0 failed once, on device 0: {}", Error::new(class, "no"));
+        assert_eq!(rig.logged("fail").last(), Some(&&*expected));
     }
-    assert_eq!(rig.logged("fail"), ["partition 0 failed once, on device 0: no"; 16]);
+    assert_eq!(rig.logged("fail").len(), 16);
 }
 
 #[test]

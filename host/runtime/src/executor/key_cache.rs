@@ -57,12 +57,12 @@ impl KeyCache {
 
     /// Loads a key that a call needs, and evicts others until it fits.
     pub(super) fn load(&self, key: &SharedKey) -> Result<KeyGuard> {
-        self.load_or(key, || self.evict_first(|entry| entry.evictable))
+        self.load_making_room(key, || self.evict_first(|entry| entry.evictable))
     }
 
     /// Loads a key that no call needs yet, unless another would have to go.
     pub(super) fn preload(&self, key: &SharedKey) -> Result<()> {
-        self.load_or(key, || false).map(drop)
+        self.load_making_room(key, || false).map(drop)
     }
 
     pub(super) fn evict(&self, id: KeyId) {
@@ -76,7 +76,7 @@ impl KeyCache {
 
     /// Footprints cannot tell whether a key fits beside others, since keys may share memory and a
     /// backend may run in less than it would like. So this tries, for as long as `make_room` can.
-    fn load_or(&self, key: &SharedKey, make_room: impl Fn() -> bool) -> Result<KeyGuard> {
+    fn load_making_room(&self, key: &SharedKey, make_room: impl Fn() -> bool) -> Result<KeyGuard> {
         let _loading = self.loading[usize::from(key.evictable)].lock();
         if let Some(loaded) = self.get(key.id) {
             return Ok(loaded);

@@ -21,7 +21,7 @@ impl Simulation {
                     s.scheduler.key_measured(key_id, id, outcome);
                 })
             }
-            Action::ReadKey { key_id, circuit } => {
+            Action::ReadKey { key_id, job: (_, circuit), .. } => {
                 let key = Rc::new((circuit, self.memory.allocate(circuit.cost.bytes)));
                 self.after(100..3000, move |s| {
                     let outcome = match s.one_in(100) {

@@ -133,7 +133,7 @@ impl Simulation {
         let old = self.scheduler.replace_devices(self.limits, states);
         self.handing_over = true;
         self.after(0..2000, move |simulation| {
-            old.iter().for_each(|executor| simulation.exit(executor, Fault::ShutDown));
+            old.iter().for_each(|(_, executor)| simulation.exit(executor, Fault::ShutDown));
             simulation.handing_over = false;
             simulation.scheduler.set_handing_over(false);
         });
