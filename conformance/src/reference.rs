@@ -44,7 +44,8 @@ impl Fixture {
         seed: u64,
         device: &Device,
     ) -> Result<Self> {
-        let (shape, rng) = (circuit.view(), &mut ChaCha8Rng::seed_from_u64(seed));
+        let shape = circuit.view();
+        let rng = &mut ChaCha8Rng::seed_from_u64(seed);
         let [alpha_g1, beta_g1, delta_g1] =
             [(); 3].map(|()| G1Projective::random(&mut *rng).into());
         let [beta_g2, gamma_g2, delta_g2] =
@@ -75,7 +76,8 @@ impl Fixture {
         };
 
         let folder = TempDir::new()?;
-        let (path, vk_path) = (folder.path().join("key.params"), folder.path().join("key.vk"));
+        let path = folder.path().join("key.params");
+        let vk_path = folder.path().join("key.vk");
         let mut file = BufWriter::with_capacity(1 << 20, std::fs::File::create(&path)?);
         parameters.write(&mut file).and_then(|()| file.flush())?;
         parameters.vk.write(std::fs::File::create(&vk_path)?)?;

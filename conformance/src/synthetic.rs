@@ -115,17 +115,17 @@ impl Synthetic {
         PackedWitness::from_circuit(self, None)
     }
 
-    /// The witness, with every value wide.
+    /// The witness, with every value stored as a full field element, even zeros and ones.
     pub fn unpacked_witness(&self) -> Result<PackedWitness, WitnessError> {
-        let mut tape = WitnessWriter::default();
+        let mut writer = WitnessWriter::default();
         for step in &self.0 {
             match *step {
-                Step::Input(value) => tape.input(value),
-                Step::Private(value) => tape.scalar(value),
+                Step::Input(value) => writer.input(value),
+                Step::Private(value) => writer.scalar(value),
                 _ => continue,
             };
         }
-        PackedWitness::from_writers(&tape, 0, |_, _| Ok(()), None)
+        PackedWitness::from_writers(&writer, 0, |_, _| Ok(()), None)
     }
 }
 

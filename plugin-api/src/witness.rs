@@ -21,7 +21,8 @@ impl VariableSet<'_> {
     /// The number of members before `variable`, if it is one itself.
     #[inline]
     pub fn position(&self, variable: usize) -> Option<usize> {
-        let (word, bit) = (self.words[variable / 64], 1 << (variable % 64));
+        let word = self.words[variable / 64];
+        let bit = 1 << (variable % 64);
         (word & bit != 0)
             .then(|| self.ranks[variable / 64] as usize + (word & (bit - 1)).count_ones() as usize)
     }

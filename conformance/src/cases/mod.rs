@@ -1,8 +1,8 @@
 //! The list of cases.
 
 mod behaviour;
-mod manners;
 mod proofs;
+mod robustness;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -17,7 +17,7 @@ use crate::{Fixture, KeyPoints, Shape, Spec, Synthetic, Values};
 /// The version of the list, which grows by one whenever a case is added or made stricter.
 pub const LIST_VERSION: u32 = 1;
 
-/// The case whose process must print nothing, which only whoever runs it can see.
+/// The case whose process must print nothing. The runner checks that, since a case cannot.
 pub const SILENT_CASE: &str = "behaviour::nothing_printed";
 
 /// The backend under test.
@@ -73,22 +73,22 @@ impl Case {
 
 /// Every case.
 pub fn all() -> Vec<Case> {
-    [proofs::cases(), behaviour::cases(), manners::cases()].into_iter().flatten().collect()
+    [proofs::cases(), behaviour::cases(), robustness::cases()].into_iter().flatten().collect()
 }
 
-/// Proves in a call that nobody cancels or listens to.
+/// Proves at normal priority, with no cancellation and no phase listener.
 fn prove(key: &LoadedKey, witnesses: &[&PackedWitness]) -> proofbay_plugin_api::Result<Vec<Proof>> {
     key.prove(witnesses, &Call::new(Priority::NORMAL, &AtomicBool::new(false), &|_| ()))
 }
 
-/// A circuit with a key and a witness, for cases that are about something else than arithmetic.
-struct Problem {
+/// A circuit with its key and a witness, for cases that test behaviour rather than arithmetic.
+struct TestCircuit {
     circuit: Synthetic,
     fixture: Fixture,
     witness: PackedWitness,
 }
 
-impl Problem {
+impl TestCircuit {
     fn spec(rows: usize) -> Spec {
         Spec { rows, blocks: 0, shape: Shape::Short, values: Values::Mixed }
     }
@@ -107,7 +107,7 @@ impl Problem {
         self.fixture.compare(proof, &self.circuit)
     }
 
-    fn is_solved_by(&self, key: &LoadedKey) -> Result<()> {
+    fn prove_and_compare(&self, key: &LoadedKey) -> Result<()> {
         self.compare(&prove(key, &[&self.witness])?[0])
     }
 }

@@ -14,7 +14,8 @@ use rand_chacha::ChaCha8Rng;
 use super::{Case, Subject, Unclaimed, prove};
 use crate::{Fixture, KeyPoints, Shape, Spec, Synthetic, Values};
 
-const USUAL: Spec = Spec { rows: 1500, blocks: 0, shape: Shape::Short, values: Values::Mixed };
+const DEFAULT_SPEC: Spec =
+    Spec { rows: 1500, blocks: 0, shape: Shape::Short, values: Values::Mixed };
 const VALUES: [(&str, Values); 7] = [
     ("zeros", Values::Zeros),
     ("ones", Values::Ones),
@@ -33,25 +34,37 @@ pub(super) fn cases() -> Vec<Case> {
     for rows in
         [1, 2, 3, 31, 32, 33, 1023, 1024, 1025, 16_383, 16_384, 16_385, (1 << 18) + 1, 1 << 20]
     {
-        cases.push(case(format!("rows::{rows}"), Spec { rows, ..USUAL }, KeyPoints::Distinct));
+        cases.push(case(
+            format!("rows::{rows}"),
+            Spec { rows, ..DEFAULT_SPEC },
+            KeyPoints::Distinct,
+        ));
     }
     for (name, values) in VALUES {
-        cases.push(case(format!("witness::{name}"), Spec { values, ..USUAL }, KeyPoints::Distinct));
+        cases.push(case(
+            format!("witness::{name}"),
+            Spec { values, ..DEFAULT_SPEC },
+            KeyPoints::Distinct,
+        ));
     }
     cases.push(Case::new("witness::unpacked_bits", unpacked_bits));
     for (sort, points) in [("repeated", KeyPoints::Repeated), ("opposite", KeyPoints::Opposite)] {
         for (name, values) in
             [("ones", Values::Ones), ("dense", Values::Dense), ("equal", Values::Equal)]
         {
-            cases.push(case(format!("points::{sort}_{name}"), Spec { values, ..USUAL }, points));
+            cases.push(case(
+                format!("points::{sort}_{name}"),
+                Spec { values, ..DEFAULT_SPEC },
+                points,
+            ));
         }
     }
     for (name, spec) in [
-        ("empty_b_query", Spec { shape: Shape::EmptyB, ..USUAL }),
-        ("empty_l_query", Spec { shape: Shape::NoPrivates, ..USUAL }),
-        ("long_rows", Spec { shape: Shape::Long, blocks: 2, ..USUAL }),
-        ("templates_with_imports", Spec { blocks: 7, ..USUAL }),
-        ("many_instances", Spec { blocks: 300, ..USUAL }),
+        ("empty_b_query", Spec { shape: Shape::EmptyB, ..DEFAULT_SPEC }),
+        ("empty_l_query", Spec { shape: Shape::NoPrivates, ..DEFAULT_SPEC }),
+        ("long_rows", Spec { shape: Shape::Long, blocks: 2, ..DEFAULT_SPEC }),
+        ("templates_with_imports", Spec { blocks: 7, ..DEFAULT_SPEC }),
+        ("many_instances", Spec { blocks: 300, ..DEFAULT_SPEC }),
     ] {
         cases.push(case(format!("circuit::{name}"), spec, KeyPoints::Distinct));
     }
@@ -68,17 +81,17 @@ pub(super) fn cases() -> Vec<Case> {
 }
 
 fn synthetic(subject: &Subject, spec: Spec, points: KeyPoints, seed: u64) -> Result<()> {
-    let (device, circuit) = (subject.open()?, Synthetic::new(spec, seed, seed));
+    let device = subject.open()?;
+    let circuit = Synthetic::new(spec, seed, seed);
     let fixture = Fixture::new(circuit.compile()?, points, seed, &device)?;
     let proofs = prove(&device.load_key(fixture.material.clone())?, &[&circuit.witness()?])?;
     fixture.compare(&proofs[0], &circuit)
 }
 
 fn unpacked_bits(subject: &Subject) -> Result<()> {
-    let (device, circuit) = (
-        subject.open()?,
-        Synthetic::new(Spec { values: Values::Bits, ..USUAL }, subject.seed, subject.seed),
-    );
+    let device = subject.open()?;
+    let circuit =
+        Synthetic::new(Spec { values: Values::Bits, ..DEFAULT_SPEC }, subject.seed, subject.seed);
     let fixture = Fixture::new(circuit.compile()?, KeyPoints::Distinct, subject.seed, &device)?;
     let proofs =
         prove(&device.load_key(fixture.material.clone())?, &[&circuit.unpacked_witness()?])?;
@@ -101,8 +114,9 @@ fn random(subject: &Subject) -> Result<()> {
 }
 
 fn batch(subject: &Subject) -> Result<()> {
-    let (device, size) = (subject.open()?, subject.library.description().max_batch.clamp(1, 5));
-    let spec = Spec { rows: 300, blocks: 2, ..USUAL };
+    let device = subject.open()?;
+    let size = subject.library.description().max_batch.clamp(1, 5);
+    let spec = Spec { rows: 300, blocks: 2, ..DEFAULT_SPEC };
     let circuits: Vec<_> = (0..size.into())
         .map(|witness_seed| Synthetic::new(spec, subject.seed, witness_seed))
         .collect();

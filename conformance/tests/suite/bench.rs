@@ -1,4 +1,4 @@
-//! The timing harness. What it must find here is planted as long sleeps, and no test times anything.
+//! `proofbay-bench`. Slowdowns are injected as long sleeps, so no test depends on real speed.
 
 use std::fs;
 use std::process::Command;
@@ -6,16 +6,16 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::built;
+use crate::library_path;
 
-/// A folder in which the faulty backend keeps a memo, so that its own arithmetic takes no time.
+/// A working folder, in which the faulty backend caches proofs so that proving takes no time.
 struct Bench(TempDir);
 
 impl Bench {
     fn new() -> Self {
         let folder = TempDir::new().unwrap();
         fs::create_dir(folder.path().join("memo")).unwrap();
-        fs::copy(built("faulty"), folder.path().join("libproofbay_faulty.so")).unwrap();
+        fs::copy(library_path("faulty"), folder.path().join("libproofbay_faulty.so")).unwrap();
         Self(folder)
     }
 
@@ -37,22 +37,25 @@ impl Bench {
     }
 }
 
-const PLANTED: &str = "--backend faulty --option script=. --option fault=slow_switch";
+const SLOW_SWITCH: &str = "--backend faulty --option script=. --option fault=slow_switch";
 
 #[test]
-fn a_planted_slow_switch_is_named_with_its_phase() {
+fn an_injected_slow_switch_is_named_with_its_phase() {
     let (status, output) =
-        Bench::new().run(&format!("ablate {PLANTED} --switch careful --switch colour --json"));
-    let guilty = &serde_json::from_str::<Value>(&output).expect(&output)["guilty"];
-    assert_eq!((status, guilty.as_array().unwrap().len()), (Some(3), 1), "{output}");
-    assert!(guilty[0]["switch"] == "careful" && guilty[0]["phase"] == "caution", "{output}");
+        Bench::new().run(&format!("ablate {SLOW_SWITCH} --switch careful --switch colour --json"));
+    let slow_switches = &serde_json::from_str::<Value>(&output).expect(&output)["guilty"];
+    assert_eq!((status, slow_switches.as_array().unwrap().len()), (Some(3), 1), "{output}");
+    assert!(
+        slow_switches[0]["switch"] == "careful" && slow_switches[0]["phase"] == "caution",
+        "{output}"
+    );
 }
 
 #[test]
 fn a_regression_against_a_stored_run_gives_a_status_and_a_gain_does_not() {
     let bench = Bench::new();
-    let (status, output) =
-        bench.run(&format!("run {PLANTED} --option careful=off --out good.json --html good.html"));
+    let (status, output) = bench
+        .run(&format!("run {SLOW_SWITCH} --option careful=off --out good.json --html good.html"));
     assert!(
         status == Some(0) && output.contains("3 verified proofs") && output.contains("steady"),
         "{output}"
@@ -92,9 +95,9 @@ fn a_proof_that_does_not_verify_gives_no_time() {
 #[test]
 fn tune_stores_the_faster_setting() {
     let bench = Bench::new();
-    assert_eq!(bench.run(&format!("tune {PLANTED}")).0, Some(2));
-    bench.run(&format!("tune wpost-2k {PLANTED} --switch careful"));
-    let (status, output) = bench.run(&format!("tune wpost-2k {PLANTED} --switch colour"));
+    assert_eq!(bench.run(&format!("tune {SLOW_SWITCH}")).0, Some(2));
+    bench.run(&format!("tune wpost-2k {SLOW_SWITCH} --switch careful"));
+    let (status, output) = bench.run(&format!("tune wpost-2k {SLOW_SWITCH} --switch colour"));
     let stored: Value = serde_json::from_str(&bench.read("faulty-pretended.json")).unwrap();
     assert!(
         status == Some(0) && stored["options"] == serde_json::json!({"careful": "off"}),

@@ -6,14 +6,14 @@ use std::process::Command;
 use proofbay_conformance::cases;
 use serde_json::Value;
 
-use crate::built;
+use crate::library_path;
 
 /// Whether it succeeded, and all that it printed.
 pub(crate) fn run(backend: &str, arguments: &str) -> (bool, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_proofbay-conformance"));
     let output = command
         .arg("--backend")
-        .arg(built(backend))
+        .arg(library_path(backend))
         .args(arguments.split_whitespace())
         .output()
         .unwrap();
@@ -62,7 +62,7 @@ fn the_cpu_backend_passes_every_case() {
     let (output, report, junit) = reports("cpu", "");
     let count = cases::all().len();
     assert!(output.contains(&format!("{count} passed; 0 failed; 0 ignored")), "{output}");
-    let library = proofbay_runtime::LibraryFile::read(&built("cpu")).unwrap();
+    let library = proofbay_runtime::LibraryFile::read(&library_path("cpu")).unwrap();
     assert!(
         report["passed"] == true
             && report["library"]["sha256"] == library.sha256()

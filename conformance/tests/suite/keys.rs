@@ -96,13 +96,15 @@ fn bellperson_proves_with_our_key() {
 #[test]
 fn we_prove_with_bellpersons_key_even_with_a_ceremonys_tail() {
     for circuit in (0..4).map(circuit) {
-        let (files, mut bytes) = (Files::new(), Vec::new());
+        let files = Files::new();
+        let mut bytes = Vec::new();
         let parameters = generate_random_parameters::<Bls12, _, _>(&circuit, &mut OsRng).unwrap();
         parameters.write(&mut bytes).unwrap();
         fs::write(&files.params, [&bytes[..], &[0xff; 700]].concat()).unwrap();
         parameters.vk.write(File::create(&files.vk).unwrap()).unwrap();
 
-        let ((key, verifier), witness) = (files.load(&circuit), circuit.witness().unwrap());
+        let (key, verifier) = files.load(&circuit);
+        let witness = circuit.witness().unwrap();
         fs::write(&files.params, "truncated while in use").unwrap();
         let raw =
             key.prove(&[&witness], &Call::new(Priority::NORMAL, &false.into(), &|_| ())).unwrap();
@@ -116,7 +118,8 @@ fn we_prove_with_bellpersons_key_even_with_a_ceremonys_tail() {
 
 #[test]
 fn a_damaged_key_is_refused_with_its_path_cause_and_remedy() {
-    let (files, compiled) = (Files::ours(&circuit(0)), circuit(0).compile().unwrap());
+    let files = Files::ours(&circuit(0));
+    let compiled = circuit(0).compile().unwrap();
     let whole = fs::read(&files.params).unwrap();
     let flipped = |offset: usize, bit: u8| {
         let mut bytes = whole.clone();

@@ -1,4 +1,4 @@
-//! Loading libraries, and what is said about those that cannot be loaded.
+//! Loading libraries, and the errors for those that cannot be loaded.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,9 +6,9 @@ use std::process::Command;
 
 use proofbay_runtime::{Device, Library, SearchPath};
 
-use crate::built;
+use crate::library_path;
 
-fn refusal(path: &Path) -> String {
+fn load_error(path: &Path) -> String {
     Library::load(path).err().expect("it must be refused").to_string()
 }
 
@@ -27,7 +27,7 @@ fn compile(folder: &Path, name: &str, source: &str, flags: &[&str]) -> PathBuf {
 fn each_wrong_library_gets_its_own_message() {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
-    let whole = fs::read(built("cpu")).unwrap();
+    let whole = fs::read(library_path("cpu")).unwrap();
     fs::write(folder.join("text.so"), "<html>").unwrap();
     fs::write(folder.join("half.so"), &whole[..whole.len() / 2]).unwrap();
     // A driver version that no machine has, so that this also holds on one with a card.
@@ -45,21 +45,21 @@ fn each_wrong_library_gets_its_own_message() {
             compile(folder, "namesake.so", "char proofbay_backend[512];", &[]),
             "not those of the ABI",
         ),
-        (built("other_abi"), "version 2.0.0 of the ABI, and this host speaks 1.x"),
+        (library_path("other_abi"), "version 2.0.0 of the ABI, and this host speaks 1.x"),
     ] {
-        let message = refusal(&path);
+        let message = load_error(&path);
         assert!(message.contains(cause) && message.contains(path.to_str().unwrap()), "{message}");
     }
 }
 
 #[test]
-fn a_library_outlives_its_file_and_has_company() {
+fn two_versions_of_a_library_stay_loaded_after_its_file_is_overwritten() {
     let folder = tempfile::tempdir().unwrap();
     let search = SearchPath(vec!["/nonexistent".into(), folder.path().into()]);
     assert!(search.resolve("mine").unwrap_err().to_string().contains("libproofbay_mine.so"));
 
-    let (path, mut bytes) =
-        (folder.path().join("libproofbay_mine.so"), fs::read(built("cpu")).unwrap());
+    let path = folder.path().join("libproofbay_mine.so");
+    let mut bytes = fs::read(library_path("cpu")).unwrap();
     fs::write(&path, &bytes).unwrap();
     let first = Library::load(&search.resolve("Mine").unwrap()).unwrap();
     bytes.push(0);
@@ -78,7 +78,7 @@ fn a_library_outlives_its_file_and_has_company() {
 
 #[test]
 fn what_the_host_does_not_know_of_a_later_backend_is_ignored() {
-    let library = Library::load(&built("extended")).unwrap();
+    let library = Library::load(&library_path("extended")).unwrap();
     assert!(library.description().capabilities.0 >> 63 == 1);
     assert!(Device::open(&library, 0, 1, &[]).unwrap().fixed_base().is_some());
     let (passed, output) = crate::conformance::run(

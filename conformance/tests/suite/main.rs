@@ -1,10 +1,10 @@
 //! Tests of the host's crates together with real libraries.
 
 mod bench;
-mod blame;
 mod conformance;
 mod keys;
 mod loader;
+mod rejections;
 mod released;
 
 use std::path::PathBuf;
@@ -14,7 +14,7 @@ use proofbay_backend_cpu::Cpu;
 use proofbay_runtime::{Device, Library};
 
 /// A shared library that cargo has built as a dependency of these tests.
-fn built(name: &str) -> PathBuf {
+fn library_path(name: &str) -> PathBuf {
     std::env::current_exe().unwrap().with_file_name(format!("libproofbay_{name}.so"))
 }
 

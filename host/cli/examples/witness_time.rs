@@ -12,11 +12,11 @@ fn main() -> Result<()> {
     rayon::ThreadPoolBuilder::new().num_threads(1).build_global()?;
     let file = std::fs::read(std::env::args_os().nth(1).context("give a request")?)?;
     let job = Job::new(&Request::from_file(&file)?, WitnessPath::Native)?;
-    let mut spent = None;
+    let mut recycled = None;
     for partition in 0..job.partitions().min(3) {
         let start = Instant::now();
-        let witness = job.witness(partition, spent.take())?;
-        let bytes = spent.insert(witness).buffer().size();
+        let witness = job.witness(partition, recycled.take())?;
+        let bytes = recycled.insert(witness).buffer().size();
         println!(
             "partition {partition}: a witness of {bytes} bytes in {:.3} core-seconds",
             start.elapsed().as_secs_f64()

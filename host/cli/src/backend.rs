@@ -16,7 +16,8 @@ pub(crate) struct BackendArgs {
 }
 
 impl BackendArgs {
-    /// A command holds one key at a time, so it needs no budget, and refuses none that might fit.
+    /// A command holds one key at a time, so the memory budget is unlimited: a budget could only
+    /// refuse a key that might fit.
     pub(crate) fn builder(self) -> Builder {
         let builder = Prover::builder().device(self.device).memory_budget(u64::MAX);
         let builder = self.backend.into_iter().fold(builder, Builder::backend);

@@ -21,7 +21,7 @@ pub(crate) unsafe fn redirect_parent_cache() {
     unsafe { std::env::set_var("FIL_PROOFS_PARENT_CACHE", folder.join("parents")) };
 }
 
-pub(crate) fn is_standard(path: &Path) -> bool {
+pub(crate) fn is_stdio(path: &Path) -> bool {
     path == Path::new("-")
 }
 
@@ -42,10 +42,7 @@ pub(crate) fn proof_paths(requests: &[PathBuf], out: &Path) -> Result<Vec<PathBu
     let paths = if requests.len() == 1 && !is_folder(out) {
         vec![out.to_owned()]
     } else {
-        ensure!(
-            !is_standard(out),
-            "several proofs cannot go to standard output; give --out a folder"
-        );
+        ensure!(!is_stdio(out), "several proofs cannot go to standard output; give --out a folder");
         std::fs::create_dir_all(out)
             .with_context(|| format!("cannot make the folder {out:?} for the proofs"))?;
         let name = |request: &PathBuf| {
@@ -77,7 +74,7 @@ pub(crate) struct Output {
 
 impl Output {
     pub(crate) fn new(path: &Path) -> Result<Self> {
-        let file = (!is_standard(path)).then(|| WholeFile::create(path)).transpose();
+        let file = (!is_stdio(path)).then(|| WholeFile::create(path)).transpose();
         Ok(Self {
             path: path.into(),
             file: file.with_context(|| format!("cannot write {path:?}"))?,
@@ -93,7 +90,7 @@ impl Output {
     }
 }
 
-/// Prints a report. A reader that has gone away, such as `head`, is no failure.
-pub(crate) fn say(text: impl std::fmt::Display) {
+/// Prints a line to standard output. Unlike `println!`, it does not panic on a closed pipe.
+pub(crate) fn print_line(text: impl std::fmt::Display) {
     let _ = writeln!(io::stdout(), "{text}");
 }

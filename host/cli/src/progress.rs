@@ -24,8 +24,8 @@ fn start(message: String, template: &str) -> ProgressBar {
     bar
 }
 
-/// Runs work whose length is not known.
-pub(crate) fn spinning<T>(message: String, work: impl FnOnce() -> T) -> T {
+/// Shows a spinner while `work` runs.
+pub(crate) fn with_spinner<T>(message: String, work: impl FnOnce() -> T) -> T {
     let _bar = start(message, SPINNER);
     work()
 }
@@ -46,7 +46,7 @@ pub(crate) fn bytes(message: String) -> impl Fn(u64, u64) + Sync {
 /// Proves jobs one at a time, and shows how far each has come.
 pub(crate) struct ProofProgress<'a> {
     prover: &'a Prover,
-    /// The running job's.
+    /// The running job's progress bar.
     bar: Arc<Mutex<Option<ProgressBar>>>,
 }
 

@@ -47,7 +47,7 @@ pub(crate) fn choice(path: Option<&Path>, config: &Config) -> Result<BackendChoi
     Ok(choice)
 }
 
-/// What `path` links to, if that is in the backend path or is the config's own library.
+/// Resolves symlinks. Fails unless the file is in the backend path or is the config's own library.
 pub(crate) fn resolve_allowed(path: &Path, config: &Config) -> Result<PathBuf, String> {
     let real = |path: &Path| path.canonicalize().ok();
     let folders = SearchPath::from_environment().0;

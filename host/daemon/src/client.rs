@@ -72,7 +72,7 @@ impl Client {
     /// The daemon's state now.
     pub async fn state(&self) -> Result<State> {
         let state = ControlClient::new(self.0.clone()).get_state(GetStateRequest {}).await;
-        Ok(state.map_err(explain)?.into_inner())
+        Ok(state.map_err(status_to_error)?.into_inner())
     }
 
     /// Has the daemon change its backend, and returns the one that then serves.
@@ -84,22 +84,22 @@ impl Client {
         let options = options.into_iter().map(|(name, value)| Setting { name, value }).collect();
         let request = SwapBackendRequest { backend, options };
         let serving = ControlClient::new(self.0.clone()).swap_backend(request).await;
-        Ok(serving.map_err(explain)?.into_inner())
+        Ok(serving.map_err(status_to_error)?.into_inner())
     }
 
     /// The result of a job that has completed. Dropping the future cancels the job.
     pub async fn prove(&self, request: Request) -> Result<AwaitProofResponse> {
         let request = ProveRequest { submit: Some(request.into()) };
         let reply = ProvingEngineClient::new(self.0.clone()).prove(request).await;
-        let result = reply.map_err(explain)?.into_inner().result.unwrap_or_default();
+        let result = reply.map_err(status_to_error)?.into_inner().result.unwrap_or_default();
         let error = result.error_message.replace(char::is_control, " ");
         ensure!(result.status() == Status::Completed, error);
         Ok(result)
     }
 }
 
-/// A refused call, as a person reads it.
-fn explain(status: tonic::Status) -> anyhow::Error {
+/// Turns a gRPC status into an error message for the user.
+fn status_to_error(status: tonic::Status) -> anyhow::Error {
     let message = status.message().replace(char::is_control, " ");
     match std::error::Error::source(&status) {
         // tonic first complains that the proxy's error page is no gRPC message.

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::files;
 
 /// The oldest list of cases that counts.
-const LEAST_LIST_VERSION: u64 = 1;
+const MIN_LIST_VERSION: u64 = 1;
 const MAX_REPORT_BYTES: usize = 4 << 20;
 
 /// Looks among the JSON files beside the library for reports on these very bytes. The newest
@@ -40,12 +40,12 @@ pub(crate) fn require(library: &Path, sha256: &str) -> Result<()> {
 
 fn failure(report: &Value) -> Option<String> {
     let cases = report["cases"].as_array().map_or(&[][..], Vec::as_slice);
-    let holds = |case: &&Value| {
+    let is_acceptable = |case: &&Value| {
         case["outcome"] == "passed" || case["outcome"] == "unsupported" && case["optional"] == true
     };
-    if report["list_version"].as_u64() < Some(LEAST_LIST_VERSION) {
+    if report["list_version"].as_u64() < Some(MIN_LIST_VERSION) {
         Some("the list of cases is too old".into())
-    } else if let Some(case) = cases.iter().find(|case| !holds(case)) {
+    } else if let Some(case) = cases.iter().find(|case| !is_acceptable(case)) {
         Some(format!("the case {} has the outcome {}", case["name"], case["outcome"]))
     } else {
         (cases.is_empty() || report["passed"] != true).then(|| "the library has not passed".into())

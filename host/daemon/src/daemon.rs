@@ -27,7 +27,7 @@ pub(crate) struct Daemon {
     pub(crate) started: Instant,
     /// Read-locked while a job is accepted, so that none slips in after this is set.
     pub(crate) stopping: RwLock<bool>,
-    /// Set with `stopping`, for those who wait for it.
+    /// Set together with `stopping`, for tasks that await the shutdown.
     pub(crate) draining: SetOnce<()>,
     /// Set when the last job has ended, and the servers should close.
     pub(crate) closed: SetOnce<()>,
@@ -43,7 +43,7 @@ impl Daemon {
             |path| Trace::create(path).with_context(|| format!("cannot write the trace {path:?}"));
         let trace = config.startup.trace.as_deref().map(create).transpose()?;
         let set_level = logging::for_daemon(&config.log_level, config.startup.json_log)?;
-        config.notes.iter().for_each(|note| tracing::warn!("{note}"));
+        config.warnings.iter().for_each(|note| tracing::warn!("{note}"));
 
         let warming = tokio::task::spawn_blocking(proofbay_filecoin::warm_up);
         let choice = backend::configured(&config)?;
@@ -105,7 +105,7 @@ impl Daemon {
         );
     }
 
-    /// Takes all of a new config, or none of it.
+    /// Applies a new config atomically: after an error the old one is still in effect.
     pub(crate) async fn reload(self: &Arc<Self>, mut config: Config) -> Result<()> {
         let old = self.config();
         if config.backend != old.backend || config.require_report && !old.require_report {
@@ -118,7 +118,7 @@ impl Daemon {
             );
             config.startup = old.startup.clone();
         }
-        config.notes.iter().for_each(|note| tracing::warn!("{note}"));
+        config.warnings.iter().for_each(|note| tracing::warn!("{note}"));
         (self.set_level)(&config.log_level);
         self.engine.configure(config.engine);
         self.engine.recall_retired();
@@ -134,8 +134,8 @@ impl Daemon {
         Ok(())
     }
 
-    /// Loads the config's keys, and a real sector's WinningPoSt key if it is there: nobody should
-    /// lose a block for not having listed it.
+    /// Loads the config's keys, and any 32 or 64 GiB WinningPoSt key on disk even if it is not
+    /// listed: loading that on demand could miss a block's deadline.
     pub(crate) async fn preload(self: Arc<Self>) {
         let config = self.config();
         let winning = [SectorSize::GiB32, SectorSize::GiB64]

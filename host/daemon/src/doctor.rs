@@ -68,7 +68,7 @@ pub async fn examine(flags: Flags, mut report: impl FnMut(Finding)) -> Result<()
         findings.problem("config", format!("{error:#}"), remedy);
         Config::read(&Flags { config: None, ..flags })
     })?;
-    for note in &config.notes {
+    for note in &config.warnings {
         findings.warning("config", note.clone(), "remove or correct the key");
     }
     driver(&mut findings);
@@ -117,7 +117,7 @@ async fn backends(findings: &mut Findings<'_>) {
     }
 }
 
-/// Starts the configured backend as the daemon would, with the known answer on each device.
+/// Starts the configured backend as the daemon would, with a known-answer proof on each device.
 async fn devices(findings: &mut Findings<'_>, config: &Config) {
     let started = async {
         anyhow::Ok(Engine::start(config.engine, config.startup.threads, configured(config)?).await?)
@@ -156,7 +156,7 @@ async fn devices(findings: &mut Findings<'_>, config: &Config) {
     engine.stop().await;
 }
 
-/// Checks all that needs no long read, and returns the largest key with its file's size.
+/// Checks each key without reading its points, and returns the largest with its file's size.
 fn keys(findings: &mut Findings<'_>, config: &Config) -> Option<(u64, CircuitId)> {
     let folder = &config.keys;
     let mut largest = None;
@@ -228,7 +228,8 @@ fn memory(findings: &mut Findings<'_>, config: &Config, largest_key: Option<(u64
             "it sets no memory limit".into()
         },
     );
-    // A key in memory, with the share that requests have, takes more than its file.
+    // The file's size is a lower bound: a loaded key and the requests' share of the budget need
+    // more.
     match largest_key.filter(|(bytes, _)| *bytes > budget.0) {
         Some((bytes, circuit)) => findings.problem(
             "memory",

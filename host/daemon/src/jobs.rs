@@ -35,9 +35,9 @@ pub(crate) struct JobRecord {
     pub(crate) kind: Kind,
     /// On the clock of the engine's events.
     pub(crate) accepted: Duration,
-    /// Dropped when the job ends, which frees its place and its memory.
+    /// Dropped when the job ends, which frees its queue slot and its memory reservation.
     handle: Mutex<Option<Arc<JobHandle>>>,
-    /// Why it is no longer wanted.
+    /// Set to cancel the job, with the reason.
     pub(crate) cancelled: SetOnce<&'static str>,
     pub(crate) result: SetOnce<AwaitProofResponse>,
 }

@@ -65,7 +65,7 @@ impl Metrics {
             ),
             registry,
         };
-        // A series that exists from the start shows its first increase.
+        // Create each series at zero, or Prometheus's `increase` would miss its first increment.
         for kind in Kind::ALL {
             metrics.ended(kind);
             metrics.durations.with_label_values(&[label(kind)]);

@@ -94,7 +94,7 @@ impl ProvingEngine for ProvingService {
         let queues = self.0.queues();
         let gpu = |device: proofbay_engine::DeviceStatus| GpuStatus {
             ordinal: device.ordinal,
-            // The message has no other place for it.
+            // `GpuStatus` has no field for a device's condition, so it goes in the name.
             name: match device.condition {
                 Condition::Retired => format!("{} (retired)", device.name),
                 _ => device.name,

@@ -62,7 +62,8 @@ pub(crate) async fn enforce(
     }
 }
 
-/// A Unix socket has its file's permissions, and a load balancer needs no token to ask for health.
+/// Checks the bearer token. Unix sockets are exempt, since file permissions protect them, and so
+/// are health checks, for load balancers.
 fn check_token(request: &Request, config: &Config) -> tonic::Result<()> {
     let is_exempt = request.extensions().get::<UdsConnectInfo>().is_some()
         || request.uri().path().starts_with("/grpc.health.");
@@ -120,7 +121,7 @@ async fn reserve(daemon: &Daemon, method: &str, request: Request) -> tonic::Resu
     Ok(Request::from_parts(parts, Body::from_stream(stream::iter([Ok(head.into())]).chain(rest))))
 }
 
-/// The priority that the start of a request shows. Encoders write the short fields first.
+/// Parses the priority from the first bytes of a request. Encoders write the short fields first.
 fn priority_of(mut head: &[u8], is_wrapped: bool) -> Priority {
     let mut kind = None;
     let mut asked = 0;

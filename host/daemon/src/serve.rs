@@ -1,4 +1,4 @@
-//! The daemon's life: binding its sockets, serving, and reacting to signals.
+//! The daemon's main loop: binding its sockets, serving, and reacting to signals.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -61,7 +61,7 @@ pub async fn serve(flags: Flags) -> Result<()> {
     }
     let _ = sd_notify::notify(false, &[NotifyState::Ready]);
     tokio::spawn(daemon.clone().preload());
-    let reloading = tokio::spawn(reload_at(hangups, daemon.clone(), flags));
+    let reloading = tokio::spawn(reload_on_sighup(hangups, daemon.clone(), flags));
 
     let outcome = tokio::select! {
         () = stop_signal() => Ok(()),
@@ -79,7 +79,7 @@ pub async fn serve(flags: Flags) -> Result<()> {
     outcome
 }
 
-async fn reload_at(mut hangups: Signal, daemon: Arc<Daemon>, flags: Flags) {
+async fn reload_on_sighup(mut hangups: Signal, daemon: Arc<Daemon>, flags: Flags) {
     while hangups.recv().await.is_some() {
         if let Err(error) = async { daemon.reload(Config::read(&flags)?).await }.await {
             tracing::error!("keeping the old config: {error:#}");

@@ -10,7 +10,7 @@ use crate::jobs::JobTable;
 use crate::rpc::kind_name;
 
 const MAX_PHASES: usize = 5000;
-/// Of the jobs that have ended, and of those that have not.
+/// The most jobs shown: this many finished ones, and this many unfinished.
 const MAX_JOBS: usize = 12;
 
 #[derive(Default)]
@@ -42,12 +42,12 @@ impl Timeline {
         let shown = shown.iter().map(|job| {
             let result = job.result.get();
             let phases = by_job.get(&Some(job.id.as_str())).into_iter().flatten();
-            let waiting = if job.is_running() { "running" } else { "pending" };
+            let unfinished_state = if job.is_running() { "running" } else { "pending" };
             json!({
                 "id": job.id,
                 "request_id": job.label,
                 "kind": kind_name(job.kind),
-                "state": result.map_or(waiting.into(), |result| result.status().as_str_name().to_lowercase()),
+                "state": result.map_or(unfinished_state.into(), |result| result.status().as_str_name().to_lowercase()),
                 "error": result.map(|result| &result.error_message),
                 "accepted_us": job.accepted.as_micros() as u64,
                 "total_ms": result.map(|result| result.total_ms),

@@ -1,6 +1,7 @@
 //! A trace that Perfetto opens, in Chrome's JSON format.
 //!
-//! The file is whole after every event: each is written over the closing bracket, with a new one.
+//! The file is valid JSON after every event: each overwrites the closing bracket and adds a new
+//! one.
 
 use std::fs::File;
 use std::io;

@@ -1,4 +1,4 @@
-//! A backend from a later day: the CPU's, with an extension and a capability that hosts do not know.
+//! Simulates a newer backend: the CPU one, with an extension and a capability unknown to the host.
 
 use std::ffi::c_void;
 use std::sync::LazyLock;

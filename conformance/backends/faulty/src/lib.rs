@@ -1,8 +1,9 @@
 //! The CPU backend, with whichever fault a test asks for.
 //!
-//! The option `fault` turns one on for good. The option `script` names a [folder](script) that turns
-//! them on and off, and that spares the daemon's known-answer proof. What the backend says before it
-//! is opened comes from the environment: `FAULTY_DEVICES` and `FAULTY_CAPABILITIES`.
+//! The option `fault` turns one on permanently. The option `script` names a [folder](script) whose
+//! files turn faults on and off at run time; those do not affect the daemon's known-answer proof.
+//! The device count and the capabilities are needed before any option is passed, so they come from
+//! the environment: `FAULTY_DEVICES` and `FAULTY_CAPABILITIES`.
 
 mod script;
 
@@ -20,11 +21,11 @@ use crate::script::Script;
 
 export_backend!(Faulty);
 
-/// Each pretended device has this much memory, and each key takes [`KEY_BYTES`] of it.
+/// Each simulated device has this much memory, and each key takes [`KEY_BYTES`] of it.
 const DEVICE_BYTES: u64 = 8 << 30;
 const KEY_BYTES: u64 = 1 << 30;
-/// The known answer's circuit has fewer rows than this, and every Filecoin circuit more.
-const SMALL: u32 = 1000;
+/// The known-answer circuit has fewer rows than this, and every Filecoin circuit more.
+const MIN_FILECOIN_ROWS: u32 = 1000;
 
 struct Faulty {
     cpu: Cpu,
@@ -32,8 +33,8 @@ struct Faulty {
     careful: bool,
     script: Option<Script>,
     held_bytes: AtomicU64,
-    /// Taken by every call under the fault `no_overtaking`.
-    line: Mutex<()>,
+    /// Serialises calls under the fault `no_overtaking`.
+    call_lock: Mutex<()>,
     /// The fingerprint of the key that was loaded last, and whether any has been dropped.
     newest_key: AtomicU64,
     has_dropped: AtomicBool,
@@ -46,12 +47,12 @@ struct FaultyKey<'a> {
     /// Tells one key from another.
     fingerprint: u64,
     /// Whether two neighbouring points are equal.
-    repeats: bool,
+    has_repeated_points: bool,
     minus_one: Scalar,
     bytes: u64,
 }
 
-fn variable(name: &str) -> Option<u64> {
+fn env_number(name: &str) -> Option<u64> {
     std::env::var(name).ok()?.parse().ok()
 }
 
@@ -71,7 +72,7 @@ impl Backend for Faulty {
             OptionSpec::new("colour", "red", &["red", "blue"], "It changes nothing."),
             OptionSpec::new("script", "", &[], "A folder whose files turn faults on."),
         ];
-        let capabilities = variable("FAULTY_CAPABILITIES").map_or(cpu.capabilities, Capabilities);
+        let capabilities = env_number("FAULTY_CAPABILITIES").map_or(cpu.capabilities, Capabilities);
         Description { name: "faulty".into(), capabilities, options: options.into(), ..cpu }
     }
 
@@ -82,12 +83,13 @@ impl Backend for Faulty {
             driver: "".into(),
             memory_bytes: DEVICE_BYTES,
         };
-        Ok((0..variable("FAULTY_DEVICES").unwrap_or(1)).map(device).collect())
+        Ok((0..env_number("FAULTY_DEVICES").unwrap_or(1)).map(device).collect())
     }
 
     fn open(settings: &Settings<'_>) -> Result<Self> {
         let text = |name| settings.options.parse(name, "any text", |text| Some(text.to_owned()));
-        let (folder, ordinal) = (text("script")?, settings.ordinal);
+        let folder = text("script")?;
+        let ordinal = settings.ordinal;
         if ordinal as usize >= Self::devices()?.len() {
             let class = if text("fault")? == "wrong_class" {
                 ErrorClass::DEVICE_LOST
@@ -103,8 +105,8 @@ impl Backend for Faulty {
             };
             settings.options.parse(name, &choices.join(" or "), known)
         };
-        let (careful, _) =
-            (choice("careful", ["on", "off"])? == 0, choice("colour", ["red", "blue"])?);
+        let careful = choice("careful", ["on", "off"])? == 0;
+        choice("colour", ["red", "blue"])?;
         let device = Self {
             cpu: Cpu::open(&Settings { ordinal: 0, ..*settings })?,
             fault,
@@ -113,12 +115,12 @@ impl Backend for Faulty {
             has_dropped: false.into(),
             script: (!folder.is_empty()).then(|| Script { folder: folder.into(), ordinal }),
             held_bytes: 0.into(),
-            line: Mutex::default(),
+            call_lock: Mutex::default(),
         };
-        if device.has("full_card") {
+        if device.has_fault("full_card") {
             return Err(Error::new(ErrorClass::OUT_OF_MEMORY, "there is no room for a context"));
         }
-        match device.has("no_kernel") {
+        match device.has_fault("no_kernel") {
             true => Err(Error::new(
                 ErrorClass::UNSUPPORTED,
                 "the card is sm_61, and this library has code for sm_90",
@@ -134,12 +136,12 @@ impl Backend for Faulty {
 
     fn footprint(&self, circuit: &Circuit<'_>) -> Result<Footprint> {
         let device_bytes = match circuit.rows {
-            SMALL.. if self.has("huge_keys") => 2 * DEVICE_BYTES,
-            SMALL.. if self.has("large_keys") => DEVICE_BYTES - KEY_BYTES / 2,
+            MIN_FILECOIN_ROWS.. if self.has_fault("huge_keys") => 2 * DEVICE_BYTES,
+            MIN_FILECOIN_ROWS.. if self.has_fault("large_keys") => DEVICE_BYTES - KEY_BYTES / 2,
             _ => KEY_BYTES,
         };
         Ok(Footprint {
-            device_bytes: if self.has_under(circuit.rows, "streamed_keys") {
+            device_bytes: if self.has_fault_for_rows(circuit.rows, "streamed_keys") {
                 2 * DEVICE_BYTES
             } else {
                 device_bytes
@@ -150,23 +152,24 @@ impl Backend for Faulty {
     }
 
     fn load_key<'a>(&'a self, key: Key<'a>) -> Result<FaultyKey<'a>> {
-        let (rows, bytes) = (key.circuit.rows, self.footprint(&key.circuit)?.least_device_bytes);
-        if bytes > self.memory()?.free_bytes && !self.has("leak") {
+        let rows = key.circuit.rows;
+        let bytes = self.footprint(&key.circuit)?.least_device_bytes;
+        if bytes > self.memory()?.free_bytes && !self.has_fault("leak") {
             return Err(Error::new(ErrorClass::OUT_OF_MEMORY, "the key does not fit"));
         }
         self.record(rows, "load");
-        if self.has_under(rows, "abort_on_load") {
+        if self.has_fault_for_rows(rows, "abort_on_load") {
             std::process::abort();
         }
         self.held_bytes.fetch_add(bytes, Ordering::Relaxed);
         let fingerprint = key.points.h.first().map_or(0, |point| point.x[0]);
         self.newest_key.store(fingerprint, Ordering::Relaxed);
-        if self.has("leak_host") {
+        if self.has_fault("leak_host") {
             std::hint::black_box(vec![1u8; 16 << 20].leak());
         }
-        let repeats = key.points.h.windows(2).any(|pair| pair[0] == pair[1]);
+        let has_repeated_points = key.points.h.windows(2).any(|pair| pair[0] == pair[1]);
         Ok(FaultyKey {
-            repeats,
+            has_repeated_points,
             minus_one: key.circuit.coefficients[1],
             device: self,
             inner: self.cpu.load_key(key)?,
@@ -182,19 +185,19 @@ impl Backend for Faulty {
         witnesses: &[Witness<'_>],
         call: &Call<'_>,
     ) -> Result<Vec<Proof>> {
-        let has = |fault| self.has_under(key.rows, fault);
-        let _line = has("no_overtaking").then(|| self.line.lock());
+        let has_fault = |fault| self.has_fault_for_rows(key.rows, fault);
+        let _call_guard = has_fault("no_overtaking").then(|| self.call_lock.lock());
         self.record(
             key.rows,
             format_args!("prove priority={} batch={}", call.priority().0, witnesses.len()),
         );
-        while call.priority() < Priority::HIGH && has("hold") || has("hold_all") {
+        while call.priority() < Priority::HIGH && has_fault("hold") || has_fault("hold_all") {
             call.check_cancelled().inspect_err(|_| self.record(key.rows, "cancelled"))?;
             std::thread::sleep(Duration::from_millis(5));
         }
-        misbehave(has)?;
+        inject_failures(has_fault)?;
 
-        if has("slow_switch") {
+        if has_fault("slow_switch") {
             let pause = |name, milliseconds| {
                 call.phase(name, || {
                     std::thread::sleep(Duration::from_millis(milliseconds));
@@ -204,16 +207,17 @@ impl Backend for Faulty {
             pause("steady", 200).and(pause("caution", if self.careful { 800 } else { 0 }))?;
         }
 
-        // Some faults keep the CPU backend from the host's flag or from its listener.
-        let (never, late) = (AtomicBool::new(false), Mutex::new(Vec::new()));
+        // Some faults hide the host's cancellation flag or phase listener from the CPU backend.
+        let never_cancelled = AtomicBool::new(false);
+        let late_phases = Mutex::new(Vec::new());
         let listener = |phase: Phase<'_>| match &*self.fault {
             "no_timings" => {}
             "late_timings" => {
-                late.lock().unwrap().push((phase.name.to_string(), phase.nanoseconds))
+                late_phases.lock().unwrap().push((phase.name.to_string(), phase.nanoseconds))
             }
             _ => call.report(phase),
         };
-        let detached = Call::new(call.priority(), &never, &listener);
+        let detached = Call::new(call.priority(), &never_cancelled, &listener);
         let inner = if ["no_timings", "late_timings", "no_cancel"].contains(&&*self.fault) {
             &detached
         } else {
@@ -222,31 +226,33 @@ impl Backend for Faulty {
         let prove = |witness: &Witness<'_>| {
             let prove = || Ok(self.cpu.prove(&key.inner, &[*witness], inner)?[0]);
             match &self.script {
-                Some(script) if !has("no_memo") => script.memoised(key.fingerprint, witness, prove),
+                Some(script) if !has_fault("no_memo") => {
+                    script.memoised(key.fingerprint, witness, prove)
+                }
                 _ => prove(),
             }
         };
         let mut proofs = witnesses.iter().map(prove).collect::<Result<Vec<_>>>()?;
-        for (name, nanoseconds) in late.lock().unwrap().iter() {
+        for (name, nanoseconds) in late_phases.lock().unwrap().iter() {
             call.report(Phase { name: name.as_str().into(), nanoseconds: *nanoseconds });
         }
 
         let is_wrong = match &*self.fault {
-            "doubling" => key.repeats,
+            "doubling" => key.has_repeated_points,
             "minus_one" => witnesses[0].values.contains(&key.minus_one),
             "one_key" => key.fingerprint != self.newest_key.load(Ordering::Relaxed),
             "no_reload" => self.has_dropped.load(Ordering::Relaxed),
             "wrong_switch" => !self.careful,
-            _ => has("lie") || self.has("always_lie"),
+            _ => has_fault("lie") || self.has_fault("always_lie"),
         };
         if is_wrong {
             // A point of the right group, so that only the pairing can tell.
             proofs[0].c = proofs[0].a;
         }
-        if has("batch_order") {
+        if has_fault("batch_order") {
             proofs.reverse();
         }
-        if has("garbage") {
+        if has_fault("garbage") {
             proofs[0].b.x[0][0] ^= 1;
         }
         Ok(proofs)
@@ -254,41 +260,41 @@ impl Backend for Faulty {
 }
 
 /// The faults that end a call, or the process.
-fn misbehave(has: impl Fn(&'static str) -> bool) -> Result<()> {
-    if has("print") {
+fn inject_failures(has_fault: impl Fn(&'static str) -> bool) -> Result<()> {
+    if has_fault("print") {
         // SAFETY: the format is a C string without conversions.
         unsafe { libc::printf(c"a line through C's stdout\nand half a line".as_ptr()) };
     }
-    if has("abort") {
+    if has_fault("abort") {
         std::process::abort();
     }
-    if has("segfault") {
+    if has_fault("segfault") {
         // SAFETY: these calls only end the process. Rust's own handler would let it go on.
         unsafe {
             libc::signal(libc::SIGSEGV, libc::SIG_DFL);
             libc::raise(libc::SIGSEGV);
         }
     }
-    if has("hang") {
+    if has_fault("hang") {
         std::thread::sleep(Duration::MAX);
     }
-    assert!(!has("panic"), "on purpose");
+    assert!(!has_fault("panic"), "on purpose");
     let errors = [
         ("lose_device", ErrorClass::DEVICE_LOST),
         ("out_of_memory", ErrorClass::OUT_OF_MEMORY),
         ("unsupported", ErrorClass::UNSUPPORTED),
     ];
-    let error = errors.into_iter().find(|(fault, _)| has(fault));
+    let error = errors.into_iter().find(|(fault, _)| has_fault(fault));
     error.map_or(Ok(()), |(_, class)| Err(Error::new(class, "on purpose")))
 }
 
 impl Faulty {
-    fn has(&self, fault: &str) -> bool {
-        self.has_under(SMALL, fault)
+    fn has_fault(&self, fault: &str) -> bool {
+        self.has_fault_for_rows(MIN_FILECOIN_ROWS, fault)
     }
 
-    fn has_under(&self, rows: u32, fault: &str) -> bool {
-        self.fault == fault || self.script_for(rows).is_some_and(|script| script.strikes(fault))
+    fn has_fault_for_rows(&self, rows: u32, fault: &str) -> bool {
+        self.fault == fault || self.script_for(rows).is_some_and(|script| script.triggers(fault))
     }
 
     fn record(&self, rows: u32, what: impl std::fmt::Display) {
@@ -296,7 +302,7 @@ impl Faulty {
     }
 
     fn script_for(&self, rows: u32) -> Option<&Script> {
-        self.script.as_ref().filter(|_| rows >= SMALL)
+        self.script.as_ref().filter(|_| rows >= MIN_FILECOIN_ROWS)
     }
 }
 
@@ -304,7 +310,7 @@ impl Drop for FaultyKey<'_> {
     fn drop(&mut self) {
         self.device.record(self.rows, "drop");
         self.device.has_dropped.store(true, Ordering::Relaxed);
-        if !self.device.has("leak") {
+        if !self.device.has_fault("leak") {
             self.device.held_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
         }
     }

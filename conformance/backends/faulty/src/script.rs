@@ -1,8 +1,8 @@
-//! A folder through which a test steers the backend while it runs, and sees what it was asked.
+//! A folder through which a test injects faults at run time, and reads the calls that were made.
 //!
 //! The file `NAME` or `NAME.ORDINAL` turns the fault `NAME` on, for all devices or for one. If it
-//! holds a number, that counts down the times that the fault strikes. The backend appends a line to
-//! `calls` for each thing that it does.
+//! holds a number, the fault triggers that many times. The backend appends a line to `calls` for
+//! each thing that it does.
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
@@ -16,7 +16,7 @@ pub(crate) struct Script {
 }
 
 impl Script {
-    pub(crate) fn strikes(&self, fault: &str) -> bool {
+    pub(crate) fn triggers(&self, fault: &str) -> bool {
         [format!("{fault}.{}", self.ordinal), fault.into()].into_iter().any(|name| {
             let path = self.folder.join(name);
             match fs::read_to_string(&path).map(|text| text.trim().parse::<u32>()) {
@@ -33,8 +33,8 @@ impl Script {
         let _ = file.and_then(|mut file| file.write_all(line.as_bytes()));
     }
 
-    /// A backend is a pure function, so a test that proves one witness often pays for it once. The
-    /// proofs are kept in `memo`, which tests may share.
+    /// Caches proofs by key and witness in the folder `memo`, which tests may share. A backend is
+    /// deterministic, so a repeated witness is proved only once.
     pub(crate) fn memoised(
         &self,
         key: u64,

@@ -5,36 +5,36 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
+use crate::harness::{Harness, HarnessArgs};
 use crate::run::{Run, TOTAL};
 use crate::setting::Setting;
 use crate::stats::{Summary, Threshold};
-use crate::workbench::{Work, Workbench};
-use crate::{DEFAULT_CIRCUIT, Findings};
+use crate::{DEFAULT_CIRCUIT, Report};
 
 pub(crate) fn run(
-    work: &Work,
+    harness_args: &HarnessArgs,
     sides: [&str; 2],
     circuit: Option<String>,
     threshold: Threshold,
-) -> Result<Findings> {
+) -> Result<Report> {
     let stored = |side: &str| {
         side.to_lowercase().ends_with(".json").then(|| Run::read(Path::new(side))).transpose()
     };
     let stored = [stored(sides[0])?, stored(sides[1])?];
     let circuit = circuit.or_else(|| Some(stored.iter().flatten().next()?.circuit.clone()));
-    let mut bench = match stored.iter().any(Option::is_none) {
-        true => Some(Workbench::new(work, circuit.as_deref().unwrap_or(DEFAULT_CIRCUIT))?),
+    let mut harness = match stored.iter().any(Option::is_none) {
+        true => Some(Harness::new(harness_args, circuit.as_deref().unwrap_or(DEFAULT_CIRCUIT))?),
         false => None,
     };
     let circuits = stored.iter().flatten().map(|run| run.circuit.clone());
     let circuits: Vec<_> =
-        circuits.chain(bench.as_ref().map(|bench| bench.circuit.to_string())).collect();
+        circuits.chain(harness.as_ref().map(|harness| harness.circuit.to_string())).collect();
     ensure!(
         circuits.iter().all(|other| *other == circuits[0]),
         "the runs are of different circuits: {circuits:?}"
     );
 
-    // Both are checked before the first is measured.
+    // Both settings are parsed first, so that an error in the second wastes no measurement.
     let settings = sides
         .iter()
         .zip(&stored)
@@ -43,18 +43,19 @@ pub(crate) fn run(
     let mut runs = Vec::new();
     for (stored, setting) in stored.into_iter().zip(settings) {
         runs.extend(
-            stored.or(bench
+            stored.or(harness
                 .as_mut()
                 .zip(setting)
-                .map(|(bench, setting)| bench.measure(&setting))
+                .map(|(harness, setting)| harness.measure(&setting))
                 .transpose()?),
         );
     }
-    Ok(findings(runs, threshold))
+    Ok(report(runs, threshold))
 }
 
-fn findings(runs: Vec<Run>, threshold: Threshold) -> Findings {
-    let (before, after) = (&runs[0], &runs[1]);
+fn report(runs: Vec<Run>, threshold: Threshold) -> Report {
+    let before = &runs[0];
+    let after = &runs[1];
     let mut names: Vec<&str> = Vec::new();
     for phase in before.phases.iter().chain(&after.phases).filter(|phase| phase.name != TOTAL) {
         names.extend((!names.contains(&&*phase.name)).then_some(&*phase.name));
@@ -70,7 +71,8 @@ fn findings(runs: Vec<Run>, threshold: Threshold) -> Findings {
         ),
         format!("{:<16}{:>20}{:>20}{:>10}", "phase", "before, ms", "after, ms", "change"),
     ];
-    let (mut rows, mut regressions) = (Vec::new(), Vec::new());
+    let mut rows = Vec::new();
+    let mut regressions = Vec::new();
     for name in names.into_iter().chain([TOTAL]) {
         let pair = [before, after].map(|run| run.summary(name));
         let (change, verdict) = match pair {
@@ -84,11 +86,12 @@ fn findings(runs: Vec<Run>, threshold: Threshold) -> Findings {
             ),
             _ => (String::new(), ""),
         };
-        // Work may move between phases, so one counts only if the whole has not gained.
+        // Time may move between phases, so a slower phase is a regression only if the total grew
+        // too.
         let [old, new] = pair.map(|summary| summary.unwrap_or_default().median);
-        let matters = new - old > before.total().median / 100.0
+        let slows_total = new - old > before.total().median / 100.0
             && after.total().median > before.total().median;
-        if verdict == "slower" && (name == TOTAL || matters) {
+        if verdict == "slower" && (name == TOTAL || slows_total) {
             regressions.push(name);
         }
         let cell = |summary: Option<Summary>| {
@@ -101,12 +104,12 @@ fn findings(runs: Vec<Run>, threshold: Threshold) -> Findings {
         );
         rows.push(json!({"name": name, "before_ms": pair[0].map(|_| old), "after_ms": pair[1].map(|_| new), "verdict": verdict}));
     }
-    lines.push(match (regressions.is_empty(), after.most_grown_since(before)) {
+    lines.push(match (regressions.is_empty(), after.largest_increase_over(before)) {
         (true, _) => "No regression beyond the noise.".into(),
         (false, (phase, growth)) => {
             format!("Regression: most of it is in {phase}, which takes {growth:.1} ms more.")
         }
     });
     let json = json!({"format": 1, "before": before, "after": after, "phases": rows, "regressions": regressions});
-    Findings { text: lines.join("\n"), json, is_alarming: !regressions.is_empty(), runs }
+    Report { text: lines.join("\n"), json, has_regression: !regressions.is_empty(), runs }
 }

@@ -1,4 +1,4 @@
-//! A report as one page, which loads nothing.
+//! A report as one self-contained HTML page.
 
 use std::fmt::Write;
 
@@ -31,7 +31,8 @@ pub(crate) fn page(text: &str, runs: &[Run]) -> String {
             ROW * run.phases.len()
         );
         for (row, phase) in run.phases.iter().enumerate() {
-            let (top, median) = (ROW * row, Summary::of(&phase.samples_ms).median);
+            let top = ROW * row;
+            let median = Summary::of(&phase.samples_ms).median;
             let end = LEFT + scale * phase.samples_ms.iter().copied().fold(0.0, f64::max) + 8.0;
             let _ = write!(
                 page,

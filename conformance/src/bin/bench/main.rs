@@ -2,12 +2,12 @@
 
 mod ablate;
 mod compare;
+mod harness;
 mod html;
 mod run;
 mod setting;
 mod stats;
 mod tune;
-mod workbench;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -18,10 +18,10 @@ use clap::Parser;
 use proofbay_groth16::WholeFile;
 use serde_json::Value;
 
+use crate::harness::{Harness, HarnessArgs};
 use crate::run::Run;
 use crate::setting::Setting;
 use crate::stats::Threshold;
-use crate::workbench::{Work, Workbench};
 
 /// Times proofbay backends. It exits with 3 if it finds a regression or a guilty switch.
 #[derive(Parser)]
@@ -30,7 +30,7 @@ struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    work: Work,
+    harness_args: HarnessArgs,
     /// Report in JSON
     #[arg(long, global = true)]
     json: bool,
@@ -48,7 +48,7 @@ struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Time one partition of a circuit: the median and the spread of each phase.
-    Run(Subject),
+    Run(TargetArgs),
     /// Compare two backends, option sets or stored runs, phase by phase.
     Compare {
         /// A stored run, or BACKEND[:KEY=VALUE]..., as in cuda:pinning=off
@@ -61,7 +61,7 @@ enum Command {
     /// Turn each switch off alone and on alone, and name any that makes proving slower.
     Ablate {
         #[command(flatten)]
-        subject: Subject,
+        target: TargetArgs,
         /// Only this switch. Repeat it for several
         #[arg(long = "switch", value_name = "NAME")]
         switches: Vec<String>,
@@ -70,7 +70,7 @@ enum Command {
     #[command(mut_arg("circuit", |circuit| circuit.default_value(None).required(true)))]
     Tune {
         #[command(flatten)]
-        subject: Subject,
+        target: TargetArgs,
         /// Only this switch. Repeat it for several
         #[arg(long = "switch", value_name = "NAME")]
         switches: Vec<String>,
@@ -78,7 +78,7 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct Subject {
+struct TargetArgs {
     /// A circuit, of which a sample is made, or a request file
     #[arg(default_value = DEFAULT_CIRCUIT)]
     circuit: String,
@@ -92,17 +92,17 @@ struct Subject {
 
 const DEFAULT_CIRCUIT: &str = "wpost-2k";
 
-/// What a command has to tell.
-struct Findings {
+/// A command's result, as text and as JSON, with the runs to plot.
+struct Report {
     text: String,
     json: Value,
     runs: Vec<Run>,
-    is_alarming: bool,
+    has_regression: bool,
 }
 
 fn main() -> ExitCode {
     match execute(Args::parse()) {
-        Ok(is_alarming) => ExitCode::from(if is_alarming { 3 } else { 0 }),
+        Ok(has_regression) => ExitCode::from(if has_regression { 3 } else { 0 }),
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -110,47 +110,47 @@ fn main() -> ExitCode {
     }
 }
 
-fn execute(Args { command, work, json, out, html, threshold }: Args) -> Result<bool> {
+fn execute(Args { command, harness_args, json, out, html, threshold }: Args) -> Result<bool> {
     let create =
         |path: &Path| WholeFile::create(path).with_context(|| format!("cannot write {path:?}"));
     let files = [out.as_deref().map(create).transpose()?, html.as_deref().map(create).transpose()?];
-    let prepare = |Subject { circuit, backend, options }| {
-        anyhow::Ok((Workbench::new(&work, &circuit)?, Setting::new(&backend, &options)?))
+    let prepare = |TargetArgs { circuit, backend, options }| {
+        anyhow::Ok((Harness::new(&harness_args, &circuit)?, Setting::new(&backend, &options)?))
     };
-    let findings = match command {
-        Command::Run(subject) => {
-            let (mut bench, setting) = prepare(subject)?;
-            let run = bench.measure(&setting)?;
-            Findings {
+    let report = match command {
+        Command::Run(target) => {
+            let (mut harness, setting) = prepare(target)?;
+            let run = harness.measure(&setting)?;
+            Report {
                 text: run.to_string(),
                 json: serde_json::to_value(&run)?,
                 runs: vec![run],
-                is_alarming: false,
+                has_regression: false,
             }
         }
         Command::Compare { before, after, circuit } => {
-            compare::run(&work, [&before, &after], circuit, threshold)?
+            compare::run(&harness_args, [&before, &after], circuit, threshold)?
         }
-        Command::Ablate { subject, switches } => {
-            let (mut bench, setting) = prepare(subject)?;
-            ablate::run(&mut bench, &setting, &switches, threshold)?
+        Command::Ablate { target, switches } => {
+            let (mut harness, setting) = prepare(target)?;
+            ablate::run(&mut harness, &setting, &switches, threshold)?
         }
-        Command::Tune { subject, switches } => {
-            let (mut bench, setting) = prepare(subject)?;
-            tune::run(&mut bench, setting, &switches, threshold)?
+        Command::Tune { target, switches } => {
+            let (mut harness, setting) = prepare(target)?;
+            tune::run(&mut harness, setting, &switches, threshold)?
         }
     };
 
     let _ = writeln!(
         std::io::stdout(),
         "{}",
-        if json { findings.json.to_string() } else { findings.text.clone() }
+        if json { report.json.to_string() } else { report.text.clone() }
     );
-    let texts = [format!("{:#}\n", findings.json), html::page(&findings.text, &findings.runs)];
+    let texts = [format!("{:#}\n", report.json), html::page(&report.text, &report.runs)];
     for (file, text) in files.into_iter().zip(texts) {
         file.map(|file| file.finish(text.as_bytes()))
             .transpose()
             .context("cannot write a report")?;
     }
-    Ok(findings.is_alarming)
+    Ok(report.has_regression)
 }

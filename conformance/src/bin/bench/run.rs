@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::setting::Setting;
 use crate::stats::Summary;
 
-/// The row for a witness and its call together.
+/// The name of the row that adds up witness generation and the backend call.
 pub(crate) const TOTAL: &str = "total";
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub(crate) struct Run {
     pub(crate) device: String,
     driver: String,
     threads: usize,
-    /// Those that differ from their defaults.
+    /// The options that differ from their defaults.
     pub(crate) options: BTreeMap<String, String>,
     /// In the order of a proof, and then [`TOTAL`].
     pub(crate) phases: Vec<Phase>,
@@ -41,7 +41,8 @@ pub(crate) struct Phase {
 
 impl Run {
     pub(crate) fn new(circuit: CircuitId, setting: &Setting, ordinal: u32) -> Result<Self> {
-        let (description, devices) = (setting.library.description(), setting.library.devices()?);
+        let description = setting.library.description();
+        let devices = setting.library.devices()?;
         let device = devices
             .get(ordinal as usize)
             .with_context(|| format!("the backend has no device {ordinal}"))?;
@@ -79,12 +80,13 @@ impl Run {
     pub(crate) fn add(&mut self, timings: &Timings) {
         let Timings { synthesis, backend, phases, .. } = timings;
         let unnamed = backend.saturating_sub(phases.iter().map(|(_, time)| *time).sum());
-        let backends = phases.iter().map(|(name, time)| match name.as_str() {
+        let backend_phases = phases.iter().map(|(name, time)| match name.as_str() {
             "witness" | "other" | TOTAL => (format!("backend_{name}"), *time),
             name => (name.replace(char::is_control, " "), *time),
         });
         let rest = [("other".into(), unnamed), (TOTAL.into(), *synthesis + *backend)];
-        for (name, time) in [("witness".into(), *synthesis)].into_iter().chain(backends).chain(rest)
+        for (name, time) in
+            [("witness".into(), *synthesis)].into_iter().chain(backend_phases).chain(rest)
         {
             let index = self
                 .phases
@@ -117,7 +119,7 @@ impl Run {
     }
 
     /// The phase that has grown most since `before`, and by how many milliseconds.
-    pub(crate) fn most_grown_since(&self, before: &Self) -> (&str, f64) {
+    pub(crate) fn largest_increase_over(&self, before: &Self) -> (&str, f64) {
         let median = |run: &Self, name| run.summary(name).unwrap_or_default().median;
         let names =
             self.phases.iter().map(|phase| phase.name.as_str()).filter(|&name| name != TOTAL);
@@ -125,7 +127,7 @@ impl Run {
         growth.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((TOTAL, 0.0))
     }
 
-    /// As `compare` takes it.
+    /// The backend and its options as `BACKEND[:KEY=VALUE]...`, the syntax of `compare`.
     pub(crate) fn label(&self) -> String {
         let label = self
             .options

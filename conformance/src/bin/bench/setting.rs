@@ -14,7 +14,7 @@ pub(crate) struct Setting {
     /// Its name or path.
     pub(crate) backend: String,
     pub(crate) library: Library,
-    /// Only those that were given. No tuning file is read, so a run is what its command line says.
+    /// The options from the command line. No tuning file is read, so that runs are reproducible.
     pub(crate) given: BTreeMap<String, String>,
 }
 
@@ -86,15 +86,15 @@ impl Setting {
                 .map(String::from);
             Switch { name: name.into(), on: on.into(), off: off.collect() }
         };
-        let backends = self.library.description().options.iter().map(|spec| {
+        let backend_switches = self.library.description().options.iter().map(|spec| {
             switch(
                 &spec.name,
                 &spec.default,
                 spec.choices.iter().map(|choice| choice.as_str()).collect(),
             )
         });
-        let all =
-            std::iter::once(switch(WITNESS.0, WITNESS.1[0], WITNESS.1.into())).chain(backends);
+        let all = std::iter::once(switch(WITNESS.0, WITNESS.1[0], WITNESS.1.into()))
+            .chain(backend_switches);
         let mut all: Vec<_> = all.filter(|switch| !switch.off.is_empty()).collect();
         let names: Vec<_> = all.iter().map(|switch| switch.name.clone()).collect();
         for name in wanted {

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-/// No smaller difference in milliseconds counts, since a scheduler's whim is as large.
-const LEAST_CHANGE: f64 = 0.5;
+/// The smallest difference that counts. The OS scheduler's jitter is about this large.
+const MIN_CHANGE_MS: f64 = 0.5;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Summary {
@@ -40,7 +40,7 @@ pub(crate) struct Threshold(pub(crate) f64);
 impl Threshold {
     /// Whether `after` is slower than `before` by this much, and by three times their joint spread.
     pub(crate) fn is_slower(self, before: Summary, after: Summary) -> bool {
-        let noise = (3.0 * before.spread.hypot(after.spread)).max(LEAST_CHANGE);
+        let noise = (3.0 * before.spread.hypot(after.spread)).max(MIN_CHANGE_MS);
         after.median - before.median > noise.max(before.median * self.0 / 100.0)
     }
 }

@@ -4,18 +4,18 @@ use anyhow::{Context, Result};
 use proofbay_groth16::WholeFile;
 use serde_json::json;
 
-use crate::Findings;
+use crate::Report;
+use crate::harness::Harness;
 use crate::setting::{Setting, Switch, WITNESS};
 use crate::stats::Threshold;
-use crate::workbench::Workbench;
 
 pub(crate) fn run(
-    bench: &mut Workbench,
+    harness: &mut Harness,
     start: Setting,
     wanted: &[String],
     threshold: Threshold,
-) -> Result<Findings> {
-    let path = start.library.tuning_path(bench.work.device);
+) -> Result<Report> {
+    let path = start.library.tuning_path(harness.args.device);
     let path = path
         .context("there is no such device, or no folder for tuning files; set PROOFBAY_TUNING")?;
     let unwritable = || format!("cannot write {path:?}");
@@ -24,14 +24,17 @@ pub(crate) fn run(
     // An option that was given is the operator's choice, and is neither tried nor stored.
     let mut switches = start.switches(wanted)?;
     switches.retain(|switch| switch.name != WITNESS.0 && !start.given.contains_key(&switch.name));
-    let (mut best, mut runs, mut fastest) = (start.clone(), vec![bench.measure(&start)?], 0);
+    let mut best = start.clone();
+    let mut runs = vec![harness.measure(&start)?];
+    let mut fastest = 0;
     for switch in &switches {
         for value in &switch.off {
             let trial = best.with(&switch.name, value);
-            match bench.measure(&trial) {
+            match harness.measure(&trial) {
                 Ok(run) => {
                     if threshold.is_slower(run.total(), runs[fastest].total()) {
-                        (best, fastest) = (trial, runs.len());
+                        best = trial;
+                        fastest = runs.len();
                     }
                     runs.push(run);
                 }
@@ -40,8 +43,8 @@ pub(crate) fn run(
         }
     }
 
-    // What an earlier run found for other switches stays.
-    let mut options = start.library.tuning(bench.work.device);
+    // Values that an earlier `tune` stored for other switches are kept.
+    let mut options = start.library.tuning(harness.args.device);
     for Switch { name, .. } in &switches {
         options.remove(name);
         options.extend(best.changes().remove_entry(name));
@@ -67,5 +70,5 @@ pub(crate) fn run(
         ),
     });
     let json = json!({"format": 1, "path": path.to_string_lossy(), "tuning": stored, "runs": runs});
-    Ok(Findings { text: lines.join("\n"), json, runs, is_alarming: false })
+    Ok(Report { text: lines.join("\n"), json, runs, has_regression: false })
 }

@@ -1,4 +1,5 @@
-//! The process that loads the backend. It gets an [`Order`], and leaves its answer in a file.
+//! The child process, which loads the backend. It takes a [`ChildRequest`] as an argument, and
+//! writes its [`ChildResponse`] to a file.
 
 use std::path::{Path, PathBuf};
 
@@ -10,24 +11,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::report::{self, Outcome};
 
-/// Followed by the order, and the path for the answer.
+/// The flag that selects child mode. The request in JSON and the path for the response follow it.
 pub(crate) const ARGUMENT: &str = "--child";
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Order {
+pub(crate) struct ChildRequest {
     pub(crate) library: PathBuf,
-    /// What the file must still be, so that a report is of one library.
+    /// The library's expected digest, so that all cases of a report ran on the same file.
     pub(crate) sha256: Option<String>,
     pub(crate) options: Vec<(String, String)>,
     pub(crate) device: u32,
     pub(crate) seed: u64,
-    /// With none, it only describes the library and opens the device.
+    /// The case to run. With `None`, the child only describes the library and opens the device.
     pub(crate) case: Option<String>,
 }
 
-pub(crate) type Answer = Result<report::Subject, (Outcome, String)>;
+pub(crate) type ChildResponse = Result<report::Target, (Outcome, String)>;
 
-impl Order {
+impl ChildRequest {
     /// The shell command that runs this case alone.
     pub(crate) fn command(&self) -> String {
         let quote = |word: String| match word
@@ -57,12 +58,13 @@ pub(crate) fn run() -> Result<()> {
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     let argument =
         |index| std::env::args().nth(index).context("only the suite itself passes --child");
-    let order: Order = serde_json::from_str(&argument(2)?)?;
+    let request: ChildRequest = serde_json::from_str(&argument(2)?)?;
     let is_optional = cases::all()
         .iter()
-        .any(|case| Some(&case.name) == order.case.as_ref() && case.is_optional());
-    let answer: Answer = carry_out(&order).map_err(|error| {
-        // Where "unsupported" would be excused, what has been claimed must work.
+        .any(|case| Some(&case.name) == request.case.as_ref() && case.is_optional());
+    let response: ChildResponse = execute(&request).map_err(|error| {
+        // An optional case is skipped only if the backend does not claim its capability. An
+        // `UNSUPPORTED` error from a claimed capability is a failure.
         let unsupported = match is_optional {
             true => error.is::<cases::Unclaimed>(),
             false => error
@@ -71,30 +73,31 @@ pub(crate) fn run() -> Result<()> {
         };
         (if unsupported { Outcome::Unsupported } else { Outcome::Failed }, format!("{error:#}"))
     });
-    Ok(std::fs::write(Path::new(&argument(3)?), serde_json::to_vec(&answer)?)?)
+    Ok(std::fs::write(Path::new(&argument(3)?), serde_json::to_vec(&response)?)?)
 }
 
-fn carry_out(order: &Order) -> Result<report::Subject> {
-    let library = Library::load(&order.library)?;
+fn execute(request: &ChildRequest) -> Result<report::Target> {
+    let library = Library::load(&request.library)?;
     let sha256 = library.sha256().unwrap_or_default();
     ensure!(
-        order.sha256.as_ref().is_none_or(|first| first == sha256),
+        request.sha256.as_ref().is_none_or(|first| first == sha256),
         "the library's file changed during the run"
     );
-    let options = library.complete_options(&order.options)?;
-    let (description, devices) = (library.description(), library.devices()?);
-    let device = devices.get(order.device as usize);
+    let options = library.complete_options(&request.options)?;
+    let description = library.description();
+    let devices = library.devices()?;
+    let device = devices.get(request.device as usize);
     let device = device
         .with_context(|| format!("the backend has {} devices, numbered from 0", devices.len()))?;
-    let facts = report::Subject {
+    let target = report::Target {
         library: report::Library {
             name: description.name.to_string(),
             version: description.version.to_string(),
-            path: order.library.display().to_string(),
+            path: request.library.display().to_string(),
             sha256: sha256.into(),
         },
         device: report::Device {
-            ordinal: order.device,
+            ordinal: request.device,
             name: device.name.to_string(),
             uuid: device.uuid.to_string(),
             driver: device.driver.to_string(),
@@ -102,11 +105,14 @@ fn carry_out(order: &Order) -> Result<report::Subject> {
         },
         options: options.iter().cloned().collect(),
     };
-    match cases::all().into_iter().find(|case| Some(&case.name) == order.case.as_ref()) {
-        Some(case) => {
-            (case.check)(&Subject { library, ordinal: order.device, options, seed: order.seed })?
-        }
-        None => drop(proofbay_runtime::Device::open(&library, order.device, 1, &options)?),
+    match cases::all().into_iter().find(|case| Some(&case.name) == request.case.as_ref()) {
+        Some(case) => (case.check)(&Subject {
+            library,
+            ordinal: request.device,
+            options,
+            seed: request.seed,
+        })?,
+        None => drop(proofbay_runtime::Device::open(&library, request.device, 1, &options)?),
     }
-    Ok(facts)
+    Ok(target)
 }

@@ -1,8 +1,8 @@
 //! `proofbay-conformance`: runs the cases on a backend, each in a process of its own.
 
 mod child;
-mod isolate;
 mod report;
+mod subprocess;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -17,8 +17,8 @@ use proofbay_conformance::cases;
 use proofbay_groth16::WholeFile;
 use proofbay_runtime::SearchPath;
 
-use crate::child::Order;
-use crate::report::{Outcome, Report, Verdict};
+use crate::child::ChildRequest;
+use crate::report::{CaseResult, Outcome, Report};
 
 /// Checks that a proofbay backend gives bellperson's proofs, and behaves as the ABI asks.
 #[derive(Parser)]
@@ -67,7 +67,7 @@ fn run(mut args: Args) -> Result<ExitCode> {
         args.report.as_deref().map(create).transpose()?,
         args.junit.as_deref().map(create).transpose()?,
     ];
-    let mut order = Order {
+    let mut request = ChildRequest {
         library: SearchPath::from_environment().resolve(&args.backend)?,
         sha256: None,
         options: args.options.clone(),
@@ -75,23 +75,26 @@ fn run(mut args: Args) -> Result<ExitCode> {
         seed: args.seed,
         case: None,
     };
-    let subject =
-        (!args.libtest.list).then(|| isolate::describe(&order, args.timeout)).transpose()?;
-    order.sha256 = subject.as_ref().map(|subject| subject.library.sha256.clone());
+    let target =
+        (!args.libtest.list).then(|| subprocess::describe(&request, args.timeout)).transpose()?;
+    request.sha256 = target.as_ref().map(|target| target.library.sha256.clone());
 
-    let verdicts = Arc::new(Mutex::new(BTreeMap::new()));
+    let results = Arc::new(Mutex::new(BTreeMap::new()));
     let trial = |case: cases::Case| {
-        let order = Order { case: Some(case.name.clone()), ..order.clone() };
-        let (verdicts, is_optional, timeout) = (verdicts.clone(), case.is_optional(), args.timeout);
+        let request = ChildRequest { case: Some(case.name.clone()), ..request.clone() };
+        let results = results.clone();
+        let is_optional = case.is_optional();
+        let timeout = args.timeout;
         Trial::ignorable_test(case.name.clone(), move || {
-            let verdict = isolate::judge(&order, timeout);
-            verdicts.lock().expect("inserting does not panic").insert(case.name, verdict.clone());
-            let Verdict { outcome, message, .. } = verdict;
+            let result = subprocess::run_case(&request, timeout);
+            results.lock().expect("inserting does not panic").insert(case.name, result.clone());
+            let CaseResult { outcome, message, .. } = result;
             match outcome {
                 Outcome::Passed => Ok(Completion::Completed),
                 Outcome::Unsupported if is_optional => Ok(Completion::ignored_with("unsupported")),
                 _ => {
-                    Err(format!("{outcome}: {message}\nRepeat it with: {}", order.command()).into())
+                    Err(format!("{outcome}: {message}\nRepeat it with: {}", request.command())
+                        .into())
                 }
             }
         })
@@ -100,8 +103,8 @@ fn run(mut args: Args) -> Result<ExitCode> {
     args.libtest.test_threads.get_or_insert(1);
     let conclusion = libtest_mimic::run(&args.libtest, trials);
 
-    if let Some(subject) = subject {
-        let report = Report::new(subject, args.seed, &verdicts.lock().expect("as above"));
+    if let Some(target) = target {
+        let report = Report::new(target, args.seed, &results.lock().expect("as above"));
         for (file, text) in files.into_iter().zip([report.json()?, report.junit()?]) {
             file.map(|file| file.finish(text.as_bytes()))
                 .transpose()

@@ -18,13 +18,13 @@ pub(crate) struct Report {
     /// Whether every case of the list has passed, or is optional and unsupported.
     pub(crate) passed: bool,
     #[serde(flatten)]
-    subject: Subject,
+    target: Target,
     seed: u64,
     cases: Vec<Entry>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Subject {
+pub(crate) struct Target {
     pub(crate) library: Library,
     pub(crate) device: Device,
     pub(crate) options: BTreeMap<String, String>,
@@ -52,11 +52,11 @@ struct Entry {
     name: String,
     optional: bool,
     #[serde(flatten)]
-    verdict: Verdict,
+    result: CaseResult,
 }
 
 #[derive(Clone, Default, Serialize)]
-pub(crate) struct Verdict {
+pub(crate) struct CaseResult {
     pub(crate) outcome: Outcome,
     pub(crate) message: String,
     pub(crate) seconds: f64,
@@ -83,16 +83,16 @@ impl fmt::Display for Outcome {
 }
 
 impl Entry {
-    fn is_excused(&self) -> bool {
-        self.optional && self.verdict.outcome == Outcome::Unsupported
+    fn is_skipped_optional(&self) -> bool {
+        self.optional && self.result.outcome == Outcome::Unsupported
     }
 }
 
 impl Report {
-    pub(crate) fn new(subject: Subject, seed: u64, verdicts: &BTreeMap<String, Verdict>) -> Self {
+    pub(crate) fn new(target: Target, seed: u64, results: &BTreeMap<String, CaseResult>) -> Self {
         let entry = |case: cases::Case| Entry {
             optional: case.is_optional(),
-            verdict: verdicts.get(&case.name).cloned().unwrap_or_default(),
+            result: results.get(&case.name).cloned().unwrap_or_default(),
             name: case.name,
         };
         let cases: Vec<_> = cases::all().into_iter().map(entry).collect();
@@ -103,8 +103,8 @@ impl Report {
             date: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             passed: cases
                 .iter()
-                .all(|case| case.verdict.outcome == Outcome::Passed || case.is_excused()),
-            subject,
+                .all(|case| case.result.outcome == Outcome::Passed || case.is_skipped_optional()),
+            target,
             seed,
             cases,
         }
@@ -115,17 +115,17 @@ impl Report {
     }
 
     pub(crate) fn junit(&self) -> Result<String> {
-        let Subject { library, device, .. } = &self.subject;
+        let Target { library, device, .. } = &self.target;
         let mut suite = TestSuite::new(format!("{} {}", library.name, library.version));
         suite.add_properties([
             ("sha256", &*library.sha256),
             ("device", &device.name),
             ("driver", &device.driver),
         ]);
-        for entry @ Entry { name, verdict, .. } in &self.cases {
-            let mut status = match verdict.outcome {
+        for entry @ Entry { name, result, .. } in &self.cases {
+            let mut status = match result.outcome {
                 Outcome::Passed => TestCaseStatus::success(),
-                outcome if outcome == Outcome::NotRun || entry.is_excused() => {
+                outcome if outcome == Outcome::NotRun || entry.is_skipped_optional() => {
                     TestCaseStatus::skipped()
                 }
                 Outcome::Crashed | Outcome::TimedOut => {
@@ -133,10 +133,10 @@ impl Report {
                 }
                 _ => TestCaseStatus::non_success(NonSuccessKind::Failure),
             };
-            status.set_type(verdict.outcome.to_string()).set_message(&*verdict.message);
+            status.set_type(result.outcome.to_string()).set_message(&*result.message);
             let mut case = TestCase::new(&**name, status);
             case.set_classname(name.split("::").next().unwrap_or(name))
-                .set_time(Duration::from_secs_f64(verdict.seconds));
+                .set_time(Duration::from_secs_f64(result.seconds));
             suite.add_test_case(case);
         }
         let mut report = quick_junit::Report::new("proofbay-conformance");

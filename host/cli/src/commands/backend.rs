@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::block_on;
 use crate::client::ClientArgs;
-use crate::files::say;
+use crate::files::print_line;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
@@ -60,7 +60,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
 
 async fn list(json: bool) -> Result<()> {
     for backend in installed() {
-        say(match (describe(&backend).await, json) {
+        print_line(match (describe(&backend).await, json) {
             (Ok(info), true) => summary_json(&backend, &info).to_string(),
             (Ok(info), false) => summary_text(&backend, &info),
             (Err(error), true) => {
@@ -84,11 +84,11 @@ async fn show(backend: &str, json: bool) -> Result<()> {
         let option = |OptionInfo { name, default, help, .. }: &OptionInfo| json!({"name": name, "default": default, "help": help});
         let mut report = summary_json(backend, &info);
         report["options"] = info.options.iter().map(option).collect();
-        say(report);
+        print_line(report);
     } else {
-        say(summary_text(backend, &info));
+        print_line(summary_text(backend, &info));
         for OptionInfo { name, default, help, .. } in &info.options {
-            say(format_args!("  option {name}={default}: {help}"));
+            print_line(format_args!("  option {name}={default}: {help}"));
         }
     }
     Ok(())
@@ -140,7 +140,7 @@ async fn swap(
     let backend =
         if is_path { std::path::absolute(backend)?.to_string_lossy().into() } else { backend };
     let serving = client.connect().await?.swap_backend(backend, options).await?;
-    say(match json {
+    print_line(match json {
         true => json!({"format": 1, "backend": serving}).to_string(),
         false => format!("The backend is now {}.", super::status::describe(&serving)),
     });

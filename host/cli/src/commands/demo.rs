@@ -7,7 +7,7 @@ use proofbay_filecoin::{CircuitId, Job, SectorSize, WitnessPath};
 
 use super::report::Report;
 use crate::backend::BackendArgs;
-use crate::files::say;
+use crate::files::print_line;
 use crate::progress::{self, ProofProgress};
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub(crate) fn run(Args { circuit, backend }: Args) -> Result<()> {
 
     let start = Instant::now();
     builder.make_development_key(circuit, &progress::bytes(format!("making the {circuit} key")))?;
-    say(format_args!(
+    print_line(format_args!(
         "Made a throwaway key for {circuit} in {:.1} s.",
         start.elapsed().as_secs_f64()
     ));
@@ -34,7 +34,7 @@ pub(crate) fn run(Args { circuit, backend }: Args) -> Result<()> {
     let start = Instant::now();
     let request = proofbay_filecoin::sample(circuit, None, rand::random())?;
     let verb = if circuit.size <= SectorSize::MiB8 { "Sealed" } else { "Simulated" };
-    say(format_args!(
+    print_line(format_args!(
         "{verb} a {} sector in {:.1} s.",
         circuit.size,
         start.elapsed().as_secs_f64()
@@ -45,7 +45,7 @@ pub(crate) fn run(Args { circuit, backend }: Args) -> Result<()> {
     let job = Job::new(&request, WitnessPath::Native)?;
     let decoding = start.elapsed();
     let proof = ProofProgress::new(&prover).prove(job)?;
-    say(Report { proof: &proof, backend: &prover.backend_name(), decoding });
-    say(format_args!("The proof verifies: {}…", hex::encode(&proof.bytes[..24])));
+    print_line(Report { proof: &proof, backend: &prover.backend_name(), decoding });
+    print_line(format_args!("The proof verifies: {}…", hex::encode(&proof.bytes[..24])));
     Ok(())
 }

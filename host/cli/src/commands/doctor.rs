@@ -8,7 +8,7 @@ use proofbay_daemon::doctor::{Finding, Level, examine};
 use serde_json::json;
 
 use super::block_on;
-use crate::files::say;
+use crate::files::print_line;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -43,13 +43,13 @@ fn print(Finding { level, subject, text, remedy }: Finding, json: bool) {
         Level::Problem => "problem",
     };
     if json {
-        say(
+        print_line(
             json!({"format": 1, "level": level, "subject": subject, "finding": text, "remedy": remedy}),
         );
         return;
     }
-    say(format_args!("{level:<8}{subject:<9}{text}"));
+    print_line(format_args!("{level:<8}{subject:<9}{text}"));
     if !remedy.is_empty() {
-        say(format_args!("{:17}Remedy: {remedy}.", ""));
+        print_line(format_args!("{:17}Remedy: {remedy}.", ""));
     }
 }

@@ -15,7 +15,7 @@ pub(crate) mod verify;
 
 use anyhow::{Context, Result};
 
-/// Runs a command that needs a runtime. Work that is still blocking does not hold up its end.
+/// Runs a command on a tokio runtime, and returns without waiting for blocking tasks.
 fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build();

@@ -7,7 +7,7 @@ use indicatif::ProgressBar;
 use proofbay_filecoin::{CircuitId, Listing};
 use proofbay_params::{Downloader, Event, Manifest, check};
 
-use crate::files::{read, say};
+use crate::files::{print_line, read};
 use crate::params_folder::ParamsArgs;
 use crate::progress;
 
@@ -74,10 +74,10 @@ impl Files {
                 work(listing, &mut show_progress(&path)).map_err(|error| format!("{error:#}"));
             failed += usize::from(outcome.is_err());
             match (self.json, &outcome) {
-                (true, _) => say(serde_json::json!({
+                (true, _) => print_line(serde_json::json!({
                     "format": 1, "path": path.to_string_lossy(), "state": outcome.as_ref().unwrap_or(&"bad"), "error": outcome.as_ref().err(),
                 })),
-                (false, Ok(state)) => say(format_args!("{state}: {}", path.display())),
+                (false, Ok(state)) => print_line(format_args!("{state}: {}", path.display())),
                 (false, Err(error)) => eprintln!("error: {path:?}: {error}"),
             }
         }

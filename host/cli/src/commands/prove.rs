@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::report::Report;
 use crate::backend::BackendArgs;
-use crate::files::{self, Output, say};
+use crate::files::{self, Output, print_line};
 use crate::params_folder::ParamsArgs;
 use crate::progress::ProofProgress;
 
@@ -49,12 +49,12 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let backend = prover.backend_name();
     let progress = ProofProgress::new(&prover);
 
-    // One bad request does not cost the others their proofs.
+    // A request that fails does not stop the others.
     let mut failures = Vec::new();
     let mut fail = |request: &Path, error: anyhow::Error| {
-        if args.json && !files::is_standard(&args.out) {
+        if args.json && !files::is_stdio(&args.out) {
             let request = request.to_string_lossy();
-            say(json!({"format": 1, "request": request, "error": format!("{error:#}")}));
+            print_line(json!({"format": 1, "request": request, "error": format!("{error:#}")}));
         }
         failures.push(error.context(format!("request {request:?}")));
     };
@@ -67,7 +67,8 @@ pub(crate) fn run(args: Args) -> Result<()> {
         }
     }
 
-    // So each key is loaded once, and freed before the next: two large ones may not fit.
+    // Sorted so that each key is loaded once, and freed before the next: two large ones may not
+    // fit.
     tasks.sort_by_key(|task| task.job.circuit());
     let mut loaded = None;
     for Task { request, proof: path, job, decoding } in tasks {
@@ -86,7 +87,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
                     true => report.json(request, &path).to_string(),
                     false => format!("{}: {report}", path.display()),
                 };
-                if files::is_standard(&path) { eprintln!("{text}") } else { say(text) }
+                if files::is_stdio(&path) { eprintln!("{text}") } else { print_line(text) }
             }
             Err(error) => fail(request, error),
         }

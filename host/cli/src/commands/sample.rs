@@ -26,6 +26,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result<()> {
     let output = Output::new(&args.out)?;
     let sample = || proofbay_filecoin::sample(args.circuit, args.registered_proof, args.seed);
-    output
-        .write(&progress::spinning(format!("making a {} request", args.circuit), sample)?.to_file())
+    output.write(
+        &progress::with_spinner(format!("making a {} request", args.circuit), sample)?.to_file(),
+    )
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use proofbay_filecoin::{CircuitId, KeyFolder};
 
 use crate::backend::BackendArgs;
-use crate::files::say;
+use crate::files::print_line;
 use crate::progress;
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
             .make_development_key(circuit, &progress::bytes(format!("making the {circuit} key")))?;
         let time = start.elapsed();
         let path = KeyFolder::new(&args.params).params_path(circuit);
-        say(match (args.json, made) {
+        print_line(match (args.json, made) {
             (true, _) => serde_json::json!({
                 "format": 1,
                 "circuit": circuit.to_string(),

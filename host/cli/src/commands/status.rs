@@ -6,7 +6,7 @@ use proofbay_daemon::rpc::control::{Backend, Device, Key, Memory, Queue, State};
 
 use super::block_on;
 use crate::client::ClientArgs;
-use crate::files::say;
+use crate::files::print_line;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -21,7 +21,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     block_on(async {
         let state = args.client.connect().await?.state().await?;
         if args.json {
-            say(serde_json::to_string(&state)?)
+            print_line(serde_json::to_string(&state)?)
         } else {
             print(&state)
         }
@@ -42,13 +42,13 @@ pub(super) fn describe(Backend { name, version, path, sha256, options }: &Backen
 
 fn print(state: &State) {
     let uptime = humantime::format_duration(std::time::Duration::from_secs(state.uptime_ms / 1000));
-    say(format_args!("proofbay {}, up {uptime}", state.version));
-    say(format_args!("backend  {}", describe(&state.backend.clone().unwrap_or_default())));
+    print_line(format_args!("proofbay {}, up {uptime}", state.version));
+    print_line(format_args!("backend  {}", describe(&state.backend.clone().unwrap_or_default())));
     let Memory { budget_bytes, key_bytes, witness_bytes, request_bytes } =
         state.memory.unwrap_or_default();
     let [budget, keys, witnesses, requests] =
         [budget_bytes, key_bytes, witness_bytes, request_bytes].map(ByteSize);
-    say(format_args!(
+    print_line(format_args!(
         "memory   {keys} of keys, {witnesses} of witnesses and {requests} of requests, in {budget}"
     ));
 
@@ -66,19 +66,19 @@ fn print(state: &State) {
         for (label, text) in details.iter().filter(|(_, text)| !text.is_empty()) {
             line += &format!("\n         {label} {text}");
         }
-        say(line);
+        print_line(line);
     }
     for Key { circuit, place, bytes, users } in &state.keys {
-        say(format_args!(
+        print_line(format_args!(
             "key      {circuit}: {} ({place}), used by {users} jobs",
             ByteSize(*bytes)
         ));
     }
-    say(format_args!(
+    print_line(format_args!(
         "{:<14}{:>9}{:>9}{:>11}{:>8}",
         "jobs", "pending", "running", "completed", "failed"
     ));
     for Queue { kind, pending, running, completed, failed } in &state.queues {
-        say(format_args!("{kind:<14}{pending:>9}{running:>9}{completed:>11}{failed:>8}"));
+        print_line(format_args!("{kind:<14}{pending:>9}{running:>9}{completed:>11}{failed:>8}"));
     }
 }

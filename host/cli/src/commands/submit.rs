@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::block_on;
 use crate::client::ClientArgs;
-use crate::files::{self, Output, say};
+use crate::files::{self, Output, print_line};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -78,12 +78,12 @@ async fn submit_all(args: &Args, requests: &[Request], paths: Option<Vec<PathBuf
         };
         (&args.requests[index], attempt.await)
     };
-    let report = |facts: Value, text: String| {
-        let line = if args.json { facts.to_string() } else { text };
-        if args.out.as_deref().is_some_and(files::is_standard) {
+    let report = |object: Value, text: String| {
+        let line = if args.json { object.to_string() } else { text };
+        if args.out.as_deref().is_some_and(files::is_stdio) {
             eprintln!("{line}")
         } else {
-            say(line)
+            print_line(line)
         }
     };
 

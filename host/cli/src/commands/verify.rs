@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use proofbay_filecoin::{KeyFolder, WitnessPath};
 use proofbay_prover::{Error, filecoin};
 
-use crate::files::{self, say};
+use crate::files::{self, print_line};
 use crate::params_folder::ParamsArgs;
 
 /// The longest proof, an aggregate of 128, is a twentieth of this.
@@ -38,11 +38,11 @@ pub(crate) fn run(args: Args) -> Result<()> {
     };
     let production = keys.is_production(circuit);
     if args.json {
-        say(
+        print_line(
             serde_json::json!({"format": 1, "circuit": circuit.to_string(), "valid": verdict.is_ok(), "production_key": production}),
         );
     } else if verdict.is_ok() {
-        say(format_args!(
+        print_line(format_args!(
             "The proof is valid, under a {} key for {circuit}.",
             if production { "production" } else { "development" }
         ));

@@ -12,7 +12,7 @@ use crate::sandbox::{PROOFBAY, Sandbox, example, library, text};
 impl Sandbox {
     /// Proves a sample of each registered type in one command. Both verifiers must accept each
     /// proof, and reject it for another request.
-    fn proves_every_type(&self, circuit: &str, types: &[u64], flags: &str) {
+    fn assert_proves_every_type(&self, circuit: &str, types: &[u64], flags: &str) {
         for (registered, seed) in
             types.iter().flat_map(|registered| [(registered, 1), (registered, 2)])
         {
@@ -29,11 +29,9 @@ impl Sandbox {
             let [gpu, total] =
                 ["gpu_ms", "total_ms"].map(|time| report[time].as_f64().expect(time));
             assert!(report["circuit"] == circuit && 0.0 < gpu && gpu <= total, "{report}");
-            let [own, other, proof] = [
-                format!("{registered}-1.json"),
-                format!("{registered}-2.json"),
-                format!("proofs/{registered}-1.proof"),
-            ];
+            let own = format!("{registered}-1.json");
+            let other = format!("{registered}-2.json");
+            let proof = format!("proofs/{registered}-1.proof");
             assert!(
                 self.upstream_accepts(&own, &proof) && !self.upstream_accepts(&other, &proof),
                 "type {registered}"
@@ -50,10 +48,11 @@ impl Sandbox {
 #[test]
 #[ignore = "slow: sixteen PoRep partitions"]
 fn every_type_of_porep() {
-    let _alone = crate::sandbox::POREP.lock();
-    // The CPU backend behind a memo, since the daemon's tests need the same proofs.
+    let _guard = crate::sandbox::POREP_LOCK.lock();
+    // The faulty backend with no fault, for its proof cache: the daemon's tests need the same
+    // proofs.
     let flags = format!("--backend {} --option script=script", library("faulty").display());
-    Sandbox::with_keys("porep-2k").proves_every_type("porep-2k", &[0, 5, 10, 15], &flags);
+    Sandbox::with_keys("porep-2k").assert_proves_every_type("porep-2k", &[0, 5, 10, 15], &flags);
 }
 
 #[test]
@@ -82,14 +81,14 @@ fn the_librarys_examples_prove() {
 #[test]
 #[ignore = "slow: makes a key of half a gigabyte"]
 fn snap() {
-    Sandbox::with_keys("snap-2k").proves_every_type("snap-2k", &[0], "");
+    Sandbox::with_keys("snap-2k").assert_proves_every_type("snap-2k", &[0], "");
 }
 
 #[test]
 fn every_type_of_post() {
     let sandbox = Sandbox::with_keys("wpost-2k winning-2k");
-    sandbox.proves_every_type("wpost-2k", &[5, 10], "");
-    sandbox.proves_every_type("winning-2k", &[0], "");
+    sandbox.assert_proves_every_type("wpost-2k", &[5, 10], "");
+    sandbox.assert_proves_every_type("winning-2k", &[0], "");
 
     let mut short = Request::from_file(&fs::read(sandbox.path("10-1.json")).unwrap()).unwrap();
     short.vanilla_proofs.remove(0);
@@ -108,7 +107,7 @@ fn two_proofs_of_one_request_differ_and_both_verify() {
         "{report}"
     );
 
-    // The second comes from standard input as Windows saves it, by the other way to a witness.
+    // The second request has a BOM and CRLF, comes on standard input, and uses the generic witness.
     let windows = format!(
         "\u{feff}{}",
         fs::read_to_string(sandbox.path("request.json")).unwrap().replace('\n', "\r\n")
@@ -135,7 +134,7 @@ fn two_proofs_of_one_request_differ_and_both_verify() {
 #[test]
 fn damage_gets_a_cause_and_no_proof_file() {
     let sandbox = Sandbox::with_keys("wpost-2k");
-    sandbox.own_key("wpost-2k");
+    sandbox.copy_key("wpost-2k");
     sandbox.succeeds("sample wpost-2k --out good.json");
     let good = fs::read(sandbox.path("good.json")).unwrap();
     fs::write(sandbox.path("cut.json"), &good[..good.len() / 2]).unwrap();
@@ -148,7 +147,7 @@ fn damage_gets_a_cause_and_no_proof_file() {
     sandbox.fails("prove good.json --out no/such/folder", "cannot write");
     sandbox.fails("verify good.json good.json", "this request's proof has 192");
 
-    // One bad request does not cost the others their proofs.
+    // A request that fails does not stop the others.
     sandbox.fails("prove cut.json good.json --out proofs", "1 of 2 requests");
     assert!(
         text(&sandbox.run("prove cut.json --out proof --json").stdout)
@@ -160,8 +159,10 @@ fn damage_gets_a_cause_and_no_proof_file() {
             && !sandbox.path("proofs/cut.proof").exists()
     );
 
-    let (keys, circuit) = (KeyFolder::new(sandbox.path("keys")), "wpost-2k".parse().unwrap());
-    let (key, vk) = (keys.params_path(circuit), fs::read(keys.vk_path(circuit)).unwrap());
+    let keys = KeyFolder::new(sandbox.path("keys"));
+    let circuit = "wpost-2k".parse().unwrap();
+    let key = keys.params_path(circuit);
+    let vk = fs::read(keys.vk_path(circuit)).unwrap();
     // A point of the verifying key, and then its count of inputs.
     for offset in [900, 867] {
         fs::write(
@@ -186,17 +187,17 @@ fn damage_gets_a_cause_and_no_proof_file() {
 fn a_changed_request_is_refused_or_proves_and_verifies() {
     let sandbox = Sandbox::with_keys("wpost-2k");
     sandbox.succeeds("sample wpost-2k --out good.json");
-    let (good, mut proved) = (fs::read(sandbox.path("good.json")).unwrap(), 0);
+    let good = fs::read(sandbox.path("good.json")).unwrap();
+    let mut proved = 0;
     for seed in 0..60 {
         // The file's short fields come first, and some of those do not matter to a proof.
-        let (rng, mut bytes) = (&mut ChaCha8Rng::seed_from_u64(seed), good.clone());
+        let rng = &mut ChaCha8Rng::seed_from_u64(seed);
+        let mut bytes = good.clone();
         let reach = if seed % 2 == 0 { 300 } else { bytes.len() };
         bytes[rng.gen_range(0..reach)] ^= 1 << rng.gen_range(0..3);
         fs::write(sandbox.path("changed.json"), bytes).unwrap();
-        let (proof, output) = (
-            format!("{seed}.proof"),
-            sandbox.run(&format!("prove changed.json --out {seed}.proof")),
-        );
+        let proof = format!("{seed}.proof");
+        let output = sandbox.run(&format!("prove changed.json --out {seed}.proof"));
         if output.status.success() {
             proved += 1;
             assert!(sandbox.upstream_accepts("changed.json", &proof), "seed {seed}");

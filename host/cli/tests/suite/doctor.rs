@@ -50,7 +50,7 @@ fn each_problem_comes_with_its_remedy() {
         assert!(found.len() == 1 && found[0].contains(words), "{found:?}");
     }
     assert!(problems(&sandbox, "memory.budget = 1")[0].starts_with("config: "));
-    let key = sandbox.own_key("wpost-2k");
+    let key = sandbox.copy_key("wpost-2k");
     fs::File::options().write(true).open(key).unwrap().set_len(100_000).unwrap();
     assert!(problems(&sandbox, "")[0].contains("cut short"));
 }

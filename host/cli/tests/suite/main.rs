@@ -1,4 +1,5 @@
-//! The real binary, on sectors that upstream seals, with filecoin-proofs-api's verifier as judge.
+//! Tests of the real binary, on sectors that upstream seals. filecoin-proofs-api verifies the
+//! proofs.
 
 mod commands;
 mod daemon;

@@ -15,7 +15,7 @@ use crate::sandbox::{PROOFBAY, Sandbox, text};
 const SIZE: usize = 3 << 20;
 
 enum Reply {
-    Honest,
+    Correct,
     /// Closes the connection after so many bytes.
     Drops(usize),
     IgnoresRanges,
@@ -32,12 +32,12 @@ struct Gateway {
     url: String,
     contents: Vec<u8>,
     /// The start of each request's range.
-    asked: Arc<Mutex<Vec<usize>>>,
+    range_starts: Arc<Mutex<Vec<usize>>>,
     key: PathBuf,
 }
 
 impl Gateway {
-    /// It gives these replies in turn, and then honest ones. The `.vk` is in place already.
+    /// It gives these replies in turn, and then correct ones. The `.vk` is in place already.
     fn new(replies: impl IntoIterator<Item = Reply, IntoIter: Send + 'static>) -> Self {
         let sandbox = Sandbox::with_keys("");
         let mut contents = vec![0; SIZE];
@@ -49,11 +49,11 @@ impl Gateway {
         fs::write(sandbox.path("keys").join(&names[1].name), &contents).unwrap();
 
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let asked = Arc::<Mutex<Vec<_>>>::default();
+        let range_starts = Arc::<Mutex<Vec<_>>>::default();
         let url = format!("http://{}/ipfs/", listener.local_addr().unwrap());
         let key = sandbox.path("keys").join(&names[0].name);
         let file = contents.clone();
-        let log = asked.clone();
+        let log = range_starts.clone();
         let mut replies = replies.into_iter();
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
@@ -71,10 +71,10 @@ impl Gateway {
                         .ok()
                 });
                 log.lock().unwrap().push(range.unwrap_or(0));
-                let _ = answer(&mut stream, replies.next().unwrap_or(Reply::Honest), range, &file);
+                let _ = answer(&mut stream, replies.next().unwrap_or(Reply::Correct), range, &file);
             }
         });
-        Self { sandbox, url, contents, asked, key }
+        Self { sandbox, url, contents, range_starts, key }
     }
 
     fn fetch(&self) -> Command {
@@ -104,8 +104,8 @@ impl Gateway {
         assert!(!output.status.success() && text(&output.stderr).contains(cause), "{output:?}");
     }
 
-    fn asked(&self) -> Vec<usize> {
-        self.asked.lock().unwrap().clone()
+    fn range_starts(&self) -> Vec<usize> {
+        self.range_starts.lock().unwrap().clone()
     }
 }
 
@@ -133,7 +133,7 @@ fn answer(
     match reply {
         Reply::Drops(after) => stream.write_all(&body[..after]),
         Reply::Corrupt => stream.write_all(&[&body[1..], &[0]].concat()),
-        Reply::Waits(go) => go.recv().map_or(Ok(()), |()| stream.write_all(body)),
+        Reply::Waits(release) => release.recv().map_or(Ok(()), |()| stream.write_all(body)),
         _ => stream.write_all(body),
     }
 }
@@ -147,9 +147,9 @@ fn a_dropped_connection_is_resumed_even_if_the_server_then_ignores_ranges() {
         Reply::IgnoresRanges,
     ]);
     gateway.fetches();
-    assert_eq!(gateway.asked(), [0, 1_500_000, 1_501_000, 1_501_000]);
+    assert_eq!(gateway.range_starts(), [0, 1_500_000, 1_501_000, 1_501_000]);
     gateway.fetches();
-    assert_eq!(gateway.asked().len(), 4);
+    assert_eq!(gateway.range_starts().len(), 4);
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn an_error_page_never_becomes_a_key_and_what_was_fetched_is_kept() {
     gateway.fails("such as an error page");
     assert!(!gateway.key.exists());
     gateway.fetches();
-    assert_eq!(gateway.asked().last(), Some(&5000));
+    assert_eq!(gateway.range_starts().last(), Some(&5000));
 }
 
 #[test]
@@ -185,17 +185,17 @@ fn a_file_with_another_digest_replaces_nothing() {
 
 #[test]
 fn two_at_once_fetch_it_once() {
-    let (go, told) = mpsc::channel();
-    let gateway = Gateway::new([Reply::Waits(told)]);
+    let (release, released) = mpsc::channel();
+    let gateway = Gateway::new([Reply::Waits(released)]);
     let first = gateway.fetch().spawn().unwrap();
-    while gateway.asked().is_empty() {
+    while gateway.range_starts().is_empty() {
         std::thread::sleep(std::time::Duration::from_millis(5));
     }
     let mut second = gateway.fetch().spawn().unwrap();
     let mut line = String::new();
     BufReader::new(second.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
     assert!(line.contains("waiting for another process") && !gateway.key.exists(), "{line}");
-    go.send(()).unwrap();
+    release.send(()).unwrap();
     assert!(
         [first, second].into_iter().all(|process| process
             .wait_with_output()
@@ -204,7 +204,7 @@ fn two_at_once_fetch_it_once() {
             .success())
     );
     gateway.fetches();
-    assert_eq!(gateway.asked(), [0]);
+    assert_eq!(gateway.range_starts(), [0]);
 }
 
 #[test]
@@ -217,7 +217,7 @@ fn a_gateway_that_does_not_speak_tls_is_an_error() {
         listener.incoming().flatten().for_each(|mut stream| drop(stream.write_all(b"no TLS here")))
     });
     let output = gateway.fetch().env("IPFS_GATEWAY", url).output().unwrap();
-    let said = text(&output.stderr);
-    assert!(said.contains("cannot fetch https://") && !said.contains("panicked"), "{said}");
+    let stderr = text(&output.stderr);
+    assert!(stderr.contains("cannot fetch https://") && !stderr.contains("panicked"), "{stderr}");
     assert_eq!(gateway.sandbox.path("keys").read_dir().unwrap().count(), 1);
 }

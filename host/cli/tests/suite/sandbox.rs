@@ -11,8 +11,8 @@ use tempfile::TempDir;
 
 pub(crate) const PROOFBAY: &str = env!("CARGO_BIN_EXE_proofbay");
 
-/// Held by tests that prove PoReps, so that the second finds the first's proofs in the memo.
-pub(crate) static POREP: Mutex<()> = Mutex::new(());
+/// Held by tests that prove PoReps, so that the second finds the first's proofs in the cache.
+pub(crate) static POREP_LOCK: Mutex<()> = Mutex::new(());
 
 /// This run's keys, caches and memo. Those of runs that have ended are removed.
 static SHARED: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -40,7 +40,8 @@ impl Sandbox {
         }
         symlink(SHARED.join("memo"), sandbox.path("script/memo")).unwrap();
         for name in circuits.split_whitespace() {
-            let (circuit, folder) = (name.parse::<CircuitId>().unwrap(), SHARED.join(name));
+            let circuit = name.parse::<CircuitId>().unwrap();
+            let folder = SHARED.join(name);
             MADE[circuit.kind as usize].get_or_init(|| {
                 let output = sandbox
                     .command(PROOFBAY, &format!("setup {name} --params"))
@@ -60,8 +61,9 @@ impl Sandbox {
     }
 
     /// Gives it copies of a circuit's two files, for a test to damage, and returns the key's path.
-    pub(crate) fn own_key(&self, circuit: &str) -> PathBuf {
-        let (keys, circuit) = (KeyFolder::new(self.path("keys")), circuit.parse().unwrap());
+    pub(crate) fn copy_key(&self, circuit: &str) -> PathBuf {
+        let keys = KeyFolder::new(self.path("keys"));
+        let circuit = circuit.parse().unwrap();
         for path in [keys.vk_path(circuit), keys.params_path(circuit)] {
             let shared = fs::read_link(&path).unwrap();
             fs::remove_file(&path).and_then(|()| fs::copy(shared, &path)).unwrap();
@@ -124,13 +126,13 @@ pub(crate) fn library(name: &str) -> PathBuf {
 }
 
 /// Another project's program, if it is installed. `.ci/run` installs them all, and insists on them.
-pub(crate) fn tool(name: &str) -> Option<PathBuf> {
+pub(crate) fn find_tool(name: &str) -> Option<PathBuf> {
     let folders = std::env::var_os("PATH").unwrap_or_default();
     let found =
         std::env::split_paths(&folders).map(|folder| folder.join(name)).find(|path| path.is_file());
     if found.is_none() {
         assert!(std::env::var_os("PROOFBAY_REQUIRE_TOOLS").is_none(), "{name} is not installed");
-        // Past the test harness's capture, so that nobody takes this for a pass.
+        // Bypasses libtest's output capture, so that a skip is not mistaken for a pass.
         let _ = std::io::Write::write_all(
             &mut std::io::stderr(),
             format!("skipped: {name} is not installed\n").as_bytes(),

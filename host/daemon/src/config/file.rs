@@ -11,8 +11,8 @@ use toml::{Table, Value};
 
 use super::value::*;
 
-/// cuzk's keys for machinery that proofbay does not have.
-pub(super) const WITHOUT_EFFECT: [&str; 8] = [
+/// cuzk's keys for features that proofbay does not have. They are accepted with a warning.
+pub(super) const IGNORED_KEYS: [&str; 8] = [
     "memory.pinned_budget",
     "memory.working_memory_budget",
     "gpus.gpu_workers_per_device",
@@ -34,11 +34,11 @@ pub(super) struct File {
     #[serde(rename = "srs.preload")]                  pub(super) preload: List<Circuit>,
     #[serde(rename = "srs.allow_development")]        pub(super) allow_development: bool,
     #[serde(rename = "backend.path")]                 pub(super) backend: Option<String>,
-    #[serde(rename = "backend.options")]              pub(super) options: BTreeMap<String, Word>,
+    #[serde(rename = "backend.options")]              pub(super) options: BTreeMap<String, ScalarText>,
     #[serde(rename = "backend.watchdog")]             pub(super) watchdog: Option<TimeOrAuto>,
     #[serde(rename = "backend.require_report")]       pub(super) require_report: bool,
-    #[serde(rename = "gpus.devices")]                 pub(super) devices: List<Word>,
-    #[serde(rename = "gpus.reserve")]                 pub(super) reserve: BTreeMap<KindName, List<Word>>,
+    #[serde(rename = "gpus.devices")]                 pub(super) devices: List<ScalarText>,
+    #[serde(rename = "gpus.reserve")]                 pub(super) reserve: BTreeMap<KindName, List<ScalarText>>,
     #[serde(rename = "gpus.gpu_threads")]             pub(super) gpu_threads: Option<Threads>,
     #[serde(rename = "memory.total_budget")]          pub(super) total_budget: Option<SizeOrAuto>,
     #[serde(rename = "memory.safety_margin")]         pub(super) safety_margin: Option<Size>,
@@ -58,7 +58,7 @@ pub(super) struct File {
     #[serde(rename = "logging.level")]                pub(super) log_level: Option<Level>,
     #[serde(rename = "logging.format")]               pub(super) log_is_json: Option<IsJson>,
     #[serde(rename = "logging.trace")]                pub(super) trace: Option<PathOrOff>,
-    /// Those of [`WITHOUT_EFFECT`] that it has.
+    /// Those of [`IGNORED_KEYS`] that the file sets.
     #[serde(skip)]                                    pub(super) ignored_keys: Vec<&'static str>,
 }
 
@@ -66,7 +66,7 @@ impl File {
     /// Keys can be in any letter case. Every error has its line.
     pub(super) fn parse(text: &str) -> Result<Self> {
         let (values, lines) = flatten(text)?;
-        let known = || serde_introspect::<Self>().iter().chain(&WITHOUT_EFFECT).copied();
+        let known = || serde_introspect::<Self>().iter().chain(&IGNORED_KEYS).copied();
         let unknown = lines.iter().filter(|(key, _)| known().all(|known| known != *key));
         if let Some((key, line)) = unknown.min_by_key(|(_, line)| *line) {
             let hint = match nearest_key(key, known) {
@@ -81,7 +81,7 @@ impl File {
             anyhow!("line {}: {key} is {}; {}", lines[&key], values[&key], error.inner().message())
         })?;
         let ignored_keys =
-            WITHOUT_EFFECT.into_iter().filter(|key| values.contains_key(*key)).collect();
+            IGNORED_KEYS.into_iter().filter(|key| values.contains_key(*key)).collect();
         Ok(Self { ignored_keys, ..file })
     }
 }
@@ -118,7 +118,7 @@ fn flatten(text: &str) -> Result<(Table, BTreeMap<String, usize>)> {
     Ok((values, lines))
 }
 
-/// The right key in the wrong section is the nearest of all.
+/// Suggests a known key: one of the same name in another section, or else the closest spelling.
 fn nearest_key<I>(key: &str, known: impl Fn() -> I) -> Option<&'static str>
 where
     I: Iterator<Item = &'static str>,

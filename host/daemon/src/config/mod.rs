@@ -51,10 +51,10 @@ pub(crate) struct Config {
     pub(crate) shutdown_timeout: Duration,
     pub(crate) log_level: String,
     /// Warnings about the file.
-    pub(crate) notes: Vec<String>,
+    pub(crate) warnings: Vec<String>,
 }
 
-/// What only a restart changes.
+/// The settings that change only at a restart.
 #[derive(Clone, PartialEq)]
 pub(crate) struct StartupConfig {
     pub(crate) listen: Vec<Address>,
@@ -70,11 +70,11 @@ pub(crate) struct StartupConfig {
 pub(crate) struct Tls {
     pub(crate) certificate: PathBuf,
     pub(crate) key: PathBuf,
-    /// Who signs the clients' certificates. With none, clients need none.
+    /// The CA of the clients' certificates. With `None`, clients need no certificate.
     pub(crate) client_ca: Option<PathBuf>,
 }
 
-/// What takes new workers to change.
+/// The settings whose change replaces the worker processes.
 #[derive(Clone, PartialEq)]
 pub(crate) struct BackendConfig {
     pub(crate) path: Option<String>,
@@ -109,12 +109,12 @@ impl Config {
     fn parse(source: &str, flags: &Flags, memory_limit: u64) -> Result<Self> {
         let file = File::parse(source)?;
         let flags = flags.clone();
-        let mut notes: Vec<_> = file
+        let mut warnings: Vec<_> = file
             .ignored_keys
             .iter()
             .map(|key| format!("{key} has no effect in proofbay"))
             .collect();
-        let engine = engine_settings(&file, budget(&file, memory_limit, &mut notes)?);
+        let engine = engine_settings(&file, budget(&file, memory_limit, &mut warnings)?);
 
         let tls = match (file.tls_cert, file.tls_key, file.client_ca) {
             (Some(certificate), Some(key), client_ca) => Some(Tls { certificate, key, client_ca }),
@@ -161,13 +161,13 @@ impl Config {
                 .log_level
                 .or(file.log_level.map(|level| level.0))
                 .unwrap_or("info".into()),
-            notes,
+            warnings,
         })
     }
 }
 
 /// The memory budget, which is never more than the machine's or the cgroup's `limit`.
-fn budget(file: &File, limit: u64, notes: &mut Vec<String>) -> Result<u64> {
+fn budget(file: &File, limit: u64, warnings: &mut Vec<String>) -> Result<u64> {
     let shown_limit = ByteSize(limit);
     let Some(asked) = file.total_budget.as_ref().and_then(|size| size.0) else {
         let margin = file.safety_margin.as_ref().map_or((5 * GIB).min(limit / 4), |size| size.0);
@@ -179,7 +179,7 @@ fn budget(file: &File, limit: u64, notes: &mut Vec<String>) -> Result<u64> {
         return Ok(limit - margin);
     };
     if asked > limit {
-        notes.push(format!(
+        warnings.push(format!(
             "memory.total_budget is {}, but the machine or its cgroup allows only {shown_limit}, so that is the budget",
             ByteSize(asked)
         ));

@@ -1,4 +1,4 @@
-use super::file::WITHOUT_EFFECT;
+use super::file::IGNORED_KEYS;
 use super::*;
 
 fn parse(source: &str) -> Config {
@@ -56,7 +56,7 @@ fn every_key_of_cuzk_is_taken() {
     assert_eq!(config.startup.listen, [Address::Unix("/run/curio/cuzk.sock".into())]);
     assert_eq!(config.backend.devices, ["0", "GPU-1234"]);
     assert!(config.startup.json_log && config.startup.status_listen.is_none());
-    assert_eq!((config.notes.len(), config.preload.len()), (WITHOUT_EFFECT.len(), 2));
+    assert_eq!((config.warnings.len(), config.preload.len()), (IGNORED_KEYS.len(), 2));
 }
 
 #[test]

@@ -15,12 +15,12 @@ use toml::Value;
 use crate::rpc::kind_name;
 use crate::{Address, logging};
 
-/// A string, or a number or a truth value as it is written.
+/// A TOML string, number or boolean, as text.
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
-pub(super) struct Word(pub(super) String);
+pub(super) struct ScalarText(pub(super) String);
 
-impl TryFrom<Value> for Word {
+impl TryFrom<Value> for ScalarText {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
@@ -32,7 +32,7 @@ impl TryFrom<Value> for Word {
     }
 }
 
-/// Declares a value that is parsed from a [`Word`], with what it takes for its error.
+/// Declares a newtype that is parsed from a [`ScalarText`]. Its error says "it takes `$takes`".
 macro_rules! parsed {
     ($name:ident($inner:ty), $takes:literal, $parse:expr) => {
         #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,7 +44,7 @@ macro_rules! parsed {
 
             fn try_from(value: Value) -> Result<Self, Self::Error> {
                 let parse: fn(&str) -> Option<$inner> = $parse;
-                let parsed = Word::try_from(value).ok().and_then(|word| parse(&word.0));
+                let parsed = ScalarText::try_from(value).ok().and_then(|word| parse(&word.0));
                 parsed.map(Self).ok_or(concat!("it takes ", $takes))
             }
         }
@@ -55,20 +55,20 @@ parsed!(Count(usize), "a whole number from 0 to 1048576", |text| at_most(1 << 20
 parsed!(Threads(usize), "a number up to 1024, or 0 for all CPUs", |text| at_most(1024, text));
 parsed!(Size(u64), r#"a size such as "256GiB", "500MB" or plain bytes"#, size);
 parsed!(SizeOrAuto(Option<u64>), r#"a size such as "256GiB" or plain bytes, or "auto""#, |text| {
-    unless("auto", text, size)
+    unless_keyword("auto", text, size)
 });
 parsed!(Time(Duration), r#"a time of up to a year, such as "5m", "300s" or plain seconds"#, time);
 parsed!(TimeOrAuto(Option<Duration>), r#"a time above 0, such as "60s", or "auto""#, |text| {
-    unless("auto", text, |text| time(text).filter(|time| !time.is_zero()))
+    unless_keyword("auto", text, |text| time(text).filter(|time| !time.is_zero()))
 });
 parsed!(Listen(Address), r#""host:port" or "unix:///path", or a list of them"#, from_str);
 parsed!(TcpOrOff(Option<String>), r#""host:port", or """#, |text| {
-    unless("", text, |text| match from_str(text)? {
+    unless_keyword("", text, |text| match from_str(text)? {
         Address::Tcp(address) => Some(address),
         Address::Unix(_) => None,
     })
 });
-parsed!(PathOrOff(Option<PathBuf>), r#"a path, or """#, |text| unless("", text, from_str));
+parsed!(PathOrOff(Option<PathBuf>), r#"a path, or """#, |text| unless_keyword("", text, from_str));
 parsed!(Circuit(CircuitId), r#"circuits such as ["porep-32g", "winning-32g"]"#, from_str);
 // The name is kept, so that a table can have one kind under both its names.
 parsed!(
@@ -123,13 +123,17 @@ fn time(text: &str) -> Option<Duration> {
         .filter(|&time| time <= YEAR)
 }
 
-/// By the first part of its circuits' names, or by its name in a status.
+/// Parses a proof kind from its circuit prefix (`wpost`) or its name in a status (`window-post`).
 fn kind(name: &str) -> Option<Kind> {
     let by_circuit = from_str(&format!("{name}-2k")).map(|circuit: CircuitId| circuit.kind);
     by_circuit.or(Kind::ALL.into_iter().find(|&kind| kind_name(kind).eq_ignore_ascii_case(name)))
 }
 
 /// What `parse` makes of the text, or no value if the text is `keyword`.
-fn unless<T>(keyword: &str, text: &str, parse: impl Fn(&str) -> Option<T>) -> Option<Option<T>> {
+fn unless_keyword<T>(
+    keyword: &str,
+    text: &str,
+    parse: impl Fn(&str) -> Option<T>,
+) -> Option<Option<T>> {
     if text.eq_ignore_ascii_case(keyword) { Some(None) } else { parse(text).map(Some) }
 }

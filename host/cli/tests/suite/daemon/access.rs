@@ -42,7 +42,7 @@ fn on_tcp_a_token_is_needed_for_all_but_health() {
 
 #[test]
 fn with_tls_only_a_client_with_the_right_certificate_is_served() {
-    let Some(openssl) = tool("openssl") else { return };
+    let Some(openssl) = find_tool("openssl") else { return };
     let sandbox = Sandbox::with_keys("wpost-2k");
     let certify = |name: &str, rest: &str| {
         let arguments = format!(
@@ -110,10 +110,12 @@ fn a_burst_stays_within_the_budget_and_leaves_room_for_a_post() {
     let daemon = Daemon::start(&format!("memory.total_budget = {BUDGET}"));
     let held = daemon.submit_held();
     // A PoSt has no use for this field, so these are good requests of 50 MB.
-    let large = SubmitProofRequest { vanilla_proof: vec![7; 50_000_000], ..daemon.ordinary(1) };
+    let large =
+        SubmitProofRequest { vanilla_proof: vec![7; 50_000_000], ..daemon.normal_request(1) };
     let calls =
         (0..100).map(|_| {
-            let (mut client, request) = (daemon.client(), &large);
+            let mut client = daemon.client();
+            let request = &large;
             async move {
                 client.submit_proof(request.clone()).await.map(|reply| reply.into_inner().job_id)
             }
@@ -145,5 +147,5 @@ fn a_burst_stays_within_the_budget_and_leaves_room_for_a_post() {
         .flatten()
         .chain([&held])
         .for_each(|job| assert_eq!(daemon.result(job).status(), Status::Completed));
-    daemon.until("the memory", || daemon.state()["memory"]["request_bytes"] == 0);
+    daemon.wait_until("the memory", || daemon.state()["memory"]["request_bytes"] == 0);
 }

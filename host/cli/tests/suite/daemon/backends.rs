@@ -1,4 +1,4 @@
-//! Backends that crash, hang, lie and run out of memory.
+//! Backends that crash, hang, return wrong proofs and run out of memory.
 
 use rustix::process::Signal;
 
@@ -11,7 +11,7 @@ fn on_two_devices(config: &str) -> Daemon {
 #[test]
 fn any_one_fault_costs_one_attempt() {
     let daemon = Daemon::start("");
-    daemon.proves();
+    daemon.assert_proves();
     for (fault, logged, replaces_worker) in [
         ("abort", "SIGABRT", true),
         ("segfault", "SIGSEGV", true),
@@ -20,9 +20,10 @@ fn any_one_fault_costs_one_attempt() {
         ("lie", "does not verify", false),
         ("garbage", "does not verify", false),
     ] {
-        let (calls, worker) = (daemon.calls("prove").len(), daemon.worker());
+        let calls = daemon.calls("prove").len();
+        let worker = daemon.worker();
         daemon.inject(fault, "1");
-        daemon.proves();
+        daemon.assert_proves();
         daemon.wait_for_log(logged);
         assert_eq!(
             (daemon.calls("prove").len() - calls, daemon.worker() != worker),
@@ -38,10 +39,10 @@ fn the_watchdog_replaces_a_worker_that_hangs_or_is_stopped() {
     let daemon = Daemon::start("backend.watchdog = '5s'");
     let first = daemon.worker();
     daemon.inject("hang", "1");
-    daemon.proves();
+    daemon.assert_proves();
     let second = daemon.worker();
     kill(second, Signal::STOP);
-    daemon.proves();
+    daemon.assert_proves();
     assert!(
         !is_alive(first) && !is_alive(second) && daemon.log().contains("past the watchdog's 5s")
     );
@@ -59,15 +60,15 @@ fn a_killed_worker_loses_no_job_and_health_is_false_until_one_works() {
     daemon.clear("hold");
     daemon.clear("no_kernel");
     daemon.assert_valid("wpost-2k-1", &daemon.result(&job));
-    daemon.until("health", || daemon.is_healthy());
+    daemon.wait_until("health", || daemon.is_healthy());
 }
 
 #[test]
 fn a_wrong_proof_is_redone_elsewhere_and_a_device_that_keeps_failing_is_retired() {
     let daemon = on_two_devices("gpus.reserve = { wpost = 0 }");
-    daemon.proves();
+    daemon.assert_proves();
     daemon.inject("lie.0", "");
-    daemon.proves();
+    daemon.assert_proves();
     assert_eq!(
         daemon.calls("prove")[1..]
             .iter()
@@ -75,8 +76,8 @@ fn a_wrong_proof_is_redone_elsewhere_and_a_device_that_keeps_failing_is_retired(
             .collect::<Vec<_>>(),
         ["0", "1"]
     );
-    daemon.until("its retirement", || {
-        daemon.proves();
+    daemon.wait_until("its retirement", || {
+        daemon.assert_proves();
         daemon.state()["devices"][0]["condition"] == "retired"
     });
     assert!(daemon.status().gpus[0].name.ends_with("(retired)") && daemon.is_healthy());
@@ -88,20 +89,20 @@ fn a_wrong_proof_is_redone_elsewhere_and_a_device_that_keeps_failing_is_retired(
 
     daemon.clear("lie.0");
     daemon.signal(Signal::HUP);
-    daemon.until("its trial", || daemon.state()["devices"][0]["condition"] == "ready");
+    daemon.wait_until("its trial", || daemon.state()["devices"][0]["condition"] == "ready");
 }
 
 #[test]
 fn with_every_device_retired_jobs_fail_but_a_winning_post_gets_a_trial() {
     let daemon = Sandbox::with_keys("wpost-2k winning-2k").serve(Setup::default());
-    daemon.proves();
+    daemon.assert_proves();
     daemon.inject("lie", "");
-    daemon.refuses(daemon.ordinary(1), &["failed 4 times", "does not verify"]);
-    daemon.refuses(daemon.ordinary(1), &["every device", "retired"]);
-    daemon.until("health", || !daemon.is_healthy());
+    daemon.assert_job_fails(daemon.normal_request(1), &["failed 4 times", "does not verify"]);
+    daemon.assert_job_fails(daemon.normal_request(1), &["every device", "retired"]);
+    daemon.wait_until("health", || !daemon.is_healthy());
     daemon.clear("lie");
     daemon.assert_valid("winning-2k-1", &daemon.prove(daemon.request("winning-2k", 1)));
-    daemon.proves();
+    daemon.assert_proves();
 }
 
 #[test]
@@ -109,7 +110,7 @@ fn a_device_that_fails_its_known_answer_gets_no_work() {
     let sandbox = Sandbox::with_keys("wpost-2k");
     sandbox.inject("always_lie.0", "");
     let daemon = sandbox.serve(Setup { config: "", env: &[("FAULTY_DEVICES", "2")] });
-    daemon.proves();
+    daemon.assert_proves();
     let device = &daemon.state()["devices"][0];
     assert!(
         device["condition"] == "retired"
@@ -149,11 +150,11 @@ fn a_backend_that_cannot_start_is_an_error_and_nothing_falls_back() {
 fn a_lack_of_device_memory_costs_no_attempt_and_the_device_stays() {
     let daemon = Sandbox::with_keys("wpost-2k winning-2k").serve(Setup::default());
     call!(daemon, preload_srs(PreloadSrsRequest { circuit_id: "winning-2k".into() })).unwrap();
-    daemon.proves();
+    daemon.assert_proves();
     let worker = daemon.worker();
     daemon.inject("out_of_memory", "7");
-    daemon.proves();
-    // The key is planned anew for each retry, and the pinned one stays.
+    daemon.assert_proves();
+    // The key is dropped and loaded again for each retry, and the non-evictable one stays.
     assert_eq!((daemon.calls("drop").len(), daemon.calls("load").len()), (7, 9));
     assert_eq!((daemon.worker(), daemon.is_healthy()), (worker, true));
 }
@@ -161,7 +162,7 @@ fn a_lack_of_device_memory_costs_no_attempt_and_the_device_stays() {
 #[test]
 fn a_key_too_large_for_the_device_is_refused_with_both_numbers() {
     let daemon = Daemon::start("backend.options = { fault = 'huge_keys' }");
-    daemon.refuses(daemon.ordinary(1), &["needs 16.0 GiB", "has 8.0 GiB"]);
+    daemon.assert_job_fails(daemon.normal_request(1), &["needs 16.0 GiB", "has 8.0 GiB"]);
     assert_eq!(daemon.state()["devices"][0]["condition"], "ready");
 }
 
@@ -171,7 +172,8 @@ fn devices_are_chosen_by_ordinal_or_uuid_and_can_be_reserved() {
     let daemon = Sandbox::with_keys("wpost-2k winning-2k")
         .serve(Setup { config, env: &[("FAULTY_DEVICES", "4")] });
     assert_eq!(daemon.status().gpus.iter().map(|gpu| gpu.ordinal).collect::<Vec<_>>(), [1, 3]);
-    let (held, waiting) = (daemon.submit_held(), daemon.submit(daemon.ordinary(2)));
+    let held = daemon.submit_held();
+    let waiting = daemon.submit(daemon.normal_request(2));
     daemon.assert_valid("winning-2k-1", &daemon.prove(daemon.request("winning-2k", 1)));
     assert_eq!(
         daemon.calls("prove"),
@@ -189,7 +191,7 @@ fn a_key_whose_loading_crashes_the_backend_does_not_keep_workers_dying() {
     call!(daemon, preload_srs(PreloadSrsRequest { circuit_id: "wpost-2k".into() })).unwrap();
     assert_eq!(daemon.calls("load").len(), 1);
     daemon.clear("abort_on_load");
-    daemon.proves();
+    daemon.assert_proves();
 }
 
 #[test]

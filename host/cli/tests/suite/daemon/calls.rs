@@ -42,11 +42,11 @@ fn two_jobs_with_one_request_id_each_get_their_own_proof() {
 
 #[test]
 fn a_client_that_is_not_ours_finds_the_services_and_gets_a_proof() {
-    let Some(grpcurl) = tool("grpcurl") else { return };
+    let Some(grpcurl) = find_tool("grpcurl") else { return };
     let daemon = Daemon::start("");
     daemon.request("wpost-2k", 1);
     let sample = fs::read_to_string(daemon.path("wpost-2k-1.json")).unwrap();
-    let ask = |address: &str, verb: &str, body: &str| {
+    let run_grpcurl = |address: &str, verb: &str, body: &str| {
         fs::write(daemon.path("body"), body).unwrap();
         let mut command = daemon.command(&grpcurl, &format!("-plaintext -d @ {address} {verb}"));
         let output = command.stdin(fs::File::open(daemon.path("body")).unwrap()).output().unwrap();
@@ -54,10 +54,16 @@ fn a_client_that_is_not_ours_finds_the_services_and_gets_a_proof() {
         text(&output.stdout)
     };
     for address in [daemon.tcp(), format!("unix://{}", daemon.path("run/socket").display())] {
-        assert!(ask(&address, "list", "").contains("cuzk.v1.ProvingEngine\ngrpc.health.v1.Health"));
-        assert!(ask(&address, "grpc.health.v1.Health/Check", "{}").contains("\"SERVING\""));
-        let reply =
-            ask(&address, "cuzk.v1.ProvingEngine/Prove", &format!(r#"{{"submit": {sample}}}"#));
+        assert!(
+            run_grpcurl(&address, "list", "")
+                .contains("cuzk.v1.ProvingEngine\ngrpc.health.v1.Health")
+        );
+        assert!(run_grpcurl(&address, "grpc.health.v1.Health/Check", "{}").contains("\"SERVING\""));
+        let reply = run_grpcurl(
+            &address,
+            "cuzk.v1.ProvingEngine/Prove",
+            &format!(r#"{{"submit": {sample}}}"#),
+        );
         let reply: Value = serde_json::from_str(&reply).unwrap();
         let proof = base64::Engine::decode(
             &base64::prelude::BASE64_STANDARD,
@@ -72,7 +78,7 @@ fn a_client_that_is_not_ours_finds_the_services_and_gets_a_proof() {
 fn cancelling_stops_a_running_job_and_a_waiting_one() {
     let daemon = Daemon::start("pipeline.enabled = false");
     let running = daemon.submit_held();
-    let waiting = call!(daemon, submit_proof(daemon.ordinary(2))).unwrap();
+    let waiting = call!(daemon, submit_proof(daemon.normal_request(2))).unwrap();
     assert_eq!(waiting.queue_position, 1);
     let status = daemon.status();
     assert_eq!((status.queues[2].pending, status.queues[2].in_progress), (1, 1));
@@ -87,10 +93,10 @@ fn cancelling_stops_a_running_job_and_a_waiting_one() {
         assert_eq!(daemon.result(job).status(), Status::Cancelled);
     }
     assert_eq!(cancel("nobody's").unwrap_err().code(), Code::NotFound);
-    daemon.until("the backend to stop", || daemon.calls("cancelled").len() == 1);
-    daemon.until("the memory", || daemon.state()["memory"]["witness_bytes"] == 0);
+    daemon.wait_until("the backend to stop", || daemon.calls("cancelled").len() == 1);
+    daemon.wait_until("the memory", || daemon.state()["memory"]["witness_bytes"] == 0);
     daemon.clear("hold");
-    daemon.proves();
+    daemon.assert_proves();
     assert_eq!(daemon.calls("prove").len(), 2);
 }
 
@@ -103,17 +109,17 @@ fn a_dropped_call_or_its_deadline_cancels_and_a_wait_that_times_out_does_not() {
     daemon.assert_valid("wpost-2k-1", &daemon.result(&held));
 
     daemon.inject("hold", "");
-    let (mut client, request) =
-        (daemon.client(), ProveRequest { submit: Some(daemon.ordinary(1)) });
+    let mut client = daemon.client();
+    let request = ProveRequest { submit: Some(daemon.normal_request(1)) };
     let mut with_deadline = tonic::Request::new(request.clone());
     let dropped = RUNTIME.spawn(async move { client.prove(request).await });
-    daemon.until("the call", || daemon.calls("prove").len() == 2);
+    daemon.wait_until("the call", || daemon.calls("prove").len() == 2);
     dropped.abort();
-    daemon.until("the backend to stop", || daemon.calls("cancelled").len() == 1);
+    daemon.wait_until("the backend to stop", || daemon.calls("cancelled").len() == 1);
 
     with_deadline.set_timeout(Duration::from_secs(1));
     assert!(call!(daemon, prove(with_deadline)).is_err());
-    daemon.until("both to end", || {
+    daemon.wait_until("both to end", || {
         daemon.status().queues.iter().all(|queue| queue.pending + queue.in_progress == 0)
     });
     assert_eq!(
@@ -132,22 +138,28 @@ fn a_bad_request_names_its_field_or_its_sector_and_no_device_is_troubled() {
         request
     };
     let sector = u64::from_le_bytes(good.vanilla_proofs[1][..8].try_into().unwrap());
-    daemon.refuses(
+    daemon.assert_job_fails(
         changed(&|request| request.vanilla_proofs[1][9] ^= 1),
         &[&format!("sector {sector}")],
     );
-    daemon.refuses(changed(&|request| request.vanilla_proofs.clear()), &["vanilla_proofs"]);
-    daemon.refuses(
+    daemon
+        .assert_job_fails(changed(&|request| request.vanilla_proofs.clear()), &["vanilla_proofs"]);
+    daemon.assert_job_fails(
         changed(&|request| request.vanilla_proofs[0].truncate(100)),
         &["vanilla_proofs[0]"],
     );
-    daemon.refuses(changed(&|request| request.vanilla_proofs[0].push(0)), &["vanilla_proofs[0]"]);
+    daemon.assert_job_fails(
+        changed(&|request| request.vanilla_proofs[0].push(0)),
+        &["vanilla_proofs[0]"],
+    );
     // A length prefix that asks for exabytes.
-    daemon
-        .refuses(changed(&|request| request.vanilla_proofs[0][47] = 0x7f), &["vanilla_proofs[0]"]);
-    daemon.refuses(changed(&|request| request.sector_size = 32 << 30), &["sector_size"]);
-    daemon.refuses(changed(&|request| request.proof_kind = 4), &["registered_proof"]);
-    daemon.refuses(changed(&|request| request.proof_kind = 1), &["vanilla_proof"]);
+    daemon.assert_job_fails(
+        changed(&|request| request.vanilla_proofs[0][47] = 0x7f),
+        &["vanilla_proofs[0]"],
+    );
+    daemon.assert_job_fails(changed(&|request| request.sector_size = 32 << 30), &["sector_size"]);
+    daemon.assert_job_fails(changed(&|request| request.proof_kind = 4), &["registered_proof"]);
+    daemon.assert_job_fails(changed(&|request| request.proof_kind = 1), &["vanilla_proof"]);
     for (request, field) in [
         (None, "submit"),
         (Some(SubmitProofRequest::default()), "proof_kind"),
@@ -161,14 +173,14 @@ fn a_bad_request_names_its_field_or_its_sector_and_no_device_is_troubled() {
     }
     assert!(daemon.calls("").is_empty() && daemon.state()["devices"][0]["trouble"] == "");
     assert_eq!(daemon.status().total_proofs_failed, 8);
-    daemon.proves();
+    daemon.assert_proves();
 }
 
 #[test]
 fn results_expire() {
     let daemon = Daemon::start("scheduler.keep_results = '200ms'");
-    let job_id = daemon.proves().job_id;
-    daemon.until("the result to go", || {
+    let job_id = daemon.assert_proves().job_id;
+    daemon.wait_until("the result to go", || {
         let request = AwaitProofRequest { job_id: job_id.clone(), timeout_ms: 0 };
         call!(daemon, await_proof(request)).is_err_and(|refusal| refusal.code() == Code::NotFound)
     });

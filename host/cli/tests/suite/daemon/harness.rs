@@ -13,7 +13,7 @@ use tokio::runtime::Runtime;
 use tonic::transport::{Channel, Endpoint};
 use tonic_health::pb::health_client::HealthClient;
 
-pub(super) use crate::sandbox::{PROOFBAY, Sandbox, library, text, tool};
+pub(super) use crate::sandbox::{PROOFBAY, Sandbox, find_tool, library, text};
 pub(super) use proofbay_daemon::rpc::cuzk::await_proof_response::Status;
 use proofbay_daemon::rpc::cuzk::proving_engine_client::ProvingEngineClient;
 pub(super) use proofbay_daemon::rpc::cuzk::*;
@@ -21,7 +21,7 @@ pub(super) use proofbay_daemon::rpc::cuzk::*;
 pub(super) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 /// Far longer than anything here takes. It only keeps a failing test from hanging.
-const PATIENCE: Duration = Duration::from_secs(1800);
+const TIMEOUT: Duration = Duration::from_secs(1800);
 
 /// Calls an RPC of the daemon's, and waits for its answer.
 macro_rules! call {
@@ -64,7 +64,7 @@ impl Sandbox {
     pub(super) fn serve(self, setup: Setup<'_>) -> Daemon {
         self.configure(setup.config);
         let mut daemon = Daemon { process: self.spawn(setup.env), sandbox: self };
-        daemon.until_listening();
+        daemon.wait_until_listening();
         daemon
     }
 
@@ -102,7 +102,7 @@ impl Sandbox {
         fs::remove_file(self.path("script").join(fault)).unwrap();
     }
 
-    /// What the backend has been asked that begins with `start`.
+    /// The lines of the faulty backend's call log that begin with `start`.
     pub(super) fn calls(&self, start: &str) -> Vec<String> {
         let calls = fs::read_to_string(self.path("script/calls")).unwrap_or_default();
         calls.lines().filter(|line| line.starts_with(start)).map(String::from).collect()
@@ -117,10 +117,10 @@ impl Daemon {
 
     pub(super) fn restart(&mut self) {
         self.process = self.sandbox.spawn(&[]);
-        self.until_listening();
+        self.wait_until_listening();
     }
 
-    fn until_listening(&mut self) {
+    fn wait_until_listening(&mut self) {
         let socket = self.path("run/socket");
         while std::os::unix::net::UnixStream::connect(&socket).is_err() {
             assert!(self.process.try_wait().unwrap().is_none(), "it did not start");
@@ -135,7 +135,7 @@ impl Daemon {
 
     /// The rest of the first line of the log that has `start`.
     pub(super) fn wait_for_log(&self, start: &str) -> String {
-        self.until(start, || self.log().contains(start));
+        self.wait_until(start, || self.log().contains(start));
         self.log().split_once(start).unwrap().1.lines().next().unwrap_or_default().into()
     }
 
@@ -146,7 +146,7 @@ impl Daemon {
     fn channel(&self) -> Channel {
         let _context = RUNTIME.enter();
         let address = format!("unix://{}", self.path("run/socket").display());
-        Endpoint::from_shared(address).unwrap().timeout(PATIENCE).connect_lazy()
+        Endpoint::from_shared(address).unwrap().timeout(TIMEOUT).connect_lazy()
     }
 
     pub(super) fn client(&self) -> ProvingEngineClient<Channel> {
@@ -168,8 +168,8 @@ impl Daemon {
         call!(self, get_status(GetStatusRequest {})).unwrap()
     }
 
-    /// A WindowPoSt at normal priority, which the fault `hold` holds.
-    pub(super) fn ordinary(&self, seed: u64) -> SubmitProofRequest {
+    /// A WindowPoSt at normal priority, which the fault `hold` blocks in the backend.
+    pub(super) fn normal_request(&self, seed: u64) -> SubmitProofRequest {
         SubmitProofRequest { priority: Priority::Normal.into(), ..self.request("wpost-2k", seed) }
     }
 
@@ -177,12 +177,12 @@ impl Daemon {
         call!(self, submit_proof(request)).unwrap().job_id
     }
 
-    /// Submits a job that the backend then holds.
+    /// Submits a job, and waits until the fault `hold` blocks it in the backend.
     pub(super) fn submit_held(&self) -> String {
         let before = self.calls("prove").len();
         self.inject("hold", "");
-        let job = self.submit(self.ordinary(1));
-        self.until("the call", || self.calls("prove").len() > before);
+        let job = self.submit(self.normal_request(1));
+        self.wait_until("the call", || self.calls("prove").len() > before);
         job
     }
 
@@ -208,14 +208,14 @@ impl Daemon {
     }
 
     #[track_caller]
-    pub(super) fn proves(&self) -> AwaitProofResponse {
-        let result = self.prove(self.ordinary(1));
+    pub(super) fn assert_proves(&self) -> AwaitProofResponse {
+        let result = self.prove(self.normal_request(1));
         self.assert_valid("wpost-2k-1", &result);
         result
     }
 
     #[track_caller]
-    pub(super) fn refuses(&self, request: SubmitProofRequest, words: &[&str]) {
+    pub(super) fn assert_job_fails(&self, request: SubmitProofRequest, words: &[&str]) {
         let result = self.prove(request);
         assert!(result.status() == Status::Failed && result.proof.is_empty(), "{result:?}");
         assert!(
@@ -226,10 +226,10 @@ impl Daemon {
     }
 
     #[track_caller]
-    pub(super) fn until(&self, what: &str, holds: impl Fn() -> bool) {
+    pub(super) fn wait_until(&self, what: &str, holds: impl Fn() -> bool) {
         let start = Instant::now();
         while !holds() {
-            assert!(start.elapsed() < PATIENCE / 10, "waited in vain for {what}");
+            assert!(start.elapsed() < TIMEOUT / 10, "waited in vain for {what}");
             std::thread::sleep(Duration::from_millis(10));
         }
     }
@@ -242,8 +242,17 @@ impl Daemon {
         kill(self.process.id(), signal);
     }
 
+    /// Rewrites the config, sends SIGHUP, and waits until the daemon has applied it.
+    pub(super) fn reload(&self, config: &str) {
+        let reloads = || self.log().matches("reloaded the config").count();
+        let before = reloads();
+        self.configure(config);
+        self.signal(Signal::HUP);
+        self.wait_until("the reload", || reloads() > before);
+    }
+
     pub(super) fn exit(&mut self) -> ExitStatus {
-        self.until("its exit", || !is_alive(self.process.id()));
+        self.wait_until("its exit", || !is_alive(self.process.id()));
         self.process.wait().unwrap()
     }
 }

@@ -18,18 +18,14 @@ fn loaded(daemon: &Daemon) -> Vec<String> {
     daemon.status().loaded_srs.into_iter().map(|key| key.circuit_id).collect()
 }
 
-/// The key images that a process has mapped.
+/// How many keys' shared memory a process has mapped.
 fn mapped(pid: u32) -> usize {
     fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().matches("proofbay-key").count()
 }
 
 /// Reloads the daemon with a budget that leaves ordinary jobs `bytes` for keys and witnesses.
-fn leave_room(daemon: &Daemon, bytes: u64, more: &str) {
-    let reloads = || daemon.log().matches("reloaded the config").count();
-    let before = reloads();
-    daemon.configure(&format!("memory.total_budget = {}\n{more}", bytes * 32 / 27));
-    daemon.signal(rustix::process::Signal::HUP);
-    daemon.until("the reload", || reloads() > before);
+fn set_usable_budget(daemon: &Daemon, bytes: u64, more: &str) {
+    daemon.reload(&format!("memory.total_budget = {}\n{more}", bytes * 32 / 27));
 }
 
 #[test]
@@ -46,7 +42,7 @@ fn preloading_and_evicting_reach_the_device_and_the_memory() {
         keys.len() == 2 && keys.iter().all(|key| key.tier() == srs_status::Tier::Hot),
         "{keys:?}"
     );
-    assert_eq!(daemon.proves().srs_load_ms, 0);
+    assert_eq!(daemon.assert_proves().srs_load_ms, 0);
 
     let job = daemon.submit_held();
     assert_eq!(daemon.status().loaded_srs[1].ref_count, 1);
@@ -65,16 +61,18 @@ fn preloading_and_evicting_reach_the_device_and_the_memory() {
     );
     assert!(!evict(&daemon, "wpost-2k").unwrap().was_loaded);
     assert_eq!(preload(&daemon, "wpost-3k").unwrap_err().code(), Code::InvalidArgument);
-    assert!(daemon.proves().srs_load_ms > 0);
+    assert!(daemon.assert_proves().srs_load_ms > 0);
 }
 
 #[test]
 fn what_can_never_fit_is_refused_with_both_numbers() {
     let daemon = Daemon::start("memory.total_budget = '4MiB'");
-    daemon
-        .refuses(daemon.ordinary(1), &["wpost-2k needs", "MiB of memory", "the budget of 4.0 MiB"]);
+    daemon.assert_job_fails(
+        daemon.normal_request(1),
+        &["wpost-2k needs", "MiB of memory", "the budget of 4.0 MiB"],
+    );
     assert_eq!(preload(&daemon, "wpost-2k").unwrap_err().code(), Code::ResourceExhausted);
-    let large = SubmitProofRequest { vanilla_proof: vec![0; 1 << 20], ..daemon.ordinary(1) };
+    let large = SubmitProofRequest { vanilla_proof: vec![0; 1 << 20], ..daemon.normal_request(1) };
     let refusal = call!(daemon, submit_proof(large)).unwrap_err();
     assert!(
         refusal.code() == Code::ResourceExhausted && refusal.message().contains("needs 2.0 MiB"),
@@ -91,21 +89,21 @@ fn an_idle_key_makes_room_in_time_and_the_winning_key_never_does() {
     let room = sizes.iter().max().unwrap() + sizes.iter().min().unwrap() / 2;
 
     evict(&daemon, "wpost-2k").unwrap();
-    leave_room(&daemon, room, "memory.eviction_min_idle = 0");
-    daemon.refuses(daemon.request("wpost-2k", 1), &["wpost-2k needs"]);
+    set_usable_budget(&daemon, room, "memory.eviction_min_idle = 0");
+    daemon.assert_job_fails(daemon.request("wpost-2k", 1), &["wpost-2k needs"]);
     assert_eq!(loaded(&daemon), ["winning-2k"]);
 
     // A job without a deadline waits until the other key has been idle for long enough.
     evict(&daemon, "winning-2k").unwrap();
-    leave_room(&daemon, room, "memory.eviction_min_idle = '1h'");
-    daemon.proves();
+    set_usable_budget(&daemon, room, "memory.eviction_min_idle = '1h'");
+    daemon.assert_proves();
     let winning = daemon.request("winning-2k", 1);
-    let patient =
+    let low_priority =
         daemon.submit(SubmitProofRequest { priority: Priority::Low.into(), ..winning.clone() });
-    daemon.until("its check", || daemon.log().matches("check_ms").count() == 3);
-    assert!(!daemon.has_ended(&patient) && loaded(&daemon) == ["wpost-2k"]);
+    daemon.wait_until("its check", || daemon.log().matches("check_ms").count() == 3);
+    assert!(!daemon.has_ended(&low_priority) && loaded(&daemon) == ["wpost-2k"]);
     daemon.assert_valid("winning-2k-1", &daemon.prove(winning));
-    daemon.assert_valid("winning-2k-1", &daemon.result(&patient));
+    daemon.assert_valid("winning-2k-1", &daemon.result(&low_priority));
     assert_eq!(loaded(&daemon), ["winning-2k"]);
     let status = daemon.status();
     assert!(status.pinned_memory_bytes <= status.pinned_memory_limit_bytes);
@@ -116,7 +114,7 @@ fn keys_that_do_not_fit_on_the_device_together_take_turns() {
     let sandbox = Sandbox::with_keys("wpost-2k winning-2k");
     sandbox.inject("large_keys", "");
     let daemon = sandbox.serve(Setup::default());
-    daemon.proves();
+    daemon.assert_proves();
     daemon.assert_valid("winning-2k-1", &daemon.prove(daemon.request("winning-2k", 1)));
     let tiers: Vec<_> = daemon.status().loaded_srs.iter().map(SrsStatus::tier).collect();
     assert_eq!(tiers, [srs_status::Tier::Hot, srs_status::Tier::Warm]);
@@ -125,10 +123,11 @@ fn keys_that_do_not_fit_on_the_device_together_take_turns() {
 #[test]
 fn a_damaged_key_is_named_and_a_repair_needs_no_restart() {
     let daemon = Sandbox::with_keys("wpost-2k winning-2k").serve(Setup::default());
-    let (path, other) =
-        (daemon.own_key("wpost-2k"), fs::read(daemon.own_key("winning-2k")).unwrap());
+    let path = daemon.copy_key("wpost-2k");
+    let other = fs::read(daemon.copy_key("winning-2k")).unwrap();
     let good = fs::read(&path).unwrap();
-    let (mut flipped, mut swapped) = (good.clone(), good.clone());
+    let mut flipped = good.clone();
+    let mut swapped = good.clone();
     flipped[100_000] ^= 4;
     for (bytes, cause) in [
         (&[][..], "it is empty"),
@@ -138,7 +137,10 @@ fn a_damaged_key_is_named_and_a_repair_needs_no_restart() {
         (&other, "another circuit"),
     ] {
         fs::write(&path, bytes).unwrap();
-        daemon.refuses(daemon.ordinary(1), &[path.to_str().unwrap(), cause, "fetch it again"]);
+        daemon.assert_job_fails(
+            daemon.normal_request(1),
+            &[path.to_str().unwrap(), cause, "fetch it again"],
+        );
     }
 
     // Two points of H change places, which only a proof can show. The device is not retired for that.
@@ -146,17 +148,21 @@ fn a_damaged_key_is_named_and_a_repair_needs_no_restart() {
     swapped[h..h + 192].rotate_left(96);
     fs::write(&path, swapped).unwrap();
     for _ in 0..2 {
-        daemon.refuses(daemon.ordinary(1), &["does not verify", "check the key's digest"]);
+        daemon.assert_job_fails(
+            daemon.normal_request(1),
+            &["does not verify", "check the key's digest"],
+        );
     }
     assert_eq!(daemon.log().matches("read the wpost-2k key").count(), 1);
     fs::write(&path, good).unwrap();
-    daemon.proves();
+    daemon.assert_proves();
 }
 
 #[test]
 fn a_key_file_can_be_truncated_while_it_is_in_use() {
     let daemon = Daemon::start("");
-    let (path, job) = (daemon.own_key("wpost-2k"), daemon.submit_held());
+    let path = daemon.copy_key("wpost-2k");
+    let job = daemon.submit_held();
     fs::write(path, "").unwrap();
     daemon.inject("no_memo", "");
     kill(daemon.worker(), rustix::process::Signal::KILL);
@@ -167,9 +173,10 @@ fn a_key_file_can_be_truncated_while_it_is_in_use() {
 #[test]
 fn a_development_key_needs_permission() {
     let daemon = Daemon::start("");
-    daemon.proves();
-    daemon.configure("srs.allow_development = false");
-    daemon.signal(rustix::process::Signal::HUP);
-    daemon.wait_for_log("reloaded the config");
-    daemon.refuses(daemon.ordinary(1), &["no chain would accept", "srs.allow_development"]);
+    daemon.assert_proves();
+    daemon.reload("srs.allow_development = false");
+    daemon.assert_job_fails(
+        daemon.normal_request(1),
+        &["no chain would accept", "srs.allow_development"],
+    );
 }

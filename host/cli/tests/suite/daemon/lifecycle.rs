@@ -10,23 +10,24 @@ use super::harness::*;
 /// A `Prove` call that runs while the test goes on.
 fn held_call(daemon: &Daemon) -> impl FnOnce() -> AwaitProofResponse + use<> {
     daemon.inject("hold", "");
-    let (mut client, request) =
-        (daemon.client(), ProveRequest { submit: Some(daemon.ordinary(1)) });
+    let mut client = daemon.client();
+    let request = ProveRequest { submit: Some(daemon.normal_request(1)) };
     let call = RUNTIME.spawn(async move { client.prove(request).await });
-    daemon.until("the call", || daemon.calls("prove").len() == 1);
+    daemon.wait_until("the call", || daemon.calls("prove").len() == 1);
     || RUNTIME.block_on(call).unwrap().unwrap().into_inner().result.unwrap()
 }
 
 #[test]
 fn sigterm_refuses_new_jobs_and_lets_running_ones_finish() {
     let mut daemon = Daemon::start("");
-    let (result, worker) = (held_call(&daemon), daemon.worker());
+    let result = held_call(&daemon);
+    let worker = daemon.worker();
     // systemd signals every process of the service.
     kill(worker, Signal::TERM);
     daemon.signal(Signal::TERM);
-    daemon.until("health", || !daemon.is_healthy());
+    daemon.wait_until("health", || !daemon.is_healthy());
     assert_eq!(
-        call!(daemon, submit_proof(daemon.ordinary(1))).unwrap_err().code(),
+        call!(daemon, submit_proof(daemon.normal_request(1))).unwrap_err().code(),
         Code::Unavailable
     );
     daemon.clear("hold");
@@ -49,15 +50,16 @@ fn a_job_that_outlasts_the_stated_time_is_cancelled() {
 fn it_starts_cleanly_after_sigkill_and_leaves_no_worker() {
     let mut daemon = Daemon::start("");
     daemon.inject("hang", "1");
-    let (job_id, worker) = (daemon.submit(daemon.ordinary(1)), daemon.worker());
-    daemon.until("the hang", || !daemon.path("script/hang").exists());
+    let job_id = daemon.submit(daemon.normal_request(1));
+    let worker = daemon.worker();
+    daemon.wait_until("the hang", || !daemon.path("script/hang").exists());
     daemon.signal(Signal::KILL);
     daemon.exit();
-    daemon.until("the worker to go", || !is_alive(worker));
+    daemon.wait_until("the worker to go", || !is_alive(worker));
 
     assert!(daemon.path("run/socket").exists());
     daemon.restart();
-    assert_ne!(daemon.proves().job_id, job_id);
+    assert_ne!(daemon.assert_proves().job_id, job_id);
 }
 
 #[test]
@@ -67,7 +69,7 @@ fn it_never_takes_a_live_daemons_socket_or_another_file() {
     daemon.fails(&format!("serve -c config.toml -l {}", daemon.tcp()), "is in use");
     daemon.fails("serve -c config.toml --listen unix://config.toml", "a file that is no socket");
     assert!(daemon.path("config.toml").is_file());
-    daemon.proves();
+    daemon.assert_proves();
 }
 
 #[test]

@@ -5,11 +5,11 @@
 mod access;
 mod backends;
 mod calls;
-mod fleet;
+mod deployment;
 mod harness;
 mod keys;
 mod lifecycle;
+mod monitoring;
 mod scheduling;
 mod swap;
 mod timing;
-mod watching;

@@ -18,7 +18,7 @@ fn the_most_urgent_ends_first_and_then_the_oldest() {
     let daemon = Sandbox::with_keys("wpost-2k").serve(setup);
     let first = daemon.submit_held();
     let submit = |priority: Priority| {
-        daemon.submit(SubmitProofRequest { priority: priority.into(), ..daemon.ordinary(1) })
+        daemon.submit(SubmitProofRequest { priority: priority.into(), ..daemon.normal_request(1) })
     };
     let [low, older, younger, usual, critical] = [
         Priority::Low,
@@ -28,7 +28,7 @@ fn the_most_urgent_ends_first_and_then_the_oldest() {
         Priority::Critical,
     ]
     .map(submit);
-    daemon.until("their witnesses", || daemon.log().matches("witness_ms").count() == 6);
+    daemon.wait_until("their witnesses", || daemon.log().matches("witness_ms").count() == 6);
     daemon.clear("hold");
     daemon.result(&low);
     assert_eq!(jobs_with(&daemon, "backend_ms"), [first, critical, usual, older, younger, low]);
@@ -38,7 +38,7 @@ fn the_most_urgent_ends_first_and_then_the_oldest() {
 fn a_long_queue_ends_in_the_order_in_which_it_came() {
     let daemon = Daemon::start("pipeline.enabled = false");
     let mut jobs = vec![daemon.submit_held()];
-    jobs.extend((0..12).map(|number| daemon.submit(daemon.ordinary(1 + number % 2))));
+    jobs.extend((0..12).map(|number| daemon.submit(daemon.normal_request(1 + number % 2))));
     daemon.clear("hold");
     jobs.iter().for_each(|job| assert_eq!(daemon.result(job).status(), Status::Completed));
     assert_eq!(jobs_with(&daemon, "backend_ms"), jobs);
@@ -48,9 +48,11 @@ fn a_long_queue_ends_in_the_order_in_which_it_came() {
 fn witnesses_are_made_while_the_device_works_as_far_as_the_lookahead() {
     let daemon = Daemon::start("pipeline.synthesis_lookahead = 2");
     daemon.submit_held();
-    (0..4).for_each(|_| drop(daemon.submit(daemon.ordinary(2))));
+    (0..4).for_each(|_| drop(daemon.submit(daemon.normal_request(2))));
     let count = |phase| daemon.log().matches(phase).count();
-    daemon.until("the checks and witnesses", || count("check_ms") == 5 && count("witness_ms") == 3);
+    daemon.wait_until("the checks and witnesses", || {
+        count("check_ms") == 5 && count("witness_ms") == 3
+    });
     assert_eq!((daemon.status().queues[2].pending, daemon.calls("prove").len()), (2, 1));
 }
 
@@ -65,10 +67,10 @@ fn a_winning_post_overtakes_a_full_queue_and_a_running_call() {
         let daemon = Sandbox::with_keys("wpost-2k winning-2k").serve(setup);
         let jobs = [
             daemon.submit_held(),
-            daemon.submit(daemon.ordinary(1)),
-            daemon.submit(daemon.ordinary(1)),
+            daemon.submit(daemon.normal_request(1)),
+            daemon.submit(daemon.normal_request(1)),
         ];
-        let refusal = call!(daemon, submit_proof(daemon.ordinary(1))).unwrap_err();
+        let refusal = call!(daemon, submit_proof(daemon.normal_request(1))).unwrap_err();
         assert!(refusal.code() == Code::ResourceExhausted && refusal.message().contains("3 jobs"));
 
         daemon.assert_valid("winning-2k-1", &daemon.prove(daemon.request("winning-2k", 1)));
@@ -82,7 +84,7 @@ fn a_winning_post_overtakes_a_full_queue_and_a_running_call() {
 #[test]
 #[ignore = "slow: fifteen PoRep partitions"]
 fn sectors_are_batched_a_post_does_not_wait_and_partitions_spread_over_devices() {
-    let _alone = crate::sandbox::POREP.lock();
+    let _guard = crate::sandbox::POREP_LOCK.lock();
     let config = "scheduler.max_batch_size = 2\nscheduler.max_batch_wait_ms = 1000000\nbackend.watchdog = '1h'";
     let daemon = Sandbox::with_keys("porep-2k wpost-2k")
         .serve(Setup { config, env: &[("FAULTY_DEVICES", "2")] });
@@ -95,7 +97,7 @@ fn sectors_are_batched_a_post_does_not_wait_and_partitions_spread_over_devices()
 
     let lone = submit(0);
     daemon.wait_for_log("witness_ms");
-    daemon.proves();
+    daemon.assert_proves();
     assert!(!daemon.has_ended(&lone));
     let partner = submit(5);
     daemon.assert_valid("0", &daemon.result(&lone));
@@ -106,23 +108,19 @@ fn sectors_are_batched_a_post_does_not_wait_and_partitions_spread_over_devices()
     );
 
     // Thirteen partitions: the last has no partner, and goes when the wait is over.
-    daemon.configure(&config.replace("1000000", "500"));
-    daemon.signal(rustix::process::Signal::HUP);
-    daemon.wait_for_log("reloaded the config");
+    daemon.reload(&config.replace("1000000", "500"));
     daemon.inject("hold", "");
     let many = submit(15);
-    daemon.until("both devices", || {
+    daemon.wait_until("both devices", || {
         daemon.status().gpus.iter().all(|gpu| gpu.current_job_id == many)
     });
     kill(daemon.worker(), rustix::process::Signal::KILL);
     daemon.clear("hold");
     daemon.assert_valid("15", &daemon.result(&many));
 
-    // Where the key is streamed, a sector's partitions share calls unasked: seven and six here.
+    // With a streamed key, a sector's partitions are batched by default: seven and six here.
     daemon.inject("streamed_keys", "");
-    daemon.configure("backend.watchdog = '2h'");
-    daemon.signal(rustix::process::Signal::HUP);
-    daemon.until("the reload", || daemon.log().matches("reloaded the config").count() == 2);
+    daemon.reload("backend.watchdog = '2h'");
     let before = daemon.calls("prove").len();
     daemon.assert_valid("15", &daemon.result(&submit(15)));
     let sizes = daemon.calls("prove").split_off(before);

@@ -16,8 +16,9 @@ fn install(daemon: &Daemon, name: &str, source: &str) {
 fn a_swap_loses_no_job_and_reads_no_key_again() {
     let daemon = Daemon::start("");
     install(&daemon, "new", "cpu");
-    let (jobs, old) = ([daemon.submit_held(), daemon.submit(daemon.ordinary(1))], daemon.worker());
-    // The old backend never lets go of its call, so the new one does it again.
+    let jobs = [daemon.submit_held(), daemon.submit(daemon.normal_request(1))];
+    let old = daemon.worker();
+    // The old backend's call never returns, so the new backend repeats it.
     assert!(daemon.succeeds(&format!("{SWAP} new")).contains("The backend is now cpu"));
     assert!(!is_alive(old));
     jobs.iter().for_each(|job| daemon.assert_valid("wpost-2k-1", &daemon.result(job)));
@@ -25,7 +26,7 @@ fn a_swap_loses_no_job_and_reads_no_key_again() {
     // A restarted worker has the library that was swapped in, whatever its file is by now.
     fs::write(daemon.path("backends/libproofbay_new.so"), "overwritten in place").unwrap();
     kill(daemon.worker(), Signal::KILL);
-    daemon.proves();
+    daemon.assert_proves();
     assert_eq!(daemon.log().matches("read the wpost-2k key").count(), 1);
     assert_eq!((daemon.calls("prove").len(), daemon.status().total_proofs_failed), (1, 0));
 }
@@ -35,7 +36,8 @@ fn the_old_backend_serves_on_if_the_new_one_fails() {
     let daemon = Daemon::start("");
     install(&daemon, "bad", "faulty");
     fs::write(daemon.path("backends/libproofbay_text.so"), "no library").unwrap();
-    let (job, worker) = (daemon.submit_held(), daemon.worker());
+    let job = daemon.submit_held();
+    let worker = daemon.worker();
     for (arguments, cause) in [
         ("bad --option fault=always_lie", "known-answer proof is wrong"),
         ("bad --option fault=abort", "SIGABRT"),
@@ -104,7 +106,7 @@ fn sighup_takes_all_of_a_config_or_none() {
     );
     let good = "memory.total_budget = '1GiB'\nbackend.path = 'cpu'\nbackend.options = {}\nsrs.preload = ['wpost-2k']";
     assert_eq!(reload(good, "preloaded wpost-2k"), ("cpu".into(), true));
-    daemon.proves();
+    daemon.assert_proves();
 }
 
 #[test]
@@ -137,12 +139,12 @@ fn with_require_report_only_a_library_whose_report_passes_is_taken() {
 fn a_card_that_the_old_backend_has_filled_is_emptied_for_the_new() {
     let daemon = Daemon::start("");
     install(&daemon, "new", "faulty");
-    daemon.proves();
+    daemon.assert_proves();
     daemon.inject("full_card", "");
     daemon.fails(&format!("{SWAP} new"), "no room for a context");
-    daemon.proves();
+    daemon.assert_proves();
     daemon.inject("full_card", "1");
     daemon.succeeds(&format!("{SWAP} new"));
     assert_eq!(daemon.calls("drop").len(), 2);
-    daemon.proves();
+    daemon.assert_proves();
 }

@@ -14,7 +14,7 @@ fn timing_and_what_a_backend_prints_are_in_the_file_at_once_and_after_sigkill() 
     let mut daemon = Daemon::start("logging.level = 'error'\nlogging.trace = 'trace.json'");
     daemon.inject("no_memo", "");
     daemon.inject("print", "");
-    let job = daemon.proves().job_id;
+    let job = daemon.assert_proves().job_id;
     let phases = [
         "decode",
         "check",
@@ -37,10 +37,10 @@ fn timing_and_what_a_backend_prints_are_in_the_file_at_once_and_after_sigkill() 
             && log.contains("a line through C's stdout")
             && !log.contains("accepted")
     };
-    daemon.until("the lines", || has_all(daemon.log()));
+    daemon.wait_until("the lines", || has_all(daemon.log()));
     daemon.inject("segfault", "1");
-    daemon.proves();
-    daemon.until("the half line of the worker that died", || {
+    daemon.assert_proves();
+    daemon.wait_until("the half line of the worker that died", || {
         daemon.log().contains("and half a line worker=")
     });
     daemon.signal(Signal::KILL);
@@ -49,10 +49,12 @@ fn timing_and_what_a_backend_prints_are_in_the_file_at_once_and_after_sigkill() 
 
     let events: Vec<Value> =
         serde_json::from_slice(&fs::read(daemon.path("trace.json")).unwrap()).unwrap();
-    let (mut names, mut ends, mut tracks) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+    let mut names = BTreeMap::new();
+    let mut ends = BTreeMap::new();
+    let mut tracks = BTreeMap::new();
     for event in events.iter().filter(|event| event["tid"].is_u64()) {
-        let (row, [start, length]) =
-            (event["tid"].as_u64(), ["ts", "dur"].map(|key| event[key].as_u64()));
+        let row = event["tid"].as_u64();
+        let [start, length] = ["ts", "dur"].map(|key| event[key].as_u64());
         match start.zip(length) {
             None => drop(names.insert(row, event["args"]["name"].as_str().unwrap())),
             Some((start, length)) => {
@@ -71,7 +73,7 @@ fn timing_and_what_a_backend_prints_are_in_the_file_at_once_and_after_sigkill() 
 fn in_json_every_line_is_an_object() {
     let daemon = Daemon::start("logging.format = 'json'");
     daemon.inject("print", "");
-    let result = daemon.proves();
+    let result = daemon.assert_proves();
     let lines: Vec<Value> =
         daemon.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let witness = lines.iter().find(|line| line["phase"] == "witness").unwrap();
@@ -87,9 +89,11 @@ fn in_json_every_line_is_an_object() {
 fn the_replys_times_are_where_the_time_went() {
     const HELD: u64 = 1000;
     let daemon = Daemon::start("");
-    let (second, start) = (daemon.ordinary(2), Instant::now());
-    let (first, second) = (daemon.submit_held(), daemon.submit(second));
-    daemon.until("the second witness", || daemon.log().matches("witness_ms").count() == 2);
+    let second = daemon.normal_request(2);
+    let start = Instant::now();
+    let first = daemon.submit_held();
+    let second = daemon.submit(second);
+    daemon.wait_until("the second witness", || daemon.log().matches("witness_ms").count() == 2);
     std::thread::sleep(Duration::from_millis(HELD + 100));
     daemon.clear("hold");
     let [first, second] = [first, second].map(|job| daemon.result(&job));

@@ -1,17 +1,17 @@
-//! Cases about being a good guest: errors, options, silence, and giving memory back.
+//! Cases for error classes, option checking, stray output and memory leaks.
 
 use anyhow::{Context, Result, bail, ensure};
 use proofbay_plugin_api::ErrorClass;
 use proofbay_runtime::Device;
 
-use super::{Case, Problem, SILENT_CASE, Subject, prove};
+use super::{Case, SILENT_CASE, Subject, TestCircuit, prove};
 
 pub(super) fn cases() -> Vec<Case> {
     vec![
         Case::new("behaviour::error_classes", error_classes),
         Case::new("behaviour::unknown_options", unknown_options),
         Case::new("behaviour::every_switch", every_switch),
-        Case::new(SILENT_CASE, whole_life),
+        Case::new(SILENT_CASE, open_load_and_prove),
         Case::new("behaviour::memory_given_back", memory_given_back),
     ]
 }
@@ -39,21 +39,22 @@ fn error_classes(subject: &Subject) -> Result<()> {
         Ok(_) => bail!("device {past_the_last} does not exist, and it opened"),
     }
 
-    // A witness that does not satisfy its circuit may give any proof, but must not cost the device.
+    // An unsatisfying witness may give any proof, but the device must still work afterwards.
     let device = subject.open()?;
-    let problem = Problem::new(1500, subject.seed, &device)?;
-    let key = problem.load(&device)?;
-    if let Err(error) = prove(&key, &[&problem.circuit.clone().spoiled().witness()?]) {
+    let test_circuit = TestCircuit::new(1500, subject.seed, &device)?;
+    let key = test_circuit.load(&device)?;
+    if let Err(error) = prove(&key, &[&test_circuit.circuit.clone().spoiled().witness()?]) {
         ensure!(
             error.class == ErrorClass::BAD_INPUT,
             "an unsatisfied circuit gave {:?}",
             error.to_string()
         );
     }
-    problem.is_solved_by(&key).context("after an unsatisfied circuit")
+    test_circuit.prove_and_compare(&key).context("after an unsatisfied circuit")
 }
 
-/// The host refuses unknown names by the backend's list, and the backend unknown values.
+/// The backend must refuse unknown option values. The host refuses unknown names, by the backend's
+/// list, so that list must be well formed.
 fn unknown_options(subject: &Subject) -> Result<()> {
     let specs = &subject.library.description().options;
     for (index, spec) in specs.iter().enumerate() {
@@ -83,35 +84,40 @@ fn unknown_options(subject: &Subject) -> Result<()> {
 }
 
 fn every_switch(subject: &Subject) -> Result<()> {
-    let problem = Problem::new(1500, subject.seed, &*subject.open()?)?;
+    let test_circuit = TestCircuit::new(1500, subject.seed, &*subject.open()?)?;
     for spec in &subject.library.description().options {
         for choice in &spec.choices {
-            let check =
-                || problem.is_solved_by(&problem.load(&subject.open_with(&spec.name, choice)??)?);
+            let check = || {
+                test_circuit.prove_and_compare(
+                    &test_circuit.load(&subject.open_with(&spec.name, choice)??)?,
+                )
+            };
             check().with_context(|| format!("with {}={choice}", spec.name))?;
         }
     }
     Ok(())
 }
 
-fn whole_life(subject: &Subject) -> Result<()> {
+fn open_load_and_prove(subject: &Subject) -> Result<()> {
     let device = subject.open()?;
-    let problem = Problem::new(1500, subject.seed, &device)?;
-    problem.is_solved_by(&problem.load(&device)?)
+    let test_circuit = TestCircuit::new(1500, subject.seed, &device)?;
+    test_circuit.prove_and_compare(&test_circuit.load(&device)?)
 }
 
-/// Allocators keep pools and other programs come and go, so only growth that never stops is a leak.
+/// Allocators keep pools and other processes share the device, so only growth in every round counts
+/// as a leak.
 fn memory_given_back(subject: &Subject) -> Result<()> {
     const ROUNDS: usize = 3;
     const SLACK: i64 = 1 << 20;
 
     let device = subject.open()?;
-    let problem = Problem::new(8000, subject.seed, &device)?;
-    let after_a_round = || {
+    let test_circuit = TestCircuit::new(8000, subject.seed, &device)?;
+    let usage_after_round = || {
         (0..3).try_for_each(|_| {
-            anyhow::Ok(prove(&problem.load(&device)?, &[&problem.witness]).map(drop)?)
+            anyhow::Ok(prove(&test_circuit.load(&device)?, &[&test_circuit.witness]).map(drop)?)
         })?;
-        let (memory, pages) = (device.memory()?, std::fs::read_to_string("/proc/self/statm")?);
+        let memory = device.memory()?;
+        let pages = std::fs::read_to_string("/proc/self/statm")?;
         let pages: i64 = pages.split(' ').nth(1).context("statm has no resident size")?.parse()?;
         anyhow::Ok([
             memory.held_bytes as i64,
@@ -119,12 +125,12 @@ fn memory_given_back(subject: &Subject) -> Result<()> {
             pages * rustix::param::page_size() as i64,
         ])
     };
-    let levels = (0..=ROUNDS).map(|_| after_a_round()).collect::<Result<Vec<_>>>()?;
+    let usage = (0..=ROUNDS).map(|_| usage_after_round()).collect::<Result<Vec<_>>>()?;
     for (index, (place, slack)) in
         [("its own count", 0), ("the device", SLACK), ("the host", 4 * SLACK)].iter().enumerate()
     {
         let growth =
-            levels.windows(2).map(|pair| pair[1][index] - pair[0][index]).min().unwrap_or(0);
+            usage.windows(2).map(|pair| pair[1][index] - pair[0][index]).min().unwrap_or(0);
         ensure!(
             growth <= *slack,
             "by {place}, every three keys leave at least {growth} bytes behind"

@@ -53,7 +53,7 @@ fn every_config_of_the_daemon_loads() {
 #[test]
 fn the_unit_is_sound_and_the_daemon_says_when_it_is_ready() {
     let sandbox = Sandbox::with_keys("wpost-2k");
-    if let Some(analyze) = tool("systemd-analyze") {
+    if let Some(analyze) = find_tool("systemd-analyze") {
         let unit = read("proofbay.service").replace("/opt/proofbay/bin/proofbay", PROOFBAY);
         fs::write(sandbox.path("proofbay.service"), unit).unwrap();
         let output =
@@ -63,19 +63,20 @@ fn the_unit_is_sound_and_the_daemon_says_when_it_is_ready() {
             "{output:?}"
         );
     }
-    let (path, mut message) = (sandbox.path("notify"), [0; 100]);
+    let path = sandbox.path("notify");
+    let mut message = [0; 100];
     let manager = UnixDatagram::bind(&path).unwrap();
     let daemon =
         sandbox.serve(Setup { config: "", env: &[("NOTIFY_SOCKET", path.to_str().unwrap())] });
-    let mut hear = || manager.recv(&mut message).map(|length| text(&message[..length])).unwrap();
-    assert_eq!(hear().trim(), "READY=1");
+    let mut receive = || manager.recv(&mut message).map(|length| text(&message[..length])).unwrap();
+    assert_eq!(receive().trim(), "READY=1");
     daemon.signal(Signal::TERM);
-    assert_eq!(hear().trim(), "STOPPING=1");
+    assert_eq!(receive().trim(), "STOPPING=1");
 }
 
 #[test]
 fn the_alerts_fire_when_they_should() {
-    let Some(promtool) = tool("promtool") else { return };
+    let Some(promtool) = find_tool("promtool") else { return };
     for arguments in [["check", "rules", "alerts.yml"], ["test", "rules", "alerts.test.yml"]] {
         let output = std::process::Command::new(&promtool)
             .args(arguments)
@@ -96,7 +97,7 @@ impl Drop for Balancer {
 
 #[test]
 fn behind_haproxy_calls_go_to_the_daemons_that_can_work() {
-    let Some(haproxy) = tool("haproxy") else { return };
+    let Some(haproxy) = find_tool("haproxy") else { return };
     let [first, second] = [(); 2].map(|()| Daemon::start(""));
     let valid = first.command(&haproxy, "-c -f").arg(config("haproxy.cfg")).output().unwrap();
     assert!(valid.status.success(), "{valid:?}");
@@ -115,9 +116,11 @@ fn behind_haproxy_calls_go_to_the_daemons_that_can_work() {
         command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap(),
     );
     let logged = |line: &str| {
-        first.until(line, || fs::read_to_string(first.path("haproxy.log")).unwrap().contains(line))
+        first.wait_until(line, || {
+            fs::read_to_string(first.path("haproxy.log")).unwrap().contains(line)
+        })
     };
-    first.until("its socket", || front.exists());
+    first.wait_until("its socket", || front.exists());
 
     first.request("wpost-2k", 1);
     let send = || {
@@ -140,7 +143,7 @@ fn behind_haproxy_calls_go_to_the_daemons_that_can_work() {
 
     let before = served(&second);
     first.signal(Signal::KILL);
-    first.until("its end", || !is_alive(first.process.id()));
+    first.wait_until("its end", || !is_alive(first.process.id()));
     send();
     assert_eq!(served(&second), before + 4);
 }

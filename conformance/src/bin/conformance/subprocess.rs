@@ -1,4 +1,4 @@
-//! Running an order in a child process, whose crash or hang is only an outcome.
+//! Runs a case in a child process, so that a crash or a hang fails only that case.
 
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
@@ -9,34 +9,36 @@ use anyhow::{Result, anyhow};
 
 use proofbay_conformance::cases::SILENT_CASE;
 
-use crate::child::{self, Answer, Order};
-use crate::report::{Outcome, Subject, Verdict};
+use crate::child::{self, ChildRequest, ChildResponse};
+use crate::report::{CaseResult, Outcome, Target};
 
-/// As much of a crashed process's output as is shown.
+/// How much of the end of a child's output is shown.
 const TAIL_BYTES: u64 = 2000;
 
-pub(crate) fn describe(order: &Order, timeout: Duration) -> Result<Subject> {
-    run(order, timeout)?.map_err(|(_, message)| anyhow!("the backend cannot be tested: {message}"))
+pub(crate) fn describe(request: &ChildRequest, timeout: Duration) -> Result<Target> {
+    run(request, timeout)?
+        .map_err(|(_, message)| anyhow!("the backend cannot be tested: {message}"))
 }
 
-pub(crate) fn judge(order: &Order, timeout: Duration) -> Verdict {
+pub(crate) fn run_case(request: &ChildRequest, timeout: Duration) -> CaseResult {
     let start = Instant::now();
-    let (outcome, message) = match run(order, timeout) {
+    let (outcome, message) = match run(request, timeout) {
         Ok(Ok(_)) => (Outcome::Passed, String::new()),
-        Ok(Err(fault)) => fault,
+        Ok(Err(failure)) => failure,
         Err(error) => (Outcome::Failed, format!("the case could not be run: {error:#}")),
     };
     let message = message.replace(|c: char| c.is_control() && c != '\n', " ");
-    Verdict { outcome, message, seconds: start.elapsed().as_secs_f64() }
+    CaseResult { outcome, message, seconds: start.elapsed().as_secs_f64() }
 }
 
-fn run(order: &Order, timeout: Duration) -> Result<Answer> {
-    // All that the child writes is in here, and so goes even if it crashes.
+fn run(request: &ChildRequest, timeout: Duration) -> Result<ChildResponse> {
+    // The child's temporary files go here, so that they are removed even if it crashes.
     let folder = tempfile::tempdir()?;
-    let (answer, mut output) = (folder.path().join("answer"), tempfile::tempfile()?);
+    let response = folder.path().join("answer");
+    let mut output = tempfile::tempfile()?;
     let mut child = Command::new(std::env::current_exe()?)
-        .args([child::ARGUMENT, &serde_json::to_string(order)?])
-        .arg(&answer)
+        .args([child::ARGUMENT, &serde_json::to_string(request)?])
+        .arg(&response)
         .env("TMPDIR", folder.path())
         .env("FIL_PROOFS_PARENT_CACHE", folder.path())
         .stdin(Stdio::null())
@@ -54,9 +56,9 @@ fn run(order: &Order, timeout: Duration) -> Result<Answer> {
             }
         }
     };
-    // Only here is all of it seen, from the library's loading to the process's exit.
-    let must_be_silent = order.case.as_deref() == Some(SILENT_CASE);
-    match fs::read(answer) {
+    // The parent checks this, since only it sees all output from loading the library to exit.
+    let must_be_silent = request.case.as_deref() == Some(SILENT_CASE);
+    match fs::read(response) {
         Ok(_) if status.success() && must_be_silent && output.metadata()?.len() > 0 => Ok(Err((
             Outcome::Failed,
             format!("the backend printed {:?}; use the logger", tail(&mut output)?),

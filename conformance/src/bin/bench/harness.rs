@@ -1,4 +1,4 @@
-//! One request and its key, on which settings are measured one after another.
+//! The benchmark harness: measures settings one after another, on one request and its key.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
@@ -20,7 +20,7 @@ use crate::run::Run;
 use crate::setting::Setting;
 
 #[derive(clap::Args, Clone)]
-pub(crate) struct Work {
+pub(crate) struct HarnessArgs {
     /// The folder of keys [default: a throwaway key is made]
     #[arg(long, global = true, value_name = "DIR")]
     params: Option<PathBuf>,
@@ -35,59 +35,60 @@ pub(crate) struct Work {
     repeats: u16,
 }
 
-pub(crate) struct Workbench {
-    pub(crate) work: Work,
+pub(crate) struct Harness {
+    pub(crate) args: HarnessArgs,
     pub(crate) circuit: CircuitId,
     request: Request,
     key: Arc<FilecoinKey>,
     runtime: Runtime,
-    /// From the first measurement on. It keeps the key, and each setting is swapped into it.
-    running: Option<Running>,
+    /// Started by the first measurement. Later ones swap its backend, so the key stays loaded.
+    running: Option<RunningEngine>,
     scratch: TempDir,
 }
 
-struct Running {
+struct RunningEngine {
     engine: Engine,
     phases: mpsc::Receiver<PhaseEvent>,
     /// Whether its backend reads the key's file itself, so that the engine holds no queries.
     reads_key_file: bool,
 }
 
-impl Workbench {
-    /// `subject` is a circuit's name or a request file.
-    pub(crate) fn new(work: &Work, subject: &str) -> Result<Self> {
+impl Harness {
+    /// `circuit_or_file` is a circuit's name or the path of a request file.
+    pub(crate) fn new(args: &HarnessArgs, circuit_or_file: &str) -> Result<Self> {
         let scratch = TempDir::new()?;
         if std::env::var_os("FIL_PROOFS_PARENT_CACHE").is_none() {
             // SAFETY: no thread has been started yet. Sealing a sample then stays out of a real
             // sealer's folder.
             unsafe { std::env::set_var("FIL_PROOFS_PARENT_CACHE", scratch.path()) };
         }
-        let request = match subject.parse() {
+        let request = match circuit_or_file.parse() {
             Ok(circuit) => proofbay_filecoin::sample(circuit, None, 1)?,
-            Err(unknown) if !Path::new(subject).is_file() => {
+            Err(unknown) if !Path::new(circuit_or_file).is_file() => {
                 return Err(unknown).context("it is no request file either");
             }
-            Err(_) => Request::from_file(&std::fs::read(subject)?)
-                .with_context(|| format!("request {subject:?}"))?,
+            Err(_) => Request::from_file(&std::fs::read(circuit_or_file)?)
+                .with_context(|| format!("request {circuit_or_file:?}"))?,
         };
         let circuit = Job::new(&request, WitnessPath::Native)?.circuit();
-        let folder = KeyFolder::new(work.params.as_deref().unwrap_or(scratch.path()));
+        let folder = KeyFolder::new(args.params.as_deref().unwrap_or(scratch.path()));
         let key = Arc::new(FilecoinKey::new(circuit, &folder));
         let runtime = Runtime::new()?;
-        Ok(Self { work: work.clone(), circuit, request, key, runtime, running: None, scratch })
+        Ok(Self { args: args.clone(), circuit, request, key, runtime, running: None, scratch })
     }
 
     /// Each repeat proves the request's next partition, and fails unless the proof verifies.
     pub(crate) fn measure(&mut self, setting: &Setting) -> Result<Run> {
-        let mut run = Run::new(self.circuit, setting, self.work.device)?;
+        let mut run = Run::new(self.circuit, setting, self.args.device)?;
         eprintln!("measuring {}", run.label());
         self.install(setting)?;
-        let Running { engine, phases, .. } = self.running.as_ref().expect("it has been installed");
+        let RunningEngine { engine, phases, .. } =
+            self.running.as_ref().expect("it has been installed");
 
-        let warmup = usize::from(self.work.warmup);
-        let rounds = warmup + usize::from(self.work.repeats);
+        let warmup = usize::from(self.args.warmup);
+        let rounds = warmup + usize::from(self.args.repeats);
         let job = Job::new(&self.request, setting.witness_path()?)?;
-        let request = Rounds { job, rounds, key: self.key.clone() };
+        let request = RepeatedJob { job, rounds, key: self.key.clone() };
         let outcome = self.runtime.block_on(async {
             engine.preload(self.key.clone()).await?;
             let kind = Kind { batches: false, ..self.key.kind() };
@@ -110,18 +111,19 @@ impl Workbench {
         let mut choice = BackendChoice::default();
         choice.in_process = Some(setting.library.clone());
         choice.options = Some(setting.backend_options()?);
-        choice.devices = vec![self.work.device.to_string()];
+        choice.devices = vec![self.args.device.to_string()];
         let capabilities = setting.library.description().capabilities;
         let reads_key_file = capabilities.contains(Capabilities::READS_KEY_FILE);
 
         let Some(running) = &mut self.running else {
-            if self.work.params.is_none() {
+            if self.args.params.is_none() {
                 self.make_key(setting)?;
             }
             self.running = Some(self.start(choice, reads_key_file)?);
             return Ok(());
         };
-        // The key must then be read again, and a large one fits in memory only once.
+        // The new backend needs the key in another form. The old form is unloaded first, because
+        // two copies of a large key do not fit in memory.
         if std::mem::replace(&mut running.reads_key_file, reads_key_file) != reads_key_file {
             self.runtime.block_on(running.engine.unload(&self.key.name()));
         }
@@ -129,7 +131,7 @@ impl Workbench {
         Ok(())
     }
 
-    fn start(&self, choice: BackendChoice, reads_key_file: bool) -> Result<Running> {
+    fn start(&self, choice: BackendChoice, reads_key_file: bool) -> Result<RunningEngine> {
         // A partition's steps run one after another, so that none slows another down.
         let mut settings = Settings::default();
         settings.lookahead = 0;
@@ -142,13 +144,13 @@ impl Workbench {
                 let _ = sender.send(phase.clone());
             }
         });
-        Ok(Running { engine, phases, reads_key_file })
+        Ok(RunningEngine { engine, phases, reads_key_file })
     }
 
-    /// With the backend if it can, and else on the CPU.
+    /// Makes a development key with the backend, or on the CPU if the backend cannot make keys.
     fn make_key(&self, setting: &Setting) -> Result<bool, Error> {
         let cpu = Prover::builder().params(self.scratch.path());
-        let backend = cpu.clone().backend(&setting.backend).device(self.work.device);
+        let backend = cpu.clone().backend(&setting.backend).device(self.args.device);
         match backend.make_development_key(self.circuit, &|_, _| ()) {
             Err(Error::CannotMakeKeys) => cpu.make_development_key(self.circuit, &|_, _| ()),
             made => made,
@@ -156,20 +158,20 @@ impl Workbench {
     }
 }
 
-impl Drop for Workbench {
+impl Drop for Harness {
     fn drop(&mut self) {
         self.running.as_ref().inspect(|running| self.runtime.block_on(running.engine.stop()));
     }
 }
 
 /// A job's partitions, over and over, as one statement with a partition for each round.
-struct Rounds {
+struct RepeatedJob {
     job: Job,
     rounds: usize,
     key: Arc<FilecoinKey>,
 }
 
-impl Statement for Rounds {
+impl Statement for RepeatedJob {
     fn partitions(&self) -> usize {
         self.rounds
     }
@@ -178,7 +180,7 @@ impl Statement for Rounds {
         self.job.public_inputs(round % self.job.partitions())
     }
 
-    /// Making each witness checks it soon enough.
+    /// No check up front: generating a witness reports the same errors.
     fn check(&self, _: usize) -> Result<(), WitnessError> {
         Ok(())
     }
@@ -186,13 +188,13 @@ impl Statement for Rounds {
     fn witness(
         &self,
         round: usize,
-        spent: Option<PackedWitness>,
+        recycled: Option<PackedWitness>,
     ) -> Result<PackedWitness, WitnessError> {
-        self.job.witness(round % self.job.partitions(), spent)
+        self.job.witness(round % self.job.partitions(), recycled)
     }
 }
 
-impl DecodedRequest for Rounds {
+impl DecodedRequest for RepeatedJob {
     fn statement(&self) -> &dyn Statement {
         self
     }

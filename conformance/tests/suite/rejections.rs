@@ -1,6 +1,6 @@
-//! From a statement to verified proofs, and who is blamed when there are none.
+//! From a statement to verified proofs, and the cause that is reported when a proof fails.
 //!
-//! Each statement goes through the engine, and through `Prepared`, which is its plain twin.
+//! Each statement goes through the engine, and through `Prepared`, its sequential reference.
 
 #![allow(deprecated)]
 
@@ -42,13 +42,13 @@ fn circuit(seed: u64) -> Synthetic {
 }
 
 impl Partitions {
-    fn honest(other_files: Option<Files>) -> Self {
+    fn valid(other_files: Option<Files>) -> Self {
         let key = Key { files: Files::ours(&circuit(0)), other_files, compilations: 0.into() };
         let circuits = (0..5).map(|seed| [circuit(seed), circuit(seed)]).collect();
         Self { circuits, key: Arc::new(key) }
     }
 
-    fn prove_plainly(&self) -> Result<Vec<Proof>, ProveError> {
+    fn prove_without_engine(&self) -> Result<Vec<Proof>, ProveError> {
         let (key, _) = self.key.files.load(&circuit(0));
         let (proofs, timings) = Prepared::new(self)?.prove(&key, &self.key.verifier(), &|| ())?;
         assert!(timings.phases.iter().any(|(name, _)| name == "msm_h"));
@@ -69,13 +69,14 @@ impl Partitions {
         Ok(bytes.chunks(PROOF_BYTES).map(|bytes| Proof::read(bytes).unwrap()).collect())
     }
 
-    /// The partition that both ways blame, and why.
+    /// The partition that both the engine and `Prepared` reject, and why.
     fn rejection(self) -> (usize, Rejection) {
-        let Err(ProveError::Rejected(partition, rejection)) = self.prove_plainly() else {
+        let Err(ProveError::Rejected(partition, rejection)) = self.prove_without_engine() else {
             panic!("it was not rejected");
         };
         match self.prove().unwrap_err() {
-            // Another attempt may mend a wrong proof, and whichever partition runs out of them is told.
+            // A wrong proof is retried, so the engine reports whichever partition runs out of
+            // attempts first.
             Failure::Attempts { trouble, .. } => {
                 assert!(
                     matches!(rejection, Rejection::WrongProof) && trouble == rejection.to_string()
@@ -134,9 +135,9 @@ impl Statement for Partitions {
     fn witness(
         &self,
         partition: usize,
-        spent: Option<PackedWitness>,
+        recycled: Option<PackedWitness>,
     ) -> Result<PackedWitness, WitnessError> {
-        PackedWitness::from_circuit(&self.circuits[partition][0], spent)
+        PackedWitness::from_circuit(&self.circuits[partition][0], recycled)
     }
 }
 
@@ -162,10 +163,10 @@ impl DecodedRequest for Partitions {
 
 #[test]
 fn proofs_come_in_order_and_never_twice_the_same() {
-    let statement = Partitions::honest(None);
+    let statement = Partitions::valid(None);
     let verifier = statement.key.verifier();
     let inputs: Vec<_> = (0..5).map(|k| statement.public_inputs(k)).collect();
-    let first = statement.prove_plainly().unwrap();
+    let first = statement.prove_without_engine().unwrap();
     let second = statement.prove().unwrap();
     assert_eq!((first.len(), second.len()), (5, 5));
     for ((first, second), inputs) in first.iter().zip(&second).zip(inputs) {
@@ -176,20 +177,20 @@ fn proofs_come_in_order_and_never_twice_the_same() {
 
 #[test]
 fn stale_inputs_are_the_requests_fault() {
-    let mut statement = Partitions::honest(None);
+    let mut statement = Partitions::valid(None);
     statement.circuits[1][1] = circuit(99);
     assert!(matches!(statement.rejection(), (1, Rejection::OtherInputs)));
 }
 
 #[test]
 fn an_unsatisfied_row_is_the_requests_fault() {
-    let mut statement = Partitions::honest(None);
+    let mut statement = Partitions::valid(None);
     statement.circuits[3] = [(); 2].map(|()| circuit(3).spoiled());
     assert!(matches!(statement.rejection(), (3, Rejection::Unsatisfied(_))));
 }
 
 #[test]
-fn a_sound_witness_leaves_the_backend_or_the_key() {
-    let statement = Partitions::honest(Some(Files::ours(&circuit(0))));
+fn a_wrong_proof_of_a_valid_witness_is_the_backends_or_the_keys_fault() {
+    let statement = Partitions::valid(Some(Files::ours(&circuit(0))));
     assert!(matches!(statement.rejection(), (0, Rejection::WrongProof)));
 }
