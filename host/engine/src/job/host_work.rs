@@ -102,10 +102,9 @@ fn needs(job: &Job) -> Result<Needs, Failure> {
     let request = job.request();
     let partitions = request.statement().partitions();
     // A lone partition is checked by making its witness, which comes before any device is needed.
-    if partitions > 1 {
-        check(request.statement(), 0)?;
-    }
-    let witness_bytes = request.witness_bytes()?;
+    let check_all = || if partitions > 1 { check(request.statement(), 0) } else { Ok(()) };
+    let (checked, witness_bytes) = rayon::join(check_all, || request.witness_bytes());
+    let witness_bytes = checked.and(witness_bytes)?;
     let source = job.key_source.get_or_init(|| request.key());
     Ok(Needs { key: source.spec(source.modified()), partitions, witness_bytes })
 }
