@@ -16,7 +16,7 @@ use crate::job::{Job, Witness};
 use crate::keys::{Key, MeasuredKey};
 use crate::scheduler::{self, Action, CallId, Payloads};
 use crate::threads::Threads;
-use crate::{BackendChoice, Event, Failure, Settings, events};
+use crate::{BackendChoice, Event, Failure, Settings, log};
 
 /// A handle to the engine, which runs until [`Engine::stop`]. It needs a multi-threaded tokio runtime.
 #[derive(Clone)]
@@ -66,13 +66,14 @@ impl Engine {
             scheduler: Mutex::new(Scheduler::new(settings)),
             actions,
             updated,
-            subscribers: RwLock::new(vec![Box::new(events::log)]),
+            subscribers: RwLock::default(),
             threads: Threads::new(threads)?,
             backend: Mutex::new(backend.clone()),
             swapping: tokio::sync::Mutex::default(),
         }));
         tokio::spawn(drive(Arc::downgrade(&engine.0), action_receiver, timeout_receiver));
         engine.install(&backend, 1).await?;
+        tokio::spawn(engine.clone().keep_standby());
         Ok(engine)
     }
 
@@ -88,9 +89,19 @@ impl Engine {
     }
 
     pub(crate) fn emit(&self, event: Event) {
+        log::event(&event, None);
+        self.publish(&event);
+    }
+
+    pub(crate) fn emit_for(&self, job: &Job, event: Event) {
+        log::event(&event, Some(job));
+        self.publish(&event);
+    }
+
+    fn publish(&self, event: &Event) {
         self.0.subscribers.read().iter().for_each(|subscriber| {
             // A panic here would end a task whose result the scheduler is waiting for.
-            let _ = catch_unwind(AssertUnwindSafe(|| subscriber(&event)));
+            let _ = catch_unwind(AssertUnwindSafe(|| subscriber(event)));
         });
     }
 
@@ -164,6 +175,7 @@ impl Engine {
             }
             Action::ShutDown(executor) => spawn(async move { executor.shut_down().await }),
             Action::Emit(event) => self.emit(event),
+            Action::EmitFor(job, event) => self.emit_for(&job, event),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What happens in the engine, as values that subscribers get, and as lines of the log.
+//! What happens in the engine, as values that subscribers get.
 
 use std::fmt::{self, Write};
 use std::sync::Arc;
@@ -6,32 +6,70 @@ use std::time::Duration;
 
 /// The `tracing` target under which each [`PhaseEvent`] is logged. The message is a whole
 /// `CUZK_TIMING` line. The fields are `phase`, `start_us` and `us`, and, where they apply, `job`,
-/// `partition` and `device`.
+/// `request_id`, `attempt`, `partition` and `device`.
 pub const TIMING_TARGET: &str = "timing";
 
+/// The ordinal by which events name the standby: the built-in backend, which takes only
+/// [backups](crate::Settings::backups).
+pub const STANDBY_DEVICE: u32 = u32::MAX;
+
+/// A device's name in logs and metrics: its ordinal, or `standby`.
+pub fn device_name(ordinal: u32) -> String {
+    if ordinal == STANDBY_DEVICE { "standby".into() } else { ordinal.to_string() }
+}
+
 /// Something that has just happened. A job is named by the id that it was accepted under, a key by
-/// its circuit's name, and a device by its ordinal.
+/// its circuit's name, and a device by its ordinal. An attempt is one of a partition's turns on a
+/// device, counted from 1.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the fields are described above")]
 pub enum Event {
     /// A phase has ended.
     Phase(PhaseEvent),
-    /// A partition's proof has verified.
+    /// A partition has gone to a device. `backend` is its library's SHA-256, or else its name.
     #[non_exhaustive]
-    PartitionProved { job: Arc<str>, partition: usize, partitions: usize },
+    AttemptStarted {
+        job: Arc<str>,
+        partition: usize,
+        attempt: usize,
+        device: u32,
+        backend: Arc<str>,
+    },
+    /// A partition's proof has verified. `duration` is its share of the backend's call.
+    #[non_exhaustive]
+    PartitionProved {
+        job: Arc<str>,
+        partition: usize,
+        partitions: usize,
+        attempt: usize,
+        key: String,
+        duration: Duration,
+    },
     /// A device has failed a partition.
     #[non_exhaustive]
-    AttemptFailed { job: Arc<str>, partition: usize, device: u32, error: String },
+    AttemptFailed { job: Arc<str>, partition: usize, attempt: usize, device: u32, error: String },
+    /// An urgent job is being started a second time, on another device or on the standby.
+    #[non_exhaustive]
+    BackupStarted { job: Arc<str>, reason: &'static str },
+    /// A backup has given a job's proof.
+    #[non_exhaustive]
+    BackupWon { job: Arc<str> },
     /// So many more bytes of a key's file have been read, of `total`.
     #[non_exhaustive]
     KeyProgress { name: String, bytes: u64, total: u64 },
     /// A key is in the host's memory.
     #[non_exhaustive]
     KeyRead { name: String, duration: Duration },
-    /// An idle key has been evicted to make room for another.
+    /// A key cannot be read, can never fit, or has never given a proof that verifies.
     #[non_exhaustive]
-    KeyEvicted { name: String, for_key: String },
+    KeyFailed { name: String, error: String },
+    /// An idle key has been evicted, to make room for another or to meet a lower budget.
+    #[non_exhaustive]
+    KeyEvicted { name: String, for_key: Option<String> },
+    /// An idle worker has not given the known answer, and is being replaced.
+    #[non_exhaustive]
+    ProbeFailed { device: u32, error: String },
     /// A device's worker has crashed, hung or been killed.
     #[non_exhaustive]
     DeviceLost { device: u32, error: String },
@@ -44,6 +82,21 @@ pub enum Event {
     /// A device has failed too often, and gets no work until its next trial.
     #[non_exhaustive]
     DeviceRetired { device: u32, error: String },
+}
+
+impl Event {
+    /// The job whose event it is, if it is one job's.
+    pub fn job(&self) -> Option<&str> {
+        match self {
+            Self::Phase(phase) => phase.job.as_deref(),
+            Self::AttemptStarted { job, .. }
+            | Self::PartitionProved { job, .. }
+            | Self::AttemptFailed { job, .. }
+            | Self::BackupStarted { job, .. }
+            | Self::BackupWon { job } => Some(job),
+            _ => None,
+        }
+    }
 }
 
 /// A phase that has ended.
@@ -60,6 +113,8 @@ pub struct PhaseEvent {
     pub job: Option<Arc<str>>,
     /// The job's partition, unless the phase is of the whole job.
     pub partition: Option<usize>,
+    /// The partition's attempt.
+    pub attempt: Option<usize>,
     /// The device's ordinal, unless the phase ran on the host.
     pub device: Option<u32>,
 }
@@ -113,7 +168,7 @@ impl fmt::Display for PhaseEvent {
         write!(f, "CUZK_TIMING: {}_ms={}", self.phase, self.duration.as_millis())?;
         self.job.iter().try_for_each(|job| write!(f, " job={job}"))?;
         self.partition.iter().try_for_each(|partition| write!(f, " partition={partition}"))?;
-        self.device.iter().try_for_each(|device| write!(f, " device={device}"))
+        self.device.iter().try_for_each(|&device| write!(f, " device={}", device_name(device)))
     }
 }
 
@@ -121,42 +176,6 @@ impl PhaseEvent {
     /// A phase of no job and on no device.
     pub(crate) fn ending_at(end: Duration, duration: Duration, phase: Phase) -> Self {
         let start = end.saturating_sub(duration);
-        Self { phase, start, duration, job: None, partition: None, device: None }
-    }
-}
-
-/// The subscriber that every engine has.
-pub(crate) fn log(event: &Event) {
-    match event {
-        Event::Phase(event) => tracing::info!(
-            target: TIMING_TARGET,
-            phase = event.phase.to_string(),
-            start_us = event.start.as_micros() as u64,
-            us = event.duration.as_micros() as u64,
-            job = event.job.as_deref(),
-            partition = event.partition,
-            device = event.device,
-            "{event}"
-        ),
-        Event::PartitionProved { .. } | Event::KeyProgress { .. } => {}
-        Event::AttemptFailed { job, partition, device, error } => {
-            tracing::warn!(job = &**job, partition, device, "an attempt failed: {error}");
-        }
-        Event::KeyRead { name, duration } => {
-            tracing::info!("read the {name} key in {duration:.1?}")
-        }
-        Event::KeyEvicted { name, for_key } => {
-            tracing::info!("evicting the {name} key to make room for {for_key}");
-        }
-        Event::DeviceLost { device, error } => tracing::error!(device, "{error}; starting another"),
-        Event::DeviceStartFailed { device, error } => {
-            tracing::error!(device, "the device cannot start: {error}");
-        }
-        Event::DeviceRestarted { device, worker } => {
-            tracing::info!(device, worker, "the device works again");
-        }
-        Event::DeviceRetired { device, error } => {
-            tracing::error!(device, "retiring the device, which keeps failing: {error}");
-        }
+        Self { phase, start, duration, job: None, partition: None, attempt: None, device: None }
     }
 }

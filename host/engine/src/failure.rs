@@ -3,6 +3,8 @@
 use bytesize::ByteSize;
 use proofbay_groth16::WitnessError;
 
+use crate::device_name;
+
 /// Any error from the code that the engine's user supplies.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -29,13 +31,16 @@ pub enum Failure {
     KeyInUse(String),
     #[error("the backend cannot serve: {0}")]
     Backend(String),
+    /// It might start once another program has freed the devices' memory.
+    #[error("the backend cannot serve: {0}")]
+    NoDeviceMemory(String),
     #[error("every device for this job is retired; the last fault was: {0}")]
     AllRetired(String),
     #[error("every device is reserved for other kinds than {0}; change gpus.reserve")]
     AllReserved(&'static str),
     #[error("partition {0}: {1}")]
     Rejected(usize, String),
-    #[error("partition {partition} failed {} on device {ordinal}: {trouble}", how_often(*attempts))]
+    #[error("partition {partition} failed {} on device {}: {trouble}", how_often(*attempts), device_name(*ordinal))]
     Attempts { partition: usize, attempts: usize, ordinal: u32, trouble: String },
     #[error("the job was cancelled")]
     Cancelled,

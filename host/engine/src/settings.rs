@@ -25,6 +25,11 @@ pub struct Settings {
     /// Whether a failed partition is tried again, and a device that keeps failing is retired.
     /// Without it, a job fails at its first fault.
     pub retry: bool,
+    /// Whether a job of high priority under a non-evictable key is also started on another device, or
+    /// on the built-in backend, once it is late or has no sound device. This needs worker processes.
+    pub backups: bool,
+    /// How often an idle worker must give the known answer again, if at all.
+    pub probe_interval: Option<Duration>,
 }
 
 impl Default for Settings {
@@ -38,6 +43,8 @@ impl Default for Settings {
             lookahead: 1,
             max_queue: 4096,
             retry: true,
+            backups: false,
+            probe_interval: None,
         }
     }
 }

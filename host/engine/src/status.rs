@@ -5,7 +5,8 @@ use std::time::Duration;
 use proofbay_runtime::clock;
 
 use crate::keys::KeyState;
-use crate::{BackendStatus, Engine, Kind};
+use crate::scheduler::DeviceState;
+use crate::{BackendStatus, Canary, Engine, Kind};
 
 /// The engine at one moment.
 #[derive(Clone, Debug)]
@@ -13,7 +14,10 @@ use crate::{BackendStatus, Engine, Kind};
 #[allow(missing_docs, reason = "the names say what the rest are")]
 pub struct Status {
     pub backend: BackendStatus,
+    pub canary: Option<Canary>,
     pub devices: Vec<DeviceStatus>,
+    /// The condition of the standby, if there is one.
+    pub standby: Option<Condition>,
     pub keys: Vec<KeyStatus>,
     /// The memory budget, and below, what is counted against it.
     pub budget_bytes: u64,
@@ -34,6 +38,16 @@ pub enum Condition {
     Retired,
 }
 
+impl Condition {
+    fn of<E>(device: &DeviceState<E>) -> Self {
+        match device.executor {
+            Some(_) => Self::Ready,
+            None if device.is_retired() => Self::Retired,
+            None => Self::Restarting,
+        }
+    }
+}
+
 /// A device at one moment.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -43,6 +57,8 @@ pub struct DeviceStatus {
     pub name: String,
     pub uuid: String,
     pub condition: Condition,
+    /// Whether it has not returned a call that was so late that its job got a backup.
+    pub is_stalled: bool,
     /// Its last error.
     pub trouble: Option<String>,
     pub worker_pid: Option<u32>,
@@ -86,11 +102,8 @@ impl Engine {
                     ordinal: device.ordinal,
                     name: info.name.clone(),
                     uuid: info.uuid.clone(),
-                    condition: match device.executor {
-                        Some(_) => Condition::Ready,
-                        None if device.is_retired() => Condition::Retired,
-                        None => Condition::Restarting,
-                    },
+                    condition: Condition::of(device),
+                    is_stalled: scheduler.is_stalled(device.id),
                     trouble: device.last_error.clone(),
                     worker_pid: device.executor.as_ref().and_then(|executor| executor.pid()),
                     reserved_for: device.reserved_for.clone(),
@@ -116,7 +129,9 @@ impl Engine {
             });
             let status = Status {
                 backend: backend.status(),
+                canary: scheduler.canary().cloned(),
                 devices: devices.collect(),
+                standby: scheduler.standby().map(Condition::of),
                 keys: keys.collect(),
                 budget_bytes: scheduler.budget.total,
                 request_bytes: scheduler.budget.request_bytes,

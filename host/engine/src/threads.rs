@@ -41,14 +41,31 @@ impl Threads {
     }
 }
 
+/// Runs `work` on a thread of its own, which nothing else waits for. This is for touching storage,
+/// where a call can hang for ever: the caller can stop waiting, and no pool loses a thread.
+pub async fn run_detached<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Failure> {
+    let (sender, outcome) = oneshot::channel();
+    std::thread::Builder::new().spawn(move || drop(sender.send(work()))).map_err(cannot_start)?;
+    outcome.await.map_err(|_| panicked())
+}
+
 /// A count of 0 means one thread for each CPU.
 pub(crate) fn threads_or_all(count: usize) -> usize {
     if count > 0 { count } else { rayon::current_num_threads() }
 }
 
 fn pool(count: usize) -> Result<ThreadPool, Failure> {
-    let pool = ThreadPoolBuilder::new().num_threads(count).build();
-    pool.map_err(|error| Failure::Other(format!("cannot start threads: {error}")))
+    ThreadPoolBuilder::new().num_threads(count).build().map_err(cannot_start)
+}
+
+fn cannot_start(error: impl std::fmt::Display) -> Failure {
+    Failure::Other(format!("cannot start threads: {error}"))
+}
+
+fn panicked() -> Failure {
+    Failure::Other("proofbay panicked; please report it with the log".into())
 }
 
 async fn run_in<T: Send + 'static>(
@@ -57,6 +74,5 @@ async fn run_in<T: Send + 'static>(
 ) -> Result<T, Failure> {
     let (sender, outcome) = oneshot::channel();
     pool.spawn(move || drop(sender.send(catch_unwind(AssertUnwindSafe(work)))));
-    let outcome = outcome.await.ok().and_then(Result::ok);
-    outcome.ok_or_else(|| Failure::Other("proofbay panicked; please report it with the log".into()))
+    outcome.await.ok().and_then(Result::ok).ok_or_else(panicked)
 }

@@ -24,6 +24,11 @@ pub(crate) trait WitnessGenerator: Send + Sync {
         block: usize,
         writer: &mut WitnessWriter,
     ) -> Result<(), String>;
+
+    /// What is wrong with each damaged sector, if the request has several sectors.
+    fn damaged_sectors(&self) -> Option<String> {
+        None
+    }
 }
 
 /// How witnesses are made. Both ways give the same values.
@@ -71,8 +76,13 @@ impl Job {
     /// The memory that a partition's witness takes. This computes one block of it.
     pub fn witness_bytes(&self) -> Result<u64, WitnessError> {
         let mut block = WitnessWriter::default();
-        self.generator().block(0, 0, &mut block).map_err(refused)?;
+        self.generator().block(0, 0, &mut block).map_err(|e| self.name_all(refused(e)))?;
         Ok(PackedWitness::bytes_for(&self.prefix(0)?, &block, self.generator().blocks()))
+    }
+
+    /// Whether its proof is an aggregate, for which the SRS is needed.
+    pub fn is_aggregate(&self) -> bool {
+        matches!(&self.decoded, Decoded::PoRep(porep) if porep.aggregate_transcript().is_some())
     }
 
     /// Passes upstream's circuit for a partition, with its witness, to `visitor`. Upstream's
@@ -90,6 +100,14 @@ impl Job {
             Decoded::PoRep(porep) => &**porep,
             Decoded::Snap(snap) => snap,
             Decoded::PoSt(post) => post,
+        }
+    }
+
+    /// Widens the first sector's refusal to all, so that the client needs only one more try.
+    fn name_all(&self, error: WitnessError) -> WitnessError {
+        match error {
+            WitnessError::Refused(_) => self.generator().damaged_sectors().map_or(error, refused),
+            _ => error,
         }
     }
 
@@ -117,7 +135,8 @@ impl Statement for Job {
         };
         let outcomes =
             (0..self.generator().blocks()).into_par_iter().map_init(WitnessWriter::default, check);
-        outcomes.find_map_first(Result::err).map(refused).map_or(Ok(()), Err)
+        let first = outcomes.find_map_first(Result::err);
+        first.map_or(Ok(()), |problem| Err(self.name_all(refused(problem))))
     }
 
     fn witness(
@@ -145,6 +164,7 @@ impl Statement for Job {
                     block,
                     reusable,
                 )
+                .map_err(|error| self.name_all(error))
             }
             WitnessPath::Generic => self
                 .check(partition)

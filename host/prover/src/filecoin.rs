@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, SystemTime};
 
 use proofbay_engine::{BoxError, DecodedRequest, KeySource, ReadOptions};
@@ -55,23 +55,59 @@ pub fn usual_priority(kind: Kind) -> Priority {
     }
 }
 
+/// Where keys are taken from, and which are refused.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KeyPolicy {
+    /// The folder.
+    pub folder: KeyFolder,
+    /// Whether to refuse a key that is not the one in Filecoin's manifest.
+    pub require_production: bool,
+}
+
+impl KeyPolicy {
+    /// Whichever keys the folder has.
+    pub fn new(folder: KeyFolder) -> Self {
+        Self { folder, require_production: false }
+    }
+
+    /// Fails if a circuit's files cannot be opened, or its key is refused. This reads only the `.vk`.
+    pub fn check(&self, circuit: CircuitId) -> Result<(), BoxError> {
+        self.folder.require(circuit)?;
+        if self.require_production && !self.folder.is_production(circuit) {
+            // A damaged file is reported as damaged, and not as a development key.
+            self.folder.verifier(circuit)?;
+            return Err(format!(
+                "{:?} is not the key in Filecoin's manifest, so no chain would accept its proofs; fetch the real one, or for tests or another network set srs.allow_development = true",
+                self.folder.vk_path(circuit)
+            )
+            .into());
+        }
+        Ok(())
+    }
+}
+
 /// One circuit's key in a folder.
 #[derive(Clone, Debug)]
 pub struct FilecoinKey {
     circuit: CircuitId,
-    folder: KeyFolder,
-    must_be_production: bool,
+    policy: Arc<RwLock<KeyPolicy>>,
 }
 
 impl FilecoinKey {
     /// Whichever key the folder has for the circuit.
     pub fn new(circuit: CircuitId, folder: &KeyFolder) -> Self {
-        Self { circuit, folder: folder.clone(), must_be_production: false }
+        Self::following(circuit, Arc::new(KeyPolicy::new(folder.clone()).into()))
     }
 
-    /// Whether to refuse a key that is not the one in Filecoin's manifest.
-    pub fn require_production(self, must_be_production: bool) -> Self {
-        Self { must_be_production, ..self }
+    /// The key that `policy` gives at the time when it is read. After a change to the policy, call
+    /// [`Engine::forget_keys`](proofbay_engine::Engine::forget_keys).
+    pub fn following(circuit: CircuitId, policy: Arc<RwLock<KeyPolicy>>) -> Self {
+        Self { circuit, policy }
+    }
+
+    fn policy(&self) -> KeyPolicy {
+        self.policy.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
 
@@ -90,24 +126,14 @@ impl KeySource for FilecoinKey {
 
     fn modified(&self) -> Option<SystemTime> {
         // The inode's ctime, since a download can keep the server's mtime.
-        let file = self.folder.params_path(self.circuit).metadata().ok()?;
+        let file = self.policy().folder.params_path(self.circuit).metadata().ok()?;
         let since_epoch = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec() as u32);
         Some(SystemTime::UNIX_EPOCH + since_epoch)
     }
 
     fn compile(&self) -> Result<CompiledCircuit, BoxError> {
-        let Self { circuit, folder, must_be_production } = self;
-        folder.require(*circuit)?;
-        if *must_be_production && !folder.is_production(*circuit) {
-            // A damaged file is reported as damaged, and not as a development key.
-            folder.verifier(*circuit)?;
-            return Err(format!(
-                "{:?} is not the key in Filecoin's manifest, so no chain would accept its proofs; fetch the real one, or for tests set srs.allow_development = true",
-                folder.vk_path(*circuit)
-            )
-            .into());
-        }
-        Ok(compile(*circuit)?)
+        self.policy().check(self.circuit)?;
+        Ok(compile(self.circuit)?)
     }
 
     fn read(&self, circuit: CompiledCircuit) -> Result<(KeyMaterial, Verifier), BoxError> {
@@ -119,8 +145,9 @@ impl KeySource for FilecoinKey {
         circuit: CompiledCircuit,
         options: ReadOptions<'_>,
     ) -> Result<(KeyMaterial, Verifier), BoxError> {
-        let params = self.folder.params_path(self.circuit);
-        Ok(key_files::read(&params, &self.folder.vk_path(self.circuit), circuit, options)?)
+        let folder = self.policy().folder;
+        let params = folder.params_path(self.circuit);
+        Ok(key_files::read(&params, &folder.vk_path(self.circuit), circuit, options)?)
     }
 }
 
@@ -131,11 +158,14 @@ pub struct FilecoinRequest {
 }
 
 impl FilecoinRequest {
-    /// If the proof is an aggregate, this reads the SRS. So a missing one shows now, and not after
-    /// minutes of proving. The key's folder keeps it for later.
-    pub fn new(job: Job, key: FilecoinKey) -> Result<Self, KeyError> {
-        Envelope::new(&job, &key.folder)?;
-        Ok(Self { job, key: Arc::new(key) })
+    /// This touches no file.
+    pub fn new(job: Job, key: FilecoinKey) -> Self {
+        Self { job, key: Arc::new(key) }
+    }
+
+    /// If the proof is an aggregate, this reads the SRS, which the key's folder keeps for later.
+    fn envelope(&self) -> Result<Envelope<'_>, KeyError> {
+        Envelope::new(&self.job, &self.key.policy().folder)
     }
 }
 
@@ -152,7 +182,15 @@ impl DecodedRequest for FilecoinRequest {
         self.job.witness_bytes()
     }
 
+    fn has_files(&self) -> bool {
+        self.job.is_aggregate()
+    }
+
+    fn read_files(&self) -> Result<(), BoxError> {
+        Ok(self.envelope().map(drop)?)
+    }
+
     fn pack(&self, proofs: &[Proof], verifier: &Verifier) -> Result<Vec<u8>, BoxError> {
-        Ok(Envelope::new(&self.job, &self.key.folder)?.pack(proofs, verifier)?)
+        Ok(self.envelope()?.pack(proofs, verifier)?)
     }
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use proofbay_engine::{
     BackendChoice, DecodedRequest, Engine, Event, Failure, JobTimes, Kind, Settings, Timings,
 };
-use proofbay_filecoin::{CircuitId, Job, KeyFolder, Request, WitnessPath};
+use proofbay_filecoin::{CircuitId, Envelope, Job, KeyFolder, Request, WitnessPath};
 use proofbay_groth16::Statement;
 use proofbay_plugin_api::Priority;
 use tokio::runtime::Runtime;
@@ -85,8 +85,10 @@ impl Prover {
         let circuit = job.circuit();
         let partitions = job.partitions();
         let start = Instant::now();
-        let request = FilecoinRequest::new(job, FilecoinKey::new(circuit, &self.keys))?;
+        // An aggregate's SRS is read here, so that its time is not counted as proving.
+        Envelope::new(&job, &self.keys)?;
         let srs_load = start.elapsed();
+        let request = FilecoinRequest::new(job, FilecoinKey::new(circuit, &self.keys));
 
         let kind = filecoin::engine_kind(circuit.kind);
         let priority = filecoin::usual_priority(circuit.kind);

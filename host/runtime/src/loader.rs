@@ -104,13 +104,17 @@ impl LibraryFile {
         if !path.metadata().map_err(unreadable)?.is_file() {
             return Err(LoadError::NotALibrary(path.into()));
         }
-        let bytes = std::fs::read(path).map_err(unreadable)?;
-        if !is_whole_library(&bytes) {
+        Self::from_bytes(path, &std::fs::read(path).map_err(unreadable)?)
+    }
+
+    /// The library with these bytes, which once were those of the file at `path`.
+    pub fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self, LoadError> {
+        if !is_whole_library(bytes) {
             return Err(LoadError::NotALibrary(path.into()));
         }
-        let sha256 = hex::encode(Sha256::digest(&bytes));
-        let copy =
-            memory_file(&format!("proofbay-backend-{sha256}"), &bytes).map_err(unreadable)?;
+        let sha256 = hex::encode(Sha256::digest(bytes));
+        let copy = memory_file(&format!("proofbay-backend-{sha256}"), bytes)
+            .map_err(|error| LoadError::Unreadable { path: path.into(), error })?;
         Ok(Self { path: path.into(), sha256, copy })
     }
 
@@ -122,6 +126,11 @@ impl LibraryFile {
     /// The SHA-256 of its contents, in hex.
     pub fn sha256(&self) -> &str {
         &self.sha256
+    }
+
+    /// Its contents.
+    pub fn to_bytes(&self) -> io::Result<Vec<u8>> {
+        std::fs::read(format!("/proc/self/fd/{}", self.copy.as_raw_fd()))
     }
 
     /// Loads it for the life of the process.

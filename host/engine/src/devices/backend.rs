@@ -40,6 +40,8 @@ pub struct BackendChoice {
     pub threads: usize,
     /// How long a worker's call may go without ending a phase. With none, that depends on the device.
     pub watchdog: Option<Duration>,
+    /// For how many partitions it is a [`Canary`](crate::Canary) after a swap.
+    pub canary: usize,
 }
 
 /// The backend that serves.
@@ -109,6 +111,23 @@ impl Backend {
     /// has to read a key again.
     pub(crate) fn needs_queries(&self) -> bool {
         matches!(self.host, Host::Workers(_)) || !self.info.can(Capabilities::READS_KEY_FILE)
+    }
+
+    /// How events name it.
+    pub(super) fn label(&self) -> Arc<str> {
+        self.info.sha256.as_deref().unwrap_or(&self.info.name).into()
+    }
+
+    pub(super) fn canary_partitions(&self) -> usize {
+        self.choice.canary
+    }
+
+    /// The test that its executors must pass, if they are workers.
+    pub(super) fn known_answer(&self) -> Option<&Arc<KnownAnswer>> {
+        match &self.host {
+            Host::InProcess(_) => None,
+            Host::Workers(known_answer) => Some(known_answer),
+        }
     }
 
     pub(crate) fn device(&self, ordinal: u32) -> &DeviceInfo {
@@ -189,7 +208,7 @@ impl Backend {
 }
 
 async fn known_answer(previous: Option<&Backend>) -> Result<Arc<KnownAnswer>, Failure> {
-    if let Some(Backend { host: Host::Workers(known_answer), .. }) = previous {
+    if let Some(known_answer) = previous.and_then(Backend::known_answer) {
         return Ok(known_answer.clone());
     }
     let made = tokio::task::spawn_blocking(KnownAnswer::new).await;

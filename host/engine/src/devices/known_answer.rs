@@ -1,9 +1,10 @@
-//! The known-answer test, which every worker must pass before it gets work.
+//! The known-answer test, which every worker must pass before it gets work, and again when idle.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bellperson::groth16::{create_proof, generate_random_parameters};
 use bellperson::{Circuit, ConstraintSystem, SynthesisError};
@@ -14,9 +15,14 @@ use proofbay_plugin_api::{Error, ErrorClass, Priority};
 use proofbay_runtime::KeyMaterial;
 use proofbay_runtime::executor::{Executor, Fault, ProveCall, SharedKey};
 use rustix::fs::MemfdFlags;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::BoxError;
+
+/// A probe has hung if it is a worker's only call at the end of two such times in a row. A frozen
+/// worker is thus told from one that has since got other work, which is left to the watchdog.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A small circuit, a key that is new for each engine, and bellperson's proof under it.
 pub(super) struct KnownAnswer {
@@ -46,11 +52,31 @@ impl KnownAnswer {
         })
     }
 
+    /// Tests an idle worker. A lack of device memory is no fault of the worker's.
+    pub(super) async fn probe(&self, executor: &dyn Executor) -> Result<(), Fault> {
+        let mut test = std::pin::pin!(self.test(executor));
+        let mut was_alone = false;
+        loop {
+            match timeout(PROBE_TIMEOUT, &mut test).await {
+                Ok(Err(fault)) if fault.class() == ErrorClass::OUT_OF_MEMORY => return Ok(()),
+                Ok(outcome) => return outcome,
+                Err(_) if executor.pending_calls() > 1 => was_alone = false,
+                Err(_) if !was_alone => was_alone = true,
+                Err(_) => {
+                    return Err(Fault::Died(format!("gave no answer in {:?}", 2 * PROBE_TIMEOUT)));
+                }
+            }
+        }
+    }
+
+    /// The key stays on the device until another needs its room, and never evicts one itself.
     pub(super) async fn test(&self, executor: &dyn Executor) -> Result<(), Fault> {
+        executor.preload_key(&self.key).await?;
         let call = ProveCall {
             key: self.key.clone(),
             witnesses: vec![self.witness.clone()],
-            priority: Priority::NORMAL,
+            // The way that the most urgent jobs take.
+            priority: Priority::CRITICAL,
             cancel: CancellationToken::new(),
             on_phase: Box::new(drop),
         };
@@ -59,7 +85,7 @@ impl KnownAnswer {
             let message = "its known-answer proof is wrong; do not use this backend on this device";
             return Err(Fault::Backend(Error::new(ErrorClass::INTERNAL, message)));
         }
-        executor.drop_key(self.key.id).await
+        Ok(())
     }
 }
 

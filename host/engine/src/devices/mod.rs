@@ -2,10 +2,12 @@
 
 mod backend;
 mod known_answer;
+mod standby;
 mod supervisor;
 mod swap;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use proofbay_runtime::executor::Executor;
 
@@ -37,6 +39,11 @@ impl Engine {
             devices.filter_map(|device| Some((device.id, device.executor.clone()?))).collect()
         })
     }
+}
+
+fn next_device_id() -> DeviceId {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 async fn shut_down_all(executors: impl IntoIterator<Item = &Arc<dyn Executor>>) {

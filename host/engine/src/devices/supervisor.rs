@@ -1,5 +1,6 @@
-//! The task that keeps an executor on one device, and replaces it whenever it exits.
+//! The task that keeps an executor on one device, probes it, and replaces it whenever it exits.
 
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Backend;
 use crate::scheduler::{DeviceId, DeviceState};
-use crate::{Engine, Event};
+use crate::{Engine, Event, STANDBY_DEVICE};
 
 /// The first restart is at once. Then the back-off doubles from the first of these to the second.
 const MIN_BACKOFF: Duration = Duration::from_millis(250);
@@ -62,7 +63,14 @@ impl Supervisor {
             self.engine.update(|scheduler| scheduler.executor_exited(self.device, error.clone()));
             error
         };
-        let (error, ()) = tokio::join!(report_exit, self.preload_keys(executor));
+        let preload_and_probe = async {
+            self.preload_keys(executor).await;
+            tokio::select! {
+                _ = executor.exited() => {}
+                _ = self.probe_until_failure(executor) => executor.shut_down().await,
+            }
+        };
+        let (error, ()) = tokio::join!(report_exit, preload_and_probe);
         let has_proved = proofs()? > proofs_before;
         if let Some(error) = error {
             self.engine.emit(Event::DeviceLost { device: self.ordinal, error });
@@ -70,6 +78,27 @@ impl Supervisor {
         let was_stable = start.elapsed() > STABLE_LIFETIME;
         executor.shut_down().await;
         Some(has_proved || was_stable)
+    }
+
+    /// Returns only when a probe has failed.
+    async fn probe_until_failure(&self, executor: &Arc<dyn Executor>) {
+        let Some(known_answer) = self.backend.known_answer() else { return pending().await };
+        loop {
+            let interval =
+                self.engine.wait_for(|scheduler| scheduler.settings.probe_interval).await;
+            let changed = self.engine.wait_until(|s| s.settings.probe_interval != Some(interval));
+            if timeout(interval, changed).await.is_ok() || executor.pending_calls() > 0 {
+                continue;
+            }
+            // An exit is reported by `watch`.
+            if let Err(fault) = known_answer.probe(&**executor).await
+                && executor.is_alive()
+            {
+                let error = fault.to_string();
+                self.engine.emit(Event::ProbeFailed { device: self.ordinal, error: error.clone() });
+                return self.engine.update(|scheduler| scheduler.strike(self.device, error));
+            }
+        }
     }
 
     async fn preload_keys(&self, executor: &Arc<dyn Executor>) {
@@ -87,7 +116,8 @@ impl Supervisor {
 
     /// Starts another executor. If that fails at the end of the back-off, it counts against the device.
     async fn restart(&self, is_backoff_at_maximum: bool) -> Option<Arc<dyn Executor>> {
-        let executor = match self.backend.start_executor(self.ordinal).await {
+        let ordinal = if self.ordinal == STANDBY_DEVICE { 0 } else { self.ordinal };
+        let executor = match self.backend.start_executor(ordinal).await {
             Ok(executor) => executor,
             Err(fault) => {
                 let error = fault.to_string();

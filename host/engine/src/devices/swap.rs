@@ -1,7 +1,6 @@
 //! Installing a backend: at the start, and in place of the one that serves.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -11,9 +10,9 @@ use tokio::time::timeout;
 
 use super::backend::Placement;
 use super::supervisor::Supervisor;
-use super::{Backend, shut_down_all};
+use super::{Backend, next_device_id, shut_down_all};
 use crate::scheduler::DeviceState;
-use crate::{BackendChoice, BackendStatus, Engine, Failure};
+use crate::{BackendChoice, BackendStatus, Canary, Engine, Failure};
 
 /// How long the calls of a replaced backend may go on. Then the new one does them again.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -40,20 +39,43 @@ impl Engine {
         swap.await.unwrap_or(Err(Failure::Stopped))
     }
 
+    /// Waits until a canary has passed or failed.
+    pub async fn until_canary_is_judged(&self) {
+        self.wait_until(|scheduler| {
+            matches!(scheduler.canary(), Some(Canary::Passed | Canary::Failed(_)))
+        })
+        .await;
+    }
+
+    /// Has the backend serve on like any other, however its canary stands.
+    pub fn end_canary(&self) {
+        self.update(|scheduler| scheduler.end_canary());
+    }
+
+    /// Takes the evictable keys off the devices, and starts no ordinary work until `until` is ready.
+    /// Another process can open the devices meanwhile.
+    pub async fn lend_devices<T>(&self, until: impl Future<Output = T>) -> T {
+        let _swapping = self.0.swapping.lock().await;
+        self.empty_devices().await;
+        let output = until.await;
+        self.update(|scheduler| scheduler.set_handing_over(false));
+        output
+    }
+
     /// Makes `backend` the one that serves, if `needed` of its devices work, or all if it has fewer.
     pub(crate) async fn install(
         &self,
         backend: &Arc<Backend>,
         needed: usize,
     ) -> Result<(), Failure> {
-        static NEXT_DEVICE: AtomicU64 = AtomicU64::new(0);
-
         let placements = backend.placements()?;
         let started = self.start_executors(backend, &placements, needed).await?;
         let device = |(placement, started): (Placement, Started)| {
-            let id = NEXT_DEVICE.fetch_add(1, Ordering::Relaxed);
+            let Placement { ordinal, reserved_for } = placement;
             let executor = started.map_err(|fault| fault.to_string());
-            DeviceState::new(id, placement.ordinal, placement.reserved_for, executor)
+            let mut device = DeviceState::new(next_device_id(), ordinal, reserved_for, executor);
+            device.backend = backend.label();
+            device
         };
         let devices: Vec<_> = placements.into_iter().zip(started).map(device).collect();
         let new: Vec<_> = devices.iter().map(|d| (d.id, d.ordinal, d.executor.clone())).collect();
@@ -66,7 +88,7 @@ impl Engine {
             if replaced.needs_queries() != backend.needs_queries() {
                 scheduler.keys.invalidate_all();
             }
-            Ok(scheduler.replace_devices(backend.limits(), devices))
+            Ok(scheduler.replace_devices(backend.limits(), devices, backend.canary_partitions()))
         })?;
         for (device, ordinal, executor) in new {
             let supervisor =
@@ -114,7 +136,10 @@ impl Engine {
         if started.len() - failures.len() < needed.clamp(1, started.len()) {
             shut_down_all(started.iter().flatten()).await;
             self.update(|scheduler| scheduler.set_handing_over(false));
-            return Err(Failure::Backend(failures.join("; ")));
+            return Err(match started.iter().any(lacks_memory) {
+                true => Failure::NoDeviceMemory(failures.join("; ")),
+                false => Failure::Backend(failures.join("; ")),
+            });
         }
         failures.iter().for_each(|failure| tracing::error!("serving without {failure}"));
         Ok(started)

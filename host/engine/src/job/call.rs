@@ -1,11 +1,13 @@
 //! One call to an executor, for one partition or a batch.
 
+use std::sync::atomic::Ordering;
+
 use proofbay_runtime::clock;
 use proofbay_runtime::executor::{CallPhase, ProveCall};
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::EnginePayloads;
-use crate::scheduler::{CallTimes, Dispatch};
+use crate::scheduler::{CallTimes, Dispatch, Task};
 use crate::{Engine, Event, Phase, PhaseEvent};
 
 impl Engine {
@@ -17,18 +19,21 @@ impl Engine {
         let Dispatch { call, ordinal, executor, key, priority, mut tasks } = dispatch;
         let _cancel_on_return = cancel.clone().drop_guard();
 
+        for task in &tasks {
+            task.job.attempt.fetch_max(task.attempt, Ordering::Relaxed);
+        }
         let engine = self.clone();
-        let job = tasks[0].job.name.clone();
-        let partition = Some(tasks[0].partition);
+        let Task { ref job, partition, attempt, .. } = tasks[0];
+        let job = job.clone();
         let emit = move |phase, end, duration| {
-            let event = PhaseEvent::ending_at(end, duration, phase);
-            let job = Some(job.clone());
-            engine.emit(Event::Phase(PhaseEvent {
-                job,
-                partition,
+            let event = PhaseEvent {
+                job: Some(job.name.clone()),
+                partition: Some(partition),
+                attempt: Some(attempt),
                 device: Some(ordinal),
-                ..event
-            }));
+                ..PhaseEvent::ending_at(end, duration, phase)
+            };
+            engine.emit_for(&job, Event::Phase(event));
         };
         let emit_part = emit.clone();
         let on_phase = Box::new(move |CallPhase { name, end, duration }| {

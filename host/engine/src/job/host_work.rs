@@ -21,7 +21,14 @@ impl Engine {
             let (request, _) = self.run_phase(id, &job, Phase::Decode, None, |_| decoder()).await?;
             let request = request?;
             job.request.get_or_init(|| request);
-            self.run_phase(id, &job, Phase::Check, None, needs).await?.0
+            let needs = self.run_phase(id, &job, Phase::Check, None, needs).await?.0?;
+            self.check_for_repair(&job.key_source()).await;
+            if job.request().has_files() {
+                self.update(|scheduler| scheduler.job_reads_files(id));
+                let job = job.clone();
+                self.0.threads.run_in_new_pool(move || job.request().read_files()).await??;
+            }
+            Ok(needs)
         };
         let needs = needs.await;
         self.update(|scheduler| scheduler.job_decoded(id, needs));
@@ -36,7 +43,8 @@ impl Engine {
     ) {
         let spent = spent.and_then(|witness| Arc::into_inner(witness.packed));
         let make = move |job: &Job| job.request().statement().witness(partition, spent);
-        let made = self.run_phase(id, &job, Phase::Witness, Some(partition), make).await;
+        let made =
+            self.run_phase(id, &job, Phase::Witness, Some((partition, job.attempt())), make).await;
         let outcome = made.and_then(|(packed, time)| {
             Ok((Witness { packed: Arc::new(packed?), raw_proof: None }, time))
         });
@@ -53,12 +61,14 @@ impl Engine {
             job.proofs.lock().insert(partition, proof);
             Ok(())
         };
-        let verdict =
-            match self.run_phase(id, &task.job, Phase::Verify, Some(partition), check).await {
-                Ok((Ok(()), _)) => Verdict::Valid,
-                Ok((Err(rejection), _)) => Verdict::Rejected(rejection),
-                Err(failure) => Verdict::Unchecked(failure),
-            };
+        let verdict = match self
+            .run_phase(id, &task.job, Phase::Verify, Some((partition, task.attempt)), check)
+            .await
+        {
+            Ok((Ok(()), _)) => Verdict::Valid,
+            Ok((Err(rejection), _)) => Verdict::Rejected(rejection),
+            Err(failure) => Verdict::Unchecked(failure),
+        };
         // This may be the job's last reference, which must not be dropped under the lock.
         let _job = task.job.clone();
         self.update(|scheduler| scheduler.proof_checked(id, task, verdict));
@@ -74,15 +84,17 @@ impl Engine {
         self.update(|scheduler| scheduler.job_packed(id, outcome.and_then(|(packed, _)| packed)));
     }
 
-    /// Runs `work` on the threads of its job's priority, and publishes and returns its time.
+    /// Runs `work` on the threads of its job's priority, and publishes and returns its time. `part` is
+    /// the partition and the attempt, unless the phase is of the whole job.
     async fn run_phase<T: Send + 'static>(
         &self,
         id: JobId,
         job: &Arc<Job>,
         phase: Phase,
-        partition: Option<usize>,
+        part: Option<(usize, usize)>,
         work: impl FnOnce(&Job) -> T + Send + 'static,
     ) -> Result<(T, Duration), Failure> {
+        let may_block = phase == Phase::Pack && job.request().has_files();
         let owner = job.clone();
         let timed = move || {
             let start = clock();
@@ -90,9 +102,14 @@ impl Engine {
             let end = clock();
             (output, PhaseEvent::ending_at(end, end - start, phase))
         };
-        let (output, event) = self.0.threads.run(id.priority(), timed).await?;
+        let (output, event) = match may_block {
+            true => self.0.threads.run_in_new_pool(timed).await?,
+            false => self.0.threads.run(id.priority(), timed).await?,
+        };
         let duration = event.duration;
-        self.emit(Event::Phase(PhaseEvent { job: Some(job.name.clone()), partition, ..event }));
+        let (partition, attempt) = part.unzip();
+        let event = PhaseEvent { job: Some(job.name.clone()), partition, attempt, ..event };
+        self.emit_for(job, Event::Phase(event));
         Ok((output, duration))
     }
 }
@@ -106,7 +123,7 @@ fn needs(job: &Job) -> Result<Needs, Failure> {
     let (checked, witness_bytes) = rayon::join(check_all, || request.witness_bytes());
     let witness_bytes = checked.and(witness_bytes)?;
     let source = job.key_source.get_or_init(|| request.key());
-    Ok(Needs { key: source.spec(source.modified()), partitions, witness_bytes })
+    Ok(Needs { key: source.spec(), partitions, witness_bytes })
 }
 
 /// Checks the partitions from `first` on, in parallel, and returns the earliest one's error.

@@ -5,7 +5,7 @@ mod host_work;
 mod verify;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -18,7 +18,7 @@ pub use self::verify::Rejection;
 pub(crate) use self::verify::verify;
 use crate::engine::Scheduler;
 use crate::scheduler::JobId;
-use crate::{BoxError, Engine, Failure, JobTimes, KeySource, Kind};
+use crate::{BoxError, Engine, Failure, JobTimes, KeySource, Kind, Obstacle};
 
 /// A request in the form that the engine works on. Its methods run on the engine's threads.
 pub trait DecodedRequest: Send + Sync {
@@ -30,6 +30,17 @@ pub trait DecodedRequest: Send + Sync {
 
     /// The memory that a partition's witness takes.
     fn witness_bytes(&self) -> Result<u64, WitnessError>;
+
+    /// Whether it needs files other than its key's. If so, [`Self::read_files`] and [`Self::pack`]
+    /// run on threads of their own, where slow storage holds up no other job.
+    fn has_files(&self) -> bool {
+        false
+    }
+
+    /// Reads those files before any proof is made, so that a missing one costs no device's time.
+    fn read_files(&self) -> Result<(), BoxError> {
+        Ok(())
+    }
 
     /// The job's result, from the verified proof of each partition.
     fn pack(&self, proofs: &[Proof], verifier: &Verifier) -> Result<Vec<u8>, BoxError>;
@@ -56,6 +67,9 @@ type Decoder = Box<dyn FnOnce() -> Result<Arc<dyn DecodedRequest>, BoxError> + S
 #[derive(Default)]
 pub(crate) struct Job {
     name: Arc<str>,
+    pub(crate) request_id: OnceLock<String>,
+    /// The highest attempt that any partition has begun.
+    attempt: AtomicUsize,
     decoder: Mutex<Option<Decoder>>,
     request: OnceLock<Arc<dyn DecodedRequest>>,
     key_source: OnceLock<Arc<dyn KeySource>>,
@@ -129,6 +143,13 @@ impl Engine {
     }
 }
 
+impl Reservation {
+    /// What it counts against the budget.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+}
+
 impl JobHandle {
     /// How many jobs were ahead of it when it was accepted.
     pub fn position(&self) -> usize {
@@ -145,9 +166,30 @@ impl JobHandle {
         self.engine.read(|scheduler| scheduler.job_times(self.id))
     }
 
+    /// What keeps it from going on, if anything does.
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        self.engine.read(|scheduler| scheduler.obstacle(self.id))
+    }
+
+    /// The highest attempt that any of its partitions has come to, from 1.
+    pub fn attempt(&self) -> usize {
+        self.job.attempt()
+    }
+
+    /// Gives it the client's own id, which each of its lines in the log then has too.
+    pub fn set_request_id(&self, request_id: String) {
+        self.job.request_id.get_or_init(|| request_id);
+    }
+
+    /// Has the request's bytes count against the budget for as long as this handle lives, for a
+    /// caller that keeps them. Otherwise they count only until they are decoded.
+    pub fn keep_request(&self) {
+        self.engine.update(|scheduler| scheduler.keep_request(self.id));
+    }
+
     /// Queues a job that ends as soon as `source`'s key is in memory.
     pub(crate) fn preload(engine: &Engine, source: Arc<dyn KeySource>) -> Self {
-        let spec = source.spec(None);
+        let spec = source.spec();
         let job = Arc::new(Job { key_source: source.into(), ..Job::default() });
         let id = engine.update(|scheduler| scheduler.accept_preload(job.clone(), spec));
         Self { engine: engine.clone(), id, job, position: 0, is_submitted: true.into() }
@@ -161,6 +203,10 @@ impl JobHandle {
 impl Job {
     pub(crate) fn finish(&self, outcome: Result<(), Failure>) {
         self.outcome.set(outcome).expect("the scheduler ends each job once");
+    }
+
+    pub(crate) fn attempt(&self) -> usize {
+        self.attempt.load(Ordering::Relaxed).max(1)
     }
 
     pub(crate) fn key_source(&self) -> Arc<dyn KeySource> {

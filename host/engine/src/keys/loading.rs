@@ -1,18 +1,20 @@
 //! The work behind the store's steps: measuring a key, reading it, and freeing it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::{join_all, select_ok};
 use proofbay_groth16::CompiledCircuit;
 use proofbay_plugin_api::{G1, G2};
 use proofbay_runtime::clock;
 use proofbay_runtime::executor::{Executor, Fault, KeyId, SharedKey};
+use tokio::time::timeout;
 
-use super::{Key, KeyCost, KeySpec, MeasuredKey, ReadOptions};
+use super::{Key, KeyCost, KeySource, KeySpec, MeasuredKey, ReadOptions};
 use crate::engine::drop_in_background;
 use crate::job::Job;
 use crate::scheduler::JobId;
-use crate::{BoxError, Engine, Event, Failure, Phase, PhaseEvent};
+use crate::{BoxError, Engine, Event, Failure, Phase, PhaseEvent, run_detached};
 
 /// How often a backend may fail to give a footprint before the job does.
 const FOOTPRINT_ATTEMPTS: usize = 3;
@@ -20,13 +22,32 @@ const FOOTPRINT_ATTEMPTS: usize = 3;
 /// A backend's absurd footprint must not overflow the budget's sums.
 const MAX_FOOTPRINT_BYTES: u64 = 1 << 56;
 
+/// How long an urgent key waits for a device to give its footprint.
+const URGENT_FOOTPRINT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How long a job whose key is in memory waits to hear whether the key's file has changed.
+const STAT_TIMEOUT: Duration = Duration::from_millis(250);
+
 impl Engine {
+    /// Has a key read again if nothing has verified under it, and its file has changed. Storage that
+    /// does not answer counts as unchanged.
+    pub(crate) async fn check_for_repair(&self, source: &Arc<dyn KeySource>) {
+        let name = source.name();
+        let source = source.clone();
+        if self.read(|scheduler| scheduler.keys.find_unverified(&name).is_some())
+            && let Ok(Ok(modified)) =
+                timeout(STAT_TIMEOUT, run_detached(move || source.modified())).await
+        {
+            self.update(|scheduler| scheduler.keys.invalidate_if_repaired(&name, modified));
+        }
+    }
+
     pub(crate) async fn measure_key(self, key_id: KeyId, id: JobId, job: Arc<Job>) {
         let source = job.key_source();
         let measured = async {
             let compiler = source.clone();
-            let circuit = self.0.threads.run_in_new_pool(move || compiler.compile()).await??;
-            let cost = self.key_cost(&source.spec(None), &circuit).await?;
+            let circuit = self.work_on_key(source.name(), move || compiler.compile()).await?;
+            let cost = self.key_cost(&source.spec(), &circuit).await?;
             Ok((MeasuredKey { source, circuit }, cost))
         };
         let measured = measured.await;
@@ -40,6 +61,7 @@ impl Engine {
         let evictable = source.is_evictable();
         let queries = self.backend().needs_queries();
         let engine = self.clone();
+        let name = source.name();
         let read = move || {
             let name = source.name();
             let modified = source.modified();
@@ -55,15 +77,25 @@ impl Engine {
             let (material, verifier) = parts?;
             engine.emit(Event::KeyRead { name, duration });
             let shared = SharedKey { id, evictable, material: Arc::new(material) };
-            Ok::<_, BoxError>((Arc::new(Key { shared, verifier }), modified))
+            Ok((Arc::new(Key { shared, verifier }), modified))
         };
-        let outcome = self.0.threads.run_in_new_pool(read).await.and_then(|read| Ok(read?));
+        let outcome = self.work_on_key(name, read).await;
         self.update(|scheduler| scheduler.key_read(id, outcome));
 
         // A non-evictable key is urgent, so every device should have it before it is needed.
         if !evictable && let Some(key) = self.lease(|keys| keys.is_current(id).then_some(id)) {
             key.preload_on_all_devices().await;
         }
+    }
+
+    /// Runs work that reads a key's files, and publishes its failure.
+    async fn work_on_key<T: Send + 'static>(
+        &self,
+        name: String,
+        work: impl FnOnce() -> Result<T, BoxError> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let outcome = self.0.threads.run_in_new_pool(work).await?.map_err(Failure::from);
+        outcome.inspect_err(|error| self.emit(Event::KeyFailed { name, error: error.to_string() }))
     }
 
     pub(crate) async fn free_key(
@@ -91,11 +123,26 @@ impl Engine {
     ) -> Result<KeyCost, Failure> {
         let backend = self.backend();
         let overlaps = backend.limits().overlaps;
-        let own_bytes = host_bytes(circuit, backend.needs_queries());
-        // A non-evictable key is small and urgent, and without overlap the answer waits for a call.
-        if !spec.evictable && !overlaps {
-            return Ok(KeyCost { bytes: own_bytes, streams: false });
+        let own = KeyCost { bytes: host_bytes(circuit, backend.needs_queries()), streams: false };
+        let asked = self.add_footprint(own.bytes, spec, circuit, overlaps);
+        // A non-evictable key is small and urgent. It does not wait for a device that is frozen or,
+        // without overlap, has a call.
+        match (spec.evictable, overlaps) {
+            (true, _) => asked.await,
+            (false, true) => {
+                timeout(URGENT_FOOTPRINT_TIMEOUT, asked).await.unwrap_or(Ok(own)).or(Ok(own))
+            }
+            (false, false) => Ok(own),
         }
+    }
+
+    async fn add_footprint(
+        &self,
+        own_bytes: u64,
+        spec: &KeySpec,
+        circuit: &CompiledCircuit,
+        overlaps: bool,
+    ) -> Result<KeyCost, Failure> {
         let mut attempts = 0;
         loop {
             let (mut executors, devices) = self

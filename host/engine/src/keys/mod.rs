@@ -71,8 +71,8 @@ impl Default for ReadOptions<'_> {
 }
 
 impl dyn KeySource {
-    pub(crate) fn spec(&self, modified: Option<SystemTime>) -> KeySpec {
-        KeySpec { name: self.name(), kind: self.kind(), evictable: self.is_evictable(), modified }
+    pub(crate) fn spec(&self) -> KeySpec {
+        KeySpec { name: self.name(), kind: self.kind(), evictable: self.is_evictable() }
     }
 }
 
@@ -100,6 +100,7 @@ impl Engine {
     /// It fails, and does not wait, if the budget has no room.
     pub async fn preload(&self, source: Arc<dyn KeySource>) -> Result<bool, Failure> {
         let name = source.name();
+        self.check_for_repair(&source).await;
         let was_resident = self.read(|scheduler| scheduler.keys.find_resident(&name).is_some());
         JobHandle::preload(self, source).outcome().await?;
         if let Some(key) = self.lease(|keys| keys.find_resident(&name)) {
@@ -125,8 +126,15 @@ impl Engine {
         }
     }
 
-    /// Has every key read again by the next job that needs it. Running jobs keep theirs.
+    /// Has every key read again by the next job that needs it. A job that has been on a device keeps
+    /// the key that it has.
     pub fn forget_keys(&self) {
-        self.update(|scheduler| scheduler.keys.invalidate_all());
+        self.update(|scheduler| scheduler.forget_keys());
+    }
+
+    /// Has jobs wait whose key is evictable, is not in memory, and takes more than `bytes`. This is
+    /// for a time in which another process still has the memory. `u64::MAX` ends it.
+    pub fn limit_key_size(&self, bytes: u64) {
+        self.update(|scheduler| scheduler.key_size_limit = bytes);
     }
 }

@@ -20,8 +20,6 @@ pub(crate) struct KeySpec {
     pub(crate) name: String,
     pub(crate) kind: Kind,
     pub(crate) evictable: bool,
-    /// When its file last changed.
-    pub(crate) modified: Option<SystemTime>,
 }
 
 /// What a key costs under the backend that serves.
@@ -56,6 +54,8 @@ pub(crate) struct KeyEntry<C, K> {
     pub(crate) has_verified: bool,
     /// Whether a worker died as it preloaded this key, which is then loaded only for a call.
     pub(crate) is_excluded_from_preload: bool,
+    /// When its file had last changed, before it was read.
+    modified: Option<SystemTime>,
     is_invalidated: bool,
     leases: usize,
     devices: BTreeSet<DeviceId>,
@@ -83,6 +83,10 @@ impl<C, K> KeyEntry<C, K> {
             KeyState::Resident(key) => Some(key),
             _ => None,
         }
+    }
+
+    pub(crate) fn is_loading(&self) -> bool {
+        matches!(self.state, KeyState::Measuring | KeyState::Reading)
     }
 
     /// What it takes of the budget now.
@@ -169,12 +173,12 @@ impl<C, K> KeyStore<C, K> {
     /// The least recently used key, apart from `except`, that can be evicted now.
     pub(crate) fn eviction_candidate(
         &self,
-        except: KeyId,
+        except: Option<KeyId>,
         idle_since: Option<Duration>,
     ) -> Option<KeyId> {
         let candidates = self
             .current()
-            .filter(|&(id, e)| id != except && e.is_idle() && e.may_evict(idle_since));
+            .filter(|&(id, e)| Some(id) != except && e.is_idle() && e.may_evict(idle_since));
         candidates.min_by_key(|(_, entry)| entry.last_used).map(|(id, _)| id)
     }
 
@@ -189,6 +193,7 @@ impl<C, K> KeyStore<C, K> {
             last_used: Duration::ZERO,
             has_verified: false,
             is_excluded_from_preload: false,
+            modified: None,
             is_invalidated: false,
             leases: 0,
             devices: BTreeSet::new(),
@@ -220,7 +225,7 @@ impl<C, K> KeyStore<C, K> {
     pub(crate) fn set_resident(&mut self, id: KeyId, key: K, modified: Option<SystemTime>) {
         let entry = self.entry(id);
         entry.state = KeyState::Resident(key);
-        entry.spec.modified = modified;
+        entry.modified = modified;
     }
 
     pub(crate) fn set_failed(&mut self, id: KeyId) {
@@ -288,12 +293,14 @@ impl<C, K> KeyStore<C, K> {
         self.entries.values_mut().for_each(|entry| entry.is_invalidated = true);
     }
 
-    /// A key under which nothing has verified may be damaged. Once its file has changed, it is
-    /// invalidated, so that a repair needs no restart.
-    pub(crate) fn invalidate_if_repaired(&mut self, spec: &KeySpec) {
-        let is_repaired =
-            |&id: &KeyId| !self[id].has_verified && self[id].spec.modified != spec.modified;
-        if let Some(id) = self.find_resident(&spec.name).filter(is_repaired) {
+    /// A key in memory under which nothing has verified, and which may therefore be damaged.
+    pub(crate) fn find_unverified(&self, name: &str) -> Option<KeyId> {
+        self.find_resident(name).filter(|&id| !self[id].has_verified)
+    }
+
+    /// Invalidates an unverified key whose file has changed, so that a repair needs no restart.
+    pub(crate) fn invalidate_if_repaired(&mut self, name: &str, modified: Option<SystemTime>) {
+        if let Some(id) = self.find_unverified(name).filter(|&id| self[id].modified != modified) {
             self.invalidate(id);
         }
     }

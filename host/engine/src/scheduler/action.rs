@@ -24,6 +24,8 @@ pub(crate) trait Payloads {
 pub(crate) struct Task<P: Payloads> {
     pub(crate) job: P::Job,
     pub(crate) partition: usize,
+    /// Which of the partition's turns on a device this is, from 1.
+    pub(crate) attempt: usize,
     pub(crate) witness: P::Witness,
 }
 
@@ -64,8 +66,10 @@ pub(crate) enum Action<P: Payloads> {
     FreeCircuit(P::Circuit),
     /// Drop a key from these executors, and then from the host: `key_freed`.
     FreeKey { key_id: KeyId, key: P::Key, executors: Vec<P::Executor> },
-    /// Shut down an executor that keeps failing.
+    /// Shut down an executor that keeps failing, or is no longer wanted.
     ShutDown(P::Executor),
     /// Publish an event.
     Emit(Event),
+    /// Publish an event of this job's.
+    EmitFor(P::Job, Event),
 }

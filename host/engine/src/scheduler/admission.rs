@@ -13,8 +13,7 @@ use proofbay_runtime::executor::KeyId;
 
 use super::job::{Job, Lease, PartitionState, Stage};
 use super::{Action, JobId, Kind, Payloads, Scheduler};
-use crate::keys::KeyState;
-use crate::{Event, Failure};
+use crate::Failure;
 
 /// The kinds that have devices reserved have slots of their own. All others share the pool `None`.
 type Pool = Option<&'static str>;
@@ -54,14 +53,17 @@ impl<P: Payloads> Scheduler<P> {
     /// Starts a queued job if its turn has come, and there is room for its key and one witness.
     fn try_admit(&mut self, id: JobId, blocked: &mut Blocked) -> Result<(), Failure> {
         let key = self.find_or_measure_key(id);
-        if matches!(self.keys[key].state, KeyState::Measuring | KeyState::Reading) {
+        if self.keys[key].is_loading() {
             return Ok(());
         }
-        self.check_could_fit(id, key)?;
+        self.check_could_fit(id, key).inspect_err(|failure| self.blame_key(key, failure))?;
+        if self.is_over_size_limit(key) {
+            return Ok(());
+        }
 
         if self.jobs[id].is_preload {
             if self.make_room(id, key) {
-                self.start_job(id, Lease { key, is_backfill: false });
+                self.start_job(id, Lease { key, is_backfill: false, is_stale: false });
             } else if self.keys.freeing_bytes() + self.budget.freeing_witness_bytes == 0 {
                 return Err(Failure::NoRoomForKey(self.keys[key].spec.name.clone()));
             }
@@ -76,7 +78,7 @@ impl<P: Payloads> Scheduler<P> {
         }
         if self.make_room(id, key) {
             let is_backfill = blocked.memory == MemoryWait::ForIdleTime;
-            self.start_job(id, Lease { key, is_backfill });
+            self.start_job(id, Lease { key, is_backfill, is_stale: false });
             self.grant_witness(id);
         } else if self.waits_for_idle_time(id, key) {
             blocked.memory = MemoryWait::ForIdleTime;
@@ -87,7 +89,7 @@ impl<P: Payloads> Scheduler<P> {
         Ok(())
     }
 
-    fn start_job(&mut self, id: JobId, lease: Lease) {
+    pub(super) fn start_job(&mut self, id: JobId, lease: Lease) {
         self.jobs[id].stage = Stage::Running;
         self.jobs[id].lease = Some(lease);
         self.keys.acquire(lease.key, (!lease.is_backfill).then_some(self.now));
@@ -116,7 +118,7 @@ impl<P: Payloads> Scheduler<P> {
         granted
     }
 
-    fn grant_witness(&mut self, id: JobId) {
+    pub(super) fn grant_witness(&mut self, id: JobId) {
         self.budget.live_witness_bytes += self.jobs[id].needs().witness_bytes;
         self.jobs[id].start_partition(None);
     }
@@ -189,17 +191,13 @@ impl<P: Payloads> Scheduler<P> {
         };
         while self.shortfall(id, wanted) > freeing(self) {
             let idle_since = self.idle_since(id);
-            let Some(victim) = self.keys.eviction_candidate(key, idle_since) else { break };
-            self.keys.invalidate(victim);
-            self.actions.push(Action::Emit(Event::KeyEvicted {
-                name: self.keys[victim].spec.name.clone(),
-                for_key: self.keys[key].spec.name.clone(),
-            }));
+            let Some(victim) = self.keys.eviction_candidate(Some(key), idle_since) else { break };
+            self.evict(victim, Some(self.keys[key].spec.name.clone()));
         }
         self.has_room(id, wanted)
     }
 
-    fn has_room(&self, id: JobId, bytes: u64) -> bool {
+    pub(super) fn has_room(&self, id: JobId, bytes: u64) -> bool {
         self.shortfall(id, bytes) == 0
     }
 

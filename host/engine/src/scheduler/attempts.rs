@@ -8,7 +8,7 @@ use proofbay_runtime::executor::{Fault, KeyId};
 use super::dispatch::Call;
 use super::job::PartitionState;
 use super::{Action, CallId, DeviceId, JobId, Payloads, Scheduler, Task};
-use crate::{Event, Failure, Rejection};
+use crate::{Event, Failure, Rejection, STANDBY_DEVICE};
 
 pub(super) const MAX_ATTEMPTS: usize = 4;
 /// How long a partition waits for a device's memory to come free. That costs no attempts.
@@ -44,6 +44,7 @@ pub(super) enum Incident {
 /// A partition's turn on a device.
 #[derive(Clone, Copy)]
 pub(super) struct Attempt {
+    number: usize,
     device: DeviceId,
     ordinal: u32,
     incident: Incident,
@@ -56,7 +57,7 @@ pub(super) struct Attempt {
 pub(super) struct Failures {
     devices: Vec<DeviceId>,
     /// Those that count towards [`MAX_ATTEMPTS`].
-    count: usize,
+    pub(super) count: usize,
     /// The sum of its pauses for a lack of device memory.
     memory_wait: Duration,
     pub(super) paused_until: Duration,
@@ -91,18 +92,14 @@ impl<P: Payloads> Scheduler<P> {
         device_keys: Option<&[KeyId]>,
     ) {
         let call = self.calls.remove(&id).expect("a call ends once");
-        let ran_out_of_memory =
-            outcome.as_ref().is_err_and(|f| f.class() == ErrorClass::OUT_OF_MEMORY);
-        self.update_device(&call, ran_out_of_memory, device_keys);
+        self.update_device(&call, outcome.as_ref().err(), device_keys);
 
-        let attempt = Attempt {
-            device: call.device,
-            ordinal: call.ordinal,
-            incident: device_keys.map_or(Incident::Crash(call.generation), |_| Incident::Call(id)),
-            proving: outcome.as_ref().map_or(Duration::ZERO, |t| t.proving / tasks.len() as u32),
-        };
+        let incident = device_keys.map_or(Incident::Crash(call.generation), |_| Incident::Call(id));
+        let proving = outcome.as_ref().map_or(Duration::ZERO, |t| t.proving / tasks.len() as u32);
+        let Call { device, ordinal, .. } = call;
         let mut previous_job = None;
         for (&(id, partition), task) in call.partitions.iter().zip(tasks) {
+            let attempt = Attempt { number: task.attempt, device, ordinal, incident, proving };
             let job = &mut self.jobs[id];
             match &outcome {
                 Ok(times) if !job.has_ended => {
@@ -149,7 +146,7 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    fn update_device(&mut self, call: &Call, ran_out_of_memory: bool, keys: Option<&[KeyId]>) {
+    fn update_device(&mut self, call: &Call, fault: Option<&Fault>, keys: Option<&[KeyId]>) {
         let now = self.now;
         let is_idle = !self.is_busy(call.device);
         let Some(device) = self.device_mut(call.device) else { return };
@@ -157,11 +154,16 @@ impl<P: Payloads> Scheduler<P> {
             device.busy = device.busy_time(now);
             device.busy_since = None;
         }
-        if ran_out_of_memory && call.partitions.len() > 1 {
-            device.largest_batch = call.partitions.len() / 2;
+        match fault.map(Fault::class) {
+            None => device.batch_limit.succeeded(call.partitions.len()),
+            Some(ErrorClass::OUT_OF_MEMORY) => {
+                device.batch_limit.ran_out_of_memory(call.partitions.len());
+            }
+            Some(_) => {}
         }
         if device.restarts == call.generation && device.executor.is_some() {
             match keys {
+                Some(_) if call.ordinal == STANDBY_DEVICE => {}
                 Some(keys) => self.keys.set_device_keys(call.device, keys),
                 None => drop(self.take_executor(call.device)),
             }
@@ -173,15 +175,25 @@ impl<P: Payloads> Scheduler<P> {
             device.strikes = 0;
             device.proofs += 1;
         }
-        let job = &mut self.jobs[id];
+        let job = &self.jobs[id];
+        let key = job.needs().key.name.clone();
+        if self.is_serving(attempt.device) {
+            self.call_times.record(&key, attempt.proving);
+            self.canary.iter_mut().for_each(|run| run.partition_proved(&key, attempt.proving));
+        }
         self.keys.mark_verified(job.key());
-        job.times.backend += attempt.proving;
-        self.actions.push(Action::Emit(Event::PartitionProved {
+        let event = Event::PartitionProved {
             job: job.name.clone(),
             partition,
             partitions: job.needs().partitions,
-        }));
+            attempt: attempt.number,
+            key,
+            duration: attempt.proving,
+        };
+        self.emit_for(id, event);
 
+        let job = &mut self.jobs[id];
+        job.times.backend += attempt.proving;
         let spent = job.partitions.remove(&partition).and_then(|done| done.state.into_witness());
         match job.has_unstarted_partitions() {
             true => job.start_partition(spent),
@@ -194,23 +206,29 @@ impl<P: Payloads> Scheduler<P> {
         &mut self,
         id: JobId,
         partition: usize,
-        Attempt { device, ordinal, incident, .. }: Attempt,
+        Attempt { number, device, ordinal, incident, .. }: Attempt,
         class: ErrorClass,
         error: String,
     ) {
-        let job = &mut self.jobs[id];
-        let give_up =
+        let failure =
             |attempts, trouble| Failure::Attempts { partition, attempts, ordinal, trouble };
-        if job.has_ended || !self.settings.retry {
-            return self.end(id, Err(give_up(1, error)));
+        if self.jobs[id].has_ended || !self.settings.retry {
+            return self.end(id, Err(failure(1, error)));
         }
-        self.actions.push(Action::Emit(Event::AttemptFailed {
-            job: job.name.clone(),
+        let event = Event::AttemptFailed {
+            job: self.jobs[id].name.clone(),
             partition,
+            attempt: number,
             device: ordinal,
             error: error.clone(),
-        }));
-        let key_has_verified = self.keys[job.key()].has_verified;
+        };
+        self.emit_for(id, event);
+        if class != ErrorClass::OUT_OF_MEMORY && self.fail_canary(device, &error) {
+            return;
+        }
+        let job = &mut self.jobs[id];
+        let key = job.key();
+        let key_has_verified = self.keys[key].has_verified;
         let failures = &mut job.partition(partition).failures;
         failures.devices.push(device);
 
@@ -235,7 +253,11 @@ impl<P: Payloads> Scheduler<P> {
             self.strike(device, error.clone());
         }
         if is_last {
-            self.end(id, Err(give_up(MAX_ATTEMPTS, error)));
+            let failure = failure(MAX_ATTEMPTS, error);
+            if !key_has_verified {
+                self.blame_key(key, &failure);
+            }
+            self.give_up(id, failure);
         }
     }
 }

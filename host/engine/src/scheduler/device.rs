@@ -1,11 +1,14 @@
 //! The devices: which can work, which are retired, and replacing them all in a swap.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::attempts::Incident;
+use super::batch_limit::BatchLimit;
+use super::canary::CanaryRun;
 use super::job::Stage;
 use super::{Action, Kind, Payloads, Scheduler};
-use crate::{Event, Failure};
+use crate::{Event, Failure, STANDBY_DEVICE};
 
 /// A device is retired at so many failures without a good proof between them.
 pub(super) const MAX_STRIKES: u32 = 6;
@@ -38,6 +41,8 @@ impl BackendLimits {
 pub(crate) struct DeviceState<E> {
     pub(crate) id: DeviceId,
     pub(crate) ordinal: u32,
+    /// How events name its backend.
+    pub(crate) backend: Arc<str>,
     /// The only kinds that it takes, unless this is empty.
     pub(crate) reserved_for: Vec<&'static str>,
     /// It has one exactly when it can work.
@@ -47,8 +52,7 @@ pub(crate) struct DeviceState<E> {
     /// Its partition proofs that verified.
     pub(crate) proofs: u64,
     pub(crate) last_error: Option<String>,
-    /// Lowered when a batch runs out of memory.
-    pub(super) largest_batch: usize,
+    pub(super) batch_limit: BatchLimit,
     /// Its failures since its last good proof.
     pub(super) strikes: u32,
     pub(super) last_incident: Option<Incident>,
@@ -68,11 +72,12 @@ impl<E> DeviceState<E> {
         Self {
             id,
             ordinal,
+            backend: Arc::default(),
             reserved_for,
             restarts: 0,
             proofs: 0,
             last_error: executor.as_ref().err().cloned(),
-            largest_batch: usize::MAX,
+            batch_limit: BatchLimit::NONE,
             strikes: if executor.is_ok() { 0 } else { MAX_STRIKES },
             last_incident: None,
             busy: Duration::ZERO,
@@ -85,8 +90,10 @@ impl<E> DeviceState<E> {
         self.strikes >= MAX_STRIKES
     }
 
+    /// The standby takes only backups, whatever their kind.
     pub(crate) fn takes(&self, kind: Kind) -> bool {
-        self.reserved_for.is_empty() || self.reserved_for.contains(&kind.name)
+        self.ordinal != STANDBY_DEVICE
+            && (self.reserved_for.is_empty() || self.reserved_for.contains(&kind.name))
     }
 
     pub(crate) fn can_prove(&self, kind: Kind) -> bool {
@@ -110,20 +117,41 @@ impl<P: Payloads> Scheduler<P> {
 
     /// None once a swap has taken the device away.
     pub(crate) fn device(&self, id: DeviceId) -> Option<&DeviceState<P::Executor>> {
-        self.devices.iter().find(|device| device.id == id)
+        self.devices.iter().chain(&self.standby).find(|device| device.id == id)
     }
 
     pub(crate) fn device_mut(&mut self, id: DeviceId) -> Option<&mut DeviceState<P::Executor>> {
-        self.devices.iter_mut().find(|device| device.id == id)
+        self.devices.iter_mut().chain(&mut self.standby).find(|device| device.id == id)
+    }
+
+    /// Whether a device is one of the backend that serves.
+    pub(super) fn is_serving(&self, id: DeviceId) -> bool {
+        self.devices.iter().any(|device| device.id == id)
+    }
+
+    pub(crate) fn standby(&self) -> Option<&DeviceState<P::Executor>> {
+        self.standby.as_ref()
+    }
+
+    /// Adds the standby, which has no executor yet. Returns false if it is not wanted.
+    pub(crate) fn add_standby(&mut self, id: DeviceId, backend: Arc<str>) -> bool {
+        let device = DeviceState::new(id, STANDBY_DEVICE, Vec::new(), Err(String::new()));
+        let device = DeviceState { backend, strikes: 0, last_error: None, ..device };
+        self.standby = (self.settings.backups && !self.stopped).then_some(device);
+        self.standby.is_some()
     }
 
     /// Changes the backend, and returns the executors of the one before. The caller shuts those
-    /// down, and then ends the [handover](Self::set_handing_over).
+    /// down, and then ends the [handover](Self::set_handing_over). The new backend is a
+    /// [canary](super::canary) for its first `canary_partitions`.
     pub(crate) fn replace_devices(
         &mut self,
         limits: BackendLimits,
         devices: Vec<DeviceState<P::Executor>>,
+        canary_partitions: usize,
     ) -> Vec<(DeviceId, P::Executor)> {
+        let baseline = std::mem::take(&mut self.call_times);
+        self.canary = (canary_partitions > 0).then(|| CanaryRun::new(canary_partitions, baseline));
         self.limits = limits;
         self.handing_over = true;
         self.keys.backend_changed();
@@ -144,11 +172,17 @@ impl<P: Payloads> Scheduler<P> {
         self.calls_on(device).next().is_some()
     }
 
+    /// Whether a device still has a call that was so late that its job got a backup.
+    pub(crate) fn is_stalled(&self, device: DeviceId) -> bool {
+        self.calls_on(device).any(|call| call.is_overdue)
+    }
+
     /// Fails every job, now and from now on, and frees every key. Returns the executors, for the caller to shut down.
     pub(crate) fn stop(&mut self) -> Vec<(DeviceId, P::Executor)> {
         self.keys.invalidate_all();
         self.stopped = true;
-        self.replace_devices(self.limits, Vec::new())
+        self.devices.extend(self.standby.take());
+        self.replace_devices(self.limits, Vec::new(), 0)
     }
 
     pub(crate) fn is_stopped(&self) -> bool {
@@ -158,6 +192,9 @@ impl<P: Payloads> Scheduler<P> {
     /// A device's executor has exited, for the given reason unless it was told to.
     pub(crate) fn executor_exited(&mut self, id: DeviceId, error: Option<String>) {
         self.take_executor(id);
+        if let Some(error) = &error {
+            self.fail_canary(id, error);
+        }
         if let Some(device) = self.device_mut(id) {
             device.last_error = error.or(device.last_error.take());
         }
@@ -174,12 +211,13 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     pub(crate) fn put_retired_devices_on_trial(&mut self) {
-        self.devices.iter_mut().for_each(DeviceState::put_on_trial);
+        self.devices.iter_mut().chain(&mut self.standby).for_each(DeviceState::put_on_trial);
     }
 
     /// Counts a failure against a device. One may be chance; from the second on, its executor is
     /// replaced.
     pub(crate) fn strike(&mut self, id: DeviceId, error: String) {
+        self.fail_canary(id, &error);
         let Some(device) = self.device_mut(id) else { return };
         let retires = device.strikes + 1 == MAX_STRIKES;
         device.strikes = MAX_STRIKES.min(device.strikes + 1);
@@ -220,11 +258,18 @@ impl<P: Payloads> Scheduler<P> {
     /// A job whose proofs are all made needs no device, and goes on.
     pub(super) fn fail_jobs_without_a_device(&mut self) {
         let stranded = self.jobs.live().filter_map(|(id, job)| {
-            let needs_device = job.stage == Stage::Queued || job.needs_more_calls();
-            Some((id, needs_device.then(|| self.check_devices(job.kind))?.err()?))
+            let failure = match job.backup_of {
+                _ if job.stage != Stage::Queued && !job.needs_more_calls() => None,
+                Some(_) if self.stopped => Some(Failure::Stopped),
+                Some(_) if self.usable_standby().is_some() => None,
+                Some(_) => Some(Failure::AllRetired("the standby is retired or off".into())),
+                None if self.awaits_first_backup(id, job) => None,
+                None => self.check_devices(job.kind).err(),
+            };
+            Some((id, failure?))
         });
         for (id, failure) in stranded.collect::<Vec<_>>() {
-            self.end(id, Err(failure));
+            self.give_up(id, failure);
         }
     }
 }

@@ -9,6 +9,7 @@ use proofbay_runtime::executor::KeyId;
 use super::attempts::Failures;
 use super::job::{Job, PartitionState, Stage};
 use super::{Action, DeviceId, DeviceState, Dispatch, JobId, Kind, Payloads, Scheduler, Task};
+use crate::Event;
 
 /// No two calls have the same.
 pub(crate) type CallId = u64;
@@ -23,6 +24,8 @@ pub(super) struct Call {
     pub(super) partitions: Vec<(JobId, usize)>,
     /// Whether it should make way for more urgent work. Its partitions then lose no attempt.
     pub(super) is_preempted: bool,
+    /// Whether its job has got a backup while it ran.
+    pub(super) is_overdue: bool,
     is_cancelled: bool,
 }
 
@@ -108,7 +111,9 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     pub(super) fn has_idle_device(&self, kind: Kind) -> bool {
-        !self.handing_over && self.devices.iter().any(|d| d.can_prove(kind) && !self.is_busy(d.id))
+        !self.handing_over
+            && !self.has_canary_failed()
+            && self.devices.iter().any(|d| d.can_prove(kind) && !self.is_busy(d.id))
     }
 
     pub(super) fn calls_on(&self, device: DeviceId) -> impl Iterator<Item = &Call> {
@@ -137,7 +142,7 @@ impl<P: Payloads> Scheduler<P> {
     /// The first call that can start: its device, and its partitions.
     fn next_call(&self) -> Option<(DeviceId, Vec<(JobId, usize)>)> {
         self.candidates().find_map(|first| {
-            let device = self.best_device(&first)?;
+            let device = self.best_device(&first).or_else(|| self.idle_standby(&first))?;
             let partitions = match first.may_batch() {
                 true => self.batch(&first, device)?,
                 false => vec![(first.id, first.partition)],
@@ -153,7 +158,7 @@ impl<P: Payloads> Scheduler<P> {
         device: &DeviceState<P::Executor>,
     ) -> Option<Vec<(JobId, usize)>> {
         let own_size = self.own_batch_size(first.job, first.job.key());
-        let size = own_size.max(self.shared_batch_size()).min(device.largest_batch);
+        let size = own_size.max(self.shared_batch_size()).min(device.batch_limit.get());
         let members = self.candidates().filter(|other| {
             other.may_batch()
                 && other.job.key() == first.job.key()
@@ -175,7 +180,7 @@ impl<P: Payloads> Scheduler<P> {
     /// An idle device is best, then one reserved for the kind, then one that has the key.
     fn best_device(&self, candidate: &Candidate<'_, P>) -> Option<&DeviceState<P::Executor>> {
         let priority = candidate.id.priority();
-        if self.handing_over && priority < Priority::CRITICAL {
+        if self.has_canary_failed() || self.handing_over && priority < Priority::CRITICAL {
             return None;
         }
         // Only a job with a deadline is worth interrupting for.
@@ -196,9 +201,19 @@ impl<P: Payloads> Scheduler<P> {
         })
     }
 
-    /// A partition goes back to a device that has failed it only if no other can work.
+    fn idle_standby(&self, candidate: &Candidate<'_, P>) -> Option<&DeviceState<P::Executor>> {
+        let standby = self.standby.as_ref().filter(|_| candidate.job.backup_of.is_some());
+        standby.filter(|standby| standby.executor.is_some() && !self.is_busy(standby.id))
+    }
+
+    /// A partition goes back to a device that has failed it only if no other can work. A backup
+    /// never goes to one that its job has tried.
     fn may_use(&self, candidate: &Candidate<'_, P>, device: &DeviceState<P::Executor>) -> bool {
         let kind = candidate.job.kind;
+        if let Some(original) = candidate.job.backup_of {
+            return device.can_prove(kind)
+                && !self.jobs[original].backups.tried.contains(&device.id);
+        }
         let is_untried = |device: &DeviceState<_>| !candidate.failures.happened_on(device.id);
         device.can_prove(kind)
             && (is_untried(device)
@@ -210,13 +225,7 @@ impl<P: Payloads> Scheduler<P> {
         if !self.limits.overlaps {
             self.preempt(device, first.priority());
         }
-        let tasks = partitions.iter().map(|&(id, partition)| {
-            let job = &mut self.jobs[id];
-            job.has_reached_a_device = true;
-            let witness = job.set_state(partition, PartitionState::Proving).into_witness();
-            Task { job: job.payload.clone(), partition, witness: witness.expect("it was ready") }
-        });
-        let tasks = tasks.collect();
+        let tasks = partitions.iter().map(|&(id, k)| self.start_attempt(id, k, device)).collect();
         let key = self.keys[self.jobs[first].key()].resident().expect("it was ready").clone();
 
         let now = self.now;
@@ -236,6 +245,7 @@ impl<P: Payloads> Scheduler<P> {
                 generation,
                 partitions,
                 is_preempted: false,
+                is_overdue: false,
                 is_cancelled: false,
             },
         );
@@ -248,6 +258,35 @@ impl<P: Payloads> Scheduler<P> {
             priority,
             tasks,
         }));
+    }
+
+    fn start_attempt(&mut self, id: JobId, partition: usize, device: DeviceId) -> Task<P> {
+        let original = self.original(id);
+        let original = &mut self.jobs[original];
+        original.has_reached_a_device = true;
+        original.backups.tried.push(device);
+        let attempt = original.attempts.entry(partition).or_default();
+        *attempt += 1;
+        let attempt = *attempt;
+
+        let device = self.device(device).expect("it was chosen");
+        let event = Event::AttemptStarted {
+            job: self.jobs[id].name.clone(),
+            partition,
+            attempt,
+            device: device.ordinal,
+            backend: device.backend.clone(),
+        };
+        self.emit_for(id, event);
+
+        let job = &mut self.jobs[id];
+        let witness = job.set_state(partition, PartitionState::Proving).into_witness();
+        Task {
+            job: job.payload.clone(),
+            partition,
+            attempt,
+            witness: witness.expect("it was ready"),
+        }
     }
 
     /// Has the calls on a device that are less urgent than `priority` make way.

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use proofbay_runtime::executor::KeyId;
 
-use super::Payloads;
 use super::attempts::{Attempt, Failures};
+use super::backup::Backups;
+use super::{JobId, Payloads};
 use crate::keys::KeySpec;
 
 /// A kind of job.
@@ -35,6 +36,22 @@ pub struct JobTimes {
     pub total: Duration,
 }
 
+/// What keeps a job from going on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Obstacle {
+    /// Other jobs, or the memory that they have.
+    Queue,
+    /// The key of this name is being read, or its circuit compiled.
+    Key(String),
+    /// The key of this name is over [`Engine::limit_key_size`](crate::Engine::limit_key_size).
+    KeySizeLimit(String),
+    /// [`DecodedRequest::read_files`](crate::DecodedRequest::read_files) has not returned.
+    Files,
+    /// No device that takes its kind can work now.
+    Device,
+}
+
 /// What a request turns out to need, once it is decoded.
 #[derive(Clone)]
 pub(crate) struct Needs {
@@ -52,6 +69,13 @@ pub(super) struct Job<P: Payloads> {
     pub(super) accepted: Duration,
     /// What it counts against the requests' share of the budget.
     pub(super) request_bytes: u64,
+    /// Whether its owner keeps the request's bytes after they are decoded.
+    pub(super) keeps_request: bool,
+    /// The original, if this is a [backup](super::backup).
+    pub(super) backup_of: Option<JobId>,
+    pub(super) backups: Backups,
+    /// How many attempts each partition has begun, with those of its backups.
+    pub(super) attempts: BTreeMap<usize, usize>,
     /// A preload is a job without partitions, which ends when its key has been read.
     pub(super) is_preload: bool,
     pub(super) stage: Stage,
@@ -64,7 +88,7 @@ pub(super) struct Job<P: Payloads> {
     /// The first partition that has not been given memory.
     pub(super) next_partition: usize,
     pub(super) has_reached_a_device: bool,
-    /// Whether its outcome has been told. Work that is under way still has to come back.
+    /// Whether it wants no more work. Work that is under way still has to come back.
     pub(super) has_ended: bool,
     /// Whether its owner has let go of it.
     pub(super) is_released: bool,
@@ -81,6 +105,8 @@ pub(super) enum Stage {
     /// Its request waits to be decoded.
     Submitted,
     Decoding,
+    /// It reads files of its own, which holds up no other job.
+    ReadingFiles,
     /// It waits for its turn, and for memory.
     Queued,
     Running,
@@ -95,6 +121,8 @@ pub(super) struct Lease {
     /// Whether the job passed one that waits for a key to grow idle. If so, its use of its key does
     /// not restart that wait.
     pub(super) is_backfill: bool,
+    /// Whether all keys have been forgotten since the job got this one.
+    pub(super) is_stale: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -137,6 +165,10 @@ impl<P: Payloads> Job<P> {
             kind,
             accepted: now,
             request_bytes: 0,
+            keeps_request: false,
+            backup_of: None,
+            backups: Backups::default(),
+            attempts: BTreeMap::new(),
             is_preload: false,
             stage: Stage::Accepted,
             needs: None,

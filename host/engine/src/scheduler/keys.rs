@@ -2,12 +2,13 @@
 
 use std::time::SystemTime;
 
+use proofbay_plugin_api::Priority;
 use proofbay_runtime::executor::KeyId;
 
 use super::job::Stage;
 use super::{Action, JobId, Payloads, Scheduler};
-use crate::Failure;
 use crate::keys::{KeyCost, KeyState, Unused};
+use crate::{Event, Failure};
 
 impl<P: Payloads> Scheduler<P> {
     /// `asker` is the job that the action named.
@@ -52,8 +53,57 @@ impl<P: Payloads> Scheduler<P> {
 
     /// The proving jobs that hold a lease on a key.
     pub(crate) fn key_users(&self, key: KeyId) -> usize {
-        let users = self.jobs.live().filter(|(_, job)| !job.is_preload);
+        let users = self.jobs.live().filter(|(_, job)| !job.is_preload && job.backup_of.is_none());
         users.filter(|(_, job)| job.lease.is_some_and(|lease| lease.key == key)).count()
+    }
+
+    /// Has every key read again. Only a job that has been on a device keeps the one that it has.
+    pub(crate) fn forget_keys(&mut self) {
+        self.keys.invalidate_all();
+        let leases = self.jobs.all_mut().filter_map(|(_, job)| job.lease.as_mut());
+        leases.for_each(|lease| lease.is_stale = true);
+    }
+
+    pub(super) fn requeue_jobs_with_stale_keys(&mut self) {
+        let stale = self.jobs.select(|job| {
+            job.lease.is_some_and(|lease| lease.is_stale)
+                && job.backup_of.is_none()
+                && !job.has_reached_a_device
+                && !job.is_synthesizing()
+        });
+        for id in stale {
+            self.free_idle_witnesses(id);
+            self.release_key(id);
+            self.jobs[id].next_partition = 0;
+            self.jobs[id].stage = Stage::Queued;
+        }
+    }
+
+    /// After the budget has been lowered, idle keys go until the rest are within it.
+    pub(super) fn evict_keys_over_budget(&mut self) {
+        let limit = self.budget.working_limit(Priority::CRITICAL);
+        while self.keys.total_bytes() - self.keys.freeing_bytes() > limit
+            && let Some(victim) = self.keys.eviction_candidate(None, Some(self.now))
+        {
+            self.evict(victim, None);
+        }
+    }
+
+    pub(super) fn evict(&mut self, victim: KeyId, for_key: Option<String>) {
+        self.keys.invalidate(victim);
+        let name = self.keys[victim].spec.name.clone();
+        self.actions.push(Action::Emit(Event::KeyEvicted { name, for_key }));
+    }
+
+    pub(super) fn is_over_size_limit(&self, key: KeyId) -> bool {
+        let entry = &self.keys[key];
+        entry.spec.evictable && entry.resident().is_none() && entry.cost.bytes > self.key_size_limit
+    }
+
+    /// Tells that `failure` would meet any job under this key.
+    pub(super) fn blame_key(&mut self, key: KeyId, failure: &Failure) {
+        let name = self.keys[key].spec.name.clone();
+        self.actions.push(Action::Emit(Event::KeyFailed { name, error: failure.to_string() }));
     }
 
     pub(super) fn find_or_measure_key(&mut self, id: JobId) -> KeyId {
@@ -76,7 +126,7 @@ impl<P: Payloads> Scheduler<P> {
             self.actions.push(match unused {
                 Unused::Circuit(circuit) => Action::FreeCircuit(circuit),
                 Unused::Key(key_id, key) => {
-                    let devices = self.devices.iter();
+                    let devices = self.devices.iter().chain(&self.standby);
                     let executors = devices.filter_map(|device| device.executor.clone()).collect();
                     Action::FreeKey { key_id, key, executors }
                 }

@@ -6,9 +6,9 @@ use std::time::Duration;
 use proofbay_plugin_api::Priority;
 
 use super::job::{Job, PartitionState, Stage, Wait};
-use super::{Action, JobId, JobTimes, Kind, Needs, Payloads, Scheduler};
-use crate::Failure;
-use crate::keys::{KeySpec, KeyState};
+use super::{Action, JobId, JobTimes, Kind, Needs, Obstacle, Payloads, Scheduler};
+use crate::keys::KeySpec;
+use crate::{Event, Failure};
 
 impl<P: Payloads> Scheduler<P> {
     /// Until it is decoded, a request counts so many times its size.
@@ -50,7 +50,19 @@ impl<P: Payloads> Scheduler<P> {
 
     /// Ends a job, unless it has ended.
     pub(crate) fn cancel(&mut self, id: JobId) {
-        self.end(id, Err(Failure::Cancelled));
+        if let Some(&copy) = self.live_copies(id).first() {
+            self.end(copy, Err(Failure::Cancelled));
+        }
+    }
+
+    /// The job's request counts in full until the job is released.
+    pub(crate) fn keep_request(&mut self, id: JobId) {
+        self.jobs[id].keeps_request = true;
+    }
+
+    /// The job's request is decoded, and `job_decoded` follows once it has read its files.
+    pub(crate) fn job_reads_files(&mut self, id: JobId) {
+        self.jobs[id].stage = Stage::ReadingFiles;
     }
 
     /// The job's owner will not ask about it again. One that has not ended is cancelled.
@@ -62,14 +74,15 @@ impl<P: Payloads> Scheduler<P> {
     pub(crate) fn job_decoded(&mut self, id: JobId, outcome: Result<Needs, Failure>) {
         let job = &mut self.jobs[id];
         job.stage = Stage::Queued;
-        let decoded_bytes = job.request_bytes / Self::DECODING_FACTOR;
-        self.budget.release_request(job.request_bytes - decoded_bytes);
-        job.request_bytes = decoded_bytes;
-        let needs = match outcome {
-            Ok(needs) => job.needs.insert(needs),
+        if !job.keeps_request {
+            let decoded_bytes = job.request_bytes / Self::DECODING_FACTOR;
+            self.budget.release_request(job.request_bytes - decoded_bytes);
+            job.request_bytes = decoded_bytes;
+        }
+        match outcome {
+            Ok(needs) => job.needs = Some(needs),
             Err(failure) => return self.end(id, Err(failure)),
-        };
-        self.keys.invalidate_if_repaired(&needs.key);
+        }
 
         // A job with a deadline cannot wait for a retired device's next trial.
         let kind = job.kind;
@@ -117,11 +130,43 @@ impl<P: Payloads> Scheduler<P> {
         self.jobs[id].times(self.now)
     }
 
-    pub(super) fn end(&mut self, id: JobId, outcome: Result<(), Failure>) {
-        let job = &mut self.jobs[id];
-        if !std::mem::replace(&mut job.has_ended, true) {
-            self.actions.push(Action::Finish { job: job.payload.clone(), outcome });
+    /// What keeps a job from going on, if anything does.
+    pub(crate) fn obstacle(&self, id: JobId) -> Option<Obstacle> {
+        let job = &self.jobs[id];
+        let key = match job.stage {
+            _ if job.has_ended => return None,
+            Stage::Submitted => return Some(Obstacle::Queue),
+            Stage::ReadingFiles => return Some(Obstacle::Files),
+            Stage::Queued => self.keys.find(&job.needs().key.name)?,
+            Stage::Running => job.key(),
+            _ => return None,
+        };
+        let name = self.keys[key].spec.name.clone();
+        if self.keys[key].is_loading() {
+            Some(Obstacle::Key(name))
+        } else if self.is_over_size_limit(key) {
+            Some(Obstacle::KeySizeLimit(name))
+        } else if !self.devices.iter().any(|device| device.can_prove(job.kind)) {
+            Some(Obstacle::Device)
+        } else {
+            (!job.has_reached_a_device).then_some(Obstacle::Queue)
         }
+    }
+
+    /// Ends a job with all its copies, unless this copy has ended.
+    pub(super) fn end(&mut self, id: JobId, outcome: Result<(), Failure>) {
+        if self.jobs[id].has_ended {
+            return;
+        }
+        let original = self.original(id);
+        for copy in self.live_copies(original) {
+            self.jobs[copy].has_ended = true;
+        }
+        if id != original && outcome.is_ok() {
+            self.jobs[original].times.backend = self.jobs[id].times.backend;
+            self.emit_for(id, Event::BackupWon { job: self.jobs[id].name.clone() });
+        }
+        self.actions.push(Action::Finish { job: self.jobs[id].payload.clone(), outcome });
     }
 
     /// Gives up the memory of one of a job's witnesses, which may never have been allocated.
@@ -138,24 +183,34 @@ impl<P: Payloads> Scheduler<P> {
     pub(super) fn clean_up_ended_jobs(&mut self) {
         let ended = self.jobs.all().filter(|(_, job)| job.has_ended).map(|(id, _)| id);
         for id in ended.collect::<Vec<_>>() {
-            let idle = self.jobs[id].partitions.extract_if(.., |_, partition| {
-                matches!(partition.state, PartitionState::Pending(_) | PartitionState::Ready(_))
-            });
-            for (_, partition) in idle.collect::<Vec<_>>() {
-                self.free_witness(id, partition.state.into_witness());
-            }
-
-            let job = &mut self.jobs[id];
-            if !job.partitions.is_empty() || matches!(job.stage, Stage::Decoding | Stage::Packing) {
+            self.free_idle_witnesses(id);
+            let job = &self.jobs[id];
+            let is_on_host =
+                matches!(job.stage, Stage::Decoding | Stage::ReadingFiles | Stage::Packing);
+            if is_on_host || !job.partitions.is_empty() {
                 continue;
             }
-            if let Some(lease) = job.lease.take() {
-                self.keys.release(lease.key, (!lease.is_backfill).then_some(self.now));
-            }
-            if job.is_released {
-                self.budget.release_request(job.request_bytes);
+            self.release_key(id);
+            if self.jobs[id].is_released {
+                self.budget.release_request(self.jobs[id].request_bytes);
                 self.jobs.remove(id);
             }
+        }
+    }
+
+    /// Drops those of a job's partitions that no work is using.
+    pub(super) fn free_idle_witnesses(&mut self, id: JobId) {
+        let idle = self.jobs[id].partitions.extract_if(.., |_, partition| {
+            matches!(partition.state, PartitionState::Pending(_) | PartitionState::Ready(_))
+        });
+        for (_, partition) in idle.collect::<Vec<_>>() {
+            self.free_witness(id, partition.state.into_witness());
+        }
+    }
+
+    pub(super) fn release_key(&mut self, id: JobId) {
+        if let Some(lease) = self.jobs[id].lease.take() {
+            self.keys.release(lease.key, (!lease.is_backfill).then_some(self.now));
         }
     }
 
@@ -218,14 +273,14 @@ impl<P: Payloads> Scheduler<P> {
     /// Notes what each job waits for from now on. Only waits before its first call count.
     pub(super) fn account_waits(&mut self) {
         for (_, job) in self.jobs.all_mut() {
-            let is_loading =
-                |key| matches!(self.keys[key].state, KeyState::Measuring | KeyState::Reading);
+            let is_loading = |key| self.keys[key].is_loading();
             let wait = match job.stage {
                 _ if job.has_ended || job.has_reached_a_device || job.is_synthesizing() => None,
                 Stage::Queued if self.keys.find(&job.needs().key.name).is_some_and(is_loading) => {
                     Some(Wait::Key)
                 }
                 Stage::Running if is_loading(job.key()) => Some(Wait::Key),
+                Stage::ReadingFiles => Some(Wait::Key),
                 Stage::Submitted | Stage::Queued | Stage::Running => Some(Wait::Queue),
                 _ => None,
             };

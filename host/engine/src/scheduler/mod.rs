@@ -6,12 +6,16 @@
 //!
 //! A job is decoded, is [admitted](admission) when there is memory for its key and a witness, has
 //! each partition [dispatched](dispatch) to a device and [retried](attempts) until its proof
-//! verifies, and is packed.
+//! verifies, and is packed. An urgent one that is late gets a [backup].
 
 mod action;
 mod admission;
 mod attempts;
+mod backup;
+mod batch_limit;
 mod budget;
+mod call_times;
+mod canary;
 mod device;
 mod dispatch;
 mod job;
@@ -29,25 +33,34 @@ use std::time::Duration;
 pub(crate) use self::action::{Action, Dispatch, Payloads, Task};
 pub(crate) use self::attempts::{CallTimes, Verdict};
 use self::budget::Budget;
+use self::call_times::CallTimeHistory;
+pub use self::canary::Canary;
+use self::canary::CanaryRun;
 pub(crate) use self::device::{BackendLimits, DeviceId, DeviceState};
 use self::dispatch::Call;
 pub(crate) use self::dispatch::CallId;
 pub(crate) use self::job::Needs;
-pub use self::job::{JobTimes, Kind};
+pub use self::job::{JobTimes, Kind, Obstacle};
 pub(crate) use self::queue::JobId;
 use self::queue::JobQueue;
-use crate::Settings;
 use crate::keys::KeyStore;
+use crate::{Event, Settings};
 
 pub(crate) struct Scheduler<P: Payloads> {
     /// On any monotonic clock.
     now: Duration,
-    settings: Settings,
+    pub(crate) settings: Settings,
     jobs: JobQueue<P>,
     pub(crate) keys: KeyStore<P::Circuit, P::Key>,
     pub(crate) budget: Budget,
     limits: BackendLimits,
     devices: Vec<DeviceState<P::Executor>>,
+    /// The device that takes only backups. It stays through swaps.
+    standby: Option<DeviceState<P::Executor>>,
+    call_times: CallTimeHistory,
+    canary: Option<CanaryRun>,
+    /// Evictable keys that are larger than this are not read yet.
+    pub(crate) key_size_limit: u64,
     /// Calls that have not returned. Those of a replaced backend outlive their devices.
     calls: BTreeMap<CallId, Call>,
     next_call: CallId,
@@ -68,6 +81,10 @@ impl<P: Payloads> Scheduler<P> {
             budget: Budget::new(settings.budget),
             limits: BackendLimits::default(),
             devices: Vec::new(),
+            standby: None,
+            call_times: CallTimeHistory::default(),
+            canary: None,
+            key_size_limit: u64::MAX,
             calls: BTreeMap::new(),
             next_call: 0,
             handing_over: false,
@@ -85,6 +102,10 @@ impl<P: Payloads> Scheduler<P> {
     pub(crate) fn configure(&mut self, settings: Settings) {
         self.settings = settings;
         self.budget.total = settings.budget;
+        if !settings.backups {
+            let executor = self.standby.take().and_then(|standby| standby.executor);
+            self.actions.extend(executor.map(Action::ShutDown));
+        }
     }
 
     /// Everything that should be done after the events so far, in order.
@@ -93,9 +114,12 @@ impl<P: Payloads> Scheduler<P> {
         loop {
             let decided = self.actions.len();
             self.clean_up_ended_jobs();
+            self.requeue_jobs_with_stale_keys();
             self.fail_jobs_without_a_device();
             self.dispatch_calls();
+            self.evict_keys_over_budget();
             self.admit_jobs();
+            self.start_backups();
             self.start_host_work();
             self.free_unused_keys();
             if self.actions.len() == decided {
@@ -109,6 +133,11 @@ impl<P: Payloads> Scheduler<P> {
 
     /// When [`Self::decide`] should be called again even if nothing happens.
     pub(crate) fn next_timeout(&self) -> Option<Duration> {
-        self.dispatch_timeouts().chain(self.eviction_timeouts()).filter(|&at| at > self.now).min()
+        let timeouts = self.dispatch_timeouts().chain(self.eviction_timeouts());
+        timeouts.chain(self.backup_timeouts()).filter(|&at| at > self.now).min()
+    }
+
+    fn emit_for(&mut self, id: JobId, event: Event) {
+        self.actions.push(Action::EmitFor(self.jobs[id].payload.clone(), event));
     }
 }

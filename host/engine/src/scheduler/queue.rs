@@ -87,7 +87,8 @@ impl<P: Payloads> JobQueue<P> {
 
     /// How many proving jobs lead the queue, for as long as their ids are `ahead`.
     pub(super) fn count_while(&self, ahead: impl Fn(JobId) -> bool) -> usize {
-        self.live().take_while(|&(id, _)| ahead(id)).filter(|(_, job)| !job.is_preload).count()
+        let leading = self.live().take_while(|&(id, _)| ahead(id));
+        leading.filter(|(_, job)| !job.is_preload && job.backup_of.is_none()).count()
     }
 }
 

@@ -140,12 +140,21 @@ impl PoSt {
             None => format!("vanilla_proofs[{sector_index}]"),
         };
         let decode = |(sector_index, bytes): (usize, &Vec<u8>)| {
-            let sector = from_bincode(bytes)
-                .and_then(|sector| check_openings(&scheme, sector_index, sector));
-            sector.map_err(|problem| RequestError::field(field(sector_index), problem))
+            from_bincode(bytes).and_then(|sector| check_openings(&scheme, sector_index, sector))
         };
         let sectors: Vec<_> = request.vanilla_proofs.par_iter().enumerate().map(decode).collect();
-        let sectors: Vec<_> = sectors.into_iter().collect::<Result<_, _>>()?;
+        if sectors.iter().any(Result::is_err) {
+            // The hashes of the rest are checked too, so that one answer names all the damage.
+            let damage =
+                sectors.into_par_iter().enumerate().filter_map(|(sector_index, sector)| {
+                    let problem = sector.and_then(|sector| check_hashes(&sector)).err()?;
+                    Some((field(sector_index), problem))
+                });
+            let damage: Vec<_> = damage.collect();
+            let (first, problem) = &damage[0];
+            return Err(RequestError::field(first, problem.clone() + &list_more(&damage[1..])));
+        }
+        let sectors: Vec<_> = sectors.into_iter().flatten().collect();
         // The chain verifies against the sectors in ascending order.
         if let Some(before) =
             sectors.windows(2).position(|pair| pair[0].sector_id >= pair[1].sector_id)
@@ -237,6 +246,42 @@ fn check_openings(
     Ok(sector)
 }
 
+fn check_hashes(sector: &SectorProof) -> Result<(), String> {
+    let challenges = 0..sector.openings[0].inclusion_proofs.len();
+    write_sector(sector, challenges, &mut WitnessWriter::default())
+}
+
+/// The witness of upstream's `Sector`, with the given challenges.
+fn write_sector(
+    SectorProof { comm_r, openings, .. }: &SectorProof,
+    challenges: Range<usize>,
+    writer: &mut WitnessWriter,
+) -> Result<(), String> {
+    let Openings { inclusion_proofs, comm_c, comm_r_last } = &openings[0];
+    for commitment in [comm_r_last, comm_c, comm_r] {
+        writer.scalar(commitment.0);
+    }
+    writer.input(comm_r.0);
+    if poseidon::hash(writer, &[comm_c.0, comm_r_last.0]) != comm_r.0 {
+        return Err("comm_r is not the hash of comm_c and comm_r_last".into());
+    }
+    challenges.into_iter().try_for_each(|index| {
+        let leaf = writer.scalar(inclusion_proofs[index].leaf());
+        let opened = Hasher::Poseidon.open(writer, leaf, &inclusion_proofs[index]);
+        opened.map_err(|problem| format!("challenge {index}: {problem}"))
+    })
+}
+
+/// Names further damaged sectors, the first few with their problems.
+fn list_more(damage: &[(String, String)]) -> String {
+    const DETAILED: usize = 9;
+    let item = |(index, (sector, problem)): (usize, &(String, String))| match index {
+        ..DETAILED => format!("; {sector}: {problem}"),
+        _ => format!("; {sector}"),
+    };
+    damage.iter().enumerate().map(item).collect()
+}
+
 impl WitnessGenerator for PoSt {
     fn circuit(&self) -> CircuitId {
         self.scheme.circuit
@@ -269,24 +314,17 @@ impl WitnessGenerator for PoSt {
         Ok(())
     }
 
-    /// The witness of upstream's `Sector`.
     fn block(&self, _: usize, block: usize, writer: &mut WitnessWriter) -> Result<(), String> {
         let (sector_index, challenges) = self.block_of(block);
-        let SectorProof { sector_id, comm_r, openings } = &self.sectors[sector_index];
-        let Openings { inclusion_proofs, comm_c, comm_r_last } = &openings[0];
-        for commitment in [comm_r_last, comm_c, comm_r] {
-            writer.scalar(commitment.0);
-        }
-        writer.input(comm_r.0);
-        if poseidon::hash(writer, &[comm_c.0, comm_r_last.0]) != comm_r.0 {
-            return Err(format!(
-                "sector {sector_id}: comm_r is not the hash of comm_c and comm_r_last"
-            ));
-        }
-        challenges.into_iter().try_for_each(|index| {
-            let leaf = writer.scalar(inclusion_proofs[index].leaf());
-            let opened = Hasher::Poseidon.open(writer, leaf, &inclusion_proofs[index]);
-            opened.map_err(|problem| format!("sector {sector_id}, challenge {index}: {problem}"))
-        })
+        write_sector(&self.sectors[sector_index], challenges, writer)
+    }
+
+    fn damaged_sectors(&self) -> Option<String> {
+        let damage = self.sectors.par_iter().filter_map(|sector| {
+            Some((format!("sector {}", sector.sector_id), check_hashes(sector).err()?))
+        });
+        let damage: Vec<_> = damage.collect();
+        let ((sector, problem), more) = damage.split_first()?;
+        Some(format!("{sector}: {problem}{}", list_more(more)))
     }
 }

@@ -66,6 +66,30 @@ impl KeyFile {
         Ok(Self { file, path: path.to_owned(), layout })
     }
 
+    /// What can be checked without the circuit: that the key at `path` begins with the verifying key
+    /// at `vk_path`, and is as long as its own counts say. This reads only a few of its bytes.
+    pub fn check_length(path: &Path, vk_path: &Path) -> Result<(), KeyError> {
+        let vk = read_verifying_key_bytes(vk_path).map_err(|damage| damage.in_file(vk_path))?;
+        let check = || {
+            let (file, found) = open_binary(path)?;
+            let mut own_vk = vec![0; vk.len()];
+            file.read_exact_at(&mut own_vk, 0)?;
+            if own_vk != vk {
+                return Err(KeyDamage::Unpaired(vk_path.to_owned()));
+            }
+            let [g1, g2] = [size_of::<G1>(), size_of::<G2>()];
+            let mut expected = vk.len() as u64;
+            for point_bytes in [g1, g1, g1, g1, g2] {
+                expected += 4 + (count_at(&file, expected)? * point_bytes) as u64;
+                if found < expected {
+                    return Err(KeyDamage::Short { found, expected });
+                }
+            }
+            Ok(())
+        };
+        check().map_err(|damage| damage.in_file(path))
+    }
+
     /// The length of `circuit`'s verifying key, with which its `.params` file begins.
     pub fn verifying_key_bytes(circuit: &CompiledCircuit) -> u64 {
         Layout::of(&circuit.view()).ic.end

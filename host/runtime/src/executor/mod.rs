@@ -42,6 +42,11 @@ pub trait Executor: Send + Sync {
     /// The state of the device's own memory.
     fn memory(&self) -> DeviceMemory;
 
+    /// How many calls of any kind it has not answered. Only a worker counts them.
+    fn pending_calls(&self) -> usize {
+        0
+    }
+
     /// The id of its process, if it has one of its own.
     fn pid(&self) -> Option<u32>;
 

@@ -73,7 +73,7 @@ impl Simulation {
                 self.count("eviction");
             }
             Action::Emit(Event::DeviceRetired { .. }) => self.count("retirement"),
-            Action::Emit(_) | Action::FreeCircuit(_) => {}
+            Action::Emit(_) | Action::EmitFor(..) | Action::FreeCircuit(_) => {}
         }
     }
 

@@ -56,7 +56,7 @@ const fn circuit(
 impl Circuit {
     pub(super) fn key(&self) -> KeySpec {
         let evictable = self.priority != Priority::CRITICAL;
-        KeySpec { name: self.name.into(), kind: self.kind, evictable, modified: None }
+        KeySpec { name: self.name.into(), kind: self.kind, evictable }
     }
 }
 

@@ -24,7 +24,7 @@ pub(super) fn random_settings(sort_by_type: bool, rng: &mut impl Rng) -> Setting
         sort_by_type,
         lookahead: rng.gen_range(0..3),
         max_queue: rng.gen_range(4..24),
-        retry: true,
+        ..Settings::default()
     }
 }
 
@@ -130,7 +130,7 @@ impl Simulation {
                 is_broken,
             });
         }
-        let old = self.scheduler.replace_devices(self.limits, states);
+        let old = self.scheduler.replace_devices(self.limits, states, 0);
         self.handing_over = true;
         self.after(0..2000, move |simulation| {
             old.iter().for_each(|(_, executor)| simulation.exit(executor, Fault::ShutDown));

@@ -61,6 +61,10 @@ impl Connection {
         self.usage.lock().clone()
     }
 
+    pub(super) fn pending_calls(&self) -> usize {
+        self.calls.lock().len()
+    }
+
     /// Kills the process, and returns `fault`. Its calls fail with that, unless it had ended already.
     pub(super) fn close(&self, fault: Fault) -> Fault {
         let _ = self.closed.set(fault.clone());

@@ -85,6 +85,10 @@ impl Executor for Worker {
         self.connection.usage().memory
     }
 
+    fn pending_calls(&self) -> usize {
+        self.connection.pending_calls()
+    }
+
     fn pid(&self) -> Option<u32> {
         Some(self.pid)
     }

@@ -1,132 +1,16 @@
 //! Particular orders of events. The [simulation](super::simulation) covers the rest.
 
-use std::collections::VecDeque;
+mod backups;
+mod canary;
+mod rig;
 
 use proofbay_plugin_api::{Error, ErrorClass, Priority};
 use proofbay_runtime::Fault;
 
+use self::rig::*;
 use super::queue::MAX_GROUP;
 use super::*;
 use crate::Failure;
-use crate::keys::{KeyCost, KeySpec};
-
-const SEAL: Kind = Kind { name: "seal", batches: true };
-const UPDATE: Kind = Kind { name: "update", batches: true };
-const KEY_BYTES: u64 = 1000;
-
-/// A job is its name, and circuits and keys are the name of the job that asked for them.
-enum Names {}
-
-impl Payloads for Names {
-    type Job = &'static str;
-    type Circuit = &'static str;
-    type Key = ();
-    type Witness = ();
-    type Executor = ();
-}
-
-/// A scheduler whose actions succeed at once, unless `hold` picks them.
-struct Rig {
-    scheduler: Scheduler<Names>,
-    hold: fn(&Action<Names>) -> bool,
-    held: Vec<Action<Names>>,
-    streams: bool,
-    /// Each action that has been decided, in a few words.
-    log: Vec<String>,
-}
-
-impl Rig {
-    fn new(devices: u32, configure: impl FnOnce(&mut Settings)) -> Self {
-        let mut settings = Settings { budget: 1 << 20, ..Settings::default() };
-        configure(&mut settings);
-        let mut scheduler = Scheduler::new(settings);
-        let limits = BackendLimits { overlaps: false, cancels: true, max_batch: 16 };
-        let device = |ordinal: u32| DeviceState::new(ordinal.into(), ordinal, Vec::new(), Ok(()));
-        scheduler.replace_devices(limits, (0..devices).map(device).collect());
-        scheduler.set_handing_over(false);
-        Self { scheduler, hold: |_| false, held: Vec::new(), streams: false, log: Vec::new() }
-    }
-
-    fn accept(
-        &mut self,
-        name: &'static str,
-        kind: Kind,
-        priority: Priority,
-    ) -> Option<(JobId, usize)> {
-        self.scheduler.accept(name, name.into(), kind, priority, 0).ok()
-    }
-
-    /// A job's name is its key's name, a space, and its number of partitions or any other word.
-    fn submit(&mut self, name: &'static str, priority: Priority) {
-        let (id, _) = self.accept(name, SEAL, priority).unwrap();
-        self.scheduler.submit(id);
-        self.run(Vec::new());
-    }
-
-    fn release_held(&mut self) {
-        self.hold = |_| false;
-        let held = std::mem::take(&mut self.held);
-        self.run(held);
-    }
-
-    fn run(&mut self, actions: Vec<Action<Names>>) {
-        let mut queue = VecDeque::from(actions);
-        loop {
-            for action in self.scheduler.decide() {
-                self.log.extend(describe(&action));
-                if (self.hold)(&action) { self.held.push(action) } else { queue.push_back(action) }
-            }
-            let Some(action) = queue.pop_front() else { return };
-            self.succeed(action);
-        }
-    }
-
-    fn succeed(&mut self, action: Action<Names>) {
-        let scheduler = &mut self.scheduler;
-        match action {
-            Action::Decode { id, job } => {
-                let (key, partitions) = job.split_once(' ').unwrap();
-                let key = KeySpec { name: key.into(), kind: SEAL, evictable: true, modified: None };
-                let partitions = partitions.parse().unwrap_or(1);
-                scheduler.job_decoded(id, Ok(Needs { key, partitions, witness_bytes: 1 }));
-            }
-            Action::MeasureKey { key_id, id, job } => {
-                let cost = KeyCost { bytes: KEY_BYTES, streams: self.streams };
-                scheduler.key_measured(key_id, id, Ok((job, cost)));
-            }
-            Action::ReadKey { key_id, .. } => scheduler.key_read(key_id, Ok(((), None))),
-            Action::MakeWitness { id, partition, .. } => {
-                scheduler.witness_made(id, partition, Ok(((), Duration::ZERO)));
-            }
-            Action::Prove(Dispatch { call, tasks, .. }) => {
-                let times = CallTimes { loading: Duration::ZERO, proving: Duration::ZERO };
-                scheduler.call_ended(call, tasks, Ok(times), Some(&[]));
-            }
-            Action::Verify { id, task, .. } => scheduler.proof_checked(id, task, Verdict::Valid),
-            Action::Pack { id, .. } => scheduler.job_packed(id, Ok(())),
-            Action::FreeWitness { bytes, .. } => scheduler.witness_freed(bytes),
-            Action::FreeKey { key_id, .. } => scheduler.key_freed(key_id),
-            _ => {}
-        }
-    }
-
-    /// The rest of each line of the log that begins with `verb`.
-    fn logged(&self, verb: &str) -> Vec<&str> {
-        self.log.iter().filter_map(|line| line.strip_prefix(verb)?.strip_prefix(' ')).collect()
-    }
-}
-
-fn describe(action: &Action<Names>) -> Option<String> {
-    Some(match action {
-        Action::Decode { job, .. } => format!("decode {job}"),
-        Action::MeasureKey { job, .. } => format!("compile {job}"),
-        Action::ReadKey { circuit, .. } => format!("read {}", circuit.unwrap_or("and compile")),
-        Action::Prove(call) => format!("prove {} on {}", call.tasks.len(), call.ordinal),
-        Action::Finish { job, outcome: Ok(()) } => format!("complete {job}"),
-        Action::Finish { outcome: Err(failure), .. } => format!("fail {failure}"),
-        _ => return None,
-    })
-}
 
 #[test]
 fn the_oldest_goes_first_and_the_urgent_never_wait_for_the_rest() {
@@ -254,4 +138,86 @@ fn stopping_ends_every_job() {
     rig.scheduler.stop();
     rig.submit("k b", Priority::NORMAL);
     assert_eq!(rig.logged("fail"), [Failure::Stopped.to_string().as_str(); 2]);
+}
+
+#[test]
+fn batches_are_full_again_once_a_lack_of_memory_has_passed() {
+    let mut rig = Rig::new(1, |settings| {
+        settings.max_batch = 4;
+        settings.max_batch_wait = Duration::ZERO;
+        settings.lookahead = 3;
+    });
+    // The sizes of a job's calls, while batches of more than `room` run out of memory.
+    let mut sizes = |room: usize| {
+        rig.hold = |action| matches!(action, Action::Prove(_));
+        rig.submit("k 200", Priority::NORMAL);
+        let mut sizes = Vec::new();
+        while let Some(call) = rig.next_call() {
+            sizes.push(call.tasks.len());
+            match call.tasks.len() > room {
+                true => rig.fail(call, ErrorClass::OUT_OF_MEMORY),
+                false => rig.run(vec![Action::Prove(call)]),
+            }
+            rig.advance(Duration::from_secs(1));
+        }
+        sizes
+    };
+    let full = |sizes: &[usize]| sizes.iter().filter(|&&size| size > 2).count();
+    assert!((2..8).contains(&full(&sizes(2))), "a lasting shortage is met only a few times");
+    let recovered = [sizes(4), sizes(4), sizes(4), sizes(4)];
+    assert!(full(&recovered[3]) >= 49, "{recovered:?}");
+}
+
+#[test]
+fn forgetting_keys_reaches_every_job_that_has_not_been_on_a_device() {
+    let mut rig = Rig::new(1, |_| ());
+    rig.hold = |action| matches!(action, Action::Prove(_));
+    for name in ["k running", "k ready", "k queued"] {
+        rig.submit(name, Priority::NORMAL);
+    }
+    rig.scheduler.forget_keys();
+    rig.run(Vec::new());
+    rig.release_held();
+    assert_eq!(rig.logged("pack"), ["k running under 1", "k ready under 2", "k queued under 2"]);
+}
+
+#[test]
+fn idle_keys_go_when_the_budget_is_lowered() {
+    let mut rig = Rig::new(1, |_| ());
+    for name in ["a job", "b job", "c job"] {
+        rig.submit(name, Priority::NORMAL);
+        rig.advance(Duration::from_secs(1));
+    }
+    rig.scheduler.configure(Settings { budget: 2 * KEY_BYTES, ..Settings::default() });
+    rig.run(Vec::new());
+    let kept = rig.scheduler.keys.current().map(|(_, key)| &*key.spec.name);
+    assert_eq!(Vec::from_iter(kept), ["c"]);
+}
+
+#[test]
+fn under_a_size_limit_only_jobs_whose_large_key_is_unread_wait() {
+    let mut rig = Rig::new(1, |_| ());
+    rig.submit("warm a", Priority::NORMAL);
+    rig.scheduler.key_size_limit = KEY_BYTES - 1;
+    let cold = rig.submit("cold a", Priority::HIGH);
+    rig.submit("warm b", Priority::NORMAL);
+    rig.submit("winning a", Priority::CRITICAL);
+    assert_eq!(rig.logged("complete"), ["warm a", "warm b", "winning a"]);
+    assert_eq!(rig.scheduler.obstacle(cold), Some(Obstacle::KeySizeLimit("cold".into())));
+    rig.scheduler.key_size_limit = u64::MAX;
+    rig.run(Vec::new());
+    assert_eq!(rig.logged("complete")[3..], ["cold a"]);
+}
+
+#[test]
+fn a_job_that_reads_files_keeps_no_other_from_being_decoded() {
+    let mut rig = Rig::new(1, |_| ());
+    rig.hold = |action| matches!(action, Action::Decode { job: "k aggregate", .. });
+    let aggregate = rig.submit("k aggregate", Priority::NORMAL);
+    rig.submit("k plain", Priority::NORMAL);
+    assert!(rig.logged("complete").is_empty());
+    rig.scheduler.job_reads_files(aggregate);
+    rig.run(Vec::new());
+    assert_eq!(rig.logged("complete"), ["k plain"]);
+    assert_eq!(rig.scheduler.obstacle(aggregate), Some(Obstacle::Files));
 }

@@ -1,0 +1,43 @@
+//! The standby: a worker with the built-in backend, which takes the backups that no device can.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::supervisor::Supervisor;
+use super::{Backend, next_device_id};
+use crate::{BackendChoice, Engine, Event, STANDBY_DEVICE};
+
+/// The pause after a standby could not even be described.
+const RETRY_DELAY: Duration = Duration::from_secs(10);
+
+impl Engine {
+    /// Keeps a standby for as long as the settings ask for backups, until the engine stops.
+    pub(crate) async fn keep_standby(self) {
+        loop {
+            self.wait_until(|scheduler| {
+                let has_workers = self.backend().known_answer().is_some();
+                scheduler.is_stopped() || scheduler.settings.backups && has_workers
+            })
+            .await;
+            if self.read(|scheduler| scheduler.is_stopped()) {
+                return;
+            }
+            match Backend::new(BackendChoice::default(), Some(&self.backend())).await {
+                Ok(backend) => self.supervise_standby(Arc::new(backend)).await,
+                Err(failure) => {
+                    let error = failure.to_string();
+                    self.emit(Event::DeviceStartFailed { device: STANDBY_DEVICE, error });
+                    tokio::time::sleep(RETRY_DELAY).await;
+                }
+            }
+        }
+    }
+
+    async fn supervise_standby(&self, backend: Arc<Backend>) {
+        let device = next_device_id();
+        if self.update(|scheduler| scheduler.add_standby(device, backend.label())) {
+            let engine = self.clone();
+            Supervisor { engine, backend, device, ordinal: STANDBY_DEVICE }.run(None).await;
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Events as lines of the log. Each line of a job has both its ids, and its attempt.
+
+use tracing::{Value, error, info, warn};
+
+use crate::job::Job;
+use crate::{Event, STANDBY_DEVICE, TIMING_TARGET};
+
+/// `owner` is the job whose event it is.
+pub(crate) fn event(event: &Event, owner: Option<&Job>) {
+    let request_id = owner.and_then(|job| job.request_id.get()).map(String::as_str);
+    let attempt = owner.map(Job::attempt);
+    match event {
+        Event::Phase(event) => {
+            let attempt = event.attempt.or(attempt);
+            let ids = request_id.zip(attempt).map_or(String::new(), |(request_id, attempt)| {
+                format!(" attempt={attempt} request_id={request_id:?}")
+            });
+            info!(
+                target: TIMING_TARGET,
+                phase = event.phase.to_string(),
+                start_us = event.start.as_micros() as u64,
+                us = event.duration.as_micros() as u64,
+                job = event.job.as_deref(),
+                request_id,
+                attempt,
+                partition = event.partition,
+                device = event.device.map(device_field),
+                "{event}{ids}"
+            );
+        }
+        Event::AttemptFailed { job, partition, attempt, device, error } => {
+            let device = device_field(*device);
+            warn!(
+                job = &**job,
+                request_id, attempt, partition, device, "an attempt failed: {error}"
+            );
+        }
+        Event::BackupStarted { job, reason } => {
+            warn!(job = &**job, request_id, attempt, "starting a backup, since {reason}");
+        }
+        Event::BackupWon { job } => {
+            warn!(job = &**job, request_id, attempt, "a backup has given the proof");
+        }
+        Event::KeyRead { name, duration } => info!("read the {name} key in {duration:.1?}"),
+        Event::KeyEvicted { name, for_key: Some(for_key) } => {
+            info!("evicting the {name} key to make room for {for_key}");
+        }
+        Event::KeyEvicted { name, for_key: None } => {
+            info!("evicting the {name} key, which is over the memory budget");
+        }
+        Event::ProbeFailed { device, error } => {
+            error!(device = device_field(*device), "the idle device failed a probe: {error}");
+        }
+        Event::DeviceLost { device, error } => {
+            error!(device = device_field(*device), "{error}; starting another");
+        }
+        Event::DeviceStartFailed { device, error } => {
+            error!(device = device_field(*device), "the device cannot start: {error}");
+        }
+        Event::DeviceRestarted { device: STANDBY_DEVICE, worker } => {
+            info!(worker, "the standby is ready");
+        }
+        Event::DeviceRestarted { device, worker } => {
+            info!(device, worker, "the device works again")
+        }
+        Event::DeviceRetired { device, error } => {
+            let device = device_field(*device);
+            error!(device, "retiring the device, which keeps failing: {error}");
+        }
+        // A key's failure is logged by whoever asked for the key.
+        Event::AttemptStarted { .. }
+        | Event::PartitionProved { .. }
+        | Event::KeyProgress { .. }
+        | Event::KeyFailed { .. } => {}
+    }
+}
+
+/// An ordinal stays a number in a JSON log.
+fn device_field(ordinal: u32) -> Box<dyn Value> {
+    if ordinal == STANDBY_DEVICE { Box::new("standby") } else { Box::new(ordinal) }
+}
