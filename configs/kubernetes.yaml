@@ -32,7 +32,7 @@ spec:
     spec:
       nodeSelector: { proofbay: prover }
       # Above daemon.shutdown_timeout.
-      terminationGracePeriodSeconds: 100
+      terminationGracePeriodSeconds: 110
       containers:
         - name: proofbay
           image: proofbay:0.1.0

@@ -4,6 +4,9 @@ use std::path::PathBuf;
 
 use prost::Message;
 
+/// For the messages that the history stores. A field that an older release did not write is empty.
+const STORED: &str = "#[derive(serde::Deserialize)] #[serde(default)]";
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=../../proto");
     let files =
@@ -13,5 +16,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let builder = tonic_prost_build::configure();
     Ok(builder
         .message_attribute(".proofbay.v1", "#[derive(serde::Serialize)]")
+        .message_attribute(".proofbay.v1.Job", STORED)
+        .message_attribute(".proofbay.v1.Attempt", STORED)
+        .message_attribute(".proofbay.v1.PhaseTime", STORED)
         .compile_fds(files)?)
 }

@@ -17,9 +17,31 @@ fail() {
 serve() {
     printf '%s\n' "backend.path = '$1'" "srs.allow_development = true" "${@:2}" >"$work/config.toml"
     : >"$work/log"
-    "$built/proofbay" serve -c "$work/config.toml" -l "$PROOFBAY_ADDR" --trace "$work/trace.json" 2>"$work/log" &
-    daemon=$!
+    start_daemon
     await_log "listening on"
+}
+
+start_daemon() {
+    "$built/proofbay" serve -c "$work/config.toml" -l "$PROOFBAY_ADDR" --trace "$work/trace.json" "$@" 2>>"$work/log" &
+    daemon=$!
+}
+
+# Replaces the daemon as an upgrade does, and waits until the old one has exited.
+take_over() {
+    local old=$daemon
+    start_daemon --take-over
+    while kill -0 "$old" 2>/dev/null; do
+        kill -0 "$daemon" 2>/dev/null || { daemon=$old && fail "the new daemon has not taken over"; }
+        sleep 0.05
+    done
+    wait "$old" || fail "the old daemon did not stop cleanly"
+}
+
+# Puts the tests' faulty backend into the backend path. Files in $work/script turn its faults on.
+install_faulty() {
+    export PROOFBAY_BACKEND_PATH=$work/backends
+    mkdir -p "$PROOFBAY_BACKEND_PATH" "$work/script/memo"
+    cp "$built/deps/libproofbay_faulty.so" "$PROOFBAY_BACKEND_PATH"
 }
 
 stop() {
@@ -40,10 +62,11 @@ state() {
     { "$built/proofbay" status --json 2>/dev/null || true; } | grep -o "\"$1\":[0-9]*" | head -n 1 | cut -d: -f2
 }
 
-# judge NAME...: upstream's verifier must accept every proof of each $work/NAME.json.
+# judge NAME...: upstream's verifier must accept every proof of each $work/NAME.json, in $PROOFS if set.
 judge() {
     for name in "$@"; do
-        "$built/examples/upstream_verify" "$work/$name.json" "$work"/proofs*/"$name".*proof || fail "a wrong proof"
+        find "${PROOFS:-$work}" -name "$name.*proof" -print0 |
+            xargs -0 "$built/examples/upstream_verify" "$work/$name.json" || fail "a wrong proof"
     done
 }
 

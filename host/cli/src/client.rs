@@ -9,19 +9,19 @@ use proofbay_daemon::client::{Client, Credentials};
 #[derive(clap::Args)]
 pub(crate) struct ClientArgs {
     /// The daemon: host:port or unix:///path
-    #[arg(long, env = "PROOFBAY_ADDR", default_value_t)]
+    #[arg(global = true, long, env = "PROOFBAY_ADDR", default_value_t)]
     addr: Address,
     /// Use TLS, and trust the daemon's certificate if this authority signed it
-    #[arg(long, value_name = "PEM")]
+    #[arg(global = true, long, value_name = "PEM")]
     tls_ca: Option<PathBuf>,
     /// This client's certificate
-    #[arg(long, value_name = "PEM", requires_all = ["tls_ca", "tls_key"])]
+    #[arg(global = true, long, value_name = "PEM", requires_all = ["tls_ca", "tls_key"])]
     tls_cert: Option<PathBuf>,
     /// That certificate's key
-    #[arg(long, value_name = "PEM", requires = "tls_cert")]
+    #[arg(global = true, long, value_name = "PEM", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
     /// A file that holds the daemon's bearer token
-    #[arg(long, value_name = "FILE", env = "PROOFBAY_TOKEN_FILE")]
+    #[arg(global = true, long, value_name = "FILE", env = "PROOFBAY_TOKEN_FILE")]
     token_file: Option<PathBuf>,
 }
 

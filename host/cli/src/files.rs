@@ -94,3 +94,8 @@ impl Output {
 pub(crate) fn print_line(text: impl std::fmt::Display) {
     let _ = writeln!(io::stdout(), "{text}");
 }
+
+/// Others' text, made safe to print within a line.
+pub(crate) fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}

@@ -13,7 +13,9 @@ use anyhow::Context;
 use clap::Parser;
 use proofbay_backend_cpu::Cpu;
 
-use crate::commands::{demo, doctor, params, prove, sample, serve, setup, status, submit, verify};
+use crate::commands::{
+    demo, doctor, drain, jobs, params, prove, sample, serve, setup, status, submit, verify,
+};
 
 /// A Groth16 proving engine for Filecoin.
 #[derive(Parser)]
@@ -33,9 +35,15 @@ enum Command {
     Serve(serve::Args),
     /// Send requests to a daemon, and time them.
     Submit(submit::Args),
-    /// Show a daemon's devices, keys and queues.
+    /// Show what a daemon can prove now, and its devices, keys and queues.
     Status(status::Args),
-    /// List backends, or swap a daemon's.
+    /// List a daemon's jobs, or show, cancel or save one.
+    Jobs(jobs::Args),
+    /// Have a daemon refuse sealing work, and go on taking PoSts.
+    Drain(drain::Args),
+    /// Have a drained daemon take all work again.
+    Resume(drain::ResumeArgs),
+    /// List backends, swap a daemon's, or roll it back.
     #[command(subcommand)]
     Backend(commands::backend::Args),
     /// Fetch or check the production keys.
@@ -64,6 +72,9 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Submit(args) => submit::run(args),
         Command::Status(args) => status::run(args),
+        Command::Jobs(args) => jobs::run(args),
+        Command::Drain(args) => drain::run(args),
+        Command::Resume(args) => drain::resume(args),
         Command::Backend(args) => commands::backend::run(args),
         Command::Params(args) => params::run(args),
         Command::Doctor(args) => doctor::run(args),

@@ -13,6 +13,16 @@ pub enum Address {
     Tcp(String),
 }
 
+impl Address {
+    /// The same address from any working folder.
+    pub(crate) fn absolute(&self) -> Self {
+        match self {
+            Self::Unix(path) => Self::Unix(std::path::absolute(path).unwrap_or(path.clone())),
+            Self::Tcp(_) => self.clone(),
+        }
+    }
+}
+
 impl Default for Address {
     fn default() -> Self {
         Self::Tcp("127.0.0.1:9820".into())

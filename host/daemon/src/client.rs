@@ -13,10 +13,10 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity
 use crate::Address;
 use crate::files::{read_pem, read_token};
 use crate::rpc::control::control_client::ControlClient;
-use crate::rpc::control::{Backend, GetStateRequest, Setting, State, SwapBackendRequest};
+use crate::rpc::control::*;
 use crate::rpc::cuzk::await_proof_response::Status;
 use crate::rpc::cuzk::proving_engine_client::ProvingEngineClient;
-use crate::rpc::cuzk::{AwaitProofResponse, ProveRequest};
+use crate::rpc::cuzk::{AwaitProofResponse, CancelProofRequest, ProveRequest};
 
 /// The files with which a client and a daemon authenticate each other.
 pub struct Credentials {
@@ -71,31 +71,92 @@ impl Client {
 
     /// The daemon's state now.
     pub async fn state(&self) -> Result<State> {
-        let state = ControlClient::new(self.0.clone()).get_state(GetStateRequest {}).await;
-        Ok(state.map_err(status_to_error)?.into_inner())
+        call(async || self.control().get_state(GetStateRequest {}).await).await
+    }
+
+    /// Has the daemon take only PoSts or, with `false`, everything again.
+    pub async fn set_draining(&self, is_draining: bool) -> Result<State> {
+        match is_draining {
+            true => call(async || self.control().drain(DrainRequest {}).await).await,
+            false => call(async || self.control().resume(ResumeRequest {}).await).await,
+        }
     }
 
     /// Has the daemon change its backend, and returns the one that then serves.
-    pub async fn swap_backend(
-        &self,
-        backend: String,
-        options: Vec<(String, String)>,
-    ) -> Result<Backend> {
-        let options = options.into_iter().map(|(name, value)| Setting { name, value }).collect();
-        let request = SwapBackendRequest { backend, options };
-        let serving = ControlClient::new(self.0.clone()).swap_backend(request).await;
-        Ok(serving.map_err(status_to_error)?.into_inner())
+    pub async fn swap_backend(&self, request: SwapBackendRequest) -> Result<Backend> {
+        call(async || self.control().swap_backend(request.clone()).await).await
+    }
+
+    /// Has the daemon return to its last good backend, and returns that.
+    pub async fn roll_back_backend(&self) -> Result<Backend> {
+        call(async || self.control().roll_back_backend(RollBackBackendRequest {}).await).await
+    }
+
+    /// The latest jobs, newest first.
+    pub async fn jobs(&self, request: ListJobsRequest) -> Result<JobList> {
+        call(async || self.control().list_jobs(request).await).await
+    }
+
+    /// One job, with its attempts and phases.
+    pub async fn job(&self, id: &str) -> Result<Job> {
+        call(async || self.control().get_job(JobRef { id: id.into() }).await).await
+    }
+
+    /// The file of a failed job's request.
+    pub async fn request_file(&self, id: &str) -> Result<Vec<u8>> {
+        Ok(call(async || self.control().get_request_file(JobRef { id: id.into() }).await)
+            .await?
+            .contents)
+    }
+
+    /// Ends a job, unless it has ended.
+    pub async fn cancel(&self, id: &str) -> Result<()> {
+        let request = || CancelProofRequest { job_id: id.into() };
+        call(async || self.proving().cancel_proof(request()).await).await.map(drop)
     }
 
     /// The result of a job that has completed. Dropping the future cancels the job.
-    pub async fn prove(&self, request: Request) -> Result<AwaitProofResponse> {
-        let request = ProveRequest { submit: Some(request.into()) };
-        let reply = ProvingEngineClient::new(self.0.clone()).prove(request).await;
-        let result = reply.map_err(status_to_error)?.into_inner().result.unwrap_or_default();
+    pub async fn prove(&self, request: &Request) -> Result<AwaitProofResponse> {
+        let request = || ProveRequest { submit: Some(request.clone().into()) };
+        let result =
+            call(async || self.proving().prove(request()).await).await?.result.unwrap_or_default();
         let error = result.error_message.replace(char::is_control, " ");
         ensure!(result.status() == Status::Completed, error);
         Ok(result)
     }
+
+    fn control(&self) -> ControlClient<InterceptedService<Channel, Bearer>> {
+        ControlClient::new(self.0.clone()).max_decoding_message_size(usize::MAX)
+    }
+
+    fn proving(&self) -> ProvingEngineClient<InterceptedService<Channel, Bearer>> {
+        ProvingEngineClient::new(self.0.clone())
+    }
+}
+
+/// Makes a call, and makes it again if a closing connection kept it from the daemon. gRPC's Go and
+/// C++ clients do that by themselves.
+async fn call<T>(call: impl AsyncFn() -> tonic::Result<tonic::Response<T>>) -> Result<T> {
+    let mut retries = 3;
+    loop {
+        match call().await {
+            Err(status) if retries > 0 && was_never_taken(&status) => retries -= 1,
+            outcome => return outcome.map(tonic::Response::into_inner).map_err(status_to_error),
+        }
+    }
+}
+
+fn was_never_taken(status: &tonic::Status) -> bool {
+    let mut causes =
+        std::iter::successors(std::error::Error::source(status), |cause| cause.source());
+    causes.any(|cause| {
+        let is_unsent = |error: &hyper::Error| error.is_canceled() || error.is_closed();
+        let is_refused = |error: &h2::Error| {
+            error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR)
+                || error.reason() == Some(h2::Reason::REFUSED_STREAM)
+        };
+        cause.downcast_ref().is_some_and(is_unsent) || cause.downcast_ref().is_some_and(is_refused)
+    })
 }
 
 /// Turns a gRPC status into an error message for the user.

@@ -1,178 +1,157 @@
-//! The running daemon: its engine and its jobs, and changing its config or its backend.
+//! The running daemon: its parts, the events that feed them, and changing its config.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use futures_util::future::join_all;
-use parking_lot::{Mutex, RwLock};
-use proofbay_engine::{BackendChoice, BackendStatus, Engine, Event};
-use proofbay_filecoin::{CircuitId, Kind, SectorSize};
-use tokio::sync::SetOnce;
+use parking_lot::Mutex;
+use proofbay_engine::{Engine, Event, run_detached};
+use proofbay_filecoin::CircuitId;
+use proofbay_prover::filecoin::{FilecoinKey, KeyPolicy};
 
-use crate::backend;
-use crate::config::Config;
+use crate::backend::Backends;
+use crate::config::{Config, Flags};
+use crate::history::History;
 use crate::jobs::JobTable;
-use crate::logging::{self, SetLevel};
+use crate::key_watch::KeyWatch;
+use crate::logging::SetLevel;
 use crate::metrics::Metrics;
+use crate::shutdown::Intake;
+use crate::sockets::connections::Connections;
+use crate::sockets::handover::Predecessor;
 use crate::timeline::Timeline;
 use crate::trace::Trace;
+use crate::uploads::Uploads;
+
+/// How long a stopping daemon waits for its history and its trace to be written.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Daemon {
     pub(crate) engine: Engine,
+    pub(crate) backends: Backends,
+    pub(crate) connections: Arc<Connections>,
+    pub(crate) uploads: Uploads,
+    pub(crate) intake: Intake,
     pub(crate) jobs: JobTable,
-    pub(crate) metrics: Arc<Metrics>,
-    pub(crate) timeline: Arc<Timeline>,
+    pub(crate) keys: KeyWatch,
+    pub(crate) history: Option<History>,
+    pub(crate) metrics: Metrics,
+    pub(crate) timeline: Timeline,
     pub(crate) started: Instant,
-    /// Read-locked while a job is accepted, so that none slips in after this is set.
-    pub(crate) stopping: RwLock<bool>,
-    /// Set together with `stopping`, for tasks that await the shutdown.
-    pub(crate) draining: SetOnce<()>,
-    /// Set when the last job has ended, and the servers should close.
-    pub(crate) closed: SetOnce<()>,
+    trace: Option<Trace>,
     config: Mutex<Arc<Config>>,
+    /// The config's, shared with every job. So one that waits gets its key as the config says then.
+    key_policy: Arc<RwLock<KeyPolicy>>,
     set_level: SetLevel,
-    /// Whether the backend that serves was swapped in, and so is not the config's.
-    swapped: AtomicBool,
 }
 
 impl Daemon {
-    pub(crate) async fn start(config: Config) -> Result<Arc<Self>> {
-        let create =
-            |path| Trace::create(path).with_context(|| format!("cannot write the trace {path:?}"));
-        let trace = config.startup.trace.as_deref().map(create).transpose()?;
-        let set_level = logging::for_daemon(&config.log_level, config.startup.json_log)?;
+    pub(crate) async fn start(
+        config: Config,
+        set_level: SetLevel,
+        predecessor: Option<&mut Predecessor>,
+    ) -> Result<Arc<Self>> {
+        let config = Arc::new(config);
         config.warnings.iter().for_each(|note| tracing::warn!("{note}"));
-
         let warming = tokio::task::spawn_blocking(proofbay_filecoin::warm_up);
-        let choice = backend::configured(&config)?;
-        let engine = Engine::start(config.engine, config.startup.threads, choice).await?;
+        let (engine, backends) = Backends::start(&config, predecessor).await?;
         warming.await?;
-        let daemon = Self {
-            engine,
-            jobs: JobTable::new(),
-            metrics: Arc::new(Metrics::new()),
-            timeline: Arc::default(),
-            started: Instant::now(),
-            stopping: false.into(),
-            draining: SetOnce::new(),
-            closed: SetOnce::new(),
-            config: Mutex::new(Arc::new(config)),
-            set_level,
-            swapped: false.into(),
-        };
 
-        let metrics = daemon.metrics.clone();
-        let timeline = daemon.timeline.clone();
-        daemon.engine.subscribe(move |event| {
-            if let Event::Phase(phase) = event {
-                metrics.observe(phase);
-                timeline.record(phase);
-                trace.as_ref().inspect(|trace| trace.record(phase));
+        let metrics = Metrics::new();
+        let trace = match config.startup.trace.clone() {
+            Some(path) => {
+                let context = format!("cannot write the trace {path:?}");
+                Some(run_detached(move || Trace::create(&path)).await?.context(context)?)
             }
+            None => None,
+        };
+        let history = |state| History::start(state, metrics.history_errors.clone());
+        let daemon = Arc::new(Self {
+            engine,
+            backends,
+            connections: Arc::default(),
+            uploads: Uploads::default(),
+            intake: Intake::default(),
+            jobs: JobTable::new(),
+            keys: KeyWatch::default(),
+            history: config.startup.state.clone().map(history).transpose()?,
+            metrics,
+            timeline: Timeline::default(),
+            started: Instant::now(),
+            trace,
+            key_policy: Arc::new(config.keys.clone().into()),
+            config: Mutex::new(config),
+            set_level,
         });
+
+        let subscriber = Arc::downgrade(&daemon);
+        daemon.engine.subscribe(move |event| {
+            subscriber.upgrade().inspect(|daemon| daemon.observe(event));
+        });
+        tokio::spawn(daemon.clone().act_on_canaries());
         daemon.log_backend();
-        Ok(Arc::new(daemon))
+        Ok(daemon)
+    }
+
+    fn observe(&self, event: &Event) {
+        self.jobs.observe(event);
+        self.keys.observe(event);
+        self.metrics.observe(event);
+        if let Event::Phase(phase) = event {
+            self.timeline.record(phase);
+            self.trace.as_ref().inspect(|trace| trace.record(phase));
+        }
     }
 
     pub(crate) fn config(&self) -> Arc<Config> {
         self.config.lock().clone()
     }
 
-    /// Whether the built-in backend serves although nobody asked for it.
-    pub(crate) fn fell_back_to_cpu(&self) -> bool {
-        self.config().backend.path.is_none()
-            && !self.swapped.load(Ordering::Relaxed)
-            && self.engine.status().backend.file.is_none()
+    pub(crate) fn key(&self, circuit: CircuitId) -> FilecoinKey {
+        FilecoinKey::following(circuit, self.key_policy.clone())
     }
 
-    pub(crate) async fn swap(&self, choice: BackendChoice) -> Result<BackendStatus> {
-        let status = self.engine.swap(choice).await?;
-        self.swapped.store(true, Ordering::Relaxed);
-        self.log_backend();
-        Ok(status)
-    }
-
-    fn log_backend(&self) {
-        let proofbay_engine::Status { backend, devices, budget_bytes, .. } = self.engine.status();
-        let devices: Vec<_> = devices.iter().map(|device| device.name.as_str()).collect();
-        let BackendStatus { name, version, .. } = backend;
-        let budget = bytesize::ByteSize(budget_bytes);
-        tracing::info!(
-            "the backend is {name} {version}, on {}; the memory budget is {budget}",
-            devices.join(", ")
-        );
-    }
-
-    /// Applies a new config atomically: after an error the old one is still in effect.
-    pub(crate) async fn reload(self: &Arc<Self>, mut config: Config) -> Result<()> {
+    /// Reads the config again, and applies all of it or, after an error, none.
+    pub(crate) async fn reload(&self, flags: Flags) -> Result<()> {
+        let mut config = run_detached(move || Config::read(&flags)).await??;
         let old = self.config();
-        if config.backend != old.backend || config.require_report && !old.require_report {
-            self.swap(backend::configured(&config)?).await?;
-            self.swapped.store(false, Ordering::Relaxed);
-        }
         if config.startup != old.startup {
             tracing::warn!(
-                "the addresses, TLS, synthesis.threads, and the log's format and trace change only at a restart"
+                "the addresses, TLS, the state folder, synthesis.threads, and the log's format and trace change only at a restart"
             );
             config.startup = old.startup.clone();
         }
+        if config.params == old.params {
+            config.keys.folder = old.keys.folder.clone();
+        }
+        let config = Arc::new(config);
+        if config.backend != old.backend || config.require_report && !old.require_report {
+            self.swap_to_configured(&config).await?;
+        }
         config.warnings.iter().for_each(|note| tracing::warn!("{note}"));
         (self.set_level)(&config.log_level);
-        self.engine.configure(config.engine);
-        self.engine.recall_retired();
-        if config.params != old.params || old.allow_development && !config.allow_development {
+        *self.config.lock() = config.clone();
+        *self.key_policy.write().unwrap_or_else(PoisonError::into_inner) = config.keys.clone();
+        if config.params != old.params
+            || config.keys.require_production && !old.keys.require_production
+        {
             self.engine.forget_keys();
         }
-        if config.params == old.params {
-            config.keys = old.keys.clone();
-        }
-        *self.config.lock() = Arc::new(config);
-        tracing::info!("reloaded the config");
-        tokio::spawn(self.clone().preload());
+        self.engine.configure(config.engine);
+        self.engine.recall_retired();
+        self.keys.start_over();
         Ok(())
     }
 
-    /// Loads the config's keys, and any 32 or 64 GiB WinningPoSt key on disk even if it is not
-    /// listed: loading that on demand could miss a block's deadline.
-    pub(crate) async fn preload(self: Arc<Self>) {
-        let config = self.config();
-        let winning = [SectorSize::GiB32, SectorSize::GiB64]
-            .map(|size| CircuitId { kind: Kind::WinningPoSt, size });
-        let present = |circuit: &CircuitId| config.keys.params_path(*circuit).exists();
-        let mut circuits = config.preload.clone();
-        circuits.extend(
-            winning.into_iter().filter(present).filter(|circuit| !config.preload.contains(circuit)),
-        );
-        circuits.sort_by_key(|circuit| circuit.kind != Kind::WinningPoSt);
-        for circuit in circuits {
-            match self.engine.preload(Arc::new(config.key(circuit))).await {
-                Ok(true) => {}
-                Ok(false) => tracing::info!("preloaded {circuit}"),
-                Err(failure) => tracing::error!("cannot preload {circuit}: {failure}"),
+    pub(crate) async fn flush(&self) {
+        let flush = async {
+            if let Some(history) = &self.history {
+                history.flush().await;
             }
-        }
-    }
-
-    /// Takes no more jobs, and lets those that it has finish until the time is up, or `second_signal` comes.
-    pub(crate) async fn drain(&self, second_signal: impl Future<Output = ()>) {
-        *self.stopping.write() = true;
-        let _ = self.draining.set(());
-        let jobs = self.jobs.unfinished();
-        let limit = self.config().shutdown_timeout;
-        tracing::info!(
-            "stopping; {} jobs have {limit:?} to finish, or until a second signal",
-            jobs.len()
-        );
-        let finished = || join_all(jobs.iter().map(|job| job.result.wait()));
-        tokio::select! {
-            _ = tokio::time::timeout(limit, finished()) => {}
-            () = second_signal => {}
-        }
-        for job in &jobs {
-            let _ = job.cancelled.set("the daemon stopped before the job ended; send it again");
-        }
-        finished().await;
+            if let Some(trace) = &self.trace {
+                trace.flush().await;
+            }
+        };
+        let _ = tokio::time::timeout(FLUSH_TIMEOUT, flush).await;
     }
 }

@@ -1,10 +1,13 @@
-//! Reading small files, each with a limit on its size. The path `-` is standard input.
+//! Reading small files within a limit, and writing private ones. The path `-` is standard input.
 
-use std::fs::File;
+use std::fs::{DirBuilder, File, Permissions};
 use std::io::{self, Read};
-use std::path::Path;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use proofbay_groth16::WholeFile;
+use rustix::fs::Access;
 
 /// Reads a file of at most `limit` bytes.
 pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
@@ -29,6 +32,28 @@ pub(crate) fn read_text(path: &Path, limit: usize) -> Result<String> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!is_malformed, "it is not UTF-8 text; save it as that");
     Ok(text.into())
+}
+
+/// Fails unless this user can write in `folder`, or could make it.
+pub(crate) fn check_writable_folder(folder: &Path) -> Result<()> {
+    // Without its trailing slash, a file in the folder's place is seen to exist.
+    let folder: PathBuf = std::path::absolute(folder)?.components().collect();
+    let existing = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder);
+    ensure!(existing.is_dir(), "{existing:?} is no folder");
+    rustix::fs::access(existing, Access::WRITE_OK | Access::EXEC_OK)
+        .with_context(|| format!("this user cannot write in {existing:?}"))
+}
+
+/// Makes a folder, and those above it, for this user alone.
+pub(crate) fn create_private_folder(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// Writes a file, whole or not at all, that only this user can read.
+pub fn write_private(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let file = WholeFile::create(path)?;
+    file.file().set_permissions(Permissions::from_mode(0o600))?;
+    file.finish(contents)
 }
 
 /// A bearer token: one word, long enough not to be guessed.

@@ -5,32 +5,28 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::middleware::from_fn_with_state;
+use futures_util::stream;
 use proofbay_filecoin::MAX_REQUEST_BYTES;
-use tokio_stream::wrappers::UnixListenerStream;
-use tonic::server::NamedService;
 use tonic::service::Routes;
-use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
-use tonic_health::ServingStatus;
-use tonic_health::server::HealthReporter;
+use tonic_health::pb::health_server::HealthServer;
 
+use crate::Daemon;
 use crate::config::Tls;
 use crate::control::ControlService;
 use crate::files::read_pem;
-use crate::listen::Listener;
+use crate::health::HealthService;
 use crate::proving::ProvingService;
+use crate::request_limits::{self, SMALL_MESSAGE_BYTES};
 use crate::rpc::DESCRIPTORS;
 use crate::rpc::control::control_server::ControlServer;
 use crate::rpc::cuzk::proving_engine_server::ProvingEngineServer;
-use crate::{Daemon, request_limits};
+use crate::sockets::connections::Acceptor;
 
 /// A request is tens of megabytes, which the default window of 64 KiB would slow.
 const WINDOW_BYTES: u32 = 4 << 20;
 
-pub(crate) async fn routes(daemon: &Arc<Daemon>) -> Result<Routes> {
-    let (reporter, health) = tonic_health::server::health_reporter();
-    report_health(&reporter, true).await;
-    tokio::spawn(report_health_changes(daemon.clone(), reporter));
+pub(crate) fn routes(daemon: &Arc<Daemon>) -> Result<Routes> {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -39,9 +35,9 @@ pub(crate) async fn routes(daemon: &Arc<Daemon>) -> Result<Routes> {
     let proving = ProvingEngineServer::new(ProvingService(daemon.clone()));
     let routes = Routes::new(proving.max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(ControlServer::new(ControlService(daemon.clone())))
-        .add_service(health)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?);
+        .add_service(HealthServer::new(HealthService(daemon.clone())))
+        .add_service(reflection().build_v1()?.max_decoding_message_size(SMALL_MESSAGE_BYTES))
+        .add_service(reflection().build_v1alpha()?.max_decoding_message_size(SMALL_MESSAGE_BYTES));
     Ok(routes
         .into_axum_router()
         .layer(from_fn_with_state(daemon.clone(), request_limits::enforce))
@@ -65,10 +61,10 @@ pub(crate) fn tls(Tls { certificate, key, client_ca }: &Tls) -> Result<ServerTls
 pub(crate) async fn serve(
     daemon: Arc<Daemon>,
     routes: Routes,
-    listener: Listener,
+    acceptor: Acceptor,
     tls: Option<ServerTlsConfig>,
 ) -> Result<()> {
-    let server = match tls.filter(|_| matches!(listener, Listener::Tcp(_))) {
+    let server = match tls {
         Some(tls) => Server::builder().tls_config(tls.timeout(Duration::from_secs(10)))?,
         None => Server::builder(),
     };
@@ -79,34 +75,8 @@ pub(crate) async fn serve(
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(4 * WINDOW_BYTES)
         .add_routes(routes);
-    let closed = async { *daemon.closed.wait().await };
-    Ok(match listener {
-        Listener::Tcp(listener) => {
-            let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-            server.serve_with_incoming_shutdown(incoming, closed).await
-        }
-        Listener::Unix(listener, _file) => {
-            server.serve_with_incoming_shutdown(UnixListenerStream::new(listener), closed).await
-        }
-    }?)
-}
-
-async fn report_health_changes(daemon: Arc<Daemon>, reporter: HealthReporter) {
-    let follow = async {
-        for healthy in [false, true].into_iter().cycle() {
-            daemon.engine.until_health_is(healthy).await;
-            report_health(&reporter, healthy).await;
-        }
-    };
-    tokio::select! {
-        () = follow => {}
-        () = daemon.draining.wait() => report_health(&reporter, false).await,
-    }
-}
-
-async fn report_health(reporter: &HealthReporter, healthy: bool) {
-    let status = if healthy { ServingStatus::Serving } else { ServingStatus::NotServing };
-    for service in ["", ProvingEngineServer::<ProvingService>::NAME] {
-        reporter.set_service_status(service, status).await;
-    }
+    let incoming = stream::unfold(acceptor, async |acceptor| {
+        Some((Ok::<_, std::io::Error>(acceptor.next().await), acceptor))
+    });
+    Ok(server.serve_with_incoming_shutdown(incoming, daemon.intake.closed.cancelled()).await?)
 }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use axum::extract::State;
+use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::routing::get;
 use axum::{Json, Router};
-use tokio::net::TcpListener;
 
-use crate::Daemon;
+use crate::rpc::control::Readiness;
+use crate::sockets::connections::Acceptor;
+use crate::{Daemon, rpc};
 
 /// The page may load nothing from elsewhere, and run no script but its own.
 const POLICY: &str =
@@ -17,7 +18,7 @@ const POLICY: &str =
 
 type Shared = State<Arc<Daemon>>;
 
-pub(crate) async fn serve(daemon: Arc<Daemon>, listener: TcpListener) -> Result<()> {
+pub(crate) async fn serve(daemon: Arc<Daemon>, acceptor: Acceptor) -> Result<()> {
     let status = async |State(daemon): Shared| Json(daemon.state());
     let metrics = async |State(daemon): Shared| {
         ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], daemon.metrics.render(&daemon.state()))
@@ -26,6 +27,27 @@ pub(crate) async fn serve(daemon: Arc<Daemon>, listener: TcpListener) -> Result<
         state if state.healthy => (StatusCode::OK, "ok\n"),
         state if state.stopping => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
         _ => (StatusCode::SERVICE_UNAVAILABLE, "no device can work\n"),
+    };
+    let ready = async |State(daemon): Shared| {
+        let state = daemon.state();
+        readiness(state.ready, &state.kinds)
+    };
+    let kind_ready = async |State(daemon): Shared, Path(name): Path<String>| {
+        let Some(kind) = rpc::parse_kind(&name) else {
+            return (
+                StatusCode::NOT_FOUND,
+                "the kinds are porep, snap, wpost and winning\n".into(),
+            );
+        };
+        let kind = daemon.readiness(kind, &daemon.engine.status());
+        readiness(kind.ready, &[kind])
+    };
+    let jobs = async |State(daemon): Shared| {
+        let (latest, failed) =
+            tokio::join!(daemon.list_jobs(false, 20), daemon.list_jobs(true, 10));
+        Json(
+            serde_json::json!({"format": 1, "jobs": latest.jobs, "failed": failed.jobs, "warning": latest.warning}),
+        )
     };
     let timeline = async |State(daemon): Shared| Json(daemon.timeline.snapshot(&daemon.jobs));
     let file = |kind, text: &'static str| {
@@ -41,7 +63,15 @@ pub(crate) async fn serve(daemon: Arc<Daemon>, listener: TcpListener) -> Result<
         .route("/status", get(status))
         .route("/metrics", get(metrics))
         .route("/healthz", get(health))
+        .route("/readyz", get(ready))
+        .route("/readyz/{kind}", get(kind_ready))
+        .route("/jobs", get(jobs))
         .with_state(daemon.clone());
-    let closed = async move { *daemon.closed.wait().await };
-    Ok(axum::serve(listener, routes).with_graceful_shutdown(closed).await?)
+    let closed = daemon.intake.closed.clone().cancelled_owned();
+    Ok(axum::serve(acceptor, routes).with_graceful_shutdown(closed).await?)
+}
+
+fn readiness(is_ready: bool, kinds: &[Readiness]) -> (StatusCode, String) {
+    let code = if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    (code, kinds.iter().map(|kind| format!("{kind}\n")).collect())
 }

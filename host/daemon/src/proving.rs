@@ -54,7 +54,12 @@ impl ProvingEngine for ProvingService {
         let limit = if timeout_ms == 0 { Duration::MAX } else { Duration::from_millis(timeout_ms) };
         let result = tokio::time::timeout(limit, job.result.wait()).await.cloned();
         let timeout = |_| {
-            let message = format!("the job has not ended within {timeout_ms} ms; await it again");
+            let obstacle = self
+                .0
+                .waiting_for(&job)
+                .map_or(String::new(), |it| format!(", and waits for {it}"));
+            let message =
+                format!("the job has not ended within {timeout_ms} ms{obstacle}; await it again");
             job.response(await_proof_response::Status::Timeout, message)
         };
         Ok(result.unwrap_or_else(timeout).into())
@@ -142,7 +147,7 @@ impl ProvingEngine for ProvingService {
         &self,
         request: Request<PreloadSrsRequest>,
     ) -> Result<Response<PreloadSrsResponse>> {
-        let key = Arc::new(self.0.config().key(circuit(&request.get_ref().circuit_id)?));
+        let key = Arc::new(self.0.key(circuit(&request.get_ref().circuit_id)?));
         let start = Instant::now();
         let already_loaded = self.0.engine.preload(key).await.map_err(|failure| match failure {
             Failure::NeverFits { .. } | Failure::NoRoomForKey(_) => {

@@ -1,47 +1,44 @@
-//! What a call must pass before its message is read: the token, and the memory budget.
+//! What a call must pass before its message is decoded: the token, the limits on its size, its
+//! items and its pace, and the memory budget.
 //!
 //! A gRPC message begins with its length. So a request that would not fit is refused at its first
 //! bytes, and a burst of them never reaches memory.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use axum::body::Body;
+use axum::body::{Body, BodyDataStream};
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
-use futures_util::{StreamExt, stream};
-use parking_lot::Mutex;
-use proofbay_engine::Reservation;
+use futures_util::StreamExt;
 use proofbay_filecoin::{Kind, MAX_REQUEST_BYTES};
 use proofbay_plugin_api::Priority;
+use prost::DecodeError;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+use tokio::time::{Instant, timeout_at};
 use tonic::Status;
-use tonic::transport::server::UdsConnectInfo;
 
-use crate::config::Config;
-use crate::listen::Listener;
-use crate::{Daemon, rpc};
+use crate::sockets::connections::{OpenCall, Peer};
+use crate::{Daemon, access, rpc};
 
-/// The limit on any message of the proving service that is no request.
-const SMALL_MESSAGE_BYTES: usize = 1 << 16;
+/// The limit on any message that is no request.
+pub(crate) const SMALL_MESSAGE_BYTES: usize = 1 << 16;
+/// The most `vanilla_proofs` items. The largest WindowPoSt has 2,349.
+const MAX_VANILLA_PROOFS: usize = 4096;
 /// A compression flag and a length.
 const PREFIX_BYTES: usize = 5;
 /// Enough of a request to hold its kind and priority, unless its id is very long.
 const HEAD_BYTES: usize = 1024;
+/// An upload must bring so much more within each `daemon.upload_timeout`.
+const MIN_PROGRESS_BYTES: usize = 1 << 16;
 
-/// An upload that stalls for so long is ended, so that its memory is free again.
-const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// The memory that has been reserved for a call's request, on its way to the call's handler.
-#[derive(Clone)]
-pub(crate) struct ReservedMemory(Arc<Mutex<Option<Reservation>>>);
-
-impl ReservedMemory {
-    pub(crate) fn take(extensions: &tonic::Extensions) -> Option<Reservation> {
-        extensions.get::<Self>()?.0.lock().take()
-    }
-}
+// Field numbers of `ProveRequest` and `SubmitProofRequest`.
+const SUBMIT: u32 = 1;
+const PROOF_KIND: u32 = 2;
+const PRIORITY: u32 = 5;
+const VANILLA_PROOFS: u32 = 11;
 
 /// The middleware in front of every gRPC call.
 pub(crate) async fn enforce(
@@ -49,12 +46,30 @@ pub(crate) async fn enforce(
     request: Request,
     next: Next,
 ) -> Response {
+    let _call = request.extensions().get::<Arc<Peer>>().cloned().map(OpenCall::new);
+    let path = request.uri().path();
+    let is_wrapped = path == "/cuzk.v1.ProvingEngine/Prove";
+    let is_job = is_wrapped || path == "/cuzk.v1.ProvingEngine/SubmitProof";
+    // Only reflection takes a stream of messages, and its service limits the size of each.
+    let is_stream = path.starts_with("/grpc.reflection.");
+    let _work = is_job.then(|| daemon.intake.all_work.token());
+
     let admitted = async {
-        check_token(&request, &daemon.config())?;
-        match request.uri().path().strip_prefix("/cuzk.v1.ProvingEngine/").map(String::from) {
-            Some(method) => reserve(&daemon, &method, request).await,
-            None => Ok(request),
+        let config = daemon.config();
+        access::check_token(&request, &config)?;
+        if is_stream {
+            return Ok(request);
         }
+        let (mut parts, body) = request.into_parts();
+        let mut reader = MessageReader::new(body, config.upload_timeout);
+        match is_job {
+            true => read_job(&daemon, &mut reader, is_wrapped, &mut parts.extensions).await?,
+            false => {
+                reader.read_head(SMALL_MESSAGE_BYTES).await?;
+                reader.read_rest(|_| ()).await?;
+            }
+        }
+        Ok::<_, Status>(Request::from_parts(parts, reader.bytes.into()))
     };
     match admitted.await {
         Ok(request) => next.run(request).await,
@@ -62,103 +77,168 @@ pub(crate) async fn enforce(
     }
 }
 
-/// Checks the bearer token. Unix sockets are exempt, since file permissions protect them, and so
-/// are health checks, for load balancers.
-fn check_token(request: &Request, config: &Config) -> tonic::Result<()> {
-    let is_exempt = request.extensions().get::<UdsConnectInfo>().is_some()
-        || request.uri().path().starts_with("/grpc.health.");
-    let Some(token) = config.token.as_ref().filter(|_| !is_exempt) else { return Ok(()) };
-    let header = request
-        .headers()
-        .get("authorization")
-        .and_then(|value| value.to_str().ok()?.split_once(' '));
-    let given = header
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        .map(|(_, given)| given.trim());
-    // Hashes of this type compare in constant time.
-    match given.map(|given| {
-        blake2b_simd::blake2b(given.as_bytes()) == blake2b_simd::blake2b(token.as_bytes())
-    }) {
-        Some(true) => Ok(()),
-        Some(false) => {
-            Err(Status::unauthenticated("the bearer token is not the daemon's; check --token-file"))
+/// Reads a request within the budget, and leaves its [`Upload`](crate::uploads::Upload) in `extensions`.
+async fn read_job(
+    daemon: &Daemon,
+    reader: &mut MessageReader,
+    is_wrapped: bool,
+    extensions: &mut tonic::Extensions,
+) -> tonic::Result<()> {
+    let length = reader.read_head(MAX_REQUEST_BYTES).await?;
+    let head = Summary::of(reader.message(), is_wrapped);
+    let read = async {
+        head.kind.map_or(Ok(()), |kind| daemon.check_intake(kind))?;
+        let priority = head.kind.and_then(|kind| rpc::priority(kind, head.priority));
+        let is_post = head.kind.is_some_and(rpc::is_post);
+        let upload = daemon
+            .uploads
+            .start(&daemon.engine, length, priority.unwrap_or(Priority::NORMAL), is_post)
+            .map_err(|failure| daemon.no_room(&failure))?;
+
+        let rest = reader.read_rest(|bytes| upload.received.store(bytes, Ordering::Relaxed));
+        upload.displaced.run_until_cancelled(rest).await.ok_or_else(displaced)??;
+        let items = Summary::of(reader.message(), is_wrapped).vanilla_proofs;
+        if items > MAX_VANILLA_PROOFS {
+            return Err(Status::out_of_range(format!(
+                "vanilla_proofs has {items} items, and the limit is {MAX_VANILLA_PROOFS}"
+            )));
         }
-        None => Err(Status::unauthenticated("this daemon needs a bearer token; give --token-file")),
-    }
+        extensions.insert(upload);
+        Ok(())
+    };
+    read.await.inspect_err(|status| daemon.note_refusal(head.kind, None, status))
 }
 
-async fn reserve(daemon: &Daemon, method: &str, request: Request) -> tonic::Result<Request> {
-    let (mut parts, body) = request.into_parts();
-    let mut rest = body.into_data_stream();
-    let mut head = Vec::new();
-    let length = |head: &[u8]| Some(u32::from_be_bytes(*head.get(1..)?.first_chunk()?) as usize);
-    while head.len() < PREFIX_BYTES + length(&head).unwrap_or(0).min(HEAD_BYTES) {
-        match rest.next().await {
-            Some(bytes) => {
-                head.extend(bytes.map_err(|error| Status::cancelled(error.to_string()))?)
-            }
-            None => return Err(Status::invalid_argument("the call ended before its message did")),
-        }
-    }
-
-    let bytes = length(&head).unwrap_or(0);
-    let is_job = ["Prove", "SubmitProof"].contains(&method);
-    let limit = if is_job { MAX_REQUEST_BYTES } else { SMALL_MESSAGE_BYTES };
-    if bytes > limit {
-        return Err(Status::out_of_range(format!(
-            "the message has {bytes} bytes, and the limit is {limit}"
-        )));
-    } else if is_job {
-        let priority = priority_of(&head[PREFIX_BYTES..], method == "Prove");
-        let reservation = daemon
-            .engine
-            .reserve(bytes as u64, priority)
-            .map_err(|failure| daemon.refuse(&failure))?;
-        parts.extensions.insert(ReservedMemory(Arc::new(Mutex::new(Some(reservation)))));
-    }
-    let rest = tokio_stream::StreamExt::timeout(rest, UPLOAD_TIMEOUT)
-        .map(|part| part.map_err(axum::Error::new).flatten());
-    Ok(Request::from_parts(parts, Body::from_stream(stream::iter([Ok(head.into())]).chain(rest))))
+pub(crate) fn displaced() -> Status {
+    Status::resource_exhausted("a PoSt needed the memory of this unfinished upload; send it again")
 }
 
-/// Parses the priority from the first bytes of a request. Encoders write the short fields first.
-fn priority_of(mut head: &[u8], is_wrapped: bool) -> Priority {
-    let mut kind = None;
-    let mut asked = 0;
-    let mut read = || -> Result<(), prost::DecodeError> {
-        if is_wrapped {
-            decode_key(&mut head).and_then(|_| decode_varint(&mut head))?;
-        }
-        loop {
-            match decode_key(&mut head)? {
-                (2, WireType::Varint) => {
-                    kind = Kind::ALL.get((decode_varint(&mut head)? as usize).wrapping_sub(1))
-                }
-                (5, WireType::Varint) => asked = decode_varint(&mut head)? as i32,
-                (tag, wire_type) => {
-                    skip_field(wire_type, tag, &mut head, DecodeContext::default())?
-                }
+/// Reads the one message of a call, at no less than the minimum pace.
+struct MessageReader {
+    body: BodyDataStream,
+    /// With the prefix.
+    bytes: Vec<u8>,
+    timeout: Duration,
+    /// By when it must have how many bytes.
+    deadline: Instant,
+    goal: usize,
+}
+
+impl MessageReader {
+    fn new(body: Body, timeout: Duration) -> Self {
+        let body = body.into_data_stream();
+        let deadline = Instant::now() + timeout;
+        Self { body, bytes: Vec::new(), timeout, deadline, goal: MIN_PROGRESS_BYTES }
+    }
+
+    /// As much as has come.
+    fn message(&self) -> &[u8] {
+        self.bytes.get(PREFIX_BYTES..).unwrap_or_default()
+    }
+
+    /// What the prefix says, or 0 before it has come.
+    fn length(&self) -> usize {
+        let length = self.bytes.get(1..).and_then(<[u8]>::first_chunk);
+        length.map_or(0, |&length| u32::from_be_bytes(length) as usize)
+    }
+
+    /// Reads the first bytes, and returns the message's length if that is within `limit`.
+    async fn read_head(&mut self, limit: usize) -> tonic::Result<usize> {
+        while self.bytes.len() < PREFIX_BYTES + self.length().min(HEAD_BYTES)
+            && self.length() <= limit
+        {
+            if !self.read_more().await? {
+                return Err(cut_short());
             }
         }
-    };
-    // Reading always ends in an error, at the end of `head`.
-    let _ = read();
-    kind.and_then(|&kind| rpc::priority(kind, asked)).unwrap_or(Priority::NORMAL)
+        match self.length() {
+            length if length > limit => Err(Status::out_of_range(format!(
+                "the message has {length} bytes, and the limit is {limit}"
+            ))),
+            length => Ok(length),
+        }
+    }
+
+    async fn read_rest(&mut self, progress: impl Fn(usize)) -> tonic::Result<()> {
+        self.bytes.reserve_exact(self.length().saturating_sub(self.message().len()));
+        while self.message().len() <= self.length() {
+            if !self.read_more().await? {
+                progress(self.message().len());
+                return if self.message().len() < self.length() {
+                    Err(cut_short())
+                } else {
+                    Ok(())
+                };
+            }
+            // The last byte counts only with the end of the call, which a client could withhold.
+            progress(self.message().len().saturating_sub(1));
+        }
+        Err(Status::invalid_argument("this call takes one message, and more has come"))
+    }
+
+    /// Returns false at the end of the call.
+    async fn read_more(&mut self) -> tonic::Result<bool> {
+        let next = timeout_at(self.deadline, self.body.next()).await.map_err(|_| {
+            Status::deadline_exceeded(format!(
+                "the upload has brought less than {MIN_PROGRESS_BYTES} bytes in {:?}; send it again, or raise daemon.upload_timeout",
+                self.timeout
+            ))
+        })?;
+        let Some(bytes) = next else { return Ok(false) };
+        self.bytes.extend_from_slice(&bytes.map_err(|error| Status::cancelled(error.to_string()))?);
+        if self.bytes.len() >= self.goal {
+            self.goal = self.bytes.len() + MIN_PROGRESS_BYTES;
+            self.deadline = Instant::now() + self.timeout;
+        }
+        Ok(true)
+    }
 }
 
-pub(crate) fn warn_if_unprotected(listener: &Listener, config: &Config) {
-    let Listener::Tcp(listener) = listener else { return };
-    let Some(address) = listener.local_addr().ok().filter(|address| !address.ip().is_loopback())
-    else {
-        return;
-    };
-    let tls = config.startup.tls.as_ref();
-    let authenticates = config.token.is_some() || tls.is_some_and(|tls| tls.client_ca.is_some());
-    let risk = match (tls.is_some(), authenticates) {
-        (true, true) => return,
-        (true, false) => "takes jobs from anyone who can reach it",
-        (false, true) => "is plaintext, so the network can read the token and the sectors' data",
-        (false, false) => "is plaintext, and takes jobs from anyone who can reach it",
-    };
-    tracing::warn!("{address} {risk}; keep it on a private network, or see [access] in the manual");
+fn cut_short() -> Status {
+    Status::invalid_argument("the call ended before its message did")
+}
+
+/// What a request's bytes say without being decoded. Encoders write the short fields first, so the
+/// first bytes tell the kind and the priority.
+#[derive(Default)]
+struct Summary {
+    kind: Option<Kind>,
+    priority: i32,
+    vanilla_proofs: usize,
+}
+
+impl Summary {
+    /// `is_wrapped` is for a `ProveRequest`, whose field is the request.
+    fn of(message: &[u8], is_wrapped: bool) -> Self {
+        let mut summary = Self::default();
+        // The first bytes end in the middle of a field. Any other error is the decoder's to tell.
+        let _ = summary.scan(message, is_wrapped);
+        summary
+    }
+
+    fn scan(&mut self, mut bytes: &[u8], is_wrapped: bool) -> Result<(), DecodeError> {
+        while !bytes.is_empty() {
+            match (is_wrapped, decode_key(&mut bytes)?) {
+                // A message field can come many times, and its parts are merged.
+                (true, (SUBMIT, WireType::LengthDelimited)) => {
+                    let length = decode_varint(&mut bytes)? as usize;
+                    let (request, rest) = bytes.split_at(length.min(bytes.len()));
+                    self.scan(request, false)?;
+                    bytes = rest;
+                }
+                (false, (PROOF_KIND, WireType::Varint)) => {
+                    let number = decode_varint(&mut bytes)? as usize;
+                    self.kind = Kind::ALL.get(number.wrapping_sub(1)).copied();
+                }
+                (false, (PRIORITY, WireType::Varint)) => {
+                    self.priority = decode_varint(&mut bytes)? as i32
+                }
+                (_, (tag, wire_type)) => {
+                    self.vanilla_proofs += usize::from(!is_wrapped && tag == VANILLA_PROOFS);
+                    skip_field(wire_type, tag, &mut bytes, DecodeContext::default())?;
+                }
+            }
+        }
+        Ok(())
+    }
 }

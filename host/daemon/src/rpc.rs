@@ -1,6 +1,6 @@
 //! The gRPC messages and services of `proto/`, and what they are in the library's terms.
 
-use proofbay_filecoin::{Kind, Request};
+use proofbay_filecoin::{CircuitId, Kind, Request};
 use proofbay_plugin_api::Priority;
 use proofbay_prover::filecoin::{engine_kind, usual_priority};
 
@@ -21,6 +21,23 @@ pub(crate) const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/
 /// A kind's name in statuses and metrics.
 pub(crate) fn kind_name(kind: Kind) -> &'static str {
     engine_kind(kind).name
+}
+
+/// Parses a kind from its circuits' prefix (`wpost`), or its name in statuses or metrics.
+pub(crate) fn parse_kind(name: &str) -> Option<Kind> {
+    let by_circuit = format!("{name}-2k").parse().ok().map(|circuit: CircuitId| circuit.kind);
+    let name = name.replace('_', "-");
+    by_circuit.or(Kind::ALL.into_iter().find(|&kind| kind_name(kind).eq_ignore_ascii_case(&name)))
+}
+
+/// Whether a kind has a deadline on the chain. The others are sealing work.
+pub(crate) fn is_post(kind: Kind) -> bool {
+    matches!(kind, Kind::WindowPoSt | Kind::WinningPoSt)
+}
+
+/// The size of a request's vanilla proofs, which is nearly all of it.
+pub(crate) fn payload_bytes(request: &Request) -> usize {
+    request.vanilla_proofs.iter().chain([&request.vanilla_proof]).map(Vec::len).sum()
 }
 
 /// A request's priority, or none for a number that the protocol does not have.

@@ -1,88 +1,216 @@
-//! The daemon's main loop: binding its sockets, serving, and reacting to signals.
+//! The daemon's main loop: getting its sockets, serving, and reacting to signals and to a successor.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use futures_util::future::join_all;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use anyhow::{Context, Result, anyhow, bail};
+use bytesize::GIB;
+use proofbay_filecoin::Kind;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
+use tonic::transport::ServerTlsConfig;
 
 use crate::config::{Config, Flags};
-use crate::listen::{self, Listener};
-use crate::{Daemon, grpc, http, request_limits};
+use crate::logging::{self, SetLevel};
+use crate::shutdown::Stage;
+use crate::sockets::connections::Acceptor;
+use crate::sockets::handover::{self, Predecessor};
+use crate::sockets::{self, Role, Socket};
+use crate::{Daemon, access, grpc, http, rpc, ulimit};
 
-/// How long clients get to fetch their last results.
-const CLOSING_TIMEOUT: Duration = Duration::from_secs(2);
+/// Until the daemon before has exited, and so freed its memory, no larger key is read.
+const KEY_LIMIT_IN_HANDOVER: u64 = GIB;
+/// How long a successor may take to load its WinningPoSt keys.
+const PRELOAD_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Serves until SIGTERM or SIGINT. The config is read at the start, and at each SIGHUP.
-pub async fn serve(flags: Flags) -> Result<()> {
-    // Each queued call takes a socket, and each witness a descriptor.
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+/// A daemon that has read its config, and started nothing yet.
+pub struct Server {
+    flags: Flags,
+    config: Config,
+    set_level: SetLevel,
+    activated: Vec<Socket>,
+    tight_limits: Vec<String>,
+}
 
-    let hangups = signal(SignalKind::hangup())?;
-    let mut terminations = signal(SignalKind::terminate())?;
-    let mut interrupts = signal(SignalKind::interrupt())?;
-    let mut stop_signal = async || {
-        tokio::select! {
-            _ = terminations.recv() => {}
-            _ = interrupts.recv() => {}
+impl Server {
+    /// Call this before any thread is started, so that the log names a limit that would stop one.
+    pub fn new(flags: Flags) -> Result<Self> {
+        let activated = Socket::activated()?;
+        ulimit::raise_open_files();
+        let flags = flags.with_default_config();
+        let config = Config::read(&flags)?;
+        let set_level = logging::for_daemon(&config.log_level, config.startup.json_log)?;
+        Ok(Self { flags, config, set_level, activated, tight_limits: ulimit::log_new(&[]) })
+    }
+
+    /// Serves until SIGTERM, SIGINT or a successor. The config is read again at each SIGHUP.
+    pub async fn run(self) -> Result<()> {
+        self.serve().await.map_err(|error| anyhow!(ulimit::explain(format!("{error:#}"))))
+    }
+
+    async fn serve(self) -> Result<()> {
+        let Self { flags, config, set_level, activated, tight_limits } = self;
+        let hangups = signal(SignalKind::hangup())?;
+        let mut stop_signals = StopSignals::new()?;
+        // With a handler, a write past the limit on a file's size is an error, and not the end.
+        let _file_size = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
+        tokio::spawn(ulimit::watch(tight_limits));
+
+        // The sockets come first: a second daemon must stop before it touches a device or a trace.
+        let tls = config.startup.tls.as_ref().map(grpc::tls).transpose()?;
+        let (mut predecessor, inherited) = match flags.take_over {
+            true => find_predecessor(&config).await?.unzip(),
+            false => (None, None),
+        };
+        let mut sockets = Socket::open_all(&config.startup, inherited.unwrap_or(activated)).await?;
+        let daemon = tokio::select! {
+            daemon = start(config, set_level, predecessor.as_mut()) => daemon?,
+            () = stop_signals.next() => return Ok(()),
+        };
+
+        let mut servers = start_servers(&daemon, &sockets, tls)?;
+        if let Some(predecessor) = predecessor {
+            relieve(predecessor, daemon.clone()).await;
+            sockets.iter_mut().for_each(Socket::adopt_file);
         }
-    };
+        let _ = sd_notify::notify(false, &[NotifyState::Ready]);
+        let reloading = tokio::spawn(reload_on_sighup(hangups, daemon.clone(), flags));
 
-    // The sockets come first: a second daemon must stop before it touches a device or a trace.
-    let flags = flags.with_default_config();
-    let config = Config::read(&flags)?;
-    let tls = config.startup.tls.as_ref().map(grpc::tls).transpose()?;
-    let listeners = join_all(config.startup.listen.iter().map(Listener::bind)).await;
-    let listeners = listeners.into_iter().collect::<Result<Vec<_>>>()?;
-    let status_listener = match &config.startup.status_listen {
-        Some(address) => Some(listen::bind_tcp(address).await?),
-        None => None,
-    };
-    let daemon = tokio::select! {
-        daemon = Daemon::start(config) => daemon?,
-        () = stop_signal() => return Ok(()),
-    };
+        let ready =
+            || daemon.state().kinds.into_iter().filter(|k| k.ready).map(|k| k.kind).collect();
+        let (stage, outcome) = tokio::select! {
+            () = stop_signals.next() => (Stage::Stopping, Ok(())),
+            () = handover::offer(&sockets, &daemon.engine, ready) => (Stage::HandedOver, Ok(())),
+            Some(ended) = servers.join_next() => (Stage::Stopping, ended?.context("a server has failed")),
+        };
+        if stage == Stage::HandedOver {
+            tracing::info!("a new daemon has taken over");
+            sockets.iter_mut().for_each(Socket::disown_file);
+        }
+        reloading.abort();
+        let _ = sd_notify::notify(false, &[NotifyState::Stopping]);
+        daemon.shut_down(stage, &mut servers, stop_signals.next_from_operator()).await;
+        servers.shutdown().await;
+        tokio::join!(daemon.engine.stop(), daemon.flush());
+        tracing::info!("stopped");
+        outcome
+    }
+}
 
+async fn find_predecessor(config: &Config) -> Result<Option<(Predecessor, Vec<Socket>)>> {
+    let addresses =
+        sockets::configured(&config.startup, false).into_iter().map(|(_, address)| address);
+    let found = Predecessor::find(&Vec::from_iter(addresses)).await?;
+    if found.is_none() {
+        tracing::info!("there is no daemon to take over from");
+    }
+    Ok(found)
+}
+
+/// A successor takes over only if it has sound keys for all that its predecessor can prove.
+async fn start(
+    config: Config,
+    set_level: SetLevel,
+    mut predecessor: Option<&mut Predecessor>,
+) -> Result<Arc<Daemon>> {
+    let daemon = Daemon::start(config, set_level, predecessor.as_deref_mut()).await?;
+    if predecessor.is_some() {
+        daemon.engine.limit_key_size(KEY_LIMIT_IN_HANDOVER);
+    }
+    tokio::spawn(daemon.clone().watch_keys());
+    daemon.keys.until_scanned().await;
+    let Some(predecessor) = predecessor else { return Ok(daemon) };
+
+    let preloaded =
+        tokio::time::timeout(PRELOAD_TIMEOUT, daemon.keys.until_winning_keys_are_preloaded());
+    preloaded.await.context("the WinningPoSt key has not loaded, so the old daemon serves on")?;
+    let status = daemon.engine.status();
+    for kind in Kind::ALL.into_iter().filter(|&kind| daemon.config().takes(kind)) {
+        let name = rpc::kind_name(kind);
+        if predecessor.ready.iter().any(|ready| ready == name)
+            && let Some(problem) = daemon.key_problem(kind, &status)
+        {
+            bail!(
+                "the old daemon serves on, since it can prove {name} and this one cannot: {problem}; fix that, or leave the kind out of daemon.kinds"
+            );
+        }
+    }
+    Ok(daemon)
+}
+
+async fn relieve(mut predecessor: Predecessor, daemon: Arc<Daemon>) {
+    predecessor.relieve().await;
+    tracing::info!("took over; large keys are read once the old daemon has exited");
+    tokio::spawn(async move {
+        predecessor.exited().await;
+        tracing::info!("the old daemon has exited");
+        daemon.engine.limit_key_size(u64::MAX);
+    });
+}
+
+fn start_servers(
+    daemon: &Arc<Daemon>,
+    sockets: &[Socket],
+    tls: Option<ServerTlsConfig>,
+) -> Result<JoinSet<Result<()>>> {
     let mut servers = JoinSet::new();
-    let routes = grpc::routes(&daemon).await?;
-    if let Some(listener) = status_listener {
-        tracing::info!("status is at http://{}", listener.local_addr()?);
-        servers.spawn(http::serve(daemon.clone(), listener));
+    let routes = grpc::routes(daemon)?;
+    for socket in sockets {
+        let acceptor = Acceptor::new(socket, &daemon.connections)?;
+        let address = socket.bound_address();
+        if socket.role == Role::Status {
+            tracing::info!("status is at http://{address}");
+            servers.spawn(http::serve(daemon.clone(), acceptor));
+        } else {
+            tracing::info!("listening on {address}");
+            access::warn_if_unprotected(socket, &daemon.config());
+            let tls = tls.clone().filter(|_| socket.tcp_address().is_some());
+            servers.spawn(grpc::serve(daemon.clone(), routes.clone(), acceptor, tls));
+        }
     }
-    for listener in listeners {
-        tracing::info!("listening on {}", listener.address()?);
-        request_limits::warn_if_unprotected(&listener, &daemon.config());
-        servers.spawn(grpc::serve(daemon.clone(), routes.clone(), listener, tls.clone()));
-    }
-    let _ = sd_notify::notify(false, &[NotifyState::Ready]);
-    tokio::spawn(daemon.clone().preload());
-    let reloading = tokio::spawn(reload_on_sighup(hangups, daemon.clone(), flags));
-
-    let outcome = tokio::select! {
-        () = stop_signal() => Ok(()),
-        Some(ended) = servers.join_next() => ended?.context("a server has failed"),
-    };
-    reloading.abort();
-    let _ = sd_notify::notify(false, &[NotifyState::Stopping]);
-    daemon.drain(stop_signal()).await;
-    let _ = daemon.closed.set(());
-    let all_closed = async { while servers.join_next().await.is_some() {} };
-    let _ = tokio::time::timeout(CLOSING_TIMEOUT, all_closed).await;
-    servers.shutdown().await;
-    daemon.engine.stop().await;
-    tracing::info!("stopped");
-    outcome
+    Ok(servers)
 }
 
 async fn reload_on_sighup(mut hangups: Signal, daemon: Arc<Daemon>, flags: Flags) {
     while hangups.recv().await.is_some() {
-        if let Err(error) = async { daemon.reload(Config::read(&flags)?).await }.await {
-            tracing::error!("keeping the old config: {error:#}");
+        let reloaded = daemon.reload(flags.clone()).await;
+        daemon.metrics.count_reload(reloaded.is_ok());
+        match reloaded {
+            Ok(()) => tracing::info!("reloaded the config"),
+            Err(error) => tracing::error!("keeping the old config: {error:#}"),
+        }
+    }
+}
+
+struct StopSignals {
+    terminate: Signal,
+    interrupt: Signal,
+    /// The kernel sends this each second from the soft limit on CPU time, and kills at the hard one.
+    cpu_time: Signal,
+}
+
+impl StopSignals {
+    fn new() -> Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            cpu_time: signal(SignalKind::from_raw(libc::SIGXCPU))?,
+        })
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+            _ = self.cpu_time.recv() => tracing::error!("{}", ulimit::explain("stopping at SIGXCPU".into())),
+        }
+    }
+
+    async fn next_from_operator(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
         }
     }
 }

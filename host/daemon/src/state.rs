@@ -1,6 +1,8 @@
 //! The daemon at one moment, for `proofbay status`, `/status` and the metrics.
 
-use proofbay_engine::{BackendStatus, Condition, DeviceStatus, KeyStatus};
+use std::sync::atomic::Ordering;
+
+use proofbay_engine::{Canary, Condition, DeviceStatus, KeyStatus, Status};
 use proofbay_filecoin::Kind;
 
 use crate::Daemon;
@@ -10,15 +12,19 @@ use crate::rpc::kind_name;
 impl Daemon {
     pub(crate) fn state(&self) -> State {
         let status = self.engine.status();
-        let stopping = *self.stopping.read();
+        let kinds = Kind::ALL.map(|kind| self.readiness(kind, &status));
+        let served = || kinds.iter().filter(|kind| kind.served);
         State {
             format: 1,
             version: env!("CARGO_PKG_VERSION").into(),
             uptime_ms: self.started.elapsed().as_millis() as u64,
-            healthy: !stopping
-                && status.devices.iter().any(|device| device.condition == Condition::Ready),
-            stopping,
-            backend: Some(backend(status.backend)),
+            healthy: self.is_healthy(&status),
+            stopping: self.intake.is_stopping(),
+            draining: self.intake.is_draining.load(Ordering::Relaxed),
+            ready: served().count() > 0 && served().all(|kind| kind.ready),
+            kinds: kinds.into(),
+            standby: status.standby.map_or("", condition).into(),
+            backend: Some(self.backend(&status)),
             devices: status.devices.into_iter().map(device).collect(),
             keys: status.keys.into_iter().map(key).collect(),
             queues: self.queues(),
@@ -32,26 +38,48 @@ impl Daemon {
     }
 
     pub(crate) fn queues(&self) -> Vec<Queue> {
-        let jobs: Vec<_> =
-            self.jobs.unfinished().iter().map(|job| (job.kind, job.is_running())).collect();
+        let jobs = self.jobs.unfinished();
         let queue = |kind| {
-            let [pending, running] = [false, true]
-                .map(|running| jobs.iter().filter(|&&job| job == (kind, running)).count() as u32);
+            let jobs = || jobs.iter().filter(|job| job.kind == kind);
+            let running = jobs().filter(|job| job.is_running()).count() as u32;
+            let pending = jobs().count() as u32 - running;
+            let oldest_ms = jobs().map(|job| job.age().as_millis() as u64).max().unwrap_or(0);
             let [completed, failed] = self.metrics.ended(kind);
-            Queue { kind: kind_name(kind).into(), pending, running, completed, failed }
+            Queue { kind: kind_name(kind).into(), pending, running, completed, failed, oldest_ms }
         };
         Kind::ALL.map(queue).into()
     }
+
+    fn backend(&self, status: &Status) -> Backend {
+        let backend = status.backend.clone();
+        let (path, sha256) = backend.file.unwrap_or_default();
+        let standing = self.backends.standing();
+        Backend {
+            name: backend.name,
+            version: backend.version,
+            path: path.to_string_lossy().into(),
+            sha256,
+            options: backend
+                .options
+                .into_iter()
+                .map(|(name, value)| Setting { name, value })
+                .collect(),
+            canary: if let Some(Canary::Running(partitions)) = status.canary {
+                partitions as u32
+            } else {
+                0
+            },
+            fallback_reason: standing.fallback_reason.unwrap_or_default(),
+            saved: standing.is_saved,
+        }
+    }
 }
 
-pub(crate) fn backend(status: BackendStatus) -> Backend {
-    let (path, sha256) = status.file.unwrap_or_default();
-    Backend {
-        name: status.name,
-        version: status.version,
-        path: path.to_string_lossy().into(),
-        sha256,
-        options: status.options.into_iter().map(|(name, value)| Setting { name, value }).collect(),
+fn condition(condition: Condition) -> &'static str {
+    match condition {
+        Condition::Ready => "ready",
+        Condition::Retired => "retired",
+        _ => "restarting",
     }
 }
 
@@ -60,12 +88,7 @@ fn device(status: DeviceStatus) -> Device {
         ordinal: status.ordinal,
         name: status.name,
         uuid: status.uuid,
-        condition: match status.condition {
-            Condition::Ready => "ready",
-            Condition::Retired => "retired",
-            _ => "restarting",
-        }
-        .into(),
+        condition: condition(status.condition).into(),
         trouble: status.trouble.unwrap_or_default(),
         worker_pid: status.worker_pid.unwrap_or(0),
         reserved_for: status.reserved_for.into_iter().map(String::from).collect(),

@@ -42,12 +42,11 @@ impl Timeline {
         let shown = shown.iter().map(|job| {
             let result = job.result.get();
             let phases = by_job.get(&Some(job.id.as_str())).into_iter().flatten();
-            let unfinished_state = if job.is_running() { "running" } else { "pending" };
             json!({
                 "id": job.id,
                 "request_id": job.label,
                 "kind": kind_name(job.kind),
-                "state": result.map_or(unfinished_state.into(), |result| result.status().as_str_name().to_lowercase()),
+                "state": job.state(result),
                 "error": result.map(|result| &result.error_message),
                 "accepted_us": job.accepted.as_micros() as u64,
                 "total_ms": result.map(|result| result.total_ms),

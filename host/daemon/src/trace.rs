@@ -8,13 +8,14 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use parking_lot::Mutex;
 use proofbay_engine::{Phase, PhaseEvent};
 use serde_json::{Value, json};
 
+use crate::writer_thread::WriterThread;
+
 const END: &str = "\n]\n";
 
-pub(crate) struct Trace(Mutex<Writer>);
+pub(crate) struct Trace(WriterThread<Writer>);
 
 struct Writer {
     file: File,
@@ -26,17 +27,42 @@ struct Writer {
 
 impl Trace {
     pub(crate) fn create(path: &Path) -> io::Result<Self> {
+        set_aside(path)?;
         let file = File::create(path)?;
         let start =
             json!({"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "proofbay"}});
         let start = format!("[\n{start}");
         file.write_all_at(format!("{start}{END}").as_bytes(), 0)?;
-        Ok(Self(Mutex::new(Writer { file, length: start.len() as u64, rows: Vec::new() })))
+        let writer = Writer { file, length: start.len() as u64, rows: Vec::new() };
+        WriterThread::spawn("trace", writer).map(Self)
     }
 
-    /// A write that fails, as on a full disk, loses the event and nothing else.
+    /// On a full or slow disk this loses the event and nothing else.
     pub(crate) fn record(&self, event: &PhaseEvent) {
-        let PhaseEvent { phase, job, partition, device, .. } = event;
+        let event = event.clone();
+        self.0.try_run(move |writer| writer.record(&event));
+    }
+
+    pub(crate) async fn flush(&self) {
+        self.0.ask(|_| ()).await;
+    }
+}
+
+/// Renames an earlier daemon's `NAME.json` to `NAME.N.json`, with the first N that is free.
+fn set_aside(path: &Path) -> io::Result<()> {
+    if !path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
+        return Ok(());
+    }
+    let path = path.canonicalize()?;
+    let extension = path.extension().map_or(String::new(), |end| format!(".{}", end.display()));
+    let mut names = (1..).map(|number| path.with_extension(format!("{number}{extension}")));
+    std::fs::rename(&path, names.find(|name| !name.exists()).expect("the numbers never end"))
+}
+
+impl Writer {
+    fn record(&mut self, event: &PhaseEvent) {
+        let PhaseEvent { phase, job, partition, .. } = event;
+        let device = event.device.map(proofbay_engine::device_name);
         let start_us = event.start.as_micros() as u64;
         let us = event.duration.as_micros() as u64;
         let track = match (device, phase) {
@@ -46,22 +72,19 @@ impl Trace {
             (None, Phase::KeyRead) => "keys".into(),
             (None, _) => "requests".into(),
         };
-        let mut writer = self.0.lock();
-        let free = writer.rows.iter().position(|row| row.0 == track && row.1 <= start_us);
-        let row = free.unwrap_or(writer.rows.len());
+        let free = self.rows.iter().position(|row| row.0 == track && row.1 <= start_us);
+        let row = free.unwrap_or(self.rows.len());
         if free.is_none() {
-            writer.append(json!({"ph": "M", "name": "thread_name", "pid": 1, "tid": row + 2, "args": {"name": track}}));
-            writer.rows.push((track, 0));
+            self.append(json!({"ph": "M", "name": "thread_name", "pid": 1, "tid": row + 2, "args": {"name": track}}));
+            self.rows.push((track, 0));
         }
-        writer.rows[row].1 = start_us + us;
-        writer.append(json!({
+        self.rows[row].1 = start_us + us;
+        self.append(json!({
             "ph": "X", "name": phase.to_string(), "pid": 1, "tid": row + 2, "ts": start_us, "dur": us,
             "args": {"job": job.as_deref(), "partition": partition},
         }));
     }
-}
 
-impl Writer {
     fn append(&mut self, event: Value) {
         let text = format!(",\n{event}{END}");
         if self.file.write_all_at(text.as_bytes(), self.length).is_ok() {

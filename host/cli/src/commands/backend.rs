@@ -4,13 +4,14 @@ use std::path::Path;
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use proofbay_daemon::rpc::control::{Backend, Setting, SwapBackendRequest};
 use proofbay_prover::backend::{describe, installed};
 use proofbay_runtime::{BackendInfo, DeviceInfo, OptionInfo};
 use serde_json::{Value, json};
 
 use super::block_on;
 use crate::client::ClientArgs;
-use crate::files::print_line;
+use crate::files::{one_line, print_line};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
@@ -40,6 +41,17 @@ pub(crate) enum Args {
         /// An option for it [default: those of the running backend, if that has its name]
         #[arg(long = "option", value_name = "KEY=VALUE", value_parser = proofbay_runtime::parse_option)]
         options: Vec<(String, String)>,
+        /// Roll back if one of the next N partitions fails, or they are clearly slower than before
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        canary: Option<u32>,
+        #[command(flatten)]
+        client: ClientArgs,
+        /// Report in JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Have a running daemon return to its last good backend, from its own copy.
+    Rollback {
         #[command(flatten)]
         client: ClientArgs,
         /// Report in JSON
@@ -52,9 +64,21 @@ pub(crate) fn run(args: Args) -> Result<()> {
     match args {
         Args::List { json, .. } => block_on(list(json)),
         Args::Show { backend, json } => block_on(show(&backend, json)),
-        Args::Swap { backend, options, client, json } => {
-            block_on(swap(backend, options, client, json))
-        }
+        Args::Swap { backend, options, canary, client, json } => block_on(async {
+            let options =
+                options.into_iter().map(|(name, value)| Setting { name, value }).collect();
+            let request = SwapBackendRequest {
+                backend: for_daemon(backend)?,
+                options,
+                canary: canary.unwrap_or(0),
+            };
+            print_serving(&client.connect().await?.swap_backend(request).await?, json);
+            Ok(())
+        }),
+        Args::Rollback { client, json } => block_on(async {
+            print_serving(&client.connect().await?.roll_back_backend().await?, json);
+            Ok(())
+        }),
     }
 }
 
@@ -125,24 +149,24 @@ fn summary_text(backend: &str, info: &BackendInfo) -> String {
     text
 }
 
-fn one_line(text: &str) -> String {
-    text.replace(char::is_control, " ")
+/// The daemon has another working folder. A bare file name is looked up in its backend path.
+fn for_daemon(backend: String) -> Result<String> {
+    let is_path = backend.contains('/') || backend.ends_with(".so") && Path::new(&backend).exists();
+    Ok(if is_path { std::path::absolute(backend)?.to_string_lossy().into() } else { backend })
 }
 
-async fn swap(
-    backend: String,
-    options: Vec<(String, String)>,
-    client: ClientArgs,
-    json: bool,
-) -> Result<()> {
-    // The daemon has another working folder. A bare file name is looked up in its backend path.
-    let is_path = backend.contains('/') || backend.ends_with(".so") && Path::new(&backend).exists();
-    let backend =
-        if is_path { std::path::absolute(backend)?.to_string_lossy().into() } else { backend };
-    let serving = client.connect().await?.swap_backend(backend, options).await?;
-    print_line(match json {
-        true => json!({"format": 1, "backend": serving}).to_string(),
-        false => format!("The backend is now {}.", super::status::describe(&serving)),
-    });
-    Ok(())
+fn print_serving(serving: &Backend, json: bool) {
+    if json {
+        return print_line(json!({"format": 1, "backend": serving}));
+    }
+    print_line(format_args!("The backend is now {}.", super::status::describe(serving)));
+    match serving.canary {
+        0 if serving.saved => {}
+        0 => {
+            print_line("That lasts until a restart, since nothing is saved under daemon.state_dir.")
+        }
+        partitions => print_line(format_args!(
+            "It is on trial for {partitions} more partitions; `proofbay status` shows how that stands."
+        )),
+    }
 }

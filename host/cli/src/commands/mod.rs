@@ -3,6 +3,8 @@
 pub(crate) mod backend;
 pub(crate) mod demo;
 pub(crate) mod doctor;
+pub(crate) mod drain;
+pub(crate) mod jobs;
 pub(crate) mod params;
 pub(crate) mod prove;
 mod report;

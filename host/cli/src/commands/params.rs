@@ -66,7 +66,8 @@ impl Files {
         &self,
         work: impl Fn(&Listing, &mut dyn FnMut(Event)) -> Result<&'static str>,
     ) -> Result<()> {
-        let listings = self.manifest()?.listings(&self.circuits)?;
+        let manifest = self.manifest.as_deref().map(read_manifest).transpose()?;
+        let listings = manifest.unwrap_or_default().listings(&self.circuits)?;
         let mut failed = 0;
         for listing in &listings {
             let path = self.params.params.join(&listing.name);
@@ -84,13 +85,12 @@ impl Files {
         ensure!(failed == 0, "{failed} of {} files are not in order", listings.len());
         Ok(())
     }
+}
 
-    fn manifest(&self) -> Result<Manifest> {
-        let Some(path) = &self.manifest else { return Ok(Manifest::default()) };
-        read(path, Manifest::MAX_BYTES)
-            .and_then(|bytes| Ok(Manifest::from_file(&bytes)?))
-            .with_context(|| format!("cannot use the manifest {path:?}"))
-    }
+pub(super) fn read_manifest(path: &Path) -> Result<Manifest> {
+    read(path, Manifest::MAX_BYTES)
+        .and_then(|bytes| Ok(Manifest::from_file(&bytes)?))
+        .with_context(|| format!("cannot use the manifest {path:?}"))
 }
 
 /// Shows a progress bar for each phase of the work on the file at `path`.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use proofbay_daemon::{Address, Flags, logging};
+use proofbay_daemon::{Address, Flags, Server, logging};
 
 use super::block_on;
 
@@ -21,8 +21,13 @@ pub(crate) struct Args {
     /// Write every phase to a trace that Perfetto opens
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    /// Take the sockets of the daemon that has them, which then finishes its jobs and exits
+    #[arg(long)]
+    take_over: bool,
 }
 
-pub(crate) fn run(Args { config, listen, log_level, trace }: Args) -> Result<()> {
-    block_on(proofbay_daemon::serve(Flags { config, listen, log_level, trace, ..Flags::default() }))
+pub(crate) fn run(Args { config, listen, log_level, trace, take_over }: Args) -> Result<()> {
+    let server =
+        Server::new(Flags { config, listen, log_level, trace, take_over, ..Flags::default() })?;
+    block_on(server.run())
 }

@@ -6,7 +6,7 @@ use proofbay_daemon::rpc::control::{Backend, Device, Key, Memory, Queue, State};
 
 use super::block_on;
 use crate::client::ClientArgs;
-use crate::files::print_line;
+use crate::files::{one_line, print_line};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -33,7 +33,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     })
 }
 
-pub(super) fn describe(Backend { name, version, path, sha256, options }: &Backend) -> String {
+pub(super) fn describe(Backend { name, version, path, sha256, options, .. }: &Backend) -> String {
     let source =
         if path.is_empty() { "built in".into() } else { format!("{path:?}, SHA-256 {sha256:.12}") };
     let options = options.iter().map(|option| format!(" {}={}", option.name, option.value));
@@ -43,7 +43,18 @@ pub(super) fn describe(Backend { name, version, path, sha256, options }: &Backen
 fn print(state: &State) {
     let uptime = humantime::format_duration(std::time::Duration::from_secs(state.uptime_ms / 1000));
     print_line(format_args!("proofbay {}, up {uptime}", state.version));
-    print_line(format_args!("backend  {}", describe(&state.backend.clone().unwrap_or_default())));
+    state.kinds.iter().for_each(|kind| print_line(format_args!("kind     {kind}")));
+    let backend = state.backend.clone().unwrap_or_default();
+    print_line(format_args!("backend  {}", describe(&backend)));
+    if backend.canary > 0 {
+        print_line(format_args!("         on trial for {} more partitions", backend.canary));
+    }
+    if !backend.fallback_reason.is_empty() {
+        let reason = one_line(&backend.fallback_reason);
+        print_line(format_args!(
+            "         THE LAST GOOD COPY, since the backend cannot start: {reason}"
+        ));
+    }
     let Memory { budget_bytes, key_bytes, witness_bytes, request_bytes } =
         state.memory.unwrap_or_default();
     let [budget, keys, witnesses, requests] =
@@ -68,6 +79,9 @@ fn print(state: &State) {
         }
         print_line(line);
     }
+    if !state.standby.is_empty() {
+        print_line(format_args!("standby  the CPU, for late WinningPoSts: {}", state.standby));
+    }
     for Key { circuit, place, bytes, users } in &state.keys {
         print_line(format_args!(
             "key      {circuit}: {} ({place}), used by {users} jobs",
@@ -78,7 +92,7 @@ fn print(state: &State) {
         "{:<14}{:>9}{:>9}{:>11}{:>8}",
         "jobs", "pending", "running", "completed", "failed"
     ));
-    for Queue { kind, pending, running, completed, failed } in &state.queues {
+    for Queue { kind, pending, running, completed, failed, .. } in &state.queues {
         print_line(format_args!("{kind:<14}{pending:>9}{running:>9}{completed:>11}{failed:>8}"));
     }
 }

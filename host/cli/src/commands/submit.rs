@@ -68,9 +68,8 @@ async fn submit_all(args: &Args, requests: &[Request], paths: Option<Vec<PathBuf
             });
         let attempt = async {
             let output = path.as_deref().map(Output::new).transpose()?;
-            let request = requests[index].clone();
             let start = Instant::now();
-            let result = tokio::time::timeout(limit, client.prove(request)).await;
+            let result = tokio::time::timeout(limit, client.prove(&requests[index])).await;
             let result = result.map_err(|_| anyhow!("no answer within {limit:?}"))??;
             let latency = start.elapsed();
             output.map(|output| output.write(&result.proof)).transpose()?;

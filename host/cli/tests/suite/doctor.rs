@@ -4,12 +4,16 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::sandbox::{Sandbox, text};
+use crate::sandbox::{Sandbox, library, text};
 
 /// The problems that it finds with this config, each as its subject, finding and remedy.
 fn problems(sandbox: &Sandbox, config: &str) -> Vec<String> {
+    problems_with(sandbox, config, "")
+}
+
+fn problems_with(sandbox: &Sandbox, config: &str, flags: &str) -> Vec<String> {
     sandbox.configure(config);
-    let output = sandbox.run("doctor -c config.toml --json");
+    let output = sandbox.run(&format!("doctor -c config.toml --json {flags}"));
     let findings: Vec<Value> =
         text(&output.stdout).lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     for subject in ["driver", "backend", "keys", "memory", "cgroup", "memlock"] {
@@ -40,10 +44,22 @@ fn each_problem_comes_with_its_remedy() {
         "{report}"
     );
 
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = format!("daemon.status_listen = '{}'", taken.local_addr().unwrap());
     for (config, words) in [
+        (&*taken, "is in use"),
+        ("daemon.listen = 'unix://config.toml/socket'", "is no folder"),
+        (
+            "daemon.kinds = ['wpost']\ngpus.reserve = { winning = 0 }",
+            "other kinds than window-post",
+        ),
+        ("daemon.kinds = ['wpost', 'snap']", "no key for snap-update"),
+        ("srs.param_cache = 'script'", "no key for window-post"),
+        ("logging.trace = 'absent/trace.json'", "its folder does not exist"),
+        ("access.tls_cert = 'config.toml'\naccess.tls_key = 'config.toml'", "not in PEM form"),
         ("backend.options = { fault = 'always_lie' }", "known-answer proof is wrong"),
         ("srs.preload = ['winning-32g']", "proofbay params fetch winning-32g"),
-        ("srs.allow_development = false", "has a development key"),
+        ("srs.allow_development = false\ndaemon.kinds = ['wpost']", "has a development key"),
         ("memory.total_budget = '1MiB'", "cannot hold the wpost-2k key"),
     ] {
         let found = problems(&sandbox, config);
@@ -53,4 +69,63 @@ fn each_problem_comes_with_its_remedy() {
     let key = sandbox.copy_key("wpost-2k");
     fs::File::options().write(true).open(key).unwrap().set_len(100_000).unwrap();
     assert!(problems(&sandbox, "")[0].contains("cut short"));
+    assert!(!sandbox.path("run").exists());
+}
+
+#[test]
+fn with_require_report_it_loads_no_library_that_the_daemon_would_refuse() {
+    let sandbox = Sandbox::with_keys("wpost-2k");
+    fs::copy(library("faulty"), sandbox.path("backends/libproofbay_unreported.so")).unwrap();
+    for (require, finding) in
+        [(false, "unreported.so loads"), (true, "unreported.so: backend.require_report is on")]
+    {
+        sandbox.configure(&format!(
+            "backend.require_report = {require}\nbackend.path = 'built-in'\nbackend.options = {{}}"
+        ));
+        assert!(sandbox.succeeds("doctor -c config.toml").contains(finding));
+    }
+}
+
+#[test]
+fn it_knows_another_networks_keys_by_their_manifest() {
+    let sandbox = Sandbox::with_keys("wpost-2k");
+    let vk = sandbox.copy_key("wpost-2k").with_extension("vk");
+    let name = vk.file_name().unwrap().to_str().unwrap();
+    let digest = blake2b_simd::blake2b(&fs::read(&vk).unwrap()).to_hex();
+    let strict = "srs.allow_development = false\ndaemon.kinds = ['wpost']";
+    for (digest, words) in
+        [(&*"0".repeat(32), "neither in that manifest"), (&digest[..32], "takes only Filecoin's")]
+    {
+        let manifest = serde_json::json!({name: {"cid": "Qm", "digest": digest}});
+        fs::write(sandbox.path("manifest.json"), manifest.to_string()).unwrap();
+        let found = problems_with(&sandbox, strict, "--manifest manifest.json");
+        assert!(found[0].contains(words) && !found[0].contains("development key"), "{found:?}");
+    }
+    sandbox.configure("");
+    assert!(
+        sandbox
+            .succeeds("doctor -c config.toml --manifest manifest.json")
+            .contains("ok      keys     wpost-2k has the key of")
+    );
+}
+
+#[test]
+fn with_prove_it_proves_each_kind_and_finds_what_only_a_proof_shows() {
+    let sandbox = Sandbox::with_keys("wpost-2k winning-2k");
+    sandbox.configure("");
+    let report = sandbox.succeeds("doctor -c config.toml --prove");
+    assert!(
+        ["wpost-2k", "winning-2k"]
+            .iter()
+            .all(|circuit| report.contains(&format!("{circuit} is proved and verified"))),
+        "{report}"
+    );
+
+    let only_wpost = "daemon.kinds = ['wpost']";
+    for (times, words) in [("1", "device 0 has failed"), ("", "failed 4 times")] {
+        fs::write(sandbox.path("script/lie"), times).unwrap();
+        assert_eq!(problems(&sandbox, only_wpost), [""; 0]);
+        let found = problems_with(&sandbox, only_wpost, "--prove");
+        assert!(found[0].contains(words) && found[0].contains("does not verify"), "{found:?}");
+    }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_aux::serde_introspection::serde_introspect;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
@@ -30,12 +30,18 @@ pub(super) struct File {
     #[serde(rename = "daemon.listen")]                pub(super) listen: List<Listen>,
     #[serde(rename = "daemon.status_listen")]         pub(super) status_listen: Option<TcpOrOff>,
     #[serde(rename = "daemon.shutdown_timeout")]      pub(super) shutdown_timeout: Option<Time>,
+    #[serde(rename = "daemon.upload_timeout")]        pub(super) upload_timeout: Option<TimeOrAuto>,
+    #[serde(rename = "daemon.kinds")]                 pub(super) kinds: List<KindName>,
+    #[serde(rename = "daemon.state_dir")]             pub(super) state_dir: Option<PathOrOff>,
+    #[serde(rename = "daemon.history_size")]          pub(super) history_size: Option<Size>,
+    #[serde(rename = "daemon.failed_requests_size")]  pub(super) failed_requests_size: Option<Size>,
     #[serde(rename = "srs.param_cache")]              pub(super) param_cache: Option<PathBuf>,
     #[serde(rename = "srs.preload")]                  pub(super) preload: List<Circuit>,
     #[serde(rename = "srs.allow_development")]        pub(super) allow_development: bool,
     #[serde(rename = "backend.path")]                 pub(super) backend: Option<String>,
     #[serde(rename = "backend.options")]              pub(super) options: BTreeMap<String, ScalarText>,
     #[serde(rename = "backend.watchdog")]             pub(super) watchdog: Option<TimeOrAuto>,
+    #[serde(rename = "backend.probe_interval")]       pub(super) probe_interval: Option<TimeOrOff>,
     #[serde(rename = "backend.require_report")]       pub(super) require_report: bool,
     #[serde(rename = "gpus.devices")]                 pub(super) devices: List<ScalarText>,
     #[serde(rename = "gpus.reserve")]                 pub(super) reserve: BTreeMap<KindName, List<ScalarText>>,
@@ -48,6 +54,7 @@ pub(super) struct File {
     #[serde(rename = "scheduler.sort_by_type")]       pub(super) sort_by_type: bool,
     #[serde(rename = "scheduler.max_queue")]          pub(super) max_queue: Option<Count>,
     #[serde(rename = "scheduler.keep_results")]       pub(super) keep_results: Option<Time>,
+    #[serde(rename = "scheduler.winning_backup")]     pub(super) winning_backup: Option<bool>,
     #[serde(rename = "synthesis.threads")]            pub(super) synthesis_threads: Option<Threads>,
     #[serde(rename = "pipeline.enabled")]             pub(super) pipeline_enabled: Option<bool>,
     #[serde(rename = "pipeline.synthesis_lookahead")] pub(super) lookahead: Option<Count>,
@@ -63,27 +70,36 @@ pub(super) struct File {
 }
 
 impl File {
-    /// Keys can be in any letter case. Every error has its line.
+    /// Keys can be in any letter case. The error names every wrong key, each with its line.
     pub(super) fn parse(text: &str) -> Result<Self> {
         let (values, lines) = flatten(text)?;
-        let known = || serde_introspect::<Self>().iter().chain(&IGNORED_KEYS).copied();
-        let unknown = lines.iter().filter(|(key, _)| known().all(|known| known != *key));
-        if let Some((key, line)) = unknown.min_by_key(|(_, line)| *line) {
-            let hint = match nearest_key(key, known) {
-                Some(near) => format!("did you mean {near}?"),
-                None => "docs/configuration.md lists them".into(),
-            };
-            bail!("line {line}: there is no key {key:?}; {hint}");
-        }
+        let mut problems = Vec::from_iter(
+            values.iter().filter_map(|(key, value)| Some((lines[key], problem(key, value)?))),
+        );
+        problems.sort();
+        let problems = problems.iter().map(|(line, problem)| format!("line {line}: {problem}"));
+        let problems = problems.collect::<Vec<_>>().join(". And ");
+        ensure!(problems.is_empty(), problems);
 
-        let file = serde_path_to_error::deserialize(values.clone()).map_err(|error| {
-            let key = error.path().iter().next().map(ToString::to_string).unwrap_or_default();
-            anyhow!("line {}: {key} is {}; {}", lines[&key], values[&key], error.inner().message())
-        })?;
+        let file = Self::deserialize(values.clone())?;
         let ignored_keys =
             IGNORED_KEYS.into_iter().filter(|key| values.contains_key(*key)).collect();
         Ok(Self { ignored_keys, ..file })
     }
+}
+
+/// What is wrong with one key or its value.
+fn problem(key: &str, value: &Value) -> Option<String> {
+    let known = || serde_introspect::<File>().iter().chain(&IGNORED_KEYS).copied();
+    if known().all(|known| known != key) {
+        let hint = match nearest_key(key, known) {
+            Some(near) => format!("did you mean {near}?"),
+            None => "docs/configuration.md lists them".into(),
+        };
+        return Some(format!("there is no key {key:?}; {hint}"));
+    }
+    let error = File::deserialize(Table::from_iter([(key.into(), value.clone())])).err()?;
+    Some(format!("{key} is {value}; {}", error.message()))
 }
 
 /// The file's values, and their lines, by `section.key` in lower case.

@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use bytesize::{ByteSize, GIB};
+use bytesize::{ByteSize, GIB, MIB};
 use proofbay_engine::{Settings, memory_limit};
-use proofbay_filecoin::{CircuitId, KeyFolder};
-use proofbay_prover::filecoin::{FilecoinKey, default_params_folder};
+use proofbay_filecoin::{CircuitId, KeyFolder, Kind};
+use proofbay_prover::filecoin::{KeyPolicy, default_params_folder};
+use serde::Serialize;
 
 use self::file::File;
 use self::value::KindName;
@@ -33,6 +34,7 @@ pub struct Flags {
     pub trace: Option<PathBuf>,
     pub params: Option<PathBuf>,
     pub backend: Option<String>,
+    pub take_over: bool,
 }
 
 pub(crate) struct Config {
@@ -40,15 +42,17 @@ pub(crate) struct Config {
     pub(crate) backend: BackendConfig,
     pub(crate) engine: Settings,
     pub(crate) params: PathBuf,
-    /// The folder at `params`. It keeps the SRS that it has read.
-    pub(crate) keys: KeyFolder,
+    /// Its folder is the one at `params`, and keeps the SRS that it has read.
+    pub(crate) keys: KeyPolicy,
+    /// The only kinds that the daemon takes, unless this is empty.
+    pub(crate) kinds: Vec<Kind>,
     pub(crate) preload: Vec<CircuitId>,
-    pub(crate) allow_development: bool,
     pub(crate) require_report: bool,
     /// What clients on TCP must send as their bearer token.
     pub(crate) token: Option<String>,
     pub(crate) keep_results: Duration,
     pub(crate) shutdown_timeout: Duration,
+    pub(crate) upload_timeout: Duration,
     pub(crate) log_level: String,
     /// Warnings about the file.
     pub(crate) warnings: Vec<String>,
@@ -57,12 +61,22 @@ pub(crate) struct Config {
 /// The settings that change only at a restart.
 #[derive(Clone, PartialEq)]
 pub(crate) struct StartupConfig {
+    /// Empty if none is given.
     pub(crate) listen: Vec<Address>,
     pub(crate) status_listen: Option<String>,
     pub(crate) threads: usize,
     pub(crate) json_log: bool,
     pub(crate) trace: Option<PathBuf>,
     pub(crate) tls: Option<Tls>,
+    pub(crate) state: Option<StateConfig>,
+}
+
+/// The folder in which the daemon keeps what should outlast it, and how much it may keep.
+#[derive(Clone, PartialEq)]
+pub(crate) struct StateConfig {
+    pub(crate) folder: PathBuf,
+    pub(crate) history_bytes: u64,
+    pub(crate) request_bytes: u64,
 }
 
 /// PEM files.
@@ -75,7 +89,7 @@ pub(crate) struct Tls {
 }
 
 /// The settings whose change replaces the worker processes.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Serialize)]
 pub(crate) struct BackendConfig {
     pub(crate) path: Option<String>,
     pub(crate) options: Vec<(String, String)>,
@@ -101,9 +115,8 @@ impl Config {
         read().with_context(|| format!("cannot use the config file {path:?}"))
     }
 
-    /// A circuit's key, as this config allows it.
-    pub(crate) fn key(&self, circuit: CircuitId) -> FilecoinKey {
-        FilecoinKey::new(circuit, &self.keys).require_production(!self.allow_development)
+    pub(crate) fn takes(&self, kind: Kind) -> bool {
+        self.kinds.is_empty() || self.kinds.contains(&kind)
     }
 
     fn parse(source: &str, flags: &Flags, memory_limit: u64) -> Result<Self> {
@@ -123,15 +136,17 @@ impl Config {
         };
         let listen = [flags.listen, file.listen.0.into_iter().map(|address| address.0).collect()];
         let startup = StartupConfig {
-            listen: listen
-                .into_iter()
-                .find(|list| !list.is_empty())
-                .unwrap_or(vec![Address::default()]),
+            listen: listen.into_iter().find(|list| !list.is_empty()).unwrap_or_default(),
             status_listen: file.status_listen.and_then(|address| address.0),
             threads: file.synthesis_threads.map_or(0, |threads| threads.0),
             json_log: file.log_is_json.is_some_and(|is_json| is_json.0),
             trace: flags.trace.or(file.trace.and_then(|path| path.0)),
             tls,
+            state: file.state_dir.and_then(|path| path.0).map(|folder| StateConfig {
+                folder,
+                history_bytes: file.history_size.map_or(256 * MIB, |size| size.0),
+                request_bytes: file.failed_requests_size.map_or(2 * GIB, |size| size.0),
+            }),
         };
         let reserved = file.reserve.into_iter().flat_map(|(KindName((kind, _)), devices)| {
             devices.0.into_iter().map(move |device| (rpc::kind_name(kind), device.0))
@@ -145,18 +160,24 @@ impl Config {
             watchdog: file.watchdog.and_then(|time| time.0),
         };
         let params = flags.params.or(file.param_cache).unwrap_or_else(default_params_folder);
+        let mut keys = KeyPolicy::new(KeyFolder::new(&params));
+        keys.require_production = !file.allow_development;
         Ok(Self {
             startup,
             backend,
             engine,
-            keys: KeyFolder::new(&params),
+            keys,
+            kinds: file.kinds.0.into_iter().map(|KindName((kind, _))| kind).collect(),
             params,
             preload: file.preload.0.into_iter().map(|circuit| circuit.0).collect(),
-            allow_development: file.allow_development,
             require_report: file.require_report,
             token: file.token_file.as_deref().map(files::read_token).transpose()?,
             keep_results: file.keep_results.map_or(Duration::from_secs(3600), |time| time.0),
             shutdown_timeout: file.shutdown_timeout.map_or(Duration::from_secs(80), |time| time.0),
+            upload_timeout: file
+                .upload_timeout
+                .and_then(|time| time.0)
+                .unwrap_or(Duration::from_secs(20)),
             log_level: flags
                 .log_level
                 .or(file.log_level.map(|level| level.0))
@@ -191,6 +212,9 @@ fn engine_settings(file: &File, budget: u64) -> Settings {
     let mut settings = Settings::default();
     settings.budget = budget;
     settings.sort_by_type = file.sort_by_type;
+    settings.backups = file.winning_backup.unwrap_or(true);
+    settings.probe_interval =
+        file.probe_interval.as_ref().map_or(Some(Duration::from_secs(10)), |time| time.0);
     if let Some(time) = &file.eviction_min_idle {
         settings.eviction_min_idle = time.0;
     }

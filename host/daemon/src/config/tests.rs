@@ -108,3 +108,11 @@ fn an_error_has_the_key_the_line_and_the_nearest_key() {
         assert!(error(source).starts_with(expected), "{}", error(source));
     }
 }
+
+#[test]
+fn one_error_names_every_wrong_key() {
+    let error =
+        error("[srs]\npreload = ['x']\nfolder = 1\n[logging]\nlevel = 'loud'\nformat = 'json'");
+    let lines: Vec<_> = error.split("line ").skip(1).map(|problem| &problem[..1]).collect();
+    assert_eq!(lines, ["2", "3", "5"], "{error}");
+}

@@ -12,7 +12,7 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 
-use crate::rpc::kind_name;
+use crate::rpc::parse_kind;
 use crate::{Address, logging};
 
 /// A TOML string, number or boolean, as text.
@@ -61,6 +61,9 @@ parsed!(Time(Duration), r#"a time of up to a year, such as "5m", "300s" or plain
 parsed!(TimeOrAuto(Option<Duration>), r#"a time above 0, such as "60s", or "auto""#, |text| {
     unless_keyword("auto", text, |text| time(text).filter(|time| !time.is_zero()))
 });
+parsed!(TimeOrOff(Option<Duration>), r#"a time such as "10s", or "off""#, |text| {
+    unless_keyword("off", text, time).map(|time| time.filter(|time| !time.is_zero()))
+});
 parsed!(Listen(Address), r#""host:port" or "unix:///path", or a list of them"#, from_str);
 parsed!(TcpOrOff(Option<String>), r#""host:port", or """#, |text| {
     unless_keyword("", text, |text| match from_str(text)? {
@@ -71,11 +74,9 @@ parsed!(TcpOrOff(Option<String>), r#""host:port", or """#, |text| {
 parsed!(PathOrOff(Option<PathBuf>), r#"a path, or """#, |text| unless_keyword("", text, from_str));
 parsed!(Circuit(CircuitId), r#"circuits such as ["porep-32g", "winning-32g"]"#, from_str);
 // The name is kept, so that a table can have one kind under both its names.
-parsed!(
-    KindName((Kind, String)),
-    "a table from porep, snap, wpost or winning to devices",
-    |name| { Some((kind(name)?, name.into())) }
-);
+parsed!(KindName((Kind, String)), "kinds of proof: porep, snap, wpost or winning", |name| {
+    Some((parse_kind(name)?, name.into()))
+});
 parsed!(Level(String), "error, warn, info, debug or trace", |text| logging::parse_level(text).ok());
 parsed!(IsJson(bool), r#""text" or "json""#, |text| match text.to_lowercase().as_str() {
     "json" => Some(true),
@@ -121,12 +122,6 @@ fn time(text: &str) -> Option<Duration> {
     seconds
         .or_else(|| humantime::parse_duration(&text.to_lowercase()).ok())
         .filter(|&time| time <= YEAR)
-}
-
-/// Parses a proof kind from its circuit prefix (`wpost`) or its name in a status (`window-post`).
-fn kind(name: &str) -> Option<Kind> {
-    let by_circuit = from_str(&format!("{name}-2k")).map(|circuit: CircuitId| circuit.kind);
-    by_circuit.or(Kind::ALL.into_iter().find(|&kind| kind_name(kind).eq_ignore_ascii_case(name)))
 }
 
 /// What `parse` makes of the text, or no value if the text is `keyword`.

@@ -1,4 +1,4 @@
-// Draws /status and /timeline every second. Whatever comes from the daemon goes in as text.
+// Draws /status, /timeline and /jobs every second. Whatever comes from the daemon goes in as text.
 "use strict";
 
 const GROUPS = [
@@ -42,17 +42,23 @@ function showHealth(word) {
   Object.assign(byId("health"), { className: word, textContent: word });
 }
 
-function showStatus({ version, uptime_ms, healthy, stopping, backend, devices, keys, queues, memory }) {
+function showStatus({ version, uptime_ms, healthy, stopping, draining, kinds, backend, devices, keys, queues, memory }) {
   showHealth(stopping ? "stopping" : healthy ? "healthy" : "unhealthy");
   byId("summary").textContent = `${version}, up ${duration(uptime_ms)}, on ${backend.name} ${backend.version}`;
+  byId("notice").textContent = [
+    draining && "Drained: only PoSts are taken.",
+    backend.fallback_reason && `The last good copy serves, since the backend cannot start: ${backend.fallback_reason}`,
+    ...kinds.filter((kind) => kind.served && kind.reason).map((kind) => `${kind.kind}: ${kind.reason}.`),
+  ].filter(Boolean).join(" ");
+  const readiness = ({ served, ready, reason }) => state(ready ? "ready" : served ? "unready" : "unserved", reason);
   fill("devices", ["Device", "Condition", "Memory held", "Job", "Partitions", "Restarts", "Last fault"], devices.map((device) => [
     `${device.ordinal} ${device.name}` + (device.reserved_for.length ? `, for ${device.reserved_for.join(", ")}` : ""),
     state(device.condition),
     device.memory_bytes ? `${size(device.held_bytes)} of ${size(device.memory_bytes)}` : "",
     device.job_id, device.proofs, device.restarts, device.trouble,
   ]));
-  fill("queues", ["Kind", "Pending", "Running", "Completed", "Failed"],
-    queues.map((queue) => [queue.kind, queue.pending, queue.running, queue.completed, queue.failed]));
+  fill("queues", ["Kind", "State", "Pending", "Running", "Completed", "Failed"],
+    queues.map((queue, index) => [queue.kind, readiness(kinds[index]), queue.pending, queue.running, queue.completed, queue.failed]));
   fill("keys", ["Circuit", "Place", "Size", "Jobs"], keys.map((key) => [key.circuit, key.place, size(key.bytes), key.users]));
   const used = memory.key_bytes + memory.witness_bytes + memory.request_bytes;
   byId("memory").textContent = `${size(used)} of a budget of ${size(memory.budget_bytes)} is in use.`;
@@ -78,11 +84,21 @@ function showTimeline({ now_us, jobs }) {
   ]));
 }
 
+// The latest jobs, and the latest failures however old they are.
+function showHistory({ jobs, failed, warning }) {
+  const all = [...jobs, ...failed.filter((job) => !jobs.some((other) => other.id === job.id))];
+  fill("history", ["Job", "Accepted", "Request id", "Circuit", "State", "Time", warning || "Cause"], all.map((job) => [
+    job.id, new Date(job.accepted_unix_ms).toISOString().slice(0, 19).replace("T", " ") + " UTC", job.request_id, job.circuit || job.kind,
+    state(job.state), duration(job.total_ms), job.error.slice(0, 500) || (job.waiting_for && `waits for ${job.waiting_for}`),
+  ]));
+}
+
 async function refresh() {
   try {
-    const [status, timeline] = await Promise.all(["status", "timeline"].map(async (path) => (await fetch(path)).json()));
+    const [status, timeline, history] = await Promise.all(["status", "timeline", "jobs"].map(async (path) => (await fetch(path)).json()));
     showStatus(status);
     showTimeline(timeline);
+    showHistory(history);
   } catch {
     showHealth("unreachable");
   }

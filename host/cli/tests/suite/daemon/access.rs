@@ -133,10 +133,8 @@ fn a_burst_stays_within_the_budget_and_leaves_room_for_a_post() {
         "{refusals:?}"
     );
 
-    let status = fs::read_to_string(format!("/proc/{}/status", daemon.process.id())).unwrap();
-    let peak: u64 =
-        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
-    assert!(peak << 10 < BUDGET / 6, "the daemon has held {peak} KiB");
+    let peak = daemon.peak_memory();
+    assert!(peak < BUDGET / 6, "the daemon has held {peak} bytes");
     daemon.assert_valid("wpost-2k-1", &daemon.prove(SubmitProofRequest { priority: 0, ..large }));
     let long_id = CancelProofRequest { job_id: "x".repeat(100_000) };
     assert_eq!(call!(daemon, cancel_proof(long_id)).unwrap_err().code(), Code::OutOfRange);

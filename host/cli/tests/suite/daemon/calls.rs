@@ -126,6 +126,7 @@ fn a_dropped_call_or_its_deadline_cancels_and_a_wait_that_times_out_does_not() {
         (daemon.status().total_proofs_completed, daemon.status().total_proofs_failed),
         (1, 0)
     );
+    assert_eq!(daemon.metric(r#"proofbay_posts_abandoned_total{proof_kind="window_post"}"#), 2.0);
 }
 
 #[test]
@@ -210,4 +211,24 @@ fn submit_and_status_report_on_every_job() {
     );
     assert!(!daemon.path("late").exists());
     daemon.fails("status --addr unix://absent", "start `proofbay serve`");
+}
+
+#[test]
+fn one_answer_names_every_damaged_sector() {
+    let daemon = Daemon::start("");
+    let good = daemon.request("wpost-2k", 1);
+    let name =
+        |proof: &Vec<u8>| format!("sector {}", u64::from_le_bytes(proof[..8].try_into().unwrap()));
+    let names: Vec<_> = good.vanilla_proofs.iter().map(name).collect();
+    // The first shows only in a hash, and the second as the sector is decoded.
+    let damages: [fn(&mut Vec<u8>); 2] = [|proof| proof[9] ^= 1, |proof| proof.truncate(100)];
+    for pair in [[0, 0], [0, 1], [1, 0], [1, 1]] {
+        let mut request = good.clone();
+        request
+            .vanilla_proofs
+            .iter_mut()
+            .zip(pair)
+            .for_each(|(proof, damage)| damages[damage](proof));
+        daemon.assert_job_fails(request, &[&names[0], &names[1]]);
+    }
 }

@@ -17,6 +17,16 @@ fn read(name: &str) -> String {
     fs::read_to_string(config(name)).unwrap()
 }
 
+/// The PromQL of each of the dashboard's panels.
+pub(super) fn dashboard_queries() -> Vec<String> {
+    let dashboard: serde_json::Value = serde_json::from_str(&read("dashboard.json")).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap();
+    let targets = panels.iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+    let queries: Vec<_> = targets.map(|target| target["expr"].as_str().unwrap().into()).collect();
+    assert!(queries.len() > panels.len());
+    queries
+}
+
 #[test]
 fn every_config_of_the_daemon_loads() {
     let sandbox = Sandbox::with_keys("");
@@ -56,8 +66,9 @@ fn the_unit_is_sound_and_the_daemon_says_when_it_is_ready() {
     if let Some(analyze) = find_tool("systemd-analyze") {
         let unit = read("proofbay.service").replace("/opt/proofbay/bin/proofbay", PROOFBAY);
         fs::write(sandbox.path("proofbay.service"), unit).unwrap();
-        let output =
-            sandbox.command(analyze, "verify --man=no ./proofbay.service").output().unwrap();
+        fs::write(sandbox.path("proofbay.socket"), read("proofbay.socket")).unwrap();
+        let arguments = "verify --man=no ./proofbay.service ./proofbay.socket";
+        let output = sandbox.command(analyze, arguments).output().unwrap();
         assert!(
             output.status.success() && !text(&output.stderr).contains("proofbay"),
             "{output:?}"
@@ -77,7 +88,23 @@ fn the_unit_is_sound_and_the_daemon_says_when_it_is_ready() {
 #[test]
 fn the_alerts_fire_when_they_should() {
     let Some(promtool) = find_tool("promtool") else { return };
-    for arguments in [["check", "rules", "alerts.yml"], ["test", "rules", "alerts.test.yml"]] {
+    // As recording rules, the dashboard's queries go through Prometheus's own parser.
+    let rule = |query: String| serde_json::json!({"record": format!("query_{:x}", rand::random::<u64>()), "expr": query.replace("$__rate_interval", "5m")});
+    let group =
+        |(name, query)| serde_json::json!({"name": format!("{name}"), "rules": [rule(query)]});
+    let groups: Vec<_> = (0..).zip(dashboard_queries()).map(group).collect();
+    let queries = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&queries, serde_json::json!({"groups": groups}).to_string()).unwrap();
+
+    let tests = read("alerts.test.yml");
+    for alert in read("alerts.yml").lines().filter_map(|line| line.split_once("- alert: ")) {
+        assert!(tests.contains(&format!("alertname=\"{}\"", alert.1)), "{alert:?} has no test");
+    }
+    for arguments in [
+        ["check", "rules", "alerts.yml"],
+        ["test", "rules", "alerts.test.yml"],
+        ["check", "rules", queries.path().to_str().unwrap()],
+    ] {
         let output = std::process::Command::new(&promtool)
             .args(arguments)
             .current_dir(config(""))

@@ -1,8 +1,9 @@
 //! A daemon for one test, and a client for it.
 
 use std::fs::{self, File};
+use std::io::{Read, Write};
 use std::ops::Deref;
-use std::process::{Child, ExitStatus};
+use std::process::{Child, Command, ExitStatus};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,11 @@ use proofbay_daemon::rpc::cuzk::proving_engine_client::ProvingEngineClient;
 pub(super) use proofbay_daemon::rpc::cuzk::*;
 
 pub(super) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+/// The flag that names a test's daemon.
+pub(super) const ADDR: &str = "--addr unix://run/socket";
+pub(super) const STATUS_LISTEN: &str = "daemon.status_listen = '127.0.0.1:0'";
+pub(super) const STATE_DIR: &str = "daemon.state_dir = 'state'";
 
 /// Far longer than anything here takes. It only keeps a failing test from hanging.
 const TIMEOUT: Duration = Duration::from_secs(1800);
@@ -49,6 +55,8 @@ impl Sandbox {
         let usual = [
             "daemon.listen = ['127.0.0.1:0', 'unix://run/socket']".into(),
             "srs.allow_development = true".into(),
+            // A backup starts by the clock, so only the tests of backups have them.
+            "scheduler.winning_backup = false".into(),
             format!("backend.path = {:?}", library("faulty")),
             "backend.options = { script = 'script' }".to_owned(),
         ];
@@ -63,20 +71,28 @@ impl Sandbox {
 
     pub(super) fn serve(self, setup: Setup<'_>) -> Daemon {
         self.configure(setup.config);
-        let mut daemon = Daemon { process: self.spawn(setup.env), sandbox: self };
+        let mut command = self.command(PROOFBAY, "serve -c config.toml");
+        command.envs(setup.env.iter().copied());
+        self.serve_with(command)
+    }
+
+    /// Starts a daemon with a command of the test's own.
+    pub(super) fn serve_with(self, command: Command) -> Daemon {
+        let mut daemon = Daemon { process: self.spawn(command), sandbox: self };
         daemon.wait_until_listening();
         daemon
     }
 
-    fn spawn(&self, env: &[(&str, &str)]) -> Child {
+    /// A daemon that still runs goes on writing to its log, which becomes `log.before`.
+    pub(super) fn spawn(&self, mut command: Command) -> Child {
+        let _ = fs::rename(self.path("log"), self.path("log.before"));
         let log = File::create(self.path("log")).unwrap();
-        let mut command = self.command(PROOFBAY, "serve -c config.toml");
-        command
-            .envs(env.iter().copied())
-            .stdout(log.try_clone().unwrap())
-            .stderr(log)
-            .spawn()
-            .unwrap()
+        command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap()
+    }
+
+    /// Puts a library into the backend path, under another name.
+    pub(super) fn install(&self, name: &str, source: &str) {
+        fs::copy(library(source), self.path(format!("backends/libproofbay_{name}.so"))).unwrap();
     }
 
     /// A sample, which is also written to `CIRCUIT-SEED.json`.
@@ -116,8 +132,14 @@ impl Daemon {
     }
 
     pub(super) fn restart(&mut self) {
-        self.process = self.sandbox.spawn(&[]);
+        self.process = self.spawn(self.command(PROOFBAY, "serve -c config.toml"));
         self.wait_until_listening();
+    }
+
+    pub(super) fn stop_and_restart(&mut self) {
+        self.signal(Signal::TERM);
+        assert!(self.exit().success());
+        self.restart();
     }
 
     fn wait_until_listening(&mut self) {
@@ -143,7 +165,7 @@ impl Daemon {
         format!("127.0.0.1:{}", self.wait_for_log("listening on 127.0.0.1:"))
     }
 
-    fn channel(&self) -> Channel {
+    pub(super) fn channel(&self) -> Channel {
         let _context = RUNTIME.enter();
         let address = format!("unix://{}", self.path("run/socket").display());
         Endpoint::from_shared(address).unwrap().timeout(TIMEOUT).connect_lazy()
@@ -154,7 +176,12 @@ impl Daemon {
     }
 
     pub(super) fn is_healthy(&self) -> bool {
-        let request = tonic_health::pb::HealthCheckRequest::default();
+        self.is_serving("")
+    }
+
+    /// What gRPC health says of a service.
+    pub(super) fn is_serving(&self, service: &str) -> bool {
+        let request = tonic_health::pb::HealthCheckRequest { service: service.into() };
         let reply = RUNTIME.block_on(HealthClient::new(self.channel()).check(request)).unwrap();
         reply.get_ref().status() == tonic_health::pb::health_check_response::ServingStatus::Serving
     }
@@ -162,6 +189,31 @@ impl Daemon {
     pub(super) fn state(&self) -> Value {
         let output = self.run("status --json --addr unix://run/socket");
         serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
+    }
+
+    /// The whole reply to an HTTP request such as `GET /status`. The config needs [`STATUS_LISTEN`].
+    pub(super) fn http(&self, request: &str) -> String {
+        let mut stream =
+            std::net::TcpStream::connect(self.wait_for_log("status is at http://")).unwrap();
+        let mut reply = String::new();
+        write!(stream, "{request} HTTP/1.0\r\n\r\n")
+            .and_then(|()| stream.read_to_string(&mut reply))
+            .unwrap();
+        reply
+    }
+
+    /// The value of a series, which is written with its labels.
+    #[track_caller]
+    pub(super) fn metric(&self, series: &str) -> f64 {
+        let text = call!(self, get_metrics(GetMetricsRequest {})).unwrap().prometheus_text;
+        let value = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+        value.unwrap_or_else(|| panic!("there is no {series} in {text}")).parse().unwrap()
+    }
+
+    /// The JSON lines of `proofbay jobs` with these arguments.
+    pub(super) fn jobs(&self, arguments: &str) -> Vec<Value> {
+        let lines = self.succeeds(&format!("jobs {arguments} --json {ADDR}"));
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     pub(super) fn status(&self) -> GetStatusResponse {
@@ -215,6 +267,20 @@ impl Daemon {
     }
 
     #[track_caller]
+    pub(super) fn assert_wins(&self) -> AwaitProofResponse {
+        let result = self.prove(self.request("winning-2k", 1));
+        self.assert_valid("winning-2k-1", &result);
+        result
+    }
+
+    /// Whether a PoRep gets past the intake. It is an empty one, which then fails.
+    pub(super) fn takes_sealing(&self) -> bool {
+        let request = SubmitProofRequest { proof_kind: 1, ..SubmitProofRequest::default() };
+        let reply = call!(self, prove(ProveRequest { submit: Some(request) }));
+        reply.inspect_err(|refusal| assert_eq!(refusal.code(), tonic::Code::Unavailable)).is_ok()
+    }
+
+    #[track_caller]
     pub(super) fn assert_job_fails(&self, request: SubmitProofRequest, words: &[&str]) {
         let result = self.prove(request);
         assert!(result.status() == Status::Failed && result.proof.is_empty(), "{result:?}");
@@ -232,6 +298,13 @@ impl Daemon {
             assert!(start.elapsed() < TIMEOUT / 10, "waited in vain for {what}");
             std::thread::sleep(Duration::from_millis(10));
         }
+    }
+
+    /// The most bytes that the daemon has had resident.
+    pub(super) fn peak_memory(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        let kib = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap();
+        kib.parse::<u64>().unwrap() << 10
     }
 
     pub(super) fn worker(&self) -> u32 {

@@ -180,3 +180,18 @@ fn a_development_key_needs_permission() {
         &["no chain would accept", "srs.allow_development"],
     );
 }
+
+#[test]
+fn after_a_reload_no_job_that_was_waiting_uses_the_old_folder() {
+    let daemon = Daemon::start("");
+    let running = daemon.submit_held();
+    let waiting = [(); 3].map(|()| daemon.submit(daemon.normal_request(1)));
+    daemon.wait_until("a second witness", || daemon.log().matches("witness_ms").count() == 2);
+    daemon.reload("srs.param_cache = 'elsewhere'");
+    let later = daemon.submit(daemon.normal_request(1));
+    daemon.clear("hold");
+    daemon.assert_valid("wpost-2k-1", &daemon.result(&running));
+    for job in waiting.iter().chain([&later]) {
+        assert!(daemon.result(job).error_message.contains("\"elsewhere/"));
+    }
+}

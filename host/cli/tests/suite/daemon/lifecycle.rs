@@ -3,7 +3,6 @@
 use std::fs;
 
 use rustix::process::Signal;
-use tonic::Code;
 
 use super::harness::*;
 
@@ -18,7 +17,7 @@ fn held_call(daemon: &Daemon) -> impl FnOnce() -> AwaitProofResponse + use<> {
 }
 
 #[test]
-fn sigterm_refuses_new_jobs_and_lets_running_ones_finish() {
+fn sigterm_refuses_sealing_takes_posts_and_lets_running_jobs_finish() {
     let mut daemon = Daemon::start("");
     let result = held_call(&daemon);
     let worker = daemon.worker();
@@ -26,14 +25,12 @@ fn sigterm_refuses_new_jobs_and_lets_running_ones_finish() {
     kill(worker, Signal::TERM);
     daemon.signal(Signal::TERM);
     daemon.wait_until("health", || !daemon.is_healthy());
-    assert_eq!(
-        call!(daemon, submit_proof(daemon.normal_request(1))).unwrap_err().code(),
-        Code::Unavailable
-    );
+    assert!(!daemon.takes_sealing());
+    daemon.assert_valid("wpost-2k-2", &daemon.prove(daemon.request("wpost-2k", 2)));
     daemon.clear("hold");
     daemon.assert_valid("wpost-2k-1", &result());
     assert!(daemon.exit().success() && !is_alive(worker) && !daemon.path("run/socket").exists());
-    assert_eq!(daemon.calls("prove").len(), 1);
+    assert_eq!(daemon.calls("prove").len(), 2);
 }
 
 #[test]

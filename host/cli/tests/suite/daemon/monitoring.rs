@@ -1,45 +1,43 @@
 //! The HTTP routes, and the page in a real browser.
 
 use std::fs;
-use std::io::{Read, Write};
 use std::process::Stdio;
 
 use super::harness::*;
 
-const STATUS_LISTEN: &str = "daemon.status_listen = '127.0.0.1:0'";
-
-pub(super) fn http_request(address: &str, request: &str) -> String {
-    let mut stream = std::net::TcpStream::connect(address).unwrap();
-    let mut reply = String::new();
-    write!(stream, "{request} HTTP/1.0\r\n\r\n")
-        .and_then(|()| stream.read_to_string(&mut reply))
-        .unwrap();
-    reply
-}
-
 #[test]
 fn the_routes_answer_and_change_nothing() {
     let daemon = Daemon::start(STATUS_LISTEN);
-    let address = daemon.wait_for_log("status is at http://");
     daemon.assert_proves();
+    assert!(daemon.http("GET /status").contains(r#""circuit":"wpost-2k","place":"device""#));
     assert!(
-        http_request(&address, "GET /status").contains(r#""circuit":"wpost-2k","place":"device""#)
+        daemon.http("GET /healthz").contains(" 200 ")
+            && daemon.http("POST /status").contains(" 405 ")
     );
-    assert!(
-        http_request(&address, "GET /healthz").contains(" 200 ")
-            && http_request(&address, "POST /status").contains(" 405 ")
-    );
-    let metrics = http_request(&address, "GET /metrics");
+    let metrics = daemon.http("GET /metrics");
     assert!(
         metrics.contains("\ncuzk_proofs_completed_total 1\n")
             && metrics.contains(r#"{device="host",phase="witness",le="#)
     );
 
-    // Every series that an alert reads exists.
+    // Every series that an alert or a panel of the dashboard reads exists, and each is in the manual.
     let rules = fs::read_to_string(super::deployment::config("alerts.yml")).unwrap();
-    let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    for name in words.filter(|word| word.starts_with("cuzk_") || word.starts_with("proofbay_")) {
-        assert!(metrics.contains(&format!("\n{name}")), "there is no {name}");
+    let queries = super::deployment::dashboard_queries();
+    let exists =
+        |name: &str| [' ', '{'].iter().any(|end| metrics.contains(&format!("\n{name}{end}")));
+    for query in queries.iter().chain([&rules]) {
+        let words = query.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let names: Vec<_> = words
+            .filter(|word| word.starts_with("cuzk_") || word.starts_with("proofbay_"))
+            .collect();
+        assert!(
+            !names.is_empty() && names.iter().all(|name| exists(name)),
+            "{names:?} in {metrics}"
+        );
+    }
+    let manual = include_str!("../../../../../docs/monitoring.md");
+    for line in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
+        assert!(manual.contains(&format!("`{}`", line.split(' ').next().unwrap())), "{line}");
     }
     if let Some(promtool) = find_tool("promtool") {
         // Status 3 is for style, which cuzk's names do not follow. A parser's complaint gives 1.
@@ -55,7 +53,7 @@ fn the_routes_answer_and_change_nothing() {
 
     daemon.inject("no_kernel", "");
     kill(daemon.worker(), rustix::process::Signal::KILL);
-    daemon.wait_until("ill health", || http_request(&address, "GET /healthz").contains(" 503 "));
+    daemon.wait_until("ill health", || daemon.http("GET /healthz").contains(" 503 "));
 }
 
 #[test]
@@ -97,6 +95,8 @@ fn the_page_shows_jobs_by_phase_and_markup_stays_text() {
         ">running<",
         ">failed<",
         "title=\"msm_h: ",
+        ">unserved<",
+        "has 0 sectors; wpost-2k takes at least 1 and at most 2</td>",
         ">&lt;img src=x onerror",
     ] {
         assert!(page.contains(shown), "{shown} is not in {page}");

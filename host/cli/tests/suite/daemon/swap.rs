@@ -8,14 +8,10 @@ use super::harness::*;
 
 const SWAP: &str = "backend swap --addr unix://run/socket";
 
-fn install(daemon: &Daemon, name: &str, source: &str) {
-    fs::copy(library(source), daemon.path(format!("backends/libproofbay_{name}.so"))).unwrap();
-}
-
 #[test]
 fn a_swap_loses_no_job_and_reads_no_key_again() {
     let daemon = Daemon::start("");
-    install(&daemon, "new", "cpu");
+    daemon.install("new", "cpu");
     let jobs = [daemon.submit_held(), daemon.submit(daemon.normal_request(1))];
     let old = daemon.worker();
     // The old backend's call never returns, so the new backend repeats it.
@@ -34,7 +30,7 @@ fn a_swap_loses_no_job_and_reads_no_key_again() {
 #[test]
 fn the_old_backend_serves_on_if_the_new_one_fails() {
     let daemon = Daemon::start("");
-    install(&daemon, "bad", "faulty");
+    daemon.install("bad", "faulty");
     fs::write(daemon.path("backends/libproofbay_text.so"), "no library").unwrap();
     let job = daemon.submit_held();
     let worker = daemon.worker();
@@ -65,7 +61,7 @@ fn the_old_backend_serves_on_if_the_new_one_fails() {
 #[test]
 fn a_swap_is_taken_only_on_the_unix_socket_and_from_the_backend_path() {
     let daemon = Daemon::start("");
-    install(&daemon, "new", "cpu");
+    daemon.install("new", "cpu");
     fs::copy(library("cpu"), daemon.path("outside.so")).unwrap();
     std::os::unix::fs::symlink(
         daemon.path("outside.so"),
@@ -114,7 +110,7 @@ fn with_require_report_only_a_library_whose_report_passes_is_taken() {
     let daemon = Daemon::start(
         "backend.require_report = true\nbackend.path = 'built-in'\nbackend.options = {}",
     );
-    install(&daemon, "new", "cpu");
+    daemon.install("new", "cpu");
     let facts: serde_json::Value =
         serde_json::from_str(&daemon.succeeds("backend show new --json")).unwrap();
     let report = |sha256: &str, outcome: &str| {
@@ -138,7 +134,7 @@ fn with_require_report_only_a_library_whose_report_passes_is_taken() {
 #[test]
 fn a_card_that_the_old_backend_has_filled_is_emptied_for_the_new() {
     let daemon = Daemon::start("");
-    install(&daemon, "new", "faulty");
+    daemon.install("new", "faulty");
     daemon.assert_proves();
     daemon.inject("full_card", "");
     daemon.fails(&format!("{SWAP} new"), "no room for a context");

@@ -109,3 +109,50 @@ fn the_replys_times_are_where_the_time_went() {
         );
     }
 }
+
+#[test]
+fn each_line_of_a_job_has_both_ids_and_its_attempt() {
+    let request_id = "deadline \"3\"\nERROR";
+    for format in ["text", "json"] {
+        let daemon = Daemon::start(&format!("logging.format = '{format}'"));
+        daemon.inject("lie", "1");
+        let job = daemon
+            .prove(SubmitProofRequest { request_id: request_id.into(), ..daemon.normal_request(1) })
+            .job_id;
+        let log = daemon.log();
+        let attempt = |line: &str| match format {
+            "json" => {
+                let line: Value = serde_json::from_str(line).unwrap();
+                assert!(line["request_id"] == request_id && line["job"] == *job, "{line}");
+                line["attempt"].to_string()
+            }
+            _ => {
+                assert!(line.contains(&format!("request_id={request_id:?}")), "{line}");
+                line.split_once(" attempt=").unwrap().1[..1].into()
+            }
+        };
+        let attempts: Vec<_> =
+            log.lines().filter(|line| line.contains(&job)).map(attempt).collect();
+        assert!(
+            attempts.is_sorted() && attempts[0] == "1" && attempts.last().unwrap() == "2",
+            "{log}"
+        );
+        assert!(
+            log.contains(daemon.state()["backend"]["sha256"].as_str().unwrap())
+                && log.contains("libproofbay_faulty.so")
+        );
+    }
+}
+
+#[test]
+fn a_restart_keeps_the_trace_before() {
+    let mut daemon = Daemon::start("logging.trace = 'trace.json'");
+    let jobs = [(); 2].map(|()| {
+        let job = daemon.assert_proves().job_id;
+        daemon.stop_and_restart();
+        job
+    });
+    for (file, job) in ["trace.1.json", "trace.2.json"].into_iter().zip(jobs) {
+        assert!(fs::read_to_string(daemon.path(file)).unwrap().contains(&job));
+    }
+}

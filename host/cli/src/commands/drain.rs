@@ -1,0 +1,77 @@
+//! `proofbay drain` and `proofbay resume`
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use proofbay_daemon::rpc::control::State;
+use proofbay_filecoin::Kind;
+use proofbay_prover::filecoin::engine_kind;
+use serde_json::json;
+
+use super::block_on;
+use crate::client::ClientArgs;
+use crate::files::print_line;
+
+/// How often `--wait` asks the daemon.
+const WAIT_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Return only when the last PoRep and Snap have ended
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    common: ResumeArgs,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ResumeArgs {
+    #[command(flatten)]
+    client: ClientArgs,
+    /// Report in JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(Args { wait, common: ResumeArgs { client, json } }: Args) -> Result<()> {
+    block_on(async {
+        let client = client.connect().await?;
+        let mut state = client.set_draining(true).await?;
+        while wait && sealing_jobs(&state) > 0 {
+            tokio::time::sleep(WAIT_INTERVAL).await;
+            state = client.state().await?;
+            ensure!(
+                state.draining,
+                "the daemon has been resumed or replaced, and takes sealing work again"
+            );
+        }
+        print(&state, json);
+        Ok(())
+    })
+}
+
+pub(crate) fn resume(ResumeArgs { client, json }: ResumeArgs) -> Result<()> {
+    block_on(async {
+        print(&client.connect().await?.set_draining(false).await?, json);
+        Ok(())
+    })
+}
+
+fn sealing_jobs(state: &State) -> u32 {
+    let sealing = [Kind::PoRep, Kind::Snap].map(|kind| engine_kind(kind).name);
+    let queues = state.queues.iter().filter(|queue| sealing.contains(&&*queue.kind));
+    queues.map(|queue| queue.pending + queue.running).sum()
+}
+
+fn print(state: &State, json: bool) {
+    let jobs = sealing_jobs(state);
+    print_line(match (json, state.draining) {
+        (true, draining) => {
+            json!({"format": 1, "draining": draining, "sealing_jobs": jobs}).to_string()
+        }
+        (false, true) => {
+            format!("The daemon takes only PoSts. {jobs} sealing jobs have yet to end.")
+        }
+        (false, false) => "The daemon is not drained any more.".into(),
+    });
+}

@@ -1,0 +1,155 @@
+//! Which library the daemon may load, and which it loads when none is named. All of this reads files.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use proofbay_engine::BackendChoice;
+use proofbay_prover::backend::locate;
+use proofbay_runtime::{LibraryFile, SEARCH_PATH_VARIABLE, SearchPath};
+use serde::{Deserialize, Serialize};
+
+use super::conformance_report;
+use crate::config::Config;
+
+/// A backend with its options: all that is needed to run it again, whatever becomes of its file.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Snapshot {
+    /// None for the built-in backend.
+    pub(super) library: Option<Library>,
+    pub(super) options: Vec<(String, String)>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Library {
+    pub(super) path: PathBuf,
+    pub(super) sha256: String,
+    /// Whether its conformance report has been found good. That may have been replaced since.
+    has_report: bool,
+    /// Stored in a file of their own.
+    #[serde(skip)]
+    pub(super) bytes: Arc<[u8]>,
+}
+
+impl Snapshot {
+    /// Of the library at `path` as it is now, or of the built-in backend.
+    pub(super) fn take(
+        path: Option<&Path>,
+        options: Vec<(String, String)>,
+        config: &Config,
+    ) -> Result<Self> {
+        let read = |path: &Path| {
+            let file = LibraryFile::read(path)?;
+            let library = Library {
+                path: std::path::absolute(path)?,
+                sha256: file.sha256().into(),
+                has_report: false,
+                bytes: file.to_bytes()?.into(),
+            };
+            library.check_report(config)?;
+            anyhow::Ok(Library { has_report: config.require_report, ..library })
+        };
+        Ok(Self { library: path.map(read).transpose()?, options })
+    }
+
+    /// What the engine takes, with the config's devices.
+    pub(crate) fn choice(&self, config: &Config) -> Result<BackendChoice> {
+        let mut choice = BackendChoice::default();
+        if let Some(library) = &self.library {
+            library.check_report(config)?;
+            choice.library = Some(LibraryFile::from_bytes(&library.path, &library.bytes)?);
+        }
+        choice.options = Some(self.options.clone());
+        choice.devices.clone_from(&config.backend.devices);
+        choice.reserved.clone_from(&config.backend.reserved);
+        choice.threads = config.backend.threads;
+        choice.watchdog = config.backend.watchdog;
+        Ok(choice)
+    }
+
+    pub(super) fn sha256(&self) -> Option<&str> {
+        self.library.as_ref().map(|library| &*library.sha256)
+    }
+
+    pub(super) fn path(&self) -> Option<&Path> {
+        self.library.as_ref().map(|library| &*library.path)
+    }
+
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        self.sha256() == other.sha256() && self.options == other.options
+    }
+}
+
+impl fmt::Display for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.library {
+            Some(Library { path, sha256, .. }) => write!(f, "{path:?}, SHA-256 {sha256}"),
+            None => f.write_str("built in"),
+        }
+    }
+}
+
+impl Library {
+    fn check_report(&self, config: &Config) -> Result<()> {
+        match config.require_report && !self.has_report {
+            true => conformance_report::require(&self.path, &self.sha256),
+            false => Ok(()),
+        }
+    }
+}
+
+/// Fails where the daemon would refuse the library at `path`, before any of its code has run.
+pub(crate) fn check_loadable(path: Option<&Path>, config: &Config) -> Result<()> {
+    Snapshot::take(path, Vec::new(), config).map(drop)
+}
+
+/// Whether a GPU driver's device is there, on Linux or under WSL.
+pub(crate) fn has_driver() -> bool {
+    ["/dev/nvidiactl", "/dev/dxg"].iter().any(|node| Path::new(node).exists())
+}
+
+/// The config's library. If it names none: `cuda` where NVIDIA's driver is, and else the built-in.
+pub(super) fn configured_path(config: &Config) -> Result<Option<PathBuf>> {
+    match &config.backend.path {
+        Some(backend) => Ok(locate(backend)?),
+        None if has_driver() => locate("cuda").context(
+            "this machine has a GPU, so the backend is cuda unless backend.path names another",
+        ),
+        None => {
+            tracing::warn!(
+                "no NVIDIA card was found and backend.path is not set, so proofs are made on the CPU"
+            );
+            Ok(None)
+        }
+    }
+}
+
+/// A library from outside the backend path.
+#[derive(Debug)]
+pub(crate) struct NotAllowed(String);
+
+impl fmt::Display for NotAllowed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for NotAllowed {}
+
+/// Resolves symlinks. Fails unless the file is in the backend path or is the config's own library.
+pub(super) fn resolve_allowed(path: &Path, config: &Config) -> Result<PathBuf, NotAllowed> {
+    let real = |path: &Path| path.canonicalize().ok();
+    let folders = SearchPath::from_environment().0;
+    let configured =
+        config.backend.path.as_deref().and_then(|backend| real(&locate(backend).ok()??));
+    let allowed = |file: &PathBuf| {
+        folders.iter().any(|folder| real(folder).as_deref() == file.parent())
+            || Some(file) == configured.as_ref()
+    };
+    real(path).filter(allowed).ok_or_else(|| {
+        NotAllowed(format!(
+            "{path:?} is not a file in the backend path, {folders:?}; copy it there, or add its folder to the daemon's {SEARCH_PATH_VARIABLE}"
+        ))
+    })
+}

@@ -1,0 +1,102 @@
+//! The keys: those that are there, and those that the config needs and lacks.
+
+use anyhow::Result;
+use proofbay_filecoin::{CircuitId, Kind, SectorSize};
+use proofbay_groth16::KeyFile;
+use proofbay_prover::filecoin::compile;
+
+use super::{Findings, Level, NetworkCheck};
+use crate::config::Config;
+use crate::key_watch::KeyFiles;
+use crate::rpc::kind_name;
+
+/// Checks each key without reading its points, and returns the largest with its file's size.
+pub(super) fn check(
+    findings: &mut Findings<'_>,
+    config: &Config,
+    files: &KeyFiles,
+    other_network: Option<&NetworkCheck>,
+) -> Option<(u64, CircuitId)> {
+    for circuit in files.circuits() {
+        match open(config, circuit) {
+            Ok(()) => check_origin(findings, config, circuit, other_network),
+            Err(error) => {
+                findings.problem("keys", format!("{circuit}: {error}"), &fetch(config, circuit))
+            }
+        }
+    }
+    for &circuit in config.preload.iter().filter(|&&wanted| files.circuits().all(|c| c != wanted)) {
+        let text = format!("{circuit} is to be preloaded, and its key is missing");
+        findings.problem("keys", text, &fetch(config, circuit));
+    }
+    let is_missing = |&kind: &Kind| config.takes(kind) && files.served(config, kind).is_empty();
+    for kind in Kind::ALL.into_iter().filter(is_missing) {
+        // Curio sends every kind to its one daemon, and a PoSt that fails costs a penalty or a block.
+        let is_needed = config.kinds.contains(&kind)
+            || kind == Kind::WindowPoSt
+            || kind == Kind::WinningPoSt && config.keys.require_production;
+        let size = files.circuits().map(|circuit| circuit.size).max().unwrap_or(SectorSize::GiB32);
+        findings.add(
+            if is_needed { Level::Problem } else { Level::Warning },
+            "keys",
+            format!("there is no key for {} in {:?}", kind_name(kind), config.params),
+            &format!(
+                "{}, set srs.param_cache, or list the other kinds in daemon.kinds",
+                fetch(config, CircuitId { kind, size })
+            ),
+        );
+    }
+    let size =
+        |circuit| Some((config.keys.folder.params_path(circuit).metadata().ok()?.len(), circuit));
+    files.circuits().filter_map(size).max()
+}
+
+fn open(config: &Config, circuit: CircuitId) -> Result<()> {
+    let folder = &config.keys.folder;
+    folder.verifier(circuit)?;
+    // Only upstream's large Snap circuit takes long to compile, and is not worth the wait here.
+    match circuit.kind == Kind::Snap && circuit.size > SectorSize::MiB8 {
+        true => Ok(KeyFile::check_length(&folder.params_path(circuit), &folder.vk_path(circuit))?),
+        false => Ok(folder.open(circuit, &compile(circuit)?).map(drop)?),
+    }
+}
+
+fn check_origin(
+    findings: &mut Findings<'_>,
+    config: &Config,
+    circuit: CircuitId,
+    other_network: Option<&NetworkCheck>,
+) {
+    if config.keys.folder.is_production(circuit) {
+        return findings
+            .ok("keys", format!("{circuit} is there; `proofbay params check` reads all of it"));
+    }
+    let is_allowed = config.keys.check(circuit).is_ok();
+    let level = if is_allowed { Level::Warning } else { Level::Problem };
+    let fetch = fetch(config, circuit);
+    let allow = if is_allowed { "" } else { ", or set srs.allow_development" };
+    match other_network.map(|is_listed| is_listed(&config.params, circuit)) {
+        Some(true) if is_allowed => findings.ok("keys", format!("{circuit} has the key of that manifest")),
+        Some(true) => findings.problem(
+            "keys",
+            format!("{circuit} has the key of that manifest, and the daemon takes only Filecoin's"),
+            "set srs.allow_development, which lets it take any network's",
+        ),
+        Some(false) => findings.add(
+            level,
+            "keys",
+            format!("{circuit} has a key that is neither in that manifest nor in Filecoin's"),
+            &format!("{fetch} with the same --manifest{allow}"),
+        ),
+        None => findings.add(
+            level,
+            "keys",
+            format!("{circuit} has a development key or another network's, whose proofs Filecoin's chain does not accept"),
+            &format!("for another network, give doctor its --manifest; for Filecoin, {fetch}{allow}"),
+        ),
+    }
+}
+
+fn fetch(config: &Config, circuit: CircuitId) -> String {
+    format!("run `proofbay params fetch {circuit} --params {}`", config.params.display())
+}

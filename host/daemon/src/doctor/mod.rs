@@ -1,0 +1,111 @@
+//! The checks of `proofbay doctor`: whether this machine will do for a config. Wherever the daemon
+//! has a check of its own, that is the one that is run.
+
+mod backends;
+mod keys;
+mod proofs;
+mod system;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use proofbay_filecoin::CircuitId;
+
+use crate::config::{Config, Flags};
+use crate::key_watch::KeyFiles;
+
+/// What `doctor` should do beyond the usual.
+pub struct Options {
+    /// Whether to prove a sample of each kind that the config serves.
+    pub prove: bool,
+    /// Tells whether the verifying key in a folder is the one in another network's manifest.
+    pub other_network: Option<NetworkCheck>,
+}
+
+/// See [`Options::other_network`].
+pub type NetworkCheck = Box<dyn Fn(&std::path::Path, CircuitId) -> bool>;
+
+/// The result of one check.
+pub struct Finding {
+    /// How bad it is.
+    pub level: Level,
+    /// One word for what was checked.
+    pub subject: &'static str,
+    /// What was found, on one line.
+    pub text: String,
+    /// Empty if all is well.
+    pub remedy: String,
+}
+
+/// How bad a finding is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Level {
+    /// All is well.
+    Ok,
+    /// It limits this machine.
+    Warning,
+    /// It would stop the daemon, or fail its jobs.
+    Problem,
+}
+
+struct Findings<'a>(&'a mut dyn FnMut(Finding));
+
+impl Findings<'_> {
+    fn add(&mut self, level: Level, subject: &'static str, text: String, remedy: &str) {
+        let text = text.replace(char::is_control, " ");
+        (self.0)(Finding { level, subject, text, remedy: remedy.into() });
+    }
+
+    fn ok(&mut self, subject: &'static str, text: String) {
+        self.add(Level::Ok, subject, text, "");
+    }
+
+    fn warning(&mut self, subject: &'static str, text: String, remedy: &str) {
+        self.add(Level::Warning, subject, text, remedy);
+    }
+
+    fn problem(&mut self, subject: &'static str, text: String, remedy: &str) {
+        self.add(Level::Problem, subject, text, remedy);
+    }
+}
+
+/// Runs every check, and reports each finding as it is made.
+pub async fn examine(
+    flags: Flags,
+    options: Options,
+    mut report: impl FnMut(Finding),
+) -> Result<()> {
+    let mut findings = Findings(&mut report);
+    crate::ulimit::raise_open_files();
+    let flags = flags.with_default_config();
+    let mut config = Config::read(&flags).or_else(|error| {
+        let remedy = "correct it; the rest is checked with the defaults";
+        findings.problem("config", format!("{error:#}"), remedy);
+        Config::read(&Flags { config: None, ..flags })
+    })?;
+    for note in &config.warnings {
+        findings.warning("config", note.clone(), "remove or correct the key");
+    }
+    // A backup would hide a device's fault.
+    config.engine.backups = false;
+    let config = Arc::new(config);
+    let files = KeyFiles::scan(&config, &KeyFiles::default());
+
+    let is_daemon_running = system::sockets(&mut findings, &config).await;
+    system::files(&mut findings, &config);
+    backends::driver(&mut findings);
+    backends::libraries(&mut findings, &config).await;
+    let engine = backends::devices(&mut findings, &config).await;
+    let largest_key = keys::check(&mut findings, &config, &files, options.other_network.as_ref());
+    system::memory(&mut findings, &config, largest_key);
+
+    let Some(engine) = engine else { return Ok(()) };
+    if options.prove && is_daemon_running {
+        let text = "nothing is proved beside a running daemon, which needs the memory".into();
+        findings.problem("proof", text, "stop it first, or send it samples with `proofbay submit`");
+    } else if options.prove {
+        proofs::prove_each_kind(&mut findings, &config, &files, &engine).await;
+    }
+    engine.stop().await;
+    Ok(())
+}

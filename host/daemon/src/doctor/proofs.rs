@@ -1,0 +1,87 @@
+//! `doctor --prove`: a real proof of each kind, with the config's backend, budget and keys.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use proofbay_engine::{DecodedRequest, Engine, Event, JobTimes, run_detached};
+use proofbay_filecoin::{CircuitId, Job, Kind, WitnessPath};
+use proofbay_prover::filecoin::{self, FilecoinKey, FilecoinRequest, engine_kind, usual_priority};
+
+use super::Findings;
+use crate::config::Config;
+use crate::key_watch::KeyFiles;
+use crate::metrics::late_after;
+use crate::rpc::payload_bytes;
+
+pub(super) async fn prove_each_kind(
+    findings: &mut Findings<'_>,
+    config: &Config,
+    files: &KeyFiles,
+    engine: &Engine,
+) {
+    // A fault that a retry has made good would otherwise go unseen.
+    let faults = Arc::new(Mutex::new(BTreeMap::new()));
+    let own_faults = faults.clone();
+    engine.subscribe(move |event| {
+        if let Event::AttemptFailed { device, error, .. } = event {
+            own_faults.lock().insert(*device, error.clone());
+        }
+    });
+    // The most urgent first: it is quickest, and its key stays beside the others as in a daemon.
+    let kinds = Kind::ALL.into_iter().rev().filter(|&kind| config.takes(kind));
+    for circuit in kinds.flat_map(|kind| files.served(config, kind)) {
+        match prove(config, engine, circuit).await {
+            Ok(JobTimes { total, key, .. }) => {
+                let time = total.saturating_sub(key);
+                let text = format!(
+                    "{circuit} is proved and verified in {time:.2?}, after {key:.1?} for its key"
+                );
+                match late_after(circuit.kind).filter(|&limit| time > limit) {
+                    Some(limit) => findings.problem(
+                        "proof",
+                        text,
+                        &format!("use a faster device, since it is late after {limit:?}"),
+                    ),
+                    None => findings.ok("proof", text),
+                }
+            }
+            Err(error) => findings.problem(
+                "proof",
+                format!("{circuit}: {error:#}"),
+                "fix that before any client is pointed here",
+            ),
+        }
+        if circuit.kind != Kind::WinningPoSt {
+            engine.unload(&circuit.to_string()).await;
+        }
+    }
+    for (ordinal, fault) in faults.lock().iter() {
+        findings.problem(
+            "proof",
+            format!("device {ordinal} has failed: {fault}"),
+            "repair it, or leave it out of gpus.devices",
+        );
+    }
+}
+
+async fn prove(config: &Config, engine: &Engine, circuit: CircuitId) -> Result<JobTimes> {
+    let request =
+        Arc::new(run_detached(move || proofbay_filecoin::sample(circuit, None, 0)).await??);
+    let priority = usual_priority(circuit.kind);
+    let reservation = engine.reserve(payload_bytes(&request) as u64, priority)?;
+    let handle =
+        engine.accept(circuit.to_string(), engine_kind(circuit.kind), priority, reservation)?;
+
+    let key = FilecoinKey::following(circuit, Arc::new(config.keys.clone().into()));
+    let own_request = request.clone();
+    let decode = move || {
+        let job = Job::new(&own_request, WitnessPath::Native)?;
+        Ok(Arc::new(FilecoinRequest::new(job, key)) as Arc<dyn DecodedRequest>)
+    };
+    let proof = engine.prove(handle.clone(), decode).await?;
+    let times = handle.times();
+    filecoin::verify(&Job::new(&request, WitnessPath::Native)?, &proof, &config.keys.folder)?;
+    Ok(times)
+}

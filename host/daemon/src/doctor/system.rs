@@ -1,0 +1,131 @@
+//! The sockets, the files that the daemon opens as it starts, and memory and other limits.
+
+use bytesize::{ByteSize, GIB};
+use proofbay_filecoin::CircuitId;
+use rustix::process::{Resource, getrlimit};
+
+use super::Findings;
+use crate::backend::has_driver;
+use crate::config::Config;
+use crate::files::check_writable_folder;
+use crate::sockets::{self, bind, handover};
+use crate::{grpc, ulimit};
+
+/// The least budget with which every 32 GiB circuit can be proved.
+const BUDGET_BYTES: u64 = 63 * GIB;
+
+/// Returns whether a proofbay daemon has the sockets.
+pub(super) async fn sockets(findings: &mut Findings<'_>, config: &Config) -> bool {
+    let addresses = sockets::configured(&config.startup, false);
+    for (_, address) in &addresses {
+        if handover::is_daemon_at(address).await {
+            let text = format!("a proofbay daemon is listening on {address}");
+            findings.warning("socket", text, "to replace it, run `proofbay serve --take-over`");
+            return true;
+        }
+    }
+    for (index, (_, address)) in addresses.iter().enumerate() {
+        let is_repeated = addresses[..index].iter().any(|(_, earlier)| earlier == address)
+            && !address.to_string().ends_with(":0");
+        match bind::check(address).await {
+            Err(error) => findings.problem(
+                "socket",
+                format!("{error:#}"),
+                "change the address, free it, or run doctor as the daemon's user",
+            ),
+            Ok(()) if is_repeated => {
+                findings.problem("socket", format!("{address} is given twice"), "keep one")
+            }
+            Ok(()) => findings.ok("socket", format!("{address} is free")),
+        }
+    }
+    false
+}
+
+pub(super) fn files(findings: &mut Findings<'_>, config: &Config) {
+    let remedy = "name another, or run doctor as the daemon's user";
+    if let Some(Err(error)) = config.startup.tls.as_ref().map(grpc::tls) {
+        findings.problem("tls", format!("{error:#}"), "correct the files under [access]");
+    }
+    if let Some(trace) = &config.startup.trace
+        && let Err(error) = check_trace_folder(trace)
+    {
+        findings.problem("trace", format!("cannot write {trace:?}: {error:#}"), remedy);
+    }
+    if let Some(state) = &config.startup.state {
+        match check_writable_folder(&state.folder) {
+            Ok(()) => findings.ok("state", format!("{:?} can be written", state.folder)),
+            Err(error) => findings.warning(
+                "state",
+                format!("no history or swap would be kept: {error:#}"),
+                remedy,
+            ),
+        }
+    }
+    for limit in ulimit::tight_limits() {
+        findings.warning("ulimit", limit, "raise it, since it can end the daemon or fail its jobs");
+    }
+}
+
+fn check_trace_folder(trace: &std::path::Path) -> anyhow::Result<()> {
+    let folder = std::path::absolute(trace)?.with_file_name("");
+    anyhow::ensure!(folder.exists(), "its folder does not exist");
+    check_writable_folder(&folder)
+}
+
+pub(super) fn memory(
+    findings: &mut Findings<'_>,
+    config: &Config,
+    largest_key: Option<(u64, CircuitId)>,
+) {
+    let system = rustix::system::sysinfo();
+    let [machine, limit, budget] = [
+        system.totalram * u64::from(system.mem_unit),
+        proofbay_engine::memory_limit(),
+        config.engine.budget,
+    ]
+    .map(ByteSize);
+    let remedy = match limit < machine {
+        true => {
+            "raise the cgroup's limit (MemoryMax, or the container's), and memory.total_budget if it is set"
+        }
+        false => "raise memory.total_budget if it is set, or add memory",
+    };
+    findings.ok(
+        "cgroup",
+        if limit < machine {
+            format!("it allows {limit} of the machine's {machine}")
+        } else {
+            "it sets no memory limit".into()
+        },
+    );
+    // The file's size is a lower bound: a loaded key and the requests' share of the budget need
+    // more.
+    match largest_key.filter(|(bytes, _)| *bytes > budget.0) {
+        Some((bytes, circuit)) => findings.problem(
+            "memory",
+            format!("the budget of {budget} cannot hold the {circuit} key, of {}", ByteSize(bytes)),
+            remedy,
+        ),
+        None if budget.0 < BUDGET_BYTES => {
+            findings.warning(
+                "memory",
+                format!(
+                    "the budget is {budget}, and a 32 GiB WindowPoSt needs {}",
+                    ByteSize(BUDGET_BYTES)
+                ),
+                remedy,
+            );
+        }
+        None => findings.ok("memory", format!("the budget is {budget}")),
+    }
+    match getrlimit(Resource::Memlock).current.map(ByteSize) {
+        Some(locked) if locked < budget && has_driver() => findings.warning(
+            "memlock",
+            format!("locked memory is limited to {locked}; a driver that honours this cannot pin a key that streams"),
+            "set LimitMEMLOCK=infinity in the unit, or run `ulimit -l unlimited`",
+        ),
+        Some(locked) => findings.ok("memlock", format!("the limit of {locked} is in nothing's way")),
+        None => findings.ok("memlock", "there is no limit".into()),
+    }
+}

@@ -1,0 +1,94 @@
+//! Jobs as `proofbay jobs` and the page show them: those in memory, and older ones from the history.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+
+use proofbay_engine::Obstacle;
+use tonic::Status;
+
+use super::{JobRecord, MAX_RESULTS};
+use crate::Daemon;
+use crate::rpc::control::{Job, JobList};
+use crate::rpc::cuzk::await_proof_response::Status as JobStatus;
+
+impl Daemon {
+    /// The newest first. With `failed`, only those that ended without a proof.
+    pub(crate) async fn list_jobs(&self, failed: bool, limit: usize) -> JobList {
+        let limit = limit.min(MAX_RESULTS);
+        let stored = match &self.history {
+            Some(history) => history.list(failed, limit).await,
+            None => Ok(Vec::new()),
+        };
+        let warning = stored.as_ref().err().map_or(String::new(), |error| {
+            format!("only this run's latest jobs are listed: {error:#}")
+        });
+        let mut stored = stored.unwrap_or_default();
+
+        let mut records = self.jobs.latest(if failed { MAX_RESULTS } else { limit });
+        records.extend(self.jobs.unfinished());
+        records.retain(|record| {
+            !failed
+                || record.result.get().is_some_and(|result| result.status() != JobStatus::Completed)
+        });
+        records.sort_by_key(|record| Reverse(record.accepted));
+        records.dedup_by_key(|record| record.id.clone());
+        let kept: HashMap<_, _> =
+            stored.iter().map(|job| (job.id.clone(), job.has_request)).collect();
+        let in_memory = records.iter().take(limit).map(|record| Job {
+            has_request: kept.get(&record.id) == Some(&true),
+            attempts: Vec::new(),
+            phases: Vec::new(),
+            ..self.describe_job(record)
+        });
+        let mut jobs: Vec<_> = in_memory.collect();
+
+        let listed: HashSet<_> = jobs.iter().map(|job| job.id.clone()).collect();
+        stored.retain(|job| !listed.contains(&job.id));
+        jobs.extend(stored);
+        jobs.sort_by_key(|job| Reverse(job.accepted_unix_ms));
+        jobs.truncate(limit);
+        JobList { jobs, warning }
+    }
+
+    pub(crate) async fn find_job(&self, id: &str) -> tonic::Result<Job> {
+        let stored = match &self.history {
+            Some(history) => history.job(id.into()).await,
+            None => Ok(None),
+        };
+        match (self.jobs.find(id), stored) {
+            (Some(record), stored) => {
+                let has_request = stored.is_ok_and(|job| job.is_some_and(|job| job.has_request));
+                Ok(Job { has_request, ..self.describe_job(&record) })
+            }
+            (None, Ok(Some(job))) => Ok(job),
+            (None, Ok(None)) => Err(Status::not_found(format!(
+                "there is no job {:?}; `proofbay jobs` lists them, and daemon.state_dir keeps them for longer",
+                id.chars().take(40).collect::<String>()
+            ))),
+            (None, Err(error)) => Err(Status::unavailable(format!("{error:#}"))),
+        }
+    }
+
+    /// What a job waits for, in words that follow "it waits for".
+    pub(crate) fn waiting_for(&self, record: &JobRecord) -> Option<String> {
+        let config = self.config();
+        let from_folder = |what: &str| match self.keys.seen.lock().silence(&config) {
+            Some(silence) => format!("{what}, but {silence}"),
+            None => format!("{what} to be read from {:?}", config.params),
+        };
+        Some(match record.obstacle()? {
+            Obstacle::Key(name) => from_folder(&format!("the {name} key")),
+            Obstacle::Files => from_folder("the SRS"),
+            Obstacle::KeySizeLimit(name) => {
+                format!("the old daemon to exit, before the {name} key is read")
+            }
+            Obstacle::Device => "a device that can work".into(),
+            _ => "its turn".into(),
+        })
+    }
+
+    fn describe_job(&self, record: &JobRecord) -> Job {
+        let waiting_for = self.waiting_for(record).unwrap_or_default();
+        Job { waiting_for, ..record.describe(record.result.get()) }
+    }
+}
