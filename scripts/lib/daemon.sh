@@ -62,6 +62,14 @@ state() {
     { "$built/proofbay" status --json 2>/dev/null || true; } | grep -o "\"$1\":[0-9]*" | head -n 1 | cut -d: -f2
 }
 
+# Waits for the first device to have a worker, and prints its process id. Until then the state has 0,
+# which to kill would mean this whole process group.
+worker() {
+    local pid
+    until pid=$(state worker_pid) && ((pid > 0)); do sleep 0.05; done
+    echo "$pid"
+}
+
 # judge NAME...: upstream's verifier must accept every proof of each $work/NAME.json, in $PROOFS if set.
 judge() {
     for name in "$@"; do
