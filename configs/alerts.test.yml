@@ -80,6 +80,14 @@ tests:
         exp_samples: [{ labels: '{alertname="ProofbaySealingNotReady"}', value: 1 }]
   - interval: 1m
     input_series:
+      - { series: 'proofbay_served{proof_kind="porep_c2"}', values: 0x40 }
+      - { series: 'proofbay_served{proof_kind="winning_post"}', values: 0x40 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 40m
+        exp_samples: [{ labels: '{alertname="ProofbayServesNothing"}', value: 1 }]
+  - interval: 1m
+    input_series:
       - { series: 'proofbay_draining', values: 1x40 }
     promql_expr_test:
       - expr: *firing

@@ -36,6 +36,14 @@ groups:
           summary: "{{ $labels.proof_kind }} cannot be proved now."
           description: Run proofbay status, which gives the cause and its remedy.
 
+      - alert: ProofbayServesNothing
+        expr: sum without (proof_kind) (proofbay_served) == 0
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: The daemon has found no key.
+          description: Check that srs.param_cache is mounted, or run proofbay params fetch.
+
       - alert: ProofbayStillDrained
         expr: proofbay_draining == 1
         for: 30m

@@ -43,6 +43,7 @@ spec:
           # The memory budget follows this limit.
           resources:
             limits: { nvidia.com/gpu: 1, memory: 128Gi }
+          # Where WinningPoSts are proved, add `service: winning-post`. That stays ready on the CPU.
           readinessProbe:
             grpc: { port: 9820 }
             periodSeconds: 2

@@ -20,6 +20,9 @@ use crate::config::Config;
 const SCAN_INTERVAL: Duration = Duration::from_secs(2);
 /// A scan takes milliseconds, so after this long the folder counts as not answering.
 const SCAN_TIMEOUT: Duration = Duration::from_secs(3);
+/// A failed preload is tried again after pauses that double, from the first of these to the second.
+const MIN_RETRY_PAUSE: Duration = Duration::from_secs(2);
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(3600);
 
 /// The circuits that have a `.params` file.
 #[derive(Clone, Default)]
@@ -115,6 +118,8 @@ pub(crate) struct Seen {
     /// What has gone wrong with a key in the engine, by its circuit's name.
     faults: BTreeMap<String, String>,
     preloading: BTreeSet<CircuitId>,
+    /// For each key whose last preload has failed: when, and the pause before the next.
+    failed_preloads: BTreeMap<CircuitId, (Instant, Duration)>,
 }
 
 impl Seen {
@@ -150,6 +155,21 @@ impl Seen {
     pub(crate) fn is_preloading(&self, circuit: CircuitId) -> bool {
         self.preloading.contains(&circuit)
     }
+
+    fn is_retry_due(&self, circuit: CircuitId) -> bool {
+        let failure = self.failed_preloads.get(&circuit);
+        !self.is_preloading(circuit) && failure.is_some_and(|(at, pause)| at.elapsed() > *pause)
+    }
+
+    fn preload_ended(&mut self, circuit: CircuitId, has_failed: bool) {
+        self.preloading.remove(&circuit);
+        let last = self.failed_preloads.remove(&circuit);
+        let pause = last.map_or(MIN_RETRY_PAUSE, |(_, pause)| MAX_RETRY_PAUSE.min(2 * pause));
+        // Without a fault it only lacked room, and the next job that needs it makes that.
+        if has_failed && self.faults.contains_key(&circuit.to_string()) {
+            self.failed_preloads.insert(circuit, (Instant::now(), pause));
+        }
+    }
 }
 
 impl KeyWatch {
@@ -165,14 +185,10 @@ impl KeyWatch {
         }
     }
 
-    /// Under another backend or config, every key gets another chance.
-    pub(crate) fn clear_faults(&self) {
-        self.seen.lock().faults.clear();
-    }
-
-    /// Has the folder of a new config scanned, and its keys preloaded.
+    /// Under another backend or config, the folder is scanned anew, every key gets another chance,
+    /// and those to be preloaded are.
     pub(crate) fn start_over(&self) {
-        self.clear_faults();
+        self.seen.lock().faults.clear();
         self.reloaded.notify_one();
     }
 
@@ -197,8 +213,8 @@ impl KeyWatch {
 }
 
 impl Daemon {
-    /// Scans the key folder for ever. It preloads keys at the start, after a reload, and when the
-    /// file of one that is not in memory has changed.
+    /// Scans the key folder for ever. It preloads keys at the start, after a reload or a swap, when
+    /// the file of one that is not in memory has changed, and some time after a failure.
     pub(crate) async fn watch_keys(self: Arc<Self>) {
         let mut folder = self.config().params.clone();
         loop {
@@ -225,8 +241,8 @@ impl Daemon {
             };
             let mut preload = files.to_preload(&config);
             preload.retain(|circuit| {
-                known.is_none()
-                    || has_changed(circuit) && files.problem(&config, *circuit).is_none()
+                let is_due = has_changed(circuit) || self.keys.seen.lock().is_retry_due(*circuit);
+                known.is_none() || is_due && files.problem(&config, *circuit).is_none()
             });
             {
                 let mut seen = self.keys.seen.lock();
@@ -266,12 +282,13 @@ impl Daemon {
 
     async fn preload(self: Arc<Self>, circuits: Vec<CircuitId>) {
         for circuit in circuits {
-            match self.engine.preload(Arc::new(self.key(circuit))).await {
+            let outcome = self.engine.preload(Arc::new(self.key(circuit))).await;
+            match &outcome {
                 Ok(true) => {}
                 Ok(false) => tracing::info!("preloaded {circuit}"),
                 Err(failure) => tracing::error!("cannot preload {circuit}: {failure}"),
             }
-            self.keys.seen.lock().preloading.remove(&circuit);
+            self.keys.seen.lock().preload_ended(circuit, outcome.is_err());
             self.keys.progress.notify_waiters();
         }
     }

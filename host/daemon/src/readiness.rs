@@ -24,7 +24,6 @@ impl Daemon {
         };
         let problem = (self.check_intake(kind).err().map(|refusal| refusal.message().to_owned()))
             .or_else(|| self.key_problem(kind, status))
-            .or_else(|| circuits.iter().find_map(|&circuit| self.check_cpu_size(circuit).err()))
             .or_else(|| {
                 Some(format!("the {} key is being read", circuits.iter().find(is_preloading)?))
             });
@@ -44,8 +43,13 @@ impl Daemon {
         }
     }
 
+    /// What keeps a kind from being proved until somebody mends it.
+    pub(crate) fn lasting_problem(&self, kind: Kind, status: &Status) -> Option<String> {
+        self.key_problem(kind, status).or_else(|| devices_for(kind, status).err())
+    }
+
     /// What is wrong with a kind's keys. That one has yet to be read is no problem.
-    pub(crate) fn key_problem(&self, kind: Kind, status: &Status) -> Option<String> {
+    fn key_problem(&self, kind: Kind, status: &Status) -> Option<String> {
         let config = self.config();
         let circuits = self.served_circuits(kind, status);
         let seen = self.keys.seen.lock();
@@ -53,9 +57,10 @@ impl Daemon {
             let none = || format!("there is no key for it in {:?}", config.params);
             return Some(seen.silence(&config).unwrap_or_else(none));
         }
-        circuits
-            .iter()
-            .find_map(|&circuit| seen.problem(&config, circuit, is_resident(circuit, status)))
+        circuits.iter().find_map(|&circuit| {
+            let problem = seen.problem(&config, circuit, is_resident(circuit, status));
+            problem.or_else(|| self.check_cpu_size(circuit).err())
+        })
     }
 
     /// A key that is in memory serves even after its file has gone.

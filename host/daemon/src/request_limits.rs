@@ -21,7 +21,7 @@ use tokio::time::{Instant, timeout_at};
 use tonic::Status;
 
 use crate::sockets::connections::{OpenCall, Peer};
-use crate::{Daemon, access, rpc};
+use crate::{Daemon, access, rpc, shutdown};
 
 /// The limit on any message that is no request.
 pub(crate) const SMALL_MESSAGE_BYTES: usize = 1 << 16;
@@ -71,7 +71,8 @@ pub(crate) async fn enforce(
         }
         Ok::<_, Status>(Request::from_parts(parts, reader.bytes.into()))
     };
-    match admitted.await {
+    let admitted = daemon.intake.uploads_ended.run_until_cancelled(admitted).await;
+    match admitted.unwrap_or_else(|| Err(shutdown::stopping())) {
         Ok(request) => next.run(request).await,
         Err(status) => status.into_http(),
     }
@@ -87,6 +88,9 @@ async fn read_job(
     let length = reader.read_head(MAX_REQUEST_BYTES).await?;
     let head = Summary::of(reader.message(), is_wrapped);
     let read = async {
+        if head.kind == Some(Kind::WindowPoSt) {
+            extensions.insert(daemon.intake.long_work.token());
+        }
         head.kind.map_or(Ok(()), |kind| daemon.check_intake(kind))?;
         let priority = head.kind.and_then(|kind| rpc::priority(kind, head.priority));
         let is_post = head.kind.is_some_and(rpc::is_post);

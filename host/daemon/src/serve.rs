@@ -1,10 +1,14 @@
 //! The daemon's main loop: getting its sockets, serving, and reacting to signals and to a successor.
 
+use std::future::pending;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use bytesize::GIB;
+use futures_util::FutureExt;
 use proofbay_filecoin::Kind;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -74,28 +78,52 @@ impl Server {
             relieve(predecessor, daemon.clone()).await;
             sockets.iter_mut().for_each(Socket::adopt_file);
         }
+        daemon.backends.save_start().await;
         let _ = sd_notify::notify(false, &[NotifyState::Ready]);
         let reloading = tokio::spawn(reload_on_sighup(hangups, daemon.clone(), flags));
 
-        let ready =
-            || daemon.state().kinds.into_iter().filter(|k| k.ready).map(|k| k.kind).collect();
-        let (stage, outcome) = tokio::select! {
-            () = stop_signals.next() => (Stage::Stopping, Ok(())),
-            () = handover::offer(&sockets, &daemon.engine, ready) => (Stage::HandedOver, Ok(())),
-            Some(ended) = servers.join_next() => (Stage::Stopping, ended?.context("a server has failed")),
+        let has_successor = AtomicBool::new(false);
+        let outcome = {
+            let mut hand_over = pin!(hand_over(&daemon, &sockets, &has_successor).fuse());
+            let (stage, outcome) = tokio::select! {
+                () = stop_signals.next() => (Stage::Stopping, Ok(())),
+                () = &mut hand_over => (Stage::HandedOver, Ok(())),
+                Some(ended) = servers.join_next() => (Stage::Stopping, ended?.context("a server has failed")),
+            };
+            reloading.abort();
+            let _ = sd_notify::notify(false, &[NotifyState::Stopping]);
+            let stop = async {
+                daemon.shut_down(stage, &mut servers, stop_signals.next_from_operator()).await;
+                servers.shutdown().await;
+                tokio::join!(daemon.engine.stop(), daemon.flush());
+            };
+            // A successor can take over from a daemon that is stopping, too.
+            tokio::select! {
+                () = stop => {}
+                () = hand_over.then(|()| pending()) => {}
+            }
+            outcome
         };
-        if stage == Stage::HandedOver {
-            tracing::info!("a new daemon has taken over");
+        if has_successor.load(Ordering::Relaxed) {
             sockets.iter_mut().for_each(Socket::disown_file);
         }
-        reloading.abort();
-        let _ = sd_notify::notify(false, &[NotifyState::Stopping]);
-        daemon.shut_down(stage, &mut servers, stop_signals.next_from_operator()).await;
-        servers.shutdown().await;
-        tokio::join!(daemon.engine.stop(), daemon.flush());
         tracing::info!("stopped");
         outcome
     }
+}
+
+/// Returns once a successor accepts the new connections.
+async fn hand_over(daemon: &Daemon, sockets: &[Socket], has_successor: &AtomicBool) {
+    let fit_kinds = || {
+        let status = daemon.engine.status();
+        let is_fit = |&kind: &Kind| {
+            daemon.config().takes(kind) && daemon.lasting_problem(kind, &status).is_none()
+        };
+        Kind::ALL.into_iter().filter(is_fit).map(|kind| rpc::kind_name(kind).into()).collect()
+    };
+    handover::offer(sockets, &daemon.engine, fit_kinds, has_successor).await;
+    tracing::info!("a new daemon has taken over");
+    daemon.connections.stop_accepting.cancel();
 }
 
 async fn find_predecessor(config: &Config) -> Result<Option<(Predecessor, Vec<Socket>)>> {
@@ -108,7 +136,7 @@ async fn find_predecessor(config: &Config) -> Result<Option<(Predecessor, Vec<So
     Ok(found)
 }
 
-/// A successor takes over only if it has sound keys for all that its predecessor can prove.
+/// A successor takes over only if it has sound keys and a device for all that its predecessor can prove.
 async fn start(
     config: Config,
     set_level: SetLevel,
@@ -129,7 +157,7 @@ async fn start(
     for kind in Kind::ALL.into_iter().filter(|&kind| daemon.config().takes(kind)) {
         let name = rpc::kind_name(kind);
         if predecessor.ready.iter().any(|ready| ready == name)
-            && let Some(problem) = daemon.key_problem(kind, &status)
+            && let Some(problem) = daemon.lasting_problem(kind, &status)
         {
             bail!(
                 "the old daemon serves on, since it can prove {name} and this one cannot: {problem}; fix that, or leave the kind out of daemon.kinds"

@@ -19,6 +19,8 @@ const HANDSHAKE_GRACE: Duration = Duration::from_millis(250);
 const CLOSING_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a WinningPoSt may go on after `daemon.shutdown_timeout`.
 const WINNING_GRACE: Duration = Duration::from_secs(10);
+/// How long any PoSt may go on after that timeout, once a successor takes the new calls.
+const HANDED_OVER_GRACE: Duration = Duration::from_secs(600);
 
 /// The daemon's readiness to take jobs, and the work that it must finish before it stops.
 #[derive(Default)]
@@ -29,10 +31,12 @@ pub(crate) struct Intake {
     pub(crate) is_draining: AtomicBool,
     /// Every job, and every upload of one.
     pub(crate) all_work: TaskTracker,
-    /// The jobs that are no WinningPoSts.
+    /// The jobs that are no WinningPoSts, and the uploads of WindowPoSts.
     pub(crate) long_work: TaskTracker,
     /// Cancelled when the servers should tell their clients to go.
     pub(crate) closed: CancellationToken,
+    /// Cancelled when unfinished uploads must not keep the next daemon from starting.
+    pub(crate) uploads_ended: CancellationToken,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -41,6 +45,8 @@ pub(crate) enum Stage {
     Serving,
     /// It takes only PoSts.
     Stopping,
+    /// It takes only WinningPoSts. Anything longer would keep them waiting for the next daemon.
+    Closing,
     /// A new daemon accepts the connections. Calls that were on their way here are still taken.
     HandedOver,
     /// It takes nothing.
@@ -51,6 +57,20 @@ impl Intake {
     pub(crate) fn is_stopping(&self) -> bool {
         *self.stage.read_recursive() != Stage::Serving
     }
+
+    async fn close_after_long_work(&self) {
+        loop {
+            self.long_work.wait().await;
+            let mut stage = self.stage.write();
+            if self.long_work.is_empty() {
+                return *stage = Stage::Closing;
+            }
+        }
+    }
+}
+
+pub(crate) fn stopping() -> Status {
+    Status::unavailable("the daemon is stopping; send the job again later")
 }
 
 impl Daemon {
@@ -64,9 +84,8 @@ impl Daemon {
             Stage::Stopping if is_sealing => Err(Status::unavailable(
                 "the daemon is stopping, and takes only PoSts; send the job again later",
             )),
-            Stage::Stopped => {
-                Err(Status::unavailable("the daemon is stopping; send the job again later"))
-            }
+            Stage::Closing if kind != Kind::WinningPoSt => Err(stopping()),
+            Stage::Stopped => Err(stopping()),
             _ if is_sealing && self.intake.is_draining.load(Ordering::Relaxed) => {
                 Err(Status::unavailable(
                     "the daemon is drained, and takes only PoSts until `proofbay resume`; send the job again later",
@@ -83,7 +102,7 @@ impl Daemon {
         servers: &mut JoinSet<T>,
         second_signal: impl Future<Output = ()>,
     ) {
-        let Intake { all_work, long_work, closed, .. } = &self.intake;
+        let Intake { all_work, long_work, closed, uploads_ended, .. } = &self.intake;
         *self.intake.stage.write() = stage;
         all_work.close();
         long_work.close();
@@ -100,15 +119,22 @@ impl Daemon {
         let finish = async {
             // With no successor yet, PoSts are taken here for as long as there is long work.
             if stage == Stage::Stopping {
-                long_work.wait().await;
+                self.intake.close_after_long_work().await;
             }
             self.connections.stop_accepting.cancel();
             sleep(HANDSHAKE_GRACE).await;
             close_servers().await;
+            if stage == Stage::Stopping {
+                uploads_ended.cancel();
+            }
             all_work.wait().await;
         };
         let run_out = async {
             sleep(limit).await;
+            if stage == Stage::HandedOver {
+                self.cancel_jobs(|kind| !rpc::is_post(kind));
+                sleep(HANDED_OVER_GRACE).await;
+            }
             self.cancel_jobs(|kind| kind != Kind::WinningPoSt);
             sleep(WINNING_GRACE).await;
         };

@@ -65,6 +65,7 @@ fn each_problem_comes_with_its_remedy() {
         let found = problems(&sandbox, config);
         assert!(found.len() == 1 && found[0].contains(words), "{found:?}");
     }
+    assert!(problems_with(&sandbox, &taken, "--prove")[1].contains("nothing is proved beside"));
     assert!(problems(&sandbox, "memory.budget = 1")[0].starts_with("config: "));
     let key = sandbox.copy_key("wpost-2k");
     fs::File::options().write(true).open(key).unwrap().set_len(100_000).unwrap();

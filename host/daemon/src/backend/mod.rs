@@ -29,6 +29,9 @@ pub(crate) struct Backends {
     standing: Mutex<Standing>,
     /// Owns the state folder's path.
     saver: Option<WriterThread<std::path::PathBuf>>,
+    /// Whether the start has something to save. A record that has not answered yet must not be
+    /// replaced by one that knows nothing, and a fallback must not hide the backend that was wanted.
+    should_save_start: bool,
 }
 
 struct Lineage {
@@ -84,17 +87,18 @@ impl Backends {
             lineage: Lineage { record, canary: None }.into(),
             standing: Mutex::default(),
             saver: saver.transpose().context("cannot start a thread")?,
+            should_save_start: is_readable && fallback_reason.is_none(),
         };
-        let lineage = backends.lineage.lock().await;
-        backends.set_standing(&lineage, config);
-        match fallback_reason {
-            Some(reason) => backends.standing.lock().fallback_reason = Some(reason),
-            // A record that has not answered yet must not be replaced by one that knows nothing.
-            None if is_readable => backends.save(&lineage).await,
-            None => {}
-        }
-        drop(lineage);
+        backends.set_standing(&*backends.lineage.lock().await, config);
+        backends.standing.lock().fallback_reason = fallback_reason;
         Ok((engine, backends))
+    }
+
+    /// Records the backend of the start, once this daemon is the one that serves.
+    pub(crate) async fn save_start(&self) {
+        if self.should_save_start {
+            self.save(&*self.lineage.lock().await).await;
+        }
     }
 
     pub(crate) fn standing(&self) -> Standing {

@@ -32,7 +32,7 @@ pub(super) struct Record {
 }
 
 impl Record {
-    /// A copy that is missing or damaged is left out.
+    /// A library whose copy is missing or damaged is taken from its own file, or else left out.
     pub(super) fn load(folder: &Path) -> Result<Self> {
         let mut record: Self = match read_json(folder)? {
             Some(json) => serde_json::from_value(json)?,
@@ -41,7 +41,10 @@ impl Record {
         for slot in [&mut record.current, &mut record.previous] {
             if let Some(Snapshot { library: Some(library), .. }) = slot {
                 let path = copy_path(folder, &library.sha256);
-                match LibraryFile::read(&path).ok().filter(|file| file.sha256() == library.sha256) {
+                let read = |path: &PathBuf| {
+                    LibraryFile::read(path).ok().filter(|file| file.sha256() == library.sha256)
+                };
+                match read(&path).or_else(|| read(&library.path)) {
                     Some(file) => library.bytes = file.to_bytes()?.into(),
                     None => {
                         tracing::error!("the saved library {path:?} is missing or damaged");

@@ -153,7 +153,7 @@ impl Daemon {
     async fn note_new_backend(&self, lineage: &Lineage, config: &Config) {
         self.backends.set_standing(lineage, config);
         self.log_backend();
-        self.keys.clear_faults();
+        self.keys.start_over();
         self.backends.save(lineage).await;
     }
 

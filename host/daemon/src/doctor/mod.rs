@@ -102,7 +102,11 @@ pub async fn examine(
     let Some(engine) = engine else { return Ok(()) };
     if options.prove && is_daemon_running {
         let text = "nothing is proved beside a running daemon, which needs the memory".into();
-        findings.problem("proof", text, "stop it first, or send it samples with `proofbay submit`");
+        findings.problem(
+            "proof",
+            text,
+            "stop it and its socket unit, or send it samples with `proofbay submit`",
+        );
     } else if options.prove {
         proofs::prove_each_kind(&mut findings, &config, &files, &engine).await;
     }

@@ -1,5 +1,7 @@
 //! The sockets, the files that the daemon opens as it starts, and memory and other limits.
 
+use std::path::Path;
+
 use bytesize::{ByteSize, GIB};
 use proofbay_filecoin::CircuitId;
 use rustix::process::{Resource, getrlimit};
@@ -9,12 +11,12 @@ use crate::backend::has_driver;
 use crate::config::Config;
 use crate::files::check_writable_folder;
 use crate::sockets::{self, bind, handover};
-use crate::{grpc, ulimit};
+use crate::{Address, grpc, ulimit};
 
 /// The least budget with which every 32 GiB circuit can be proved.
 const BUDGET_BYTES: u64 = 63 * GIB;
 
-/// Returns whether a proofbay daemon has the sockets.
+/// Returns whether a daemon, or systemd for one, may have the sockets.
 pub(super) async fn sockets(findings: &mut Findings<'_>, config: &Config) -> bool {
     let addresses = sockets::configured(&config.startup, false);
     for (_, address) in &addresses {
@@ -24,22 +26,34 @@ pub(super) async fn sockets(findings: &mut Findings<'_>, config: &Config) -> boo
             return true;
         }
     }
+    let mut is_in_use = false;
     for (index, (_, address)) in addresses.iter().enumerate() {
         let is_repeated = addresses[..index].iter().any(|(_, earlier)| earlier == address)
             && !address.to_string().ends_with(":0");
         match bind::check(address).await {
-            Err(error) => findings.problem(
+            Err(error) if is_in_runtime_folder_to_come(address) => findings.warning(
                 "socket",
                 format!("{error:#}"),
-                "change the address, free it, or run doctor as the daemon's user",
+                "install the systemd units, which make its folder, or make it for this user",
             ),
+            Err(error) => {
+                is_in_use |= error.is::<bind::InUse>();
+                let remedy = "change the address, free it, or run doctor as the daemon's user";
+                findings.problem("socket", format!("{error:#}"), remedy);
+            }
             Ok(()) if is_repeated => {
                 findings.problem("socket", format!("{address} is given twice"), "keep one")
             }
             Ok(()) => findings.ok("socket", format!("{address} is free")),
         }
     }
-    false
+    is_in_use
+}
+
+/// Whether the socket is in the folder that the shipped units make, and that is not there.
+fn is_in_runtime_folder_to_come(address: &Address) -> bool {
+    let folder = Path::new("/run/proofbay");
+    matches!(address, Address::Unix(path) if path.starts_with(folder)) && !folder.exists()
 }
 
 pub(super) fn files(findings: &mut Findings<'_>, config: &Config) {

@@ -15,6 +15,11 @@ use crate::{Address, files};
 /// The connections that can wait for a daemon that is starting, or has no descriptor left.
 const BACKLOG: u32 = 4096;
 
+/// The error for an address at which another program listens.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct InUse(String);
+
 /// A socket's file, which is removed when this is dropped unless another daemon has put its own there.
 pub(super) struct SocketFile {
     path: PathBuf,
@@ -74,9 +79,9 @@ fn bind_tcp(address: &str) -> Result<TcpListener> {
         resolved.fold(unresolved, |bound, address| bound.or_else(|_| bind(address)))
     });
     bound.map_err(|error| match error.kind() {
-        ErrorKind::AddrInUse => anyhow!(
+        ErrorKind::AddrInUse => anyhow!(InUse(format!(
             "{address} is in use; stop the program that has it, choose another, or replace a proofbay there with --take-over"
-        ),
+        ))),
         _ => anyhow!("cannot listen on {address}: {error}"),
     })
 }
@@ -94,9 +99,9 @@ async fn check_unix(path: &Path) -> Result<bool> {
             match UnixStream::connect(path).await {
                 Err(error) if error.kind() == ErrorKind::ConnectionRefused => true,
                 Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error.into()),
-                _ => bail!(
-                    "another daemon is listening there; stop it first, choose another path, or replace it with --take-over"
-                ),
+                _ => bail!(InUse(
+                    "another daemon is listening there; stop it first, choose another path, or replace it with --take-over".into()
+                )),
             }
         }
     };

@@ -8,6 +8,7 @@
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -51,7 +52,7 @@ impl Step {
 struct Offer {
     format: u32,
     sockets: Vec<OfferedSocket>,
-    /// The kinds of proof that the old daemon can prove now.
+    /// The kinds of proof for which the old daemon has sound keys and a device, drained or not.
     ready: Vec<String>,
 }
 
@@ -65,7 +66,7 @@ struct OfferedSocket {
 /// The old daemon, as its successor sees it.
 pub(crate) struct Predecessor {
     stream: UnixStream,
-    /// The kinds of proof that it could prove as it was found.
+    /// The kinds of proof that it was fit for as it was found.
     pub(crate) ready: Vec<String>,
 }
 
@@ -129,7 +130,13 @@ pub(crate) async fn is_daemon_at(address: &Address) -> bool {
 }
 
 /// Returns once a successor has taken `sockets` over. `ready` gives the kinds that can be proved.
-pub(crate) async fn offer(sockets: &[Socket], engine: &Engine, ready: impl Fn() -> Vec<String>) {
+/// `has_successor` is set for as long as one has the sockets, also while it is still starting.
+pub(crate) async fn offer(
+    sockets: &[Socket],
+    engine: &Engine,
+    ready: impl Fn() -> Vec<String>,
+    has_successor: &AtomicBool,
+) {
     let listen = |socket: &Socket| {
         let listener = UnixListener::bind(rendezvous(&socket.address)?);
         let address = &socket.address;
@@ -149,10 +156,11 @@ pub(crate) async fn offer(sockets: &[Socket], engine: &Engine, ready: impl Fn() 
             tokio::time::sleep(Duration::from_secs(1)).await;
             continue;
         };
-        match serve_successor(&mut stream, sockets, engine, &ready).await {
+        match serve_successor(&mut stream, sockets, engine, &ready, has_successor).await {
             Ok(true) => break stream,
             Ok(false) => {}
             Err(error) => {
+                has_successor.store(false, Ordering::Relaxed);
                 tracing::warn!("a new daemon did not take over, so this one serves on: {error:#}")
             }
         }
@@ -170,6 +178,7 @@ async fn serve_successor(
     sockets: &[Socket],
     engine: &Engine,
     ready: impl Fn() -> Vec<String>,
+    has_successor: &AtomicBool,
 ) -> Result<bool> {
     let user = stream.peer_cred()?.uid();
     let is_trusted = is_own_user_or_root(user);
@@ -188,15 +197,21 @@ async fn serve_successor(
         Offer { format: FORMAT, sockets: sockets.iter().map(offered).collect(), ready: ready() };
     let json = serde_json::to_vec(&offer)?;
     stream.async_io(Interest::WRITABLE, || send(stream, &json, sockets)).await?;
+    has_successor.store(true, Ordering::Relaxed);
     tracing::info!("a new daemon is starting, to take over");
 
     let mut step = stream.read_u8().await.context("it has gone")?;
     if step == Step::DEVICES {
         let next_step = async {
-            stream.write_u8(Step::DEVICES).await?;
-            timeout(LENDING_TIMEOUT, stream.read_u8()).await?
+            let _ = stream.write_u8(Step::DEVICES).await;
+            timeout(LENDING_TIMEOUT, stream.read_u8()).await
         };
-        step = engine.lend_devices(next_step).await.context("it has gone")?;
+        // A slow successor loses the devices, and not the hand-over.
+        let next_step = match engine.lend_devices(next_step).await {
+            Ok(next_step) => next_step,
+            Err(_) => stream.read_u8().await,
+        };
+        step = next_step.context("it has gone")?;
     }
     ensure!(step == Step::FINISH, "it has asked for something unknown");
     Ok(true)

@@ -9,6 +9,8 @@ use crate::{BackendChoice, Engine, Event, STANDBY_DEVICE};
 
 /// The pause after a standby could not even be described.
 const RETRY_DELAY: Duration = Duration::from_secs(10);
+/// It proves only small circuits, so it does not need a CPU backend's usual hour.
+const WATCHDOG: Duration = Duration::from_secs(60);
 
 impl Engine {
     /// Keeps a standby for as long as the settings ask for backups, until the engine stops.
@@ -22,7 +24,8 @@ impl Engine {
             if self.read(|scheduler| scheduler.is_stopped()) {
                 return;
             }
-            match Backend::new(BackendChoice::default(), Some(&self.backend())).await {
+            let choice = BackendChoice { watchdog: Some(WATCHDOG), ..BackendChoice::default() };
+            match Backend::new(choice, Some(&self.backend())).await {
                 Ok(backend) => self.supervise_standby(Arc::new(backend)).await,
                 Err(failure) => {
                     let error = failure.to_string();

@@ -5,6 +5,7 @@ use std::time::Duration;
 use proofbay_plugin_api::ErrorClass;
 use proofbay_runtime::executor::{Fault, KeyId};
 
+use super::canary::CanaryRun;
 use super::dispatch::Call;
 use super::job::PartitionState;
 use super::{Action, CallId, DeviceId, JobId, Payloads, Scheduler, Task};
@@ -13,6 +14,8 @@ use crate::{Event, Failure, Rejection, STANDBY_DEVICE};
 pub(super) const MAX_ATTEMPTS: usize = 4;
 /// How long a partition waits for a device's memory to come free. That costs no attempts.
 const MAX_MEMORY_WAIT: Duration = Duration::from_secs(600);
+/// A canary fails when a partition has waited so long. The backend before it has gone by then.
+const CANARY_MEMORY_WAIT: Duration = Duration::from_secs(15);
 /// Each pause in that wait is half the wait so far, within these bounds.
 const MIN_PAUSE: Duration = Duration::from_millis(50);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
@@ -97,6 +100,9 @@ impl<P: Payloads> Scheduler<P> {
         let incident = device_keys.map_or(Incident::Crash(call.generation), |_| Incident::Call(id));
         let proving = outcome.as_ref().map_or(Duration::ZERO, |t| t.proving / tasks.len() as u32);
         let Call { device, ordinal, .. } = call;
+        if call.is_overdue && self.is_serving(device) && self.jobs[call.partitions[0].0].has_ended {
+            self.canary.iter_mut().for_each(CanaryRun::call_overtaken);
+        }
         let mut previous_job = None;
         for (&(id, partition), task) in call.partitions.iter().zip(tasks) {
             let attempt = Attempt { number: task.attempt, device, ordinal, incident, proving };
@@ -223,7 +229,9 @@ impl<P: Payloads> Scheduler<P> {
             error: error.clone(),
         };
         self.emit_for(id, event);
-        if class != ErrorClass::OUT_OF_MEMORY && self.fail_canary(device, &error) {
+        let may_pass = class == ErrorClass::OUT_OF_MEMORY
+            && self.jobs[id].partition(partition).failures.memory_wait < CANARY_MEMORY_WAIT;
+        if !may_pass && self.fail_canary(device, &error) {
             return;
         }
         let job = &mut self.jobs[id];

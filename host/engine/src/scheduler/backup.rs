@@ -1,8 +1,9 @@
 //! Backups: an urgent job that is late, or has no sound device, is also started somewhere else.
 //!
 //! This is request hedging. A backup is a second entry in the queue, with the original's payload and
-//! a witness of its own. It goes to a device that the job has not tried or, if none can take it now,
-//! to the *standby*, which is the built-in CPU backend. The first verified proof ends all copies.
+//! a witness of its own. The first goes to a device that the job has not tried or, if none can take
+//! it now, to the *standby*, which is the built-in CPU backend. A later one tries the standby first.
+//! The first verified proof ends all copies.
 
 use std::time::Duration;
 
@@ -12,9 +13,11 @@ use super::job::{Job, Stage};
 use super::{DeviceId, DeviceState, JobId, Payloads, Scheduler};
 use crate::{Event, Failure};
 
-/// A job is late after so many times its key's usual call, but never sooner than [`MIN_DELAY`].
+/// A job is late after so many times its key's usual call, within the next two bounds. The upper
+/// one gives way to twice the usual call, since a backup only slows a CPU that is already at work.
 const LATENESS_FACTOR: u32 = 4;
 const MIN_DELAY: Duration = Duration::from_millis(500);
+const MAX_DELAY: Duration = Duration::from_secs(3);
 /// The delay under a key that has no usual time yet.
 const FIRST_DELAY: Duration = Duration::from_secs(2);
 
@@ -79,6 +82,12 @@ impl<P: Payloads> Scheduler<P> {
         self.end(id, Err(failure));
     }
 
+    /// Whether an earlier backup has not helped. The fault is then likely the driver's, and so every
+    /// device's.
+    pub(super) fn prefers_standby(&self, id: JobId) -> bool {
+        self.jobs[self.original(id)].backups.count > 1
+    }
+
     /// The standby, if it works or may again soon.
     pub(super) fn usable_standby(&self) -> Option<&DeviceState<P::Executor>> {
         self.standby.as_ref().filter(|standby| !standby.is_retired())
@@ -95,8 +104,9 @@ impl<P: Payloads> Scheduler<P> {
     fn backup_delay(&self, id: JobId) -> Duration {
         let needs = self.jobs[id].needs();
         let usual = self.call_times.usual(&needs.key.name);
-        let calls = LATENESS_FACTOR * needs.partitions as u32;
-        usual.map_or(FIRST_DELAY, |usual| MIN_DELAY.max(usual * calls))
+        usual.map(|usual| usual * needs.partitions as u32).map_or(FIRST_DELAY, |usual| {
+            (LATENESS_FACTOR * usual).clamp(MIN_DELAY, MAX_DELAY.max(2 * usual))
+        })
     }
 
     fn reason_for_backup(&self, id: JobId, due: Duration) -> Option<&'static str> {

@@ -43,12 +43,25 @@ impl CanaryRun {
     pub(super) fn partition_proved(&mut self, key: &str, time: Duration) {
         let Canary::Running(remaining) = &mut self.state else { return };
         *remaining -= 1;
-        let is_last = *remaining == 0;
         if let Some(usual) = self.baseline.usual(key) {
             let margin = MIN_SLOWDOWN.max(usual * SLOWDOWN_PERCENT / 100);
             self.compared += 1;
             self.slower += usize::from(time > usual + margin);
         }
+        self.judge();
+    }
+
+    /// A call was so late that its job's backup has beaten it.
+    pub(super) fn call_overtaken(&mut self) {
+        if let Canary::Running(_) = self.state {
+            self.compared += 1;
+            self.slower += 1;
+            self.judge();
+        }
+    }
+
+    fn judge(&mut self) {
+        let is_last = self.state == Canary::Running(0);
         let Self { compared, slower, .. } = *self;
         if 2 * slower > compared && (is_last || compared >= MIN_SAMPLES) {
             self.state = Canary::Failed(format!(

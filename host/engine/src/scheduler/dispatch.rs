@@ -142,7 +142,9 @@ impl<P: Payloads> Scheduler<P> {
     /// The first call that can start: its device, and its partitions.
     fn next_call(&self) -> Option<(DeviceId, Vec<(JobId, usize)>)> {
         self.candidates().find_map(|first| {
-            let device = self.best_device(&first).or_else(|| self.idle_standby(&first))?;
+            let standby = self.idle_standby(&first);
+            let preferred = standby.filter(|_| self.prefers_standby(first.id));
+            let device = preferred.or_else(|| self.best_device(&first)).or(standby)?;
             let partitions = match first.may_batch() {
                 true => self.batch(&first, device)?,
                 false => vec![(first.id, first.partition)],

@@ -42,7 +42,7 @@ pub trait Executor: Send + Sync {
     /// The state of the device's own memory.
     fn memory(&self) -> DeviceMemory;
 
-    /// How many calls of any kind it has not answered. Only a worker counts them.
+    /// How many calls of any kind are waiting for its answer. Only a worker counts them.
     fn pending_calls(&self) -> usize {
         0
     }

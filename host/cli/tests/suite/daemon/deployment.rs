@@ -173,4 +173,13 @@ fn behind_haproxy_calls_go_to_the_daemons_that_can_work() {
     first.wait_until("its end", || !is_alive(first.process.id()));
     send();
     assert_eq!(served(&second), before + 4);
+
+    // With none healthy, a PoSt still reaches one that is stopping.
+    second.submit_held();
+    second.signal(Signal::TERM);
+    first.wait_until("the last resort", || {
+        fs::read_to_string(first.path("haproxy.log")).unwrap().matches("prover-2 is DOWN").count()
+            > 1
+    });
+    send();
 }

@@ -72,6 +72,21 @@ fn an_upload_that_stalls_or_trickles_is_ended() {
 }
 
 #[test]
+fn a_stopping_daemon_serves_on_through_a_window_posts_upload_and_waits_for_no_other() {
+    let mut daemon = Daemon::start("daemon.upload_timeout = '1h'\ndaemon.shutdown_timeout = '1h'");
+    let [sealing, mut window] =
+        [1, 3].map(|kind| RawCall::start(&daemon, PROVE, head(kind, 1 << 20), false));
+    daemon.wait_until("the uploads", || daemon.state()["memory"]["request_bytes"] == 4 << 20);
+    daemon.signal(rustix::process::Signal::TERM);
+    daemon.wait_for_log("stopping;");
+    daemon.assert_proves();
+    daemon.assert_proves();
+    window.body.send_reset(h2::Reason::CANCEL);
+    assert!(daemon.exit().success());
+    drop(sealing);
+}
+
+#[test]
 fn slow_uploads_that_fill_the_budget_never_keep_a_post_out() {
     let daemon = Daemon::start("memory.total_budget = '4GiB'\ndaemon.upload_timeout = '1h'");
     let reserved = |bytes: u64| {

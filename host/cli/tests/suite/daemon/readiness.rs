@@ -57,6 +57,15 @@ fn a_key_that_is_missing_or_damaged_shows_without_a_job_and_so_does_its_repair()
     ] {
         proofbay_groth16::WholeFile::write(&path, bytes).unwrap();
         expect(&daemon, "window-post", cause);
+        if bytes == flipped {
+            // A swap forgets the fault and finds it again, and so does the passing of time.
+            let failures = || daemon.metric("proofbay_key_failures_total");
+            let before = failures();
+            daemon.install("other", "cpu");
+            daemon.succeeds(&format!("backend swap other {ADDR}"));
+            daemon.wait_until("two more tries", || failures() >= before + 2.0);
+            expect(&daemon, "window-post", cause);
+        }
     }
     assert!(
         daemon.http("GET /readyz").contains(" 200 ")

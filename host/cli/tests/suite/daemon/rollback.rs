@@ -34,8 +34,10 @@ fn a_swap_and_its_rollback_both_last_over_a_restart() {
     daemon.fails(&format!("backend rollback {ADDR}"), "no good backend has served before");
     daemon.install("other", "cpu");
     assert!(!daemon.succeeds(&format!("backend swap other {ADDR}")).contains("until a restart"));
+    fs::remove_file(daemon.path(format!("state/backends/{}.so", backend(&daemon, "sha256"))))
+        .unwrap();
     daemon.stop_and_restart();
-    assert_eq!(backend(&daemon, "name"), "cpu");
+    assert_eq!(backend(&daemon, "name"), "cpu", "the swapped file stands in for its lost copy");
 
     // The file of the backend before is another by now, and the rollback does not need it.
     let second = rebuild(&daemon);

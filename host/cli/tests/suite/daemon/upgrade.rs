@@ -91,7 +91,9 @@ fn a_drained_daemon_takes_only_posts_until_it_resumes() {
 
 #[test]
 fn through_hand_overs_no_winning_post_is_lost_and_the_old_daemon_finishes_its_job() {
-    let config = format!("{STATE_DIR}\nsrs.preload = ['winning-2k']");
+    let config = format!(
+        "{STATE_DIR}\nsrs.preload = ['winning-2k']\nscheduler.winning_backup = true\ndaemon.shutdown_timeout = '1ms'"
+    );
     let mut daemon =
         Sandbox::with_keys("wpost-2k winning-2k").serve(Setup { config: &config, env: &[] });
     let tcp = daemon.tcp();
@@ -120,17 +122,56 @@ fn through_hand_overs_no_winning_post_is_lost_and_the_old_daemon_finishes_its_jo
 
 #[test]
 fn a_successor_that_cannot_prove_leaves_the_old_daemon_serving() {
-    let daemon = Daemon::start("");
+    let daemon = Daemon::start(STATE_DIR);
+    daemon.wait_until("its record", || daemon.path("state/backend.json").exists());
+    let record = || fs::read(daemon.path("state/backend.json")).unwrap();
+    let before = record();
     for (config, cause) in [
         ("backend.options = { fault = 'always_lie' }", "known-answer proof is wrong"),
         ("srs.param_cache = 'elsewhere'", "it can prove window-post and this one cannot"),
+        ("gpus.reserve = { winning = 0 }\nbackend.options = {}", "reserved for other kinds"),
     ] {
-        daemon.configure(config);
+        daemon.configure(&format!("{STATE_DIR}\n{config}"));
         daemon.fails(TAKE_OVER, cause);
         assert!(daemon.is_healthy());
         daemon.assert_proves();
     }
     daemon.wait_for_log("this one serves on");
+    assert_eq!(record(), before);
+}
+
+#[test]
+fn a_successor_keeps_the_socket_if_the_old_daemon_is_stopped_meanwhile() {
+    let mut daemon = Daemon::start("");
+    let successor = daemon.spawn(daemon.command(PROOFBAY, TAKE_OVER));
+    let mut old = std::mem::replace(&mut daemon.process, successor);
+    let old_log = daemon.path("log.before");
+    let has_offered = || fs::read_to_string(&old_log).unwrap().contains("a new daemon is starting");
+    daemon.wait_until("the offer", has_offered);
+    daemon.signal(Signal::STOP);
+    rustix::process::kill_process(rustix::process::Pid::from_child(&old), Signal::TERM).unwrap();
+    assert!(old.wait().unwrap().success());
+    daemon.signal(Signal::CONT);
+    daemon.assert_proves();
+}
+
+#[test]
+fn a_drain_waits_for_a_window_post_and_a_stopping_daemon_can_be_taken_over() {
+    let mut daemon = Daemon::start("");
+    daemon.submit_held();
+    let mut drain = daemon.command(PROOFBAY, &format!("drain --wait {ADDR}")).spawn().unwrap();
+    daemon.wait_until("the drain", || !daemon.takes_sealing());
+    daemon.assert_valid("wpost-2k-2", &daemon.prove(daemon.request("wpost-2k", 2)));
+    assert!(drain.try_wait().unwrap().is_none());
+    drain.kill().and_then(|()| drain.wait()).unwrap();
+
+    daemon.signal(Signal::TERM);
+    daemon.wait_for_log("stopping;");
+    let mut old = take_over(&mut daemon);
+    daemon.wait_until("sealing", || daemon.takes_sealing());
+    daemon.clear("hold");
+    assert!(old.wait().unwrap().success());
+    daemon.assert_proves();
 }
 
 #[test]

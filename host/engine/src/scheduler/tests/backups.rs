@@ -18,7 +18,7 @@ fn rig(devices: u32, usual: Duration) -> Rig {
 }
 
 #[test]
-fn a_late_job_goes_to_each_other_device_and_then_to_the_standby() {
+fn a_late_job_goes_to_another_device_and_then_to_the_standby() {
     let mut rig = rig(2, 200 * MS);
     rig.submit("winning late", Priority::CRITICAL);
     assert_eq!(rig.scheduler.next_timeout(), Some(800 * MS));
@@ -36,6 +36,14 @@ fn a_late_job_goes_to_each_other_device_and_then_to_the_standby() {
     assert_eq!(rig.logged("backup").last(), Some(&"no sound device is ready for it"));
     rig.release_held();
     assert_eq!(rig.logged("complete").len(), 3);
+}
+
+#[test]
+fn neither_many_frozen_devices_nor_a_slow_usual_call_keep_it_from_the_standby_for_long() {
+    let mut rig = rig(8, 1400 * MS);
+    rig.submit("winning late", Priority::CRITICAL);
+    (0..2).for_each(|_| rig.advance(3000 * MS));
+    assert_eq!(rig.logged("prove")[1..], ["1 on 0", "1 on 1", "1 on standby"]);
 }
 
 #[test]
@@ -62,7 +70,8 @@ enum Behaviour {
     Dead,
 }
 
-/// Each device does as it likes. A job completes unless the standby lies too, and always ends once.
+/// Each device does as it likes, amid a swap and a reload. A job completes unless the standby lies
+/// too, and always ends once.
 #[test]
 fn whatever_the_devices_do_a_job_ends_once_and_leaves_nothing() {
     use Behaviour::*;
@@ -79,11 +88,18 @@ fn whatever_the_devices_do_a_job_ends_once_and_leaves_nothing() {
         }
         let jobs = [(); 2].map(|()| rig.submit("winning job", Priority::CRITICAL));
         let is_cancelled = rng.gen_ratio(1, 8);
+        let [swap_step, reload_step] = [(); 2].map(|()| rng.gen_range(0..40));
 
         let mut frozen = Vec::new();
         for step in 0..100 {
             if is_cancelled && step == 3 {
                 jobs.iter().for_each(|&job| rig.scheduler.cancel(job));
+            }
+            if step == swap_step && !devices.contains(&Dead) {
+                rig.swap(10, devices.len() as u32, 0);
+            }
+            if step == reload_step {
+                rig.scheduler.forget_keys();
             }
             rig.advance(100 * MS);
             let Some(call) = rig.next_call() else { continue };

@@ -42,3 +42,38 @@ fn its_fault_stops_all_work_until_the_swap_back_and_costs_no_attempt() {
     rig.release_held();
     assert_eq!((rig.logged("complete"), rig.scheduler.canary()), (vec!["k job"], None));
 }
+
+#[test]
+fn it_fails_if_it_keeps_running_out_of_memory() {
+    let mut rig = Rig::new(1, |_| ());
+    rig.hold = |action| matches!(action, Action::Prove(_));
+    rig.swap(10, 1, 5);
+    rig.submit("k job", Priority::NORMAL);
+    let failed_at = (0..60).find(|_| {
+        if let Some(call) = rig.next_call() {
+            rig.fail(call, ErrorClass::OUT_OF_MEMORY);
+        }
+        rig.advance(Duration::from_secs(1));
+        matches!(rig.scheduler.canary(), Some(Canary::Failed(_)))
+    });
+    assert!(failed_at.is_some_and(|second| second > 10), "{failed_at:?}");
+    rig.swap(20, 1, 0);
+    rig.advance(Duration::from_secs(5));
+    rig.release_held();
+    assert_eq!(rig.logged("complete"), ["k job"]);
+}
+
+#[test]
+fn it_fails_if_backups_keep_beating_it() {
+    let mut rig = Rig::new(1, |settings| settings.backups = true);
+    rig.hold = |action| matches!(action, Action::Prove(_));
+    rig.swap(10, 1, 100);
+    for _ in 0..5 {
+        assert_eq!(rig.scheduler.canary(), Some(&Canary::Running(100)));
+        rig.submit("winning job", Priority::CRITICAL);
+        rig.advance(Duration::from_secs(2));
+        let calls = std::mem::take(&mut rig.held);
+        calls.into_iter().rev().for_each(|call| rig.run(vec![call]));
+    }
+    assert!(matches!(rig.scheduler.canary(), Some(Canary::Failed(_))));
+}

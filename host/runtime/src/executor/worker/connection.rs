@@ -61,8 +61,9 @@ impl Connection {
         self.usage.lock().clone()
     }
 
+    /// A call that nobody waits for has no watchdog, so it must not hold off a probe.
     pub(super) fn pending_calls(&self) -> usize {
-        self.calls.lock().len()
+        self.calls.lock().values().filter(|call| !call.messages.is_closed()).count()
     }
 
     /// Kills the process, and returns `fault`. Its calls fail with that, unless it had ended already.
