@@ -120,7 +120,7 @@ fn a_post_is_told_the_field_or_the_sector() {
     assert_refused(
         &request,
         |r| r.vanilla_proofs[1][150] ^= 1,
-        &format!("{second}, challenge 0: its leaf and path"),
+        &format!("{second}: challenge 0: its leaf and path"),
     );
 }
 
