@@ -31,9 +31,10 @@ template <class F> struct Xyzz {
     }
 
     // Infinity becomes all zeros.
-    INLINE Affine<F> to_affine() const {
-        const F scale = inverse(zzz);
-        return {x * (zz * scale).square(), y * scale};
+    INLINE Affine<F> to_affine() const { return to_affine(inverse(zzz)); }
+
+    INLINE Affine<F> to_affine(const F &zzz_inverse) const {
+        return {x * (zz * zzz_inverse).square(), y * zzz_inverse};
     }
 
   private:

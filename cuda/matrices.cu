@@ -12,6 +12,10 @@ struct alignas(8) Term {
     u32 column, coefficient;
 };
 
+// What becomes of each row's sum. A row is stored at its negated index where a forward NTT is to
+// interpolate it (see domain.rs). The last two are for a derived key, and leave A's constant column out.
+enum Output : u32 { NEGATE_C, NEGATE_ALL, MULTIPLY_INTO };
+
 struct Evaluate {
     Witness witness;
     const Instance *instances;
@@ -25,6 +29,7 @@ struct Evaluate {
     const u32 *list;
     Template shape;
     u32 count, longest, domain_size;
+    Output output;
 };
 
 // A thread owns one linear combination, and a row of the grid one instance, so each output has one writer.
@@ -39,6 +44,8 @@ KERNEL(evaluate, Evaluate, 128, 8) {
     if (!args.list && end - begin > args.longest) return;
 
     const Instance instance = args.instances[blockIdx.y];
+    const u32 row = instance.first_row + k / 3, matrix = k % 3;
+    const bool has_constant = args.output == NEGATE_C || matrix != 0;
     Fr sum = Fr::zero();
     for (u32 t = begin; t < end; t++) {
         const Term term = args.terms[t];
@@ -51,13 +58,15 @@ KERNEL(evaluate, Evaluate, 128, 8) {
         if (variable != 0 && args.witness.wide.contains(variable)) {
             const Fr value = args.witness.values[args.witness.wide.position(variable)];
             addend = term.coefficient == 0 ? value : value * addend;
-        } else if (variable != 0 && !(args.witness.ones[variable / 64] >> variable % 64 & 1)) {
+        } else if (variable == 0 ? !has_constant : !(args.witness.ones[variable / 64] >> variable % 64 & 1)) {
             continue;
         }
         sum = sum + addend;
     }
 
-    // C's rows go to negated indices, so that a forward NTT interpolates them (see domain.rs).
-    const u32 row = instance.first_row + k / 3, matrix = k % 3;
-    args.products[matrix][matrix == 2 ? -row & (args.domain_size - 1) : row] = sum;
+    Fr *const product = args.products[matrix];
+    if (args.output == MULTIPLY_INTO)
+        product[row] = sum.is_zero() ? sum : sum * product[row];
+    else
+        product[args.output == NEGATE_ALL || matrix == 2 ? -row & (args.domain_size - 1) : row] = sum;
 }

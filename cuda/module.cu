@@ -1,4 +1,5 @@
 // Every kernel, as the one module that the backend embeds.
+#include "butterflies.cu"
 #include "fixed_base.cu"
 #include "matrices.cu"
 #include "msm_affine.cu"

@@ -28,15 +28,17 @@ struct Digits {
 struct QuotientDigits {
     Digits chunk;
     const Fr *quotient;
-    u32 first, domain_bits;
+    // The scalars are in bit-reversed order over so many bits, or with 0 in natural order.
+    u32 first, reversed_bits;
 };
 
-// A thread owns one coefficient, which the NTT left at its bit-reversed index. Threads go by degree, so that
-// a chunk's points are contiguous and can be streamed.
+// A thread owns one scalar. Threads go in the order of the points, so that a chunk's are contiguous and can be
+// streamed.
 KERNEL(quotient_digits, QuotientDigits, 256, 1) {
     if (thread_index() >= args.chunk.count) return;
-    const u32 degree = args.first + thread_index();
-    args.chunk.write(thread_index(), args.quotient[__brev(degree) >> (32 - args.domain_bits)], degree);
+    const u32 point = args.first + thread_index();
+    const u32 index = args.reversed_bits == 0 ? point : __brev(point) >> (32 - args.reversed_bits);
+    args.chunk.write(thread_index(), args.quotient[index], point);
 }
 
 struct WitnessDigits {

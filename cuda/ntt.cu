@@ -130,3 +130,12 @@ KERNEL(multiply, Pointwise, 256, 1) {
 KERNEL(finish_quotient, Pointwise, 256, 1) {
     if (const u32 k = thread_index(); k < args.count) args.x[k] = args.x[k] * args.table[k] - args.y[k] * args.constant;
 }
+
+// Multiplies each coefficient by the element whose Montgomery form is its degree. x is in bit-reversed order.
+KERNEL(differentiate, Pointwise, 256, 1) {
+    if (const u32 k = thread_index(); k < args.count) args.x[k] = args.x[k] * Fr{{u32(u64(__brev(k)) * args.count >> 32)}};
+}
+
+KERNEL(scaled_sum, Pointwise, 256, 1) {
+    if (const u32 k = thread_index(); k < args.count) args.x[k] = (args.x[k] + args.y[k]) * args.constant;
+}

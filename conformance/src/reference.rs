@@ -9,7 +9,7 @@ use blstrs::{Bls12, G1Projective, G2Projective};
 use ff::Field;
 use group::Group;
 use proofbay_backend_common::{Accumulators, Curve};
-use proofbay_groth16::{CompiledCircuit, Fr, KeyFile};
+use proofbay_groth16::{CompiledCircuit, Derivation, Fr, KeyFile, PreparedKey, prepare};
 use proofbay_plugin_api::{G1, G2};
 use proofbay_runtime::{Device, KeyMaterial};
 use rand::{Rng, SeedableRng};
@@ -33,7 +33,7 @@ pub struct Fixture {
     /// The key as a device loads it.
     pub material: Arc<KeyMaterial>,
     parameters: Parameters<Bls12>,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Fixture {
@@ -83,11 +83,17 @@ impl Fixture {
         parameters.vk.write(std::fs::File::create(&vk_path)?)?;
         let points =
             KeyFile::open(&path, &vk_path, &circuit)?.decode(device.needs_queries(), &|_, _| ())?;
-        Ok(Self {
-            material: Arc::new(KeyMaterial { circuit, points, path }),
-            parameters,
-            _folder: folder,
-        })
+        Ok(Self { material: Arc::new(KeyMaterial { circuit, points, path }), parameters, folder })
+    }
+
+    /// The same key as a prepared file gives it.
+    pub(crate) fn prepared(&self, derivation: Derivation<'_>) -> Result<Arc<KeyMaterial>> {
+        let KeyMaterial { circuit, path, .. } = &*self.material;
+        let [vk, target] = ["key.vk", "key.prepared"].map(|name| self.folder.path().join(name));
+        let source = KeyFile::open(path, &vk, circuit)?;
+        prepare(&source, circuit, derivation, None, &target, &|_, _| ())?;
+        let points = PreparedKey::open(&target, &vk)?.read(circuit, &|_, _| ())?;
+        Ok(Arc::new(KeyMaterial { circuit: circuit.clone(), points, path: path.clone() }))
     }
 
     /// Fails unless `proof` is, byte for byte, bellperson's `create_proof(circuit, key, 0, 0)`.

@@ -12,8 +12,8 @@ use abi_stable::{StableAbi, declare_root_module_statics, package_version_strings
 
 pub use crate::export::{header, module};
 use crate::{
-    Call, Circuit, Description, Device, Error, Footprint, G1, G2, Key, Memory, Proof, Scalar,
-    Settings, Witness,
+    Call, Circuit, DerivedKey, Description, Device, Error, Footprint, G1, G2, Key, Memory, Proof,
+    Scalar, Settings, Witness,
 };
 
 /// The symbol under which a library exports its abi_stable [`LibHeader`].
@@ -102,4 +102,36 @@ pub struct FixedBaseTable {
 impl FixedBaseTable {
     /// The name that [`Module::extension`] knows it by.
     pub const NAME: &str = "proofbay/fixed-base/1";
+}
+
+/// The table of a backend that takes [`DerivedKey`]s. It is an extension of the library itself.
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct DerivedKeyTable {
+    /// As [`Module::load_key`]. The handle is proved with and dropped like any other.
+    pub load_key: unsafe extern "C" fn(DeviceHandle, &DerivedKey<'_>) -> RResult<KeyHandle, Error>,
+}
+
+impl DerivedKeyTable {
+    /// The name that [`Module::extension`] knows it by.
+    pub const NAME: &str = "proofbay/derived-key/1";
+}
+
+/// The table of the [`Butterflies`](crate::Butterflies) extension. The caller owns the slices, and
+/// lends them until the call returns.
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct ButterfliesTable {
+    /// Takes x, y and the twiddles.
+    pub apply: unsafe extern "C" fn(
+        DeviceHandle,
+        RSliceMut<'_, G1>,
+        RSliceMut<'_, G1>,
+        RSlice<'_, Scalar>,
+    ) -> RResult<(), Error>,
+}
+
+impl ButterfliesTable {
+    /// The name that [`Module::extension`] knows it by.
+    pub const NAME: &str = "proofbay/butterflies/1";
 }

@@ -1,8 +1,8 @@
 //! The safe traits that a backend implements.
 
 use crate::{
-    Call, Circuit, Description, Device, Footprint, G1, G2, Key, Memory, Proof, Result, Scalar,
-    Settings, Witness,
+    Call, Circuit, DerivedKey, Description, Device, Error, ErrorClass, Footprint, G1, G2, Key,
+    Memory, Proof, Result, Scalar, Settings, Witness,
 };
 
 /// A prover. A value of this type is one open device; dropping it closes the device.
@@ -13,6 +13,9 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// A loaded key. It may borrow from the device and from the host's buffers, which both
     /// outlive it. Dropping it gives its memory back.
     type Key<'a>: Send + Sync;
+
+    /// Whether it implements [`Self::load_derived_key`].
+    const TAKES_DERIVED_KEYS: bool = false;
 
     /// The backend's identity. This must work on a machine without a device.
     fn describe() -> Description;
@@ -35,6 +38,12 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Gets ready to prove with `key`. Several keys can be loaded at once.
     fn load_key<'a>(&'a self, key: Key<'a>) -> Result<Self::Key<'a>>;
 
+    /// As [`Self::load_key`], for a key in derived form. Its footprint is taken to be the same.
+    fn load_derived_key<'a>(&'a self, key: DerivedKey<'a>) -> Result<Self::Key<'a>> {
+        let _ = key;
+        Err(Error::new(ErrorClass::UNSUPPORTED, "this backend takes no derived keys"))
+    }
+
     /// Proves each of 1 to [`max_batch`](Description::max_batch) witnesses, in their order.
     fn prove(
         &self,
@@ -45,6 +54,11 @@ pub trait Backend: Sized + Send + Sync + 'static {
 
     /// The fixed-base extension, if the backend has it.
     fn fixed_base(&self) -> Option<&dyn FixedBase> {
+        None
+    }
+
+    /// The butterflies extension, if the backend has it.
+    fn butterflies(&self) -> Option<&dyn Butterflies> {
         None
     }
 }
@@ -59,4 +73,13 @@ pub trait FixedBase {
 
     /// Multiplies the generator of G2.
     fn multiply_g2(&self, scalars: &[Scalar], products: &mut [G2]) -> Result<()>;
+}
+
+/// The step of an NTT over G1, from which a [`DerivedKey`] is made.
+pub trait Butterflies: Sync {
+    /// Replaces each `x[i]` and `y[i]` with x + w·y and x − w·y, where w is `twiddles[i]`.
+    ///
+    /// The three slices have one length. Any point can be at infinity, and the rest are in the
+    /// subgroup of order r. Nothing here needs to run in constant time.
+    fn apply(&self, x: &mut [G1], y: &mut [G1], twiddles: &[Scalar]) -> Result<()>;
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use abi_stable::StableAbi;
 use abi_stable::std_types::RSlice;
 
-use crate::{Circuit, G1, G2};
+use crate::{Circuit, G1, G2, VariableSet};
 
 /// A proving key with its circuit.
 ///
@@ -51,6 +51,25 @@ pub struct Points<'a> {
     pub a: RSlice<'a, G1>,
     /// One for each member of [`Circuit::in_b`].
     pub b: RSlice<'a, G2>,
+}
+
+/// A key whose H query is in the Lagrange basis, and whose L query holds all of the quotient that is
+/// linear in the witness. It gives the same proof as the key that it was derived from.
+///
+/// Let b = Bz, and let a be Az without the terms of variable 0. For a vector v of n rows, let
+/// D(v) = NTT(j·INTT(v)): interpolate, multiply coefficient j by j, and evaluate again. Then
+///
+/// C = Σ zᵢ·Lᵢ + Σ (aᵢ·D(b)ᵢ + bᵢ·D(a)ᵢ)·Hᵢ
+///
+/// That takes four NTTs and no Cz, and a row in which a and b are both zero leaves the MSM.
+#[repr(C)]
+#[derive(Clone, Copy, StableAbi)]
+pub struct DerivedKey<'a> {
+    /// As any key, but [`Points::h`] has a point for each of [`Circuit::rows`], and [`Points::l`]
+    /// one for each member of `in_l`.
+    pub key: Key<'a>,
+    /// The variables that have a point in L. Inputs can be among them.
+    pub in_l: VariableSet<'a>,
 }
 
 /// The memory that a backend takes to hold a key and prove with it. The buffers that the host

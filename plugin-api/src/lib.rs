@@ -26,11 +26,11 @@ mod witness;
 
 pub use abi_stable::std_types::{RSlice, RStr, RString, RVec};
 
-pub use backend::{Backend, FixedBase};
+pub use backend::{Backend, Butterflies, FixedBase};
 pub use call::{Call, Level, Logger, Options, Phase, Priority, Setting, Settings};
 pub use circuit::{Circuit, Instance, Matrix, Template, Term};
 pub use curve::{G1, G2, Proof, Scalar};
 pub use error::{Error, ErrorClass, Result};
 pub use identity::{Capabilities, Description, Device, Memory, OptionSpec};
-pub use key::{Footprint, Key, Points};
+pub use key::{DerivedKey, Footprint, Key, Points};
 pub use witness::{Value, VariableSet, Witness};

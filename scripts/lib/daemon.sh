@@ -117,3 +117,28 @@ swap_limit() {
     done
 }
 peak_memory() { awk '/^VmHWM/ { printf "the peak of host memory: %.1f GiB\n", $2 / 2 ^ 20 }' "/proc/$daemon/status"; }
+
+# steady FOLDER NAME NAME NAME: three PoReps at once.
+steady() {
+    local start client sampler
+    start=$(mark)
+    submit "$1" "$2" "$work/$3.json" "$work/$4.json" -j 3 &
+    client=$!
+    await_calls "$start" 1
+    nvidia-smi --id=0 --query-gpu=utilization.gpu --format=csv,noheader,nounits --loop-ms=100 >"$work/use" &
+    sampler=$!
+    wait "$client" || fail "a job was lost"
+    kill "$sampler"
+    calls "$start" | awk 'NR == 1 { first = $1 } { busy += $2 - $1; last = $2 }
+        END { printf "%.2f s a proof; the backend had a call %.1f%% of the time\n", (last - first) / 3e6, 100 * busy / (last - first) }'
+    awk '{ sum += $1 } END { printf "nvidia-smi saw a kernel running %.1f%% of the time\n", sum / (NR ? NR : 1) }' "$work/use"
+    profile "$start" 30
+}
+
+# batch_size PARTITIONS
+batch_size() {
+    sed -i '/max_batch_size/d' "$work/config.toml"
+    echo "scheduler.max_batch_size = $1" >>"$work/config.toml"
+    kill -HUP "$daemon"
+    sleep 0.2
+}

@@ -15,6 +15,10 @@
 //! 3. The same is done for b. DIF takes the product to n³·g⁻²ⁿ·gʲ·qⱼ, where q = a·b mod (Xⁿ − gⁿ).
 //! 4. DIF takes the rows of c, stored at negated indices, to n·cⱼ.
 //! 5. As a·b = h·(Xⁿ − 1) + c, it follows that q = h·(gⁿ − 1) + c, which gives hⱼ.
+//!
+//! A [derived key](proofbay_plugin_api::DerivedKey) needs D(a) and D(b) instead, in two transforms
+//! each. DIF takes the rows, stored at negated indices, to n·aⱼ. Each is multiplied by the element
+//! whose Montgomery form is j, and DIT evaluates the result.
 
 use ff::{Field, PrimeField};
 
@@ -59,6 +63,11 @@ impl Domain {
             product_weight: c_weight * (g_to_n * inverse(n)).square(),
             c_weight,
         }
+    }
+
+    /// D(a) is this times what the two transforms give: 2²⁵⁶/n.
+    pub fn derivative_weight(&self) -> Fr {
+        Fr::from(2).pow_vartime([u64::from(256 - self.log_size)])
     }
 
     /// `position` with its `log_size` bits reversed.

@@ -12,6 +12,6 @@ pub use blstrs::Scalar as Fr;
 pub use batch::Accumulators;
 pub use curve::{Curve, assemble, fr, scalar};
 pub use domain::{Domain, bit_products};
-pub use evaluate::evaluate;
+pub use evaluate::{evaluate, evaluate_from};
 pub use field::Field;
 pub use msm::{Term, msm, signed_digit, witness_sum};

@@ -4,11 +4,15 @@
 mod fixed_base;
 mod quotient;
 
-use proofbay_backend_common::{Term, assemble, evaluate, msm, witness_sum};
-use proofbay_plugin_api::{
-    Backend, Call, Capabilities, Circuit, Description, Device, Error, ErrorClass, FixedBase,
-    Footprint, G1, G2, Key, Matrix, Priority, Proof, Result, Scalar, Settings, Witness,
+use proofbay_backend_common::{
+    Curve, Term, assemble, evaluate, evaluate_from, fr, msm, witness_sum,
 };
+use proofbay_plugin_api::{
+    Backend, Butterflies, Call, Capabilities, Circuit, DerivedKey, Description, Device, Error,
+    ErrorClass, FixedBase, Footprint, G1, G2, Key, Matrix, Priority, Proof, Result, Scalar,
+    Settings, VariableSet, Witness,
+};
+use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::fixed_base::Generator;
@@ -26,11 +30,14 @@ pub struct Cpu {
 /// A key. Its points stay in the host's buffers.
 pub struct CpuKey<'a> {
     key: Key<'a>,
+    /// Set for a derived key.
+    in_l: Option<VariableSet<'a>>,
     ntt: NttTables,
 }
 
 impl Backend for Cpu {
     type Key<'a> = CpuKey<'a>;
+    const TAKES_DERIVED_KEYS: bool = true;
 
     fn describe() -> Description {
         Description {
@@ -76,7 +83,11 @@ impl Backend for Cpu {
     }
 
     fn load_key<'a>(&'a self, key: Key<'a>) -> Result<CpuKey<'a>> {
-        Ok(CpuKey { key, ntt: NttTables::new(key.circuit.domain_size()) })
+        Ok(CpuKey { key, in_l: None, ntt: NttTables::new(key.circuit.domain_size()) })
+    }
+
+    fn load_derived_key<'a>(&'a self, derived: DerivedKey<'a>) -> Result<CpuKey<'a>> {
+        Ok(CpuKey { in_l: Some(derived.in_l), ..self.load_key(derived.key)? })
     }
 
     fn prove(
@@ -93,21 +104,33 @@ impl Backend for Cpu {
     fn fixed_base(&self) -> Option<&dyn FixedBase> {
         Some(self)
     }
+
+    fn butterflies(&self) -> Option<&dyn Butterflies> {
+        Some(self)
+    }
 }
 
 fn prove(
-    CpuKey { key, ntt }: &CpuKey<'_>,
+    CpuKey { key, in_l, ntt }: &CpuKey<'_>,
     witness: &Witness<'_>,
     call: &Call<'_>,
 ) -> Result<Proof> {
     let Key { circuit, points, .. } = key;
-    let rows = call
-        .phase("matrices", || Ok(Matrix::ALL.map(|matrix| evaluate(circuit, matrix, witness))))?;
-    let quotient = call.phase("ntt", || ntt.quotient(rows, call))?;
-    let h = call.phase("msm_h", move || msm(&points.h, &quotient, call))?;
-    let l = call.phase("msm_l", || {
-        witness_sum(&points.l, |i| i.checked_sub(circuit.inputs as usize), witness, call)
-    })?;
+    let terms = if in_l.is_some() {
+        let a = || evaluate_from(1, circuit, Matrix::A, witness);
+        let rows = call.phase("matrices", || Ok([a(), evaluate(circuit, Matrix::B, witness)]))?;
+        call.phase("ntt", || ntt.derived_terms(rows, call))?
+    } else {
+        let all = || Ok(Matrix::ALL.map(|matrix| evaluate(circuit, matrix, witness)));
+        let rows = call.phase("matrices", all)?;
+        call.phase("ntt", || ntt.quotient(rows, call))?
+    };
+    let h = call.phase("msm_h", move || msm(&points.h, &terms, call))?;
+    let position_in_l = |i: usize| match in_l {
+        Some(in_l) => in_l.position(i),
+        None => i.checked_sub(circuit.inputs as usize),
+    };
+    let l = call.phase("msm_l", || witness_sum(&points.l, position_in_l, witness, call))?;
     let a = call
         .phase("msm_a", || witness_sum(&points.a, |i| circuit.in_a.position(i), witness, call))?;
     let b = call
@@ -123,6 +146,18 @@ impl FixedBase for Cpu {
 
     fn multiply_g2(&self, scalars: &[Scalar], products: &mut [G2]) -> Result<()> {
         self.g2.multiply(&self.pool, scalars, products);
+        Ok(())
+    }
+}
+
+impl Butterflies for Cpu {
+    fn apply(&self, x: &mut [G1], y: &mut [G1], twiddles: &[Scalar]) -> Result<()> {
+        let butterfly = |(x, y, &twiddle): (&mut G1, &mut G1, &Scalar)| {
+            let product = y.to_affine() * fr(twiddle);
+            (*x, *y) =
+                (G1::from_group(x.to_affine() + product), G1::from_group(x.to_affine() - product));
+        };
+        self.pool.install(|| (x, y, twiddles).into_par_iter().for_each(butterfly));
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! The quotient's coefficients, by the steps that [`Domain`] describes.
+//! The scalars of the H query, by the steps that [`Domain`] describes.
 
 use proofbay_backend_common::{Domain, Field, Fr, Term, bit_products, fr, scalar};
 use proofbay_plugin_api::{Call, Result, Scalar};
@@ -57,6 +57,35 @@ impl NttTables {
             .into_par_iter()
             .map(|j| Term::new(fr(Scalar(a[self.domain.reverse(j)])), j))
             .collect())
+    }
+
+    /// The terms of the H MSM under a derived key, from the rows of a and b.
+    pub(crate) fn derived_terms(
+        &self,
+        [a, b]: [Vec<Words>; 2],
+        call: &Call<'_>,
+    ) -> Result<Vec<Term>> {
+        let derivative = |v: &[Words]| {
+            call.check_cancelled()?;
+            let mut x = v.to_vec();
+            x[1..].reverse();
+            self.dif(&mut x, 0);
+            x.par_iter_mut().enumerate().for_each(|(position, x)| {
+                x.multiply(&[self.domain.reverse(position) as u64, 0, 0, 0])
+            });
+            self.dit(&mut x, 0);
+            Ok(x)
+        };
+        let mut sums = derivative(&b)?;
+        sums.par_iter_mut().zip(&a).for_each(|(sum, a)| sum.multiply(a));
+        (&mut sums, derivative(&a)?, b).into_par_iter().for_each(|(sum, mut product, b)| {
+            product.multiply(&b);
+            sum.add(&product);
+        });
+        drop(a);
+        let nonzero = sums.into_par_iter().enumerate().filter(|(_, sum)| *sum != [0; 4]);
+        let weight = self.domain.derivative_weight();
+        Ok(nonzero.map(|(row, sum)| Term::new(fr(Scalar(sum)) * weight, row)).collect())
     }
 
     fn scale_by_coset(&self, x: &mut [Words], scale: Fr) {

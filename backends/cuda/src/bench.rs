@@ -48,7 +48,13 @@ impl Card {
             (0..repeats)
                 .map(|_| {
                     timed(|| {
-                        msm.quotient_sum(Arena::Bump(workspace), &uploader, points.len(), scalars)
+                        msm.quotient_sum(
+                            Arena::Bump(workspace),
+                            &uploader,
+                            points.len(),
+                            scalars,
+                            true,
+                        )
                     })
                 })
                 .collect()

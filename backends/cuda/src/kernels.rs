@@ -25,7 +25,28 @@ pub(crate) struct Witness {
     pub(crate) values: Ptr<Scalar>,
 }
 
+// butterflies.cu
+
+#[repr(C, align(16))]
+pub(crate) struct Butterflies {
+    pub(crate) beta: [u64; 6],
+    pub(crate) x: Ptr<G1>,
+    pub(crate) y: Ptr<G1>,
+    pub(crate) twiddles: Ptr<Scalar>,
+    pub(crate) count: u32,
+}
+
+pub(crate) const BUTTERFLIES: Kernel<Butterflies> = Kernel::new("butterflies", 128);
+
 // matrices.cu
+
+#[repr(u32)]
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Output {
+    NegateC,
+    NegateAll,
+    MultiplyInto,
+}
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -42,6 +63,7 @@ pub(crate) struct Evaluate {
     pub(crate) count: u32,
     pub(crate) longest: u32,
     pub(crate) domain_size: u32,
+    pub(crate) output: Output,
 }
 
 pub(crate) const EVALUATE: Kernel<Evaluate> = Kernel::new("evaluate", 128);
@@ -82,6 +104,8 @@ pub(crate) const EXPAND_TABLE: Kernel<Pointwise> = Kernel::new("expand_table", 2
 pub(crate) const MOVE_TO_COSET: Kernel<Pointwise> = Kernel::new("move_to_coset", 256);
 pub(crate) const MULTIPLY: Kernel<Pointwise> = Kernel::new("multiply", 256);
 pub(crate) const FINISH_QUOTIENT: Kernel<Pointwise> = Kernel::new("finish_quotient", 256);
+pub(crate) const DIFFERENTIATE: Kernel<Pointwise> = Kernel::new("differentiate", 256);
+pub(crate) const SCALED_SUM: Kernel<Pointwise> = Kernel::new("scaled_sum", 256);
 
 // msm.cuh and msm_digits.cu
 
@@ -102,7 +126,7 @@ pub(crate) struct QuotientDigits {
     pub(crate) chunk: Digits,
     pub(crate) quotient: Ptr<Scalar>,
     pub(crate) first: u32,
-    pub(crate) domain_bits: u32,
+    pub(crate) reversed_bits: u32,
 }
 
 #[repr(C)]

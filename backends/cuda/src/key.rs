@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, Once, Weak};
 
 use bytemuck::cast_slice;
 use bytesize::ByteSize;
-use proofbay_plugin_api::{Error, ErrorClass, Key, Level, Result};
+use proofbay_plugin_api::{Error, ErrorClass, Key, Level, Result, VariableSet};
 
 use crate::Cuda;
 use crate::device_keys::KeyLease;
@@ -32,6 +32,7 @@ pub(crate) type NttCache = Mutex<BTreeMap<usize, Weak<NttTables>>>;
 
 pub(crate) struct LoadedKey<'a> {
     pub(crate) host: Key<'a>,
+    pub(crate) is_derived: bool,
     pub(crate) tables: CircuitTables,
     pub(crate) ntt: Arc<NttTables>,
     pub(crate) lease: KeyLease<'a>,
@@ -44,8 +45,18 @@ pub(crate) struct LoadedKey<'a> {
 }
 
 impl<'a> LoadedKey<'a> {
-    pub(crate) fn load(cuda: &'a Cuda, host: Key<'a>) -> Result<Self> {
-        let requirements = Requirements::of(cuda, &host.circuit);
+    /// A derived key comes with its `in_l`.
+    pub(crate) fn load(
+        cuda: &'a Cuda,
+        host: Key<'a>,
+        in_l: Option<VariableSet<'a>>,
+    ) -> Result<Self> {
+        let mut requirements = Requirements::of(cuda, &host.circuit);
+        if in_l.is_some() {
+            [H, L]
+                .into_iter()
+                .for_each(|query| requirements.queries[query] = points(&host)[query].len());
+        }
         let explain = |error: Error| {
             if error.class == ErrorClass::OUT_OF_MEMORY {
                 requirements.out_of_memory(cuda)
@@ -53,10 +64,15 @@ impl<'a> LoadedKey<'a> {
                 error
             }
         };
-        Self::try_load(cuda, host, requirements).map_err(explain)
+        Self::try_load(cuda, host, in_l, requirements).map_err(explain)
     }
 
-    fn try_load(cuda: &'a Cuda, host: Key<'a>, requirements: Requirements) -> Result<Self> {
+    fn try_load(
+        cuda: &'a Cuda,
+        host: Key<'a>,
+        in_l: Option<VariableSet<'a>>,
+        requirements: Requirements,
+    ) -> Result<Self> {
         let Cuda { gpu, streams, device_keys, .. } = cuda;
         let workspace_guard = WorkspaceGuard { cuda };
         let memory = gpu.memory()?;
@@ -87,7 +103,7 @@ impl<'a> LoadedKey<'a> {
         let ntt =
             shared.map_or_else(|| NttTables::load(Loader::new(cuda), size).map(Arc::new), Ok)?;
         lock(&cuda.ntt_cache).insert(size, Arc::downgrade(&ntt));
-        let tables = CircuitTables::load(Loader::new(cuda), &host.circuit)?;
+        let tables = CircuitTables::load(Loader::new(cuda), &host.circuit, in_l)?;
         let lease = device_keys.register(requirements, is_small);
         // A large key has now allocated all that it reserved. Holding the reservation during the
         // seconds of page-locking would count those bytes twice, and make other keys evict queries.
@@ -96,7 +112,17 @@ impl<'a> LoadedKey<'a> {
         let pinned = (!is_small && cuda.options.pinning == Pinning::Pool)
             .then(|| HostRegistration::new(gpu, &points(&host)));
         let streaming_notice = Once::new();
-        let key = Self { host, tables, ntt, lease, pinned, streaming_notice, workspace_guard };
+        let is_derived = in_l.is_some();
+        let key = Self {
+            host,
+            is_derived,
+            tables,
+            ntt,
+            lease,
+            pinned,
+            streaming_notice,
+            workspace_guard,
+        };
         if is_small {
             for query in (H..=B).filter(|&query| key.lease.is_streamed(query)) {
                 streams.run_setup(|stream| {

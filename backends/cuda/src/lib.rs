@@ -7,6 +7,7 @@ mod arena;
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub mod bench;
+mod butterflies;
 mod device_keys;
 mod driver;
 mod fixed_base;
@@ -28,9 +29,9 @@ mod uploader;
 use std::sync::Arc;
 
 use proofbay_plugin_api::{
-    Backend, Call, Capabilities, Circuit, Description, Device, Error, ErrorClass, FixedBase,
-    Footprint, G1, G2, Key, Logger, Memory, Proof, Result, Scalar, Settings, Witness,
-    export_backend,
+    Backend, Butterflies, Call, Capabilities, Circuit, DerivedKey, Description, Device, Error,
+    ErrorClass, FixedBase, Footprint, G1, G2, Key, Logger, Memory, Proof, Result, Scalar, Settings,
+    Witness, export_backend,
 };
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -57,6 +58,7 @@ struct Cuda {
     b_pool: ThreadPool,
     g1: Generator<G1>,
     g2: Generator<G2>,
+    lanes: butterflies::Lanes,
 }
 
 #[cfg(any(test, feature = "bench"))]
@@ -82,6 +84,7 @@ impl Cuda {
 
 impl Backend for Cuda {
     type Key<'a> = LoadedKey<'a>;
+    const TAKES_DERIVED_KEYS: bool = true;
 
     fn describe() -> Description {
         Description {
@@ -119,6 +122,7 @@ impl Backend for Cuda {
             b_pool,
             g1: Generator::default(),
             g2: Generator::default(),
+            lanes: Default::default(),
         })
     }
 
@@ -131,7 +135,11 @@ impl Backend for Cuda {
     }
 
     fn load_key<'a>(&'a self, key: Key<'a>) -> Result<LoadedKey<'a>> {
-        LoadedKey::load(self, key)
+        LoadedKey::load(self, key, None)
+    }
+
+    fn load_derived_key<'a>(&'a self, derived: DerivedKey<'a>) -> Result<LoadedKey<'a>> {
+        LoadedKey::load(self, derived.key, Some(derived.in_l))
     }
 
     fn prove(
@@ -144,6 +152,10 @@ impl Backend for Cuda {
     }
 
     fn fixed_base(&self) -> Option<&dyn FixedBase> {
+        Some(self)
+    }
+
+    fn butterflies(&self) -> Option<&dyn Butterflies> {
         Some(self)
     }
 }

@@ -3,7 +3,7 @@
 use proofbay_plugin_api::{Circuit, Instance, Result, Scalar, Template, Term};
 
 use crate::driver::{Grid, Ptr, Span, Stream};
-use crate::kernels::{EVALUATE, Evaluate, Witness};
+use crate::kernels::{EVALUATE, Evaluate, Output, Witness};
 use crate::tables::Loader;
 
 /// Longer linear combinations get a second launch, sorted by length, so that warps stay busy.
@@ -37,17 +37,23 @@ impl Matrices {
         })
     }
 
-    /// Queues Az, Bz and Cz into those of `products` that are given, with C's rows at negated indices.
+    /// Queues Az, Bz and Cz into those of `products` that are given.
     pub(crate) fn evaluate(
         &self,
         stream: &Stream,
         circuit: &Circuit<'_>,
         witness: Witness,
         products: [Option<Span<Scalar>>; 3],
+        output: Output,
     ) -> Result<()> {
         let rows = circuit.rows as usize;
         let n = circuit.domain_size();
-        for (product, unused) in products.into_iter().zip([rows..n, rows..n, 1..1 + n - rows]) {
+        let unused = match output {
+            Output::NegateC => [rows..n, rows..n, 1..1 + n - rows],
+            Output::NegateAll => [(); 3].map(|()| 1..1 + n - rows),
+            Output::MultiplyInto => Default::default(),
+        };
+        for (product, unused) in products.into_iter().zip(unused) {
             product.map_or(Ok(()), |product| stream.zero(product.slice(unused)))?;
         }
 
@@ -74,6 +80,7 @@ impl Matrices {
                     count: count as u32,
                     longest: MAX_SHORT_TERMS,
                     domain_size: n as u32,
+                    output,
                 };
                 stream.launch(EVALUATE, Grid::Rows { threads: count, rows: run.len() }, &args)?;
             }

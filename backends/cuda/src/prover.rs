@@ -11,7 +11,7 @@ use proofbay_plugin_api::{Call, Circuit, G1, G2, Priority, Proof, Result, Scalar
 
 use crate::arena::Arena;
 use crate::driver::Span;
-use crate::kernels::{Kernels, MAX_GROUP};
+use crate::kernels::{Kernels, MAX_GROUP, Output};
 use crate::key::{A, B, H, L, LoadedKey};
 use crate::msm::{DeviceWitness, Msm, MsmConfig};
 use crate::options::G2Placement;
@@ -204,7 +204,7 @@ impl Prover<'_, '_> {
         Ok(sums)
     }
 
-    /// The quotient's coefficients. If a third column does not fit, Cz is evaluated later, into the
+    /// The scalars of the H query. If a third column does not fit, Cz is evaluated later, into the
     /// column that Bz used.
     fn quotient(
         &self,
@@ -217,25 +217,33 @@ impl Prover<'_, '_> {
         let a = arena.alloc(host.circuit.domain_size())?;
         let mut arena = arena.scope();
         let b = arena.alloc(a.len)?;
-        let c =
-            (arena.remaining() >= column_bytes(a.len)).then(|| arena.alloc(a.len)).transpose()?;
         let phase = |name, work: &dyn Fn() -> Result<()>| {
             self.call.phase(name, || work().and_then(|()| stream.wait()))
         };
-        let evaluate = |products| {
+        let evaluate = |products, output| {
             phase("matrices", &|| {
-                tables.matrices.evaluate(stream, &host.circuit, witness.device, products)
+                tables.matrices.evaluate(stream, &host.circuit, witness.device, products, output)
             })
         };
 
-        evaluate([Some(a), Some(b), c])?;
+        if self.key.is_derived {
+            // Evaluating the rows a second time is cheaper than keeping them in two more columns.
+            evaluate([Some(a), Some(b), None], Output::NegateAll)?;
+            phase("ntt", &|| ntt.differentiate(stream, a).and(ntt.differentiate(stream, b)))?;
+            evaluate([Some(b), Some(a), None], Output::MultiplyInto)?;
+            let rows = [a, b].map(|column| column.slice(0..host.circuit.rows as usize));
+            return phase("ntt", &|| ntt.add_derivatives(stream, rows)).map(|()| a);
+        }
+        let c =
+            (arena.remaining() >= column_bytes(a.len)).then(|| arena.alloc(a.len)).transpose()?;
+        evaluate([Some(a), Some(b), c], Output::NegateC)?;
         match c {
             Some(c) => {
                 phase("ntt", &|| ntt.multiply(stream, [a, b]).and(ntt.finish(stream, [a, c])))?
             }
             None => {
                 phase("ntt", &|| ntt.multiply(stream, [a, b]))?;
-                evaluate([None, None, Some(b)])?;
+                evaluate([None, None, Some(b)], Output::NegateC)?;
                 phase("ntt", &|| ntt.finish(stream, [a, b]))?;
             }
         }
@@ -253,7 +261,8 @@ impl Prover<'_, '_> {
             let mut arena = arena.scope();
             let uploader =
                 Uploader::new(self.key.lease.cached(H), points, &stream.copy, &mut arena)?;
-            self.msm(stream, H).quotient_sum(arena.scope(), &uploader, points.len(), quotient)
+            let msm = self.msm(stream, H);
+            msm.quotient_sum(arena.scope(), &uploader, points.len(), quotient, !self.key.is_derived)
         })
     }
 

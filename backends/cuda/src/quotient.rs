@@ -1,4 +1,4 @@
-//! The quotient's coefficients, by the steps that [`Domain`] describes.
+//! The scalars of the H query, by the steps that [`Domain`] describes.
 
 use ff::Field;
 use proofbay_backend_common::{Domain, Fr, bit_products, scalar};
@@ -7,8 +7,8 @@ use proofbay_plugin_api::{Result, Scalar};
 use crate::arena::Arena;
 use crate::driver::{Grid, Kernel, Ptr, Span, Stream};
 use crate::kernels::{
-    EXPAND_TABLE, FINISH_QUOTIENT, MOVE_TO_COSET, MULTIPLY, NTT_DIF, NTT_DIT, NttPass, Pointwise,
-    SplitTable, TILE_BITS,
+    DIFFERENTIATE, EXPAND_TABLE, FINISH_QUOTIENT, MOVE_TO_COSET, MULTIPLY, NTT_DIF, NTT_DIT,
+    NttPass, Pointwise, SCALED_SUM, SplitTable, TILE_BITS,
 };
 use crate::tables::Loader;
 
@@ -63,6 +63,18 @@ impl NttTables {
     pub(crate) fn finish(&self, stream: &Stream, [a, c]: [Span<Scalar>; 2]) -> Result<()> {
         self.dif(stream, c)?;
         pointwise(stream, FINISH_QUOTIENT, a, c.ptr, self.weighted_coset, self.domain.c_weight)
+    }
+
+    /// Queues D(x) without its weight, for rows at negated indices.
+    pub(crate) fn differentiate(&self, stream: &Stream, x: Span<Scalar>) -> Result<()> {
+        self.dif(stream, x)?;
+        pointwise(stream, DIFFERENTIATE, x, Ptr::NULL, self.coset, Fr::ZERO)?;
+        self.dit(stream, x)
+    }
+
+    /// Queues adding `y` to `x`, and giving the sum the weight that [`Self::differentiate`] left out.
+    pub(crate) fn add_derivatives(&self, stream: &Stream, [x, y]: [Span<Scalar>; 2]) -> Result<()> {
+        pointwise(stream, SCALED_SUM, x, y.ptr, self.coset, self.domain.derivative_weight())
     }
 
     pub(crate) fn dif(&self, stream: &Stream, x: Span<Scalar>) -> Result<()> {

@@ -46,10 +46,15 @@ impl<'a> Loader<'a> {
 
 impl CircuitTables {
     pub(crate) fn bytes(circuit: &Circuit<'_>) -> usize {
-        Self::load(Loader::measuring(), circuit).map_or(0, |tables| tables.memory.measured())
+        Self::load(Loader::measuring(), circuit, None).map_or(0, |tables| tables.memory.measured())
     }
 
-    pub(crate) fn load(mut loader: Loader<'_>, circuit: &Circuit<'_>) -> Result<Self> {
+    /// Without `in_l`, the private variables are those with a point in L.
+    pub(crate) fn load(
+        mut loader: Loader<'_>,
+        circuit: &Circuit<'_>,
+        in_l: Option<VariableSet<'_>>,
+    ) -> Result<Self> {
         let (words, ranks) = private_variables(circuit);
         let matrices = Matrices::load(&mut loader, circuit)?;
         let mut density = |set: &VariableSet<'_>| {
@@ -59,7 +64,7 @@ impl CircuitTables {
             };
             Ok(QueryDensity::new(device, set))
         };
-        let in_l = VariableSet { words: words[..].into(), ranks: ranks[..].into() };
+        let in_l = in_l.unwrap_or(VariableSet { words: words[..].into(), ranks: ranks[..].into() });
         let densities = [density(&in_l)?, density(&circuit.in_a)?, density(&circuit.in_b)?];
         Ok(Self { matrices, densities, memory: loader.arena })
     }

@@ -1,6 +1,7 @@
 //! The list of cases.
 
 mod behaviour;
+mod derived;
 mod proofs;
 mod robustness;
 
@@ -60,7 +61,9 @@ pub struct Case {
 impl Case {
     /// Whether a backend that does not claim what it tests may leave it [`Unclaimed`].
     pub fn is_optional(&self) -> bool {
-        ["extension::", "capability::"].iter().any(|group| self.name.starts_with(group))
+        ["extension::", "capability::", "derived::"]
+            .iter()
+            .any(|group| self.name.starts_with(group))
     }
 
     fn new(
@@ -74,6 +77,11 @@ impl Case {
 /// Every case.
 pub fn all() -> Vec<Case> {
     [proofs::cases(), behaviour::cases(), robustness::cases()].into_iter().flatten().collect()
+}
+
+/// The cases of the two extensions for derived keys. They are not in the list, and so in no report.
+pub fn derived() -> Vec<Case> {
+    derived::cases()
 }
 
 /// Proves at normal priority, with no cancellation and no phase listener.

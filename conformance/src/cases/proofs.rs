@@ -16,7 +16,7 @@ use crate::{Fixture, KeyPoints, Shape, Spec, Synthetic, Values};
 
 const DEFAULT_SPEC: Spec =
     Spec { rows: 1500, blocks: 0, shape: Shape::Short, values: Values::Mixed };
-const VALUES: [(&str, Values); 7] = [
+pub(super) const VALUES: [(&str, Values); 7] = [
     ("zeros", Values::Zeros),
     ("ones", Values::Ones),
     ("bits", Values::Bits),

@@ -46,14 +46,34 @@ fn outcome<'a>(report: &'a Value, case: &str) -> &'a Value {
 }
 
 /// The cases that take seconds or more each, most of it in bellperson.
-const LARGE_CASES: [&str; 4] =
-    ["filecoin::porep-2k", "filecoin::snap-2k", "rows::262145", "rows::1048576"];
+const LARGE_CASES: [&str; 8] = [
+    "filecoin::porep-2k",
+    "filecoin::snap-2k",
+    "filecoin::winning-2k",
+    "rows::16383",
+    "rows::16384",
+    "rows::262145",
+    "rows::1048576",
+    "behaviour::memory_given_back",
+];
 
 #[test]
 fn the_cpu_backend_passes_all_but_the_largest_cases() {
     let (passed, output) = run("cpu", &format!("--exact --skip {}", LARGE_CASES.join(" --skip ")));
     let count = cases::all().len() - LARGE_CASES.len();
     assert!(passed && output.contains(&format!("{count} passed; 0 failed; 0 ignored")), "{output}");
+}
+
+#[test]
+fn the_cpu_backend_gives_the_same_proofs_under_derived_keys_and_another_is_not_asked_to() {
+    let count = cases::derived().len() - 1;
+    for (backend, counts) in [
+        ("cpu", format!("{count} passed; 0 failed; 0 ignored")),
+        ("faulty", format!("0 failed; {count} ignored")),
+    ] {
+        let (passed, output) = run(backend, "--derived --skip rows_1025");
+        assert!(passed && output.contains(&counts), "{output}");
+    }
 }
 
 #[test]
@@ -83,7 +103,7 @@ fn a_list_never_changes_under_its_version() {
 
 #[test]
 fn each_kind_of_fault_is_caught_and_the_run_goes_on() {
-    for (fault, case, expected, words) in [
+    assert_caught(&[
         ("lie", "rows::33", "failed", "differs from bellperson's in C"),
         ("garbage", "rows::33", "failed", "differs from bellperson's in B"),
         ("minus_one", "witness::window_edges", "failed", "differs"),
@@ -94,7 +114,6 @@ fn each_kind_of_fault_is_caught_and_the_run_goes_on() {
         ("unsupported", "capability::timings", "failed", "on purpose"),
         ("abort", "rows::33", "crashed", "SIGABRT"),
         ("segfault", "rows::33", "crashed", "SIGSEGV"),
-        ("hang", "rows::33", "timed_out", "had not ended"),
         ("no_cancel", "capability::cancel", "failed", "although it was cancelled"),
         ("no_overtaking", "capability::urgent_call", "failed", "ended after the long one"),
         ("no_timings", "capability::timings", "failed", "no phase"),
@@ -105,9 +124,22 @@ fn each_kind_of_fault_is_caught_and_the_run_goes_on() {
         ("any_option", "behaviour::unknown_options", "failed", "took the value"),
         ("wrong_switch", "behaviour::every_switch", "failed", "with careful=off"),
         ("print", "behaviour::nothing_printed", "failed", "a line through C's stdout"),
+    ]);
+}
+
+#[test]
+#[ignore = "slow: each takes many proofs, or a time limit"]
+fn hangs_and_leaks_are_caught() {
+    assert_caught(&[
+        ("hang", "rows::33", "timed_out", "had not ended"),
         ("leak", "behaviour::memory_given_back", "failed", "by its own count"),
         ("leak_host", "behaviour::memory_given_back", "failed", "by the host"),
-    ] {
+    ]);
+}
+
+/// Each fault must give its case that outcome, with those words.
+fn assert_caught(faults: &[(&str, &str, &str, &str)]) {
+    for &(fault, case, expected, words) in faults {
         let timeout = if fault == "hang" { "5s" } else { "20m" };
         let arguments = format!(
             "--option fault={fault} --seed 7 --timeout {timeout} {}",

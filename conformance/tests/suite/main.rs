@@ -4,6 +4,7 @@ mod bench;
 mod conformance;
 mod keys;
 mod loader;
+mod prepared;
 mod rejections;
 mod released;
 

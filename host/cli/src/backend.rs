@@ -16,6 +16,10 @@ pub(crate) struct BackendArgs {
 }
 
 impl BackendArgs {
+    pub(crate) fn is_default(&self) -> bool {
+        self.backend.is_none()
+    }
+
     /// A command holds one key at a time, so the memory budget is unlimited: a budget could only
     /// refuse a key that might fit.
     pub(crate) fn builder(self) -> Builder {

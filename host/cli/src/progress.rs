@@ -1,6 +1,6 @@
 //! Progress on standard error. It shows only on a terminal, and is cleared when it is dropped.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -36,7 +36,17 @@ pub(crate) fn byte_bar(message: String) -> ProgressBar {
 
 /// A listener for work that is measured in bytes.
 pub(crate) fn bytes(message: String) -> impl Fn(u64, u64) + Sync {
-    let bar = byte_bar(message);
+    listener(byte_bar(message))
+}
+
+/// A listener for work in any unit. It shows nothing until that work begins.
+pub(crate) fn percent(message: String) -> impl Fn(u64, u64) + Sync {
+    let shown =
+        LazyLock::new(|| listener(start(message, "{msg} [{bar:30}] {percent}% ({eta} left)")));
+    move |done, total| shown(done, total)
+}
+
+fn listener(bar: ProgressBar) -> impl Fn(u64, u64) + Sync + Send {
     move |done, total| {
         bar.set_length(total);
         bar.inc(done);

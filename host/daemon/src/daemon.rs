@@ -121,7 +121,8 @@ impl Daemon {
             );
             config.startup = old.startup.clone();
         }
-        if config.params == old.params {
+        let has_same_folders = config.params == old.params && config.prepared == old.prepared;
+        if has_same_folders {
             config.keys.folder = old.keys.folder.clone();
         }
         let config = Arc::new(config);
@@ -132,9 +133,7 @@ impl Daemon {
         (self.set_level)(&config.log_level);
         *self.config.lock() = config.clone();
         *self.key_policy.write().unwrap_or_else(PoisonError::into_inner) = config.keys.clone();
-        if config.params != old.params
-            || config.keys.require_production && !old.keys.require_production
-        {
+        if !has_same_folders || config.keys.require_production && !old.keys.require_production {
             self.engine.forget_keys();
         }
         self.engine.configure(config.engine);

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use proofbay_engine::{Event, run_detached};
+use proofbay_engine::{BoxError, Event, run_detached};
 use proofbay_filecoin::{CircuitId, Kind, SectorSize};
-use proofbay_groth16::KeyFile;
+use proofbay_groth16::{KeyFile, KeyForm};
 use tokio::sync::Notify;
 
 use crate::Daemon;
@@ -24,36 +24,45 @@ const SCAN_TIMEOUT: Duration = Duration::from_secs(3);
 const MIN_RETRY_PAUSE: Duration = Duration::from_secs(2);
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(3600);
 
-/// The circuits that have a `.params` file.
+/// The circuits that have a `.params` or a prepared file.
 #[derive(Clone, Default)]
 pub(crate) struct KeyFiles(BTreeMap<CircuitId, KeyFileState>);
 
 #[derive(Clone, PartialEq)]
 struct KeyFileState {
-    /// The inode, length and ctime of the `.params` and the `.vk`.
-    version: [Option<(u64, u64, i64, i64)>; 2],
+    /// The inode, length and ctime of the `.params`, the `.vk` and the prepared file.
+    version: [Option<(u64, u64, i64, i64)>; 3],
     problem: Option<String>,
 }
 
 impl KeyFiles {
     /// Checks the files that differ from those `known`, as far as that needs no circuit.
-    pub(crate) fn scan(config: &Config, known: &Self) -> Self {
+    /// `best_form` is the backend's.
+    pub(crate) fn scan(config: &Config, best_form: KeyForm, known: &Self) -> Self {
         let folder = &config.keys.folder;
         let state = |circuit| {
-            let paths = [folder.params_path(circuit), folder.vk_path(circuit)];
+            let paths = [
+                folder.params_path(circuit),
+                folder.vk_path(circuit),
+                folder.prepared_path(circuit),
+            ];
             let version = paths.each_ref().map(|path| {
                 path.metadata()
                     .ok()
                     .map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
             });
-            version[0]?;
+            version[0].or(version[2])?;
             let sound = known
                 .0
                 .get(&circuit)
                 .filter(|state| state.version == version && state.problem.is_none());
             let check = || {
                 config.keys.check(circuit)?;
-                Ok::<_, proofbay_engine::BoxError>(KeyFile::check_length(&paths[0], &paths[1])?)
+                match folder.open_prepared(circuit) {
+                    Some(Ok(key)) if key.form() <= best_form => Ok::<_, BoxError>(()),
+                    Some(Err(error)) if version[0].is_none() => Err(error.into()),
+                    _ => Ok(KeyFile::check_length(&paths[0], &paths[1])?),
+                }
             };
             let checked =
                 || KeyFileState { version, problem: check().err().map(|e| e.to_string()) };
@@ -263,7 +272,9 @@ impl Daemon {
     async fn scan(&self, config: &Arc<Config>, known: KeyFiles) -> Option<KeyFiles> {
         self.keys.seen.lock().scanning_since = Some(Instant::now());
         let own_config = config.clone();
-        let mut scan = std::pin::pin!(run_detached(move || KeyFiles::scan(&own_config, &known)));
+        let form = self.engine.status().backend.best_key_form;
+        let mut scan =
+            std::pin::pin!(run_detached(move || KeyFiles::scan(&own_config, form, &known)));
         let files = match tokio::time::timeout(SCAN_TIMEOUT, &mut scan).await {
             Ok(files) => files,
             Err(_) => {

@@ -4,6 +4,8 @@ use std::fmt::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use proofbay_groth16::KeyForm;
+
 /// The `tracing` target under which each [`PhaseEvent`] is logged. The message is a whole
 /// `CUZK_TIMING` line. The fields are `phase`, `start_us` and `us`, and, where they apply, `job`,
 /// `request_id`, `attempt`, `partition` and `device`.
@@ -60,7 +62,10 @@ pub enum Event {
     KeyProgress { name: String, bytes: u64, total: u64 },
     /// A key is in the host's memory.
     #[non_exhaustive]
-    KeyRead { name: String, duration: Duration },
+    KeyRead { name: String, duration: Duration, form: KeyForm },
+    /// A key's mapped file has been cut or overwritten, or cannot be read. Its jobs start over, and it is read again.
+    #[non_exhaustive]
+    KeyChanged { name: String },
     /// A key cannot be read, can never fit, or has never given a proof that verifies.
     #[non_exhaustive]
     KeyFailed { name: String, error: String },

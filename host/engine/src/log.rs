@@ -1,5 +1,6 @@
 //! Events as lines of the log. Each line of a job has both its ids, and its attempt.
 
+use proofbay_groth16::KeyForm;
 use tracing::{Value, error, info, warn};
 
 use crate::job::Job;
@@ -41,7 +42,15 @@ pub(crate) fn event(event: &Event, owner: Option<&Job>) {
         Event::BackupWon { job } => {
             warn!(job = &**job, request_id, attempt, "a backup has given the proof");
         }
-        Event::KeyRead { name, duration } => info!("read the {name} key in {duration:.1?}"),
+        Event::KeyRead { name, duration, form: KeyForm::Params } => {
+            info!("read the {name} key in {duration:.1?}");
+        }
+        Event::KeyRead { name, duration, .. } => {
+            info!("read the {name} key in {duration:.1?}, from its prepared file");
+        }
+        Event::KeyChanged { name } => {
+            warn!("the prepared file of {name} has changed or failed in use, so it is read again");
+        }
         Event::KeyEvicted { name, for_key: Some(for_key) } => {
             info!("evicting the {name} key to make room for {for_key}");
         }

@@ -30,6 +30,6 @@ pub use gadgets::poseidon::warm_up;
 pub use job::{Job, WitnessPath};
 pub use keys::{KeyFolder, Listing, MakeKeyError};
 pub use request::{MAX_REQUEST_BYTES, Request, RequestError};
-pub use sample::{SampleError, sample};
+pub use sample::{SampleError, sample, sample_without_data};
 pub use size::SectorSize;
 pub use upstream::{CircuitVisitor, upstream_verifies};

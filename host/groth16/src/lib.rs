@@ -9,6 +9,7 @@ mod circuit;
 mod compat;
 mod convert;
 mod key;
+mod powers;
 mod shared_buffer;
 mod statement;
 mod verifier;
@@ -21,7 +22,10 @@ pub use aggregate::{AggregateError, Aggregator};
 pub use circuit::{CircuitBuilder, CompileError, CompiledCircuit};
 #[allow(deprecated)]
 pub use compat::{Draft, Image, Tape};
-pub use key::{KeyDamage, KeyError, KeyFile, ProvingKey, SetupError, setup};
+pub use key::{
+    Derivation, KeyDamage, KeyError, KeyFile, KeyForm, PrepareError, PreparedDamage, PreparedError,
+    PreparedKey, ProvingKey, SetupError, Trapdoor, prepare, setup, setup_with_trapdoor,
+};
 pub use shared_buffer::SharedBuffer;
 pub use statement::{Statement, WitnessError};
 pub use verifier::{Verifier, from_backend};

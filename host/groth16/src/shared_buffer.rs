@@ -3,10 +3,11 @@
 //! A buffer starts with the byte length of each section, as a native `u64`. The sections follow in
 //! order, each on a boundary of [`ALIGN`] bytes.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 
 use bytemuck::Pod;
 use memmap2::{Advice, MmapOptions, MmapRaw};
@@ -15,9 +16,14 @@ use rustix::fs::{MemfdFlags, SealFlags};
 const ALIGN: usize = 128;
 const MAX_SECTIONS: usize = ALIGN / size_of::<u64>();
 
+/// The byte length of each section.
+pub(crate) type Lengths = [u64; MAX_SECTIONS];
+
 /// The shared memory behind a circuit, a key or a witness.
 pub struct SharedBuffer {
     file: File,
+    /// Where it begins in `file`.
+    offset: u64,
     map: MmapRaw,
     writable: bool,
     sections: [Range<usize>; MAX_SECTIONS],
@@ -42,7 +48,7 @@ impl SharedBuffer {
         let _ = rustix::fs::fcntl_add_seals(&file, SealFlags::FUTURE_WRITE);
         // Only a hint: most kernels keep shared memory in small pages.
         let _ = map.advise(Advice::HugePage);
-        let mut buffer = Self { file, map, writable: true, sections };
+        let mut buffer = Self { file, offset: 0, map, writable: true, sections };
         buffer.bytes_mut()[..ALIGN].copy_from_slice(bytemuck::bytes_of(&header));
         Ok(buffer)
     }
@@ -54,11 +60,28 @@ impl SharedBuffer {
     /// `fd` came from [`SharedBuffer::fd`], and its owner does not write to it while this buffer
     /// is in use.
     pub unsafe fn from_fd(fd: OwnedFd) -> io::Result<Self> {
+        // SAFETY: as above.
+        unsafe { Self::from_fd_at(fd, 0) }
+    }
+
+    /// As [`Self::from_fd`], for a buffer with this [`offset`](Self::offset).
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::from_fd`]. If the file is cut meanwhile, reading the buffer raises SIGBUS.
+    pub unsafe fn from_fd_at(fd: OwnedFd, offset: u64) -> io::Result<Self> {
         let file = File::from(fd);
-        let map = MmapOptions::new().map_raw_read_only(&file)?;
-        let mut buffer = Self { file, map, writable: false, sections: Default::default() };
-        buffer.sections = Self::sections_of(buffer.bytes())?;
-        Ok(buffer)
+        let sections = lay_out(read_lengths(&file, offset)?)?;
+        let map = MmapOptions::new().offset(offset).map_raw_read_only(&file)?;
+        match sections[MAX_SECTIONS - 1].end == map.len() {
+            true => Ok(Self { file, offset, map, writable: false, sections }),
+            false => Err(io::ErrorKind::InvalidData.into()),
+        }
+    }
+
+    /// A zeroed buffer with the sections of the one at `offset` in `file`.
+    pub(crate) fn shaped_like(name: &str, file: &File, offset: u64) -> io::Result<Self> {
+        Self::new(name, &read_lengths(file, offset)?.map(|length| length as usize))
     }
 
     /// A new buffer from a copy of another's [`bytes`](Self::bytes).
@@ -73,6 +96,15 @@ impl SharedBuffer {
         self.file.as_fd()
     }
 
+    /// Where it begins in the file of its descriptor. Only a prepared key's is not 0.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    pub(crate) fn metadata(&self) -> io::Result<Metadata> {
+        self.file.metadata()
+    }
+
     /// Its size in bytes.
     pub fn size(&self) -> u64 {
         self.map.len() as u64
@@ -84,7 +116,7 @@ impl SharedBuffer {
         unsafe { std::slice::from_raw_parts(self.map.as_ptr(), self.map.len()) }
     }
 
-    fn bytes_mut(&mut self) -> &mut [u8] {
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
         assert!(self.writable, "only the process that made a buffer writes to it");
         // SAFETY: the mapping is writable, and `&mut self` makes this the only view of it here.
         unsafe { std::slice::from_raw_parts_mut(self.map.as_mut_ptr(), self.map.len()) }
@@ -116,7 +148,13 @@ impl SharedBuffer {
     }
 }
 
-fn lay_out(lengths: [u64; MAX_SECTIONS]) -> io::Result<[Range<usize>; MAX_SECTIONS]> {
+pub(crate) fn read_lengths(file: &File, offset: u64) -> io::Result<Lengths> {
+    let mut lengths = Lengths::default();
+    file.read_exact_at(bytemuck::bytes_of_mut(&mut lengths), offset).map(|()| lengths)
+}
+
+/// Where each section is. The buffer ends with the last.
+pub(crate) fn lay_out(lengths: Lengths) -> io::Result<[Range<usize>; MAX_SECTIONS]> {
     if lengths.iter().any(|&length| length > 1 << 48) {
         return Err(io::ErrorKind::InvalidData.into());
     }

@@ -1,11 +1,12 @@
 //! Choosing a prover's backend, device and keys.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use proofbay_engine::{BackendChoice, Failure, Settings};
 use proofbay_filecoin::{CircuitId, KeyFolder};
-use proofbay_groth16::Progress;
+use proofbay_groth16::{CompiledCircuit, Derivation, KeyForm, Progress};
 use proofbay_runtime::{Device, Library};
 
 use crate::{Error, Prover, backend, filecoin};
@@ -17,6 +18,7 @@ pub struct Builder {
     options: Vec<(String, String)>,
     device: u32,
     params: PathBuf,
+    prepared: Option<PathBuf>,
     memory_budget: Option<u64>,
 }
 
@@ -27,6 +29,7 @@ impl Builder {
             options: Vec::new(),
             device: 0,
             params: filecoin::default_params_folder(),
+            prepared: None,
             memory_budget: None,
         }
     }
@@ -52,6 +55,11 @@ impl Builder {
         Self { params: folder.into(), ..self }
     }
 
+    /// The folder of prepared keys. The default is that of [`Self::params`].
+    pub fn prepared(self, folder: impl Into<PathBuf>) -> Self {
+        Self { prepared: Some(folder.into()), ..self }
+    }
+
     /// The most host memory to use. Within it, keys stay loaded between proofs; an eighth of it, up
     /// to 16 GiB, is left unused. The default is the machine's memory, or its cgroup's limit.
     pub fn memory_budget(self, bytes: u64) -> Self {
@@ -71,7 +79,7 @@ impl Builder {
         settings.retry = false;
         settings.eviction_min_idle = Duration::ZERO;
         settings.budget = self.memory_budget.unwrap_or(settings.budget);
-        Prover::start(settings, choice, KeyFolder::new(&self.params))
+        Prover::start(settings, choice, self.key_folder())
     }
 
     /// Makes development keys for a Filecoin circuit in the [folder](Self::params), unless it has
@@ -81,12 +89,82 @@ impl Builder {
         circuit: CircuitId,
         progress: Progress<'_>,
     ) -> Result<bool, Error> {
-        let (library, options) = self.load_backend()?;
-        let device = Device::open(&library, self.device, rayon::current_num_threads(), &options)
-            .map_err(|error| Failure::Backend(format!("device {}: {error}", self.device)))?;
+        let device = self.open_device()?;
         let multiplier = device.fixed_base().ok_or(Error::CannotMakeKeys)?;
         let compiled = filecoin::compile(circuit)?;
-        Ok(KeyFolder::new(&self.params).setup(circuit, &compiled, &multiplier, progress)?)
+        Ok(self.key_folder().setup(circuit, &compiled, &multiplier, progress)?)
+    }
+
+    /// As [`Self::make_development_key`]. The key is also prepared. If it is new, its trapdoor gives
+    /// the file of [`Self::prepare_key`] in a fraction of the time.
+    pub fn make_prepared_development_key(
+        &self,
+        circuit: CircuitId,
+        [making, deriving]: [Progress<'_>; 2],
+    ) -> Result<bool, Error> {
+        let device = self.open_device()?;
+        let multiplier = device.fixed_base().ok_or(Error::CannotMakeKeys)?;
+        let compiled = filecoin::compile(circuit)?;
+        let folder = self.key_folder();
+        let Some(trapdoor) = folder.setup_with_trapdoor(circuit, &compiled, &multiplier, making)?
+        else {
+            return self.prepare_on(&device, circuit, &compiled, deriving).map(|_| false);
+        };
+        folder.prepare(
+            circuit,
+            &compiled,
+            Derivation::Trapdoor(trapdoor, &multiplier),
+            deriving,
+        )?;
+        Ok(true)
+    }
+
+    /// Prepares a circuit's `.params`: in derived form if the backend can make that, which takes
+    /// long. Returns the form, and whether it was made; a sound file of that form is kept.
+    pub fn prepare_key(
+        &self,
+        circuit: CircuitId,
+        progress: Progress<'_>,
+    ) -> Result<(KeyForm, bool), Error> {
+        let device = self.open_device()?;
+        self.prepare_on(&device, circuit, &filecoin::compile(circuit)?, progress)
+    }
+
+    fn prepare_on(
+        &self,
+        device: &Device,
+        circuit: CircuitId,
+        compiled: &CompiledCircuit,
+        progress: Progress<'_>,
+    ) -> Result<(KeyForm, bool), Error> {
+        let butterflies = device.butterflies();
+        let (form, derivation) = match &butterflies {
+            Some(butterflies) => (KeyForm::Derived, Derivation::Points(butterflies)),
+            None => (KeyForm::Prepared, Derivation::None),
+        };
+        let folder = self.key_folder();
+        // A derived file has cost too much to be replaced by a plain one unasked.
+        if let Some(Ok(key)) = folder.open_prepared(circuit)
+            && key.form() >= form
+            && key.expect_circuit(compiled).and_then(|()| key.verify(&|_, _| ())).is_ok()
+            && folder.open(circuit, compiled).map_or(true, |source| key.is_made_from(&source))
+        {
+            return Ok((key.form(), false));
+        }
+        folder.prepare(circuit, compiled, derivation, progress)?;
+        Ok((form, true))
+    }
+
+    /// The keys that these choices name.
+    pub fn key_folder(&self) -> KeyFolder {
+        let folder = KeyFolder::new(&self.params);
+        self.prepared.iter().fold(folder, KeyFolder::with_prepared_folder)
+    }
+
+    fn open_device(&self) -> Result<Arc<Device>, Error> {
+        let (library, options) = self.load_backend()?;
+        let device = Device::open(&library, self.device, rayon::current_num_threads(), &options);
+        Ok(device.map_err(|error| Failure::Backend(format!("device {}: {error}", self.device)))?)
     }
 
     fn load_backend(&self) -> Result<(Library, Vec<(String, String)>), Error> {

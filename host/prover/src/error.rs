@@ -2,7 +2,7 @@
 
 use proofbay_engine::Failure;
 use proofbay_filecoin::{MakeKeyError, ProofError, RequestError};
-use proofbay_groth16::{CompileError, KeyError, WitnessError};
+use proofbay_groth16::{CompileError, KeyError, PrepareError, WitnessError};
 use proofbay_runtime::{LoadError, OptionError};
 
 /// Any failure of this crate. Its message names the cause and, where there is one, the remedy.
@@ -42,4 +42,7 @@ pub enum Error {
     /// A development key cannot be made.
     #[error(transparent)]
     MakeKey(#[from] MakeKeyError),
+    /// A key cannot be prepared.
+    #[error(transparent)]
+    Prepare(#[from] PrepareError),
 }

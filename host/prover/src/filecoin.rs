@@ -1,5 +1,6 @@
 //! Filecoin's requests and keys in the form that an engine takes, and verifying their proofs.
 
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
@@ -8,7 +9,8 @@ use std::time::{Duration, SystemTime};
 use proofbay_engine::{BoxError, DecodedRequest, KeySource, ReadOptions};
 use proofbay_filecoin::{CircuitId, Envelope, Job, KeyFolder, Kind};
 use proofbay_groth16::{
-    CompileError, CompiledCircuit, KeyError, Proof, Statement, Verifier, WitnessError,
+    CompileError, CompiledCircuit, KeyDamage, KeyError, KeyForm, Proof, Statement, Verifier,
+    WitnessError,
 };
 use proofbay_plugin_api::Priority;
 use proofbay_runtime::KeyMaterial;
@@ -73,7 +75,15 @@ impl KeyPolicy {
 
     /// Fails if a circuit's files cannot be opened, or its key is refused. This reads only the `.vk`.
     pub fn check(&self, circuit: CircuitId) -> Result<(), BoxError> {
-        self.folder.require(circuit)?;
+        // A prepared key can stand in for the `.params`.
+        match self.folder.require(circuit) {
+            Err(_) if self.folder.prepared_path(circuit).exists() => {
+                File::open(self.folder.vk_path(circuit)).map_err(|error| {
+                    KeyDamage::from(error).in_file(&self.folder.vk_path(circuit))
+                })?;
+            }
+            outcome => outcome?,
+        }
         if self.require_production && !self.folder.is_production(circuit) {
             // A damaged file is reported as damaged, and not as a development key.
             self.folder.verifier(circuit)?;
@@ -126,7 +136,10 @@ impl KeySource for FilecoinKey {
 
     fn modified(&self) -> Option<SystemTime> {
         // The inode's ctime, since a download can keep the server's mtime.
-        let file = self.policy().folder.params_path(self.circuit).metadata().ok()?;
+        let folder = self.policy().folder;
+        let paths = [folder.params_path(self.circuit), folder.prepared_path(self.circuit)];
+        let files = paths.iter().filter_map(|path| path.metadata().ok());
+        let file = files.max_by_key(|file| (file.ctime(), file.ctime_nsec()))?;
         let since_epoch = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec() as u32);
         Some(SystemTime::UNIX_EPOCH + since_epoch)
     }
@@ -147,7 +160,33 @@ impl KeySource for FilecoinKey {
     ) -> Result<(KeyMaterial, Verifier), BoxError> {
         let folder = self.policy().folder;
         let params = folder.params_path(self.circuit);
-        Ok(key_files::read(&params, &folder.vk_path(self.circuit), circuit, options)?)
+        let vk = folder.vk_path(self.circuit);
+        let name = self.circuit;
+        match (options.best_form > KeyForm::Params).then(|| folder.open_prepared(name)).flatten() {
+            Some(key) => {
+                let path = folder.prepared_path(name);
+                let (verifier, points) = rayon::join(
+                    || Verifier::read(&vk),
+                    || key_files::read_prepared(&key?, &path, &circuit, options),
+                );
+                let verifier = verifier?;
+                match points {
+                    Ok(points) => {
+                        let path = key_files::absolute(&params)?;
+                        return Ok((KeyMaterial { circuit, points, path }, verifier));
+                    }
+                    Err(error) if params.exists() => tracing::warn!("{error}; the .params serves"),
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            None if options.best_form == KeyForm::Derived && name.is_worth_preparing() => {
+                tracing::info!(
+                    "`proofbay params prepare {name} --backend cuda` would make its start and its proofs faster"
+                );
+            }
+            None => {}
+        }
+        Ok(key_files::read(&params, &vk, circuit, options)?)
     }
 }
 

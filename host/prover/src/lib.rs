@@ -44,6 +44,6 @@ pub use circuit::CircuitKey;
 pub use error::Error;
 pub use proofbay_engine::{Event, Phase, PhaseEvent, Timings};
 pub use proofbay_filecoin::{CircuitId, Job, Request, WitnessPath};
-pub use proofbay_groth16::{Fr, Proof};
+pub use proofbay_groth16::{Fr, KeyForm, Proof};
 pub use prover::{FilecoinProof, Prover};
 pub use {bellperson, blstrs};

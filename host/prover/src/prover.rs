@@ -10,7 +10,7 @@ use proofbay_engine::{
     BackendChoice, DecodedRequest, Engine, Event, Failure, JobTimes, Kind, Settings, Timings,
 };
 use proofbay_filecoin::{CircuitId, Envelope, Job, KeyFolder, Request, WitnessPath};
-use proofbay_groth16::Statement;
+use proofbay_groth16::{KeyForm, Statement};
 use proofbay_plugin_api::Priority;
 use tokio::runtime::Runtime;
 
@@ -26,6 +26,8 @@ pub struct Prover {
     keys: KeyFolder,
     /// The phases so far of each running job, by its id.
     timings: Arc<Mutex<HashMap<String, Timings>>>,
+    /// The form in which each key was last read, by its name.
+    key_forms: Arc<Mutex<HashMap<String, KeyForm>>>,
     next_job: AtomicU64,
     /// Last, since the engine's tasks run on it.
     pub(crate) background: Background,
@@ -45,6 +47,8 @@ pub struct FilecoinProof {
     pub time: Duration,
     /// The time in which it waited for its circuit and its key.
     pub key_load: Duration,
+    /// The form of its key.
+    pub key_form: KeyForm,
     /// Its phases.
     pub timings: Timings,
 }
@@ -64,7 +68,12 @@ impl Prover {
         let engine = background.run(Engine::start(settings, 0, choice))?;
         let timings = Arc::<Mutex<HashMap<String, Timings>>>::default();
         let by_job = timings.clone();
+        let key_forms = Arc::<Mutex<HashMap<String, KeyForm>>>::default();
+        let by_key = key_forms.clone();
         engine.subscribe(move |event| {
+            if let Event::KeyRead { name, form, .. } = event {
+                by_key.lock().insert(name.clone(), *form);
+            }
             if let Event::Phase(phase) = event
                 && let Some(job) = &phase.job
                 && let Some(timings) = by_job.lock().get_mut(&**job)
@@ -72,7 +81,7 @@ impl Prover {
                 timings.record(phase);
             }
         });
-        Ok(Self { engine, keys, timings, next_job: AtomicU64::new(1), background })
+        Ok(Self { engine, keys, timings, key_forms, next_job: AtomicU64::new(1), background })
     }
 
     /// Proves a request. Its key may be a development key, whose proofs no chain accepts.
@@ -100,6 +109,7 @@ impl Prover {
             partitions,
             time,
             key_load: srs_load + times.key,
+            key_form: self.key_forms.lock()[&circuit.to_string()],
             timings,
         })
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use proofbay_groth16::KeyForm;
 use proofbay_plugin_api::{Capabilities, Device, OptionSpec};
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,7 @@ pub struct BackendInfo {
     pub options: Vec<OptionInfo>,
     /// Its devices by ordinal, or why it cannot list them.
     pub devices: Result<Vec<DeviceInfo>, String>,
+    takes_derived_keys: bool,
     capabilities: u64,
 }
 
@@ -78,6 +80,7 @@ impl BackendInfo {
                 Ok(devices) => Ok(devices.into_iter().map(device).collect()),
                 Err(error) => Err(one_line(&error.message)),
             },
+            takes_derived_keys: library.derived_key_table().is_some(),
             capabilities: description.capabilities.0,
         }
     }
@@ -89,6 +92,15 @@ impl BackendInfo {
         let info = worker.load_library(library).await;
         worker.shut_down().await;
         info
+    }
+
+    /// The best form of key that it takes.
+    pub fn best_key_form(&self) -> KeyForm {
+        match self.takes_derived_keys {
+            _ if self.can(Capabilities::READS_KEY_FILE) => KeyForm::Params,
+            true => KeyForm::Derived,
+            false => KeyForm::Prepared,
+        }
     }
 
     /// Whether the backend claims `capability`.

@@ -101,13 +101,14 @@ pub(crate) struct Msm<'a> {
 }
 
 impl Msm<'_> {
-    /// Σ hⱼ·Hⱼ over `count` points, for coefficients in bit-reversed order.
+    /// Σ hⱼ·Hⱼ over `count` points, for scalars in natural or in bit-reversed order.
     pub(crate) fn quotient_sum(
         &self,
         mut arena: Arena,
         uploader: &Uploader<'_, G1>,
         count: usize,
         quotient: Span<Scalar>,
+        is_reversed: bool,
     ) -> Result<G1Projective> {
         let pieces = |range: Range<usize>, size: usize| {
             range.clone().step_by(size.max(1)).map(move |first| first..range.end.min(first + size))
@@ -123,7 +124,7 @@ impl Msm<'_> {
                     chunk,
                     quotient: quotient.ptr,
                     first,
-                    domain_bits: quotient.len.ilog2(),
+                    reversed_bits: if is_reversed { quotient.len.ilog2() } else { 0 },
                 };
                 self.stream.launch(QUOTIENT_DIGITS, Grid::Threads(degrees.len()), &args)?;
                 buckets.add(self.stream, chunk, points)?;

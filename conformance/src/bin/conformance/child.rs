@@ -29,6 +29,11 @@ pub(crate) struct ChildRequest {
 pub(crate) type ChildResponse = Result<report::Target, (Outcome, String)>;
 
 impl ChildRequest {
+    fn find_case(&self) -> Option<cases::Case> {
+        let mut cases = cases::all().into_iter().chain(cases::derived());
+        cases.find(|case| Some(&case.name) == self.case.as_ref())
+    }
+
     /// The shell command that runs this case alone.
     pub(crate) fn command(&self) -> String {
         let quote = |word: String| match word
@@ -45,6 +50,12 @@ impl ChildRequest {
                 .iter()
                 .flat_map(|(name, value)| ["--option".into(), format!("{name}={value}")]),
         );
+        words.extend(
+            self.case
+                .iter()
+                .filter(|name| name.starts_with("derived::"))
+                .map(|_| "--derived".into()),
+        );
         words.extend([
             format!("--device={}", self.device),
             format!("--seed={}", self.seed),
@@ -59,9 +70,7 @@ pub(crate) fn run() -> Result<()> {
     let argument =
         |index| std::env::args().nth(index).context("only the suite itself passes --child");
     let request: ChildRequest = serde_json::from_str(&argument(2)?)?;
-    let is_optional = cases::all()
-        .iter()
-        .any(|case| Some(&case.name) == request.case.as_ref() && case.is_optional());
+    let is_optional = request.find_case().is_some_and(|case| case.is_optional());
     let response: ChildResponse = execute(&request).map_err(|error| {
         // An optional case is skipped only if the backend does not claim its capability. An
         // `UNSUPPORTED` error from a claimed capability is a failure.
@@ -105,7 +114,7 @@ fn execute(request: &ChildRequest) -> Result<report::Target> {
         },
         options: options.iter().cloned().collect(),
     };
-    match cases::all().into_iter().find(|case| Some(&case.name) == request.case.as_ref()) {
+    match request.find_case() {
         Some(case) => (case.check)(&Subject {
             library,
             ordinal: request.device,

@@ -45,6 +45,9 @@ struct Args {
     /// Write a JUnit report
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
+    /// Run the cases for derived keys, in place of the list
+    #[arg(long, conflicts_with_all = ["report", "junit"])]
+    derived: bool,
     #[command(flatten)]
     libtest: libtest_mimic::Arguments,
 }
@@ -99,7 +102,8 @@ fn run(mut args: Args) -> Result<ExitCode> {
             }
         })
     };
-    let trials = cases::all().into_iter().map(trial).collect();
+    let cases = if args.derived { cases::derived() } else { cases::all() };
+    let trials = cases.into_iter().map(trial).collect();
     args.libtest.test_threads.get_or_insert(1);
     let conclusion = libtest_mimic::run(&args.libtest, trials);
 

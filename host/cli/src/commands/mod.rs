@@ -6,6 +6,7 @@ pub(crate) mod doctor;
 pub(crate) mod drain;
 pub(crate) mod jobs;
 pub(crate) mod params;
+mod prepare;
 pub(crate) mod prove;
 mod report;
 pub(crate) mod sample;

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use proofbay_filecoin::{CircuitId, Listing};
-use proofbay_params::{Downloader, Event, Manifest, check};
+use proofbay_groth16::PreparedKey;
+use proofbay_params::{CheckError, Downloader, Event, Manifest, check};
 
 use crate::files::{print_line, read};
-use crate::params_folder::ParamsArgs;
+use crate::params_folder::{ParamsArgs, PreparedArgs};
 use crate::progress;
 
 #[derive(clap::Subcommand)]
@@ -26,8 +27,15 @@ pub(crate) enum Args {
         )]
         gateway: String,
     },
-    /// Compare the files with the manifest's digests.
-    Check(Files),
+    /// Compare the files with the manifest's digests, and prepared keys with their checksums.
+    Check {
+        #[command(flatten)]
+        files: Files,
+        #[command(flatten)]
+        prepared: PreparedArgs,
+    },
+    /// Make keys that start in seconds and prove faster. An interrupted run goes on where it stopped.
+    Prepare(super::prepare::Args),
 }
 
 #[derive(clap::Args)]
@@ -47,10 +55,21 @@ pub(crate) struct Files {
 
 pub(crate) fn run(args: Args) -> Result<()> {
     match args {
-        Args::Check(files) => files.for_each(|listing, on_event| {
-            check(&files.params.params, listing, on_event)?;
-            Ok("good")
-        }),
+        Args::Prepare(args) => super::prepare::run(args),
+        Args::Check { files, prepared } => {
+            let folder = &files.params.params;
+            files.for_each(|listing, on_event| {
+                let path = prepared.prepared_dir.as_ref().unwrap_or(folder).join(&listing.name);
+                let path = path.with_extension("prepared");
+                let prepared = (listing.name.ends_with(".params") && path.exists())
+                    .then(|| check_prepared(&path, folder, listing));
+                match (check(folder, listing, on_event), prepared) {
+                    (Err(CheckError::Missing), Some(prepared)) => prepared.map(|()| "prepared"),
+                    (Ok(()), Some(Err(error))) => Err(error.context("it is good itself")),
+                    (outcome, _) => Ok(outcome.map(|()| "good")?),
+                }
+            })
+        }
         Args::Fetch { files, gateway } => {
             let downloader = Downloader::new(&gateway, &files.params.params)?;
             files.for_each(|listing, on_event| {
@@ -58,6 +77,13 @@ pub(crate) fn run(args: Args) -> Result<()> {
             })
         }
     }
+}
+
+/// Fails unless the prepared key at `path` is sound, and comes from the `source`.
+fn check_prepared(path: &Path, folder: &Path, source: &Listing) -> Result<()> {
+    let key = PreparedKey::open(path, &folder.join(&source.name).with_extension("vk"))?;
+    key.expect_source(&source.digest)?;
+    Ok(key.verify(&progress::bytes("checking".into()))?)
 }
 
 impl Files {

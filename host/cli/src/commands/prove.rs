@@ -10,7 +10,7 @@ use serde_json::json;
 use super::report::Report;
 use crate::backend::BackendArgs;
 use crate::files::{self, Output, print_line};
-use crate::params_folder::ParamsArgs;
+use crate::params_folder::{ParamsArgs, PreparedArgs};
 use crate::progress::ProofProgress;
 
 #[derive(clap::Args)]
@@ -23,6 +23,8 @@ pub(crate) struct Args {
     out: PathBuf,
     #[command(flatten)]
     params: ParamsArgs,
+    #[command(flatten)]
+    prepared: PreparedArgs,
     #[command(flatten)]
     backend: BackendArgs,
     /// How witnesses are made: by proofbay's own generators, or by running upstream's circuits
@@ -45,7 +47,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let proofs = files::proof_paths(&args.requests, &args.out)?;
     let witness_path =
         if args.witness == "generic" { WitnessPath::Generic } else { WitnessPath::Native };
-    let prover = args.backend.builder().params(args.params.params).build()?;
+    let prover = args.prepared.apply(args.backend.builder().params(args.params.params)).build()?;
     let backend = prover.backend_name();
     let progress = ProofProgress::new(&prover);
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use proofbay_prover::{FilecoinProof, Timings};
+use proofbay_prover::{FilecoinProof, KeyForm, Timings};
 use serde_json::{Value, json};
 
 pub(super) struct Report<'a> {
@@ -38,6 +38,7 @@ impl Report<'_> {
             "proof": proof.to_string_lossy(),
             "circuit": self.proof.circuit.to_string(),
             "backend": self.backend,
+            "key": if self.proof.key_form == KeyForm::Params { "plain" } else { "prepared" },
             "partitions": self.proof.partitions,
             "proof_bytes": self.proof.bytes.len(),
             "total_ms": milliseconds(self.total()),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use proofbay_filecoin::CircuitId;
+use proofbay_filecoin::{CircuitId, sample, sample_without_data};
 
 use crate::files::Output;
 use crate::progress;
@@ -21,11 +21,15 @@ pub(crate) struct Args {
     /// The registered proof type [default: V1_1 for a PoRep, V1_2 for a WindowPoSt]
     #[arg(long, value_name = "N")]
     registered_proof: Option<u64>,
+    /// For a PoRep of over 8 MiB: a sector of zeros, as committed capacity is
+    #[arg(long)]
+    no_data: bool,
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
     let output = Output::new(&args.out)?;
-    let sample = || proofbay_filecoin::sample(args.circuit, args.registered_proof, args.seed);
+    let make = if args.no_data { sample_without_data } else { sample };
+    let sample = || make(args.circuit, args.registered_proof, args.seed);
     output.write(
         &progress::with_spinner(format!("making a {} request", args.circuit), sample)?.to_file(),
     )

@@ -8,6 +8,7 @@ use proofbay_filecoin::{CircuitId, KeyFolder};
 
 use crate::backend::BackendArgs;
 use crate::files::print_line;
+use crate::params_folder::PreparedArgs;
 use crate::progress;
 
 #[derive(clap::Args)]
@@ -18,6 +19,11 @@ pub(crate) struct Args {
     /// The folder for the keys. It has no default, so that they never land among production keys
     #[arg(long, value_name = "DIR")]
     params: PathBuf,
+    /// Also prepare each key. For a new one, its trapdoor makes that quick
+    #[arg(long)]
+    prepare: bool,
+    #[command(flatten)]
+    prepared: PreparedArgs,
     #[command(flatten)]
     backend: BackendArgs,
     /// Report in JSON, a line for each circuit
@@ -26,14 +32,20 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
-    let builder = args.backend.builder().params(&args.params);
+    let builder = args.prepared.apply(args.backend.builder().params(&args.params));
     eprintln!(
         "These are development keys: whoever made one can forge proofs under it, and no chain accepts them."
     );
     for circuit in args.circuits {
         let start = Instant::now();
-        let made = builder
-            .make_development_key(circuit, &progress::bytes(format!("making the {circuit} key")))?;
+        let making = progress::bytes(format!("making the {circuit} key"));
+        let made = if args.prepare {
+            let deriving = progress::percent(format!("preparing the {circuit} key"));
+            builder.make_prepared_development_key(circuit, [&making, &deriving])?
+        } else {
+            builder.make_development_key(circuit, &making)?
+        };
+        drop(making);
         let time = start.elapsed();
         let path = KeyFolder::new(&args.params).params_path(circuit);
         print_line(match (args.json, made) {

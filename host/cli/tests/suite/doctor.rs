@@ -74,6 +74,18 @@ fn each_problem_comes_with_its_remedy() {
 }
 
 #[test]
+fn a_prepared_key_can_stand_in_for_the_params() {
+    let (sandbox, [params, prepared]) = Sandbox::with_prepared_key();
+    let config = "srs.prepared_dir = 'fast'\nbackend.path = 'built-in'\nbackend.options = {}";
+    fs::remove_file(params).unwrap();
+    assert_eq!(problems_with(&sandbox, config, "--prove"), [""; 0]);
+    assert!(problems(&sandbox, "srs.prepared_dir = 'fast'")[0].contains("does not exist"));
+    fs::write(prepared, "").unwrap();
+    assert!(problems(&sandbox, config)[0].contains("does not exist"));
+    assert!(text(&sandbox.run("doctor -c config.toml").stdout).contains("no prepared key"));
+}
+
+#[test]
 fn with_require_report_it_loads_no_library_that_the_daemon_would_refuse() {
     let sandbox = Sandbox::with_keys("wpost-2k");
     fs::copy(library("faulty"), sandbox.path("backends/libproofbay_unreported.so")).unwrap();

@@ -5,4 +5,5 @@ mod commands;
 mod daemon;
 mod doctor;
 mod params;
+mod prepared;
 mod sandbox;

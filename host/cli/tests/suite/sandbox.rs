@@ -60,6 +60,28 @@ impl Sandbox {
         sandbox
     }
 
+    /// With a WindowPoSt key of its own in `keys`, which is prepared in `fast`. Returns the paths of
+    /// the `.params` and of the prepared file.
+    pub(crate) fn with_prepared_key() -> (Self, [PathBuf; 2]) {
+        static MADE: OnceLock<()> = OnceLock::new();
+
+        let sandbox = Self::with_keys("");
+        let shared = SHARED.join("prepared");
+        MADE.get_or_init(|| {
+            sandbox.succeeds(&format!("setup wpost-2k --prepare --params {}", shared.display()));
+        });
+        fs::create_dir(sandbox.path("fast")).unwrap();
+        let from = KeyFolder::new(shared);
+        let to = KeyFolder::new(sandbox.path("keys")).with_prepared_folder(sandbox.path("fast"));
+        let circuit = "wpost-2k".parse().unwrap();
+        let [params, prepared, _] =
+            [KeyFolder::params_path, KeyFolder::prepared_path, KeyFolder::vk_path].map(|path| {
+                fs::copy(path(&from, circuit), path(&to, circuit)).unwrap();
+                path(&to, circuit)
+            });
+        (sandbox, [params, prepared])
+    }
+
     /// Gives it copies of a circuit's two files, for a test to damage, and returns the key's path.
     pub(crate) fn copy_key(&self, circuit: &str) -> PathBuf {
         let keys = KeyFolder::new(self.path("keys"));

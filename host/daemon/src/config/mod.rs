@@ -42,7 +42,8 @@ pub(crate) struct Config {
     pub(crate) backend: BackendConfig,
     pub(crate) engine: Settings,
     pub(crate) params: PathBuf,
-    /// Its folder is the one at `params`, and keeps the SRS that it has read.
+    pub(crate) prepared: PathBuf,
+    /// Its folder is the one at those two, and keeps the SRS that it has read.
     pub(crate) keys: KeyPolicy,
     /// The only kinds that the daemon takes, unless this is empty.
     pub(crate) kinds: Vec<Kind>,
@@ -160,7 +161,8 @@ impl Config {
             watchdog: file.watchdog.and_then(|time| time.0),
         };
         let params = flags.params.or(file.param_cache).unwrap_or_else(default_params_folder);
-        let mut keys = KeyPolicy::new(KeyFolder::new(&params));
+        let prepared = file.prepared_dir.unwrap_or(params.clone());
+        let mut keys = KeyPolicy::new(KeyFolder::new(&params).with_prepared_folder(&prepared));
         keys.require_production = !file.allow_development;
         Ok(Self {
             startup,
@@ -169,6 +171,7 @@ impl Config {
             keys,
             kinds: file.kinds.0.into_iter().map(|KindName((kind, _))| kind).collect(),
             params,
+            prepared,
             preload: file.preload.0.into_iter().map(|circuit| circuit.0).collect(),
             require_report: file.require_report,
             token: file.token_file.as_deref().map(files::read_token).transpose()?,

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use proofbay_filecoin::{CircuitId, Kind, SectorSize};
-use proofbay_groth16::KeyFile;
+use proofbay_groth16::{KeyFile, KeyForm};
 use proofbay_prover::filecoin::compile;
 
 use super::{Findings, Level, NetworkCheck};
@@ -15,10 +15,12 @@ pub(super) fn check(
     findings: &mut Findings<'_>,
     config: &Config,
     files: &KeyFiles,
+    best_form: KeyForm,
     other_network: Option<&NetworkCheck>,
 ) -> Option<(u64, CircuitId)> {
     for circuit in files.circuits() {
-        match open(config, circuit) {
+        let is_prepared = check_prepared(findings, config, circuit, best_form);
+        match open(config, circuit, is_prepared) {
             Ok(()) => check_origin(findings, config, circuit, other_network),
             Err(error) => {
                 findings.problem("keys", format!("{circuit}: {error}"), &fetch(config, circuit))
@@ -46,16 +48,66 @@ pub(super) fn check(
             ),
         );
     }
-    let size =
-        |circuit| Some((config.keys.folder.params_path(circuit).metadata().ok()?.len(), circuit));
+    let size = |circuit| {
+        let paths =
+            [config.keys.folder.params_path(circuit), config.keys.folder.prepared_path(circuit)];
+        Some((paths.iter().find_map(|path| path.metadata().ok())?.len(), circuit))
+    };
     files.circuits().filter_map(size).max()
 }
 
-fn open(config: &Config, circuit: CircuitId) -> Result<()> {
+/// Returns whether the circuit has a prepared file that would serve.
+fn check_prepared(
+    findings: &mut Findings<'_>,
+    config: &Config,
+    circuit: CircuitId,
+    best_form: KeyForm,
+) -> bool {
+    let prepare = format!(
+        "run `proofbay params prepare {circuit} --params {} --out {} --backend cuda`",
+        config.params.display(),
+        config.prepared.display()
+    );
+    let key = config.keys.folder.open_prepared(circuit).map(|key| {
+        let key = key?;
+        if !is_slow_to_compile(circuit) {
+            key.expect_circuit(&compile(circuit)?)?;
+        }
+        anyhow::Ok(key)
+    });
+    let form = match key {
+        Some(Ok(key)) if key.form() <= best_form => key.form(),
+        Some(Ok(_)) => {
+            let text = format!("{circuit} is prepared in a form that this backend does not take");
+            findings.warning("keys", text, "keep its .params, or use another backend");
+            return false;
+        }
+        Some(Err(error)) => {
+            findings.warning("keys", format!("{circuit}: {error}"), &prepare);
+            return false;
+        }
+        None => KeyForm::Params,
+    };
+    if form < best_form && circuit.is_worth_preparing() {
+        findings.warning(
+            "keys",
+            format!("{circuit} would be faster with a prepared key"),
+            &prepare,
+        );
+    }
+    form > KeyForm::Params
+}
+
+/// Only upstream's large Snap circuit is, and is not worth the wait here.
+fn is_slow_to_compile(circuit: CircuitId) -> bool {
+    circuit.kind == Kind::Snap && circuit.size > SectorSize::MiB8
+}
+
+fn open(config: &Config, circuit: CircuitId, is_prepared: bool) -> Result<()> {
     let folder = &config.keys.folder;
     folder.verifier(circuit)?;
-    // Only upstream's large Snap circuit takes long to compile, and is not worth the wait here.
-    match circuit.kind == Kind::Snap && circuit.size > SectorSize::MiB8 {
+    match is_slow_to_compile(circuit) {
+        _ if is_prepared => Ok(()),
         true => Ok(KeyFile::check_length(&folder.params_path(circuit), &folder.vk_path(circuit))?),
         false => Ok(folder.open(circuit, &compile(circuit)?).map(drop)?),
     }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use proofbay_filecoin::CircuitId;
+use proofbay_groth16::KeyForm;
 
 use crate::config::{Config, Flags};
 use crate::key_watch::KeyFiles;
@@ -89,14 +90,16 @@ pub async fn examine(
     // A backup would hide a device's fault.
     config.engine.backups = false;
     let config = Arc::new(config);
-    let files = KeyFiles::scan(&config, &KeyFiles::default());
 
     let is_daemon_running = system::sockets(&mut findings, &config).await;
     system::files(&mut findings, &config);
     backends::driver(&mut findings);
     backends::libraries(&mut findings, &config).await;
     let engine = backends::devices(&mut findings, &config).await;
-    let largest_key = keys::check(&mut findings, &config, &files, options.other_network.as_ref());
+    let form = engine.as_ref().map_or(KeyForm::Derived, |it| it.status().backend.best_key_form);
+    let files = KeyFiles::scan(&config, form, &KeyFiles::default());
+    let largest_key =
+        keys::check(&mut findings, &config, &files, form, options.other_network.as_ref());
     system::memory(&mut findings, &config, largest_key);
 
     let Some(engine) = engine else { return Ok(()) };

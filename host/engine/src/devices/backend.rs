@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use proofbay_groth16::{KeyForm, ProvingKey};
 use proofbay_plugin_api::Capabilities;
 use proofbay_runtime::executor::{Executor, Fault, InProcess, MAX_BATCH, Worker};
 use proofbay_runtime::{BackendInfo, DeviceInfo, Library, LibraryFile};
@@ -56,6 +57,8 @@ pub struct BackendStatus {
     pub file: Option<(PathBuf, String)>,
     /// The options that it was given.
     pub options: Vec<(String, String)>,
+    /// The best form of key that it takes.
+    pub best_key_form: KeyForm,
 }
 
 pub(crate) struct Backend {
@@ -107,10 +110,23 @@ impl Backend {
         }
     }
 
-    /// Whether keys are read with their queries. For workers they always are, so that a swap never
-    /// has to read a key again.
+    /// Whether keys are read with their queries. For workers they always are, so that a swap need
+    /// not read a `.params` again.
     pub(crate) fn needs_queries(&self) -> bool {
-        matches!(self.host, Host::Workers(_)) || !self.info.can(Capabilities::READS_KEY_FILE)
+        self.has_workers() || !self.info.can(Capabilities::READS_KEY_FILE)
+    }
+
+    pub(crate) fn has_workers(&self) -> bool {
+        matches!(self.host, Host::Workers(_))
+    }
+
+    pub(crate) fn best_key_form(&self) -> KeyForm {
+        self.info.best_key_form()
+    }
+
+    /// Whether a key that was read for another backend will do.
+    pub(crate) fn takes(&self, key: &ProvingKey) -> bool {
+        key.form() <= self.best_key_form() && (self.has_workers() || !key.is_mapped())
     }
 
     /// How events name it.
@@ -141,6 +157,7 @@ impl Backend {
             version: self.info.version.clone(),
             file: file.map(|file| (file.path().into(), file.sha256().into())),
             options: self.options().into(),
+            best_key_form: self.best_key_form(),
         }
     }
 

@@ -17,7 +17,7 @@ impl Engine {
     pub(crate) async fn keep_standby(self) {
         loop {
             self.wait_until(|scheduler| {
-                let has_workers = self.backend().known_answer().is_some();
+                let has_workers = self.backend().has_workers();
                 scheduler.is_stopped() || scheduler.settings.backups && has_workers
             })
             .await;

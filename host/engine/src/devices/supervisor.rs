@@ -57,10 +57,17 @@ impl Supervisor {
         let proofs = || self.engine.read(|scheduler| Some(scheduler.device(self.device)?.proofs));
         let proofs_before = proofs()?;
         let start = Instant::now();
+        let may_map = || self.engine.read(|scheduler| scheduler.keys.may_map);
+        let could_map = may_map();
         let report_exit = async {
             let fault = executor.exited().await;
+            if fault.is_bus_error() {
+                self.engine.stop_mapping_keys();
+            }
+            let is_a_files_fault = fault.is_bus_error() && could_map && !may_map();
             let error = matches!(fault, Fault::Died(_)).then(|| fault.to_string());
-            self.engine.update(|scheduler| scheduler.executor_exited(self.device, error.clone()));
+            let blame = error.clone().filter(|_| !is_a_files_fault);
+            self.engine.update(|scheduler| scheduler.executor_exited(self.device, blame));
             error
         };
         let preload_and_probe = async {

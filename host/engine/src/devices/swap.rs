@@ -12,7 +12,7 @@ use super::backend::Placement;
 use super::supervisor::Supervisor;
 use super::{Backend, next_device_id, shut_down_all};
 use crate::scheduler::DeviceState;
-use crate::{BackendChoice, BackendStatus, Canary, Engine, Failure};
+use crate::{BackendChoice, BackendStatus, Canary, Engine, Failure, run_detached};
 
 /// How long the calls of a replaced backend may go on. Then the new one does them again.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -23,7 +23,8 @@ type Started = Result<Arc<dyn Executor>, Fault>;
 
 impl Engine {
     /// Replaces the backend. The new one gets work only once its executors have started; if fewer
-    /// do than work now, the old one serves on. No job is lost, and no worker's key is read again.
+    /// do than work now, the old one serves on. No job is lost, and a key is read again only if
+    /// the new backend does not take its form.
     pub async fn swap(&self, choice: BackendChoice) -> Result<BackendStatus, Failure> {
         let engine = self.clone();
         // In a task of its own, so that a caller who leaves does not leave it half done.
@@ -33,6 +34,7 @@ impl Engine {
                 scheduler.devices().iter().filter(|device| !device.is_retired()).count()
             });
             let backend = Arc::new(Backend::new(choice, Some(&engine.backend())).await?);
+            engine.check_keys_for(&backend).await?;
             engine.install(&backend, working).await?;
             Ok(backend.status())
         });
@@ -88,6 +90,11 @@ impl Engine {
             if replaced.needs_queries() != backend.needs_queries() {
                 scheduler.keys.invalidate_all();
             }
+            let unfit =
+                scheduler.keys.all_resident().filter(|(_, key)| !backend.takes(key.points()));
+            for id in Vec::from_iter(unfit.map(|(id, _)| id)) {
+                scheduler.keys.revoke(id);
+            }
             Ok(scheduler.replace_devices(backend.limits(), devices, backend.canary_partitions()))
         })?;
         for (device, ordinal, executor) in new {
@@ -105,6 +112,19 @@ impl Engine {
         self.update(|scheduler| scheduler.set_handing_over(false));
         self.update_key_costs().await;
         Ok(())
+    }
+
+    /// Fails if a key in memory is prepared in a form that `backend` does not take, and has no `.params`.
+    async fn check_keys_for(&self, backend: &Backend) -> Result<(), Failure> {
+        let unfit =
+            self.lease_each().filter(|key| key.key.points().form() > backend.best_key_form());
+        let paths: Vec<_> = unfit.map(|key| key.key.shared.material.path.clone()).collect();
+        let missing = run_detached(move || paths.into_iter().find(|path| !path.exists())).await?;
+        missing.map_or(Ok(()), |path| {
+            Err(Failure::Backend(format!(
+                "this backend does not take a prepared key that is in use, and {path:?} does not exist; fetch that first"
+            )))
+        })
     }
 
     async fn start_executors(

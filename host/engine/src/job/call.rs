@@ -43,8 +43,14 @@ impl Engine {
         let witnesses = tasks.iter().map(|task| task.witness.packed.clone()).collect();
         let arguments =
             ProveCall { key: key.shared.clone(), witnesses, priority, cancel, on_phase };
+        let outcome = executor.prove(arguments).await;
+        match &outcome {
+            Err(fault) if fault.is_bus_error() => self.stop_mapping_keys(),
+            Err(_) => self.check_for_damage(&key.shared).await,
+            Ok(_) => {}
+        }
         drop(key);
-        let outcome = executor.prove(arguments).await.map(|proved| {
+        let outcome = outcome.map(|proved| {
             emit(Phase::Call, clock(), proved.proving);
             for (task, proof) in tasks.iter_mut().zip(proved.proofs) {
                 task.witness.raw_proof = Some(proof);

@@ -55,6 +55,7 @@ impl Engine {
         let partition = task.partition;
         let witness = task.witness.packed.clone();
         let raw = task.witness.raw_proof.take().expect("its call gave a proof");
+        let shared = key.shared.clone();
         let check = move |job: &Job| {
             let statement = job.request().statement();
             let proof = verify(&raw, &key.verifier, key.circuit(), statement, partition, &witness)?;
@@ -69,6 +70,10 @@ impl Engine {
             Ok((Err(rejection), _)) => Verdict::Rejected(rejection),
             Err(failure) => Verdict::Unchecked(failure),
         };
+        if matches!(verdict, Verdict::Rejected(_)) {
+            self.check_for_damage(&shared).await;
+        }
+        drop(shared);
         // This may be the job's last reference, which must not be dropped under the lock.
         let _job = task.job.clone();
         self.update(|scheduler| scheduler.proof_checked(id, task, verdict));

@@ -42,6 +42,30 @@ impl Engine {
         }
     }
 
+    /// After a failure under `key`: revokes it if its mapped file has changed, so that nothing else
+    /// is blamed.
+    pub(crate) async fn check_for_damage(&self, key: &SharedKey) {
+        let material = key.material.clone();
+        if material.points.is_mapped()
+            && let Ok(Ok(true)) =
+                timeout(STAT_TIMEOUT, run_detached(move || material.points.has_changed())).await
+        {
+            self.update(|scheduler| scheduler.key_damaged(key.id));
+        }
+    }
+
+    /// After a worker's SIGBUS, which any mapped file may have caused: revokes the mapped keys, and has
+    /// keys copied from now on. So the next SIGBUS is the backend's own.
+    pub(crate) fn stop_mapping_keys(&self) {
+        self.update(|scheduler| {
+            let mapped = scheduler.keys.all_resident().filter(|(_, key)| key.points().is_mapped());
+            for id in Vec::from_iter(mapped.map(|(id, _)| id)) {
+                scheduler.keys.may_map = false;
+                scheduler.key_damaged(id);
+            }
+        });
+    }
+
     pub(crate) async fn measure_key(self, key_id: KeyId, id: JobId, job: Arc<Job>) {
         let source = job.key_source();
         let measured = async {
@@ -59,7 +83,10 @@ impl Engine {
         let source = source.unwrap_or_else(|| job.key_source());
         drop(job);
         let evictable = source.is_evictable();
-        let queries = self.backend().needs_queries();
+        let backend = self.backend();
+        // An urgent key is small, and must not depend on its storage once it is read.
+        let may_map =
+            evictable && backend.has_workers() && self.read(|scheduler| scheduler.keys.may_map);
         let engine = self.clone();
         let name = source.name();
         let read = move || {
@@ -69,18 +96,30 @@ impl Engine {
                 |bytes, total| engine.emit(Event::KeyProgress { name: name.clone(), bytes, total });
             let start = clock();
             let circuit = circuit.map_or_else(|| source.compile(), Ok)?;
-            let parts = source.read_with(circuit, ReadOptions { queries, progress: &progress });
+            let options = ReadOptions {
+                queries: backend.needs_queries(),
+                best_form: backend.best_key_form(),
+                may_map,
+                progress: &progress,
+            };
+            let parts = source.read_with(circuit, options);
             let end = clock();
             let duration = end - start;
             engine.emit(Event::Phase(PhaseEvent::ending_at(end, duration, Phase::KeyRead)));
 
             let (material, verifier) = parts?;
-            engine.emit(Event::KeyRead { name, duration });
+            engine.emit(Event::KeyRead { name, duration, form: material.points.form() });
             let shared = SharedKey { id, evictable, material: Arc::new(material) };
             Ok((Arc::new(Key { shared, verifier }), modified))
         };
         let outcome = self.work_on_key(name, read).await;
-        self.update(|scheduler| scheduler.key_read(id, outcome));
+        self.update(|scheduler| {
+            // The backend may have been swapped meanwhile.
+            if outcome.as_ref().is_ok_and(|(key, _)| !self.backend().takes(key.points())) {
+                scheduler.keys.revoke(id);
+            }
+            scheduler.key_read(id, outcome);
+        });
 
         // A non-evictable key is urgent, so every device should have it before it is needed.
         if !evictable && let Some(key) = self.lease(|keys| keys.is_current(id).then_some(id)) {

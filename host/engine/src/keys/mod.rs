@@ -7,7 +7,7 @@ mod store;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use proofbay_groth16::{CompiledCircuit, Progress, Verifier};
+use proofbay_groth16::{CompiledCircuit, KeyForm, Progress, ProvingKey, Verifier};
 use proofbay_runtime::KeyMaterial;
 use proofbay_runtime::executor::SharedKey;
 
@@ -60,13 +60,23 @@ pub trait KeySource: Send + Sync {
 pub struct ReadOptions<'a> {
     /// Whether its queries are needed in memory. They are not for a backend that reads the file.
     pub queries: bool,
+    /// The best form that the backend takes.
+    pub best_form: KeyForm,
+    may_map: bool,
     /// To be told of the bytes as they are read.
     pub progress: Progress<'a>,
 }
 
 impl Default for ReadOptions<'_> {
     fn default() -> Self {
-        Self { queries: true, progress: &|_, _| () }
+        Self { queries: true, best_form: KeyForm::Params, may_map: false, progress: &|_, _| () }
+    }
+}
+
+impl ReadOptions<'_> {
+    /// Whether only workers will read its points, so that a prepared file may be mapped.
+    pub fn may_map(&self) -> bool {
+        self.may_map
     }
 }
 
@@ -91,6 +101,10 @@ pub(crate) struct Key {
 impl Key {
     pub(crate) fn circuit(&self) -> &CompiledCircuit {
         &self.shared.material.circuit
+    }
+
+    pub(crate) fn points(&self) -> &ProvingKey {
+        &self.shared.material.points
     }
 }
 

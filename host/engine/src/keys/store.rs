@@ -57,6 +57,8 @@ pub(crate) struct KeyEntry<C, K> {
     /// When its file had last changed, before it was read.
     modified: Option<SystemTime>,
     is_invalidated: bool,
+    /// Whether even the jobs that hold it must take another.
+    pub(crate) is_revoked: bool,
     leases: usize,
     devices: BTreeSet<DeviceId>,
 }
@@ -75,6 +77,8 @@ pub(crate) struct KeyStore<C, K> {
     costs: BTreeMap<String, KeyCost>,
     /// Ids begin at 1, which leaves 0 to the known-answer test.
     last_id: KeyId,
+    /// Whether a prepared file may be mapped, and not copied.
+    pub(crate) may_map: bool,
 }
 
 impl<C, K> KeyEntry<C, K> {
@@ -195,6 +199,7 @@ impl<C, K> KeyStore<C, K> {
             is_excluded_from_preload: false,
             modified: None,
             is_invalidated: false,
+            is_revoked: false,
             leases: 0,
             devices: BTreeSet::new(),
         };
@@ -282,6 +287,17 @@ impl<C, K> KeyStore<C, K> {
         self.entry(id).is_invalidated = true;
     }
 
+    /// Invalidates a key that no call may use any more.
+    pub(crate) fn revoke(&mut self, id: KeyId) {
+        self.invalidate(id);
+        self.entry(id).is_revoked = true;
+    }
+
+    /// The keys in memory, with those that have been invalidated.
+    pub(crate) fn all_resident(&self) -> impl Iterator<Item = (KeyId, &K)> {
+        self.entries.iter().filter_map(|(&id, entry)| Some((id, entry.resident()?)))
+    }
+
     /// Invalidates a key whatever its state, and forgets its cost. Returns its id if it was there.
     pub(crate) fn forget(&mut self, name: &str) -> Option<KeyId> {
         self.costs.remove(name);
@@ -356,7 +372,7 @@ impl<C, K> KeyStore<C, K> {
 
 impl<C, K> Default for KeyStore<C, K> {
     fn default() -> Self {
-        Self { entries: BTreeMap::new(), costs: BTreeMap::new(), last_id: 0 }
+        Self { entries: BTreeMap::new(), costs: BTreeMap::new(), last_id: 0, may_map: true }
     }
 }
 

@@ -229,6 +229,9 @@ impl<P: Payloads> Scheduler<P> {
             error: error.clone(),
         };
         self.emit_for(id, event);
+        if self.keys[self.jobs[id].key()].is_revoked {
+            return;
+        }
         let may_pass = class == ErrorClass::OUT_OF_MEMORY
             && self.jobs[id].partition(partition).failures.memory_wait < CANARY_MEMORY_WAIT;
         if !may_pass && self.fail_canary(device, &error) {

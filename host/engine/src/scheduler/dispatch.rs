@@ -123,20 +123,22 @@ impl<P: Payloads> Scheduler<P> {
     /// In queue order.
     fn candidates(&self) -> impl Iterator<Item = Candidate<'_, P>> {
         let running = self.jobs.in_stage(Stage::Running);
-        running.filter(|(_, job)| self.keys[job.key()].resident().is_some()).flat_map(
-            |(id, job)| {
-                let ready = job.partitions.iter().filter(|(_, partition)| {
-                    matches!(partition.state, PartitionState::Ready(_))
-                        && !partition.failures.is_paused(self.now)
-                });
-                ready.map(move |(&partition, ready)| Candidate {
-                    id,
-                    job,
-                    partition,
-                    failures: &ready.failures,
-                })
-            },
-        )
+        let has_key = |job: &Job<P>| {
+            let key = &self.keys[job.key()];
+            key.resident().is_some() && !key.is_revoked
+        };
+        running.filter(move |(_, job)| has_key(job)).flat_map(|(id, job)| {
+            let ready = job.partitions.iter().filter(|(_, partition)| {
+                matches!(partition.state, PartitionState::Ready(_))
+                    && !partition.failures.is_paused(self.now)
+            });
+            ready.map(move |(&partition, ready)| Candidate {
+                id,
+                job,
+                partition,
+                failures: &ready.failures,
+            })
+        })
     }
 
     /// The first call that can start: its device, and its partitions.

@@ -227,6 +227,12 @@ impl<P: Payloads> Job<P> {
         self.find_partition(|state| matches!(state, PartitionState::Synthesizing)).is_some()
     }
 
+    pub(super) fn has_work_under_way(&self) -> bool {
+        let is_idle =
+            |state: &_| matches!(state, PartitionState::Pending(_) | PartitionState::Ready(_));
+        self.find_partition(|state| !is_idle(state)).is_some()
+    }
+
     /// Whether a partition has yet to go to a device.
     pub(super) fn needs_more_calls(&self) -> bool {
         let is_waiting =

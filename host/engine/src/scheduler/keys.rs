@@ -47,6 +47,15 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
+    /// A key's memory has changed under the jobs that hold it.
+    pub(crate) fn key_damaged(&mut self, key: KeyId) {
+        if !self.keys[key].is_revoked {
+            self.keys.revoke(key);
+            let name = self.keys[key].spec.name.clone();
+            self.actions.push(Action::Emit(Event::KeyChanged { name }));
+        }
+    }
+
     pub(crate) fn key_freed(&mut self, key: KeyId) {
         self.keys.remove(key);
     }
@@ -66,10 +75,13 @@ impl<P: Payloads> Scheduler<P> {
 
     pub(super) fn requeue_jobs_with_stale_keys(&mut self) {
         let stale = self.jobs.select(|job| {
-            job.lease.is_some_and(|lease| lease.is_stale)
-                && job.backup_of.is_none()
-                && !job.has_reached_a_device
-                && !job.is_synthesizing()
+            let Some(lease) = job.lease.filter(|_| job.stage == Stage::Running) else {
+                return false;
+            };
+            let is_unused = lease.is_stale && job.backup_of.is_none() && !job.has_reached_a_device;
+            // Its proofs so far are made again too: the next key may have another verifying key.
+            let is_stuck = self.keys[lease.key].is_revoked && job.needs_more_calls();
+            (is_unused || is_stuck) && !job.has_work_under_way()
         });
         for id in stale {
             self.free_idle_witnesses(id);

@@ -28,11 +28,30 @@ pub enum SampleError {
 }
 
 /// A request for `circuit`, the same for the same `seed`. Its registered proof type defaults to
-/// the one that Curio uses most.
+/// the one that Curio uses most. Its sectors hold random data.
 pub fn sample(
     circuit: CircuitId,
     registered_proof: Option<u64>,
     seed: u64,
+) -> Result<Request, SampleError> {
+    make(circuit, registered_proof, seed, true)
+}
+
+/// As [`sample`], but a PoRep of over 8 MiB is of a sector that holds only zeros, as committed
+/// capacity does.
+pub fn sample_without_data(
+    circuit: CircuitId,
+    registered_proof: Option<u64>,
+    seed: u64,
+) -> Result<Request, SampleError> {
+    make(circuit, registered_proof, seed, false)
+}
+
+fn make(
+    circuit: CircuitId,
+    registered_proof: Option<u64>,
+    seed: u64,
+    has_data: bool,
 ) -> Result<Request, SampleError> {
     let groups: &[u64] = match circuit.kind {
         Kind::PoRep => &[1, 0, 2, 3],
@@ -64,7 +83,7 @@ pub fn sample(
             sealed::fill(circuit, &mut request, rng).map_err(SampleError::Sealing)?
         }
         Kind::PoRep if asked >= 10 => return Err(SampleError::NeedsSealing),
-        Kind::PoRep => porep::fill(&mut request, rng),
+        Kind::PoRep => porep::fill(&mut request, has_data, rng),
         Kind::Snap => snap::fill(circuit.size, &mut request, rng),
         Kind::WindowPoSt | Kind::WinningPoSt => post::fill(circuit, &mut request, rng),
     }

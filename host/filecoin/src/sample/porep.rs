@@ -1,5 +1,6 @@
-//! A large interactive PoRep. Its challenges depend only on the replica id and the seed, so the
-//! data can be zeros, and all labels but the challenged nodes' can be random.
+//! A large interactive PoRep. Its challenges depend only on the replica id and the seed, so all
+//! labels but the challenged nodes' can be random. The replica id depends on the data's root, so
+//! tree D must be whole: each of its regions repeats a random pattern of its own.
 
 use std::collections::BTreeMap;
 
@@ -19,11 +20,30 @@ use crate::porep::{Scheme, inputs, label, replica_id, seal_proof, to_commit_inpu
 use crate::wire::Node;
 use crate::{Request, SectorSize};
 
-pub(super) fn fill(request: &mut Request, rng: &mut impl Rng) {
+/// With so many, the challenges of a sector share hardly a node of tree D below its top.
+const REGIONS: usize = 4096;
+const PERIOD: usize = 16;
+
+pub(super) fn fill(request: &mut Request, has_data: bool, rng: &mut impl Rng) {
     let (group, size) = SectorSize::of_registered(request.registered_proof);
     let registered_proof = seal_proof(group, size);
     let scheme = Scheme::new(registered_proof);
-    let tree_d = Tree::periodic(size, Hasher::Sha256, vec![Fr::ZERO], 1);
+    let tree_d = if has_data {
+        // A node of data has 254 bits.
+        let node = |_| {
+            let mut bytes: [u8; 32] = rng.r#gen();
+            bytes[31] &= 0x3f;
+            Fr::from_bytes_le(&bytes).expect("it is below the modulus")
+        };
+        Tree::periodic(
+            size,
+            Hasher::Sha256,
+            (0..REGIONS * PERIOD).map(node).collect(),
+            PERIOD as u64,
+        )
+    } else {
+        Tree::periodic(size, Hasher::Sha256, vec![Fr::ZERO], 1)
+    };
     let (ticket, seed) = rng.r#gen();
     let replica_id = replica_id(request, registered_proof, &ticket, tree_d.root());
     let inputs = inputs(replica_id, tree_d.root(), Fr::ZERO, seed);
@@ -61,11 +81,8 @@ pub(super) fn fill(request: &mut Request, rng: &mut impl Rng) {
         (node, Hasher::Poseidon.hash(&mut WitnessWriter::default(), labels))
     });
     let tree_c = Tree::sparse(size, column_hashes.collect(), rng);
-    let tree_r = Tree::sparse(
-        size,
-        parents.keys().map(|&node| (node, columns[&node][scheme.layers() - 1])).collect(),
-        rng,
-    );
+    let encoded = |&node: &u64| (node, columns[&node][scheme.layers() - 1] + tree_d.node(0, node));
+    let tree_r = Tree::sparse(size, parents.keys().map(encoded).collect(), rng);
     let column = |&node: &u64| ColumnProof {
         column: Column {
             index: node as u32,

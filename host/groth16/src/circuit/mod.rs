@@ -2,10 +2,11 @@
 
 mod builder;
 mod cache;
+mod fingerprint;
 mod recorder;
 #[cfg(test)]
 mod tests;
-mod validate;
+pub(crate) mod validate;
 
 use std::io;
 use std::sync::Arc;

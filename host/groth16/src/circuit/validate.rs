@@ -92,7 +92,7 @@ fn instances_in_range(circuit: &Circuit<'_>) -> bool {
     next_row == circuit.rows as usize && next_private <= circuit.variables as usize
 }
 
-fn set_in_range(set: &VariableSet<'_>, variables: usize) -> bool {
+pub(crate) fn set_in_range(set: &VariableSet<'_>, variables: usize) -> bool {
     let mut ranks = vec![0; set.words.len()];
     rank(&set.words, &mut ranks);
     set.words.len() == variables.div_ceil(64)

@@ -8,8 +8,6 @@ use proofbay_plugin_api::{Circuit, G1, G2};
 
 /// The bytes before the list IC.
 pub(super) const HEAD_BYTES: u64 = 3 * (size_of::<G1>() + size_of::<G2>()) as u64;
-pub(super) const ALPHA_OFFSET: u64 = 0;
-pub(super) const BETA_G2_OFFSET: u64 = 2 * size_of::<G1>() as u64;
 
 /// One list of points.
 #[derive(Clone, Copy)]
@@ -22,6 +20,10 @@ pub(super) struct List {
 }
 
 impl List {
+    const fn single<P>(name: &'static str, start: u64) -> Self {
+        Self { name, count: 1, start, end: start + size_of::<P>() as u64 }
+    }
+
     pub(super) fn count_offset(&self) -> u64 {
         self.start - 4
     }
@@ -42,6 +44,9 @@ pub(super) struct Layout {
 }
 
 impl Layout {
+    pub(super) const ALPHA: List = List::single::<G1>("alpha", 0);
+    pub(super) const BETA: List = List::single::<G2>("beta", 2 * size_of::<G1>() as u64);
+
     pub(super) fn of(circuit: &Circuit<'_>) -> Self {
         let mut end = HEAD_BYTES;
         let mut list = |name, count: usize, point_bytes: usize| {

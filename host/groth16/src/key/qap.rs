@@ -6,6 +6,7 @@ use rayon::prelude::*;
 
 use crate::Fr;
 use crate::convert::from_abi;
+use crate::powers::{powers, root_of_unity};
 
 /// The number of rows whose Lagrange polynomials share one batch inversion.
 const BATCH: usize = 4096;
@@ -86,7 +87,7 @@ struct Lagrange {
 
 impl Lagrange {
     fn new(n: usize, tau: Fr) -> Self {
-        let omega = Fr::ROOT_OF_UNITY.pow_vartime([1 << (Fr::S - n.ilog2())]);
+        let omega = root_of_unity(n);
         let scale =
             (tau.pow_vartime([n as u64]) - Fr::ONE) * Fr::TWO_INV.pow_vartime([n.ilog2().into()]);
         Self { tau, omega, scale }
@@ -101,9 +102,4 @@ impl Lagrange {
         values.iter_mut().zip(numerators).for_each(|(value, numerator)| *value *= numerator);
         values
     }
-}
-
-/// `first`, `first`·`ratio`, `first`·`ratio`², …
-pub(super) fn powers(first: Fr, ratio: Fr) -> impl Iterator<Item = Fr> {
-    std::iter::successors(Some(first), move |power| Some(power * ratio))
 }

@@ -1,9 +1,10 @@
 //! Reading key files. The points are copied out, so later changes to a file do no harm.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bellperson::groth16::VerifyingKey;
 use blstrs::Bls12;
@@ -12,7 +13,7 @@ use group::UncompressedEncoding;
 use proofbay_plugin_api::{G1, G2};
 use rayon::prelude::*;
 
-use super::layout::{ALPHA_OFFSET, BETA_G2_OFFSET, HEAD_BYTES, Layout, List};
+use super::layout::{HEAD_BYTES, Layout, List};
 use super::{KeyDamage, KeyError, ProvingKey};
 use crate::convert::Point;
 use crate::shared_buffer::{SharedBuffer, populate};
@@ -25,9 +26,9 @@ const TEXT_PROBE_BYTES: usize = 64;
 
 /// An open `.params` file whose sizes fit its circuit.
 pub struct KeyFile {
-    file: File,
-    path: PathBuf,
-    layout: Layout,
+    pub(super) file: File,
+    pub(super) path: PathBuf,
+    pub(super) layout: Layout,
 }
 
 impl KeyFile {
@@ -130,13 +131,14 @@ impl KeyFile {
     ) -> Result<ProvingKey, KeyDamage> {
         let Layout { h, l, a, b_g1, b_g2, .. } = self.layout;
         let kept = |list: List| if keep_queries { list.bytes() } else { 0 };
-        let lengths = [size_of::<G1>(), size_of::<G2>(), kept(h), kept(l), kept(a), kept(b_g2)];
+        // In the order of `Section`.
+        let lengths =
+            [size_of::<G1>(), size_of::<G2>(), kept(h), kept(a), kept(b_g2), 0, 0, kept(l)];
         let mut buffer = SharedBuffer::new("proofbay-key", &lengths).map_err(KeyDamage::Memory)?;
-        let [alpha, beta, h_points, l_points, a_points, b_points] = buffer.sections_mut();
+        let [alpha, beta, h_points, a_points, b_points, _, _, l_points] = buffer.sections_mut();
 
-        let single = |name, start| List { name, count: 1, start, end: start };
-        self.read_chunk::<G1>(single("alpha", ALPHA_OFFSET), 0, cast_slice_mut(alpha))?;
-        self.read_chunk::<G2>(single("beta", BETA_G2_OFFSET), 0, cast_slice_mut(beta))?;
+        self.read_chunk::<G1>(Layout::ALPHA, 0, cast_slice_mut(alpha))?;
+        self.read_chunk::<G2>(Layout::BETA, 0, cast_slice_mut(beta))?;
 
         let total = self.layout.file_bytes() - h.start;
         // The page cache would hold a large key a second time, and push out everything else.
@@ -161,11 +163,28 @@ impl KeyFile {
             )?;
         }
         self.read_list::<G2>(b_g2, cast_slice_mut(b_points), &done)?;
-        Ok(ProvingKey(buffer))
+        Ok(ProvingKey::from_buffer(buffer))
+    }
+
+    /// The file's BLAKE2b-512, unless that `is_abandoned` meanwhile.
+    pub(super) fn digest(&self, is_abandoned: &AtomicBool) -> io::Result<[u8; 64]> {
+        let mut state = blake2b_simd::State::new();
+        let mut block = vec![0; 1 << 20];
+        while !is_abandoned.load(Ordering::Relaxed) {
+            match self.file.read_at(&mut block, state.count() as u64)? {
+                0 => return Ok(*state.finalize().as_array()),
+                bytes => state.update(&block[..bytes]),
+            };
+        }
+        Err(io::ErrorKind::Interrupted.into())
+    }
+
+    pub(super) fn failed(&self, error: io::Error) -> KeyError {
+        KeyDamage::from(error).in_file(&self.path)
     }
 
     /// Reads `list` into `points`, or only checks it if that is empty.
-    fn read_list<P: Point>(
+    pub(super) fn read_list<P: Point>(
         &self,
         list: List,
         points: &mut [P],
@@ -194,7 +213,7 @@ impl KeyFile {
     }
 
     /// Reads points from number `first` on, and decodes each in place.
-    fn read_chunk<P: Point>(
+    pub(super) fn read_chunk<P: Point>(
         &self,
         list: List,
         first: usize,
@@ -233,7 +252,7 @@ pub(crate) fn read_verifying_key(path: &Path) -> Result<VerifyingKey<Bls12>, Key
     read_verifying_key_bytes(path).and_then(parse).map_err(|damage| damage.in_file(path))
 }
 
-fn read_verifying_key_bytes(path: &Path) -> Result<Vec<u8>, KeyDamage> {
+pub(super) fn read_verifying_key_bytes(path: &Path) -> Result<Vec<u8>, KeyDamage> {
     let (file, found) = open_binary(path)?;
     let inputs = count_at(&file, HEAD_BYTES)?;
     let expected = HEAD_BYTES + 4 + (inputs * size_of::<G1>()) as u64;

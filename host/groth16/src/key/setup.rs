@@ -16,10 +16,12 @@ use rayon::prelude::*;
 use super::layout::{Layout, List};
 use super::qap;
 use crate::convert::{Point, to_abi};
+use crate::powers::powers;
+use crate::whole_file::reserve;
 use crate::{CompiledCircuit, Fr, Progress};
 
 /// The number of points that one call to the backend computes.
-const CHUNK: usize = 1 << 20;
+pub(super) const CHUNK: usize = 1 << 20;
 
 /// Why a key could not be made.
 #[derive(Debug, thiserror::Error)]
@@ -40,9 +42,21 @@ pub enum SetupError {
     },
 }
 
+/// The discrete logarithms of a development key's H and L points.
+pub struct Trapdoor {
+    tau: Fr,
+    first_h: Fr,
+    /// For each variable, and zero for the inputs.
+    pub(super) l: Vec<Scalar>,
+}
+
+impl Trapdoor {
+    pub(super) fn h(&self, range: Range<usize>) -> Vec<Scalar> {
+        scaled_powers(self.first_h, self.tau, range)
+    }
+}
+
 /// Writes a `.params` file for `circuit`, and returns the contents of its `.vk` file.
-///
-/// The names are those of Groth's "On the Size of Pairing-based Non-interactive Arguments".
 pub fn setup(
     circuit: &CompiledCircuit,
     backend: &dyn FixedBase,
@@ -50,6 +64,19 @@ pub fn setup(
     file: &File,
     progress: Progress<'_>,
 ) -> Result<Vec<u8>, SetupError> {
+    setup_with_trapdoor(circuit, backend, rng, file, progress).map(|(vk, _)| vk)
+}
+
+/// As [`setup`], and also returns what lets [`prepare`](crate::prepare) take a short cut.
+///
+/// The names are those of Groth's "On the Size of Pairing-based Non-interactive Arguments".
+pub fn setup_with_trapdoor(
+    circuit: &CompiledCircuit,
+    backend: &dyn FixedBase,
+    rng: &mut (impl RngCore + CryptoRng),
+    file: &File,
+    progress: Progress<'_>,
+) -> Result<(Vec<u8>, Trapdoor), SetupError> {
     let circuit = circuit.view();
     let layout = Layout::of(&circuit);
     let writer = KeyWriter { file, backend, progress, bytes: layout.file_bytes() };
@@ -73,13 +100,16 @@ pub fn setup(
     head.extend(writer.single::<G2>(delta)?);
     writer.write(&head, 0)?;
 
-    let combined = |uvw: &[[Fr; 3]], divisor: Fr| -> Vec<_> {
-        uvw.par_iter().map(|[u, v, w]| to_abi((beta * u + alpha * v + w) * divisor)).collect()
-    };
-    let t_over_delta = (tau.pow_vartime([circuit.domain_size() as u64]) - Fr::ONE) * delta_inverse;
-    writer.list::<G1>(layout.ic, |range| combined(&uvw[range], gamma_inverse))?;
-    writer.list::<G1>(layout.h, |range| scaled_powers(t_over_delta, tau, range))?;
-    writer.list::<G1>(layout.l, |range| combined(&uvw[inputs..][range], delta_inverse))?;
+    let combined = |&[u, v, w]: &[Fr; 3], divisor: Fr| to_abi((beta * u + alpha * v + w) * divisor);
+    let first_h = (tau.pow_vartime([circuit.domain_size() as u64]) - Fr::ONE) * delta_inverse;
+    let mut l: Vec<_> = uvw.par_iter().map(|uvw| combined(uvw, delta_inverse)).collect();
+    l[..inputs].fill(Scalar::default());
+    let trapdoor = Trapdoor { tau, first_h, l };
+    writer.list::<G1>(layout.ic, |range| {
+        uvw[range].iter().map(|uvw| combined(uvw, gamma_inverse)).collect()
+    })?;
+    writer.list::<G1>(layout.h, |range| trapdoor.h(range))?;
+    writer.list::<G1>(layout.l, |range| trapdoor.l[inputs..][range].to_vec())?;
     writer.list::<G1>(layout.a, |range| {
         members(&circuit.in_a, range).map(|i| to_abi(uvw[i][0])).collect()
     })?;
@@ -89,7 +119,7 @@ pub fn setup(
 
     let mut vk = vec![0; layout.ic.end as usize];
     file.read_exact_at(&mut vk, 0).map_err(|error| writer.failed(error))?;
-    Ok(vk)
+    Ok((vk, trapdoor))
 }
 
 /// `scale`·τⁱ for each i in `range`.
@@ -100,7 +130,7 @@ fn scaled_powers(scale: Fr, tau: Fr, range: Range<usize>) -> Vec<Scalar> {
         let first = scale * tau.pow_vartime([(range.start + run * RUN) as u64]);
         scalars
             .iter_mut()
-            .zip(qap::powers(first, tau))
+            .zip(powers(first, tau))
             .for_each(|(scalar, power)| *scalar = to_abi(power));
     });
     scalars
@@ -159,12 +189,8 @@ struct KeyWriter<'a> {
 }
 
 impl KeyWriter<'_> {
-    /// Preallocates the file, so that a full disk is reported before minutes of work.
     fn reserve(&self) -> Result<(), SetupError> {
-        match rustix::fs::fallocate(self.file, rustix::fs::FallocateFlags::empty(), 0, self.bytes) {
-            Ok(()) | Err(rustix::io::Errno::OPNOTSUPP) => Ok(()),
-            Err(error) => Err(self.failed(error.into())),
-        }
+        reserve(self.file, self.bytes).map_err(|error| self.failed(error))
     }
 
     fn single<P: FixedBaseGroup>(&self, scalar: Fr) -> Result<Vec<u8>, SetupError> {

@@ -76,7 +76,14 @@ pub enum Fault {
     ShutDown,
 }
 
+const BUS_ERROR: &str = "crashed (signal: 7 (SIGBUS))";
+
 impl Fault {
+    /// Whether the worker died as it does of a mapped file that is cut or unreadable.
+    pub fn is_bus_error(&self) -> bool {
+        matches!(self, Self::Died(reason) if reason == BUS_ERROR)
+    }
+
     /// The backend's class of error. An executor that has gone counts as a lost device.
     pub fn class(&self) -> ErrorClass {
         match self {

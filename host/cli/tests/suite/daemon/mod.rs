@@ -12,6 +12,7 @@ mod keys;
 mod lifecycle;
 mod limits;
 mod monitoring;
+mod prepared;
 mod readiness;
 mod rollback;
 mod scheduling;

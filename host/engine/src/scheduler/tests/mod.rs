@@ -221,3 +221,21 @@ fn a_job_that_reads_files_keeps_no_other_from_being_decoded() {
     assert_eq!(rig.logged("complete"), ["k plain"]);
     assert_eq!(rig.scheduler.obstacle(aggregate), Some(Obstacle::Files));
 }
+
+#[test]
+fn under_a_revoked_key_a_job_starts_over_and_nobody_is_blamed() {
+    let mut rig = Rig::new(1, |_| ());
+    rig.submit("k first", Priority::NORMAL);
+    rig.hold = |action| matches!(action, Action::Prove(_));
+    rig.submit("k 3", Priority::NORMAL);
+    for _ in 0..10 {
+        let proved = rig.held.pop().unwrap();
+        rig.run(vec![proved]);
+        let call = rig.next_call().unwrap();
+        rig.scheduler.key_damaged(rig.scheduler.keys.find("k").unwrap());
+        rig.fail(call, ErrorClass::INTERNAL);
+    }
+    rig.release_held();
+    assert_eq!(rig.logged("complete"), ["k first", "k 3"]);
+    assert_eq!(rig.scheduler.keys.all_resident().count(), 1);
+}

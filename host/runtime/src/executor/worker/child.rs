@@ -176,18 +176,27 @@ fn map_key(
 ) -> Result<SharedKey> {
     let material = KeyMaterial {
         circuit: CompiledCircuit::from_buffer(map(descriptors.next())?),
-        points: ProvingKey::from_buffer(map(descriptors.next())?),
+        points: ProvingKey::from_buffer(map_at(descriptors.next(), header.offset)?),
         path: header.path.into(),
     };
     Ok(SharedKey { id: header.id, evictable: header.evictable, material: Arc::new(material) })
 }
 
 fn map(descriptor: Option<OwnedFd>) -> Result<SharedBuffer> {
+    map_at(descriptor, 0)
+}
+
+fn map_at(descriptor: Option<OwnedFd>, offset: u64) -> Result<SharedBuffer> {
     // SAFETY: the parent sends only descriptors of shared buffers. It never writes a key's again,
     // and writes a witness's only after this process has replied to that call, or has been killed.
-    let buffer = unsafe { SharedBuffer::from_fd(descriptor.ok_or_else(out_of_order)?) };
+    // If another program changes a prepared key's file, the parent survives what follows here.
+    let buffer = unsafe { SharedBuffer::from_fd_at(descriptor.ok_or_else(out_of_order)?, offset) };
     buffer.map_err(|error| {
-        Error::new(ErrorClass::OUT_OF_MEMORY, format_args!("cannot map shared memory: {error}"))
+        let class = match error.kind() {
+            std::io::ErrorKind::OutOfMemory => ErrorClass::OUT_OF_MEMORY,
+            _ => ErrorClass::BAD_INPUT,
+        };
+        Error::new(class, format_args!("cannot map a key or a witness: {error}"))
     })
 }
 

@@ -115,6 +115,7 @@ impl Drop for Worker {
 
 fn message_parts(key: &SharedKey) -> (KeyHeader, Vec<BorrowedFd<'_>>) {
     let KeyMaterial { circuit, points, path } = &*key.material;
-    let header = KeyHeader { id: key.id, path: path.into(), evictable: key.evictable };
+    let offset = points.buffer().offset();
+    let header = KeyHeader { id: key.id, path: path.into(), evictable: key.evictable, offset };
     (header, vec![circuit.buffer().fd(), points.buffer().fd()])
 }

@@ -12,6 +12,7 @@ use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 
 use super::{Connection, Fault, Worker};
+use crate::executor::BUS_ERROR;
 use crate::one_line;
 
 /// The argument with which a program is started again, as a worker.
@@ -73,6 +74,7 @@ fn exit_reason(status: ExitStatus) -> String {
         Some(libc::SIGKILL) => {
             "was killed, by an operator or by the kernel for lack of memory".into()
         }
+        Some(libc::SIGBUS) => BUS_ERROR.into(),
         _ => format!("crashed ({status})"),
     }
 }

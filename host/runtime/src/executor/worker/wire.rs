@@ -55,6 +55,8 @@ pub(super) struct KeyHeader {
     pub(super) id: KeyId,
     pub(super) path: OsString,
     pub(super) evictable: bool,
+    /// Where the points begin in the file of their descriptor.
+    pub(super) offset: u64,
 }
 
 /// From a worker.

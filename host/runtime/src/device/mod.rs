@@ -1,14 +1,16 @@
 //! Safe owners of a backend's handles: an open device, and a key on it.
 
+mod extensions;
+
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use proofbay_groth16::{CompiledCircuit, PackedWitness, ProvingKey};
-use proofbay_plugin_api::abi::{DeviceHandle, FixedBaseTable, KeyHandle};
+use proofbay_plugin_api::abi::{DerivedKeyTable, DeviceHandle, KeyHandle};
 use proofbay_plugin_api::{
-    Call, Capabilities, Error, ErrorClass, FixedBase, Footprint, G1, G2, Key, Level, Logger,
-    Memory, Options, Points, Proof, RSlice, RStr, Result, Scalar, Setting, Settings,
+    Call, Capabilities, DerivedKey, Error, ErrorClass, Footprint, Key, Level, Logger, Memory,
+    Options, Points, Proof, RSlice, RStr, Result, Setting, Settings,
 };
 
 use crate::{Library, one_line};
@@ -118,14 +120,7 @@ impl Device {
     pub fn load_key(self: &Arc<Self>, material: Arc<KeyMaterial>) -> Result<LoadedKey> {
         let circuit = material.circuit.view();
         let points = material.points.view();
-        let found = [points.h.len() + 1, points.l.len(), points.a.len(), points.b.len()];
-        let needed = [
-            circuit.domain_size(),
-            (circuit.variables - circuit.inputs) as usize,
-            circuit.in_a.count(),
-            circuit.in_b.count(),
-        ];
-        if self.needs_queries() && found != needed {
+        if self.needs_queries() && !material.points.fits(&circuit) {
             return Err(Error::new(
                 ErrorClass::BAD_INPUT,
                 "the key's queries do not fit its circuit",
@@ -142,23 +137,20 @@ impl Device {
             },
         };
         let key = Key { circuit, points, file: material.path.as_os_str().as_bytes().into() };
+        let derived = material.points.in_l().map(|in_l| DerivedKey { key, in_l });
         let _call = self.serialize_calls();
         // SAFETY: the handle is live and the sizes agree. The result keeps the device and the
         // buffers alive, and nobody can change them through an `Arc`, until it has dropped the key.
-        let handle = unsafe { self.library.module.load_key()(self.handle, &key) }.into_result()?;
-        Ok(LoadedKey { device: self.clone(), handle, material })
-    }
-
-    /// The backend's fixed-base multiplication, if it has that extension.
-    pub fn fixed_base(&self) -> Option<impl FixedBase> {
-        let _call = self.serialize_calls();
-        // SAFETY: the handle is live. The name fixes the table's type, and it lives for ever.
-        let table = unsafe {
-            self.library.module.extension()(self.handle, FixedBaseTable::NAME.into())
-                .cast::<FixedBaseTable>()
-                .as_ref()
+        let handle = unsafe {
+            match (derived, self.library.derived_key_table()) {
+                (None, _) => self.library.module.load_key()(self.handle, &key),
+                (Some(key), Some(DerivedKeyTable { load_key })) => load_key(self.handle, &key),
+                (Some(_), None) => {
+                    return Err(Error::new(ErrorClass::UNSUPPORTED, "it takes no derived keys"));
+                }
+            }
         };
-        Some(Multiplier { device: self, table: table? })
+        Ok(LoadedKey { device: self.clone(), handle: handle.into_result()?, material })
     }
 
     fn serialize_calls(&self) -> Option<MutexGuard<'_, ()>> {
@@ -215,27 +207,6 @@ impl Drop for LoadedKey {
         if let Err(error) = dropped.into_result() {
             tracing::warn!("the backend could not drop a key: {:?}", error.to_string());
         }
-    }
-}
-
-struct Multiplier<'a> {
-    device: &'a Device,
-    table: &'static FixedBaseTable,
-}
-
-impl FixedBase for Multiplier<'_> {
-    fn multiply_g1(&self, scalars: &[Scalar], products: &mut [G1]) -> Result<()> {
-        let _call = self.device.serialize_calls();
-        // SAFETY: the handle is live, and it gave this table.
-        unsafe { (self.table.multiply_g1)(self.device.handle, scalars.into(), products.into()) }
-            .into_result()
-    }
-
-    fn multiply_g2(&self, scalars: &[Scalar], products: &mut [G2]) -> Result<()> {
-        let _call = self.device.serialize_calls();
-        // SAFETY: the handle is live, and it gave this table.
-        unsafe { (self.table.multiply_g2)(self.device.handle, scalars.into(), products.into()) }
-            .into_result()
     }
 }
 

@@ -1,17 +1,17 @@
 //! Turns a safe [`Backend`] into the raw tables of [`abi`](crate::abi).
 
-use std::ffi::c_void;
+mod extensions;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr;
 
 use abi_stable::library::{CheckTypeLayout, LibHeader, RootModuleResult};
 use abi_stable::prefix_type::{PrefixRefTrait, PrefixTypeTrait};
-use abi_stable::std_types::{ROk, RResult, RSlice, RSliceMut, RStr, RVec};
+use abi_stable::std_types::{ROk, RResult, RSlice, RVec};
 
-use crate::abi::{DeviceHandle, FixedBaseTable, KeyHandle, Module, ModuleRef};
+use crate::abi::{DeviceHandle, KeyHandle, Module, ModuleRef};
 use crate::{
-    Backend, Call, Circuit, Description, Device, Error, ErrorClass, FixedBase, Footprint, G1, G2,
-    Key, Memory, Proof, Result, Scalar, Settings, Witness,
+    Backend, Call, Circuit, Description, Device, Error, ErrorClass, Footprint, Key, Memory, Proof,
+    Result, Settings, Witness,
 };
 
 /// Makes a `cdylib` crate a proofbay backend. It takes the type that implements [`Backend`].
@@ -45,7 +45,7 @@ pub fn module<B: Backend>() -> ModuleRef {
         load_key: load_key::<B>,
         drop_key: drop_key::<B>,
         prove: prove::<B>,
-        extension: extension::<B>,
+        extension: extensions::find::<B>,
     }
     .leak_into_prefix()
 }
@@ -109,9 +109,12 @@ unsafe extern "C" fn load_key<B: Backend>(
     guard(|| {
         // SAFETY: the caller keeps the device and the key's buffers alive until `drop_key`, which
         // ends the borrows that the handle hides.
-        let loaded = unsafe { device::<B>(handle) }.load_key(*key)?;
-        Ok(KeyHandle(Box::into_raw(Box::new(loaded)).cast()))
+        unsafe { device::<B>(handle) }.load_key(*key).map(into_handle::<B>)
     })
+}
+
+fn into_handle<B: Backend>(key: B::Key<'_>) -> KeyHandle {
+    KeyHandle(Box::into_raw(Box::new(key)).cast())
 }
 
 unsafe extern "C" fn drop_key<B: Backend>(_: DeviceHandle, key: KeyHandle) -> RResult<(), Error> {
@@ -133,55 +136,4 @@ unsafe extern "C" fn prove<B: Backend>(
     // lifetime, unrelated to its other arguments, so it cannot store one of them in the key.
     let (backend, key) = unsafe { (device::<B>(handle), &*key.0.cast::<B::Key<'_>>()) };
     guard(|| backend.prove(key, witnesses.as_slice(), call).map(RVec::from))
-}
-
-unsafe extern "C" fn extension<B: Backend>(handle: DeviceHandle, name: RStr<'_>) -> *const c_void {
-    if handle.0.is_null() {
-        return ptr::null();
-    }
-    // SAFETY: any other handle that the caller passes is a live one of this table.
-    let backend = unsafe { device::<B>(handle) };
-    let offered = || guard(|| Ok(backend.fixed_base().is_some())).unwrap_or(false);
-    if name == FixedBaseTable::NAME && offered() {
-        let table: &'static _ =
-            &FixedBaseTable { multiply_g1: multiply_g1::<B>, multiply_g2: multiply_g2::<B> };
-        return ptr::from_ref(table).cast();
-    }
-    ptr::null()
-}
-
-fn fixed_base<B: Backend>(backend: &B, scalars: usize, products: usize) -> Result<&dyn FixedBase> {
-    if scalars != products {
-        return Err(Error::new(
-            ErrorClass::BAD_INPUT,
-            format_args!("{scalars} scalars cannot give {products} points"),
-        ));
-    }
-    backend
-        .fixed_base()
-        .ok_or_else(|| Error::new(ErrorClass::UNSUPPORTED, "no fixed-base multiplication"))
-}
-
-unsafe extern "C" fn multiply_g1<B: Backend>(
-    handle: DeviceHandle,
-    scalars: RSlice<'_, Scalar>,
-    mut products: RSliceMut<'_, G1>,
-) -> RResult<(), Error> {
-    // SAFETY: the caller passes a live handle of this table.
-    let backend = unsafe { device::<B>(handle) };
-    guard(|| {
-        fixed_base(backend, scalars.len(), products.len())?.multiply_g1(&scalars, &mut products)
-    })
-}
-
-unsafe extern "C" fn multiply_g2<B: Backend>(
-    handle: DeviceHandle,
-    scalars: RSlice<'_, Scalar>,
-    mut products: RSliceMut<'_, G2>,
-) -> RResult<(), Error> {
-    // SAFETY: the caller passes a live handle of this table.
-    let backend = unsafe { device::<B>(handle) };
-    guard(|| {
-        fixed_base(backend, scalars.len(), products.len())?.multiply_g2(&scalars, &mut products)
-    })
 }

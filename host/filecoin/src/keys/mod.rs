@@ -1,5 +1,7 @@
 //! A folder of keys under upstream's names, and telling production keys from development ones.
 
+mod prepared;
+
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
@@ -7,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use proofbay_groth16::{
-    Aggregator, CompiledCircuit, KeyDamage, KeyError, KeyFile, Progress, SetupError, Verifier,
-    WholeFile,
+    Aggregator, CompiledCircuit, KeyDamage, KeyError, KeyFile, Progress, SetupError, Trapdoor,
+    Verifier, WholeFile, setup_with_trapdoor,
 };
 use proofbay_plugin_api::FixedBase;
 use rand::rngs::OsRng;
@@ -27,6 +29,8 @@ const SRS_PROOFS: usize = 128;
 #[derive(Clone)]
 pub struct KeyFolder {
     path: PathBuf,
+    /// The folder of its `.prepared` files.
+    prepared: PathBuf,
     aggregators: Arc<AggregatorCache>,
 }
 
@@ -87,7 +91,8 @@ impl KeyFolder {
 
     /// The folder at `path`, which need not exist.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), aggregators: Arc::default() }
+        let path = path.into();
+        Self { prepared: path.clone(), path, aggregators: Arc::default() }
     }
 
     /// The path of a circuit's proving key.
@@ -136,6 +141,17 @@ impl KeyFolder {
         backend: &dyn FixedBase,
         progress: Progress<'_>,
     ) -> Result<bool, MakeKeyError> {
+        Ok(self.setup_with_trapdoor(circuit, compiled, backend, progress)?.is_some())
+    }
+
+    /// As [`Self::setup`]. If it made the key, it returns that key's trapdoor.
+    pub fn setup_with_trapdoor(
+        &self,
+        circuit: CircuitId,
+        compiled: &CompiledCircuit,
+        backend: &dyn FixedBase,
+        progress: Progress<'_>,
+    ) -> Result<Option<Trapdoor>, MakeKeyError> {
         let params = self.params_path(circuit);
         let vk = self.vk_path(circuit);
         let srs = self.path.join(SRS_FILE);
@@ -152,11 +168,17 @@ impl KeyFolder {
         };
         std::fs::create_dir_all(&self.path).map_err(unwritable(&self.path))?;
 
-        let make = !params.exists();
-        if make {
+        let mut made = None;
+        if !params.exists() {
+            if let Some(Ok(_)) = self.open_prepared(circuit) {
+                let prepared = self.prepared_path(circuit);
+                let reason = format!("{prepared:?} needs it; delete that too to get a new key");
+                return Err(unwritable(&vk)(io::Error::other(reason)));
+            }
             let file = WholeFile::create(&params).map_err(unwritable(&params))?;
-            let vk_contents =
-                proofbay_groth16::setup(compiled, backend, &mut OsRng, file.file(), progress)?;
+            let (vk_contents, trapdoor) =
+                setup_with_trapdoor(compiled, backend, &mut OsRng, file.file(), progress)?;
+            made = Some(trapdoor);
             file.commit().map_err(unwritable(&params))?;
             WholeFile::write(&vk, &vk_contents).map_err(unwritable(&vk))?;
         } else if !vk.exists() {
@@ -172,7 +194,7 @@ impl KeyFolder {
             WholeFile::write(&srs, &Aggregator::development_srs(SRS_PROOFS, &mut OsRng))
                 .map_err(unwritable(&srs))?;
         }
-        Ok(make)
+        Ok(made)
     }
 
     /// The SRS for an aggregate of `proofs` proofs under `circuit`'s key.

@@ -1,0 +1,97 @@
+//! Butterflies over G1. Several calls run at once, so that one's copies hide behind another's kernel.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use blstrs::G1Projective;
+use bytemuck::{cast_slice, cast_slice_mut};
+use ff::Field as _;
+use group::Group;
+use proofbay_backend_common::{Curve, Field, Fr};
+use proofbay_plugin_api::{G1, Result, Scalar};
+
+use crate::Cuda;
+use crate::driver::{Buffer, Gpu, Grid, PinnedBuffer, Stream};
+use crate::kernels::{BUTTERFLIES, Butterflies};
+use crate::queue::lock;
+
+const LANES: usize = 6;
+/// The butterflies of one launch.
+const BATCH: usize = 1 << 17;
+const BATCH_BYTES: usize = BATCH * (2 * size_of::<G1>() + size_of::<Scalar>());
+
+/// They are made at the first call, which takes all the memory that any later one needs.
+#[derive(Default)]
+pub(crate) struct Lanes {
+    lanes: Mutex<Option<Arc<[Mutex<Lane>]>>>,
+    calls: AtomicUsize,
+}
+
+/// A stream with room for one batch: x, then y, then the twiddles.
+struct Lane {
+    stream: Stream,
+    staging: PinnedBuffer,
+    memory: Buffer,
+    beta: [u64; 6],
+}
+
+impl proofbay_plugin_api::Butterflies for Cuda {
+    fn apply(&self, x: &mut [G1], y: &mut [G1], twiddles: &[Scalar]) -> Result<()> {
+        self.gpu.bind()?;
+        let lanes = {
+            let mut made = lock(&self.lanes.lanes);
+            let make = || (0..LANES).map(|_| Lane::new(&self.gpu).map(Mutex::new)).collect();
+            let lanes = made.take().map_or_else(make, Ok)?;
+            made.insert(lanes).clone()
+        };
+        let mut batches = x.chunks_mut(BATCH).zip(y.chunks_mut(BATCH)).zip(twiddles.chunks(BATCH));
+        batches.try_for_each(|((x, y), twiddles)| {
+            let turn = self.lanes.calls.fetch_add(1, Ordering::Relaxed);
+            lock(&lanes[turn % LANES]).run(x, y, twiddles)
+        })
+    }
+}
+
+impl Lane {
+    fn new(gpu: &Arc<Gpu>) -> Result<Self> {
+        // The cube root of unity by which multiplying a point by z² multiplies its x.
+        let z_squared = Fr::from(0xd201_0000_0001_0000).square();
+        let [point, multiple] =
+            [Fr::ONE, z_squared].map(|k| G1::from_group(G1Projective::generator() * k));
+        let mut beta = [0; 6];
+        beta.set_inverse(&point.x);
+        beta.multiply(&multiple.x);
+        Ok(Self {
+            stream: Stream::new(gpu, false)?,
+            staging: PinnedBuffer::new(gpu, BATCH_BYTES)?,
+            memory: Buffer::new(gpu, BATCH_BYTES)?,
+            beta,
+        })
+    }
+
+    fn run(&mut self, x: &mut [G1], y: &mut [G1], twiddles: &[Scalar]) -> Result<()> {
+        let half = size_of_val(x);
+        let parts = [0..half, half..2 * half, 2 * half..2 * half + size_of_val(twiddles)];
+        let staging = &mut self.staging.bytes()[..parts[2].end];
+        for (part, bytes) in
+            parts.clone().into_iter().zip([cast_slice(x), cast_slice(y), cast_slice(twiddles)])
+        {
+            staging[part].copy_from_slice(bytes);
+        }
+        let memory = self.memory.span::<u8>();
+        self.stream.upload(memory, staging, || ())?;
+        let [x_part, y_part, twiddles_part] = parts.map(|part| memory.slice(part));
+        let args = Butterflies {
+            beta: self.beta,
+            x: x_part.cast().ptr,
+            y: y_part.cast().ptr,
+            twiddles: twiddles_part.cast().ptr,
+            count: x.len() as u32,
+        };
+        self.stream.launch(BUTTERFLIES, Grid::Threads(x.len()), &args)?;
+        self.stream.download(&mut staging[..2 * half], memory)?;
+        cast_slice_mut(x).copy_from_slice(&staging[..half]);
+        cast_slice_mut(y).copy_from_slice(&staging[half..2 * half]);
+        Ok(())
+    }
+}

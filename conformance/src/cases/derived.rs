@@ -1,0 +1,109 @@
+//! Cases for derived keys, whose proofs must equal bellperson's under the keys that they come from.
+//!
+//! The built-in backend derives them, so the circuits are small.
+
+use anyhow::{Context, Result, ensure};
+use blstrs::G1Projective;
+use ff::Field;
+use group::Group;
+use proofbay_backend_common::{Curve, scalar};
+use proofbay_groth16::{Derivation, Fr, KeyForm};
+use proofbay_plugin_api::{Butterflies, G1};
+use proofbay_runtime::{BackendInfo, Device};
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+
+use super::proofs::VALUES;
+use super::{Case, Subject, Unclaimed, prove};
+use crate::{Fixture, KeyPoints, Shape, Spec, Synthetic, Values};
+
+const DEFAULT_SPEC: Spec =
+    Spec { rows: 100, blocks: 0, shape: Shape::Short, values: Values::Mixed };
+
+pub(super) fn cases() -> Vec<Case> {
+    let case = |name: String, spec, points| {
+        Case::new(format!("derived::{name}"), move |subject| proofs(subject, spec, points))
+    };
+    let mut cases = vec![Case::new("derived::butterflies", butterflies)];
+    for rows in [1, 2, 3, 31, 32, 33, 1025] {
+        cases.push(case(
+            format!("rows_{rows}"),
+            Spec { rows, ..DEFAULT_SPEC },
+            KeyPoints::Distinct,
+        ));
+    }
+    for (name, values) in VALUES {
+        cases.push(case(
+            format!("witness_{name}"),
+            Spec { values, ..DEFAULT_SPEC },
+            KeyPoints::Distinct,
+        ));
+    }
+    for (name, spec, points) in [
+        ("repeated_points", DEFAULT_SPEC, KeyPoints::Repeated),
+        ("opposite_points", DEFAULT_SPEC, KeyPoints::Opposite),
+        ("empty_b_query", Spec { shape: Shape::EmptyB, ..DEFAULT_SPEC }, KeyPoints::Distinct),
+        ("empty_l_query", Spec { shape: Shape::NoPrivates, ..DEFAULT_SPEC }, KeyPoints::Distinct),
+        ("long_rows", Spec { shape: Shape::Long, blocks: 2, ..DEFAULT_SPEC }, KeyPoints::Distinct),
+        ("templates", Spec { rows: 250, blocks: 7, ..DEFAULT_SPEC }, KeyPoints::Distinct),
+    ] {
+        cases.push(case(name.into(), spec, points));
+    }
+    cases
+}
+
+/// One witness alone and then a batch, under each form of prepared key.
+fn proofs(subject: &Subject, spec: Spec, points: KeyPoints) -> Result<()> {
+    ensure!(BackendInfo::of(&subject.library).best_key_form() == KeyForm::Derived, Unclaimed);
+    let device = subject.open()?;
+    let batch = subject.library.description().max_batch.clamp(1, 2);
+    let circuits = Vec::from_iter((0..batch.into()).map(|k| Synthetic::new(spec, subject.seed, k)));
+    let witnesses: Vec<_> = circuits.iter().map(Synthetic::witness).collect::<Result<_, _>>()?;
+    let witnesses = Vec::from_iter(&witnesses);
+    let fixture = Fixture::new(circuits[0].compile()?, points, subject.seed, &device)?;
+
+    let library = proofbay_prover::backend::load("built-in")?;
+    let built_in = Device::open(&library, 0, rayon::current_num_threads(), &[])?;
+    let butterflies = built_in.butterflies().context("the built-in backend has no butterflies")?;
+    for derivation in [Derivation::Points(&butterflies), Derivation::None] {
+        let key = device.load_key(fixture.prepared(derivation)?)?;
+        for witnesses in [&witnesses[..1], &witnesses] {
+            let proofs = prove(&key, witnesses)?;
+            proofs
+                .iter()
+                .zip(&circuits)
+                .try_for_each(|(proof, circuit)| fixture.compare(proof, circuit))?;
+        }
+    }
+    Ok(())
+}
+
+fn butterflies(subject: &Subject) -> Result<()> {
+    let device = subject.open()?;
+    let backend = device.butterflies().ok_or(Unclaimed)?;
+    let rng = &mut ChaCha8Rng::seed_from_u64(subject.seed);
+    // The edges of windows, and of the two halves into which an endomorphism splits a scalar.
+    let z_squared = Fr::from(0xd201_0000_0001_0000).square();
+    let powers =
+        [0, 3, 4, 63, 64, 127, 128, 254].map(|exponent| Fr::from(2).pow_vartime([exponent]));
+    let edges = powers.into_iter().flat_map(|power| [power, -power, power * z_squared]);
+    let mut twiddles: Vec<_> =
+        edges.flat_map(|edge| [edge - Fr::ONE, edge, edge + Fr::ONE]).collect();
+    twiddles.extend((0..30).map(|_| Fr::random(&mut *rng)));
+
+    let zero = G1Projective::identity();
+    let inputs = twiddles.into_iter().flat_map(|w| {
+        let [x, y] = [(); 2].map(|()| G1Projective::random(&mut *rng));
+        [(x, y), (zero, y), (x, zero), (zero, zero), (y * w, y), (-y * w, y)]
+            .map(|(x, y)| (x, y, w))
+    });
+    let inputs: Vec<_> = inputs.collect();
+    let (mut x, mut y): (Vec<_>, Vec<_>) =
+        inputs.iter().map(|&(x, y, _)| (G1::from_group(x), G1::from_group(y))).unzip();
+    backend.apply(&mut x, &mut y, &Vec::from_iter(inputs.iter().map(|&(.., w)| scalar(w))))?;
+    for (&(p, q, w), results) in inputs.iter().zip(x.into_iter().zip(y)) {
+        let expected = (G1::from_group(p + q * w), G1::from_group(p - q * w));
+        ensure!(results == expected, "a butterfly with the twiddle {w:?} is wrong");
+    }
+    Ok(backend.apply(&mut [], &mut [], &[])?)
+}

@@ -1,0 +1,123 @@
+// Butterflies over G1, from which a key is derived. Nearly all their time goes to one scalar multiplication.
+#include "curve.cuh"
+
+using u128 = unsigned __int128;
+
+// The point (x / z^2, y / z^3). Doubling is a third cheaper in this form than in XYZZ.
+struct Jacobian {
+    Fp x, y, z;
+
+    INLINE explicit Jacobian(const Xyzz<Fp> &p) : x(p.x * p.zz), y(p.y * p.zzz), z(p.zz) {}
+
+    INLINE Xyzz<Fp> to_xyzz() const {
+        const Fp zz = z.square();
+        return {x, y, zz, zz * z};
+    }
+
+    // Lange's dbl-2009-l.
+    INLINE void double_in_place() {
+        const auto twice = [](const Fp &value) { return value + value; };
+        const Fp xx = x.square(), yy = y.square(), yyyy = yy.square();
+        const Fp d = twice((x + yy).square() - xx - yyyy), slope = twice(xx) + xx;
+        z = twice(y * z);
+        x = slope.square() - twice(d);
+        y = slope * (d - x) - twice(twice(twice(yyyy)));
+    }
+};
+
+constexpr u32 WINDOW = 4, MULTIPLES = 1 << (WINDOW - 1), WINDOWS = 128 / WINDOW;
+
+// An integer of 128 bits as signed digits. Adding 8 to every digit makes them plain ones.
+struct SignedDigits {
+    u128 biased;
+    bool carry;
+
+    INLINE explicit SignedDigits(u128 value) : biased(value + ~u128(0) / 15 * MULTIPLES), carry(biased < value) {}
+
+    INLINE int operator[](u32 window) const {
+        return window == WINDOWS ? carry : int(biased >> window * WINDOW & 15) - int(MULTIPLES);
+    }
+};
+
+// The method of Gallant, Lambert and Vanstone: k = low + high z^2, where both halves have 128 bits, and z^2 times
+// (x, y) is (beta x, -y). So the two halves share their doublings.
+struct Halves {
+    u128 low, high;
+
+    // Long division, a bit at a time. It takes as long as a few products.
+    INLINE explicit Halves(const Fr &k) : low(0), high(0) {
+        constexpr u128 Z_SQUARED = u128(0xd201000000010000) * 0xd201000000010000;
+        for (int i = 3; i >= 0; i--) low = low << 32 | k.limb[i + 4], high = high << 32 | k.limb[i];
+        for (int bit = 0; bit < 128; bit++) {
+            const bool overflows = low >> 127;
+            low = low << 1 | high >> 127, high <<= 1;
+            if (overflows || low >= Z_SQUARED) low -= Z_SQUARED, high |= 1;
+        }
+    }
+};
+
+// The first multiples of a finite point, made affine with one inversion.
+INLINE void fill_table(Affine<Fp> *table, const Affine<Fp> &point) {
+    Xyzz<Fp> multiples[MULTIPLES], sum = {};
+    Fp products[MULTIPLES], product = Fp::one();
+#pragma unroll 1
+    for (u32 i = 0; i < MULTIPLES; i++) {
+        sum.add(point);
+        multiples[i] = sum, products[i] = product, product = product * sum.zzz;
+    }
+    product = inverse(product);
+#pragma unroll 1
+    for (int i = MULTIPLES - 1; i >= 0; i--) {
+        table[i] = multiples[i].to_affine(product * products[i]);
+        product = product * multiples[i].zzz;
+    }
+}
+
+INLINE Xyzz<Fp> multiply(const Affine<Fp> &point, const Fr &scalar, const Fp &beta) {
+    Affine<Fp> table[MULTIPLES];
+    fill_table(table, point);
+    const Halves halves(scalar.to_integer());
+    const SignedDigits low(halves.low), high(halves.high);
+    Xyzz<Fp> sum = {};
+#pragma unroll 1
+    for (int window = WINDOWS; window >= 0; window--) {
+        if (!sum.zz.is_zero()) {
+            Jacobian doubled(sum);
+#pragma unroll 1
+            for (u32 i = 0; i < WINDOW; i++) doubled.double_in_place();
+            sum = doubled.to_xyzz();
+        }
+#pragma unroll 1
+        for (int is_high = 0; is_high < 2; is_high++) {
+            const int digit = is_high ? -high[window] : low[window];
+            if (digit == 0) continue;
+            Affine<Fp> term = table[(digit < 0 ? -digit : digit) - 1];
+            if (is_high) term.x = term.x * beta;
+            if (digit < 0) term.y = -term.y;
+            sum.add(term);
+        }
+    }
+    return sum;
+}
+
+struct Butterflies {
+    Fp beta;
+    // Infinity is all zeros. No point of the curve has a y of zero.
+    Affine<Fp> *x, *y;
+    const Fr *twiddles;
+    u32 count;
+};
+
+// A thread owns one butterfly. Its two inversions are 4% of its work, so they are not batched.
+KERNEL(butterflies, Butterflies, 128, 3) {
+    const u32 i = thread_index();
+    if (i >= args.count) return;
+    Xyzz<Fp> product = args.y[i].y.is_zero() ? Xyzz<Fp>{} : multiply(args.y[i], args.twiddles[i], args.beta);
+    const Affine<Fp> x = args.x[i];
+#pragma unroll 1
+    for (int is_difference = 0; is_difference < 2; is_difference++, product.y = -product.y) {
+        Xyzz<Fp> sum = product;
+        if (!x.y.is_zero()) sum.add(x);
+        (is_difference ? args.y : args.x)[i] = sum.to_affine();
+    }
+}

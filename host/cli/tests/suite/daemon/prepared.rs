@@ -1,0 +1,101 @@
+//! Prepared keys, whose files the workers map.
+
+use std::fs;
+
+use rustix::process::Signal;
+
+use super::harness::*;
+
+const CONFIG: &str = "backend.path = 'built-in'\nbackend.options = {}\nsrs.prepared_dir = 'fast'\nsrs.preload = ['wpost-2k']";
+
+/// How often the key has been read: from its prepared file, and in all.
+fn reads(daemon: &Daemon) -> [usize; 2] {
+    ["from its prepared file", "read the wpost-2k key"]
+        .map(|line| daemon.log().matches(line).count())
+}
+
+#[test]
+fn a_file_that_is_replaced_cut_or_overwritten_in_use_costs_at_most_an_attempt() {
+    let (sandbox, [_, prepared]) = Sandbox::with_prepared_key();
+    let good = fs::read(&prepared).unwrap();
+    let daemon = sandbox.serve(Setup { config: CONFIG, env: &[] });
+    let failures = || daemon.log().matches("attempt=2").count().min(1);
+    daemon.assert_proves();
+
+    // In place, so that the workers see it: first with a wrong proof, and then as too short to map.
+    let mut swapped = good.clone();
+    swapped[8192..][..96 * 100].rotate_left(96);
+    fs::write(&prepared, swapped).unwrap();
+    daemon.assert_proves();
+    assert_eq!((reads(&daemon), failures()), ([1, 2], 1));
+    assert!(
+        daemon.log().contains("has changed or failed in use") && daemon.log().contains("checksum")
+    );
+
+    let evict =
+        || call!(daemon, evict_srs(EvictSrsRequest { circuit_id: "wpost-2k".into() })).unwrap();
+    fs::write(&prepared, &good).unwrap();
+    daemon.wait_until("the eviction", || {
+        daemon.status().loaded_srs.iter().all(|key| key.ref_count == 0)
+    });
+    evict();
+    daemon.assert_proves();
+    fs::File::options().write(true).open(&prepared).unwrap().set_len(5000).unwrap();
+    daemon.assert_proves();
+    assert!(!daemon.log().contains("attempt=3") && daemon.is_serving("wpost"));
+
+    fs::write(&prepared, &good).unwrap();
+    evict();
+    daemon.assert_proves();
+    let before = reads(&daemon);
+    proofbay_groth16::WholeFile::write(&prepared, b"another file").unwrap();
+    daemon.assert_proves();
+    assert_eq!(reads(&daemon), before);
+}
+
+#[test]
+#[ignore = "slow: seven proofs that no memo holds"]
+fn a_backend_without_the_extension_gets_the_params_and_is_refused_without_them() {
+    let (sandbox, [params, _]) = Sandbox::with_prepared_key();
+    let aside = sandbox.path("aside");
+    fs::rename(&params, &aside).unwrap();
+    sandbox.install("older", "faulty");
+    let daemon = sandbox.serve(Setup { config: CONFIG, env: &[] });
+    daemon.assert_proves();
+    assert!(daemon.is_serving("wpost"));
+    let swap = format!("backend swap older {ADDR}");
+    daemon.fails(&swap, "does not take a prepared key that is in use");
+
+    fs::rename(aside, params).unwrap();
+    let jobs = [1, 2, 1, 2].map(|seed| (seed, daemon.submit(daemon.normal_request(seed))));
+    daemon.succeeds(&swap);
+    for (seed, job) in jobs {
+        daemon.assert_valid(&format!("wpost-2k-{seed}"), &daemon.result(&job));
+    }
+    daemon.assert_proves();
+    assert!(reads(&daemon) == [1, 2] && !daemon.log().contains("attempt failed"));
+}
+
+#[test]
+#[ignore = "slow: three proofs that no memo holds"]
+fn a_bus_error_is_blamed_once_on_the_mapped_file_and_then_on_the_backend() {
+    let (sandbox, _) = Sandbox::with_prepared_key();
+    sandbox.install("mine", "cpu");
+    let daemon = sandbox.serve(Setup { config: CONFIG, env: &[] });
+    daemon.succeeds(&format!("backend swap mine --canary 9 {ADDR}"));
+    let crash = || {
+        daemon.assert_proves();
+        let worker = daemon.worker();
+        // Rust's handler for stack overflows takes the first.
+        daemon.wait_until("the crash", || {
+            let pid = rustix::process::Pid::from_raw(worker as i32).unwrap();
+            rustix::process::kill_process(pid, Signal::BUS).is_err()
+        });
+    };
+    crash();
+    daemon.wait_for_log("has changed or failed in use");
+    daemon.assert_proves();
+    assert!(reads(&daemon) == [2, 2] && !daemon.log().contains("the canary has failed"));
+    crash();
+    assert!(daemon.wait_for_log("the canary has failed").contains("SIGBUS"));
+}

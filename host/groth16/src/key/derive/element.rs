@@ -1,0 +1,142 @@
+//! Arithmetic on long vectors of points or of scalars.
+
+use std::iter::Sum;
+use std::ops::Add;
+
+use blstrs::{G1Affine, G1Projective};
+use bytemuck::Pod;
+use ff::{BatchInvert, Field};
+use proofbay_plugin_api::{G1, Result, Scalar};
+use rayon::prelude::*;
+
+use crate::Fr;
+use crate::convert::{Point, from_abi, to_abi};
+
+/// A point of G1, or its discrete logarithm. All zeros is the identity.
+pub(in crate::key) trait Element: Pod + PartialEq + Send + Sync {
+    /// The form in which elements are added.
+    type Sum: Add<Output = Self::Sum> + Sum + PartialEq + Send;
+
+    /// How many butterflies make one task: enough to fill a card with points, or a core's cache
+    /// with scalars.
+    const BATCH: usize;
+
+    fn lift(&self) -> Self::Sum;
+    fn normalise(sums: &[Self::Sum]) -> Vec<Self>;
+    fn negated(&self) -> Self;
+
+    fn is_zero(&self) -> bool {
+        *self == Self::zeroed()
+    }
+}
+
+impl Element for Scalar {
+    type Sum = Fr;
+    const BATCH: usize = if cfg!(test) { 4 } else { 1 << 12 };
+
+    fn lift(&self) -> Fr {
+        from_abi(*self)
+    }
+
+    fn normalise(sums: &[Fr]) -> Vec<Self> {
+        sums.iter().copied().map(to_abi).collect()
+    }
+
+    fn negated(&self) -> Self {
+        to_abi(-self.lift())
+    }
+}
+
+impl Element for G1 {
+    type Sum = G1Projective;
+    const BATCH: usize = 1 << 17;
+
+    fn lift(&self) -> G1Projective {
+        self.to_affine().into()
+    }
+
+    /// With one inversion for all. It leaves a z of zero as it is, and so infinity becomes zeros.
+    fn normalise(sums: &[G1Projective]) -> Vec<Self> {
+        let mut inverses: Vec<_> = sums.iter().map(G1Projective::z).collect();
+        inverses.iter_mut().batch_invert();
+        let points = sums.iter().zip(inverses).map(|(sum, inverse)| {
+            let square = inverse.square();
+            G1Affine::from_raw_unchecked(sum.x() * square, sum.y() * square * inverse, false)
+        });
+        points.map(|point| Self::from_affine(&point)).collect()
+    }
+
+    fn negated(&self) -> Self {
+        Self::from_affine(&-self.to_affine())
+    }
+}
+
+/// Replaces each x and y with x + w·y and x − w·y. All else is built on this.
+type Butterflies<'a, E> = &'a (dyn Fn(&mut [E], &mut [E], &[Scalar]) -> Result<()> + Sync);
+
+#[derive(Clone, Copy)]
+pub(in crate::key) struct Arithmetic<'a, E>(pub(in crate::key) Butterflies<'a, E>);
+
+impl Arithmetic<'_, Scalar> {
+    pub(in crate::key) const SCALARS: Self = Self(&|x, y, twiddles| {
+        for ((x, y), twiddle) in x.iter_mut().zip(y).zip(twiddles) {
+            let product = y.lift() * twiddle.lift();
+            (*x, *y) = (to_abi(x.lift() + product), to_abi(x.lift() - product));
+        }
+        Ok(())
+    });
+}
+
+impl<E: Element> Arithmetic<'_, E> {
+    /// The butterflies of two whole vectors, with the twiddle of each index.
+    pub(super) fn butterflies(
+        &self,
+        x: &mut [E],
+        y: &mut [E],
+        twiddle: impl Fn(usize) -> Fr + Sync,
+    ) -> Result<()> {
+        let batches = x.par_chunks_mut(E::BATCH).zip(y.par_chunks_mut(E::BATCH)).enumerate();
+        batches.try_for_each(|(batch, (x, y))| {
+            let indices = (batch * E::BATCH..).take(x.len());
+            self.0(x, y, &Vec::from_iter(indices.map(|index| to_abi(twiddle(index)))))
+        })
+    }
+
+    /// Multiplies each element by the factor of its index. Most of a circuit's are 0 or ±1, and
+    /// take no butterfly.
+    pub(super) fn scale(
+        &self,
+        vector: &mut [E],
+        factor: impl Fn(usize) -> Fr + Sync,
+    ) -> Result<()> {
+        vector.par_chunks_mut(E::BATCH).enumerate().try_for_each(|(batch, elements)| {
+            let mut targets = Vec::new();
+            let mut factors = Vec::new();
+            for (index, element) in (batch * E::BATCH..).zip(elements) {
+                match factor(index) {
+                    factor if factor == Fr::ONE => {}
+                    factor if factor == Fr::ZERO => *element = E::zeroed(),
+                    factor if factor == -Fr::ONE => *element = element.negated(),
+                    factor => {
+                        targets.push(element);
+                        factors.push(to_abi(factor));
+                    }
+                }
+            }
+            let mut products = vec![E::zeroed(); targets.len()];
+            self.0(&mut products, &mut Vec::from_iter(targets.iter().map(|y| **y)), &factors)?;
+            targets.into_iter().zip(products).for_each(|(target, product)| *target = product);
+            Ok(())
+        })
+    }
+
+    /// Σ `factor(i)`·`vector[i]`
+    pub(super) fn dot(
+        &self,
+        mut vector: Vec<E>,
+        factor: impl Fn(usize) -> Fr + Sync,
+    ) -> Result<E::Sum> {
+        self.scale(&mut vector, factor)?;
+        Ok(vector.par_iter().map(E::lift).sum())
+    }
+}

@@ -1,0 +1,113 @@
+//! The start of a prepared file, and its checksums.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice};
+use rayon::prelude::*;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::PreparedDamage;
+use crate::Progress;
+use crate::shared_buffer::populate;
+
+const MAGIC: [u8; 16] = *b"proofbay key\0\r\n\x1a";
+const FORMAT: u32 = 1;
+/// Where the points' buffer begins.
+pub(super) const BODY: u64 = 4096;
+/// The body's checksum is that of the checksums of its blocks, so that threads can share the work.
+const BLOCK_BYTES: usize = 1 << 22;
+
+/// What a file was made from. All numbers are little-endian.
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
+pub(super) struct Identity {
+    magic: [u8; 16],
+    format: u32,
+    /// 0 or 1.
+    pub(super) is_derived: u32,
+    /// The BLAKE2b-512 of the verifying key.
+    pub(super) verifying_key: [u8; 64],
+    /// The circuit's fingerprint.
+    pub(super) circuit: [u8; 32],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Header {
+    pub(super) identity: Identity,
+    /// The BLAKE2b-512 of the `.params` file.
+    pub(super) source: [u8; 64],
+    /// The length of the whole file, or 0 while it is unfinished.
+    pub(super) bytes: u64,
+    /// While it is unfinished, the steps of the derivation that it holds. Then 0.
+    pub(super) steps: u64,
+    pub(super) body_checksum: u64,
+    /// Of the fields above.
+    checksum: u64,
+}
+
+impl Header {
+    pub(super) fn new(verifying_key: &[u8], circuit: [u8; 32], is_derived: bool) -> Self {
+        let verifying_key = *blake2b_simd::blake2b(verifying_key).as_array();
+        let is_derived = is_derived.into();
+        let identity =
+            Identity { magic: MAGIC, format: FORMAT, is_derived, verifying_key, circuit };
+        Self { identity, ..Self::zeroed() }
+    }
+
+    pub(super) fn read(file: &File) -> Result<Self, PreparedDamage> {
+        let mut header = Self::zeroed();
+        match file.read_exact_at(bytes_of_mut(&mut header), 0) {
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error.into()),
+            _ if header.identity.magic != MAGIC => Err(PreparedDamage::Header),
+            _ if header.identity.format > FORMAT => {
+                Err(PreparedDamage::Format(header.identity.format))
+            }
+            _ if header.checksum != header.own_checksum() => Err(PreparedDamage::Header),
+            _ => Ok(header),
+        }
+    }
+
+    pub(super) fn write(&self, file: &File) -> io::Result<()> {
+        file.write_all_at(bytes_of(&Self { checksum: self.own_checksum(), ..*self }), 0)
+    }
+
+    fn own_checksum(&self) -> u64 {
+        xxh3_64(&bytes_of(self)[..std::mem::offset_of!(Self, checksum)])
+    }
+}
+
+/// The checksum of the body of a file of so many `bytes`. Unless `copy` is empty, it gets that body.
+///
+/// The file is read and not mapped, so one that is cut meanwhile gives an error and no SIGBUS.
+pub(super) fn body_checksum(
+    file: &File,
+    bytes: u64,
+    copy: &mut [u8],
+    progress: Progress<'_>,
+) -> io::Result<u64> {
+    let body = bytes.saturating_sub(BODY) as usize;
+    let mut checksums = vec![0u64; body.div_ceil(BLOCK_BYTES)];
+    let targets = copy.chunks_mut(BLOCK_BYTES).map(Some).chain(std::iter::repeat_with(|| None));
+    let blocks = (0..body).step_by(BLOCK_BYTES).zip(&mut checksums).zip(targets);
+    // `par_bridge` hands blocks out in order, so the disk sees one sequential read.
+    blocks.par_bridge().try_for_each_init(Vec::new, |scratch, ((start, checksum), target)| {
+        let block = match target {
+            Some(target) => {
+                populate(target);
+                target
+            }
+            None => {
+                scratch.resize(BLOCK_BYTES.min(body - start), 0);
+                scratch
+            }
+        };
+        file.read_exact_at(block, BODY + start as u64)?;
+        *checksum = xxh3_64(block);
+        progress(block.len() as u64, body as u64);
+        io::Result::Ok(())
+    })?;
+    Ok(xxh3_64(cast_slice(&checksums)))
+}

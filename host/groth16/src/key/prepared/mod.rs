@@ -1,0 +1,14 @@
+//! Prepared keys: files whose points are checked, decoded and laid out as backends take them.
+//!
+//! A file is a [`Header`](header::Header), and from byte 4,096 a [`ProvingKey`](super::ProvingKey)'s
+//! buffer. `docs/keys.md` has the format.
+
+mod error;
+mod header;
+mod make;
+mod partial;
+mod read;
+
+pub use self::error::{PrepareError, PreparedDamage, PreparedError};
+pub use self::make::{Derivation, prepare};
+pub use self::read::PreparedKey;

@@ -1,0 +1,75 @@
+//! Finding a backend's extensions, and calling them safely.
+
+use proofbay_plugin_api::abi::{ButterfliesTable, DerivedKeyTable, DeviceHandle, FixedBaseTable};
+use proofbay_plugin_api::{Butterflies, FixedBase, G1, G2, Result, Scalar};
+
+use crate::{Device, Library};
+
+impl Library {
+    pub(crate) fn derived_key_table(&self) -> Option<&'static DerivedKeyTable> {
+        // SAFETY: a null handle is always allowed, and the name is this table's.
+        unsafe { self.table(DeviceHandle(std::ptr::null_mut()), DerivedKeyTable::NAME) }
+    }
+
+    /// # Safety
+    ///
+    /// `device` is live or null, and `name` is that of a `T`.
+    unsafe fn table<T>(&self, device: DeviceHandle, name: &str) -> Option<&'static T> {
+        // SAFETY: the name fixes the table's type, and it lives for ever.
+        unsafe { self.module.extension()(device, name.into()).cast::<T>().as_ref() }
+    }
+}
+
+impl Device {
+    /// The backend's fixed-base multiplication, if it has that extension.
+    pub fn fixed_base(&self) -> Option<impl FixedBase> {
+        // SAFETY: the name is this table's.
+        unsafe { self.extension::<FixedBaseTable>(FixedBaseTable::NAME) }
+    }
+
+    /// The backend's butterflies over G1, if it has that extension.
+    pub fn butterflies(&self) -> Option<impl Butterflies> {
+        // SAFETY: the name is this table's.
+        unsafe { self.extension::<ButterfliesTable>(ButterfliesTable::NAME) }
+    }
+
+    /// # Safety
+    ///
+    /// `name` is that of a `T`.
+    unsafe fn extension<T>(&self, name: &str) -> Option<Extension<'_, T>> {
+        let _call = self.serialize_calls();
+        // SAFETY: the handle is live.
+        Some(Extension { device: self, table: unsafe { self.library.table(self.handle, name) }? })
+    }
+}
+
+/// A table, with the device that gave it.
+struct Extension<'a, T: 'static> {
+    device: &'a Device,
+    table: &'static T,
+}
+
+impl FixedBase for Extension<'_, FixedBaseTable> {
+    fn multiply_g1(&self, scalars: &[Scalar], products: &mut [G1]) -> Result<()> {
+        let _call = self.device.serialize_calls();
+        // SAFETY: the handle is live, and it gave this table.
+        unsafe { (self.table.multiply_g1)(self.device.handle, scalars.into(), products.into()) }
+            .into_result()
+    }
+
+    fn multiply_g2(&self, scalars: &[Scalar], products: &mut [G2]) -> Result<()> {
+        let _call = self.device.serialize_calls();
+        // SAFETY: the handle is live, and it gave this table.
+        unsafe { (self.table.multiply_g2)(self.device.handle, scalars.into(), products.into()) }
+            .into_result()
+    }
+}
+
+impl Butterflies for Extension<'_, ButterfliesTable> {
+    fn apply(&self, x: &mut [G1], y: &mut [G1], twiddles: &[Scalar]) -> Result<()> {
+        let _call = self.device.serialize_calls();
+        // SAFETY: the handle is live, and it gave this table.
+        unsafe { (self.table.apply)(self.device.handle, x.into(), y.into(), twiddles.into()) }
+            .into_result()
+    }
+}

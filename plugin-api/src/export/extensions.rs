@@ -1,0 +1,95 @@
+//! The tables of a [`Backend`]'s extensions.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use abi_stable::std_types::{RResult, RSlice, RSliceMut, RStr};
+
+use super::{device, guard, into_handle};
+use crate::abi::{ButterfliesTable, DerivedKeyTable, DeviceHandle, FixedBaseTable, KeyHandle};
+use crate::{Backend, DerivedKey, Error, ErrorClass, FixedBase, G1, G2, Result, Scalar};
+
+pub(super) unsafe extern "C" fn find<B: Backend>(
+    handle: DeviceHandle,
+    name: RStr<'_>,
+) -> *const c_void {
+    fn erased<T>(table: &'static T) -> *const c_void {
+        ptr::from_ref(table).cast()
+    }
+    // SAFETY: a handle that is not null is a live one of this table.
+    let backend = (!handle.0.is_null()).then(|| unsafe { device::<B>(handle) });
+    let offers = |has: fn(&B) -> bool| guard(|| Ok(backend.is_some_and(has))).unwrap_or(false);
+    match name.as_str() {
+        DerivedKeyTable::NAME if B::TAKES_DERIVED_KEYS => {
+            erased(&DerivedKeyTable { load_key: load_derived_key::<B> })
+        }
+        FixedBaseTable::NAME if offers(|backend| backend.fixed_base().is_some()) => {
+            erased(&FixedBaseTable { multiply_g1: multiply_g1::<B>, multiply_g2: multiply_g2::<B> })
+        }
+        ButterfliesTable::NAME if offers(|backend| backend.butterflies().is_some()) => {
+            erased(&ButterfliesTable { apply: butterflies::<B> })
+        }
+        _ => ptr::null(),
+    }
+}
+
+unsafe extern "C" fn load_derived_key<B: Backend>(
+    handle: DeviceHandle,
+    key: &DerivedKey<'_>,
+) -> RResult<KeyHandle, Error> {
+    // SAFETY: as in `load_key`.
+    guard(|| unsafe { device::<B>(handle) }.load_derived_key(*key).map(into_handle::<B>))
+}
+
+unsafe extern "C" fn butterflies<B: Backend>(
+    handle: DeviceHandle,
+    mut x: RSliceMut<'_, G1>,
+    mut y: RSliceMut<'_, G1>,
+    twiddles: RSlice<'_, Scalar>,
+) -> RResult<(), Error> {
+    // SAFETY: the caller passes a live handle of this table.
+    let backend = unsafe { device::<B>(handle) };
+    guard(|| match backend.butterflies() {
+        None => Err(Error::new(ErrorClass::UNSUPPORTED, "no butterflies")),
+        Some(_) if [x.len(), y.len()] != [twiddles.len(); 2] => {
+            Err(Error::new(ErrorClass::BAD_INPUT, "the three slices must have one length"))
+        }
+        Some(butterflies) => butterflies.apply(&mut x, &mut y, &twiddles),
+    })
+}
+
+fn fixed_base<B: Backend>(backend: &B, scalars: usize, products: usize) -> Result<&dyn FixedBase> {
+    if scalars != products {
+        return Err(Error::new(
+            ErrorClass::BAD_INPUT,
+            format_args!("{scalars} scalars cannot give {products} points"),
+        ));
+    }
+    backend
+        .fixed_base()
+        .ok_or_else(|| Error::new(ErrorClass::UNSUPPORTED, "no fixed-base multiplication"))
+}
+
+unsafe extern "C" fn multiply_g1<B: Backend>(
+    handle: DeviceHandle,
+    scalars: RSlice<'_, Scalar>,
+    mut products: RSliceMut<'_, G1>,
+) -> RResult<(), Error> {
+    // SAFETY: the caller passes a live handle of this table.
+    let backend = unsafe { device::<B>(handle) };
+    guard(|| {
+        fixed_base(backend, scalars.len(), products.len())?.multiply_g1(&scalars, &mut products)
+    })
+}
+
+unsafe extern "C" fn multiply_g2<B: Backend>(
+    handle: DeviceHandle,
+    scalars: RSlice<'_, Scalar>,
+    mut products: RSliceMut<'_, G2>,
+) -> RResult<(), Error> {
+    // SAFETY: the caller passes a live handle of this table.
+    let backend = unsafe { device::<B>(handle) };
+    guard(|| {
+        fixed_base(backend, scalars.len(), products.len())?.multiply_g2(&scalars, &mut products)
+    })
+}
