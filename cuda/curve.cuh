@@ -48,8 +48,9 @@ template <class F> struct Xyzz {
             p = y + y;
             r = xx + xx + xx;
         }
-        const F pp = p.square(), ppp = p * pp, q = x * pp;
-        zz = zz * pp;
+        const SharedFactor<F> pp(p.square());
+        const F ppp = pp * p, q = pp * x;
+        zz = pp * zz;
         zzz = zzz * ppp;
         x = r.square() - q - q;
         if (!tangent) x = x - ppp;

@@ -84,12 +84,12 @@ template <class M> struct Montgomery {
         }
     }
 
-    // The sum divided by 2^(32 N), after N reductions. Once `excess` is subtracted, one addition or
+    // The sum divided by 2^(32 rows), after so many reductions. Once `excess` is subtracted, one addition or
     // subtraction of the modulus reduces it fully.
-    INLINE void finish(u32 *result) const {
+    INLINE void finish(u32 *result, int rows) const {
         CarryChain chain;
 #pragma unroll
-        for (int j = 0; j < N; j++) result[j] = chain.add(sums[0][N + j], sums[1][N + j]);
+        for (int j = 0; j < N; j++) result[j] = chain.add(sums[0][rows + j], sums[1][rows + j]);
     }
 
   private:
@@ -177,13 +177,7 @@ template <class M> struct alignas(16) PrimeField {
     }
 
     // The limbs of the number itself, out of Montgomery form.
-    INLINE F to_integer() const {
-        return montgomery([&](Montgomery<M> &sum, int i) {
-#pragma unroll
-            for (int j = 0; j < N; j++)
-                if (i == 0) sum.sums[0][j] = limb[j];
-        });
-    }
+    INLINE F to_integer() const { return shifted<N>(); }
 
     // Removes the low `width` bits of an integer, from 1 to 31, and returns them.
     INLINE u32 take_bits(u32 width) {
@@ -202,6 +196,17 @@ template <class M> struct alignas(16) PrimeField {
     }
 
   private:
+    template <class> friend struct SharedFactor;
+
+    // This divided by 2^(32 LIMBS), in the field. With fewer than N, the result may just exceed the modulus.
+    template <int LIMBS> INLINE F shifted() const {
+        return montgomery<LIMBS, LIMBS == N>([&](Montgomery<M> &sum, int i) {
+#pragma unroll
+            for (int j = 0; j < N; j++)
+                if (i == 0) sum.sums[0][j] = limb[j];
+        });
+    }
+
     // Reduces a value below twice the modulus, by a conditional subtraction.
     INLINE F reduced() const {
         F less;
@@ -214,19 +219,43 @@ template <class M> struct alignas(16) PrimeField {
         return less;
     }
 
-    template <class AddRow> static INLINE F montgomery(AddRow add_row) {
+    template <int ROWS = N, bool REDUCES = true, class AddRow> static INLINE F montgomery(AddRow add_row) {
         Montgomery<M> sum;
 #pragma unroll
-        for (int i = 0; i < N; i++) {
+        for (int i = 0; i < ROWS; i++) {
             add_row(sum, i);
             sum.reduce(i);
         }
         F result, excess;
-        sum.finish(result.limb);
+        sum.finish(result.limb, ROWS);
         __builtin_memcpy(excess.limb, sum.excess, sizeof excess);
-        return M::SUBTRACTS ? result - excess : result.reduced();
+        return M::SUBTRACTS ? result - excess : REDUCES ? result.reduced() : result;
     }
 };
 
 using Fr = PrimeField<ScalarModulus>;
 using Fp = PrimeField<BaseModulus>;
+
+// A factor of several products.
+template <class F> struct SharedFactor {
+    F whole;
+
+    INLINE explicit SharedFactor(const F &a) : whole(a) {}
+    INLINE F operator*(const F &b) const { return whole * b; }
+};
+
+// In Fp they share five of their twelve reductions: b's five low limbs are multiplied by a / 2^160 in place of a, and
+// so line up with its others. With six, a product could exceed twice the modulus.
+template <> struct SharedFactor<Fp> {
+    static constexpr int LOW = 5;
+    Fp whole, shifted;
+
+    INLINE explicit SharedFactor(Fp a) : whole(a), shifted(a.shifted<LOW>()) {}
+
+    INLINE Fp operator*(Fp b) const {
+        return Fp::montgomery<Fp::N - LOW>([&](Montgomery<BaseModulus> &sum, int i) {
+            sum.add_row(i, whole.limb, b.limb[LOW + i]);
+            if (i < LOW) sum.add_row(i, shifted.limb, b.limb[i]);
+        });
+    }
+};

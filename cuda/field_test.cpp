@@ -68,6 +68,7 @@ template <class M> int failures(const char *field) {
         check("a + b", a + b, S::sum(a, b));
         check("a - b", S::sum(a - b, b), a);
         check("a * b", a * b, S::product(a, b));
+        check("a shared factor", SharedFactor<F>(a) * b, S::product(a, b));
         check("to_integer", a.to_integer(), S::product(a, F{{1}}));
         if constexpr (M::N == BaseModulus::N) {
             check("square", a.square(), S::product(a, a));

@@ -64,12 +64,11 @@ template <class F> INLINE void add_affine(const Round<F> &args) {
         constexpr bool GATHER_EARLY = sizeof(F) == sizeof(Fp);
         Affine<F> sum, point;
         if (args.number > 0) {
-            const F x1 = args.pending.get(rank, P::X1), x2 = args.pending.get(rank, P::X2);
-            const F y1 = args.pending.get(rank, P::Y1), slope = args.pending.get(rank, P::DY) * reciprocal;
-            F dx = x2 - x1;
-            if (dx.is_zero()) dx = F::one();
-            reciprocal = reciprocal * dx;
-            sum.x = slope.square() - x1 - x2;
+            const SharedFactor<F> factor(reciprocal);
+            const F slope = factor * args.pending.get(rank, P::DY), dx = args.pending.get(rank, P::DX);
+            reciprocal = factor * dx;
+            const F x1 = args.pending.get(rank, P::X1), y1 = args.pending.get(rank, P::Y1);
+            sum.x = slope.square() - dx - x1 - x1;
             if (GATHER_EARLY) point = args.points[entry / 2];
             sum.y = slope * (x1 - sum.x) - y1;
         } else {
@@ -85,9 +84,11 @@ template <class F> INLINE void add_affine(const Round<F> &args) {
         if (entry % 2) point.y = -point.y;
         F dx = point.x - sum.x;
         if (dx.is_zero()) dx = F::one(), args.degenerate[rank] = 1;
-        args.pending.set(rank, P::X2, point.x);
-        args.pending.set(rank, P::DY, product * (point.y - sum.y));
-        product = product * dx;
+        args.pending.set(rank, P::DX, dx);
+        const F dy = point.y - sum.y;
+        const SharedFactor<F> factor(product);
+        args.pending.set(rank, P::DY, factor * dy);
+        product = factor * dx;
     }
     args.products[thread] = product;
 }

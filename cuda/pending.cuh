@@ -3,12 +3,12 @@
 
 #include "curve.cuh"
 
-// A pending addition stores x1, y1, x2, and in DY the difference y2 - y1 times the product of the earlier
-// denominators. So the second point is gathered only once. A finished sum stays in X1 and Y1.
+// A pending addition stores x1, y1, its denominator x2 - x1, and in DY the difference y2 - y1 times the product
+// of the earlier denominators. So the second point is gathered only once. A finished sum stays in X1 and Y1.
 //
 // Thirty-two ranks are interleaved 16 bytes at a time, so that a warp's accesses are fully coalesced.
 template <class F> struct Pending {
-    enum Part { X1, Y1, X2, DY };
+    enum Part { X1, Y1, DX, DY };
     struct alignas(16) Quad {
         u32 limb[4];
     };
