@@ -9,7 +9,8 @@ const ARCHITECTURES: &str = "80,86,89,90,120";
 
 fn main() {
     println!("cargo::rerun-if-changed=../../cuda");
-    for variable in ["PROOFBAY_CUDA_ARCHS", "CUDA_LIBRARY_PATH", "NVCC_APPEND_FLAGS"] {
+    for variable in ["PROOFBAY_CUDA_ARCHS", "CUDA_LIBRARY_PATH", "NVCC_APPEND_FLAGS", "CLIPPY_ARGS"]
+    {
         println!("cargo::rerun-if-env-changed={variable}");
     }
     let listed = env::var("PROOFBAY_CUDA_ARCHS").unwrap_or_else(|_| ARCHITECTURES.into());
@@ -32,6 +33,12 @@ fn main() {
     {
         println!("cargo::rustc-link-search=native={}", toolkit.join(folder).display());
     }
+    let fatbin =
+        PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it")).join("module.fatbin");
+    // The kernels take minutes to compile, and clippy makes no library that could run them.
+    if env::var_os("CLIPPY_ARGS").is_some() {
+        return std::fs::write(fatbin, []).expect("cannot write to OUT_DIR");
+    }
     let status = Command::new(toolkit.join("bin/nvcc"))
         .args([
             "--fatbin",
@@ -48,7 +55,7 @@ fn main() {
         )
         .arg(format!("-gencode=arch=compute_{oldest},code=compute_{oldest}"))
         .args(["../../cuda/module.cu", "-o"])
-        .arg(PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it")).join("module.fatbin"))
+        .arg(fatbin)
         .status();
     assert!(status.expect("cannot run nvcc").success(), "nvcc failed");
 }

@@ -40,6 +40,7 @@ impl Bench {
 const SLOW_SWITCH: &str = "--backend faulty --option script=. --option fault=slow_switch";
 
 #[test]
+#[ignore = "slow: sleeps through each switch"]
 fn an_injected_slow_switch_is_named_with_its_phase() {
     let (status, output) =
         Bench::new().run(&format!("ablate {SLOW_SWITCH} --switch careful --switch colour --json"));
@@ -93,6 +94,7 @@ fn a_proof_that_does_not_verify_gives_no_time() {
 }
 
 #[test]
+#[ignore = "slow: sleeps through two searches"]
 fn tune_stores_the_faster_setting() {
     let bench = Bench::new();
     assert_eq!(bench.run(&format!("tune {SLOW_SWITCH}")).0, Some(2));

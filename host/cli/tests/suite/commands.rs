@@ -62,20 +62,29 @@ fn the_demo_seals_a_sector_and_proves_it() {
     for words in ["Sealed a 2 KiB sector", "wpost-2k proof of 192 bytes", "The proof verifies"] {
         assert!(output.contains(words), "{output}");
     }
-    assert!(sandbox.succeeds("demo WINNING-2K").contains("winning-2k proof"));
 }
 
 #[test]
-fn the_librarys_examples_prove() {
+#[ignore = "slow: makes a larger key"]
+fn the_demo_takes_another_circuit() {
+    assert!(Sandbox::with_keys("").succeeds("demo WINNING-2K").contains("winning-2k proof"));
+}
+
+#[test]
+fn the_librarys_example_proves_a_request() {
     let sandbox = Sandbox::with_keys("wpost-2k");
     sandbox.succeeds("sample wpost-2k --out request.json");
-    for (name, arguments) in
-        [("prove_request", "request.json keys cpu proof"), ("prove_circuit", "")]
-    {
-        let output = sandbox.command(example(name), arguments).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-    }
+    let mut command = sandbox.command(example("prove_request"), "request.json keys cpu proof");
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
     assert!(sandbox.upstream_accepts("request.json", "proof"));
+}
+
+#[test]
+#[ignore = "slow: bellperson makes a key for SHA-256"]
+fn the_librarys_example_proves_a_circuit() {
+    let output = Sandbox::with_keys("").command(example("prove_circuit"), "").output().unwrap();
+    assert!(output.status.success(), "{output:?}");
 }
 
 #[test]
@@ -184,6 +193,7 @@ fn damage_gets_a_cause_and_no_proof_file() {
 }
 
 #[test]
+#[ignore = "slow: sixty runs of the binary"]
 fn a_changed_request_is_refused_or_proves_and_verifies() {
     let sandbox = Sandbox::with_keys("wpost-2k");
     sandbox.succeeds("sample wpost-2k --out good.json");

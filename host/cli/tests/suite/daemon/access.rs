@@ -105,6 +105,7 @@ fn plaintext_beyond_loopback_works_with_a_warning() {
 }
 
 #[test]
+#[ignore = "slow: sends five gigabytes"]
 fn a_burst_stays_within_the_budget_and_leaves_room_for_a_post() {
     const BUDGET: u64 = 4 << 30;
     let daemon = Daemon::start(&format!("memory.total_budget = {BUDGET}"));

@@ -123,6 +123,7 @@ impl Drop for Balancer {
 }
 
 #[test]
+#[ignore = "slow: waits for HAProxy's health checks"]
 fn behind_haproxy_calls_go_to_the_daemons_that_can_work() {
     let Some(haproxy) = find_tool("haproxy") else { return };
     let [first, second] = [(); 2].map(|()| Daemon::start(""));
