@@ -1,8 +1,12 @@
 //! storage-proofs-core's gadgets for Merkle paths.
 
+use std::array::from_fn;
+use std::cmp::Ordering;
+
 use proofbay_groth16::{Fr, WitnessWriter};
 
-use super::{poseidon, sha256};
+use super::poseidon::{self, Trace};
+use super::sha256;
 use crate::wire::{Level, MerkleProof, Node};
 
 /// The hash of a tree.
@@ -30,13 +34,7 @@ impl Hasher {
         leaf: Fr,
         proof: &MerkleProof,
     ) -> Result<(), &'static str> {
-        let root = proof.levels().fold(leaf, |node, level| {
-            writer.bits(level.index as u64, (level.hashes.len() + 1).ilog2());
-            allocate_siblings(writer, [level]);
-            self.hash_path(writer, node, [level])
-        });
-        writer.input(proof.position().into());
-        expect_root(root, proof.root())
+        open_with(writer, leaf, proof, |writer, _, children| self.hash(writer, children))
     }
 
     /// `por_no_challenge_input`, for a position and siblings that are allocated already.
@@ -46,17 +44,86 @@ impl Hasher {
         leaf: Fr,
         levels: impl IntoIterator<Item = &'a Level>,
     ) -> Fr {
-        levels.into_iter().fold(leaf, |node, Level { hashes, index }| match hashes[..] {
-            [sibling] => {
-                let children = if *index == 0 { [node, sibling.0] } else { [sibling.0, node] };
-                let children = children.map(|child| writer.scalar(child));
-                self.hash(writer, &children)
-            }
-            _ => {
-                let children = insert_8(writer, node, *index, std::array::from_fn(|i| hashes[i].0));
-                self.hash(writer, &children)
-            }
+        levels.into_iter().fold(leaf, |node, level| {
+            parent(writer, node, level, |writer, children| self.hash(writer, children))
         })
+    }
+}
+
+/// Allocates each proof's leaf and opens it, for proofs of one Poseidon tree. Eight paths at a
+/// time are hashed in vector lanes, if the processor has them. An error has the proof's index.
+pub(crate) fn open_leaves(
+    writer: &mut WitnessWriter,
+    proofs: &[MerkleProof],
+) -> Result<(), (usize, &'static str)> {
+    for (first, group) in (0..).step_by(8).zip(proofs.chunks(8)) {
+        // One path alone is no faster in lanes.
+        let traces = if group.len() > 1 { trace_paths(group) } else { None };
+        for (lane, proof) in group.iter().enumerate() {
+            let leaf = writer.scalar(proof.leaf());
+            let opened = open_with(writer, leaf, proof, |writer, height, children| match &traces {
+                Some(traces) => traces[height].replay(writer, lane),
+                None => poseidon::hash(writer, children),
+            });
+            opened.map_err(|problem| (first + lane, problem))?;
+        }
+    }
+    Ok(())
+}
+
+/// The hashes of up to eight paths, from the leaves up. Spare lanes repeat a path.
+fn trace_paths(proofs: &[MerkleProof]) -> Option<Vec<Trace>> {
+    let proofs: [_; 8] = from_fn(|lane| &proofs[lane % proofs.len()]);
+    let paths = proofs.map(|proof| Vec::from_iter(proof.levels()));
+    let mut nodes = proofs.map(MerkleProof::leaf);
+    let trace = |height: usize| {
+        let levels = paths.each_ref().map(|path| path[height]);
+        let children = (0..=levels[0].hashes.len()).map(|position| {
+            from_fn(|lane| child(&levels[lane].hashes, nodes[lane], levels[lane].index, position))
+        });
+        Trace::of(&Vec::from_iter(children)).inspect(|trace| nodes = trace.hashes())
+    };
+    (0..paths[0].len()).map(trace).collect()
+}
+
+/// [`Hasher::open`], with the gadget that hashes the children at each height.
+fn open_with(
+    writer: &mut WitnessWriter,
+    leaf: Fr,
+    proof: &MerkleProof,
+    hash: impl Fn(&mut WitnessWriter, usize, &[Fr]) -> Fr,
+) -> Result<(), &'static str> {
+    let root = proof.levels().enumerate().fold(leaf, |node, (height, level)| {
+        writer.bits(level.index as u64, (level.hashes.len() + 1).ilog2());
+        allocate_siblings(writer, [level]);
+        parent(writer, node, level, |writer, children| hash(writer, height, children))
+    });
+    writer.input(proof.position().into());
+    expect_root(root, proof.root())
+}
+
+/// Puts `node` among its siblings, and hashes them.
+fn parent(
+    writer: &mut WitnessWriter,
+    node: Fr,
+    Level { hashes, index }: &Level,
+    hash: impl FnOnce(&mut WitnessWriter, &[Fr]) -> Fr,
+) -> Fr {
+    if hashes.len() == 1 {
+        let children = [0, 1].map(|position| writer.scalar(child(hashes, node, *index, position)));
+        hash(writer, &children)
+    } else {
+        let children = insert_8(writer, node, *index, hashes);
+        hash(writer, &children)
+    }
+}
+
+/// The child at `position`, when `node` is put among its siblings at `index`.
+fn child(siblings: &[Node], node: Fr, index: usize, position: usize) -> Fr {
+    match position.cmp(&index) {
+        Ordering::Less => siblings[position].0,
+        Ordering::Equal => node,
+        Ordering::Greater => siblings[position - 1].0,
     }
 }
 
@@ -74,16 +141,12 @@ pub(crate) fn expect_root(found: Fr, root: Fr) -> Result<(), &'static str> {
 }
 
 /// `insert_8`, which finds each of the eight children by a chain of two or three choices.
-fn insert_8(writer: &mut WitnessWriter, node: Fr, index: usize, siblings: [Fr; 7]) -> [Fr; 8] {
+fn insert_8(writer: &mut WitnessWriter, node: Fr, index: usize, siblings: &[Node]) -> [Fr; 8] {
     let low_bits = index % 4;
     writer.bit(low_bits == 0);
     writer.bit(low_bits == 3);
-    let child = |position: usize, index: usize| match position.cmp(&index) {
-        std::cmp::Ordering::Less => siblings[position],
-        std::cmp::Ordering::Equal => node,
-        std::cmp::Ordering::Greater => siblings[position - 1],
-    };
-    std::array::from_fn(|position| {
+    let child = |position, index| child(siblings, node, index, position);
+    from_fn(|position| {
         // Each intermediate choice is the child as if the index's higher bits were `position`'s.
         if matches!(position % 4, 1 | 2) {
             writer.scalar(child(position, position & 6 | low_bits & 1));
@@ -104,4 +167,48 @@ pub(crate) fn select(writer: &mut WitnessWriter, choices: &[Node], index: usize)
         }
     }
     rest[0].0
+}
+
+#[cfg(test)]
+mod tests {
+    use ff::Field;
+    use proofbay_groth16::PackedWitness;
+    use rand::{Rng, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+
+    /// A path through random siblings, and the root that it leads to.
+    fn random_proof(arities: &[usize], rng: &mut impl Rng) -> MerkleProof {
+        let level = |&arity: &usize| Level {
+            hashes: (1..arity).map(|_| Node(Fr::random(&mut *rng))).collect(),
+            index: rng.gen_range(0..arity),
+        };
+        let levels: Vec<_> = arities.iter().map(level).collect();
+        let leaf = Fr::random(rng);
+        let root = Hasher::Poseidon.hash_path(&mut WitnessWriter::default(), leaf, &levels);
+        MerkleProof::new(leaf, levels, root, 0)
+    }
+
+    #[test]
+    fn paths_opened_together_equal_paths_opened_one_by_one() {
+        for count in 1..20 {
+            let rng = &mut ChaCha8Rng::seed_from_u64(count as u64);
+            let mut proofs: Vec<_> = (0..count).map(|_| random_proof(&[8, 8, 2], rng)).collect();
+            let [mut together, mut singly] = from_fn(|_| WitnessWriter::default());
+            open_leaves(&mut together, &proofs).unwrap();
+            for proof in &proofs {
+                let leaf = singly.scalar(proof.leaf());
+                Hasher::Poseidon.open(&mut singly, leaf, proof).unwrap();
+            }
+            let pack =
+                |writer| PackedWitness::from_writers(writer, 0, |_, _| Ok(()), None).unwrap();
+            assert_eq!(pack(&together).first_difference(&pack(&singly)), None, "{count} paths");
+
+            let damaged = rng.gen_range(0..count);
+            let levels = proofs[damaged].levels().cloned().collect();
+            proofs[damaged] = MerkleProof::new(Fr::ONE, levels, proofs[damaged].root(), 0);
+            assert_eq!(open_leaves(&mut together, &proofs).unwrap_err().0, damaged);
+        }
+    }
 }

@@ -5,6 +5,7 @@ use filecoin_hashers::{POSEIDON_CONSTANTS_2, POSEIDON_CONSTANTS_8, POSEIDON_CONS
 use neptune::Arity;
 use neptune::poseidon::PoseidonConstants;
 use proofbay_groth16::{Fr, WitnessWriter};
+use proofbay_lanes::{Fr8, Lanes, with_ifma};
 use storage_proofs_update::constants::POSEIDON_CONSTANTS_GEN_RANDOMNESS;
 
 /// The widest state: a column of 11 labels and the tag.
@@ -12,11 +13,47 @@ const MAX_WIDTH: usize = 12;
 
 /// The hash of a tree's node or of a column: 2, 8 or 11 numbers.
 pub(crate) fn hash(writer: &mut WitnessWriter, preimage: &[Fr]) -> Fr {
+    let allocate = |x| writer.scalar(x);
     match preimage.len() {
-        2 => permute(writer, &POSEIDON_CONSTANTS_2, preimage),
-        8 => permute(writer, &POSEIDON_CONSTANTS_8, preimage),
-        11 => permute(writer, &POSEIDON_CONSTANTS_11, preimage),
+        2 => permute(allocate, &POSEIDON_CONSTANTS_2, preimage),
+        8 => permute(allocate, &POSEIDON_CONSTANTS_8, preimage),
+        11 => permute(allocate, &POSEIDON_CONSTANTS_11, preimage),
         arity => unreachable!("requests are checked for shape, and no shape has arity {arity}"),
+    }
+}
+
+/// The variables of eight hashes that were computed together, one in each lane.
+pub(crate) struct Trace(Vec<[Fr; 8]>);
+
+impl Trace {
+    /// Hashes eight nodes of a tree, each with the 2 or 8 children in its lane. It is `None` on a
+    /// processor without vector lanes.
+    pub(crate) fn of(children: &[[Fr; 8]]) -> Option<Self> {
+        with_ifma(|| {
+            let children: Vec<_> = children.iter().copied().map(Fr8::from).collect();
+            let mut variables = Vec::with_capacity(512);
+            let allocate = |x: Fr8| {
+                variables.push(x.into());
+                x
+            };
+            match children.len() {
+                2 => permute(allocate, &POSEIDON_CONSTANTS_2, &children),
+                _ => permute(allocate, &POSEIDON_CONSTANTS_8, &children),
+            };
+            Self(variables)
+        })
+    }
+
+    pub(crate) fn hashes(&self) -> [Fr; 8] {
+        *self.0.last().expect("a hash is its gadget's last variable")
+    }
+
+    /// Does what [`hash`] does for the children in `lane`.
+    pub(crate) fn replay(&self, writer: &mut WitnessWriter, lane: usize) -> Fr {
+        for variable in &self.0 {
+            writer.scalar(variable[lane]);
+        }
+        self.hashes()[lane]
     }
 }
 
@@ -29,35 +66,38 @@ pub fn warm_up() {
 
 /// The hash from which Snap draws its randomness. It has another domain tag.
 pub(crate) fn hash_for_randomness(writer: &mut WitnessWriter, preimage: [Fr; 2]) -> Fr {
-    permute(writer, &POSEIDON_CONSTANTS_GEN_RANDOMNESS, &preimage)
+    permute(|x| writer.scalar(x), &POSEIDON_CONSTANTS_GEN_RANDOMNESS, &preimage)
 }
 
-fn permute<A: Arity<Fr>>(
-    writer: &mut WitnessWriter,
+/// `allocate` is given each variable, and returns it. This is always inlined, as its helpers are,
+/// so that it is compiled for the instructions that its lanes need.
+#[inline(always)]
+fn permute<L: Lanes, A: Arity<Fr>>(
+    mut allocate: impl FnMut(L) -> L,
     constants: &PoseidonConstants<Fr, A>,
-    preimage: &[Fr],
-) -> Fr {
+    preimage: &[L],
+) -> L {
     let mut keys = constants.compressed_round_constants.iter();
     let mut key = || keys.next().copied().unwrap_or(Fr::ZERO);
-    let mut state = [constants.domain_tag; MAX_WIDTH];
+    let mut state = [constants.domain_tag.into(); MAX_WIDTH];
     let state = &mut state[..=preimage.len()];
     state[1..].copy_from_slice(preimage);
 
     // The first round's inputs are variables already, and its tag is a constant.
-    state.iter_mut().for_each(|x| *x += key());
-    state[0] = state[0].square().square() * state[0] + key();
-    state[1..].iter_mut().for_each(|x| *x = s_box(writer, *x, key()));
+    state.iter_mut().for_each(|x| *x = *x + key().into());
+    state[0] = s_box(&mut |x| x, state[0], key());
+    state[1..].iter_mut().for_each(|x| *x = s_box(&mut allocate, *x, key()));
     for _ in 1..constants.half_full_rounds {
         mix(state, &constants.mds_matrices.m);
-        state.iter_mut().for_each(|x| *x = allocated_s_box(writer, *x, key()));
+        state.iter_mut().for_each(|x| *x = allocated_s_box(&mut allocate, *x, key()));
     }
     mix(state, &constants.pre_sparse_matrix);
 
     for sparse in &constants.sparse_matrixes {
-        state[0] = allocated_s_box(writer, state[0], key());
+        state[0] = allocated_s_box(&mut allocate, state[0], key());
         let first = state[0];
-        state[0] = dot(state, sparse.w_hat.iter());
-        state[1..].iter_mut().zip(&sparse.v_rest).for_each(|(x, v)| *x += first * v);
+        state[0] = L::dot(state, sparse.w_hat.iter());
+        state[1..].iter_mut().zip(&sparse.v_rest).for_each(|(x, &v)| *x = *x + first * v.into());
     }
 
     // The last round adds no round keys: they have run out by then, and `key` gives zero.
@@ -65,37 +105,31 @@ fn permute<A: Arity<Fr>>(
         if round > 0 {
             mix(state, &constants.mds_matrices.m);
         }
-        state.iter_mut().for_each(|x| *x = allocated_s_box(writer, *x, key()));
+        state.iter_mut().for_each(|x| *x = allocated_s_box(&mut allocate, *x, key()));
     }
-    writer.scalar(dot(state, constants.mds_matrices.m.iter().map(|row| &row[1])))
+    allocate(L::dot(state, constants.mds_matrices.m.iter().map(|row| &row[1])))
 }
 
 /// Allocates x², x⁴ and x⁵ + `key`.
-#[inline]
-fn s_box(writer: &mut WitnessWriter, x: Fr, key: Fr) -> Fr {
-    let square = writer.scalar(x.square());
-    let fourth = writer.scalar(square.square());
-    writer.scalar(fourth * x + key)
+#[inline(always)]
+fn s_box<L: Lanes>(allocate: &mut impl FnMut(L) -> L, x: L, key: Fr) -> L {
+    let square = allocate(x * x);
+    let fourth = allocate(square * square);
+    allocate(fourth * x + key.into())
 }
 
 /// An S-box whose input is a linear combination, which is allocated first.
-#[inline]
-fn allocated_s_box(writer: &mut WitnessWriter, x: Fr, key: Fr) -> Fr {
-    writer.scalar(x);
-    s_box(writer, x, key)
+#[inline(always)]
+fn allocated_s_box<L: Lanes>(allocate: &mut impl FnMut(L) -> L, x: L, key: Fr) -> L {
+    allocate(x);
+    s_box(allocate, x, key)
 }
 
-fn mix(state: &mut [Fr], matrix: &[Vec<Fr>]) {
-    let mut mixed = [Fr::ZERO; MAX_WIDTH];
+#[inline(always)]
+fn mix<L: Lanes>(state: &mut [L], matrix: &[Vec<Fr>]) {
+    let mut mixed = [state[0]; MAX_WIDTH];
     for (column, x) in mixed[..state.len()].iter_mut().enumerate() {
-        *x = dot(state, matrix.iter().map(|row| &row[column]));
+        *x = L::dot(state, matrix.iter().map(|row| &row[column]));
     }
     state.copy_from_slice(&mixed[..state.len()]);
-}
-
-#[inline]
-fn dot<'a>(state: &[Fr], weights: impl Iterator<Item = &'a Fr>) -> Fr {
-    let mut sum = Fr::ZERO;
-    state.iter().zip(weights).for_each(|(x, weight)| sum += &(x * weight));
-    sum
 }

@@ -20,7 +20,7 @@ use storage_proofs_post::fallback::{
 };
 
 use self::wire::{Openings, SectorProof};
-use crate::gadgets::merkle::Hasher;
+use crate::gadgets::merkle::open_leaves;
 use crate::gadgets::poseidon;
 use crate::job::WitnessGenerator;
 use crate::size::with_tree;
@@ -265,11 +265,9 @@ fn write_sector(
     if poseidon::hash(writer, &[comm_c.0, comm_r_last.0]) != comm_r.0 {
         return Err("comm_r is not the hash of comm_c and comm_r_last".into());
     }
-    challenges.into_iter().try_for_each(|index| {
-        let leaf = writer.scalar(inclusion_proofs[index].leaf());
-        let opened = Hasher::Poseidon.open(writer, leaf, &inclusion_proofs[index]);
-        opened.map_err(|problem| format!("challenge {index}: {problem}"))
-    })
+    let first = challenges.start;
+    open_leaves(writer, &inclusion_proofs[challenges])
+        .map_err(|(index, problem)| format!("challenge {}: {problem}", first + index))
 }
 
 /// Names further damaged sectors, the first few with their problems.

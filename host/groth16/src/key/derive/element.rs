@@ -6,6 +6,7 @@ use std::ops::Add;
 use blstrs::{G1Affine, G1Projective};
 use bytemuck::Pod;
 use ff::{BatchInvert, Field};
+use proofbay_lanes::{Fr8, Lanes, with_ifma};
 use proofbay_plugin_api::{G1, Result, Scalar};
 use rayon::prelude::*;
 
@@ -32,7 +33,7 @@ pub(in crate::key) trait Element: Pod + PartialEq + Send + Sync {
 
 impl Element for Scalar {
     type Sum = Fr;
-    const BATCH: usize = if cfg!(test) { 4 } else { 1 << 12 };
+    const BATCH: usize = if cfg!(test) { 16 } else { 1 << 12 };
 
     fn lift(&self) -> Fr {
         from_abi(*self)
@@ -79,12 +80,28 @@ pub(in crate::key) struct Arithmetic<'a, E>(pub(in crate::key) Butterflies<'a, E
 
 impl Arithmetic<'_, Scalar> {
     pub(in crate::key) const SCALARS: Self = Self(&|x, y, twiddles| {
-        for ((x, y), twiddle) in x.iter_mut().zip(y).zip(twiddles) {
-            let product = y.lift() * twiddle.lift();
-            (*x, *y) = (to_abi(x.lift() + product), to_abi(x.lift() - product));
+        let in_lanes = with_ifma(|| {
+            let load = |scalars: &[Scalar; 8]| Fr8::from(scalars.map(from_abi));
+            let runs = x.as_chunks_mut().0.iter_mut().zip(y.as_chunks_mut().0);
+            for ((x, y), twiddles) in runs.zip(twiddles.as_chunks().0) {
+                let (sum, difference) = butterfly(load(x), load(y), load(twiddles));
+                *x = <[Fr; 8]>::from(sum).map(to_abi);
+                *y = <[Fr; 8]>::from(difference).map(to_abi);
+            }
+            x.len() / 8 * 8
+        });
+        for ((x, y), twiddle) in x.iter_mut().zip(y).zip(twiddles).skip(in_lanes.unwrap_or(0)) {
+            let (sum, difference) = butterfly(x.lift(), y.lift(), twiddle.lift());
+            (*x, *y) = (to_abi(sum), to_abi(difference));
         }
         Ok(())
     });
+}
+
+#[inline(always)]
+fn butterfly<L: Lanes>(x: L, y: L, twiddle: L) -> (L, L) {
+    let product = y * twiddle;
+    (x + product, x - product)
 }
 
 impl<E: Element> Arithmetic<'_, E> {

@@ -43,7 +43,7 @@ fn noise(count: usize, rng: &mut impl Rng) -> Vec<Scalar> {
 #[test]
 fn the_ntt_equals_its_definition() {
     let rng = &mut ChaCha8Rng::seed_from_u64(1);
-    for n in (0..8).map(|bits| 1 << bits) {
+    for n in (0..9).map(|bits| 1 << bits) {
         let x = noise(n, rng);
         let at =
             |point| x.iter().zip(powers(Fr::ONE, point)).map(|(x, power)| x.lift() * power).sum();
