@@ -1,7 +1,7 @@
 //! The scalar field in five limbs of 52 bits, which is the width that IFMA multiplies.
 //!
-//! A value is in blst's Montgomery form, x·2²⁵⁶ mod r, and always fully reduced. So loading and
-//! storing only move bits.
+//! With r the field's modulus, a value is in blst's Montgomery form, x·2²⁵⁶ mod r, and always
+//! fully reduced. So loading and storing only move bits.
 
 use std::arch::x86_64::*;
 use std::array::from_fn;
@@ -15,7 +15,8 @@ pub(crate) type Limbs = [__m512i; 5];
 /// The columns of a sum of products. Each has 12 spare bits, so carries can wait.
 type Columns = [__m512i; 10];
 
-/// A sum of n products reduces to less than (0.46 n + 1)·r, and [`dot`] subtracts up to 7r.
+/// A sum of n products reduces to less than (n·r/2²⁵⁶ + 1)·r, where r/2²⁵⁶ < 0.46. That must stay
+/// below 8r, since [`dot`] subtracts at most 7r.
 pub(crate) const MAX_TERMS: usize = 15;
 
 const MASK: u64 = (1 << 52) - 1;
@@ -88,7 +89,7 @@ pub(crate) fn mul(a: &Limbs, b: &Limbs) -> Limbs {
     subtract_if_possible(reduce(columns), 1)
 }
 
-/// A sum of products, with one reduction for all.
+/// A sum of at most [`MAX_TERMS`] products, with one reduction for all.
 #[inline]
 #[target_feature(enable = "avx512ifma")]
 pub(crate) fn dot<'a, 'b>(terms: impl Iterator<Item = (&'a Limbs, &'b Fr)>) -> Limbs {
@@ -146,7 +147,8 @@ fn subtract_if_possible(x: Limbs, multiple: u64) -> Limbs {
     from_fn(|i| _mm512_mask_blend_epi64(is_negative, less[i], x[i]))
 }
 
-/// Propagates carries and borrows, so that all limbs but the top one have 52 bits.
+/// Propagates carries and borrows, so that all limbs but the top one have 52 bits. Limbs are
+/// signed, and the top one ends up with the number's sign.
 #[inline]
 #[target_feature(enable = "avx512ifma")]
 fn carry<const N: usize>(mut limbs: [__m512i; N]) -> [__m512i; N] {

@@ -50,8 +50,9 @@ impl Hasher {
     }
 }
 
-/// Allocates each proof's leaf and opens it, for proofs of one Poseidon tree. Eight paths at a
-/// time are hashed in vector lanes, if the processor has them. An error has the proof's index.
+/// Allocates each proof's leaf and opens it, for proofs of one Poseidon tree that have passed
+/// [`MerkleProof::check`]. With AVX-512 IFMA, eight paths are hashed at a time. An error has the
+/// proof's index.
 pub(crate) fn open_leaves(
     writer: &mut WitnessWriter,
     proofs: &[MerkleProof],

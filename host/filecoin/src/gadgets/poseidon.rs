@@ -27,7 +27,7 @@ pub(crate) struct Trace(Vec<[Fr; 8]>);
 
 impl Trace {
     /// Hashes eight nodes of a tree, each with the 2 or 8 children in its lane. It is `None` on a
-    /// processor without vector lanes.
+    /// processor without AVX-512 IFMA.
     pub(crate) fn of(children: &[[Fr; 8]]) -> Option<Self> {
         with_ifma(|| {
             let children: Vec<_> = children.iter().copied().map(Fr8::from).collect();
@@ -38,7 +38,8 @@ impl Trace {
             };
             match children.len() {
                 2 => permute(allocate, &POSEIDON_CONSTANTS_2, &children),
-                _ => permute(allocate, &POSEIDON_CONSTANTS_8, &children),
+                8 => permute(allocate, &POSEIDON_CONSTANTS_8, &children),
+                arity => unreachable!("requests are checked for shape; no tree has arity {arity}"),
             };
             Self(variables)
         })
@@ -69,8 +70,9 @@ pub(crate) fn hash_for_randomness(writer: &mut WitnessWriter, preimage: [Fr; 2])
     permute(|x| writer.scalar(x), &POSEIDON_CONSTANTS_GEN_RANDOMNESS, &preimage)
 }
 
-/// `allocate` is given each variable, and returns it. This is always inlined, as its helpers are,
-/// so that it is compiled for the instructions that its lanes need.
+/// Runs Poseidon's permutation on `preimage`, and returns the hash. `allocate` is given each of
+/// the gadget's variables, and returns it. This is always inlined, as its helpers are, so that it
+/// is compiled for the instructions that its lanes need.
 #[inline(always)]
 fn permute<L: Lanes, A: Arity<Fr>>(
     mut allocate: impl FnMut(L) -> L,
@@ -83,7 +85,8 @@ fn permute<L: Lanes, A: Arity<Fr>>(
     let state = &mut state[..=preimage.len()];
     state[1..].copy_from_slice(preimage);
 
-    // The first round's inputs are variables already, and its tag is a constant.
+    // The first round's inputs are variables already, and its tag is a constant, whose S-box
+    // allocates nothing.
     state.iter_mut().for_each(|x| *x = *x + key().into());
     state[0] = s_box(&mut |x| x, state[0], key());
     state[1..].iter_mut().for_each(|x| *x = s_box(&mut allocate, *x, key()));

@@ -80,7 +80,7 @@ pub(in crate::key) struct Arithmetic<'a, E>(pub(in crate::key) Butterflies<'a, E
 
 impl Arithmetic<'_, Scalar> {
     pub(in crate::key) const SCALARS: Self = Self(&|x, y, twiddles| {
-        let in_lanes = with_ifma(|| {
+        let done = with_ifma(|| {
             let load = |scalars: &[Scalar; 8]| Fr8::from(scalars.map(from_abi));
             let runs = x.as_chunks_mut().0.iter_mut().zip(y.as_chunks_mut().0);
             for ((x, y), twiddles) in runs.zip(twiddles.as_chunks().0) {
@@ -90,7 +90,7 @@ impl Arithmetic<'_, Scalar> {
             }
             x.len() / 8 * 8
         });
-        for ((x, y), twiddle) in x.iter_mut().zip(y).zip(twiddles).skip(in_lanes.unwrap_or(0)) {
+        for ((x, y), twiddle) in x.iter_mut().zip(y).zip(twiddles).skip(done.unwrap_or(0)) {
             let (sum, difference) = butterfly(x.lift(), y.lift(), twiddle.lift());
             (*x, *y) = (to_abi(sum), to_abi(difference));
         }
