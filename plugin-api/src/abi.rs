@@ -10,10 +10,10 @@ use abi_stable::sabi_types::VersionStrings;
 use abi_stable::std_types::{RResult, RSlice, RSliceMut, RStr, RVec};
 use abi_stable::{StableAbi, declare_root_module_statics, package_version_strings};
 
-pub use crate::export::{header, module};
+pub use crate::export::{device, header, module};
 use crate::{
-    Call, Circuit, DerivedKey, Description, Device, Error, Footprint, G1, G2, Key, Memory, Proof,
-    Scalar, Settings, Witness,
+    Call, Circuit, DerivedKey, Description, Device, Error, Estimate, Footprint, G1, G2, Key,
+    Loading, Memory, Options, Proof, Scalar, Settings, VariableSet, Witness,
 };
 
 /// The symbol under which a library exports its abi_stable [`LibHeader`].
@@ -78,6 +78,52 @@ impl RootModule for ModuleRef {
     const BASE_NAME: &'static str = SYMBOL;
     const NAME: &'static str = SYMBOL;
     const VERSION_STRINGS: VersionStrings = package_version_strings!();
+}
+
+/// An extension that a backend defines itself, for [`Backend::extension`](crate::Backend::extension).
+#[derive(Clone, Copy)]
+pub struct Extension(pub(crate) *const c_void);
+
+impl Extension {
+    /// # Safety
+    ///
+    /// `table` has the type that the name under which it is returned stands for. None of its
+    /// functions unwinds.
+    pub unsafe fn new<T: Sync>(table: &'static T) -> Self {
+        Self(std::ptr::from_ref(table).cast())
+    }
+}
+
+/// The table of a backend that takes a [`Loading`]. It is an extension of the library itself.
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct LoadingTable {
+    /// As [`Module::load_key`]. A derived key comes with its [`DerivedKey::in_l`], and only to a
+    /// backend that has a [`DerivedKeyTable`].
+    pub load_key: unsafe extern "C" fn(
+        DeviceHandle,
+        &Key<'_>,
+        Option<&VariableSet<'_>>,
+        &Loading<'_>,
+    ) -> RResult<KeyHandle, Error>,
+}
+
+impl LoadingTable {
+    /// The name that [`Module::extension`] knows it by.
+    pub const NAME: &str = "proofbay/loading/1";
+}
+
+/// The table of [`Backend::estimate`](crate::Backend::estimate). It is an extension of the library itself.
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct EstimateTable {
+    /// Takes the circuit, the options and the bytes of the device's memory.
+    pub estimate: unsafe extern "C" fn(&Circuit<'_>, &Options<'_>, u64) -> RResult<Estimate, Error>,
+}
+
+impl EstimateTable {
+    /// The name that [`Module::extension`] knows it by.
+    pub const NAME: &str = "proofbay/estimate/1";
 }
 
 /// The table of the [`FixedBase`](crate::FixedBase) extension. The caller owns both slices, and

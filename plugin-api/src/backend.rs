@@ -1,8 +1,9 @@
 //! The safe traits that a backend implements.
 
+use crate::abi::Extension;
 use crate::{
-    Call, Circuit, DerivedKey, Description, Device, Error, ErrorClass, Footprint, G1, G2, Key,
-    Memory, Proof, Result, Scalar, Settings, Witness,
+    Call, Circuit, DerivedKey, Description, Device, Error, ErrorClass, Estimate, Footprint, G1, G2,
+    Key, Loading, Memory, Options, Proof, Result, Scalar, Settings, VariableSet, Witness,
 };
 
 /// A prover. A value of this type is one open device; dropping it closes the device.
@@ -32,8 +33,20 @@ pub trait Backend: Sized + Send + Sync + 'static {
         Ok(Memory::default())
     }
 
-    /// What a key for `circuit` will cost, asked before it is loaded.
+    /// What a key for `circuit` will cost, asked before it is loaded. If the device can never hold
+    /// it, this may fail with [`ErrorClass::UNSUPPORTED`], and the host then reads no key.
     fn footprint(&self, circuit: &Circuit<'_>) -> Result<Footprint>;
+
+    /// What that key would cost on a device of `memory_bytes`. This must work on a machine without
+    /// a device.
+    fn estimate(
+        circuit: &Circuit<'_>,
+        options: &Options<'_>,
+        memory_bytes: u64,
+    ) -> Result<Estimate> {
+        let _ = (circuit, options, memory_bytes);
+        Err(Error::new(ErrorClass::UNSUPPORTED, "this backend gives no estimates"))
+    }
 
     /// Gets ready to prove with `key`. Several keys can be loaded at once.
     fn load_key<'a>(&'a self, key: Key<'a>) -> Result<Self::Key<'a>>;
@@ -42,6 +55,21 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn load_derived_key<'a>(&'a self, key: DerivedKey<'a>) -> Result<Self::Key<'a>> {
         let _ = key;
         Err(Error::new(ErrorClass::UNSUPPORTED, "this backend takes no derived keys"))
+    }
+
+    /// What a newer host calls in place of those two: a derived key comes with its `in_l`. Implement
+    /// it to report progress, to be cancelled, to cache precomputation, or to page-lock a key.
+    fn load_key_with<'a>(
+        &'a self,
+        key: Key<'a>,
+        in_l: Option<VariableSet<'a>>,
+        loading: &Loading<'_>,
+    ) -> Result<Self::Key<'a>> {
+        let _ = loading;
+        match in_l {
+            Some(in_l) => self.load_derived_key(DerivedKey { key, in_l }),
+            None => self.load_key(key),
+        }
     }
 
     /// Proves each of 1 to [`max_batch`](Description::max_batch) witnesses, in their order.
@@ -59,6 +87,13 @@ pub trait Backend: Sized + Send + Sync + 'static {
 
     /// The butterflies extension, if the backend has it.
     fn butterflies(&self) -> Option<&dyn Butterflies> {
+        None
+    }
+
+    /// An extension that this crate does not know, of an open device or of the library itself. Its
+    /// functions get the device back from its handle with [`abi::device`](crate::abi::device).
+    fn extension(device: Option<&Self>, name: &str) -> Option<Extension> {
+        let _ = (device, name);
         None
     }
 }

@@ -84,3 +84,13 @@ pub struct Footprint {
     /// Bytes of device memory below which it cannot run at all.
     pub least_device_bytes: u64,
 }
+
+/// What a key would cost on a device that is known only by its size.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, StableAbi)]
+pub struct Estimate {
+    /// The footprint there.
+    pub footprint: Footprint,
+    /// The bytes of that device that keys can have, after what its driver takes.
+    pub usable_bytes: u64,
+}

@@ -9,8 +9,8 @@ use proofbay_backend_common::{
 };
 use proofbay_plugin_api::{
     Backend, Butterflies, Call, Capabilities, Circuit, DerivedKey, Description, Device, Error,
-    ErrorClass, FixedBase, Footprint, G1, G2, Key, Matrix, Priority, Proof, Result, Scalar,
-    Settings, VariableSet, Witness,
+    ErrorClass, Estimate, FixedBase, Footprint, G1, G2, Key, Matrix, Options, Priority, Proof,
+    Result, Scalar, Settings, VariableSet, Witness,
 };
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -75,11 +75,11 @@ impl Backend for Cpu {
     }
 
     fn footprint(&self, circuit: &Circuit<'_>) -> Result<Footprint> {
-        // The twiddles, and then a, b and c, or the terms of a dense witness as they are collected.
-        let n = circuit.domain_size();
-        let terms = 2 * size_of::<Term>() * circuit.variables as usize;
-        let host_bytes = size_of::<Scalar>() * n / 2 + terms.max(3 * size_of::<Scalar>() * n);
-        Ok(Footprint { host_bytes: host_bytes as u64, ..Footprint::default() })
+        Ok(footprint(circuit))
+    }
+
+    fn estimate(circuit: &Circuit<'_>, _: &Options<'_>, _: u64) -> Result<Estimate> {
+        Ok(Estimate { footprint: footprint(circuit), usable_bytes: 0 })
     }
 
     fn load_key<'a>(&'a self, key: Key<'a>) -> Result<CpuKey<'a>> {
@@ -108,6 +108,14 @@ impl Backend for Cpu {
     fn butterflies(&self) -> Option<&dyn Butterflies> {
         Some(self)
     }
+}
+
+fn footprint(circuit: &Circuit<'_>) -> Footprint {
+    // The twiddles, and then a, b and c, or the terms of a dense witness as they are collected.
+    let n = circuit.domain_size();
+    let terms = 2 * size_of::<Term>() * circuit.variables as usize;
+    let host_bytes = size_of::<Scalar>() * n / 2 + terms.max(3 * size_of::<Scalar>() * n);
+    Footprint { host_bytes: host_bytes as u64, ..Footprint::default() }
 }
 
 fn prove(

@@ -6,8 +6,14 @@ use std::ptr;
 use abi_stable::std_types::{RResult, RSlice, RSliceMut, RStr};
 
 use super::{device, guard, into_handle};
-use crate::abi::{ButterfliesTable, DerivedKeyTable, DeviceHandle, FixedBaseTable, KeyHandle};
-use crate::{Backend, DerivedKey, Error, ErrorClass, FixedBase, G1, G2, Result, Scalar};
+use crate::abi::{
+    ButterfliesTable, DerivedKeyTable, DeviceHandle, EstimateTable, FixedBaseTable, KeyHandle,
+    LoadingTable,
+};
+use crate::{
+    Backend, Circuit, DerivedKey, Error, ErrorClass, Estimate, FixedBase, G1, G2, Key, Loading,
+    Options, Result, Scalar, VariableSet,
+};
 
 pub(super) unsafe extern "C" fn find<B: Backend>(
     handle: DeviceHandle,
@@ -29,8 +35,32 @@ pub(super) unsafe extern "C" fn find<B: Backend>(
         ButterfliesTable::NAME if offers(|backend| backend.butterflies().is_some()) => {
             erased(&ButterfliesTable { apply: butterflies::<B> })
         }
-        _ => ptr::null(),
+        LoadingTable::NAME => erased(&LoadingTable { load_key: load_key_with::<B> }),
+        EstimateTable::NAME => erased(&EstimateTable { estimate: estimate::<B> }),
+        name => {
+            let own = guard(|| Ok(B::extension(backend, name))).unwrap_or(None);
+            own.map_or(ptr::null(), |extension| extension.0)
+        }
     }
+}
+
+unsafe extern "C" fn load_key_with<B: Backend>(
+    handle: DeviceHandle,
+    key: &Key<'_>,
+    in_l: Option<&VariableSet<'_>>,
+    loading: &Loading<'_>,
+) -> RResult<KeyHandle, Error> {
+    // SAFETY: as in `load_key`.
+    let backend = unsafe { device::<B>(handle) };
+    guard(|| backend.load_key_with(*key, in_l.copied(), loading).map(into_handle::<B>))
+}
+
+extern "C" fn estimate<B: Backend>(
+    circuit: &Circuit<'_>,
+    options: &Options<'_>,
+    memory_bytes: u64,
+) -> RResult<Estimate, Error> {
+    guard(|| B::estimate(circuit, options, memory_bytes))
 }
 
 unsafe extern "C" fn load_derived_key<B: Backend>(

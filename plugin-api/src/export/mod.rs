@@ -60,10 +60,12 @@ fn guard<T>(body: impl FnOnce() -> Result<T>) -> RResult<T, Error> {
     result.into()
 }
 
+/// The open device behind a handle.
+///
 /// # Safety
 ///
-/// `handle` came from `open::<B>`, and is not closed during `'a`.
-unsafe fn device<'a, B: Backend>(handle: DeviceHandle) -> &'a B {
+/// `handle` came from the `open` of `B`'s table, and is not closed during `'a`.
+pub unsafe fn device<'a, B: Backend>(handle: DeviceHandle) -> &'a B {
     // SAFETY: such a handle is a leaked `Box<B>`.
     unsafe { &*handle.0.cast() }
 }
