@@ -9,6 +9,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use tempfile::{Builder, TempPath};
 
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
+
 /// A temporary file, which [`WholeFile::commit`] renames to its target.
 ///
 /// Where the file system has `O_TMPFILE`, it has no name until then, so not even SIGKILL leaves it
@@ -22,7 +25,7 @@ pub struct WholeFile {
 impl WholeFile {
     /// Starts the file that will replace `path`, or what `path` links to.
     pub fn create(path: &Path) -> io::Result<Self> {
-        let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let target = Self::target(path)?;
         if path.as_os_str().as_encoded_bytes().ends_with(b"/")
             || target.metadata().is_ok_and(|metadata| !metadata.is_file())
         {
@@ -42,6 +45,17 @@ impl WholeFile {
                 Ok(Self { file, temporary: Some(temporary), target })
             }
         }
+    }
+
+    /// Where a file that is written to `path` belongs: at the end of its symbolic links, even if
+    /// nothing is there yet. Renaming onto `path` itself would replace the link.
+    pub fn target(path: &Path) -> io::Result<PathBuf> {
+        let mut target = std::path::absolute(path)?;
+        for _ in 0..MAX_LINKS {
+            let Ok(link) = target.read_link() else { return Ok(target) };
+            target = folder(&target).join(link);
+        }
+        Err(rustix::io::Errno::LOOP.into())
     }
 
     /// Replaces `path` with `contents`.
@@ -112,6 +126,19 @@ mod tests {
         drop(abandoned);
         assert_eq!(std::fs::read(&path).unwrap(), b"second");
         assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_link_stays_and_its_target_is_written_even_if_that_is_new() {
+        let folder = tempfile::tempdir().unwrap();
+        let [link, circle] = ["link", "circle"].map(|name| folder.path().join(name));
+        std::os::unix::fs::symlink("target", &link).unwrap();
+        WholeFile::write(&link, b"proof").unwrap();
+        assert!(
+            link.is_symlink() && std::fs::read(folder.path().join("target")).unwrap() == b"proof"
+        );
+        std::os::unix::fs::symlink("circle", &circle).unwrap();
+        assert!(WholeFile::write(&circle, b"proof").is_err() && circle.is_symlink());
     }
 
     #[test]

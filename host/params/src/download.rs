@@ -9,33 +9,46 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use proofbay_filecoin::Listing;
+use proofbay_groth16::WholeFile;
 
 use crate::digest::has_digest;
 use crate::transfer::HttpClient;
 use crate::{Event, FetchError};
 
-/// Fetches files from an IPFS gateway into a folder.
+/// Fetches files from IPFS gateways into a folder.
 #[derive(Debug)]
 pub struct Downloader {
-    gateway: String,
+    gateways: Vec<String>,
     folder: PathBuf,
     client: HttpClient,
 }
 
 impl Downloader {
-    /// Filecoin's public gateway.
-    pub const DEFAULT_GATEWAY: &str = "https://proofs.filecoin.io/ipfs/";
+    /// Filecoin's public gateways, in the order in which go-paramfetch tries them.
+    pub const DEFAULT_GATEWAYS: [&str; 2] =
+        ["https://filecoin-proofs.chainsafe.dev/ipfs/", "https://vault.ezpdpz.net/ipfs/"];
+    /// The first of those.
+    pub const DEFAULT_GATEWAY: &str = Self::DEFAULT_GATEWAYS[0];
 
     /// `gateway` is the URL to which a file's CID is appended. `folder` is made if it is missing.
     pub fn new(gateway: &str, folder: &Path) -> Result<Self, FetchError> {
+        let downloader =
+            Self { gateways: Vec::new(), folder: folder.into(), client: HttpClient::default() };
+        let downloader = downloader.or(gateway)?;
+        fs::create_dir_all(folder)
+            .map_err(|error| FetchError::Folder { path: folder.into(), error })?;
+        Ok(downloader)
+    }
+
+    /// Adds a gateway, which is tried for a file that those before it fail to give.
+    pub fn or(mut self, gateway: &str) -> Result<Self, FetchError> {
         let gateway = gateway.trim().trim_end_matches('/').to_owned();
         let lowercase = gateway.to_lowercase();
         if !["http://", "https://"].iter().any(|scheme| lowercase.starts_with(scheme)) {
             return Err(FetchError::Gateway(gateway));
         }
-        fs::create_dir_all(folder)
-            .map_err(|error| FetchError::Folder { path: folder.into(), error })?;
-        Ok(Self { gateway, folder: folder.into(), client: HttpClient::default() })
+        self.gateways.push(gateway);
+        Ok(self)
     }
 
     /// Downloads the file of `listing`, unless it is there with the listed digest. Returns whether
@@ -45,8 +58,26 @@ impl Downloader {
         listing: &Listing,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<bool, FetchError> {
-        let url = format!("{}/{}", self.gateway, listing.cid);
         let path = self.folder.join(&listing.name);
+        let path = WholeFile::target(&path).map_err(|error| FetchError::Write { path, error })?;
+        let mut gateways = self.gateways.iter().peekable();
+        loop {
+            let url = format!("{}/{}", gateways.next().expect("there is one more"), listing.cid);
+            match self.fetch_from(url, path.clone(), listing, on_event) {
+                Err(FetchError::Transfer { .. } | FetchError::WrongDigest { .. })
+                    if gateways.peek().is_some() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn fetch_from(
+        &self,
+        url: String,
+        path: PathBuf,
+        listing: &Listing,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<bool, FetchError> {
         let partial = path.with_added_extension("partial");
         // The version of the file at `path` that has a wrong digest, so that it is hashed only once.
         let mut rejected = None;

@@ -48,6 +48,10 @@ pub enum FetchError {
         "cannot fetch {url}: {error}; run this again to go on from there, or set IPFS_GATEWAY to another gateway"
     )]
     Transfer { url: String, error: TransferError },
+    #[error(
+        "{0}; make room, or use a folder on another disk, and run this again to go on from there"
+    )]
+    Disk(TransferError),
     #[error("{url} gave a file with another digest than the manifest's; try another gateway")]
     WrongDigest { url: String },
     #[error(transparent)]
@@ -68,7 +72,16 @@ pub enum TransferError {
     Truncated,
     #[error("it needs {} more, and its disk has {} free", ByteSize(*needed), ByteSize(*free))]
     DiskFull { needed: u64, free: u64 },
-    /// The network or the disk failed.
+    #[error("cannot write it: {0}")]
+    Write(io::Error),
+    /// The network failed.
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+impl TransferError {
+    /// Whether another request or gateway would meet the same.
+    pub(crate) fn is_the_disks(&self) -> bool {
+        matches!(self, Self::DiskFull { .. } | Self::Write(_))
+    }
 }

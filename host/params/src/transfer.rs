@@ -61,6 +61,9 @@ impl HttpClient {
             let before = file.metadata()?.len();
             on_event(Event::Downloading { done: before, total: None });
             let Err(error) = self.request_rest(url, file, on_event) else { return Ok(()) };
+            if error.is_the_disks() {
+                return Err(FetchError::Disk(error));
+            }
             failures = if file.metadata()?.len() > before { 0 } else { failures + 1 };
             if failures == MAX_FAILURES {
                 return Err(FetchError::Transfer { url: url.into(), error });
@@ -111,7 +114,7 @@ impl HttpClient {
                 return Err(TransferError::Text(text.into()));
             }
             let skipped = block.len().min(stored.saturating_sub(position) as usize);
-            file.write_all(&block[skipped..])?;
+            file.write_all(&block[skipped..]).map_err(TransferError::Write)?;
             position += block.len() as u64;
             on_event(Event::Downloading { done: position, total });
             if outcome.map_err(|error| self.network_error(error.into()))? == 0 {
@@ -183,12 +186,19 @@ mod tests {
     }
 
     #[test]
+    fn a_full_disk_is_told_at_once_and_no_gateway_is_blamed() {
+        let (outcome, stored) = download("http", vec![reply("200 OK", 1 << 60, b"")]);
+        let message = outcome.unwrap_err();
+        assert!(message.contains("and its disk has") && message.contains("make room"), "{message}");
+        assert!(!message.contains("gateway") && stored.is_empty());
+    }
+
+    #[test]
     fn a_failure_names_its_cause_and_stores_nothing() {
         for (scheme, reply, cause) in [
             ("http", reply("503 Down", 0, b""), "the server answers 503"),
             ("http", reply("200 OK", 6, b"<html>"), "such as an error page"),
             ("http", reply("200 OK", 0, b""), "ends too soon"),
-            ("http", reply("200 OK", 1 << 60, b""), "and its disk has"),
             ("https", b"no TLS here".to_vec(), "cannot fetch https://"),
         ] {
             let (outcome, stored) = download(scheme, vec![reply; MAX_FAILURES as usize]);

@@ -18,14 +18,9 @@ pub(crate) enum Args {
     Fetch {
         #[command(flatten)]
         files: Files,
-        /// The URL to which a file's CID is appended
-        #[arg(
-            long,
-            value_name = "URL",
-            env = "IPFS_GATEWAY",
-            default_value = Downloader::DEFAULT_GATEWAY
-        )]
-        gateway: String,
+        /// The URL to which a file's CID is appended. Repeat it for several, which are tried in turn
+        #[arg(long, value_name = "URL", env = "IPFS_GATEWAY", default_values = Downloader::DEFAULT_GATEWAYS)]
+        gateway: Vec<String>,
     },
     /// Compare the files with the manifest's digests, and prepared keys with their checksums.
     Check {
@@ -71,7 +66,8 @@ pub(crate) fn run(args: Args) -> Result<()> {
             })
         }
         Args::Fetch { files, gateway } => {
-            let downloader = Downloader::new(&gateway, &files.params.params)?;
+            let first = Downloader::new(&gateway[0], &files.params.params)?;
+            let downloader = gateway[1..].iter().try_fold(first, |all, next| all.or(next))?;
             files.for_each(|listing, on_event| {
                 Ok(if downloader.fetch(listing, on_event)? { "fetched" } else { "good" })
             })

@@ -184,6 +184,22 @@ fn a_file_with_another_digest_replaces_nothing() {
 }
 
 #[test]
+fn a_second_gateway_gives_what_the_first_damages_and_a_link_leads_to_the_file() {
+    let gateway = Gateway::new([Reply::Corrupt, Reply::Corrupt]);
+    let second = Gateway::new([]);
+    let target = second.sandbox.path("script/key");
+    std::os::unix::fs::symlink(&target, &gateway.key).unwrap();
+    let output = gateway
+        .fetch()
+        .args(["--gateway", &gateway.url, "--gateway", &second.url])
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!([gateway.range_starts(), second.range_starts()], [vec![0, 0], vec![0]]);
+    assert!(gateway.key.is_symlink() && fs::read(target).unwrap() == gateway.contents);
+}
+
+#[test]
 fn two_at_once_fetch_it_once() {
     let (release, released) = mpsc::channel();
     let gateway = Gateway::new([Reply::Waits(released)]);
