@@ -18,6 +18,9 @@ enum Output : u32 { NEGATE_C, NEGATE_ALL, MULTIPLY_INTO };
 
 struct Evaluate {
     Witness witness;
+    // The values from variable `first_in_slab` on are here, and not in the witness. It is the address that
+    // value 0 would have; only those of this launch's instances are valid memory.
+    const Fr *slab;
     const Instance *instances;
     const u32 *imports;
     const u32 *offsets;
@@ -28,7 +31,7 @@ struct Evaluate {
     // The template's combinations to evaluate, or null for all with at most `longest` terms.
     const u32 *list;
     Template shape;
-    u32 count, longest, domain_size;
+    u32 count, longest, domain_size, first_in_slab;
     Output output;
 };
 
@@ -56,7 +59,8 @@ KERNEL(evaluate, Evaluate, 128, 8) {
         Fr addend = args.coefficients[term.coefficient];
         // Variable 0 is the constant 1. It is stored as a wide value, but needs no multiplication.
         if (variable != 0 && args.witness.wide.contains(variable)) {
-            const Fr value = args.witness.values[args.witness.wide.position(variable)];
+            const Fr *values = variable < args.first_in_slab ? args.witness.values : args.slab;
+            const Fr value = values[args.witness.wide.position(variable)];
             addend = term.coefficient == 0 ? value : value * addend;
         } else if (variable == 0 ? !has_constant : !(args.witness.ones[variable / 64] >> variable % 64 & 1)) {
             continue;

@@ -5,10 +5,18 @@
 constexpr u32 TILE_BITS = 10;
 constexpr u32 NTT_THREADS = 1 << (TILE_BITS - 2);
 
+// A table whose entry k is high[k >> low_bits] * low[k mod 2^low_bits].
+struct SplitTable {
+    const Fr *low, *high;
+    u64 low_bits;
+
+    INLINE Fr operator[](u32 k) const { return high[k >> low_bits] * low[k & ((1 << low_bits) - 1)]; }
+};
+
 // One pass does `stages` stages: those on the index bits from `low_bit` up.
 struct NttPass {
     Fr *data;
-    const Fr *twiddles;
+    SplitTable twiddles;
     u32 low_bit, stages, tile_bits;
 };
 
@@ -36,7 +44,7 @@ struct Tile {
 };
 
 // The butterflies between the two halves of x[0..2 HALF), which share a twiddle.
-template <bool DIF, int HALF> INLINE void butterflies(Fr *x, const Fr *twiddles, u32 twiddle) {
+template <bool DIF, int HALF, class Table> INLINE void butterflies(Fr *x, const Table &twiddles, u32 twiddle) {
     const auto apply_twiddle = [&] {
         // Twiddle 0 is 1, which the first stages have throughout.
         if (twiddle == 0) return;
@@ -56,7 +64,7 @@ template <bool DIF, int HALF> INLINE void butterflies(Fr *x, const Fr *twiddles,
 // A block owns one tile: every value of the pass's index bits, for a few neighbouring columns, so that it
 // reads whole DRAM sectors. In each step a thread owns the four elements that differ in two of those bits,
 // and does both their stages in registers (radix 4). Between steps, threads exchange elements through `tile`.
-template <bool DIF> INLINE void ntt_pass(const NttPass &args) {
+template <bool DIF, class Table> INLINE void ntt_pass(const NttPass &args, const Table &twiddles) {
     __shared__ Tile tile;
     const u32 size = 1 << args.tile_bits, column_bits = args.tile_bits - args.stages;
     const u32 group_bits = args.low_bit - column_bits, high = blockIdx.x >> group_bits;
@@ -82,12 +90,12 @@ template <bool DIF> INLINE void ntt_pass(const NttPass &args) {
             each([&](u32 k) { x[k] = element(k); });
         else
             each([&](u32 k) { x[k] = tile.get(place(k)); });
-        if (DIF && top > 1) butterflies<DIF, 2>(x, args.twiddles, twiddle);
+        if (DIF && top > 1) butterflies<DIF, 2>(x, twiddles, twiddle);
         if (bit >= column_bits) {
-            butterflies<DIF, 1>(x, args.twiddles, 2 * twiddle);
-            butterflies<DIF, 1>(x + 2, args.twiddles, 2 * twiddle + (size > 2));
+            butterflies<DIF, 1>(x, twiddles, 2 * twiddle);
+            butterflies<DIF, 1>(x + 2, twiddles, 2 * twiddle + (size > 2));
         }
-        if (!DIF && top > 1) butterflies<DIF, 2>(x, args.twiddles, twiddle);
+        if (!DIF && top > 1) butterflies<DIF, 2>(x, twiddles, twiddle);
         if (step + 1 == steps)
             each([&](u32 k) { element(k) = x[k]; });
         else
@@ -95,16 +103,11 @@ template <bool DIF> INLINE void ntt_pass(const NttPass &args) {
     }
 }
 
-KERNEL(ntt_dif, NttPass, NTT_THREADS, 4) { ntt_pass<true>(args); }
-KERNEL(ntt_dit, NttPass, NTT_THREADS, 4) { ntt_pass<false>(args); }
-
-// A table whose entry k is high[k >> low_bits] * low[k mod 2^low_bits].
-struct SplitTable {
-    const Fr *low, *high;
-    u64 low_bits;
-
-    INLINE Fr operator[](u32 k) const { return high[k >> low_bits] * low[k & ((1 << low_bits) - 1)]; }
-};
+KERNEL(ntt_dif, NttPass, NTT_THREADS, 4) { ntt_pass<true>(args, args.twiddles.low); }
+KERNEL(ntt_dit, NttPass, NTT_THREADS, 4) { ntt_pass<false>(args, args.twiddles.low); }
+// These are for small cards, whose shared memory holds three blocks at most.
+KERNEL(ntt_dif_split, NttPass, NTT_THREADS, 3) { ntt_pass<true>(args, args.twiddles); }
+KERNEL(ntt_dit_split, NttPass, NTT_THREADS, 3) { ntt_pass<false>(args, args.twiddles); }
 
 // In the pointwise kernels a thread owns one element of x, so a warp's accesses are coalesced.
 struct Pointwise {

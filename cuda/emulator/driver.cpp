@@ -1,7 +1,8 @@
-// A libcuda.so.1 with one imaginary card, on which the real backend runs the real kernels' source.
+// A libcuda.so.1 with imaginary cards, on which the real backend runs the real kernels' source.
 // It tests their logic without a GPU. It says nothing about PTX, races or speed.
 //
-// Every call is synchronous, in the caller's thread. EMULATED_CARD_BYTES sets the card's memory.
+// Every call is synchronous, in the caller's thread. EMULATED_CARDS lists models of cards.h, as in
+// "2080ti,3080", and EMULATED_DRIVER is the driver's CUDA version, as in 12020.
 #include <cuda.h>
 #include <dlfcn.h>
 
@@ -9,7 +10,10 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <sstream>
+#include <vector>
 
+#include "cards.h"
 #include "threads.h"
 
 namespace {
@@ -19,23 +23,65 @@ namespace {
 constexpr size_t MARGIN = 256;
 constexpr unsigned char PATTERN = 0xa5;
 
-std::mutex lock;
-std::map<CUdeviceptr, size_t> allocations;
-size_t used;
-thread_local CUcontext current;
-int only_context;
+// What a context takes of its card.
+constexpr size_t CONTEXT_BYTES = size_t(400) << 20;
+constexpr int REGISTERS_PER_MULTIPROCESSOR = 1 << 16;
 
-size_t capacity() {
-    const char *bytes = std::getenv("EMULATED_CARD_BYTES");
-    return bytes ? std::strtoull(bytes, nullptr, 10) : size_t(8) << 30;
-}
+// The length of each of some ranges of addresses, by its start.
+using Ranges = std::map<uintptr_t, size_t>;
+
+// A context is a pointer to its card.
+struct Card {
+    Model model;
+    Ranges allocations;
+    size_t used;
+
+    size_t capacity() const { return model.memory_mib << 20; }
+};
+
+std::vector<Card> cards = [] {
+    const char *listed = std::getenv("EMULATED_CARDS");
+    std::istringstream ids(listed ? listed : "tiny");
+    std::vector<Card> cards;
+    for (std::string id; std::getline(ids, id, ',');)
+        for (const Model &model : MODELS)
+            if (id == model.id) cards.push_back({model, {}, CONTEXT_BYTES});
+    return cards;
+}();
+
+std::mutex lock;
+Ranges registrations;
+thread_local Card *current;
 
 unsigned char *bytes(CUdeviceptr address) { return reinterpret_cast<unsigned char *>(address); }
 
-bool is_allocated(CUdeviceptr address, size_t length) {
+bool contains(const Ranges &ranges, uintptr_t start, size_t length) {
     std::lock_guard guard(lock);
-    auto after = allocations.upper_bound(address);
-    return after != allocations.begin() && address + length <= std::prev(after)->first + std::prev(after)->second;
+    auto after = ranges.upper_bound(start);
+    return after != ranges.begin() && start + length <= std::prev(after)->first + std::prev(after)->second;
+}
+
+bool overlaps(const Ranges &ranges, uintptr_t start, size_t length) {
+    std::lock_guard guard(lock);
+    auto after = ranges.lower_bound(start + length);
+    return after != ranges.begin() && start < std::prev(after)->first + std::prev(after)->second;
+}
+
+bool is_allocated(CUdeviceptr address, size_t length) {
+    return current && contains(current->allocations, address, length);
+}
+
+// Whether a fatbin has machine code that runs on the card, or PTX that the driver could compile for it.
+bool has_code_for(const void *image, const Model &model) {
+    const auto read = [](const char *field, auto value) { return std::memcpy(&value, field, sizeof value), value; };
+    const char *header = static_cast<const char *>(image), *entry = header + read(header + 6, uint16_t());
+    for (const char *end = entry + read(header + 8, uint64_t()); entry < end;) {
+        const bool is_ptx = read(entry, uint16_t()) == 1;
+        const int architecture = read(entry + 28, uint32_t());
+        if (architecture <= model.architecture && (is_ptx || architecture / 10 == model.architecture / 10)) return true;
+        entry += read(entry + 4, uint32_t()) + read(entry + 8, uint64_t());
+    }
+    return false;
 }
 
 template <class T, class U> CUresult output(T *place, U value) {
@@ -50,28 +96,50 @@ template <class T, class U> CUresult output(T *place, U value) {
 #define NEEDS_CONTEXT NEEDS(current, CUDA_ERROR_INVALID_CONTEXT)
 
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
-CUresult cuDriverGetVersion(int *version) { return output(version, CUDA_VERSION); }
+CUresult cuDriverGetVersion(int *version) {
+    const char *given = std::getenv("EMULATED_DRIVER");
+    return output(version, given ? std::atoi(given) : CUDA_VERSION);
+}
 CUresult cuGetErrorString(CUresult, const char **text) { return output(text, "the emulated card refuses"); }
-CUresult cuDeviceGetCount(int *count) { return output(count, 1); }
+CUresult cuDeviceGetCount(int *count) { return output(count, cards.size()); }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { return output(device, ordinal); }
-CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute, CUdevice) { return output(value, 1); }
-CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice) { return output(uuid, CUuuid{}); }
-CUresult cuDeviceTotalMem(size_t *total, CUdevice) { return output(total, capacity()); }
-CUresult cuDeviceGetName(char *name, int length, CUdevice) {
-    return output(&name, std::strncpy(name, "Emulated card", length));
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) { return output(uuid, CUuuid{{char(device)}}); }
+CUresult cuDeviceTotalMem(size_t *total, CUdevice device) { return output(total, cards[device].capacity()); }
+CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
+    return output(&name, std::strncpy(name, cards[device].model.name, length));
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) { return output(context, &only_context); }
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+    const Model &model = cards[device].model;
+    switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return output(value, model.multiprocessors);
+    case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return output(value, model.bus_bits);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return output(value, model.architecture / 10);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return output(value, model.architecture % 10);
+    default: return CUDA_ERROR_INVALID_VALUE;
+    }
+}
+
+// As if every kernel had 128 registers.
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction, int threads, size_t) {
+    NEEDS_CONTEXT;
+    const int resident = std::min(current->model.threads_per_multiprocessor, REGISTERS_PER_MULTIPROCESSOR / 128);
+    return output(blocks, resident / threads);
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { return output(context, &cards[device]); }
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 CUresult cuCtxSetCurrent(CUcontext context) { return output(&current, context); }
 CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) { return output(least, *greatest = 0); }
 
-CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned, int) { return output(stream, &only_context); }
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned, int) { return output(stream, current); }
 CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
 CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
 
-// The module is this library itself, whatever the image holds.
-CUresult cuModuleLoadDataEx(CUmodule *module, const void *, unsigned, CUjit_option *, void **) {
+// The module is this library itself, if the image has any code for the card.
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned, CUjit_option *, void **) {
+    NEEDS_CONTEXT;
+    NEEDS(has_code_for(image, current->model), CUDA_ERROR_NO_BINARY_FOR_GPU);
     return output(module, dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD));
 }
 
@@ -94,34 +162,44 @@ CUresult cuLaunchKernel(CUfunction function, unsigned columns, unsigned rows, un
 CUresult cuMemGetInfo(size_t *free, size_t *total) {
     NEEDS_CONTEXT;
     std::lock_guard guard(lock);
-    return output(free, (*total = capacity()) - used);
+    return output(free, (*total = current->capacity()) - current->used);
 }
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t length) {
     NEEDS_CONTEXT;
     std::lock_guard guard(lock);
-    NEEDS(used + length <= capacity(), CUDA_ERROR_OUT_OF_MEMORY);
+    NEEDS(current->used + length <= current->capacity(), CUDA_ERROR_OUT_OF_MEMORY);
     void *start = std::memset(std::malloc(length + 2 * MARGIN), PATTERN, length + 2 * MARGIN);
-    allocations[ *address = reinterpret_cast<CUdeviceptr>(start) + MARGIN] = length;
-    used += length;
+    *address = reinterpret_cast<CUdeviceptr>(start) + MARGIN;
+    current->allocations[*address] = length;
+    current->used += length;
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
     NEEDS_CONTEXT;
     std::lock_guard guard(lock);
-    const size_t length = allocations.at(address);
+    const size_t length = current->allocations.at(address);
     for (size_t i = 0; i < MARGIN; i++)
         if (bytes(address - MARGIN)[i] != PATTERN || bytes(address + length)[i] != PATTERN) std::abort();
     std::free(bytes(address - MARGIN));
-    allocations.erase(address);
-    used -= length;
+    current->allocations.erase(address);
+    current->used -= length;
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemHostAlloc(void **start, size_t length, unsigned) { return output(start, std::malloc(length)); }
-CUresult cuMemHostRegister(void *, size_t, unsigned) { return CUDA_SUCCESS; }
-CUresult cuMemHostUnregister(void *) { return CUDA_SUCCESS; }
+
+CUresult cuMemHostRegister(void *start, size_t length, unsigned) {
+    NEEDS(!overlaps(registrations, uintptr_t(start), length), CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+    std::lock_guard guard(lock);
+    return output(&registrations[uintptr_t(start)], length);
+}
+
+CUresult cuMemHostUnregister(void *start) {
+    std::lock_guard guard(lock);
+    return registrations.erase(uintptr_t(start)) ? CUDA_SUCCESS : CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+}
 
 CUresult cuMemFreeHost(void *start) {
     std::free(start);
@@ -136,6 +214,8 @@ CUresult cuMemsetD32Async(CUdeviceptr target, unsigned value, size_t words, CUst
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void *source, size_t length, CUstream) {
     NEEDS(is_allocated(target, length), CUDA_ERROR_INVALID_VALUE);
+    const uintptr_t start = uintptr_t(source);
+    NEEDS(contains(registrations, start, length) || !overlaps(registrations, start, length), CUDA_ERROR_INVALID_VALUE);
     std::memcpy(bytes(target), source, length);
     return CUDA_SUCCESS;
 }

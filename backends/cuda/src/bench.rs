@@ -9,7 +9,7 @@ use proofbay_plugin_api::{Call, FixedBase, G1, Priority, Result, Scalar};
 use crate::Cuda;
 use crate::arena::Arena;
 use crate::msm::{Msm, MsmConfig};
-use crate::quotient::NttTables;
+use crate::quotient::{NttTables, Twiddles};
 use crate::tables::Loader;
 use crate::uploader::Uploader;
 
@@ -32,7 +32,7 @@ impl Card {
         repeats: usize,
     ) -> Result<Vec<(G1Projective, Duration)>> {
         let mut loader = Loader::new(&self.0);
-        let config = MsmConfig::new(&self.0, crate::key::H);
+        let config = MsmConfig::new(&self.0.profile, crate::key::H);
         let never = AtomicBool::new(false);
         let uploader = Uploader::Cached(loader.upload(points)?);
         let scalars = loader.upload(scalars)?;
@@ -63,7 +63,7 @@ impl Card {
 
     /// Transforms `values` into bit-reversed order, and then times `repeats` more transforms.
     pub fn ntt(&self, values: &mut [Scalar], repeats: usize) -> Result<Vec<Duration>> {
-        let ntt = NttTables::load(Loader::new(&self.0), values.len())?;
+        let ntt = NttTables::load(Loader::new(&self.0), values.len(), Twiddles::Whole)?;
         let mut loader = Loader::new(&self.0);
         let data = loader.upload(values)?;
         self.0.streams.run_setup(|stream| {

@@ -46,7 +46,6 @@ impl Drop for Reservation<'_> {
 /// A loaded key's requirements and cached queries.
 pub(crate) struct DeviceKey {
     pub(crate) requirements: Requirements,
-    pub(crate) is_small: bool,
     /// H, L, A and B.
     queries: Mutex<[Option<Buffer>; 4]>,
     last_used: Mutex<Instant>,
@@ -96,10 +95,9 @@ impl DeviceKeys {
     }
 
     /// Adds a key, with none of its queries cached, until the lease is dropped.
-    pub(crate) fn register(&self, requirements: Requirements, is_small: bool) -> KeyLease<'_> {
+    pub(crate) fn register(&self, requirements: Requirements) -> KeyLease<'_> {
         let key = Arc::new(DeviceKey {
             requirements,
-            is_small,
             queries: Mutex::default(),
             last_used: Mutex::new(Instant::now()),
         });
@@ -116,7 +114,8 @@ impl DeviceKeys {
 
     /// The largest full-speed workspace of any key, or of any small key.
     pub(crate) fn largest_workspace(&self, only_small: bool) -> usize {
-        let keys = self.lru_order().into_iter().filter(|key| key.is_small || !only_small);
+        let keys =
+            self.lru_order().into_iter().filter(|key| key.requirements.is_small || !only_small);
         keys.map(|key| key.requirements.workspace).max().unwrap_or(0)
     }
 
@@ -126,13 +125,21 @@ impl DeviceKeys {
         let keys = self.lru_order();
         let own = |key: &Arc<DeviceKey>| {
             let Requirements { tables, queries, .. } = key.requirements;
-            tables + if key.is_small { queries.iter().sum() } else { 0 }
+            tables + if key.requirements.is_small { queries.iter().sum() } else { 0 }
         };
         // Keys of one domain size share their NTT tables, so each size counts once.
         let mut ntt: BTreeSet<_> = keys.iter().map(|key| key.requirements.ntt).collect();
         ntt.remove(&shared_ntt);
         keys.iter().map(own).sum::<usize>()
             + ntt.iter().sum::<usize>()
+            + self.largest_workspace(true)
+    }
+
+    /// What the small keys take, with their one workspace.
+    pub(crate) fn small_key_bytes(&self) -> usize {
+        let small =
+            self.lru_order().into_iter().map(|key| key.requirements).filter(|own| own.is_small);
+        small.map(|own| own.full_bytes() - own.workspace).sum::<usize>()
             + self.largest_workspace(true)
     }
 
@@ -190,7 +197,7 @@ impl DeviceKeys {
         let idle: usize = self
             .lru_order()
             .iter()
-            .filter(|other| !other.is_small && is_idle(other))
+            .filter(|other| !other.requirements.is_small && is_idle(other))
             .map(held)
             .sum();
         let fits = self.free(main)? + idle >= bytes
@@ -213,7 +220,9 @@ impl DeviceKeys {
         bytes: usize,
         is_evictable: impl Fn(&DeviceKey) -> bool,
     ) -> Result<usize> {
-        for key in self.lru_order().iter().filter(|key| !key.is_small && is_evictable(key)) {
+        for key in
+            self.lru_order().iter().filter(|key| !key.requirements.is_small && is_evictable(key))
+        {
             // H is evicted first: its MSM is long enough to hide its upload.
             for query in lock(&key.queries).iter_mut() {
                 if self.free(main)? < bytes {

@@ -71,7 +71,7 @@ impl<P: Kernels> Table<P> {
         let points: Vec<_> = multiples(P::Group::identity(), P::Group::generator(), SMALL_WIDTH)
             .map(P::from_group)
             .collect();
-        stream.upload(&cuda.pool, table.points, &points).map(|()| table)
+        stream.upload(table.points, &points).map(|()| table)
     }
 
     fn widened(&self, cuda: &Cuda, stream: &mut PriorityStream) -> Result<Self> {
@@ -89,7 +89,7 @@ impl<P: Kernels> Table<P> {
     ) -> Result<()> {
         let mut arena = Arena::allocating(&cuda.gpu);
         let on_card = arena.alloc(scalars.len())?;
-        stream.upload(&cuda.pool, on_card, scalars)?;
+        stream.upload(on_card, scalars)?;
         let args = FixedBase {
             table: self.points.ptr,
             scalars: on_card.ptr,

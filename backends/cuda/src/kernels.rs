@@ -52,6 +52,7 @@ pub(crate) enum Output {
 #[derive(Clone, Copy)]
 pub(crate) struct Evaluate {
     pub(crate) witness: Witness,
+    pub(crate) slab: Ptr<Scalar>,
     pub(crate) instances: Ptr<Instance>,
     pub(crate) imports: Ptr<u32>,
     pub(crate) offsets: Ptr<u32>,
@@ -63,6 +64,7 @@ pub(crate) struct Evaluate {
     pub(crate) count: u32,
     pub(crate) longest: u32,
     pub(crate) domain_size: u32,
+    pub(crate) first_in_slab: u32,
     pub(crate) output: Output,
 }
 
@@ -75,7 +77,7 @@ pub(crate) const TILE_BITS: u32 = 10;
 #[repr(C)]
 pub(crate) struct NttPass {
     pub(crate) data: Ptr<Scalar>,
-    pub(crate) twiddles: Ptr<Scalar>,
+    pub(crate) twiddles: SplitTable,
     pub(crate) low_bit: u32,
     pub(crate) stages: u32,
     pub(crate) tile_bits: u32,
@@ -98,8 +100,11 @@ pub(crate) struct Pointwise {
     pub(crate) count: u32,
 }
 
-pub(crate) const NTT_DIF: Kernel<NttPass> = Kernel::new("ntt_dif", 256);
-pub(crate) const NTT_DIT: Kernel<NttPass> = Kernel::new("ntt_dit", 256);
+// Each for twiddles that are all in the low table, and for any.
+pub(crate) const NTT_DIF: [Kernel<NttPass>; 2] =
+    [Kernel::new("ntt_dif", 256), Kernel::new("ntt_dif_split", 256)];
+pub(crate) const NTT_DIT: [Kernel<NttPass>; 2] =
+    [Kernel::new("ntt_dit", 256), Kernel::new("ntt_dit_split", 256)];
 pub(crate) const EXPAND_TABLE: Kernel<Pointwise> = Kernel::new("expand_table", 256);
 pub(crate) const MOVE_TO_COSET: Kernel<Pointwise> = Kernel::new("move_to_coset", 256);
 pub(crate) const MULTIPLY: Kernel<Pointwise> = Kernel::new("multiply", 256);
@@ -325,8 +330,8 @@ pub(crate) struct FixedBase<P> {
 pub(crate) trait Kernels: Curve {
     const ACCUMULATE: Kernel<Accumulate<Self>>;
     const ADD_AFFINE: Kernel<Round<Self>>;
-    /// How many threads of `ADD_AFFINE` a multiprocessor runs at once.
-    const AFFINE_THREADS: usize;
+    /// 0 for G1, and 1 for G2.
+    const INDEX: usize;
     const MERGE: Kernel<Merge<Self>>;
     const REDUCE: Kernel<Reduce<Self>>;
     const GATHER: Kernel<Gather<Self>>;
@@ -334,13 +339,13 @@ pub(crate) trait Kernels: Curve {
 }
 
 macro_rules! kernels {
-    ($group:ty, $suffix:literal, $affine_blocks:literal) => {
+    ($group:ty, $suffix:literal, $index:literal) => {
         impl Kernels for $group {
             const ACCUMULATE: Kernel<Accumulate<Self>> =
                 Kernel::new(concat!("accumulate", $suffix), 128);
             const ADD_AFFINE: Kernel<Round<Self>> =
                 Kernel::new(concat!("add_affine", $suffix), 128);
-            const AFFINE_THREADS: usize = 128 * $affine_blocks;
+            const INDEX: usize = $index;
             const MERGE: Kernel<Merge<Self>> = Kernel::new(concat!("merge", $suffix), 128);
             const REDUCE: Kernel<Reduce<Self>> = Kernel::new(concat!("reduce", $suffix), 128);
             const GATHER: Kernel<Gather<Self>> = Kernel::new(concat!("gather", $suffix), 32);
@@ -350,5 +355,5 @@ macro_rules! kernels {
     };
 }
 
-kernels!(G1, "_g1", 4);
-kernels!(G2, "_g2", 2);
+kernels!(G1, "_g1", 0);
+kernels!(G2, "_g2", 1);

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Once, Weak};
 
-use bytemuck::cast_slice;
 use bytesize::ByteSize;
-use proofbay_plugin_api::{Error, ErrorClass, Key, Level, Result, VariableSet};
+use proofbay_plugin_api::{Error, ErrorClass, Key, Level, Loading, Result, VariableSet};
 
 use crate::Cuda;
 use crate::device_keys::KeyLease;
-use crate::driver::{Buffer, HostRegistration};
+use crate::driver::Buffer;
+use crate::host_query::HostQuery;
 use crate::options::Pinning;
 use crate::priority_stream::PriorityStream;
 use crate::queue::lock;
-use crate::quotient::NttTables;
+use crate::quotient::{NttTables, Twiddles};
 use crate::requirements::Requirements;
 use crate::tables::{CircuitTables, Loader};
 
@@ -23,12 +23,11 @@ pub(crate) const L: usize = 1;
 pub(crate) const A: usize = 2;
 pub(crate) const B: usize = 3;
 
-/// A key is small, and so never evicted, if with its workspace it takes at most this much and at
-/// most a quarter of the usable memory.
-const SMALL_BYTES: usize = 3 << 29;
+/// The queries in the order in which they are cached. H's MSM is long enough to hide its upload.
+const CACHE_ORDER: [usize; 4] = [L, A, B, H];
 
-/// The NTT tables of the loaded keys, by domain size.
-pub(crate) type NttCache = Mutex<BTreeMap<usize, Weak<NttTables>>>;
+/// The NTT tables of the loaded keys, by domain size and form.
+pub(crate) type NttCache = Mutex<BTreeMap<(usize, Twiddles), Weak<NttTables>>>;
 
 pub(crate) struct LoadedKey<'a> {
     pub(crate) host: Key<'a>,
@@ -36,9 +35,12 @@ pub(crate) struct LoadedKey<'a> {
     pub(crate) tables: CircuitTables,
     pub(crate) ntt: Arc<NttTables>,
     pub(crate) lease: KeyLease<'a>,
-    /// A large key's host memory is page-locked at load, so streaming can start at once.
-    /// Page-locking takes seconds, which a proof with a deadline could not afford after an eviction.
-    pinned: Option<Result<HostRegistration<'a>>>,
+    /// H, L, A and B.
+    pub(crate) queries: [HostQuery<'a>; 4],
+    /// Whether those are a mapped file. Then only what streams is page-locked, and the kernel can drop
+    /// the rest. Any other large key is locked whole at load: that takes seconds, which a proof with a
+    /// deadline could not afford after an eviction.
+    is_mapped: bool,
     streaming_notice: Once,
     /// Must be the last field, so that it is dropped after `lease` has removed the key.
     workspace_guard: WorkspaceGuard<'a>,
@@ -50,12 +52,12 @@ impl<'a> LoadedKey<'a> {
         cuda: &'a Cuda,
         host: Key<'a>,
         in_l: Option<VariableSet<'a>>,
+        loading: &Loading<'_>,
     ) -> Result<Self> {
-        let mut requirements = Requirements::of(cuda, &host.circuit);
+        let mut requirements = cuda.requirements(&host.circuit)?;
         if in_l.is_some() {
-            [H, L]
-                .into_iter()
-                .for_each(|query| requirements.queries[query] = points(&host)[query].len());
+            requirements.queries[H] = size_of_val(host.points.h.as_slice());
+            requirements.queries[L] = size_of_val(host.points.l.as_slice());
         }
         let explain = |error: Error| {
             if error.class == ErrorClass::OUT_OF_MEMORY {
@@ -64,7 +66,7 @@ impl<'a> LoadedKey<'a> {
                 error
             }
         };
-        Self::try_load(cuda, host, in_l, requirements).map_err(explain)
+        Self::try_load(cuda, host, in_l, requirements, loading).map_err(explain)
     }
 
     fn try_load(
@@ -72,20 +74,20 @@ impl<'a> LoadedKey<'a> {
         host: Key<'a>,
         in_l: Option<VariableSet<'a>>,
         requirements: Requirements,
+        loading: &Loading<'_>,
     ) -> Result<Self> {
         let Cuda { gpu, streams, device_keys, .. } = cuda;
+        let Requirements { is_small, twiddles, .. } = requirements;
+        let options = &cuda.profile.options;
         let workspace_guard = WorkspaceGuard { cuda };
-        let memory = gpu.memory()?;
         let size = host.circuit.domain_size();
-        let usable = (memory.held_bytes + memory.free_bytes) as usize;
-        let is_small = requirements.full_bytes() <= SMALL_BYTES.min(usable / 4);
-        // Refuse a key that can never fit before it evicts anything or pays for page-locking. A small
+        // Refuse a key that cannot fit before it evicts anything or pays for page-locking. A small
         // key is not page-locked, and shares its workspace with other small keys.
         let taken = if is_small { 0 } else { device_keys.non_evictable_bytes(requirements.ntt) };
-        if requirements.min_bytes() + taken > usable {
+        if requirements.min_bytes() + taken > gpu.usable_bytes()? {
             return Err(requirements.out_of_memory(cuda));
         }
-        let shared = lock(&cuda.ntt_cache).get(&size).and_then(Weak::upgrade);
+        let shared = lock(&cuda.ntt_cache).get(&(size, twiddles)).and_then(Weak::upgrade);
         let fixed = if is_small {
             requirements.full_bytes()
         } else {
@@ -95,67 +97,80 @@ impl<'a> LoadedKey<'a> {
         // Reclaiming needs the main stream. Skip it if enough is free, so that a small key can load
         // during another key's proof.
         let unallocated =
-            if cuda.options.presize { 0 } else { 2 * device_keys.largest_workspace(false) };
+            if options.presize { 0 } else { 2 * device_keys.largest_workspace(false) };
         if gpu.free_bytes()? < fixed + unallocated {
             streams.main.run(None, |main| device_keys.reclaim_reserved(main))?;
         }
 
-        let ntt =
-            shared.map_or_else(|| NttTables::load(Loader::new(cuda), size).map(Arc::new), Ok)?;
-        lock(&cuda.ntt_cache).insert(size, Arc::downgrade(&ntt));
+        let ntt = shared
+            .map_or_else(|| NttTables::load(Loader::new(cuda), size, twiddles).map(Arc::new), Ok)?;
+        lock(&cuda.ntt_cache).insert((size, twiddles), Arc::downgrade(&ntt));
         let tables = CircuitTables::load(Loader::new(cuda), &host.circuit, in_l)?;
-        let lease = device_keys.register(requirements, is_small);
+        let lease = device_keys.register(requirements);
         // A large key has now allocated all that it reserved. Holding the reservation during the
         // seconds of page-locking would count those bytes twice, and make other keys evict queries.
         let _reservation = is_small.then_some(reservation);
+        let may_lock = !is_small && options.pinning == Pinning::Pool;
+        let queries = HostQuery::all(
+            &host.points,
+            if may_lock { loading.lockable_bytes as usize } else { 0 },
+        );
+        let is_mapped = loading.lockable_bytes != Loading::IN_MEMORY;
         // Page-lock before allocating the workspace, which may leave the driver no memory to map pages.
-        let pinned = (!is_small && cuda.options.pinning == Pinning::Pool)
-            .then(|| HostRegistration::new(gpu, &points(&host)));
-        let streaming_notice = Once::new();
-        let is_derived = in_l.is_some();
+        queries.iter().for_each(|query| query.set_locked(gpu, !is_mapped));
         let key = Self {
             host,
-            is_derived,
+            is_derived: in_l.is_some(),
             tables,
             ntt,
             lease,
-            pinned,
-            streaming_notice,
+            queries,
+            is_mapped,
+            streaming_notice: Once::new(),
             workspace_guard,
         };
-        if is_small {
-            for query in (H..=B).filter(|&query| key.lease.is_streamed(query)) {
+        if !is_small {
+            streams.main.run(None, |main| key.fit_workspace(main))?;
+        }
+        // The stream is taken anew for each query, so that other keys' calls can run in between.
+        for (done, query) in (1..).zip(CACHE_ORDER) {
+            loading.check_cancelled()?;
+            if !is_small {
+                streams.main.run(None, |main| key.try_to_cache(main, query))?;
+            } else if key.lease.is_streamed(query) {
                 streams.run_setup(|stream| {
                     key.cache(stream, query, Buffer::new(gpu, requirements.queries[query])?)
                 })?;
             }
+            key.lock_if_streamed(query);
+            loading.progress(done, CACHE_ORDER.len() as u64);
+        }
+        if is_small {
             streams
                 .critical
                 .run(None, |stream| stream.resize(device_keys.largest_workspace(true)))?;
-        } else {
-            // Take the main stream anew for each query, so that other keys' calls can run in between.
-            streams.main.run(None, |main| key.fit_workspace(main))?;
-            [L, A, B, H].into_iter().try_for_each(|query| {
-                streams.main.run(None, |main| key.try_to_cache(main, query))
-            })?;
-            key.log_streaming();
         }
+        key.log_streaming();
         Ok(key)
     }
 
-    /// Prepares for work on the main stream: grows the workspace and caches the queries that fit by
-    /// now. With `pinning=per-proof`, the result keeps the host's points page-locked until dropped.
-    pub(crate) fn prepare(
-        &self,
-        main: &mut PriorityStream,
-    ) -> Result<Option<HostRegistration<'a>>> {
+    /// Prepares for work on the main stream: grows the workspace, and caches the queries that fit by now.
+    pub(crate) fn prepare(&self, main: &mut PriorityStream) -> Result<()> {
         self.lease.touch();
         self.fit_workspace(main)?;
-        [L, A, B, H].into_iter().try_for_each(|query| self.try_to_cache(main, query))?;
+        for query in CACHE_ORDER {
+            self.try_to_cache(main, query)?;
+            self.lock_if_streamed(query);
+        }
         self.log_streaming();
-        let per_proof = self.workspace_guard.cuda.options.pinning == Pinning::PerProof
-            && self.has_streamed_query();
-        Ok(per_proof.then(|| HostRegistration::new(&main.gpu, &points(&self.host)).ok()).flatten())
+        Ok(())
+    }
+
+    fn lock_if_streamed(&self, query: usize) {
+        if self.is_mapped {
+            self.queries[query]
+                .set_locked(&self.workspace_guard.cuda.gpu, self.lease.is_streamed(query));
+        }
     }
 
     fn fit_workspace(&self, main: &mut PriorityStream) -> Result<()> {
@@ -176,17 +191,10 @@ impl<'a> LoadedKey<'a> {
     }
 
     fn cache(&self, stream: &mut PriorityStream, query: usize, buffer: Buffer) -> Result<()> {
-        let points = points(&self.host)[query];
-        match self.pinned {
-            Some(Ok(_)) => stream.compute.upload(buffer.span(), points, || ())?,
-            _ => stream.upload(&self.workspace_guard.cuda.pool, buffer.span(), points)?,
-        }
+        let host = &self.queries[query];
+        host.upload(&stream.compute, &stream.staging, buffer.span(), 0..host.bytes.len())?;
         self.lease.cache(query, buffer);
         Ok(())
-    }
-
-    fn has_streamed_query(&self) -> bool {
-        (H..=B).any(|query| self.lease.is_streamed(query))
     }
 
     fn log_streaming(&self) {
@@ -202,20 +210,14 @@ impl<'a> LoadedKey<'a> {
                 Level::INFO,
                 format_args!("{bytes} of a key do not fit on the card, and stream"),
             );
-            if let Some(Err(error)) = &self.pinned {
+            if let Some(error) = self.queries.iter().find_map(HostQuery::lock_error) {
                 logger.log(
                     Level::WARN,
-                    format_args!("the key cannot be pinned, and streams slowly: {error}"),
+                    format_args!("the key cannot be page-locked, and streams more slowly: {error}"),
                 );
             }
         });
     }
-}
-
-/// The bytes of H, L, A and B.
-fn points<'a>(Key { points, .. }: &Key<'a>) -> [&'a [u8]; 4] {
-    let [h, l, a] = [points.h, points.l, points.a].map(|query| cast_slice(query.as_slice()));
-    [h, l, a, cast_slice(points.b.as_slice())]
 }
 
 /// When dropped, shrinks the workspaces to what the remaining keys need.

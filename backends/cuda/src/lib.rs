@@ -11,27 +11,31 @@ mod butterflies;
 mod device_keys;
 mod driver;
 mod fixed_base;
+mod host_query;
 mod kernels;
 mod key;
 mod matrices;
 mod msm;
 mod options;
 mod priority_stream;
+mod profile;
 mod prover;
 mod queue;
 mod quotient;
 mod requirements;
+mod staging;
 mod tables;
 #[cfg(test)]
 mod testing;
 mod uploader;
+mod witness;
 
 use std::sync::Arc;
 
 use proofbay_plugin_api::{
     Backend, Butterflies, Call, Capabilities, Circuit, DerivedKey, Description, Device, Error,
-    ErrorClass, FixedBase, Footprint, G1, G2, Key, Logger, Memory, Proof, Result, Scalar, Settings,
-    Witness, export_backend,
+    ErrorClass, Estimate, FixedBase, Footprint, G1, G2, Key, Loading, Logger, Memory, Proof,
+    Result, Scalar, Settings, VariableSet, Witness, export_backend,
 };
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -41,29 +45,35 @@ use crate::fixed_base::Generator;
 use crate::key::LoadedKey;
 use crate::options::{G2Placement, Options};
 use crate::priority_stream::Streams;
+use crate::profile::Profile;
+use crate::requirements::Requirements;
 
 export_backend!(Cuda);
 
 /// An open card.
 struct Cuda {
     gpu: Arc<Gpu>,
-    options: Options,
+    profile: Profile,
     streams: Streams,
     device_keys: DeviceKeys,
     ntt_cache: key::NttCache,
     logger: Logger,
-    /// For copying into pinned memory.
-    pool: ThreadPool,
-    /// For the MSM in G2, when it runs on the host. In a shared pool, uploads would wait behind it.
+    /// For the MSM in G2, when it runs on the host. In the staging buffers' pool, uploads would wait behind it.
     b_pool: ThreadPool,
     g1: Generator<G1>,
     g2: Generator<G2>,
     lanes: butterflies::Lanes,
 }
 
-#[cfg(any(test, feature = "bench"))]
 impl Cuda {
+    /// Fails if the card can never hold such a key.
+    fn requirements(&self, circuit: &Circuit<'_>) -> Result<Requirements> {
+        let requirements = Requirements::of(&self.profile, circuit, self.gpu.usable_bytes()?);
+        requirements.check_capacity(self).map(|()| requirements)
+    }
+
     /// Opens card 0 without a host: with the `given` options, defaults for the rest, and no log.
+    #[cfg(any(test, feature = "bench"))]
     fn open_with(given: &[(&str, &str)]) -> Result<Self> {
         use proofbay_plugin_api::{Level, Options, RStr, Setting};
 
@@ -109,16 +119,15 @@ impl Backend for Cuda {
                 Error::new(ErrorClass::OUT_OF_MEMORY, format_args!("cannot start threads: {error}"))
             })
         };
-        let pool = threads(settings.threads)?;
+        let pool = Arc::new(threads(settings.threads)?);
         let b_pool = threads(if options.b_g2 == G2Placement::Cpu { settings.threads } else { 1 })?;
         Ok(Self {
-            streams: Streams::new(&gpu, &options)?,
+            streams: Streams::new(&gpu, &options, &pool)?,
             device_keys: DeviceKeys::new(&gpu),
             ntt_cache: Default::default(),
             logger: settings.logger,
+            profile: Profile::of(&gpu, options)?,
             gpu,
-            options,
-            pool,
             b_pool,
             g1: Generator::default(),
             g2: Generator::default(),
@@ -131,15 +140,34 @@ impl Backend for Cuda {
     }
 
     fn footprint(&self, circuit: &Circuit<'_>) -> Result<Footprint> {
-        Ok(requirements::Requirements::of(self, circuit).footprint())
+        Ok(self.requirements(circuit)?.footprint())
+    }
+
+    fn estimate(
+        circuit: &Circuit<'_>,
+        options: &proofbay_plugin_api::Options<'_>,
+        memory_bytes: u64,
+    ) -> Result<Estimate> {
+        let (profile, usable) = Profile::usual(memory_bytes, Options::parse(options)?);
+        let footprint = Requirements::of(&profile, circuit, usable).footprint();
+        Ok(Estimate { footprint, usable_bytes: usable as u64 })
     }
 
     fn load_key<'a>(&'a self, key: Key<'a>) -> Result<LoadedKey<'a>> {
-        LoadedKey::load(self, key, None)
+        self.load_key_with(key, None, &Loading::default())
     }
 
     fn load_derived_key<'a>(&'a self, derived: DerivedKey<'a>) -> Result<LoadedKey<'a>> {
-        LoadedKey::load(self, derived.key, Some(derived.in_l))
+        self.load_key_with(derived.key, Some(derived.in_l), &Loading::default())
+    }
+
+    fn load_key_with<'a>(
+        &'a self,
+        key: Key<'a>,
+        in_l: Option<VariableSet<'a>>,
+        loading: &Loading<'_>,
+    ) -> Result<LoadedKey<'a>> {
+        LoadedKey::load(self, key, in_l, loading)
     }
 
     fn prove(

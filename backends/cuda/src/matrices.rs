@@ -1,10 +1,14 @@
 //! The circuit on the card, and its product with a witness.
 
+use std::ops::Range;
+
 use proofbay_plugin_api::{Circuit, Instance, Result, Scalar, Template, Term};
 
-use crate::driver::{Grid, Ptr, Span, Stream};
-use crate::kernels::{EVALUATE, Evaluate, Output, Witness};
+use crate::driver::{Grid, Ptr, Span};
+use crate::kernels::{EVALUATE, Evaluate, Output};
+use crate::priority_stream::PriorityStream;
 use crate::tables::Loader;
+use crate::witness::DeviceWitness;
 
 /// Longer linear combinations get a second launch, sorted by length, so that warps stay busy.
 const MAX_SHORT_TERMS: u32 = 6;
@@ -37,12 +41,13 @@ impl Matrices {
         })
     }
 
-    /// Queues Az, Bz and Cz into those of `products` that are given.
+    /// Queues Az, Bz and Cz into those of `products` that are given. Values that the witness's copy
+    /// lacks go through `slab`, which must hold those of any one instance.
     pub(crate) fn evaluate(
         &self,
-        stream: &Stream,
+        stream: &PriorityStream,
         circuit: &Circuit<'_>,
-        witness: Witness,
+        (witness, slab): (&DeviceWitness<'_>, Span<Scalar>),
         products: [Option<Span<Scalar>>; 3],
         output: Output,
     ) -> Result<()> {
@@ -54,20 +59,21 @@ impl Matrices {
             Output::MultiplyInto => Default::default(),
         };
         for (product, unused) in products.into_iter().zip(unused) {
-            product.map_or(Ok(()), |product| stream.zero(product.slice(unused)))?;
+            product.map_or(Ok(()), |product| stream.compute.zero(product.slice(unused)))?;
         }
 
         let mut first = 0;
-        for run in circuit
-            .instances
-            .chunk_by(|x, y| x.template == y.template)
-            .flat_map(|run| run.chunks(MAX_INSTANCES))
-        {
+        while first < circuit.instances.len() {
+            let (run, values) = next_run(circuit, &circuit.instances[first..], witness, slab.len);
+            if !values.is_empty() {
+                stream.upload(slab, &witness.host.values[values.clone()])?;
+            }
             let shape = *circuit.template(&run[0]);
             let long = self.long[run[0].template as usize];
             for (list, count) in [(long.ptr, long.len), (Ptr::NULL, 3 * shape.rows as usize)] {
                 let args = Evaluate {
-                    witness,
+                    witness: witness.device,
+                    slab: slab.ptr.offset(-(values.start as isize)),
                     instances: self.instances.slice(first..first + run.len()).ptr,
                     imports: self.imports,
                     offsets: self.offsets,
@@ -80,14 +86,40 @@ impl Matrices {
                     count: count as u32,
                     longest: MAX_SHORT_TERMS,
                     domain_size: n as u32,
+                    first_in_slab: witness.variables,
                     output,
                 };
-                stream.launch(EVALUATE, Grid::Rows { threads: count, rows: run.len() }, &args)?;
+                stream.compute.launch(
+                    EVALUATE,
+                    Grid::Rows { threads: count, rows: run.len() },
+                    &args,
+                )?;
             }
             first += run.len();
         }
         Ok(())
     }
+}
+
+/// The first of `instances` that one launch can take, and the positions of the values that they need
+/// uploaded. They have one template, and at most `room` such values.
+fn next_run<'a>(
+    circuit: &Circuit<'_>,
+    instances: &'a [Instance],
+    witness: &DeviceWitness<'_>,
+    room: usize,
+) -> (&'a [Instance], Range<usize>) {
+    let mut values = witness.missing_values(circuit, &instances[0]);
+    let others = instances[1..].iter().take(MAX_INSTANCES - 1).take_while(|instance| {
+        let own = witness.missing_values(circuit, instance);
+        let both = values.start.min(own.start)..values.end.max(own.end);
+        let joins = instance.template == instances[0].template && both.len() <= room;
+        if joins {
+            values = both;
+        }
+        joins
+    });
+    (&instances[..=others.count()], values)
 }
 
 /// The indices of a template's long combinations, longest first.

@@ -7,19 +7,15 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use proofbay_plugin_api::Result;
 use rayon::ThreadPool;
-use rayon::prelude::*;
 
 use crate::arena::Arena;
-use crate::driver::{Buffer, Gpu, HostRegistration, PinnedBuffer, Span, Stream};
-use crate::options::{Options, Pinning};
+use crate::driver::{Buffer, Gpu, Span, Stream};
+use crate::options::Options;
 use crate::queue::StreamQueue;
+use crate::staging::{STAGING_BYTES, Staging};
 
-/// The size of each of a stream's two pinned staging buffers.
-const STAGING_BYTES: usize = 32 << 20;
 /// The pinned memory of all three streams.
 pub(crate) const PINNED_BYTES: usize = 3 * 2 * STAGING_BYTES;
-/// Below this, the driver's own staging is as fast as pinning.
-const SMALL_UPLOAD: usize = 1 << 16;
 
 pub(crate) struct Streams {
     pub(crate) main: StreamQueue,
@@ -28,8 +24,9 @@ pub(crate) struct Streams {
 }
 
 impl Streams {
-    pub(crate) fn new(gpu: &Arc<Gpu>, options: &Options) -> Result<Self> {
-        let queue = |urgent| PriorityStream::new(gpu, options, urgent).map(StreamQueue::new);
+    /// `pool` copies into the staging buffers.
+    pub(crate) fn new(gpu: &Arc<Gpu>, options: &Options, pool: &Arc<ThreadPool>) -> Result<Self> {
+        let queue = |urgent| PriorityStream::new(gpu, options, pool, urgent).map(StreamQueue::new);
         Ok(Self { main: queue(false)?, critical: queue(true)?, setup: queue(true)? })
     }
 
@@ -53,19 +50,16 @@ pub(crate) struct PriorityStream {
     /// `None` with `presize=off`, where each buffer is allocated as it is needed.
     workspace: Option<Buffer>,
     presize: bool,
-    pinning: Pinning,
-    staging: Option<[PinnedBuffer; 2]>,
+    pub(crate) staging: Staging,
 }
 
 impl PriorityStream {
-    fn new(gpu: &Arc<Gpu>, options: &Options, urgent: bool) -> Result<Self> {
-        let staging = match options.pinning {
-            Pinning::Pool => Some([
-                PinnedBuffer::new(gpu, STAGING_BYTES)?,
-                PinnedBuffer::new(gpu, STAGING_BYTES)?,
-            ]),
-            Pinning::PerProof | Pinning::Off => None,
-        };
+    fn new(
+        gpu: &Arc<Gpu>,
+        options: &Options,
+        pool: &Arc<ThreadPool>,
+        urgent: bool,
+    ) -> Result<Self> {
         Ok(Self {
             compute: Stream::new(gpu, urgent)?,
             copy: Stream::new(gpu, urgent)?,
@@ -73,8 +67,7 @@ impl PriorityStream {
             gpu: gpu.clone(),
             workspace: None,
             presize: options.presize,
-            pinning: options.pinning,
-            staging,
+            staging: Staging::new(gpu, options.pinning, pool)?,
         })
     }
 
@@ -110,47 +103,7 @@ impl PriorityStream {
     }
 
     /// Copies `source` to the start of `target`, and waits for that.
-    pub(crate) fn upload<T: Pod>(
-        &mut self,
-        pool: &ThreadPool,
-        target: Span<T>,
-        source: &[T],
-    ) -> Result<()> {
-        let target = target.cast::<u8>();
-        let source: &[u8] = bytemuck::cast_slice(source);
-        let direct = || self.compute.upload(target, source, || ());
-        let [front, back] = match &mut self.staging {
-            _ if source.len() < SMALL_UPLOAD => return direct(),
-            None if self.pinning == Pinning::PerProof => {
-                // If registering fails, the memory is pageable or already pinned, and the copy
-                // still works.
-                let _registration = HostRegistration::new(&self.gpu, &[source]);
-                return direct();
-            }
-            None => return direct(),
-            Some(staging) => staging.each_mut(),
-        };
-        // Double buffering: one staging buffer is uploaded while the pool fills the other.
-        let fill = |buffer: &mut PinnedBuffer, part: Option<&[u8]>| {
-            const PIECE: usize = 1 << 19;
-            let buffer = buffer.bytes();
-            let part = part.unwrap_or_default();
-            pool.install(|| {
-                buffer
-                    .par_chunks_mut(PIECE)
-                    .zip(part.par_chunks(PIECE))
-                    .for_each(|(to, from)| to[..from.len()].copy_from_slice(from))
-            });
-        };
-        let mut ahead = source.chunks(STAGING_BYTES);
-        fill(front, ahead.next());
-        for start in (0..source.len()).step_by(STAGING_BYTES) {
-            let end = source.len().min(start + STAGING_BYTES);
-            self.compute.upload(target.slice(start..end), &front.bytes()[..end - start], || {
-                fill(back, ahead.next())
-            })?;
-            std::mem::swap(front, back);
-        }
-        Ok(())
+    pub(crate) fn upload<T: Pod>(&self, target: Span<T>, source: &[T]) -> Result<()> {
+        self.staging.upload(&self.compute, target.cast(), bytemuck::cast_slice(source))
     }
 }

@@ -1,23 +1,23 @@
-//! Proves a batch phase by phase, and computes the workspace that this takes.
+//! Proves a batch phase by phase.
 //!
 //! The MSMs over L, A and B come first. They do little arithmetic on many points, so a group of
 //! witnesses shares one pass over the points. Then each witness has its quotient and its MSM over H.
 
 use blstrs::{G1Projective, G2Projective};
-use bytemuck::Pod;
 use group::Group;
 use proofbay_backend_common::{assemble, witness_sum};
-use proofbay_plugin_api::{Call, Circuit, G1, G2, Priority, Proof, Result, Scalar, Witness};
+use proofbay_plugin_api::{Call, G1, G2, Priority, Proof, Result, Scalar, Witness};
 
-use crate::arena::Arena;
+use crate::Cuda;
+use crate::arena::{ALIGN, Arena};
 use crate::driver::Span;
 use crate::kernels::{Kernels, MAX_GROUP, Output};
 use crate::key::{A, B, H, L, LoadedKey};
-use crate::msm::{DeviceWitness, Msm, MsmConfig};
+use crate::msm::{Msm, MsmConfig};
 use crate::options::G2Placement;
 use crate::priority_stream::PriorityStream;
 use crate::uploader::Uploader;
-use crate::{Cuda, kernels};
+use crate::witness::{DeviceWitness, scalar_bytes, shared_variables};
 
 /// A proof's sums over the A query, the B query, and the L and H queries.
 #[derive(Clone, Copy)]
@@ -46,14 +46,15 @@ pub(crate) fn prove(
         cuda,
         key,
         call,
-        is_critical: key.lease.is_small && call.priority() >= Priority::CRITICAL,
+        is_critical: key.lease.requirements.is_small && call.priority() >= Priority::CRITICAL,
     };
     let b_on_host = || {
         let sum = |witness| witness_sum(&points.b, |i| circuit.in_b.position(i), witness, call);
         cuda.b_pool.install(|| witnesses.iter().map(sum).collect::<Result<Vec<_>>>())
     };
     std::thread::scope(|scope| {
-        let b_thread = (cuda.options.b_g2 == G2Placement::Cpu).then(|| scope.spawn(b_on_host));
+        let b_thread =
+            (cuda.profile.options.b_g2 == G2Placement::Cpu).then(|| scope.spawn(b_on_host));
         let mut sums = Vec::new();
         while sums.len() < witnesses.len() {
             sums.extend(prover.next_group(&witnesses[sums.len()..])?);
@@ -62,7 +63,7 @@ pub(crate) fn prove(
             Some(b_thread) => call.phase("msm_b", || {
                 b_thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             })?,
-            None if cuda.options.b_g2 == G2Placement::CpuSerial => {
+            None if cuda.profile.options.b_g2 == G2Placement::CpuSerial => {
                 call.phase("msm_b", b_on_host)?
             }
             None => sums.iter().map(|sums| sums.b).collect(),
@@ -75,50 +76,56 @@ impl Prover<'_, '_> {
     /// The sums of as many of the first `witnesses` as fit the workspace together. The stream is
     /// released before each quotient of a group, so that a more urgent call can run in between.
     fn next_group(&self, witnesses: &[Witness<'_>]) -> Result<Vec<Sums>> {
-        let mut sums = self.with_stream(|stream| {
+        let all = self.key.host.circuit.variables;
+        let (mut sums, has_quotient) = self.with_stream(|stream| {
             let mut arena = stream.arena();
             let mut bytes = 0;
             let spare = stream.capacity() - self.key.lease.requirements.min_for_sums;
             let fitting = witnesses.iter().take(MAX_GROUP).take_while(|witness| {
-                bytes += witness_bytes(witness.ones.len(), witness.values.len());
+                bytes += DeviceWitness::bytes(witness, all);
                 bytes <= spare / 4
             });
             let group = &witnesses[..fitting.count().max(1)];
+            // A lone witness stays on the card for its quotient, if it can.
+            let stays = group.len() == 1 && self.variables_beside_columns(stream, &group[0]) == all;
             let (mut sums, quotient) =
-                self.with_uploaded(stream, &mut arena, group, |stream, arena, group| {
+                self.with_uploaded(stream, &mut arena, group, all, |arena, group| {
                     let sums = self.witness_sums(stream, arena, group)?;
-                    Ok((
-                        sums,
-                        (group.len() == 1)
-                            .then(|| self.quotient(stream, arena, &group[0]))
-                            .transpose()?,
-                    ))
+                    Ok((sums, stays.then(|| self.quotient(stream, arena, &group[0])).transpose()?))
                 })?;
             if let Some(quotient) = quotient {
                 sums[0].c += self.quotient_sum(stream, arena, quotient)?;
             }
-            Ok(sums)
+            Ok((sums, stays))
         })?;
-        if sums.len() > 1 {
-            for (sums, witness) in sums.iter_mut().zip(witnesses) {
-                sums.c += self.with_stream(|stream| {
-                    let mut arena = stream.arena();
-                    let quotient =
-                        |stream: &PriorityStream,
-                         arena: &mut Arena,
-                         group: &[DeviceWitness<'_>]| {
-                            self.quotient(stream, arena, &group[0])
-                        };
-                    let quotient = self.with_uploaded(stream, &mut arena, &[*witness], quotient)?;
-                    self.quotient_sum(stream, arena, quotient)
-                })?;
-            }
+        for (sums, witness) in sums.iter_mut().zip(witnesses).filter(|_| !has_quotient) {
+            sums.c += self.with_stream(|stream| {
+                let mut arena = stream.arena();
+                let variables = self.variables_beside_columns(stream, witness);
+                let quotient = self.with_uploaded(
+                    stream,
+                    &mut arena,
+                    &[*witness],
+                    variables,
+                    |arena, group| self.quotient(stream, arena, &group[0]),
+                )?;
+                self.quotient_sum(stream, arena, quotient)
+            })?;
         }
         Ok(sums)
     }
 
+    /// How many variables of `witness` stay on the card beside the NTT's two columns: all, or else
+    /// those that the instances share.
+    fn variables_beside_columns(&self, stream: &PriorityStream, witness: &Witness<'_>) -> u32 {
+        let circuit = &self.key.host.circuit;
+        let bytes = DeviceWitness::bytes(witness, circuit.variables)
+            + 2 * scalar_bytes(circuit.domain_size());
+        if bytes <= stream.capacity() { circuit.variables } else { shared_variables(circuit) }
+    }
+
     /// Waits for the call's stream, and runs `work` on it.
-    fn with_stream<T>(&self, work: impl FnOnce(&mut PriorityStream) -> Result<T>) -> Result<T> {
+    fn with_stream<T>(&self, work: impl FnOnce(&PriorityStream) -> Result<T>) -> Result<T> {
         if self.is_critical {
             return self.cuda.streams.critical.run(Some(self.call), |critical| {
                 // The workspace is gone if growing it for another small key failed, so restore it.
@@ -127,32 +134,27 @@ impl Prover<'_, '_> {
             });
         }
         self.cuda.streams.main.run(Some(self.call), |main| {
-            let _pinned = self.key.prepare(main)?;
+            self.key.prepare(main)?;
             work(main).inspect(|_| self.key.lease.touch())
         })
     }
 
-    /// Runs `work` while `witnesses` are on the card. What it allocates from the arena outlives them.
+    /// Runs `work` while the first `variables` of `witnesses` are on the card. What it allocates from
+    /// the arena outlives them.
     fn with_uploaded<T>(
         &self,
-        stream: &mut PriorityStream,
+        stream: &PriorityStream,
         arena: &mut Arena,
         witnesses: &[Witness<'_>],
-        work: impl FnOnce(&PriorityStream, &mut Arena, &[DeviceWitness<'_>]) -> Result<T>,
+        variables: u32,
+        work: impl FnOnce(&mut Arena, &[DeviceWitness<'_>]) -> Result<T>,
     ) -> Result<T> {
-        let bytes = witnesses
-            .iter()
-            .map(|witness| witness_bytes(witness.ones.len(), witness.values.len()))
-            .sum();
+        let bytes = witnesses.iter().map(|witness| DeviceWitness::bytes(witness, variables)).sum();
         arena.with_scratch(bytes, |arena, scratch| {
-            let all = || {
-                witnesses
-                    .iter()
-                    .map(|witness| upload(self.cuda, stream, scratch, witness))
-                    .collect::<Result<Vec<_>>>()
-            };
-            let uploaded = self.call.phase("upload", all)?;
-            work(stream, arena, &uploaded)
+            let upload = |witness| DeviceWitness::upload(stream, scratch, witness, variables);
+            let uploaded: Vec<_> =
+                self.call.phase("upload", || witnesses.iter().map(upload).collect())?;
+            work(arena, &uploaded)
         })
     }
 
@@ -162,13 +164,9 @@ impl Prover<'_, '_> {
         arena: &Arena,
         group: &[DeviceWitness<'_>],
     ) -> Result<Vec<Sums>> {
-        let points = &self.key.host.points;
-        let l =
-            self.query_sums(stream, arena.scope(), (L, &points.l), ["ones_l", "msm_l"], group)?;
-        let a =
-            self.query_sums(stream, arena.scope(), (A, &points.a), ["ones_a", "msm_a"], group)?;
-        let b =
-            self.query_sums(stream, arena.scope(), (B, &points.b), ["ones_b", "msm_b"], group)?;
+        let l = self.query_sums::<G1>(stream, arena.scope(), L, ["ones_l", "msm_l"], group)?;
+        let a = self.query_sums::<G1>(stream, arena.scope(), A, ["ones_a", "msm_a"], group)?;
+        let b = self.query_sums::<G2>(stream, arena.scope(), B, ["ones_b", "msm_b"], group)?;
         Ok(l.into_iter().zip(a).zip(b).map(|((c, a), b)| Sums { a, b, c }).collect())
     }
 
@@ -177,7 +175,7 @@ impl Prover<'_, '_> {
         &self,
         stream: &PriorityStream,
         mut arena: Arena,
-        (query, points): (usize, &[P]),
+        query: usize,
         [ones, wide]: [&str; 2],
         group: &[DeviceWitness<'_>],
     ) -> Result<Vec<P::Group>> {
@@ -187,8 +185,12 @@ impl Prover<'_, '_> {
         }
         let msm = self.msm(stream, query);
         let density = &self.key.tables.densities[query - L];
-        let uploader =
-            Uploader::new(self.key.lease.cached(query), points, &stream.copy, &mut arena)?;
+        let uploader = Uploader::<P>::new(
+            self.key.lease.cached(query),
+            &self.key.queries[query],
+            stream,
+            &mut arena,
+        )?;
         let slabs = density.split(density.words(), uploader.slab());
         uploader.for_each(&slabs, Some(self.call), |words, points| {
             let packed = || msm.sums_of_ones(arena.scope(), density, points, group, words);
@@ -213,16 +215,27 @@ impl Prover<'_, '_> {
         witness: &DeviceWitness<'_>,
     ) -> Result<Span<Scalar>> {
         let LoadedKey { host, tables, ntt, .. } = self.key;
+        let priority_stream = stream;
         let stream = &stream.compute;
         let a = arena.alloc(host.circuit.domain_size())?;
         let mut arena = arena.scope();
         let b = arena.alloc(a.len)?;
+        // If values are missing from the card, all the memory that is left is their slab.
+        let missing = witness.host.values.len() - witness.values_on_card();
+        let slab =
+            arena.alloc(missing.min(arena.remaining() / ALIGN * ALIGN / size_of::<Scalar>()))?;
         let phase = |name, work: &dyn Fn() -> Result<()>| {
             self.call.phase(name, || work().and_then(|()| stream.wait()))
         };
         let evaluate = |products, output| {
             phase("matrices", &|| {
-                tables.matrices.evaluate(stream, &host.circuit, witness.device, products, output)
+                tables.matrices.evaluate(
+                    priority_stream,
+                    &host.circuit,
+                    (witness, slab),
+                    products,
+                    output,
+                )
             })
         };
 
@@ -235,7 +248,7 @@ impl Prover<'_, '_> {
             return phase("ntt", &|| ntt.add_derivatives(stream, rows)).map(|()| a);
         }
         let c =
-            (arena.remaining() >= column_bytes(a.len)).then(|| arena.alloc(a.len)).transpose()?;
+            (arena.remaining() >= scalar_bytes(a.len)).then(|| arena.alloc(a.len)).transpose()?;
         evaluate([Some(a), Some(b), c], Output::NegateC)?;
         match c {
             Some(c) => {
@@ -260,7 +273,7 @@ impl Prover<'_, '_> {
             let points = &self.key.host.points.h;
             let mut arena = arena.scope();
             let uploader =
-                Uploader::new(self.key.lease.cached(H), points, &stream.copy, &mut arena)?;
+                Uploader::new(self.key.lease.cached(H), &self.key.queries[H], stream, &mut arena)?;
             let msm = self.msm(stream, H);
             msm.quotient_sum(arena.scope(), &uploader, points.len(), quotient, !self.key.is_derived)
         })
@@ -271,64 +284,8 @@ impl Prover<'_, '_> {
         Msm {
             stream: &stream.compute,
             call: self.call,
-            config: MsmConfig::new(self.cuda, query),
+            config: MsmConfig::new(&self.cuda.profile, query),
             yields_to,
         }
     }
-}
-
-fn upload<'a>(
-    cuda: &Cuda,
-    stream: &mut PriorityStream,
-    arena: &mut Arena,
-    host: &Witness<'a>,
-) -> Result<DeviceWitness<'a>> {
-    fn copy<T: Pod>(
-        cuda: &Cuda,
-        stream: &mut PriorityStream,
-        arena: &mut Arena,
-        data: &[T],
-    ) -> Result<Span<T>> {
-        let span = arena.alloc(data.len())?;
-        stream.upload(&cuda.pool, span, data).map(|()| span)
-    }
-    let wide = kernels::VariableSet {
-        words: copy(cuda, stream, arena, &host.wide.words)?.ptr,
-        ranks: copy(cuda, stream, arena, &host.wide.ranks)?.ptr,
-    };
-    let device = kernels::Witness {
-        ones: copy(cuda, stream, arena, &host.ones)?.ptr,
-        wide,
-        values: copy(cuda, stream, arena, &host.values)?.ptr,
-    };
-    Ok(DeviceWitness { host: *host, device })
-}
-
-fn column_bytes(len: usize) -> usize {
-    Arena::measure(|arena| arena.alloc::<Scalar>(len))
-}
-
-fn witness_bytes(words: usize, values: usize) -> usize {
-    column_bytes(values) + 3 * Arena::measure(|arena| arena.alloc::<u64>(words))
-}
-
-/// Three workspace sizes that hold for any witness of `circuit`: the minimum for the MSMs over L, A
-/// and B, the minimum for the whole proof, and that for full speed.
-pub(crate) fn workspace_bytes(cuda: &Cuda, circuit: &Circuit<'_>) -> [usize; 3] {
-    let n = circuit.domain_size();
-    let variables = circuit.variables as usize;
-    let witness = witness_bytes(variables.div_ceil(64), variables);
-    let column = column_bytes(n);
-    let h = MsmConfig::new(cuda, H).workspace_bytes::<G1>(n, n);
-    let queries = [
-        MsmConfig::new(cuda, L).workspace_bytes::<G1>(variables, variables),
-        MsmConfig::new(cuda, A).workspace_bytes::<G1>(variables, circuit.in_a.count()),
-        MsmConfig::new(cuda, B).workspace_bytes::<G2>(variables, circuit.in_b.count()),
-    ];
-    let [least, full] = [0, 1].map(|level| {
-        let besides_witness =
-            queries.iter().map(|bytes| bytes[level]).fold((2 + level) * column, usize::max);
-        (witness + besides_witness).max(column + h[level])
-    });
-    [queries.iter().map(|bytes| bytes[0]).max().unwrap_or(0), least, full.max(least)]
 }

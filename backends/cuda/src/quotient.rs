@@ -12,10 +12,20 @@ use crate::kernels::{
 };
 use crate::tables::Loader;
 
+/// How the twiddles are kept.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Twiddles {
+    /// In one table, of half a column.
+    #[default]
+    Whole,
+    /// As products of two small tables. At 2²⁷ that costs only the last pass of three.
+    Split,
+}
+
 /// A domain with its tables on the card. Keys of one size share it.
 pub(crate) struct NttTables {
     domain: Domain,
-    twiddles: Span<Scalar>,
+    twiddles: SplitTable,
     coset: SplitTable,
     /// `coset`, times the domain's `product_weight`.
     weighted_coset: SplitTable,
@@ -23,22 +33,31 @@ pub(crate) struct NttTables {
 }
 
 impl NttTables {
-    pub(crate) fn load(mut loader: Loader<'_>, size: usize) -> Result<Self> {
+    pub(crate) fn load(mut loader: Loader<'_>, size: usize, form: Twiddles) -> Result<Self> {
         let domain = Domain::new(size);
-        let twiddles = loader.arena.alloc(size / 2)?;
-        let factors = split_table(&mut loader, Fr::ONE, &domain.twiddle_factors)?;
-        loader.run(|stream| {
-            pointwise(stream, EXPAND_TABLE, twiddles, Ptr::NULL, factors, Fr::ZERO)
-        })?;
-        let coset = split_table(&mut loader, Fr::ONE, &domain.coset_factors)?;
+        let factors = &domain.twiddle_factors;
+        let twiddles = match form {
+            Twiddles::Split => {
+                split_table(&mut loader, Fr::ONE, factors.split_at(factors.len() * 5 / 8))?
+            }
+            Twiddles::Whole => {
+                let whole = loader.arena.alloc(size / 2)?;
+                let split = split_table(&mut loader, Fr::ONE, halves(factors))?;
+                loader.run(|stream| {
+                    pointwise(stream, EXPAND_TABLE, whole, Ptr::NULL, split, Fr::ZERO)
+                })?;
+                SplitTable { low: whole.ptr, high: Ptr::NULL, low_bits: factors.len() as u64 }
+            }
+        };
+        let coset = split_table(&mut loader, Fr::ONE, halves(&domain.coset_factors))?;
         let weighted_coset =
-            split_table(&mut loader, domain.product_weight, &domain.coset_factors)?;
+            split_table(&mut loader, domain.product_weight, halves(&domain.coset_factors))?;
         Ok(Self { domain, twiddles, coset, weighted_coset, memory: loader.arena })
     }
 
     /// The memory that [`Self::load`] takes.
-    pub(crate) fn bytes(size: usize) -> usize {
-        Self::load(Loader::measuring(), size).map_or(0, |ntt| ntt.memory.measured())
+    pub(crate) fn bytes(size: usize, form: Twiddles) -> usize {
+        Self::load(Loader::measuring(), size, form).map_or(0, |ntt| ntt.memory.measured())
     }
 
     /// Queues steps 1 to 3, whose result is in `a`. Then `b` is free.
@@ -78,15 +97,23 @@ impl NttTables {
     }
 
     pub(crate) fn dif(&self, stream: &Stream, x: Span<Scalar>) -> Result<()> {
-        self.passes(x).iter().rev().try_for_each(|pass| {
-            stream.launch(NTT_DIF, Grid::Blocks(x.len >> pass.tile_bits), pass)
-        })
+        self.passes(x).iter().rev().try_for_each(|pass| self.launch(stream, NTT_DIF, pass))
     }
 
     fn dit(&self, stream: &Stream, x: Span<Scalar>) -> Result<()> {
-        self.passes(x).iter().try_for_each(|pass| {
-            stream.launch(NTT_DIT, Grid::Blocks(x.len >> pass.tile_bits), pass)
-        })
+        self.passes(x).iter().try_for_each(|pass| self.launch(stream, NTT_DIT, pass))
+    }
+
+    fn launch(
+        &self,
+        stream: &Stream,
+        [plain, split]: [Kernel<NttPass>; 2],
+        pass: &NttPass,
+    ) -> Result<()> {
+        // The stage on index bit b has a twiddle for each value of the bits above b.
+        let twiddle_bits = (self.domain.log_size - pass.low_bit).saturating_sub(1);
+        let kernel = if u64::from(twiddle_bits) <= self.twiddles.low_bits { plain } else { split };
+        stream.launch(kernel, Grid::Blocks(1 << (self.domain.log_size - pass.tile_bits)), pass)
     }
 
     /// The kernel launches of one NTT, from the lowest index bits up. The first does `TILE_BITS`
@@ -97,7 +124,7 @@ impl NttTables {
         let tile_bits = self.domain.log_size.min(TILE_BITS);
         let pass = |low_bit, stages| NttPass {
             data: x.ptr,
-            twiddles: self.twiddles.ptr,
+            twiddles: self.twiddles,
             low_bit,
             stages,
             tile_bits,
@@ -111,9 +138,16 @@ impl NttTables {
     }
 }
 
-/// The [`bit_products`] of `factors`, as two tables of about the square root of their number.
-fn split_table(loader: &mut Loader<'_>, scale: Fr, factors: &[Fr]) -> Result<SplitTable> {
-    let (low, high) = factors.split_at(factors.len() / 2);
+fn halves(factors: &[Fr]) -> (&[Fr], &[Fr]) {
+    factors.split_at(factors.len() / 2)
+}
+
+/// The [`bit_products`] of all the factors, as one table for the `low` ones and one for the `high`.
+fn split_table(
+    loader: &mut Loader<'_>,
+    scale: Fr,
+    (low, high): (&[Fr], &[Fr]),
+) -> Result<SplitTable> {
     let mut table = |scale, factors| {
         loader.upload(&bit_products(scale, factors).into_iter().map(scalar).collect::<Vec<_>>())
     };

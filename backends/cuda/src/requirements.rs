@@ -1,18 +1,32 @@
 //! A key's memory requirements, on the card and on the host.
 
 use bytesize::ByteSize;
-use proofbay_plugin_api::{Circuit, Error, ErrorClass, Footprint, G1, G2};
+use proofbay_plugin_api::{Circuit, Error, ErrorClass, Footprint, G1, G2, Result};
 
+use crate::Cuda;
+use crate::arena::ALIGN;
+use crate::key::{A, B, H, L};
+use crate::msm::MsmConfig;
 use crate::options::G2Placement;
 use crate::priority_stream::PINNED_BYTES;
-use crate::quotient::NttTables;
+use crate::profile::Profile;
+use crate::quotient::{NttTables, Twiddles};
 use crate::tables::CircuitTables;
-use crate::{Cuda, prover};
+use crate::witness::{dense_bytes, scalar_bytes};
+
+/// A key is small, and so never evicted, if with its workspace it takes at most this much and at
+/// most a quarter of the usable memory.
+const SMALL_BYTES: usize = 3 << 29;
+/// On a card that has less than this, a small key's workspace would keep a 32 GiB circuit off it. So
+/// that gets [`TIGHT_WORKSPACE`], unless it needs more.
+const TIGHT_CARD: usize = 12 << 30;
+const TIGHT_WORKSPACE: usize = 64 << 20;
 
 /// All sizes are in bytes.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Requirements {
     pub(crate) tables: usize,
+    pub(crate) twiddles: Twiddles,
     pub(crate) ntt: usize,
     /// H, L, A and B. 0 for a query that is empty, or whose MSM runs on the host.
     pub(crate) queries: [usize; 4],
@@ -22,30 +36,45 @@ pub(crate) struct Requirements {
     pub(crate) min_workspace: usize,
     /// The part of `min_workspace` that the MSMs over L, A and B need, apart from their witnesses.
     pub(crate) min_for_sums: usize,
+    /// The least device memory that works, with split twiddles and every query streamed.
+    pub(crate) least: usize,
+    pub(crate) is_small: bool,
     pub(crate) host: usize,
 }
 
 impl Requirements {
-    pub(crate) fn of(cuda: &Cuda, circuit: &Circuit<'_>) -> Self {
+    /// On a card of which keys can have `usable` bytes.
+    pub(crate) fn of(profile: &Profile, circuit: &Circuit<'_>, usable: usize) -> Self {
+        let n = circuit.domain_size();
         let in_b = circuit.in_b.count();
-        let b_on_card = cuda.options.b_g2 == G2Placement::Gpu;
-        let g1 = [
-            circuit.domain_size() - 1,
-            (circuit.variables - circuit.inputs) as usize,
-            circuit.in_a.count(),
-        ];
+        let b_on_card = profile.options.b_g2 == G2Placement::Gpu;
+        let g1 = [n - 1, (circuit.variables - circuit.inputs) as usize, circuit.in_a.count()];
         let [h, l, a] = g1.map(|points| points * size_of::<G1>());
-        let [min_for_sums, min_workspace, workspace] = prover::workspace_bytes(cuda, circuit);
-        Self {
-            tables: CircuitTables::bytes(circuit),
-            ntt: NttTables::bytes(circuit.domain_size()),
+        let [min_for_sums, min_workspace, workspace] = workspace_bytes(profile, circuit);
+        let tables = CircuitTables::bytes(circuit);
+        let least = tables + NttTables::bytes(n, Twiddles::Split) + min_workspace;
+        // The whole table saves less time than its memory would in the MSMs of a small card.
+        let has_room = usable >= least + 4 * NttTables::bytes(n, Twiddles::Whole);
+        let twiddles = if has_room { Twiddles::Whole } else { Twiddles::Split };
+        let mut own = Self {
+            tables,
+            twiddles,
+            ntt: NttTables::bytes(n, twiddles),
             queries: [h, l, a, if b_on_card { in_b * size_of::<G2>() } else { 0 }],
             workspace,
             min_workspace,
             min_for_sums,
+            least,
+            is_small: false,
             host: PINNED_BYTES
                 + if b_on_card { 0 } else { 2 * size_of::<proofbay_backend_common::Term>() * in_b },
+        };
+        own.is_small = own.full_bytes() <= SMALL_BYTES.min(usable / 4);
+        if own.is_small && usable < TIGHT_CARD {
+            own.workspace =
+                workspace.min(TIGHT_WORKSPACE).max(min_workspace).next_multiple_of(ALIGN);
         }
+        own
     }
 
     /// The device memory for full speed, with every query cached.
@@ -53,7 +82,7 @@ impl Requirements {
         self.tables + self.ntt + self.queries.iter().sum::<usize>() + self.workspace
     }
 
-    /// The least device memory that works, with every query streamed.
+    /// The device memory with every query streamed.
     pub(crate) fn min_bytes(&self) -> usize {
         self.tables + self.ntt + self.min_workspace
     }
@@ -61,29 +90,64 @@ impl Requirements {
     pub(crate) fn footprint(&self) -> Footprint {
         Footprint {
             host_bytes: self.host as u64,
-            device_bytes: self.full_bytes() as u64,
-            least_device_bytes: self.min_bytes() as u64,
+            device_bytes: self.full_bytes().max(self.least) as u64,
+            least_device_bytes: self.least as u64,
         }
     }
 
-    /// The error for a key whose [`Self::min_bytes`] do not fit.
-    pub(crate) fn out_of_memory(&self, cuda: &Cuda) -> Error {
-        let memory = cuda.gpu.memory().unwrap_or_default();
-        let [needed, usable] =
-            [self.min_bytes() as u64, memory.held_bytes + memory.free_bytes].map(ByteSize);
-        let (class, remedy) = match cuda.options.memory_limit {
-            Some(limit) if limit < needed.0 => (ErrorClass::UNSUPPORTED, "raise memory_limit"),
-            _ => (
-                ErrorClass::OUT_OF_MEMORY,
-                "unload other keys, stop other programs, or use a larger card",
-            ),
+    /// Fails if the key would not fit even with no other large key or program on the card.
+    pub(crate) fn check_capacity(&self, cuda: &Cuda) -> Result<()> {
+        let capacity = cuda.gpu.capacity()?;
+        let staying = if self.is_small { 0 } else { cuda.device_keys.small_key_bytes() };
+        if self.least + staying <= capacity {
+            return Ok(());
+        }
+        let is_limited = cuda.profile.options.memory_limit == Some(capacity as u64);
+        let remedy = if is_limited { "raise memory_limit" } else { "use a larger card" };
+        let [needed, capacity, staying] =
+            [self.least, capacity, staying].map(|bytes| ByteSize(bytes as u64));
+        let beside = if staying.0 > 0 {
+            format!(", less {staying} for the keys that stay on it")
+        } else {
+            String::new()
         };
         let message = format_args!(
-            "this key needs at least {needed} ({} bytes) on the card, and all keys together can have {usable}; {remedy}",
+            "this key needs at least {needed} ({} bytes) on the card, which can give it {capacity}{beside}; {remedy}",
             needed.0
         );
-        Error::new(class, message)
+        Err(Error::new(ErrorClass::UNSUPPORTED, message))
     }
+
+    /// The error for a key whose [`Self::min_bytes`] do not fit now.
+    pub(crate) fn out_of_memory(&self, cuda: &Cuda) -> Error {
+        let [needed, usable] = [self.min_bytes(), cuda.gpu.usable_bytes().unwrap_or(0)]
+            .map(|bytes| ByteSize(bytes as u64));
+        let message = format_args!(
+            "this key needs at least {needed} ({} bytes) on the card, and all keys together can have {usable}; unload other keys, stop other programs, or use a larger card",
+            needed.0
+        );
+        Error::new(ErrorClass::OUT_OF_MEMORY, message)
+    }
+}
+
+/// Three workspace sizes that hold for any witness of `circuit`: the minimum for the MSMs over L, A
+/// and B, the minimum for the whole proof, and that for full speed.
+fn workspace_bytes(profile: &Profile, circuit: &Circuit<'_>) -> [usize; 3] {
+    let n = circuit.domain_size();
+    let variables = circuit.variables as usize;
+    let [witness, streamed_witness] = dense_bytes(circuit);
+    let column = scalar_bytes(n);
+    let h = MsmConfig::new(profile, H).workspace_bytes::<G1>(n, n);
+    let queries = [
+        MsmConfig::new(profile, L).workspace_bytes::<G1>(variables, variables),
+        MsmConfig::new(profile, A).workspace_bytes::<G1>(variables, circuit.in_a.count()),
+        MsmConfig::new(profile, B).workspace_bytes::<G2>(variables, circuit.in_b.count()),
+    ];
+    let sums = [0, 1].map(|level| queries.iter().map(|bytes| bytes[level]).fold(0, usize::max));
+    let quotient = [streamed_witness + 2 * column, witness + 3 * column];
+    let [least, full] =
+        [0, 1].map(|level| (witness + sums[level]).max(quotient[level]).max(column + h[level]));
+    [sums[0], least, full.max(least)]
 }
 
 #[cfg(test)]

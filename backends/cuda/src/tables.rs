@@ -33,9 +33,8 @@ impl<'a> Loader<'a> {
 
     pub(crate) fn upload<T: Pod>(&mut self, data: &[T]) -> Result<Span<T>> {
         let span = self.arena.alloc(data.len())?;
-        self.cuda.map_or(Ok(()), |cuda| {
-            cuda.streams.run_setup(|stream| stream.upload(&cuda.pool, span, data))
-        })?;
+        self.cuda
+            .map_or(Ok(()), |cuda| cuda.streams.run_setup(|stream| stream.upload(span, data)))?;
         Ok(span)
     }
 

@@ -83,8 +83,18 @@ impl TestKey {
         Key { circuit, points, file: Default::default() }
     }
 
+    /// On a card of which keys can have `usable` bytes.
+    pub(crate) fn requirements_within(
+        &self,
+        usable: usize,
+        options: &[(&str, &str)],
+    ) -> Requirements {
+        Requirements::of(&open(0, options).profile, &self.key().circuit, usable)
+    }
+
+    /// On a card without bounds.
     pub(crate) fn requirements(&self, options: &[(&str, &str)]) -> Requirements {
-        Requirements::of(&open(0, options), &self.key().circuit)
+        self.requirements_within(usize::MAX, options)
     }
 
     /// Proves a batch of witnesses in which every variable is wide, which takes the most memory.

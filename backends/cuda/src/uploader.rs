@@ -4,41 +4,43 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use bytemuck::{Pod, cast_slice};
+use bytemuck::Pod;
 use proofbay_plugin_api::{Call, Phase, Result};
 
 use crate::arena::Arena;
-use crate::driver::{Ptr, Span, Stream};
+use crate::driver::{Ptr, Span};
+use crate::host_query::HostQuery;
+use crate::priority_stream::PriorityStream;
 
 /// No kernel overlaps the first slab's upload, so slabs are capped even where memory is plentiful.
 const MAX_SLAB_BYTES: usize = 3 << 30;
 
-pub(crate) enum Uploader<'a, P> {
+pub(crate) enum Uploader<'a, 'key, P> {
     Cached(Span<P>),
     /// Double buffering: one buffer is uploaded while the kernels read the other.
     Streamed {
-        host: &'a [P],
+        host: &'a HostQuery<'key>,
         buffers: [Span<P>; 2],
-        copies: &'a Stream,
+        stream: &'a PriorityStream,
     },
 }
 
-impl<'a, P: Pod> Uploader<'a, P> {
+impl<'a, 'key, P: Pod> Uploader<'a, 'key, P> {
     /// Streaming takes half of the arena at most, and leaves the rest to the MSM.
     pub(crate) fn new(
         cached: Option<Span<P>>,
-        host: &'a [P],
-        copies: &'a Stream,
+        host: &'a HostQuery<'key>,
+        stream: &'a PriorityStream,
         arena: &mut Arena,
     ) -> Result<Self> {
         if let Some(points) = cached {
             return Ok(Self::Cached(points));
         }
+        let points = host.bytes.len() / size_of::<P>();
         let fitting = (arena.remaining() / 4).min(MAX_SLAB_BYTES) / size_of::<P>();
         // Slabs of equal size, plus 64 points so that each can hold a whole word of a variable set.
-        let slab =
-            host.len().div_ceil(host.len().div_ceil(fitting.saturating_sub(64).max(1)).max(1)) + 64;
-        Ok(Self::Streamed { host, buffers: [arena.alloc(slab)?, arena.alloc(slab)?], copies })
+        let slab = points.div_ceil(points.div_ceil(fitting.saturating_sub(64).max(1)).max(1)) + 64;
+        Ok(Self::Streamed { host, buffers: [arena.alloc(slab)?, arena.alloc(slab)?], stream })
     }
 
     /// The most points that are on the card together.
@@ -58,22 +60,31 @@ impl<'a, P: Pod> Uploader<'a, P> {
         call: Option<&Call<'_>>,
         mut work: impl FnMut(&S, Ptr<P>) -> Result<()>,
     ) -> Result<()> {
-        let (host, buffers, copies) = match self {
+        let (host, buffers, stream) = match self {
             Self::Cached(points) => {
                 return slabs.iter().try_for_each(|(slab, _)| work(slab, points.ptr));
             }
-            Self::Streamed { host, buffers, copies } => (host, buffers, copies),
+            Self::Streamed { host, buffers, stream } => (host, buffers, stream),
         };
         for next in 0..=slabs.len() {
-            let points = slabs.get(next).map_or(&[][..], |(_, range)| &host[range.clone()]);
-            let idle_since =
-                copies.upload(buffers[next % 2].cast(), cast_slice(points), || {
-                    if let Some((slab, range)) = next.checked_sub(1).map(|current| &slabs[current])
-                    {
-                        work(slab, buffers[(next + 1) % 2].ptr.offset(-(range.start as isize)))?;
-                    }
-                    Ok(Instant::now())
-                })??;
+            let points = slabs.get(next).map_or(0..0, |(_, range)| range.clone());
+            let bytes = points.start * size_of::<P>()..points.end * size_of::<P>();
+            let target = buffers[next % 2].cast();
+            // Points that are not page-locked are copied by the host, so the upload has its own thread.
+            let idle_since = std::thread::scope(|scope| {
+                let upload = scope.spawn(|| {
+                    stream.gpu.bind()?;
+                    host.upload(&stream.copy, &stream.staging, target, bytes)
+                });
+                if let Some((slab, range)) = next.checked_sub(1).map(|current| &slabs[current]) {
+                    work(slab, buffers[(next + 1) % 2].ptr.offset(-(range.start as isize)))?;
+                }
+                let idle_since = Instant::now();
+                upload
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                    .map(|()| idle_since)
+            })?;
             let nanoseconds = idle_since.elapsed().as_nanos() as u64;
             call.inspect(|call| call.report(Phase { name: "stream".into(), nanoseconds }));
         }

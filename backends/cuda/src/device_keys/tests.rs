@@ -11,13 +11,13 @@ const UNIT: usize = 1 << 20;
 const BUSY: i32 = 1;
 const IDLE: i32 = -1;
 
-fn requirements(min_workspace: usize, workspace: usize) -> Requirements {
-    Requirements { queries: [UNIT; 4], min_workspace, workspace, ..Default::default() }
+fn requirements(min_workspace: usize, workspace: usize, is_small: bool) -> Requirements {
+    Requirements { queries: [UNIT; 4], min_workspace, workspace, is_small, ..Default::default() }
 }
 
 /// Registers a key with all four queries cached.
 fn add_key(cuda: &Cuda, is_small: bool, last_used: i32) -> KeyLease<'_> {
-    let key = cuda.device_keys.register(requirements(0, 0), is_small);
+    let key = cuda.device_keys.register(requirements(0, 0, is_small));
     (H..=B).for_each(|query| key.cache(query, Buffer::new(&cuda.gpu, UNIT).unwrap()));
     let hours = Duration::from_secs(3600) * last_used.unsigned_abs();
     *lock(&key.last_used) =
@@ -31,16 +31,14 @@ fn cached(key: &DeviceKey) -> Vec<usize> {
 
 /// Whether a new key gets memory for a query of `bytes`.
 fn can_cache(cuda: &Cuda, bytes: usize) -> bool {
-    let key = cuda
-        .device_keys
-        .register(Requirements { queries: [bytes; 4], ..Default::default() }, false);
+    let key = cuda.device_keys.register(Requirements { queries: [bytes; 4], ..Default::default() });
     let buffer = cuda.streams.main.run(None, |main| cuda.device_keys.allocate_query(main, &key, L));
     buffer.unwrap().is_some()
 }
 
 /// The workspace that a new key gets, unless it is refused.
 fn fit(cuda: &Cuda, min_workspace: usize, workspace: usize) -> Option<usize> {
-    let key = cuda.device_keys.register(requirements(min_workspace, workspace), false);
+    let key = cuda.device_keys.register(requirements(min_workspace, workspace, false));
     let work = |main: &mut PriorityStream| {
         Ok(cuda.device_keys.fit_workspace(main, &key)?.then(|| main.capacity()))
     };
@@ -142,7 +140,7 @@ fn reclaiming_evicts_queries_before_the_workspace() {
 #[test]
 fn without_presize_the_unallocated_workspaces_stay_free() {
     let cuda = open(6 * UNIT, &[("presize", "off")]);
-    let _small = cuda.device_keys.register(requirements(UNIT, UNIT), true);
+    let _small = cuda.device_keys.register(requirements(UNIT, UNIT, true));
     assert_eq!(fit(&cuda, UNIT, 3 * UNIT), Some(3 * UNIT));
     assert_eq!(held_bytes(&cuda), 0);
     assert!(can_cache(&cuda, 2 * UNIT));
@@ -153,15 +151,16 @@ fn without_presize_the_unallocated_workspaces_stay_free() {
 fn non_evictable_memory_counts_shared_parts_once_and_ends_with_the_lease() {
     let cuda = open(0, &[]);
     let keys = &cuda.device_keys;
-    let sized = |ntt| Requirements {
+    let sized = |ntt, is_small| Requirements {
+        is_small,
         tables: 1,
         ntt,
         queries: [100; 4],
         workspace: 1000,
         ..Default::default()
     };
-    let _large = [keys.register(sized(10), false), keys.register(sized(10), false)];
-    let small = [keys.register(sized(20), true), keys.register(sized(20), true)];
+    let _large = [(); 2].map(|()| keys.register(sized(10, false)));
+    let small = [(); 2].map(|()| keys.register(sized(20, true)));
     assert_eq!(keys.non_evictable_bytes(40), 4 + 30 + 800 + 1000);
     drop(small);
     assert_eq!(keys.non_evictable_bytes(40), 2 + 10);

@@ -140,48 +140,32 @@ impl Drop for PinnedBuffer {
     }
 }
 
-/// Page-locks the host's buffers in place, until this is dropped.
+/// The unit in which the host's memory is locked.
+pub(crate) const PAGE: usize = 4096;
+
+/// Page-locks a buffer of the host's in place, until this is dropped.
 pub(crate) struct HostRegistration<'a> {
     gpu: Arc<Gpu>,
-    starts: Vec<usize>,
-    buffers: PhantomData<&'a [u8]>,
+    start: usize,
+    buffer: PhantomData<&'a [u8]>,
 }
 
 impl<'a> HostRegistration<'a> {
-    pub(crate) fn new(gpu: &Arc<Gpu>, buffers: &[&'a [u8]]) -> Result<Self> {
-        const PAGE: usize = 4096;
-        let pages = |buffer: &&[u8]| {
-            let start = buffer.as_ptr().expose_provenance();
-            start / PAGE * PAGE..(start + buffer.len()).next_multiple_of(PAGE)
-        };
-        let mut ranges: Vec<_> =
-            buffers.iter().filter(|buffer| !buffer.is_empty()).map(pages).collect();
-        // A page can be registered only once, and adjacent buffers may share one, so merge the ranges.
-        ranges.sort_by_key(|range| range.start);
-        ranges.dedup_by(|next, range| {
-            let overlaps = next.start < range.end;
-            range.end = if overlaps { range.end.max(next.end) } else { range.end };
-            overlaps
-        });
-        let mut registration = Self { gpu: gpu.clone(), starts: Vec::new(), buffers: PhantomData };
-        for range in ranges {
-            let start = std::ptr::with_exposed_provenance_mut(range.start);
-            // SAFETY: these pages are mapped while the buffers are borrowed, and the card only reads them.
-            unsafe {
-                call!(cuMemHostRegister_v2(start, range.len(), raw::CU_MEMHOSTREGISTER_READ_ONLY))
-            }?;
-            registration.starts.push(range.start);
-        }
-        Ok(registration)
+    pub(crate) fn new(gpu: &Arc<Gpu>, buffer: &'a [u8]) -> Result<Self> {
+        let address = buffer.as_ptr().expose_provenance();
+        let start = address / PAGE * PAGE;
+        let bytes = (address + buffer.len()).next_multiple_of(PAGE) - start;
+        let pages = std::ptr::with_exposed_provenance_mut(start);
+        // SAFETY: these pages are mapped while the buffer is borrowed, and the card only reads them.
+        unsafe { call!(cuMemHostRegister_v2(pages, bytes, raw::CU_MEMHOSTREGISTER_READ_ONLY)) }?;
+        Ok(Self { gpu: gpu.clone(), start, buffer: PhantomData })
     }
 }
 
 impl Drop for HostRegistration<'_> {
     fn drop(&mut self) {
-        for &start in &self.starts {
-            let start = std::ptr::with_exposed_provenance_mut(start);
-            // SAFETY: `new` registered a range that starts here, and it is unregistered only once.
-            let _ = self.gpu.bind().and_then(|()| unsafe { call!(cuMemHostUnregister(start)) });
-        }
+        let start = std::ptr::with_exposed_provenance_mut(self.start);
+        // SAFETY: `new` registered a range that starts here, and it is unregistered only once.
+        let _ = self.gpu.bind().and_then(|()| unsafe { call!(cuMemHostUnregister(start)) });
     }
 }

@@ -5,8 +5,8 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::DRIVER_BYTES;
 use super::raw::CUresult;
+use super::{CONTEXT_BYTES, DRIVER_BYTES};
 
 const SUCCESS: CUresult = 0;
 const INVALID_VALUE: CUresult = 1;
@@ -18,6 +18,11 @@ type Hook = Rc<dyn Fn(&'static str) -> Option<CUresult>>;
 #[derive(Default)]
 struct Card {
     free_bytes: usize,
+    /// With `None` the card is huge, and other programs have all that is not free.
+    total_bytes: Option<usize>,
+    driver_version: Option<i32>,
+    /// The length of each page-locked range of the host's, by address.
+    registrations: BTreeMap<usize, usize>,
     /// The length of each device allocation, by address.
     allocations: BTreeMap<usize, usize>,
     host_allocations: Vec<Vec<u8>>,
@@ -31,6 +36,19 @@ thread_local! {
 /// Sets the memory that the backend sees as free, as another program on the card would.
 pub(crate) fn set_free_bytes(bytes: usize) {
     CARD.with_borrow_mut(|card| card.free_bytes = bytes + DRIVER_BYTES as usize);
+}
+
+/// Makes it a card that has only what is free now, and a context.
+pub(crate) fn remove_other_programs() {
+    CARD.with_borrow_mut(|card| card.total_bytes = Some(card.free_bytes + CONTEXT_BYTES as usize));
+}
+
+pub(crate) fn set_driver_version(version: i32) {
+    CARD.with_borrow_mut(|card| card.driver_version = Some(version));
+}
+
+pub(crate) fn locked_bytes() -> usize {
+    CARD.with_borrow(|card| card.registrations.values().sum())
 }
 
 /// Runs `work` with a [`Hook`] installed.
@@ -67,15 +85,22 @@ pub(super) unsafe fn call(name: &'static str, arguments: &[usize]) -> CUresult {
         // SAFETY: this is used only for functions whose first argument points to a 64-bit output.
         unsafe { (arguments[0] as *mut usize).write(value) }
     };
+    // SAFETY: this is used only for functions whose first argument points to an `int` output.
+    let output_int = |value: i32| unsafe { (arguments[0] as *mut i32).write(value) };
     CARD.with_borrow_mut(|card| {
         match name {
             // As the real driver does for a code that it does not know.
             "cuGetErrorString" => return INVALID_VALUE,
-            // SAFETY: the first argument of both points to an `int` output.
-            "cuDeviceGetCount" | "cuDeviceGetAttribute" => unsafe {
-                (arguments[0] as *mut i32).write(1)
-            },
-            "cuMemGetInfo_v2" => output(card.free_bytes),
+            "cuDeviceGetCount" | "cuDeviceGetAttribute" => output_int(1),
+            "cuOccupancyMaxActiveBlocksPerMultiprocessor" => output_int(2),
+            "cuDriverGetVersion" => output_int(card.driver_version.unwrap_or(13_000)),
+            "cuMemGetInfo_v2" => {
+                output(card.free_bytes);
+                // SAFETY: the second argument points to a `size_t` output.
+                unsafe { (arguments[1] as *mut usize).write(card.total_bytes.unwrap_or(1 << 40)) }
+            }
+            "cuMemHostRegister_v2" => drop(card.registrations.insert(arguments[0], arguments[1])),
+            "cuMemHostUnregister" => drop(card.registrations.remove(&arguments[0])),
             "cuMemAlloc_v2" if arguments[1] > card.free_bytes => return OUT_OF_MEMORY,
             "cuMemAlloc_v2" => {
                 let last = card.allocations.last_key_value();

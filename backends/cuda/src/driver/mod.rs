@@ -1,5 +1,7 @@
 //! Owning wrappers for the CUDA driver's objects. An error names the call that failed.
 
+#[cfg_attr(test, allow(dead_code, reason = "unit tests have the mock"))]
+mod library;
 mod memory;
 #[cfg(test)]
 pub(crate) mod mock;
@@ -13,11 +15,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use proofbay_plugin_api::{Device, Error, ErrorClass, Memory, Result};
 
-pub(crate) use self::memory::{Buffer, HostRegistration, PinnedBuffer, Ptr, Span};
+pub(crate) use self::memory::{Buffer, HostRegistration, PAGE, PinnedBuffer, Ptr, Span};
 pub(crate) use self::stream::{Grid, Kernel, Stream};
 
 /// Left for the driver, which rounds allocations up and loads kernels as they are first launched.
-const DRIVER_BYTES: u64 = 256 << 20;
+pub(crate) const DRIVER_BYTES: u64 = 256 << 20;
+/// About what a context takes of a card, with the kernels.
+pub(crate) const CONTEXT_BYTES: u64 = 512 << 20;
 
 /// The driver requires a fatbin to be aligned.
 #[repr(align(16))]
@@ -77,7 +81,37 @@ fn attribute(device: raw::CUdevice, attribute: u32) -> Result<i32> {
     unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value)
 }
 
+/// The newest CUDA that the driver supports, as its major and minor version.
+fn driver_version() -> Result<(i32, i32)> {
+    let mut version = 0;
+    // SAFETY: the call writes one `int`, to a local.
+    match unsafe { raw::cuDriverGetVersion(&mut version) } {
+        library::NO_DRIVER => Err(Error::new(
+            ErrorClass::UNSUPPORTED,
+            "it needs the NVIDIA driver, and libcuda.so.1 was not found; install the driver, or in a container pass the GPU through",
+        )),
+        status => {
+            check("cuDriverGetVersion", status).map(|()| (version / 1000, version % 1000 / 10))
+        }
+    }
+}
+
+/// Machine code runs on any driver of its toolkit's major version, or a later one.
+fn check_driver() -> Result<()> {
+    let (major, minor) = driver_version()?;
+    let needed = env!("PROOFBAY_CUDA_MAJOR").parse().expect("the build script sets a number");
+    if major >= needed {
+        return Ok(());
+    }
+    let release = if needed == 12 { 525 } else { 580 };
+    let message = format_args!(
+        "the driver is for CUDA {major}.{minor}, and this library needs one for CUDA {needed}.0; install NVIDIA's driver {release} or later"
+    );
+    Err(Error::new(ErrorClass::UNSUPPORTED, message))
+}
+
 fn count() -> Result<u32> {
+    check_driver()?;
     // SAFETY: this call has no preconditions.
     let started = unsafe { call!(cuInit(0)) };
     started.map_err(|error| {
@@ -95,13 +129,12 @@ pub(crate) fn devices() -> Result<Vec<Device>> {
     let describe = |ordinal| {
         let device = device(ordinal)?;
         let mut uuid = [0; 16];
-        let mut version = 0;
+        let (major, minor) = driver_version()?;
         let mut name = [0u8; 128];
         let mut memory_bytes = 0;
         // SAFETY: each call writes only to the local that it is given, and is told `name`'s length.
         unsafe {
             call!(cuDeviceGetUuid_v2(&mut uuid, device))?;
-            call!(cuDriverGetVersion(&mut version))?;
             call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device))?;
             call!(cuDeviceTotalMem_v2(&mut memory_bytes, device))?;
         }
@@ -113,7 +146,7 @@ pub(crate) fn devices() -> Result<Vec<Device>> {
         Ok(Device {
             name: String::from_utf8_lossy(name).into_owned().into(),
             uuid: format!("GPU-{}", [0..4, 4..6, 6..8, 8..10, 10..16].map(group).join("-")).into(),
-            driver: format!("CUDA {}.{}", version / 1000, version % 1000 / 10).into(),
+            driver: format!("CUDA {major}.{minor}").into(),
             memory_bytes: memory_bytes as u64,
         })
     };
@@ -195,7 +228,7 @@ fn load_kernels(device: raw::CUdevice) -> Result<Module> {
         let major = attribute(device, raw::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR).unwrap_or(0);
         let minor = attribute(device, raw::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR).unwrap_or(0);
         let message = format!(
-            "{}; the card is sm_{major}{minor}, and this library has code for {}, which needs a CUDA 13 driver",
+            "{}; the card is sm_{major}{minor}, and this library has code for {}; add the card to PROOFBAY_CUDA_ARCHS, and build it again",
             error.message,
             env!("PROOFBAY_ARCHITECTURES")
         );
@@ -211,10 +244,6 @@ pub(crate) struct Gpu {
     held_bytes: AtomicU64,
     /// The option `memory_limit`: the most that `held_bytes` may reach.
     limit: u64,
-    pub(crate) multiprocessors: usize,
-    /// Whether the memory bus has 2,048 bits or more, as HBM does. Affine
-    /// additions need that bandwidth.
-    pub(crate) has_wide_bus: bool,
 }
 
 impl Gpu {
@@ -223,16 +252,26 @@ impl Gpu {
         let context = Context::retain(device)?;
         context.make_current()?;
         let module = load_kernels(device)?;
-        let multiprocessors = attribute(device, raw::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
-        let bus_bits = attribute(device, raw::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?;
-        Ok(Arc::new(Self {
-            module,
-            context,
-            held_bytes: AtomicU64::new(0),
-            limit: limit.unwrap_or(u64::MAX),
-            multiprocessors: multiprocessors as usize,
-            has_wide_bus: bus_bits >= 2048,
-        }))
+        let limit = limit.unwrap_or(u64::MAX);
+        Ok(Arc::new(Self { module, context, held_bytes: AtomicU64::new(0), limit }))
+    }
+
+    pub(crate) fn bus_bits(&self) -> Result<i32> {
+        attribute(self.context.device, raw::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)
+    }
+
+    /// How many threads of `kernel` the whole card runs at once.
+    pub(crate) fn resident_threads<Args>(&self, kernel: Kernel<Args>) -> Result<usize> {
+        let function = self.module.function(kernel.name)?;
+        let threads = kernel.threads as i32;
+        let mut blocks = 0;
+        // SAFETY: the function is of a loaded module, and the call writes one `int`, to a local.
+        unsafe {
+            call!(cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut blocks, function, threads, 0))
+        }?;
+        let multiprocessors =
+            attribute(self.context.device, raw::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+        Ok((multiprocessors * blocks.max(1) * threads) as usize)
     }
 
     /// Makes the context current on this thread. The host calls from any thread, so every entry
@@ -241,17 +280,36 @@ impl Gpu {
         self.context.make_current()
     }
 
-    /// Free memory excludes the driver's margin, and is capped by `memory_limit`.
-    pub(crate) fn memory(&self) -> Result<Memory> {
+    /// The card's free and total bytes.
+    fn memory_info(&self) -> Result<(u64, u64)> {
         self.bind()?;
         let mut free = 0;
         let mut total = 0;
         // SAFETY: the call writes two `size_t`, to locals.
         unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        Ok((free as u64, total as u64))
+    }
+
+    /// Free memory excludes the driver's margin, and is capped by `memory_limit`.
+    pub(crate) fn memory(&self) -> Result<Memory> {
+        let (free, _) = self.memory_info()?;
         let held_bytes = self.held_bytes.load(Ordering::Relaxed);
-        let free =
-            (free as u64).saturating_sub(DRIVER_BYTES).min(self.limit.saturating_sub(held_bytes));
+        let free = free.saturating_sub(DRIVER_BYTES).min(self.limit.saturating_sub(held_bytes));
         Ok(Memory { held_bytes, free_bytes: free })
+    }
+
+    /// What all keys together can have now.
+    pub(crate) fn usable_bytes(&self) -> Result<usize> {
+        self.memory().map(|memory| (memory.held_bytes + memory.free_bytes) as usize)
+    }
+
+    /// The most that they could ever have. If little of the card is taken, that is this context and
+    /// perhaps a display, which stay. If much is, it is another program, which may end.
+    pub(crate) fn capacity(&self) -> Result<usize> {
+        let (free, total) = self.memory_info()?;
+        let taken = total.saturating_sub(free + self.held_bytes.load(Ordering::Relaxed));
+        let lasting = if taken <= 2 * CONTEXT_BYTES { taken } else { 0 };
+        Ok(total.saturating_sub(lasting + DRIVER_BYTES).min(self.limit) as usize)
     }
 
     pub(crate) fn free_bytes(&self) -> Result<usize> {

@@ -23,13 +23,18 @@ pub(super) const CU_STREAM_NON_BLOCKING: u32 = 0x01;
 /// Declares functions of `libcuda.so.1`. Unit tests get `mock.rs` instead, so they need no driver.
 macro_rules! driver_functions {
     ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?);)*) => {
-        #[cfg(not(test))]
-        #[link(name = "cuda")]
-        unsafe extern "C" {
-            $(pub(super) fn $name($($argument: $type),*) -> CUresult;)*
-        }
-
         $(
+            #[cfg(not(test))]
+            #[allow(non_snake_case, clippy::too_many_arguments)]
+            pub(super) unsafe fn $name($($argument: $type),*) -> CUresult {
+                type Function = unsafe extern "C" fn($($type),*) -> CUresult;
+                static FUNCTION: std::sync::LazyLock<Result<Function, CUresult>> =
+                    // SAFETY: the type is that of `cuda.h`.
+                    std::sync::LazyLock::new(|| unsafe { super::library::function(stringify!($name)) });
+                // SAFETY: the caller upholds the driver's contract.
+                FUNCTION.map_or_else(|status| status, |function| unsafe { function($($argument),*) })
+            }
+
             #[cfg(test)]
             #[allow(non_snake_case, clippy::too_many_arguments)]
             pub(super) unsafe fn $name($($argument: $type),*) -> CUresult {
@@ -66,6 +71,12 @@ driver_functions! {
     );
     fn cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
     fn cuModuleUnload(module: CUmodule);
+    fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        blocks: *mut i32,
+        function: CUfunction,
+        threads: i32,
+        shared_bytes: usize,
+    );
 
     fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
     fn cuMemAlloc_v2(address: *mut CUdeviceptr, bytes: usize);

@@ -11,8 +11,8 @@ use super::{Gpu, Span, call, raw};
 
 /// A kernel of the module, with the type of its one argument.
 pub(crate) struct Kernel<Args> {
-    name: &'static str,
-    threads: u32,
+    pub(super) name: &'static str,
+    pub(super) threads: u32,
     args: std::marker::PhantomData<fn(Args)>,
 }
 
@@ -42,6 +42,8 @@ pub(crate) struct Stream {
 
 // SAFETY: the driver's streams can be used from any thread.
 unsafe impl Send for Stream {}
+// SAFETY: the driver's functions on a stream are thread-safe.
+unsafe impl Sync for Stream {}
 
 impl Stream {
     /// A non-blocking stream. An `urgent` one has the highest priority, so its

@@ -50,6 +50,17 @@ fn an_unknown_code_from_any_call_is_reported_with_its_number() {
 }
 
 #[test]
+fn a_driver_that_is_missing_or_too_old_is_told_with_both_versions() {
+    mock::set_driver_version(11_040);
+    let old = Cuda::devices().unwrap_err();
+    let needed =
+        concat!("CUDA 11.4, and this library needs one for CUDA ", env!("PROOFBAY_CUDA_MAJOR"));
+    assert!(old.class == ErrorClass::UNSUPPORTED && old.message.contains(needed), "{old}");
+    let missing = mock::with_hook(|_| Some(library::NO_DRIVER), Cuda::devices).unwrap_err();
+    assert!(missing.message.contains("install the driver"), "{missing}");
+}
+
+#[test]
 fn a_code_has_the_class_that_tells_the_host_what_to_do() {
     for (code, class) in [
         (2, ErrorClass::OUT_OF_MEMORY),

@@ -1,10 +1,11 @@
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use proofbay_plugin_api::Backend;
 
 use super::*;
-use crate::driver::mock;
+use crate::driver::{PAGE, mock};
 use crate::testing::{TestKey, held_bytes, open};
 
 const PAGE_LOCK: &str = "cuMemHostRegister_v2";
@@ -19,6 +20,7 @@ fn streamed(key: &LoadedKey<'_>) -> Vec<usize> {
 fn the_workspace_comes_first_and_then_l_a_b_and_h() {
     let key = TestKey::new(1 << 12);
     let requirements = key.requirements(&[]);
+    assert!(key.requirements_within(requirements.workspace, &[]).twiddles == Twiddles::Whole);
     for expected in [&[][..], &[H], &[H, B], &[H, A, B], &[H, L, A, B]] {
         let missing: usize = expected.iter().map(|&query| requirements.queries[query]).sum();
         let cuda = open(requirements.full_bytes() - missing, &[]);
@@ -34,7 +36,7 @@ fn the_workspace_comes_first_and_then_l_a_b_and_h() {
 #[test]
 fn a_streamed_query_is_cached_once_memory_is_free() {
     let key = TestKey::new(1 << 12);
-    let requirements = key.requirements(&[]);
+    let requirements = key.requirements_within(0, &[]);
     let cuda = open(requirements.min_bytes(), &[]);
     let loaded = cuda.load_key(key.key()).unwrap();
     assert_eq!(streamed(&loaded), [H, L, A, B]);
@@ -49,11 +51,47 @@ fn only_a_large_key_is_page_locked_and_either_gives_all_memory_back() {
     let full = key.requirements(&[]).full_bytes();
     for (free_bytes, is_small) in [(4 * full, true), (4 * full - 1, false)] {
         let cuda = open(free_bytes, &[]);
-        let calls =
-            mock::record(|| assert_eq!(cuda.load_key(key.key()).unwrap().lease.is_small, is_small));
+        let calls = mock::record(|| {
+            assert_eq!(cuda.load_key(key.key()).unwrap().lease.requirements.is_small, is_small)
+        });
         assert_eq!(calls.contains(&PAGE_LOCK), !is_small);
         assert_eq!(held_bytes(&cuda), 0);
     }
+}
+
+fn load_mapped<'a>(cuda: &'a Cuda, key: &'a TestKey, lockable_bytes: usize) -> LoadedKey<'a> {
+    let mut loading = Loading::default();
+    loading.lockable_bytes = lockable_bytes as u64;
+    cuda.load_key_with(key.key(), None, &loading).unwrap()
+}
+
+#[test]
+fn of_a_mapped_key_only_what_streams_is_page_locked_and_only_as_far_as_allowed() {
+    let key = TestKey::new(1 << 12);
+    let requirements = key.requirements(&[]);
+    let h = requirements.queries[H];
+    let is_locked =
+        |bytes: usize| (bytes.saturating_sub(2 * PAGE)..=bytes).contains(&mock::locked_bytes());
+    for allowed in [0, h / 2, h, 100 * h] {
+        let cuda = open(requirements.full_bytes() - h, &[]);
+        let loaded = load_mapped(&cuda, &key, allowed);
+        assert!(streamed(&loaded) == [H] && is_locked(allowed.min(h)), "{allowed}");
+        key.prove(&cuda, &loaded, 1).unwrap();
+        mock::set_free_bytes(h);
+        key.prove(&cuda, &loaded, 1).unwrap();
+        assert!(streamed(&loaded).is_empty() && is_locked(0));
+    }
+}
+
+#[test]
+fn loading_tells_its_progress_and_can_be_cancelled() {
+    let key = TestKey::new(1 << 10);
+    let cuda = open(1 << 30, &[]);
+    let cancel = AtomicBool::new(false);
+    let listener = |done, total| cancel.store(2 * done >= total, Ordering::Relaxed);
+    let error =
+        cuda.load_key_with(key.key(), None, &Loading::new(&cancel, &listener)).err().unwrap();
+    assert_eq!((error.class, held_bytes(&cuda)), (ErrorClass::CANCELLED, 0));
 }
 
 #[test]
@@ -82,8 +120,9 @@ fn page_locking_comes_after_the_reservation_and_before_the_workspace() {
 fn a_key_that_cannot_fit_beside_another_is_refused_before_any_work() {
     let first = TestKey::new(1 << 12);
     let second = TestKey::new(1 << 13);
-    let Requirements { tables, ntt, .. } = first.requirements(&[]);
-    let both = tables + ntt + second.requirements(&[]).min_bytes();
+    let second_least = second.requirements(&[]).least;
+    let Requirements { tables, ntt, .. } = first.requirements_within(second_least, &[]);
+    let both = tables + ntt + second_least;
     for (free_bytes, fits) in [(both + SLACK, true), (both - 1, false)] {
         let cuda = open(free_bytes, &[]);
         let _first = cuda.load_key(first.key()).unwrap();
@@ -99,7 +138,7 @@ fn a_key_that_cannot_fit_beside_another_is_refused_before_any_work() {
 #[test]
 fn keys_of_one_size_share_their_ntt_tables_and_workspace() {
     let key = TestKey::new(1 << 12);
-    let requirements = key.requirements(&[]);
+    let requirements = key.requirements_within(0, &[]);
     let cuda = open(requirements.min_bytes() + requirements.tables + SLACK, &[]);
     let loaded = [(); 2].map(|()| cuda.load_key(key.key()).unwrap());
     assert!(Arc::ptr_eq(&loaded[0].ntt, &loaded[1].ntt));

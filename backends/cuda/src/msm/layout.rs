@@ -4,10 +4,10 @@ use super::buckets::Buckets;
 use super::ones::OnesMemory;
 use super::rounds::Batching;
 use super::windows::{WINDOW_BITS, Windows};
-use crate::Cuda;
 use crate::arena::Arena;
 use crate::kernels::Kernels;
 use crate::options::Additions;
+use crate::profile::Profile;
 
 /// A witness is split only between the 64-variable words of its sets, so no chunk can be smaller.
 pub(super) const MIN_CHUNK: usize = 64;
@@ -28,20 +28,21 @@ pub(crate) struct MsmConfig {
     window: Option<u32>,
     pub(super) chunk: usize,
     additions: Additions,
-    multiprocessors: usize,
+    affine_threads: [usize; 2],
 }
 
 impl MsmConfig {
-    pub(crate) fn new(Cuda { options, gpu, .. }: &Cuda, query: usize) -> Self {
+    pub(crate) fn new(profile: &Profile, query: usize) -> Self {
+        let options = &profile.options;
         let additions = match options.additions {
-            Additions::Auto if !gpu.has_wide_bus => Additions::Xyzz,
+            Additions::Auto if !profile.has_wide_bus => Additions::Xyzz,
             additions => additions,
         };
         Self {
             window: options.windows[query],
             chunk: options.chunk,
             additions,
-            multiprocessors: gpu.multiprocessors,
+            affine_threads: profile.affine_threads,
         }
     }
 
@@ -70,8 +71,8 @@ impl MsmConfig {
     }
 
     fn layouts<P: Kernels>(&self, scalars: usize) -> impl Iterator<Item = Layout> {
-        let Self { window, chunk, additions, multiprocessors } = *self;
-        let threads = multiprocessors * P::AFFINE_THREADS;
+        let Self { window, chunk, additions, affine_threads } = *self;
+        let threads = affine_threads[P::INDEX];
         let batching = Batching { threads, is_forced: additions == Additions::Affine };
         window.map_or(WINDOW_BITS, |bits| bits..=bits).map(Windows::at_most).flat_map(
             move |windows| {

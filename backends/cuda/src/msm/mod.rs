@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use blstrs::G1Projective;
-use proofbay_plugin_api::{Call, G1, Result, Scalar, VariableSet, Witness};
+use proofbay_plugin_api::{Call, G1, Result, Scalar, VariableSet};
 
 use self::buckets::Buckets;
 pub(crate) use self::layout::MsmConfig;
@@ -23,6 +23,7 @@ use crate::kernels::{
 };
 use crate::queue::StreamQueue;
 use crate::uploader::Uploader;
+use crate::witness::DeviceWitness;
 
 /// The longest that an MSM waits for critical calls between two chunks, so that they cannot starve it.
 const MAX_YIELD: Duration = Duration::from_millis(250);
@@ -56,18 +57,6 @@ impl QueryDensity {
     ) -> Vec<(Range<usize>, Range<usize>)> {
         let runs = runs(words, size, |word| self.before[word] as usize);
         runs.map(|words| (words.clone(), self.points(&words))).collect()
-    }
-}
-
-/// A witness on the host, with its copy on the card.
-pub(crate) struct DeviceWitness<'a> {
-    pub(crate) host: Witness<'a>,
-    pub(crate) device: kernels::Witness,
-}
-
-impl DeviceWitness<'_> {
-    fn wide_before(&self, word: usize) -> usize {
-        self.host.wide.ranks.get(word).map_or(self.host.values.len(), |&rank| rank as usize)
     }
 }
 
@@ -105,7 +94,7 @@ impl Msm<'_> {
     pub(crate) fn quotient_sum(
         &self,
         mut arena: Arena,
-        uploader: &Uploader<'_, G1>,
+        uploader: &Uploader<'_, '_, G1>,
         count: usize,
         quotient: Span<Scalar>,
         is_reversed: bool,

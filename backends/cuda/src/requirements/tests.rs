@@ -1,6 +1,7 @@
 use proofbay_plugin_api::Backend;
 
 use super::*;
+use crate::driver::mock;
 use crate::testing::{TestKey, held_bytes, open};
 
 #[test]
@@ -44,6 +45,24 @@ fn the_least_footprint_proves_and_one_byte_less_is_refused() {
             assert_eq!(key.prove(&cuda, &loaded, batch), Ok(()), "{size} rows, {option:?}");
         }
     }
+}
+
+#[test]
+fn a_card_that_can_never_hold_a_key_says_so_before_it_is_loaded() {
+    let small = TestKey::new(64);
+    let large = TestKey::new(1 << 16);
+    let least = large.requirements(&[]).least;
+    let cuda = open(least, &[]);
+    mock::remove_other_programs();
+    assert!(cuda.footprint(&large.key().circuit).is_ok());
+
+    let _small = cuda.load_key(small.key()).unwrap();
+    let error = cuda.footprint(&large.key().circuit).unwrap_err();
+    let numbers =
+        format!("({least} bytes) on the card, which can give it {}, less", ByteSize(least as u64));
+    assert_eq!(error.class, ErrorClass::UNSUPPORTED);
+    assert!(error.message.contains(&numbers) && error.message.contains("larger card"), "{error}");
+    assert_eq!(cuda.load_key(large.key()).err(), Some(error));
 }
 
 #[test]

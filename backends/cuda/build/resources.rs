@@ -1,0 +1,90 @@
+//! Each kernel's registers, spills and shared memory on each architecture, from ptxas's report.
+//!
+//! ptxas meets a kernel's launch bounds by spilling, and says nothing. So a change that is harmless on
+//! one card can cripple another, on which nobody has run it.
+
+use std::collections::BTreeSet;
+
+/// The most bytes that a kernel's code may spill, unless it is listed in [`SPILLS`].
+const USUAL_SPILL: u32 = 64;
+/// The kernels whose names contain these work in G2 or on tables, and cannot fit their registers.
+const SPILLS: [(&str, u32); 3] = [("_g2", 1024), ("butterflies", 1024), ("fixed_base", 512)];
+/// The blocks of a kernel that a multiprocessor's shared memory must hold. With one, nothing would
+/// run while it waits at a barrier.
+const MIN_BLOCKS: u32 = 2;
+/// This one has a single block, of half the threads that Turing holds. Less shared memory would cost
+/// it on every other card.
+const SINGLE_BLOCK: (&str, u32) = ("fill_bins", 75);
+
+#[derive(Default)]
+pub(crate) struct Usage {
+    kernel: String,
+    architecture: u32,
+    registers: u32,
+    spilled_bytes: u32,
+    shared_bytes: u32,
+}
+
+pub(crate) fn parse(report: &str) -> Vec<Usage> {
+    let entry = |text: &str| {
+        let mut quoted = text.split('\'').step_by(2);
+        let numbers = |unit| {
+            text.match_indices(unit)
+                .filter_map(|(end, _)| text[..end].rsplit(' ').next()?.parse().ok())
+        };
+        Some(Usage {
+            kernel: quoted.next()?.into(),
+            architecture: quoted.next()?.strip_prefix("sm_")?.parse().ok()?,
+            registers: numbers(" registers").next()?,
+            // Those of the functions that it calls count too.
+            spilled_bytes: numbers(" bytes spill stores").sum(),
+            shared_bytes: numbers(" bytes smem").next().unwrap_or(0),
+        })
+    };
+    let entries = report.split("Compiling entry function '").skip(1);
+    entries
+        .map(|text| entry(text).unwrap_or_else(|| panic!("cannot read ptxas's report: {text}")))
+        .collect()
+}
+
+pub(crate) fn table(usage: &[Usage]) -> String {
+    let row = |Usage { kernel, architecture, registers, spilled_bytes, shared_bytes }: &Usage| {
+        format!(
+            "sm_{architecture:<4}{kernel:<18}{registers:>4} registers{spilled_bytes:>6} B spilled{shared_bytes:>7} B shared\n"
+        )
+    };
+    usage.iter().map(row).collect()
+}
+
+pub(crate) fn problems(usage: &[Usage], architectures: &BTreeSet<u32>) -> Vec<String> {
+    let reported: BTreeSet<_> = usage.iter().map(|usage| usage.architecture).collect();
+    let missing = architectures
+        .difference(&reported)
+        .map(|number| format!("ptxas has not reported on sm_{number}"));
+    let excess = usage.iter().flat_map(|usage| {
+        let listed = SPILLS.iter().find(|(name, _)| usage.kernel.contains(name));
+        let blocks =
+            if (&*usage.kernel, usage.architecture) == SINGLE_BLOCK { 1 } else { MIN_BLOCKS };
+        let limits = [
+            ("spilled", usage.spilled_bytes, listed.map_or(USUAL_SPILL, |(_, bytes)| *bytes)),
+            ("shared", usage.shared_bytes, shared_memory(usage.architecture) / blocks),
+        ];
+        limits.into_iter().filter(|(_, bytes, limit)| bytes > limit).map(|(what, bytes, limit)| {
+            format!(
+                "{} on sm_{} has {bytes} bytes {what}, and may have {limit}",
+                usage.kernel, usage.architecture
+            )
+        })
+    });
+    missing.chain(excess).collect()
+}
+
+/// Of one multiprocessor, from the table of compute capabilities in CUDA's programming guide.
+fn shared_memory(architecture: u32) -> u32 {
+    1024 * match architecture {
+        ..=75 => 64,
+        80 | 87 => 164,
+        90 | 100 | 103 => 228,
+        _ => 100,
+    }
+}
