@@ -24,6 +24,9 @@ impl BackendArgs {
     /// refuse a key that might fit.
     pub(crate) fn builder(self) -> Builder {
         let builder = Prover::builder().device(self.device).memory_budget(u64::MAX);
+        // SAFETY: proofbay replaces a prepared file only by renaming. If another program writes to
+        // one, the command dies or its proof fails to verify, and nothing is written.
+        let builder = unsafe { builder.map_large_keys() };
         let builder = self.backend.into_iter().fold(builder, Builder::backend);
         self.options.into_iter().fold(builder, |builder, (name, value)| builder.option(name, value))
     }

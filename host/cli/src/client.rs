@@ -27,11 +27,18 @@ pub(crate) struct ClientArgs {
 
 impl ClientArgs {
     pub(crate) async fn connect(&self) -> Result<Client> {
-        let credentials = Credentials {
+        Client::connect(&self.addr, self.credentials()).await
+    }
+
+    pub(crate) fn connect_lazily(&self) -> Result<Client> {
+        Client::connect_lazily(&self.addr, self.credentials())
+    }
+
+    fn credentials(&self) -> Credentials {
+        Credentials {
             tls_ca: self.tls_ca.clone(),
             tls_identity: self.tls_cert.clone().zip(self.tls_key.clone()),
             token_file: self.token_file.clone(),
-        };
-        Client::connect(&self.addr, credentials).await
+        }
     }
 }

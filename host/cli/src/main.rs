@@ -14,7 +14,8 @@ use clap::Parser;
 use proofbay_backend_cpu::Cpu;
 
 use crate::commands::{
-    demo, doctor, drain, jobs, params, prove, sample, serve, setup, status, submit, verify,
+    demo, doctor, drain, jobs, params, plan, processor, prove, sample, serve, setup, status,
+    submit, verify,
 };
 
 /// A Groth16 proving engine for Filecoin.
@@ -51,6 +52,10 @@ enum Command {
     Params(params::Args),
     /// Tell whether this machine will do, and what to change if not.
     Doctor(doctor::Args),
+    /// Tell what each kind needs of cards, memory and disk, on this machine or a described one.
+    Plan(plan::Args),
+    /// Serve as an external processor for damocles, by way of a daemon.
+    Processor(processor::Args),
     #[command(name = proofbay_runtime::WORKER_ARGUMENT, hide = true)]
     Worker,
 }
@@ -78,6 +83,8 @@ fn main() -> ExitCode {
         Command::Backend(args) => commands::backend::run(args),
         Command::Params(args) => params::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Plan(args) => plan::run(args),
+        Command::Processor(args) => processor::run(args),
         Command::Worker => proofbay_runtime::run_worker::<Cpu>()
             .map(drop)
             .context("only `proofbay serve` starts workers"),

@@ -1,10 +1,11 @@
 //! A client for a daemon.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use proofbay_filecoin::Request;
+use tonic::Code;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
@@ -12,11 +13,16 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity
 
 use crate::Address;
 use crate::files::{read_pem, read_token};
+use crate::rpc::STOPPED_MESSAGE;
 use crate::rpc::control::control_client::ControlClient;
 use crate::rpc::control::*;
 use crate::rpc::cuzk::await_proof_response::Status;
 use crate::rpc::cuzk::proving_engine_client::ProvingEngineClient;
 use crate::rpc::cuzk::{AwaitProofResponse, CancelProofRequest, ProveRequest};
+
+/// Each pause of a patient call is a quarter of its wait so far, within these bounds.
+const MIN_PAUSE: Duration = Duration::from_millis(100);
+const MAX_PAUSE: Duration = Duration::from_secs(10);
 
 /// The files with which a client and a daemon authenticate each other.
 pub struct Credentials {
@@ -44,6 +50,24 @@ impl Interceptor for Bearer {
 impl Client {
     /// Fails at once if no daemon answers.
     pub async fn connect(address: &Address, credentials: Credentials) -> Result<Self> {
+        let (endpoint, bearer) = Self::endpoint(address, credentials)?;
+        let channel = endpoint.connect().await.map_err(|error| {
+            let error = anyhow::Error::from(error);
+            let cause = error.root_cause();
+            anyhow!("cannot reach a daemon at {address}: {cause}; start `proofbay serve`, or check --addr")
+        })?;
+        Ok(Self(InterceptedService::new(channel, bearer)))
+    }
+
+    /// Connects at the first call, and again whenever the connection has been lost.
+    pub fn connect_lazily(address: &Address, credentials: Credentials) -> Result<Self> {
+        let (endpoint, bearer) = Self::endpoint(address, credentials)?;
+        // A call is silent until its proof is ready, so only a ping finds a machine that has died.
+        let endpoint = endpoint.http2_keep_alive_interval(Duration::from_secs(60));
+        Ok(Self(InterceptedService::new(endpoint.connect_lazy(), bearer)))
+    }
+
+    fn endpoint(address: &Address, credentials: Credentials) -> Result<(Endpoint, Bearer)> {
         let token = credentials.token_file.as_deref().map(read_token).transpose()?;
         let bearer = Bearer(token.map(|token| format!("Bearer {token}").parse()).transpose()?);
         let endpoint = match (address, &credentials.tls_ca) {
@@ -58,15 +82,7 @@ impl Client {
             (Address::Tcp(address), None) => Endpoint::from_shared(format!("http://{address}"))?,
             (unix, _) => Endpoint::from_shared(unix.to_string())?,
         };
-        let channel =
-            endpoint.connect_timeout(Duration::from_secs(10)).connect().await.map_err(|error| {
-                let error = anyhow::Error::from(error);
-                let cause = error.root_cause();
-                anyhow!(
-                    "cannot reach a daemon at {address}: {cause}; start `proofbay serve`, or check --addr"
-                )
-            })?;
-        Ok(Self(InterceptedService::new(channel, bearer)))
+        Ok((endpoint.connect_timeout(Duration::from_secs(10)), bearer))
     }
 
     /// The daemon's state now.
@@ -117,9 +133,45 @@ impl Client {
 
     /// The result of a job that has completed. Dropping the future cancels the job.
     pub async fn prove(&self, request: &Request) -> Result<AwaitProofResponse> {
-        let request = || ProveRequest { submit: Some(request.clone().into()) };
-        let result =
-            call(async || self.proving().prove(request()).await).await?.result.unwrap_or_default();
+        self.prove_within(request, Duration::ZERO).await
+    }
+
+    /// As [`Self::prove`]. While the daemon is away, draining or full, the job is sent again, for up to
+    /// `patience` from the first refusal.
+    pub async fn prove_within(
+        &self,
+        request: &Request,
+        patience: Duration,
+    ) -> Result<AwaitProofResponse> {
+        let mut first_refusal = None;
+        let result = loop {
+            let send = || async {
+                self.proving().prove(ProveRequest { submit: Some(request.clone().into()) }).await
+            };
+            let status = match resending(send).await {
+                Ok(response) => match response.result.unwrap_or_default() {
+                    result if result.error_message == STOPPED_MESSAGE => {
+                        tonic::Status::unavailable(STOPPED_MESSAGE)
+                    }
+                    result => break result,
+                },
+                Err(status) => status,
+            };
+            let is_first = first_refusal.is_none();
+            let waited = first_refusal.get_or_insert_with(Instant::now).elapsed();
+            let may_pass = matches!(status.code(), Code::Unavailable | Code::ResourceExhausted)
+                || std::error::Error::source(&status).is_some();
+            if !may_pass || waited >= patience {
+                return Err(status_to_error(status));
+            } else if is_first {
+                tracing::warn!(
+                    request.request_id,
+                    "waiting for the daemon: {}",
+                    status_to_error(status)
+                );
+            }
+            tokio::time::sleep((waited / 4).clamp(MIN_PAUSE, MAX_PAUSE)).await;
+        };
         let error = result.error_message.replace(char::is_control, " ");
         ensure!(result.status() == Status::Completed, error);
         Ok(result)
@@ -134,14 +186,21 @@ impl Client {
     }
 }
 
+async fn call<T>(call: impl AsyncFn() -> tonic::Result<tonic::Response<T>>) -> Result<T> {
+    resending(|| call()).await.map_err(status_to_error)
+}
+
 /// Makes a call, and makes it again if a closing connection kept it from the daemon. gRPC's Go and
 /// C++ clients do that by themselves.
-async fn call<T>(call: impl AsyncFn() -> tonic::Result<tonic::Response<T>>) -> Result<T> {
+async fn resending<T, F>(call: impl Fn() -> F) -> tonic::Result<T>
+where
+    F: Future<Output = tonic::Result<tonic::Response<T>>>,
+{
     let mut retries = 3;
     loop {
         match call().await {
             Err(status) if retries > 0 && was_never_taken(&status) => retries -= 1,
-            outcome => return outcome.map(tonic::Response::into_inner).map_err(status_to_error),
+            outcome => return outcome.map(tonic::Response::into_inner),
         }
     }
 }

@@ -27,7 +27,7 @@ pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
 }
 
 /// Reads UTF-8 or, after a byte order mark, UTF-16.
-pub(crate) fn read_text(path: &Path, limit: usize) -> Result<String> {
+pub fn read_text(path: &Path, limit: usize) -> Result<String> {
     let bytes = read(path, limit)?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!is_malformed, "it is not UTF-8 text; save it as that");

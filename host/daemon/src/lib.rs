@@ -1,4 +1,4 @@
-//! The daemon that Curio calls, a client for it, and the checks of `proofbay doctor`.
+//! The daemon that Curio calls, a client for it, and what `doctor`, `plan` and `processor` do.
 //!
 //! This is the inside of the `proofbay` binary, and no part of the stable interface: that is the
 //! daemon's flags, config keys, routes and metrics. Programs that prove use `proofbay-prover`.
@@ -26,6 +26,8 @@ mod jobs;
 mod key_watch;
 pub mod logging;
 mod metrics;
+pub mod plan;
+pub mod processor;
 mod proving;
 mod readiness;
 mod request_limits;

@@ -150,7 +150,7 @@ impl ProvingEngine for ProvingService {
         let key = Arc::new(self.0.key(circuit(&request.get_ref().circuit_id)?));
         let start = Instant::now();
         let already_loaded = self.0.engine.preload(key).await.map_err(|failure| match failure {
-            Failure::NeverFits { .. } | Failure::NoRoomForKey(_) => {
+            Failure::NeverFits { .. } | Failure::NoDeviceFits { .. } | Failure::NoRoomForKey(_) => {
                 Status::resource_exhausted(failure.to_string())
             }
             _ => Status::failed_precondition(failure.to_string()),

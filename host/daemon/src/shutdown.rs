@@ -152,7 +152,7 @@ impl Daemon {
 
     fn cancel_jobs(&self, matches: impl Fn(Kind) -> bool) {
         for job in self.jobs.unfinished().iter().filter(|job| matches(job.kind)) {
-            let _ = job.cancelled.set("the daemon stopped before the job ended; send it again");
+            let _ = job.cancelled.set(rpc::STOPPED_MESSAGE);
         }
     }
 }

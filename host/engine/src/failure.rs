@@ -20,7 +20,7 @@ pub enum Failure {
     )]
     NoRoomInQueue { needed: ByteSize, free: ByteSize, total: ByteSize },
     #[error(
-        "{name} needs {needed} of memory, and the budget of {total} leaves it {room}; raise memory.total_budget, or use a larger machine"
+        "{name} needs {needed} of memory, and the budget of {total} leaves it {room}; raise memory.total_budget, prepare the key, or use a larger machine"
     )]
     NeverFits { name: String, needed: ByteSize, room: ByteSize, total: ByteSize },
     #[error(
@@ -34,6 +34,8 @@ pub enum Failure {
     /// It might start once another program has freed the devices' memory.
     #[error("the backend cannot serve: {0}")]
     NoDeviceMemory(String),
+    #[error("no device can take the {name} key: {reason}")]
+    NoDeviceFits { name: String, reason: String },
     #[error("every device for this job is retired; the last fault was: {0}")]
     AllRetired(String),
     #[error("every device is reserved for other kinds than {0}; change gpus.reserve")]

@@ -15,6 +15,8 @@ mod failure;
 mod job;
 mod keys;
 mod log;
+#[doc(hidden)]
+pub mod memory;
 mod memory_limit;
 mod scheduler;
 mod settings;
@@ -28,7 +30,7 @@ pub use engine::Engine;
 pub use events::{Event, Phase, PhaseEvent, STANDBY_DEVICE, TIMING_TARGET, device_name};
 pub use failure::{BoxError, Failure};
 pub use job::{DecodedRequest, JobHandle, Rejection, Reservation};
-pub use keys::{KeySource, ReadOptions};
+pub use keys::{KeySource, NotMappable, ReadOptions};
 pub use memory_limit::memory_limit;
 pub use scheduler::{Canary, JobTimes, Kind, Obstacle};
 pub use settings::Settings;

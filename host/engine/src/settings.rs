@@ -14,6 +14,9 @@ pub struct Settings {
     pub eviction_min_idle: Duration,
     /// The most partitions in one call to the backend.
     pub max_batch: usize,
+    /// Whether, where that is 1, a job's partitions whose witnesses are ready share a call even so, on
+    /// a device with memory of its own. They wait for nothing.
+    pub batch_ready: bool,
     /// How long after it was accepted a job stops waiting for a batch to fill.
     pub max_batch_wait: Duration,
     /// Whether a job may pass older ones of its priority, to follow one of its kind.
@@ -30,6 +33,18 @@ pub struct Settings {
     pub backups: bool,
     /// How often an idle worker must give the known answer again, if at all.
     pub probe_interval: Option<Duration>,
+    pub(crate) maps_in_process: bool,
+}
+
+impl Settings {
+    /// Lets a backend in this process prove from a mapped file, if the key is too large to copy.
+    ///
+    /// # Safety
+    ///
+    /// No prepared key's file may be cut or written to while it is in use.
+    pub unsafe fn map_large_keys(&mut self) {
+        self.maps_in_process = true;
+    }
 }
 
 impl Default for Settings {
@@ -38,6 +53,7 @@ impl Default for Settings {
             budget: memory_limit(),
             eviction_min_idle: Duration::from_secs(300),
             max_batch: 1,
+            batch_ready: true,
             max_batch_wait: Duration::from_secs(10),
             sort_by_type: false,
             lookahead: 1,
@@ -45,6 +61,7 @@ impl Default for Settings {
             retry: true,
             backups: false,
             probe_interval: None,
+            maps_in_process: false,
         }
     }
 }

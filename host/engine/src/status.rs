@@ -122,7 +122,7 @@ impl Engine {
                 .filter(|(_, key)| matches!(key.state, KeyState::Reading | KeyState::Resident(_)));
             let keys = in_memory.map(|(id, key)| KeyStatus {
                 name: key.spec.name.clone(),
-                bytes: key.cost.bytes,
+                bytes: key.counted_bytes(),
                 is_read: key.resident().is_some(),
                 on_device: key.is_on_any_device(),
                 users: scheduler.key_users(id),

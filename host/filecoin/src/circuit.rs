@@ -1,7 +1,7 @@
 //! The twenty circuits: their names, and compiling them.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::str::FromStr;
 
 use proofbay_groth16::{CompileError, CompiledCircuit};
@@ -71,6 +71,25 @@ impl CircuitId {
         }
     }
 
+    /// The partitions of one proof. For a PoRep it is those of the interactive types.
+    pub fn partitions(self) -> usize {
+        match self.kind {
+            Kind::PoRep => porep::seal_proof(1, self.size).partitions().into(),
+            Kind::Snap => snap::params(self.size).partition_count,
+            Kind::WindowPoSt | Kind::WinningPoSt => 1,
+        }
+    }
+
+    /// At least the memory of one witness, for plans that are made without a request. A PoSt's is
+    /// dense. In the other kinds, under one variable in 32 is more than a bit.
+    pub fn witness_bytes(self, compiled: &CompiledCircuit) -> u64 {
+        let variables = u64::from(compiled.view().variables);
+        let wide =
+            if matches!(self.kind, Kind::PoRep | Kind::Snap) { variables / 32 } else { variables };
+        // Two bitmaps and the ranks of one take 20 bytes for each 64 variables.
+        32 * wide + 20 * variables.div_ceil(64) + 8
+    }
+
     /// Upstream's name for the circuit's key files, which changes whenever the circuit does.
     pub(crate) fn file_stem(self) -> String {
         let identifier = match self.kind {
@@ -82,13 +101,6 @@ impl CircuitId {
         let identifier = identifier.expect("upstream knows its own circuits");
         format!("v{}-{identifier}", storage_proofs_core::parameter_cache::VERSION)
     }
-}
-
-/// The folder for compiled circuits and other caches: `PROOFBAY_CACHE`, or else `proofbay` in the
-/// user's cache folder.
-pub fn cache_folder() -> Option<PathBuf> {
-    let chosen = std::env::var_os("PROOFBAY_CACHE").filter(|folder| !folder.is_empty());
-    chosen.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("proofbay")))
 }
 
 impl fmt::Display for CircuitId {

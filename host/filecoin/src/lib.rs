@@ -10,6 +10,8 @@
 
 mod aggregator_cache;
 mod circuit;
+#[doc(hidden)]
+pub mod damocles;
 mod envelope;
 mod gadgets;
 mod job;
@@ -24,11 +26,12 @@ mod snap;
 mod upstream;
 mod wire;
 
-pub use circuit::{CircuitId, Kind, UnknownCircuit, cache_folder};
+pub use circuit::{CircuitId, Kind, UnknownCircuit};
 pub use envelope::{Envelope, ProofError};
 pub use gadgets::poseidon::warm_up;
 pub use job::{Job, WitnessPath};
 pub use keys::{KeyFolder, Listing, MakeKeyError};
+pub use proofbay_groth16::cache_folder;
 pub use request::{MAX_REQUEST_BYTES, Request, RequestError};
 pub use sample::{SampleError, sample, sample_without_data};
 pub use size::SectorSize;

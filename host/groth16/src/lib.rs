@@ -19,7 +19,7 @@ mod witness;
 pub use blstrs::Scalar as Fr;
 
 pub use aggregate::{AggregateError, Aggregator};
-pub use circuit::{CircuitBuilder, CompileError, CompiledCircuit};
+pub use circuit::{CircuitBuilder, CompileError, CompiledCircuit, cache_folder};
 #[allow(deprecated)]
 pub use compat::{Draft, Image, Tape};
 pub use key::{

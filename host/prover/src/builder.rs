@@ -20,6 +20,7 @@ pub struct Builder {
     params: PathBuf,
     prepared: Option<PathBuf>,
     memory_budget: Option<u64>,
+    maps_large_keys: bool,
 }
 
 impl Builder {
@@ -31,6 +32,7 @@ impl Builder {
             params: filecoin::default_params_folder(),
             prepared: None,
             memory_budget: None,
+            maps_large_keys: false,
         }
     }
 
@@ -66,6 +68,15 @@ impl Builder {
         Self { memory_budget: Some(bytes), ..self }
     }
 
+    /// Has a prepared key that is too large for the memory proved from its mapped file.
+    ///
+    /// # Safety
+    ///
+    /// No prepared key's file may be cut or written to while it is in use.
+    pub unsafe fn map_large_keys(self) -> Self {
+        Self { maps_large_keys: true, ..self }
+    }
+
     /// Loads the backend, and opens its device.
     pub fn build(&self) -> Result<Prover, Error> {
         let (library, options) = self.load_backend()?;
@@ -79,6 +90,10 @@ impl Builder {
         settings.retry = false;
         settings.eviction_min_idle = Duration::ZERO;
         settings.budget = self.memory_budget.unwrap_or(settings.budget);
+        if self.maps_large_keys {
+            // SAFETY: the caller of this builder's `map_large_keys` has answered for the files.
+            unsafe { settings.map_large_keys() };
+        }
         Prover::start(settings, choice, self.key_folder())
     }
 

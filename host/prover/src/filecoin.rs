@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, SystemTime};
 
-use proofbay_engine::{BoxError, DecodedRequest, KeySource, ReadOptions};
+use proofbay_engine::{BoxError, DecodedRequest, KeySource, NotMappable, ReadOptions};
 use proofbay_filecoin::{CircuitId, Envelope, Job, KeyFolder, Kind};
 use proofbay_groth16::{
     CompileError, CompiledCircuit, KeyDamage, KeyError, KeyForm, Proof, Statement, Verifier,
@@ -149,6 +149,11 @@ impl KeySource for FilecoinKey {
         Ok(compile(self.circuit)?)
     }
 
+    fn is_mappable(&self, best_form: KeyForm) -> bool {
+        let key = self.policy().folder.open_prepared(self.circuit);
+        key.is_some_and(|key| key.is_ok_and(|key| key.form() <= best_form))
+    }
+
     fn read(&self, circuit: CompiledCircuit) -> Result<(KeyMaterial, Verifier), BoxError> {
         self.read_with(circuit, ReadOptions::default())
     }
@@ -185,6 +190,9 @@ impl KeySource for FilecoinKey {
                 );
             }
             None => {}
+        }
+        if !options.may_copy() {
+            return Err(NotMappable.into());
         }
         Ok(key_files::read(&params, &vk, circuit, options)?)
     }

@@ -32,7 +32,8 @@ pub(crate) fn read_prepared(
     if key.form() > options.best_form {
         Err(PreparedDamage::Derived.in_file(path))
     } else if options.may_map() {
-        // SAFETY: only the engine sets that option, and only where workers alone read the points.
+        // SAFETY: only the engine sets that option, and only where workers alone read the points, or
+        // the program has promised that the file does not change.
         unsafe { key.map(circuit, options.progress) }
     } else {
         key.read(circuit, options.progress)

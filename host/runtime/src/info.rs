@@ -26,6 +26,7 @@ pub struct BackendInfo {
     /// Its devices by ordinal, or why it cannot list them.
     pub devices: Result<Vec<DeviceInfo>, String>,
     takes_derived_keys: bool,
+    limits_locking: bool,
     capabilities: u64,
 }
 
@@ -81,6 +82,7 @@ impl BackendInfo {
                 Err(error) => Err(one_line(&error.message)),
             },
             takes_derived_keys: library.derived_key_table().is_some(),
+            limits_locking: library.loading_table().is_some(),
             capabilities: description.capabilities.0,
         }
     }
@@ -101,6 +103,11 @@ impl BackendInfo {
             true => KeyForm::Derived,
             false => KeyForm::Prepared,
         }
+    }
+
+    /// Whether it can be told how much of a mapped key it may page-lock. An older one may lock all.
+    pub fn limits_locking(&self) -> bool {
+        self.limits_locking
     }
 
     /// Whether the backend claims `capability`.

@@ -5,5 +5,6 @@ mod commands;
 mod daemon;
 mod doctor;
 mod params;
+mod plan;
 mod prepared;
 mod sandbox;

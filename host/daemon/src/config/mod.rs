@@ -111,8 +111,13 @@ impl Flags {
 impl Config {
     /// Without a file, every key has its default.
     pub(crate) fn read(flags: &Flags) -> Result<Self> {
-        let Some(path) = &flags.config else { return Self::parse("", flags, memory_limit()) };
-        let read = || Self::parse(&files::read_text(path, MAX_BYTES)?, flags, memory_limit());
+        Self::read_for(flags, memory_limit())
+    }
+
+    /// For a machine with so much `memory`.
+    pub(crate) fn read_for(flags: &Flags, memory: u64) -> Result<Self> {
+        let Some(path) = &flags.config else { return Self::parse("", flags, memory) };
+        let read = || Self::parse(&files::read_text(path, MAX_BYTES)?, flags, memory);
         read().with_context(|| format!("cannot use the config file {path:?}"))
     }
 
@@ -223,6 +228,7 @@ fn engine_settings(file: &File, budget: u64) -> Settings {
     }
     if let Some(count) = &file.max_batch_size {
         settings.max_batch = count.0;
+        settings.batch_ready = false;
     }
     if let Some(milliseconds) = &file.max_batch_wait_ms {
         settings.max_batch_wait = Duration::from_millis(milliseconds.0 as u64);

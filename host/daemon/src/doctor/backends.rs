@@ -12,25 +12,25 @@ use crate::backend::{check_loadable, has_driver, start_for_doctor};
 use crate::config::Config;
 use crate::readiness::devices_for;
 
-/// The least device memory with which every 32 GiB circuit can be proved.
-const DEVICE_BYTES: u64 = 15 * GIB;
+/// What a card of 10 GB reports, which is the smallest on which every 32 GiB circuit can be proved.
+const DEVICE_BYTES: u64 = 19 * GIB / 2;
 
 pub(super) fn driver(findings: &mut Findings<'_>) {
     let text = std::fs::read_to_string("/proc/driver/nvidia/version").unwrap_or_default();
     let major =
         |word: &str| word.split_once('.')?.0.parse::<u32>().ok().filter(|&major| major >= 100);
     match text.split_whitespace().find_map(|word| Some((word, major(word)?))) {
-        Some((version, 580..)) => findings.ok("driver", format!("NVIDIA {version}")),
+        Some((version, 525..)) => findings.ok("driver", format!("NVIDIA {version}")),
         Some((version, _)) => findings.warning(
             "driver",
             format!("NVIDIA {version} is too old for the cuda backend"),
-            "install 580 or later",
+            "install 525 or later",
         ),
         None if has_driver() => findings.ok("driver", "a GPU driver is there".into()),
         None => findings.warning(
             "driver",
             "there is no NVIDIA driver, so only small sectors are practical".into(),
-            "install NVIDIA's driver, 580 or later; in a container, pass the GPU through",
+            "install NVIDIA's driver, 525 or later; in a container, pass the GPU through",
         ),
     }
 }
@@ -82,7 +82,7 @@ pub(super) async fn devices(findings: &mut Findings<'_>, config: &Arc<Config>) -
                 findings.warning(
                     "device",
                     format!("{name}, works, but its {memory} are too few for 32 GiB sectors"),
-                    "use a card with 16 GB or more",
+                    "use a card with 10 GB or more",
                 );
             }
             (Condition::Ready, _) => {

@@ -10,14 +10,14 @@ use crate::config::Config;
 use crate::key_watch::KeyFiles;
 use crate::rpc::kind_name;
 
-/// Checks each key without reading its points, and returns the largest with its file's size.
+/// Checks each key without reading its points.
 pub(super) fn check(
     findings: &mut Findings<'_>,
     config: &Config,
     files: &KeyFiles,
     best_form: KeyForm,
     other_network: Option<&NetworkCheck>,
-) -> Option<(u64, CircuitId)> {
+) {
     for circuit in files.circuits() {
         let is_prepared = check_prepared(findings, config, circuit, best_form);
         match open(config, circuit, is_prepared) {
@@ -48,12 +48,6 @@ pub(super) fn check(
             ),
         );
     }
-    let size = |circuit| {
-        let paths =
-            [config.keys.folder.params_path(circuit), config.keys.folder.prepared_path(circuit)];
-        Some((paths.iter().find_map(|path| path.metadata().ok())?.len(), circuit))
-    };
-    files.circuits().filter_map(size).max()
 }
 
 /// Returns whether the circuit has a prepared file that would serve.

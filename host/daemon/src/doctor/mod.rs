@@ -2,6 +2,7 @@
 //! has a check of its own, that is the one that is run.
 
 mod backends;
+mod capacity;
 mod keys;
 mod proofs;
 mod system;
@@ -98,11 +99,11 @@ pub async fn examine(
     let engine = backends::devices(&mut findings, &config).await;
     let form = engine.as_ref().map_or(KeyForm::Derived, |it| it.status().backend.best_key_form);
     let files = KeyFiles::scan(&config, form, &KeyFiles::default());
-    let largest_key =
-        keys::check(&mut findings, &config, &files, form, options.other_network.as_ref());
-    system::memory(&mut findings, &config, largest_key);
+    keys::check(&mut findings, &config, &files, form, options.other_network.as_ref());
+    system::memory(&mut findings, &config);
 
     let Some(engine) = engine else { return Ok(()) };
+    capacity::check(&mut findings, &config, &files, &engine).await;
     if options.prove && is_daemon_running {
         let text = "nothing is proved beside a running daemon, which needs the memory".into();
         findings.problem(

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use bytesize::{ByteSize, GIB};
-use proofbay_filecoin::CircuitId;
 use rustix::process::{Resource, getrlimit};
 
 use super::Findings;
@@ -13,8 +12,8 @@ use crate::files::check_writable_folder;
 use crate::sockets::{self, bind, handover};
 use crate::{Address, grpc, ulimit};
 
-/// The least budget with which every 32 GiB circuit can be proved.
-const BUDGET_BYTES: u64 = 63 * GIB;
+/// The least budget with which every 32 GiB circuit can be proved, one at a time and with prepared keys.
+const BUDGET_BYTES: u64 = 8 * GIB;
 
 /// Returns whether a daemon, or systemd for one, may have the sockets.
 pub(super) async fn sockets(findings: &mut Findings<'_>, config: &Config) -> bool {
@@ -87,11 +86,7 @@ fn check_trace_folder(trace: &std::path::Path) -> anyhow::Result<()> {
     check_writable_folder(&folder)
 }
 
-pub(super) fn memory(
-    findings: &mut Findings<'_>,
-    config: &Config,
-    largest_key: Option<(u64, CircuitId)>,
-) {
+pub(super) fn memory(findings: &mut Findings<'_>, config: &Config) {
     let system = rustix::system::sysinfo();
     let [machine, limit, budget] = [
         system.totalram * u64::from(system.mem_unit),
@@ -113,25 +108,14 @@ pub(super) fn memory(
             "it sets no memory limit".into()
         },
     );
-    // The file's size is a lower bound: a loaded key and the requests' share of the budget need
-    // more.
-    match largest_key.filter(|(bytes, _)| *bytes > budget.0) {
-        Some((bytes, circuit)) => findings.problem(
-            "memory",
-            format!("the budget of {budget} cannot hold the {circuit} key, of {}", ByteSize(bytes)),
-            remedy,
-        ),
-        None if budget.0 < BUDGET_BYTES => {
-            findings.warning(
-                "memory",
-                format!(
-                    "the budget is {budget}, and a 32 GiB WindowPoSt needs {}",
-                    ByteSize(BUDGET_BYTES)
-                ),
-                remedy,
-            );
-        }
-        None => findings.ok("memory", format!("the budget is {budget}")),
+    if budget.0 < BUDGET_BYTES {
+        let text = format!(
+            "the budget is {budget}, and a 32 GiB WindowPoSt needs {}",
+            ByteSize(BUDGET_BYTES)
+        );
+        findings.warning("memory", text, remedy);
+    } else {
+        findings.ok("memory", format!("the budget is {budget}"));
     }
     match getrlimit(Resource::Memlock).current.map(ByteSize) {
         Some(locked) if locked < budget && has_driver() => findings.warning(

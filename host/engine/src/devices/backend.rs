@@ -10,7 +10,9 @@ use proofbay_runtime::executor::{Executor, Fault, InProcess, MAX_BATCH, Worker};
 use proofbay_runtime::{BackendInfo, DeviceInfo, Library, LibraryFile};
 
 use super::known_answer::KnownAnswer;
+use super::placement::Placement;
 use crate::Failure;
+use crate::Settings;
 use crate::scheduler::BackendLimits;
 use crate::threads::threads_or_all;
 
@@ -74,13 +76,6 @@ enum Host {
     Workers(Arc<KnownAnswer>),
 }
 
-/// A device that is to be used.
-pub(super) struct Placement {
-    pub(super) ordinal: u32,
-    /// The only kinds that it takes, unless this is empty.
-    pub(super) reserved_for: Vec<&'static str>,
-}
-
 impl Backend {
     /// Asks the library what it is and which devices it has.
     pub(crate) async fn new(
@@ -124,9 +119,14 @@ impl Backend {
         self.info.best_key_form()
     }
 
+    pub(crate) fn limits_locking(&self) -> bool {
+        self.info.limits_locking()
+    }
+
     /// Whether a key that was read for another backend will do.
-    pub(crate) fn takes(&self, key: &ProvingKey) -> bool {
-        key.form() <= self.best_key_form() && (self.has_workers() || !key.is_mapped())
+    pub(crate) fn takes(&self, key: &ProvingKey, settings: &Settings) -> bool {
+        let may_map = self.has_workers() || settings.maps_in_process;
+        key.form() <= self.best_key_form() && (may_map || !key.is_mapped())
     }
 
     /// How events name it.
@@ -162,22 +162,8 @@ impl Backend {
     }
 
     pub(super) fn placements(&self) -> Result<Vec<Placement>, Failure> {
-        let chosen = self.choice.devices.iter().map(|wanted| self.find_device(wanted));
-        let chosen: Vec<_> = chosen.collect::<Result<_, _>>()?;
-        let mut placements: Vec<_> = (0..self.devices.len() as u32)
-            .filter(|ordinal| chosen.is_empty() || chosen.contains(ordinal))
-            .map(|ordinal| Placement { ordinal, reserved_for: Vec::new() })
-            .collect();
-        for (kind, device) in &self.choice.reserved {
-            let ordinal = self.find_device(device)?;
-            let placement = placements.iter_mut().find(|placement| placement.ordinal == ordinal);
-            let unused = format!("device {device:?} is reserved, but is not among those to use");
-            placement.ok_or(Failure::Backend(unused))?.reserved_for.push(kind);
-        }
-        match placements.is_empty() {
-            true => Err(Failure::Backend(format!("{:?} finds no device", self.info.name))),
-            false => Ok(placements),
-        }
+        let devices = self.devices.iter().map(|device| (&*device.name, &*device.uuid));
+        self.choice.placements(&self.info.name, &Vec::from_iter(devices))
     }
 
     /// An executor that has opened the device and, if it is a worker, given the known answer.
@@ -206,21 +192,6 @@ impl Backend {
 
     fn options(&self) -> &[(String, String)] {
         self.choice.options.as_deref().unwrap_or_default()
-    }
-
-    /// The ordinal of the device with this ordinal or UUID.
-    fn find_device(&self, wanted: &str) -> Result<u32, Failure> {
-        let all = || (0..).zip(&self.devices);
-        let is_wanted = |(ordinal, device): &(u32, &DeviceInfo)| {
-            wanted.trim().parse() == Ok(*ordinal)
-                || !device.uuid.is_empty() && device.uuid.eq_ignore_ascii_case(wanted.trim())
-        };
-        all().find(is_wanted).map(|(ordinal, _)| ordinal).ok_or_else(|| {
-            let list = all().map(|(n, device)| format!("{n} ({} {})", device.name, device.uuid));
-            let list = list.collect::<Vec<_>>().join(", ").replace(" )", ")");
-            let name = &self.info.name;
-            Failure::Backend(format!("{name:?} has no device {wanted:?}; it has [{list}]"))
-        })
     }
 }
 

@@ -45,7 +45,12 @@ impl KnownAnswer {
         let points = KeyFile::open(&path, &path, &circuit)?.decode(true, &|_, _| ())?;
         let material = Arc::new(KeyMaterial { circuit, points, path });
         Ok(Self {
-            key: SharedKey { id: 0, evictable: true, material },
+            key: SharedKey {
+                id: 0,
+                evictable: true,
+                lockable_bytes: proofbay_plugin_api::Loading::IN_MEMORY,
+                material,
+            },
             witness: Arc::new(PackedWitness::from_circuit(Chain, None)?),
             proof: create_proof(Chain, &parameters, Fr::ZERO, Fr::ZERO)?,
             _file: file,

@@ -2,6 +2,7 @@
 
 mod backend;
 mod known_answer;
+mod placement;
 mod standby;
 mod supervisor;
 mod swap;

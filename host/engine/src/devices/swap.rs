@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use proofbay_plugin_api::ErrorClass;
+use proofbay_plugin_api::{ErrorClass, Loading};
 use proofbay_runtime::executor::{Executor, Fault};
 use tokio::time::timeout;
 
-use super::backend::Placement;
+use super::placement::Placement;
 use super::supervisor::Supervisor;
 use super::{Backend, next_device_id, shut_down_all};
 use crate::scheduler::DeviceState;
@@ -77,6 +77,7 @@ impl Engine {
             let executor = started.map_err(|fault| fault.to_string());
             let mut device = DeviceState::new(next_device_id(), ordinal, reserved_for, executor);
             device.backend = backend.label();
+            device.memory_bytes = backend.device(ordinal).memory_bytes;
             device
         };
         let devices: Vec<_> = placements.into_iter().zip(started).map(device).collect();
@@ -90,8 +91,10 @@ impl Engine {
             if replaced.needs_queries() != backend.needs_queries() {
                 scheduler.keys.invalidate_all();
             }
-            let unfit =
-                scheduler.keys.all_resident().filter(|(_, key)| !backend.takes(key.points()));
+            let unfit = scheduler
+                .keys
+                .all_resident()
+                .filter(|(_, key)| !backend.takes(key.points(), &scheduler.settings));
             for id in Vec::from_iter(unfit.map(|(id, _)| id)) {
                 scheduler.keys.revoke(id);
             }
@@ -179,8 +182,10 @@ impl Engine {
     /// Another backend has another footprint.
     async fn update_key_costs(&self) {
         for key in self.lease_each() {
-            let cost = timeout(FOOTPRINT_TIMEOUT, self.key_cost(&key.spec, key.key.circuit()));
-            if let Ok(Ok(cost)) = cost.await {
+            // A key that was counted in full may be locked in full.
+            let is_mapped = key.key.shared.lockable_bytes != Loading::IN_MEMORY;
+            let cost = self.key_cost(&key.spec, key.key.circuit(), is_mapped);
+            if let Ok(Ok(cost)) = timeout(FOOTPRINT_TIMEOUT, cost).await {
                 self.update(|scheduler| scheduler.keys.set_cost(key.id(), cost));
             }
         }

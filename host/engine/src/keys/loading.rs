@@ -3,27 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{join_all, select_ok};
-use proofbay_groth16::CompiledCircuit;
-use proofbay_plugin_api::{G1, G2};
+use futures_util::future::join_all;
+use proofbay_plugin_api::Loading;
 use proofbay_runtime::clock;
-use proofbay_runtime::executor::{Executor, Fault, KeyId, SharedKey};
+use proofbay_runtime::executor::{Executor, KeyId, SharedKey};
 use tokio::time::timeout;
 
-use super::{Key, KeyCost, KeySource, KeySpec, MeasuredKey, ReadOptions};
+use super::{Key, KeyCost, KeySource, MeasuredKey, NotMappable, ReadOptions};
 use crate::engine::drop_in_background;
 use crate::job::Job;
 use crate::scheduler::JobId;
-use crate::{BoxError, Engine, Event, Failure, Phase, PhaseEvent, run_detached};
-
-/// How often a backend may fail to give a footprint before the job does.
-const FOOTPRINT_ATTEMPTS: usize = 3;
-
-/// A backend's absurd footprint must not overflow the budget's sums.
-const MAX_FOOTPRINT_BYTES: u64 = 1 << 56;
-
-/// How long an urgent key waits for a device to give its footprint.
-const URGENT_FOOTPRINT_TIMEOUT: Duration = Duration::from_secs(1);
+use crate::{BoxError, Engine, Event, Failure, Phase, PhaseEvent, memory_limit, run_detached};
 
 /// How long a job whose key is in memory waits to hear whether the key's file has changed.
 const STAT_TIMEOUT: Duration = Duration::from_millis(250);
@@ -55,27 +45,42 @@ impl Engine {
     }
 
     /// After a worker's SIGBUS, which any mapped file may have caused: revokes the mapped keys, and has
-    /// keys copied from now on. So the next SIGBUS is the backend's own.
+    /// keys copied from now on where there is room. The next SIGBUS counts as the backend's own.
     pub(crate) fn stop_mapping_keys(&self) {
         self.update(|scheduler| {
             let mapped = scheduler.keys.all_resident().filter(|(_, key)| key.points().is_mapped());
-            for id in Vec::from_iter(mapped.map(|(id, _)| id)) {
-                scheduler.keys.may_map = false;
-                scheduler.key_damaged(id);
+            let mapped = Vec::from_iter(mapped.map(|(id, _)| id));
+            if !mapped.is_empty() && std::mem::take(&mut scheduler.keys.may_map) {
+                scheduler.keys.forget_costs();
+                mapped.into_iter().for_each(|id| scheduler.key_damaged(id));
             }
         });
     }
 
     pub(crate) async fn measure_key(self, key_id: KeyId, id: JobId, job: Arc<Job>) {
         let source = job.key_source();
-        let measured = async {
-            let compiler = source.clone();
-            let circuit = self.work_on_key(source.name(), move || compiler.compile()).await?;
-            let cost = self.key_cost(&source.spec(), &circuit).await?;
-            Ok((MeasuredKey { source, circuit }, cost))
-        };
-        let measured = measured.await;
+        let must_copy = self.update(|scheduler| scheduler.keys.not_mappable.remove(&source.name()));
+        let measured = self.measure(source, !must_copy).await;
         self.update(|scheduler| scheduler.key_measured(key_id, id, measured));
+    }
+
+    pub(super) async fn measure(
+        &self,
+        source: Arc<dyn KeySource>,
+        may_map: bool,
+    ) -> Result<(MeasuredKey, KeyCost), Failure> {
+        let spec = source.spec();
+        let best_form = self.backend().best_key_form();
+        let own_source = source.clone();
+        let compile =
+            move || Ok((own_source.compile()?, may_map && own_source.is_mappable(best_form)));
+        let (circuit, is_mappable) = self.work_on_key(source.name(), compile).await?;
+        let cost =
+            self.key_cost(&spec, &circuit, is_mappable && self.should_map(&spec, &circuit)).await;
+        if let Err(failure @ Failure::NoDeviceFits { .. }) = &cost {
+            self.emit(Event::KeyFailed { name: spec.name, error: failure.to_string() });
+        }
+        Ok((MeasuredKey { source, circuit }, cost?))
     }
 
     pub(crate) async fn read_key(self, id: KeyId, job: Arc<Job>, measured: Option<MeasuredKey>) {
@@ -84,9 +89,12 @@ impl Engine {
         drop(job);
         let evictable = source.is_evictable();
         let backend = self.backend();
-        // An urgent key is small, and must not depend on its storage once it is read.
-        let may_map =
-            evictable && backend.has_workers() && self.read(|scheduler| scheduler.keys.may_map);
+        let lockable_bytes = self.read(|scheduler| match scheduler.keys[id].cost.mapped_bytes {
+            0 => Loading::IN_MEMORY,
+            // A library's budget can be more than the machine has.
+            _ => scheduler.keys[id].lockable_bytes.min(memory_limit() / 2),
+        });
+        let may_copy = lockable_bytes == Loading::IN_MEMORY;
         let engine = self.clone();
         let name = source.name();
         let read = move || {
@@ -99,7 +107,8 @@ impl Engine {
             let options = ReadOptions {
                 queries: backend.needs_queries(),
                 best_form: backend.best_key_form(),
-                may_map,
+                may_map: !may_copy || engine.should_map(&source.spec(), &circuit),
+                may_copy,
                 progress: &progress,
             };
             let parts = source.read_with(circuit, options);
@@ -107,15 +116,22 @@ impl Engine {
             let duration = end - start;
             engine.emit(Event::Phase(PhaseEvent::ending_at(end, duration, Phase::KeyRead)));
 
-            let (material, verifier) = parts?;
+            let (material, verifier) = match parts {
+                Err(error) if error.is::<NotMappable>() && !may_copy => return Ok(None),
+                parts => parts?,
+            };
             engine.emit(Event::KeyRead { name, duration, form: material.points.form() });
-            let shared = SharedKey { id, evictable, material: Arc::new(material) };
-            Ok((Arc::new(Key { shared, verifier }), modified))
+            let shared = SharedKey { id, evictable, lockable_bytes, material: Arc::new(material) };
+            Ok(Some((Arc::new(Key { shared, verifier }), modified)))
         };
-        let outcome = self.work_on_key(name, read).await;
+        let Some(outcome) = self.work_on_key(name, read).await.transpose() else {
+            return self.update(|scheduler| scheduler.key_not_mappable(id));
+        };
         self.update(|scheduler| {
             // The backend may have been swapped meanwhile.
-            if outcome.as_ref().is_ok_and(|(key, _)| !self.backend().takes(key.points())) {
+            if let Ok((key, _)) = &outcome
+                && !self.backend().takes(key.points(), &scheduler.settings)
+            {
                 scheduler.keys.revoke(id);
             }
             scheduler.key_read(id, outcome);
@@ -153,80 +169,4 @@ impl Engine {
         drop_in_background(key).await;
         self.update(|scheduler| scheduler.key_freed(id));
     }
-
-    /// The host's memory for a key, and the backend's for every device that may get it.
-    pub(crate) async fn key_cost(
-        &self,
-        spec: &KeySpec,
-        circuit: &CompiledCircuit,
-    ) -> Result<KeyCost, Failure> {
-        let backend = self.backend();
-        let overlaps = backend.limits().overlaps;
-        let own = KeyCost { bytes: host_bytes(circuit, backend.needs_queries()), streams: false };
-        let asked = self.add_footprint(own.bytes, spec, circuit, overlaps);
-        // A non-evictable key is small and urgent. It does not wait for a device that is frozen or,
-        // without overlap, has a call.
-        match (spec.evictable, overlaps) {
-            (true, _) => asked.await,
-            (false, true) => {
-                timeout(URGENT_FOOTPRINT_TIMEOUT, asked).await.unwrap_or(Ok(own)).or(Ok(own))
-            }
-            (false, false) => Ok(own),
-        }
-    }
-
-    async fn add_footprint(
-        &self,
-        own_bytes: u64,
-        spec: &KeySpec,
-        circuit: &CompiledCircuit,
-        overlaps: bool,
-    ) -> Result<KeyCost, Failure> {
-        let mut attempts = 0;
-        loop {
-            let (mut executors, devices) = self
-                .wait_for(|scheduler| {
-                    let able = scheduler.devices().iter().filter(|device| device.takes(spec.kind));
-                    let executors: Vec<_> = able.filter_map(|d| d.executor.clone()).collect();
-                    match executors.is_empty() {
-                        true => scheduler.check_devices(spec.kind).err().map(Err),
-                        false => Some(Ok((executors, scheduler.device_count(spec.kind)))),
-                    }
-                })
-                .await?;
-            // Where a busy device answers late, all are asked and the first answer counts.
-            if overlaps {
-                executors.truncate(1);
-            }
-            match select_ok(executors.iter().map(|executor| executor.footprint(circuit))).await {
-                Ok((footprint, _)) => {
-                    let backend_bytes = footprint.host_bytes.saturating_mul(devices as u64);
-                    let bytes = own_bytes + backend_bytes.min(MAX_FOOTPRINT_BYTES);
-                    return Ok(KeyCost { bytes, streams: footprint.streams });
-                }
-                Err(Fault::ShutDown) => {}
-                Err(_) if attempts + 1 < FOOTPRINT_ATTEMPTS => attempts += 1,
-                Err(fault) => return Err(Failure::Backend(fault.to_string())),
-            }
-            // The scheduler hears of an executor's exit a moment after its calls do.
-            self.wait_until(|scheduler| {
-                scheduler
-                    .devices()
-                    .iter()
-                    .flat_map(|d| &d.executor)
-                    .all(|executor| executor.is_alive())
-            })
-            .await;
-        }
-    }
-}
-
-/// The memory that the host itself takes for a key of `circuit`.
-fn host_bytes(circuit: &CompiledCircuit, with_queries: bool) -> u64 {
-    let shape = circuit.view();
-    let g1_points = shape.domain_size() + shape.variables as usize + shape.in_a.count();
-    let queries = g1_points * size_of::<G1>() + shape.in_b.count() * size_of::<G2>();
-    // bellperson's verifier keeps 255 multiples of each input's point.
-    let verifier = 255 * shape.inputs as usize * size_of::<G1>();
-    circuit.buffer().size() + (verifier + if with_queries { queries } else { 0 }) as u64
 }

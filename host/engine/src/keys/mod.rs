@@ -1,5 +1,6 @@
 //! Keys: where they come from, the [store](store) that owns them, and preloading and evicting them.
 
+mod cost;
 mod lease;
 mod loading;
 mod store;
@@ -11,7 +12,8 @@ use proofbay_groth16::{CompiledCircuit, KeyForm, Progress, ProvingKey, Verifier}
 use proofbay_runtime::KeyMaterial;
 use proofbay_runtime::executor::SharedKey;
 
-pub(crate) use self::store::{KeyCost, KeySpec, KeyState, KeyStore, Unused};
+pub(crate) use self::cost::KeyCost;
+pub(crate) use self::store::{KeySpec, KeyState, KeyStore, Unused};
 use crate::{BoxError, Engine, Failure, JobHandle, Kind};
 
 /// Where one circuit's key comes from. Its methods run on threads that may block.
@@ -40,6 +42,12 @@ pub trait KeySource: Send + Sync {
     /// The circuit. This should fail if it is plain already that [`Self::read`] would.
     fn compile(&self) -> Result<CompiledCircuit, BoxError>;
 
+    /// Whether [`Self::read_with`] has a prepared file to map, of `best_form` or below.
+    fn is_mappable(&self, best_form: KeyForm) -> bool {
+        let _ = best_form;
+        false
+    }
+
     /// Reads and checks the key, with its queries.
     fn read(&self, circuit: CompiledCircuit) -> Result<(KeyMaterial, Verifier), BoxError>;
 
@@ -54,6 +62,12 @@ pub trait KeySource: Send + Sync {
     }
 }
 
+/// What [`KeySource::read_with`] fails with if it would have to copy the key, and
+/// [may not](ReadOptions::may_copy). The engine then finds room for a copy, and asks again.
+#[derive(Debug, thiserror::Error)]
+#[error("the key's prepared file cannot be mapped")]
+pub struct NotMappable;
+
 /// How a key should be read.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
@@ -63,20 +77,33 @@ pub struct ReadOptions<'a> {
     /// The best form that the backend takes.
     pub best_form: KeyForm,
     may_map: bool,
+    may_copy: bool,
     /// To be told of the bytes as they are read.
     pub progress: Progress<'a>,
 }
 
 impl Default for ReadOptions<'_> {
     fn default() -> Self {
-        Self { queries: true, best_form: KeyForm::Params, may_map: false, progress: &|_, _| () }
+        Self {
+            queries: true,
+            best_form: KeyForm::Params,
+            may_map: false,
+            may_copy: true,
+            progress: &|_, _| (),
+        }
     }
 }
 
 impl ReadOptions<'_> {
-    /// Whether only workers will read its points, so that a prepared file may be mapped.
+    /// Whether a prepared file may be mapped: only workers will read its points, or the program has
+    /// [answered for the file](crate::Settings::map_large_keys).
     pub fn may_map(&self) -> bool {
         self.may_map
+    }
+
+    /// Whether the budget has room for a copy of its points.
+    pub fn may_copy(&self) -> bool {
+        self.may_copy
     }
 }
 
@@ -122,6 +149,15 @@ impl Engine {
             let _ = tokio::spawn(key.preload_on_all_devices()).await;
         }
         Ok(was_resident)
+    }
+
+    /// A key's circuit, and what the key would take of the budget. This reads none of its points. It
+    /// fails if no device can ever hold the key beside those that are never evicted.
+    pub async fn weigh(
+        &self,
+        source: Arc<dyn KeySource>,
+    ) -> Result<(CompiledCircuit, u64), Failure> {
+        self.measure(source, true).await.map(|(key, cost)| (key.circuit, cost.bytes))
     }
 
     /// Drops a key that no job is using, and returns the memory that this has freed, if it was there.

@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use proofbay_runtime::executor::KeyId;
 
+use super::KeyCost;
 use crate::scheduler::DeviceId;
 use crate::{Failure, Kind};
 
@@ -20,15 +21,6 @@ pub(crate) struct KeySpec {
     pub(crate) name: String,
     pub(crate) kind: Kind,
     pub(crate) evictable: bool,
-}
-
-/// What a key costs under the backend that serves.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct KeyCost {
-    /// Of the budget.
-    pub(crate) bytes: u64,
-    /// Whether a device is too small to hold it, so that each call streams it from the host.
-    pub(crate) streams: bool,
 }
 
 /// `C` is a compiled circuit, and `K` a key in memory.
@@ -49,6 +41,8 @@ pub(crate) struct KeyEntry<C, K> {
     pub(crate) spec: KeySpec,
     pub(crate) state: KeyState<C, K>,
     pub(crate) cost: KeyCost,
+    /// How much of its mapped file backends may page-lock. That counts against the budget too.
+    pub(crate) lockable_bytes: u64,
     pub(crate) last_used: Duration,
     /// Whether any proof under it has verified. Until then a failure may be its fault.
     pub(crate) has_verified: bool,
@@ -79,6 +73,8 @@ pub(crate) struct KeyStore<C, K> {
     last_id: KeyId,
     /// Whether a prepared file may be mapped, and not copied.
     pub(crate) may_map: bool,
+    /// The names of keys whose prepared file has just failed, and that are next measured as copies.
+    pub(crate) not_mappable: BTreeSet<String>,
 }
 
 impl<C, K> KeyEntry<C, K> {
@@ -96,7 +92,9 @@ impl<C, K> KeyEntry<C, K> {
     /// What it takes of the budget now.
     pub(crate) fn counted_bytes(&self) -> u64 {
         match self.state {
-            KeyState::Reading | KeyState::Resident(_) | KeyState::Freeing => self.cost.bytes,
+            KeyState::Reading | KeyState::Resident(_) | KeyState::Freeing => {
+                self.cost.bytes + self.lockable_bytes
+            }
             KeyState::Measuring | KeyState::Measured(_) | KeyState::Failed => 0,
         }
     }
@@ -114,7 +112,7 @@ impl<C, K> KeyEntry<C, K> {
         self.spec.evictable && Some(self.last_used) <= idle_since
     }
 
-    fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.leases == 0 && self.resident().is_some()
     }
 }
@@ -194,6 +192,7 @@ impl<C, K> KeyStore<C, K> {
             spec,
             state: if cost.is_some() { KeyState::Measured(None) } else { KeyState::Measuring },
             cost: cost.unwrap_or_default(),
+            lockable_bytes: 0,
             last_used: Duration::ZERO,
             has_verified: false,
             is_excluded_from_preload: false,
@@ -220,7 +219,8 @@ impl<C, K> KeyStore<C, K> {
     }
 
     /// Counts the memory of a key that is only measured, and returns its circuit if it has one.
-    pub(crate) fn start_reading(&mut self, id: KeyId) -> Option<C> {
+    pub(crate) fn start_reading(&mut self, id: KeyId, lockable_bytes: u64) -> Option<C> {
+        self.entry(id).lockable_bytes = lockable_bytes;
         match std::mem::replace(&mut self.entry(id).state, KeyState::Reading) {
             KeyState::Measured(circuit) => circuit,
             _ => unreachable!("only a measured key is read"),
@@ -271,13 +271,19 @@ impl<C, K> KeyStore<C, K> {
         }
     }
 
-    /// No device of a new backend holds a key, or has died of one. And a key that has not been read
-    /// must be measured again.
+    /// No device of a new backend holds a key, or has died of one.
     pub(crate) fn backend_changed(&mut self) {
-        self.costs.clear();
+        self.forget_costs();
         for entry in self.entries.values_mut() {
             entry.devices.clear();
             entry.is_excluded_from_preload = false;
+        }
+    }
+
+    /// Has each key that has not been read measured again.
+    pub(crate) fn forget_costs(&mut self) {
+        self.costs.clear();
+        for entry in self.entries.values_mut() {
             entry.is_invalidated |=
                 matches!(entry.state, KeyState::Measuring | KeyState::Measured(_));
         }
@@ -329,7 +335,7 @@ impl<C, K> KeyStore<C, K> {
             _ if !self[id].is_idle() => Err(Failure::KeyInUse(name.into())),
             _ => {
                 self.invalidate(id);
-                Ok(Some((id, self[id].cost.bytes)))
+                Ok(Some((id, self[id].counted_bytes())))
             }
         }
     }
@@ -372,7 +378,13 @@ impl<C, K> KeyStore<C, K> {
 
 impl<C, K> Default for KeyStore<C, K> {
     fn default() -> Self {
-        Self { entries: BTreeMap::new(), costs: BTreeMap::new(), last_id: 0, may_map: true }
+        Self {
+            entries: BTreeMap::new(),
+            costs: BTreeMap::new(),
+            last_id: 0,
+            may_map: true,
+            not_mappable: BTreeSet::new(),
+        }
     }
 }
 

@@ -14,6 +14,7 @@ use proofbay_runtime::executor::KeyId;
 use super::job::{Job, Lease, PartitionState, Stage};
 use super::{Action, JobId, Kind, Payloads, Scheduler};
 use crate::Failure;
+use crate::memory::lockable_share;
 
 /// The kinds that have devices reserved have slots of their own. All others share the pool `None`.
 type Pool = Option<&'static str>;
@@ -25,6 +26,8 @@ struct Blocked {
     memory: MemoryWait,
     /// The keys that have no room until others have been idle for longer.
     keys: Vec<KeyId>,
+    /// The keys that the budget can never hold.
+    too_large: Vec<KeyId>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -48,6 +51,12 @@ impl<P: Payloads> Scheduler<P> {
             }
             while self.jobs[id].stage == Stage::Running && self.try_add_witness(id, &mut blocked) {}
         }
+        // The next job weighs such a key anew, since it may have been prepared by then.
+        for key in blocked.too_large {
+            if self.keys[key].counted_bytes() == 0 {
+                self.keys.forget(&self.keys[key].spec.name.clone());
+            }
+        }
     }
 
     /// Starts a queued job if its turn has come, and there is room for its key and one witness.
@@ -56,7 +65,10 @@ impl<P: Payloads> Scheduler<P> {
         if self.keys[key].is_loading() {
             return Ok(());
         }
-        self.check_could_fit(id, key).inspect_err(|failure| self.blame_key(key, failure))?;
+        self.check_could_fit(id, key).inspect_err(|failure| {
+            self.blame_key(key, failure);
+            blocked.too_large.push(key);
+        })?;
         if self.is_over_size_limit(key) {
             return Ok(());
         }
@@ -95,9 +107,20 @@ impl<P: Payloads> Scheduler<P> {
         self.keys.acquire(lease.key, (!lease.is_backfill).then_some(self.now));
         if self.keys[lease.key].resident().is_none() {
             let job = self.jobs[id].payload.clone();
-            let circuit = self.keys.start_reading(lease.key);
+            let circuit = self.keys.start_reading(lease.key, self.lockable_bytes(id, lease.key));
             self.actions.push(Action::ReadKey { key_id: lease.key, job, circuit });
         }
+    }
+
+    /// How much of a key that is about to be read may be page-locked: none, unless it is a mapped
+    /// file that streams.
+    fn lockable_bytes(&self, id: JobId, key: KeyId) -> u64 {
+        let entry = &self.keys[key];
+        let used = self.keys.total_bytes() + self.budget.witness_bytes();
+        let needed = entry.cost.bytes + self.jobs[id].needs().witness_bytes;
+        let spare = self.budget.working_limit(Priority::NORMAL).saturating_sub(used + needed);
+        let streamed = if entry.cost.streams { entry.cost.mapped_bytes } else { 0 };
+        streamed.min(lockable_share(spare, entry.spec.kind))
     }
 
     /// Lets a running job have one more witness at a time, if a slot and memory are to spare.
@@ -133,7 +156,7 @@ impl<P: Payloads> Scheduler<P> {
         let batch = self.shared_batch_size().max(self.own_batch_size(job, key));
         let calls = self.settings.lookahead.saturating_add(1);
         let slots = calls.saturating_mul(batch * self.device_count(job.kind));
-        let has_slot = self.slots_in_use(id, pool) < slots;
+        let has_slot = self.slots_in_use(id, key, pool) < slots;
         if !has_slot {
             blocked.pools.push(pool);
         }
@@ -141,7 +164,7 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     /// The witnesses that count against a job: those of running jobs that are as urgent.
-    fn slots_in_use(&self, id: JobId, pool: Pool) -> usize {
+    fn slots_in_use(&self, id: JobId, key: KeyId, pool: Pool) -> usize {
         let rivals = self.jobs.in_stage(Stage::Running).filter(|(other, job)| {
             other.priority() >= id.priority()
                 && self.pool(job.kind) == pool
@@ -151,7 +174,7 @@ impl<P: Payloads> Scheduler<P> {
 
         // Calls have been dispatched already. So if a device is still idle, the witnesses so far
         // are in other devices' calls, or wait for a batch to fill, and it needs another.
-        let is_starving = self.has_idle_device(self.jobs[id].kind)
+        let is_starving = self.has_idle_device(self.jobs[id].kind, key)
             && !rivals.clone().any(|(_, job)| job.has_witness_coming());
         let counted = partitions.filter(|partition| match partition.state {
             PartitionState::Ready(_) | PartitionState::Proving if is_starving => {
@@ -185,7 +208,8 @@ impl<P: Payloads> Scheduler<P> {
     /// comes back later.
     fn make_room(&mut self, id: JobId, key: KeyId) -> bool {
         let entry = &self.keys[key];
-        let wanted = entry.cost.bytes - entry.counted_bytes() + self.jobs[id].needs().witness_bytes;
+        let wanted = entry.cost.bytes.saturating_sub(entry.counted_bytes())
+            + self.jobs[id].needs().witness_bytes;
         let freeing = |scheduler: &Self| {
             scheduler.keys.freeing_bytes() + scheduler.budget.freeing_witness_bytes
         };
@@ -193,6 +217,16 @@ impl<P: Payloads> Scheduler<P> {
             let idle_since = self.idle_since(id);
             let Some(victim) = self.keys.eviction_candidate(Some(key), idle_since) else { break };
             self.evict(victim, Some(self.keys[key].spec.name.clone()));
+        }
+        // After the budget has been lowered, the key's own locked pages can be what is in the way.
+        let entry = &self.keys[key];
+        let staying = self.keys.bytes_of_others(key, |other| !other.spec.evictable);
+        let limit = self.budget.working_limit(id.priority());
+        if entry.lockable_bytes > 0
+            && entry.is_idle()
+            && staying + entry.counted_bytes() + wanted > limit
+        {
+            self.evict(key, None);
         }
         self.has_room(id, wanted)
     }

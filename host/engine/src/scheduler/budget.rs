@@ -1,12 +1,10 @@
-//! The one budget for host memory.
-//!
-//! Requests have a share of their own, so a long queue can never take the memory that the job at its
-//! head needs. Keys and witnesses have the rest. Urgent jobs can use more of each than others.
+//! What is counted against the one [budget](crate::memory) for host memory. Urgent jobs can use more
+//! of each share than others.
 
-use bytesize::{ByteSize, GIB};
+use bytesize::ByteSize;
 use proofbay_plugin_api::Priority;
 
-use crate::Failure;
+use crate::{Failure, memory};
 
 /// The total, and what is counted against it. The key store counts the keys.
 pub(crate) struct Budget {
@@ -27,14 +25,8 @@ impl Budget {
         self.live_witness_bytes + self.freeing_witness_bytes
     }
 
-    fn request_share(&self) -> u64 {
-        (self.total / 8).min(16 * GIB)
-    }
-
-    /// What keys and witnesses may take together, for a job of this priority to get more.
     pub(super) fn working_limit(&self, priority: Priority) -> u64 {
-        let reserve = if priority >= Priority::CRITICAL { 0 } else { (self.total / 32).min(GIB) };
-        self.total - self.request_share() - reserve
+        memory::working_limit(self.total, priority)
     }
 
     /// Counts a request, or refuses it at once.
@@ -48,7 +40,7 @@ impl Budget {
             _ if priority >= Priority::HIGH => 15,
             _ => 12,
         };
-        let limit = self.request_share() / 16 * sixteenths;
+        let limit = memory::request_share(self.total) / 16 * sixteenths;
         let free = limit.saturating_sub(self.request_bytes);
         if bytes > free {
             let [needed, free, total] = [bytes, free, self.total].map(ByteSize);

@@ -43,6 +43,8 @@ pub(crate) struct DeviceState<E> {
     pub(crate) ordinal: u32,
     /// How events name its backend.
     pub(crate) backend: Arc<str>,
+    /// Its own memory, or 0 if it works in the host's.
+    pub(crate) memory_bytes: u64,
     /// The only kinds that it takes, unless this is empty.
     pub(crate) reserved_for: Vec<&'static str>,
     /// It has one exactly when it can work.
@@ -73,6 +75,7 @@ impl<E> DeviceState<E> {
             id,
             ordinal,
             backend: Arc::default(),
+            memory_bytes: 0,
             reserved_for,
             restarts: 0,
             proofs: 0,
@@ -98,6 +101,10 @@ impl<E> DeviceState<E> {
 
     pub(crate) fn can_prove(&self, kind: Kind) -> bool {
         self.executor.is_some() && self.takes(kind)
+    }
+
+    pub(crate) fn holds(&self, bytes: u64) -> bool {
+        self.memory_bytes == 0 || self.memory_bytes >= bytes
     }
 
     pub(crate) fn busy_time(&self, now: Duration) -> Duration {
@@ -253,6 +260,18 @@ impl<P: Payloads> Scheduler<P> {
     /// How many devices take this kind, whatever their condition; at least 1.
     pub(crate) fn device_count(&self, kind: Kind) -> usize {
         self.devices.iter().filter(|device| device.takes(kind)).count().max(1)
+    }
+
+    /// The devices of a kind that have `bytes` of memory. If all those are retired, it is all of the
+    /// kind, so that the job is refused by one and does not wait.
+    pub(crate) fn devices_holding(
+        &self,
+        kind: Kind,
+        bytes: u64,
+    ) -> impl Iterator<Item = &DeviceState<P::Executor>> + Clone {
+        let able = self.devices.iter().filter(move |device| device.takes(kind));
+        let is_possible = able.clone().any(|device| device.holds(bytes) && !device.is_retired());
+        able.filter(move |device| device.holds(bytes) || !is_possible)
     }
 
     /// A job whose proofs are all made needs no device, and goes on.

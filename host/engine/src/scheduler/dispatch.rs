@@ -100,20 +100,34 @@ impl<P: Payloads> Scheduler<P> {
         self.settings.max_batch.clamp(1, self.limits.largest_batch())
     }
 
-    /// How many of a job's own partitions should share a call. Where the key is streamed, a batch
-    /// shares one pass over it, so each device gets its part of the job at once.
+    /// How many of a job's own partitions should share a call: each device's part of the job. A batch
+    /// shares one pass over the key, and the sums of its witnesses' ones.
     pub(super) fn own_batch_size(&self, job: &Job<P>, key: KeyId) -> usize {
-        if !self.keys[key].cost.streams || !job.kind.batches {
+        let cost = self.keys[key].cost;
+        // Without overlap, an urgent job would cancel a whole batch.
+        let takes_ready = self.settings.batch_ready
+            && self.shared_batch_size() == 1
+            && self.limits.overlaps
+            && cost.least_device_bytes > 0;
+        if !job.kind.batches || !(cost.streams || takes_ready) {
             return 1;
         }
-        let share = job.needs().partitions.div_ceil(self.device_count(job.kind));
+        let share = job.needs().partitions.div_ceil(self.devices_for(job.kind, key).count().max(1));
         share.clamp(1, self.limits.largest_batch())
     }
 
-    pub(super) fn has_idle_device(&self, kind: Kind) -> bool {
+    pub(super) fn has_idle_device(&self, kind: Kind, key: KeyId) -> bool {
         !self.handing_over
             && !self.has_canary_failed()
-            && self.devices.iter().any(|d| d.can_prove(kind) && !self.is_busy(d.id))
+            && self.devices_for(kind, key).any(|d| d.executor.is_some() && !self.is_busy(d.id))
+    }
+
+    fn devices_for(
+        &self,
+        kind: Kind,
+        key: KeyId,
+    ) -> impl Iterator<Item = &DeviceState<P::Executor>> + Clone {
+        self.devices_holding(kind, self.keys[key].cost.least_device_bytes)
     }
 
     pub(super) fn calls_on(&self, device: DeviceId) -> impl Iterator<Item = &Call> {
@@ -163,8 +177,11 @@ impl<P: Payloads> Scheduler<P> {
     ) -> Option<Vec<(JobId, usize)>> {
         let own_size = self.own_batch_size(first.job, first.job.key());
         let size = own_size.max(self.shared_batch_size()).min(device.batch_limit.get());
+        // Under a key that is on the device, the gain is not worth delaying a job for.
+        let waits = self.keys[first.job.key()].cost.streams || self.shared_batch_size() > 1;
         let members = self.candidates().filter(|other| {
             other.may_batch()
+                && (waits || other.id == first.id)
                 && other.job.key() == first.job.key()
                 && other.id.priority() == first.id.priority()
                 && device.takes(other.job.kind)
@@ -174,7 +191,7 @@ impl<P: Payloads> Scheduler<P> {
             true => first.job.has_witness_coming(),
             false => self.now < self.batch_deadline(first.job),
         };
-        (members.len() == size || !may_grow).then_some(members)
+        (members.len() == size || !(waits && may_grow)).then_some(members)
     }
 
     fn batch_deadline(&self, job: &Job<P>) -> Duration {
@@ -219,9 +236,9 @@ impl<P: Payloads> Scheduler<P> {
                 && !self.jobs[original].backups.tried.contains(&device.id);
         }
         let is_untried = |device: &DeviceState<_>| !candidate.failures.happened_on(device.id);
-        device.can_prove(kind)
-            && (is_untried(device)
-                || !self.devices.iter().any(|d| d.can_prove(kind) && is_untried(d)))
+        let mut ready =
+            self.devices_for(kind, candidate.job.key()).filter(|d| d.executor.is_some());
+        ready.clone().any(|d| d.id == device.id) && (is_untried(device) || !ready.any(is_untried))
     }
 
     fn start_call(&mut self, device: DeviceId, partitions: Vec<(JobId, usize)>) {

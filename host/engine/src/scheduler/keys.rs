@@ -47,6 +47,18 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
+    /// A key that was counted as a mapped file would have to be copied. Its jobs queue again, so
+    /// that it is measured as a copy.
+    pub(crate) fn key_not_mappable(&mut self, key: KeyId) {
+        let name = self.keys[key].spec.name.clone();
+        self.keys.forget(&name);
+        self.keys.not_mappable.insert(name);
+        self.keys.set_failed(key);
+        self.keys.revoke(key);
+        let leases = self.jobs.all_mut().filter_map(|(_, job)| job.lease.as_mut());
+        leases.filter(|lease| lease.key == key).for_each(|lease| lease.is_stale = true);
+    }
+
     /// A key's memory has changed under the jobs that hold it.
     pub(crate) fn key_damaged(&mut self, key: KeyId) {
         if !self.keys[key].is_revoked {
@@ -109,7 +121,8 @@ impl<P: Payloads> Scheduler<P> {
 
     pub(super) fn is_over_size_limit(&self, key: KeyId) -> bool {
         let entry = &self.keys[key];
-        entry.spec.evictable && entry.resident().is_none() && entry.cost.bytes > self.key_size_limit
+        let bytes = entry.cost.bytes + entry.cost.mapped_bytes;
+        entry.spec.evictable && entry.resident().is_none() && bytes > self.key_size_limit
     }
 
     /// Tells that `failure` would meet any job under this key.

@@ -4,7 +4,7 @@
 //! One that differs from this in any way is compiled again, as is one with an index out of range.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -13,6 +13,13 @@ use crate::{SharedBuffer, WholeFile};
 
 /// Ends in the format's version. Raise it if the layout or the compiler's output changes.
 const MAGIC: &[u8; 20] = b"proofbay circuit v1\n";
+
+/// The folder for compiled circuits and other caches: `PROOFBAY_CACHE`, or else `proofbay` in the
+/// user's cache folder.
+pub fn cache_folder() -> Option<PathBuf> {
+    let chosen = std::env::var_os("PROOFBAY_CACHE").filter(|folder| !folder.is_empty());
+    chosen.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("proofbay")))
+}
 
 impl CompiledCircuit {
     /// Reads the circuit at `path`, or else compiles it and stores it there. If the cache cannot

@@ -15,6 +15,7 @@ use proofbay_plugin_api::{Circuit, Matrix, VariableSet};
 use rayon::prelude::*;
 
 pub use self::builder::CircuitBuilder;
+pub use self::cache::cache_folder;
 use crate::convert::from_abi;
 use crate::witness::value;
 use crate::{Fr, PackedWitness, SharedBuffer};

@@ -91,6 +91,11 @@ impl KeyFile {
         check().map_err(|damage| damage.in_file(path))
     }
 
+    /// The length of `circuit`'s `.params` file.
+    pub fn bytes(circuit: &CompiledCircuit) -> u64 {
+        Layout::of(&circuit.view()).file_bytes()
+    }
+
     /// The length of `circuit`'s verifying key, with which its `.params` file begins.
     pub fn verifying_key_bytes(circuit: &CompiledCircuit) -> u64 {
         Layout::of(&circuit.view()).ic.end

@@ -1,11 +1,41 @@
 //! Finding a backend's extensions, and calling them safely.
 
-use proofbay_plugin_api::abi::{ButterfliesTable, DerivedKeyTable, DeviceHandle, FixedBaseTable};
-use proofbay_plugin_api::{Butterflies, FixedBase, G1, G2, Result, Scalar};
+use proofbay_groth16::CompiledCircuit;
+use proofbay_plugin_api::abi::{
+    ButterfliesTable, DerivedKeyTable, DeviceHandle, EstimateTable, FixedBaseTable, LoadingTable,
+};
+use proofbay_plugin_api::{
+    Butterflies, Error, ErrorClass, Estimate, FixedBase, G1, G2, Options, Result, Scalar,
+};
 
+use super::settings;
 use crate::{Device, Library};
 
 impl Library {
+    /// What a key for `circuit` would cost on a device of `memory_bytes`, which need not exist. The
+    /// options are those from [`Library::complete_options`].
+    pub fn estimate(
+        &self,
+        circuit: &CompiledCircuit,
+        options: &[(String, String)],
+        memory_bytes: u64,
+    ) -> Result<Estimate> {
+        // SAFETY: a null handle is always allowed, and the name is this table's.
+        let table = unsafe { self.table(DeviceHandle(std::ptr::null_mut()), EstimateTable::NAME) };
+        let Some(EstimateTable { estimate }) = table else {
+            return Err(Error::new(ErrorClass::UNSUPPORTED, "this backend gives no estimates"));
+        };
+        let options = settings(options);
+        // SAFETY: a compiled circuit is as the ABI describes.
+        unsafe { estimate(&circuit.view(), &Options(options[..].into()), memory_bytes) }
+            .into_result()
+    }
+
+    pub(crate) fn loading_table(&self) -> Option<&'static LoadingTable> {
+        // SAFETY: a null handle is always allowed, and the name is this table's.
+        unsafe { self.table(DeviceHandle(std::ptr::null_mut()), LoadingTable::NAME) }
+    }
+
     pub(crate) fn derived_key_table(&self) -> Option<&'static DerivedKeyTable> {
         // SAFETY: a null handle is always allowed, and the name is this table's.
         unsafe { self.table(DeviceHandle(std::ptr::null_mut()), DerivedKeyTable::NAME) }

@@ -1,16 +1,16 @@
 //! Safe owners of a backend's handles: an open device, and a key on it.
 
 mod extensions;
+mod loading;
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use proofbay_groth16::{CompiledCircuit, PackedWitness, ProvingKey};
-use proofbay_plugin_api::abi::{DerivedKeyTable, DeviceHandle, KeyHandle};
+use proofbay_plugin_api::abi::{DeviceHandle, KeyHandle};
 use proofbay_plugin_api::{
-    Call, Capabilities, DerivedKey, Error, ErrorClass, Footprint, Key, Level, Logger, Memory,
-    Options, Points, Proof, RSlice, RStr, Result, Setting, Settings,
+    Call, Capabilities, Error, ErrorClass, Footprint, Level, Logger, Memory, Options, Proof, RStr,
+    Result, Setting, Settings,
 };
 
 use crate::{Library, one_line};
@@ -71,13 +71,7 @@ impl Device {
         options: &[(String, String)],
         logger: Logger,
     ) -> Result<Arc<Self>> {
-        let options: Vec<_> = options
-            .iter()
-            .map(|(name, value)| Setting {
-                name: name.as_str().into(),
-                value: value.as_str().into(),
-            })
-            .collect();
+        let options = settings(options);
         let settings = Settings {
             ordinal,
             threads: threads.max(1) as u32,
@@ -114,43 +108,6 @@ impl Device {
         let _call = self.serialize_calls();
         // SAFETY: the handle is live, and a compiled circuit is as the ABI describes.
         unsafe { self.library.module.footprint()(self.handle, &circuit.view()) }.into_result()
-    }
-
-    /// Has the backend load a key.
-    pub fn load_key(self: &Arc<Self>, material: Arc<KeyMaterial>) -> Result<LoadedKey> {
-        let circuit = material.circuit.view();
-        let points = material.points.view();
-        if self.needs_queries() && !material.points.fits(&circuit) {
-            return Err(Error::new(
-                ErrorClass::BAD_INPUT,
-                "the key's queries do not fit its circuit",
-            ));
-        }
-        let points = match self.needs_queries() {
-            true => points,
-            false => Points {
-                h: RSlice::EMPTY,
-                l: RSlice::EMPTY,
-                a: RSlice::EMPTY,
-                b: RSlice::EMPTY,
-                ..points
-            },
-        };
-        let key = Key { circuit, points, file: material.path.as_os_str().as_bytes().into() };
-        let derived = material.points.in_l().map(|in_l| DerivedKey { key, in_l });
-        let _call = self.serialize_calls();
-        // SAFETY: the handle is live and the sizes agree. The result keeps the device and the
-        // buffers alive, and nobody can change them through an `Arc`, until it has dropped the key.
-        let handle = unsafe {
-            match (derived, self.library.derived_key_table()) {
-                (None, _) => self.library.module.load_key()(self.handle, &key),
-                (Some(key), Some(DerivedKeyTable { load_key })) => load_key(self.handle, &key),
-                (Some(_), None) => {
-                    return Err(Error::new(ErrorClass::UNSUPPORTED, "it takes no derived keys"));
-                }
-            }
-        };
-        Ok(LoadedKey { device: self.clone(), handle: handle.into_result()?, material })
     }
 
     fn serialize_calls(&self) -> Option<MutexGuard<'_, ()>> {
@@ -208,6 +165,11 @@ impl Drop for LoadedKey {
             tracing::warn!("the backend could not drop a key: {:?}", error.to_string());
         }
     }
+}
+
+fn settings(options: &[(String, String)]) -> Vec<Setting<'_>> {
+    let pairs = options.iter();
+    pairs.map(|(name, value)| Setting { name: name[..].into(), value: value[..].into() }).collect()
 }
 
 extern "C" fn forward_to_tracing(level: Level, message: RStr<'_>) {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use proofbay_groth16::CompiledCircuit;
-use proofbay_plugin_api::{Error, ErrorClass};
+use proofbay_plugin_api::{Error, ErrorClass, Loading};
 use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 
@@ -72,7 +72,7 @@ impl Executor for InProcess {
 
     async fn preload_key(&self, key: &SharedKey) -> Result<(), Fault> {
         let key = key.clone();
-        self.call(move |device| device.keys.preload(&key)).await
+        self.call(move |device| device.keys.preload(&key, Loading::default())).await
     }
 
     async fn drop_key(&self, id: KeyId) -> Result<(), Fault> {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use parking_lot::{ArcRwLockReadGuard, Mutex, RawRwLock, RwLock};
-use proofbay_plugin_api::{Error, ErrorClass, Result};
+use proofbay_groth16::CompiledCircuit;
+use proofbay_plugin_api::{Error, ErrorClass, Footprint, Loading, Result};
 
 use super::{KeyId, SharedKey};
 use crate::{Device, LoadedKey};
@@ -56,13 +57,13 @@ impl KeyCache {
     }
 
     /// Loads a key that a call needs, and evicts others until it fits.
-    pub(super) fn load(&self, key: &SharedKey) -> Result<KeyGuard> {
-        self.load_making_room(key, || self.evict_first(|entry| entry.evictable))
+    pub(super) fn load(&self, key: &SharedKey, loading: Loading<'_>) -> Result<KeyGuard> {
+        self.load_making_room(key, loading, || self.evict_first(|entry| entry.evictable))
     }
 
     /// Loads a key that no call needs yet, unless another would have to go.
-    pub(super) fn preload(&self, key: &SharedKey) -> Result<()> {
-        self.load_making_room(key, || false).map(drop)
+    pub(super) fn preload(&self, key: &SharedKey, loading: Loading<'_>) -> Result<()> {
+        self.load_making_room(key, loading, || false).map(drop)
     }
 
     pub(super) fn evict(&self, id: KeyId) {
@@ -76,14 +77,20 @@ impl KeyCache {
 
     /// Footprints cannot tell whether a key fits beside others, since keys may share memory and a
     /// backend may run in less than it would like. So this tries, for as long as `make_room` can.
-    fn load_making_room(&self, key: &SharedKey, make_room: impl Fn() -> bool) -> Result<KeyGuard> {
+    fn load_making_room(
+        &self,
+        key: &SharedKey,
+        mut loading: Loading<'_>,
+        make_room: impl Fn() -> bool,
+    ) -> Result<KeyGuard> {
         let _loading = self.loading[usize::from(key.evictable)].lock();
         if let Some(loaded) = self.get(key.id) {
             return Ok(loaded);
         }
-        self.check_capacity(key)?;
+        self.footprint(&key.material.circuit)?;
+        loading.lockable_bytes = key.lockable_bytes;
         let loaded = loop {
-            match self.device.load_key(key.material.clone()) {
+            match self.device.load_key_with(key.material.clone(), loading) {
                 Err(error) if error.class == ErrorClass::OUT_OF_MEMORY && make_room() => {}
                 outcome => break Arc::new(RwLock::new(Some(outcome?))),
             }
@@ -93,9 +100,10 @@ impl KeyCache {
         Ok(guard)
     }
 
-    /// Fails if the key would not fit even on the empty device.
-    fn check_capacity(&self, key: &SharedKey) -> Result<()> {
-        let needed = self.device.footprint(&key.material.circuit)?.least_device_bytes;
+    /// Fails if a key for `circuit` would not fit even on the empty device.
+    pub(super) fn footprint(&self, circuit: &CompiledCircuit) -> Result<Footprint> {
+        let footprint = self.device.footprint(circuit)?;
+        let needed = footprint.least_device_bytes;
         if self.capacity > 0 && needed > self.capacity {
             let [needed, capacity] = [needed, self.capacity].map(ByteSize);
             return Err(Error::new(
@@ -105,7 +113,7 @@ impl KeyCache {
                 ),
             ));
         }
-        Ok(())
+        Ok(footprint)
     }
 
     /// Drops the first key that `matches`, once no call uses it. Returns whether there was one.

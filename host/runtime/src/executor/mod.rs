@@ -102,6 +102,8 @@ pub struct SharedKey {
     pub id: KeyId,
     /// Whether it may leave the device to make room for another.
     pub evictable: bool,
+    /// As in the ABI's `Loading`.
+    pub lockable_bytes: u64,
     pub material: Arc<KeyMaterial>,
 }
 
@@ -109,6 +111,8 @@ pub struct SharedKey {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct KeyFootprint {
     pub host_bytes: u64,
+    pub device_bytes: u64,
+    pub least_device_bytes: u64,
     /// Whether the device is too small to hold the key, so that each call streams it from the host.
     pub streams: bool,
 }

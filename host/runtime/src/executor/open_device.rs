@@ -5,7 +5,9 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use proofbay_groth16::{CompiledCircuit, PackedWitness};
-use proofbay_plugin_api::{Call, ErrorClass, Logger, Memory, Phase, Priority, Result};
+use proofbay_plugin_api::{
+    Call, ErrorClass, Footprint, Loading, Logger, Memory, Phase, Priority, Result,
+};
 
 use super::key_cache::KeyCache;
 use super::{CallPhase, DeviceMemory, KeyFootprint, Proved, SharedKey};
@@ -32,10 +34,11 @@ impl OpenDevice {
     }
 
     pub(super) fn footprint(&self, circuit: &CompiledCircuit) -> Result<KeyFootprint> {
-        let footprint = self.device.footprint(circuit)?;
+        let Footprint { host_bytes, device_bytes, least_device_bytes } =
+            self.keys.footprint(circuit)?;
         let memory = self.device.memory()?;
-        let streams = footprint.device_bytes > memory.held_bytes.saturating_add(memory.free_bytes);
-        Ok(KeyFootprint { host_bytes: footprint.host_bytes, streams })
+        let streams = device_bytes > memory.held_bytes.saturating_add(memory.free_bytes);
+        Ok(KeyFootprint { host_bytes, device_bytes, least_device_bytes, streams })
     }
 
     pub(super) fn memory(&self) -> DeviceMemory {
@@ -43,14 +46,14 @@ impl OpenDevice {
         DeviceMemory { held_bytes, free_bytes }
     }
 
-    /// `on_loading` is called first if the key is not on the device.
+    /// If the key is not on the device, `on_loading` is called first, and as the loading advances.
     pub(super) fn prove(
         &self,
         key: &SharedKey,
         witnesses: &[&PackedWitness],
         priority: Priority,
         cancel: &AtomicBool,
-        on_loading: impl FnOnce(),
+        on_loading: impl Fn() + Sync,
         on_phase: impl Fn(CallPhase) + Sync,
     ) -> Result<Proved> {
         let mut loading = Duration::ZERO;
@@ -59,7 +62,7 @@ impl OpenDevice {
             None => {
                 on_loading();
                 let start = Instant::now();
-                let loaded = self.keys.load(key)?;
+                let loaded = self.keys.load(key, Loading::new(cancel, &|_, _| on_loading()))?;
                 loading = start.elapsed();
                 on_phase(CallPhase { name: None, end: clock(), duration: loading });
                 loaded

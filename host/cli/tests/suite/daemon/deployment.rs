@@ -48,13 +48,17 @@ fn every_config_of_the_daemon_loads() {
             .into(),
     );
     assert_eq!(configs.len(), 4);
+    let image = concat!(" proofbay:", env!("CARGO_PKG_VERSION"));
+    assert!(read("Dockerfile").contains(image) && read("kubernetes.yaml").contains(image));
     for config in configs {
         fs::write(sandbox.path("config.toml"), &config).unwrap();
         let findings =
             text(&sandbox.run("doctor -c config.toml --backend cpu --params keys --json").stdout);
+        // This machine may have less memory than the config is for.
+        let mut lines = findings.lines().filter(|line| !line.contains("so that is the budget"));
         assert!(
             findings.contains(r#""subject":"memory""#)
-                && !findings.contains(r#""subject":"config""#),
+                && !lines.any(|line| line.contains(r#""subject":"config""#)),
             "{config}\n{findings}"
         );
     }
@@ -68,11 +72,15 @@ fn the_unit_is_sound_and_the_daemon_says_when_it_is_ready() {
         fs::write(sandbox.path("proofbay.service"), unit).unwrap();
         fs::write(sandbox.path("proofbay.socket"), read("proofbay.socket")).unwrap();
         let arguments = "verify --man=no ./proofbay.service ./proofbay.socket";
-        let output = sandbox.command(analyze, arguments).output().unwrap();
+        let output = sandbox.command(&analyze, arguments).output().unwrap();
         assert!(
             output.status.success() && !text(&output.stderr).contains("proofbay"),
             "{output:?}"
         );
+        // The threshold is ten times the exposure that it prints.
+        let arguments = "security --offline=true --threshold=39 ./proofbay.service";
+        let output = sandbox.command(&analyze, arguments).output().unwrap();
+        assert!(output.status.success(), "{}", text(&output.stdout));
     }
     let path = sandbox.path("notify");
     let mut message = [0; 100];

@@ -13,6 +13,7 @@ mod lifecycle;
 mod limits;
 mod monitoring;
 mod prepared;
+mod processor;
 mod readiness;
 mod rollback;
 mod scheduling;

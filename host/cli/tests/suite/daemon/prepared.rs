@@ -99,3 +99,29 @@ fn a_bus_error_is_blamed_once_on_the_mapped_file_and_then_on_the_backend() {
     crash();
     assert!(daemon.wait_for_log("the canary has failed").contains("SIGBUS"));
 }
+
+#[test]
+fn a_prepared_key_serves_in_the_budget_that_plan_gives_and_its_params_does_not() {
+    use crate::plan::{CONFIG, plan};
+
+    let (sandbox, [_, prepared]) = Sandbox::with_prepared_key();
+    sandbox.configure(CONFIG);
+    let planned = plan(&sandbox, "").remove(0);
+    let needed = planned["memory_bytes"].as_u64().unwrap();
+    // Requests get an eighth, and critical jobs a thirty-second.
+    let config = format!("{CONFIG}\nmemory.total_budget = {}", needed * 32 / 27 + 4);
+    let daemon = sandbox.serve(Setup { config: &config, env: &[] });
+    daemon.assert_proves();
+    let counted = daemon.status().loaded_srs[0].size_bytes;
+    assert!((needed * 4 / 5..needed).contains(&counted), "{counted} of {planned}");
+
+    // The damage is found only as the file is read, when the key has been counted as a mapped one.
+    let sound = fs::read(&prepared).unwrap();
+    let mut damaged = sound.clone();
+    *damaged.last_mut().unwrap() ^= 1;
+    call!(daemon, evict_srs(EvictSrsRequest { circuit_id: "wpost-2k".into() })).unwrap();
+    fs::write(&prepared, damaged).unwrap();
+    daemon.assert_job_fails(daemon.normal_request(1), &["prepare the key"]);
+    fs::write(&prepared, sound).unwrap();
+    daemon.assert_proves();
+}

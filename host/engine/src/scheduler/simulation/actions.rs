@@ -22,7 +22,8 @@ impl Simulation {
                 })
             }
             Action::ReadKey { key_id, job: (_, circuit), .. } => {
-                let key = Rc::new((circuit, self.memory.allocate(circuit.cost.bytes)));
+                let locked = self.scheduler.keys[key_id].lockable_bytes;
+                let key = Rc::new((circuit, self.memory.allocate(circuit.cost.bytes + locked)));
                 self.after(100..3000, move |s| {
                     let outcome = match s.one_in(100) {
                         true => Err(Failure::Other(DAMAGED_KEY.into())),

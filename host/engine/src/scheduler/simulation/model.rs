@@ -50,7 +50,9 @@ const fn circuit(
     witness_bytes: u64,
 ) -> Circuit {
     let kind = Kind { name: kind, batches: priority.0 == Priority::NORMAL.0 };
-    Circuit { name, kind, priority, partitions, cost: KeyCost { bytes, streams }, witness_bytes }
+    let mapped_bytes = if streams { bytes / 4 } else { 0 };
+    let cost = KeyCost { bytes, mapped_bytes, streams, least_device_bytes: 1 };
+    Circuit { name, kind, priority, partitions, cost, witness_bytes }
 }
 
 impl Circuit {

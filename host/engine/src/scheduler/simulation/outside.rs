@@ -21,6 +21,7 @@ pub(super) fn random_settings(sort_by_type: bool, rng: &mut impl Rng) -> Setting
         eviction_min_idle: Duration::from_secs(*[0, 2, 20].choose(rng).unwrap()),
         max_batch: *[1, 1, 2, 4].choose(rng).unwrap(),
         max_batch_wait: Duration::from_millis(rng.gen_range(0..3000)),
+        batch_ready: rng.r#gen(),
         sort_by_type,
         lookahead: rng.gen_range(0..3),
         max_queue: rng.gen_range(4..24),

@@ -2,6 +2,7 @@
 
 mod backups;
 mod canary;
+mod memory;
 mod rig;
 
 use proofbay_plugin_api::{Error, ErrorClass, Priority};
@@ -71,10 +72,31 @@ fn a_cold_circuit_is_compiled_once_and_its_key_read_for_that_compilation() {
 #[test]
 fn under_a_streamed_key_each_device_gets_its_part_of_a_job_in_one_call() {
     let mut rig = Rig::new(2, |_| ());
-    rig.streams = true;
+    rig.cost.streams = true;
     rig.hold = |action| matches!(action, Action::Prove(_));
     rig.submit("k 13", Priority::NORMAL);
     assert_eq!(rig.logged("prove"), ["7 on 0", "6 on 1"]);
+}
+
+#[test]
+fn on_a_card_the_partitions_of_a_job_that_are_ready_share_a_call() {
+    for (batch_ready, sizes) in [(true, &[1, 4, 5][..]), (false, &[1; 10])] {
+        let mut rig = Rig::new(1, |settings| settings.batch_ready = batch_ready);
+        rig.scheduler.limits.overlaps = true;
+        rig.cost.least_device_bytes = 1;
+        rig.hold = |action| matches!(action, Action::Prove(_));
+        rig.submit("k warm", Priority::NORMAL);
+        let warm = rig.next_call().unwrap();
+        rig.run(vec![Action::Prove(warm)]);
+        rig.submit("k 5", Priority::NORMAL);
+        rig.submit("k 5", Priority::NORMAL);
+        let mut calls = Vec::new();
+        while let Some(call) = rig.next_call() {
+            calls.push(call.tasks.len());
+            rig.run(vec![Action::Prove(call)]);
+        }
+        assert_eq!(calls, sizes);
+    }
 }
 
 #[test]

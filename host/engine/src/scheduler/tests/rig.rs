@@ -32,7 +32,7 @@ pub(super) struct Rig {
     pub(super) scheduler: Scheduler<Names>,
     pub(super) hold: fn(&Action<Names>) -> bool,
     pub(super) held: Vec<Action<Names>>,
-    pub(super) streams: bool,
+    pub(super) cost: KeyCost,
     /// How long a call that succeeds says it took.
     pub(super) call_time: Duration,
     /// Each action that has been decided, in a few words.
@@ -47,7 +47,7 @@ impl Rig {
             scheduler: Scheduler::new(settings),
             hold: |_| false,
             held: Vec::new(),
-            streams: false,
+            cost: KeyCost { bytes: KEY_BYTES, ..KeyCost::default() },
             call_time: Duration::ZERO,
             log: Vec::new(),
         };
@@ -136,8 +136,7 @@ impl Rig {
                 scheduler.job_decoded(id, Ok(Needs { key, partitions, witness_bytes: 1 }));
             }
             Action::MeasureKey { key_id, id, job } => {
-                let cost = KeyCost { bytes: KEY_BYTES, streams: self.streams };
-                scheduler.key_measured(key_id, id, Ok((job, cost)));
+                scheduler.key_measured(key_id, id, Ok((job, self.cost)));
             }
             Action::ReadKey { key_id, .. } => scheduler.key_read(key_id, Ok((key_id, None))),
             Action::MakeWitness { id, partition, .. } => {

@@ -39,8 +39,8 @@ impl Partial {
         circuit: &Circuit<'_>,
         needs_scratch: bool,
     ) -> Result<Self, PrepareError> {
-        // A link is followed, so that it stays one.
-        let target = target.canonicalize().unwrap_or(target.to_owned());
+        let target = crate::WholeFile::target(target)
+            .map_err(|error| PrepareError::Write { path: target.into(), error })?;
         let path = target.with_added_extension("partial");
         let file = File::options().read(true).write(true).create(true).truncate(false).open(&path);
         let file = file.map_err(|error| PrepareError::Write { path: path.clone(), error })?;

@@ -6,11 +6,13 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use proofbay_groth16::{CompiledCircuit, PackedWitness, ProvingKey, SharedBuffer};
-use proofbay_plugin_api::{Backend, Error, ErrorClass, Level, Logger, Priority, RStr, Result};
+use proofbay_plugin_api::{
+    Backend, Error, ErrorClass, Level, Loading, Logger, Priority, RStr, Result,
+};
 
 use super::wire::{self, CallId, Command, DeviceUsage, KeyHeader, Message, encode, truncate};
 use crate::executor::open_device::OpenDevice;
@@ -19,6 +21,9 @@ use crate::{BackendInfo, KeyMaterial, Library, LibraryFile, LoadError};
 
 /// How often the device's memory is reported. Other programs can change it at any time.
 const USAGE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The least time between two reports that a key's loading advances.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The socket to the parent. It is global because the ABI's logger takes no context.
 static SOCKET: OnceLock<OwnedFd> = OnceLock::new();
@@ -100,7 +105,14 @@ impl State {
         let mut descriptors = descriptors.into_iter();
         // Unmapping these takes a while, so they are dropped after the reply is sent.
         let mut witnesses = Vec::new();
-        let on_loading = || send(&Message::Loading(id));
+        let last_report = Mutex::new(None::<Instant>);
+        let on_loading = || {
+            let mut last_report = last_report.lock();
+            if last_report.is_none_or(|time| time.elapsed() >= PROGRESS_INTERVAL) {
+                *last_report = Some(Instant::now());
+                send(&Message::Loading(id));
+            }
+        };
         let run = || match command {
             Command::LoadLibrary(header) => {
                 let library = match header.zip(descriptors.next()) {
@@ -127,7 +139,7 @@ impl State {
             Command::PreloadKey(header) => {
                 let key = map_key(header, &mut descriptors)?;
                 on_loading();
-                self.device()?.keys.preload(&key)?;
+                self.device()?.keys.preload(&key, Loading::new(cancel, &|_, _| on_loading()))?;
                 Ok(encode(&()))
             }
             Command::Prove { key, priority } => {
@@ -179,7 +191,8 @@ fn map_key(
         points: ProvingKey::from_buffer(map_at(descriptors.next(), header.offset)?),
         path: header.path.into(),
     };
-    Ok(SharedKey { id: header.id, evictable: header.evictable, material: Arc::new(material) })
+    let KeyHeader { id, evictable, lockable_bytes, .. } = header;
+    Ok(SharedKey { id, evictable, lockable_bytes, material: Arc::new(material) })
 }
 
 fn map(descriptor: Option<OwnedFd>) -> Result<SharedBuffer> {

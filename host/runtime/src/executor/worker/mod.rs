@@ -116,6 +116,7 @@ impl Drop for Worker {
 fn message_parts(key: &SharedKey) -> (KeyHeader, Vec<BorrowedFd<'_>>) {
     let KeyMaterial { circuit, points, path } = &*key.material;
     let offset = points.buffer().offset();
-    let header = KeyHeader { id: key.id, path: path.into(), evictable: key.evictable, offset };
+    let &SharedKey { id, evictable, lockable_bytes, .. } = key;
+    let header = KeyHeader { id, path: path.into(), evictable, lockable_bytes, offset };
     (header, vec![circuit.buffer().fd(), points.buffer().fd()])
 }

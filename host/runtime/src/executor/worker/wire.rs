@@ -55,6 +55,7 @@ pub(super) struct KeyHeader {
     pub(super) id: KeyId,
     pub(super) path: OsString,
     pub(super) evictable: bool,
+    pub(super) lockable_bytes: u64,
     /// Where the points begin in the file of their descriptor.
     pub(super) offset: u64,
 }
@@ -66,7 +67,7 @@ pub(super) enum Message {
     Log(u32, String),
     /// Sent every second, and before each reply.
     Usage(DeviceUsage),
-    /// The call has begun to load a key, which the watchdog allows longer.
+    /// The call has begun to load a key, or has got further with that, which the watchdog allows longer.
     Loading(CallId),
     Phase(CallId, CallPhase),
     Reply(CallId, Reply),

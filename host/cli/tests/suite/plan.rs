@@ -1,0 +1,57 @@
+//! `proofbay plan`, against what a daemon then does.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::sandbox::{Sandbox, text};
+
+/// The built-in backend, for WindowPoSts, with prepared keys in `fast`.
+pub(crate) const CONFIG: &str = "backend.path = 'built-in'\nbackend.options = {}\ndaemon.kinds = ['wpost']\nsrs.prepared_dir = 'fast'";
+
+/// Its lines for the sandbox's config.
+pub(crate) fn plan(sandbox: &Sandbox, flags: &str) -> Vec<Value> {
+    let output = sandbox.run(&format!("plan -c config.toml --json {flags}"));
+    let lines: Vec<Value> =
+        text(&output.stdout).lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(
+        output.status.success(),
+        lines.iter().all(|line| line["problem"].is_null()),
+        "{output:?}"
+    );
+    lines
+}
+
+#[test]
+fn it_tells_the_disk_what_never_fits_and_the_proofs_of_a_day() {
+    let sandbox = Sandbox::with_keys("wpost-2k");
+    sandbox.configure(CONFIG);
+    let [plain, prepared] = ["", "--prepared"].map(|flags| plan(&sandbox, flags).remove(0));
+    let key = sandbox.copy_key("wpost-2k");
+    assert_eq!(
+        (&plain["circuit"], &plain["disk_bytes"]),
+        (&json!("wpost-2k"), &json!(key.metadata().unwrap().len()))
+    );
+    assert!(prepared["memory_bytes"].as_u64() < plain["memory_bytes"].as_u64());
+    assert!(
+        plan(&sandbox, "--memory 4MiB")[0]["problem"]
+            .as_str()
+            .unwrap()
+            .contains("raise memory.total_budget")
+    );
+
+    let phases = [("witness", 100.0), ("total", 600.0)]
+        .map(|(name, time)| json!({"name": name, "median_ms": time}));
+    let run = json!({"format": 1, "circuit": "wpost-2k", "phases": phases});
+    fs::write(sandbox.path("run.json"), format!("\u{feff}{run}")).unwrap();
+    let report = sandbox.succeeds("plan -c config.toml --bench run.json --card 10GB --card 24GiB");
+    assert!(
+        report.contains("cards of 10.0 GiB, 24.0 GiB") && report.contains("345600 proofs a day"),
+        "{report}"
+    );
+    sandbox.fails("plan winning-2k -c config.toml --bench run.json", "a run is of wpost-2k");
+    sandbox.fails("plan -c config.toml --bench config.toml", "is not a run that");
+
+    sandbox.configure(&format!("{CONFIG}\ngpus.reserve = {{ winning = 0 }}"));
+    sandbox.fails("plan -c config.toml", "cannot prove 1 of these");
+}

@@ -1,0 +1,53 @@
+//! Whether the devices and the budget can ever hold each key that the config serves.
+
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use proofbay_engine::memory::working_limit;
+use proofbay_engine::{Engine, Failure};
+use proofbay_filecoin::Kind;
+use proofbay_prover::filecoin::{FilecoinKey, usual_priority};
+
+use super::Findings;
+use crate::config::Config;
+use crate::key_watch::KeyFiles;
+
+/// A fault of a key's files or of a device is left to the checks of those.
+pub(super) async fn check(
+    findings: &mut Findings<'_>,
+    config: &Config,
+    files: &KeyFiles,
+    engine: &Engine,
+) {
+    let budget = config.engine.budget;
+    let mut staying = 0;
+    let kinds = Kind::ALL.into_iter().rev().filter(|&kind| config.takes(kind));
+    for circuit in kinds.flat_map(|kind| files.served(config, kind)) {
+        let key = Arc::new(FilecoinKey::following(circuit, Arc::new(config.keys.clone().into())));
+        let (compiled, key_bytes) = match engine.weigh(key.clone()).await {
+            Ok(weighed) => weighed,
+            Err(failure @ Failure::NoDeviceFits { .. }) => {
+                findings.problem(
+                    "device",
+                    failure.to_string(),
+                    "do that, or leave this kind out of daemon.kinds",
+                );
+                continue;
+            }
+            Err(_) => continue,
+        };
+        let needed = key_bytes + circuit.witness_bytes(&compiled);
+        let room = working_limit(budget, usual_priority(circuit.kind)).saturating_sub(staying);
+        if needed > room {
+            let [needed, room, budget] = [needed, room, budget].map(ByteSize);
+            findings.problem(
+                "memory",
+                format!("the budget of {budget} cannot hold the {circuit} key: that needs {needed}, and can have {room}"),
+                "prepare the key, or raise memory.total_budget or the memory; `proofbay plan` tells by how much",
+            );
+        } else if circuit.kind == Kind::WinningPoSt && engine.preload(key).await.is_ok() {
+            // As in a daemon, it now stays on the devices beside the others.
+            staying += key_bytes;
+        }
+    }
+}

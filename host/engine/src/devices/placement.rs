@@ -1,0 +1,71 @@
+//! Which of a backend's devices are used, and for which kinds.
+
+use crate::{BackendChoice, Failure, Kind};
+
+/// A device that is to be used.
+pub(super) struct Placement {
+    pub(super) ordinal: u32,
+    /// The only kinds that it takes, unless this is empty.
+    pub(super) reserved_for: Vec<&'static str>,
+}
+
+/// A device's model and its UUID, which may be empty.
+type Device<'a> = (&'a str, &'a str);
+
+impl BackendChoice {
+    /// The ordinals of those of a backend's `devices` that would take `kind`.
+    #[doc(hidden)]
+    pub fn ordinals_for(
+        &self,
+        kind: Kind,
+        backend: &str,
+        devices: &[Device<'_>],
+    ) -> Result<Vec<u32>, Failure> {
+        let takes = |placement: &Placement| {
+            placement.reserved_for.is_empty() || placement.reserved_for.contains(&kind.name)
+        };
+        Ok(self
+            .placements(backend, devices)?
+            .into_iter()
+            .filter(takes)
+            .map(|placement| placement.ordinal)
+            .collect())
+    }
+
+    pub(super) fn placements(
+        &self,
+        backend: &str,
+        devices: &[Device<'_>],
+    ) -> Result<Vec<Placement>, Failure> {
+        let chosen = self.devices.iter().map(|wanted| find(wanted, backend, devices));
+        let chosen: Vec<_> = chosen.collect::<Result<_, _>>()?;
+        let mut placements: Vec<_> = (0..devices.len() as u32)
+            .filter(|ordinal| chosen.is_empty() || chosen.contains(ordinal))
+            .map(|ordinal| Placement { ordinal, reserved_for: Vec::new() })
+            .collect();
+        for (kind, device) in &self.reserved {
+            let ordinal = find(device, backend, devices)?;
+            let placement = placements.iter_mut().find(|placement| placement.ordinal == ordinal);
+            let unused = format!("device {device:?} is reserved, but is not among those to use");
+            placement.ok_or(Failure::Backend(unused))?.reserved_for.push(kind);
+        }
+        match placements.is_empty() {
+            true => Err(Failure::Backend(format!("{backend:?} finds no device"))),
+            false => Ok(placements),
+        }
+    }
+}
+
+/// The ordinal of the device with this ordinal or UUID.
+fn find(wanted: &str, backend: &str, devices: &[Device<'_>]) -> Result<u32, Failure> {
+    let all = || (0..).zip(devices);
+    let is_wanted = |(ordinal, (_, uuid)): &(u32, &Device<'_>)| {
+        wanted.trim().parse() == Ok(*ordinal)
+            || !uuid.is_empty() && uuid.eq_ignore_ascii_case(wanted.trim())
+    };
+    all().find(is_wanted).map(|(ordinal, _)| ordinal).ok_or_else(|| {
+        let list = all().map(|(ordinal, (name, uuid))| format!("{ordinal} ({name} {uuid})"));
+        let list = list.collect::<Vec<_>>().join(", ").replace(" )", ")");
+        Failure::Backend(format!("{backend:?} has no device {wanted:?}; it has [{list}]"))
+    })
+}

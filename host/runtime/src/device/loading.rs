@@ -1,0 +1,95 @@
+//! Handing a key to a backend, by whichever of the ABI's entries it has.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytemuck::{Pod, bytes_of};
+use proofbay_plugin_api::abi::DerivedKeyTable;
+use proofbay_plugin_api::{DerivedKey, Error, ErrorClass, Key, Loading, Points, RSlice, Result};
+use sha2::{Digest, Sha256};
+
+use super::{Device, KeyMaterial, LoadedKey};
+
+/// How many points of each query go into a key's digest.
+const DIGEST_POINTS: usize = 16;
+/// A key's file begins with its verifying key, of which so many bytes hold δ and an input's point.
+const DIGEST_FILE_BYTES: u64 = 1024;
+
+impl Device {
+    /// Has the backend load a key.
+    pub fn load_key(self: &Arc<Self>, material: Arc<KeyMaterial>) -> Result<LoadedKey> {
+        self.load_key_with(material, Loading::default())
+    }
+
+    /// As [`Self::load_key`]. This fills in the digest and the cache folder of `loading`. A backend
+    /// that was built before that type existed does without.
+    pub fn load_key_with(
+        self: &Arc<Self>,
+        material: Arc<KeyMaterial>,
+        loading: Loading<'_>,
+    ) -> Result<LoadedKey> {
+        let circuit = material.circuit.view();
+        let mut points = material.points.view();
+        if !self.needs_queries() {
+            (points.h, points.l, points.a, points.b) =
+                (RSlice::EMPTY, RSlice::EMPTY, RSlice::EMPTY, RSlice::EMPTY);
+        } else if !material.points.fits(&circuit) {
+            return Err(Error::new(
+                ErrorClass::BAD_INPUT,
+                "the key's queries do not fit its circuit",
+            ));
+        }
+        let key = Key { circuit, points, file: material.path.as_os_str().as_bytes().into() };
+        let derived = material.points.in_l().map(|in_l| match self.library.derived_key_table() {
+            Some(table) => Ok((table, DerivedKey { key, in_l })),
+            None => Err(Error::new(ErrorClass::UNSUPPORTED, "it takes no derived keys")),
+        });
+        let derived = derived.transpose()?;
+        let cache = self.cache_folder().unwrap_or_default();
+        let mut loading: Loading<'_> = loading;
+        loading.digest = digest(&key, !self.needs_queries());
+        loading.cache = cache.as_os_str().as_bytes().into();
+
+        let _call = self.serialize_calls();
+        // SAFETY: the handle is live and the sizes agree. The result keeps the device and the
+        // buffers alive, and nobody can change them through an `Arc`, until it has dropped the key.
+        let handle = unsafe {
+            match (self.library.loading_table(), &derived) {
+                (Some(table), _) => {
+                    let in_l = derived.as_ref().map(|(_, derived)| &derived.in_l);
+                    (table.load_key)(self.handle, &key, in_l, &loading)
+                }
+                (None, Some((DerivedKeyTable { load_key }, key))) => load_key(self.handle, key),
+                (None, None) => self.library.module.load_key()(self.handle, &key),
+            }
+        };
+        Ok(LoadedKey { device: self.clone(), handle: handle.into_result()?, material })
+    }
+
+    fn cache_folder(&self) -> Option<PathBuf> {
+        let name = self.library.description().name.replace(|c: char| !c.is_alphanumeric(), "_");
+        Some(proofbay_groth16::cache_folder()?.join("backends").join(name))
+    }
+}
+
+/// Every point of a key depends on its trapdoor, so a few tell one key from another. Hashing all
+/// would take as long as loading them.
+fn digest(key: &Key<'_>, is_in_file: bool) -> [u8; 32] {
+    fn sample<P: Pod>(hash: &mut Sha256, query: &[P]) {
+        hash.update((query.len() as u64).to_le_bytes());
+        let points = query.iter().step_by(query.len().div_ceil(DIGEST_POINTS).max(1));
+        points.for_each(|point| hash.update(bytes_of(point)));
+    }
+    let Points { alpha, beta, h, l, a, b } = key.points;
+    let mut hash = Sha256::new();
+    [&[alpha][..], &h, &l, &a].into_iter().for_each(|query| sample(&mut hash, query));
+    [&[beta][..], &b].into_iter().for_each(|query| sample(&mut hash, query));
+    if is_in_file && let Ok(file) = File::open(key.path()) {
+        // If the file cannot be read, the backend will say so.
+        let _ = std::io::copy(&mut file.take(DIGEST_FILE_BYTES), &mut hash);
+    }
+    hash.finalize().into()
+}
