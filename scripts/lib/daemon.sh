@@ -135,10 +135,10 @@ steady() {
     profile "$start" 30
 }
 
-# batch_size PARTITIONS
+# batch_size [PARTITIONS]: without a number, the default.
 batch_size() {
     sed -i '/max_batch_size/d' "$work/config.toml"
-    echo "scheduler.max_batch_size = $1" >>"$work/config.toml"
+    (($# == 0)) || echo "scheduler.max_batch_size = $1" >>"$work/config.toml"
     kill -HUP "$daemon"
     sleep 0.2
 }

@@ -121,6 +121,7 @@ fn compare(job: &Job, instances: Option<usize>) -> CompiledCircuit {
     let partition = job.partitions() - 1;
     let witness = job.witness(partition, None).unwrap();
     assert!(compiled.fits(&witness));
+    assert!(job.circuit().witness_bytes(&compiled) >= job.witness_bytes().unwrap());
     assert_eq!(witness.public_inputs(), job.public_inputs(partition));
     let row_limit =
         instances.map_or(usize::MAX, |count| compiled.view().instances[count].first_row as usize);
