@@ -1,13 +1,13 @@
 //! Batched affine additions. With the inversion shared, each takes six field multiplications, where
 //! a projective addition takes ten.
 
-use bytemuck::Zeroable;
 use group::Group;
+use proofbay_lanes::{LANES, Lanes, in_lanes};
 
 use crate::{Curve, Field};
 
 /// The additions that share an inversion.
-const BATCH: usize = 512;
+const BATCH: usize = 1024;
 /// If this many deferred additions hit one sum, they are done at once in projective form.
 const PROJECTIVE_THRESHOLD: usize = 4;
 
@@ -19,13 +19,12 @@ pub struct Accumulators<P: Curve> {
     waiting: Vec<Addition<P>>,
     /// Additions that found their sum busy, and go into the next batch.
     deferred: Vec<(usize, P)>,
-    /// Room for the running products of the waiting additions' denominators.
-    products: Vec<P::Field>,
 }
 
 struct Addition<P> {
-    index: usize,
     point: P,
+    index: u32,
+    subtract: bool,
 }
 
 impl<P: Curve> Accumulators<P> {
@@ -36,19 +35,14 @@ impl<P: Curve> Accumulators<P> {
             busy: vec![false; count],
             waiting: Vec::new(),
             deferred: Vec::new(),
-            products: Vec::new(),
         }
     }
 
     /// Adds `point` to sum number `index`, or with `subtract` its opposite.
     #[inline]
     pub fn add(&mut self, index: usize, point: &P, subtract: bool) {
-        if let Some(copy) = self.schedule(index, point, subtract)
-            && subtract
-        {
-            copy.negate();
-        }
-        if self.waiting.len() >= BATCH || self.deferred.len() >= BATCH {
+        self.schedule(index, point, subtract);
+        if self.waiting.len() >= BATCH || self.deferred.len() >= BATCH / 2 {
             self.flush();
         }
     }
@@ -73,57 +67,36 @@ impl<P: Curve> Accumulators<P> {
         self.sums
     }
 
-    /// Queues an addition. Returns the stored copy of `point`, for the caller to negate, or `None`
-    /// if the addition is already complete.
     #[inline]
-    fn schedule(&mut self, index: usize, point: &P, subtract: bool) -> Option<&mut P> {
+    fn schedule(&mut self, index: usize, point: &P, subtract: bool) {
+        let signed = || {
+            let mut point = *point;
+            subtract.then(|| point.negate());
+            point
+        };
         let sum = &mut self.sums[index];
-        if point.is_infinity() {
-            None
+        // One word of x settles the usual case, in which neither is at infinity and they differ.
+        let [ours, theirs] = [&*sum, point]
+            .map(|point| bytemuck::cast_slice::<P, u64>(std::slice::from_ref(point))[0]);
+        let is_usual = ours != theirs && ours != 0 && theirs != 0;
+        if !is_usual && point.is_infinity() {
         } else if self.busy[index] {
-            Some(&mut self.deferred.push_mut((index, *point)).1)
-        } else if sum.is_infinity() {
-            *sum = *point;
-            Some(sum)
-        } else if sum.xy().0 == point.xy().0 {
+            self.deferred.push((index, signed()));
+        } else if !is_usual && sum.is_infinity() {
+            *sum = signed();
+        } else if !is_usual && sum.xy().0 == point.xy().0 {
             // The points are equal or opposite, so the chord formula would divide by zero.
-            let equal = (sum.xy().1 == point.xy().1) != subtract;
-            *sum = if equal { projective_sum([*sum; 2]) } else { P::zeroed() };
-            None
+            *sum = if *sum == signed() { projective_sum([*sum; 2]) } else { P::zeroed() };
         } else {
             self.busy[index] = true;
-            Some(&mut self.waiting.push_mut(Addition { index, point: *point }).point)
+            self.waiting.push(Addition { point: *point, index: index as u32, subtract });
         }
     }
 
-    /// Does the waiting additions, with Montgomery's trick for the inverses of x₂ − x₁.
-    fn flush(&mut self) {
-        let [mut dx, mut dy, mut slope, mut inverse] = [P::Field::zeroed(); 4];
-        self.products.resize(self.waiting.len(), dx);
-        for (i, Addition { index, point }) in self.waiting.iter().enumerate() {
-            let (before, own) = self.products.split_at_mut(i);
-            own[0].set_difference(point.xy().0, self.sums[*index].xy().0);
-            before.last().inspect(|product| own[0].multiply(product));
-        }
-        self.products.last().inspect(|product| inverse.set_inverse(product));
-
-        for (i, Addition { index, point }) in self.waiting.iter_mut().enumerate().rev() {
-            let (x1, y1) = self.sums[*index].xy_mut();
-            let (x2, y2) = point.xy_mut();
-            dx.set_difference(x2, x1);
-            dy.set_difference(y2, y1);
-            slope.set_product(&dy, &inverse);
-            self.products[..i].last().inspect(|product| slope.multiply(product));
-            inverse.multiply(&dx);
-            // x₃ = slope² − x₂ − x₁, and y₃ = slope·(x₂ − x₃) − y₂.
-            dx.set_square(&slope);
-            dx.subtract(x2);
-            x1.subtract_from(&dx);
-            x2.subtract(x1);
-            y1.set_product(&slope, x2);
-            y1.subtract(y2);
-            self.busy[*index] = false;
-        }
+    /// Does the waiting additions.
+    pub(crate) fn flush(&mut self) {
+        in_lanes!(add_chords::<P::Field, P>(&mut self.sums, &self.waiting));
+        self.waiting.iter().for_each(|addition| self.busy[addition.index as usize] = false);
         self.waiting.clear();
         self.retry_deferred();
     }
@@ -145,6 +118,63 @@ impl<P: Curve> Accumulators<P> {
             }
         }
     }
+}
+
+/// Does additions into distinct sums, with Montgomery's trick for the inverses of x₂ − x₁. Each lane
+/// keeps a running product of its own.
+#[inline(always)]
+fn add_chords<L: Lanes<Element = P::Field>, P: Curve>(sums: &mut [P], additions: &[Addition<P>]) {
+    // Spare lanes repeat the last addition, which does no harm.
+    let at =
+        |group: usize, lane: usize| &additions[(L::WIDTH * group + lane).min(additions.len() - 1)];
+    let groups = additions.len().div_ceil(L::WIDTH);
+    let mut products: Vec<L> = Vec::with_capacity(groups);
+    for group in 0..groups {
+        let x1 = L::load(|lane| sums[at(group, lane).index as usize].xy().0);
+        let dx = L::load(|lane| at(group, lane).point.xy().0).minus(&x1);
+        products.push(if group == 0 { dx } else { dx.times(&products[group - 1]) });
+    }
+    let Some(totals) = products.last() else { return };
+    let inverses = invert(&totals.to_array()[..L::WIDTH]);
+    let mut inverse = L::load(|lane| &inverses[lane]);
+
+    for group in (0..groups).rev() {
+        let additions: [_; LANES] = std::array::from_fn(|lane| at(group, lane % L::WIDTH));
+        let sum = |lane: usize| additions[lane].index as usize;
+        let signs =
+            additions[..L::WIDTH].iter().rfold(0, |mask, it| mask << 1 | u8::from(it.subtract));
+        let x1 = L::load(|lane| sums[sum(lane)].xy().0);
+        let y1 = L::load(|lane| sums[sum(lane)].xy().1);
+        let x2 = L::load(|lane| additions[lane].point.xy().0);
+        let y2 = L::load(|lane| additions[lane].point.xy().1).negated_where(signs);
+        let mut slope = y2.minus(&y1).times(&inverse);
+        if group > 0 {
+            slope = slope.times(&products[group - 1]);
+            inverse = inverse.times(&x2.minus(&x1));
+        }
+        let x3 = slope.squared().minus(&x1).minus(&x2);
+        let y3 = slope.times(&x1.minus(&x3)).minus(&y1);
+        x3.store(sums, |sums, lane| sums[sum(lane)].xy_mut().0);
+        y3.store(sums, |sums, lane| sums[sum(lane)].xy_mut().1);
+    }
+}
+
+/// Montgomery's trick again, across the lanes.
+fn invert<F: Field>(elements: &[F]) -> Vec<F> {
+    let mut results = elements.to_vec();
+    for i in 1..elements.len() {
+        let before = results[i - 1];
+        results[i].multiply(&before);
+    }
+    let mut inverse = F::zeroed();
+    inverse.set_inverse(&results[elements.len() - 1]);
+    for i in (1..elements.len()).rev() {
+        let before = results[i - 1];
+        results[i].set_product(&inverse, &before);
+        inverse.multiply(&elements[i]);
+    }
+    results[0] = inverse;
+    results
 }
 
 fn projective_sum<P: Curve>(points: impl IntoIterator<Item = P>) -> P {

@@ -5,6 +5,9 @@ use rayon::prelude::*;
 
 use crate::Field;
 
+/// The rows of one task.
+const CHUNK: usize = 1 << 12;
+
 /// The product's entry for each point of the domain, as the words of a scalar.
 pub fn evaluate(circuit: &Circuit<'_>, matrix: Matrix, witness: &Witness<'_>) -> Vec<[u64; 4]> {
     evaluate_from(0, circuit, matrix, witness)
@@ -18,19 +21,32 @@ pub fn evaluate_from(
     witness: &Witness<'_>,
 ) -> Vec<[u64; 4]> {
     let mut product = vec![[0; 4]; circuit.domain_size()];
-    product[..circuit.rows as usize].par_iter_mut().enumerate().for_each(|(row, sum)| {
-        for (variable, k) in circuit.entries(row, matrix).filter(|&(variable, _)| variable >= first)
-        {
-            match witness.get(variable) {
-                Value::Zero => {}
-                Value::One => sum.add(&circuit.coefficients[k].0),
-                Value::Wide(mut value) => {
-                    if k != 0 {
-                        value.0.multiply(&circuit.coefficients[k].0);
+    let chunks = product[..circuit.rows as usize].par_chunks_mut(CHUNK).enumerate();
+    chunks.for_each(|(chunk, sums)| {
+        let mut instance = circuit.instance_at(chunk * CHUNK);
+        for (row, sum) in (chunk * CHUNK..).zip(sums) {
+            if row - instance.first_row as usize == circuit.template(instance).rows as usize {
+                instance = circuit.instance_at(row);
+            }
+            let own_row = row - instance.first_row as usize;
+            // A page that is read before it is written faults twice.
+            let mut total = [0; 4];
+            for term in circuit.combination(circuit.template(instance), own_row, matrix) {
+                let variable = circuit.variable(instance, term.column);
+                let coefficient = &circuit.coefficients[term.coefficient as usize].0;
+                match witness.get(variable) {
+                    _ if variable < first => {}
+                    Value::Zero => {}
+                    Value::One => total.add(coefficient),
+                    Value::Wide(mut value) => {
+                        if term.coefficient != 0 {
+                            value.0.multiply(coefficient);
+                        }
+                        total.add(&value.0);
                     }
-                    sum.add(&value.0);
                 }
             }
+            *sum = total;
         }
     });
     product

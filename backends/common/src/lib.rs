@@ -4,8 +4,8 @@ mod batch;
 mod curve;
 mod domain;
 mod evaluate;
-mod field;
 mod msm;
+mod ntt;
 
 pub use blstrs::Scalar as Fr;
 
@@ -13,5 +13,9 @@ pub use batch::Accumulators;
 pub use curve::{Curve, assemble, fr, scalar};
 pub use domain::{Domain, bit_products};
 pub use evaluate::{evaluate, evaluate_from};
-pub use field::Field;
 pub use msm::{Term, msm, signed_digit, witness_sum};
+#[doc(hidden)]
+pub use msm::{sum_of_ones, wide_values};
+#[doc(hidden)]
+pub use ntt::Ntt;
+pub use proofbay_lanes::Field;

@@ -2,7 +2,7 @@
 
 use ff::PrimeField;
 use group::Group;
-use proofbay_plugin_api::{Call, Result, Witness};
+use proofbay_plugin_api::{Call, Result, Scalar, Witness};
 use rayon::prelude::*;
 
 use crate::{Accumulators, Curve, Fr, fr};
@@ -11,6 +11,8 @@ use crate::{Accumulators, Curve, Fr, fr};
 const STRIDE: usize = 1 << 14;
 /// How many additions ahead a bucket is prefetched.
 const LOOKAHEAD: usize = 16;
+/// A smaller grid of buckets has too few additions for each inversion.
+const LEAST_GRID_ROWS: usize = 8;
 
 /// One product of an MSM.
 #[derive(Clone, Copy)]
@@ -31,8 +33,9 @@ impl Term {
 #[inline]
 pub fn signed_digit(scalar: &[u8; 32], window: usize, width: usize) -> i32 {
     let bits_from = |start: usize| {
-        let byte = |i| scalar.get(start / 8 + i).copied().unwrap_or(0);
-        u32::from_le_bytes(std::array::from_fn(byte)) >> (start % 8)
+        let first = (start / 8).min(28);
+        let word = u32::from_le_bytes(std::array::from_fn(|i| scalar[first + i]));
+        word.unbounded_shr((start - 8 * first) as u32)
     };
     // The window's bits, above the top bit of the window below.
     let bits = (window * width).checked_sub(1).map_or_else(|| bits_from(0) << 1, bits_from)
@@ -42,11 +45,16 @@ pub fn signed_digit(scalar: &[u8; 32], window: usize, width: usize) -> i32 {
 
 /// The sum of `terms` over `points`.
 pub fn msm<P: Curve>(points: &[P], terms: &[Term], call: &Call<'_>) -> Result<P::Group> {
-    // With more threads than windows, the terms are split too.
-    let part = terms.len().div_ceil(rayon::current_num_threads().div_ceil(16)).max(1);
-    // Summing a bucket costs about five affine additions.
-    let cost = |width: usize| 256usize.div_ceil(width) * (part + (5 << (width - 1)));
-    let width = (2..=18).min_by_key(|&width| cost(width)).expect("the range is not empty");
+    // A task is one window of one part of the terms. Summing a bucket costs about three additions.
+    let threads = rayon::current_num_threads();
+    let time = |&(width, parts): &(usize, usize)| {
+        let rounds = (parts * 256usize.div_ceil(width)).div_ceil(threads);
+        rounds * (terms.len().div_ceil(parts) + (3 << (width - 1)))
+    };
+    let plans =
+        (2..=17).flat_map(|width| (1..=threads.div_ceil(4)).map(move |parts| (width, parts)));
+    let (width, parts) = plans.min_by_key(time).expect("the ranges are not empty");
+    let part = terms.len().div_ceil(parts).max(1);
 
     let window = |window| -> Result<P::Group> {
         terms.par_chunks(part).map(|terms| window_sum(points, terms, window, width, call)).sum()
@@ -81,13 +89,37 @@ fn window_sum<P: Curve>(
             buckets.add(bucket, &points[point as usize], subtract);
         }
     }
-    let mut running = P::Group::identity();
-    let mut sum = P::Group::identity();
-    for bucket in buckets.finish().iter().rev() {
-        running += bucket.to_affine();
-        sum += running;
+    Ok(weighted_sum(&buckets.finish()))
+}
+
+/// Σ (i + 1)·`buckets[i]`. With the buckets in a grid, a bucket's weight is its column's plus its
+/// row's. So batched additions sum the rows and the columns, and only those few are weighted.
+fn weighted_sum<P: Curve>(buckets: &[P]) -> P::Group {
+    let running_sum = |points: &[P]| {
+        let mut running = P::Group::identity();
+        points.iter().rfold(running, |sum, point| {
+            running += point.to_affine();
+            sum + running
+        })
+    };
+    let rows = 1 << (buckets.len().ilog2() / 2);
+    let columns = buckets.len() / rows;
+    if rows < LEAST_GRID_ROWS {
+        return running_sum(buckets);
     }
-    Ok(sum)
+    let mut sums = Accumulators::new(columns + rows);
+    for diagonal in 0..columns {
+        for row in 0..rows {
+            let column = (row + diagonal) % columns;
+            sums.add(column, &buckets[row * columns + column], false);
+            sums.add(columns + row, &buckets[row * columns + column], false);
+        }
+        sums.flush();
+    }
+    let sums = sums.finish();
+    let by_row =
+        (0..columns.ilog2()).fold(running_sum(&sums[columns + 1..]), |sum, _| sum.double());
+    running_sum(&sums[..columns]) + by_row
 }
 
 /// Σ zᵢ·`points[position(i)]` over the variables that have a position.
@@ -97,30 +129,44 @@ pub fn witness_sum<P: Curve>(
     witness: &Witness<'_>,
     call: &Call<'_>,
 ) -> Result<P::Group> {
-    const PARTIAL_SUMS: usize = 512;
-    let sum_of_ones = |(chunk, words): (usize, &[u64])| {
+    let ones = sum_of_ones(points, &position, witness, call)?;
+    let terms = wide_values(&position, witness).map(|(point, value)| Term::new(fr(value), point));
+    Ok(ones + msm(points, &terms.collect::<Vec<_>>(), call)?)
+}
+
+/// The part of [`witness_sum`] that the packed ones give.
+pub fn sum_of_ones<P: Curve>(
+    points: &[P],
+    position: impl Fn(usize) -> Option<usize> + Sync,
+    witness: &Witness<'_>,
+    call: &Call<'_>,
+) -> Result<P::Group> {
+    const PARTIAL_SUMS: usize = 1024;
+    const WORDS: usize = 1 << 12;
+    let sum = |(chunk, words): (usize, &[u64])| {
         call.check_cancelled()?;
         let mut partials = Accumulators::new(PARTIAL_SUMS);
-        let ones = (chunk * STRIDE..).zip(words).flat_map(members).filter_map(&position);
+        let ones = (chunk * WORDS..).zip(words).flat_map(members).filter_map(&position);
         ones.zip((0..PARTIAL_SUMS).cycle())
             .for_each(|(point, partial)| partials.add(partial, &points[point], false));
-        Ok(partials
-            .finish()
-            .iter()
-            .fold(P::Group::identity(), |sum, partial| sum + partial.to_affine()))
+        let partials = partials.finish().into_iter().filter(|partial| !partial.is_infinity());
+        Ok(partials.fold(P::Group::identity(), |sum, partial| sum + partial.to_affine()))
     };
-    let ones: P::Group =
-        witness.ones.par_chunks(STRIDE).enumerate().map(sum_of_ones).sum::<Result<_>>()?;
+    witness.ones.par_chunks(WORDS).enumerate().map(sum).sum()
+}
 
-    let wide_terms = |(index, word)| {
+/// The position and the value of each wide variable that has a position.
+pub fn wide_values(
+    position: &(impl Fn(usize) -> Option<usize> + Sync),
+    witness: &Witness<'_>,
+) -> impl ParallelIterator<Item = (usize, Scalar)> {
+    let of_word = move |(index, word)| {
         let values = &witness.values[witness.wide.ranks[index] as usize..];
         members((index, word))
             .zip(values)
-            .filter_map(|(variable, &value)| Some(Term::new(fr(value), position(variable)?)))
+            .filter_map(move |(variable, &value)| Some((position(variable)?, value)))
     };
-    let terms: Vec<_> =
-        witness.wide.words.par_iter().enumerate().flat_map_iter(wide_terms).collect();
-    Ok(ones + msm(points, &terms, call)?)
+    witness.wide.words.par_iter().enumerate().flat_map_iter(of_word)
 }
 
 /// The variables in word number `index` of a set.
@@ -134,6 +180,7 @@ mod tests {
     use std::sync::atomic::AtomicBool;
 
     use ff::Field;
+    use proofbay_lanes::Arithmetic;
     use proofbay_plugin_api::{G1, G2, Priority};
     use rand::{Rng, SeedableRng};
     use rand_chacha::ChaCha8Rng;
@@ -169,9 +216,14 @@ mod tests {
 
     #[test]
     fn buckets_equal_double_and_add() {
-        for (seed, count) in (0..).zip([0, 1, 2, 3, 10, 100, 511, 512, 513, 3000, 20_000]) {
-            equals_double_and_add::<G1>(seed, count);
-            equals_double_and_add::<G2>(seed, count);
+        for arithmetic in [Arithmetic::Portable, Arithmetic::usual()] {
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(9);
+            let pool =
+                pool.start_handler(move |_| arithmetic.use_on_this_thread()).build().unwrap();
+            for (seed, count) in (0..).zip([0, 1, 2, 3, 10, 100, 1023, 1024, 1025, 3000, 20_000]) {
+                pool.install(|| equals_double_and_add::<G1>(seed, count));
+                pool.install(|| equals_double_and_add::<G2>(seed, count));
+            }
         }
     }
 }

@@ -7,16 +7,19 @@ mod quotient;
 use proofbay_backend_common::{
     Curve, Term, assemble, evaluate, evaluate_from, fr, msm, witness_sum,
 };
+use proofbay_lanes::Arithmetic;
 use proofbay_plugin_api::{
     Backend, Butterflies, Call, Capabilities, Circuit, DerivedKey, Description, Device, Error,
-    ErrorClass, Estimate, FixedBase, Footprint, G1, G2, Key, Matrix, Options, Priority, Proof,
-    Result, Scalar, Settings, VariableSet, Witness,
+    ErrorClass, Estimate, FixedBase, Footprint, G1, G2, Key, Matrix, OptionSpec, Options, Priority,
+    Proof, Result, Scalar, Settings, VariableSet, Witness,
 };
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::fixed_base::Generator;
 use crate::quotient::NttTables;
+
+const ARITHMETIC: &str = "arithmetic";
 
 /// The processor, opened for proving.
 pub struct Cpu {
@@ -40,12 +43,14 @@ impl Backend for Cpu {
     const TAKES_DERIVED_KEYS: bool = true;
 
     fn describe() -> Description {
+        let help =
+            "How fields compute: ifma, portable, or auto for the fastest that the processor has.";
         Description {
             name: "cpu".into(),
             version: env!("CARGO_PKG_VERSION").into(),
             capabilities: Capabilities::CANCEL | Capabilities::OVERLAP | Capabilities::TIMINGS,
             max_batch: 16,
-            options: Default::default(),
+            options: vec![OptionSpec::new(ARITHMETIC, "auto", &["auto", "portable"], help)].into(),
         }
     }
 
@@ -60,8 +65,10 @@ impl Backend for Cpu {
         if settings.ordinal != 0 {
             return Err(Error::new(ErrorClass::BAD_INPUT, "the only device is number 0"));
         }
+        let arithmetic = arithmetic(&settings.options)?;
         let pool = || {
             let builder = ThreadPoolBuilder::new().num_threads(settings.threads as usize);
+            let builder = builder.start_handler(move |_| arithmetic.use_on_this_thread());
             builder.build().map_err(|error| {
                 Error::new(ErrorClass::OUT_OF_MEMORY, format_args!("cannot start threads: {error}"))
             })
@@ -83,7 +90,9 @@ impl Backend for Cpu {
     }
 
     fn load_key<'a>(&'a self, key: Key<'a>) -> Result<CpuKey<'a>> {
-        Ok(CpuKey { key, in_l: None, ntt: NttTables::new(key.circuit.domain_size()) })
+        // A small key may be an urgent one, which must not queue behind a running call.
+        let ntt = self.urgent_pool.install(|| NttTables::new(key.circuit.domain_size()));
+        Ok(CpuKey { key, in_l: None, ntt })
     }
 
     fn load_derived_key<'a>(&'a self, derived: DerivedKey<'a>) -> Result<CpuKey<'a>> {
@@ -108,6 +117,26 @@ impl Backend for Cpu {
     fn butterflies(&self) -> Option<&dyn Butterflies> {
         Some(self)
     }
+}
+
+/// A program that opens this backend directly may pass no options.
+fn arithmetic(options: &Options<'_>) -> Result<Arithmetic> {
+    if !options.0.iter().any(|setting| setting.name == ARITHMETIC) {
+        return Ok(Arithmetic::usual());
+    }
+    let arithmetic = options.parse(ARITHMETIC, "auto, ifma or portable", |text| {
+        match &*text.to_lowercase() {
+            "auto" => Some(Arithmetic::usual()),
+            "ifma" => Some(Arithmetic::Ifma),
+            "portable" => Some(Arithmetic::Portable),
+            _ => None,
+        }
+    })?;
+    let message = "this processor has no AVX-512 IFMA; set arithmetic to auto";
+    arithmetic
+        .is_available()
+        .then_some(arithmetic)
+        .ok_or(Error::new(ErrorClass::UNSUPPORTED, message))
 }
 
 fn footprint(circuit: &Circuit<'_>) -> Footprint {

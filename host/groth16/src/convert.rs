@@ -21,6 +21,7 @@ pub(crate) fn from_abi(value: Scalar) -> Fr {
 /// A point as the ABI holds it. It takes as many bytes as its uncompressed encoding.
 pub(crate) trait Point: bytemuck::Pod + Send + Sync {
     type Affine: UncompressedEncoding;
+    type Field: proofbay_lanes::Field;
 
     fn from_affine(point: &Self::Affine) -> Self;
 
@@ -30,6 +31,7 @@ pub(crate) trait Point: bytemuck::Pod + Send + Sync {
 
 impl Point for G1 {
     type Affine = G1Affine;
+    type Field = [u64; 6];
 
     fn from_affine(point: &G1Affine) -> Self {
         let blst_p1_affine { x, y } = point.as_ref();
@@ -45,6 +47,7 @@ impl Point for G1 {
 
 impl Point for G2 {
     type Affine = G2Affine;
+    type Field = [[u64; 6]; 2];
 
     fn from_affine(point: &G2Affine) -> Self {
         let blst_p2_affine { x, y } = point.as_ref();

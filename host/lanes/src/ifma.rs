@@ -1,185 +1,283 @@
-//! The scalar field in five limbs of 52 bits, which is the width that IFMA multiplies.
+//! A prime field in limbs of 52 bits, which is the width that IFMA multiplies.
 //!
-//! With r the field's modulus, a value is in blst's Montgomery form, x·2²⁵⁶ mod r, and always
-//! fully reduced. So loading and storing only move bits.
+//! A value keeps blst's Montgomery form, so loading and storing only move bits.
 
 use std::arch::x86_64::*;
 use std::array::from_fn;
 
-use blst::blst_fr;
-use blstrs::Scalar as Fr;
 use bytemuck::cast;
 
-/// Vector i holds limb i of each of the eight lanes.
-pub(crate) type Limbs = [__m512i; 5];
-/// The columns of a sum of products. Each has 12 spare bits, so carries can wait.
-type Columns = [__m512i; 10];
+use crate::modulus::modulus;
+use crate::{Arithmetic, Field, LANES, Lanes};
 
-/// A sum of n products reduces to less than (n·r/2²⁵⁶ + 1)·r, where r/2²⁵⁶ < 0.46. That must stay
-/// below 8r, since [`dot`] subtracts at most 7r.
+/// A sum of n products reduces to less than (n·m/R + 1)·m, where the modulus m is under 0.46 of
+/// Montgomery's R. That must stay below 8m, since [`Lanes::dot`] subtracts at most 7m.
 pub(crate) const MAX_TERMS: usize = 15;
 
-const MASK: u64 = (1 << 52) - 1;
-const MODULUS: [u64; 5] =
-    split([0xffffffff00000001, 0x53bda402fffe5bfe, 0x3339d80809a1d805, 0x73eda753299d7d48]);
-/// −1/r mod 2⁵².
-const INVERSE: u64 = 0xfffffffeffffffff & MASK;
+const BITS: usize = 52;
+const MASK: u64 = (1 << BITS) - 1;
 
-const fn split([a, b, c, d]: [u64; 4]) -> [u64; 5] {
-    [
-        a & MASK,
-        (a >> 52 | b << 12) & MASK,
-        (b >> 40 | c << 24) & MASK,
-        (c >> 28 | d << 36) & MASK,
-        d >> 16,
-    ]
-}
+/// Eight elements of `W` words, in `L` limbs. Vector i holds limb i of each lane.
+///
+/// Making one panics on a processor without IFMA. The unsafe calls on one rest on that check.
+#[derive(Clone, Copy)]
+pub struct Ifma<const W: usize, const L: usize>([__m512i; L]);
 
-#[inline]
-#[target_feature(enable = "avx512ifma")]
-pub(crate) fn broadcast(scalar: &Fr) -> Limbs {
-    split(blst_fr::from(*scalar).l).map(splat)
-}
+/// The columns of a sum of products. Each has 12 spare bits, so carries can wait.
+type Columns<const L: usize> = [[__m512i; L]; 2];
 
-#[inline]
-#[target_feature(enable = "avx512ifma")]
-pub(crate) fn load(scalars: &[Fr; 8]) -> Limbs {
-    let words = cast(scalars.map(|scalar| blst_fr::from(scalar).l));
-    let [a, b, c, d] = deinterleave(deinterleave(words));
-    let join = |low, high| _mm512_and_si512(_mm512_or_si512(low, high), splat(MASK));
-    [
-        _mm512_and_si512(a, splat(MASK)),
-        join(_mm512_srli_epi64::<52>(a), _mm512_slli_epi64::<12>(b)),
-        join(_mm512_srli_epi64::<40>(b), _mm512_slli_epi64::<24>(c)),
-        join(_mm512_srli_epi64::<28>(c), _mm512_slli_epi64::<36>(d)),
-        _mm512_srli_epi64::<16>(d),
-    ]
-}
+impl<const W: usize, const L: usize> Lanes for Ifma<W, L>
+where
+    [u64; W]: Field,
+{
+    type Element = [u64; W];
+    const WIDTH: usize = LANES;
 
-#[inline]
-#[target_feature(enable = "avx512ifma")]
-pub(crate) fn store(&[a, b, c, d, e]: &Limbs) -> [Fr; 8] {
-    let words = [
-        _mm512_or_si512(a, _mm512_slli_epi64::<52>(b)),
-        _mm512_or_si512(_mm512_srli_epi64::<12>(b), _mm512_slli_epi64::<40>(c)),
-        _mm512_or_si512(_mm512_srli_epi64::<24>(c), _mm512_slli_epi64::<28>(d)),
-        _mm512_or_si512(_mm512_srli_epi64::<36>(d), _mm512_slli_epi64::<16>(e)),
-    ];
-    cast::<_, [[u64; 4]; 8]>(interleave(interleave(words))).map(|l| blst_fr { l }.into())
-}
-
-#[inline]
-#[target_feature(enable = "avx512ifma")]
-pub(crate) fn add(a: &Limbs, b: &Limbs) -> Limbs {
-    subtract_if_possible(carry(from_fn(|i| _mm512_add_epi64(a[i], b[i]))), 1)
-}
-
-#[inline]
-#[target_feature(enable = "avx512ifma")]
-pub(crate) fn sub(a: &Limbs, b: &Limbs) -> Limbs {
-    let limb = |i: usize| _mm512_add_epi64(_mm512_sub_epi64(a[i], b[i]), splat(MODULUS[i]));
-    subtract_if_possible(carry(from_fn(limb)), 1)
-}
-
-#[inline]
-#[target_feature(enable = "avx512ifma")]
-pub(crate) fn mul(a: &Limbs, b: &Limbs) -> Limbs {
-    let mut columns = [splat(0); 10];
-    add_product(&mut columns, a, b);
-    subtract_if_possible(reduce(columns), 1)
-}
-
-/// A sum of at most [`MAX_TERMS`] products, with one reduction for all.
-#[inline]
-#[target_feature(enable = "avx512ifma")]
-pub(crate) fn dot<'a, 'b>(terms: impl Iterator<Item = (&'a Limbs, &'b Fr)>) -> Limbs {
-    let mut columns = [splat(0); 10];
-    for (term, weight) in terms {
-        add_product(&mut columns, term, &broadcast(weight));
+    #[inline(always)]
+    fn load<'a>(element: impl Fn(usize) -> &'a [u64; W]) -> Self {
+        assert!(Arithmetic::Ifma.is_available());
+        // SAFETY: the processor has IFMA.
+        unsafe { Self::gather(from_fn(element)) }
     }
-    subtract_if_possible(subtract_if_possible(subtract_if_possible(reduce(columns), 4), 2), 1)
-}
 
-#[inline]
-#[target_feature(enable = "avx512ifma")]
-fn add_product(columns: &mut Columns, a: &Limbs, b: &Limbs) {
-    for (row, &factor) in b.iter().enumerate() {
-        add_row(&mut columns[row..], a, factor);
+    #[inline(always)]
+    fn splat(element: &[u64; W]) -> Self {
+        assert!(Arithmetic::Ifma.is_available());
+        Self(split::<W, L>(element, 0).map(splat))
+    }
+
+    #[inline(always)]
+    fn store<T: ?Sized>(&self, owner: &mut T, place: impl Fn(&mut T, usize) -> &mut [u64; W]) {
+        // SAFETY: `self` exists, and the mask lets only the element's words be written.
+        unsafe {
+            for (lane, words) in self.rows().into_iter().enumerate() {
+                _mm512_mask_storeu_epi64(
+                    place(owner, lane).as_mut_ptr().cast(),
+                    Self::WORDS,
+                    words,
+                );
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn plus(&self, other: &Self) -> Self {
+        // SAFETY: `self` exists.
+        unsafe { self.sum(other) }
+    }
+
+    #[inline(always)]
+    fn minus(&self, other: &Self) -> Self {
+        // SAFETY: `self` exists.
+        unsafe { self.difference(other) }
+    }
+
+    #[inline(always)]
+    fn times(&self, other: &Self) -> Self {
+        // SAFETY: `self` exists.
+        unsafe { self.product(other) }
+    }
+
+    #[inline(always)]
+    fn negated_where(&self, mask: u8) -> Self {
+        // SAFETY: `self` exists.
+        unsafe { self.blend(mask, &Self([splat(0); L]).difference(self)) }
+    }
+
+    #[inline(always)]
+    fn dot<'a>(terms: impl Iterator<Item = (&'a Self, [u64; W])>) -> Self {
+        assert!(Arithmetic::Ifma.is_available());
+        // SAFETY: the processor has IFMA.
+        unsafe { Self::sum_of_products(terms) }
     }
 }
 
+impl<const W: usize, const L: usize> Ifma<W, L> {
+    const MODULUS: [u64; L] = split(&modulus::<W>(), 0);
+    /// −1/m mod 2⁵², by Newton's iteration.
+    const INVERSE: u64 = {
+        let (mut inverse, mut step) = (1u64, 0);
+        while step < 6 {
+            inverse =
+                inverse.wrapping_mul(2u64.wrapping_sub(inverse.wrapping_mul(Self::MODULUS[0])));
+            step += 1;
+        }
+        inverse.wrapping_neg() & MASK
+    };
+    /// Reducing by whole limbs divides by this many bits more than blst does. So one factor of each
+    /// product is first shifted up by them.
+    const SPARE_BITS: usize = BITS * L - 64 * W;
+    /// The mask of a vector's first `W` words.
+    const WORDS: u8 = (1 << W) - 1;
+
+    #[inline]
+    #[target_feature(enable = "avx512ifma")]
+    fn gather(elements: [&[u64; W]; LANES]) -> Self {
+        // SAFETY: the mask lets only the element's words be read.
+        let row = |i: usize| unsafe {
+            _mm512_maskz_loadu_epi64(Self::WORDS, elements[i].as_ptr().cast())
+        };
+        let words = transpose(from_fn(row));
+        Self(from_fn(|i| and(bits_from(&words[..W], 64, (BITS * i) as isize), MASK)))
+    }
+
+    /// Vector i holds the words of lane i.
+    #[inline]
+    #[target_feature(enable = "avx512ifma")]
+    fn rows(&self) -> [__m512i; LANES] {
+        transpose(from_fn(|i| bits_from(&self.0, BITS, 64 * i as isize)))
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512ifma")]
+    fn sum(&self, other: &Self) -> Self {
+        Self::carry(from_fn(|i| _mm512_add_epi64(self.0[i], other.0[i]))).less_if_possible(1)
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512ifma")]
+    fn difference(&self, other: &Self) -> Self {
+        let signed: [_; L] = from_fn(|i| _mm512_sub_epi64(self.0[i], other.0[i]));
+        let lifted = Self::carry(from_fn(|i| _mm512_add_epi64(signed[i], splat(Self::MODULUS[i]))));
+        let signed = Self::carry(signed);
+        signed.blend(signed.is_negative(), &lifted)
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512ifma")]
+    fn product(&self, other: &Self) -> Self {
+        let start = |i| (BITS * i) as isize - Self::SPARE_BITS as isize;
+        let shifted = from_fn(|i| bits_from(&other.0, BITS, start(i)));
+        let mut columns = [[splat(0); L]; 2];
+        self.add_product(&mut columns, &shifted);
+        Self::reduce(columns).less_if_possible(1)
+    }
+
+    /// One reduction serves all the products.
+    #[inline]
+    #[target_feature(enable = "avx512ifma")]
+    fn sum_of_products<'a>(terms: impl Iterator<Item = (&'a Self, [u64; W])>) -> Self {
+        let mut columns = [[splat(0); L]; 2];
+        for (count, (term, weight)) in terms.enumerate() {
+            assert!(count < MAX_TERMS);
+            term.add_product(&mut columns, &split::<W, L>(&weight, Self::SPARE_BITS).map(splat));
+        }
+        Self::reduce(columns).less_if_possible(4).less_if_possible(2).less_if_possible(1)
+    }
+
+    /// IFMA ignores all but the low 52 bits of `factors`.
+    #[inline]
+    #[target_feature(enable = "avx512ifma")]
+    fn add_product(&self, columns: &mut Columns<L>, factors: &[__m512i; L]) {
+        for (row, &factor) in factors.iter().enumerate() {
+            add_row(&mut columns.as_flattened_mut()[row..], &self.0, factor);
+        }
+    }
+
+    /// Montgomery's reduction, which clears the low `L` columns.
+    #[inline]
+    #[target_feature(enable = "avx512ifma")]
+    fn reduce(mut columns: Columns<L>) -> Self {
+        let modulus = Self::MODULUS.map(splat);
+        for row in 0..L {
+            let rest = &mut columns.as_flattened_mut()[row..];
+            add_row(rest, &modulus, _mm512_madd52lo_epu64(splat(0), rest[0], splat(Self::INVERSE)));
+            rest[1] = _mm512_add_epi64(rest[1], _mm512_srli_epi64::<52>(rest[0]));
+        }
+        Self::carry(columns[1])
+    }
+
+    /// Subtracts `multiple` times the modulus in the lanes that are at least that.
+    #[inline]
+    #[target_feature(enable = "avx512ifma")]
+    fn less_if_possible(&self, multiple: u64) -> Self {
+        let limb = |i: usize| _mm512_sub_epi64(self.0[i], splat(multiple * Self::MODULUS[i]));
+        let less = Self::carry(from_fn(limb));
+        less.blend(less.is_negative(), self)
+    }
+
+    /// Propagates carries and borrows, so that all limbs but the top one have 52 bits. Limbs are
+    /// signed, and the top one ends up with the number's sign.
+    #[inline]
+    #[target_feature(enable = "avx512ifma")]
+    fn carry(mut limbs: [__m512i; L]) -> Self {
+        for i in 1..L {
+            limbs[i] = _mm512_add_epi64(limbs[i], _mm512_srai_epi64::<52>(limbs[i - 1]));
+            limbs[i - 1] = and(limbs[i - 1], MASK);
+        }
+        Self(limbs)
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512ifma")]
+    fn is_negative(&self) -> u8 {
+        _mm512_cmplt_epi64_mask(self.0[L - 1], splat(0))
+    }
+
+    /// Takes the lanes of `mask` from `other`.
+    #[inline]
+    #[target_feature(enable = "avx512ifma")]
+    fn blend(&self, mask: u8, other: &Self) -> Self {
+        Self(from_fn(|i| _mm512_mask_blend_epi64(mask, self.0[i], other.0[i])))
+    }
+}
+
+/// The limbs of `words`·2^`shift`.
+#[inline(always)]
+const fn split<const W: usize, const L: usize>(words: &[u64; W], shift: usize) -> [u64; L] {
+    let (mut limbs, mut i) = ([words[0] << shift & MASK; L], 1);
+    while i < L {
+        let (word, bit) = ((BITS * i - shift) / 64, (BITS * i - shift) % 64);
+        let above = if word + 1 < W { words[word + 1] << 1 << (63 - bit) } else { 0 };
+        limbs[i] = (words[word] >> bit | above) & MASK;
+        i += 1;
+    }
+    limbs
+}
+
+/// The 64 bits from bit `start` on, of a number whose `digits` have `width` bits each.
 #[inline]
 #[target_feature(enable = "avx512ifma")]
-fn add_row(columns: &mut [__m512i], limbs: &Limbs, factor: __m512i) {
+fn bits_from(digits: &[__m512i], width: usize, start: isize) -> __m512i {
+    let first = start.max(0) as usize / width;
+    // A shift by 64 or more gives zero.
+    let part = |i: usize| {
+        let (digit, up) = (*digits.get(i).unwrap_or(&splat(0)), (width * i) as isize - start);
+        match up {
+            0.. => _mm512_sllv_epi64(digit, splat(up as u64)),
+            _ => _mm512_srlv_epi64(digit, splat(-up as u64)),
+        }
+    };
+    _mm512_or_si512(_mm512_or_si512(part(first), part(first + 1)), part(first + 2))
+}
+
+#[inline]
+#[target_feature(enable = "avx512ifma")]
+fn add_row<const L: usize>(columns: &mut [__m512i], limbs: &[__m512i; L], factor: __m512i) {
     for (i, &limb) in limbs.iter().enumerate() {
         columns[i] = _mm512_madd52lo_epu64(columns[i], limb, factor);
         columns[i + 1] = _mm512_madd52hi_epu64(columns[i + 1], limb, factor);
     }
 }
 
-/// Montgomery's reduction, which divides by 2²⁵⁶: it clears four limbs, and 48 bits of the fifth.
+/// Of 64 words, taking the even ones and then the odd ones, three times over, transposes them.
 #[inline]
 #[target_feature(enable = "avx512ifma")]
-fn reduce(mut columns: Columns) -> Limbs {
-    let modulus = MODULUS.map(splat);
-    let factor = |column| _mm512_madd52lo_epu64(splat(0), column, splat(INVERSE));
-    for row in 0..4 {
-        let factor = factor(columns[row]);
-        add_row(&mut columns[row..], &modulus, factor);
-        columns[row + 1] =
-            _mm512_add_epi64(columns[row + 1], _mm512_srli_epi64::<52>(columns[row]));
-    }
-    let factor = _mm512_and_si512(factor(columns[4]), splat(MASK >> 4));
-    add_row(&mut columns[4..], &modulus, factor);
-    let high: [_; 6] = carry(from_fn(|i| columns[4 + i]));
-    from_fn(|i| {
-        let upper = _mm512_and_si512(_mm512_slli_epi64::<4>(high[i + 1]), splat(MASK));
-        _mm512_or_si512(_mm512_srli_epi64::<48>(high[i]), upper)
-    })
+fn transpose(rows: [__m512i; LANES]) -> [__m512i; LANES] {
+    let picks = [0, 1].map(|odd| cast(from_fn::<u64, LANES, _>(|i| 2 * i as u64 + odd)));
+    let unshuffle = |v: [__m512i; LANES]| {
+        from_fn(|i| _mm512_permutex2var_epi64(v[2 * (i % 4)], picks[i / 4], v[2 * (i % 4) + 1]))
+    };
+    unshuffle(unshuffle(unshuffle(rows)))
 }
 
-/// Subtracts `multiple`·r in the lanes that are at least that.
 #[inline]
 #[target_feature(enable = "avx512ifma")]
-fn subtract_if_possible(x: Limbs, multiple: u64) -> Limbs {
-    let less: Limbs = carry(from_fn(|i| _mm512_sub_epi64(x[i], splat(multiple * MODULUS[i]))));
-    let is_negative = _mm512_cmplt_epi64_mask(less[4], splat(0));
-    from_fn(|i| _mm512_mask_blend_epi64(is_negative, less[i], x[i]))
-}
-
-/// Propagates carries and borrows, so that all limbs but the top one have 52 bits. Limbs are
-/// signed, and the top one ends up with the number's sign.
-#[inline]
-#[target_feature(enable = "avx512ifma")]
-fn carry<const N: usize>(mut limbs: [__m512i; N]) -> [__m512i; N] {
-    for i in 1..N {
-        limbs[i] = _mm512_add_epi64(limbs[i], _mm512_srai_epi64::<52>(limbs[i - 1]));
-        limbs[i - 1] = _mm512_and_si512(limbs[i - 1], splat(MASK));
-    }
-    limbs
-}
-
-/// Of 32 words, the even ones and then the odd ones. Done twice, it groups the words of eight
-/// scalars by their significance.
-#[inline]
-#[target_feature(enable = "avx512ifma")]
-fn deinterleave([a, b, c, d]: [__m512i; 4]) -> [__m512i; 4] {
-    let even = |x, y| _mm512_permutex2var_epi64(x, _mm512_setr_epi64(0, 2, 4, 6, 8, 10, 12, 14), y);
-    let odd = |x, y| _mm512_permutex2var_epi64(x, _mm512_setr_epi64(1, 3, 5, 7, 9, 11, 13, 15), y);
-    [even(a, b), even(c, d), odd(a, b), odd(c, d)]
-}
-
-/// The inverse of [`deinterleave`].
-#[inline]
-#[target_feature(enable = "avx512ifma")]
-fn interleave([a, b, c, d]: [__m512i; 4]) -> [__m512i; 4] {
-    let low = |x, y| _mm512_permutex2var_epi64(x, _mm512_setr_epi64(0, 8, 1, 9, 2, 10, 3, 11), y);
-    let high =
-        |x, y| _mm512_permutex2var_epi64(x, _mm512_setr_epi64(4, 12, 5, 13, 6, 14, 7, 15), y);
-    [low(a, c), high(a, c), low(b, d), high(b, d)]
+fn and(words: __m512i, mask: u64) -> __m512i {
+    _mm512_and_si512(words, splat(mask))
 }
 
 #[inline(always)]
 fn splat(word: u64) -> __m512i {
-    cast([word; 8])
+    cast([word; LANES])
 }

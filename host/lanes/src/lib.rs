@@ -1,36 +1,111 @@
-//! Arithmetic on eight scalars at once, with AVX-512 IFMA.
+//! Field arithmetic on eight elements at once, for Fr, Fp and Fp2.
 //!
-//! An algorithm is written once, over [`Lanes`]. It runs on [`Fr8`] where the processor has IFMA,
-//! and else on blst's single scalars. This crate is no part of the stable interface.
+//! An algorithm is written once, over [`Lanes`], and called through [`in_lanes!`]. It runs with
+//! AVX-512 IFMA where the processor has that, and else on a portable twin that uses blst. This crate
+//! is no part of the stable interface.
 
 #![doc(hidden)]
 
-#[cfg_attr(not(target_arch = "x86_64"), path = "absent.rs")]
-mod fr8;
+mod choice;
+mod field;
 #[cfg(target_arch = "x86_64")]
 mod ifma;
-#[cfg(all(test, target_arch = "x86_64"))]
+mod modulus;
+mod portable;
+mod quadratic;
+mod scalars;
+#[cfg(test)]
 mod tests;
 
-use std::ops::{Add, Mul, Sub};
+pub use self::choice::{Arithmetic, with_ifma};
+pub use self::field::Field;
+pub use self::modulus::modulus;
+pub use self::portable::Portable;
+pub use self::scalars::{Fr8, Scalars};
 
-use blstrs::Scalar as Fr;
+/// The most elements in [`Lanes`].
+pub const LANES: usize = 8;
 
-pub use self::fr8::{Fr8, with_ifma};
+/// Some elements of a field, in blst's Montgomery form and fully reduced.
+///
+/// Mark code that is generic over this `#[inline(always)]`, so that it is compiled for AVX-512 too.
+pub trait Lanes: Copy {
+    /// One of them.
+    type Element: Field;
+    /// How many there are: [`LANES`], or 1.
+    const WIDTH: usize;
 
-/// One scalar, or several that are computed on together. `From` puts a scalar into every lane.
-pub trait Lanes:
-    Copy + From<Fr> + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self>
-{
+    /// Lane i gets `element(i)`.
+    fn load<'a>(element: impl Fn(usize) -> &'a Self::Element) -> Self;
+    /// Writes lane i to `place(owner, i)`.
+    fn store<T: ?Sized>(&self, owner: &mut T, place: impl Fn(&mut T, usize) -> &mut Self::Element);
+    /// The sums.
+    fn plus(&self, other: &Self) -> Self;
+    /// The differences.
+    fn minus(&self, other: &Self) -> Self;
+    /// The products.
+    fn times(&self, other: &Self) -> Self;
+    /// Negates lane i if bit i of `mask` is set.
+    fn negated_where(&self, mask: u8) -> Self;
+
+    /// The squares.
+    #[inline(always)]
+    fn squared(&self) -> Self {
+        self.times(self)
+    }
+
+    /// Replaces x and y with x + w·y and x − w·y.
+    #[inline(always)]
+    fn cooley_tukey(x: &mut Self, y: &mut Self, twiddle: &Self) {
+        let product = y.times(twiddle);
+        (*x, *y) = (x.plus(&product), x.minus(&product));
+    }
+
+    /// Replaces x and y with x + y and w·(x − y).
+    #[inline(always)]
+    fn gentleman_sande(x: &mut Self, y: &mut Self, twiddle: &Self) {
+        (*x, *y) = (x.plus(y), x.minus(y).times(twiddle));
+    }
+
+    /// `element` in every lane.
+    #[inline(always)]
+    fn splat(element: &Self::Element) -> Self {
+        Self::load(|_| element)
+    }
+
+    /// The elements, and then zeros.
+    #[inline(always)]
+    fn to_array(&self) -> [Self::Element; LANES] {
+        let mut elements = [bytemuck::Zeroable::zeroed(); LANES];
+        self.store(&mut elements, |elements, lane| &mut elements[lane]);
+        elements
+    }
+
     /// Σ termᵢ·weightᵢ, for at most 15 terms.
-    fn dot<'a>(terms: &[Self], weights: impl Iterator<Item = &'a Fr>) -> Self;
-}
-
-impl Lanes for Fr {
-    #[inline]
-    fn dot<'a>(terms: &[Fr], weights: impl Iterator<Item = &'a Fr>) -> Fr {
-        let mut sum = Fr::default();
-        terms.iter().zip(weights).for_each(|(term, weight)| sum += &(term * weight));
+    #[inline(always)]
+    fn dot<'a>(terms: impl Iterator<Item = (&'a Self, Self::Element)>) -> Self
+    where
+        Self: 'a,
+    {
+        let mut sum = Self::splat(&bytemuck::Zeroable::zeroed());
+        for (term, weight) in terms {
+            sum = sum.plus(&term.times(&Self::splat(&weight)));
+        }
         sum
     }
+}
+
+/// Calls a function whose first type parameter is [`Lanes`], with this thread's [`Arithmetic`]. In
+/// that parameter's place, name the [`Field`].
+#[macro_export]
+macro_rules! in_lanes {
+    ($function:ident::<$field:ty $(, $other:tt)*>($($argument:expr),*)) => {
+        match $crate::with_ifma(
+            #[inline(always)]
+            || $function::<<$field as $crate::Field>::Ifma $(, $other)*>($($argument),*),
+        ) {
+            Some(output) => output,
+            None => $function::<$crate::Portable<$field> $(, $other)*>($($argument),*),
+        }
+    };
 }

@@ -1,62 +1,116 @@
-//! Eight lanes against blst.
+//! Both kinds of lanes against blst.
 
 use std::array::from_fn;
 
-use blst::blst_fr;
-use ff::Field;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::*;
 
-/// A random scalar, or one whose Montgomery form is next to 0, to r, or to a power of two.
-fn scalar(rng: &mut impl Rng) -> Fr {
-    let power = |bit: usize| {
-        Fr::from(blst_fr { l: from_fn(|word| u64::from(word == bit / 64) << (bit % 64)) })
+/// Random words below the modulus, or some next to 0, to the modulus, or to a power of two.
+fn element<const W: usize>(rng: &mut impl Rng) -> [u64; W]
+where
+    [u64; W]: Field,
+{
+    let top = modulus::<W>()[W - 1];
+    let power = |bit: usize| from_fn(|word| u64::from(word == bit / 64) << (bit % 64));
+    let mut edge: [u64; W] = match rng.gen_range(0..4) {
+        0 => return from_fn(|word| if word < W - 1 { rng.r#gen() } else { rng.gen_range(0..top) }),
+        1 => [0; W],
+        2 => power(52 * rng.gen_range(1..=64 * W / 52)),
+        _ => power(rng.gen_range(0..=64 * (W - 1) + top.ilog2() as usize)),
     };
-    let edge = match rng.gen_range(0..4) {
-        0 => return Fr::random(rng),
-        1 => Fr::ZERO,
-        2 => power(52 * rng.gen_range(1..5)),
-        _ => power(rng.gen_range(0..255)),
-    };
-    let near = edge + [Fr::ZERO, power(0), -power(0)][rng.gen_range(0..3)];
-    if rng.r#gen() { near } else { -near }
+    match rng.gen_range(0..3) {
+        0 => edge.add(&power(0)),
+        1 => edge.subtract(&power(0)),
+        _ => {}
+    }
+    if rng.r#gen() {
+        edge.subtract_from(&[0; W]);
+    }
+    edge
 }
 
-fn compare(test: impl Fn(&mut ChaCha8Rng, u64)) {
-    let all = || (0..20_000).for_each(|seed| test(&mut ChaCha8Rng::seed_from_u64(seed), seed));
-    if with_ifma(all).is_none() {
-        eprintln!("skipped: this processor has no AVX-512 IFMA");
+#[inline(always)]
+fn operations<L: Lanes>(
+    a: &[L::Element; 8],
+    b: &[L::Element; 8],
+    mask: u8,
+) -> [[L::Element; 8]; 6] {
+    let (x, y) = (L::load(|lane| &a[lane]), L::load(|lane| &b[lane]));
+    let by_first = x.times(&L::splat(&b[0]));
+    [x.plus(&y), x.minus(&y), x.times(&y), x.squared(), by_first, x.negated_where(mask)]
+        .map(|lanes| lanes.to_array())
+}
+
+#[inline(always)]
+fn dot<L: Lanes>(terms: &[[L::Element; 8]], weights: &[L::Element]) -> [L::Element; 8] {
+    let terms: Vec<_> = terms.iter().map(|term| L::load(|lane| &term[lane])).collect();
+    L::dot(terms.iter().zip(weights.iter().copied())).to_array()
+}
+
+fn equals_blst<F: Field>(element: impl Fn(&mut ChaCha8Rng) -> F, largest: F) {
+    let changed = |mut x: F, change: fn(&mut F, &F), y: &F| {
+        change(&mut x, y);
+        x
+    };
+    for arithmetic in [Arithmetic::Portable, Arithmetic::Ifma] {
+        if !arithmetic.is_available() {
+            return eprintln!("skipped: this processor has no AVX-512 IFMA");
+        }
+        arithmetic.use_on_this_thread();
+        let width =
+            if arithmetic == Arithmetic::Ifma { F::Ifma::WIDTH } else { Portable::<F>::WIDTH };
+        for seed in 0..10_000 {
+            let rng = &mut ChaCha8Rng::seed_from_u64(seed);
+            let [a, b]: [[F; 8]; 2] = from_fn(|_| from_fn(|_| element(rng)));
+            let mask: u8 = rng.r#gen();
+            let found = in_lanes!(operations::<F>(&a, &b, mask));
+            for (lane, (&x, y)) in a.iter().zip(&b).enumerate().take(width) {
+                let sign = if mask >> lane & 1 == 1 { F::subtract_from } else { F::add };
+                let expected = [
+                    changed(x, F::add, y),
+                    changed(x, F::subtract, y),
+                    changed(x, F::multiply, y),
+                    changed(x, F::multiply, &x),
+                    changed(x, F::multiply, &b[0]),
+                    changed(x, sign, &F::zeroed()),
+                ];
+                assert!(found.map(|lanes| lanes[lane]) == expected, "{arithmetic:?}, seed {seed}");
+            }
+
+            // The first seeds have the largest sums.
+            let mut next = || if seed < 16 { largest } else { element(rng) };
+            let terms: Vec<[F; 8]> = (0..seed % 16).map(|_| from_fn(|_| next())).collect();
+            let weights: Vec<_> = terms.iter().map(|_| next()).collect();
+            let expected: [F; 8] = from_fn(|lane| {
+                let products =
+                    terms.iter().zip(&weights).map(|(x, y)| changed(x[lane], F::multiply, y));
+                products.fold(F::zeroed(), |sum, product| changed(sum, F::add, &product))
+            });
+            assert!(
+                in_lanes!(dot::<F>(&terms, &weights))[..width] == expected[..width],
+                "{arithmetic:?}, seed {seed}"
+            );
+        }
     }
 }
 
-#[test]
-fn each_operation_equals_blsts_in_every_lane() {
-    compare(|rng, seed| {
-        let [a, b]: [[Fr; 8]; 2] = from_fn(|_| from_fn(|_| scalar(rng)));
-        let [x, y] = [a, b].map(Fr8::from);
-        let found = [x + y, x - y, x * y, x * Fr8::from(b[0])].map(<[Fr; 8]>::from);
-        for lane in 0..8 {
-            let expected =
-                [a[lane] + b[lane], a[lane] - b[lane], a[lane] * b[lane], a[lane] * b[0]];
-            assert_eq!(found.map(|lanes| lanes[lane]), expected, "seed {seed}");
-        }
-    });
+fn largest<const W: usize>() -> [u64; W] {
+    from_fn(|word| modulus::<W>()[word] - u64::from(word == 0))
 }
 
 #[test]
-fn a_dot_product_of_each_length_equals_blsts() {
-    compare(|rng, seed| {
-        let count = seed as usize % (ifma::MAX_TERMS + 1);
-        // The first seeds have the largest sums.
-        let largest = -Fr::from(blst_fr { l: [1, 0, 0, 0] });
-        let mut next = || if seed <= ifma::MAX_TERMS as u64 { largest } else { scalar(rng) };
-        let terms: Vec<[Fr; 8]> = (0..count).map(|_| from_fn(|_| next())).collect();
-        let weights: Vec<_> = (0..count).map(|_| next()).collect();
-        let lanes: Vec<_> = terms.iter().copied().map(Fr8::from).collect();
-        let expected =
-            from_fn(|lane| Fr::dot(&Vec::from_iter(terms.iter().map(|x| x[lane])), weights.iter()));
-        assert_eq!(<[Fr; 8]>::from(Fr8::dot(&lanes, weights.iter())), expected, "seed {seed}");
-    });
+fn lanes_of_fr_equal_blst() {
+    equals_blst::<[u64; 4]>(element, largest());
+}
+
+#[test]
+fn lanes_of_fp_equal_blst() {
+    equals_blst::<[u64; 6]>(element, largest());
+}
+
+#[test]
+fn lanes_of_fp2_equal_blst() {
+    equals_blst::<[[u64; 6]; 2]>(|rng| from_fn(|_| element(rng)), [largest(); 2]);
 }

@@ -50,31 +50,39 @@ impl Hasher {
     }
 }
 
-/// Allocates each proof's leaf and opens it, for proofs of one Poseidon tree that have passed
-/// [`MerkleProof::check`]. With AVX-512 IFMA, eight paths are hashed at a time. An error has the
-/// proof's index.
-pub(crate) fn open_leaves(
-    writer: &mut WitnessWriter,
-    proofs: &[MerkleProof],
-) -> Result<(), (usize, &'static str)> {
-    for (first, group) in (0..).step_by(8).zip(proofs.chunks(8)) {
-        // One path alone is no faster in lanes.
-        let traces = if group.len() > 1 { trace_paths(group) } else { None };
-        for (lane, proof) in group.iter().enumerate() {
-            let leaf = writer.scalar(proof.leaf());
-            let opened = open_with(writer, leaf, proof, |writer, height, children| match &traces {
-                Some(traces) => traces[height].replay(writer, lane),
-                None => poseidon::hash(writer, children),
-            });
-            opened.map_err(|problem| (first + lane, problem))?;
-        }
-    }
-    Ok(())
+/// Proofs of Poseidon trees of one shape that have passed [`MerkleProof::check`], to be opened in
+/// turn. With AVX-512 IFMA, eight paths are hashed at a time.
+pub(crate) struct Paths<'a> {
+    proofs: Vec<&'a MerkleProof>,
+    opened: usize,
+    /// Of the group of eight that is being opened.
+    traces: Option<Vec<Trace>>,
 }
 
-/// The hashes of up to eight paths, from the leaves up. Spare lanes repeat a path.
-fn trace_paths(proofs: &[MerkleProof]) -> Option<Vec<Trace>> {
-    let proofs: [_; 8] = from_fn(|lane| &proofs[lane % proofs.len()]);
+impl<'a> Paths<'a> {
+    pub(crate) fn new(proofs: impl IntoIterator<Item = &'a MerkleProof>) -> Self {
+        Self { proofs: Vec::from_iter(proofs), opened: 0, traces: None }
+    }
+
+    /// Allocates the next proof's leaf, and opens it.
+    pub(crate) fn open_next(&mut self, writer: &mut WitnessWriter) -> Result<(), &'static str> {
+        let (rest, lane) = (&self.proofs[self.opened..], self.opened % 8);
+        self.opened += 1;
+        if lane == 0 {
+            // One path alone is no faster in lanes.
+            self.traces = if rest.len() > 1 { trace_paths(rest) } else { None };
+        }
+        let leaf = writer.scalar(rest[0].leaf());
+        open_with(writer, leaf, rest[0], |writer, height, children| match &self.traces {
+            Some(traces) => traces[height].replay(writer, lane),
+            None => poseidon::hash(writer, children),
+        })
+    }
+}
+
+/// The hashes of the first eight paths, from the leaves up. Spare lanes repeat a path.
+fn trace_paths(proofs: &[&MerkleProof]) -> Option<Vec<Trace>> {
+    let proofs: [_; 8] = from_fn(|lane| proofs[lane % proofs.len()]);
     let paths = proofs.map(|proof| Vec::from_iter(proof.levels()));
     let mut nodes = proofs.map(MerkleProof::leaf);
     let trace = |height: usize| {
@@ -197,7 +205,11 @@ mod tests {
             let rng = &mut ChaCha8Rng::seed_from_u64(count as u64);
             let mut proofs: Vec<_> = (0..count).map(|_| random_proof(&[8, 8, 2], rng)).collect();
             let [mut together, mut singly] = from_fn(|_| WitnessWriter::default());
-            open_leaves(&mut together, &proofs).unwrap();
+            let first_failure = |writer: &mut WitnessWriter, proofs: &[MerkleProof]| {
+                let mut paths = Paths::new(proofs);
+                (0..count).find(|_| paths.open_next(writer).is_err())
+            };
+            assert_eq!(first_failure(&mut together, &proofs), None);
             for proof in &proofs {
                 let leaf = singly.scalar(proof.leaf());
                 Hasher::Poseidon.open(&mut singly, leaf, proof).unwrap();
@@ -209,7 +221,7 @@ mod tests {
             let damaged = rng.gen_range(0..count);
             let levels = proofs[damaged].levels().cloned().collect();
             proofs[damaged] = MerkleProof::new(Fr::ONE, levels, proofs[damaged].root(), 0);
-            assert_eq!(open_leaves(&mut together, &proofs).unwrap_err().0, damaged);
+            assert_eq!(first_failure(&mut together, &proofs), Some(damaged));
         }
     }
 }

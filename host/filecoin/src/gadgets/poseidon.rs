@@ -5,7 +5,7 @@ use filecoin_hashers::{POSEIDON_CONSTANTS_2, POSEIDON_CONSTANTS_8, POSEIDON_CONS
 use neptune::Arity;
 use neptune::poseidon::PoseidonConstants;
 use proofbay_groth16::{Fr, WitnessWriter};
-use proofbay_lanes::{Fr8, Lanes, with_ifma};
+use proofbay_lanes::{Fr8, Scalars, with_ifma};
 use storage_proofs_update::constants::POSEIDON_CONSTANTS_GEN_RANDOMNESS;
 
 /// The widest state: a column of 11 labels and the tag.
@@ -51,9 +51,7 @@ impl Trace {
 
     /// Does what [`hash`] does for the children in `lane`.
     pub(crate) fn replay(&self, writer: &mut WitnessWriter, lane: usize) -> Fr {
-        for variable in &self.0 {
-            writer.scalar(variable[lane]);
-        }
+        writer.scalars(self.0.iter().map(|variable| variable[lane]));
         self.hashes()[lane]
     }
 }
@@ -74,7 +72,7 @@ pub(crate) fn hash_for_randomness(writer: &mut WitnessWriter, preimage: [Fr; 2])
 /// the gadget's variables, and returns it. This is always inlined, as its helpers are, so that it
 /// is compiled for the instructions that its lanes need.
 #[inline(always)]
-fn permute<L: Lanes, A: Arity<Fr>>(
+fn permute<L: Scalars, A: Arity<Fr>>(
     mut allocate: impl FnMut(L) -> L,
     constants: &PoseidonConstants<Fr, A>,
     preimage: &[L],
@@ -115,7 +113,7 @@ fn permute<L: Lanes, A: Arity<Fr>>(
 
 /// Allocates x², x⁴ and x⁵ + `key`.
 #[inline(always)]
-fn s_box<L: Lanes>(allocate: &mut impl FnMut(L) -> L, x: L, key: Fr) -> L {
+fn s_box<L: Scalars>(allocate: &mut impl FnMut(L) -> L, x: L, key: Fr) -> L {
     let square = allocate(x * x);
     let fourth = allocate(square * square);
     allocate(fourth * x + key.into())
@@ -123,13 +121,13 @@ fn s_box<L: Lanes>(allocate: &mut impl FnMut(L) -> L, x: L, key: Fr) -> L {
 
 /// An S-box whose input is a linear combination, which is allocated first.
 #[inline(always)]
-fn allocated_s_box<L: Lanes>(allocate: &mut impl FnMut(L) -> L, x: L, key: Fr) -> L {
+fn allocated_s_box<L: Scalars>(allocate: &mut impl FnMut(L) -> L, x: L, key: Fr) -> L {
     allocate(x);
     s_box(allocate, x, key)
 }
 
 #[inline(always)]
-fn mix<L: Lanes>(state: &mut [L], matrix: &[Vec<Fr>]) {
+fn mix<L: Scalars>(state: &mut [L], matrix: &[Vec<Fr>]) {
     let mut mixed = [state[0]; MAX_WIDTH];
     for (column, x) in mixed[..state.len()].iter_mut().enumerate() {
         *x = L::dot(state, matrix.iter().map(|row| &row[column]));

@@ -20,7 +20,7 @@ use storage_proofs_post::fallback::{
 };
 
 use self::wire::{Openings, SectorProof};
-use crate::gadgets::merkle::open_leaves;
+use crate::gadgets::merkle::Paths;
 use crate::gadgets::poseidon;
 use crate::job::WitnessGenerator;
 use crate::size::with_tree;
@@ -168,24 +168,33 @@ impl PoSt {
         Ok(Self { scheme, sectors })
     }
 
-    /// The index of a block's sector in the request, and the range of its challenges that the block
+    /// The index of an instance's sector in the request, and the range of its challenges that the instance
     /// opens.
-    fn block_of(&self, block: usize) -> (usize, Range<usize>) {
+    fn opened_by(&self, instance: usize) -> (usize, Range<usize>) {
         match self.scheme.circuit.kind {
-            Kind::WinningPoSt => (0, block..block + 1),
-            _ => (block.min(self.sectors.len() - 1), 0..self.scheme.params.challenge_count),
+            Kind::WinningPoSt => (0, instance..instance + 1),
+            _ => (instance.min(self.sectors.len() - 1), 0..self.scheme.params.challenge_count),
         }
+    }
+
+    /// How many of the circuit's instances are written together. One alone would leave lanes idle: ten
+    /// paths take sixteen, where thirty take thirty-two.
+    fn instances_in_block(&self) -> usize {
+        [6, 4, 3]
+            .into_iter()
+            .find(|&count| self.scheme.params.sector_count.is_multiple_of(count))
+            .unwrap_or(1)
     }
 
     pub(crate) fn visit_circuit<V: CircuitVisitor>(&self, visitor: V) -> V::Output {
         with_tree!(self.scheme.circuit.size, Tree => {
-            let sectors = (0..self.blocks()).map(|block| self.upstream_sector::<Tree>(block)).collect();
+            let sectors = (0..self.scheme.params.sector_count).map(|instance| self.upstream_sector::<Tree>(instance)).collect();
             visitor.visit(FallbackPoStCircuit { prover_id: None, sectors })
         })
     }
 
-    fn upstream_sector<Tree: MerkleTreeTrait>(&self, block: usize) -> Sector<Tree> {
-        let (sector_index, challenges) = self.block_of(block);
+    fn upstream_sector<Tree: MerkleTreeTrait>(&self, instance: usize) -> Sector<Tree> {
+        let (sector_index, challenges) = self.opened_by(instance);
         let SectorProof { sector_id, comm_r, openings } = &self.sectors[sector_index];
         let Openings { inclusion_proofs, comm_c, comm_r_last } = &openings[0];
         let path = |proof: &MerkleProof| to_upstream::<Tree::Proof>(proof).as_options().into();
@@ -248,26 +257,34 @@ fn check_openings(
 
 fn check_hashes(sector: &SectorProof) -> Result<(), String> {
     let challenges = 0..sector.openings[0].inclusion_proofs.len();
-    write_sector(sector, challenges, &mut WitnessWriter::default())
+    write_sectors(&[(sector, challenges)], &mut WitnessWriter::default())
 }
 
-/// The witness of upstream's `Sector`, with the given challenges.
-fn write_sector(
-    SectorProof { comm_r, openings, .. }: &SectorProof,
-    challenges: Range<usize>,
+/// The witnesses of some of upstream's `Sector`s, each with the given challenges.
+fn write_sectors(
+    sectors: &[(&SectorProof, Range<usize>)],
     writer: &mut WitnessWriter,
 ) -> Result<(), String> {
-    let Openings { inclusion_proofs, comm_c, comm_r_last } = &openings[0];
-    for commitment in [comm_r_last, comm_c, comm_r] {
-        writer.scalar(commitment.0);
+    let mut paths =
+        Paths::new(sectors.iter().flat_map(|(sector, challenges)| {
+            &sector.openings[0].inclusion_proofs[challenges.clone()]
+        }));
+    for (SectorProof { comm_r, openings, .. }, challenges) in sectors {
+        let Openings { comm_c, comm_r_last, .. } = &openings[0];
+        for commitment in [comm_r_last, comm_c, comm_r] {
+            writer.scalar(commitment.0);
+        }
+        writer.input(comm_r.0);
+        if poseidon::hash(writer, &[comm_c.0, comm_r_last.0]) != comm_r.0 {
+            return Err("comm_r is not the hash of comm_c and comm_r_last".into());
+        }
+        for challenge in challenges.clone() {
+            paths
+                .open_next(writer)
+                .map_err(|problem| format!("challenge {challenge}: {problem}"))?;
+        }
     }
-    writer.input(comm_r.0);
-    if poseidon::hash(writer, &[comm_c.0, comm_r_last.0]) != comm_r.0 {
-        return Err("comm_r is not the hash of comm_c and comm_r_last".into());
-    }
-    let first = challenges.start;
-    open_leaves(writer, &inclusion_proofs[challenges])
-        .map_err(|(index, problem)| format!("challenge {}: {problem}", first + index))
+    Ok(())
 }
 
 /// Names further damaged sectors, the first few with their problems.
@@ -290,13 +307,13 @@ impl WitnessGenerator for PoSt {
     }
 
     fn blocks(&self) -> usize {
-        self.scheme.params.sector_count
+        self.scheme.params.sector_count / self.instances_in_block()
     }
 
     /// Upstream's own function cannot give these for a lone partition after the first.
     fn public_inputs(&self, _: usize) -> Vec<Fr> {
-        let block = |block| {
-            let (sector_index, challenges) = self.block_of(block);
+        let of_instance = |instance| {
+            let (sector_index, challenges) = self.opened_by(instance);
             let sector = &self.sectors[sector_index];
             let nodes = self
                 .scheme
@@ -305,7 +322,7 @@ impl WitnessGenerator for PoSt {
                 .take(challenges.len());
             std::iter::once(sector.comm_r.0).chain(nodes.map(Fr::from))
         };
-        (0..self.blocks()).flat_map(block).collect()
+        (0..self.scheme.params.sector_count).flat_map(of_instance).collect()
     }
 
     fn prefix(&self, _: usize, _: &mut WitnessWriter) -> Result<(), String> {
@@ -313,8 +330,14 @@ impl WitnessGenerator for PoSt {
     }
 
     fn block(&self, _: usize, block: usize, writer: &mut WitnessWriter) -> Result<(), String> {
-        let (sector_index, challenges) = self.block_of(block);
-        write_sector(&self.sectors[sector_index], challenges, writer)
+        let count = self.instances_in_block();
+        let instances = (count * block..).take(count).map(|instance| self.opened_by(instance));
+        write_sectors(
+            &Vec::from_iter(
+                instances.map(|(index, challenges)| (&self.sectors[index], challenges)),
+            ),
+            writer,
+        )
     }
 
     fn damaged_sectors(&self) -> Option<String> {

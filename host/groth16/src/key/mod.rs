@@ -1,5 +1,6 @@
 //! Keys: reading bellperson's format with checks, making them for development, and preparing them.
 
+mod decode;
 mod derive;
 mod error;
 mod layout;

@@ -59,6 +59,35 @@ impl ProvingKey {
         Self { buffer, prepared: None, version: None }
     }
 
+    /// A key for `circuit` whose points `fill` writes: α, H, L and A, and then β and B. With `in_l`, the
+    /// words of that set, it has the derived form.
+    #[doc(hidden)]
+    pub fn generate(
+        circuit: &Circuit<'_>,
+        in_l: Option<&[u64]>,
+        fill: impl FnOnce([&mut [G1]; 4], [&mut [G2]; 2]),
+    ) -> std::io::Result<Self> {
+        let [h, l] = match in_l {
+            Some(words) => {
+                [circuit.rows as usize, words.iter().map(|word| word.count_ones() as usize).sum()]
+            }
+            None => [circuit.domain_size() - 1, (circuit.variables - circuit.inputs) as usize],
+        };
+        let in_l = in_l.unwrap_or_default();
+        let [g1, g2] = [size_of::<G1>(), size_of::<G2>()];
+        let [a, b] = [circuit.in_a.count(), circuit.in_b.count()];
+        let lengths = [g1, g2, g1 * h, g1 * a, g2 * b, 8 * in_l.len(), 4 * in_l.len(), g1 * l];
+        let mut buffer = SharedBuffer::new("proofbay-key", &lengths)?;
+        let [alpha, beta, h, a, b, words, ranks, l] = buffer.sections_mut();
+        words.copy_from_slice(bytemuck::cast_slice(in_l));
+        crate::witness::rank(in_l, bytemuck::cast_slice_mut(ranks));
+        fill(
+            [alpha, h, l, a].map(bytemuck::cast_slice_mut),
+            [beta, b].map(bytemuck::cast_slice_mut),
+        );
+        Ok(Self::from_buffer(buffer))
+    }
+
     pub(super) fn prepared(
         buffer: SharedBuffer,
         form: KeyForm,

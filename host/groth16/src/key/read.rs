@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bellperson::groth16::VerifyingKey;
 use blstrs::Bls12;
 use bytemuck::cast_slice_mut;
-use group::UncompressedEncoding;
 use proofbay_plugin_api::{G1, G2};
 use rayon::prelude::*;
 
+use super::decode::decode_in_place;
 use super::layout::{HEAD_BYTES, Layout, List};
 use super::{KeyDamage, KeyError, ProvingKey};
 use crate::convert::Point;
@@ -226,29 +226,11 @@ impl KeyFile {
     ) -> Result<(), KeyDamage> {
         let offset = |index| list.start + (index * size_of::<P>()) as u64;
         self.file.read_exact_at(cast_slice_mut(points), offset(first))?;
-        for (index, point) in (first..).zip(points) {
-            *point = decode(bytemuck::bytes_of(point)).ok_or_else(|| KeyDamage::Point {
-                query: list.name,
-                index,
-                offset: offset(index),
-            })?;
-        }
-        Ok(())
+        decode_in_place(points).map_err(|position| {
+            let index = first + position;
+            KeyDamage::Point { query: list.name, index, offset: offset(index) }
+        })
     }
-}
-
-/// A finite point on the curve, from its uncompressed encoding.
-fn decode<P: Point>(bytes: &[u8]) -> Option<P> {
-    // The top three bits flag a compressed point and infinity.
-    if bytes[0] >> 5 != 0 {
-        return None;
-    }
-    let mut encoding = <P::Affine as UncompressedEncoding>::Uncompressed::default();
-    encoding.as_mut().copy_from_slice(bytes);
-    // blst checks the curve equation here; "unchecked" leaves out only the subgroup.
-    P::Affine::from_uncompressed_unchecked(&encoding)
-        .into_option()
-        .map(|point| P::from_affine(&point))
 }
 
 pub(crate) fn read_verifying_key(path: &Path) -> Result<VerifyingKey<Bls12>, KeyError> {

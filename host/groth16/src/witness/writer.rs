@@ -61,6 +61,20 @@ impl WitnessWriter {
         value
     }
 
+    /// As [`Self::scalar`] for each of `values`.
+    #[inline]
+    pub fn scalars(&mut self, values: impl ExactSizeIterator<Item = Fr>) {
+        let before = self.values.len();
+        self.values.extend(values.map(to_abi));
+        let end = self.privates + self.values.len() - before;
+        self.wide.resize(end.div_ceil(64), 0);
+        while self.privates < end {
+            let count = (end - self.privates).min(64 - self.privates % 64);
+            self.wide[self.privates / 64] |= u64::MAX >> (64 - count) << (self.privates % 64);
+            self.privates += count;
+        }
+    }
+
     /// Allocates the low `count` bits of `word`, at most 64, least significant first.
     #[inline]
     pub fn bits(&mut self, word: u64, count: u32) {

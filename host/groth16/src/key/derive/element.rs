@@ -6,7 +6,7 @@ use std::ops::Add;
 use blstrs::{G1Affine, G1Projective};
 use bytemuck::Pod;
 use ff::{BatchInvert, Field};
-use proofbay_lanes::{Fr8, Lanes, with_ifma};
+use proofbay_lanes::{Fr8, Scalars, with_ifma};
 use proofbay_plugin_api::{G1, Result, Scalar};
 use rayon::prelude::*;
 
@@ -99,7 +99,7 @@ impl Arithmetic<'_, Scalar> {
 }
 
 #[inline(always)]
-fn butterfly<L: Lanes>(x: L, y: L, twiddle: L) -> (L, L) {
+fn butterfly<L: Scalars>(x: L, y: L, twiddle: L) -> (L, L) {
     let product = y * twiddle;
     (x + product, x - product)
 }

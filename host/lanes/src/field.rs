@@ -5,8 +5,22 @@
 
 use bytemuck::Pod;
 
+use crate::Lanes;
+#[cfg(target_arch = "x86_64")]
+use crate::ifma::Ifma;
+#[cfg(not(target_arch = "x86_64"))]
+use crate::portable::Portable;
+use crate::quadratic::Quadratic;
+
+/// Other architectures never run it, but compile its callers.
+#[cfg(not(target_arch = "x86_64"))]
+type Ifma<const W: usize, const L: usize> = Portable<[u64; W]>;
+
 /// An element of Fr, Fp or Fp2, in Montgomery form.
 pub trait Field: Pod + PartialEq + Send + Sync {
+    /// Eight of them, for a processor with IFMA.
+    type Ifma: Lanes<Element = Self>;
+
     /// `self` = a − b
     fn set_difference(&mut self, a: &Self, b: &Self);
     /// `self` = a·b
@@ -26,8 +40,10 @@ pub trait Field: Pod + PartialEq + Send + Sync {
 }
 
 macro_rules! field {
-    ($words:ty, $add:ident, $sub:ident, $mul:ident, $sqr:ident, $inverse:ident) => {
+    ($words:ty, $ifma:ty; $add:ident, $sub:ident, $mul:ident, $sqr:ident, $inverse:ident) => {
         impl Field for $words {
+            type Ifma = $ifma;
+
             field!(@op set_difference(this, a, b) = $sub(a, b));
             field!(@op set_product(this, a, b) = $mul(a, b));
             field!(@op set_square(this, a) = $sqr(a));
@@ -49,6 +65,9 @@ macro_rules! field {
     };
 }
 
-field!([u64; 4], blst_fr_add, blst_fr_sub, blst_fr_mul, blst_fr_sqr, blst_fr_inverse);
-field!([u64; 6], blst_fp_add, blst_fp_sub, blst_fp_mul, blst_fp_sqr, blst_fp_inverse);
-field!([[u64; 6]; 2], blst_fp2_add, blst_fp2_sub, blst_fp2_mul, blst_fp2_sqr, blst_fp2_inverse);
+field!([u64; 4], Ifma<4, 5>;
+    blst_fr_add, blst_fr_sub, blst_fr_mul, blst_fr_sqr, blst_fr_inverse);
+field!([u64; 6], Ifma<6, 8>;
+    blst_fp_add, blst_fp_sub, blst_fp_mul, blst_fp_sqr, blst_fp_inverse);
+field!([[u64; 6]; 2], Quadratic<Ifma<6, 8>>;
+    blst_fp2_add, blst_fp2_sub, blst_fp2_mul, blst_fp2_sqr, blst_fp2_inverse);
