@@ -54,6 +54,7 @@ pub struct OptionInfo {
     pub default: String,
     /// What it does.
     pub help: String,
+    pub(crate) choices: Vec<String>,
 }
 
 impl BackendInfo {
@@ -70,6 +71,7 @@ impl BackendInfo {
             name: one_line(&option.name),
             default: one_line(&option.default),
             help: one_line(&option.help),
+            choices: option.choices.iter().map(|choice| one_line(choice)).collect(),
         };
         Self {
             name: one_line(&description.name),

@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use proofbay_plugin_api::abi::{self, ModuleRef};
+use proofbay_plugin_api::abi;
 use proofbay_plugin_api::{Backend, Description};
 
-use crate::loader::{LibraryFile, LoadError};
+use crate::loader::{LibraryFile, LoadError, Table};
 
 /// A backend's function table and identity.
 #[derive(Clone)]
 pub struct Library {
-    pub(crate) module: ModuleRef,
+    pub(crate) table: Table,
     description: Description,
     sha256: Option<String>,
 }
@@ -31,18 +31,19 @@ impl Library {
     }
 
     pub(crate) fn from_file(file: LibraryFile) -> Result<Self, LoadError> {
-        let (module, sha256) = file.load()?;
-        Self::new(module, Some(sha256))
+        let (table, sha256) = file.load()?;
+        Self::new(table, Some(sha256))
     }
 
     /// A backend that is linked into this program. It is called through the ABI like any other.
     pub fn built_in<B: Backend>() -> Result<Self, LoadError> {
-        Self::new(abi::module::<B>(), None)
+        Self::new(Table { module: abi::module::<B>(), c_library: None }, None)
     }
 
-    fn new(module: ModuleRef, sha256: Option<String>) -> Result<Self, LoadError> {
-        let description = module.describe()().into_result().map_err(LoadError::Description)?;
-        Ok(Self { module, description, sha256 })
+    fn new(table: Table, sha256: Option<String>) -> Result<Self, LoadError> {
+        let description =
+            table.entries().describe()().into_result().map_err(LoadError::Description)?;
+        Ok(Self { table, description, sha256 })
     }
 
     /// What the backend says of itself.
@@ -57,7 +58,7 @@ impl Library {
 
     /// The devices that it can open.
     pub fn devices(&self) -> proofbay_plugin_api::Result<Vec<proofbay_plugin_api::Device>> {
-        self.module.devices()().into_result().map(Vec::from)
+        self.table.entries().devices()().into_result().map(Vec::from)
     }
 
     /// Every option of the backend, with the last value that `given` has for it, or its default.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::error::Error as _;
+use std::ffi::c_void;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
@@ -10,6 +11,7 @@ use std::sync::{Mutex, PoisonError};
 
 use abi_stable::library::{AbiHeaderRef, LibraryError, RootModule};
 use libloading::os::unix::{Library as Handle, RTLD_LOCAL, RTLD_NOW};
+use proofbay_c_abi::{CLibrary, SYMBOL as C_SYMBOL, TableError};
 use proofbay_plugin_api::abi::{ModuleRef, SYMBOL};
 use rustix::fs::MemfdFlags;
 use sha2::{Digest, Sha256};
@@ -39,7 +41,9 @@ pub enum LoadError {
     NoDriver(PathBuf),
     #[error("the system cannot load the backend {path:?}: {reason}; install what it lacks")]
     Refused { path: PathBuf, reason: String },
-    #[error("{0:?} is a shared library, but no proofbay backend: it does not export `{SYMBOL}`")]
+    #[error(
+        "{0:?} is a shared library, but no proofbay backend: it does not export `{SYMBOL}`, or in C `{C_SYMBOL}`"
+    )]
     NotABackend(PathBuf),
     #[error("the backend {path:?} was built for version {found} of the ABI, and this host speaks {}.x; get a build of it for that version", ModuleRef::VERSION_STRINGS.parsed().map_or(0, |version| version.major))]
     OtherVersion { path: PathBuf, found: String },
@@ -49,6 +53,22 @@ pub enum LoadError {
     OtherLayout(PathBuf),
     #[error("the backend cannot describe itself: {0}")]
     Description(proofbay_plugin_api::Error),
+}
+
+/// A loaded library's function table.
+#[derive(Clone, Copy)]
+pub(crate) struct Table {
+    pub(crate) module: ModuleRef,
+    /// Set if `module` adapts a library with the C ABI.
+    pub(crate) c_library: Option<&'static CLibrary>,
+}
+
+impl Table {
+    /// The entries, ready for this thread's next call.
+    pub(crate) fn entries(&self) -> ModuleRef {
+        self.c_library.inspect(|library| library.select());
+        self.module
+    }
 }
 
 /// The folders in which backends are looked up by name.
@@ -134,16 +154,16 @@ impl LibraryFile {
     }
 
     /// Loads it for the life of the process.
-    pub(crate) fn load(self) -> Result<(ModuleRef, String), LoadError> {
-        static LOADED: Mutex<BTreeMap<String, ModuleRef>> = Mutex::new(BTreeMap::new());
+    pub(crate) fn load(self) -> Result<(Table, String), LoadError> {
+        static LOADED: Mutex<BTreeMap<String, Table>> = Mutex::new(BTreeMap::new());
 
         let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
-        let module = match loaded.get(&self.sha256) {
-            Some(&module) => module,
+        let table = match loaded.get(&self.sha256) {
+            Some(&table) => table,
             None => open(&self.path, self.copy)?,
         };
-        loaded.insert(self.sha256.clone(), module);
-        Ok((module, self.sha256))
+        loaded.insert(self.sha256.clone(), table);
+        Ok((table, self.sha256))
     }
 }
 
@@ -171,7 +191,7 @@ fn memory_file(name: &str, bytes: &[u8]) -> io::Result<File> {
     Ok(file)
 }
 
-fn open(path: &Path, copy: File) -> Result<ModuleRef, LoadError> {
+fn open(path: &Path, copy: File) -> Result<Table, LoadError> {
     let name = format!("/proc/self/fd/{}", copy.as_raw_fd());
     // SAFETY: this runs the library's initialisers. The operator named it, and so trusts it.
     let handle =
@@ -192,8 +212,31 @@ fn open(path: &Path, copy: File) -> Result<ModuleRef, LoadError> {
 
     // SAFETY: a backend exports a `LibHeader` under this name, which starts with an `AbiHeader`.
     // `upgrade` checks its magic bytes and version before it trusts any more of it.
-    let header = unsafe { handle.get::<AbiHeaderRef>(SYMBOL) }
-        .map_err(|_| LoadError::NotABackend(path.into()))?;
+    match unsafe { handle.get::<AbiHeaderRef>(SYMBOL) } {
+        Ok(header) => Ok(Table { module: rust_module(path, *header)?, c_library: None }),
+        Err(_) => c_table(path, handle),
+    }
+}
+
+fn c_table(path: &Path, handle: &'static Handle) -> Result<Table, LoadError> {
+    // SAFETY: the header gives the function of this name this type, and the library stays loaded.
+    let library = unsafe {
+        let entry = handle.get::<unsafe extern "C" fn() -> *const c_void>(C_SYMBOL);
+        CLibrary::new(entry.map_err(|_| LoadError::NotABackend(path.into()))?())
+    };
+    let library = library.map_err(|error| match error {
+        TableError::OtherVersion(major) => {
+            LoadError::OtherVersion { path: path.into(), found: major.to_string() }
+        }
+        TableError::Malformed(problem) => LoadError::Description(proofbay_plugin_api::Error::new(
+            proofbay_plugin_api::ErrorClass::BAD_INPUT,
+            format_args!("in {path:?}, {problem}; fill its tables in as proofbay.h says"),
+        )),
+    })?;
+    Ok(Table { module: library.module(), c_library: Some(library) })
+}
+
+fn rust_module(path: &Path, header: AbiHeaderRef) -> Result<ModuleRef, LoadError> {
     let header = header.upgrade().map_err(|_| LoadError::OtherLayout(path.into()))?;
     // Without a layout, abi_stable would skip its check.
     header.layout().ok_or_else(|| LoadError::OtherLayout(path.into()))?;

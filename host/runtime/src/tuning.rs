@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::{Library, OptionError};
+use crate::{BackendInfo, DeviceInfo, Library, OptionError, OptionInfo};
 
 #[derive(Deserialize)]
 struct Tuning {
@@ -21,20 +21,7 @@ impl Library {
     /// The tuning file for a device's model: in `PROOFBAY_TUNING`, or else in `proofbay/tuning` in
     /// the user's config folder.
     pub fn tuning_path(&self, ordinal: u32) -> Option<PathBuf> {
-        let folder = match std::env::var_os("PROOFBAY_TUNING").filter(|path| !path.is_empty()) {
-            Some(folder) => folder.into(),
-            None => dirs::config_dir()?.join("proofbay/tuning"),
-        };
-        let name = format!(
-            "{} {}",
-            self.description().name,
-            self.devices().ok()?.get(ordinal as usize)?.name
-        );
-        let words: Vec<_> = name
-            .split(|c: char| !c.is_ascii_alphanumeric())
-            .filter(|word| !word.is_empty())
-            .collect();
-        Some(folder.join(format!("{:.200}.json", words.join("-").to_lowercase())))
+        path(&self.description().name, &self.devices().ok()?.get(ordinal as usize)?.name)
     }
 
     /// The options in a device's tuning file. A file that cannot be used is ignored, with a warning.
@@ -63,6 +50,39 @@ impl Library {
         let tuned = self.tuning(ordinal).into_iter().filter(is_offered);
         self.complete_options(&tuned.chain(given.iter().cloned()).collect::<Vec<_>>())
     }
+}
+
+impl BackendInfo {
+    /// Every option, as a worker that is `given` these opens `device` with it.
+    pub fn options_on(
+        &self,
+        device: &DeviceInfo,
+        given: &[(String, String)],
+    ) -> BTreeMap<String, String> {
+        let tuning =
+            path(&self.name, &device.name).and_then(|path| read(&path).ok()).unwrap_or_default();
+        let entry = |option: &OptionInfo| {
+            let given = given.iter().rfind(|(name, _)| name.eq_ignore_ascii_case(&option.name));
+            let tuned = tuning.get(&option.name).filter(|value| option.choices.contains(value));
+            (
+                option.name.clone(),
+                given.map(|(_, value)| value).or(tuned).unwrap_or(&option.default).clone(),
+            )
+        };
+        self.options.iter().map(entry).collect()
+    }
+}
+
+fn path(backend: &str, device: &str) -> Option<PathBuf> {
+    let folder = match std::env::var_os("PROOFBAY_TUNING").filter(|path| !path.is_empty()) {
+        Some(folder) => folder.into(),
+        None => dirs::config_dir()?.join("proofbay/tuning"),
+    };
+    let words = [backend, device]
+        .into_iter()
+        .flat_map(|name| name.split(|c: char| !c.is_ascii_alphanumeric()));
+    let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+    Some(folder.join(format!("{:.200}.json", words.join("-").to_lowercase())))
 }
 
 fn read(path: &Path) -> Result<BTreeMap<String, String>, Box<dyn std::error::Error>> {

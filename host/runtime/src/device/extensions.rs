@@ -46,11 +46,18 @@ impl Library {
     /// `device` is live or null, and `name` is that of a `T`.
     unsafe fn table<T>(&self, device: DeviceHandle, name: &str) -> Option<&'static T> {
         // SAFETY: the name fixes the table's type, and it lives for ever.
-        unsafe { self.module.extension()(device, name.into()).cast::<T>().as_ref() }
+        unsafe { self.table.entries().extension()(device, name.into()).cast::<T>().as_ref() }
     }
 }
 
 impl Device {
+    /// The backend's own MSMs and NTT, if it is a C library that has only those.
+    #[doc(hidden)]
+    pub fn kernels(&self) -> Option<&proofbay_c_abi::Kernels> {
+        // SAFETY: the handle is this library's, and lives as long as `self`.
+        unsafe { self.library.table.c_library?.kernels(self.handle) }
+    }
+
     /// The backend's fixed-base multiplication, if it has that extension.
     pub fn fixed_base(&self) -> Option<impl FixedBase> {
         // SAFETY: the name is this table's.

@@ -63,7 +63,7 @@ impl Device {
                     (table.load_key)(self.handle, &key, in_l, &loading)
                 }
                 (None, Some((DerivedKeyTable { load_key }, key))) => load_key(self.handle, key),
-                (None, None) => self.library.module.load_key()(self.handle, &key),
+                (None, None) => self.library.table.entries().load_key()(self.handle, &key),
             }
         };
         Ok(LoadedKey { device: self.clone(), handle: handle.into_result()?, material })

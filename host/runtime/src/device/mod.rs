@@ -78,7 +78,7 @@ impl Device {
             options: Options(options.as_slice().into()),
             logger,
         };
-        let handle = library.module.open()(&settings).into_result()?;
+        let handle = library.table.entries().open()(&settings).into_result()?;
         let overlaps = library.description().capabilities.contains(Capabilities::OVERLAP);
         Ok(Arc::new(Self {
             library: library.clone(),
@@ -100,14 +100,15 @@ impl Device {
     /// The state of the device's own memory.
     pub fn memory(&self) -> Result<Memory> {
         // SAFETY: the handle is live, and this call may overlap any other.
-        unsafe { self.library.module.memory()(self.handle) }.into_result()
+        unsafe { self.library.table.entries().memory()(self.handle) }.into_result()
     }
 
     /// What a key for `circuit` will cost.
     pub fn footprint(&self, circuit: &CompiledCircuit) -> Result<Footprint> {
         let _call = self.serialize_calls();
         // SAFETY: the handle is live, and a compiled circuit is as the ABI describes.
-        unsafe { self.library.module.footprint()(self.handle, &circuit.view()) }.into_result()
+        unsafe { self.library.table.entries().footprint()(self.handle, &circuit.view()) }
+            .into_result()
     }
 
     fn serialize_calls(&self) -> Option<MutexGuard<'_, ()>> {
@@ -118,13 +119,19 @@ impl Device {
 impl Drop for Device {
     fn drop(&mut self) {
         // SAFETY: every key and call holds a reference to the device, so none is left.
-        if let Err(error) = unsafe { self.library.module.close()(self.handle) }.into_result() {
+        let closed = unsafe { self.library.table.entries().close()(self.handle) };
+        if let Err(error) = closed.into_result() {
             tracing::warn!("the backend could not close its device: {:?}", error.to_string());
         }
     }
 }
 
 impl LoadedKey {
+    /// The device that has it.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
     /// The key's circuit.
     pub fn circuit(&self) -> &CompiledCircuit {
         &self.material.circuit
@@ -142,9 +149,10 @@ impl LoadedKey {
         let views: Vec<_> = witnesses.iter().map(|witness| witness.view()).collect();
         let _call = self.device.serialize_calls();
         // SAFETY: both handles are live and belong together, and the witnesses fit the circuit.
-        let proofs =
-            unsafe { library.module.prove()(*handle, self.handle, views.as_slice().into(), call) }
-                .into_result()?;
+        let proofs = unsafe {
+            library.table.entries().prove()(*handle, self.handle, views.as_slice().into(), call)
+        }
+        .into_result()?;
         match proofs.len() == witnesses.len() {
             true => Ok(proofs.into()),
             false => Err(Error::new(
@@ -159,8 +167,9 @@ impl Drop for LoadedKey {
     fn drop(&mut self) {
         let _call = self.device.serialize_calls();
         // SAFETY: both handles are live, and `&mut self` shows that no call is using the key.
-        let dropped =
-            unsafe { self.device.library.module.drop_key()(self.device.handle, self.handle) };
+        let dropped = unsafe {
+            self.device.library.table.entries().drop_key()(self.device.handle, self.handle)
+        };
         if let Err(error) = dropped.into_result() {
             tracing::warn!("the backend could not drop a key: {:?}", error.to_string());
         }

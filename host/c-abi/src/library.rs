@@ -1,0 +1,218 @@
+//! A library's tables, copied and checked.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::mem::{MaybeUninit, offset_of};
+
+use proofbay_plugin_api::abi::{self, DeviceHandle, ModuleRef};
+use proofbay_plugin_api::{Capabilities, Description, OptionSpec};
+
+use crate::adapter::Adapter;
+use crate::callbacks::string;
+use crate::{Kernels, raw};
+
+/// The function that a C library exports.
+pub const SYMBOL: &str = "proofbay_c_backend";
+
+/// No release's table will be larger, so a `size` above this is garbage.
+const MAX_TABLE_BYTES: usize = 4096;
+/// Of options, and of one option's choices.
+const MAX_LIST: usize = 256;
+
+thread_local!(static SELECTED: Cell<Option<&'static CLibrary>> = const { Cell::new(None) });
+
+/// A loaded library with the C ABI.
+pub struct CLibrary {
+    pub(crate) root: raw::Backend,
+    pub(crate) level: Level,
+    pub(crate) description: Description,
+}
+
+// SAFETY: what its tables point to never changes.
+unsafe impl Sync for CLibrary {}
+
+/// How much of a proof a library does. Its table has every function that the header requires.
+pub(crate) enum Level {
+    Kernels(raw::Kernels),
+    Prover(raw::Prover),
+}
+
+/// What is wrong with a library's tables.
+pub enum TableError {
+    /// It has this major version.
+    OtherVersion(u32),
+    /// Anything else.
+    Malformed(String),
+}
+
+/// The names and addresses of some functions of a table.
+macro_rules! functions {
+    ($table:ident: $($name:ident),*) => {
+        [$((stringify!($name), $table.$name.map(|function| function as *const c_void))),*]
+    };
+}
+
+impl CLibrary {
+    /// # Safety
+    ///
+    /// `table` came from a library's [`SYMBOL`], and that library is never unloaded.
+    pub unsafe fn new(table: *const c_void) -> Result<&'static Self, TableError> {
+        let malformed = |problem: &str| Err(TableError::Malformed(problem.into()));
+        // SAFETY: every table of every version begins with these two members.
+        match unsafe { table.cast::<[u32; 3]>().as_ref() } {
+            None => return malformed("proofbay_c_backend returns null"),
+            Some(&[.., major]) if major != raw::ABI_MAJOR => {
+                return Err(TableError::OtherVersion(major));
+            }
+            Some(_) => {}
+        }
+        // SAFETY: the library's pointers are as the header says.
+        let root: raw::Backend =
+            unsafe { copy("backend", table.cast(), offset_of!(raw::Backend, options)) }?;
+        check(&functions!(root: devices, open, close), &functions!(root: memory))?;
+        let level = match (root.kernels.is_null(), root.prover.is_null()) {
+            (false, true) => {
+                // SAFETY: as above.
+                let table =
+                    unsafe { copy("kernels", root.kernels, offset_of!(raw::Kernels, msm_g2)) }?;
+                check(&[], &functions!(table: msm_g1, msm_g2, ntt, keep_g1, drop_g1, footprint))?;
+                if functions!(table: msm_g1, msm_g2, ntt)
+                    .iter()
+                    .all(|(_, function)| function.is_none())
+                {
+                    return malformed("its kernels have neither an MSM nor an NTT");
+                } else if table.keep_g1.is_some() != table.drop_g1.is_some() {
+                    return malformed("it has only one of keep_g1 and drop_g1");
+                }
+                Level::Kernels(table)
+            }
+            (true, false) => {
+                let required = offset_of!(raw::Prover, takes_derived_keys);
+                // SAFETY: as above.
+                let table = unsafe { copy("prover", root.prover, required) }?;
+                check(&functions!(table: footprint, load_key, drop_key, prove), &[])?;
+                Level::Prover(table)
+            }
+            _ => return malformed("exactly one of `kernels` and `prover` must be null"),
+        };
+        if root.name.is_null() {
+            return malformed("its name is null");
+        } else if root.option_count > MAX_LIST || root.option_count > 0 && root.options.is_null() {
+            return malformed("its option_count is not that of its options");
+        }
+        // SAFETY: as above.
+        let description = unsafe { describe(&root, &level) };
+        Ok(Box::leak(Box::new(Self { root, level, description })))
+    }
+
+    /// The table through which it is called. Each call leaks one.
+    pub fn module(&self) -> ModuleRef {
+        match self.takes_derived_keys() {
+            true => abi::module::<Adapter<true>>(),
+            false => abi::module::<Adapter<false>>(),
+        }
+    }
+
+    /// All C libraries share those tables. So before calling an entry that takes no device, say which
+    /// library this thread means.
+    pub fn select(&'static self) {
+        SELECTED.set(Some(self));
+    }
+
+    /// The kernels of an open device, if that is the library's level.
+    ///
+    /// # Safety
+    ///
+    /// `device` came from this library's table, and is not closed during `'a`.
+    pub unsafe fn kernels<'a>(&self, device: DeviceHandle) -> Option<&'a Kernels> {
+        // SAFETY: as above. Kernels always take derived keys, so this is that table's type.
+        matches!(self.level, Level::Kernels(_))
+            .then(|| unsafe { abi::device::<Adapter<true>>(device) })?
+            .kernels()
+    }
+
+    pub(crate) fn selected() -> &'static Self {
+        SELECTED.get().expect("the loader selects a library before each call")
+    }
+
+    fn takes_derived_keys(&self) -> bool {
+        match self.level {
+            Level::Kernels(_) => true,
+            Level::Prover(table) => table.takes_derived_keys != 0,
+        }
+    }
+}
+
+/// As much of a table as both sides know, with zeros after that.
+///
+/// # Safety
+///
+/// `table` begins with its size, and any bytes are a valid `T`.
+unsafe fn copy<T>(name: &str, table: *const T, required_bytes: usize) -> Result<T, TableError> {
+    // SAFETY: as above.
+    let size = unsafe { table.cast::<usize>().read() };
+    if !(required_bytes..=MAX_TABLE_BYTES).contains(&size) || !size.is_multiple_of(align_of::<T>())
+    {
+        let problem = format!(
+            "its proofbay_{name} has the size {size}, which is not that struct's in any release"
+        );
+        return Err(TableError::Malformed(problem));
+    }
+    let mut own = MaybeUninit::<T>::zeroed();
+    // SAFETY: both have that many bytes.
+    unsafe {
+        own.as_mut_ptr().cast::<u8>().copy_from(table.cast(), size.min(size_of::<T>()));
+        Ok(own.assume_init())
+    }
+}
+
+type Function = (&'static str, Option<*const c_void>);
+
+/// A table that overstates its size ends in whatever follows it, which is seldom an address in a library.
+fn check(required: &[Function], optional: &[Function]) -> Result<(), TableError> {
+    // SAFETY: `dladdr` takes any address, and only writes the record.
+    let is_loaded =
+        |address| unsafe { libc::dladdr(address, MaybeUninit::uninit().as_mut_ptr()) != 0 };
+    if let Some((name, _)) = required.iter().find(|(_, address)| address.is_none()) {
+        return Err(TableError::Malformed(format!("its function `{name}` is null")));
+    }
+    match required.iter().chain(optional).find(|(_, address)| !address.is_none_or(is_loaded)) {
+        Some((name, _)) => Err(TableError::Malformed(format!(
+            "its `{name}` is no function, so a table's size may be overstated"
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// # Safety
+///
+/// The strings and lists of `root` are as the header says.
+unsafe fn describe(root: &raw::Backend, level: &Level) -> Description {
+    // SAFETY: as above.
+    let string = |text| unsafe { string(text) }.into();
+    let option = |index| {
+        // SAFETY: the index is below `option_count`.
+        let option: &raw::OptionSpec = unsafe { &*root.options.add(index) };
+        let count = if option.choices.is_null() { 0 } else { MAX_LIST };
+        // SAFETY: reading stops at the null that ends the list.
+        let choices = (0..count).map(|index| unsafe { *option.choices.add(index) });
+        OptionSpec {
+            name: string(option.name),
+            default: string(option.default_value),
+            choices: choices.take_while(|choice| !choice.is_null()).map(string).collect(),
+            help: string(option.help),
+        }
+    };
+    let (capabilities, max_batch) = match level {
+        Level::Kernels(_) => (Capabilities::CANCEL | Capabilities::TIMINGS, 1),
+        Level::Prover(table) => (Capabilities(table.capabilities), table.max_batch),
+    };
+    let options = (0..root.option_count).map(option).collect();
+    Description {
+        name: string(root.name),
+        version: string(root.version),
+        capabilities,
+        max_batch,
+        options,
+    }
+}
