@@ -1,8 +1,10 @@
 //! The cases that a backend must pass, and the circuits and keys that they are made of.
 
 pub mod cases;
+mod oracle;
 mod reference;
 mod synthetic;
+mod tiled;
 
 pub use reference::{Fixture, KeyPoints};
 pub use synthetic::{Shape, Spec, Synthetic, Values};

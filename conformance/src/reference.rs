@@ -3,7 +3,7 @@
 use std::io::{BufWriter, Write};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use bellperson::groth16::{Parameters, VerifyingKey, create_proof};
 use blstrs::{Bls12, G1Projective, G2Projective};
 use ff::Field;
@@ -104,15 +104,12 @@ impl Fixture {
     ) -> Result<()> {
         let expected = create_proof(circuit, &self.parameters, Fr::ZERO, Fr::ZERO)
             .context("bellperson failed")?;
-        let wrong = [
-            ("A", proof.a != G1::from_group(expected.a.into())),
-            ("B", proof.b != G2::from_group(expected.b.into())),
-            ("C", proof.c != G1::from_group(expected.c.into())),
-        ];
-        let wrong: Vec<_> =
-            wrong.iter().filter(|(_, differs)| *differs).map(|(name, _)| *name).collect();
-        ensure!(wrong.is_empty(), "the proof differs from bellperson's in {}", wrong.join(" and "));
-        Ok(())
+        let expected = proofbay_plugin_api::Proof {
+            a: G1::from_group(expected.a.into()),
+            b: G2::from_group(expected.b.into()),
+            c: G1::from_group(expected.c.into()),
+        };
+        crate::oracle::compare(proof, &expected, "bellperson's")
     }
 }
 

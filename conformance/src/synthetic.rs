@@ -229,8 +229,13 @@ impl Builder {
     }
 
     fn value(&mut self) -> Fr {
-        let rng = &mut self.rng;
-        match self.spec.values {
+        self.spec.values.sample(&mut self.rng)
+    }
+}
+
+impl Values {
+    pub(crate) fn sample(self, rng: &mut impl Rng) -> Fr {
+        match self {
             Values::Zeros => Fr::ZERO,
             Values::Ones => Fr::ONE,
             Values::Equal => Fr::ROOT_OF_UNITY,

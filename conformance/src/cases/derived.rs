@@ -7,14 +7,14 @@ use blstrs::G1Projective;
 use ff::Field;
 use group::Group;
 use proofbay_backend_common::{Curve, scalar};
-use proofbay_groth16::{Derivation, Fr, KeyForm};
+use proofbay_groth16::{Derivation, Fr};
 use proofbay_plugin_api::{Butterflies, G1};
-use proofbay_runtime::{BackendInfo, Device};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
 use super::proofs::VALUES;
 use super::{Case, Subject, Unclaimed, prove};
+use crate::oracle::BUILT_IN;
 use crate::{Fixture, KeyPoints, Shape, Spec, Synthetic, Values};
 
 const DEFAULT_SPEC: Spec =
@@ -52,9 +52,14 @@ pub(super) fn cases() -> Vec<Case> {
     cases
 }
 
+pub(super) fn all_proofs(subject: &Subject) -> Result<()> {
+    let mut cases = cases().into_iter().filter(|case| case.name != "derived::butterflies");
+    cases.try_for_each(|case| (case.check)(subject).context(case.name))
+}
+
 /// One witness alone and then a batch, under each form of prepared key.
 fn proofs(subject: &Subject, spec: Spec, points: KeyPoints) -> Result<()> {
-    ensure!(BackendInfo::of(&subject.library).best_key_form() == KeyForm::Derived, Unclaimed);
+    subject.derived_form()?;
     let device = subject.open()?;
     let batch = subject.library.description().max_batch.clamp(1, 2);
     let circuits = Vec::from_iter((0..batch.into()).map(|k| Synthetic::new(spec, subject.seed, k)));
@@ -62,9 +67,7 @@ fn proofs(subject: &Subject, spec: Spec, points: KeyPoints) -> Result<()> {
     let witnesses = Vec::from_iter(&witnesses);
     let fixture = Fixture::new(circuits[0].compile()?, points, subject.seed, &device)?;
 
-    let library = proofbay_prover::backend::load("built-in")?;
-    let built_in = Device::open(&library, 0, rayon::current_num_threads(), &[])?;
-    let butterflies = built_in.butterflies().context("the built-in backend has no butterflies")?;
+    let butterflies = BUILT_IN.butterflies().context("the built-in backend has no butterflies")?;
     for derivation in [Derivation::Points(&butterflies), Derivation::None] {
         let key = device.load_key(fixture.prepared(derivation)?)?;
         for witnesses in [&witnesses[..1], &witnesses] {
@@ -78,7 +81,7 @@ fn proofs(subject: &Subject, spec: Spec, points: KeyPoints) -> Result<()> {
     Ok(())
 }
 
-fn butterflies(subject: &Subject) -> Result<()> {
+pub(super) fn butterflies(subject: &Subject) -> Result<()> {
     let device = subject.open()?;
     let backend = device.butterflies().ok_or(Unclaimed)?;
     let rng = &mut ChaCha8Rng::seed_from_u64(subject.seed);

@@ -1,9 +1,20 @@
 //! The list of cases.
 
+mod batches;
 mod behaviour;
 mod derived;
+mod interruptions;
+mod kernels;
+mod keys;
+mod large;
+mod problem;
 mod proofs;
+mod resources;
 mod robustness;
+mod settings;
+mod shapes;
+mod stress;
+mod timings;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -13,10 +24,11 @@ use proofbay_groth16::PackedWitness;
 use proofbay_plugin_api::{Call, Capabilities, Priority, Proof};
 use proofbay_runtime::{Device, Library, LoadedKey};
 
+pub use self::timings::{PhaseTimes, Timings};
 use crate::{Fixture, KeyPoints, Shape, Spec, Synthetic, Values};
 
 /// The version of the list, which grows by one whenever a case is added or made stricter.
-pub const LIST_VERSION: u32 = 1;
+pub const LIST_VERSION: u32 = 2;
 
 /// The case whose process must print nothing. The runner checks that, since a case cannot.
 pub const SILENT_CASE: &str = "behaviour::nothing_printed";
@@ -36,6 +48,15 @@ pub struct Subject {
 impl Subject {
     fn open(&self) -> Result<Arc<Device>> {
         Ok(Device::open(&self.library, self.ordinal, rayon::current_num_threads(), &self.options)?)
+    }
+
+    /// The outer error is the host's, and the inner the backend's.
+    fn open_with(
+        &self,
+        changes: &[(String, String)],
+    ) -> Result<proofbay_plugin_api::Result<Arc<Device>>> {
+        let options = self.library.complete_options(&[&self.options[..], changes].concat())?;
+        Ok(Device::open(&self.library, self.ordinal, rayon::current_num_threads(), &options))
     }
 
     fn require(&self, capability: Capabilities) -> Result<(), Unclaimed> {
@@ -61,9 +82,10 @@ pub struct Case {
 impl Case {
     /// Whether a backend that does not claim what it tests may leave it [`Unclaimed`].
     pub fn is_optional(&self) -> bool {
-        ["extension::", "capability::", "derived::"]
-            .iter()
-            .any(|group| self.name.starts_with(group))
+        let mut groups = self.name.rsplit("::").skip(1);
+        groups.any(|group| {
+            ["extension", "capability", "derived", "prepared", "kernel"].contains(&group)
+        })
     }
 
     fn new(
@@ -74,12 +96,33 @@ impl Case {
     }
 }
 
-/// Every case.
+/// Every case of the newest list.
 pub fn all() -> Vec<Case> {
-    [proofs::cases(), behaviour::cases(), robustness::cases()].into_iter().flatten().collect()
+    list(LIST_VERSION)
 }
 
-/// The cases of the two extensions for derived keys. They are not in the list, and so in no report.
+/// The cases of one version of the list. Each version has all of those before it.
+pub fn list(version: u32) -> Vec<Case> {
+    let first = [proofs::cases(), behaviour::cases(), robustness::cases()];
+    let second = [
+        stress::cases(),
+        interruptions::cases(),
+        batches::cases(),
+        resources::cases(),
+        settings::cases(),
+        keys::cases(),
+        shapes::cases(),
+        kernels::cases(16),
+    ];
+    first.into_iter().chain(second.into_iter().filter(|_| version >= 2)).flatten().collect()
+}
+
+/// The cases at the sizes of real sectors, which a run may add to the newest list.
+pub fn large() -> Vec<Case> {
+    large::cases()
+}
+
+/// The cases of the two extensions for derived keys, one by one. The list has them as two cases.
 pub fn derived() -> Vec<Case> {
     derived::cases()
 }

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use proofbay_plugin_api::ErrorClass;
 use proofbay_runtime::Device;
 
+use super::resources::resident_bytes;
 use super::{Case, SILENT_CASE, Subject, TestCircuit, prove};
 
 pub(super) fn cases() -> Vec<Case> {
@@ -14,19 +15,6 @@ pub(super) fn cases() -> Vec<Case> {
         Case::new(SILENT_CASE, open_load_and_prove),
         Case::new("behaviour::memory_given_back", memory_given_back),
     ]
-}
-
-impl Subject {
-    fn open_with(
-        &self,
-        name: &str,
-        value: &str,
-    ) -> Result<proofbay_plugin_api::Result<std::sync::Arc<Device>>> {
-        let options = self
-            .library
-            .complete_options(&[&self.options[..], &[(name.into(), value.into())]].concat())?;
-        Ok(Device::open(&self.library, self.ordinal, rayon::current_num_threads(), &options))
-    }
 }
 
 fn error_classes(subject: &Subject) -> Result<()> {
@@ -71,7 +59,7 @@ fn unknown_options(subject: &Subject) -> Result<()> {
             spec.choices.contains(&spec.default),
             "the default of {name} is not among its choices"
         );
-        match subject.open_with(name, "no such value")? {
+        match subject.open_with(&[(name.into(), "no such value".into())])? {
             Err(error) if error.class == ErrorClass::BAD_INPUT && error.message.contains(name) => {}
             Err(error) => bail!(
                 "a wrong {name} must be bad input that names it, and is {:?}",
@@ -87,11 +75,12 @@ fn every_switch(subject: &Subject) -> Result<()> {
     let test_circuit = TestCircuit::new(1500, subject.seed, &*subject.open()?)?;
     for spec in &subject.library.description().options {
         for choice in &spec.choices {
-            let check = || {
-                test_circuit.prove_and_compare(
-                    &test_circuit.load(&subject.open_with(&spec.name, choice)??)?,
-                )
-            };
+            let check =
+                || {
+                    test_circuit.prove_and_compare(&test_circuit.load(
+                        &subject.open_with(&[(spec.name.to_string(), choice.to_string())])??,
+                    )?)
+                };
             check().with_context(|| format!("with {}={choice}", spec.name))?;
         }
     }
@@ -117,13 +106,7 @@ fn memory_given_back(subject: &Subject) -> Result<()> {
             anyhow::Ok(prove(&test_circuit.load(&device)?, &[&test_circuit.witness]).map(drop)?)
         })?;
         let memory = device.memory()?;
-        let pages = std::fs::read_to_string("/proc/self/statm")?;
-        let pages: i64 = pages.split(' ').nth(1).context("statm has no resident size")?.parse()?;
-        anyhow::Ok([
-            memory.held_bytes as i64,
-            -(memory.free_bytes as i64),
-            pages * rustix::param::page_size() as i64,
-        ])
+        anyhow::Ok([memory.held_bytes as i64, -(memory.free_bytes as i64), resident_bytes()?])
     };
     let usage = (0..=ROUNDS).map(|_| usage_after_round()).collect::<Result<Vec<_>>>()?;
     for (index, (place, slack)) in

@@ -1,6 +1,7 @@
 //! The conformance program, on sound and on broken libraries.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use proofbay_conformance::cases;
@@ -10,10 +11,20 @@ use crate::library_path;
 
 /// Whether it succeeded, and all that it printed.
 pub(crate) fn run(backend: &str, arguments: &str) -> (bool, String) {
+    run_on(&library_path(backend), arguments, &[])
+}
+
+/// The same for a library's path, with these variables set.
+pub(crate) fn run_on(
+    library: &Path,
+    arguments: &str,
+    variables: &[(&str, &str)],
+) -> (bool, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_proofbay-conformance"));
     let output = command
         .arg("--backend")
-        .arg(library_path(backend))
+        .arg(library)
+        .envs(variables.iter().copied())
         .args(arguments.split_whitespace())
         .output()
         .unwrap();
@@ -58,9 +69,10 @@ const LARGE_CASES: [&str; 8] = [
 ];
 
 #[test]
-fn the_cpu_backend_passes_all_but_the_largest_cases() {
-    let (passed, output) = run("cpu", &format!("--exact --skip {}", LARGE_CASES.join(" --skip ")));
-    let count = cases::all().len() - LARGE_CASES.len();
+fn the_cpu_backend_passes_all_but_the_largest_cases_of_list_1() {
+    let arguments = format!("--list-version 1 --exact --skip {}", LARGE_CASES.join(" --skip "));
+    let (passed, output) = run("cpu", &arguments);
+    let count = cases::list(1).len() - LARGE_CASES.len();
     assert!(passed && output.contains(&format!("{count} passed; 0 failed; 0 ignored")), "{output}");
 }
 
@@ -79,14 +91,25 @@ fn the_cpu_backend_gives_the_same_proofs_under_derived_keys_and_another_is_not_a
 #[test]
 #[ignore = "slow: bellperson proves a PoRep and a million rows"]
 fn the_cpu_backend_passes_every_case() {
-    let (output, report, junit) = reports("cpu", "");
+    ["auto", "portable"].into_iter().for_each(passes_every_case);
+}
+
+fn passes_every_case(arithmetic: &str) {
+    let (output, report, junit) =
+        reports("cpu", &format!("--test-threads 2 --option arithmetic={arithmetic}"));
     let count = cases::all().len();
-    assert!(output.contains(&format!("{count} passed; 0 failed; 0 ignored")), "{output}");
+    // It has no kernels of its own to test.
+    assert!(output.contains(&format!("{} passed; 0 failed; 4 ignored", count - 4)), "{output}");
+    let phases = report["timings"]["phases"].as_array().unwrap();
+    assert!(
+        phases[0]["name"] == "matrices"
+            && phases.last().unwrap()["samples_ms"][6].as_f64() > Some(0.0)
+    );
     let library = proofbay_runtime::LibraryFile::read(&library_path("cpu")).unwrap();
     assert!(
         report["passed"] == true
             && report["library"]["sha256"] == library.sha256()
-            && report["list_version"] == 1
+            && report["list_version"] == 2
     );
     assert!(
         junit.contains(&format!(r#"tests="{count}""#)) && junit.contains(r#"failures="0""#),
@@ -96,9 +119,11 @@ fn the_cpu_backend_passes_every_case() {
 
 #[test]
 fn a_list_never_changes_under_its_version() {
-    let listed: Vec<_> = cases::all().into_iter().map(|case| case.name).collect();
-    let stored = format!("{}/cases-v{}.txt", env!("CARGO_MANIFEST_DIR"), cases::LIST_VERSION);
-    assert_eq!(fs::read_to_string(stored).unwrap().lines().collect::<Vec<_>>(), listed);
+    for version in 1..=cases::LIST_VERSION {
+        let listed: Vec<_> = cases::list(version).into_iter().map(|case| case.name).collect();
+        let stored = format!("{}/cases-v{version}.txt", env!("CARGO_MANIFEST_DIR"));
+        assert_eq!(fs::read_to_string(stored).unwrap().lines().collect::<Vec<_>>(), listed);
+    }
 }
 
 #[test]

@@ -87,3 +87,28 @@ fn what_the_host_does_not_know_of_a_later_backend_is_ignored() {
     );
     assert!(passed && output.contains("2 passed"), "{output}");
 }
+
+#[test]
+fn a_backend_adds_an_extension_of_its_own() {
+    use proofbay_plugin_api::abi::DeviceHandle;
+    use proofbay_plugin_api::{Level, Logger, Options, RStr, Setting, Settings};
+
+    extern "C" fn ignore(_: Level, _: RStr<'_>) {}
+    let module = proofbay_planted::module();
+    let options = [("care", "on"), ("colour", "red")]
+        .map(|(name, value)| Setting { name: name.into(), value: value.into() });
+    let settings = Settings {
+        ordinal: 1,
+        threads: 1,
+        options: Options(options[..].into()),
+        logger: Logger(ignore),
+    };
+    let device = module.open()(&settings).unwrap();
+    // SAFETY: the handle is live until the last line, and the name stands for that type.
+    unsafe {
+        assert!(module.extension()(device, "planted/other/1".into()).is_null());
+        let table = module.extension()(device, "planted/ordinal/1".into());
+        assert_eq!((*table.cast::<unsafe extern "C" fn(DeviceHandle) -> usize>())(device), 1);
+        module.close()(device).unwrap();
+    }
+}

@@ -1,12 +1,16 @@
 //! Tests of the host's crates together with real libraries.
 
 mod bench;
+mod c_abi;
+mod c_library;
 mod conformance;
 mod keys;
 mod loader;
+mod planted;
 mod prepared;
 mod rejections;
 mod released;
+mod reports;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -126,7 +126,9 @@ impl Daemon {
             config.keys.folder = old.keys.folder.clone();
         }
         let config = Arc::new(config);
-        if config.backend != old.backend || config.require_report && !old.require_report {
+        if config.backend != old.backend
+            || config.reports.is_some() && config.reports != old.reports
+        {
             self.swap_to_configured(&config).await?;
         }
         config.warnings.iter().for_each(|note| tracing::warn!("{note}"));

@@ -51,7 +51,7 @@ enum Command {
     Run(TargetArgs),
     /// Compare two backends, option sets or stored runs, phase by phase.
     Compare {
-        /// A stored run, or BACKEND[:KEY=VALUE]..., as in cuda:pinning=off
+        /// A stored run, a conformance report, or BACKEND[:KEY=VALUE]..., as in cuda:pinning=off
         before: String,
         /// The same, for what should be no slower
         after: String,

@@ -5,9 +5,11 @@ use std::fmt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use proofbay_conformance::cases;
 use proofbay_engine::Timings;
 use proofbay_filecoin::CircuitId;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::setting::Setting;
 use crate::stats::Summary;
@@ -63,7 +65,11 @@ impl Run {
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let read = || {
             let bytes = std::fs::read(path)?;
-            let run: Self = serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0)?;
+            let stored: Value = serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0)?;
+            let run = match stored.get("list_version") {
+                Some(_) => Self::of_report(&stored)?,
+                None => Self::deserialize(&stored)?,
+            };
             ensure!(
                 run.format == 1,
                 "its format is {}, which needs a later proofbay-bench",
@@ -73,7 +79,30 @@ impl Run {
             Ok(run)
         };
         read().with_context(|| {
-            format!("{path:?} is not a run that `proofbay-bench run --out` stored")
+            format!("{path:?} is not a run that `proofbay-bench run --out` stored, or a conformance report with times")
+        })
+    }
+
+    fn of_report(report: &Value) -> Result<Self> {
+        ensure!(report["passed"] == true, "its backend has not passed");
+        let timings = report.get("timings").context("make one with list 2 or later")?;
+        let cases::Timings { circuit, threads, phases } = Deserialize::deserialize(timings)?;
+        let phase = |cases::PhaseTimes { name, samples_ms }| {
+            let Summary { median, spread } = Summary::of(&samples_ms);
+            Phase { name, median_ms: median, spread_ms: spread, samples_ms }
+        };
+        let text = |part: &str, name: &str| String::deserialize(&report[part][name]);
+        Ok(Self {
+            format: u32::deserialize(&report["format"])?,
+            circuit,
+            backend: text("library", "name")?,
+            version: text("library", "version")?,
+            sha256: text("library", "sha256").ok(),
+            device: text("device", "name")?,
+            driver: text("device", "driver")?,
+            threads,
+            options: Deserialize::deserialize(&report["options"])?,
+            phases: phases.into_iter().map(phase).collect(),
         })
     }
 

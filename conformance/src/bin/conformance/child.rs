@@ -4,9 +4,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use proofbay_conformance::cases::{self, Subject};
+use proofbay_conformance::cases::{self, Subject, Timings};
 use proofbay_plugin_api::{Error, ErrorClass};
-use proofbay_runtime::Library;
+use proofbay_runtime::{Device, Library};
 use serde::{Deserialize, Serialize};
 
 use crate::report::{self, Outcome};
@@ -24,13 +24,15 @@ pub(crate) struct ChildRequest {
     pub(crate) seed: u64,
     /// The case to run. With `None`, the child only describes the library and opens the device.
     pub(crate) case: Option<String>,
+    /// Set to measure a report's timings instead: whether those are of the large circuit.
+    pub(crate) time_large: Option<bool>,
 }
 
 pub(crate) type ChildResponse = Result<report::Target, (Outcome, String)>;
 
 impl ChildRequest {
     fn find_case(&self) -> Option<cases::Case> {
-        let mut cases = cases::all().into_iter().chain(cases::derived());
+        let mut cases = cases::all().into_iter().chain(cases::large()).chain(cases::derived());
         cases.find(|case| Some(&case.name) == self.case.as_ref())
     }
 
@@ -50,11 +52,11 @@ impl ChildRequest {
                 .iter()
                 .flat_map(|(name, value)| ["--option".into(), format!("{name}={value}")]),
         );
+        let group = self.case.as_ref().and_then(|name| name.split("::").next());
         words.extend(
-            self.case
-                .iter()
-                .filter(|name| name.starts_with("derived::"))
-                .map(|_| "--derived".into()),
+            group
+                .filter(|group| ["derived", "large"].contains(group))
+                .map(|flag| format!("--{flag}")),
         );
         words.extend([
             format!("--device={}", self.device),
@@ -98,7 +100,7 @@ fn execute(request: &ChildRequest) -> Result<report::Target> {
     let device = devices.get(request.device as usize);
     let device = device
         .with_context(|| format!("the backend has {} devices, numbered from 0", devices.len()))?;
-    let target = report::Target {
+    let mut target = report::Target {
         library: report::Library {
             name: description.name.to_string(),
             version: description.version.to_string(),
@@ -113,15 +115,13 @@ fn execute(request: &ChildRequest) -> Result<report::Target> {
             memory_bytes: device.memory_bytes,
         },
         options: options.iter().cloned().collect(),
+        timings: None,
     };
-    match request.find_case() {
-        Some(case) => (case.check)(&Subject {
-            library,
-            ordinal: request.device,
-            options,
-            seed: request.seed,
-        })?,
-        None => drop(proofbay_runtime::Device::open(&library, request.device, 1, &options)?),
+    let subject = Subject { library, ordinal: request.device, options, seed: request.seed };
+    match (request.find_case(), request.time_large) {
+        (Some(case), _) => (case.check)(&subject)?,
+        (None, Some(is_large)) => target.timings = Some(Timings::measure(subject, is_large)?),
+        (None, None) => drop(Device::open(&subject.library, request.device, 1, &subject.options)?),
     }
     Ok(target)
 }

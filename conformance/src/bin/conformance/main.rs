@@ -2,6 +2,7 @@
 
 mod child;
 mod report;
+mod signature;
 mod subprocess;
 
 use std::collections::BTreeMap;
@@ -18,7 +19,8 @@ use proofbay_groth16::WholeFile;
 use proofbay_runtime::SearchPath;
 
 use crate::child::ChildRequest;
-use crate::report::{CaseResult, Outcome, Report};
+use crate::report::{CaseResult, Outcome, Report, Selection};
+use crate::signature::Signer;
 
 /// Checks that a proofbay backend gives bellperson's proofs, and behaves as the ABI asks.
 #[derive(Parser)]
@@ -42,12 +44,17 @@ struct Args {
     /// Write a JSON report, which the daemon's require_report reads if it is beside the library
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Sign that report with this minisign secret key, into FILE.minisig
+    #[arg(long, value_name = "KEY", requires = "report")]
+    sign: Option<PathBuf>,
     /// Write a JUnit report
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
     /// Run the cases for derived keys, in place of the list
-    #[arg(long, conflicts_with_all = ["report", "junit"])]
+    #[arg(long, conflicts_with_all = ["report", "junit", "large"])]
     derived: bool,
+    #[command(flatten)]
+    selection: Selection,
     #[command(flatten)]
     libtest: libtest_mimic::Arguments,
 }
@@ -70,6 +77,7 @@ fn run(mut args: Args) -> Result<ExitCode> {
         args.report.as_deref().map(create).transpose()?,
         args.junit.as_deref().map(create).transpose()?,
     ];
+    let signer = args.sign.as_deref().zip(args.report.as_deref()).map(Signer::new).transpose()?;
     let mut request = ChildRequest {
         library: SearchPath::from_environment().resolve(&args.backend)?,
         sha256: None,
@@ -77,6 +85,7 @@ fn run(mut args: Args) -> Result<ExitCode> {
         device: args.device,
         seed: args.seed,
         case: None,
+        time_large: None,
     };
     let target =
         (!args.libtest.list).then(|| subprocess::describe(&request, args.timeout)).transpose()?;
@@ -102,18 +111,32 @@ fn run(mut args: Args) -> Result<ExitCode> {
             }
         })
     };
-    let cases = if args.derived { cases::derived() } else { cases::all() };
+    let cases = if args.derived { cases::derived() } else { args.selection.cases() };
     let trials = cases.into_iter().map(trial).collect();
     args.libtest.test_threads.get_or_insert(1);
-    let conclusion = libtest_mimic::run(&args.libtest, trials);
+    let mut conclusion = libtest_mimic::run(&args.libtest, trials);
 
     if let Some(target) = target {
-        let report = Report::new(target, args.seed, &results.lock().expect("as above"));
-        for (file, text) in files.into_iter().zip([report.json()?, report.junit()?]) {
+        let mut report =
+            Report::new(target, args.selection, args.seed, &results.lock().expect("as above"));
+        if args.report.is_some() && report.passed && args.selection.list_version >= 2 {
+            // This comes last, so that no case competes for the device.
+            request.time_large = Some(args.selection.large);
+            match subprocess::describe(&request, args.timeout) {
+                Ok(timed) => report.target = timed,
+                Err(error) => {
+                    eprintln!("error: while it was timed, {error:#}");
+                    (report.passed, conclusion.num_failed) = (false, 1);
+                }
+            }
+        }
+        let json = report.json()?;
+        for (file, text) in files.into_iter().zip([&json, &report.junit()?]) {
             file.map(|file| file.finish(text.as_bytes()))
                 .transpose()
                 .context("cannot write a report")?;
         }
+        signer.map(|signer| signer.sign(&json)).transpose()?;
         if args.report.is_some() && !report.passed && !conclusion.has_failed() {
             eprintln!("Some cases were not run, so this report does not count as a pass.");
         }

@@ -5,22 +5,41 @@ use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use proofbay_conformance::cases::{self, LIST_VERSION};
+use proofbay_conformance::cases::{self, Case, Timings};
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize)]
 pub(crate) struct Report {
     format: u32,
-    list_version: u32,
+    #[serde(flatten)]
+    selection: Selection,
     suite_version: &'static str,
     date: String,
     /// Whether every case of the list has passed, or is optional and unsupported.
     pub(crate) passed: bool,
     #[serde(flatten)]
-    target: Target,
+    pub(crate) target: Target,
     seed: u64,
     cases: Vec<Entry>,
+}
+
+/// Which cases a run is to pass.
+#[derive(Clone, Copy, Serialize, clap::Args)]
+pub(crate) struct Selection {
+    /// The version of the list of cases
+    #[arg(long, value_name = "N", default_value_t = cases::LIST_VERSION, value_parser = clap::value_parser!(u32).range(1..=cases::LIST_VERSION.into()))]
+    pub(crate) list_version: u32,
+    /// Add the cases at the sizes of real sectors, which take a large card and 96 GiB of memory
+    #[arg(long)]
+    pub(crate) large: bool,
+}
+
+impl Selection {
+    pub(crate) fn cases(self) -> Vec<Case> {
+        let large = self.large.then(cases::large);
+        cases::list(self.list_version).into_iter().chain(large.into_iter().flatten()).collect()
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -28,6 +47,8 @@ pub(crate) struct Target {
     pub(crate) library: Library,
     pub(crate) device: Device,
     pub(crate) options: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) timings: Option<Timings>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -89,16 +110,21 @@ impl Entry {
 }
 
 impl Report {
-    pub(crate) fn new(target: Target, seed: u64, results: &BTreeMap<String, CaseResult>) -> Self {
-        let entry = |case: cases::Case| Entry {
+    pub(crate) fn new(
+        target: Target,
+        selection: Selection,
+        seed: u64,
+        results: &BTreeMap<String, CaseResult>,
+    ) -> Self {
+        let entry = |case: Case| Entry {
             optional: case.is_optional(),
             result: results.get(&case.name).cloned().unwrap_or_default(),
             name: case.name,
         };
-        let cases: Vec<_> = cases::all().into_iter().map(entry).collect();
+        let cases: Vec<_> = selection.cases().into_iter().map(entry).collect();
         Self {
             format: 1,
-            list_version: LIST_VERSION,
+            selection,
             suite_version: env!("CARGO_PKG_VERSION"),
             date: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             passed: cases

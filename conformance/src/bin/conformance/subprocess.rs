@@ -41,6 +41,7 @@ fn run(request: &ChildRequest, timeout: Duration) -> Result<ChildResponse> {
         .arg(&response)
         .env("TMPDIR", folder.path())
         .env("FIL_PROOFS_PARENT_CACHE", folder.path())
+        .env("PROOFBAY_CACHE", folder.path().join("cache"))
         .stdin(Stdio::null())
         .stdout(output.try_clone()?)
         .stderr(output.try_clone()?)

@@ -10,7 +10,7 @@ use proofbay_prover::backend::locate;
 use proofbay_runtime::{LibraryFile, SEARCH_PATH_VARIABLE, SearchPath};
 use serde::{Deserialize, Serialize};
 
-use super::conformance_report;
+use super::conformance_report::Report;
 use crate::config::Config;
 
 /// A backend with its options: all that is needed to run it again, whatever becomes of its file.
@@ -25,8 +25,9 @@ pub(crate) struct Snapshot {
 pub(super) struct Library {
     pub(super) path: PathBuf,
     pub(super) sha256: String,
-    /// Whether its conformance report has been found good. That may have been replaced since.
-    has_report: bool,
+    /// The passing report that was found for it. Its file may have been replaced since.
+    #[serde(default)]
+    report: Option<Report>,
     /// Stored in a file of their own.
     #[serde(skip)]
     pub(super) bytes: Arc<[u8]>,
@@ -44,11 +45,10 @@ impl Snapshot {
             let library = Library {
                 path: std::path::absolute(path)?,
                 sha256: file.sha256().into(),
-                has_report: false,
+                report: None,
                 bytes: file.to_bytes()?.into(),
             };
-            library.check_report(config)?;
-            anyhow::Ok(Library { has_report: config.require_report, ..library })
+            anyhow::Ok(Library { report: library.required_report(config)?, ..library })
         };
         Ok(Self { library: path.map(read).transpose()?, options })
     }
@@ -57,7 +57,12 @@ impl Snapshot {
     pub(crate) fn choice(&self, config: &Config) -> Result<BackendChoice> {
         let mut choice = BackendChoice::default();
         if let Some(library) = &self.library {
-            library.check_report(config)?;
+            if let Some((report, policy)) =
+                library.required_report(config)?.zip(config.reports.clone())
+            {
+                choice.approval =
+                    Some(Box::new(move |device, options| policy.compare(&report, device, options)));
+            }
             choice.library = Some(LibraryFile::from_bytes(&library.path, &library.bytes)?);
         }
         choice.options = Some(self.options.clone());
@@ -91,10 +96,11 @@ impl fmt::Display for Snapshot {
 }
 
 impl Library {
-    fn check_report(&self, config: &Config) -> Result<()> {
-        match config.require_report && !self.has_report {
-            true => conformance_report::require(&self.path, &self.sha256),
-            false => Ok(()),
+    fn required_report(&self, config: &Config) -> Result<Option<Report>> {
+        let Some(policy) = &config.reports else { return Ok(None) };
+        match self.report.clone().filter(|report| policy.trusts(report)) {
+            None => policy.find(&self.path, &self.sha256).map(Some),
+            known => Ok(known),
         }
     }
 }

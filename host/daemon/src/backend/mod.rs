@@ -15,6 +15,7 @@ use tokio::time::timeout;
 
 use self::choice::Snapshot;
 pub(crate) use self::choice::{NotAllowed, check_loadable, has_driver};
+pub(crate) use self::conformance_report::ReportPolicy;
 use self::record::Record;
 use crate::config::Config;
 use crate::sockets::handover::Predecessor;

@@ -44,6 +44,8 @@ pub(super) struct File {
     #[serde(rename = "backend.watchdog")]             pub(super) watchdog: Option<TimeOrAuto>,
     #[serde(rename = "backend.probe_interval")]       pub(super) probe_interval: Option<TimeOrOff>,
     #[serde(rename = "backend.require_report")]       pub(super) require_report: bool,
+    #[serde(rename = "backend.trusted_keys")]         pub(super) trusted_keys: List<TrustedKey>,
+    #[serde(rename = "backend.report_must_match")]    pub(super) report_must_match: bool,
     #[serde(rename = "gpus.devices")]                 pub(super) devices: List<ScalarText>,
     #[serde(rename = "gpus.reserve")]                 pub(super) reserve: BTreeMap<KindName, List<ScalarText>>,
     #[serde(rename = "gpus.gpu_threads")]             pub(super) gpu_threads: Option<Threads>,

@@ -17,6 +17,7 @@ use serde::Serialize;
 
 use self::file::File;
 use self::value::KindName;
+use crate::backend::ReportPolicy;
 use crate::{Address, files, rpc};
 
 const MAX_BYTES: usize = 1 << 20;
@@ -48,7 +49,8 @@ pub(crate) struct Config {
     /// The only kinds that the daemon takes, unless this is empty.
     pub(crate) kinds: Vec<Kind>,
     pub(crate) preload: Vec<CircuitId>,
-    pub(crate) require_report: bool,
+    /// Set if a library needs a conformance report.
+    pub(crate) reports: Option<ReportPolicy>,
     /// What clients on TCP must send as their bearer token.
     pub(crate) token: Option<String>,
     pub(crate) keep_results: Duration,
@@ -169,6 +171,8 @@ impl Config {
         let prepared = file.prepared_dir.unwrap_or(params.clone());
         let mut keys = KeyPolicy::new(KeyFolder::new(&params).with_prepared_folder(&prepared));
         keys.require_production = !file.allow_development;
+        let trusted_keys = file.trusted_keys.0.into_iter().map(|key| key.0).collect();
+        let policy = ReportPolicy { trusted_keys, must_match: file.report_must_match };
         Ok(Self {
             startup,
             backend,
@@ -178,7 +182,7 @@ impl Config {
             params,
             prepared,
             preload: file.preload.0.into_iter().map(|circuit| circuit.0).collect(),
-            require_report: file.require_report,
+            reports: (file.require_report || policy != ReportPolicy::default()).then_some(policy),
             token: file.token_file.as_deref().map(files::read_token).transpose()?,
             keep_results: file.keep_results.map_or(Duration::from_secs(3600), |time| time.0),
             shutdown_timeout: file.shutdown_timeout.map_or(Duration::from_secs(80), |time| time.0),

@@ -78,6 +78,11 @@ parsed!(KindName((Kind, String)), "kinds of proof: porep, snap, wpost or winning
     Some((parse_kind(name)?, name.into()))
 });
 parsed!(Level(String), "error, warn, info, debug or trace", |text| logging::parse_level(text).ok());
+parsed!(
+    TrustedKey(String),
+    "public keys of minisign, each as the second line of its .pub file",
+    |text| { minisign_verify::PublicKey::from_base64(text).is_ok().then(|| text.into()) }
+);
 parsed!(IsJson(bool), r#""text" or "json""#, |text| match text.to_lowercase().as_str() {
     "json" => Some(true),
     "" | "text" | "pretty" => Some(false),

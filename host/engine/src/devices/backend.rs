@@ -1,5 +1,6 @@
 //! A backend as the engine runs it: its library, the devices to use, and starting an executor on one.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +20,9 @@ use crate::threads::threads_or_all;
 /// The watchdog's default limit on a device with memory of its own, and on the processor.
 const GPU_WATCHDOG: Duration = Duration::from_secs(60);
 const CPU_WATCHDOG: Duration = Duration::from_secs(3600);
+
+/// Takes a device's model and the value of each option there. Its error refuses the backend.
+type Approval = Box<dyn Fn(&str, &BTreeMap<String, String>) -> Result<(), String> + Send + Sync>;
 
 /// Which backend to run, and where.
 ///
@@ -45,6 +49,9 @@ pub struct BackendChoice {
     pub watchdog: Option<Duration>,
     /// For how many partitions it is a [`Canary`](crate::Canary) after a swap.
     pub canary: usize,
+    /// Asked about each device before it is opened.
+    #[doc(hidden)]
+    pub approval: Option<Approval>,
 }
 
 /// The backend that serves.
@@ -94,7 +101,15 @@ impl Backend {
         let same_backend = previous.filter(|previous| previous.info.name == info.name);
         choice.options = choice.options.or_else(|| same_backend?.choice.options.clone());
         let devices = info.devices.clone().map_err(Failure::Backend)?;
-        Ok(Self { choice, info, devices, host })
+        let backend = Self { choice, info, devices, host };
+        if let Some(approve) = &backend.choice.approval {
+            for placement in backend.placements()? {
+                let device = backend.device(placement.ordinal);
+                let options = backend.info.options_on(device, backend.options());
+                approve(&device.name, &options).map_err(Failure::Backend)?;
+            }
+        }
+        Ok(backend)
     }
 
     pub(crate) fn limits(&self) -> BackendLimits {

@@ -21,4 +21,5 @@ mod storage;
 mod swap;
 mod timing;
 mod upgrade;
+mod vendors;
 mod winning;

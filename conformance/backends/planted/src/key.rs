@@ -1,0 +1,180 @@
+//! The bugs that a key, or the calls under one, trigger.
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use proofbay_backend_common::{Field, evaluate};
+use proofbay_backend_cpu::CpuKey;
+use proofbay_plugin_api::{
+    Backend, Call, Circuit, Key, Loading, Matrix, Phase, Priority, Proof, Result, VariableSet,
+    Witness,
+};
+
+use crate::Planted;
+use crate::bugs::{is_on, strikes};
+
+/// List 1 has no circuit with more rows that is proved in a batch, under options, or with equal points.
+const LARGE_ROWS: u32 = 1 << 15;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Identity {
+    rows: u32,
+    is_derived: bool,
+    digest: [u8; 32],
+}
+
+pub(crate) struct PlantedKey<'a> {
+    device: &'a Planted,
+    inner: CpuKey<'a>,
+    circuit: Circuit<'a>,
+    identity: Identity,
+    calls: AtomicUsize,
+    /// The address and the hash of the last witness's values.
+    last_witness: Mutex<(usize, u64)>,
+}
+
+impl<'a> PlantedKey<'a> {
+    pub(crate) fn load(
+        device: &'a Planted,
+        key: Key<'a>,
+        in_l: Option<VariableSet<'a>>,
+        loading: &Loading<'_>,
+    ) -> Result<Self> {
+        let Key { circuit, points, .. } = key;
+        let identity =
+            Identity { rows: circuit.rows, is_derived: in_l.is_some(), digest: loading.digest };
+        let others = device.keys.lock().clone();
+        let has_namesake = |is_derived| {
+            others.iter().any(|other| {
+                other.rows == circuit.rows && other.is_derived == is_derived && *other != identity
+            })
+        };
+        let is_large = circuit.rows > LARGE_ROWS;
+        let neighbours = || points.l.windows(2).filter(|pair| pair[0].x == pair[1].x);
+        let has_opposites = neighbours().any(|pair| pair[0].y != pair[1].y);
+        device.spoil_if([
+            ("keys::same_shape", has_namesake(identity.is_derived)),
+            ("prepared::beside_plain", has_namesake(!identity.is_derived)),
+            ("keys::many", others.len() >= 8),
+            ("loading::cache", has_short_cache(loading)),
+            ("prepared::small_circuits", identity.is_derived && circuit.rows == 1),
+            ("prepared::at_size", identity.is_derived && is_large),
+            ("options::at_size", device.is_blue && is_large),
+            ("points::opposite_at_size", is_large && has_opposites),
+            ("points::repeated_at_size", is_large && !has_opposites && neighbours().count() > 0),
+            ("shape::many_instances", circuit.instances.len() > 0xffff),
+            ("shape::many_inputs", circuit.inputs > 0xffff),
+            ("shape::many_coefficients", circuit.coefficients.len() > 0xffff),
+            (
+                "shape::longest_row",
+                circuit.offsets.windows(2).any(|ends| ends[1] - ends[0] > 0xffff),
+            ),
+            ("shape::unused_variables", circuit.variables as usize > 4 * circuit.domain_size()),
+            ("large::rows::2097153", circuit.rows == (1 << 21) + 1),
+        ]);
+        device.keys.lock().push(identity);
+        let inner = device.cpu.load_key_with(key, in_l, loading)?;
+        Ok(Self {
+            device,
+            inner,
+            circuit,
+            identity,
+            calls: 0.into(),
+            last_witness: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn prove(&self, witnesses: &[Witness<'_>], call: &Call<'_>) -> Result<Vec<Proof>> {
+        let Self { device, circuit, .. } = self;
+        let (number, is_large) = (self.calls.fetch_add(1, SeqCst) + 1, circuit.rows > LARGE_ROWS);
+        let is_batch = witnesses.len() > 1;
+        let values = witnesses[0].values.as_slice();
+        let this =
+            (values.as_ptr().addr(), xxhash_rust::xxh3::xxh3_64(bytemuck::cast_slice(values)));
+        let last = std::mem::replace(&mut *self.last_witness.lock(), this);
+        device.spoil_if([
+            ("stress::repeated", number == 1800),
+            ("stress::priorities", call.priority() == Priority::LOW),
+            ("batch::each_size", witnesses.len() == 13),
+            (
+                "batch::mixed_packing",
+                witnesses.iter().any(|other| other.values.len() > 8 * values.len()),
+            ),
+            (
+                "batch::beside_unsatisfied",
+                is_batch && !is_large && !satisfies(circuit, &witnesses[0]),
+            ),
+            ("batch::at_size", is_batch && is_large),
+            ("buffers::reused_witness", last.0 == this.0 && last.1 != this.1),
+        ]);
+        leak(number);
+        if is_on("buffers::read_only") {
+            // SAFETY: none. This is the bug, though it writes what is there already.
+            unsafe { values.as_ptr().cast_mut().write_volatile(values[0]) };
+        }
+        let is_understated =
+            strikes("resources::footprint", is_large && device.has_given_footprint.load(SeqCst));
+        let _scratch = std::hint::black_box(vec![1u8; usize::from(is_understated) << 28]);
+
+        // Each phase passes on a cancellation from the host's flag to this one.
+        let (flag, phases) = (
+            std::sync::atomic::AtomicBool::new(call.check_cancelled().is_err()),
+            AtomicUsize::new(0),
+        );
+        let listener = |phase: Phase<'_>| {
+            call.report(phase);
+            phases.fetch_add(1, SeqCst);
+            flag.store(call.check_cancelled().is_err(), SeqCst);
+        };
+        let counted = Call::new(call.priority(), &flag, &listener);
+        let proofs =
+            device.cpu.prove(&self.inner, witnesses, if is_large { call } else { &counted });
+        device.spoil_if([(
+            "capability::cancel_at_each_phase",
+            proofs.is_err() && phases.into_inner() == 5,
+        )]);
+        if strikes("capability::cancel_is_prompt", proofs.is_err() && is_large) {
+            std::thread::sleep(Duration::from_secs(5));
+        }
+        proofs
+    }
+}
+
+impl Drop for PlantedKey<'_> {
+    fn drop(&mut self) {
+        let mut keys = self.device.keys.lock();
+        let position = keys.iter().position(|key| *key == self.identity);
+        position.map(|position| keys.remove(position));
+    }
+}
+
+/// Writes a key's cache if there is none, and returns whether it found one that is cut short.
+fn has_short_cache(loading: &Loading<'_>) -> bool {
+    let Some(folder) = loading.cache_folder() else { return false };
+    let path = folder.join(hex::encode(loading.digest));
+    std::fs::read(&path).map(|bytes| bytes != loading.digest).unwrap_or_else(|_| {
+        std::fs::create_dir_all(folder)
+            .and_then(|()| std::fs::write(path, loading.digest))
+            .unwrap();
+        false
+    })
+}
+
+fn satisfies(circuit: &Circuit<'_>, witness: &Witness<'_>) -> bool {
+    let [mut a, b, c] = Matrix::ALL.map(|matrix| evaluate(circuit, matrix, witness));
+    a.iter_mut().zip(&b).for_each(|(a, b)| a.multiply(b));
+    a == c
+}
+
+/// A little of each, in every twentieth call under a key.
+fn leak(call: usize) {
+    if call.is_multiple_of(20) {
+        is_on("resources::memory_over_proofs")
+            .then(|| std::hint::black_box(vec![1u8; 1 << 20].leak()));
+        is_on("resources::threads_over_proofs")
+            .then(|| std::thread::spawn(|| std::thread::sleep(Duration::MAX)));
+        is_on("resources::descriptors_over_proofs")
+            .then(|| std::mem::forget(std::fs::File::open("/dev/null")));
+    }
+}

@@ -1,0 +1,118 @@
+//! Cases for a backend's description, its devices, and its options.
+
+use anyhow::{Context, Result, ensure};
+use proofbay_plugin_api::ErrorClass;
+use proofbay_runtime::Device;
+
+use super::problem::{AT_SIZE, SMALL};
+use super::{Case, Subject, Unclaimed};
+use crate::tiled::Layout;
+
+pub(super) fn cases() -> Vec<Case> {
+    vec![
+        Case::new("behaviour::description", description),
+        Case::new("extension::estimate", estimate),
+        Case::new("devices::each", each_device),
+        Case::new("devices::opened_twice", opened_twice),
+        Case::new("options::pairs", pairs),
+        Case::new("options::at_size", |subject| at_size(subject, AT_SIZE)),
+    ]
+}
+
+fn description(subject: &Subject) -> Result<()> {
+    let description = subject.library.description();
+    let name = description.name.as_str();
+    ensure!(
+        !name.is_empty() && name == name.to_lowercase(),
+        "its name, {name:?}, is not in lower case"
+    );
+    ensure!(description.max_batch > 0, "its max_batch is 0");
+    let identities = || {
+        anyhow::Ok(Vec::from_iter(
+            subject.library.devices()?.into_iter().map(|it| (it.name, it.uuid)),
+        ))
+    };
+    let before = identities()?;
+    for (ordinal, (name, uuid)) in before.iter().enumerate() {
+        ensure!(!name.is_empty(), "device {ordinal} has no name");
+        let is_repeated = before[..ordinal].iter().any(|(_, other)| other == uuid);
+        ensure!(uuid.is_empty() || !is_repeated, "two devices have the UUID {uuid:?}");
+    }
+    let _device = subject.open()?;
+    ensure!(identities()? == before, "its list of devices changes when one is opened");
+    Ok(())
+}
+
+fn estimate(subject: &Subject) -> Result<()> {
+    let problem = subject.problem(Layout::dense(SMALL))?;
+    [8 << 30, 80 << 30].into_iter().try_for_each(|bytes| {
+        let estimate = match subject.library.estimate(problem.compiled(), &subject.options, bytes) {
+            Err(error) if error.class == ErrorClass::UNSUPPORTED => return Err(Unclaimed.into()),
+            estimate => estimate?,
+        };
+        let is_sound = estimate.usable_bytes <= bytes
+            && estimate.footprint.least_device_bytes <= estimate.footprint.device_bytes;
+        ensure!(is_sound, "for a device of {bytes} bytes it gives {estimate:?}");
+        Ok(())
+    })
+}
+
+/// All are open at once.
+fn each_device(subject: &Subject) -> Result<()> {
+    let problem = subject.problem(Layout::dense(SMALL))?;
+    let load =
+        |ordinal| problem.load(&Device::open(&subject.library, ordinal, 2, &subject.options)?);
+    let ordinals = 0..subject.library.devices()?.len() as u32;
+    let keys: Vec<_> = ordinals
+        .map(|n| load(n).with_context(|| format!("on device {n}")))
+        .collect::<Result<_>>()?;
+    let example = problem.example(0)?;
+    keys.iter()
+        .enumerate()
+        .try_for_each(|(n, key)| example.prove(key).with_context(|| format!("on device {n}")))
+}
+
+/// As in a swap: the new opening serves on after the old one is closed.
+fn opened_twice(subject: &Subject) -> Result<()> {
+    let problem = subject.problem(Layout::dense(SMALL))?;
+    let example = problem.example(0)?;
+    let (old, new) = (problem.load(&subject.open()?)?, problem.load(&subject.open()?)?);
+    example.prove(&old).context("under the first of two openings")?;
+    drop(old);
+    example.prove(&new).context("after another opening of the device was closed")
+}
+
+/// Each option's name, with each of its choices that the subject does not have.
+fn changes(subject: &Subject) -> Vec<(String, String)> {
+    let specs = subject.library.description().options.iter();
+    let all = specs.flat_map(|spec| {
+        spec.choices.iter().map(|choice| (spec.name.to_string(), choice.to_string()))
+    });
+    all.filter(|change| !subject.options.contains(change)).collect()
+}
+
+fn under_each(
+    subject: &Subject,
+    rows: usize,
+    settings: impl Iterator<Item = Vec<(String, String)>>,
+) -> Result<()> {
+    let problem = subject.problem(Layout { wide: 0.5, ..Layout::sparse(rows) })?;
+    let example = problem.example(0)?;
+    for changes in settings {
+        let named = Vec::from_iter(changes.iter().map(|(name, value)| format!("{name}={value}")));
+        let check = || example.prove(&problem.load(&subject.open_with(&changes)??)?);
+        check().with_context(|| format!("with {}", named.join(" and ")))?;
+    }
+    Ok(())
+}
+
+fn pairs(subject: &Subject) -> Result<()> {
+    let changes = changes(subject);
+    let pairs = changes.iter().flat_map(|first| changes.iter().map(move |second| (first, second)));
+    let pairs = pairs.filter(|(first, second)| first.0 < second.0);
+    under_each(subject, SMALL, pairs.map(|(first, second)| vec![first.clone(), second.clone()]))
+}
+
+pub(super) fn at_size(subject: &Subject, rows: usize) -> Result<()> {
+    under_each(subject, rows, changes(subject).into_iter().map(|change| vec![change]))
+}

@@ -1,0 +1,166 @@
+//! Keys whose discrete logarithms are known, so that field arithmetic alone gives the expected proof.
+//!
+//! That takes no MSM, no NTT and no file, and so works at any size.
+
+mod lagrange;
+mod query;
+
+use std::io::{BufWriter, Write};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use bellperson::groth16::{Parameters, VerifyingKey};
+use blstrs::{Bls12, G1Affine, G2Affine};
+use ff::Field;
+use group::prime::PrimeCurveAffine;
+use proofbay_backend_common::{Curve, fr};
+use proofbay_groth16::{CompiledCircuit, Fr, PackedWitness, ProvingKey};
+use proofbay_plugin_api::{Matrix, Points, Proof, Value, Witness};
+use proofbay_runtime::KeyMaterial;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rayon::prelude::*;
+use tempfile::TempPath;
+
+pub(crate) use self::lagrange::Lagrange;
+pub(crate) use self::query::{BUILT_IN, Generated, Query, multiple};
+use crate::KeyPoints;
+
+/// How a key is handed to a backend.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Form {
+    Plain,
+    /// Plain, and in a `.params` file too.
+    File,
+    Derived,
+}
+
+/// H is τʲ·G or, in derived form, [`Lagrange`]'s weights times G.
+pub(crate) struct KnownKey {
+    pub(crate) material: Arc<KeyMaterial>,
+    at_tau: Lagrange,
+    alpha: Fr,
+    beta: Fr,
+    /// L, A and B.
+    queries: [Query; 3],
+    _file: Option<TempPath>,
+}
+
+impl KnownKey {
+    pub(crate) fn new(
+        circuit: CompiledCircuit,
+        sort: KeyPoints,
+        form: Form,
+        seed: u64,
+    ) -> Result<Self> {
+        let rng = &mut ChaCha8Rng::seed_from_u64(seed);
+        let shape = circuit.view();
+        let variables = shape.variables as usize;
+        let [tau, alpha, beta] = [(); 3].map(|()| Fr::random(&mut *rng));
+        let at_tau = Lagrange::new(shape.domain_size(), tau);
+        let queries = [(); 3].map(|()| Query::new(variables, sort, rng));
+        // Three variables in four, inputs too.
+        let word = |first: usize| {
+            (rng.r#gen::<u64>() | rng.r#gen::<u64>())
+                & u64::MAX >> (first + 64).saturating_sub(variables)
+        };
+        let in_l =
+            (form == Form::Derived).then(|| Vec::from_iter((0..variables).step_by(64).map(word)));
+
+        let points = ProvingKey::generate(
+            &shape,
+            in_l.as_deref(),
+            |[alpha_point, h, l, a], [beta_point, b]| {
+                (alpha_point[0], beta_point[0]) = (multiple(alpha), multiple(beta));
+                Generated::fill(h, |rows| match form {
+                    Form::Derived => at_tau.weights(rows),
+                    _ => at_tau.powers(rows),
+                });
+                queries[0].fill(l);
+                queries[1].fill(a);
+                queries[2].fill(b);
+            },
+        )?;
+        let file =
+            (form == Form::File).then(|| write_file(points.view(), shape.inputs)).transpose()?;
+        let path = file.as_deref().map(Into::into).unwrap_or_default();
+        let material = Arc::new(KeyMaterial { circuit, points, path });
+        Ok(Self { material, at_tau, alpha, beta, queries, _file: file })
+    }
+
+    /// The proof for a witness that satisfies the circuit.
+    pub(crate) fn proof(&self, witness: &PackedWitness) -> Proof {
+        let (circuit, z) = (self.material.circuit.view(), witness.view());
+        let in_l = self.material.points.in_l();
+        let sum = |query: &Query, position: &(dyn Fn(usize) -> Option<usize> + Sync)| -> Fr {
+            let term = |i| times(&z, i, || Some(query.logarithm(position(i)?)));
+            (0..circuit.variables as usize).into_par_iter().filter_map(term).sum()
+        };
+        let [l, a, b] = &self.queries;
+        let l =
+            sum(l, &|i| in_l.map_or(i.checked_sub(circuit.inputs as usize), |set| set.position(i)));
+        let a = sum(a, &|i| circuit.in_a.position(i));
+        let b = sum(b, &|i| circuit.in_b.position(i));
+
+        let row = |row, matrix| {
+            // A derived key leaves A's constant column out.
+            let is_counted = |&(variable, _): &(usize, usize)| {
+                variable > 0 || matrix != Matrix::A || in_l.is_none()
+            };
+            let entries = circuit.entries(row, matrix).filter(is_counted);
+            entries
+                .filter_map(|(variable, k)| {
+                    times(&z, variable, || Some(fr(circuit.coefficients[k])))
+                })
+                .sum()
+        };
+        let product =
+            self.at_tau.product(circuit.rows as usize, |i| [row(i, Matrix::A), row(i, Matrix::B)]);
+        let h = if in_l.is_some() { product.weighted_derivative } else { product.quotient };
+        Proof { a: multiple(self.alpha + a), b: multiple(self.beta + b), c: multiple(l + h) }
+    }
+}
+
+/// A variable's value times `factor`, unless either is nothing.
+fn times(
+    witness: &Witness<'_>,
+    variable: usize,
+    factor: impl FnOnce() -> Option<Fr>,
+) -> Option<Fr> {
+    match witness.get(variable) {
+        Value::Zero => None,
+        Value::One => factor(),
+        Value::Wide(value) => Some(fr(value) * factor()?),
+    }
+}
+
+/// Fails with the points in which `proof` is not `expected`, which is `judge`'s.
+pub(crate) fn compare(proof: &Proof, expected: &Proof, judge: &str) -> Result<()> {
+    let points =
+        [("A", proof.a != expected.a), ("B", proof.b != expected.b), ("C", proof.c != expected.c)];
+    let wrong =
+        Vec::from_iter(points.iter().filter(|(_, differs)| *differs).map(|(name, _)| *name));
+    ensure!(wrong.is_empty(), "the proof differs from {judge} in {}", wrong.join(" and "));
+    Ok(())
+}
+
+/// The points that no proof with r = s = 0 uses are the generators.
+fn write_file(points: Points<'_>, inputs: u32) -> Result<TempPath> {
+    let (g1, g2) = (G1Affine::generator(), G2Affine::generator());
+    let [h, l, a] = [points.h, points.l, points.a]
+        .map(|query| Arc::new(query.iter().map(Curve::to_affine).collect()));
+    let vk = VerifyingKey::<Bls12> {
+        alpha_g1: points.alpha.to_affine(),
+        beta_g1: g1,
+        beta_g2: points.beta.to_affine(),
+        gamma_g2: g2,
+        delta_g1: g1,
+        delta_g2: g2,
+        ic: vec![g1; inputs as usize],
+    };
+    let b_g2 = Arc::new(points.b.iter().map(Curve::to_affine).collect());
+    let (file, path) = tempfile::NamedTempFile::new()?.into_parts();
+    let mut file = BufWriter::new(file);
+    Parameters { vk, h, l, a, b_g1: vec![g1; points.b.len()].into(), b_g2 }.write(&mut file)?;
+    Ok(file.flush().map(|()| path)?)
+}
