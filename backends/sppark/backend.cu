@@ -26,6 +26,12 @@ using Msm = msm_t<bucket_t, point_t, affine_t, scalar_t>;
 // A device's handle is sppark's own object for the card.
 const gpu_t &select(void *device) { return select_gpu(static_cast<gpu_t *>(device)->id()); }
 
+// Its destructor ends the process if the card is lost. This throws instead, and leaves it behind.
+void destroy(const gpu_t &gpu, Msm *msm) {
+    gpu.sync();
+    delete msm;
+}
+
 proofbay_status fail(proofbay_error *error, proofbay_status status, const char *message) {
     snprintf(error->message, sizeof error->message, "%s", message ? message : "sppark failed");
     return status;
@@ -64,9 +70,13 @@ proofbay_status list_devices(proofbay_device *devices, size_t capacity, size_t *
 }
 
 proofbay_status open_device(const proofbay_settings *settings, void **device, proofbay_error *error) {
-    if (settings->ordinal >= ngpus()) return fail(error, PROOFBAY_BAD_INPUT, "there is no such device");
-    *device = const_cast<gpu_t *>(all_gpus()[settings->ordinal]);
-    return PROOFBAY_OK;
+    // sppark opens every card when it is first asked for one.
+    const proofbay_status status = attempt(error, [&] {
+        if (settings->ordinal < ngpus()) *device = const_cast<gpu_t *>(all_gpus()[settings->ordinal]);
+        return RustError{};
+    });
+    if (status != PROOFBAY_OK || settings->ordinal < ngpus()) return status;
+    return fail(error, PROOFBAY_BAD_INPUT, "there is no such device");
 }
 
 void close_device(void *) {}
@@ -74,14 +84,12 @@ void close_device(void *) {}
 proofbay_status msm_g1(void *device, void *kept, const proofbay_g1 *bases, const proofbay_integer *scalars, size_t count,
                        const proofbay_call *, proofbay_g1 *sum, proofbay_error *error) {
     return attempt(error, [&] {
-        const int card = select(device).id();
+        const gpu_t &gpu = select(device);
         const auto *points = kept ? nullptr : reinterpret_cast<const affine_t *>(bases);
+        Msm *msm = kept ? static_cast<Msm *>(kept) : new Msm{nullptr, count, sizeof(affine_t), gpu.id()};
         point_t total;
-        const auto invoke = [&](Msm &&msm) {
-            return msm.invoke(total, points, count, reinterpret_cast<const scalar_t *>(scalars), false);
-        };
-        const RustError outcome =
-            kept ? invoke(std::move(*static_cast<Msm *>(kept))) : invoke(Msm{nullptr, count, sizeof(affine_t), card});
+        const RustError outcome = msm->invoke(total, points, count, reinterpret_cast<const scalar_t *>(scalars), false);
+        if (!kept) destroy(gpu, msm);
         *sum = {};
         if (outcome.code == 0 && !total.is_inf()) *reinterpret_cast<affine_t *>(sum) = total.operator affine_t();
         return outcome;
@@ -89,14 +97,18 @@ proofbay_status msm_g1(void *device, void *kept, const proofbay_g1 *bases, const
 }
 
 proofbay_status ntt(void *device, proofbay_scalar *values, uint32_t log_size, const proofbay_call *, proofbay_error *error) {
+    if (log_size > MAX_LG_DOMAIN_SIZE) return fail(error, PROOFBAY_UNSUPPORTED, "the domain is too large for sppark");
     return attempt(error, [&] {
         return NTT::Base(select(device), reinterpret_cast<scalar_t *>(values), log_size, NTT::InputOutputOrder::NN,
                          NTT::Direction::forward, NTT::Type::standard);
     });
 }
 
-// An NTT's values, and an MSM's buckets and digits.
-uint64_t workspace_bytes(size_t count) { return count * sizeof(scalar_t) + (uint64_t{2} << 30); }
+// An NTT's values, or an MSM's digits and points for one batch; and its buckets.
+uint64_t workspace_bytes(size_t count) {
+    const uint64_t gib = 1 << 30;
+    return std::max(count * sizeof(scalar_t), std::min(284 * count, 6 * gib)) + gib / 2;
+}
 
 proofbay_status keep_g1(void *device, const proofbay_g1 *bases, size_t count, const proofbay_loading *, void **kept,
                         proofbay_error *error) {
@@ -115,8 +127,7 @@ proofbay_status keep_g1(void *device, const proofbay_g1 *bases, size_t count, co
 void drop_g1(void *device, void *kept) {
     proofbay_error ignored;
     attempt(&ignored, [&] {
-        select(device);
-        delete static_cast<Msm *>(kept);
+        destroy(select(device), static_cast<Msm *>(kept));
         return RustError{};
     });
 }

@@ -8,8 +8,13 @@
  * Ownership. The host owns every buffer that it passes, and lends it until the call returns, unless
  * a comment says otherwise. Inputs can be mapped read-only. Nothing is freed across the boundary.
  *
- * Threads. Any thread may make any call. Calls on one device come one at a time, apart from `memory`
- * and unless a prover claims PROOFBAY_OVERLAP. No call may throw, exit or print.
+ * Threads. Any thread may make any call. Calls on one handle from `open` come one at a time, apart from
+ * `memory` and unless a prover claims PROOFBAY_OVERLAP. `devices` and `open` can come at any time and in
+ * any order, and a device can be open twice. No call may throw, exit or print.
+ *
+ * Failure. A call that fails must free what it made: the host ignores its outputs.
+ *
+ * Linking. The host loads a private copy of the library, so $ORIGIN finds nothing. Link statically.
  *
  * Growth. A struct that begins with `size` can gain members at its end, and no other ever changes. In
  * your tables, set `size` with sizeof. A host takes members past it as zero, and ignores those that it
@@ -90,7 +95,8 @@ typedef struct proofbay_call {
 /* The same, while a key or some bases are loaded. */
 typedef struct proofbay_loading {
     size_t size;
-    /* The same for the same key, and different for another. It does not cover every byte. */
+    /* The same for the same points, and different for another key, another form of it, or other bases.
+     * It does not cover every byte. */
     uint8_t digest[32];
     /* The backend's own folder for precomputation, or "". It need not exist, and can vanish. */
     const char *cache;
@@ -226,7 +232,7 @@ typedef struct proofbay_prover {
                              const proofbay_call *call, proofbay_proof *proofs, proofbay_error *error);
     /* Optional from here on. A derived key has a point of H for each row, and one of L for each member of
      * in_l. The manual's page on design gives its formula. */
-    bool takes_derived_keys;
+    uint64_t takes_derived_keys; /* 0 or 1. */
 } proofbay_prover;
 
 /* The library */

@@ -57,7 +57,8 @@ impl<'a> HostQuery<'a> {
     }
 
     /// Copies the bytes in `range` to the start of `target`, and waits for that. The driver refuses
-    /// a copy that is only partly from locked pages, so the rest goes apart.
+    /// a copy that is only partly from locked pages, so the rest goes apart. That holds too where
+    /// another loading of this key has locked them.
     pub(crate) fn upload(
         &self,
         stream: &Stream,
@@ -66,12 +67,14 @@ impl<'a> HostQuery<'a> {
         range: Range<usize>,
     ) -> Result<()> {
         let is_locked = matches!(*lock(&self.registration), Some(Ok(_)));
-        let locked = if is_locked { self.lockable.clone() } else { 0..0 };
         let [start, end] =
-            [locked.start, locked.end].map(|edge| edge.clamp(range.start, range.end));
+            [self.lockable.start, self.lockable.end].map(|edge| edge.clamp(range.start, range.end));
         let target = |first: usize| target.slice(first - range.start..range.len());
         staging.upload(stream, target(range.start), &self.bytes[range.start..start])?;
-        stream.upload(target(start), &self.bytes[start..end], || ())?;
+        match is_locked {
+            true => stream.upload(target(start), &self.bytes[start..end], || ())?,
+            false => staging.upload(stream, target(start), &self.bytes[start..end])?,
+        }
         staging.upload(stream, target(end), &self.bytes[end..range.end])
     }
 }

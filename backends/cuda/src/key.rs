@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Once, Weak};
 
 use bytesize::ByteSize;
-use proofbay_plugin_api::{Error, ErrorClass, Key, Level, Loading, Result, VariableSet};
+use proofbay_plugin_api::{Call, Error, ErrorClass, Key, Level, Loading, Result, VariableSet};
 
 use crate::Cuda;
 use crate::device_keys::KeyLease;
@@ -45,6 +45,13 @@ pub(crate) struct LoadedKey<'a> {
     /// Must be the last field, so that it is dropped after `lease` has removed the key.
     workspace_guard: WorkspaceGuard<'a>,
 }
+
+/// A query is cached in steps of this size. It may come from a slow disk, so each step shows the host's
+/// watchdog a sign of life, and can be cancelled.
+const STEP_BYTES: usize = 1 << 30;
+
+/// Runs one such step.
+type Step<'a> = &'a dyn Fn(&dyn Fn() -> Result<()>) -> Result<()>;
 
 impl<'a> LoadedKey<'a> {
     /// A derived key comes with its `in_l`.
@@ -135,11 +142,15 @@ impl<'a> LoadedKey<'a> {
         // The stream is taken anew for each query, so that other keys' calls can run in between.
         for (done, query) in (1..).zip(CACHE_ORDER) {
             loading.check_cancelled()?;
+            let step: Step<'_> = &|upload| {
+                loading.progress(done - 1, CACHE_ORDER.len() as u64);
+                loading.check_cancelled().and_then(|()| upload())
+            };
             if !is_small {
-                streams.main.run(None, |main| key.try_to_cache(main, query))?;
+                streams.main.run(None, |main| key.try_to_cache(main, query, step))?;
             } else if key.lease.is_streamed(query) {
                 streams.run_setup(|stream| {
-                    key.cache(stream, query, Buffer::new(gpu, requirements.queries[query])?)
+                    key.cache(stream, query, Buffer::new(gpu, requirements.queries[query])?, step)
                 })?;
             }
             key.lock_if_streamed(query);
@@ -155,11 +166,11 @@ impl<'a> LoadedKey<'a> {
     }
 
     /// Prepares for work on the main stream: grows the workspace, and caches the queries that fit by now.
-    pub(crate) fn prepare(&self, main: &mut PriorityStream) -> Result<()> {
+    pub(crate) fn prepare(&self, main: &mut PriorityStream, call: &Call<'_>) -> Result<()> {
         self.lease.touch();
         self.fit_workspace(main)?;
         for query in CACHE_ORDER {
-            self.try_to_cache(main, query)?;
+            self.try_to_cache(main, query, &|upload| call.phase("cache", upload))?;
             self.lock_if_streamed(query);
         }
         self.log_streaming();
@@ -181,18 +192,28 @@ impl<'a> LoadedKey<'a> {
             .ok_or_else(|| self.lease.requirements.out_of_memory(cuda))
     }
 
-    fn try_to_cache(&self, main: &mut PriorityStream, query: usize) -> Result<()> {
+    fn try_to_cache(&self, main: &mut PriorityStream, query: usize, step: Step<'_>) -> Result<()> {
         if !self.lease.is_streamed(query) {
             return Ok(());
         }
         let buffer =
             self.workspace_guard.cuda.device_keys.allocate_query(main, &self.lease, query)?;
-        buffer.map_or(Ok(()), |buffer| self.cache(main, query, buffer))
+        buffer.map_or(Ok(()), |buffer| self.cache(main, query, buffer, step))
     }
 
-    fn cache(&self, stream: &mut PriorityStream, query: usize, buffer: Buffer) -> Result<()> {
+    fn cache(
+        &self,
+        stream: &mut PriorityStream,
+        query: usize,
+        buffer: Buffer,
+        step: Step<'_>,
+    ) -> Result<()> {
         let host = &self.queries[query];
-        host.upload(&stream.compute, &stream.staging, buffer.span(), 0..host.bytes.len())?;
+        for start in (0..host.bytes.len()).step_by(STEP_BYTES) {
+            let range = start..host.bytes.len().min(start + STEP_BYTES);
+            let target = buffer.span().slice(range.clone());
+            step(&|| host.upload(&stream.compute, &stream.staging, target, range.clone()))?;
+        }
         self.lease.cache(query, buffer);
         Ok(())
     }

@@ -24,10 +24,16 @@ pub(crate) struct Streams {
 }
 
 impl Streams {
-    /// `pool` copies into the staging buffers.
+    /// `pool` copies into the staging buffers. It can be stuck on a mapped key's storage, so the
+    /// critical stream does without it.
     pub(crate) fn new(gpu: &Arc<Gpu>, options: &Options, pool: &Arc<ThreadPool>) -> Result<Self> {
-        let queue = |urgent| PriorityStream::new(gpu, options, pool, urgent).map(StreamQueue::new);
-        Ok(Self { main: queue(false)?, critical: queue(true)?, setup: queue(true)? })
+        let queue =
+            |pool, urgent| PriorityStream::new(gpu, options, pool, urgent).map(StreamQueue::new);
+        Ok(Self {
+            main: queue(Some(pool), false)?,
+            critical: queue(None, true)?,
+            setup: queue(Some(pool), true)?,
+        })
     }
 
     /// Runs `work` on the setup stream, which has no workspace and never waits for a proof.
@@ -57,7 +63,7 @@ impl PriorityStream {
     fn new(
         gpu: &Arc<Gpu>,
         options: &Options,
-        pool: &Arc<ThreadPool>,
+        pool: Option<&Arc<ThreadPool>>,
         urgent: bool,
     ) -> Result<Self> {
         Ok(Self {

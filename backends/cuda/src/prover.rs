@@ -134,7 +134,7 @@ impl Prover<'_, '_> {
             });
         }
         self.cuda.streams.main.run(Some(self.call), |main| {
-            self.key.prepare(main)?;
+            self.key.prepare(main, self.call)?;
             work(main).inspect(|_| self.key.lease.touch())
         })
     }

@@ -44,7 +44,11 @@ pub(super) fn cases(bits: u32) -> Vec<Case> {
         }),
         case("keep_g1", |kernels, call, bits, seed| {
             msm::<G1>(bits, seed, |points, scalars| {
-                let kept = kernels.keep(points, &Loading::default())?;
+                let mut loading = Loading::default();
+                let [first, last] = [points[0].x, points[points.len() - 1].x];
+                let all = points.iter().fold(0, |all: u64, point| all.rotate_left(1) ^ point.y[0]);
+                loading.digest = bytemuck::cast([first[0], last[0], all, points.len() as u64]);
+                let kept = kernels.keep(points, &loading)?;
                 Ok(vec![kept.msm(scalars, call)?, kept.msm(scalars, call)?])
             })
         }),

@@ -90,7 +90,7 @@ pub(crate) struct Prover {
         fallible!(Handle, &Key<'_>, Option<&VariableSet<'_>>, &Loading, &mut Handle),
     pub(crate) drop_key: Option<unsafe extern "C" fn(Handle, Handle)>,
     pub(crate) prove: fallible!(Handle, Handle, *const Witness<'_>, usize, &Call, *mut Proof),
-    pub(crate) takes_derived_keys: u8,
+    pub(crate) takes_derived_keys: u64,
 }
 
 #[repr(C)]

@@ -126,11 +126,11 @@ impl Daemon {
             config.keys.folder = old.keys.folder.clone();
         }
         let config = Arc::new(config);
-        if config.backend != old.backend
-            || config.reports.is_some() && config.reports != old.reports
-        {
-            self.swap_to_configured(&config).await?;
-        }
+        let has_new_policy = config.reports.is_some() && config.reports != old.reports;
+        let _swapping = match config.backend != old.backend || has_new_policy {
+            true => Some(self.swap_to_configured(&config).await?),
+            false => None,
+        };
         config.warnings.iter().for_each(|note| tracing::warn!("{note}"));
         (self.set_level)(&config.log_level);
         *self.config.lock() = config.clone();

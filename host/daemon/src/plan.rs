@@ -12,7 +12,7 @@ use proofbay_prover::filecoin::{compile, engine_kind, usual_priority};
 use proofbay_runtime::{BackendInfo, Library};
 use serde::Serialize;
 
-use crate::backend::{check_loadable, has_driver};
+use crate::backend::{has_driver, loadable_copy};
 use crate::config::{Config, Flags};
 use crate::key_watch::KeyFiles;
 
@@ -124,8 +124,11 @@ impl<'a> Planner<'a> {
     fn new(config: &'a Config, machine: &'a Machine) -> Result<Self> {
         let usual = if has_driver() || !machine.cards.is_empty() { "cuda" } else { "built-in" };
         let name = config.backend.path.as_deref().unwrap_or(usual);
-        check_loadable(proofbay_prover::backend::locate(name)?.as_deref(), config)?;
-        let library = proofbay_prover::backend::load(name)?;
+        let library =
+            match loadable_copy(proofbay_prover::backend::locate(name)?.as_deref(), config)? {
+                Some(file) => Library::from_file(file)?,
+                None => proofbay_prover::backend::load("built-in")?,
+            };
         let info = BackendInfo::of(&library);
         let devices: Vec<_> = match &info.devices {
             _ if !machine.cards.is_empty() => machine

@@ -30,7 +30,8 @@ impl Library {
         Self::from_file(LibraryFile::read(path)?)
     }
 
-    pub(crate) fn from_file(file: LibraryFile) -> Result<Self, LoadError> {
+    /// As [`Self::load`], for a copy that has been made already.
+    pub fn from_file(file: LibraryFile) -> Result<Self, LoadError> {
         let (table, sha256) = file.load()?;
         Self::new(table, Some(sha256))
     }

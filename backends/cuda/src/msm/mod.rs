@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use blstrs::G1Projective;
-use proofbay_plugin_api::{Call, G1, Result, Scalar, VariableSet};
+use proofbay_plugin_api::{Call, G1, Phase, Result, Scalar, VariableSet};
 
 use self::buckets::Buckets;
 pub(crate) use self::layout::MsmConfig;
@@ -106,6 +106,10 @@ impl Msm<'_> {
         let slabs: Vec<_> =
             pieces(0..count, uploader.slab()).map(|slab| (slab.clone(), slab)).collect();
         uploader.for_each(&slabs, None, |slab, points| {
+            if slabs.len() > 1 {
+                // A sign of life, in case the points come from a slow disk. The time is this MSM's.
+                self.call.report(Phase { name: "stream".into(), nanoseconds: 0 });
+            }
             pieces(slab.clone(), buckets.chunk).try_for_each(|degrees| {
                 let chunk = buckets.digits(degrees.len());
                 let first = degrees.start as u32;

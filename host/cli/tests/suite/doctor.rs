@@ -66,7 +66,9 @@ fn each_problem_comes_with_its_remedy() {
         assert!(found.len() == 1 && found[0].contains(words), "{found:?}");
     }
     assert!(problems_with(&sandbox, &taken, "--prove")[1].contains("nothing is proved beside"));
-    assert!(problems(&sandbox, "memory.budget = 1")[0].starts_with("config: "));
+    sandbox.configure("memory.budget = 1");
+    let output = sandbox.run("doctor -c config.toml");
+    assert!(!output.status.success() && text(&output.stdout).contains("memory.budget"));
     let key = sandbox.copy_key("wpost-2k");
     fs::File::options().write(true).open(key).unwrap().set_len(100_000).unwrap();
     assert!(problems(&sandbox, "")[0].contains("cut short"));
@@ -97,6 +99,9 @@ fn with_require_report_it_loads_no_library_that_the_daemon_would_refuse() {
         ));
         assert!(sandbox.succeeds("doctor -c config.toml").contains(finding));
     }
+    sandbox.configure("backend.require_report = true\nbackend.trusted_keys = ['no key']");
+    let output = text(&sandbox.run("doctor -c config.toml").stdout);
+    assert!(output.contains("public keys of minisign") && !output.contains(" loads"), "{output}");
 }
 
 #[test]

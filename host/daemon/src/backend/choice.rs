@@ -105,9 +105,9 @@ impl Library {
     }
 }
 
-/// Fails where the daemon would refuse the library at `path`, before any of its code has run.
-pub(crate) fn check_loadable(path: Option<&Path>, config: &Config) -> Result<()> {
-    Snapshot::take(path, Vec::new(), config).map(drop)
+/// A copy of the library at `path`, unless the daemon would refuse it. None of its code has run.
+pub(crate) fn loadable_copy(path: Option<&Path>, config: &Config) -> Result<Option<LibraryFile>> {
+    Ok(Snapshot::take(path, Vec::new(), config)?.choice(config)?.library)
 }
 
 /// Whether a GPU driver's device is there, on Linux or under WSL.

@@ -14,7 +14,7 @@ use proofbay_engine::{Engine, Failure, run_detached};
 use tokio::time::timeout;
 
 use self::choice::Snapshot;
-pub(crate) use self::choice::{NotAllowed, check_loadable, has_driver};
+pub(crate) use self::choice::{NotAllowed, has_driver, loadable_copy};
 pub(crate) use self::conformance_report::ReportPolicy;
 use self::record::Record;
 use crate::config::Config;

@@ -22,8 +22,7 @@ impl Daemon {
         options: Vec<(String, String)>,
         canary: usize,
     ) -> Result<()> {
-        let config = self.config();
-        let own_config = config.clone();
+        let own_config = self.config();
         let snapshot = run_detached(move || {
             let path =
                 locate(&backend)?.map(|path| resolve_allowed(&path, &own_config)).transpose()?;
@@ -31,11 +30,13 @@ impl Daemon {
         });
         let swap = async {
             let mut snapshot = snapshot.await??;
+            let mut lineage = self.backends.lineage.lock().await;
+            // A reload may have changed which reports count, while this waited.
+            let config = self.config();
             let mut choice = choice(&snapshot, &config).await?;
             choice.options = choice.options.filter(|options| !options.is_empty());
             choice.canary = canary;
 
-            let mut lineage = self.backends.lineage.lock().await;
             let was_good = lineage.canary.is_some() || self.has_served_well();
             snapshot.options = self.engine.swap(choice).await?.options;
             if canary > 0 {
@@ -55,8 +56,11 @@ impl Daemon {
         outcome
     }
 
-    /// Swaps in the backend of a config that is about to apply.
-    pub(crate) async fn swap_to_configured(&self, config: &Arc<Config>) -> Result<()> {
+    /// Swaps in the backend of a config that is about to apply. No other swap begins until the result is dropped.
+    pub(crate) async fn swap_to_configured(
+        &self,
+        config: &Arc<Config>,
+    ) -> Result<impl Send + use<'_>> {
         let mut lineage = self.backends.lineage.lock().await;
         let record = lineage.record.clone();
         let own_config = config.clone();
@@ -68,7 +72,7 @@ impl Daemon {
         lineage.record.set_swapped(None);
         self.metrics.count_swap("swapped");
         self.note_new_backend(&lineage, config).await;
-        Ok(())
+        Ok(lineage)
     }
 
     /// Returns to the last good backend, from the daemon's own copy.

@@ -1,6 +1,7 @@
 //! The driver, the installed libraries, and the devices of the one that would serve.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytesize::{ByteSize, GIB};
 use proofbay_engine::{Condition, Engine};
@@ -8,7 +9,7 @@ use proofbay_filecoin::Kind;
 use proofbay_prover::backend;
 
 use super::Findings;
-use crate::backend::{check_loadable, has_driver, start_for_doctor};
+use crate::backend::{has_driver, loadable_copy, start_for_doctor};
 use crate::config::Config;
 use crate::readiness::devices_for;
 
@@ -39,8 +40,9 @@ pub(super) fn driver(findings: &mut Findings<'_>) {
 pub(super) async fn libraries(findings: &mut Findings<'_>, config: &Config) {
     for backend in backend::installed() {
         let described = async {
-            check_loadable(backend::locate(&backend)?.as_deref(), config)?;
-            anyhow::Ok(backend::describe(&backend).await?.devices.err())
+            let file = loadable_copy(backend::locate(&backend)?.as_deref(), config)?;
+            let info = proofbay_runtime::BackendInfo::probe(file.as_ref(), Duration::from_secs(60));
+            anyhow::Ok(info.await?.devices.err())
         };
         match described.await {
             Ok(None) => findings.ok("backend", format!("{backend} loads")),

@@ -80,8 +80,11 @@ pub async fn examine(
     let mut findings = Findings(&mut report);
     crate::ulimit::raise_open_files();
     let flags = flags.with_default_config();
-    let mut config = Config::read(&flags).or_else(|error| {
-        let remedy = "correct it; the rest is checked with the defaults";
+    let read = Config::read(&flags);
+    // The config may forbid some libraries, and loading one runs its code.
+    let may_load = read.is_ok();
+    let mut config = read.or_else(|error| {
+        let remedy = "correct it; the rest is checked with the defaults, and no backend is loaded";
         findings.problem("config", format!("{error:#}"), remedy);
         Config::read(&Flags { config: None, ..flags })
     })?;
@@ -95,8 +98,11 @@ pub async fn examine(
     let is_daemon_running = system::sockets(&mut findings, &config).await;
     system::files(&mut findings, &config);
     backends::driver(&mut findings);
-    backends::libraries(&mut findings, &config).await;
-    let engine = backends::devices(&mut findings, &config).await;
+    let mut engine = None;
+    if may_load {
+        backends::libraries(&mut findings, &config).await;
+        engine = backends::devices(&mut findings, &config).await;
+    }
     let form = engine.as_ref().map_or(KeyForm::Derived, |it| it.status().backend.best_key_form);
     let files = KeyFiles::scan(&config, form, &KeyFiles::default());
     keys::check(&mut findings, &config, &files, form, options.other_network.as_ref());
