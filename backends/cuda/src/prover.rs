@@ -6,7 +6,7 @@
 use blstrs::{G1Projective, G2Projective};
 use group::Group;
 use proofbay_backend_common::{assemble, witness_sum};
-use proofbay_plugin_api::{Call, G1, G2, Priority, Proof, Result, Scalar, Witness};
+use proofbay_plugin_api::{Call, G1, G2, Level, Priority, Proof, Result, Scalar, Witness};
 
 use crate::Cuda;
 use crate::arena::{ALIGN, Arena};
@@ -121,7 +121,13 @@ impl Prover<'_, '_> {
         let circuit = &self.key.host.circuit;
         let bytes = DeviceWitness::bytes(witness, circuit.variables)
             + 2 * scalar_bytes(circuit.domain_size());
-        if bytes <= stream.capacity() { circuit.variables } else { shared_variables(circuit) }
+        if bytes <= stream.capacity() {
+            return circuit.variables;
+        }
+        self.cuda
+            .logger
+            .log(Level::DEBUG, "the witness does not fit beside the NTT, and goes in slabs");
+        shared_variables(circuit)
     }
 
     /// Waits for the call's stream, and runs `work` on it.

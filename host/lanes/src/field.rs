@@ -1,26 +1,31 @@
-//! blst's field arithmetic on the ABI's words, in place.
+//! blst's field arithmetic on the ABI's words.
 //!
-//! Nothing here returns an element. Copying a result that blst has just written stalls the
-//! processor, which cannot forward 8-byte stores to a 16-byte load, for about a third of a product.
+//! Copying a result that blst has just written stalls the processor, which cannot forward 8-byte
+//! stores to a 16-byte load, for about a third of a product. So results are written in place, or
+//! returned by a function that is not inlined, which writes them straight to the caller's place.
 
 use bytemuck::Pod;
 
 use crate::Lanes;
 #[cfg(target_arch = "x86_64")]
 use crate::ifma::Ifma;
-#[cfg(not(target_arch = "x86_64"))]
-use crate::portable::Portable;
 use crate::quadratic::Quadratic;
 
 /// Other architectures never run it, but compile its callers.
 #[cfg(not(target_arch = "x86_64"))]
-type Ifma<const W: usize, const L: usize> = Portable<[u64; W]>;
+type Ifma<const W: usize, const L: usize> = [u64; W];
 
 /// An element of Fr, Fp or Fp2, in Montgomery form.
 pub trait Field: Pod + PartialEq + Send + Sync {
     /// Eight of them, for a processor with IFMA.
     type Ifma: Lanes<Element = Self>;
 
+    /// a − b
+    fn difference(a: &Self, b: &Self) -> Self;
+    /// a·b
+    fn product(a: &Self, b: &Self) -> Self;
+    /// a²
+    fn square_of(a: &Self) -> Self;
     /// `self` = a − b
     fn set_difference(&mut self, a: &Self, b: &Self);
     /// `self` = a·b
@@ -44,6 +49,9 @@ macro_rules! field {
         impl Field for $words {
             type Ifma = $ifma;
 
+            field!(@new difference(a, b) = $sub);
+            field!(@new product(a, b) = $mul);
+            field!(@new square_of(a) = $sqr);
             field!(@op set_difference(this, a, b) = $sub(a, b));
             field!(@op set_product(this, a, b) = $mul(a, b));
             field!(@op set_square(this, a) = $sqr(a));
@@ -52,6 +60,17 @@ macro_rules! field {
             field!(@op subtract(this, a) = $sub(this, a));
             field!(@op subtract_from(this, a) = $sub(a, this));
             field!(@op multiply(this, a) = $mul(this, a));
+        }
+    };
+    (@new $name:ident($($parameter:ident),*) = $function:ident) => {
+        #[inline(never)]
+        fn $name($($parameter: &Self),*) -> Self {
+            let mut result = std::mem::MaybeUninit::<Self>::uninit();
+            // SAFETY: blst's element is a `repr(C)` wrapper of these words, and it writes them all.
+            unsafe {
+                blst::$function(result.as_mut_ptr().cast(), $(($parameter as *const Self).cast()),*);
+                result.assume_init()
+            }
         }
     };
     (@op $name:ident($this:ident, $($parameter:ident),*) = $function:ident($($operand:ident),*)) => {

@@ -20,7 +20,6 @@ mod tests;
 pub use self::choice::{Arithmetic, with_ifma};
 pub use self::field::Field;
 pub use self::modulus::modulus;
-pub use self::portable::Portable;
 pub use self::scalars::{Fr8, Scalars};
 
 /// The most elements in [`Lanes`].
@@ -105,7 +104,7 @@ macro_rules! in_lanes {
             || $function::<<$field as $crate::Field>::Ifma $(, $other)*>($($argument),*),
         ) {
             Some(output) => output,
-            None => $function::<$crate::Portable<$field> $(, $other)*>($($argument),*),
+            None => $function::<$field $(, $other)*>($($argument),*),
         }
     };
 }

@@ -59,8 +59,7 @@ fn equals_blst<F: Field>(element: impl Fn(&mut ChaCha8Rng) -> F, largest: F) {
             return eprintln!("skipped: this processor has no AVX-512 IFMA");
         }
         arithmetic.use_on_this_thread();
-        let width =
-            if arithmetic == Arithmetic::Ifma { F::Ifma::WIDTH } else { Portable::<F>::WIDTH };
+        let width = if arithmetic == Arithmetic::Ifma { F::Ifma::WIDTH } else { F::WIDTH };
         for seed in 0..10_000 {
             let rng = &mut ChaCha8Rng::seed_from_u64(seed);
             let [a, b]: [[F; 8]; 2] = from_fn(|_| from_fn(|_| element(rng)));
