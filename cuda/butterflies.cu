@@ -14,14 +14,13 @@ struct Jacobian {
         return {x, y, zz, zz * z};
     }
 
-    // Lange's dbl-2009-l.
+    // The slope is 3 x^2 / 2 y.
     INLINE void double_in_place() {
         const auto twice = [](const Fp &value) { return value + value; };
-        const Fp xx = x.square(), yy = y.square(), yyyy = yy.square();
-        const Fp d = twice((x + yy).square() - xx - yyyy), slope = twice(xx) + xx;
-        z = twice(y * z);
-        x = slope.square() - twice(d);
-        y = slope * (d - x) - twice(twice(twice(yyyy)));
+        const Fp xx = x.square(), slope = twice(xx) + xx, yy2 = twice(y.square()), yy4 = twice(yy2), d = x * yy4;
+        z = twice(y) * z;
+        x = slope.square() - d - d;
+        y = dot(slope, d - x, -yy2, yy4);
     }
 };
 
@@ -79,23 +78,23 @@ INLINE Xyzz<Fp> multiply(const Affine<Fp> &point, const Fr &scalar, const Fp &be
     const Halves halves(scalar.to_integer());
     const SignedDigits low(halves.low), high(halves.high);
     Xyzz<Fp> sum = {};
+    // One loop takes both halves in turn. Loops of two and of four turns would be unrolled whatever the pragma says,
+    // and overflow the instruction cache.
 #pragma unroll 1
-    for (int window = WINDOWS; window >= 0; window--) {
-        if (!sum.zz.is_zero()) {
+    for (int turn = 2 * WINDOWS + 1; turn >= 0; turn--) {
+        const bool is_high = turn % 2;
+        if (const u32 doublings = sum.zz.is_zero() ? 0 : is_high * WINDOW) {
             Jacobian doubled(sum);
 #pragma unroll 1
-            for (u32 i = 0; i < WINDOW; i++) doubled.double_in_place();
+            for (u32 i = 0; i < doublings; i++) doubled.double_in_place();
             sum = doubled.to_xyzz();
         }
-#pragma unroll 1
-        for (int is_high = 0; is_high < 2; is_high++) {
-            const int digit = is_high ? -high[window] : low[window];
-            if (digit == 0) continue;
-            Affine<Fp> term = table[(digit < 0 ? -digit : digit) - 1];
-            if (is_high) term.x = term.x * beta;
-            if (digit < 0) term.y = -term.y;
-            sum.add(term);
-        }
+        const int digit = is_high ? -high[turn / 2] : low[turn / 2];
+        if (digit == 0) continue;
+        Affine<Fp> term = table[(digit < 0 ? -digit : digit) - 1];
+        if (is_high) term.x = term.x * beta;
+        if (digit < 0) term.y = -term.y;
+        sum.add(term);
     }
     return sum;
 }

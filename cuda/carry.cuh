@@ -41,3 +41,26 @@ struct CarryChain {
     // Ends a chain of subtractions: all ones if it borrowed, and else zero.
     INLINE u32 borrowed() { return sub(0, 0); }
 };
+
+// Adds b to a unless `condition` is zero. The compiler predicates up to eight such additions.
+template <int N> INLINE void add_if(u32 condition, u32 (&a)[N], const u32 (&b)[N]) {
+    if (!condition) return;
+    CarryChain chain;
+#pragma unroll
+    for (int i = 0; i < N; i++) a[i] = chain.add(a[i], b[i]);
+}
+
+#ifdef __CUDA_ARCH__
+// For twelve it would emit a branch, which is slower.
+INLINE void add_if(u32 condition, u32 (&a)[12], const u32 (&b)[12]) {
+#define STEP(a, b) "@p addc.cc.u32 %" #a ", %" #a ", %" #b ";"
+#define FOUR(access, x, i) access(x[i]), access(x[i + 1]), access(x[i + 2]), access(x[i + 3])
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %24, 0; @p add.cc.u32 %0, %0, %12;" //
+                 STEP(1, 13) STEP(2, 14) STEP(3, 15) STEP(4, 16) STEP(5, 17) STEP(6, 18) //
+                 STEP(7, 19) STEP(8, 20) STEP(9, 21) STEP(10, 22) STEP(11, 23) "}"
+                 : FOUR("+r", a, 0), FOUR("+r", a, 4), FOUR("+r", a, 8)
+                 : FOUR("r", b, 0), FOUR("r", b, 4), FOUR("r", b, 8), "r"(condition));
+#undef FOUR
+#undef STEP
+}
+#endif

@@ -39,11 +39,13 @@ struct BaseModulus {
 //
 // The hardware adds a 64-bit product to an aligned pair of registers. So there are two
 // accumulators: one for the products that start at an even limb, and one for the others.
-template <class M> struct Montgomery {
+//
+// With TALL, the sum may outgrow the limb above its row, and rows may come in any order.
+template <class M, bool TALL = false> struct Montgomery {
     static constexpr int N = M::N;
     u32 sums[2][2 * N + 1] = {};
-    // With SUBTRACTS, the sum is too large by `excess` times 2^(32 N).
-    u32 excess[N] = {};
+    // With SUBTRACTS, the sum is too large by `excess` times 2^(32 N). With TALL it lacks `carries` times that.
+    u32 excess[N] = {}, carries[N + 1] = {};
     bool empty = true;
 
     // Adds a[from..N) * b * 2^(32 row). Rows come in ascending order, each before its `reduce`.
@@ -87,9 +89,12 @@ template <class M> struct Montgomery {
     // The sum divided by 2^(32 rows), after so many reductions. Once `excess` is subtracted, one addition or
     // subtraction of the modulus reduces it fully.
     INLINE void finish(u32 *result, int rows) const {
-        CarryChain chain;
+        CarryChain chain, top;
 #pragma unroll
         for (int j = 0; j < N; j++) result[j] = chain.add(sums[0][rows + j], sums[1][rows + j]);
+#pragma unroll
+        for (int j = 0; j < N; j++)
+            if (TALL && j < rows) result[N - rows + j] = top.add(result[N - rows + j], carries[j]);
     }
 
   private:
@@ -101,9 +106,9 @@ template <class M> struct Montgomery {
             sum[j] = chain.mad_low(a[j], b, sum[j]);
             sum[j + 1] = chain.mad_high(a[j], b, sum[j + 1]);
         }
-        // The odd chain ends at the sum's top limb, so it cannot carry out. The even chain's carry goes there.
-        u32 &top = sums[~row & 1][row + N];
-        if (from % 2 == 0 && from < N) top = chain.add(top, 0);
+        // Unless TALL, the odd chain ends at the sum's top limb and cannot carry out. The even chain's carry goes there.
+        u32 &top = TALL ? carries[row + from % 2] : sums[~row & 1][row + N];
+        if ((TALL || from % 2 == 0) && from < N) top = chain.add(top, 0);
     }
 };
 
@@ -121,6 +126,12 @@ template <class M> struct alignas(16) PrimeField {
         return x;
     }
 
+    static INLINE F from(const Quad &low, const Quad &high) {
+        static_assert(N == 8);
+        return {{low.limb[0], low.limb[1], low.limb[2], low.limb[3], high.limb[0], high.limb[1], high.limb[2],
+                 high.limb[3]}};
+    }
+
     INLINE bool is_zero() const {
         u32 any = 0;
 #pragma unroll
@@ -128,24 +139,21 @@ template <class M> struct alignas(16) PrimeField {
         return any == 0;
     }
 
-    friend INLINE F operator+(F a, const F &b) {
+    // The sum as an integer.
+    friend INLINE F integer_sum(F a, const F &b) {
         CarryChain chain;
 #pragma unroll
         for (int i = 0; i < N; i++) a.limb[i] = chain.add(a.limb[i], b.limb[i]);
-        return a.reduced();
+        return a;
     }
 
+    friend INLINE F operator+(const F &a, const F &b) { return integer_sum(a, b).reduced(); }
+
     friend INLINE F operator-(F a, const F &b) {
-        CarryChain difference, correction;
+        CarryChain chain;
 #pragma unroll
-        for (int i = 0; i < N; i++) a.limb[i] = difference.sub(a.limb[i], b.limb[i]);
-        // The compiler predicates eight conditional additions, so Fr needs no mask. For Fp's twelve it would
-        // emit a branch, which is slower than masking.
-        const u32 borrowed = difference.borrowed(), mask = N <= 8 ? ~0u : borrowed;
-        if (N <= 8 && !borrowed) return a;
-#pragma unroll
-        for (int i = 0; i < N; i++) a.limb[i] = correction.add(a.limb[i], M::modulus(i) & mask);
-        return a;
+        for (int i = 0; i < N; i++) a.limb[i] = chain.sub(a.limb[i], b.limb[i]);
+        return a.plus_modulus_if(chain.borrowed());
     }
 
     INLINE F operator-() const { return zero() - *this; }
@@ -176,8 +184,13 @@ template <class M> struct alignas(16) PrimeField {
         });
     }
 
+    // This times `numerator` / 2^32.
+    INLINE F times_fraction(u32 numerator) const {
+        return montgomery<1>([&](Montgomery<M> &sum, int) { sum.add_row(0, limb, numerator); });
+    }
+
     // The limbs of the number itself, out of Montgomery form.
-    INLINE F to_integer() const { return shifted<N>(); }
+    INLINE F to_integer() const { return shifted<N, true>(); }
 
     // Removes the low `width` bits of an integer, from 1 to 31, and returns them.
     INLINE u32 take_bits(u32 width) {
@@ -197,14 +210,25 @@ template <class M> struct alignas(16) PrimeField {
 
   private:
     template <class> friend struct SharedFactor;
+    friend struct StoredFactor;
+    friend struct Unreduced;
 
-    // This divided by 2^(32 LIMBS), in the field. With fewer than N, the result may just exceed the modulus.
-    template <int LIMBS> INLINE F shifted() const {
-        return montgomery<LIMBS, LIMBS == N>([&](Montgomery<M> &sum, int i) {
+    // This divided by 2^(32 LIMBS), in the field. Unless it REDUCES, one in Fp may just exceed the modulus.
+    template <int LIMBS, bool REDUCES = false> INLINE F shifted() const {
+        return montgomery<LIMBS, REDUCES>([&](Montgomery<M> &sum, int i) {
 #pragma unroll
             for (int j = 0; j < N; j++)
                 if (i == 0) sum.sums[0][j] = limb[j];
         });
+    }
+
+    INLINE F plus_modulus_if(u32 condition) const {
+        F sum = *this;
+        u32 modulus[N];
+#pragma unroll
+        for (int i = 0; i < N; i++) modulus[i] = M::modulus(i);
+        add_if(condition, sum.limb, modulus);
+        return sum;
     }
 
     // Reduces a value below twice the modulus, by a conditional subtraction.
@@ -219,16 +243,17 @@ template <class M> struct alignas(16) PrimeField {
         return less;
     }
 
-    template <int ROWS = N, bool REDUCES = true, class AddRow> static INLINE F montgomery(AddRow add_row) {
-        Montgomery<M> sum;
+    template <int ROWS = N, bool REDUCES = true, bool TALL = false, class AddRow>
+    static INLINE F montgomery(AddRow add_row) {
+        Montgomery<M, TALL> sum;
 #pragma unroll
         for (int i = 0; i < ROWS; i++) {
             add_row(sum, i);
             sum.reduce(i);
         }
-        F result, excess;
+        F result, excess = {};
         sum.finish(result.limb, ROWS);
-        __builtin_memcpy(excess.limb, sum.excess, sizeof excess);
+        __builtin_memcpy(excess.limb + N - ROWS, sum.excess, ROWS * sizeof(u32));
         return M::SUBTRACTS ? result - excess : REDUCES ? result.reduced() : result;
     }
 };
@@ -236,12 +261,46 @@ template <class M> struct alignas(16) PrimeField {
 using Fr = PrimeField<ScalarModulus>;
 using Fp = PrimeField<BaseModulus>;
 
+// A product in Fp before its reduction, so that sums of products can share one.
+struct Unreduced {
+    Fp low, high;
+
+    // The factors may be sums of two elements, as integers.
+    INLINE Unreduced(Fp a, Fp b) {
+        Montgomery<BaseModulus> sum;
+#pragma unroll
+        for (int i = 0; i < Fp::N; i++) sum.add_row(i, a.limb, b.limb[i]);
+        CarryChain chain;
+#pragma unroll
+        for (int i = 0; i < Fp::N; i++) low.limb[i] = chain.add(sum.sums[0][i], sum.sums[1][i]);
+#pragma unroll
+        for (int i = 0; i < Fp::N; i++) high.limb[i] = chain.add(sum.sums[0][Fp::N + i], sum.sums[1][Fp::N + i]);
+    }
+
+    // As integers, in two's complement.
+    friend INLINE Unreduced operator-(Unreduced a, Unreduced b) {
+        CarryChain chain;
+#pragma unroll
+        for (int i = 0; i < Fp::N; i++) a.low.limb[i] = chain.sub(a.low.limb[i], b.low.limb[i]);
+#pragma unroll
+        for (int i = 0; i < Fp::N; i++) a.high.limb[i] = chain.sub(a.high.limb[i], b.high.limb[i]);
+        return a;
+    }
+
+    // For a number from zero to 2 p^2.
+    INLINE Fp reduce() const { return low.shifted<Fp::N>() + high; }
+
+    // For one from -p^2 to p^2.
+    INLINE Fp reduce_signed() const { return low.shifted<Fp::N>() + high.plus_modulus_if(high.limb[Fp::N - 1] >> 31); }
+};
+
 // A factor of several products.
 template <class F> struct SharedFactor {
     F whole;
 
     INLINE explicit SharedFactor(const F &a) : whole(a) {}
     INLINE F operator*(const F &b) const { return whole * b; }
+    INLINE F loose_product(const F &b) const { return whole * b; }
 };
 
 // In Fp they share five of their twelve reductions: b's five low limbs are multiplied by a / 2^160 in place of a, and
@@ -252,10 +311,45 @@ template <> struct SharedFactor<Fp> {
 
     INLINE explicit SharedFactor(Fp a) : whole(a), shifted(a.shifted<LOW>()) {}
 
-    INLINE Fp operator*(Fp b) const {
-        return Fp::montgomery<Fp::N - LOW>([&](Montgomery<BaseModulus> &sum, int i) {
+    INLINE Fp operator*(const Fp &b) const { return loose_product(b).reduced(); }
+
+    // The product, or that plus the modulus. That will do for any factor, but for no sum or comparison.
+    INLINE Fp loose_product(Fp b) const {
+        return Fp::montgomery<Fp::N - LOW, false>([&](Montgomery<BaseModulus> &sum, int i) {
             sum.add_row(i, whole.limb, b.limb[LOW + i]);
             if (i < LOW) sum.add_row(i, shifted.limb, b.limb[i]);
+        });
+    }
+};
+
+// A factor in Fr that is kept in a table. It has a copy for each pair of the other operand's limbs, shifted so
+// that all the pairs line up. Three reductions are left of eight, and 82 wide multiplies of 112.
+struct StoredFactor {
+    static constexpr int COPIES = Fr::N / 2, ROWS = 3;
+    // Copy k is the factor times 2^(32 (2 k + ROWS - N)).
+    Fr copies[COPIES];
+
+    static INLINE StoredFactor of(const Fr &w) {
+        StoredFactor stored;
+        Fr copy = w.shifted<Fr::N - ROWS>();
+        for (int k = 0; k < COPIES; k++) {
+            stored.copies[k] = copy;
+            for (int bit = 0; bit < 64; bit++) copy = copy + copy;
+        }
+        return stored;
+    }
+
+    // This must be in shared memory. Registers have room for only one copy at a time.
+    INLINE Fr operator*(Fr x) const {
+        return Fr::montgomery<ROWS, true, true>([&](auto &sum, int row) {
+            if (row > 0) return;
+#pragma unroll
+            for (int k = 0; k < COPIES; k++) {
+                const Quad *const quads = reinterpret_cast<const Quad *>(copies + k);
+                const Fr copy = Fr::from(reread(quads[0]), reread(quads[1]));
+                sum.add_row(0, copy.limb, x.limb[2 * k]);
+                sum.add_row(1, copy.limb, x.limb[2 * k + 1]);
+            }
         });
     }
 };

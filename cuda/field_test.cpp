@@ -6,7 +6,7 @@
 #include <cstring>
 #include <random>
 
-#include "field.cuh"
+#include "fp2.cuh"
 
 template <class M> struct Simple {
     using F = PrimeField<M>;
@@ -70,7 +70,20 @@ template <class M> int failures(const char *field) {
         check("a * b", a * b, S::product(a, b));
         check("a shared factor", SharedFactor<F>(a) * b, S::product(a, b));
         check("to_integer", a.to_integer(), S::product(a, F{{1}}));
-        if constexpr (M::N == BaseModulus::N) {
+        F fraction = {};
+        fraction.limb[M::N - 1] = b.limb[0];
+        check("times_fraction", a.times_fraction(b.limb[0]), S::product(a, fraction));
+        if constexpr (M::N == ScalarModulus::N) {
+            check("a stored factor", StoredFactor::of(a) * b, S::product(a, b));
+        } else {
+            const F loose = S::combine(a, S::modulus(), 1), also_loose = S::combine(b, S::modulus(), 1);
+            check("loose factors", SharedFactor<F>(loose) * also_loose, S::product(a, b));
+            check("a loose factor", loose * b, S::product(a, b));
+            check("a loose square", loose.square(), S::product(a, a));
+            check("inverse", S::product(inverse(a), a), a.is_zero() ? a : F::one());
+            const Fp2 product = Fp2{a, b} * Fp2{c, a};
+            check("the real part", S::sum(product.c0, S::product(b, a)), S::product(a, c));
+            check("the imaginary part", product.c1, S::sum(S::product(a, a), S::product(b, c)));
             check("square", a.square(), S::product(a, a));
             check("dot", dot(a, b, c, c), S::sum(S::product(a, b), S::product(c, c)));
         }

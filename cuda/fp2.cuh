@@ -14,22 +14,25 @@ struct Fp2 {
     friend INLINE Fp2 operator-(const Fp2 &a, const Fp2 &b) { return {a.c0 - b.c0, a.c1 - b.c1}; }
     INLINE Fp2 operator-() const { return {-c0, -c1}; }
 
-    // Four products and two reductions cost as much as Karatsuba's three of each, with fewer sums.
-    friend INLINE Fp2 operator*(const Fp2 &a, const Fp2 &b) {
-        return {call_dot(a.c0, b.c0, -a.c1, b.c1), call_dot(a.c0, b.c1, a.c1, b.c0)};
-    }
+    friend INLINE Fp2 operator*(const Fp2 &a, const Fp2 &b) { return product(a, b); }
 
     friend INLINE Fp2 dot(const Fp2 &a, const Fp2 &b, const Fp2 &c, const Fp2 &d) { return a * b + c * d; }
 
     INLINE Fp2 square() const { return {call_product(c0 + c1, c0 - c1), call_product(c0 + c0, c1)}; }
 
     friend INLINE Fp2 inverse(const Fp2 &a) {
-        const Fp scale = inverse(call_dot(a.c0, a.c0, a.c1, a.c1));
+        const Fp scale = inverse(call_product(a.c0, a.c0) + call_product(a.c1, a.c1));
         return {call_product(a.c0, scale), call_product(-a.c1, scale)};
     }
 
   private:
     // Inlined, one addition in G2 would overflow the instruction cache.
     static __device__ __noinline__ Fp call_product(Fp a, Fp b) { return a * b; }
-    static __device__ __noinline__ Fp call_dot(Fp a, Fp b, Fp c, Fp d) { return dot(a, b, c, d); }
+
+    // Karatsuba's three products, with two reductions.
+    static __device__ __noinline__ Fp2 product(Fp2 a, Fp2 b) {
+        const Unreduced real(a.c0, b.c0), imaginary(a.c1, b.c1);
+        const Unreduced all(integer_sum(a.c0, a.c1), integer_sum(b.c0, b.c1));
+        return {(real - imaginary).reduce_signed(), (all - real - imaginary).reduce()};
+    }
 };

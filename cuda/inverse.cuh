@@ -74,9 +74,10 @@ struct Transition {
         for (int step = 0; step < 30; step++) {
             const bool odd = g & 1, swap = odd && delta > 0;
             const u32 old_f = f, old_u = u, old_v = v;
-            if (swap) f = g, u = q, v = r, g -= old_f, q -= old_u, r -= old_v, delta = -delta;
-            if (odd && !swap) g += f, q += u, r += v;
-            g >>= 1, u <<= 1, v <<= 1, delta += 2;
+            // The multiplier is idle here, so a product with the sign is cheaper than a choice.
+            const u32 sign = swap ? -1 : odd;
+            f = swap ? g : f, u = 2 * (swap ? q : u), v = 2 * (swap ? r : v), delta = 2 + (swap ? -delta : delta);
+            g = (g + sign * old_f) >> 1, q += sign * old_u, r += sign * old_v;
         }
         return {int32_t(u), int32_t(v), int32_t(q), int32_t(r)};
     }

@@ -9,12 +9,43 @@ using u64 = uint64_t;
 
 #define INLINE __device__ __forceinline__
 
+// What a thread moves with one instruction, of a value of any type.
+struct __attribute__((aligned(16), may_alias)) Quad {
+    u32 limb[4];
+};
+
 #ifdef __CUDACC__
 // Declares a kernel for blocks of at most `threads`, of which `blocks` must fit a multiprocessor.
 #define KERNEL(name, Args, threads, blocks)                                                                            \
     extern "C" __global__ void __launch_bounds__(threads, blocks) name(const __grid_constant__ Args args)
 
 INLINE void prefetch(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+// Starts copying a word or a quad from global to shared memory, past the registers. Turing has to wait for it.
+template <class T> INLINE void start_copy(T &shared, const T &global) {
+#if __CUDA_ARCH__ >= 800
+    const u32 address = __cvta_generic_to_shared(&shared);
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address), "l"(&global), "n"(sizeof(T)) : "memory");
+#else
+    shared = global;
+#endif
+}
+
+// Reads shared memory anew, where the compiler would rather keep an earlier reading in registers.
+INLINE Quad reread(const Quad &shared) {
+    Quad q;
+    asm volatile("ld.volatile.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(q.limb[0]), "=r"(q.limb[1]), "=r"(q.limb[2]), "=r"(q.limb[3])
+                 : "r"(u32(__cvta_generic_to_shared(&shared))));
+    return q;
+}
+
+// Waits for this thread's copies.
+INLINE void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
 #endif
 
 // Prefetches a value into the L2 cache: the lines of its first and last bytes.

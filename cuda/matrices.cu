@@ -37,10 +37,12 @@ struct Evaluate {
 
 // A thread owns one linear combination, and a row of the grid one instance, so each output has one writer.
 // Most combinations have a few terms and some have hundreds, which would leave the rest of their warp idle.
-// So the long ones go in a second launch, from a list that is sorted by length.
+// So the long ones go in a second launch, from a list that is sorted by length. The short ones of a block are all of
+// one matrix, for the same reason.
 KERNEL(evaluate, Evaluate, 128, 8) {
-    if (thread_index() >= args.count) return;
-    const u32 k = args.list ? args.list[thread_index()] : thread_index();
+    const u32 index = args.list ? thread_index() : 3 * (blockIdx.x / 3 * blockDim.x + threadIdx.x) + blockIdx.x % 3;
+    if (index >= args.count) return;
+    const u32 k = args.list ? args.list[index] : index;
     if (!args.products[k % 3]) return;
     const u32 *offset = args.offsets + 3 * args.shape.first_stored_row + k;
     const u32 begin = offset[0], end = offset[1];

@@ -8,8 +8,11 @@
 
 // 255 bits in `count` windows. The first `wider` have one bit more than `narrow_bits`, which avoids a short
 // last window whose digits would all fall into a few buckets. Buckets are numbered consecutively across all windows.
+//
+// Several MSMs over the same points can run as one. Then the numbers are those of all `sums` together, and window w
+// belongs to MSM w mod `sums`.
 struct Windows {
-    u32 count, narrow_bits, wider;
+    u32 count, narrow_bits, wider, sums;
 
     INLINE u32 bits(u32 window) const { return narrow_bits + (window < wider); }
     INLINE u32 first_bit(u32 window) const { return window * narrow_bits + min(window, wider); }
@@ -19,6 +22,15 @@ struct Windows {
 
 // A digit is stored as 2 * bucket + sign, and an entry as 2 * point index + sign. Sign 1 means subtract.
 constexpr u32 ZERO_DIGIT = ~0u;
+
+// One chunk of scalars that are not zero. Each window has a row of digits, and each MSM a row of points.
+struct Chunk {
+    u32 *digits, *points;
+    // How much of each MSM's rows is filled.
+    u32 *counts;
+    Windows windows;
+    u32 capacity;
+};
 
 // The entries of one slot. A slot is the work of one thread: a bucket, or a piece of an oversized one.
 struct alignas(8) Range {

@@ -23,19 +23,38 @@ struct Transpose {
     u32 slot_capacity, ranks, rounds;
 };
 
-// Copies the entries into one row for each round. A thread owns one rank, so a warp's stores are coalesced.
-KERNEL(transpose, Transpose, 256, 1) {
-    if (thread_index() >= args.ranks) return;
-    const Range range = args.ranges[args.order[thread_index()]];
-    for (u32 round = 0, row = 0; round < min(range.count, args.rounds); round++) {
-        args.rows[row + thread_index()] = args.entries[range.first + round];
-        row += min(args.sizes[args.slot_capacity - round - 1], args.ranks);
+constexpr u32 TRANSPOSE_THREADS = 256, TRANSPOSE_ROUNDS = 16;
+
+// Copies the entries into one row for each round, by way of shared memory. Neighbouring threads read the entries of
+// one slot, and write those of neighbouring ranks, so that both are coalesced.
+KERNEL(transpose, Transpose, TRANSPOSE_THREADS, 1) {
+    __shared__ u32 tile[TRANSPOSE_ROUNDS][TRANSPOSE_THREADS + 2];
+    __shared__ Range ranges[TRANSPOSE_THREADS];
+    Range range = thread_index() < args.ranks ? args.ranges[args.order[thread_index()]] : Range{};
+    range.count = min(range.count, args.rounds);
+    ranges[threadIdx.x] = range;
+    __syncthreads();
+    for (u32 first = 0, place = thread_index(); first < ranges[0].count; first += TRANSPOSE_ROUNDS) {
+        const u32 round = threadIdx.x % TRANSPOSE_ROUNDS;
+#pragma unroll
+        for (u32 i = 0; i < TRANSPOSE_THREADS; i += TRANSPOSE_THREADS / TRANSPOSE_ROUNDS) {
+            const u32 slot = i + threadIdx.x / TRANSPOSE_ROUNDS;
+            if (first + round < ranges[slot].count)
+                start_copy(tile[round][slot], args.entries[ranges[slot].first + first + round]);
+        }
+        finish_copies();
+        __syncthreads();
+        for (u32 i = first; i < min(first + TRANSPOSE_ROUNDS, range.count); i++) {
+            args.rows[place] = tile[i - first][threadIdx.x];
+            place += min(args.sizes[args.slot_capacity - i - 1], args.ranks);
+        }
+        __syncthreads();
     }
 }
 
 template <class F> struct Round {
     Pending<F> pending;
-    // For each thread, the product of its denominators.
+    // For each thread, the product of its denominators, which `invert` inverts between the rounds.
     F *products;
     // Set for a rank that met a point equal or opposite to its sum, for which the affine formula would divide
     // by zero. `accumulate` discards that partial sum and adds the slot's entries itself.
@@ -46,52 +65,92 @@ template <class F> struct Round {
     u32 count, next_count, threads, number;
 };
 
-template <class F> INLINE void add_affine(const Round<F> &args) {
-    using P = Pending<F>;
+// A step's operands wait in shared memory, and are fetched during the step before. In registers there is no
+// room for them, so each would be loaded just before its use, and stall the warp.
+template <class F, u32 THREADS> INLINE void add_affine(const Round<F> &args) {
+    __shared__ Quad stage[Y2 + 1][Strided<F, THREADS>::QUADS][THREADS];
+    const auto staged = [&](Part part) { return Strided<F, THREADS>{&stage[part][0][threadIdx.x]}; };
     const u32 thread = thread_index();
     if (thread >= min(args.threads, args.count)) return;
     const u32 steps = (args.count - thread + args.threads - 1) / args.threads;
     const u32 stride = args.number % 2 ? -args.threads : args.threads;
     u32 rank = args.number % 2 ? thread + (steps - 1) * args.threads : thread;
 
-    F reciprocal = args.number > 0 ? inverse(args.products[thread]) : F::zero(), product = F::one();
+    const auto next_entry = [&](u32 rank) { return rank < args.next_count ? args.next_row[rank] : 0; };
+    const auto fetch = [&](u32 rank, u32 entry) {
+        if (args.number > 0) {
+#pragma unroll
+            for (u32 part = X1; part <= DY; part++) staged(Part(part)).fetch(args.pending(rank, Part(part)));
+        } else {
+            staged(X1).fetch(args.points[args.row[rank] / 2].x);
+            staged(Y1).fetch(args.points[args.row[rank] / 2].y);
+        }
+        if (rank >= args.next_count) return;
+        staged(X2).fetch(args.points[entry / 2].x);
+        staged(Y2).fetch(args.points[entry / 2].y);
+    };
+
+    u32 entry = next_entry(rank);
+    fetch(rank, entry);
+    F reciprocal = args.number > 0 ? args.products[thread] : F::zero(), product = F::one();
     for (u32 step = 0; step < steps; step++, rank += stride) {
-        const bool has_next = rank < args.next_count;
-        // A rank with no more entries reads an arbitrary valid point: a conditional gather is 5% slower.
-        const u32 entry = *(has_next ? args.next_row + rank : args.row);
-        // In G1 the point is loaded early, so that a multiplication hides the latency. G2 has too few
-        // registers for that, and a prefetch makes it slower.
-        constexpr bool GATHER_EARLY = sizeof(F) == sizeof(Fp);
-        Affine<F> sum, point;
+        const bool negates = entry % 2;
+        entry = next_entry(rank + stride);
+        finish_copies();
+        Affine<F> sum;
         if (args.number > 0) {
             const SharedFactor<F> factor(reciprocal);
-            const F slope = factor * args.pending.get(rank, P::DY), dx = args.pending.get(rank, P::DX);
-            reciprocal = factor * dx;
-            const F x1 = args.pending.get(rank, P::X1), y1 = args.pending.get(rank, P::Y1);
+            const F slope = factor.loose_product(staged(DY).get()), dx = staged(DX).get();
+            reciprocal = factor.loose_product(dx);
+            const F x1 = staged(X1).get();
             sum.x = slope.square() - dx - x1 - x1;
-            if (GATHER_EARLY) point = args.points[entry / 2];
-            sum.y = slope * (x1 - sum.x) - y1;
+            sum.y = slope * (x1 - sum.x) - staged(Y1).get();
         } else {
-            sum = args.points[args.row[rank] / 2];
+            sum = {staged(X1).get(), staged(Y1).get()};
             if (args.row[rank] % 2) sum.y = -sum.y;
-            if (GATHER_EARLY) point = args.points[entry / 2];
         }
-        args.pending.set(rank, P::X1, sum.x);
-        args.pending.set(rank, P::Y1, sum.y);
-        if (!has_next) continue;
+        args.pending(rank, X1).set(sum.x);
+        args.pending(rank, Y1).set(sum.y);
+        F dx = staged(X2).get() - sum.x, y2 = staged(Y2).get();
+        if (step + 1 < steps) fetch(rank + stride, entry);
+        if (rank >= args.next_count) continue;
 
-        if (!GATHER_EARLY) point = args.points[entry / 2];
-        if (entry % 2) point.y = -point.y;
-        F dx = point.x - sum.x;
+        if (negates) y2 = -y2;
         if (dx.is_zero()) dx = F::one(), args.degenerate[rank] = 1;
-        args.pending.set(rank, P::DX, dx);
-        const F dy = point.y - sum.y;
+        args.pending(rank, DX).set(dx);
         const SharedFactor<F> factor(product);
-        args.pending.set(rank, P::DY, factor * dy);
-        product = factor * dx;
+        args.pending(rank, DY).set(factor.loose_product(y2 - sum.y));
+        product = factor.loose_product(dx);
     }
     args.products[thread] = product;
 }
 
-KERNEL(add_affine_g1, Round<Fp>, 128, 4) { add_affine(args); }
-KERNEL(add_affine_g2, Round<Fp2>, 128, 2) { add_affine(args); }
+template <class F> struct Invert {
+    F *products;
+    u32 count;
+};
+
+constexpr u32 INVERTED_TOGETHER = 4;
+
+// A thread inverts a few threads' products with one inversion. That leaves each scheduler about one warp, so
+// sharing it among more would save nothing.
+template <class F> INLINE void invert(const Invert<F> &args) {
+    const u32 first = thread_index() * INVERTED_TOGETHER;
+    if (first >= args.count) return;
+    F *const products = args.products + first, before[INVERTED_TOGETHER], product = F::one();
+    const u32 count = min(args.count - first, INVERTED_TOGETHER);
+#pragma unroll 1
+    for (u32 i = 0; i < count; i++) before[i] = product, product = product * products[i];
+    F reciprocal = inverse(product);
+#pragma unroll 1
+    for (u32 i = count; i-- > 0;) {
+        const F own = products[i];
+        products[i] = reciprocal * before[i], reciprocal = reciprocal * own;
+    }
+}
+
+KERNEL(invert_g1, Invert<Fp>, 128, 1) { invert(args); }
+KERNEL(invert_g2, Invert<Fp2>, 128, 1) { invert(args); }
+
+KERNEL(add_affine_g1, Round<Fp>, 128, 4) { add_affine<Fp, 128>(args); }
+KERNEL(add_affine_g2, Round<Fp2>, 64, 4) { add_affine<Fp2, 64>(args); }

@@ -2,83 +2,95 @@
 #include "msm.cuh"
 #include "witness.cuh"
 
-// One chunk of scalars: a row of `count` digits for each window, and each scalar's point.
-struct Digits {
-    u32 *digits, *points;
-    Windows windows;
-    u32 count;
+// The scalars from `first` on that one launch appends to MSM `sum` of a chunk. A thread owns one of them.
+struct Append {
+    Chunk chunk;
+    u32 sum, first, count;
 
-    INLINE void write(u32 index, const Fr &scalar, u32 point) const {
+    // Gives `point` a column if it is `wanted`. Every thread of a block must call this, since the block
+    // reserves its columns with one global atomic.
+    INLINE u32 column(bool wanted, u32 point) const {
+        __shared__ u32 block_count, block_first;
+        if (threadIdx.x == 0) block_count = 0;
+        __syncthreads();
+        const u32 offset = wanted ? atomicAdd(&block_count, 1) : 0;
+        __syncthreads();
+        if (threadIdx.x == 0) block_first = atomicAdd(&chunk.counts[sum], block_count);
+        __syncthreads();
+        if (wanted) chunk.points[sum * chunk.capacity + block_first + offset] = point;
+        return block_first + offset;
+    }
+
+    INLINE void write(const Fr &scalar, u32 point) const {
+        const u32 index = column(!scalar.is_zero(), point);
+        if (scalar.is_zero()) return;
         // The smaller of s and r - s has 254 bits, so the top window has room for a carry.
         const Fr plus = scalar.to_integer(), minus = -plus;
         const bool negated = minus < plus;
+        const Windows &windows = chunk.windows;
         Fr rest = negated ? minus : plus;
         u32 carry = 0;
-        for (u32 window = 0; window < windows.count; window++) {
+        for (u32 window = sum; window < windows.count; window += windows.sums) {
             const u32 digit = rest.take_bits(windows.bits(window)) + carry, half = windows.buckets(window);
             carry = digit > half;
             const u32 size = carry ? 2 * half - digit : digit;
-            digits[window * count + index] =
+            chunk.digits[window * chunk.capacity + index] =
                 size == 0 ? ZERO_DIGIT : 2 * (windows.first_bucket(window) + size - 1) + (carry ^ negated);
         }
-        points[index] = point;
     }
 };
 
 struct QuotientDigits {
-    Digits chunk;
+    Append append;
     const Fr *quotient;
     // The scalars are in bit-reversed order over so many bits, or with 0 in natural order.
-    u32 first, reversed_bits;
+    u32 reversed_bits;
 };
 
-// A thread owns one scalar. Threads go in the order of the points, so that a chunk's are contiguous and can be
-// streamed.
+// Threads go in the order of the points, so that a chunk's are contiguous and can be streamed.
 KERNEL(quotient_digits, QuotientDigits, 256, 1) {
-    if (thread_index() >= args.chunk.count) return;
-    const u32 point = args.first + thread_index();
+    const u32 point = args.append.first + thread_index();
     const u32 index = args.reversed_bits == 0 ? point : __brev(point) >> (32 - args.reversed_bits);
-    args.chunk.write(thread_index(), args.quotient[index], point);
+    args.append.write(thread_index() < args.append.count ? args.quotient[index] : Fr::zero(), point);
 }
 
 struct WitnessDigits {
-    Digits chunk;
+    Append append;
     Witness witness;
     VariableSet query;
-    u32 first_word, words;
+    u32 words;
 };
 
-// A thread owns one variable, since only the bitmap says which are wide; the others return at once. A wide
-// variable with no point in the query is written as zero, so that the chunk has no gaps.
+// The scalars are a witness's wide values. One whose variable has no point in the query counts as zero.
 KERNEL(witness_digits, WitnessDigits, 256, 1) {
-    const u32 variable = 64 * args.first_word + thread_index();
-    if (thread_index() >= 64 * args.words || !args.witness.wide.contains(variable)) return;
-    const u32 position = args.witness.wide.position(variable);
-    const Fr scalar = args.query.contains(variable) ? args.witness.values[position] : Fr::zero();
-    args.chunk.write(position - args.witness.wide.ranks[args.first_word], scalar, args.query.position(variable));
+    const u32 position = args.append.first + min(thread_index(), args.append.count - 1);
+    const u32 variable = args.witness.wide.member(position, args.words);
+    const bool counts = thread_index() < args.append.count && args.query.contains(variable);
+    args.append.write(counts ? args.witness.values[position] : Fr::zero(), args.query.position(variable));
 }
 
 constexpr u32 MAX_GROUP = 16;
 
 struct PatternDigits {
-    Digits chunk;
+    Append append;
     const u64 *ones[MAX_GROUP];
     VariableSet query;
-    u32 first_word, words, witnesses;
+    u32 witnesses;
 };
 
 // Sorts the packed ones of a batch of witnesses together, so that each point is added only once. A thread
 // owns one variable. Bit w of its bucket's index says whether it is a packed 1 in witness w. The higher bits
 // only spread the points over enough buckets to occupy the card.
 KERNEL(pattern_digits, PatternDigits, 256, 1) {
-    const u32 variable = 64 * args.first_word + thread_index();
-    if (thread_index() >= 64 * args.words || !args.query.contains(variable)) return;
-    u32 pattern = 0;
-    for (u32 w = 0; w < args.witnesses; w++) pattern |= (args.ones[w][variable / 64] >> variable % 64 & 1) << w;
-    const u32 point = args.query.position(variable), index = point - args.query.ranks[args.first_word];
-    const u32 bucket = (point << args.witnesses | pattern) % args.chunk.windows.buckets(0);
-    args.chunk.digits[index] = pattern == 0 ? ZERO_DIGIT : 2 * bucket;
-    args.chunk.points[index] = point;
+    const u32 variable = args.append.first + thread_index();
+    u32 pattern = 0, point = 0;
+    if (thread_index() < args.append.count && args.query.contains(variable)) {
+        for (u32 w = 0; w < args.witnesses; w++) pattern |= (args.ones[w][variable / 64] >> variable % 64 & 1) << w;
+        point = args.query.position(variable);
+    }
+    const Chunk &chunk = args.append.chunk;
+    const u32 index = args.append.column(pattern != 0, point);
+    if (pattern != 0) chunk.digits[index] = 2 * ((point << args.witnesses | pattern) % chunk.windows.buckets(0));
 }
 
 struct Ones {

@@ -2,13 +2,17 @@
 //
 // A two-level counting sort. Scattering straight to millions of buckets would write a 32-byte DRAM sector for
 // every four bytes. So digits go first to bins of neighbouring buckets, and then one block sorts each bin
-// while it is in the L2 cache. Order within a bucket does not matter, so atomics assign the positions.
+// while it is in the L2 cache. Neither the order within a bucket nor that of the buckets matters, so atomics
+// assign the positions.
 #include "msm.cuh"
 
 constexpr u32 SORT_THREADS = 512;
-constexpr u32 PER_THREAD = 16;
+constexpr u32 PER_THREAD = 19;
+// The items that a block sorts at a time.
+constexpr u32 SORT_TILE = SORT_THREADS * PER_THREAD;
 // The most bins in a window, buckets in a bin, and sizes of a slot.
-constexpr u32 MAX_KEYS = 4096;
+constexpr u32 MAX_KEYS = 2048;
+constexpr u32 KEYS_PER_THREAD = MAX_KEYS / SORT_THREADS;
 constexpr u32 NO_KEY = ~0u;
 
 struct alignas(8) Binned {
@@ -16,7 +20,7 @@ struct alignas(8) Binned {
 };
 
 struct Sort {
-    const u32 *digits, *points;
+    Chunk chunk;
     // For each bin: its size after `count_bins`, its start after `scan`, its end after `fill_bins`.
     u32 *bins;
     Binned *binned;
@@ -27,44 +31,29 @@ struct Sort {
     // Like `bins`, but counting the slots of each size, largest first.
     u32 *sizes;
     u32 *order;
-    Windows windows;
-    u32 count, bin_bits, buckets, slots, slot_capacity;
+    u32 bin_bits, buckets, slots, slot_capacity;
 };
+
+// The index of this thread's item or key number `i`. Neighbouring threads own neighbouring ones.
+INLINE u32 own(u32 i) { return threadIdx.x + i * SORT_THREADS; }
+
+template <u32 COUNT, class Action> INLINE void unrolled(Action action) {
+#pragma unroll
+    for (u32 i = 0; i < COUNT; i++) action(i);
+}
 
 INLINE void clear(u32 *counters, u32 count) {
     for (u32 i = threadIdx.x; i < count; i += SORT_THREADS) counters[i] = 0;
     __syncthreads();
 }
 
-// A block-wide exclusive prefix sum: replaces each number with `first` plus the sum of those before it. A
-// thread owns a contiguous range of the numbers.
-INLINE void block_scan(u32 *numbers, u32 count, u32 first) {
-    __shared__ u32 sums[2][SORT_THREADS];
-    const u32 share = (count + SORT_THREADS - 1) / SORT_THREADS;
-    const u32 begin = min(threadIdx.x * share, count), end = min(begin + share, count);
-    u32 own = 0;
-    for (u32 i = begin; i < end; i++) own += numbers[i];
-    u32 sum = own;
-    for (u32 distance = 1, side = 0; distance < SORT_THREADS; distance *= 2, side ^= 1) {
-        sums[side][threadIdx.x] = sum;
-        __syncthreads();
-        if (threadIdx.x >= distance) sum += sums[side][threadIdx.x - distance];
-    }
-    for (u32 i = begin, next = first + sum - own; i < end; i++) {
-        const u32 number = numbers[i];
-        numbers[i] = next;
-        next += number;
-    }
-    __syncthreads();
-}
-
-// The histogram or the scatter of a counting sort. A block owns SORT_THREADS * PER_THREAD items and counts
+// The histogram or the scatter of a counting sort. A block owns SORT_TILE items and counts
 // them in shared memory, so it needs only one global atomic on `cursors` for each key. With SCATTER, a
 // cursor's old value is the position of the block's items with that key, and `emit` stores them.
 template <bool SCATTER, class Key, class Emit>
 INLINE void distribute(u32 items, u32 *cursors, u32 keys, Key key_of, Emit emit) {
     __shared__ u32 counters[MAX_KEYS];
-    const u32 first = blockIdx.x * SORT_THREADS * PER_THREAD + threadIdx.x;
+    const u32 first = blockIdx.x * SORT_TILE + threadIdx.x;
     u32 key[PER_THREAD], rank[PER_THREAD];
 #pragma unroll
     for (u32 i = 0; i < PER_THREAD; i++)
@@ -85,71 +74,107 @@ INLINE void distribute(u32 items, u32 *cursors, u32 keys, Key key_of, Emit emit)
         if (key[i] != NO_KEY) emit(first + i * SORT_THREADS, counters[key[i]] + rank[i]);
 }
 
-// The bins of the window that a row of the grid owns.
-struct WindowBins {
-    u32 first, count, bits;
+// A counting sort of up to SORT_TILE items in shared memory. The L2 cache limits the number of stores, however small
+// they are, so a block sorts its items before it scatters them: each key's then leave as one run.
+struct TileSort {
+    u32 counters[MAX_KEYS], buffer[SORT_TILE], total;
 
-    INLINE explicit WindowBins(const Sort &args)
-        : first(args.windows.first_bucket(blockIdx.y) >> args.bin_bits),
-          count(args.windows.buckets(blockIdx.y) >> args.bin_bits), bits(args.bin_bits) {}
+    INLINE void reset(u32 keys) {
+        if (threadIdx.x == 0) total = 0;
+        clear(counters, keys);
+    }
 
-    INLINE u32 key(u32 digit) const { return digit == ZERO_DIGIT ? NO_KEY : (digit / 2 >> bits) - first; }
+    // Once the counters have all items, this gives each key a range of `total`. `assign` gets the number of one
+    // of this thread's keys, and that key's range.
+    template <class Assign> INLINE void allot(u32 keys, Assign assign) {
+        __syncthreads();
+        u32 count[KEYS_PER_THREAD], sum = 0;
+        unrolled<KEYS_PER_THREAD>([&](u32 k) { sum += count[k] = own(k) < keys ? counters[own(k)] : 0; });
+        u32 first = atomicAdd(&total, sum);
+        unrolled<KEYS_PER_THREAD>([&](u32 k) {
+            if (own(k) < keys) assign(k, Range{first, count[k]});
+            first += count[k];
+        });
+        __syncthreads();
+    }
+
+    // Each item has a `tag`, or NO_KEY, from which `key_of` takes its key. `reserve` gets the number of one of
+    // this thread's keys and its count, and says where its run goes. `emit` stores a tag and a value there.
+    template <class KeyOf, class Reserve, class Emit>
+    INLINE void scatter(u32 *tag, u32 *value, u32 keys, KeyOf key_of, Reserve reserve, Emit emit) {
+        u32 position[PER_THREAD], offset[KEYS_PER_THREAD];
+        reset(keys);
+        unrolled<PER_THREAD>(
+            [&](u32 i) { position[i] = tag[i] == NO_KEY ? NO_KEY : atomicAdd(&counters[key_of(tag[i])], 1); });
+        allot(keys, [&](u32 k, Range run) {
+            counters[own(k)] = run.first;
+            offset[k] = reserve(k, run.count) - run.first;
+        });
+        unrolled<PER_THREAD>([&](u32 i) { position[i] += tag[i] == NO_KEY ? 0 : counters[key_of(tag[i])]; });
+        const u32 items = total;
+        permute(tag, position);
+        unrolled<KEYS_PER_THREAD>([&](u32 k) {
+            if (own(k) < keys) counters[own(k)] = offset[k];
+        });
+        permute(value, position);
+        unrolled<PER_THREAD>([&](u32 i) {
+            if (own(i) < items) emit(counters[key_of(tag[i])] + own(i), tag[i], value[i]);
+        });
+        __syncthreads();
+    }
+
+  private:
+    INLINE void permute(u32 *words, const u32 *position) {
+        unrolled<PER_THREAD>([&](u32 i) {
+            if (position[i] != NO_KEY) buffer[position[i]] = words[i];
+        });
+        __syncthreads();
+        unrolled<PER_THREAD>([&](u32 i) { words[i] = buffer[own(i)]; });
+        __syncthreads();
+    }
+};
+
+// The window that a row of the grid owns.
+struct Window {
+    const u32 *digits, *points;
+    u32 count, first_bin, bins, bin_bits;
+
+    INLINE explicit Window(const Sort &args) : bin_bits(args.bin_bits) {
+        const Chunk &chunk = args.chunk;
+        const u32 sum = blockIdx.y % chunk.windows.sums;
+        digits = chunk.digits + blockIdx.y * chunk.capacity;
+        points = chunk.points + sum * chunk.capacity;
+        count = chunk.counts[sum];
+        first_bin = chunk.windows.first_bucket(blockIdx.y) >> bin_bits;
+        bins = chunk.windows.buckets(blockIdx.y) >> bin_bits;
+    }
+
+    INLINE u32 bin(u32 digit) const { return (digit / 2 >> bin_bits) - first_bin; }
 };
 
 // The histogram of digits by bin. A row of the grid owns one window, so that a block's counters fit in
 // shared memory, and a thread owns PER_THREAD digits.
 KERNEL(count_bins, Sort, SORT_THREADS, 2) {
-    const WindowBins bins(args);
-    const auto key_of = [&](u32 i) { return bins.key(args.digits[blockIdx.y * args.count + i]); };
-    distribute<false>(args.count, args.bins + bins.first, bins.count, key_of, [](u32, u32) {});
+    const Window window(args);
+    const auto key_of = [&](u32 i) { return window.digits[i] == ZERO_DIGIT ? NO_KEY : window.bin(window.digits[i]); };
+    distribute<false>(window.count, args.bins + window.first_bin, window.bins, key_of, [](u32, u32) {});
 }
 
-// Scatters the digits to their bins. A block owns the same digits as in `count_bins`. The L2 cache limits the
-// number of stores, however small they are, so a block first sorts its items in shared memory to coalesce them.
-KERNEL(fill_bins, Sort, SORT_THREADS, 2) {
-    __shared__ u32 starts[MAX_KEYS + 1];
-    __shared__ uint16_t sorted[SORT_THREADS * PER_THREAD];
-    const WindowBins bins(args);
-    const u32 first = blockIdx.x * SORT_THREADS * PER_THREAD;
-    const u32 *digits = args.digits + blockIdx.y * args.count + first, *points = args.points + first;
-    const auto own = [](u32 i) { return threadIdx.x + i * SORT_THREADS; };
-
-    u32 digit[PER_THREAD], rank[PER_THREAD], place[MAX_KEYS / SORT_THREADS];
-#pragma unroll
-    for (u32 i = 0; i < PER_THREAD; i++) digit[i] = first + own(i) < args.count ? digits[own(i)] : ZERO_DIGIT;
-    clear(starts, bins.count + 1);
-#pragma unroll
-    for (u32 i = 0; i < PER_THREAD; i++)
-        rank[i] = digit[i] == ZERO_DIGIT ? 0 : atomicAdd(&starts[bins.key(digit[i])], 1);
-    __syncthreads();
-#pragma unroll
-    for (u32 i = 0; i < MAX_KEYS / SORT_THREADS; i++) {
-        const u32 items = own(i) < bins.count ? starts[own(i)] : 0;
-        place[i] = items > 0 ? atomicAdd(&args.bins[bins.first + own(i)], items) : 0;
-    }
-    __syncthreads();
-    block_scan(starts, bins.count + 1, 0);
-#pragma unroll
-    for (u32 i = 0; i < PER_THREAD; i++)
-        if (digit[i] != ZERO_DIGIT) sorted[starts[bins.key(digit[i])] + rank[i]] = own(i);
-    __syncthreads();
-
-    // From here on, `starts` holds each bin's offset from an index in `sorted` to one in `binned`.
-#pragma unroll
-    for (u32 i = 0; i < MAX_KEYS / SORT_THREADS; i++)
-        if (own(i) < bins.count) starts[own(i)] = place[i] - starts[own(i)];
-    __syncthreads();
-    const u32 items = starts[bins.count];
-    u32 point[PER_THREAD];
-#pragma unroll
-    for (u32 i = 0; i < PER_THREAD; i++) {
-        const u32 item = own(i) < items ? sorted[own(i)] : 0;
-        digit[i] = digits[item], point[i] = points[item];
-    }
-#pragma unroll
-    for (u32 i = 0; i < PER_THREAD; i++)
-        if (own(i) < items)
-            args.binned[starts[bins.key(digit[i])] + own(i)] = {2 * point[i] + digit[i] % 2, digit[i] / 2};
+// Scatters the digits to their bins. A block owns the same digits as in `count_bins`.
+KERNEL(fill_bins, Sort, SORT_THREADS, 1) {
+    static_assert(ZERO_DIGIT == NO_KEY);
+    __shared__ TileSort tile;
+    const Window window(args);
+    u32 digits[PER_THREAD], points[PER_THREAD];
+    unrolled<PER_THREAD>([&](u32 i) {
+        const u32 index = blockIdx.x * SORT_TILE + own(i);
+        digits[i] = index < window.count ? window.digits[index] : ZERO_DIGIT;
+        points[i] = index < window.count ? window.points[index] : 0;
+    });
+    tile.scatter(
+        digits, points, window.bins, [&](u32 digit) { return window.bin(digit); },
+        [&](u32 k, u32 count) { return count > 0 ? atomicAdd(&args.bins[window.first_bin + own(k)], count) : 0; },
+        [&](u32 place, u32 digit, u32 point) { args.binned[place] = {2 * point + digit % 2, digit / 2}; });
 }
 
 // Records a bucket's range of entries. Entries beyond `slot_capacity` go to extra slots, which bounds the
@@ -166,28 +191,35 @@ INLINE void assign_slots(const Sort &args, u32 bucket, u32 first, u32 count) {
 }
 
 // Sorts each bin by bucket. A block owns one bin, so that the bin's cursors fit in shared memory.
-KERNEL(sort_bins, Sort, SORT_THREADS, 2) {
-    __shared__ u32 cursors[MAX_KEYS];
+KERNEL(sort_bins, Sort, SORT_THREADS, 1) {
+    __shared__ TileSort tile;
     const u32 begin = blockIdx.x == 0 ? 0 : args.bins[blockIdx.x - 1], end = args.bins[blockIdx.x];
     const u32 buckets = 1 << args.bin_bits, first_bucket = blockIdx.x << args.bin_bits;
-    clear(cursors, buckets);
-#pragma unroll 8
-    for (u32 i = begin + threadIdx.x; i < end; i += SORT_THREADS)
-        atomicAdd(&cursors[args.binned[i].bucket - first_bucket], 1);
-    __syncthreads();
-    block_scan(cursors, buckets, begin);
-    for (u32 b = threadIdx.x; b < buckets; b += SORT_THREADS)
-        assign_slots(args, first_bucket + b, cursors[b], (b + 1 < buckets ? cursors[b + 1] : end) - cursors[b]);
-    __syncthreads();
-    for (u32 first = begin + threadIdx.x; first < end; first += 8 * SORT_THREADS) {
-        // All the loads come first, because the compiler cannot move one past a store.
-        Binned items[8];
-#pragma unroll
-        for (u32 i = 0; i < 8; i++) items[i] = args.binned[min(first + i * SORT_THREADS, end - 1)];
-#pragma unroll
-        for (u32 i = 0; i < 8; i++)
-            if (first + i * SORT_THREADS < end)
-                args.entries[atomicAdd(&cursors[items[i].bucket - first_bucket], 1)] = items[i].entry;
+    u32 bucket[PER_THREAD], entry[PER_THREAD], cursor[KEYS_PER_THREAD];
+    const auto load = [&](u32 first) {
+        unrolled<PER_THREAD>([&](u32 i) {
+            const Binned item = first + own(i) < end ? args.binned[first + own(i)] : Binned{0, NO_KEY};
+            bucket[i] = item.bucket, entry[i] = item.entry;
+        });
+    };
+
+    tile.reset(buckets);
+    for (u32 first = begin; first < end; first += SORT_TILE) {
+        load(first);
+        unrolled<PER_THREAD>([&](u32 i) {
+            if (bucket[i] != NO_KEY) atomicAdd(&tile.counters[bucket[i] - first_bucket], 1);
+        });
+    }
+    tile.allot(buckets, [&](u32 k, Range range) {
+        cursor[k] = begin + range.first;
+        assign_slots(args, first_bucket + own(k), cursor[k], range.count);
+    });
+    for (u32 first = begin; first < end; first += SORT_TILE) {
+        load(first);
+        tile.scatter(
+            bucket, entry, buckets, [&](u32 bucket) { return bucket - first_bucket; },
+            [&](u32 k, u32 count) { return (cursor[k] += count) - count; },
+            [&](u32 place, u32, u32 entry) { args.entries[place] = entry; });
     }
 }
 
@@ -208,5 +240,23 @@ struct Scan {
     u32 count;
 };
 
-// An exclusive prefix sum. One block owns the whole array, which has only thousands of numbers.
-KERNEL(scan, Scan, SORT_THREADS, 1) { block_scan(args.numbers, args.count, 0); }
+// An exclusive prefix sum. One block owns the whole array, which has only thousands of numbers, and a thread
+// a contiguous range of it.
+KERNEL(scan, Scan, SORT_THREADS, 1) {
+    __shared__ u32 sums[2][SORT_THREADS];
+    const u32 share = (args.count + SORT_THREADS - 1) / SORT_THREADS;
+    const u32 begin = min(threadIdx.x * share, args.count), end = min(begin + share, args.count);
+    u32 own_sum = 0;
+    for (u32 i = begin; i < end; i++) own_sum += args.numbers[i];
+    u32 sum = own_sum;
+    for (u32 distance = 1, side = 0; distance < SORT_THREADS; distance *= 2, side ^= 1) {
+        sums[side][threadIdx.x] = sum;
+        __syncthreads();
+        if (threadIdx.x >= distance) sum += sums[side][threadIdx.x - distance];
+    }
+    for (u32 i = begin, next = sum - own_sum; i < end; i++) {
+        const u32 number = args.numbers[i];
+        args.numbers[i] = next;
+        next += number;
+    }
+}

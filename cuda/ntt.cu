@@ -5,37 +5,40 @@
 constexpr u32 TILE_BITS = 10;
 constexpr u32 NTT_THREADS = 1 << (TILE_BITS - 2);
 
-// A table whose entry k is high[k >> low_bits] * low[k mod 2^low_bits].
+// A table whose entry k is high[k >> low_bits] * low[k mod 2^low_bits], or low[k] if `high` is null.
 struct SplitTable {
     const Fr *low, *high;
     u64 low_bits;
 
-    INLINE Fr operator[](u32 k) const { return high[k >> low_bits] * low[k & ((1 << low_bits) - 1)]; }
+    INLINE Fr operator[](u32 k) const { return high ? high[k >> low_bits] * low[k & ((1 << low_bits) - 1)] : low[k]; }
 };
 
-// One pass does `stages` stages: those on the index bits from `low_bit` up.
+// One pass does `stages` stages: those on the index bits from `low_bit` up. `source` may be `target`.
 struct NttPass {
-    Fr *data;
+    const Fr *source;
+    Fr *target;
     SplitTable twiddles;
-    u32 low_bit, stages, tile_bits;
+    // The twiddles once more, as far as the pass's top `stored_stages` stages use them.
+    const StoredFactor *stored;
+    // Only in DIT. Unless null, each result is multiplied by the factor at its negated index, and gets its addend.
+    const Fr *factors, *addends;
+    // Only in DIT: whether each coefficient is first multiplied by its degree, over the domain's size.
+    u32 differentiates;
+    u32 stored_stages, low_bit, stages, tile_bits, domain_size;
 };
 
 // A block's elements in shared memory. Each is stored as two 16-byte halves at a swizzled index, so that
 // eight neighbouring threads have no bank conflict in any step.
 struct Tile {
-    struct alignas(16) Half {
-        u32 limb[4];
-    };
-    Half halves[2][1 << TILE_BITS];
+    Quad halves[2][1 << TILE_BITS];
 
     // The swizzle. It is linear: place(a ^ b) = place(a) ^ place(b).
     static INLINE u32 place(u32 i) { return i ^ ((i >> 3 & 1) * 2) ^ ((i >> 4 & 1) * 5); }
 
-    INLINE Fr get(u32 place) const {
-        const Half low = halves[0][place], high = halves[1][place];
-        return {{low.limb[0], low.limb[1], low.limb[2], low.limb[3], high.limb[0], high.limb[1], high.limb[2],
-                 high.limb[3]}};
-    }
+    // place(1 << bit), in fewer instructions.
+    static INLINE u32 place_of_bit(u32 bit) { return 1 << bit ^ (u64(0x52000) >> 4 * bit & 7); }
+
+    INLINE Fr get(u32 place) const { return Fr::from(halves[0][place], halves[1][place]); }
 
     INLINE void set(u32 place, const Fr &x) {
         halves[0][place] = {{x.limb[0], x.limb[1], x.limb[2], x.limb[3]}};
@@ -43,14 +46,34 @@ struct Tile {
     }
 };
 
-// The butterflies between the two halves of x[0..2 HALF), which share a twiddle.
-template <bool DIF, int HALF, class Table> INLINE void butterflies(Fr *x, const Table &twiddles, u32 twiddle) {
+// The twiddles of a tile's top stages, each of which serves many butterflies. Stage s has those from 2^s on.
+struct TileFactors {
+    static constexpr u32 STAGES = 6, QUADS = sizeof(StoredFactor) / sizeof(Quad);
+    // The spare quad puts neighbouring factors into different banks.
+    struct {
+        StoredFactor factor;
+        Quad spare;
+    } slots[1 << STAGES];
+
+    // `high` is the index bits above the pass's.
+    INLINE void fetch(const NttPass &args, u32 high) {
+        for (u32 i = QUADS + threadIdx.x; i < QUADS << args.stored_stages; i += blockDim.x) {
+            const u32 slot = i / QUADS, twiddle = slot + ((high - 1) << (31 - __clz(slot)));
+            start_copy(reinterpret_cast<Quad *>(slots + slot)[i % QUADS],
+                       reinterpret_cast<const Quad *>(args.stored + twiddle)[i % QUADS]);
+        }
+    }
+
+    INLINE const StoredFactor &operator[](u32 slot) const { return slots[slot].factor; }
+};
+
+// The butterflies between the two halves of x[0..2 HALF), which share twiddle `index` of `table`.
+template <bool DIF, int HALF, class Table> INLINE void butterflies(Fr *x, const Table &table, u32 index, bool is_one) {
     const auto apply_twiddle = [&] {
-        // Twiddle 0 is 1, which the first stages have throughout.
-        if (twiddle == 0) return;
-        const Fr w = twiddles[twiddle];
+        if (is_one) return;
+        const auto &w = table[index];
 #pragma unroll
-        for (int k = HALF; k < 2 * HALF; k++) x[k] = x[k] * w;
+        for (int k = HALF; k < 2 * HALF; k++) x[k] = w * x[k];
     };
     if (DIF) apply_twiddle();
 #pragma unroll
@@ -64,14 +87,15 @@ template <bool DIF, int HALF, class Table> INLINE void butterflies(Fr *x, const 
 // A block owns one tile: every value of the pass's index bits, for a few neighbouring columns, so that it
 // reads whole DRAM sectors. In each step a thread owns the four elements that differ in two of those bits,
 // and does both their stages in registers (radix 4). Between steps, threads exchange elements through `tile`.
-template <bool DIF, class Table> INLINE void ntt_pass(const NttPass &args, const Table &twiddles) {
+template <bool DIF, bool STORED> INLINE void ntt_pass(const NttPass &args) {
     __shared__ Tile tile;
+    __shared__ TileFactors factors;
     const u32 size = 1 << args.tile_bits, column_bits = args.tile_bits - args.stages;
     const u32 group_bits = args.low_bit - column_bits, high = blockIdx.x >> group_bits;
-    Fr *const tile_start =
-        args.data + (high << args.low_bit << args.stages | (blockIdx.x & ((1 << group_bits) - 1)) << column_bits);
+    const u32 start = high << args.low_bit << args.stages | (blockIdx.x & ((1 << group_bits) - 1)) << column_bits;
     const auto offset = [&](u32 i) { return i >> column_bits << args.low_bit | (i & ((1 << column_bits) - 1)); };
 
+    if (STORED) factors.fetch(args, high);
     const u32 steps = (args.stages + 1) / 2;
     for (u32 step = 0; step < steps; step++) {
         // This step does the stages on bits `top` - 1 and `top` - 2 of the index within the tile.
@@ -79,35 +103,50 @@ template <bool DIF, class Table> INLINE void ntt_pass(const NttPass &args, const
         const u32 first = threadIdx.x + (3 * (threadIdx.x >> bit) << bit);
         const u32 twiddle = (high << args.tile_bits | first) >> (bit + 2);
         // In a domain of two, the thread's second pair is a copy of its first.
-        const auto element = [&](u32 k) -> Fr & { return tile_start[offset(first) | offset((k & (size - 1)) << bit)]; };
-        const auto place = [&](u32 k) { return Tile::place(first) ^ Tile::place(k << bit); };
+        const auto index = [&](u32 k) { return start | offset(first) | offset((k & (size - 1)) << bit); };
+        const auto place = [&](u32 k) {
+            return Tile::place(first) ^ (k & 1) * Tile::place_of_bit(bit) ^ (k >> 1) * Tile::place_of_bit(bit + 1);
+        };
         const auto each = [](auto action) { action(0), action(1), action(2), action(3); };
-        if (step > 0) __syncthreads();
-        if (first >= size) continue;
 
         Fr x[4];
-        if (step == 0)
-            each([&](u32 k) { x[k] = element(k); });
-        else
+        if (step == 0) each([&](u32 k) { x[k] = args.source[index(k)]; });
+        if (STORED) finish_copies();
+        if (STORED || step > 0) __syncthreads();
+        if (step > 0)
             each([&](u32 k) { x[k] = tile.get(place(k)); });
-        if (DIF && top > 1) butterflies<DIF, 2>(x, twiddles, twiddle);
-        if (bit >= column_bits) {
-            butterflies<DIF, 1>(x, twiddles, 2 * twiddle);
-            butterflies<DIF, 1>(x + 2, twiddles, 2 * twiddle + (size > 2));
-        }
-        if (!DIF && top > 1) butterflies<DIF, 2>(x, twiddles, twiddle);
-        if (step + 1 == steps)
-            each([&](u32 k) { element(k) = x[k]; });
+        else if (!DIF && args.differentiates)
+            each([&](u32 k) { x[k] = x[k].times_fraction(__brev(index(k))); });
+
+        // Twiddle 0 is 1, which the first stages have throughout.
+        const auto two_stages = [&](const auto &table, u32 slot) {
+            if (DIF && top > 1) butterflies<DIF, 2>(x, table, slot, twiddle == 0);
+            if (bit >= column_bits) {
+                butterflies<DIF, 1>(x, table, 2 * slot, twiddle == 0);
+                butterflies<DIF, 1>(x + 2, table, 2 * slot + 1, size == 2);
+            }
+            if (!DIF && top > 1) butterflies<DIF, 2>(x, table, slot, twiddle == 0);
+        };
+        if (STORED && args.tile_bits - top + 2 <= args.stored_stages)
+            two_stages(factors, (size | first) >> top);
         else
+            two_stages(STORED ? SplitTable{args.twiddles.low} : args.twiddles, twiddle);
+        if (step + 1 < steps) {
             each([&](u32 k) { tile.set(place(k), x[k]); });
+        } else {
+            if (!DIF && args.factors) each([&](u32 k) { x[k] = x[k] * args.factors[-index(k) & (args.domain_size - 1)]; });
+            if (!DIF && args.addends) each([&](u32 k) { x[k] = x[k] + Fr(args.addends[index(k)]); });
+            each([&](u32 k) { args.target[index(k)] = x[k]; });
+        }
     }
 }
 
-KERNEL(ntt_dif, NttPass, NTT_THREADS, 4) { ntt_pass<true>(args, args.twiddles.low); }
-KERNEL(ntt_dit, NttPass, NTT_THREADS, 4) { ntt_pass<false>(args, args.twiddles.low); }
-// These are for small cards, whose shared memory holds three blocks at most.
-KERNEL(ntt_dif_split, NttPass, NTT_THREADS, 3) { ntt_pass<true>(args, args.twiddles); }
-KERNEL(ntt_dit_split, NttPass, NTT_THREADS, 3) { ntt_pass<false>(args, args.twiddles); }
+// These are for cards whose shared memory has room for the stored factors, and take a whole table.
+KERNEL(ntt_dif_stored, NttPass, NTT_THREADS, 4) { ntt_pass<true, true>(args); }
+KERNEL(ntt_dit_stored, NttPass, NTT_THREADS, 4) { ntt_pass<false, true>(args); }
+// The others' shared memory holds three blocks at most.
+KERNEL(ntt_dif, NttPass, NTT_THREADS, 3) { ntt_pass<true, false>(args); }
+KERNEL(ntt_dit, NttPass, NTT_THREADS, 3) { ntt_pass<false, false>(args); }
 
 // In the pointwise kernels a thread owns one element of x, so a warp's accesses are coalesced.
 struct Pointwise {
@@ -122,6 +161,11 @@ KERNEL(expand_table, Pointwise, 256, 1) {
     if (const u32 k = thread_index(); k < args.count) args.x[k] = args.table[k];
 }
 
+KERNEL(store_factors, Pointwise, 256, 1) {
+    StoredFactor *const stored = reinterpret_cast<StoredFactor *>(args.x);
+    if (const u32 k = thread_index(); k < args.count) stored[k] = StoredFactor::of(args.table[k]);
+}
+
 KERNEL(move_to_coset, Pointwise, 256, 1) {
     if (const u32 k = thread_index(); k < args.count) args.x[k] = args.x[k] * (k == 0 ? args.constant : args.table[k]);
 }
@@ -134,11 +178,6 @@ KERNEL(finish_quotient, Pointwise, 256, 1) {
     if (const u32 k = thread_index(); k < args.count) args.x[k] = args.x[k] * args.table[k] - args.y[k] * args.constant;
 }
 
-// Multiplies each coefficient by the element whose Montgomery form is its degree. x is in bit-reversed order.
-KERNEL(differentiate, Pointwise, 256, 1) {
-    if (const u32 k = thread_index(); k < args.count) args.x[k] = args.x[k] * Fr{{u32(u64(__brev(k)) * args.count >> 32)}};
-}
-
-KERNEL(scaled_sum, Pointwise, 256, 1) {
-    if (const u32 k = thread_index(); k < args.count) args.x[k] = (args.x[k] + args.y[k]) * args.constant;
+KERNEL(add, Pointwise, 256, 1) {
+    if (const u32 k = thread_index(); k < args.count) args.x[k] = args.x[k] + Fr(args.y[k]);
 }

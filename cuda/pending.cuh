@@ -3,38 +3,51 @@
 
 #include "curve.cuh"
 
-// A pending addition stores x1, y1, its denominator x2 - x1, and in DY the difference y2 - y1 times the product
-// of the earlier denominators. So the second point is gathered only once. A finished sum stays in X1 and Y1.
-//
-// Thirty-two ranks are interleaved 16 bytes at a time, so that a warp's accesses are fully coalesced.
-template <class F> struct Pending {
-    enum Part { X1, Y1, DX, DY };
-    struct alignas(16) Quad {
-        u32 limb[4];
-    };
+// An element whose quads lie STRIDE apart. Those of neighbouring threads fill the gaps, so that a warp's
+// accesses are coalesced.
+template <class F, u32 STRIDE> struct Strided {
     static constexpr u32 QUADS = sizeof(F) / sizeof(Quad);
-    Quad *quads;
+    Quad *first;
 
-    INLINE F get(u32 rank, Part part) const {
+    INLINE F get() const {
         Quad parts[QUADS];
 #pragma unroll
-        for (u32 i = 0; i < QUADS; i++) parts[i] = first(rank, part)[32 * i];
+        for (u32 i = 0; i < QUADS; i++) parts[i] = first[STRIDE * i];
         F x;
         __builtin_memcpy(&x, parts, sizeof x);
         return x;
     }
 
-    INLINE void set(u32 rank, Part part, const F &x) const {
+    INLINE void set(const F &x) const {
         Quad parts[QUADS];
         __builtin_memcpy(parts, &x, sizeof x);
 #pragma unroll
-        for (u32 i = 0; i < QUADS; i++) first(rank, part)[32 * i] = parts[i];
+        for (u32 i = 0; i < QUADS; i++) first[STRIDE * i] = parts[i];
     }
 
-    INLINE Affine<F> sum(u32 rank) const { return {get(rank, X1), get(rank, Y1)}; }
-
-  private:
-    INLINE Quad *first(u32 rank, Part part) const {
-        return quads + (u64(rank / 32) * 4 + part) * 32 * QUADS + rank % 32;
+    // Starts to fill this element, in shared memory, from one in global memory.
+    template <u32 OTHER> INLINE void fetch(Strided<F, OTHER> source) const {
+#pragma unroll
+        for (u32 i = 0; i < QUADS; i++) start_copy(first[STRIDE * i], source.first[OTHER * i]);
     }
+
+    INLINE void fetch(const F &source) const {
+        fetch(Strided<F, 1>{reinterpret_cast<Quad *>(const_cast<F *>(&source))});
+    }
+};
+
+// A pending addition stores x1, y1, its denominator x2 - x1, and in DY the difference y2 - y1 times the product
+// of the earlier denominators. So the second point is gathered only once. A finished sum stays in X1 and Y1.
+// X2 and Y2 are the point that the next addition takes.
+enum Part { X1, Y1, DX, DY, X2, Y2 };
+
+// The first four parts of every rank, with thirty-two ranks interleaved.
+template <class F> struct Pending {
+    Quad *quads;
+
+    INLINE Strided<F, 32> operator()(u32 rank, Part part) const {
+        return {quads + (u64(rank / 32) * 4 + part) * 32 * Strided<F, 32>::QUADS + rank % 32};
+    }
+
+    INLINE Affine<F> sum(u32 rank) const { return {(*this)(rank, X1).get(), (*this)(rank, Y1).get()}; }
 };

@@ -13,6 +13,19 @@ struct VariableSet {
     INLINE u32 position(u32 variable) const {
         return ranks[variable / 64] + __popcll(words[variable / 64] & ((u64(1) << variable % 64) - 1));
     }
+
+    // The member at `position`, by binary search in the set's `count` words and then in one word's bits.
+    INLINE u32 member(u32 position, u32 count) const {
+        u32 word = 0, bit = 0;
+        for (; count > 1; count -= count / 2)
+            if (ranks[word + count / 2] <= position) word += count / 2;
+        const u64 members = words[word];
+        const u32 before = position - ranks[word];
+#pragma unroll
+        for (u32 step = 32; step > 0; step /= 2)
+            if (__popcll(members << (64 - bit - step)) <= before) bit += step;
+        return 64 * word + bit;
+    }
 };
 
 struct Witness {

@@ -22,6 +22,10 @@ using std::max;
 using std::min;
 
 inline void prefetch(const void *) {}
+template <class T> void start_copy(T &shared, const T &global) { shared = global; }
+inline void finish_copies() {}
+template <class T> T reread(const T &shared) { return shared; }
+inline uint32_t __clz(uint32_t x) { return __builtin_clz(x); }
 inline uint32_t __popcll(uint64_t x) { return __builtin_popcountll(x); }
 
 inline uint32_t __brev(uint32_t x) {

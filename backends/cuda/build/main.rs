@@ -9,8 +9,9 @@ use std::process::Command;
 
 /// Machine code is built for each of these.
 const ARCHITECTURES: &str = "75,80,86,89,90,100,120";
-/// All of it is built from one PTX, from which the driver also builds for newer cards.
-const PTX_ARCHITECTURE: u32 = 75;
+/// The first with asynchronous copies. It and all later ones are built from one PTX, from which the
+/// driver also builds for newer cards.
+const PTX_ARCHITECTURE: u32 = 80;
 
 fn main() {
     println!("cargo::rerun-if-changed=../../cuda");
@@ -35,11 +36,14 @@ fn main() {
     if env::var_os("CLIPPY_ARGS").is_some() {
         return std::fs::write(fatbin, []).expect("cannot write to OUT_DIR");
     }
-    let ptx = architectures.iter().fold(PTX_ARCHITECTURE, |oldest, &number| oldest.min(number));
+    let (older, newer) = names.split_at(architectures.range(..PTX_ARCHITECTURE).count());
+    let ptx = format!("compute_{PTX_ARCHITECTURE}");
+    let own_ptx = |name: &String| format!("-gencode=arch={},code={name}", name.replace("sm", "compute"));
     let report = run(Command::new(&nvcc)
         .args(["--fatbin", "-std=c++17", "-O3", "--threads=0", "--Werror=all-warnings"])
         .args(["--resource-usage", "-Xfatbin=-compress-all"])
-        .arg(format!("-gencode=arch=compute_{ptx},code=[{},compute_{ptx}]", names.join(",")))
+        .args(older.iter().map(own_ptx))
+        .arg(format!("-gencode=arch={ptx},code=[{}]", [newer, &[ptx.clone()]].concat().join(",")))
         .args(["../../cuda/module.cu", "-o"])
         .arg(fatbin));
 

@@ -7,14 +7,15 @@ use std::collections::BTreeSet;
 
 /// The most bytes that a kernel's code may spill, unless it is listed in [`SPILLS`].
 const USUAL_SPILL: u32 = 64;
-/// The kernels whose names contain these work in G2 or on tables, and cannot fit their registers.
-const SPILLS: [(&str, u32); 3] = [("_g2", 1024), ("butterflies", 1024), ("fixed_base", 512)];
+/// The kernels whose names contain these cannot fit their registers, or are faster with more blocks.
+const SPILLS: [(&str, u32); 4] =
+    [("_g2", 1024), ("butterflies", 1024), ("fixed_base", 512), ("_stored", 192)];
 /// The blocks of a kernel that a multiprocessor's shared memory must hold. With one, nothing would
 /// run while it waits at a barrier.
 const MIN_BLOCKS: u32 = 2;
-/// This one has a single block, of half the threads that Turing holds. Less shared memory would cost
-/// it on every other card.
-const SINGLE_BLOCK: (&str, u32) = ("fill_bins", 75);
+/// These may have one. The first two are fastest with all the registers for one large tile, and a
+/// card with little shared memory runs the others only if an option says so.
+const SINGLE_BLOCK: [&str; 4] = ["fill_bins", "sort_bins", "add_affine", "_stored"];
 
 #[derive(Default)]
 pub(crate) struct Usage {
@@ -63,8 +64,8 @@ pub(crate) fn problems(usage: &[Usage], architectures: &BTreeSet<u32>) -> Vec<St
         .map(|number| format!("ptxas has not reported on sm_{number}"));
     let excess = usage.iter().flat_map(|usage| {
         let listed = SPILLS.iter().find(|(name, _)| usage.kernel.contains(name));
-        let blocks =
-            if (&*usage.kernel, usage.architecture) == SINGLE_BLOCK { 1 } else { MIN_BLOCKS };
+        let is_single = SINGLE_BLOCK.iter().any(|name| usage.kernel.contains(name));
+        let blocks = if is_single { 1 } else { MIN_BLOCKS };
         let limits = [
             ("spilled", usage.spilled_bytes, listed.map_or(USUAL_SPILL, |(_, bytes)| *bytes)),
             ("shared", usage.shared_bytes, shared_memory(usage.architecture) / blocks),

@@ -9,7 +9,7 @@ use proofbay_plugin_api::{Call, FixedBase, G1, Priority, Result, Scalar};
 use crate::Cuda;
 use crate::arena::Arena;
 use crate::msm::{Msm, MsmConfig};
-use crate::quotient::{NttTables, Twiddles};
+use crate::quotient::NttTables;
 use crate::tables::Loader;
 use crate::uploader::Uploader;
 
@@ -37,7 +37,7 @@ impl Card {
         let uploader = Uploader::Cached(loader.upload(points)?);
         let scalars = loader.upload(scalars)?;
         let workspace =
-            loader.arena.alloc(config.workspace_bytes::<G1>(points.len(), points.len())[1])?;
+            loader.arena.alloc(config.workspace_bytes::<G1>(points.len())[1])?;
         self.0.streams.run_setup(|stream| {
             let msm = Msm {
                 stream: &stream.compute,
@@ -63,7 +63,7 @@ impl Card {
 
     /// Transforms `values` into bit-reversed order, and then times `repeats` more transforms.
     pub fn ntt(&self, values: &mut [Scalar], repeats: usize) -> Result<Vec<Duration>> {
-        let ntt = NttTables::load(Loader::new(&self.0), values.len(), Twiddles::Whole)?;
+        let ntt = NttTables::load(Loader::new(&self.0), values.len(), self.0.profile.twiddles)?;
         let mut loader = Loader::new(&self.0);
         let data = loader.upload(values)?;
         self.0.streams.run_setup(|stream| {

@@ -68,19 +68,30 @@ pub(crate) struct Evaluate {
     pub(crate) output: Output,
 }
 
-pub(crate) const EVALUATE: Kernel<Evaluate> = Kernel::new("evaluate", 128);
+pub(crate) const EVALUATE_THREADS: usize = 128;
+pub(crate) const EVALUATE: Kernel<Evaluate> = Kernel::new("evaluate", EVALUATE_THREADS as u32);
 
 // ntt.cu
 
 pub(crate) const TILE_BITS: u32 = 10;
+pub(crate) const STORED_STAGES: u32 = 6;
+
+pub(crate) type StoredFactor = [Scalar; 4];
 
 #[repr(C)]
 pub(crate) struct NttPass {
-    pub(crate) data: Ptr<Scalar>,
+    pub(crate) source: Ptr<Scalar>,
+    pub(crate) target: Ptr<Scalar>,
     pub(crate) twiddles: SplitTable,
+    pub(crate) stored: Ptr<StoredFactor>,
+    pub(crate) factors: Ptr<Scalar>,
+    pub(crate) addends: Ptr<Scalar>,
+    pub(crate) differentiates: u32,
+    pub(crate) stored_stages: u32,
     pub(crate) low_bit: u32,
     pub(crate) stages: u32,
     pub(crate) tile_bits: u32,
+    pub(crate) domain_size: u32,
 }
 
 #[repr(C)]
@@ -100,17 +111,17 @@ pub(crate) struct Pointwise {
     pub(crate) count: u32,
 }
 
-// Each for twiddles that are all in the low table, and for any.
+// Each without stored factors, and with them.
 pub(crate) const NTT_DIF: [Kernel<NttPass>; 2] =
-    [Kernel::new("ntt_dif", 256), Kernel::new("ntt_dif_split", 256)];
+    [Kernel::new("ntt_dif", 256), Kernel::new("ntt_dif_stored", 256)];
 pub(crate) const NTT_DIT: [Kernel<NttPass>; 2] =
-    [Kernel::new("ntt_dit", 256), Kernel::new("ntt_dit_split", 256)];
+    [Kernel::new("ntt_dit", 256), Kernel::new("ntt_dit_stored", 256)];
 pub(crate) const EXPAND_TABLE: Kernel<Pointwise> = Kernel::new("expand_table", 256);
+pub(crate) const STORE_FACTORS: Kernel<Pointwise> = Kernel::new("store_factors", 256);
 pub(crate) const MOVE_TO_COSET: Kernel<Pointwise> = Kernel::new("move_to_coset", 256);
 pub(crate) const MULTIPLY: Kernel<Pointwise> = Kernel::new("multiply", 256);
 pub(crate) const FINISH_QUOTIENT: Kernel<Pointwise> = Kernel::new("finish_quotient", 256);
-pub(crate) const DIFFERENTIATE: Kernel<Pointwise> = Kernel::new("differentiate", 256);
-pub(crate) const SCALED_SUM: Kernel<Pointwise> = Kernel::new("scaled_sum", 256);
+pub(crate) const ADD: Kernel<Pointwise> = Kernel::new("add", 256);
 
 // msm.cuh and msm_digits.cu
 
@@ -119,27 +130,34 @@ pub(crate) type Piece = [u32; 3];
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub(crate) struct Digits {
+pub(crate) struct Chunk {
     pub(crate) digits: Ptr<u32>,
     pub(crate) points: Ptr<u32>,
+    pub(crate) counts: Ptr<u32>,
     pub(crate) windows: Windows,
+    pub(crate) capacity: u32,
+}
+
+#[repr(C)]
+pub(crate) struct Append {
+    pub(crate) chunk: Chunk,
+    pub(crate) sum: u32,
+    pub(crate) first: u32,
     pub(crate) count: u32,
 }
 
 #[repr(C)]
 pub(crate) struct QuotientDigits {
-    pub(crate) chunk: Digits,
+    pub(crate) append: Append,
     pub(crate) quotient: Ptr<Scalar>,
-    pub(crate) first: u32,
     pub(crate) reversed_bits: u32,
 }
 
 #[repr(C)]
 pub(crate) struct WitnessDigits {
-    pub(crate) chunk: Digits,
+    pub(crate) append: Append,
     pub(crate) witness: Witness,
     pub(crate) query: VariableSet,
-    pub(crate) first_word: u32,
     pub(crate) words: u32,
 }
 
@@ -147,11 +165,9 @@ pub(crate) const MAX_GROUP: usize = 16;
 
 #[repr(C)]
 pub(crate) struct PatternDigits {
-    pub(crate) chunk: Digits,
+    pub(crate) append: Append,
     pub(crate) ones: [Ptr<u64>; MAX_GROUP],
     pub(crate) query: VariableSet,
-    pub(crate) first_word: u32,
-    pub(crate) words: u32,
     pub(crate) witnesses: u32,
 }
 
@@ -175,15 +191,14 @@ pub(crate) const SPLIT_ONES: Kernel<Ones> = Kernel::new("split_ones", 256);
 // msm_sort.cu
 
 const SORT_THREADS: u32 = 512;
-pub(crate) const SORTED_PER_THREAD: usize = 16;
-pub(crate) const MAX_KEYS: usize = 4096;
+pub(crate) const SORTED_PER_THREAD: usize = 19;
+pub(crate) const MAX_KEYS: usize = 2048;
 
 pub(crate) type Binned = [u32; 2];
 
 #[repr(C)]
 pub(crate) struct Sort {
-    pub(crate) digits: Ptr<u32>,
-    pub(crate) points: Ptr<u32>,
+    pub(crate) chunk: Chunk,
     pub(crate) bins: Ptr<u32>,
     pub(crate) binned: Ptr<Binned>,
     pub(crate) entries: Ptr<u32>,
@@ -192,8 +207,6 @@ pub(crate) struct Sort {
     pub(crate) piece_count: Ptr<u32>,
     pub(crate) sizes: Ptr<u32>,
     pub(crate) order: Ptr<u32>,
-    pub(crate) windows: Windows,
-    pub(crate) count: u32,
     pub(crate) bin_bits: u32,
     pub(crate) buckets: u32,
     pub(crate) slots: u32,
@@ -244,6 +257,13 @@ pub(crate) struct Round<P: Curve> {
     pub(crate) number: u32,
 }
 
+#[repr(C)]
+pub(crate) struct Invert<P: Curve> {
+    pub(crate) products: Ptr<P::Field>,
+    pub(crate) count: u32,
+}
+
+pub(crate) const INVERTED_TOGETHER: usize = 4;
 pub(crate) const TRANSPOSE: Kernel<Transpose> = Kernel::new("transpose", 256);
 
 // curve.cuh, msm_sum.cu and fixed_base.cu
@@ -330,6 +350,7 @@ pub(crate) struct FixedBase<P> {
 pub(crate) trait Kernels: Curve {
     const ACCUMULATE: Kernel<Accumulate<Self>>;
     const ADD_AFFINE: Kernel<Round<Self>>;
+    const INVERT: Kernel<Invert<Self>>;
     /// 0 for G1, and 1 for G2.
     const INDEX: usize;
     const MERGE: Kernel<Merge<Self>>;
@@ -344,7 +365,8 @@ macro_rules! kernels {
             const ACCUMULATE: Kernel<Accumulate<Self>> =
                 Kernel::new(concat!("accumulate", $suffix), 128);
             const ADD_AFFINE: Kernel<Round<Self>> =
-                Kernel::new(concat!("add_affine", $suffix), 128);
+                Kernel::new(concat!("add_affine", $suffix), 128 >> $index);
+            const INVERT: Kernel<Invert<Self>> = Kernel::new(concat!("invert", $suffix), 128);
             const INDEX: usize = $index;
             const MERGE: Kernel<Merge<Self>> = Kernel::new(concat!("merge", $suffix), 128);
             const REDUCE: Kernel<Reduce<Self>> = Kernel::new(concat!("reduce", $suffix), 128);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use proofbay_plugin_api::{Circuit, Instance, Result, Scalar, Template, Term};
 
 use crate::driver::{Grid, Ptr, Span};
-use crate::kernels::{EVALUATE, Evaluate, Output};
+use crate::kernels::{EVALUATE, EVALUATE_THREADS, Evaluate, Output};
 use crate::priority_stream::PriorityStream;
 use crate::tables::Loader;
 use crate::witness::DeviceWitness;
@@ -70,7 +70,11 @@ impl Matrices {
             }
             let shape = *circuit.template(&run[0]);
             let long = self.long[run[0].template as usize];
-            for (list, count) in [(long.ptr, long.len), (Ptr::NULL, 3 * shape.rows as usize)] {
+            let rows = shape.rows as usize;
+            let blocks = 3 * rows.div_ceil(EVALUATE_THREADS);
+            for (list, count, threads) in
+                [(long.ptr, long.len, long.len), (Ptr::NULL, 3 * rows, blocks * EVALUATE_THREADS)]
+            {
                 let args = Evaluate {
                     witness: witness.device,
                     slab: slab.ptr.offset(-(values.start as isize)),
@@ -91,7 +95,7 @@ impl Matrices {
                 };
                 stream.compute.launch(
                     EVALUATE,
-                    Grid::Rows { threads: count, rows: run.len() },
+                    Grid::Rows { threads, rows: run.len() },
                     &args,
                 )?;
             }
@@ -122,11 +126,11 @@ fn next_run<'a>(
     (&instances[..=others.count()], values)
 }
 
-/// The indices of a template's long combinations, longest first.
+/// The indices of a template's long combinations, matrix by matrix and longest first.
 fn long_combinations(circuit: &Circuit<'_>, template: &Template) -> Vec<u32> {
     let offsets = &circuit.offsets[3 * template.first_stored_row as usize..];
     let length = |&k: &u32| offsets[k as usize + 1] - offsets[k as usize];
     let mut long: Vec<_> = (0..3 * template.rows).filter(|k| length(k) > MAX_SHORT_TERMS).collect();
-    long.sort_by_key(|k| std::cmp::Reverse(length(k)));
+    long.sort_by_key(|k| (k % 3, std::cmp::Reverse(length(k))));
     long
 }

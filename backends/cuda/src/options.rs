@@ -3,6 +3,7 @@
 use proofbay_plugin_api::{OptionSpec, Result};
 
 use crate::msm::WINDOW_BITS;
+use crate::quotient::Twiddles;
 
 pub(crate) struct Options {
     pub(crate) presize: bool,
@@ -13,6 +14,8 @@ pub(crate) struct Options {
     /// The most scalars that are sorted together.
     pub(crate) chunk: usize,
     pub(crate) additions: Additions,
+    /// `None` leaves it to the card's properties and memory.
+    pub(crate) twiddles: Option<Twiddles>,
     pub(crate) memory_limit: Option<u64>,
 }
 
@@ -49,6 +52,12 @@ const PINNINGS: &[(&str, Pinning)] =
     &[("pool", Pinning::Pool), ("per-proof", Pinning::PerProof), ("off", Pinning::Off)];
 const ADDITIONS: &[(&str, Additions)] =
     &[("auto", Additions::Auto), ("affine", Additions::Affine), ("xyzz", Additions::Xyzz)];
+const TWIDDLES: &[(&str, Option<Twiddles>)] = &[
+    ("auto", None),
+    ("stored", Some(Twiddles::Stored)),
+    ("whole", Some(Twiddles::Whole)),
+    ("split", Some(Twiddles::Split)),
+];
 
 impl Options {
     pub(crate) fn specs() -> Vec<OptionSpec> {
@@ -88,6 +97,11 @@ impl Options {
                 ADDITIONS,
                 "Whether MSMs add in affine batches, which take less arithmetic and more bandwidth, or in XYZZ coordinates.",
             ),
+            switch(
+                "twiddles",
+                TWIDDLES,
+                "Whether the NTT's twiddles are in a whole table with shifted copies, in that table alone, or in two short ones. A card that is short of memory has the last.",
+            ),
             OptionSpec::new(
                 "memory_limit",
                 "auto",
@@ -108,6 +122,7 @@ impl Options {
             b_g2: choice(options, "b_g2", PLACEMENTS)?,
             pinning: choice(options, "pinning", PINNINGS)?,
             additions: choice(options, "additions", ADDITIONS)?,
+            twiddles: choice(options, "twiddles", TWIDDLES)?,
             memory_limit: options.parse(
                 "memory_limit",
                 "auto, or a size such as 16GiB",

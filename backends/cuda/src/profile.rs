@@ -3,8 +3,9 @@
 use proofbay_plugin_api::Result;
 
 use crate::driver::{CONTEXT_BYTES, DRIVER_BYTES, Gpu};
-use crate::kernels::Kernels;
+use crate::kernels::{Kernels, NTT_DIF};
 use crate::options::Options;
+use crate::quotient::Twiddles;
 use proofbay_plugin_api::{G1, G2};
 
 pub(crate) struct Profile {
@@ -13,13 +14,16 @@ pub(crate) struct Profile {
     pub(crate) affine_threads: [usize; 2],
     /// Whether the memory bus has 2,048 bits or more, as HBM does. Affine additions need that bandwidth.
     pub(crate) has_wide_bus: bool,
+    /// The form for a key that has the memory for it.
+    pub(crate) twiddles: Twiddles,
 }
 
 impl Profile {
     pub(crate) fn of(gpu: &Gpu, options: Options) -> Result<Self> {
         let affine_threads =
             [gpu.resident_threads(G1::ADD_AFFINE)?, gpu.resident_threads(G2::ADD_AFFINE)?];
-        Ok(Self { options, affine_threads, has_wide_bus: gpu.bus_bits()? >= 2048 })
+        let [plain, stored] = NTT_DIF.map(|kernel| gpu.resident_threads(kernel));
+        Ok(Self::new(options, affine_threads, gpu.bus_bits()? >= 2048, stored? >= plain?))
     }
 
     /// A usual card of `memory_bytes`, and how many of those keys can have. Only the workspace for
@@ -28,6 +32,13 @@ impl Profile {
         let usable = memory_bytes.saturating_sub(CONTEXT_BYTES + DRIVER_BYTES);
         let usable = usable.min(options.memory_limit.unwrap_or(u64::MAX));
         let affine_threads = [512, 256].map(|threads| 100 * threads);
-        (Self { options, affine_threads, has_wide_bus: memory_bytes > 64 << 30 }, usable as usize)
+        let is_large = memory_bytes > 64 << 30;
+        (Self::new(options, affine_threads, is_large, is_large), usable as usize)
+    }
+
+    /// Stored factors pay only if their shared memory costs the NTT none of its blocks.
+    fn new(options: Options, affine_threads: [usize; 2], has_wide_bus: bool, factors_fit: bool) -> Self {
+        let twiddles = if factors_fit { Twiddles::Stored } else { Twiddles::Whole };
+        Self { twiddles: options.twiddles.unwrap_or(twiddles), options, affine_threads, has_wide_bus }
     }
 }

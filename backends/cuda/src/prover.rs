@@ -16,6 +16,7 @@ use crate::key::{A, B, H, L, LoadedKey};
 use crate::msm::{Msm, MsmConfig};
 use crate::options::G2Placement;
 use crate::priority_stream::PriorityStream;
+use crate::queue::StreamQueue;
 use crate::uploader::Uploader;
 use crate::witness::{DeviceWitness, scalar_bytes, shared_variables};
 
@@ -73,32 +74,36 @@ pub(crate) fn prove(
 }
 
 impl Prover<'_, '_> {
-    /// The sums of as many of the first `witnesses` as fit the workspace together. The stream is
-    /// released before each quotient of a group, so that a more urgent call can run in between.
+    /// The sums of as many of the first `witnesses` as fit the workspace together. They stay on the
+    /// card for their quotients if there is room, and until another call wants the stream.
     fn next_group(&self, witnesses: &[Witness<'_>]) -> Result<Vec<Sums>> {
         let all = self.key.host.circuit.variables;
-        let (mut sums, has_quotient) = self.with_stream(|stream| {
+        let mut finished = 0;
+        let mut sums = self.with_stream(|stream| {
             let mut arena = stream.arena();
-            let mut bytes = 0;
-            let spare = stream.capacity() - self.key.lease.requirements.min_for_sums;
-            let fitting = witnesses.iter().take(MAX_GROUP).take_while(|witness| {
-                bytes += DeviceWitness::bytes(witness, all);
-                bytes <= spare / 4
-            });
-            let group = &witnesses[..fitting.count().max(1)];
-            // A lone witness stays on the card for its quotient, if it can.
-            let stays = group.len() == 1 && self.variables_beside_columns(stream, &group[0]) == all;
-            let (mut sums, quotient) =
-                self.with_uploaded(stream, &mut arena, group, all, |arena, group| {
-                    let sums = self.witness_sums(stream, arena, group)?;
-                    Ok((sums, stays.then(|| self.quotient(stream, arena, &group[0])).transpose()?))
-                })?;
-            if let Some(quotient) = quotient {
-                sums[0].c += self.quotient_sum(stream, arena, quotient)?;
+            let (group, stays) = self.fitting_group(stream, witnesses);
+            let mut sums = Vec::new();
+            // The last quotient outlives the witnesses, so that its MSM has their memory.
+            let last = self.with_uploaded(stream, &mut arena, group, all, |arena, group| {
+                sums = self.witness_sums(stream, arena, group)?;
+                while stays && (group.len() == 1 || !self.queue().is_wanted()) {
+                    if finished + 1 == group.len() {
+                        return self.quotient(stream, arena, &group[finished]).map(Some);
+                    }
+                    let mut arena = arena.scope();
+                    let quotient = self.quotient(stream, &mut arena, &group[finished])?;
+                    sums[finished].c += self.quotient_sum(stream, arena, quotient)?;
+                    finished += 1;
+                }
+                Ok(None)
+            })?;
+            if let Some(quotient) = last {
+                sums[finished].c += self.quotient_sum(stream, arena, quotient)?;
+                finished += 1;
             }
-            Ok((sums, stays))
+            Ok(sums)
         })?;
-        for (sums, witness) in sums.iter_mut().zip(witnesses).filter(|_| !has_quotient) {
+        for (sums, witness) in sums.iter_mut().zip(witnesses).skip(finished) {
             sums.c += self.with_stream(|stream| {
                 let mut arena = stream.arena();
                 let variables = self.variables_beside_columns(stream, witness);
@@ -115,6 +120,26 @@ impl Prover<'_, '_> {
         Ok(sums)
     }
 
+    /// The first `witnesses` that fit the workspace together, and whether they leave room for a quotient.
+    fn fitting_group<'w>(
+        &self,
+        stream: &PriorityStream,
+        witnesses: &'w [Witness<'w>],
+    ) -> (&'w [Witness<'w>], bool) {
+        let all = self.key.host.circuit.variables;
+        let requirements = &self.key.lease.requirements;
+        let bytes = |count: usize| -> usize {
+            witnesses[..count].iter().map(|witness| DeviceWitness::bytes(witness, all)).sum()
+        };
+        let spare = stream.capacity() - requirements.min_for_sums;
+        match (2..=witnesses.len().min(MAX_GROUP)).rfind(|&count| bytes(count) <= spare / 4) {
+            Some(count) => {
+                (&witnesses[..count], bytes(count) + requirements.for_quotient <= stream.capacity())
+            }
+            None => (&witnesses[..1], self.variables_beside_columns(stream, &witnesses[0]) == all),
+        }
+    }
+
     /// How many variables of `witness` stay on the card beside the NTT's two columns: all, or else
     /// those that the instances share.
     fn variables_beside_columns(&self, stream: &PriorityStream, witness: &Witness<'_>) -> u32 {
@@ -128,6 +153,10 @@ impl Prover<'_, '_> {
             .logger
             .log(Level::DEBUG, "the witness does not fit beside the NTT, and goes in slabs");
         shared_variables(circuit)
+    }
+
+    fn queue(&self) -> &StreamQueue {
+        if self.is_critical { &self.cuda.streams.critical } else { &self.cuda.streams.main }
     }
 
     /// Waits for the call's stream, and runs `work` on it.
@@ -197,23 +226,22 @@ impl Prover<'_, '_> {
             stream,
             &mut arena,
         )?;
-        let slabs = density.split(density.words(), uploader.slab());
+        let slabs = density.split(uploader.slab());
         uploader.for_each(&slabs, Some(self.call), |words, points| {
             let packed = || msm.sums_of_ones(arena.scope(), density, points, group, words);
             let packed = self.call.phase(ones, packed)?;
-            for ((sum, witness), packed) in sums.iter_mut().zip(group).zip(packed) {
-                *sum += packed;
-                *sum += self.call.phase(wide, || {
-                    msm.sum_of_wide(arena.scope(), density, points, witness, words)
-                })?;
+            let values = || msm.sums_of_wide(arena.scope(), density, points, group, words);
+            let values = self.call.phase(wide, values)?;
+            for (sum, (packed, values)) in sums.iter_mut().zip(packed.into_iter().zip(values)) {
+                *sum += packed + values;
             }
             Ok(())
         })?;
         Ok(sums)
     }
 
-    /// The scalars of the H query. If a third column does not fit, Cz is evaluated later, into the
-    /// column that Bz used.
+    /// The scalars of the H query. If a third column does not fit, the matrices are evaluated twice:
+    /// Cz goes into the column that Bz used, or the derivatives are multiplied by Az and Bz in place.
     fn quotient(
         &self,
         stream: &PriorityStream,
@@ -245,16 +273,18 @@ impl Prover<'_, '_> {
             })
         };
 
+        let c =
+            (arena.remaining() >= scalar_bytes(a.len)).then(|| arena.alloc(a.len)).transpose()?;
         if self.key.is_derived {
-            // Evaluating the rows a second time is cheaper than keeping them in two more columns.
             evaluate([Some(a), Some(b), None], Output::NegateAll)?;
+            if let Some(spare) = c {
+                return phase("ntt", &|| ntt.derive(stream, [a, b, spare])).map(|()| a);
+            }
             phase("ntt", &|| ntt.differentiate(stream, a).and(ntt.differentiate(stream, b)))?;
             evaluate([Some(b), Some(a), None], Output::MultiplyInto)?;
             let rows = [a, b].map(|column| column.slice(0..host.circuit.rows as usize));
-            return phase("ntt", &|| ntt.add_derivatives(stream, rows)).map(|()| a);
+            return phase("ntt", &|| ntt.add(stream, rows)).map(|()| a);
         }
-        let c =
-            (arena.remaining() >= scalar_bytes(a.len)).then(|| arena.alloc(a.len)).transpose()?;
         evaluate([Some(a), Some(b), c], Output::NegateC)?;
         match c {
             Some(c) => {

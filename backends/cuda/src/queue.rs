@@ -32,6 +32,11 @@ impl StreamQueue {
         Self { stream: Mutex::new(stream), state: Mutex::default(), changed: Condvar::new() }
     }
 
+    /// Whether any call waits for this stream.
+    pub(crate) fn is_wanted(&self) -> bool {
+        !lock(&self.state).waiting.is_empty()
+    }
+
     /// Waits until no call holds this stream or waits for it, but no longer than `limit`.
     pub(crate) fn wait_until_idle(&self, limit: Duration) {
         drop(self.changed.wait_timeout_while(lock(&self.state), limit, |state| {

@@ -7,14 +7,17 @@ use proofbay_plugin_api::{Result, Scalar};
 use crate::arena::Arena;
 use crate::driver::{Grid, Kernel, Ptr, Span, Stream};
 use crate::kernels::{
-    DIFFERENTIATE, EXPAND_TABLE, FINISH_QUOTIENT, MOVE_TO_COSET, MULTIPLY, NTT_DIF, NTT_DIT,
-    NttPass, Pointwise, SCALED_SUM, SplitTable, TILE_BITS,
+    ADD, EXPAND_TABLE, FINISH_QUOTIENT, MOVE_TO_COSET, MULTIPLY, NTT_DIF, NTT_DIT, NttPass,
+    Pointwise, STORE_FACTORS, STORED_STAGES, SplitTable, StoredFactor, TILE_BITS,
 };
 use crate::tables::Loader;
 
 /// How the twiddles are kept.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Twiddles {
+    /// In a whole table, and the first of them as `cuda/field.cuh`'s stored factors too. Those make
+    /// cheaper products, and take a quarter more memory.
+    Stored,
     /// In one table, of half a column.
     #[default]
     Whole,
@@ -26,6 +29,7 @@ pub(crate) enum Twiddles {
 pub(crate) struct NttTables {
     domain: Domain,
     twiddles: SplitTable,
+    stored: Span<StoredFactor>,
     coset: SplitTable,
     /// `coset`, times the domain's `product_weight`.
     weighted_coset: SplitTable,
@@ -36,13 +40,17 @@ impl NttTables {
     pub(crate) fn load(mut loader: Loader<'_>, size: usize, form: Twiddles) -> Result<Self> {
         let domain = Domain::new(size);
         let factors = &domain.twiddle_factors;
+        let split = split_table(&mut loader, Fr::ONE, factors.split_at(factors.len() * 5 / 8))?;
+        let count = if form == Twiddles::Stored { (size / 2) >> (TILE_BITS - STORED_STAGES) } else { 0 };
+        let stored = loader.arena.alloc::<StoredFactor>(count)?;
+        loader.run(|stream| {
+            let firsts = Span { ptr: stored.cast().ptr, len: stored.len };
+            pointwise(stream, STORE_FACTORS, firsts, Ptr::NULL, split, Fr::ZERO)
+        })?;
         let twiddles = match form {
-            Twiddles::Split => {
-                split_table(&mut loader, Fr::ONE, factors.split_at(factors.len() * 5 / 8))?
-            }
-            Twiddles::Whole => {
+            Twiddles::Split => split,
+            Twiddles::Stored | Twiddles::Whole => {
                 let whole = loader.arena.alloc(size / 2)?;
-                let split = split_table(&mut loader, Fr::ONE, halves(factors))?;
                 loader.run(|stream| {
                     pointwise(stream, EXPAND_TABLE, whole, Ptr::NULL, split, Fr::ZERO)
                 })?;
@@ -52,7 +60,7 @@ impl NttTables {
         let coset = split_table(&mut loader, Fr::ONE, halves(&domain.coset_factors))?;
         let weighted_coset =
             split_table(&mut loader, domain.product_weight, halves(&domain.coset_factors))?;
-        Ok(Self { domain, twiddles, coset, weighted_coset, memory: loader.arena })
+        Ok(Self { domain, twiddles, stored, coset, weighted_coset, memory: loader.arena })
     }
 
     /// The memory that [`Self::load`] takes.
@@ -72,7 +80,7 @@ impl NttTables {
                 self.coset,
                 self.domain.first_coset_factor,
             )?;
-            self.dit(stream, x)?;
+            self.run(stream, NTT_DIT, self.passes(x))?;
         }
         pointwise(stream, MULTIPLY, a, b.ptr, self.coset, Fr::ZERO)?;
         self.dif(stream, a)
@@ -84,36 +92,54 @@ impl NttTables {
         pointwise(stream, FINISH_QUOTIENT, a, c.ptr, self.weighted_coset, self.domain.c_weight)
     }
 
-    /// Queues D(x) without its weight, for rows at negated indices.
-    pub(crate) fn differentiate(&self, stream: &Stream, x: Span<Scalar>) -> Result<()> {
-        self.dif(stream, x)?;
-        pointwise(stream, DIFFERENTIATE, x, Ptr::NULL, self.coset, Fr::ZERO)?;
-        self.dit(stream, x)
+    /// Queues a∘D(b) + b∘D(a) into `a`, for rows at negated indices.
+    pub(crate) fn derive(&self, stream: &Stream, [a, b, spare]: [Span<Scalar>; 3]) -> Result<()> {
+        self.derivative(stream, b.ptr, spare, [a.ptr, Ptr::NULL])?;
+        self.derivative(stream, a.ptr, a, [b.ptr, spare.ptr])
     }
 
-    /// Queues adding `y` to `x`, and giving the sum the weight that [`Self::differentiate`] left out.
-    pub(crate) fn add_derivatives(&self, stream: &Stream, [x, y]: [Span<Scalar>; 2]) -> Result<()> {
-        pointwise(stream, SCALED_SUM, x, y.ptr, self.coset, self.domain.derivative_weight())
+    /// Queues D(x) in place, for rows at negated indices.
+    pub(crate) fn differentiate(&self, stream: &Stream, x: Span<Scalar>) -> Result<()> {
+        self.derivative(stream, x.ptr, x, [Ptr::NULL; 2])
+    }
+
+    /// Queues adding `y` to `x`.
+    pub(crate) fn add(&self, stream: &Stream, [x, y]: [Span<Scalar>; 2]) -> Result<()> {
+        pointwise(stream, ADD, x, y.ptr, self.coset, Fr::ZERO)
+    }
+
+    /// Queues D(`source`)∘`factors` + `addends`. Either of the last two can be null.
+    fn derivative(
+        &self,
+        stream: &Stream,
+        source: Ptr<Scalar>,
+        target: Span<Scalar>,
+        [factors, addends]: [Ptr<Scalar>; 2],
+    ) -> Result<()> {
+        let (mut dif, mut dit) = (self.passes(target), self.passes(target));
+        let top = dit.len() - 1;
+        dif[top].source = source;
+        dit[0].differentiates = 1;
+        (dit[top].factors, dit[top].addends) = (factors, addends);
+        self.run(stream, NTT_DIF, dif.into_iter().rev())?;
+        self.run(stream, NTT_DIT, dit)
     }
 
     pub(crate) fn dif(&self, stream: &Stream, x: Span<Scalar>) -> Result<()> {
-        self.passes(x).iter().rev().try_for_each(|pass| self.launch(stream, NTT_DIF, pass))
+        self.run(stream, NTT_DIF, self.passes(x).into_iter().rev())
     }
 
-    fn dit(&self, stream: &Stream, x: Span<Scalar>) -> Result<()> {
-        self.passes(x).iter().try_for_each(|pass| self.launch(stream, NTT_DIT, pass))
-    }
-
-    fn launch(
+    fn run(
         &self,
         stream: &Stream,
-        [plain, split]: [Kernel<NttPass>; 2],
-        pass: &NttPass,
+        [plain, stored]: [Kernel<NttPass>; 2],
+        passes: impl IntoIterator<Item = NttPass>,
     ) -> Result<()> {
-        // The stage on index bit b has a twiddle for each value of the bits above b.
-        let twiddle_bits = (self.domain.log_size - pass.low_bit).saturating_sub(1);
-        let kernel = if u64::from(twiddle_bits) <= self.twiddles.low_bits { plain } else { split };
-        stream.launch(kernel, Grid::Blocks(1 << (self.domain.log_size - pass.tile_bits)), pass)
+        passes.into_iter().try_for_each(|pass| {
+            let kernel = if pass.stored_stages > 0 { stored } else { plain };
+            let kernel = kernel.with_threads((1u32 << pass.tile_bits).div_ceil(4));
+            stream.launch(kernel, Grid::Blocks(1 << (self.domain.log_size - pass.tile_bits)), &pass)
+        })
     }
 
     /// The kernel launches of one NTT, from the lowest index bits up. The first does `TILE_BITS`
@@ -122,12 +148,23 @@ impl NttTables {
     fn passes(&self, x: Span<Scalar>) -> Vec<NttPass> {
         let bits = self.domain.log_size;
         let tile_bits = self.domain.log_size.min(TILE_BITS);
+        // The stage on index bit b has a twiddle for each value of the bits above b.
+        let low_table = SplitTable { high: Ptr::NULL, ..self.twiddles };
+        let needs_high = |low_bit| u64::from(bits - low_bit) > self.twiddles.low_bits + 1;
+        let stored_stages = if self.stored.len > 0 && tile_bits == TILE_BITS { STORED_STAGES } else { 0 };
         let pass = |low_bit, stages| NttPass {
-            data: x.ptr,
-            twiddles: self.twiddles,
+            source: x.ptr,
+            target: x.ptr,
+            twiddles: if needs_high(low_bit) { self.twiddles } else { low_table },
+            stored: self.stored.ptr,
+            factors: Ptr::NULL,
+            addends: Ptr::NULL,
+            differentiates: 0,
+            stored_stages: stored_stages.min(stages),
             low_bit,
             stages,
             tile_bits,
+            domain_size: x.len as u32,
         };
         let mut passes = vec![pass(0, tile_bits)];
         let mut done = tile_bits;

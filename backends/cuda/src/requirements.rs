@@ -36,6 +36,8 @@ pub(crate) struct Requirements {
     pub(crate) min_workspace: usize,
     /// The part of `min_workspace` that the MSMs over L, A and B need, apart from their witnesses.
     pub(crate) min_for_sums: usize,
+    /// The part of `workspace` that a quotient and its MSM need, apart from their witness.
+    pub(crate) for_quotient: usize,
     /// The least device memory that works, with split twiddles and every query streamed.
     pub(crate) least: usize,
     pub(crate) is_small: bool,
@@ -50,12 +52,12 @@ impl Requirements {
         let b_on_card = profile.options.b_g2 == G2Placement::Gpu;
         let g1 = [n - 1, (circuit.variables - circuit.inputs) as usize, circuit.in_a.count()];
         let [h, l, a] = g1.map(|points| points * size_of::<G1>());
-        let [min_for_sums, min_workspace, workspace] = workspace_bytes(profile, circuit);
+        let [min_for_sums, for_quotient, min_workspace, workspace] = workspace_bytes(profile, circuit);
         let tables = CircuitTables::bytes(circuit);
         let least = tables + NttTables::bytes(n, Twiddles::Split) + min_workspace;
         // The whole table saves less time than its memory would in the MSMs of a small card.
-        let has_room = usable >= least + 4 * NttTables::bytes(n, Twiddles::Whole);
-        let twiddles = if has_room { Twiddles::Whole } else { Twiddles::Split };
+        let has_room = usable >= least + 4 * NttTables::bytes(n, profile.twiddles);
+        let twiddles = if has_room { profile.twiddles } else { Twiddles::Split };
         let mut own = Self {
             tables,
             twiddles,
@@ -64,6 +66,7 @@ impl Requirements {
             workspace,
             min_workspace,
             min_for_sums,
+            for_quotient,
             least,
             is_small: false,
             host: PINNED_BYTES
@@ -130,24 +133,24 @@ impl Requirements {
     }
 }
 
-/// Three workspace sizes that hold for any witness of `circuit`: the minimum for the MSMs over L, A
-/// and B, the minimum for the whole proof, and that for full speed.
-fn workspace_bytes(profile: &Profile, circuit: &Circuit<'_>) -> [usize; 3] {
+/// Four workspace sizes that hold for any witness of `circuit`: the minimum for the MSMs over L, A
+/// and B, that for a quotient at full speed, and both of those for the whole proof.
+fn workspace_bytes(profile: &Profile, circuit: &Circuit<'_>) -> [usize; 4] {
     let n = circuit.domain_size();
     let variables = circuit.variables as usize;
     let [witness, streamed_witness] = dense_bytes(circuit);
     let column = scalar_bytes(n);
-    let h = MsmConfig::new(profile, H).workspace_bytes::<G1>(n, n);
+    let h = MsmConfig::new(profile, H).workspace_bytes::<G1>(n);
     let queries = [
-        MsmConfig::new(profile, L).workspace_bytes::<G1>(variables, variables),
-        MsmConfig::new(profile, A).workspace_bytes::<G1>(variables, circuit.in_a.count()),
-        MsmConfig::new(profile, B).workspace_bytes::<G2>(variables, circuit.in_b.count()),
+        MsmConfig::new(profile, L).workspace_bytes::<G1>(variables),
+        MsmConfig::new(profile, A).workspace_bytes::<G1>(circuit.in_a.count()),
+        MsmConfig::new(profile, B).workspace_bytes::<G2>(circuit.in_b.count()),
     ];
     let sums = [0, 1].map(|level| queries.iter().map(|bytes| bytes[level]).fold(0, usize::max));
     let quotient = [streamed_witness + 2 * column, witness + 3 * column];
     let [least, full] =
         [0, 1].map(|level| (witness + sums[level]).max(quotient[level]).max(column + h[level]));
-    [sums[0], least, full.max(least)]
+    [sums[0], (3 * column).max(column + h[1]), least, full.max(least)]
 }
 
 #[cfg(test)]

@@ -16,10 +16,23 @@ pub(crate) struct Kernel<Args> {
     args: std::marker::PhantomData<fn(Args)>,
 }
 
+impl<Args> Clone for Kernel<Args> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<Args> Copy for Kernel<Args> {}
+
 impl<Args> Kernel<Args> {
     /// The kernel `name`, whose blocks have `threads` threads.
     pub(crate) const fn new(name: &'static str, threads: u32) -> Self {
         Self { name, threads, args: std::marker::PhantomData }
+    }
+
+    /// The same kernel, in blocks of fewer threads.
+    pub(crate) fn with_threads(self, threads: u32) -> Self {
+        Self { threads: threads.min(self.threads), ..self }
     }
 }
 

@@ -11,14 +11,14 @@ use super::windows::Windows;
 use crate::arena::Arena;
 use crate::driver::{Grid, Ptr, Span, Stream};
 use crate::kernels::{
-    Accumulate, Binned, COUNT_BINS, COUNT_SIZES, Digits, FILL_BINS, Gather, Kernels, MAX_KEYS,
+    Accumulate, Append, Binned, COUNT_BINS, COUNT_SIZES, Chunk, FILL_BINS, Gather, Kernels, MAX_KEYS,
     Merge, ORDER_SLOTS, Piece, Range, Reduce, SCAN, SORT_BINS, SORTED_PER_THREAD, Scan, Sort, Xyzz,
 };
 
 pub(super) struct Buckets<P: Curve> {
     windows: Windows,
-    /// The most scalars in a chunk.
-    pub(super) chunk: usize,
+    /// The most scalars that each MSM has in a chunk.
+    chunk: usize,
     rounds: Option<AffineRounds<P>>,
     /// The most entries that one thread adds.
     slot_capacity: usize,
@@ -31,6 +31,7 @@ pub(super) struct Buckets<P: Curve> {
     digits: Span<u32>,
     binned: Span<Binned>,
     points: Span<u32>,
+    counts: Span<u32>,
     /// The sort's counters: one for each bin, one for each slot size, and the number of pieces.
     counters: Span<u32>,
     results: Span<Xyzz<P::Field>>,
@@ -59,7 +60,8 @@ impl<P: Kernels> Buckets<P> {
             pieces: arena.alloc(pieces)?,
             digits: arena.alloc(entries)?,
             binned: arena.alloc(entries)?,
-            points: arena.alloc(chunk)?,
+            points: arena.alloc(chunk * windows.sums as usize)?,
+            counts: arena.alloc(windows.sums as usize)?,
             counters: arena.alloc((windows.buckets() >> windows.bin_bits()) + MAX_KEYS + 1)?,
             results: arena.alloc(windows.widths().sum())?,
         })
@@ -69,22 +71,47 @@ impl<P: Kernels> Buckets<P> {
         stream.zero(self.sums)
     }
 
-    /// Where a kernel is to write the digits of `count` scalars.
-    pub(super) fn digits(&self, count: usize) -> Digits {
-        assert!(count <= self.chunk);
-        Digits {
-            digits: self.digits.ptr,
-            points: self.points.ptr,
-            windows: self.windows,
-            count: count as u32,
+    /// Takes one chunk from the front of `scalars`, which has a range for each MSM. `append` queues a
+    /// kernel that writes the digits of those that are not zero. Returns the longest row's length.
+    pub(super) fn fill(
+        &self,
+        stream: &Stream,
+        scalars: &mut [std::ops::Range<usize>],
+        append: impl Fn(Append) -> Result<()>,
+    ) -> Result<usize> {
+        let mut counts = vec![0u32; scalars.len()];
+        stream.zero(self.counts)?;
+        // Only the card knows which scalars are zero, so the room that they leave is offered again.
+        loop {
+            for (sum, (rest, &filled)) in (0..).zip(scalars.iter_mut().zip(&counts)) {
+                let count = rest.len().min(self.chunk - filled as usize);
+                let first = rest.start as u32;
+                append(Append { chunk: self.layout(), sum, first, count: count as u32 })?;
+                rest.start += count;
+            }
+            stream.download(&mut counts, self.counts)?;
+            let longest = counts.iter().fold(0, |longest, &count| longest.max(count as usize));
+            if longest >= self.chunk - self.chunk / 32 || scalars.iter().all(|rest| rest.is_empty()) {
+                return Ok(longest);
+            }
         }
     }
 
-    /// Queues adding the chunk that has been written to `digits`.
-    pub(super) fn add(&self, stream: &Stream, digits: Digits, points: Ptr<P>) -> Result<()> {
+    fn layout(&self) -> Chunk {
+        Chunk {
+            digits: self.digits.ptr,
+            points: self.points.ptr,
+            counts: self.counts.ptr,
+            windows: self.windows,
+            capacity: self.chunk as u32,
+        }
+    }
+
+    /// Queues adding the chunk for which [`Self::fill`] has returned `longest`.
+    pub(super) fn add(&self, stream: &Stream, longest: usize, points: Ptr<P>) -> Result<()> {
         let buckets = self.windows.buckets();
         let slots = self.sums.len;
-        let sizes = self.sort(stream, digits.count as usize)?;
+        let sizes = self.sort(stream, longest)?;
         let mut args = Accumulate::plain(self.sums, points, self.digits.ptr, self.ranges.ptr);
         args.order = self.order.ptr;
         if let Some(rounds) = &self.rounds {
@@ -93,7 +120,7 @@ impl<P: Kernels> Buckets<P> {
         }
         stream.launch(P::ACCUMULATE, Grid::Threads(slots), &args)?;
 
-        let most_pieces = digits.count / self.slot_capacity as u32;
+        let most_pieces = (longest / self.slot_capacity) as u32;
         for half in
             (0..most_pieces.next_power_of_two().ilog2()).rev().map(|bit| 1 << bit).chain([0])
         {
@@ -118,8 +145,7 @@ impl<P: Kernels> Buckets<P> {
         let bins = self.counters.slice(0..buckets >> bin_bits);
         let sizes = self.counters.slice(bins.len..bins.len + self.slot_capacity + 1);
         let args = Sort {
-            digits: self.digits.ptr,
-            points: self.points.ptr,
+            chunk: self.layout(),
             bins: bins.ptr,
             binned: self.binned.ptr,
             entries: self.digits.ptr,
@@ -128,8 +154,6 @@ impl<P: Kernels> Buckets<P> {
             piece_count: self.counters.slice(self.counters.len - 1..self.counters.len).ptr,
             sizes: sizes.ptr,
             order: self.order.ptr,
-            windows: self.windows,
-            count: count as u32,
             bin_bits,
             buckets: buckets as u32,
             slots: slots as u32,
@@ -170,15 +194,21 @@ impl<P: Kernels> Buckets<P> {
         Ok(results.iter().map(to_group::<P>).collect())
     }
 
-    /// The sum of all that was added, each point times its digit.
-    pub(super) fn total(&self, stream: &Stream) -> Result<P::Group> {
-        let mut sums = self.bit_sums(stream)?.into_iter().rev();
-        Ok(self.windows.widths().rev().fold(P::Group::identity(), |total, width| {
+    /// For each MSM, the sum of all that was added, each point times its scalar.
+    pub(super) fn totals(&self, stream: &Stream) -> Result<Vec<P::Group>> {
+        let bit_sums = self.bit_sums(stream)?;
+        let mut rest = &bit_sums[..];
+        let windows: Vec<_> =
+            self.windows.widths().filter_map(|width| rest.split_off(..width)?.split_last()).collect();
+        let sums = self.windows.sums as usize;
+        let total = |sum: usize| {
+            let own = windows[sum..].iter().step_by(sums).rev();
             // Bucket j stands for the digit j + 1, so every bucket counts once more.
-            let all = sums.next().unwrap_or_else(P::Group::identity);
-            sums.by_ref().take(width - 1).fold(total.double(), |total, bit| total.double() + bit)
-                + all
-        }))
+            own.fold(P::Group::identity(), |total, &(all, bits)| {
+                bits.iter().rfold(total.double(), |total, bit| total.double() + bit) + all
+            })
+        };
+        Ok((0..sums).map(total).collect())
     }
 }
 

@@ -9,7 +9,7 @@ use crate::kernels::Kernels;
 use crate::options::Additions;
 use crate::profile::Profile;
 
-/// A witness is split only between the 64-variable words of its sets, so no chunk can be smaller.
+/// The scalars of the smallest chunk, and the points of the smallest slab.
 pub(super) const MIN_CHUNK: usize = 64;
 /// The most digits in a chunk, so that they can be numbered in 31 bits.
 const MAX_ENTRIES: usize = 13 << 26;
@@ -20,6 +20,22 @@ pub(super) struct Layout {
     /// The most scalars that are sorted together.
     pub(super) chunk: usize,
     pub(super) affine: Option<Batching>,
+}
+
+/// The work of `sums` MSMs over the same points.
+#[derive(Clone, Copy)]
+pub(super) struct Load {
+    pub(super) sums: usize,
+    /// About how many scalars each has that are not zero.
+    pub(super) scalars: usize,
+    /// In how many slabs the points come.
+    pub(super) slabs: usize,
+}
+
+impl Load {
+    pub(super) fn single(scalars: usize) -> Self {
+        Self { sums: 1, scalars, slabs: 1 }
+    }
 }
 
 /// The options and card properties that constrain the layout of one query's MSMs.
@@ -46,45 +62,39 @@ impl MsmConfig {
         }
     }
 
-    /// The cheapest layout within `max_bytes` for `scalars` scalars, of which about `useful` are
-    /// not zero, and which come in slabs of `slab`. If none fits, it returns the smallest.
-    pub(super) fn choose<P: Kernels>(
-        &self,
-        [scalars, useful, slab]: [usize; 3],
-        max_bytes: usize,
-    ) -> Layout {
-        let cost = |layout: &Layout| {
-            // The unit is a tenth of a field multiplication. A bucket is sorted, loaded and stored
-            // once for each chunk, and reduced with two full additions. Each chunk's launches take
-            // a third of a millisecond. Affine additions are cheaper the more buckets each thread has.
-            let affine =
-                |batching: Batching| (60 + 800 * batching.threads / layout.windows.buckets(), 70);
-            let (per_entry, per_chunk) = layout.affine.map_or((90, 35), affine);
-            let chunks = scalars.div_ceil(slab.max(1)) * slab.min(scalars).div_ceil(layout.chunk);
-            per_entry * layout.windows.count as usize * useful
-                + (280 + per_chunk * chunks) * layout.windows.buckets()
-                + chunks * 80_000_000
-        };
-        let layouts = || self.layouts::<P>(scalars.min(slab));
-        let best = layouts().filter(|layout| layout.bytes::<P>() <= max_bytes).min_by_key(cost);
+    /// The cheapest layout within `max_bytes`. If none fits, it returns the smallest.
+    pub(super) fn choose<P: Kernels>(&self, load: Load, max_bytes: usize) -> Layout {
+        let layouts = || self.layouts::<P>(load.scalars.div_ceil(load.slabs), load.sums);
+        let fitting = layouts().filter(|layout| layout.bytes::<P>() <= max_bytes);
+        let best = fitting.min_by_key(|layout| layout.cost(load));
         best.or_else(|| layouts().min_by_key(Layout::bytes::<P>)).expect("there is always a layout")
     }
 
-    fn layouts<P: Kernels>(&self, scalars: usize) -> impl Iterator<Item = Layout> {
+    /// Whether the MSMs of `load` are faster together than one by one.
+    pub(super) fn is_faster_together<P: Kernels>(&self, load: Load, max_bytes: usize) -> bool {
+        let single = Load { sums: 1, ..load };
+        let together = self.choose::<P>(load, max_bytes);
+        together.bytes::<P>() <= max_bytes
+            && together.cost(load) <= load.sums * self.choose::<P>(single, max_bytes).cost(single)
+    }
+
+    fn layouts<P: Kernels>(&self, scalars: usize, sums: usize) -> impl Iterator<Item = Layout> {
         let Self { window, chunk, additions, affine_threads } = *self;
         let threads = affine_threads[P::INDEX];
         let batching = Batching { threads, is_forced: additions == Additions::Affine };
-        window.map_or(WINDOW_BITS, |bits| bits..=bits).map(Windows::at_most).flat_map(
+        let widths = window.map_or(WINDOW_BITS, |bits| bits..=bits);
+        widths.map(move |bits| Windows::at_most(bits, sums as u32)).flat_map(
             move |windows| {
-                let largest = chunk.min(MAX_ENTRIES / windows.count as usize);
-                // Chunks of equal size, with slack because each ends on a multiple of 64 variables.
+                let largest = (chunk / sums).min(MAX_ENTRIES / windows.count as usize);
+                // Chunks of equal size, with slack because one may end before it is quite full.
                 let equal = move |chunks: usize| {
-                    (scalars.div_ceil(chunks) + MIN_CHUNK - 1)
-                        .clamp(MIN_CHUNK, largest.max(MIN_CHUNK))
+                    let even = scalars.div_ceil(chunks);
+                    (even + even / 30).clamp(MIN_CHUNK, largest.max(MIN_CHUNK))
                 };
+                let fewest = scalars.div_ceil(largest.max(MIN_CHUNK)).max(1);
                 let counts =
-                    std::iter::successors(Some(scalars.div_ceil(largest).max(1)), move |&chunks| {
-                        (chunks < scalars).then_some(chunks + chunks.div_ceil(3))
+                    std::iter::successors(Some(fewest), move |&chunks| {
+                        (chunks * MIN_CHUNK < 2 * scalars).then_some(chunks + chunks.div_ceil(3))
                     });
                 counts.map(equal).flat_map(move |chunk| {
                     let is_worthwhile =
@@ -103,12 +113,12 @@ impl MsmConfig {
         )
     }
 
-    /// The minimum and the full-speed workspace for MSMs of up to `scalars` scalars over `points`
-    /// points. The minimum holds whether the points are cached or streamed.
-    pub(crate) fn workspace_bytes<P: Kernels>(&self, scalars: usize, points: usize) -> [usize; 2] {
+    /// The minimum and the full-speed workspace for an MSM over `points` points. The minimum holds
+    /// whether the points are cached or streamed.
+    pub(crate) fn workspace_bytes<P: Kernels>(&self, points: usize) -> [usize; 2] {
         let ones = Arena::measure(|arena| OnesMemory::<P>::alloc(arena, points));
-        let smallest = self.choose::<P>([scalars, points, scalars], 0).bytes::<P>();
-        let best = self.choose::<P>([scalars, points, scalars], usize::MAX).bytes::<P>();
+        let smallest = self.choose::<P>(Load::single(points), 0).bytes::<P>();
+        let best = self.choose::<P>(Load::single(points), usize::MAX).bytes::<P>();
         // Streaming takes up to half of the arena, and each slab must hold at least 64 points.
         let least = 2 * (smallest.max(ones) + 4 * MIN_CHUNK * size_of::<P>());
         [least, best.max(least)]
@@ -116,6 +126,19 @@ impl MsmConfig {
 }
 
 impl Layout {
+    /// The unit is a tenth of a field multiplication. A bucket is sorted, loaded and stored once for
+    /// each chunk, and reduced with two full additions. Each chunk's launches take a third of a
+    /// millisecond. Affine additions are cheaper the more buckets each thread has.
+    fn cost(&self, Load { scalars, slabs, .. }: Load) -> usize {
+        let buckets = self.windows.buckets();
+        let affine = |batching: Batching| (60 + 800 * batching.threads / buckets, 70);
+        let (per_entry, per_chunk) = self.affine.map_or((90, 35), affine);
+        let chunks = slabs * scalars.div_ceil(slabs).div_ceil(self.chunk).max(1);
+        per_entry * self.windows.count as usize * scalars
+            + (280 + per_chunk * chunks) * buckets
+            + chunks * 80_000_000
+    }
+
     pub(super) fn bytes<P: Kernels>(&self) -> usize {
         Arena::measure(|arena| Buckets::<P>::alloc(arena, *self))
     }

@@ -14,12 +14,13 @@ use blstrs::G1Projective;
 use proofbay_plugin_api::{Call, G1, Phase, Result, Scalar, VariableSet};
 
 use self::buckets::Buckets;
+use self::layout::Load;
 pub(crate) use self::layout::MsmConfig;
 pub(crate) use self::windows::{WINDOW_BITS, Windows};
 use crate::arena::Arena;
-use crate::driver::{Grid, Ptr, Span, Stream};
+use crate::driver::{Grid, Kernel, Ptr, Span, Stream};
 use crate::kernels::{
-    self, Kernels, QUOTIENT_DIGITS, QuotientDigits, WITNESS_DIGITS, WitnessDigits,
+    self, Append, Kernels, QUOTIENT_DIGITS, QuotientDigits, WITNESS_DIGITS, WitnessDigits,
 };
 use crate::queue::StreamQueue;
 use crate::uploader::Uploader;
@@ -27,6 +28,10 @@ use crate::witness::DeviceWitness;
 
 /// The longest that an MSM waits for critical calls between two chunks, so that they cannot starve it.
 const MAX_YIELD: Duration = Duration::from_millis(250);
+
+/// A chunk is sized as if at least one in so many variables had a point. Each launch that fills it
+/// takes no more variables than it has room for, so a smaller one would need very many.
+const SPARSEST: usize = 16;
 
 /// Which variables have a point in a query, like bellman's `QueryDensity`.
 pub(crate) struct QueryDensity {
@@ -45,39 +50,25 @@ impl QueryDensity {
     }
 
     /// All the words of the set.
-    pub(crate) fn words(&self) -> Range<usize> {
+    fn words(&self) -> Range<usize> {
         0..self.before.len() - 1
     }
 
-    /// Splits `words` into runs with at most `size` points each. Gives each run and its points.
-    pub(crate) fn split(
-        &self,
-        words: Range<usize>,
-        size: usize,
-    ) -> Vec<(Range<usize>, Range<usize>)> {
-        let runs = runs(words, size, |word| self.before[word] as usize);
-        runs.map(|words| (words.clone(), self.points(&words))).collect()
+    /// Splits the words into the longest runs with at most `size` points, but at least one word.
+    /// Gives each run and its points.
+    pub(crate) fn split(&self, size: usize) -> Vec<(Range<usize>, Range<usize>)> {
+        let mut start = 0;
+        let next_run = || {
+            let limit = self.before[start] as usize + size;
+            let fitting = self.before[start + 1..].partition_point(|&end| end as usize <= limit);
+            let words = start..start + fitting.max(1);
+            (start < self.words().end).then(|| {
+                start = words.end;
+                (words.clone(), self.points(&words))
+            })
+        };
+        std::iter::from_fn(next_run).collect()
     }
-}
-
-/// Splits `words` into the longest runs with at most `size` members, by binary search. `before`
-/// gives the number of members before a word. A run has at least one word.
-fn runs(
-    words: Range<usize>,
-    size: usize,
-    before: impl Fn(usize) -> usize,
-) -> impl Iterator<Item = Range<usize>> {
-    let mut start = words.start;
-    std::iter::from_fn(move || {
-        let mut fits = start + 1;
-        let mut too_far = words.end + 1;
-        while fits + 1 < too_far {
-            let middle = fits.midpoint(too_far);
-            *(if before(middle) - before(start) <= size { &mut fits } else { &mut too_far }) =
-                middle;
-        }
-        (start < words.end).then(|| std::mem::replace(&mut start, fits)..fits)
-    })
 }
 
 /// The stream, call and configuration of one query's MSMs.
@@ -99,70 +90,77 @@ impl Msm<'_> {
         quotient: Span<Scalar>,
         is_reversed: bool,
     ) -> Result<G1Projective> {
-        let pieces = |range: Range<usize>, size: usize| {
-            range.clone().step_by(size.max(1)).map(move |first| first..range.end.min(first + size))
-        };
-        let buckets = self.buckets(&mut arena, [count, count, uploader.slab()])?;
+        let size = uploader.slab().max(1);
         let slabs: Vec<_> =
-            pieces(0..count, uploader.slab()).map(|slab| (slab.clone(), slab)).collect();
+            (0..count).step_by(size).map(|first| first..count.min(first + size)).map(|slab| (slab.clone(), slab)).collect();
+        let load = Load { slabs: slabs.len().max(1), ..Load::single(count) };
+        let buckets = self.buckets(&mut arena, load)?;
+        let reversed_bits = if is_reversed { quotient.len.ilog2() } else { 0 };
         uploader.for_each(&slabs, None, |slab, points| {
             if slabs.len() > 1 {
                 // A sign of life, in case the points come from a slow disk. The time is this MSM's.
                 self.call.report(Phase { name: "stream".into(), nanoseconds: 0 });
             }
-            pieces(slab.clone(), buckets.chunk).try_for_each(|degrees| {
-                let chunk = buckets.digits(degrees.len());
-                let first = degrees.start as u32;
-                let args = QuotientDigits {
-                    chunk,
-                    quotient: quotient.ptr,
-                    first,
-                    reversed_bits: if is_reversed { quotient.len.ilog2() } else { 0 },
-                };
-                self.stream.launch(QUOTIENT_DIGITS, Grid::Threads(degrees.len()), &args)?;
-                buckets.add(self.stream, chunk, points)?;
-                self.yield_point()
+            self.add_all(&buckets, points, &mut [slab.clone()], QUOTIENT_DIGITS, |append| {
+                QuotientDigits { append, quotient: quotient.ptr, reversed_bits }
             })
         })?;
-        buckets.total(self.stream)
+        Ok(buckets.totals(self.stream)?[0])
     }
 
-    /// Σ zᵢ·Pᵢ over the wide variables of these `words` of the witness's sets.
-    pub(crate) fn sum_of_wide<P: Kernels>(
+    /// For each witness of `group`, Σ zᵢ·Pᵢ over the wide variables of these `words` of its sets.
+    /// Together the MSMs have enough buckets for affine additions, and wait for one reduction.
+    pub(crate) fn sums_of_wide<P: Kernels>(
         &self,
         mut arena: Arena,
         density: &QueryDensity,
         points: Ptr<P>,
-        witness: &DeviceWitness<'_>,
+        group: &[DeviceWitness<'_>],
         words: &Range<usize>,
-    ) -> Result<P::Group> {
-        let count = |words: &Range<usize>| {
-            witness.wide_before(words.end) - witness.wide_before(words.start)
+    ) -> Result<Vec<P::Group>> {
+        let own = |witness: &DeviceWitness<'_>| {
+            witness.wide_before(words.start)..witness.wide_before(words.end)
         };
-        // Estimate the nonzero scalars from the query's density. The choice of windows is not
-        // sensitive to the error.
-        let values = count(words);
-        let share = density.points(words).len();
-        let buckets =
-            self.buckets(&mut arena, [values, values * share / (64 * words.len()), values])?;
-        for words in runs(words.clone(), buckets.chunk, |word| witness.wide_before(word)) {
-            let chunk = buckets.digits(count(&words));
-            let args = WitnessDigits {
-                chunk,
-                witness: witness.device,
-                query: density.device,
-                first_word: words.start as u32,
-                words: words.len() as u32,
-            };
-            self.stream.launch(WITNESS_DIGITS, Grid::Threads(64 * words.len()), &args)?;
-            buckets.add(self.stream, chunk, points)?;
-            self.yield_point()?;
+        let mut values: Vec<_> = group.iter().map(own).collect();
+        let most = values.iter().map(Range::len).max().unwrap_or(0);
+        let scalars = most.min(density.points(words).len()).max(most / SPARSEST);
+        let load = Load { sums: group.len(), ..Load::single(scalars) };
+        if group.len() > 1 && !self.config.is_faster_together::<P>(load, arena.remaining()) {
+            let alone = |one| self.sums_of_wide(arena.scope(), density, points, one, words);
+            return group.chunks(1).map(alone).map(|sums| Ok(sums?[0])).collect();
         }
-        buckets.total(self.stream)
+        let buckets = self.buckets(&mut arena, load)?;
+        self.add_all(&buckets, points, &mut values, WITNESS_DIGITS, |append| WitnessDigits {
+            witness: group[append.sum as usize].device,
+            append,
+            query: density.device,
+            words: density.words().end as u32,
+        })?;
+        buckets.totals(self.stream)
     }
 
-    fn buckets<P: Kernels>(&self, arena: &mut Arena, sizes: [usize; 3]) -> Result<Buckets<P>> {
-        let buckets = Buckets::alloc(arena, self.config.choose::<P>(sizes, arena.remaining()))?;
+    /// Adds `scalars`, which has a range for each MSM, a chunk at a time. `digits` is the kernel
+    /// that reads them.
+    fn add_all<P: Kernels, Args>(
+        &self,
+        buckets: &Buckets<P>,
+        points: Ptr<P>,
+        scalars: &mut [Range<usize>],
+        digits: Kernel<Args>,
+        args: impl Fn(Append) -> Args,
+    ) -> Result<()> {
+        while !scalars.iter().all(Range::is_empty) {
+            let longest = buckets.fill(self.stream, scalars, |append| {
+                self.stream.launch(digits, Grid::Threads(append.count as usize), &args(append))
+            })?;
+            buckets.add(self.stream, longest, points)?;
+            self.yield_point()?;
+        }
+        Ok(())
+    }
+
+    fn buckets<P: Kernels>(&self, arena: &mut Arena, load: Load) -> Result<Buckets<P>> {
+        let buckets = Buckets::alloc(arena, self.config.choose::<P>(load, arena.remaining()))?;
         buckets.clear(self.stream).map(|()| buckets)
     }
 

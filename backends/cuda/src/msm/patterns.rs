@@ -11,9 +11,9 @@ use proofbay_plugin_api::Result;
 
 use super::buckets::Buckets;
 use super::layout::{Layout, MIN_CHUNK};
-use super::{DeviceWitness, Msm, QueryDensity, Windows};
+use super::{DeviceWitness, Msm, QueryDensity, SPARSEST, Windows};
 use crate::arena::Arena;
-use crate::driver::{Grid, Ptr};
+use crate::driver::Ptr;
 use crate::kernels::{Kernels, PATTERN_DIGITS, PatternDigits};
 
 /// Fewer witnesses save less than sorting the points costs.
@@ -31,7 +31,7 @@ impl Msm<'_> {
         group: &[DeviceWitness<'_>],
         words: &Range<usize>,
     ) -> Result<Vec<P::Group>> {
-        let count = density.points(words).len();
+        let count = density.points(words).len().max(64 * words.len() / SPARSEST);
         let Some(layout) = self.pattern_layout::<P>(group.len(), count, arena.remaining()) else {
             let alone = |witness| self.sum_of_ones(arena.scope(), density, points, witness, words);
             return group.iter().map(alone).collect();
@@ -39,20 +39,13 @@ impl Msm<'_> {
         let buckets = Buckets::<P>::alloc(&mut arena, layout)?;
         buckets.clear(self.stream)?;
         let ones = std::array::from_fn(|w| group.get(w).map_or(Ptr::NULL, |w| w.device.ones));
-        for (words, chunk_points) in density.split(words.clone(), buckets.chunk) {
-            let chunk = buckets.digits(chunk_points.len());
-            let args = PatternDigits {
-                chunk,
-                ones,
-                query: density.device,
-                first_word: words.start as u32,
-                words: words.len() as u32,
-                witnesses: group.len() as u32,
-            };
-            self.stream.launch(PATTERN_DIGITS, Grid::Threads(64 * words.len()), &args)?;
-            buckets.add(self.stream, chunk, points)?;
-            self.yield_point()?;
-        }
+        let variables = 64 * words.start..64 * words.end;
+        self.add_all(&buckets, points, &mut [variables], PATTERN_DIGITS, |append| PatternDigits {
+            append,
+            ones,
+            query: density.device,
+            witnesses: group.len() as u32,
+        })?;
         Ok(buckets.bit_sums(self.stream)?[..group.len()].to_vec())
     }
 

@@ -2,8 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-/// The widths that a window can have.
+/// The limits that can be set on a window's width.
 pub(crate) const WINDOW_BITS: RangeInclusive<u32> = 3..=24;
+/// This gives twelve windows. Eleven would lose more in reducing their buckets than they save in
+/// filling them, so the sort has no room for their bins.
+const WIDEST: u32 = 22;
 /// Enough for 254 bits and the carry of the signed digits.
 const SCALAR_BITS: u32 = 255;
 
@@ -14,18 +17,20 @@ pub(crate) struct Windows {
     pub(super) count: u32,
     pub(super) narrow_bits: u32,
     pub(super) wider: u32,
+    pub(super) sums: u32,
 }
 
 impl Windows {
-    /// The fewest windows of at most `bits` bits.
-    pub(super) fn at_most(bits: u32) -> Self {
-        let count = SCALAR_BITS.div_ceil(bits);
-        Self { count, narrow_bits: SCALAR_BITS / count, wider: SCALAR_BITS % count }
+    /// The fewest windows of at most `bits` bits, for each of `sums` MSMs.
+    pub(super) fn at_most(bits: u32, sums: u32) -> Self {
+        let each = SCALAR_BITS.div_ceil(bits.min(WIDEST));
+        let wider = SCALAR_BITS % each * sums;
+        Self { count: each * sums, narrow_bits: SCALAR_BITS / each, wider, sums }
     }
 
     /// One window of `buckets` buckets, a power of two.
     pub(super) fn single(buckets: usize) -> Self {
-        Self { count: 1, narrow_bits: buckets.ilog2() + 1, wider: 0 }
+        Self { count: 1, narrow_bits: buckets.ilog2() + 1, wider: 0, sums: 1 }
     }
 
     pub(super) fn buckets(&self) -> usize {
@@ -37,14 +42,14 @@ impl Windows {
         self.narrow_bits - u32::from(self.wider == 0)
     }
 
-    /// log₂ of the buckets in a bin. A window has 2,048 bins, or 4,096 if it is wider, unless that
+    /// log₂ of the buckets in a bin. A window has 1,024 bins, or 2,048 if it is wider, unless that
     /// would make them tiny.
     pub(super) fn bin_bits(&self) -> u32 {
-        (self.narrow_bits - 1).saturating_sub(11).max((self.narrow_bits - 1).min(7))
+        (self.narrow_bits - 1).saturating_sub(10).max((self.narrow_bits - 1).min(7))
     }
 
     /// Each window's width, from the lowest up.
-    pub(super) fn widths(&self) -> impl DoubleEndedIterator<Item = usize> {
+    pub(super) fn widths(&self) -> impl Iterator<Item = usize> {
         (0..self.count).map(|window| (self.narrow_bits + u32::from(window < self.wider)) as usize)
     }
 }
