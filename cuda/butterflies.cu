@@ -3,21 +3,38 @@
 
 using u128 = unsigned __int128;
 
+// Fp, with its products as calls. Inlined, one turn of the multiplication would overflow the instruction cache.
+struct CompactFp : Fp {
+    CompactFp() = default;
+    INLINE CompactFp(const Fp &x) : Fp(x) {}
+
+    friend INLINE CompactFp operator*(const CompactFp &a, const CompactFp &b) { return call_product(a, b); }
+    INLINE CompactFp square() const { return call_square(*this); }
+
+  private:
+    static __device__ __noinline__ Fp call_product(Fp a, Fp b) { return a * b; }
+    static __device__ __noinline__ Fp call_square(Fp a) { return a.square(); }
+};
+
+template <> struct SharedFactor<CompactFp> : SharedFactor<Fp> {
+    INLINE explicit SharedFactor(const Fp &a) : SharedFactor<Fp>(a) {}
+};
+
 // The point (x / z^2, y / z^3). Doubling is a third cheaper in this form than in XYZZ.
 struct Jacobian {
-    Fp x, y, z;
+    CompactFp x, y, z;
 
-    INLINE explicit Jacobian(const Xyzz<Fp> &p) : x(p.x * p.zz), y(p.y * p.zzz), z(p.zz) {}
+    INLINE explicit Jacobian(const Xyzz<CompactFp> &p) : x(p.x * p.zz), y(p.y * p.zzz), z(p.zz) {}
 
-    INLINE Xyzz<Fp> to_xyzz() const {
-        const Fp zz = z.square();
+    INLINE Xyzz<CompactFp> to_xyzz() const {
+        const CompactFp zz = z.square();
         return {x, y, zz, zz * z};
     }
 
     // The slope is 3 x^2 / 2 y.
     INLINE void double_in_place() {
-        const auto twice = [](const Fp &value) { return value + value; };
-        const Fp xx = x.square(), slope = twice(xx) + xx, yy2 = twice(y.square()), yy4 = twice(yy2), d = x * yy4;
+        const auto twice = [](const Fp &value) -> CompactFp { return value + value; };
+        const CompactFp xx = x.square(), slope = twice(xx) + xx, yy2 = twice(y.square()), yy4 = twice(yy2), d = x * yy4;
         z = twice(y) * z;
         x = slope.square() - d - d;
         y = dot(slope, d - x, -yy2, yy4);
@@ -56,9 +73,9 @@ struct Halves {
 };
 
 // The first multiples of a finite point, made affine with one inversion.
-INLINE void fill_table(Affine<Fp> *table, const Affine<Fp> &point) {
-    Xyzz<Fp> multiples[MULTIPLES], sum = {};
-    Fp products[MULTIPLES], product = Fp::one();
+INLINE void fill_table(Affine<CompactFp> *table, const Affine<CompactFp> &point) {
+    Xyzz<CompactFp> multiples[MULTIPLES], sum = {};
+    CompactFp products[MULTIPLES], product = CompactFp::one();
 #pragma unroll 1
     for (u32 i = 0; i < MULTIPLES; i++) {
         sum.add(point);
@@ -72,14 +89,13 @@ INLINE void fill_table(Affine<Fp> *table, const Affine<Fp> &point) {
     }
 }
 
-INLINE Xyzz<Fp> multiply(const Affine<Fp> &point, const Fr &scalar, const Fp &beta) {
-    Affine<Fp> table[MULTIPLES];
+INLINE Xyzz<CompactFp> multiply(const Affine<CompactFp> &point, const Fr &scalar, const CompactFp &beta) {
+    Affine<CompactFp> table[MULTIPLES];
     fill_table(table, point);
     const Halves halves(scalar.to_integer());
     const SignedDigits low(halves.low), high(halves.high);
-    Xyzz<Fp> sum = {};
-    // One loop takes both halves in turn. Loops of two and of four turns would be unrolled whatever the pragma says,
-    // and overflow the instruction cache.
+    Xyzz<CompactFp> sum = {};
+    // One loop takes both halves in turn, since the compiler unrolls a loop of two whatever the pragma says.
 #pragma unroll 1
     for (int turn = 2 * WINDOWS + 1; turn >= 0; turn--) {
         const bool is_high = turn % 2;
@@ -91,7 +107,7 @@ INLINE Xyzz<Fp> multiply(const Affine<Fp> &point, const Fr &scalar, const Fp &be
         }
         const int digit = is_high ? -high[turn / 2] : low[turn / 2];
         if (digit == 0) continue;
-        Affine<Fp> term = table[(digit < 0 ? -digit : digit) - 1];
+        Affine<CompactFp> term = table[(digit < 0 ? -digit : digit) - 1];
         if (is_high) term.x = term.x * beta;
         if (digit < 0) term.y = -term.y;
         sum.add(term);
@@ -100,9 +116,9 @@ INLINE Xyzz<Fp> multiply(const Affine<Fp> &point, const Fr &scalar, const Fp &be
 }
 
 struct Butterflies {
-    Fp beta;
+    CompactFp beta;
     // Infinity is all zeros. No point of the curve has a y of zero.
-    Affine<Fp> *x, *y;
+    Affine<CompactFp> *x, *y;
     const Fr *twiddles;
     u32 count;
 };
@@ -111,11 +127,12 @@ struct Butterflies {
 KERNEL(butterflies, Butterflies, 128, 3) {
     const u32 i = thread_index();
     if (i >= args.count) return;
-    Xyzz<Fp> product = args.y[i].y.is_zero() ? Xyzz<Fp>{} : multiply(args.y[i], args.twiddles[i], args.beta);
-    const Affine<Fp> x = args.x[i];
+    Xyzz<CompactFp> product =
+        args.y[i].y.is_zero() ? Xyzz<CompactFp>() : multiply(args.y[i], args.twiddles[i], args.beta);
+    const Affine<CompactFp> x = args.x[i];
 #pragma unroll 1
     for (int is_difference = 0; is_difference < 2; is_difference++, product.y = -product.y) {
-        Xyzz<Fp> sum = product;
+        Xyzz<CompactFp> sum = product;
         if (!x.y.is_zero()) sum.add(x);
         (is_difference ? args.y : args.x)[i] = sum.to_affine();
     }

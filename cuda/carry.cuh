@@ -55,7 +55,7 @@ template <int N> INLINE void add_if(u32 condition, u32 (&a)[N], const u32 (&b)[N
 INLINE void add_if(u32 condition, u32 (&a)[12], const u32 (&b)[12]) {
 #define STEP(a, b) "@p addc.cc.u32 %" #a ", %" #a ", %" #b ";"
 #define FOUR(access, x, i) access(x[i]), access(x[i + 1]), access(x[i + 2]), access(x[i + 3])
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %24, 0; @p add.cc.u32 %0, %0, %12;" //
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %24, 0; @p add.cc.u32 %0, %0, %12;"     //
                  STEP(1, 13) STEP(2, 14) STEP(3, 15) STEP(4, 16) STEP(5, 17) STEP(6, 18) //
                  STEP(7, 19) STEP(8, 20) STEP(9, 21) STEP(10, 22) STEP(11, 23) "}"
                  : FOUR("+r", a, 0), FOUR("+r", a, 4), FOUR("+r", a, 8)

@@ -106,7 +106,8 @@ template <class M, bool TALL = false> struct Montgomery {
             sum[j] = chain.mad_low(a[j], b, sum[j]);
             sum[j + 1] = chain.mad_high(a[j], b, sum[j + 1]);
         }
-        // Unless TALL, the odd chain ends at the sum's top limb and cannot carry out. The even chain's carry goes there.
+        // Unless TALL, the odd chain ends at the sum's top limb and cannot carry out. The even chain's carry goes
+        // there.
         u32 &top = TALL ? carries[row + from % 2] : sums[~row & 1][row + N];
         if ((TALL || from % 2 == 0) && from < N) top = chain.add(top, 0);
     }

@@ -134,7 +134,8 @@ template <bool DIF, bool STORED> INLINE void ntt_pass(const NttPass &args) {
         if (step + 1 < steps) {
             each([&](u32 k) { tile.set(place(k), x[k]); });
         } else {
-            if (!DIF && args.factors) each([&](u32 k) { x[k] = x[k] * args.factors[-index(k) & (args.domain_size - 1)]; });
+            if (!DIF && args.factors)
+                each([&](u32 k) { x[k] = x[k] * args.factors[-index(k) & (args.domain_size - 1)]; });
             if (!DIF && args.addends) each([&](u32 k) { x[k] = x[k] + Fr(args.addends[index(k)]); });
             each([&](u32 k) { args.target[index(k)] = x[k]; });
         }

@@ -5,12 +5,38 @@
 work=$(mktemp -d)
 export PROOFBAY_ADDR=unix://$work/socket FIL_PROOFS_PARAMETER_CACHE=${KEYS:-$work/keys}
 daemon=
+: >"$work/log"
 trap '[[ -z $daemon ]] || kill -KILL "$daemon"; [[ -z ${RESULTS:-} ]] || cp "$work/log" "$RESULTS/${0##*/}.log"; rm -rf "$work"' EXIT
 
 fail() {
     grep -v CUZK_TIMING "$work/log" | tail -n 30 >&2
     echo "failed: $*" >&2
     exit 1
+}
+
+# make_key plain|prepared CIRCUIT [ARGUMENTS...]: unless it is there. $prepared is then the folder to name as srs.prepared_dir.
+make_key() {
+    local prepare=()
+    case $1 in
+    plain) prepared=$work ;;
+    prepared) prepared=${PREPARED:-$FIL_PROOFS_PARAMETER_CACHE/prepared} prepare=(--prepare --prepared-dir "$prepared") ;;
+    *) fail "the form is plain or prepared" ;;
+    esac
+    "$built/proofbay" setup "${@:2}" --params "$FIL_PROOFS_PARAMETER_CACHE" "${prepare[@]}"
+}
+
+# samples CIRCUIT NAME...: makes each $work/NAME.json. A name is a seed, or zeros for a sector without data.
+samples() {
+    local name file making=()
+    mkdir -p "$FIL_PROOFS_PARAMETER_CACHE"
+    for name in "${@:2}"; do
+        file=$(realpath "$FIL_PROOFS_PARAMETER_CACHE")/$1-$name.json
+        ln -sf "$file" "$work/$name.json"
+        [[ -e $file ]] && continue
+        "$built/proofbay" sample "$1" "$([[ $name == zeros ]] && echo --no-data || echo "--seed=$name")" --out "$file" &
+        making+=($!)
+    done
+    for name in "${making[@]}"; do wait "$name"; done
 }
 
 # serve BACKEND [CONFIG LINE...]
@@ -72,10 +98,12 @@ worker() {
 
 # judge NAME...: upstream's verifier must accept every proof of each $work/NAME.json, in $PROOFS if set.
 judge() {
+    local name judges=()
     for name in "$@"; do
-        find "${PROOFS:-$work}" -name "$name.*proof" -print0 |
-            xargs -0 "$built/examples/upstream_verify" "$work/$name.json" || fail "a wrong proof"
+        find "${PROOFS:-$work}" -name "$name.*proof" -print0 | xargs -0 "$built/examples/upstream_verify" "$work/$name.json" &
+        judges+=($!)
     done
+    for name in "${judges[@]}"; do wait "$name" || fail "a wrong proof"; done
 }
 
 needs_card() {
@@ -101,9 +129,9 @@ await_calls() {
     done
 }
 
-# profile MARK PARTITIONS: each phase's milliseconds for one partition.
+# profile MARK: each phase's milliseconds for one partition. A partition has one witness.
 profile() {
-    phases "$1" | awk -v n="$2" '!($1 in sum) { order[++count] = $1 } { sum[$1] += $3 - $2 }
+    phases "$1" | awk '!($1 in sum) { order[++count] = $1 } { sum[$1] += $3 - $2; n += $1 == "witness" }
         END { for (i = 1; i <= count; i++) printf "%s %.1f  ", order[i], sum[order[i]] / n / 1000; print "" }'
 }
 
@@ -132,13 +160,5 @@ steady() {
     calls "$start" | awk 'NR == 1 { first = $1 } { busy += $2 - $1; last = $2 }
         END { printf "%.2f s a proof; the backend had a call %.1f%% of the time\n", (last - first) / 3e6, 100 * busy / (last - first) }'
     awk '{ sum += $1 } END { printf "nvidia-smi saw a kernel running %.1f%% of the time\n", sum / (NR ? NR : 1) }' "$work/use"
-    profile "$start" 30
-}
-
-# batch_size [PARTITIONS]: without a number, the default.
-batch_size() {
-    sed -i '/max_batch_size/d' "$work/config.toml"
-    (($# == 0)) || echo "scheduler.max_batch_size = $1" >>"$work/config.toml"
-    kill -HUP "$daemon"
-    sleep 0.2
+    profile "$start"
 }

@@ -2,7 +2,7 @@
 //! a projective addition takes ten.
 
 use group::Group;
-use proofbay_lanes::{LANES, Lanes, in_lanes};
+use proofbay_lanes::{LANES, Lanes};
 
 use crate::{Curve, Field};
 
@@ -21,7 +21,8 @@ pub struct Accumulators<P: Curve> {
     deferred: Vec<(usize, P)>,
 }
 
-struct Addition<P> {
+/// A point that waits to be added to a sum.
+pub struct Addition<P> {
     point: P,
     index: u32,
     subtract: bool,
@@ -80,7 +81,9 @@ impl<P: Curve> Accumulators<P> {
             .map(|point| bytemuck::cast_slice::<P, u64>(std::slice::from_ref(point))[0]);
         let is_usual = ours != theirs && ours != 0 && theirs != 0;
         if !is_usual && point.is_infinity() {
-        } else if self.busy[index] {
+            return;
+        }
+        if self.busy[index] {
             self.deferred.push((index, signed()));
         } else if !is_usual && sum.is_infinity() {
             *sum = signed();
@@ -95,7 +98,7 @@ impl<P: Curve> Accumulators<P> {
 
     /// Does the waiting additions.
     pub(crate) fn flush(&mut self) {
-        in_lanes!(add_chords::<P::Field, P>(&mut self.sums, &self.waiting));
+        P::add_chords(&mut self.sums, &self.waiting);
         self.waiting.iter().for_each(|addition| self.busy[addition.index as usize] = false);
         self.waiting.clear();
         self.retry_deferred();
@@ -123,7 +126,10 @@ impl<P: Curve> Accumulators<P> {
 /// Does additions into distinct sums, with Montgomery's trick for the inverses of x₂ − x₁. Each lane
 /// keeps a running product of its own.
 #[inline(always)]
-fn add_chords<L: Lanes<Element = P::Field>, P: Curve>(sums: &mut [P], additions: &[Addition<P>]) {
+pub(crate) fn add_chords<L: Lanes<Element = P::Field>, P: Curve>(
+    sums: &mut [P],
+    additions: &[Addition<P>],
+) {
     // Spare lanes repeat the last addition, which does no harm.
     let at =
         |group: usize, lane: usize| &additions[(L::WIDTH * group + lane).min(additions.len() - 1)];

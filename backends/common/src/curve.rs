@@ -6,6 +6,9 @@ use bytemuck::Pod;
 use group::{Curve as _, Group};
 use proofbay_plugin_api::{G1, G2, Points, Proof, Scalar};
 
+use proofbay_lanes::in_lanes;
+
+use crate::batch::{Addition, add_chords};
 use crate::{Field, Fr};
 
 /// The ABI's scalar as blstrs's.
@@ -59,6 +62,12 @@ pub trait Curve: Pod + PartialEq + Send + Sync {
     fn negate(&mut self) {
         self.xy_mut().1.subtract_from(&bytemuck::Zeroable::zeroed());
     }
+
+    /// A batch of additions into distinct sums. G1 and G2 do them in vector lanes.
+    #[doc(hidden)]
+    fn add_chords(sums: &mut [Self], additions: &[Addition<Self>]) {
+        add_chords::<Self::Field, Self>(sums, additions);
+    }
 }
 
 impl Curve for G1 {
@@ -77,6 +86,10 @@ impl Curve for G1 {
         let mut point = G1Affine::default();
         *point.as_mut() = blst_p1_affine { x: blst_fp { l: self.x }, y: blst_fp { l: self.y } };
         point
+    }
+
+    fn add_chords(sums: &mut [Self], additions: &[Addition<Self>]) {
+        in_lanes!(add_chords::<Self::Field, Self>(sums, additions));
     }
 
     fn jacobian(xyz: [Self::Field; 3]) -> G1Projective {
@@ -109,6 +122,10 @@ impl Curve for G2 {
         let mut point = G2Affine::default();
         *point.as_mut() = blst_p2_affine { x, y };
         point
+    }
+
+    fn add_chords(sums: &mut [Self], additions: &[Addition<Self>]) {
+        in_lanes!(add_chords::<Self::Field, Self>(sums, additions));
     }
 
     fn jacobian(xyz: [Self::Field; 3]) -> G2Projective {

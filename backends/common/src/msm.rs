@@ -2,7 +2,7 @@
 
 use ff::PrimeField;
 use group::Group;
-use proofbay_plugin_api::{Call, Result, Scalar, Witness};
+use proofbay_plugin_api::{Call, Circuit, Result, Scalar, VariableSet, Witness};
 use rayon::prelude::*;
 
 use crate::{Accumulators, Curve, Fr, fr};
@@ -120,6 +120,17 @@ fn weighted_sum<P: Curve>(buckets: &[P]) -> P::Group {
     let by_row =
         (0..columns.ilog2()).fold(running_sum(&sums[columns + 1..]), |sum, _| sum.double());
     running_sum(&sums[..columns]) + by_row
+}
+
+/// Where a variable's point is in L. A derived key has its set `in_l`; any other has a point for
+/// each private variable.
+#[inline]
+pub fn position_in_l(
+    circuit: &Circuit<'_>,
+    in_l: Option<&VariableSet<'_>>,
+    variable: usize,
+) -> Option<usize> {
+    in_l.map_or(variable.checked_sub(circuit.inputs as usize), |set| set.position(variable))
 }
 
 /// Σ zᵢ·`points[position(i)]` over the variables that have a position.

@@ -5,7 +5,7 @@ mod fixed_base;
 mod quotient;
 
 use proofbay_backend_common::{
-    Curve, Term, assemble, evaluate, evaluate_from, fr, msm, witness_sum,
+    Curve, Term, assemble, evaluate, evaluate_from, fr, msm, position_in_l, witness_sum,
 };
 use proofbay_lanes::Arithmetic;
 use proofbay_plugin_api::{
@@ -163,11 +163,8 @@ fn prove(
         call.phase("ntt", || ntt.quotient(rows, call))?
     };
     let h = call.phase("msm_h", move || msm(&points.h, &terms, call))?;
-    let position_in_l = |i: usize| match in_l {
-        Some(in_l) => in_l.position(i),
-        None => i.checked_sub(circuit.inputs as usize),
-    };
-    let l = call.phase("msm_l", || witness_sum(&points.l, position_in_l, witness, call))?;
+    let in_l = |i| position_in_l(circuit, in_l.as_ref(), i);
+    let l = call.phase("msm_l", || witness_sum(&points.l, in_l, witness, call))?;
     let a = call
         .phase("msm_a", || witness_sum(&points.a, |i| circuit.in_a.position(i), witness, call))?;
     let b = call

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::env;
 use std::path::PathBuf;
 use std::process::Command;
+use std::slice::from_ref;
 
 /// Machine code is built for each of these.
 const ARCHITECTURES: &str = "75,80,86,89,90,100,120";
@@ -38,12 +39,13 @@ fn main() {
     }
     let (older, newer) = names.split_at(architectures.range(..PTX_ARCHITECTURE).count());
     let ptx = format!("compute_{PTX_ARCHITECTURE}");
-    let own_ptx = |name: &String| format!("-gencode=arch={},code={name}", name.replace("sm", "compute"));
+    let own_ptx =
+        |name: &String| format!("-gencode=arch={},code={name}", name.replace("sm", "compute"));
     let report = run(Command::new(&nvcc)
         .args(["--fatbin", "-std=c++17", "-O3", "--threads=0", "--Werror=all-warnings"])
         .args(["--resource-usage", "-Xfatbin=-compress-all"])
         .args(older.iter().map(own_ptx))
-        .arg(format!("-gencode=arch={ptx},code=[{}]", [newer, &[ptx.clone()]].concat().join(",")))
+        .arg(format!("-gencode=arch={ptx},code=[{}]", [newer, from_ref(&ptx)].concat().join(",")))
         .args(["../../cuda/module.cu", "-o"])
         .arg(fatbin));
 

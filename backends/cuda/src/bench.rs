@@ -36,8 +36,7 @@ impl Card {
         let never = AtomicBool::new(false);
         let uploader = Uploader::Cached(loader.upload(points)?);
         let scalars = loader.upload(scalars)?;
-        let workspace =
-            loader.arena.alloc(config.workspace_bytes::<G1>(points.len())[1])?;
+        let workspace = loader.arena.alloc(config.workspace_bytes::<G1>(points.len())[1])?;
         self.0.streams.run_setup(|stream| {
             let msm = Msm {
                 stream: &stream.compute,

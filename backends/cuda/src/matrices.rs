@@ -93,11 +93,7 @@ impl Matrices {
                     first_in_slab: witness.variables,
                     output,
                 };
-                stream.compute.launch(
-                    EVALUATE,
-                    Grid::Rows { threads, rows: run.len() },
-                    &args,
-                )?;
+                stream.compute.launch(EVALUATE, Grid::Rows { threads, rows: run.len() }, &args)?;
             }
             first += run.len();
         }

@@ -37,8 +37,18 @@ impl Profile {
     }
 
     /// Stored factors pay only if their shared memory costs the NTT none of its blocks.
-    fn new(options: Options, affine_threads: [usize; 2], has_wide_bus: bool, factors_fit: bool) -> Self {
+    fn new(
+        options: Options,
+        affine_threads: [usize; 2],
+        has_wide_bus: bool,
+        factors_fit: bool,
+    ) -> Self {
         let twiddles = if factors_fit { Twiddles::Stored } else { Twiddles::Whole };
-        Self { twiddles: options.twiddles.unwrap_or(twiddles), options, affine_threads, has_wide_bus }
+        Self {
+            twiddles: options.twiddles.unwrap_or(twiddles),
+            options,
+            affine_threads,
+            has_wide_bus,
+        }
     }
 }

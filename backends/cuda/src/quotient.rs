@@ -41,7 +41,8 @@ impl NttTables {
         let domain = Domain::new(size);
         let factors = &domain.twiddle_factors;
         let split = split_table(&mut loader, Fr::ONE, factors.split_at(factors.len() * 5 / 8))?;
-        let count = if form == Twiddles::Stored { (size / 2) >> (TILE_BITS - STORED_STAGES) } else { 0 };
+        let count =
+            if form == Twiddles::Stored { (size / 2) >> (TILE_BITS - STORED_STAGES) } else { 0 };
         let stored = loader.arena.alloc::<StoredFactor>(count)?;
         loader.run(|stream| {
             let firsts = Span { ptr: stored.cast().ptr, len: stored.len };
@@ -151,7 +152,8 @@ impl NttTables {
         // The stage on index bit b has a twiddle for each value of the bits above b.
         let low_table = SplitTable { high: Ptr::NULL, ..self.twiddles };
         let needs_high = |low_bit| u64::from(bits - low_bit) > self.twiddles.low_bits + 1;
-        let stored_stages = if self.stored.len > 0 && tile_bits == TILE_BITS { STORED_STAGES } else { 0 };
+        let stored_stages =
+            if self.stored.len > 0 && tile_bits == TILE_BITS { STORED_STAGES } else { 0 };
         let pass = |low_bit, stages| NttPass {
             source: x.ptr,
             target: x.ptr,

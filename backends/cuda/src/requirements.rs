@@ -52,7 +52,8 @@ impl Requirements {
         let b_on_card = profile.options.b_g2 == G2Placement::Gpu;
         let g1 = [n - 1, (circuit.variables - circuit.inputs) as usize, circuit.in_a.count()];
         let [h, l, a] = g1.map(|points| points * size_of::<G1>());
-        let [min_for_sums, for_quotient, min_workspace, workspace] = workspace_bytes(profile, circuit);
+        let [min_for_sums, for_quotient, min_workspace, workspace] =
+            workspace_bytes(profile, circuit);
         let tables = CircuitTables::bytes(circuit);
         let least = tables + NttTables::bytes(n, Twiddles::Split) + min_workspace;
         // The whole table saves less time than its memory would in the MSMs of a small card.
@@ -91,9 +92,11 @@ impl Requirements {
     }
 
     pub(crate) fn footprint(&self) -> Footprint {
+        // A small key has a workspace on the critical stream, and for its other calls one on the main.
+        let second_workspace = if self.is_small { self.workspace } else { 0 };
         Footprint {
             host_bytes: self.host as u64,
-            device_bytes: self.full_bytes().max(self.least) as u64,
+            device_bytes: (self.full_bytes() + second_workspace).max(self.least) as u64,
             least_device_bytes: self.least as u64,
         }
     }

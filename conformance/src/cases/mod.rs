@@ -28,7 +28,7 @@ pub use self::timings::{PhaseTimes, Timings};
 use crate::{Fixture, KeyPoints, Shape, Spec, Synthetic, Values};
 
 /// The version of the list, which grows by one whenever a case is added or made stricter.
-pub const LIST_VERSION: u32 = 2;
+pub const LIST_VERSION: u32 = proofbay_runtime::CONFORMANCE_LIST;
 
 /// The case whose process must print nothing. The runner checks that, since a case cannot.
 pub const SILENT_CASE: &str = "behaviour::nothing_printed";

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use proofbay_runtime::Device;
 
 use super::problem::{AT_SIZE, SMALL, TINY};
-use super::{Case, Subject};
+use super::{Case, Subject, TestCircuit, prove};
 use crate::tiled::Layout;
 
 const MIB: i64 = 1 << 20;
@@ -37,7 +37,7 @@ pub(super) fn cases() -> Vec<Case> {
     ]
 }
 
-pub(super) fn resident_bytes() -> Result<i64> {
+fn resident_bytes() -> Result<i64> {
     let pages = std::fs::read_to_string("/proc/self/statm")?;
     let pages: i64 = pages.split(' ').nth(1).context("statm has no resident size")?.parse()?;
     Ok(pages * rustix::param::page_size() as i64)
@@ -75,6 +75,14 @@ fn over_proofs(subject: &Subject, gauges: &[Gauge]) -> Result<()> {
     stays_flat(&device, gauges, "every 100 proofs", || {
         (0..100).try_for_each(|_| example.prove(&key))
     })
+}
+
+pub(super) fn memory_given_back(subject: &Subject) -> Result<()> {
+    let device = subject.open()?;
+    let circuit = TestCircuit::new(8000, subject.seed, &device)?;
+    let load_and_prove = |_| Ok(prove(&circuit.load(&device)?, &[&circuit.witness]).map(drop)?);
+    let gauges = [HELD, DEVICE, Gauge(HOST.0, 4 * MIB, HOST.2)];
+    stays_flat(&device, &gauges, "every three keys", || (0..3).try_for_each(load_and_prove))
 }
 
 fn over_openings(subject: &Subject) -> Result<()> {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use proofbay_plugin_api::ErrorClass;
 use proofbay_runtime::Device;
 
-use super::resources::resident_bytes;
+use super::resources::memory_given_back;
 use super::{Case, SILENT_CASE, Subject, TestCircuit, prove};
 
 pub(super) fn cases() -> Vec<Case> {
@@ -91,33 +91,4 @@ fn open_load_and_prove(subject: &Subject) -> Result<()> {
     let device = subject.open()?;
     let test_circuit = TestCircuit::new(1500, subject.seed, &device)?;
     test_circuit.prove_and_compare(&test_circuit.load(&device)?)
-}
-
-/// Allocators keep pools and other processes share the device, so only growth in every round counts
-/// as a leak.
-fn memory_given_back(subject: &Subject) -> Result<()> {
-    const ROUNDS: usize = 3;
-    const SLACK: i64 = 1 << 20;
-
-    let device = subject.open()?;
-    let test_circuit = TestCircuit::new(8000, subject.seed, &device)?;
-    let usage_after_round = || {
-        (0..3).try_for_each(|_| {
-            anyhow::Ok(prove(&test_circuit.load(&device)?, &[&test_circuit.witness]).map(drop)?)
-        })?;
-        let memory = device.memory()?;
-        anyhow::Ok([memory.held_bytes as i64, -(memory.free_bytes as i64), resident_bytes()?])
-    };
-    let usage = (0..=ROUNDS).map(|_| usage_after_round()).collect::<Result<Vec<_>>>()?;
-    for (index, (place, slack)) in
-        [("its own count", 0), ("the device", SLACK), ("the host", 4 * SLACK)].iter().enumerate()
-    {
-        let growth =
-            usage.windows(2).map(|pair| pair[1][index] - pair[0][index]).min().unwrap_or(0);
-        ensure!(
-            growth <= *slack,
-            "by {place}, every three keys leave at least {growth} bytes behind"
-        );
-    }
-    Ok(())
 }

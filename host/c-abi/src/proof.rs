@@ -5,7 +5,8 @@ use std::sync::OnceLock;
 use bytemuck::{cast_slice_mut, cast_vec};
 use ff::{Field, PrimeField};
 use proofbay_backend_common::{
-    Curve, Fr, Ntt, assemble, evaluate, evaluate_from, fr, scalar, sum_of_ones, wide_values,
+    Curve, Fr, Ntt, assemble, evaluate, evaluate_from, fr, position_in_l, scalar, sum_of_ones,
+    wide_values,
 };
 use proofbay_plugin_api::{
     Call, Circuit, Footprint, G2, Key, Loading, Matrix, Proof, Result, Scalar, VariableSet, Witness,
@@ -32,7 +33,8 @@ impl<'a> KernelKey<'a> {
     pub(crate) fn footprint(kernels: &Kernels, circuit: &Circuit<'_>) -> Result<Footprint> {
         let count = circuit.domain_size().max(circuit.variables as usize);
         let mut footprint = kernels.footprint(count)?;
-        // At most four columns and the twiddles, or an MSM's scalars with an eighth of its points in G2, as they are collected.
+        // At most four columns and the twiddles, or an MSM's scalars with an eighth of its points in
+        // G2, as they are collected.
         footprint.host_bytes += (count * (3 * size_of::<Scalar>() + size_of::<G2>() / 4)) as u64;
         Ok(footprint)
     }
@@ -52,8 +54,7 @@ impl<'a> KernelKey<'a> {
         let product = |matrix| cast_vec(evaluate(circuit, matrix, witness));
         let g1 = |points: &_, scalars: &_| kernels.lend(points).msm(scalars, call);
         let g2 = |points: &_, scalars: &_| kernels.msm_g2(points, scalars, call);
-        let in_l =
-            |i: usize| in_l.map_or(i.checked_sub(circuit.inputs as usize), |set| set.position(i));
+        let in_l = |i| position_in_l(circuit, in_l.as_ref(), i);
         kernels.pool.install(|| {
             let mut scalars = if self.in_l.is_some() {
                 let a = || cast_vec(evaluate_from(1, circuit, Matrix::A, witness));

@@ -21,7 +21,7 @@ pub(crate) fn from_abi(value: Scalar) -> Fr {
 /// A point as the ABI holds it. It takes as many bytes as its uncompressed encoding.
 pub(crate) trait Point: bytemuck::Pod + Send + Sync {
     type Affine: UncompressedEncoding;
-    type Field: proofbay_lanes::Field;
+    type Field: proofbay_lanes::Vectorised;
 
     fn from_affine(point: &Self::Affine) -> Self;
 

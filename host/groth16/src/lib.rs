@@ -9,6 +9,7 @@ mod circuit;
 mod compat;
 mod convert;
 mod key;
+mod pages;
 mod powers;
 mod shared_buffer;
 mod statement;

@@ -13,6 +13,8 @@ use bytemuck::Pod;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{MemfdFlags, SealFlags};
 
+use crate::pages::map_aligned;
+
 const ALIGN: usize = 128;
 const MAX_SECTIONS: usize = ALIGN / size_of::<u64>();
 
@@ -25,6 +27,8 @@ pub struct SharedBuffer {
     /// Where it begins in `file`.
     offset: u64,
     map: MmapRaw,
+    /// Where it begins in `map`.
+    skip: usize,
     writable: bool,
     sections: [Range<usize>; MAX_SECTIONS],
 }
@@ -42,13 +46,13 @@ impl SharedBuffer {
         file.set_len(sections[MAX_SECTIONS - 1].end as u64)?;
         // Access to a mapping raises SIGBUS if its file has shrunk, so the size is sealed.
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
-        let map = MmapRaw::map_raw(&file)?;
+        let (map, skip) = map_aligned(&file, sections[MAX_SECTIONS - 1].end)?;
         // From here on only this mapping can write, whoever gets the descriptor. Every kernel since
         // Linux 5.1 has this seal; some sandboxes lack it.
         let _ = rustix::fs::fcntl_add_seals(&file, SealFlags::FUTURE_WRITE);
         // Only a hint: most kernels keep shared memory in small pages.
         let _ = map.advise(Advice::HugePage);
-        let mut buffer = Self { file, offset: 0, map, writable: true, sections };
+        let mut buffer = Self { file, offset: 0, map, skip, writable: true, sections };
         buffer.bytes_mut()[..ALIGN].copy_from_slice(bytemuck::bytes_of(&header));
         Ok(buffer)
     }
@@ -74,7 +78,7 @@ impl SharedBuffer {
         let sections = lay_out(read_lengths(&file, offset)?)?;
         let map = MmapOptions::new().offset(offset).map_raw_read_only(&file)?;
         match sections[MAX_SECTIONS - 1].end == map.len() {
-            true => Ok(Self { file, offset, map, writable: false, sections }),
+            true => Ok(Self { file, offset, map, skip: 0, writable: false, sections }),
             false => Err(io::ErrorKind::InvalidData.into()),
         }
     }
@@ -107,19 +111,26 @@ impl SharedBuffer {
 
     /// Its size in bytes.
     pub fn size(&self) -> u64 {
-        self.map.len() as u64
+        self.sections[MAX_SECTIONS - 1].end as u64
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
         // SAFETY: the mapping lives as long as `self`. It is written only through `bytes_mut` of
         // the buffer that made it, which `&self` or the contract of `from_fd` rules out.
-        unsafe { std::slice::from_raw_parts(self.map.as_ptr(), self.map.len()) }
+        unsafe {
+            std::slice::from_raw_parts(self.map.as_ptr().add(self.skip), self.size() as usize)
+        }
     }
 
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
         assert!(self.writable, "only the process that made a buffer writes to it");
         // SAFETY: the mapping is writable, and `&mut self` makes this the only view of it here.
-        unsafe { std::slice::from_raw_parts_mut(self.map.as_mut_ptr(), self.map.len()) }
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                self.map.as_mut_ptr().add(self.skip),
+                self.size() as usize,
+            )
+        }
     }
 
     pub(crate) fn section<T: Pod>(&self, index: usize) -> &[T] {
@@ -166,27 +177,24 @@ pub(crate) fn lay_out(lengths: Lengths) -> io::Result<[Range<usize>; MAX_SECTION
     }))
 }
 
-/// Pre-faults the pages of `part` in one system call, which is faster than a page fault for each.
-pub(crate) fn populate<T>(part: &mut [T]) {
-    let page = rustix::param::page_size();
-    let start = part.as_mut_ptr().cast::<u8>();
-    let skip = start.addr() % page;
-    // SAFETY: this advice changes no contents, and the pages are mapped because `part` touches
-    // them. Where the kernel lacks it, the pages fault in as they are written.
-    let _ = unsafe {
-        rustix::mm::madvise(
-            start.wrapping_sub(skip).cast(),
-            skip + size_of_val(part),
-            rustix::mm::Advice::LinuxPopulateWrite,
-        )
-    };
-}
-
 #[cfg(test)]
 mod tests {
     use std::io::Write;
 
     use super::*;
+
+    #[test]
+    fn huge_pages_keep_a_buffer_as_it_is() {
+        let mut buffer = SharedBuffer::new("test", &[40 << 20]).unwrap();
+        let [section] = buffer.sections_mut();
+        section.iter_mut().step_by(3 << 20).for_each(|byte| *byte = 7);
+        let before = buffer.bytes().to_vec();
+        crate::pages::make_huge(buffer.bytes_mut());
+        // SAFETY: `buffer` is not written again.
+        let other =
+            unsafe { SharedBuffer::from_fd(buffer.fd().try_clone_to_owned().unwrap()) }.unwrap();
+        assert!(buffer.bytes() == before && other.bytes() == before);
+    }
 
     #[test]
     fn a_second_mapping_sees_the_same_sections() {

@@ -17,15 +17,6 @@ type Ifma<const W: usize, const L: usize> = [u64; W];
 
 /// An element of Fr, Fp or Fp2, in Montgomery form.
 pub trait Field: Pod + PartialEq + Send + Sync {
-    /// Eight of them, for a processor with IFMA.
-    type Ifma: Lanes<Element = Self>;
-
-    /// a − b
-    fn difference(a: &Self, b: &Self) -> Self;
-    /// a·b
-    fn product(a: &Self, b: &Self) -> Self;
-    /// a²
-    fn square_of(a: &Self) -> Self;
     /// `self` = a − b
     fn set_difference(&mut self, a: &Self, b: &Self);
     /// `self` = a·b
@@ -42,13 +33,40 @@ pub trait Field: Pod + PartialEq + Send + Sync {
     fn subtract_from(&mut self, a: &Self);
     /// `self` = `self`·a
     fn multiply(&mut self, a: &Self);
+
+    /// a − b
+    fn difference(a: &Self, b: &Self) -> Self {
+        let mut difference = *a;
+        difference.subtract(b);
+        difference
+    }
+
+    /// a·b
+    fn product(a: &Self, b: &Self) -> Self {
+        let mut product = *a;
+        product.multiply(b);
+        product
+    }
+
+    /// a²
+    fn square_of(a: &Self) -> Self {
+        Self::product(a, a)
+    }
+}
+
+/// A field that has vector lanes.
+pub trait Vectorised: Field {
+    /// Eight elements, for a processor with IFMA.
+    type Ifma: Lanes<Element = Self>;
 }
 
 macro_rules! field {
     ($words:ty, $ifma:ty; $add:ident, $sub:ident, $mul:ident, $sqr:ident, $inverse:ident) => {
-        impl Field for $words {
+        impl Vectorised for $words {
             type Ifma = $ifma;
+        }
 
+        impl Field for $words {
             field!(@new difference(a, b) = $sub);
             field!(@new product(a, b) = $mul);
             field!(@new square_of(a) = $sqr);

@@ -18,7 +18,7 @@ mod scalars;
 mod tests;
 
 pub use self::choice::{Arithmetic, with_ifma};
-pub use self::field::Field;
+pub use self::field::{Field, Vectorised};
 pub use self::modulus::modulus;
 pub use self::scalars::{Fr8, Scalars};
 
@@ -95,13 +95,13 @@ pub trait Lanes: Copy {
 }
 
 /// Calls a function whose first type parameter is [`Lanes`], with this thread's [`Arithmetic`]. In
-/// that parameter's place, name the [`Field`].
+/// that parameter's place, name the [`Vectorised`] field.
 #[macro_export]
 macro_rules! in_lanes {
     ($function:ident::<$field:ty $(, $other:tt)*>($($argument:expr),*)) => {
         match $crate::with_ifma(
             #[inline(always)]
-            || $function::<<$field as $crate::Field>::Ifma $(, $other)*>($($argument),*),
+            || $function::<<$field as $crate::Vectorised>::Ifma $(, $other)*>($($argument),*),
         ) {
             Some(output) => output,
             None => $function::<$field $(, $other)*>($($argument),*),

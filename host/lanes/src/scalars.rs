@@ -5,7 +5,7 @@ use std::ops::{Add, Mul, Sub};
 use blst::blst_fr;
 use blstrs::Scalar as Fr;
 
-use crate::{Field, LANES, Lanes};
+use crate::{LANES, Lanes, Vectorised};
 
 /// One scalar, or several that are computed on together. `From` puts a scalar into every lane.
 pub trait Scalars:
@@ -27,7 +27,7 @@ impl Scalars for Fr {
 /// Eight scalars, on x86-64. Making one panics on a processor without IFMA, so do that only inside
 /// [`with_ifma`](crate::with_ifma).
 #[derive(Clone, Copy)]
-pub struct Fr8(<[u64; 4] as Field>::Ifma);
+pub struct Fr8(<[u64; 4] as Vectorised>::Ifma);
 
 impl From<Fr> for Fr8 {
     #[inline(always)]

@@ -49,7 +49,7 @@ fn dot<L: Lanes>(terms: &[[L::Element; 8]], weights: &[L::Element]) -> [L::Eleme
     L::dot(terms.iter().zip(weights.iter().copied())).to_array()
 }
 
-fn equals_blst<F: Field>(element: impl Fn(&mut ChaCha8Rng) -> F, largest: F) {
+fn equals_blst<F: Vectorised>(element: impl Fn(&mut ChaCha8Rng) -> F, largest: F) {
     let changed = |mut x: F, change: fn(&mut F, &F), y: &F| {
         change(&mut x, y);
         x

@@ -13,7 +13,8 @@ use proofbay_runtime::{BackendInfo, Library, LibraryFile, LoadError, SearchPath}
 
 use crate::Error;
 
-const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(60);
+#[doc(hidden)]
+pub const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The file of this name or path, or none for the built-in backend.
 pub fn locate(backend: &str) -> Result<Option<PathBuf>, LoadError> {

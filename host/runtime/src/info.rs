@@ -57,6 +57,17 @@ pub struct OptionInfo {
     pub(crate) choices: Vec<String>,
 }
 
+impl OptionInfo {
+    pub(crate) fn of(option: &OptionSpec) -> Self {
+        Self {
+            name: one_line(&option.name),
+            default: one_line(&option.default),
+            help: one_line(&option.help),
+            choices: option.choices.iter().map(|choice| one_line(choice)).collect(),
+        }
+    }
+}
+
 impl BackendInfo {
     /// Describes a library that is loaded in this process.
     pub fn of(library: &Library) -> Self {
@@ -67,18 +78,12 @@ impl BackendInfo {
             driver: one_line(&device.driver),
             memory_bytes: device.memory_bytes,
         };
-        let option = |option: &OptionSpec| OptionInfo {
-            name: one_line(&option.name),
-            default: one_line(&option.default),
-            help: one_line(&option.help),
-            choices: option.choices.iter().map(|choice| one_line(choice)).collect(),
-        };
         Self {
             name: one_line(&description.name),
             version: one_line(&description.version),
             sha256: library.sha256().map(String::from),
             max_batch: description.max_batch,
-            options: description.options.iter().map(option).collect(),
+            options: description.options.iter().map(OptionInfo::of).collect(),
             devices: match library.devices() {
                 Ok(devices) => Ok(devices.into_iter().map(device).collect()),
                 Err(error) => Err(one_line(&error.message)),

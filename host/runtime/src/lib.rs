@@ -29,3 +29,7 @@ pub fn clock() -> Duration {
 fn one_line(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
+
+/// The version of the newest list of conformance cases, which the suite runs and the daemon expects.
+#[doc(hidden)]
+pub const CONFORMANCE_LIST: u32 = 2;

@@ -40,15 +40,8 @@ impl Library {
         ordinal: u32,
         given: &[(String, String)],
     ) -> Result<Vec<(String, String)>, OptionError> {
-        // Another build of the backend may have been tuned, so only what this one offers is taken.
-        let is_offered = |(name, value): &(String, String)| {
-            let mut specs = self.description().options.iter();
-            specs.any(|spec| {
-                spec.name == **name && spec.choices.iter().any(|choice| **choice == **value)
-            })
-        };
-        let tuned = self.tuning(ordinal).into_iter().filter(is_offered);
-        self.complete_options(&tuned.chain(given.iter().cloned()).collect::<Vec<_>>())
+        let options = Vec::from_iter(self.description().options.iter().map(OptionInfo::of));
+        self.complete_options(&with_tuning(&options, self.tuning(ordinal), given))
     }
 }
 
@@ -61,16 +54,26 @@ impl BackendInfo {
     ) -> BTreeMap<String, String> {
         let tuning =
             path(&self.name, &device.name).and_then(|path| read(&path).ok()).unwrap_or_default();
+        let chosen = with_tuning(&self.options, tuning, given);
         let entry = |option: &OptionInfo| {
-            let given = given.iter().rfind(|(name, _)| name.eq_ignore_ascii_case(&option.name));
-            let tuned = tuning.get(&option.name).filter(|value| option.choices.contains(value));
-            (
-                option.name.clone(),
-                given.map(|(_, value)| value).or(tuned).unwrap_or(&option.default).clone(),
-            )
+            let last = chosen.iter().rfind(|(name, _)| name.eq_ignore_ascii_case(&option.name));
+            (option.name.clone(), last.map_or(&option.default, |(_, value)| value).clone())
         };
         self.options.iter().map(entry).collect()
     }
+}
+
+/// The tuned options and then the `given` ones, so that the last of a name counts. Another build of
+/// the backend may have been tuned, so only what this one offers is taken.
+fn with_tuning(
+    options: &[OptionInfo],
+    tuning: BTreeMap<String, String>,
+    given: &[(String, String)],
+) -> Vec<(String, String)> {
+    let is_offered = |(name, value): &(String, String)| {
+        options.iter().any(|option| option.name == *name && option.choices.contains(value))
+    };
+    tuning.into_iter().filter(is_offered).chain(given.iter().cloned()).collect()
 }
 
 fn path(backend: &str, device: &str) -> Option<PathBuf> {

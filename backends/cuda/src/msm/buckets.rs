@@ -11,8 +11,9 @@ use super::windows::Windows;
 use crate::arena::Arena;
 use crate::driver::{Grid, Ptr, Span, Stream};
 use crate::kernels::{
-    Accumulate, Append, Binned, COUNT_BINS, COUNT_SIZES, Chunk, FILL_BINS, Gather, Kernels, MAX_KEYS,
-    Merge, ORDER_SLOTS, Piece, Range, Reduce, SCAN, SORT_BINS, SORTED_PER_THREAD, Scan, Sort, Xyzz,
+    Accumulate, Append, Binned, COUNT_BINS, COUNT_SIZES, Chunk, FILL_BINS, Gather, Kernels,
+    MAX_KEYS, Merge, ORDER_SLOTS, Piece, Range, Reduce, SCAN, SORT_BINS, SORTED_PER_THREAD, Scan,
+    Sort, Xyzz,
 };
 
 pub(super) struct Buckets<P: Curve> {
@@ -91,7 +92,8 @@ impl<P: Kernels> Buckets<P> {
             }
             stream.download(&mut counts, self.counts)?;
             let longest = counts.iter().fold(0, |longest, &count| longest.max(count as usize));
-            if longest >= self.chunk - self.chunk / 32 || scalars.iter().all(|rest| rest.is_empty()) {
+            if longest >= self.chunk - self.chunk / 32 || scalars.iter().all(|rest| rest.is_empty())
+            {
                 return Ok(longest);
             }
         }
@@ -198,8 +200,11 @@ impl<P: Kernels> Buckets<P> {
     pub(super) fn totals(&self, stream: &Stream) -> Result<Vec<P::Group>> {
         let bit_sums = self.bit_sums(stream)?;
         let mut rest = &bit_sums[..];
-        let windows: Vec<_> =
-            self.windows.widths().filter_map(|width| rest.split_off(..width)?.split_last()).collect();
+        let windows: Vec<_> = self
+            .windows
+            .widths()
+            .filter_map(|width| rest.split_off(..width)?.split_last())
+            .collect();
         let sums = self.windows.sums as usize;
         let total = |sum: usize| {
             let own = windows[sum..].iter().step_by(sums).rev();

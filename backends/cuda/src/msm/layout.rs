@@ -83,34 +83,27 @@ impl MsmConfig {
         let threads = affine_threads[P::INDEX];
         let batching = Batching { threads, is_forced: additions == Additions::Affine };
         let widths = window.map_or(WINDOW_BITS, |bits| bits..=bits);
-        widths.map(move |bits| Windows::at_most(bits, sums as u32)).flat_map(
-            move |windows| {
-                let largest = (chunk / sums).min(MAX_ENTRIES / windows.count as usize);
-                // Chunks of equal size, with slack because one may end before it is quite full.
-                let equal = move |chunks: usize| {
-                    let even = scalars.div_ceil(chunks);
-                    (even + even / 30).clamp(MIN_CHUNK, largest.max(MIN_CHUNK))
-                };
-                let fewest = scalars.div_ceil(largest.max(MIN_CHUNK)).max(1);
-                let counts =
-                    std::iter::successors(Some(fewest), move |&chunks| {
-                        (chunks * MIN_CHUNK < 2 * scalars).then_some(chunks + chunks.div_ceil(3))
-                    });
-                counts.map(equal).flat_map(move |chunk| {
-                    let is_worthwhile =
-                        batching.is_worthwhile(windows.buckets(), chunk * windows.count as usize);
-                    let affine = (additions == Additions::Affine
-                        || additions == Additions::Auto && is_worthwhile)
-                        .then_some(Some(batching));
-                    let xyzz = (additions != Additions::Affine).then_some(None);
-                    affine.into_iter().chain(xyzz).map(move |affine| Layout {
-                        windows,
-                        chunk,
-                        affine,
-                    })
-                })
-            },
-        )
+        widths.map(move |bits| Windows::at_most(bits, sums as u32)).flat_map(move |windows| {
+            let largest = (chunk / sums).min(MAX_ENTRIES / windows.count as usize);
+            // Chunks of equal size, with slack because one may end before it is quite full.
+            let equal = move |chunks: usize| {
+                let even = scalars.div_ceil(chunks);
+                (even + even / 30).clamp(MIN_CHUNK, largest.max(MIN_CHUNK))
+            };
+            let fewest = scalars.div_ceil(largest.max(MIN_CHUNK)).max(1);
+            let counts = std::iter::successors(Some(fewest), move |&chunks| {
+                (chunks * MIN_CHUNK < 2 * scalars).then_some(chunks + chunks.div_ceil(3))
+            });
+            counts.map(equal).flat_map(move |chunk| {
+                let is_worthwhile =
+                    batching.is_worthwhile(windows.buckets(), chunk * windows.count as usize);
+                let affine = (additions == Additions::Affine
+                    || additions == Additions::Auto && is_worthwhile)
+                    .then_some(Some(batching));
+                let xyzz = (additions != Additions::Affine).then_some(None);
+                affine.into_iter().chain(xyzz).map(move |affine| Layout { windows, chunk, affine })
+            })
+        })
     }
 
     /// The minimum and the full-speed workspace for an MSM over `points` points. The minimum holds
@@ -131,8 +124,8 @@ impl Layout {
     /// millisecond. Affine additions are cheaper the more buckets each thread has.
     fn cost(&self, Load { scalars, slabs, .. }: Load) -> usize {
         let buckets = self.windows.buckets();
-        let affine = |batching: Batching| (60 + 800 * batching.threads / buckets, 70);
-        let (per_entry, per_chunk) = self.affine.map_or((90, 35), affine);
+        let affine = |batching: Batching| (60 + 450 * batching.threads / buckets, 70);
+        let (per_entry, per_chunk) = self.affine.map_or((98, 35), affine);
         let chunks = slabs * scalars.div_ceil(slabs).div_ceil(self.chunk).max(1);
         per_entry * self.windows.count as usize * scalars
             + (280 + per_chunk * chunks) * buckets

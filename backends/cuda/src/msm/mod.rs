@@ -91,8 +91,11 @@ impl Msm<'_> {
         is_reversed: bool,
     ) -> Result<G1Projective> {
         let size = uploader.slab().max(1);
-        let slabs: Vec<_> =
-            (0..count).step_by(size).map(|first| first..count.min(first + size)).map(|slab| (slab.clone(), slab)).collect();
+        let slabs: Vec<_> = (0..count)
+            .step_by(size)
+            .map(|first| first..count.min(first + size))
+            .map(|slab| (slab.clone(), slab))
+            .collect();
         let load = Load { slabs: slabs.len().max(1), ..Load::single(count) };
         let buckets = self.buckets(&mut arena, load)?;
         let reversed_bits = if is_reversed { quotient.len.ilog2() } else { 0 };

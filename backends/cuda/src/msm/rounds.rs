@@ -5,10 +5,12 @@ use proofbay_plugin_api::Result;
 
 use crate::arena::Arena;
 use crate::driver::{Grid, Span, Stream};
-use crate::kernels::{Accumulate, INVERTED_TOGETHER, Invert, Kernels, Pending, Round, TRANSPOSE, Transpose};
+use crate::kernels::{
+    Accumulate, INVERTED_TOGETHER, Invert, Kernels, Pending, Round, TRANSPOSE, Transpose,
+};
 
 /// With fewer additions than this for each inversion, batched affine is slower than XYZZ.
-const MIN_BATCH: usize = 20;
+const MIN_BATCH: usize = 7;
 
 #[derive(Clone, Copy)]
 pub(super) struct Batching {
@@ -87,7 +89,11 @@ impl<P: Kernels> AffineRounds<P> {
         for (number, &count) in counts.iter().enumerate() {
             if number > 0 {
                 let args = Invert { products: self.products.ptr, count: threads as u32 };
-                stream.launch(P::INVERT, Grid::Threads(threads.div_ceil(INVERTED_TOGETHER)), &args)?;
+                stream.launch(
+                    P::INVERT,
+                    Grid::Threads(threads.div_ceil(INVERTED_TOGETHER)),
+                    &args,
+                )?;
             }
             let args = Round {
                 pending: self.pending.ptr,

@@ -26,6 +26,17 @@ fn the_full_footprint_is_what_a_loaded_key_holds() {
 }
 
 #[test]
+fn the_footprint_of_a_small_key_covers_an_ordinary_call() {
+    let key = TestKey::new(1 << 14);
+    let cuda = open(16 << 30, &[]);
+    let claimed = cuda.footprint(&key.key().circuit).unwrap().device_bytes as usize;
+    let loaded = cuda.load_key(key.key()).unwrap();
+    key.prove(&cuda, &loaded, 1).unwrap();
+    assert!(loaded.lease.requirements.is_small);
+    assert!((claimed - 8192..=claimed).contains(&held_bytes(&cuda)));
+}
+
+#[test]
 fn the_least_footprint_proves_and_one_byte_less_is_refused() {
     let settings =
         [("presize", "on"), ("presize", "off"), ("additions", "affine"), ("window", "9")];

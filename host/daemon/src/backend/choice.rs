@@ -107,7 +107,12 @@ impl Library {
 
 /// A copy of the library at `path`, unless the daemon would refuse it. None of its code has run.
 pub(crate) fn loadable_copy(path: Option<&Path>, config: &Config) -> Result<Option<LibraryFile>> {
-    Ok(Snapshot::take(path, Vec::new(), config)?.choice(config)?.library)
+    let Some(path) = path else { return Ok(None) };
+    let file = LibraryFile::read(path)?;
+    if let Some(policy) = &config.reports {
+        policy.find(&std::path::absolute(path)?, file.sha256())?;
+    }
+    Ok(Some(file))
 }
 
 /// Whether a GPU driver's device is there, on Linux or under WSL.

@@ -12,7 +12,7 @@ use crate::files;
 
 /// The oldest list of cases that counts, and the one that this release's suite runs.
 const MIN_LIST_VERSION: u64 = 1;
-const LIST_VERSION: u64 = 2;
+const LIST_VERSION: u64 = proofbay_runtime::CONFORMANCE_LIST as u64;
 const MAX_REPORT_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Default, PartialEq)]

@@ -1,7 +1,6 @@
 //! The driver, the installed libraries, and the devices of the one that would serve.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytesize::{ByteSize, GIB};
 use proofbay_engine::{Condition, Engine};
@@ -41,7 +40,8 @@ pub(super) async fn libraries(findings: &mut Findings<'_>, config: &Config) {
     for backend in backend::installed() {
         let described = async {
             let file = loadable_copy(backend::locate(&backend)?.as_deref(), config)?;
-            let info = proofbay_runtime::BackendInfo::probe(file.as_ref(), Duration::from_secs(60));
+            let info =
+                proofbay_runtime::BackendInfo::probe(file.as_ref(), backend::DESCRIBE_TIMEOUT);
             anyhow::Ok(info.await?.devices.err())
         };
         match described.await {

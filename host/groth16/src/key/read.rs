@@ -16,7 +16,8 @@ use super::decode::decode_in_place;
 use super::layout::{HEAD_BYTES, Layout, List};
 use super::{KeyDamage, KeyError, ProvingKey};
 use crate::convert::Point;
-use crate::shared_buffer::{SharedBuffer, populate};
+use crate::pages::populate;
+use crate::shared_buffer::SharedBuffer;
 use crate::{CompiledCircuit, Progress, Verifier};
 
 /// The number of points that one task reads and decodes.

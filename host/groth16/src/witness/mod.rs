@@ -13,7 +13,8 @@ use rayon::prelude::*;
 pub use self::writer::WitnessWriter;
 use crate::circuit::SIZE_LIMIT;
 use crate::convert::{from_abi, to_abi};
-use crate::shared_buffer::{SharedBuffer, populate};
+use crate::pages::{make_huge, populate};
+use crate::shared_buffer::SharedBuffer;
 use crate::{Fr, WitnessError};
 
 /// The value of every variable of a circuit, in shared memory and in the ABI's form.
@@ -25,6 +26,10 @@ const ONES: usize = 1;
 const WIDE: usize = 2;
 const RANKS: usize = 3;
 const VALUES: usize = 4;
+
+/// From this size on, small pages would take longer than the witness's arithmetic. A smaller witness
+/// may be urgent, and should not wait while the kernel compacts memory.
+const HUGE_WITNESS: u64 = 1 << 28;
 
 impl PackedWitness {
     /// Joins the writer of a circuit's prefix and those of its `blocks` blocks, which `fill` writes
@@ -198,7 +203,13 @@ fn allocate(
     let lengths = section_lengths(variables, values);
     match reusable.filter(|witness| witness.0.can_hold(&lengths)) {
         Some(witness) => Ok((witness.0, false)),
-        None => Ok((SharedBuffer::new("proofbay-witness", &lengths)?, true)),
+        None => {
+            let mut buffer = SharedBuffer::new("proofbay-witness", &lengths)?;
+            if buffer.size() >= HUGE_WITNESS {
+                make_huge(buffer.bytes_mut());
+            }
+            Ok((buffer, true))
+        }
     }
 }
 

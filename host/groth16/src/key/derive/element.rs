@@ -23,11 +23,21 @@ pub(in crate::key) trait Element: Pod + PartialEq + Send + Sync {
     const BATCH: usize;
 
     fn lift(&self) -> Self::Sum;
+    fn plus(sum: Self::Sum, term: &Self) -> Self::Sum;
     fn normalise(sums: &[Self::Sum]) -> Vec<Self>;
     fn negated(&self) -> Self;
 
     fn is_zero(&self) -> bool {
         *self == Self::zeroed()
+    }
+
+    /// `first` plus all `terms`. Only a long list is worth sharing among threads.
+    fn add_all(first: Self::Sum, terms: &[Self]) -> Self::Sum {
+        const RUN: usize = if cfg!(test) { 2 } else { 4096 };
+        if terms.len() <= RUN {
+            return terms.iter().fold(first, Self::plus);
+        }
+        first + terms.par_chunks(RUN).map(|run| Self::add_all(run[0].lift(), &run[1..])).sum()
     }
 }
 
@@ -37,6 +47,10 @@ impl Element for Scalar {
 
     fn lift(&self) -> Fr {
         from_abi(*self)
+    }
+
+    fn plus(sum: Fr, term: &Self) -> Fr {
+        sum + term.lift()
     }
 
     fn normalise(sums: &[Fr]) -> Vec<Self> {
@@ -54,6 +68,10 @@ impl Element for G1 {
 
     fn lift(&self) -> G1Projective {
         self.to_affine().into()
+    }
+
+    fn plus(sum: G1Projective, term: &Self) -> G1Projective {
+        sum + term.to_affine()
     }
 
     /// With one inversion for all. It leaves a z of zero as it is, and so infinity becomes zeros.
@@ -154,6 +172,6 @@ impl<E: Element> Arithmetic<'_, E> {
         factor: impl Fn(usize) -> Fr + Sync,
     ) -> Result<E::Sum> {
         self.scale(&mut vector, factor)?;
-        Ok(vector.par_iter().map(E::lift).sum())
+        Ok(E::add_all(E::zeroed().lift(), &vector))
     }
 }

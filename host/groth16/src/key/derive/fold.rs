@@ -8,7 +8,7 @@ use crate::convert::from_abi;
 
 /// The rows whose terms are in memory together.
 const ROWS: usize = if cfg!(test) { 8 } else { 1 << 21 };
-/// The sums that share an inversion, and the fewest terms that a thread adds.
+/// The sums that share an inversion.
 const RUN: usize = 4096;
 
 struct Entry {
@@ -43,9 +43,7 @@ impl<E: Element> Deriver<'_, E> {
                 (column[0].variable as usize, terms)
             });
             let columns: Vec<_> = columns.collect();
-            let add = |&(variable, terms): &(usize, &[E])| {
-                l[variable].lift() + terms.par_iter().with_min_len(RUN).map(E::lift).sum()
-            };
+            let add = |&(variable, terms): &(usize, &[E])| E::add_all(l[variable].lift(), terms);
             let sums: Vec<_> = columns
                 .par_chunks(RUN)
                 .map(|columns| E::normalise(&Vec::from_iter(columns.iter().map(add))))

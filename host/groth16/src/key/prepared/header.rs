@@ -6,11 +6,11 @@ use std::os::unix::fs::FileExt;
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice};
 use rayon::prelude::*;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::PreparedDamage;
 use crate::Progress;
-use crate::shared_buffer::populate;
+use crate::pages::populate;
 
 const MAGIC: [u8; 16] = *b"proofbay key\0\r\n\x1a";
 const FORMAT: u32 = 1;
@@ -18,6 +18,8 @@ const FORMAT: u32 = 1;
 pub(super) const BODY: u64 = 4096;
 /// The body's checksum is that of the checksums of its blocks, so that threads can share the work.
 const BLOCK_BYTES: usize = 1 << 22;
+/// A block is read and hashed in pieces that stay in a core's cache.
+const PIECE_BYTES: usize = 1 << 18;
 
 /// What a file was made from. All numbers are little-endian.
 #[repr(C)]
@@ -93,21 +95,24 @@ pub(super) fn body_checksum(
     let targets = copy.chunks_mut(BLOCK_BYTES).map(Some).chain(std::iter::repeat_with(|| None));
     let blocks = (0..body).step_by(BLOCK_BYTES).zip(&mut checksums).zip(targets);
     // `par_bridge` hands blocks out in order, so the disk sees one sequential read.
-    blocks.par_bridge().try_for_each_init(Vec::new, |scratch, ((start, checksum), target)| {
-        let block = match target {
-            Some(target) => {
-                populate(target);
-                target
+    let scratch = || vec![0; PIECE_BYTES];
+    blocks.par_bridge().try_for_each_init(
+        scratch,
+        |scratch, ((start, checksum), mut target)| {
+            populate(target.as_deref_mut().unwrap_or_default());
+            let len = BLOCK_BYTES.min(body - start);
+            let mut hash = Xxh3Default::new();
+            for first in (0..len).step_by(PIECE_BYTES) {
+                let piece =
+                    target.as_deref_mut().map_or(&mut scratch[..], |block| &mut block[first..]);
+                let piece = &mut piece[..PIECE_BYTES.min(len - first)];
+                file.read_exact_at(piece, BODY + (start + first) as u64)?;
+                hash.update(piece);
             }
-            None => {
-                scratch.resize(BLOCK_BYTES.min(body - start), 0);
-                scratch
-            }
-        };
-        file.read_exact_at(block, BODY + start as u64)?;
-        *checksum = xxh3_64(block);
-        progress(block.len() as u64, body as u64);
-        io::Result::Ok(())
-    })?;
+            *checksum = hash.digest();
+            progress(len as u64, body as u64);
+            io::Result::Ok(())
+        },
+    )?;
     Ok(xxh3_64(cast_slice(&checksums)))
 }
