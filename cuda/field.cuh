@@ -1,4 +1,4 @@
-// The two prime fields of BLS12-381, in Montgomery form and always fully reduced.
+// The two prime fields of BLS12-381, in Montgomery form and, but for a `loose_product`, fully reduced.
 // In memory an element is blst's, read as 32-bit limbs.
 #pragma once
 
@@ -314,7 +314,7 @@ template <> struct SharedFactor<Fp> {
 
     INLINE Fp operator*(const Fp &b) const { return loose_product(b).reduced(); }
 
-    // The product, or that plus the modulus. That will do for any factor, but for no sum or comparison.
+    // The product, or that plus the modulus. A factor may be that large, but no operand of a sum or a comparison.
     INLINE Fp loose_product(Fp b) const {
         return Fp::montgomery<Fp::N - LOW, false>([&](Montgomery<BaseModulus> &sum, int i) {
             sum.add_row(i, whole.limb, b.limb[LOW + i]);

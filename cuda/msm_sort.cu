@@ -240,7 +240,7 @@ struct Scan {
     u32 count;
 };
 
-// An exclusive prefix sum. One block owns the whole array, which has only thousands of numbers, and a thread
+// An exclusive prefix sum. One block owns the whole array, which has one number for each bin or size, and a thread
 // a contiguous range of it.
 KERNEL(scan, Scan, SORT_THREADS, 1) {
     __shared__ u32 sums[2][SORT_THREADS];

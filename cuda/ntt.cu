@@ -145,7 +145,7 @@ template <bool DIF, bool STORED> INLINE void ntt_pass(const NttPass &args) {
 // These are for cards whose shared memory has room for the stored factors, and take a whole table.
 KERNEL(ntt_dif_stored, NttPass, NTT_THREADS, 4) { ntt_pass<true, true>(args); }
 KERNEL(ntt_dit_stored, NttPass, NTT_THREADS, 4) { ntt_pass<false, true>(args); }
-// The others' shared memory holds three blocks at most.
+// The other cards' shared memory holds three blocks at most.
 KERNEL(ntt_dif, NttPass, NTT_THREADS, 3) { ntt_pass<true, false>(args); }
 KERNEL(ntt_dit, NttPass, NTT_THREADS, 3) { ntt_pass<false, false>(args); }
 

@@ -14,7 +14,8 @@ fail() {
     exit 1
 }
 
-# make_key plain|prepared CIRCUIT [ARGUMENTS...]: unless it is there. $prepared is then the folder to name as srs.prepared_dir.
+# make_key plain|prepared CIRCUIT [ARGUMENTS...]: makes a key that is not there yet. $prepared is then the folder to
+# name as srs.prepared_dir. A prepared file that comes from a new key's trapdoor is marked so.
 make_key() {
     local prepare=()
     case $1 in
@@ -22,7 +23,8 @@ make_key() {
     prepared) prepared=${PREPARED:-$FIL_PROOFS_PARAMETER_CACHE/prepared} prepare=(--prepare --prepared-dir "$prepared") ;;
     *) fail "the form is plain or prepared" ;;
     esac
-    "$built/proofbay" setup "${@:2}" --params "$FIL_PROOFS_PARAMETER_CACHE" "${prepare[@]}"
+    "$built/proofbay" setup "${@:2}" --params "$FIL_PROOFS_PARAMETER_CACHE" "${prepare[@]}" --json | tee "$work/setup"
+    if [[ $1 == prepared ]] && grep -q '"made":true' "$work/setup"; then touch "$prepared/$2.from-trapdoor"; fi
 }
 
 # samples CIRCUIT NAME...: makes each $work/NAME.json. A name is a seed, or zeros for a sector without data.
@@ -148,17 +150,10 @@ peak_memory() { awk '/^VmHWM/ { printf "the peak of host memory: %.1f GiB\n", $2
 
 # steady FOLDER NAME NAME NAME: three PoReps at once.
 steady() {
-    local start client sampler
+    local start
     start=$(mark)
-    submit "$1" "$2" "$work/$3.json" "$work/$4.json" -j 3 &
-    client=$!
-    await_calls "$start" 1
-    nvidia-smi --id=0 --query-gpu=utilization.gpu --format=csv,noheader,nounits --loop-ms=100 >"$work/use" &
-    sampler=$!
-    wait "$client" || fail "a job was lost"
-    kill "$sampler"
+    submit "$1" "$2" "$work/$3.json" "$work/$4.json" -j 3 || fail "a job was lost"
     calls "$start" | awk 'NR == 1 { first = $1 } { busy += $2 - $1; last = $2 }
         END { printf "%.2f s a proof; the backend had a call %.1f%% of the time\n", (last - first) / 3e6, 100 * busy / (last - first) }'
-    awk '{ sum += $1 } END { printf "nvidia-smi saw a kernel running %.1f%% of the time\n", sum / (NR ? NR : 1) }' "$work/use"
     profile "$start"
 }

@@ -12,7 +12,7 @@ use crate::kernels::{
 };
 use crate::tables::Loader;
 
-/// How the twiddles are kept.
+/// How the twiddles are kept, from the fastest form to the smallest.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Twiddles {
     /// In a whole table, and the first of them as `cuda/field.cuh`'s stored factors too. Those make

@@ -36,7 +36,7 @@ pub(crate) struct Requirements {
     pub(crate) min_workspace: usize,
     /// The part of `min_workspace` that the MSMs over L, A and B need, apart from their witnesses.
     pub(crate) min_for_sums: usize,
-    /// The part of `workspace` that a quotient and its MSM need, apart from their witness.
+    /// The workspace that a quotient and its MSM need for full speed, apart from their witness.
     pub(crate) for_quotient: usize,
     /// The least device memory that works, with split twiddles and every query streamed.
     pub(crate) least: usize,
@@ -56,9 +56,10 @@ impl Requirements {
             workspace_bytes(profile, circuit);
         let tables = CircuitTables::bytes(circuit);
         let least = tables + NttTables::bytes(n, Twiddles::Split) + min_workspace;
-        // The whole table saves less time than its memory would in the MSMs of a small card.
-        let has_room = usable >= least + 4 * NttTables::bytes(n, profile.twiddles);
-        let twiddles = if has_room { profile.twiddles } else { Twiddles::Split };
+        // A large table saves less time than its memory would in the MSMs of a small card.
+        let has_room = |&form: &Twiddles| usable >= least + 4 * NttTables::bytes(n, form);
+        let forms = [profile.twiddles, profile.twiddles.max(Twiddles::Whole)];
+        let twiddles = forms.into_iter().find(has_room).unwrap_or(Twiddles::Split);
         let mut own = Self {
             tables,
             twiddles,
@@ -137,7 +138,7 @@ impl Requirements {
 }
 
 /// Four workspace sizes that hold for any witness of `circuit`: the minimum for the MSMs over L, A
-/// and B, that for a quotient at full speed, and both of those for the whole proof.
+/// and B, that for a quotient at full speed, the minimum for the whole proof, and that for its full speed.
 fn workspace_bytes(profile: &Profile, circuit: &Circuit<'_>) -> [usize; 4] {
     let n = circuit.domain_size();
     let variables = circuit.variables as usize;

@@ -16,6 +16,9 @@ use crate::kernels::{
     Sort, Xyzz,
 };
 
+/// The most launches that fill one chunk, so that a long run of zeros cannot put off a cancel.
+const MAX_OFFERS: usize = 64;
+
 pub(super) struct Buckets<P: Curve> {
     windows: Windows,
     /// The most scalars that each MSM has in a chunk.
@@ -83,7 +86,8 @@ impl<P: Kernels> Buckets<P> {
         let mut counts = vec![0u32; scalars.len()];
         stream.zero(self.counts)?;
         // Only the card knows which scalars are zero, so the room that they leave is offered again.
-        loop {
+        let mut longest = 0;
+        for _ in 0..MAX_OFFERS {
             for (sum, (rest, &filled)) in (0..).zip(scalars.iter_mut().zip(&counts)) {
                 let count = rest.len().min(self.chunk - filled as usize);
                 let first = rest.start as u32;
@@ -91,12 +95,13 @@ impl<P: Kernels> Buckets<P> {
                 rest.start += count;
             }
             stream.download(&mut counts, self.counts)?;
-            let longest = counts.iter().fold(0, |longest, &count| longest.max(count as usize));
-            if longest >= self.chunk - self.chunk / 32 || scalars.iter().all(|rest| rest.is_empty())
-            {
-                return Ok(longest);
+            longest = counts.iter().fold(0, |longest, &count| longest.max(count as usize));
+            let is_full = longest >= self.chunk - self.chunk / 32;
+            if is_full || scalars.iter().all(|rest| rest.is_empty()) {
+                break;
             }
         }
+        Ok(longest)
     }
 
     fn layout(&self) -> Chunk {

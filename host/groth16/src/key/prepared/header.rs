@@ -99,7 +99,9 @@ pub(super) fn body_checksum(
     blocks.par_bridge().try_for_each_init(
         scratch,
         |scratch, ((start, checksum), mut target)| {
-            populate(target.as_deref_mut().unwrap_or_default());
+            if let Some(block) = &mut target {
+                populate(block);
+            }
             let len = BLOCK_BYTES.min(body - start);
             let mut hash = Xxh3Default::new();
             for first in (0..len).step_by(PIECE_BYTES) {

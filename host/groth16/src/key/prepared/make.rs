@@ -194,8 +194,9 @@ impl Maker<'_> {
         let deriver = Deriver::new(self.circuit, Arithmetic::SCALARS);
         let (lagrange, l) = deriver.all_steps(h, l, progress)?;
         let write = |section| {
+            let mut points = Vec::new();
             move |first, scalars: &[Scalar]| {
-                let mut points = bytemuck::zeroed_vec(scalars.len());
+                points.resize(scalars.len(), G1::zeroed());
                 backend.multiply_g1(scalars, &mut points)?;
                 self.write_points(section, first, &points)
             }
@@ -208,7 +209,7 @@ impl Maker<'_> {
     fn write_lagrange<E: Element>(
         &self,
         lagrange: &[E],
-        write: impl Fn(usize, &[E]) -> Result<()>,
+        write: impl FnMut(usize, &[E]) -> Result<()>,
     ) -> Result<()> {
         match lagrange.par_iter().any(E::is_zero) {
             true => Err(PrepareError::Degenerate),
@@ -220,7 +221,7 @@ impl Maker<'_> {
     fn write_l<E: Element>(
         &self,
         mut l: Vec<E>,
-        write: impl Fn(usize, &[E]) -> Result<()>,
+        write: impl FnMut(usize, &[E]) -> Result<()>,
     ) -> Result<()> {
         let word =
             |run: &[E]| run.iter().rev().fold(0, |word, e| word << 1 | u64::from(!e.is_zero()));
@@ -283,6 +284,6 @@ impl Maker<'_> {
     }
 }
 
-fn in_chunks<E>(elements: &[E], write: impl Fn(usize, &[E]) -> Result<()>) -> Result<()> {
+fn in_chunks<E>(elements: &[E], mut write: impl FnMut(usize, &[E]) -> Result<()>) -> Result<()> {
     (0..).step_by(CHUNK).zip(elements.chunks(CHUNK)).try_for_each(|(first, run)| write(first, run))
 }
