@@ -9,7 +9,7 @@ daemon=
 trap '[[ -z $daemon ]] || kill -KILL "$daemon"; [[ -z ${RESULTS:-} ]] || cp "$work/log" "$RESULTS/${0##*/}.log"; rm -rf "$work"' EXIT
 
 fail() {
-    grep -v CUZK_TIMING "$work/log" | tail -n 30 >&2
+    sed /CUZK_TIMING/d "$work/log" | tail -n 30 >&2
     echo "failed: $*" >&2
     exit 1
 }
