@@ -20,7 +20,7 @@ fn streamed(key: &LoadedKey<'_>) -> Vec<usize> {
 fn the_workspace_comes_first_and_then_l_a_b_and_h() {
     let key = TestKey::new(1 << 12);
     let requirements = key.requirements(&[]);
-    assert!(key.requirements_within(requirements.workspace, &[]).twiddles == Twiddles::Whole);
+    assert!(key.requirements_within(requirements.workspace, &[]).twiddles == Twiddles::Stored);
     for expected in [&[][..], &[H], &[H, B], &[H, A, B], &[H, L, A, B]] {
         let missing: usize = expected.iter().map(|&query| requirements.queries[query]).sum();
         let cuda = open(requirements.full_bytes() - missing, &[]);
