@@ -23,6 +23,8 @@ make_key() {
     prepared) prepared=${PREPARED:-$FIL_PROOFS_PARAMETER_CACHE/prepared} prepare=(--prepare --prepared-dir "$prepared") ;;
     *) fail "the form is plain or prepared" ;;
     esac
+    # Setup would spend over a minute on the digest of a large source.
+    [[ $1 == prepared && -e $prepared/$2.from-trapdoor ]] && return
     "$built/proofbay" setup "${@:2}" --params "$FIL_PROOFS_PARAMETER_CACHE" "${prepare[@]}" --json | tee "$work/setup"
     if [[ $1 == prepared ]] && grep -q '"made":true' "$work/setup"; then touch "$prepared/$2.from-trapdoor"; fi
 }
