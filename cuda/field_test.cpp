@@ -1,5 +1,5 @@
-// The products of field.cuh against shifting and adding, on the host. Limbs are drawn mostly from the
-// extremes, since a carry that is dropped shows on about one random operand in 2^32.
+// The products of field.cuh, products.cuh and fp2.cuh against shifting and adding, on the host. Limbs are drawn mostly
+// from the extremes, since a carry that is dropped shows on about one random operand in 2^32.
 #include "emulator/shim.h"
 
 #include <cstdio>

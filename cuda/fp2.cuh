@@ -2,6 +2,7 @@
 #pragma once
 
 #include "inverse.cuh"
+#include "products.cuh"
 
 struct Fp2 {
     Fp c0, c1;

@@ -1,6 +1,6 @@
 // The NTTs and pointwise steps that give the quotient. DIF takes natural order to bit-reversed order, and DIT
 // is its transpose. backends/common/src/domain.rs has the mathematics.
-#include "field.cuh"
+#include "products.cuh"
 
 constexpr u32 TILE_BITS = 10;
 constexpr u32 NTT_THREADS = 1 << (TILE_BITS - 2);

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 const USUAL_SPILL: u32 = 64;
 /// The kernels whose names contain these cannot fit their registers, or are faster with more blocks.
 const SPILLS: [(&str, u32); 4] =
-    [("_g2", 1024), ("butterflies", 1024), ("fixed_base", 512), ("_stored", 192)];
+    [("_g2", 1024), ("butterflies", 512), ("fixed_base", 512), ("_stored", 192)];
 /// The blocks of a kernel that a multiprocessor's shared memory must hold. With one, nothing would
 /// run while it waits at a barrier.
 const MIN_BLOCKS: u32 = 2;

@@ -15,7 +15,7 @@ use crate::tables::Loader;
 /// How the twiddles are kept, from the fastest form to the smallest.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Twiddles {
-    /// In a whole table, and the first of them as `cuda/field.cuh`'s stored factors too. Those make
+    /// In a whole table, and the first of them as `cuda/products.cuh`'s stored factors too. Those make
     /// cheaper products, and take a quarter more memory.
     Stored,
     /// In one table, of half a column.

@@ -15,7 +15,8 @@ const HUGE_PAGE: usize = 2 << 20;
 /// Maps `file` for writing, where a huge page could begin. Returns the address space that it has
 /// taken, and the offset of the file's first byte in that.
 pub(crate) fn map_aligned(file: &File, len: usize) -> io::Result<(MmapRaw, usize)> {
-    let space = MmapOptions::new().len(len + HUGE_PAGE).map_raw(file)?;
+    let space =
+        MmapRaw::from(MmapOptions::new().len(len + HUGE_PAGE).no_reserve_swap().map_anon()?);
     let skip = space.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
     // SAFETY: this replaces a part of `space`, to which nothing refers yet, and which unmaps it later.
     unsafe {
