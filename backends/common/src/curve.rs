@@ -8,7 +8,7 @@ use proofbay_plugin_api::{G1, G2, Points, Proof, Scalar};
 
 use proofbay_lanes::in_lanes;
 
-use crate::batch::{Addition, add_chords};
+use crate::chords::{Addition, add_batch};
 use crate::{Field, Fr};
 
 /// The ABI's scalar as blstrs's.
@@ -65,8 +65,8 @@ pub trait Curve: Pod + PartialEq + Send + Sync {
 
     /// A batch of additions into distinct sums. G1 and G2 do them in vector lanes.
     #[doc(hidden)]
-    fn add_chords(sums: &mut [Self], additions: &[Addition<Self>]) {
-        add_chords::<Self::Field, Self>(sums, additions);
+    fn add_batch(sums: &mut [Self], points: &[Self], additions: &[Addition]) {
+        add_batch::<Self::Field, Self>(sums, points, additions);
     }
 }
 
@@ -88,8 +88,8 @@ impl Curve for G1 {
         point
     }
 
-    fn add_chords(sums: &mut [Self], additions: &[Addition<Self>]) {
-        in_lanes!(add_chords::<Self::Field, Self>(sums, additions));
+    fn add_batch(sums: &mut [Self], points: &[Self], additions: &[Addition]) {
+        in_lanes!(add_batch::<Self::Field, Self>(sums, points, additions));
     }
 
     fn jacobian(xyz: [Self::Field; 3]) -> G1Projective {
@@ -124,8 +124,8 @@ impl Curve for G2 {
         point
     }
 
-    fn add_chords(sums: &mut [Self], additions: &[Addition<Self>]) {
-        in_lanes!(add_chords::<Self::Field, Self>(sums, additions));
+    fn add_batch(sums: &mut [Self], points: &[Self], additions: &[Addition]) {
+        in_lanes!(add_batch::<Self::Field, Self>(sums, points, additions));
     }
 
     fn jacobian(xyz: [Self::Field; 3]) -> G2Projective {

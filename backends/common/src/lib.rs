@@ -1,6 +1,7 @@
 //! What proofbay's backends share: the curves, the domain's constants, and CPU arithmetic.
 
 mod batch;
+mod chords;
 mod curve;
 mod domain;
 mod evaluate;

@@ -1,22 +1,29 @@
 //! Multi-scalar multiplication on the CPU: Pippenger's buckets, with signed digits.
 
+use std::ops::Range;
+
 use ff::PrimeField;
 use group::Group;
 use proofbay_plugin_api::{Call, Circuit, Result, Scalar, VariableSet, Witness};
 use rayon::prelude::*;
 
-use crate::{Accumulators, Curve, Fr, fr};
+use crate::batch::{BATCH, Sums};
+use crate::chords::Addition;
+use crate::{Curve, Fr, fr};
 
+/// The bits that the windows cover: a term's 254, and one for the carry out of the signed digits.
+const BITS: usize = 255;
 /// How many terms are added between two checks of the cancel flag.
-const STRIDE: usize = 1 << 14;
-/// How many additions ahead a bucket is prefetched.
-const LOOKAHEAD: usize = 16;
+const STRIDE: usize = 1 << 16;
+/// What all threads' buckets may take, unless that would make a window narrower than 16 bits.
+const BUCKET_BYTES: usize = 48 << 20;
 /// A smaller grid of buckets has too few additions for each inversion.
 const LEAST_GRID_ROWS: usize = 8;
 
 /// One product of an MSM.
 #[derive(Clone, Copy)]
 pub struct Term {
+    /// A magnitude below 2^254, little-endian, with the sign in the top bit.
     scalar: [u8; 32],
     point: u32,
 }
@@ -24,7 +31,24 @@ pub struct Term {
 impl Term {
     /// `scalar` times point number `point`.
     pub fn new(scalar: Fr, point: usize) -> Self {
-        Self { scalar: scalar.to_repr(), point: point as u32 }
+        let mut bytes = scalar.to_repr();
+        if bytes[31] >= 0x40 {
+            bytes = (-scalar).to_repr();
+            bytes[31] |= 0x80;
+        }
+        Self { scalar: bytes, point: point as u32 }
+    }
+
+    /// Its addition to a bucket of the window with these bits, unless its digit there is zero.
+    #[inline]
+    fn addition(&self, bits: &Range<usize>) -> Option<Addition> {
+        let digit = digit_at(&self.scalar, bits.start, bits.len());
+        let bucket = (digit.unsigned_abs() as usize).checked_sub(1)?;
+        Some(Addition::new(bucket, self.point as usize, (digit < 0) != self.is_negative()))
+    }
+
+    fn is_negative(&self) -> bool {
+        self.scalar[31] >= 0x80
     }
 }
 
@@ -32,64 +56,73 @@ impl Term {
 /// lies between ±2^(width − 1); 256 bits' worth of digits make up the scalar.
 #[inline]
 pub fn signed_digit(scalar: &[u8; 32], window: usize, width: usize) -> i32 {
+    digit_at(scalar, window * width, width)
+}
+
+#[inline]
+fn digit_at(scalar: &[u8; 32], start: usize, width: usize) -> i32 {
     let bits_from = |start: usize| {
         let first = (start / 8).min(28);
         let word = u32::from_le_bytes(std::array::from_fn(|i| scalar[first + i]));
         word.unbounded_shr((start - 8 * first) as u32)
     };
     // The window's bits, above the top bit of the window below.
-    let bits = (window * width).checked_sub(1).map_or_else(|| bits_from(0) << 1, bits_from)
-        & ((2 << width) - 1);
+    let bits =
+        start.checked_sub(1).map_or_else(|| bits_from(0) << 1, bits_from) & ((2 << width) - 1);
     ((bits + 1) >> 1) as i32 - ((bits >> width) << width) as i32
 }
 
 /// The sum of `terms` over `points`.
 pub fn msm<P: Curve>(points: &[P], terms: &[Term], call: &Call<'_>) -> Result<P::Group> {
-    // A task is one window of one part of the terms. Summing a bucket costs about three additions.
-    let threads = rayon::current_num_threads();
-    let time = |&(width, parts): &(usize, usize)| {
-        let rounds = (parts * 256usize.div_ceil(width)).div_ceil(threads);
-        rounds * (terms.len().div_ceil(parts) + (3 << (width - 1)))
-    };
-    let plans =
-        (2..=17).flat_map(|width| (1..=threads.div_ceil(4)).map(move |parts| (width, parts)));
-    let (width, parts) = plans.min_by_key(time).expect("the ranges are not empty");
+    let (count, parts) = plan::<P>(terms.len(), rayon::current_num_threads());
     let part = terms.len().div_ceil(parts).max(1);
-
-    let window = |window| -> Result<P::Group> {
-        terms.par_chunks(part).map(|terms| window_sum(points, terms, window, width, call)).sum()
+    let windows = Vec::from_iter(windows(count));
+    let sum = |bits| -> Result<P::Group> {
+        terms.par_chunks(part).map(|terms| window_sum(points, terms, bits, call)).sum()
     };
-    let sums: Vec<_> = (0..256usize.div_ceil(width))
-        .into_par_iter()
-        .with_max_len(1)
-        .map(window)
-        .collect::<Result<_>>()?;
-    Ok(sums.iter().rev().fold(P::Group::identity(), |total, sum| {
-        (0..width).fold(total, |total, _| total.double()) + sum
+    let sums: Vec<_> = windows.par_iter().with_max_len(1).map(sum).collect::<Result<_>>()?;
+    Ok(windows.into_iter().zip(sums).rfold(P::Group::identity(), |total, (bits, sum)| {
+        bits.fold(total, |total, _| total.double()) + sum
     }))
+}
+
+/// The bits of each window. Their widths differ by at most one, since a short last window would
+/// have too few buckets to fill a batch.
+fn windows(count: usize) -> impl DoubleEndedIterator<Item = Range<usize>> {
+    (0..count).map(move |window| window * BITS / count..(window + 1) * BITS / count)
+}
+
+/// The quickest number of windows, and of parts of the terms. A task is one window of one part.
+fn plan<P>(terms: usize, threads: usize) -> (usize, usize) {
+    // In additions. A bucket's first point is only copied, and summing the bucket takes two.
+    const BUCKET_COST: usize = 2;
+    const INVERSION_COST: usize = 32;
+    let time = |&(count, parts): &(usize, usize)| {
+        let (additions, buckets) = (terms.div_ceil(parts), 1 << (BITS / count - 1));
+        // Some of the windows have twice as many.
+        let buckets = buckets + buckets * (BITS % count) / count;
+        let inversions = additions / BATCH.min(buckets / 2);
+        let task = additions + BUCKET_COST * buckets + INVERSION_COST * inversions;
+        (count * parts).div_ceil(threads) * task
+    };
+    let widest = (BUCKET_BYTES / threads / size_of::<P>()).max(1 << 15).ilog2() as usize + 1;
+    let counts = BITS.div_ceil(widest)..=BITS / 2;
+    let plans = counts.flat_map(|count| (1..=threads.div_ceil(4)).map(move |parts| (count, parts)));
+    plans.min_by_key(time).expect("the ranges are not empty")
 }
 
 fn window_sum<P: Curve>(
     points: &[P],
     terms: &[Term],
-    window: usize,
-    width: usize,
+    bits: &Range<usize>,
     call: &Call<'_>,
 ) -> Result<P::Group> {
-    let mut buckets = Accumulators::new(1 << (width - 1));
+    let mut buckets = Sums::new(1 << (bits.len() - 1));
     for terms in terms.chunks(STRIDE) {
         call.check_cancelled()?;
-        let entry = |term: &Term| {
-            let digit = signed_digit(&term.scalar, window, width);
-            Some(((digit.unsigned_abs() as usize).checked_sub(1)?, term.point, digit < 0))
-        };
-        let entries: Vec<_> = terms.iter().filter_map(entry).collect();
-        for (i, &(bucket, point, subtract)) in entries.iter().enumerate() {
-            entries.get(i + LOOKAHEAD).inspect(|(bucket, ..)| buckets.prefetch(*bucket));
-            buckets.add(bucket, &points[point as usize], subtract);
-        }
+        buckets.add_all(points, terms.iter().filter_map(|term| term.addition(bits)));
     }
-    Ok(weighted_sum(&buckets.finish()))
+    Ok(weighted_sum(&buckets.totals))
 }
 
 /// Σ (i + 1)·`buckets[i]`. With the buckets in a grid, a bucket's weight is its column's plus its
@@ -107,16 +140,15 @@ fn weighted_sum<P: Curve>(buckets: &[P]) -> P::Group {
     if rows < LEAST_GRID_ROWS {
         return running_sum(buckets);
     }
-    let mut sums = Accumulators::new(columns + rows);
+    let mut sums = Sums::new(columns + rows);
     for diagonal in 0..columns {
-        for row in 0..rows {
+        let additions = |row| {
             let column = (row + diagonal) % columns;
-            sums.add(column, &buckets[row * columns + column], false);
-            sums.add(columns + row, &buckets[row * columns + column], false);
-        }
-        sums.flush();
+            [column, columns + row].map(|sum| Addition::new(sum, row * columns + column, false))
+        };
+        sums.add_all(buckets, (0..rows).flat_map(additions));
     }
-    let sums = sums.finish();
+    let sums = sums.totals;
     let by_row =
         (0..columns.ilog2()).fold(running_sum(&sums[columns + 1..]), |sum, _| sum.double());
     running_sum(&sums[..columns]) + by_row
@@ -152,15 +184,14 @@ pub fn sum_of_ones<P: Curve>(
     witness: &Witness<'_>,
     call: &Call<'_>,
 ) -> Result<P::Group> {
-    const PARTIAL_SUMS: usize = 1024;
     const WORDS: usize = 1 << 12;
     let sum = |(chunk, words): (usize, &[u64])| {
         call.check_cancelled()?;
-        let mut partials = Accumulators::new(PARTIAL_SUMS);
+        let mut partials = Sums::new(BATCH);
         let ones = (chunk * WORDS..).zip(words).flat_map(members).filter_map(&position);
-        ones.zip((0..PARTIAL_SUMS).cycle())
-            .for_each(|(point, partial)| partials.add(partial, &points[point], false));
-        let partials = partials.finish().into_iter().filter(|partial| !partial.is_infinity());
+        let addition = |(i, point)| Addition::new(i % BATCH, point, false);
+        partials.add_all(points, ones.enumerate().map(addition));
+        let partials = partials.totals.into_iter().filter(|partial| !partial.is_infinity());
         Ok(partials.fold(P::Group::identity(), |sum, partial| sum + partial.to_affine()))
     };
     witness.ones.par_chunks(WORDS).enumerate().map(sum).sum()
@@ -203,13 +234,16 @@ mod tests {
         // Few distinct points and scalars, so that buckets get equal and opposite
         // points, and many collisions.
         let distinct: Vec<_> = (0..=seed % 9).map(|_| P::Group::random(&mut rng)).collect();
-        let points: Vec<_> =
-            distinct.iter().flat_map(|point| [*point, -*point].map(P::from_group)).collect();
-        let common = [Fr::ZERO, Fr::ONE, -Fr::ONE, Fr::TWO_INV, Fr::random(&mut rng)];
+        let signed = distinct.iter().flat_map(|point| [*point, -*point]);
+        let points: Vec<_> = signed.chain([P::Group::identity()]).map(P::from_group).collect();
+        // From 2^254 on, a term holds its scalar's opposite.
+        let edge = Fr::from(2).pow_vartime([254]);
+        let random = Fr::random(&mut rng);
+        let common = [Fr::ZERO, Fr::ONE, -Fr::ONE, Fr::TWO_INV, edge, edge - Fr::ONE, random];
         let mut weights = vec![Fr::ZERO; points.len()];
         let mut term = |_| {
             let scalar =
-                common.get(rng.gen_range(0..10)).copied().unwrap_or_else(|| Fr::random(&mut rng));
+                common.get(rng.gen_range(0..14)).copied().unwrap_or_else(|| Fr::random(&mut rng));
             let point = rng.gen_range(0..points.len());
             weights[point] += scalar;
             Term::new(scalar, point)
@@ -223,6 +257,23 @@ mod tests {
         let sum =
             msm(&points, &terms, &Call::new(Priority::NORMAL, &AtomicBool::new(false), &|_| ()));
         assert_eq!(sum.unwrap(), expected, "seed {seed}, {count} terms");
+    }
+
+    #[test]
+    fn the_digits_of_any_number_of_windows_make_up_the_scalar() {
+        let rng = &mut ChaCha8Rng::seed_from_u64(0);
+        let edge = Fr::from(2).pow_vartime([254]);
+        for count in 11..=BITS / 2 {
+            for scalar in [-Fr::ONE, edge - Fr::ONE, edge, Fr::random(&mut *rng)] {
+                let term = Term::new(scalar, 0);
+                let magnitude = windows(count).rfold(Fr::ZERO, |total, bits| {
+                    let digit = digit_at(&term.scalar, bits.start, bits.len());
+                    let size = Fr::from(u64::from(digit.unsigned_abs()));
+                    total * Fr::from(1 << bits.len()) + if digit < 0 { -size } else { size }
+                });
+                assert_eq!(if term.is_negative() { -magnitude } else { magnitude }, scalar);
+            }
+        }
     }
 
     #[test]

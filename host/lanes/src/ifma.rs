@@ -1,6 +1,7 @@
 //! A prime field in limbs of 52 bits, which is the width that IFMA multiplies.
 //!
-//! A value keeps blst's Montgomery form, so loading and storing only move bits.
+//! A value keeps blst's Montgomery form, so loading and storing only move bits. In Fp it may be up to
+//! twice the modulus until it is stored, which spares each product its final subtraction.
 
 use std::arch::x86_64::*;
 use std::array::from_fn;
@@ -22,9 +23,6 @@ const MASK: u64 = (1 << BITS) - 1;
 /// Making one panics on a processor without IFMA. The unsafe calls on one rest on that check.
 #[derive(Clone, Copy)]
 pub struct Ifma<const W: usize, const L: usize>([__m512i; L]);
-
-/// The columns of a sum of products. Each has 12 spare bits, so carries can wait.
-type Columns<const L: usize> = [[__m512i; L]; 2];
 
 impl<const W: usize, const L: usize> Lanes for Ifma<W, L>
 where
@@ -50,7 +48,7 @@ where
     fn store<T: ?Sized>(&self, owner: &mut T, place: impl Fn(&mut T, usize) -> &mut [u64; W]) {
         // SAFETY: `self` exists, and the mask lets only the element's words be written.
         unsafe {
-            for (lane, words) in self.rows().into_iter().enumerate() {
+            for (lane, words) in self.lowered(Self::BOUND, 1).rows().into_iter().enumerate() {
                 _mm512_mask_storeu_epi64(
                     place(owner, lane).as_mut_ptr().cast(),
                     Self::WORDS,
@@ -75,13 +73,19 @@ where
     #[inline(always)]
     fn times(&self, other: &Self) -> Self {
         // SAFETY: `self` exists.
-        unsafe { self.product(other) }
+        unsafe { Self::products([self], [other]) }
+    }
+
+    #[inline(always)]
+    fn two_products(a: [&Self; 2], b: [&Self; 2]) -> Self {
+        // SAFETY: the factors exist.
+        unsafe { Self::products(a, b) }
     }
 
     #[inline(always)]
     fn negated_where(&self, mask: u8) -> Self {
         // SAFETY: `self` exists.
-        unsafe { self.blend(mask, &Self([splat(0); L]).difference(self)) }
+        unsafe { self.blend(mask, &self.opposite()) }
     }
 
     #[inline(always)]
@@ -107,6 +111,10 @@ impl<const W: usize, const L: usize> Ifma<W, L> {
     /// Reducing by whole limbs divides by this many bits more than blst does. So one factor of each
     /// product is first shifted up by them.
     const SPARE_BITS: usize = BITS * L - 64 * W;
+    /// Every value is below this multiple of the modulus m. A sum of two products of such values
+    /// reduces to less than (2·BOUND²·m/R + 1)·m, which is below 2m in both fields: m/R is under
+    /// 0.46 in Fr, and under 0.11 in Fp.
+    const BOUND: u64 = if modulus::<W>()[W - 1] < 1 << 61 { 2 } else { 1 };
     /// The mask of a vector's first `W` words.
     const WORDS: u8 = (1 << W) - 1;
 
@@ -131,26 +139,46 @@ impl<const W: usize, const L: usize> Ifma<W, L> {
     #[inline]
     #[target_feature(enable = "avx512ifma")]
     fn sum(&self, other: &Self) -> Self {
-        Self::carry(from_fn(|i| _mm512_add_epi64(self.0[i], other.0[i]))).less_if_possible(1)
+        let sum = Self::carry(from_fn(|i| _mm512_add_epi64(self.0[i], other.0[i])));
+        sum.less_if_possible(Self::BOUND)
     }
 
     #[inline]
     #[target_feature(enable = "avx512ifma")]
     fn difference(&self, other: &Self) -> Self {
         let signed: [_; L] = from_fn(|i| _mm512_sub_epi64(self.0[i], other.0[i]));
-        let lifted = Self::carry(from_fn(|i| _mm512_add_epi64(signed[i], splat(Self::MODULUS[i]))));
+        let lift = |i: usize| _mm512_add_epi64(signed[i], splat(Self::BOUND * Self::MODULUS[i]));
+        let lifted = Self::carry(from_fn(lift));
         let signed = Self::carry(signed);
         signed.blend(signed.is_negative(), &lifted)
     }
 
     #[inline]
     #[target_feature(enable = "avx512ifma")]
-    fn product(&self, other: &Self) -> Self {
+    fn opposite(&self) -> Self {
+        let any = self.0.iter().fold(splat(0), |any, &limb| _mm512_or_si512(any, limb));
+        let is_nonzero = _mm512_test_epi64_mask(any, any);
+        let limb = |i: usize| splat(Self::BOUND * Self::MODULUS[i]);
+        Self::carry(from_fn(|i| _mm512_maskz_sub_epi64(is_nonzero, limb(i), self.0[i])))
+    }
+
+    /// Σ aᵢ·bᵢ, for one or two products. Each row is reduced at once, so that the next row's
+    /// multiplications fill the wait for Montgomery's quotient.
+    #[inline]
+    #[target_feature(enable = "avx512ifma")]
+    fn products<const N: usize>(a: [&Self; N], b: [&Self; N]) -> Self {
         let start = |i| (BITS * i) as isize - Self::SPARE_BITS as isize;
-        let shifted = from_fn(|i| bits_from(&other.0, BITS, start(i)));
+        let shifted: [[_; L]; N] = from_fn(|n| from_fn(|i| bits_from(&b[n].0, BITS, start(i))));
         let mut columns = [[splat(0); L]; 2];
-        self.add_product(&mut columns, &shifted);
-        Self::reduce(columns).less_if_possible(1)
+        for row in 0..L {
+            let rest = columns.as_flattened_mut();
+            for (a, b) in a.iter().zip(&shifted) {
+                add_row(rest, &a.0, b[row]);
+            }
+            Self::clear_first(rest);
+            columns = [from_fn(|i| rest[i + 1]), [splat(0); L]];
+        }
+        Self::carry(columns[0]).lowered(2, Self::BOUND)
     }
 
     /// One reduction serves all the products.
@@ -160,31 +188,34 @@ impl<const W: usize, const L: usize> Ifma<W, L> {
         let mut columns = [[splat(0); L]; 2];
         for (count, (term, weight)) in terms.enumerate() {
             assert!(count < MAX_TERMS);
-            term.add_product(&mut columns, &split::<W, L>(&weight, Self::SPARE_BITS).map(splat));
+            for (row, limb) in split::<W, L>(&weight, Self::SPARE_BITS).into_iter().enumerate() {
+                add_row(&mut columns.as_flattened_mut()[row..], &term.0, splat(limb));
+            }
         }
-        Self::reduce(columns).less_if_possible(4).less_if_possible(2).less_if_possible(1)
-    }
-
-    /// IFMA ignores all but the low 52 bits of `factors`.
-    #[inline]
-    #[target_feature(enable = "avx512ifma")]
-    fn add_product(&self, columns: &mut Columns<L>, factors: &[__m512i; L]) {
-        for (row, &factor) in factors.iter().enumerate() {
-            add_row(&mut columns.as_flattened_mut()[row..], &self.0, factor);
-        }
-    }
-
-    /// Montgomery's reduction, which clears the low `L` columns.
-    #[inline]
-    #[target_feature(enable = "avx512ifma")]
-    fn reduce(mut columns: Columns<L>) -> Self {
-        let modulus = Self::MODULUS.map(splat);
         for row in 0..L {
-            let rest = &mut columns.as_flattened_mut()[row..];
-            add_row(rest, &modulus, _mm512_madd52lo_epu64(splat(0), rest[0], splat(Self::INVERSE)));
-            rest[1] = _mm512_add_epi64(rest[1], _mm512_srli_epi64::<52>(rest[0]));
+            Self::clear_first(&mut columns.as_flattened_mut()[row..]);
         }
-        Self::carry(columns[1])
+        Self::carry(columns[1]).lowered(8, Self::BOUND)
+    }
+
+    /// A step of Montgomery's reduction: adds the multiple of the modulus that clears the first
+    /// column, and carries from that.
+    #[inline]
+    #[target_feature(enable = "avx512ifma")]
+    fn clear_first(columns: &mut [__m512i]) {
+        let quotient = _mm512_madd52lo_epu64(splat(0), columns[0], splat(Self::INVERSE));
+        add_row(columns, &Self::MODULUS.map(splat), quotient);
+        columns[1] = _mm512_add_epi64(columns[1], _mm512_srli_epi64::<52>(columns[0]));
+    }
+
+    /// Brings values below `from` times the modulus to below `to` times it. Both are powers of two.
+    #[inline]
+    #[target_feature(enable = "avx512ifma")]
+    fn lowered(mut self, from: u64, to: u64) -> Self {
+        for power in (to.ilog2()..from.ilog2()).rev() {
+            self = self.less_if_possible(1 << power);
+        }
+        self
     }
 
     /// Subtracts `multiple` times the modulus in the lanes that are at least that.
@@ -251,6 +282,7 @@ fn bits_from(digits: &[__m512i], width: usize, start: isize) -> __m512i {
     _mm512_or_si512(_mm512_or_si512(part(first), part(first + 1)), part(first + 2))
 }
 
+/// A column has 12 spare bits, so carries can wait. IFMA ignores all but the low 52 bits of `factor`.
 #[inline]
 #[target_feature(enable = "avx512ifma")]
 fn add_row<const L: usize>(columns: &mut [__m512i], limbs: &[__m512i; L], factor: __m512i) {

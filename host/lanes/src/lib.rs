@@ -25,7 +25,7 @@ pub use self::scalars::{Fr8, Scalars};
 /// The most elements in [`Lanes`].
 pub const LANES: usize = 8;
 
-/// Some elements of a field, in blst's Montgomery form and fully reduced.
+/// Some elements of a field. They are loaded and stored in blst's Montgomery form, fully reduced.
 ///
 /// Mark code that is generic over this `#[inline(always)]`, so that it is compiled for AVX-512 too.
 pub trait Lanes: Copy {
@@ -46,6 +46,18 @@ pub trait Lanes: Copy {
     fn times(&self, other: &Self) -> Self;
     /// Negates lane i if bit i of `mask` is set.
     fn negated_where(&self, mask: u8) -> Self;
+
+    /// Replaces them with the products.
+    #[inline(always)]
+    fn multiply_by(&mut self, other: &Self) {
+        *self = self.times(other);
+    }
+
+    /// a₀·b₀ + a₁·b₁.
+    #[inline(always)]
+    fn two_products(a: [&Self; 2], b: [&Self; 2]) -> Self {
+        a[0].times(b[0]).plus(&a[1].times(b[1]))
+    }
 
     /// The squares.
     #[inline(always)]

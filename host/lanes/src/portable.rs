@@ -35,6 +35,11 @@ impl<F: Field> Lanes for F {
     }
 
     #[inline(always)]
+    fn multiply_by(&mut self, other: &Self) {
+        self.multiply(other);
+    }
+
+    #[inline(always)]
     fn squared(&self) -> Self {
         F::square_of(self)
     }

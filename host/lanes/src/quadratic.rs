@@ -31,12 +31,14 @@ impl<L: Lanes<Element = [u64; 6]>> Lanes for Quadratic<L> {
         Self(self.0.minus(&other.0), self.1.minus(&other.1))
     }
 
-    /// Karatsuba's three products.
+    /// Four products with two reductions cost less than Karatsuba's three with three, and five sums.
     #[inline(always)]
     fn times(&self, other: &Self) -> Self {
-        let (low, high) = (self.0.times(&other.0), self.1.times(&other.1));
-        let all = self.0.plus(&self.1).times(&other.0.plus(&other.1));
-        Self(low.minus(&high), all.minus(&low).minus(&high))
+        let (ours, negated) = ([&self.0, &self.1], other.1.negated_where(u8::MAX));
+        Self(
+            L::two_products(ours, [&other.0, &negated]),
+            L::two_products(ours, [&other.1, &other.0]),
+        )
     }
 
     #[inline(always)]

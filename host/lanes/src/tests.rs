@@ -43,6 +43,24 @@ fn operations<L: Lanes>(
         .map(|lanes| lanes.to_array())
 }
 
+/// Results go on into further operations, as lanes may hold them less than fully reduced.
+#[inline(always)]
+fn chain<L: Lanes>(a: &[L::Element; 8], b: &[L::Element; 8], steps: &[u8]) -> [L::Element; 8] {
+    let (mut x, mut y) = (L::load(|lane| &a[lane]), L::load(|lane| &b[lane]));
+    for step in steps {
+        let result = match step % 8 {
+            0 | 1 => x.plus(&y),
+            2 | 3 => x.minus(&y),
+            4 => y.negated_where(u8::MAX),
+            5 => x.times(&y),
+            6 => y.squared(),
+            _ => L::two_products([&x, &y], [&x, &y]),
+        };
+        (x, y) = (y, result);
+    }
+    y.to_array()
+}
+
 #[inline(always)]
 fn dot<L: Lanes>(terms: &[[L::Element; 8]], weights: &[L::Element]) -> [L::Element; 8] {
     let terms: Vec<_> = terms.iter().map(|term| L::load(|lane| &term[lane])).collect();
@@ -77,6 +95,13 @@ fn equals_blst<F: Vectorised>(element: impl Fn(&mut ChaCha8Rng) -> F, largest: F
                 ];
                 assert!(found.map(|lanes| lanes[lane]) == expected, "{arithmetic:?}, seed {seed}");
             }
+
+            let steps = &rng.r#gen::<[u8; 12]>()[..=seed as usize % 12];
+            let expected: [F; 8] = from_fn(|i| chain::<F>(&[a[i]; 8], &[b[i]; 8], steps)[0]);
+            assert!(
+                in_lanes!(chain::<F>(&a, &b, steps))[..width] == expected[..width],
+                "{arithmetic:?}, seed {seed}"
+            );
 
             // The first seeds have the largest sums.
             let mut next = || if seed < 16 { largest } else { element(rng) };
