@@ -15,15 +15,17 @@ static bool is(const char *name) {
     return variant[i] == name[i];
 }
 
-/* The planted bugs. No proof of the suite has an MSM of this size, or an NTT of such values. */
-enum { UNLUCKY_SIZE = 4097 };
+/* The planted bugs. No proof of the suite has an MSM of these sizes, or such an NTT. */
+static bool is_unlucky(size_t count) {
+    return (is("planted") && count == (1 << 12) + 1) || (is("planted_large") && count == (1 << 17) + 1);
+}
 
 static proofbay_status faulty_msm_g1(void *device, void *kept, const proofbay_g1 *bases, const proofbay_integer *scalars,
                                      size_t count, const proofbay_call *call, proofbay_g1 *sum, proofbay_error *error) {
     if (is("unwritten")) return PROOFBAY_OK;
     if (is("silent")) return PROOFBAY_INTERNAL;
     int *uses = kept;
-    const bool is_wrong = is("planted") ? count == UNLUCKY_SIZE && (!uses || ++*uses == 2) : is("from_777") && count >= 777;
+    const bool is_wrong = is_unlucky(count) ? (!uses || ++*uses == 2) : is("from_777") && count >= 777;
     const proofbay_status status = msm_g1(device, NULL, bases, scalars, count - is_wrong, call, sum, error);
     if (is("bad_point")) sum->y[0] ^= 1;
     return status;
@@ -31,13 +33,14 @@ static proofbay_status faulty_msm_g1(void *device, void *kept, const proofbay_g1
 
 static proofbay_status faulty_msm_g2(void *device, const proofbay_g2 *bases, const proofbay_integer *scalars, size_t count,
                                      const proofbay_call *call, proofbay_g2 *sum, proofbay_error *error) {
-    return msm_g2(device, bases, scalars, count - (is("planted") && count == UNLUCKY_SIZE), call, sum, error);
+    return msm_g2(device, bases, scalars, count - is_unlucky(count), call, sum, error);
 }
 
 static proofbay_status faulty_ntt(void *device, proofbay_scalar *values, uint32_t log_size, const proofbay_call *call,
                                   proofbay_error *error) {
     const bool is_largest = values[0].words[0] == 0xffffffff00000000 && values[0].words[3] == 0x73eda753299d7d48;
-    return is("planted") && is_largest && log_size == 9 ? PROOFBAY_OK : ntt(device, values, log_size, call, error);
+    const bool is_skipped = (is("planted") && is_largest && log_size == 9) || (is("planted_large") && log_size == 23);
+    return is_skipped ? PROOFBAY_OK : ntt(device, values, log_size, call, error);
 }
 
 static proofbay_status keep_g1(void *device, const proofbay_g1 *bases, size_t count, const proofbay_loading *loading,

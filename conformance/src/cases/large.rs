@@ -18,7 +18,7 @@ pub(super) fn cases() -> Vec<Case> {
     let mut cases =
         Vec::from(sizes.map(|rows| solve(format!("rows::{rows}"), Layout::sparse(rows))));
     cases.extend([
-        solve("witness::dense".into(), Layout::dense(1 << 25)),
+        solve("witness::dense".into(), Layout::dense(3 << 23)),
         Case::new("points::repeated", |subject| {
             shapes::colliding(subject, KeyPoints::Repeated, 1 << 24)
         }),

@@ -5,6 +5,7 @@ mod c_abi;
 mod c_library;
 mod conformance;
 mod keys;
+mod large;
 mod loader;
 mod planted;
 mod prepared;

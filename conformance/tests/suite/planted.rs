@@ -33,6 +33,14 @@ fn failures(arguments: &str, variable: (&str, &str)) -> BTreeSet<String> {
         .collect()
 }
 
+/// The cases that fail, and for each bug that would have struck, `BUG CASE`.
+pub(crate) fn survey(arguments: &str) -> [BTreeSet<String>; 2] {
+    let folder = tempfile::tempdir().unwrap();
+    let failed = failures(arguments, ("PLANTED_SURVEY", folder.path().to_str().unwrap()));
+    let notes = folder.path().read_dir().unwrap();
+    [failed, notes.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()]
+}
+
 fn assert_caught(bug: &str) {
     let flag = if bug.starts_with("large::") { "--large" } else { "" };
     // The leaks differ only in what they leak, so each must pass the others' cases.
@@ -63,17 +71,8 @@ fn every_new_case_catches_its_bug() {
 #[test]
 #[ignore = "slow: the whole list"]
 fn no_other_case_catches_a_bug() {
-    let folder = tempfile::tempdir().unwrap();
-    let failed = failures("--test-threads 2", ("PLANTED_SURVEY", folder.path().to_str().unwrap()));
+    let [failed, notes] = survey("--test-threads 2");
     assert_eq!(failed, ALWAYS_AT_WORK.map(String::from).into());
-    let notes = folder
-        .path()
-        .read_dir()
-        .unwrap()
-        .map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let triggered = new_cases().into_iter().filter(|case| !failed.contains(case));
-    assert_eq!(
-        BTreeSet::from_iter(notes),
-        triggered.map(|case| format!("{case} {case}")).collect()
-    );
+    assert_eq!(notes, triggered.map(|case| format!("{case} {case}")).collect());
 }

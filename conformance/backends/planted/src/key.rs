@@ -1,7 +1,7 @@
 //! The bugs that a key, or the calls under one, trigger.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use proofbay_backend_common::{Field, evaluate};
@@ -12,10 +12,12 @@ use proofbay_plugin_api::{
 };
 
 use crate::Planted;
-use crate::bugs::{is_on, strikes};
+use crate::bugs::{any_strikes, is_on};
 
 /// List 1 has no circuit with more rows that is proved in a batch, under options, or with equal points.
 const LARGE_ROWS: u32 = 1 << 15;
+/// Only the cases of `--large` have circuits with this many rows, or more.
+const HUGE_ROWS: u32 = 1 << 24;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Identity {
@@ -50,9 +52,10 @@ impl<'a> PlantedKey<'a> {
                 other.rows == circuit.rows && other.is_derived == is_derived && *other != identity
             })
         };
-        let is_large = circuit.rows > LARGE_ROWS;
+        let (is_large, is_huge) = (circuit.rows > LARGE_ROWS, circuit.rows >= HUGE_ROWS);
         let neighbours = || points.l.windows(2).filter(|pair| pair[0].x == pair[1].x);
         let has_opposites = neighbours().any(|pair| pair[0].y != pair[1].y);
+        let has_repeats = !has_opposites && neighbours().next().is_some();
         device.spoil_if([
             ("keys::same_shape", has_namesake(identity.is_derived)),
             ("prepared::beside_plain", has_namesake(!identity.is_derived)),
@@ -62,7 +65,7 @@ impl<'a> PlantedKey<'a> {
             ("prepared::at_size", identity.is_derived && is_large),
             ("options::at_size", device.is_blue && is_large),
             ("points::opposite_at_size", is_large && has_opposites),
-            ("points::repeated_at_size", is_large && !has_opposites && neighbours().count() > 0),
+            ("points::repeated_at_size", is_large && has_repeats),
             ("shape::many_instances", circuit.instances.len() > 0xffff),
             ("shape::many_inputs", circuit.inputs > 0xffff),
             ("shape::many_coefficients", circuit.coefficients.len() > 0xffff),
@@ -72,6 +75,16 @@ impl<'a> PlantedKey<'a> {
             ),
             ("shape::unused_variables", circuit.variables as usize > 4 * circuit.domain_size()),
             ("large::rows::2097153", circuit.rows == (1 << 21) + 1),
+            ("large::rows::33554433", circuit.domain_size() == 1 << 26),
+            ("large::rows::134217728", circuit.rows == 1 << 27 && !identity.is_derived),
+            ("large::points::opposite", is_huge && has_opposites),
+            ("large::points::repeated", is_huge && has_repeats),
+            ("large::options::each", is_huge && device.is_blue),
+            ("large::prepared::rows", is_huge && identity.is_derived),
+            ("large::filecoin::porep-32g", circuit.rows / 1_000_000 == 130),
+            ("large::filecoin::wpost-32g", circuit.rows / 1_000_000 == 125),
+            ("large::filecoin::snap-32g", circuit.rows / 1_000_000 == 81),
+            ("large::filecoin::winning-32g", circuit.rows / 1000 == 370),
         ]);
         device.keys.lock().push(identity);
         let inner = device.cpu.load_key_with(key, in_l, loading)?;
@@ -88,7 +101,7 @@ impl<'a> PlantedKey<'a> {
     pub(crate) fn prove(&self, witnesses: &[Witness<'_>], call: &Call<'_>) -> Result<Vec<Proof>> {
         let Self { device, circuit, .. } = self;
         let (number, is_large) = (self.calls.fetch_add(1, SeqCst) + 1, circuit.rows > LARGE_ROWS);
-        let is_batch = witnesses.len() > 1;
+        let (is_batch, is_huge) = (witnesses.len() > 1, circuit.rows >= HUGE_ROWS);
         let values = witnesses[0].values.as_slice();
         let this =
             (values.as_ptr().addr(), xxhash_rust::xxh3::xxh3_64(bytemuck::cast_slice(values)));
@@ -107,15 +120,25 @@ impl<'a> PlantedKey<'a> {
             ),
             ("batch::at_size", is_batch && is_large),
             ("buffers::reused_witness", last.0 == this.0 && last.1 != this.1),
+            (
+                "large::rows::16777216",
+                circuit.rows == HUGE_ROWS && !is_batch && values.len() < 1 << 20,
+            ),
+            ("large::witness::dense", (1 << 24..3 << 23).contains(&values.len())),
+            ("large::batch::sector", is_batch && is_huge),
         ]);
         leak(number);
         if is_on("buffers::read_only") {
             // SAFETY: none. This is the bug, though it writes what is there already.
             unsafe { values.as_ptr().cast_mut().write_volatile(values[0]) };
         }
-        let is_understated =
-            strikes("resources::footprint", is_large && device.has_given_footprint.load(SeqCst));
-        let _scratch = std::hint::black_box(vec![1u8; usize::from(is_understated) << 28]);
+        let has_given_footprint = device.has_given_footprint.load(SeqCst);
+        let is_understated = any_strikes([
+            ("resources::footprint", has_given_footprint && is_large),
+            ("large::resources::footprint", has_given_footprint && is_huge),
+        ]);
+        let excess = (128 * circuit.rows as usize).max(1 << 28);
+        let _scratch = std::hint::black_box(vec![1u8; usize::from(is_understated) * excess]);
 
         // Each phase passes on a cancellation from the host's flag to this one.
         let (flag, phases) = (
@@ -128,14 +151,19 @@ impl<'a> PlantedKey<'a> {
             flag.store(call.check_cancelled().is_err(), SeqCst);
         };
         let counted = Call::new(call.priority(), &flag, &listener);
+        let start = Instant::now();
         let proofs =
             device.cpu.prove(&self.inner, witnesses, if is_large { call } else { &counted });
         device.spoil_if([(
             "capability::cancel_at_each_phase",
             proofs.is_err() && phases.into_inner() == 5,
         )]);
-        if strikes("capability::cancel_is_prompt", proofs.is_err() && is_large) {
-            std::thread::sleep(Duration::from_secs(5));
+        if any_strikes([
+            ("capability::cancel_is_prompt", proofs.is_err() && is_large),
+            ("large::capability::cancel_is_prompt", proofs.is_err() && is_huge),
+        ]) {
+            // The case cancels after an eighth of a call, and allows a third.
+            std::thread::sleep(Duration::from_secs(5).max(4 * start.elapsed()));
         }
         proofs
     }
