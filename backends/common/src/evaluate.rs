@@ -3,7 +3,7 @@
 use proofbay_plugin_api::{Circuit, Matrix, Value, Witness};
 use rayon::prelude::*;
 
-use crate::Field;
+use crate::{Field, pages};
 
 /// The rows of one task.
 const CHUNK: usize = 1 << 12;
@@ -20,7 +20,7 @@ pub fn evaluate_from(
     matrix: Matrix,
     witness: &Witness<'_>,
 ) -> Vec<[u64; 4]> {
-    let mut product = vec![[0; 4]; circuit.domain_size()];
+    let mut product = pages::zeros(circuit.domain_size());
     let chunks = product[..circuit.rows as usize].par_chunks_mut(CHUNK).enumerate();
     chunks.for_each(|(chunk, sums)| {
         let mut instance = circuit.instance_at(chunk * CHUNK);

@@ -7,6 +7,7 @@ mod domain;
 mod evaluate;
 mod msm;
 mod ntt;
+mod pages;
 
 pub use blstrs::Scalar as Fr;
 

@@ -15,8 +15,8 @@ use crate::{Curve, Fr, fr};
 const BITS: usize = 255;
 /// How many terms are added between two checks of the cancel flag.
 const STRIDE: usize = 1 << 16;
-/// What all threads' buckets may take, unless that would make a window narrower than 16 bits.
-const BUCKET_BYTES: usize = 48 << 20;
+/// Fewer would have more than 17 bits each, and their buckets would fit no cache.
+const LEAST_WINDOWS: usize = 15;
 /// A smaller grid of buckets has too few additions for each inversion.
 const LEAST_GRID_ROWS: usize = 8;
 
@@ -74,7 +74,7 @@ fn digit_at(scalar: &[u8; 32], start: usize, width: usize) -> i32 {
 
 /// The sum of `terms` over `points`.
 pub fn msm<P: Curve>(points: &[P], terms: &[Term], call: &Call<'_>) -> Result<P::Group> {
-    let (count, parts) = plan::<P>(terms.len(), rayon::current_num_threads());
+    let (count, parts) = plan(terms.len(), rayon::current_num_threads());
     let part = terms.len().div_ceil(parts).max(1);
     let windows = Vec::from_iter(windows(count));
     let sum = |bits| -> Result<P::Group> {
@@ -93,7 +93,7 @@ fn windows(count: usize) -> impl DoubleEndedIterator<Item = Range<usize>> {
 }
 
 /// The quickest number of windows, and of parts of the terms. A task is one window of one part.
-fn plan<P>(terms: usize, threads: usize) -> (usize, usize) {
+fn plan(terms: usize, threads: usize) -> (usize, usize) {
     // In additions. A bucket's first point is only copied, and summing the bucket takes two.
     const BUCKET_COST: usize = 2;
     const INVERSION_COST: usize = 32;
@@ -105,9 +105,9 @@ fn plan<P>(terms: usize, threads: usize) -> (usize, usize) {
         let task = additions + BUCKET_COST * buckets + INVERSION_COST * inversions;
         (count * parts).div_ceil(threads) * task
     };
-    let widest = (BUCKET_BYTES / threads / size_of::<P>()).max(1 << 15).ilog2() as usize + 1;
-    let counts = BITS.div_ceil(widest)..=BITS / 2;
-    let plans = counts.flat_map(|count| (1..=threads.div_ceil(4)).map(move |parts| (count, parts)));
+    let counts = LEAST_WINDOWS..=BITS / 2;
+    let most_parts = threads.div_ceil(4).max(2);
+    let plans = counts.flat_map(|count| (1..=most_parts).map(move |parts| (count, parts)));
     plans.min_by_key(time).expect("the ranges are not empty")
 }
 
@@ -263,7 +263,7 @@ mod tests {
     fn the_digits_of_any_number_of_windows_make_up_the_scalar() {
         let rng = &mut ChaCha8Rng::seed_from_u64(0);
         let edge = Fr::from(2).pow_vartime([254]);
-        for count in 11..=BITS / 2 {
+        for count in LEAST_WINDOWS..=BITS / 2 {
             for scalar in [-Fr::ONE, edge - Fr::ONE, edge, Fr::random(&mut *rng)] {
                 let term = Term::new(scalar, 0);
                 let magnitude = windows(count).rfold(Fr::ZERO, |total, bits| {

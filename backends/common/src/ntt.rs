@@ -6,7 +6,7 @@
 use proofbay_lanes::{Lanes, in_lanes};
 use rayon::prelude::*;
 
-use crate::{Domain, Field, bit_products, scalar};
+use crate::{Domain, Field, bit_products, pages, scalar};
 
 /// A scalar, in the form that [`Field`] works on.
 type Words = [u64; 4];
@@ -32,7 +32,7 @@ impl Ntt {
         let factors = &domain.twiddle_factors;
         let (low, high) = factors.split_at(factors.len().min(SERIAL.ilog2() as usize));
         let low = bit_products(1.into(), low);
-        let mut twiddles = vec![[0; 4]; 1 << factors.len()];
+        let mut twiddles = pages::zeros(1 << factors.len());
         let rows = twiddles.par_chunks_mut(low.len()).zip(bit_products(1.into(), high));
         rows.for_each(|(row, high)| {
             row.iter_mut().zip(&low).for_each(|(w, low)| *w = scalar(high * low).0)
