@@ -1,4 +1,4 @@
-//! Gathers additions into batches, in which no two have the same sum.
+//! Gathers additions into batches, in which no two go into the same sum.
 
 use group::Group;
 
@@ -26,6 +26,11 @@ impl<P: Curve> Accumulators<P> {
     /// Adds `point` to sum number `index`, or with `subtract` its opposite.
     #[inline]
     pub fn add(&mut self, index: usize, point: &P, subtract: bool) {
+        // A first point is only copied. In the queue it would hold up the second.
+        if !subtract && self.sums.totals[index].is_infinity() {
+            self.sums.totals[index] = *point;
+            return;
+        }
         self.queue.push(Addition::new(index, self.points.len(), subtract));
         self.points.push(*point);
         if self.queue.len() == BATCH {
@@ -41,7 +46,7 @@ impl<P: Curve> Accumulators<P> {
     }
 }
 
-/// An array of sums of points that are read where they lie.
+/// An array of sums, whose additions name their points by position in a slice, and so copy none.
 pub(crate) struct Sums<P> {
     pub(crate) totals: Vec<P>,
     /// Whether each sum has an addition in the batch.
@@ -62,6 +67,7 @@ impl<P: Curve> Sums<P> {
         }
     }
 
+    /// Does all the additions: none is left waiting for a later call.
     pub(crate) fn add_all(&mut self, points: &[P], additions: impl IntoIterator<Item = Addition>) {
         // Once a quarter as many additions are deferred as there are sums, the batch hardly grows.
         // Very few sums make no useful batch, and are left to the projective form.

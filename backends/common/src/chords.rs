@@ -144,6 +144,7 @@ fn operands<'a, L: Lanes, P>(
 }
 
 #[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
 fn prefetch<P>(point: *const P) {
     #[cfg(target_arch = "x86_64")]
     for line in 0..=size_of::<P>().div_ceil(64) {

@@ -94,7 +94,7 @@ fn windows(count: usize) -> impl DoubleEndedIterator<Item = Range<usize>> {
 
 /// The quickest number of windows, and of parts of the terms. A task is one window of one part.
 fn plan(terms: usize, threads: usize) -> (usize, usize) {
-    // In additions. A bucket's first point is only copied, and summing the bucket takes two.
+    // In additions. Summing a bucket takes two.
     const BUCKET_COST: usize = 2;
     const INVERSION_COST: usize = 32;
     let time = |&(count, parts): &(usize, usize)| {

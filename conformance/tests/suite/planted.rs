@@ -7,6 +7,9 @@ use proofbay_conformance::cases;
 use crate::conformance::run_on;
 use crate::library_path;
 
+/// The flags for a large case, which can take a few cores hours.
+pub(crate) const LARGE: &str = "--large --timeout 6h";
+
 /// These bugs are at work in every case, and have no trigger.
 const ALWAYS_AT_WORK: [&str; 7] = [
     "behaviour::description",
@@ -41,11 +44,11 @@ pub(crate) fn survey(arguments: &str) -> [BTreeSet<String>; 2] {
     [failed, notes.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()]
 }
 
-fn assert_caught(bug: &str) {
-    let flag = if bug.starts_with("large::") { "--large" } else { "" };
+pub(crate) fn assert_caught(bug: &str) {
+    let flags = if bug.starts_with("large::") { LARGE } else { "" };
     // The leaks differ only in what they leak, so each must pass the others' cases.
     let is_leak = bug.starts_with("resources::") && ALWAYS_AT_WORK.contains(&bug);
-    let arguments = if is_leak { "over_".into() } else { format!("{flag} --exact {bug}") };
+    let arguments = if is_leak { "over_".into() } else { format!("{flags} --exact {bug}") };
     assert_eq!(failures(&arguments, ("PLANTED_BUG", bug)), [bug.into()].into());
 }
 

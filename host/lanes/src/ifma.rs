@@ -11,8 +11,8 @@ use bytemuck::cast;
 use crate::modulus::modulus;
 use crate::{Arithmetic, Field, LANES, Lanes};
 
-/// A sum of n products reduces to less than (n·m/R + 1)·m, where the modulus m is under 0.46 of
-/// Montgomery's R. That must stay below 8m, since [`Lanes::dot`] subtracts at most 7m.
+/// A sum of n products reduces to less than (n·BOUND·m/R + 1)·m, for the modulus m and Montgomery's
+/// R. That must stay below 8m, from which [`Lanes::dot`] lowers it: it is 7.9m in Fr, and 4.1m in Fp.
 pub(crate) const MAX_TERMS: usize = 15;
 
 const BITS: usize = 52;
