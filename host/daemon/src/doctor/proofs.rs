@@ -36,7 +36,9 @@ pub(super) async fn prove_each_kind(
             Ok(JobTimes { total, key, .. }) => {
                 let time = total.saturating_sub(key);
                 let text = format!(
-                    "{circuit} is proved and verified in {time:.2?}, after {key:.1?} for its key"
+                    "{circuit} is proved and verified in {:.2} s, after {:.1} s for its key",
+                    time.as_secs_f64(),
+                    key.as_secs_f64()
                 );
                 match late_after(circuit.kind).filter(|&limit| time > limit) {
                     Some(limit) => findings.problem(
