@@ -158,7 +158,7 @@ fn hangs_and_leaks_are_caught() {
     assert_caught(&[
         ("hang", "rows::33", "timed_out", "had not ended"),
         ("leak", "behaviour::memory_given_back", "failed", "by its own count"),
-        ("leak_host", "behaviour::memory_given_back", "failed", "by the host"),
+        ("leak_host", "behaviour::memory_given_back", "failed", "of the host's memory"),
     ]);
 }
 

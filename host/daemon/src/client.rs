@@ -150,7 +150,7 @@ impl Client {
             };
             let status = match resending(send).await {
                 Ok(response) => match response.result.unwrap_or_default() {
-                    result if result.error_message == STOPPED_MESSAGE => {
+                    result if result.error_message.starts_with(STOPPED_MESSAGE) => {
                         tonic::Status::unavailable(STOPPED_MESSAGE)
                     }
                     result => break result,

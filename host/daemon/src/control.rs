@@ -35,7 +35,7 @@ impl ControlService {
         let outcome =
             tokio::spawn(change).await.map_err(|error| Status::internal(error.to_string()))?;
         outcome.map_err(|error| {
-            let message = format!("{error:#}; the backend before it serves on");
+            let message = format!("{error:#}; the backend in use serves on");
             tracing::error!("cannot swap: {message}");
             match error.is::<NotAllowed>() {
                 true => Status::permission_denied(message),

@@ -69,5 +69,5 @@ macro_rules! convert {
 convert!(Request => cuzk::SubmitProofRequest);
 convert!(cuzk::SubmitProofRequest => Request);
 
-/// The message of a job that a shutdown has cancelled. Clients go by it.
+/// How the message begins of a job that a shutdown has cancelled. Clients go by it.
 pub(crate) const STOPPED_MESSAGE: &str = "the daemon stopped before the job ended; send it again";

@@ -3,10 +3,12 @@
 use std::fs;
 use std::io::Write;
 use std::process::Stdio;
+use std::time::Duration;
 
 use base64::prelude::*;
 use filecoin_proofs_api::RegisteredUpdateProof;
 use filecoin_proofs_api::seal::{SealCommitPhase1Output, SealCommitPhase2Output};
+use proofbay_daemon::client::{Client, Credentials};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -105,6 +107,22 @@ fn a_bad_task_gets_its_error_and_a_good_one_waits_for_the_daemon() {
     let parent = processor(&daemon);
     assert_refused(&parent, SnapProve { comm_d_new: [0; 32], ..task.clone() }, "comm_d_new");
     assert_refused(&parent, task, "does not exist");
+}
+
+#[test]
+fn a_job_that_was_waiting_when_the_daemon_stopped_is_sent_again() {
+    let mut daemon = Daemon::start("daemon.shutdown_timeout = 0");
+    daemon.submit_held();
+    let address = format!("unix://{}", daemon.path("run/socket").display()).parse().unwrap();
+    let credentials = Credentials { tls_ca: None, tls_identity: None, token_file: None };
+    let client = RUNTIME.block_on(Client::connect(&address, credentials)).unwrap();
+    let request = daemon.normal_request(2).into();
+    let proof = RUNTIME.spawn(async move { client.prove_within(&request, Duration::MAX).await });
+    let is_waiting = |job: &Value| job["waiting_for"] == "its turn";
+    daemon.wait_until("the job to wait", || daemon.jobs("").iter().any(is_waiting));
+    daemon.stop_and_restart();
+    daemon.clear("hold");
+    daemon.assert_valid("wpost-2k-2", &RUNTIME.block_on(proof).unwrap().unwrap());
 }
 
 #[test]
