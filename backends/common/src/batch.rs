@@ -26,11 +26,6 @@ impl<P: Curve> Accumulators<P> {
     /// Adds `point` to sum number `index`, or with `subtract` its opposite.
     #[inline]
     pub fn add(&mut self, index: usize, point: &P, subtract: bool) {
-        // A first point is only copied. In the queue it would hold up the second.
-        if !subtract && self.sums.totals[index].is_infinity() {
-            self.sums.totals[index] = *point;
-            return;
-        }
         self.queue.push(Addition::new(index, self.points.len(), subtract));
         self.points.push(*point);
         if self.queue.len() == BATCH {
