@@ -1,7 +1,6 @@
 // Butterflies over G1, from which a key is derived. Nearly all their time goes to one scalar multiplication.
 #include "curve.cuh"
-
-using u128 = unsigned __int128;
+#include "eisenstein.cuh"
 
 // Fp, with its products as calls. Inlined, one turn of the multiplication would overflow the instruction cache.
 struct CompactFp : Fp {
@@ -16,20 +15,17 @@ struct CompactFp : Fp {
     static __device__ __noinline__ Fp call_square(Fp a) { return a.square(); }
 };
 
-template <> struct SharedFactor<CompactFp> : SharedFactor<Fp> {
-    INLINE explicit SharedFactor(const Fp &a) : SharedFactor<Fp>(a) {}
-};
+using Point = Affine<CompactFp>;
+
+// (x s^2, y s^3)
+INLINE Point scaled(const Point &point, const CompactFp &s) {
+    const CompactFp ss = s.square();
+    return {point.x * ss, point.y * (ss * s)};
+}
 
 // The point (x / z^2, y / z^3). Doubling is a third cheaper in this form than in XYZZ.
 struct Jacobian {
     CompactFp x, y, z;
-
-    INLINE explicit Jacobian(const Xyzz<CompactFp> &p) : x(p.x * p.zz), y(p.y * p.zzz), z(p.zz) {}
-
-    INLINE Xyzz<CompactFp> to_xyzz() const {
-        const CompactFp zz = z.square();
-        return {x, y, zz, zz * z};
-    }
 
     // The slope is 3 x^2 / 2 y.
     INLINE void double_in_place() {
@@ -39,101 +35,93 @@ struct Jacobian {
         x = slope.square() - d - d;
         y = dot(slope, d - x, -yy2, yy4);
     }
-};
 
-constexpr u32 WINDOW = 4, MULTIPLES = 1 << (WINDOW - 1), WINDOWS = 128 / WINDOW;
-
-// An integer of 128 bits as signed digits. Adding 8 to every digit makes them plain ones.
-struct SignedDigits {
-    u128 biased;
-    bool carry;
-
-    INLINE explicit SignedDigits(u128 value) : biased(value + ~u128(0) / 15 * MULTIPLES), carry(biased < value) {}
-
-    INLINE int operator[](u32 window) const {
-        return window == WINDOWS ? carry : int(biased >> window * WINDOW & 15) - int(MULTIPLES);
-    }
-};
-
-// The method of Gallant, Lambert and Vanstone: k = low + high z^2, where both halves have 128 bits, and z^2 times
-// (x, y) is (beta x, -y). So the two halves share their doublings.
-struct Halves {
-    u128 low, high;
-
-    // Long division, a bit at a time. It takes as long as a few products.
-    INLINE explicit Halves(const Fr &k) : low(0), high(0) {
-        constexpr u128 Z_SQUARED = u128(0xd201000000010000) * 0xd201000000010000;
-        for (int i = 3; i >= 0; i--) low = low << 32 | k.limb[i + 4], high = high << 32 | k.limb[i];
-        for (int bit = 0; bit < 128; bit++) {
-            const bool overflows = low >> 127;
-            low = low << 1 | high >> 127, high <<= 1;
-            if (overflows || low >= Z_SQUARED) low -= Z_SQUARED, high |= 1;
+    // Adds a finite point, along the slope r / p z. Returns p, by which z has been multiplied, or else zero.
+    INLINE CompactFp add(const Point &point) {
+        if (z.is_zero()) {
+            *this = {point.x, point.y, CompactFp::one()};
+            return {};
         }
+        const Point other = scaled(point, z);
+        const CompactFp p = other.x - x, r = other.y - y;
+        if (p.is_zero() && r.is_zero()) {
+            double_in_place();
+            return {};
+        }
+        const CompactFp pp = p.square(), ppp = pp * p, q = pp * x;
+        z = z * p;
+        x = r.square() - ppp - q - q;
+        y = dot(r, q - x, -y, ppp);
+        return p;
     }
 };
 
-// The first multiples of a finite point, made affine with one inversion.
-INLINE void fill_table(Affine<CompactFp> *table, const Affine<CompactFp> &point) {
-    Xyzz<CompactFp> multiples[MULTIPLES], sum = {};
-    CompactFp products[MULTIPLES], product = CompactFp::one();
-#pragma unroll 1
-    for (u32 i = 0; i < MULTIPLES; i++) {
-        sum.add(point);
-        multiples[i] = sum, products[i] = product, product = product * sum.zzz;
+// The point times u^unit. u times (x, y) is (beta x, -y), and the three cube roots of unity add up to zero.
+INLINE Point times_unit(Point point, u32 unit, const CompactFp &beta) {
+    if (unit % 3 > 0) {
+        const CompactFp beta_x = point.x * beta;
+        point.x = unit % 3 == 1 ? Fp(beta_x) : -(beta_x + point.x);
     }
-    product = inverse(product);
-#pragma unroll 1
-    for (int i = MULTIPLES - 1; i >= 0; i--) {
-        table[i] = multiples[i].to_affine(product * products[i]);
-        product = product * multiples[i].zzz;
-    }
+    if (unit % 2) point.y = -point.y;
+    return point;
 }
 
-INLINE Xyzz<CompactFp> multiply(const Affine<CompactFp> &point, const Fr &scalar, const CompactFp &beta) {
-    Affine<CompactFp> table[MULTIPLES];
-    fill_table(table, point);
-    const Halves halves(scalar.to_integer());
-    const SignedDigits low(halves.low), high(halves.high);
-    Xyzz<CompactFp> sum = {};
-    // One loop takes both halves in turn, since the compiler unrolls a loop of two whatever the pragma says.
+// Finds the point's multiple for each class of digits, and returns the z that they all share. No formula here has the
+// curve's constant. So they can be added as if they were affine, which saves an inversion, if the sum then gets that z.
+INLINE CompactFp fill_table(Point *table, const Point &point, const CompactFp &beta) {
+    CompactFp ratios[CLASSES], scale = CompactFp::one();
+    Jacobian sum = {};
 #pragma unroll 1
-    for (int turn = 2 * WINDOWS + 1; turn >= 0; turn--) {
-        const bool is_high = turn % 2;
-        if (const u32 doublings = sum.zz.is_zero() ? 0 : is_high * WINDOW) {
-            Jacobian doubled(sum);
-#pragma unroll 1
-            for (u32 i = 0; i < doublings; i++) doubled.double_in_place();
-            sum = doubled.to_xyzz();
-        }
-        const int digit = is_high ? -high[turn / 2] : low[turn / 2];
-        if (digit == 0) continue;
-        Affine<CompactFp> term = table[(digit < 0 ? -digit : digit) - 1];
-        if (is_high) term.x = term.x * beta;
-        if (digit < 0) term.y = -term.y;
-        sum.add(term);
+    for (u32 i = 0; i < CLASSES; i++) {
+        ratios[i] = sum.add(times_unit(point, DIGITS.steps[i], beta));
+        table[i] = {sum.x, sum.y};
     }
+#pragma unroll 1
+    for (u32 i = CLASSES - 1; i > 0; i--) {
+        scale = scale * ratios[i];
+        table[i - 1] = scaled(table[i - 1], scale);
+    }
+    return sum.z;
+}
+
+INLINE Jacobian multiply(const Point &point, const Fr &scalar, const CompactFp &beta) {
+    Point table[CLASSES];
+    const CompactFp shared_z = fill_table(table, point, beta);
+    const Recoded digits(scalar.to_integer());
+    Jacobian sum = {};
+#pragma unroll 1
+    for (int place = Recoded::PLACES - 1; place >= 0; place--) {
+        const u32 doublings = sum.z.is_zero() ? 0 : DIGIT_BITS;
+#pragma unroll 1
+        for (u32 i = 0; i < doublings; i++) sum.double_in_place();
+        const Digit digit = digits[place];
+        if (!digit.is_zero()) sum.add(times_unit(table[digit.class_index], digit.unit, beta));
+    }
+    sum.z = sum.z * shared_z;
     return sum;
 }
 
 struct Butterflies {
     CompactFp beta;
     // Infinity is all zeros. No point of the curve has a y of zero.
-    Affine<CompactFp> *x, *y;
+    Point *x, *y;
     const Fr *twiddles;
     u32 count;
 };
 
-// A thread owns one butterfly. Its two inversions are 4% of its work, so they are not batched.
+// A thread owns one butterfly. Its inversion is a few percent of its work, so it is not batched.
 KERNEL(butterflies, Butterflies, 128, 3) {
     const u32 i = thread_index();
     if (i >= args.count) return;
-    Xyzz<CompactFp> product =
-        args.y[i].y.is_zero() ? Xyzz<CompactFp>() : multiply(args.y[i], args.twiddles[i], args.beta);
-    const Affine<CompactFp> x = args.x[i];
+    Jacobian product = args.y[i].y.is_zero() ? Jacobian() : multiply(args.y[i], args.twiddles[i], args.beta);
+    const Point x = args.x[i];
+    // The sum and the difference nearly always have the same z.
+    CompactFp z = {}, z_inverse = {};
 #pragma unroll 1
     for (int is_difference = 0; is_difference < 2; is_difference++, product.y = -product.y) {
-        Xyzz<CompactFp> sum = product;
+        Jacobian sum = product;
         if (!x.y.is_zero()) sum.add(x);
-        (is_difference ? args.y : args.x)[i] = sum.to_affine();
+        if (!(sum.z - z).is_zero()) z = sum.z, z_inverse = inverse(z);
+        (is_difference ? args.y : args.x)[i] = scaled({sum.x, sum.y}, z_inverse);
     }
 }

@@ -1,11 +1,14 @@
-// The products of field.cuh, products.cuh and fp2.cuh against shifting and adding, on the host. Limbs are drawn mostly
-// from the extremes, since a carry that is dropped shows on about one random operand in 2^32.
+// The products of field.cuh, products.cuh and fp2.cuh, and the digits of eisenstein.cuh, against shifting and adding,
+// on the host. Limbs are drawn mostly from the extremes, since a carry that is dropped shows on about one random
+// operand in 2^32.
 #include "emulator/shim.h"
 
+#include <array>
 #include <cstdio>
 #include <cstring>
 #include <random>
 
+#include "eisenstein.cuh"
 #include "fp2.cuh"
 
 template <class M> struct Simple {
@@ -53,6 +56,32 @@ template <class M> struct Simple {
     }
 };
 
+// The integer that a scalar's digits add up to, when the multiples are made as the kernel makes them.
+Fr recombined(const Recoded &digits) {
+    using S = Simple<ScalarModulus>;
+    static const auto multiples = [] {
+        const auto times_z = [](const Fr &x) {
+            Fr product = {};
+            for (int bit = 63; bit >= 0; bit--)
+                product = S::sum(S::sum(product, product), 0xd201000000010000 >> bit & 1 ? x : Fr{});
+            return product;
+        };
+        Fr units[6] = {{{1}}};
+        for (int unit = 1; unit < 6; unit++) units[unit] = times_z(times_z(units[unit - 1]));
+        std::array<Fr[6], CLASSES> sums;
+        for (u32 i = 0; i < CLASSES; i++)
+            for (int unit = 0; unit < 6; unit++)
+                sums[i][unit] = S::sum(i > 0 ? sums[i - 1][unit] : Fr{}, units[(DIGITS.steps[i] + unit) % 6]);
+        return sums;
+    }();
+    Fr sum = {};
+    for (int place = Recoded::PLACES - 1; place >= 0; place--) {
+        for (u32 bit = 0; bit < DIGIT_BITS; bit++) sum = S::sum(sum, sum);
+        if (const Digit d = digits[place]; !d.is_zero()) sum = S::sum(sum, multiples[d.class_index][d.unit]);
+    }
+    return sum;
+}
+
 template <class M> int failures(const char *field) {
     using S = Simple<M>;
     using F = PrimeField<M>;
@@ -75,6 +104,7 @@ template <class M> int failures(const char *field) {
         check("times_fraction", a.times_fraction(b.limb[0]), S::product(a, fraction));
         if constexpr (M::N == ScalarModulus::N) {
             check("a stored factor", StoredFactor::of(a) * b, S::product(a, b));
+            check("Eisenstein digits", recombined(Recoded(a)), a);
         } else {
             const F loose = S::combine(a, S::modulus(), 1), also_loose = S::combine(b, S::modulus(), 1);
             check("loose factors", SharedFactor<F>(loose) * also_loose, S::product(a, b));
