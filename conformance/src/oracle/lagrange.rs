@@ -96,5 +96,5 @@ fn sums<const N: usize>(
 }
 
 fn inverse(x: Fr) -> Fr {
-    x.invert().expect("a random τ is no root of unity")
+    x.invert().expect("τ is not in the domain")
 }

@@ -3,6 +3,7 @@
 //! That takes no MSM, no NTT and no file, and so works at any size.
 
 mod lagrange;
+mod powers;
 mod query;
 
 use std::io::{BufWriter, Write};
@@ -35,10 +36,11 @@ pub(crate) enum Form {
     Derived,
 }
 
-/// H is τʲ·G or, in derived form, [`Lagrange`]'s weights times G.
+/// H is (τʲ + σʲ)·G or, in derived form, [`Lagrange`]'s weights at τ times G.
 pub(crate) struct KnownKey {
     pub(crate) material: Arc<KeyMaterial>,
-    at_tau: Lagrange,
+    /// τ and σ.
+    roots: [Lagrange; 2],
     alpha: Fr,
     beta: Fr,
     /// L, A and B.
@@ -56,8 +58,8 @@ impl KnownKey {
         let rng = &mut ChaCha8Rng::seed_from_u64(seed);
         let shape = circuit.view();
         let variables = shape.variables as usize;
-        let [tau, alpha, beta] = [(); 3].map(|()| Fr::random(&mut *rng));
-        let at_tau = Lagrange::new(shape.domain_size(), tau);
+        let [alpha, beta] = [(); 2].map(|()| Fr::random(&mut *rng));
+        let roots = powers::draw(shape.domain_size(), rng);
         let queries = [(); 3].map(|()| Query::new(variables, sort, rng));
         // Three variables in four, inputs too.
         let word = |first: usize| {
@@ -72,10 +74,10 @@ impl KnownKey {
             in_l.as_deref(),
             |[alpha_point, h, l, a], [beta_point, b]| {
                 (alpha_point[0], beta_point[0]) = (multiple(alpha), multiple(beta));
-                Generated::fill(h, |rows| match form {
-                    Form::Derived => at_tau.weights(rows),
-                    _ => at_tau.powers(rows),
-                });
+                match form {
+                    Form::Derived => Generated::fill(h, |rows| roots[0].weights(rows)),
+                    _ => powers::fill(h, &roots),
+                }
                 queries[0].fill(l);
                 queries[1].fill(a);
                 queries[2].fill(b);
@@ -85,7 +87,7 @@ impl KnownKey {
             (form == Form::File).then(|| write_file(points.view(), shape.inputs)).transpose()?;
         let path = file.as_deref().map(Into::into).unwrap_or_default();
         let material = Arc::new(KeyMaterial { circuit, points, path });
-        Ok(Self { material, at_tau, alpha, beta, queries, _file: file })
+        Ok(Self { material, roots, alpha, beta, queries, _file: file })
     }
 
     /// The proof for a witness that satisfies the circuit.
@@ -114,9 +116,13 @@ impl KnownKey {
                 })
                 .sum()
         };
-        let product =
-            self.at_tau.product(circuit.rows as usize, |i| [row(i, Matrix::A), row(i, Matrix::B)]);
-        let h = if in_l.is_some() { product.weighted_derivative } else { product.quotient };
+        let product = |at: &Lagrange| {
+            at.product(circuit.rows as usize, |i| [row(i, Matrix::A), row(i, Matrix::B)])
+        };
+        let h = match in_l {
+            Some(_) => product(&self.roots[0]).weighted_derivative,
+            None => self.roots.iter().map(|at| product(at).quotient).sum(),
+        };
         Proof { a: multiple(self.alpha + a), b: multiple(self.beta + b), c: multiple(l + h) }
     }
 }

@@ -14,7 +14,7 @@ use rayon::prelude::*;
 
 use crate::KeyPoints;
 
-const COLUMNS: usize = 2039;
+pub(super) const COLUMNS: usize = 2039;
 /// The points of one call to the built-in backend.
 const SLAB: usize = 1 << 22;
 
@@ -88,18 +88,24 @@ impl Query {
     }
 
     pub(crate) fn fill<P: Generated>(&self, points: &mut [P]) {
-        let [columns, rows] = [&self.columns, &self.rows].map(|logarithms| {
-            let mut points = vec![P::zeroed(); logarithms.len()];
-            P::fill(&mut points, |range| logarithms[range].into());
-            points
-        });
+        let [columns, rows] = [&self.columns, &self.rows].map(|logarithms| multiples(logarithms));
         points.par_chunks_mut(COLUMNS).zip(rows).for_each(|(points, row)| {
-            let mut sums = Accumulators::new(points.len());
-            for (index, column) in columns[..points.len()].iter().enumerate() {
-                sums.add(index, column, false);
-                sums.add(index, &row, false);
-            }
-            points.copy_from_slice(&sums.finish());
+            add_pairs(points, columns.iter().map(|column| [column, &row]));
         });
     }
+}
+
+pub(super) fn multiples<P: Generated>(logarithms: &[Fr]) -> Vec<P> {
+    let mut points = vec![P::zeroed(); logarithms.len()];
+    P::fill(&mut points, |range| logarithms[range].into());
+    points
+}
+
+/// Makes each of `points` the sum of a pair, with one inversion for all.
+pub(super) fn add_pairs<'a, P: Curve>(points: &mut [P], pairs: impl Iterator<Item = [&'a P; 2]>) {
+    let mut sums = Accumulators::new(points.len());
+    for (index, pair) in (0..points.len()).zip(pairs) {
+        pair.into_iter().for_each(|point| sums.add(index, point, false));
+    }
+    points.copy_from_slice(&sums.finish());
 }
