@@ -117,7 +117,10 @@ impl<'a> KernelKey<'a> {
     /// multiplied by `weight`·`ratio`ʲ.
     fn interpolate(&self, x: &mut [Scalar], weight: Fr, ratio: Fr, call: &Call<'_>) -> Result<()> {
         self.kernels.ntt(x, &self.twiddles, call)?;
-        x[1..].reverse();
+        let middle = x.len().div_ceil(2);
+        let (low, high) = x.split_at_mut(middle);
+        let pairs = low[1..].par_iter_mut().zip(high.par_iter_mut().rev());
+        pairs.for_each(|(low, high)| std::mem::swap(low, high));
         let weight = weight * inverse(Fr::from(x.len() as u64));
         x.par_chunks_mut(CHUNK).enumerate().for_each(|(chunk, x)| {
             let mut factor = weight * ratio.pow_vartime([(chunk * CHUNK) as u64]);
