@@ -17,7 +17,7 @@ pub use domain::{Domain, bit_products};
 pub use evaluate::{evaluate, evaluate_from};
 pub use msm::{Term, msm, signed_digit, witness_sum};
 #[doc(hidden)]
-pub use msm::{position_in_l, sum_of_ones, wide_values};
+pub use msm::{bucket_bytes, position_in_l, sum_of_ones, wide_values};
 #[doc(hidden)]
 pub use ntt::Ntt;
 pub use proofbay_lanes::Field;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ff::PrimeField;
 use group::Group;
-use proofbay_plugin_api::{Call, Circuit, Result, Scalar, VariableSet, Witness};
+use proofbay_plugin_api::{Call, Circuit, G1, G2, Result, Scalar, VariableSet, Witness};
 use rayon::prelude::*;
 
 use crate::batch::{BATCH, Sums};
@@ -84,6 +84,13 @@ pub fn msm<P: Curve>(points: &[P], terms: &[Term], call: &Call<'_>) -> Result<P:
     Ok(windows.into_iter().zip(sums).rfold(P::Group::identity(), |total, (bits, sum)| {
         bits.fold(total, |total, _| total.double()) + sum
     }))
+}
+
+/// The memory that `threads` threads take for MSMs of up to `terms` terms, apart from the terms. Each
+/// has a window's buckets, and its allocator keeps those of G1 while it has those of G2.
+pub fn bucket_bytes(terms: usize, threads: usize) -> usize {
+    let buckets = 1 << (BITS.div_ceil(plan(terms, threads).0) - 1);
+    threads * buckets * (size_of::<G1>() + size_of::<G2>())
 }
 
 /// The bits of each window. Their widths differ by at most one, since a short last window would
@@ -223,7 +230,7 @@ mod tests {
 
     use ff::Field;
     use proofbay_lanes::Arithmetic;
-    use proofbay_plugin_api::{G1, G2, Priority};
+    use proofbay_plugin_api::Priority;
     use rand::{Rng, SeedableRng};
     use rand_chacha::ChaCha8Rng;
 

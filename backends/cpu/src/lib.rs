@@ -5,7 +5,8 @@ mod fixed_base;
 mod quotient;
 
 use proofbay_backend_common::{
-    Curve, Term, assemble, evaluate, evaluate_from, fr, msm, position_in_l, witness_sum,
+    Curve, Term, assemble, bucket_bytes, evaluate, evaluate_from, fr, msm, position_in_l,
+    witness_sum,
 };
 use proofbay_lanes::Arithmetic;
 use proofbay_plugin_api::{
@@ -82,11 +83,14 @@ impl Backend for Cpu {
     }
 
     fn footprint(&self, circuit: &Circuit<'_>) -> Result<Footprint> {
-        Ok(footprint(circuit))
+        Ok(footprint(circuit, self.pool.current_num_threads()))
     }
 
     fn estimate(circuit: &Circuit<'_>, _: &Options<'_>, _: u64) -> Result<Estimate> {
-        Ok(Estimate { footprint: footprint(circuit), usable_bytes: 0 })
+        Ok(Estimate {
+            footprint: footprint(circuit, rayon::current_num_threads()),
+            usable_bytes: 0,
+        })
     }
 
     fn load_key<'a>(&'a self, key: Key<'a>) -> Result<CpuKey<'a>> {
@@ -139,11 +143,12 @@ fn arithmetic(options: &Options<'_>) -> Result<Arithmetic> {
         .ok_or(Error::new(ErrorClass::UNSUPPORTED, message))
 }
 
-fn footprint(circuit: &Circuit<'_>) -> Footprint {
+fn footprint(circuit: &Circuit<'_>, threads: usize) -> Footprint {
     // The twiddles, and then a, b and c, or the terms of a dense witness as they are collected.
     let n = circuit.domain_size();
     let terms = 2 * size_of::<Term>() * circuit.variables as usize;
-    let host_bytes = size_of::<Scalar>() * n / 2 + terms.max(3 * size_of::<Scalar>() * n);
+    let vectors = size_of::<Scalar>() * n / 2 + terms.max(3 * size_of::<Scalar>() * n);
+    let host_bytes = vectors + bucket_bytes(n.max(circuit.variables as usize), threads);
     Footprint { host_bytes: host_bytes as u64, ..Footprint::default() }
 }
 

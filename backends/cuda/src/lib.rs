@@ -126,7 +126,7 @@ impl Backend for Cuda {
             device_keys: DeviceKeys::new(&gpu),
             ntt_cache: Default::default(),
             logger: settings.logger,
-            profile: Profile::of(&gpu, options)?,
+            profile: Profile::of(&gpu, options, b_pool.current_num_threads())?,
             gpu,
             b_pool,
             g1: Generator::default(),

@@ -4,7 +4,7 @@ use proofbay_plugin_api::Result;
 
 use crate::driver::{CONTEXT_BYTES, DRIVER_BYTES, Gpu};
 use crate::kernels::{Kernels, NTT_DIF};
-use crate::options::Options;
+use crate::options::{G2Placement, Options};
 use crate::quotient::Twiddles;
 use proofbay_plugin_api::{G1, G2};
 
@@ -16,14 +16,22 @@ pub(crate) struct Profile {
     pub(crate) has_wide_bus: bool,
     /// The form for a key that has the memory for it.
     pub(crate) twiddles: Twiddles,
+    /// The threads of the MSM in G2, where that runs on the host.
+    pub(crate) b_threads: usize,
 }
 
 impl Profile {
-    pub(crate) fn of(gpu: &Gpu, options: Options) -> Result<Self> {
+    pub(crate) fn of(gpu: &Gpu, options: Options, b_threads: usize) -> Result<Self> {
         let affine_threads =
             [gpu.resident_threads(G1::ADD_AFFINE)?, gpu.resident_threads(G2::ADD_AFFINE)?];
         let [plain, stored] = NTT_DIF.map(|kernel| gpu.resident_threads(kernel));
-        Ok(Self::new(options, affine_threads, gpu.bus_bits()? >= 2048, stored? >= plain?))
+        Ok(Self::new(
+            options,
+            affine_threads,
+            gpu.bus_bits()? >= 2048,
+            stored? >= plain?,
+            b_threads,
+        ))
     }
 
     /// A usual card of `memory_bytes`, and how many of those keys can have. Only the workspace for
@@ -33,7 +41,9 @@ impl Profile {
         let usable = usable.min(options.memory_limit.unwrap_or(u64::MAX));
         let affine_threads = [512, 256].map(|threads| 100 * threads);
         let is_large = memory_bytes > 64 << 30;
-        (Self::new(options, affine_threads, is_large, is_large), usable as usize)
+        let b_threads =
+            if options.b_g2 == G2Placement::Cpu { rayon::current_num_threads() } else { 1 };
+        (Self::new(options, affine_threads, is_large, is_large, b_threads), usable as usize)
     }
 
     /// Stored factors pay only if their shared memory costs the NTT none of its blocks.
@@ -42,6 +52,7 @@ impl Profile {
         affine_threads: [usize; 2],
         has_wide_bus: bool,
         factors_fit: bool,
+        b_threads: usize,
     ) -> Self {
         let twiddles = if factors_fit { Twiddles::Stored } else { Twiddles::Whole };
         Self {
@@ -49,6 +60,7 @@ impl Profile {
             options,
             affine_threads,
             has_wide_bus,
+            b_threads,
         }
     }
 }

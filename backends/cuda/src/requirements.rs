@@ -1,6 +1,7 @@
 //! A key's memory requirements, on the card and on the host.
 
 use bytesize::ByteSize;
+use proofbay_backend_common::{Term, bucket_bytes};
 use proofbay_plugin_api::{Circuit, Error, ErrorClass, Footprint, G1, G2, Result};
 
 use crate::Cuda;
@@ -60,6 +61,7 @@ impl Requirements {
         let has_room = |&form: &Twiddles| usable >= least + 4 * NttTables::bytes(n, form);
         let forms = [profile.twiddles, profile.twiddles.max(Twiddles::Whole)];
         let twiddles = forms.into_iter().find(has_room).unwrap_or(Twiddles::Split);
+        let b_on_host = 2 * size_of::<Term>() * in_b + bucket_bytes(in_b, profile.b_threads);
         let mut own = Self {
             tables,
             twiddles,
@@ -71,8 +73,7 @@ impl Requirements {
             for_quotient,
             least,
             is_small: false,
-            host: PINNED_BYTES
-                + if b_on_card { 0 } else { 2 * size_of::<proofbay_backend_common::Term>() * in_b },
+            host: PINNED_BYTES + if b_on_card { 0 } else { b_on_host },
         };
         own.is_small = own.full_bytes() <= SMALL_BYTES.min(usable / 4);
         if own.is_small && usable < TIGHT_CARD {

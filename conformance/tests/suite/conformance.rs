@@ -88,6 +88,14 @@ fn the_cpu_backend_gives_the_same_proofs_under_derived_keys_and_another_is_not_a
     }
 }
 
+/// With 16 threads the windows are at their widest for this circuit.
+#[test]
+fn the_cpu_backends_footprint_counts_every_threads_buckets() {
+    let threads = [("RAYON_NUM_THREADS", "16")];
+    let (passed, output) = run_on(&library_path("cpu"), "--exact resources::footprint", &threads);
+    assert!(passed, "{output}");
+}
+
 #[test]
 #[ignore = "slow: bellperson proves a PoRep and a million rows"]
 fn the_cpu_backend_passes_every_case() {

@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 use bytemuck::{cast_slice_mut, cast_vec};
 use ff::{Field, PrimeField};
 use proofbay_backend_common::{
-    Curve, Fr, Ntt, assemble, evaluate, evaluate_from, fr, position_in_l, scalar, sum_of_ones,
-    wide_values,
+    Curve, Fr, Ntt, assemble, bucket_bytes, evaluate, evaluate_from, fr, position_in_l, scalar,
+    sum_of_ones, wide_values,
 };
 use proofbay_plugin_api::{
     Call, Circuit, Footprint, G2, Key, Loading, Matrix, Proof, Result, Scalar, VariableSet, Witness,
@@ -36,6 +36,9 @@ impl<'a> KernelKey<'a> {
         // At most four columns and the twiddles, or an MSM's scalars with an eighth of its points in
         // G2, as they are collected.
         footprint.host_bytes += (count * (3 * size_of::<Scalar>() + size_of::<G2>() / 4)) as u64;
+        if !(kernels.has("msm_g1") && kernels.has("msm_g2")) {
+            footprint.host_bytes += bucket_bytes(count, kernels.pool.current_num_threads()) as u64;
+        }
         Ok(footprint)
     }
 
@@ -99,14 +102,16 @@ impl<'a> KernelKey<'a> {
 
     /// a∘D(b) + b∘D(a), as [`DerivedKey`](proofbay_plugin_api::DerivedKey) defines them.
     fn derived_scalars(&self, [a, b]: [Vec<Scalar>; 2], call: &Call<'_>) -> Result<Vec<Scalar>> {
-        let derivative = |mut x: Vec<Scalar>| {
+        let derivative = |x: &[Scalar]| {
+            // One thread would take seconds to fault a large copy's pages in.
+            let mut x: Vec<_> = x.par_iter().copied().collect();
             self.interpolate(&mut x, Fr::ONE, Fr::ONE, call)?;
             x.par_iter_mut()
                 .enumerate()
                 .for_each(|(j, x)| *x = scalar(fr(*x) * Fr::from(j as u64)));
             self.kernels.ntt(&mut x, &self.twiddles, call).map(|()| x)
         };
-        let (mut first, mut second) = (derivative(b.clone())?, derivative(a.clone())?);
+        let (mut first, mut second) = (derivative(&b)?, derivative(&a)?);
         combine(&mut first, a, |derivative, a| derivative * a);
         combine(&mut second, b, |derivative, b| derivative * b);
         combine(&mut first, second, |first, second| first + second);
