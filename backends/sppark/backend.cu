@@ -96,10 +96,26 @@ proofbay_status msm_g1(void *device, void *kept, const proofbay_g1 *bases, const
     });
 }
 
+// Page-locks a large buffer while it lives, if the driver can. Copies are then several times as fast.
+struct Pinned {
+    void *const start;
+    const bool is_locked;
+
+    Pinned(void *start, size_t bytes)
+        : start(start), is_locked(bytes >= 1 << 28 && cudaHostRegister(start, bytes, 0) == cudaSuccess) {
+        (void)cudaGetLastError();
+    }
+    ~Pinned() {
+        if (is_locked) cudaHostUnregister(start);
+    }
+};
+
 proofbay_status ntt(void *device, proofbay_scalar *values, uint32_t log_size, const proofbay_call *, proofbay_error *error) {
     if (log_size > MAX_LG_DOMAIN_SIZE) return fail(error, PROOFBAY_UNSUPPORTED, "the domain is too large for sppark");
     return attempt(error, [&] {
-        return NTT::Base(select(device), reinterpret_cast<scalar_t *>(values), log_size, NTT::InputOutputOrder::NN,
+        const gpu_t &gpu = select(device);
+        const Pinned pinned(values, sizeof *values << log_size);
+        return NTT::Base(gpu, reinterpret_cast<scalar_t *>(values), log_size, NTT::InputOutputOrder::NN,
                          NTT::Direction::forward, NTT::Type::standard);
     });
 }

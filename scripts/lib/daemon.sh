@@ -150,6 +150,14 @@ swap_limit() {
 }
 peak_memory() { awk '/^VmHWM/ { printf "the peak of host memory: %.1f GiB\n", $2 / 2 ^ 20 }' "/proc/$daemon/status"; }
 
+# The memory of the daemon and its worker that the kernel cannot reclaim. The two map the same shared
+# memory, so that counts by shares. Pages that the driver pins count too, and so does a key in a tmpfs.
+unreclaimable() {
+    local pids=("$daemon" "$(worker)")
+    for pid in "${pids[@]}"; do cat "/proc/$pid/smaps_rollup" "/proc/$pid/status"; done |
+        awk '/^(Pss_Anon|Pss_Shmem|VmPin|VmLck):/ { kib += $2 } END { printf "%.1f GiB that the kernel cannot reclaim\n", kib / 2 ^ 20 }'
+}
+
 # steady FOLDER NAME NAME NAME: three PoReps at once.
 steady() {
     local start
