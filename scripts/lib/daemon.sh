@@ -4,6 +4,7 @@
 : "${built:?}"
 work=$(mktemp -d)
 export PROOFBAY_ADDR=unix://$work/socket FIL_PROOFS_PARAMETER_CACHE=${KEYS:-$work/keys}
+prepared_folder=${PREPARED:-$FIL_PROOFS_PARAMETER_CACHE/prepared}
 daemon=
 : >"$work/log"
 trap '[[ -z $daemon ]] || kill -KILL "$daemon"; [[ -z ${RESULTS:-} ]] || cp "$work/log" "$RESULTS/${0##*/}.log"; rm -rf "$work"' EXIT
@@ -20,7 +21,7 @@ make_key() {
     local prepare=()
     case $1 in
     plain) prepared=$work ;;
-    prepared) prepared=${PREPARED:-$FIL_PROOFS_PARAMETER_CACHE/prepared} prepare=(--prepare --prepared-dir "$prepared") ;;
+    prepared) prepared=$prepared_folder prepare=(--prepare --prepared-dir "$prepared") ;;
     *) fail "the form is plain or prepared" ;;
     esac
     # Setup would spend over a minute on the digest of a large source.
