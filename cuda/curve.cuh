@@ -31,9 +31,8 @@ template <class F> struct Xyzz {
     }
 
     // Infinity becomes all zeros.
-    INLINE Affine<F> to_affine() const { return to_affine(inverse(zzz)); }
-
-    INLINE Affine<F> to_affine(const F &zzz_inverse) const {
+    INLINE Affine<F> to_affine() const {
+        const F zzz_inverse = inverse(zzz);
         return {x * (zz * zzz_inverse).square(), y * zzz_inverse};
     }
 

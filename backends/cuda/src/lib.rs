@@ -43,7 +43,7 @@ use crate::device_keys::DeviceKeys;
 use crate::driver::Gpu;
 use crate::fixed_base::Generator;
 use crate::key::LoadedKey;
-use crate::options::{G2Placement, Options};
+use crate::options::Options;
 use crate::priority_stream::Streams;
 use crate::profile::Profile;
 use crate::requirements::Requirements;
@@ -113,14 +113,14 @@ impl Backend for Cuda {
     fn open(settings: &Settings<'_>) -> Result<Self> {
         let options = Options::parse(&settings.options)?;
         let gpu = Gpu::open(settings.ordinal, options.memory_limit)?;
-        let threads = |count: u32| {
-            let pool = ThreadPoolBuilder::new().num_threads(count as usize).build();
+        let threads = |count: usize| {
+            let pool = ThreadPoolBuilder::new().num_threads(count).build();
             pool.map_err(|error| {
                 Error::new(ErrorClass::OUT_OF_MEMORY, format_args!("cannot start threads: {error}"))
             })
         };
-        let pool = Arc::new(threads(settings.threads)?);
-        let b_pool = threads(if options.b_g2 == G2Placement::Cpu { settings.threads } else { 1 })?;
+        let pool = Arc::new(threads(settings.threads as usize)?);
+        let b_pool = threads(options.b_g2.threads(settings.threads as usize))?;
         Ok(Self {
             streams: Streams::new(&gpu, &options, &pool)?,
             device_keys: DeviceKeys::new(&gpu),

@@ -36,6 +36,13 @@ pub(crate) enum G2Placement {
     CpuSerial,
 }
 
+impl G2Placement {
+    /// How many of the backend's `threads` the MSM gets, if it runs on the host.
+    pub(crate) fn threads(self, threads: usize) -> usize {
+        if self == Self::Cpu { threads } else { 1 }
+    }
+}
+
 /// When host memory is pinned (page-locked) for uploads.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Pinning {

@@ -4,7 +4,7 @@ use proofbay_plugin_api::Result;
 
 use crate::driver::{CONTEXT_BYTES, DRIVER_BYTES, Gpu};
 use crate::kernels::{Kernels, NTT_DIF};
-use crate::options::{G2Placement, Options};
+use crate::options::Options;
 use crate::quotient::Twiddles;
 use proofbay_plugin_api::{G1, G2};
 
@@ -41,8 +41,7 @@ impl Profile {
         let usable = usable.min(options.memory_limit.unwrap_or(u64::MAX));
         let affine_threads = [512, 256].map(|threads| 100 * threads);
         let is_large = memory_bytes > 64 << 30;
-        let b_threads =
-            if options.b_g2 == G2Placement::Cpu { rayon::current_num_threads() } else { 1 };
+        let b_threads = options.b_g2.threads(rayon::current_num_threads());
         (Self::new(options, affine_threads, is_large, is_large, b_threads), usable as usize)
     }
 

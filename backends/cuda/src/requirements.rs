@@ -61,7 +61,7 @@ impl Requirements {
         let has_room = |&form: &Twiddles| usable >= least + 4 * NttTables::bytes(n, form);
         let forms = [profile.twiddles, profile.twiddles.max(Twiddles::Whole)];
         let twiddles = forms.into_iter().find(has_room).unwrap_or(Twiddles::Split);
-        let b_on_host = 2 * size_of::<Term>() * in_b + bucket_bytes(in_b, profile.b_threads);
+        let b_on_host = || 2 * size_of::<Term>() * in_b + bucket_bytes(in_b, profile.b_threads);
         let mut own = Self {
             tables,
             twiddles,
@@ -73,7 +73,7 @@ impl Requirements {
             for_quotient,
             least,
             is_small: false,
-            host: PINNED_BYTES + if b_on_card { 0 } else { b_on_host },
+            host: PINNED_BYTES + if b_on_card { 0 } else { b_on_host() },
         };
         own.is_small = own.full_bytes() <= SMALL_BYTES.min(usable / 4);
         if own.is_small && usable < TIGHT_CARD {

@@ -88,7 +88,7 @@ fn the_cpu_backend_gives_the_same_proofs_under_derived_keys_and_another_is_not_a
     }
 }
 
-/// With 16 threads the windows are at their widest for this circuit.
+/// A few threads' buckets would hide in the case's slack.
 #[test]
 fn the_cpu_backends_footprint_counts_every_threads_buckets() {
     let threads = [("RAYON_NUM_THREADS", "16")];
