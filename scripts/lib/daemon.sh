@@ -1,10 +1,12 @@
 # shellcheck shell=bash
-# Shared by the scripts that run a daemon. They set $built to the folder of binaries.
+# Shared by the scripts that run a daemon. They set $built to the folder of binaries, and may set $form to that
+# of their keys: plain or prepared. Each form has a folder of its own in KEYS.
 
-: "${built:?}"
+: "${built:?}" "${form:=plain}"
+[[ $form == plain || $form == prepared ]] || { echo "the form is plain or prepared" >&2 && exit 2; }
 work=$(mktemp -d)
-export PROOFBAY_ADDR=unix://$work/socket FIL_PROOFS_PARAMETER_CACHE=${KEYS:-$work/keys}
-prepared_folder=${PREPARED:-$FIL_PROOFS_PARAMETER_CACHE/prepared}
+keys=${KEYS:-$work/keys}
+export PROOFBAY_ADDR=unix://$work/socket FIL_PROOFS_PARAMETER_CACHE=$keys/$form
 daemon=
 : >"$work/log"
 trap '[[ -z $daemon ]] || kill -KILL "$daemon"; [[ -z ${RESULTS:-} ]] || cp "$work/log" "$RESULTS/${0##*/}.log"; rm -rf "$work"' EXIT
@@ -15,27 +17,19 @@ fail() {
     exit 1
 }
 
-# make_key plain|prepared CIRCUIT [ARGUMENTS...]: makes a key that is not there yet. $prepared is then the folder to
-# name as srs.prepared_dir. A prepared file that comes from a new key's trapdoor is marked so.
-make_key() {
-    local prepare=()
-    case $1 in
-    plain) prepared=$work ;;
-    prepared) prepared=$prepared_folder prepare=(--prepare --prepared-dir "$prepared") ;;
-    *) fail "the form is plain or prepared" ;;
-    esac
-    # Setup would spend over a minute on the digest of a large source.
-    [[ $1 == prepared && -e $prepared/$2.from-trapdoor ]] && return
-    "$built/proofbay" setup "${@:2}" --params "$FIL_PROOFS_PARAMETER_CACHE" "${prepare[@]}" --json | tee "$work/setup"
-    if [[ $1 == prepared ]] && grep -q '"made":true' "$work/setup"; then touch "$prepared/$2.from-trapdoor"; fi
+# make_keys BACKEND CIRCUIT...: makes those that are not there yet.
+make_keys() {
+    local how=()
+    [[ $form == plain ]] || how=(--prepare-only)
+    "$built/proofbay" setup --backend "$@" --params "$FIL_PROOFS_PARAMETER_CACHE" "${how[@]}"
 }
 
 # samples CIRCUIT NAME...: makes each $work/NAME.json. A name is a seed, or zeros for a sector without data.
 samples() {
     local name file making=()
-    mkdir -p "$FIL_PROOFS_PARAMETER_CACHE"
+    mkdir -p "$keys"
     for name in "${@:2}"; do
-        file=$(realpath "$FIL_PROOFS_PARAMETER_CACHE")/$1-$name.json
+        file=$(realpath "$keys")/$1-$name.json
         ln -sf "$file" "$work/$name.json"
         [[ -e $file ]] && continue
         "$built/proofbay" sample "$1" "$([[ $name == zeros ]] && echo --no-data || echo "--seed=$name")" --out "$file" &

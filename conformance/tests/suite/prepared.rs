@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use proofbay_conformance::{Shape, Spec, Synthetic, Values};
 use proofbay_groth16::{
     CompiledCircuit, Derivation, KeyFile, PrepareError, PreparedError, PreparedKey, Progress,
-    Trapdoor, prepare, setup_with_trapdoor,
+    Trapdoor, prepare, setup_prepared, setup_with_trapdoor,
 };
 use proofbay_plugin_api::{Butterflies, Error, ErrorClass, G1, Scalar};
 use rand::SeedableRng;
@@ -87,6 +87,17 @@ fn the_points_and_the_trapdoor_give_the_same_file() {
         let derived = key.prepare(Derivation::Points(&cpu().butterflies().unwrap()), None).unwrap();
         assert!(derived == key.prepare_by(trapdoor), "{rows} rows");
         assert_eq!(key.files(), 3);
+
+        // Without a `.params`, only the header's digest of that differs, and so its checksum.
+        let (path, rng) = (key.path("prepared"), &mut ChaCha8Rng::seed_from_u64(1));
+        let vk = setup_prepared(&key.circuit, &cpu().fixed_base().unwrap(), rng, &path, QUIET);
+        assert_eq!(vk.unwrap(), fs::read(key.path("vk")).unwrap());
+        let mut alone = fs::read(path).unwrap();
+        assert_eq!(alone[120..184], [0; 64]);
+        for differing in [120..184, 208..216] {
+            alone[differing.clone()].copy_from_slice(&derived[differing]);
+        }
+        assert!(alone == derived, "{rows} rows");
     }
 }
 

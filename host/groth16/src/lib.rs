@@ -25,7 +25,8 @@ pub use circuit::{CircuitBuilder, CompileError, CompiledCircuit, cache_folder};
 pub use compat::{Draft, Image, Tape};
 pub use key::{
     Derivation, KeyDamage, KeyError, KeyFile, KeyForm, PrepareError, PreparedDamage, PreparedError,
-    PreparedKey, ProvingKey, SetupError, Trapdoor, prepare, setup, setup_with_trapdoor,
+    PreparedKey, ProvingKey, SetupError, Trapdoor, prepare, setup, setup_prepared,
+    setup_with_trapdoor,
 };
 pub use shared_buffer::SharedBuffer;
 pub use statement::{Statement, WitnessError};

@@ -134,6 +134,23 @@ impl Builder {
         Ok(true)
     }
 
+    /// As [`Self::make_prepared_development_key`], but a new key gets no `.params`. That takes half
+    /// the disk, and less than half the time.
+    pub fn make_prepared_only_key(
+        &self,
+        circuit: CircuitId,
+        progress: Progress<'_>,
+    ) -> Result<bool, Error> {
+        let device = self.open_device()?;
+        let multiplier = device.fixed_base().ok_or(Error::CannotMakeKeys)?;
+        let compiled = filecoin::compile(circuit)?;
+        let made = self.key_folder().setup_prepared(circuit, &compiled, &multiplier, progress)?;
+        if !made {
+            self.prepare_on(&device, circuit, &compiled, progress)?;
+        }
+        Ok(made)
+    }
+
     /// Prepares a circuit's `.params`: in derived form if the backend can make that, which takes
     /// long. Returns the form, and whether it was made; a sound file of that form is kept.
     pub fn prepare_key(

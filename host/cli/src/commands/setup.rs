@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
-use proofbay_filecoin::{CircuitId, KeyFolder};
+use proofbay_filecoin::CircuitId;
 
 use crate::backend::BackendArgs;
 use crate::files::print_line;
@@ -22,6 +22,9 @@ pub(crate) struct Args {
     /// Also prepare each key. For a new one, its trapdoor makes that quick
     #[arg(long)]
     prepare: bool,
+    /// Give a new key its prepared file and no .params, in half the disk
+    #[arg(long)]
+    prepare_only: bool,
     #[command(flatten)]
     prepared: PreparedArgs,
     #[command(flatten)]
@@ -39,20 +42,24 @@ pub(crate) fn run(args: Args) -> Result<()> {
     for circuit in args.circuits {
         let start = Instant::now();
         let making = progress::bytes(format!("making the {circuit} key"));
-        let made = if args.prepare {
-            let deriving = progress::percent(format!("preparing the {circuit} key"));
-            builder.make_prepared_development_key(circuit, [&making, &deriving])?
+        let deriving = || progress::percent(format!("preparing the {circuit} key"));
+        let made = if args.prepare_only {
+            builder.make_prepared_only_key(circuit, &deriving())?
+        } else if args.prepare {
+            builder.make_prepared_development_key(circuit, [&making, &deriving()])?
         } else {
             builder.make_development_key(circuit, &making)?
         };
         drop(making);
         let time = start.elapsed();
-        let path = KeyFolder::new(&args.params).params_path(circuit);
+        let folder = builder.key_folder();
+        let params = Some(folder.params_path(circuit)).filter(|path| path.exists());
+        let path = params.clone().unwrap_or_else(|| folder.prepared_path(circuit));
         print_line(match (args.json, made) {
             (true, _) => serde_json::json!({
                 "format": 1,
                 "circuit": circuit.to_string(),
-                "params": path.to_string_lossy(),
+                "params": params.as_ref().map(|path| path.to_string_lossy()),
                 "made": made,
                 "total_ms": time.as_millis() as u64,
             })

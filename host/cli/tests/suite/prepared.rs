@@ -57,6 +57,27 @@ fn a_prepared_key_serves_alone_and_the_params_serve_where_it_cannot() {
 }
 
 #[test]
+fn a_key_that_is_only_prepared_serves_and_is_never_replaced() {
+    const SETUP: &str = "setup wpost-2k --params keys --prepared-dir fast --prepare-only --json";
+    let sandbox = Sandbox::with_keys("");
+    let made = json(&sandbox.succeeds(SETUP));
+    assert!(made["made"] == true && made["params"].is_null(), "{made}");
+    let [vk, prepared] = ["keys", "fast"].map(|folder| {
+        let files = Vec::from_iter(sandbox.path(folder).read_dir().unwrap());
+        assert_eq!(files.len(), 1, "{files:?}");
+        files[0].as_ref().unwrap().path()
+    });
+    sandbox.succeeds("sample wpost-2k --out request.json");
+    assert_eq!(prove(&sandbox, "").0, "prepared");
+
+    let before = fs::read(&prepared).unwrap();
+    assert_eq!(json(&sandbox.succeeds(SETUP))["made"], false);
+    fs::remove_file(vk).unwrap();
+    sandbox.fails(SETUP, "or delete it");
+    assert!(fs::read(prepared).unwrap() == before);
+}
+
+#[test]
 fn check_takes_a_prepared_key_for_its_source() {
     let (sandbox, [params, prepared]) = Sandbox::with_prepared_key();
     let entry = |path: &std::path::Path| {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use proofbay_groth16::{
     Aggregator, CompiledCircuit, KeyDamage, KeyError, KeyFile, Progress, SetupError, Trapdoor,
-    Verifier, WholeFile, setup_with_trapdoor,
+    Verifier, WholeFile, setup_prepared, setup_with_trapdoor,
 };
 use proofbay_plugin_api::FixedBase;
 use rand::rngs::OsRng;
@@ -154,19 +154,7 @@ impl KeyFolder {
     ) -> Result<Option<Trapdoor>, MakeKeyError> {
         let params = self.params_path(circuit);
         let vk = self.vk_path(circuit);
-        let srs = self.path.join(SRS_FILE);
-        let vk_bytes = KeyFile::verifying_key_bytes(compiled);
-        if let Some(path) = [&params, &vk]
-            .into_iter()
-            .find(|path| starts_with_production_vk(path, circuit, vk_bytes))
-        {
-            return Err(MakeKeyError::Production(path.clone()));
-        }
-        let unwritable = |path: &Path| {
-            let path = path.to_owned();
-            move |error| MakeKeyError::Write { path, error }
-        };
-        std::fs::create_dir_all(&self.path).map_err(unwritable(&self.path))?;
+        self.admit(circuit, compiled)?;
 
         let mut made = None;
         if !params.exists() {
@@ -183,18 +171,57 @@ impl KeyFolder {
             WholeFile::write(&vk, &vk_contents).map_err(unwritable(&vk))?;
         } else if !vk.exists() {
             // A proving key begins with its verifying key.
-            let mut contents = vec![0; vk_bytes as usize];
+            let mut contents = vec![0; KeyFile::verifying_key_bytes(compiled) as usize];
             File::open(&params)
                 .and_then(|mut file| file.read_exact(&mut contents))
                 .map_err(|error| KeyDamage::from(error).in_file(&params))?;
             WholeFile::write(&vk, &contents).map_err(unwritable(&vk))?;
         }
         self.open(circuit, compiled)?;
+        self.setup_srs(circuit).map(|()| made)
+    }
+
+    /// As [`Self::setup`], but a new key has a prepared file and no `.params`. A key that has either
+    /// is kept as it is.
+    pub fn setup_prepared(
+        &self,
+        circuit: CircuitId,
+        compiled: &CompiledCircuit,
+        backend: &dyn FixedBase,
+        progress: Progress<'_>,
+    ) -> Result<bool, MakeKeyError> {
+        if self.params_path(circuit).exists() {
+            return self.setup(circuit, compiled, backend, progress);
+        }
+        self.admit(circuit, compiled)?;
+        let (path, vk) = (self.prepared_path(circuit), self.vk_path(circuit));
+        let existing = self.open_prepared(circuit).transpose();
+        let is_new = existing.map_err(io::Error::other).map_err(unwritable(&path))?.is_none();
+        if is_new {
+            std::fs::create_dir_all(&self.prepared).map_err(unwritable(&self.prepared))?;
+            let contents = setup_prepared(compiled, backend, &mut OsRng, &path, progress)?;
+            WholeFile::write(&vk, &contents).map_err(unwritable(&vk))?;
+        }
+        self.setup_srs(circuit).map(|()| is_new)
+    }
+
+    /// Makes the folder, and fails if it has the circuit's production key.
+    fn admit(&self, circuit: CircuitId, compiled: &CompiledCircuit) -> Result<(), MakeKeyError> {
+        let vk_bytes = KeyFile::verifying_key_bytes(compiled);
+        let mut paths = [self.params_path(circuit), self.vk_path(circuit)].into_iter();
+        match paths.find(|path| starts_with_production_vk(path, circuit, vk_bytes)) {
+            Some(path) => Err(MakeKeyError::Production(path)),
+            None => std::fs::create_dir_all(&self.path).map_err(unwritable(&self.path)),
+        }
+    }
+
+    fn setup_srs(&self, circuit: CircuitId) -> Result<(), MakeKeyError> {
+        let srs = self.path.join(SRS_FILE);
         if circuit.kind == Kind::PoRep && !srs.exists() {
             WholeFile::write(&srs, &Aggregator::development_srs(SRS_PROOFS, &mut OsRng))
                 .map_err(unwritable(&srs))?;
         }
-        Ok(made)
+        Ok(())
     }
 
     /// The SRS for an aggregate of `proofs` proofs under `circuit`'s key.
@@ -217,6 +244,10 @@ impl KeyFolder {
             Ok(aggregator)
         })
     }
+}
+
+fn unwritable(path: &Path) -> impl FnOnce(io::Error) -> MakeKeyError {
+    move |error| MakeKeyError::Write { path: path.to_owned(), error }
 }
 
 /// Whether the first `bytes` of a file are `circuit`'s production verifying key.

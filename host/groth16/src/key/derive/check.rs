@@ -27,7 +27,12 @@ impl<E: Element> Deriver<'_, E> {
         };
         let r = random(self.circuit.rows);
         let s = random(self.circuit.variables);
-        let times_s = |row, matrix| self.row_times(row, matrix, |k| Some(Fr::from(s[k])));
+        let times_s = |row, matrix| -> Fr {
+            let term = |(variable, k): (usize, usize)| {
+                Fr::from(s[variable]) * self.circuit.coefficients[k].lift()
+            };
+            self.circuit.entries(row, matrix).map(term).sum()
+        };
 
         let mut t = self.derivative(|row| -times_s(row, Matrix::C));
         let mut add = |derivative: Vec<Scalar>, term: &(dyn Fn(usize, Fr) -> Fr + Sync)| {

@@ -1,7 +1,7 @@
 //! Deriving a key: moving H to the Lagrange basis, and folding into L all of the quotient that is
 //! linear in the witness. `docs/design.md` proves the identity, and has the names.
 //!
-//! It is written once, over an [`Element`]: the key's points, or their discrete logarithms.
+//! It is written over an [`Element`]: the key's points or, for the tests, their discrete logarithms.
 
 mod check;
 mod element;
@@ -27,21 +27,6 @@ pub(super) struct Deriver<'a, E> {
 impl<'a, E: Element> Deriver<'a, E> {
     pub(super) fn new(circuit: Circuit<'a>, elements: Arithmetic<'a, E>) -> Self {
         Self { circuit, elements }
-    }
-
-    /// Λ and L′, all at once.
-    pub(super) fn all_steps(
-        &self,
-        h: impl Fn() -> Vec<E>,
-        mut l: Vec<E>,
-        progress: Progress<'_>,
-    ) -> Result<(Vec<E>, Vec<E>)> {
-        let lagrange = self.lagrange(h(), progress)?;
-        let spectrum = self.spectrum(lagrange.clone(), progress)?;
-        let again = || Result::Ok(lagrange.clone());
-        self.fold(&mut l, Matrix::B, &self.b_weights(spectrum, again, progress)?)?;
-        self.fold(&mut l, Matrix::C, &self.c_weights(h(), progress)?)?;
-        Ok((lagrange, l))
     }
 
     /// Λ = INTT(H)/n, for each row. `h` has one element for each point of the domain.
@@ -80,17 +65,8 @@ impl<'a, E: Element> Deriver<'a, E> {
         self.elements.backward(h, self.rows(), progress)
     }
 
-    /// A row's entry in A's constant column.
     fn alpha(&self, row: usize) -> Fr {
-        self.row_times(row, Matrix::A, |variable| (variable == 0).then_some(Fr::ONE))
-    }
-
-    /// A row's product with a vector, whose zeros may be `None`.
-    fn row_times(&self, row: usize, matrix: Matrix, vector: impl Fn(usize) -> Option<Fr>) -> Fr {
-        let term = |(variable, k): (usize, usize)| {
-            Some(vector(variable)? * from_abi(self.circuit.coefficients[k]))
-        };
-        self.circuit.entries(row, matrix).filter_map(term).sum()
+        alpha(&self.circuit, row)
     }
 
     /// D(v) = NTT(j·INTT(v)), for the vector that has these rows and then zeros.
@@ -115,6 +91,12 @@ impl<'a, E: Element> Deriver<'a, E> {
     fn rows(&self) -> usize {
         self.circuit.rows as usize
     }
+}
+
+/// A row's entry in A's constant column.
+pub(super) fn alpha(circuit: &Circuit<'_>, row: usize) -> Fr {
+    let constants = circuit.entries(row, Matrix::A).filter(|&(variable, _)| variable == 0);
+    constants.map(|(_, k)| from_abi(circuit.coefficients[k])).sum()
 }
 
 /// The discrete logarithm of the point that follows H's n − 1. The quotient's last coefficient is

@@ -6,8 +6,9 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::*;
-use crate::CompiledCircuit;
+use crate::key::trapdoor::Derived;
 use crate::powers::{powers, root_of_unity};
+use crate::{CompiledCircuit, Trapdoor};
 
 const QUIET: Progress<'_> = &|_, _| ();
 
@@ -30,6 +31,11 @@ impl bellperson::Circuit<Fr> for RandomRows {
                     sum + (coefficient, variables[rng.gen_range(0..variables.len())])
                 })
             });
+            // A key has no variable that is in no row.
+            let mut row = [a, b, c];
+            let side = &mut row[rng.gen_range(0..3)];
+            *side = side.clone() + (Fr::random(&mut *rng), variables[variables.len() - 1]);
+            let [a, b, c] = row;
             cs.enforce(|| "", |_| a, |_| b, |_| c);
         }
         Ok(())
@@ -38,6 +44,39 @@ impl bellperson::Circuit<Fr> for RandomRows {
 
 fn noise(count: usize, rng: &mut impl Rng) -> Vec<Scalar> {
     (0..count).map(|_| to_abi(Fr::random(&mut *rng))).collect()
+}
+
+/// Λ and L′.
+fn all_steps(
+    deriver: &Deriver<'_, Scalar>,
+    h: &[Scalar],
+    l: &[Scalar],
+) -> Result<[Vec<Scalar>; 2]> {
+    let mut l = l.to_vec();
+    let lagrange = deriver.lagrange(h.into(), QUIET)?;
+    let spectrum = deriver.spectrum(lagrange.clone(), QUIET)?;
+    let again = || Result::Ok(lagrange.clone());
+    deriver.fold(&mut l, Matrix::B, &deriver.b_weights(spectrum, again, QUIET)?)?;
+    deriver.fold(&mut l, Matrix::C, &deriver.c_weights(h.into(), QUIET)?)?;
+    Ok([lagrange, l])
+}
+
+#[test]
+fn the_trapdoors_closed_form_equals_the_steps() {
+    for seed in 0..100 {
+        let compiled = CompiledCircuit::compile(RandomRows(seed)).unwrap();
+        let circuit = &compiled.view();
+        let trapdoor = Trapdoor::draw(circuit, &mut ChaCha8Rng::seed_from_u64(seed)).unwrap();
+        let inputs = circuit.inputs as usize;
+        let h = [trapdoor.h(circuit, 0..circuit.domain_size() - 1), vec![to_abi(padding())]];
+        let privates = trapdoor.l(circuit, 0..circuit.variables as usize - inputs);
+        let l = [vec![Scalar::default(); inputs], privates];
+        let deriver = Deriver::new(*circuit, Arithmetic::SCALARS);
+        let expected = all_steps(&deriver, &h.concat(), &l.concat()).unwrap();
+
+        let (derived, l) = Derived::new(trapdoor, circuit);
+        assert!([derived.lagrange(0..circuit.rows as usize), l] == expected, "seed {seed}");
+    }
 }
 
 #[test]
@@ -64,7 +103,7 @@ fn the_check_passes_a_derivation_and_finds_any_one_wrong_element() {
         let deriver = Deriver::new(circuit, Arithmetic::SCALARS);
         let h = noise(circuit.domain_size(), rng);
         let l = noise(circuit.variables as usize, rng);
-        let (lagrange, derived_l) = deriver.all_steps(|| h.clone(), l.clone(), QUIET).unwrap();
+        let [lagrange, derived_l] = all_steps(&deriver, &h, &l).unwrap();
 
         let passes = |[p, q, r, s]: &[Vec<Scalar>; 4]| {
             let read = |vector: &Vec<Scalar>| Ok::<_, Error>(vector.clone());

@@ -39,7 +39,7 @@ pub(super) struct Identity {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(super) struct Header {
     pub(super) identity: Identity,
-    /// The BLAKE2b-512 of the `.params` file.
+    /// The BLAKE2b-512 of the `.params` file, or zeros for a development key that never had one.
     pub(super) source: [u8; 64],
     /// The length of the whole file, or 0 while it is unfinished.
     pub(super) bytes: u64,

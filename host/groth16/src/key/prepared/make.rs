@@ -9,19 +9,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use blstrs::G1Projective;
 use bytemuck::Zeroable;
 use group::Group;
-use proofbay_plugin_api::{Butterflies, Circuit, FixedBase, G1, G2, Matrix, Scalar, VariableSet};
+use proofbay_plugin_api::{Butterflies, Circuit, FixedBase, G1, G2, Matrix, Scalar};
 use rayon::prelude::*;
 
-use super::PrepareError;
 use super::header::Header;
 use super::partial::Partial;
 use super::read::has_digest;
-use crate::convert::{Point, to_abi};
+use super::{PrepareError, from_trapdoor};
+use crate::convert::Point;
 use crate::key::derive::{Arithmetic, Deriver, Element, padding};
 use crate::key::layout::{Layout, List};
 use crate::key::points::Section;
-use crate::key::setup::CHUNK;
-use crate::witness::rank;
 use crate::{CompiledCircuit, KeyDamage, KeyError, KeyFile, Progress, Trapdoor};
 
 type Result<T> = std::result::Result<T, PrepareError>;
@@ -43,8 +41,8 @@ pub enum Derivation<'a> {
 /// Writes the prepared file of `source` to `target`, whole or not at all. An interrupted derivation
 /// goes on from its last step.
 ///
-/// With a `digest`, the source's BLAKE2b-512 must begin with those hex digits. `progress` counts the
-/// butterflies of a derivation.
+/// With a `digest`, the source's BLAKE2b-512 must begin with those hex digits. `progress` counts a
+/// derivation's butterflies, or the points that come from a trapdoor.
 pub fn prepare(
     source: &KeyFile,
     circuit: &CompiledCircuit,
@@ -115,7 +113,6 @@ impl Maker<'_> {
         self.copy::<G1>(layout.a, Section::A)?;
         self.copy::<G2>(layout.b_g2, Section::B)?;
 
-        let of_all_ntts = |butterflies, of_one: u64| progress(butterflies, NTT_STEPS * of_one);
         match derivation {
             Derivation::None => {
                 self.copy::<G1>(layout.h, Section::H)?;
@@ -123,9 +120,11 @@ impl Maker<'_> {
                 self.partial.set_l_points(layout.l.count)
             }
             Derivation::Trapdoor(trapdoor, backend) => {
-                self.derive_scalars(trapdoor, backend, &of_all_ntts)
+                from_trapdoor::derive(&self.partial, &self.circuit, trapdoor, backend, progress)
             }
             Derivation::Points(backend) => {
+                let of_all_ntts =
+                    |butterflies, of_one: u64| progress(butterflies, NTT_STEPS * of_one);
                 let n = self.circuit.domain_size() as u64;
                 let of_one = n / 2 * u64::from(n.ilog2());
                 of_all_ntts(self.partial.steps().min(NTT_STEPS) * of_one, of_one);
@@ -151,9 +150,10 @@ impl Maker<'_> {
         match step {
             0 => {
                 let lagrange = deriver.lagrange(self.source_h()?, progress)?;
-                self.write_lagrange(&lagrange, |first, points| {
-                    self.write_points(Section::H, first, points)
-                })
+                match lagrange.par_iter().any(G1::is_zero) {
+                    true => Err(PrepareError::Degenerate),
+                    false => partial.write_points(Section::H, 0, &lagrange),
+                }
             }
             1 => partial.write(first_slot, &deriver.spectrum(lagrange()?, progress)?),
             2 => {
@@ -167,88 +167,16 @@ impl Maker<'_> {
                 let weights = deriver.c_weights(self.source_h()?, progress)?;
                 let mut l = partial.read(partial.scratch(), circuit.variables as usize)?;
                 deriver.fold(&mut l, Matrix::C, &weights)?;
-                self.write_l(l, |first, points| self.write_points(Section::L, first, points))
+                partial.retain_in_l(&mut l)?;
+                partial.write_points(Section::L, 0, &l)
             }
             _ => {
                 let source = [&|| self.source_l(), &|| self.source_h()] as [&dyn Fn() -> _; 2];
-                let matches =
-                    deriver.check([&lagrange, &|| self.read_l(), source[0], source[1]])?;
+                let derived_l = || partial.read_l(circuit.variables as usize);
+                let matches = deriver.check([&lagrange, &derived_l, source[0], source[1]])?;
                 matches.then_some(()).ok_or(PrepareError::Mismatch)
             }
         }
-    }
-
-    fn derive_scalars(
-        &self,
-        mut trapdoor: Trapdoor,
-        backend: &dyn FixedBase,
-        progress: Progress<'_>,
-    ) -> Result<()> {
-        let n = self.circuit.domain_size();
-        let l = std::mem::take(&mut trapdoor.l);
-        let h = || {
-            let mut h = trapdoor.h(0..n);
-            h[n - 1] = to_abi(padding());
-            h
-        };
-        let deriver = Deriver::new(self.circuit, Arithmetic::SCALARS);
-        let (lagrange, l) = deriver.all_steps(h, l, progress)?;
-        let write = |section| {
-            let mut points = Vec::new();
-            move |first, scalars: &[Scalar]| {
-                points.resize(scalars.len(), G1::zeroed());
-                backend.multiply_g1(scalars, &mut points)?;
-                self.write_points(section, first, &points)
-            }
-        };
-        self.write_lagrange(&lagrange, write(Section::H))?;
-        self.write_l(l, write(Section::L))
-    }
-
-    /// `write` takes a run of elements, and the index of its first.
-    fn write_lagrange<E: Element>(
-        &self,
-        lagrange: &[E],
-        write: impl FnMut(usize, &[E]) -> Result<()>,
-    ) -> Result<()> {
-        match lagrange.par_iter().any(E::is_zero) {
-            true => Err(PrepareError::Degenerate),
-            false => in_chunks(lagrange, write),
-        }
-    }
-
-    /// Writes the elements that are not zero, and the set of their variables.
-    fn write_l<E: Element>(
-        &self,
-        mut l: Vec<E>,
-        write: impl FnMut(usize, &[E]) -> Result<()>,
-    ) -> Result<()> {
-        let word =
-            |run: &[E]| run.iter().rev().fold(0, |word, e| word << 1 | u64::from(!e.is_zero()));
-        let words: Vec<_> = l.par_chunks(64).map(word).collect();
-        let mut ranks = vec![0; words.len()];
-        rank(&words, &mut ranks);
-        self.partial.write(self.partial.offset(Section::InLWords), &words)?;
-        self.partial.write(self.partial.offset(Section::InLRanks), &ranks)?;
-        l.retain(|element| !element.is_zero());
-        self.partial.set_l_points(l.len())?;
-        in_chunks(&l, write)
-    }
-
-    /// What [`Self::write_l`] has written, with an element for each variable.
-    fn read_l(&self) -> Result<Vec<G1>> {
-        let Self { circuit, partial, .. } = self;
-        let variables = circuit.variables as usize;
-        let words = partial.read(partial.offset(Section::InLWords), variables.div_ceil(64))?;
-        let ranks = partial.read(partial.offset(Section::InLRanks), words.len())?;
-        let in_l = VariableSet { words: words[..].into(), ranks: ranks[..].into() };
-        let points = partial.read(partial.offset(Section::L), in_l.count().min(variables))?;
-        let point = |variable| in_l.position(variable).and_then(|i| points.get(i).copied());
-        Ok((0..variables).into_par_iter().map(|k| point(k).unwrap_or_default()).collect())
-    }
-
-    fn write_points<P: Point>(&self, section: Section, first: usize, points: &[P]) -> Result<()> {
-        self.partial.write(self.partial.offset(section) + (first * size_of::<P>()) as u64, points)
     }
 
     fn copy<P: Point>(&self, list: List, section: Section) -> Result<()> {
@@ -257,7 +185,7 @@ impl Maker<'_> {
             let mut points = vec![P::zeroed(); POINTS.min(list.count - first)];
             let read = self.source.read_chunk(list, first, &mut points);
             read.map_err(|damage| damage.in_file(&self.source.path))?;
-            self.write_points(section, first, &points)
+            self.partial.write_points(section, first, &points)
         })
     }
 
@@ -282,8 +210,4 @@ impl Maker<'_> {
         read.map_err(|damage| damage.in_file(&self.source.path))?;
         Ok(points)
     }
-}
-
-fn in_chunks<E>(elements: &[E], mut write: impl FnMut(usize, &[E]) -> Result<()>) -> Result<()> {
-    (0..).step_by(CHUNK).zip(elements.chunks(CHUNK)).try_for_each(|(first, run)| write(first, run))
 }

@@ -4,11 +4,13 @@
 //! buffer. `docs/keys.md` has the format.
 
 mod error;
+mod from_trapdoor;
 mod header;
 mod make;
 mod partial;
 mod read;
 
 pub use self::error::{PrepareError, PreparedDamage, PreparedError};
+pub use self::from_trapdoor::setup_prepared;
 pub use self::make::{Derivation, prepare};
 pub use self::read::PreparedKey;

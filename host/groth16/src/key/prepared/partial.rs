@@ -9,14 +9,17 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
-use proofbay_plugin_api::{Circuit, G1, G2};
+use proofbay_plugin_api::{Circuit, G1, G2, VariableSet};
 use rayon::prelude::*;
 
 use super::PrepareError;
 use super::header::{BODY, Header, body_checksum};
+use crate::convert::Point;
+use crate::key::derive::Element;
 use crate::key::points::Section;
 use crate::shared_buffer::{Lengths, lay_out, read_lengths};
 use crate::whole_file::reserve;
+use crate::witness::rank;
 
 /// The bytes that one task reads or writes.
 const PIECE_BYTES: usize = 1 << 24;
@@ -115,6 +118,40 @@ impl Partial {
         Ok(values)
     }
 
+    /// Writes a section's points from number `first` on.
+    pub(super) fn write_points<P: Point>(
+        &self,
+        section: Section,
+        first: usize,
+        points: &[P],
+    ) -> Result<(), PrepareError> {
+        self.write(self.offset(section) + (first * size_of::<P>()) as u64, points)
+    }
+
+    /// Takes a derived L with an element for each variable. Keeps those that are not zero, and writes
+    /// the set of their variables.
+    pub(super) fn retain_in_l<E: Element>(&self, l: &mut Vec<E>) -> Result<(), PrepareError> {
+        let word =
+            |run: &[E]| run.iter().rev().fold(0, |word, e| word << 1 | u64::from(!e.is_zero()));
+        let words: Vec<_> = l.par_chunks(64).map(word).collect();
+        let mut ranks = vec![0; words.len()];
+        rank(&words, &mut ranks);
+        self.write(self.offset(Section::InLWords), &words)?;
+        self.write(self.offset(Section::InLRanks), &ranks)?;
+        l.retain(|element| !element.is_zero());
+        self.set_l_points(l.len())
+    }
+
+    /// The derived L, with a point for each variable again.
+    pub(super) fn read_l(&self, variables: usize) -> Result<Vec<G1>, PrepareError> {
+        let words = self.read(self.offset(Section::InLWords), variables.div_ceil(64))?;
+        let ranks = self.read(self.offset(Section::InLRanks), words.len())?;
+        let in_l = VariableSet { words: words[..].into(), ranks: ranks[..].into() };
+        let points = self.read(self.offset(Section::L), in_l.count().min(variables))?;
+        let point = |variable| in_l.position(variable).and_then(|i| points.get(i).copied());
+        Ok((0..variables).into_par_iter().map(|k| point(k).unwrap_or_default()).collect())
+    }
+
     /// Writes the table of the sections' lengths.
     pub(super) fn set_l_points(&self, count: usize) -> Result<(), PrepareError> {
         let mut lengths = self.lengths;
@@ -152,6 +189,11 @@ impl Partial {
     fn failed(&self, error: io::Error) -> PrepareError {
         PrepareError::Write { path: self.path.clone(), error }
     }
+}
+
+/// About the room that a derived file takes while it is made without the second slot.
+pub(super) fn bytes_at_most(circuit: &Circuit<'_>) -> u64 {
+    BODY + lengths(circuit, true).iter().sum::<u64>()
 }
 
 fn lengths(circuit: &Circuit<'_>, is_derived: bool) -> Lengths {
