@@ -9,7 +9,13 @@ keys=${KEYS:-$work/keys}
 export PROOFBAY_ADDR=unix://$work/socket FIL_PROOFS_PARAMETER_CACHE=$keys/$form
 daemon=
 : >"$work/log"
-trap '[[ -z $daemon ]] || kill -KILL "$daemon"; [[ -z ${RESULTS:-} ]] || cp "$work/log" "$RESULTS/${0##*/}.log"; rm -rf "$work"' EXIT
+trap '[[ -z $daemon ]] || kill -KILL "$daemon"; next_log; rm -rf "$work"' EXIT
+
+# Empties the log, and keeps what it held in RESULTS.
+next_log() {
+    [[ -z ${RESULTS:-} ]] || cat "$work/log" >>"$RESULTS/${0##*/}.log"
+    : >"$work/log"
+}
 
 fail() {
     sed /CUZK_TIMING/d "$work/log" | tail -n 30 >&2
@@ -41,7 +47,7 @@ samples() {
 # serve BACKEND [CONFIG LINE...]
 serve() {
     printf '%s\n' "backend.path = '$1'" "srs.allow_development = true" "${@:2}" >"$work/config.toml"
-    : >"$work/log"
+    next_log
     start_daemon
     await_log "listening on"
 }
