@@ -14,6 +14,8 @@ use crate::priority_stream::PriorityStream;
 
 /// No kernel overlaps the first slab's upload, so slabs are capped even where memory is plentiful.
 const MAX_SLAB_BYTES: usize = 3 << 30;
+/// A full slab is this many times the first of [`Uploader::growing_slabs`].
+const GROWTH: usize = 8;
 
 pub(crate) enum Uploader<'a, 'key, P> {
     Cached(Span<P>),
@@ -49,6 +51,18 @@ impl<'a, 'key, P: Pod> Uploader<'a, 'key, P> {
             Self::Cached(points) => points.len,
             Self::Streamed { buffers, .. } => buffers[0].len,
         }
+    }
+
+    /// Splits `count` points for work that takes longer than their upload. The first slab is small,
+    /// so that the work begins soon, and each is half as large again as the one that hides its upload.
+    pub(crate) fn growing_slabs(&self, count: usize) -> Vec<Range<usize>> {
+        let full = self.slab();
+        let first = if matches!(self, Self::Cached(_)) { full } else { full.div_ceil(GROWTH) };
+        let next = |slab: &Range<usize>| {
+            let size = full.min(slab.len() + slab.len().div_ceil(2));
+            (slab.end < count).then(|| slab.end..count.min(slab.end + size))
+        };
+        std::iter::successors((count > 0).then(|| 0..count.min(first)), next).collect()
     }
 
     /// Runs `work` on each of `slabs`, with the address that point 0 would have. `work` must wait

@@ -90,13 +90,10 @@ impl Msm<'_> {
         quotient: Span<Scalar>,
         is_reversed: bool,
     ) -> Result<G1Projective> {
-        let size = uploader.slab().max(1);
-        let slabs: Vec<_> = (0..count)
-            .step_by(size)
-            .map(|first| first..count.min(first + size))
-            .map(|slab| (slab.clone(), slab))
-            .collect();
-        let load = Load { slabs: slabs.len().max(1), ..Load::single(count) };
+        let slabs = uploader.growing_slabs(count).into_iter().map(|slab| (slab.clone(), slab));
+        let slabs = Vec::from_iter(slabs);
+        let full_slabs = count.div_ceil(uploader.slab().max(1)).max(1);
+        let load = Load { slabs: full_slabs, ..Load::single(count) };
         let buckets = self.buckets(&mut arena, load)?;
         let reversed_bits = if is_reversed { quotient.len.ilog2() } else { 0 };
         uploader.for_each(&slabs, None, |slab, points| {
