@@ -12,7 +12,7 @@ use crate::driver::{Ptr, Span};
 use crate::host_query::HostQuery;
 use crate::priority_stream::PriorityStream;
 
-/// No kernel overlaps the first slab's upload, so slabs are capped even where memory is plentiful.
+/// No kernel overlaps a query's first upload, so slabs are capped even where memory is plentiful.
 const MAX_SLAB_BYTES: usize = 3 << 30;
 /// A full slab is this many times the first of [`Uploader::growing_slabs`].
 const GROWTH: usize = 8;

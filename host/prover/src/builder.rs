@@ -135,18 +135,22 @@ impl Builder {
     }
 
     /// As [`Self::make_prepared_development_key`], but a new key gets no `.params`. That takes half
-    /// the disk, and less than half the time.
+    /// the disk.
     pub fn make_prepared_only_key(
         &self,
         circuit: CircuitId,
         progress: Progress<'_>,
     ) -> Result<bool, Error> {
+        let folder = self.key_folder();
+        if folder.params_path(circuit).exists() {
+            return self.make_prepared_development_key(circuit, [&|_, _| (), progress]);
+        }
         let device = self.open_device()?;
         let multiplier = device.fixed_base().ok_or(Error::CannotMakeKeys)?;
         let compiled = filecoin::compile(circuit)?;
-        let made = self.key_folder().setup_prepared(circuit, &compiled, &multiplier, progress)?;
-        if !made {
-            self.prepare_on(&device, circuit, &compiled, progress)?;
+        let made = folder.setup_prepared(circuit, &compiled, &multiplier, progress)?;
+        if !made && let Some(kept) = folder.open_prepared(circuit).transpose()? {
+            kept.expect_circuit(&compiled).and_then(|()| kept.verify(progress))?;
         }
         Ok(made)
     }

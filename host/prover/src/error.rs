@@ -2,7 +2,7 @@
 
 use proofbay_engine::Failure;
 use proofbay_filecoin::{MakeKeyError, ProofError, RequestError};
-use proofbay_groth16::{CompileError, KeyError, PrepareError, WitnessError};
+use proofbay_groth16::{CompileError, KeyError, PrepareError, PreparedError, WitnessError};
 use proofbay_runtime::{LoadError, OptionError};
 
 /// Any failure of this crate. Its message names the cause and, where there is one, the remedy.
@@ -45,4 +45,7 @@ pub enum Error {
     /// A key cannot be prepared.
     #[error(transparent)]
     Prepare(#[from] PrepareError),
+    /// A prepared key that has no `.params` cannot be used.
+    #[error(transparent)]
+    Prepared(#[from] PreparedError),
 }

@@ -1,6 +1,6 @@
 //! `proofbay setup`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::Result;
@@ -53,13 +53,16 @@ pub(crate) fn run(args: Args) -> Result<()> {
         drop(making);
         let time = start.elapsed();
         let folder = builder.key_folder();
-        let params = Some(folder.params_path(circuit)).filter(|path| path.exists());
-        let path = params.clone().unwrap_or_else(|| folder.prepared_path(circuit));
+        let [params, prepared] = [folder.params_path(circuit), folder.prepared_path(circuit)];
+        let (path, files) =
+            if params.exists() { (&params, "it") } else { (&prepared, "it and its .vk") };
+        let if_there = |path: &Path| path.exists().then(|| path.to_string_lossy().into_owned());
         print_line(match (args.json, made) {
             (true, _) => serde_json::json!({
                 "format": 1,
                 "circuit": circuit.to_string(),
-                "params": params.as_ref().map(|path| path.to_string_lossy()),
+                "params": if_there(&params),
+                "prepared": if_there(&prepared),
                 "made": made,
                 "total_ms": time.as_millis() as u64,
             })
@@ -68,7 +71,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
                 format!("{circuit}: made {} in {:.1} s", path.display(), time.as_secs_f64())
             }
             (false, false) => {
-                format!("{circuit}: kept {}; delete it to get a new key", path.display())
+                format!("{circuit}: kept {}; delete {files} to get a new key", path.display())
             }
         });
     }

@@ -48,7 +48,7 @@ fn a_prepared_key_serves_alone_and_the_params_serve_where_it_cannot() {
     assert_eq!(json(&sandbox.succeeds(&format!("{PREPARE} {older}")))["made"], true);
     fs::remove_file(params).unwrap();
     assert_eq!(prove(&sandbox, &older).0, "prepared");
-    sandbox.fails("setup wpost-2k --params keys --prepared-dir fast", "delete that too");
+    sandbox.fails("setup wpost-2k --params keys --prepared-dir fast", "is of an earlier key");
 
     fs::write(&prepared, flipped).unwrap();
     sandbox.fails(PROVE, "run `proofbay params prepare` again");
@@ -60,8 +60,12 @@ fn a_prepared_key_serves_alone_and_the_params_serve_where_it_cannot() {
 fn a_key_that_is_only_prepared_serves_and_is_never_replaced() {
     const SETUP: &str = "setup wpost-2k --params keys --prepared-dir fast --prepare-only --json";
     let sandbox = Sandbox::with_keys("");
-    let made = json(&sandbox.succeeds(SETUP));
-    assert!(made["made"] == true && made["params"].is_null(), "{made}");
+    // Of two at once, one waits, and then keeps the other's key.
+    let (one, other) = std::thread::scope(|scope| {
+        let other = scope.spawn(|| json(&sandbox.succeeds(SETUP)));
+        (json(&sandbox.succeeds(SETUP)), other.join().unwrap())
+    });
+    assert!(one["made"] != other["made"] && one["params"].is_null(), "{one} {other}");
     let [vk, prepared] = ["keys", "fast"].map(|folder| {
         let files = Vec::from_iter(sandbox.path(folder).read_dir().unwrap());
         assert_eq!(files.len(), 1, "{files:?}");
@@ -70,11 +74,19 @@ fn a_key_that_is_only_prepared_serves_and_is_never_replaced() {
     sandbox.succeeds("sample wpost-2k --out request.json");
     assert_eq!(prove(&sandbox, "").0, "prepared");
 
-    let before = fs::read(&prepared).unwrap();
-    assert_eq!(json(&sandbox.succeeds(SETUP))["made"], false);
-    fs::remove_file(vk).unwrap();
-    sandbox.fails(SETUP, "or delete it");
-    assert!(fs::read(prepared).unwrap() == before);
+    assert!(sandbox.path(one["prepared"].as_str().unwrap()) == prepared);
+
+    let contents = || [&vk, &prepared].map(|path| fs::read(path).unwrap());
+    let before = contents();
+    sandbox.fails("setup wpost-2k --params keys --prepare-only", "name the folder");
+    sandbox.fails("setup wpost-2k --params other --prepared-dir fast --prepare", "an earlier key");
+    sandbox
+        .fails("setup wpost-2k --params other --prepared-dir fast --prepare-only", "or delete it");
+    assert!(contents() == before);
+    let [_, mut damaged] = before;
+    damaged[100_000] ^= 4;
+    fs::write(&prepared, damaged).unwrap();
+    sandbox.fails(SETUP, "checksum is wrong");
 }
 
 #[test]

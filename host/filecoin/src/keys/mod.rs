@@ -154,14 +154,15 @@ impl KeyFolder {
     ) -> Result<Option<Trapdoor>, MakeKeyError> {
         let params = self.params_path(circuit);
         let vk = self.vk_path(circuit);
-        self.admit(circuit, compiled)?;
+        let _lock = self.begin_setup(circuit, compiled)?;
 
         let mut made = None;
         if !params.exists() {
-            if let Some(Ok(_)) = self.open_prepared(circuit) {
-                let prepared = self.prepared_path(circuit);
-                let reason = format!("{prepared:?} needs it; delete that too to get a new key");
-                return Err(unwritable(&vk)(io::Error::other(reason)));
+            let prepared = self.prepared_path(circuit);
+            if prepared.exists() {
+                let reason =
+                    format!("{prepared:?} is of an earlier key; delete that to get a new one");
+                return Err(unwritable(&params)(io::Error::other(reason)));
             }
             let file = WholeFile::create(&params).map_err(unwritable(&params))?;
             let (vk_contents, trapdoor) =
@@ -190,28 +191,39 @@ impl KeyFolder {
         backend: &dyn FixedBase,
         progress: Progress<'_>,
     ) -> Result<bool, MakeKeyError> {
-        if self.params_path(circuit).exists() {
-            return self.setup(circuit, compiled, backend, progress);
-        }
-        self.admit(circuit, compiled)?;
+        let _lock = self.begin_setup(circuit, compiled)?;
         let (path, vk) = (self.prepared_path(circuit), self.vk_path(circuit));
-        let existing = self.open_prepared(circuit).transpose();
-        let is_new = existing.map_err(io::Error::other).map_err(unwritable(&path))?.is_none();
+        let is_new = !path.exists() && !self.params_path(circuit).exists();
         if is_new {
+            if vk.exists() {
+                let reason = "it is of an earlier key; name the folder of that key's prepared file, or delete it to get a new one";
+                return Err(unwritable(&vk)(io::Error::other(reason)));
+            }
             std::fs::create_dir_all(&self.prepared).map_err(unwritable(&self.prepared))?;
+            let file = WholeFile::create(&vk).map_err(unwritable(&vk))?;
             let contents = setup_prepared(compiled, backend, &mut OsRng, &path, progress)?;
-            WholeFile::write(&vk, &contents).map_err(unwritable(&vk))?;
+            file.finish(&contents).map_err(unwritable(&vk))?;
         }
         self.setup_srs(circuit).map(|()| is_new)
     }
 
-    /// Makes the folder, and fails if it has the circuit's production key.
-    fn admit(&self, circuit: CircuitId, compiled: &CompiledCircuit) -> Result<(), MakeKeyError> {
+    /// Makes the folder, and fails if it has the circuit's production key. Other setups in it wait
+    /// until the result is dropped, so that a key's files are all of one setup.
+    fn begin_setup(
+        &self,
+        circuit: CircuitId,
+        compiled: &CompiledCircuit,
+    ) -> Result<File, MakeKeyError> {
+        let folder =
+            std::fs::create_dir_all(&self.path).and_then(|()| File::open(self.path.join(".")));
+        let folder = folder.map_err(unwritable(&self.path))?;
+        // Some network file systems cannot lock a folder.
+        let _ = folder.lock();
         let vk_bytes = KeyFile::verifying_key_bytes(compiled);
         let mut paths = [self.params_path(circuit), self.vk_path(circuit)].into_iter();
         match paths.find(|path| starts_with_production_vk(path, circuit, vk_bytes)) {
             Some(path) => Err(MakeKeyError::Production(path)),
-            None => std::fs::create_dir_all(&self.path).map_err(unwritable(&self.path)),
+            None => Ok(folder),
         }
     }
 

@@ -21,7 +21,7 @@ use crate::shared_buffer::{Lengths, lay_out, read_lengths};
 use crate::whole_file::reserve;
 use crate::witness::rank;
 
-/// The bytes that one task reads or writes.
+/// The bytes that one task reads.
 const PIECE_BYTES: usize = 1 << 24;
 
 pub(super) struct Partial {
@@ -99,12 +99,7 @@ impl Partial {
     }
 
     pub(super) fn write<T: Pod>(&self, offset: u64, values: &[T]) -> Result<(), PrepareError> {
-        let pieces = cast_slice::<T, u8>(values).par_chunks(PIECE_BYTES).enumerate();
-        self.io(|file| {
-            pieces.try_for_each(|(i, piece)| {
-                file.write_all_at(piece, offset + (i * PIECE_BYTES) as u64)
-            })
-        })
+        self.io(|file| file.write_all_at(cast_slice(values), offset))
     }
 
     pub(super) fn read<T: Pod>(&self, offset: u64, count: usize) -> Result<Vec<T>, PrepareError> {
