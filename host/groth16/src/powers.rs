@@ -14,6 +14,11 @@ pub(crate) fn root_of_unity(n: usize) -> Fr {
     Fr::ROOT_OF_UNITY.pow_vartime([1 << (Fr::S - n.ilog2())])
 }
 
+/// 1/`n`, for a domain of `n` points.
+pub(crate) fn one_over(n: usize) -> Fr {
+    Fr::TWO_INV.pow_vartime([n.ilog2().into()])
+}
+
 /// Gives any of a scalar's first powers with one product, from two short tables.
 pub(crate) struct PowerTable {
     low: Vec<Fr>,

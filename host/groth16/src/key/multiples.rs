@@ -46,8 +46,8 @@ impl Multiple for G2 {
 }
 
 /// Has `make` fill each chunk of `count` points, while another thread has `write` store the one
-/// before. That gets the position of its first point. It must not use rayon, whose threads may all be
-/// waiting here.
+/// before. `write` gets the position of the chunk's first point. It must not use rayon, whose threads
+/// may all be waiting here.
 pub(super) fn make_and_write<P: Point, E: Send>(
     count: usize,
     make: impl Fn(Range<usize>, &mut [P]) -> Result<(), E>,

@@ -11,7 +11,7 @@ use proofbay_plugin_api::{Matrix, Scalar};
 use rand::Rng;
 use rayon::prelude::*;
 
-use super::{Arithmetic, Deriver, Element};
+use super::{Arithmetic, Deriver, Element, row_times};
 use crate::Fr;
 use crate::convert::to_abi;
 
@@ -27,12 +27,7 @@ impl<E: Element> Deriver<'_, E> {
         };
         let r = random(self.circuit.rows);
         let s = random(self.circuit.variables);
-        let times_s = |row, matrix| -> Fr {
-            let term = |(variable, k): (usize, usize)| {
-                Fr::from(s[variable]) * self.circuit.coefficients[k].lift()
-            };
-            self.circuit.entries(row, matrix).map(term).sum()
-        };
+        let times_s = |row, matrix| row_times(&self.circuit, row, matrix, |k| Some(Fr::from(s[k])));
 
         let mut t = self.derivative(|row| -times_s(row, Matrix::C));
         let mut add = |derivative: Vec<Scalar>, term: &(dyn Fn(usize, Fr) -> Fr + Sync)| {

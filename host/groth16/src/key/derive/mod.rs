@@ -10,12 +10,13 @@ mod ntt;
 #[cfg(test)]
 mod tests;
 
-use ff::{Field, PrimeField};
+use ff::Field;
 use proofbay_plugin_api::{Circuit, Matrix, Result};
 use rayon::prelude::*;
 
 pub(super) use self::element::{Arithmetic, Element};
 use crate::convert::{from_abi, to_abi};
+use crate::powers::one_over;
 use crate::{Fr, Progress};
 
 /// The steps of a derivation. Each has one NTT over the elements.
@@ -85,7 +86,7 @@ impl<'a, E: Element> Deriver<'a, E> {
     }
 
     fn one_over_n(&self) -> Fr {
-        Fr::TWO_INV.pow_vartime([self.circuit.domain_size().ilog2().into()])
+        one_over(self.circuit.domain_size())
     }
 
     fn rows(&self) -> usize {
@@ -95,8 +96,19 @@ impl<'a, E: Element> Deriver<'a, E> {
 
 /// A row's entry in A's constant column.
 pub(super) fn alpha(circuit: &Circuit<'_>, row: usize) -> Fr {
-    let constants = circuit.entries(row, Matrix::A).filter(|&(variable, _)| variable == 0);
-    constants.map(|(_, k)| from_abi(circuit.coefficients[k])).sum()
+    row_times(circuit, row, Matrix::A, |variable| (variable == 0).then_some(Fr::ONE))
+}
+
+/// A row's product with a vector, whose zeros may be `None`.
+fn row_times(
+    circuit: &Circuit<'_>,
+    row: usize,
+    matrix: Matrix,
+    vector: impl Fn(usize) -> Option<Fr>,
+) -> Fr {
+    let term =
+        |(variable, k): (usize, usize)| Some(vector(variable)? * from_abi(circuit.coefficients[k]));
+    circuit.entries(row, matrix).filter_map(term).sum()
 }
 
 /// The discrete logarithm of the point that follows H's n − 1. The quotient's last coefficient is

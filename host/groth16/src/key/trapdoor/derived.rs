@@ -18,6 +18,7 @@ use super::{Trapdoor, in_batches, inverse};
 use crate::Fr;
 use crate::convert::{from_abi, to_abi};
 use crate::key::derive::{alpha, padding};
+use crate::powers::one_over;
 
 /// The discrete logarithms of a derived key.
 pub(in crate::key) struct Derived {
@@ -33,7 +34,7 @@ impl Derived {
         let n = circuit.domain_size();
         let basis = Lagrange::new(n, trapdoor.tau);
         let e = padding() - from_abi(trapdoor.h(circuit, n - 1..n)[0]);
-        let excess = e * basis.one_over_n.square();
+        let excess = e * one_over(n).square();
         let derived = Self { basis, one_over_delta: inverse(trapdoor.delta), excess };
 
         let mut l = trapdoor.combined(0..circuit.variables as usize, trapdoor.delta);

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use ff::{BatchInverter, Field, PrimeField};
+use ff::{BatchInverter, Field};
 use proofbay_plugin_api::{Circuit, Instance, Matrix};
 use rayon::prelude::*;
 
 use crate::Fr;
 use crate::convert::from_abi;
-use crate::powers::{powers, root_of_unity};
+use crate::powers::{one_over, powers, root_of_unity};
 
 /// The number of rows whose Lagrange polynomials share one batch inversion.
 pub(super) const BATCH: usize = 4096;
@@ -86,16 +86,14 @@ fn accumulate<const N: usize>(
 pub(super) struct Lagrange {
     tau: Fr,
     omega: Fr,
-    pub(super) one_over_n: Fr,
     /// s = (τⁿ − 1)/n.
     pub(super) scale: Fr,
 }
 
 impl Lagrange {
     pub(super) fn new(n: usize, tau: Fr) -> Self {
-        let one_over_n = Fr::TWO_INV.pow_vartime([n.ilog2().into()]);
-        let scale = (tau.pow_vartime([n as u64]) - Fr::ONE) * one_over_n;
-        Self { tau, omega: root_of_unity(n), one_over_n, scale }
+        let scale = (tau.pow_vartime([n as u64]) - Fr::ONE) * one_over(n);
+        Self { tau, omega: root_of_unity(n), scale }
     }
 
     /// ℓᵢ(τ) for each i in `rows`.
