@@ -79,7 +79,6 @@ impl Daemon {
         handle.set_request_id(record.label.clone());
         self.jobs.insert(record.clone());
         if let Some(history) = &self.history {
-            handle.keep_request();
             history.record(record.describe(None));
         }
         let JobRecord { id: job, label: request_id, .. } = &*record;

@@ -1,10 +1,11 @@
 //! The engine's core: the scheduler behind a lock, and the task that carries out its decisions.
 
 use std::collections::HashMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 use proofbay_runtime::clock;
 use proofbay_runtime::executor::Executor;
@@ -14,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use crate::devices::Backend;
 use crate::job::{Job, Witness};
 use crate::keys::{Key, MeasuredKey};
+use crate::panics::FirstPanic;
 use crate::scheduler::{self, Action, CallId, Payloads};
 use crate::threads::Threads;
 use crate::{BackendChoice, Event, Failure, Settings, log};
@@ -28,6 +30,7 @@ pub(crate) struct Shared {
     /// Signals each update of the scheduler, with its next timeout.
     updated: watch::Sender<Option<Duration>>,
     subscribers: RwLock<Vec<Subscriber>>,
+    pub(crate) first_panic: FirstPanic,
     pub(crate) threads: Threads,
     /// It changes together with the scheduler's devices, under the scheduler's lock.
     pub(crate) backend: Mutex<Arc<Backend>>,
@@ -67,13 +70,14 @@ impl Engine {
             actions,
             updated,
             subscribers: RwLock::default(),
+            first_panic: FirstPanic::default(),
             threads: Threads::new(threads)?,
             backend: Mutex::new(backend.clone()),
             swapping: tokio::sync::Mutex::default(),
         }));
-        tokio::spawn(drive(Arc::downgrade(&engine.0), action_receiver, timeout_receiver));
+        engine.spawn(drive(Arc::downgrade(&engine.0), action_receiver, timeout_receiver));
         engine.install(&backend, 1).await?;
-        tokio::spawn(engine.clone().keep_standby());
+        engine.spawn(engine.clone().keep_standby());
         Ok(engine)
     }
 
@@ -105,17 +109,26 @@ impl Engine {
         });
     }
 
-    /// Tells the scheduler of something, and queues what it then decides.
+    /// Tells the scheduler of something, and queues what it then decides. After a panic its state
+    /// cannot be trusted, so it decides nothing more.
     pub(crate) fn update<T>(&self, tell: impl FnOnce(&mut Scheduler) -> T) -> T {
         let mut scheduler = self.0.scheduler.lock();
-        scheduler.set_time(clock());
-        let output = tell(&mut scheduler);
-        for action in scheduler.decide() {
-            // This fails only if the runtime has shut down, and then nothing can be done.
-            let _ = self.0.actions.send(action);
-        }
-        self.0.updated.send_replace(scheduler.next_timeout());
-        output
+        let update = || {
+            scheduler.set_time(clock());
+            let output = tell(&mut scheduler);
+            if !self.0.first_panic.has_happened() {
+                for action in scheduler.decide() {
+                    // This fails only if the runtime has shut down, and then nothing can be done.
+                    let _ = self.0.actions.send(action);
+                }
+            }
+            self.0.updated.send_replace(scheduler.next_timeout());
+            output
+        };
+        catch_unwind(AssertUnwindSafe(update)).unwrap_or_else(|panic| {
+            self.0.first_panic.record(&*panic);
+            resume_unwind(panic)
+        })
     }
 
     pub(crate) fn read<T>(&self, read: impl FnOnce(&Scheduler) -> T) -> T {
@@ -145,35 +158,40 @@ impl Engine {
         action: Action<EnginePayloads>,
         calls: &mut HashMap<CallId, CancellationToken>,
     ) {
-        fn spawn(task: impl Future<Output = ()> + Send + 'static) {
-            tokio::spawn(task);
-        }
+        let engine = self.clone();
+        let spawn = |task: BoxFuture<'static, ()>| drop(engine.spawn(task));
         match action {
-            Action::Decode { id, job } => spawn(self.decode(id, job)),
-            Action::MeasureKey { key_id, id, job } => spawn(self.measure_key(key_id, id, job)),
-            Action::ReadKey { key_id, job, circuit } => spawn(self.read_key(key_id, job, circuit)),
+            Action::Decode { id, job } => spawn(Box::pin(self.decode(id, job))),
+            Action::MeasureKey { key_id, id, job } => {
+                spawn(Box::pin(self.measure_key(key_id, id, job)))
+            }
+            Action::ReadKey { key_id, job, circuit } => {
+                spawn(Box::pin(self.read_key(key_id, job, circuit)))
+            }
             Action::MakeWitness { id, job, partition, spent } => {
-                spawn(self.make_witness(id, job, partition, spent));
+                spawn(Box::pin(self.make_witness(id, job, partition, spent)));
             }
             Action::Prove(dispatch) => {
                 // A call cancels its own token as it returns.
                 calls.retain(|_, cancel| !cancel.is_cancelled());
                 let cancel = calls.entry(dispatch.call).or_default().clone();
-                spawn(self.call_backend(dispatch, cancel));
+                spawn(Box::pin(self.call_backend(dispatch, cancel)));
             }
             Action::CancelCall(call) => calls.get(&call).map_or((), CancellationToken::cancel),
-            Action::Verify { id, key, task } => spawn(self.verify(id, key, task)),
-            Action::Pack { id, job, key } => spawn(self.pack(id, job, key)),
+            Action::Verify { id, key, task } => spawn(Box::pin(self.verify(id, key, task))),
+            Action::Pack { id, job, key } => spawn(Box::pin(self.pack(id, job, key))),
             Action::Finish { job, outcome } => job.finish(outcome),
-            Action::FreeWitness { witness, bytes } => spawn(async move {
+            Action::FreeWitness { witness, bytes } => spawn(Box::pin(async move {
                 drop_in_background(witness).await;
                 self.update(|scheduler| scheduler.witness_freed(bytes));
-            }),
-            Action::FreeCircuit(circuit) => spawn(drop_in_background(circuit)),
+            })),
+            Action::FreeCircuit(circuit) => spawn(Box::pin(drop_in_background(circuit))),
             Action::FreeKey { key_id, key, executors } => {
-                spawn(self.free_key(key_id, key, executors))
+                spawn(Box::pin(self.free_key(key_id, key, executors)))
             }
-            Action::ShutDown(executor) => spawn(async move { executor.shut_down().await }),
+            Action::ShutDown(executor) => {
+                spawn(Box::pin(async move { executor.shut_down().await }))
+            }
             Action::Emit(event) => self.emit(event),
             Action::EmitFor(job, event) => self.emit_for(&job, event),
         }

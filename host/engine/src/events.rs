@@ -45,6 +45,7 @@ pub enum Event {
         partition: usize,
         partitions: usize,
         attempt: usize,
+        device: u32,
         key: String,
         duration: Duration,
     },

@@ -20,6 +20,11 @@ pub enum Failure {
     )]
     NoRoomInQueue { needed: ByteSize, free: ByteSize, total: ByteSize },
     #[error(
+        "the request needs {needed} of memory, which is {} more than the {room} that the budget of {total} has for all requests of its priority; raise memory.total_budget",
+        ByteSize(needed.0.saturating_sub(room.0))
+    )]
+    RequestNeverFits { needed: ByteSize, room: ByteSize, total: ByteSize },
+    #[error(
         "{name} needs {needed} of memory, and the budget of {total} leaves it {room}; raise memory.total_budget, prepare the key, or use a larger machine"
     )]
     NeverFits { name: String, needed: ByteSize, room: ByteSize, total: ByteSize },
@@ -48,8 +53,27 @@ pub enum Failure {
     Cancelled,
     #[error("the engine has stopped")]
     Stopped,
+    #[error(
+        "proofbay panicked ({0}), and can prove nothing more; start it again, and please report this with the log"
+    )]
+    Panicked(String),
     #[error("{0}")]
     Other(String),
+}
+
+impl Failure {
+    /// Whether the same job might succeed under another backend.
+    pub fn may_be_the_backends(&self) -> bool {
+        matches!(
+            self,
+            Self::NeverFits { .. }
+                | Self::NoDeviceFits { .. }
+                | Self::Backend(_)
+                | Self::NoDeviceMemory(_)
+                | Self::AllRetired(_)
+                | Self::Attempts { .. }
+        )
+    }
 }
 
 fn how_often(attempts: usize) -> String {

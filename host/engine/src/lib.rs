@@ -18,9 +18,12 @@ mod log;
 #[doc(hidden)]
 pub mod memory;
 mod memory_limit;
+mod panics;
 mod scheduler;
 mod settings;
 mod status;
+#[cfg(test)]
+mod tests;
 mod threads;
 mod timings;
 

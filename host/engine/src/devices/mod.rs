@@ -9,13 +9,18 @@ mod swap;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use proofbay_runtime::executor::Executor;
+use tokio::time::timeout;
 
 pub(crate) use self::backend::Backend;
 pub use self::backend::{BackendChoice, BackendStatus};
 use crate::Engine;
 use crate::scheduler::DeviceId;
+
+/// How long a stopping engine waits for its keys to leave memory.
+const FREEING_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Engine {
     /// Gives every retired device a trial now.
@@ -23,10 +28,13 @@ impl Engine {
         self.update(|scheduler| scheduler.put_retired_devices_on_trial());
     }
 
-    /// Fails every job, shuts every executor down, and waits for them to go.
+    /// Fails every job, shuts every executor down, and waits until those and the keys' memory have
+    /// gone. It waits at most ten seconds for the keys, since storage can hang while one is read.
     pub async fn stop(&self) {
         let executors = self.update(|scheduler| scheduler.stop());
         shut_down_all(executors.iter().map(|(_, executor)| executor)).await;
+        let keys_freed = self.wait_until(|scheduler| scheduler.keys.total_bytes() == 0);
+        let _ = timeout(FREEING_TIMEOUT, self.unless_failed(keys_freed)).await;
     }
 
     pub(crate) fn backend(&self) -> Arc<Backend> {

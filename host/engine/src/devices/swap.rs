@@ -28,7 +28,7 @@ impl Engine {
     pub async fn swap(&self, choice: BackendChoice) -> Result<BackendStatus, Failure> {
         let engine = self.clone();
         // In a task of its own, so that a caller who leaves does not leave it half done.
-        let swap = tokio::spawn(async move {
+        let swap = self.spawn(async move {
             let _swapping = engine.0.swapping.lock().await;
             let working = engine.read(|scheduler| {
                 scheduler.devices().iter().filter(|device| !device.is_retired()).count()
@@ -38,7 +38,7 @@ impl Engine {
             engine.install(&backend, working).await?;
             Ok(backend.status())
         });
-        swap.await.unwrap_or(Err(Failure::Stopped))
+        swap.await.map_err(|_| Failure::Stopped)??
     }
 
     /// Waits until a canary has passed or failed.
@@ -103,7 +103,7 @@ impl Engine {
         for (device, ordinal, executor) in new {
             let supervisor =
                 Supervisor { engine: self.clone(), backend: backend.clone(), device, ordinal };
-            tokio::spawn(supervisor.run(executor));
+            self.spawn(supervisor.run(executor));
         }
 
         join_all(old.iter().map(async |(device, executor)| {

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::engine::EnginePayloads;
 use crate::scheduler::{CallTimes, Dispatch, Task};
-use crate::{Engine, Event, Phase, PhaseEvent};
+use crate::{Engine, Phase, PhaseEvent};
 
 impl Engine {
     pub(crate) async fn call_backend(
@@ -33,7 +33,7 @@ impl Engine {
                 device: Some(ordinal),
                 ..PhaseEvent::ending_at(end, duration, phase)
             };
-            engine.emit_for(&job, Event::Phase(event));
+            engine.emit_phase(&job, event);
         };
         let emit_part = emit.clone();
         let on_phase = Box::new(move |CallPhase { name, end, duration }| {

@@ -23,7 +23,7 @@ impl Engine {
             job.request.get_or_init(|| request);
             let needs = self.run_phase(id, &job, Phase::Check, None, needs).await?.0?;
             self.check_for_repair(&job.key_source()).await;
-            if job.request().has_files() {
+            if !job.is_trial && job.request().has_files() {
                 self.update(|scheduler| scheduler.job_reads_files(id));
                 let job = job.clone();
                 self.0.threads.run_in_new_pool(move || job.request().read_files()).await??;
@@ -114,15 +114,21 @@ impl Engine {
         let duration = event.duration;
         let (partition, attempt) = part.unzip();
         let event = PhaseEvent { job: Some(job.name.clone()), partition, attempt, ..event };
-        self.emit_for(job, Event::Phase(event));
+        self.emit_phase(job, event);
         Ok((output, duration))
+    }
+
+    pub(super) fn emit_phase(&self, job: &Job, event: PhaseEvent) {
+        if !job.is_trial {
+            self.emit_for(job, Event::Phase(event));
+        }
     }
 }
 
 /// Checks a decoded request, and finds what it needs.
 fn needs(job: &Job) -> Result<Needs, Failure> {
     let request = job.request();
-    let partitions = request.statement().partitions();
+    let partitions = if job.is_trial { 1 } else { request.statement().partitions() };
     // A lone partition is checked by making its witness, which comes before any device is needed.
     let check_all = || if partitions > 1 { check(request.statement(), 0) } else { Ok(()) };
     let (checked, witness_bytes) = rayon::join(check_all, || request.witness_bytes());

@@ -2,6 +2,7 @@
 
 mod call;
 mod host_work;
+mod trial;
 mod verify;
 
 use std::collections::BTreeMap;
@@ -67,6 +68,8 @@ type Decoder = Box<dyn FnOnce() -> Result<Arc<dyn DecodedRequest>, BoxError> + S
 #[derive(Default)]
 pub(crate) struct Job {
     name: Arc<str>,
+    /// A [trial](Engine::try_key) publishes no phases.
+    is_trial: bool,
     pub(crate) request_id: OnceLock<String>,
     /// The highest attempt that any partition has begun.
     attempt: AtomicUsize,
@@ -93,6 +96,17 @@ impl Engine {
         Ok(Reservation { engine: self.clone(), bytes })
     }
 
+    /// Waits until [`Self::reserve`] would not fail with [`Failure::NoRoomInQueue`]. Another caller
+    /// can still take the room first.
+    pub async fn until_room_for_request(&self, request_bytes: u64, priority: Priority) {
+        let bytes = request_bytes.saturating_mul(Scheduler::DECODING_FACTOR);
+        self.wait_until(|scheduler| {
+            let checked = scheduler.budget.check_request(bytes, priority);
+            !matches!(checked, Err(Failure::NoRoomInQueue { .. }))
+        })
+        .await;
+    }
+
     /// Takes a job into the queue, or refuses it at once. `id` names it in events and in the log.
     pub fn accept(
         &self,
@@ -101,12 +115,34 @@ impl Engine {
         priority: Priority,
         mut reservation: Reservation,
     ) -> Result<Arc<JobHandle>, Failure> {
-        let job = Arc::new(Job { name: id.into(), ..Job::default() });
-        let (id, position) = self.update(|scheduler| {
-            scheduler.accept(job.clone(), job.name.clone(), kind, priority, reservation.bytes)
-        })?;
+        let handle = self.accept_counting(id, kind, priority, reservation.bytes)?;
         // The job counts them from here on.
         reservation.bytes = 0;
+        Ok(handle)
+    }
+
+    /// As [`Self::accept`], for a caller who holds the request's [`Reservation`] for as long as it
+    /// keeps the request. The caller can then try again after a refusal, or run the job once more.
+    pub fn accept_kept(
+        &self,
+        id: String,
+        kind: Kind,
+        priority: Priority,
+    ) -> Result<Arc<JobHandle>, Failure> {
+        self.accept_counting(id, kind, priority, 0)
+    }
+
+    fn accept_counting(
+        &self,
+        id: String,
+        kind: Kind,
+        priority: Priority,
+        request_bytes: u64,
+    ) -> Result<Arc<JobHandle>, Failure> {
+        let job = Arc::new(Job { name: id.into(), ..Job::default() });
+        let (id, position) = self.update(|scheduler| {
+            scheduler.accept(job.clone(), job.name.clone(), kind, priority, request_bytes)
+        })?;
         Ok(Arc::new(JobHandle {
             engine: self.clone(),
             id,
@@ -114,6 +150,12 @@ impl Engine {
             position,
             is_submitted: false.into(),
         }))
+    }
+
+    /// Waits until [`Self::accept`] would not fail with [`Failure::QueueFull`]. Another caller can
+    /// still take the place first.
+    pub async fn until_room_in_queue(&self, priority: Priority) {
+        self.wait_until(|scheduler| scheduler.has_room_in_queue(priority)).await;
     }
 
     /// Takes a job to its end. Dropping the future cancels it.
@@ -181,12 +223,6 @@ impl JobHandle {
         self.job.request_id.get_or_init(|| request_id);
     }
 
-    /// Has the request's bytes count against the budget for as long as this handle lives, for a
-    /// caller that keeps them. Otherwise they count only until they are decoded.
-    pub fn keep_request(&self) {
-        self.engine.update(|scheduler| scheduler.keep_request(self.id));
-    }
-
     /// Queues a job that ends as soon as `source`'s key is in memory.
     pub(crate) fn preload(engine: &Engine, source: Arc<dyn KeySource>) -> Self {
         let spec = source.spec();
@@ -196,7 +232,7 @@ impl JobHandle {
     }
 
     pub(crate) async fn outcome(&self) -> Result<(), Failure> {
-        self.job.outcome.wait().await.clone()
+        self.engine.unless_failed(self.job.outcome.wait()).await?.clone()
     }
 }
 

@@ -32,8 +32,20 @@ impl Engine {
         }
     }
 
-    /// After a failure under `key`: revokes it if its mapped file has changed, so that nothing else
-    /// is blamed.
+    /// Revokes each key in memory whose mapped file has been cut or overwritten, with an
+    /// [`Event::KeyChanged`]. Storage that does not answer within a moment counts as unchanged.
+    pub async fn check_mapped_keys(&self) {
+        let mapped = self.read(|scheduler| {
+            let mapped = scheduler.keys.all_resident().filter(|(_, key)| key.points().is_mapped());
+            Vec::from_iter(mapped.map(|(id, _)| id))
+        });
+        let lease = |id| self.lease(|keys| keys.contains(id).then_some(id));
+        let leases = Vec::from_iter(mapped.into_iter().filter_map(lease));
+        join_all(leases.iter().map(|lease| self.check_for_damage(&lease.key.shared))).await;
+    }
+
+    /// Revokes `key` if its mapped file has changed. This follows each failure under a key, so that
+    /// nothing else is blamed.
     pub(crate) async fn check_for_damage(&self, key: &SharedKey) {
         let material = key.material.clone();
         if material.points.is_mapped()

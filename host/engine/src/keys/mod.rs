@@ -144,11 +144,16 @@ impl Engine {
         self.check_for_repair(&source).await;
         let was_resident = self.read(|scheduler| scheduler.keys.find_resident(&name).is_some());
         JobHandle::preload(self, source).outcome().await?;
-        if let Some(key) = self.lease(|keys| keys.find_resident(&name)) {
-            // In a task of its own, so that the lease outlasts the calls even if the caller leaves.
-            let _ = tokio::spawn(key.preload_on_all_devices()).await;
-        }
+        self.put_on_devices(&name).await;
         Ok(was_resident)
+    }
+
+    /// Puts a key that is in memory on each device that has room for it.
+    pub(crate) async fn put_on_devices(&self, name: &str) {
+        if let Some(key) = self.lease(|keys| keys.find_resident(name)) {
+            // In a task of its own, so that the lease outlasts the calls even if the caller leaves.
+            let _ = self.spawn(key.preload_on_all_devices()).await;
+        }
     }
 
     /// A key's circuit, and what the key would take of the budget. This reads none of its points. It
@@ -165,14 +170,15 @@ impl Engine {
         let Some((id, bytes)) = self.update(|scheduler| scheduler.keys.evict(name))? else {
             return Ok(None);
         };
-        self.wait_until(|scheduler| !scheduler.keys.contains(id)).await;
+        self.unless_failed(self.wait_until(|scheduler| !scheduler.keys.contains(id))).await?;
         Ok(Some(bytes))
     }
 
     /// Drops a key as soon as the jobs that are using it have ended, and waits until it is gone.
     pub async fn unload(&self, name: &str) {
         if let Some(id) = self.update(|scheduler| scheduler.keys.forget(name)) {
-            self.wait_until(|scheduler| !scheduler.keys.contains(id)).await;
+            let gone = self.wait_until(|scheduler| !scheduler.keys.contains(id));
+            let _ = self.unless_failed(gone).await;
         }
     }
 

@@ -11,7 +11,7 @@ use bytesize::ByteSize;
 use proofbay_plugin_api::Priority;
 use proofbay_runtime::executor::KeyId;
 
-use super::job::{Job, Lease, PartitionState, Stage};
+use super::job::{Job, Lease, PartitionState, Purpose, Stage};
 use super::{Action, JobId, Kind, Payloads, Scheduler};
 use crate::Failure;
 use crate::memory::lockable_share;
@@ -73,7 +73,7 @@ impl<P: Payloads> Scheduler<P> {
             return Ok(());
         }
 
-        if self.jobs[id].is_preload {
+        if self.jobs[id].purpose == Purpose::Preload {
             if self.make_room(id, key) {
                 self.start_job(id, Lease { key, is_backfill: false, is_stale: false });
             } else if self.keys.freeing_bytes() + self.budget.freeing_witness_bytes == 0 {
@@ -256,7 +256,7 @@ impl<P: Payloads> Scheduler<P> {
 
     /// A deadline outweighs the cost of reading another key again.
     fn min_idle(&self, id: JobId, job: &Job<P>) -> Duration {
-        match id.priority() >= Priority::HIGH && !job.is_preload {
+        match id.priority() >= Priority::HIGH && job.purpose != Purpose::Preload {
             true => Duration::ZERO,
             false => self.settings.eviction_min_idle,
         }

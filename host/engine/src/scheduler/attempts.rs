@@ -12,6 +12,7 @@ use super::{Action, CallId, DeviceId, JobId, Payloads, Scheduler, Task};
 use crate::{Event, Failure, Rejection, STANDBY_DEVICE};
 
 pub(super) const MAX_ATTEMPTS: usize = 4;
+const MAX_TRIAL_ATTEMPTS: usize = 2;
 /// How long a partition waits for a device's memory to come free. That costs no attempts.
 const MAX_MEMORY_WAIT: Duration = Duration::from_secs(600);
 /// A canary fails when a partition has waited so long. The backend before it has gone by then.
@@ -177,26 +178,34 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     fn partition_proved(&mut self, id: JobId, partition: usize, attempt: Attempt) {
-        if let Some(device) = self.device_mut(attempt.device) {
-            device.strikes = 0;
-            device.proofs += 1;
-        }
+        let is_serving = self.is_serving(attempt.device);
         let job = &self.jobs[id];
         let key = job.needs().key.name.clone();
-        if self.is_serving(attempt.device) {
-            self.call_times.record(&key, attempt.proving);
-            self.canary.iter_mut().for_each(|run| run.partition_proved(&key, attempt.proving));
-        }
         self.keys.mark_verified(job.key());
+        if !job.is_trial() {
+            if let Some(device) = self.device_mut(attempt.device) {
+                device.strikes = 0;
+                device.proofs += 1;
+            }
+            if is_serving {
+                self.call_times.record(&key, attempt.proving);
+                self.canary.iter_mut().for_each(|run| run.partition_proved(&key, attempt.proving));
+            }
+        } else if !is_serving {
+            // The proof shows nothing about the backend that serves now, so the trial goes again.
+            return;
+        }
+        let job = &self.jobs[id];
         let event = Event::PartitionProved {
             job: job.name.clone(),
             partition,
             partitions: job.needs().partitions,
             attempt: attempt.number,
+            device: attempt.ordinal,
             key,
             duration: attempt.proving,
         };
-        self.emit_for(id, event);
+        self.emit_progress(id, event);
 
         let job = &mut self.jobs[id];
         job.times.backend += attempt.proving;
@@ -228,8 +237,9 @@ impl<P: Payloads> Scheduler<P> {
             device: ordinal,
             error: error.clone(),
         };
-        self.emit_for(id, event);
-        if self.keys[self.jobs[id].key()].is_revoked {
+        self.emit_progress(id, event);
+        let is_trial = self.jobs[id].is_trial();
+        if self.keys[self.jobs[id].key()].is_revoked || is_trial && !self.is_serving(device) {
             return;
         }
         let may_pass = class == ErrorClass::OUT_OF_MEMORY
@@ -250,12 +260,14 @@ impl<P: Payloads> Scheduler<P> {
             return;
         }
         failures.count += 1;
-        let is_last = failures.count == MAX_ATTEMPTS;
+        let max_attempts = if is_trial { MAX_TRIAL_ATTEMPTS } else { MAX_ATTEMPTS };
+        let is_last = failures.count == max_attempts;
 
         // A device may decline work. And under a key that has never given a good proof the fault
         // may be the key's, so the whole job counts as one failure.
         let declined = [ErrorClass::BAD_INPUT, ErrorClass::UNSUPPORTED, ErrorClass::OUT_OF_MEMORY];
         if !declined.contains(&class)
+            && !is_trial
             && (key_has_verified || is_last)
             && self
                 .device_mut(device)
@@ -264,7 +276,7 @@ impl<P: Payloads> Scheduler<P> {
             self.strike(device, error.clone());
         }
         if is_last {
-            let failure = failure(MAX_ATTEMPTS, error);
+            let failure = failure(max_attempts, error);
             if !key_has_verified {
                 self.blame_key(key, &failure);
             }

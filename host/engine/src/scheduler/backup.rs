@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use proofbay_plugin_api::Priority;
 
-use super::job::{Job, Stage};
+use super::job::{Job, Purpose, Stage};
 use super::{DeviceId, DeviceState, JobId, Payloads, Scheduler};
 use crate::{Event, Failure};
 
@@ -97,7 +97,7 @@ impl<P: Payloads> Scheduler<P> {
     fn may_back_up(&self, id: JobId, job: &Job<P>) -> bool {
         id.priority() >= Priority::HIGH
             && self.usable_standby().is_some()
-            && !job.is_preload
+            && job.purpose == Purpose::Proof
             && !job.needs().key.evictable
     }
 

@@ -29,23 +29,32 @@ impl Budget {
         memory::working_limit(self.total, priority)
     }
 
+    /// Fails unless a request has room now.
+    pub(crate) fn check_request(&self, bytes: u64, priority: Priority) -> Result<(), Failure> {
+        let sixteenths = match priority {
+            _ if priority >= Priority::CRITICAL => 16,
+            _ if priority >= Priority::HIGH => 15,
+            _ => 12,
+        };
+        let room = memory::request_share(self.total) / 16 * sixteenths;
+        let free = room.saturating_sub(self.request_bytes);
+        let [needed, room, free, total] = [bytes, room, free, self.total].map(ByteSize);
+        if needed > room {
+            Err(Failure::RequestNeverFits { needed, room, total })
+        } else if needed > free {
+            Err(Failure::NoRoomInQueue { needed, free, total })
+        } else {
+            Ok(())
+        }
+    }
+
     /// Counts a request, or refuses it at once.
     pub(crate) fn reserve_request(
         &mut self,
         bytes: u64,
         priority: Priority,
     ) -> Result<(), Failure> {
-        let sixteenths = match priority {
-            _ if priority >= Priority::CRITICAL => 16,
-            _ if priority >= Priority::HIGH => 15,
-            _ => 12,
-        };
-        let limit = memory::request_share(self.total) / 16 * sixteenths;
-        let free = limit.saturating_sub(self.request_bytes);
-        if bytes > free {
-            let [needed, free, total] = [bytes, free, self.total].map(ByteSize);
-            return Err(Failure::NoRoomInQueue { needed, free, total });
-        }
+        self.check_request(bytes, priority)?;
         self.request_bytes += bytes;
         Ok(())
     }

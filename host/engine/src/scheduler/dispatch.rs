@@ -44,9 +44,13 @@ struct Candidate<'a, P: Payloads> {
 }
 
 impl<P: Payloads> Candidate<'_, P> {
-    /// A retry goes alone: that needs the least memory, and risks no other job's attempt.
+    /// A retry goes alone: that needs the least memory, and risks no other job's attempt. So does
+    /// a trial, since a batch's phases are those of its first job.
     fn may_batch(&self) -> bool {
-        self.job.kind.batches && self.id.priority() <= Priority::NORMAL && !self.failures.any()
+        self.job.kind.batches
+            && self.id.priority() <= Priority::NORMAL
+            && !self.failures.any()
+            && !self.job.is_trial()
     }
 
     /// Whether less urgent calls must leave the device first, to give it their memory.
@@ -298,7 +302,7 @@ impl<P: Payloads> Scheduler<P> {
             device: device.ordinal,
             backend: device.backend.clone(),
         };
-        self.emit_for(id, event);
+        self.emit_progress(id, event);
 
         let job = &mut self.jobs[id];
         let witness = job.set_state(partition, PartitionState::Proving).into_witness();

@@ -69,15 +69,12 @@ pub(super) struct Job<P: Payloads> {
     pub(super) accepted: Duration,
     /// What it counts against the requests' share of the budget.
     pub(super) request_bytes: u64,
-    /// Whether its owner keeps the request's bytes after they are decoded.
-    pub(super) keeps_request: bool,
     /// The original, if this is a [backup](super::backup).
     pub(super) backup_of: Option<JobId>,
     pub(super) backups: Backups,
     /// How many attempts each partition has begun, with those of its backups.
     pub(super) attempts: BTreeMap<usize, usize>,
-    /// A preload is a job without partitions, which ends when its key has been read.
-    pub(super) is_preload: bool,
+    pub(super) purpose: Purpose,
     pub(super) stage: Stage,
     /// Known from [`Stage::Queued`] on.
     pub(super) needs: Option<Needs>,
@@ -96,6 +93,17 @@ pub(super) struct Job<P: Payloads> {
     pub(super) times: JobTimes,
     /// What it waits for, and since when.
     pub(super) wait: Option<(Wait, Duration)>,
+}
+
+/// What a job is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// Somebody wants its result.
+    Proof,
+    /// It has no partitions, and ends when its key has been read.
+    Preload,
+    /// A [trial](crate::Engine::try_key) has one partition, and ends when its proof has verified.
+    Trial,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -165,11 +173,10 @@ impl<P: Payloads> Job<P> {
             kind,
             accepted: now,
             request_bytes: 0,
-            keeps_request: false,
             backup_of: None,
             backups: Backups::default(),
             attempts: BTreeMap::new(),
-            is_preload: false,
+            purpose: Purpose::Proof,
             stage: Stage::Accepted,
             needs: None,
             lease: None,
@@ -181,6 +188,15 @@ impl<P: Payloads> Job<P> {
             times: JobTimes::default(),
             wait: None,
         }
+    }
+
+    /// Whether it is one of the jobs that the engine's user counts: no preload, trial or backup.
+    pub(super) fn is_requested(&self) -> bool {
+        self.purpose == Purpose::Proof && self.backup_of.is_none()
+    }
+
+    pub(super) fn is_trial(&self) -> bool {
+        self.purpose == Purpose::Trial
     }
 
     pub(super) fn needs(&self) -> &Needs {

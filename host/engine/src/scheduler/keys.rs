@@ -74,7 +74,7 @@ impl<P: Payloads> Scheduler<P> {
 
     /// The proving jobs that hold a lease on a key.
     pub(crate) fn key_users(&self, key: KeyId) -> usize {
-        let users = self.jobs.live().filter(|(_, job)| !job.is_preload && job.backup_of.is_none());
+        let users = self.jobs.live().filter(|(_, job)| job.is_requested());
         users.filter(|(_, job)| job.lease.is_some_and(|lease| lease.key == key)).count()
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use proofbay_plugin_api::Priority;
 
-use super::job::{Job, PartitionState, Stage, Wait};
+use super::job::{Job, PartitionState, Purpose, Stage, Wait};
 use super::{Action, JobId, JobTimes, Kind, Needs, Obstacle, Payloads, Scheduler};
 use crate::keys::KeySpec;
 use crate::{Event, Failure};
@@ -24,7 +24,7 @@ impl<P: Payloads> Scheduler<P> {
         priority: Priority,
         request_bytes: u64,
     ) -> Result<(JobId, usize), Failure> {
-        if self.jobs.count_while(|id| id.priority() >= priority) >= self.settings.max_queue {
+        if !self.has_room_in_queue(priority) {
             return Err(Failure::QueueFull(self.settings.max_queue));
         }
         let job = Job { request_bytes, ..Job::new(payload, name, kind, self.now) };
@@ -32,11 +32,29 @@ impl<P: Payloads> Scheduler<P> {
         Ok((id, self.jobs.count_while(|other| other < id)))
     }
 
+    pub(crate) fn has_room_in_queue(&self, priority: Priority) -> bool {
+        self.jobs.count_while(|id| id.priority() >= priority) < self.settings.max_queue
+    }
+
+    /// Adds a [trial](crate::Engine::try_key), whose request is there to be decoded.
+    pub(crate) fn accept_trial(
+        &mut self,
+        payload: P::Job,
+        name: Arc<str>,
+        kind: Kind,
+        priority: Priority,
+    ) -> JobId {
+        let mut job = Job::new(payload, name, kind, self.now);
+        job.purpose = Purpose::Trial;
+        job.stage = Stage::Submitted;
+        self.jobs.push(job, priority, false)
+    }
+
     /// Adds a job that only reads a key. It fails, and does not wait, if there is no room.
     pub(crate) fn accept_preload(&mut self, payload: P::Job, key: KeySpec) -> JobId {
         let priority = if key.evictable { Priority::NORMAL } else { Priority::CRITICAL };
         let mut job = Job::new(payload, key.name.as_str().into(), key.kind, self.now);
-        job.is_preload = true;
+        job.purpose = Purpose::Preload;
         job.stage = Stage::Queued;
         job.needs = Some(Needs { key, partitions: 0, witness_bytes: 0 });
         self.jobs.push(job, priority, false)
@@ -55,11 +73,6 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// The job's request counts in full until the job is released.
-    pub(crate) fn keep_request(&mut self, id: JobId) {
-        self.jobs[id].keeps_request = true;
-    }
-
     /// The job's request is decoded, and `job_decoded` follows once it has read its files.
     pub(crate) fn job_reads_files(&mut self, id: JobId) {
         self.jobs[id].stage = Stage::ReadingFiles;
@@ -74,11 +87,9 @@ impl<P: Payloads> Scheduler<P> {
     pub(crate) fn job_decoded(&mut self, id: JobId, outcome: Result<Needs, Failure>) {
         let job = &mut self.jobs[id];
         job.stage = Stage::Queued;
-        if !job.keeps_request {
-            let decoded_bytes = job.request_bytes / Self::DECODING_FACTOR;
-            self.budget.release_request(job.request_bytes - decoded_bytes);
-            job.request_bytes = decoded_bytes;
-        }
+        let decoded_bytes = job.request_bytes / Self::DECODING_FACTOR;
+        self.budget.release_request(job.request_bytes - decoded_bytes);
+        job.request_bytes = decoded_bytes;
         match outcome {
             Ok(needs) => job.needs = Some(needs),
             Err(failure) => return self.end(id, Err(failure)),
@@ -86,7 +97,8 @@ impl<P: Payloads> Scheduler<P> {
 
         // A job with a deadline cannot wait for a retired device's next trial.
         let kind = job.kind;
-        if id.priority() >= Priority::HIGH && self.check_devices(kind).is_err() {
+        let has_deadline = id.priority() >= Priority::HIGH && !job.is_trial();
+        if has_deadline && self.check_devices(kind).is_err() {
             self.put_retired_devices_on_trial();
         }
     }
@@ -250,7 +262,7 @@ impl<P: Payloads> Scheduler<P> {
         for id in self.jobs.select(is_proved) {
             let job = &mut self.jobs[id];
             match self.keys[job.key()].resident() {
-                Some(_) if job.is_preload => self.end(id, Ok(())),
+                Some(_) if job.purpose != Purpose::Proof => self.end(id, Ok(())),
                 Some(key) => {
                     job.stage = Stage::Packing;
                     self.actions.push(Action::Pack {

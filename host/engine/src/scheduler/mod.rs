@@ -140,4 +140,11 @@ impl<P: Payloads> Scheduler<P> {
     fn emit_for(&mut self, id: JobId, event: Event) {
         self.actions.push(Action::EmitFor(self.jobs[id].payload.clone(), event));
     }
+
+    /// Publishes how a partition fares, unless it is a trial's.
+    fn emit_progress(&mut self, id: JobId, event: Event) {
+        if !self.jobs[id].is_trial() {
+            self.emit_for(id, event);
+        }
+    }
 }

@@ -7,7 +7,7 @@ use std::ops::{Index, IndexMut};
 use proofbay_plugin_api::Priority;
 
 use super::Payloads;
-use super::job::{Job, Stage};
+use super::job::{Job, Purpose, Stage};
 
 /// The most jobs that `sort_by_type` keeps together, and so lets pass an older one.
 pub(super) const MAX_GROUP: usize = 8;
@@ -42,7 +42,7 @@ impl<P: Payloads> JobQueue<P> {
         let own_group =
             JobId { priority: Reverse(priority), group: number, place_in_group: 0, number };
         let is_alike = |(id, other): &(JobId, &Job<P>)| {
-            id.priority() == priority && other.kind == job.kind && !other.is_preload
+            id.priority() == priority && other.kind == job.kind && other.purpose == Purpose::Proof
         };
         let id = match sort_by_type.then(|| self.live().rfind(is_alike)).flatten() {
             Some((last, _)) if last.place_in_group + 1 < MAX_GROUP => {
@@ -88,7 +88,7 @@ impl<P: Payloads> JobQueue<P> {
     /// How many proving jobs lead the queue, for as long as their ids are `ahead`.
     pub(super) fn count_while(&self, ahead: impl Fn(JobId) -> bool) -> usize {
         let leading = self.live().take_while(|&(id, _)| ahead(id));
-        leading.filter(|(_, job)| !job.is_preload && job.backup_of.is_none()).count()
+        leading.filter(|(_, job)| job.is_requested()).count()
     }
 }
 

@@ -4,6 +4,7 @@ mod backups;
 mod canary;
 mod memory;
 mod rig;
+mod trials;
 
 use proofbay_plugin_api::{Error, ErrorClass, Priority};
 use proofbay_runtime::Fault;
@@ -47,6 +48,16 @@ fn a_full_queue_still_takes_a_more_urgent_job() {
     let ahead = |priority| rig.accept("", SEAL, priority).map(|(_, ahead)| ahead);
     let priorities = [Priority::NORMAL, Priority::NORMAL, Priority::LOW, Priority::CRITICAL];
     assert_eq!(priorities.map(ahead), [Some(0), None, None, Some(0)]);
+}
+
+#[test]
+fn a_request_is_told_to_wait_only_if_its_share_could_hold_it() {
+    let mut budget = Budget::new(128 << 20);
+    let refusal = budget.reserve_request(13 << 20, Priority::NORMAL).unwrap_err().to_string();
+    assert!(refusal.contains("needs 13.0 MiB of memory, which is 1.0 MiB more than the 12.0 MiB"));
+    budget.reserve_request(13 << 20, Priority::HIGH).unwrap();
+    let refusal = budget.reserve_request(12 << 20, Priority::NORMAL);
+    assert!(matches!(refusal, Err(Failure::NoRoomInQueue { .. })));
 }
 
 #[test]

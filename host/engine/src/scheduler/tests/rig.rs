@@ -108,6 +108,12 @@ impl Rig {
         id
     }
 
+    /// A trial, named like a job.
+    pub(super) fn try_key(&mut self, name: &'static str, priority: Priority) {
+        self.scheduler.accept_trial(name, name.into(), SEAL, priority);
+        self.run(Vec::new());
+    }
+
     pub(super) fn release_held(&mut self) {
         self.hold = |_| false;
         let held = std::mem::take(&mut self.held);
@@ -171,6 +177,7 @@ fn describe(action: &Action<Names>) -> Option<String> {
         Action::Pack { job, key, .. } => format!("pack {job} under {key}"),
         Action::EmitFor(_, Event::BackupStarted { reason, .. }) => format!("backup {reason}"),
         Action::EmitFor(job, Event::BackupWon { .. }) => format!("won {job}"),
+        Action::EmitFor(job, _) => format!("event {job}"),
         Action::Finish { job, outcome: Ok(()) } => format!("complete {job}"),
         Action::Finish { outcome: Err(failure), .. } => format!("fail {failure}"),
         _ => return None,

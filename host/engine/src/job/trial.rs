@@ -1,0 +1,41 @@
+//! Trial jobs, which show that the backend can prove under a key before any real job depends on it.
+
+use std::sync::Arc;
+
+use proofbay_plugin_api::Priority;
+
+use super::{DecodedRequest, Job, JobHandle};
+use crate::{BoxError, Engine, Failure, Kind};
+
+impl Engine {
+    /// Proves and verifies the first partition of a request on a device of the backend that serves,
+    /// and then puts the key on the other devices that have room. Dropping the future cancels it.
+    ///
+    /// A trial waits for memory and for a device like any job of its `priority`, and its fault fails
+    /// a running [`Canary`](crate::Canary). It differs from other jobs in these ways:
+    ///
+    /// - It counts against neither the queue's limit nor the requests' share of the budget.
+    /// - It has two attempts, and no backup.
+    /// - It changes nothing in a device's record, and is none of a canary's partitions.
+    /// - Only its key has events. Its phases, attempts and proof have none.
+    pub async fn try_key(
+        &self,
+        id: String,
+        kind: Kind,
+        priority: Priority,
+        decode: impl FnOnce() -> Result<Arc<dyn DecodedRequest>, BoxError> + Send + 'static,
+    ) -> Result<(), Failure> {
+        let job = Arc::new(Job { name: id.into(), is_trial: true, ..Job::default() });
+        *job.decoder.lock() = Some(Box::new(decode));
+        let id = self.update(|scheduler| {
+            scheduler.accept_trial(job.clone(), job.name.clone(), kind, priority)
+        });
+        let handle =
+            JobHandle { engine: self.clone(), id, job, position: 0, is_submitted: true.into() };
+        handle.outcome().await?;
+        let key = handle.job.key_source().name();
+        drop(handle);
+        self.put_on_devices(&key).await;
+        Ok(())
+    }
+}
