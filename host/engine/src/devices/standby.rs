@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::supervisor::Supervisor;
 use super::{Backend, next_device_id};
+use crate::scheduler::DeviceId;
 use crate::{BackendChoice, Engine, Event, STANDBY_DEVICE};
 
 /// The pause after a standby could not even be described.
@@ -24,23 +25,28 @@ impl Engine {
             if self.read(|scheduler| scheduler.is_stopped()) {
                 return;
             }
-            let choice = BackendChoice { watchdog: Some(WATCHDOG), ..BackendChoice::default() };
-            match Backend::new(choice, Some(&self.backend())).await {
-                Ok(backend) => self.supervise_standby(Arc::new(backend)).await,
-                Err(failure) => {
-                    let error = failure.to_string();
-                    self.emit(Event::DeviceStartFailed { device: STANDBY_DEVICE, error });
-                    tokio::time::sleep(RETRY_DELAY).await;
-                }
+            // The scheduler knows of the standby before it starts, so that a job can wait for it.
+            let device = next_device_id();
+            if self.update(|scheduler| scheduler.add_standby(device)) {
+                self.supervise_standby(device).await;
             }
         }
     }
 
-    async fn supervise_standby(&self, backend: Arc<Backend>) {
-        let device = next_device_id();
-        if self.update(|scheduler| scheduler.add_standby(device, backend.label())) {
-            let engine = self.clone();
-            Supervisor { engine, backend, device, ordinal: STANDBY_DEVICE }.run(None).await;
+    async fn supervise_standby(&self, device: DeviceId) {
+        let choice = BackendChoice { watchdog: Some(WATCHDOG), ..BackendChoice::default() };
+        match Backend::new(choice, Some(&self.backend())).await.map(Arc::new) {
+            Ok(backend) => {
+                self.update(|scheduler| scheduler.standby_described(Ok(backend.label())));
+                let engine = self.clone();
+                Supervisor { engine, backend, device, ordinal: STANDBY_DEVICE }.run(None).await;
+            }
+            Err(failure) => {
+                let error = failure.to_string();
+                self.update(|scheduler| scheduler.standby_described(Err(error.clone())));
+                self.emit(Event::DeviceStartFailed { device: STANDBY_DEVICE, error });
+                tokio::time::sleep(RETRY_DELAY).await;
+            }
         }
     }
 }

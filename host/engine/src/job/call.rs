@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
+use proofbay_plugin_api::Priority;
 use proofbay_runtime::clock;
 use proofbay_runtime::executor::{CallPhase, ProveCall};
 use tokio_util::sync::CancellationToken;
@@ -36,7 +37,12 @@ impl Engine {
             engine.emit_phase(&job, event);
         };
         let emit_part = emit.clone();
+        let engine = self.clone();
         let on_phase = Box::new(move |CallPhase { name, end, duration }| {
+            // Only an urgent job's signs of life are worth the scheduler's time.
+            if priority >= Priority::HIGH {
+                engine.update(|scheduler| scheduler.call_advanced(call));
+            }
             emit_part(name.map_or(Phase::KeyUpload, Phase::Backend), end, duration);
         });
 

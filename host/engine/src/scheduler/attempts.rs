@@ -247,6 +247,10 @@ impl<P: Payloads> Scheduler<P> {
         if !may_pass && self.fail_canary(device, &error) {
             return;
         }
+        let has_backups = self.may_back_up(id);
+        if has_backups {
+            self.backups_mut(id).faults.push(device);
+        }
         let job = &mut self.jobs[id];
         let key = job.key();
         let key_has_verified = self.keys[key].has_verified;
@@ -261,7 +265,13 @@ impl<P: Payloads> Scheduler<P> {
         }
         failures.count += 1;
         let max_attempts = if is_trial { MAX_TRIAL_ATTEMPTS } else { MAX_ATTEMPTS };
-        let is_last = failures.count == max_attempts;
+        let attempts = failures.count;
+        let is_last = if has_backups {
+            self.use_attempt(id, device, |attempts| failure(attempts, error.clone()));
+            self.has_used_up(id, device)
+        } else {
+            attempts >= max_attempts
+        };
 
         // A device may decline work. And under a key that has never given a good proof the fault
         // may be the key's, so the whole job counts as one failure.
@@ -275,8 +285,9 @@ impl<P: Payloads> Scheduler<P> {
         {
             self.strike(device, error.clone());
         }
-        if is_last {
-            let failure = failure(max_attempts, error);
+        // A job with backups goes on while it has attempts on any other executor.
+        if is_last && !has_backups {
+            let failure = failure(attempts, error);
             if !key_has_verified {
                 self.blame_key(key, &failure);
             }

@@ -1,17 +1,21 @@
 //! Backups: an urgent job that is late, or has no sound device, is also started somewhere else.
 //!
 //! This is request hedging. A backup is a second entry in the queue, with the original's payload and
-//! a witness of its own. The first goes to a device that the job has not tried or, if none can take
-//! it now, to the *standby*, which is the built-in CPU backend. A later one tries the standby first.
-//! The first verified proof ends all copies.
+//! a witness of its own. Each copy goes to the free executor that has failed the job least often.
+//! Among equals, the first backup prefers a device, and a later one the *standby*, which is the
+//! built-in CPU backend. The first verified proof ends all copies.
+//!
+//! Backups go on for as long as some executor has no copy. What follows then is the
+//! [last resort](super::last_resort).
 
 use std::time::Duration;
 
 use proofbay_plugin_api::Priority;
 
-use super::job::{Job, Purpose, Stage};
+use super::job::{Job, PartitionState, Purpose, Stage};
+use super::last_resort::LastResort;
 use super::{DeviceId, DeviceState, JobId, Payloads, Scheduler};
-use crate::{Event, Failure};
+use crate::{Event, Failure, STANDBY_DEVICE};
 
 /// A job is late after so many times its key's usual call, within the next two bounds. The upper
 /// one gives way to twice the usual call, since a backup only slows a CPU that is already at work.
@@ -27,36 +31,46 @@ pub(super) struct Backups {
     count: usize,
     /// When the next is due.
     due: Option<Duration>,
-    /// The devices that have had a call of any copy.
-    pub(super) tried: Vec<DeviceId>,
+    /// The device of each fault that any copy has met, even of one that costs no attempt.
+    pub(super) faults: Vec<DeviceId>,
+    pub(super) last_resort: LastResort,
 }
 
 impl<P: Payloads> Scheduler<P> {
     pub(super) fn start_backups(&mut self) {
-        let running = self.jobs.in_stage(Stage::Running);
-        let urgent = running.take_while(|(id, _)| id.priority() >= Priority::HIGH);
-        let eligible = urgent.filter(|&(id, job)| {
-            self.may_back_up(id, job) && self.keys[job.key()].resident().is_some()
-        });
-        for id in eligible.map(|(id, _)| id).collect::<Vec<_>>() {
+        for id in self.jobs_with_backups() {
             let next_due = self.now + self.backup_delay(id);
-            let original = self.original(id);
-            let due = *self.jobs[original].backups.due.get_or_insert(next_due);
-            if let Some(reason) = self.reason_for_backup(id, due) {
-                self.jobs[original].backups.due = Some(next_due);
+            self.backups_mut(id).due.get_or_insert(next_due);
+            if let Some(reason) = self.reason_for_backup(id)
+                && self.has_room(id, self.jobs[id].needs().witness_bytes)
+            {
+                self.backups_mut(id).due = Some(next_due);
                 self.start_backup(id, reason);
             }
         }
     }
 
     pub(super) fn backup_timeouts(&self) -> impl Iterator<Item = Duration> {
-        let running = self.jobs.in_stage(Stage::Running);
-        running.filter_map(|(id, _)| self.jobs[self.original(id)].backups.due)
+        self.jobs_with_backups().into_iter().filter_map(|id| self.backups(id).due)
     }
 
-    /// Whether a job that no device can prove will still get a backup.
-    pub(super) fn awaits_first_backup(&self, id: JobId, job: &Job<P>) -> bool {
-        self.may_back_up(id, job) && job.backup_of.is_none() && job.backups.count == 0
+    /// The running jobs that may get a backup now, and those that are one.
+    pub(super) fn jobs_with_backups(&self) -> Vec<JobId> {
+        let running = self.jobs.in_stage(Stage::Running);
+        let urgent = running.take_while(|(id, _)| id.priority() >= Priority::HIGH);
+        let eligible = urgent
+            .filter(|&(id, job)| self.may_back_up(id) && self.keys[job.key()].resident().is_some());
+        eligible.map(|(id, _)| id).collect()
+    }
+
+    /// The record that a live copy shares with the others.
+    pub(super) fn backups(&self, id: JobId) -> &Backups {
+        &self.jobs[self.original(id)].backups
+    }
+
+    pub(super) fn backups_mut(&mut self, id: JobId) -> &mut Backups {
+        let original = self.original(id);
+        &mut self.jobs[original].backups
     }
 
     /// The job that the engine's user knows. It stays for as long as any of its copies is live.
@@ -82,26 +96,47 @@ impl<P: Payloads> Scheduler<P> {
         self.end(id, Err(failure));
     }
 
-    /// Whether an earlier backup has not helped. The fault is then likely the driver's, and so every
-    /// device's.
-    pub(super) fn prefers_standby(&self, id: JobId) -> bool {
-        self.jobs[self.original(id)].backups.count > 1
+    /// How many faults a job with backups has met on a device. For any other job it is 0.
+    pub(super) fn faults_on(&self, id: JobId, device: DeviceId) -> usize {
+        self.backups(id).faults.iter().filter(|&&other| other == device).count()
     }
 
-    /// The standby, if it works or may again soon.
-    pub(super) fn usable_standby(&self) -> Option<&DeviceState<P::Executor>> {
-        self.standby.as_ref().filter(|standby| !standby.is_retired())
+    /// The standby, if this copy should go there and not to `device`, which is the best free one.
+    pub(super) fn standby_for(
+        &self,
+        id: JobId,
+        device: Option<DeviceId>,
+    ) -> Option<&DeviceState<P::Executor>> {
+        let standby = self.standby.as_ref().filter(|standby| {
+            self.may_back_up(id)
+                && standby.executor.is_some()
+                && !self.is_busy(standby.id)
+                && !self.has_used_up(id, standby.id)
+        })?;
+        // Backups are started before calls. So one that is still wanted has found no memory for its
+        // witness, and the original goes in its place.
+        let may_go = self.jobs[id].backup_of.is_some() || self.reason_for_backup(id).is_some();
+        // If an earlier backup has not helped, the fault is likely the driver's, and every device's.
+        let wins_ties = self.backups(id).count > 1;
+        let is_better = device.is_none_or(|device| {
+            let on_standby = self.faults_on(id, standby.id);
+            let on_device = self.faults_on(id, device);
+            on_standby < on_device || on_standby == on_device && wins_ties
+        });
+        (may_go && is_better).then_some(standby)
     }
 
-    /// Only a non-evictable key is small enough for the CPU to meet a deadline.
-    fn may_back_up(&self, id: JobId, job: &Job<P>) -> bool {
+    /// Only a non-evictable key is small enough for the CPU to meet a deadline. There is a standby,
+    /// in whatever condition, for as long as backups are on.
+    pub(super) fn may_back_up(&self, id: JobId) -> bool {
+        let job = &self.jobs[id];
         id.priority() >= Priority::HIGH
-            && self.usable_standby().is_some()
+            && self.standby.is_some()
             && job.purpose == Purpose::Proof
             && !job.needs().key.evictable
     }
 
-    fn backup_delay(&self, id: JobId) -> Duration {
+    pub(super) fn backup_delay(&self, id: JobId) -> Duration {
         let needs = self.jobs[id].needs();
         let usual = self.call_times.usual(&needs.key.name);
         usual.map(|usual| usual * needs.partitions as u32).map_or(FIRST_DELAY, |usual| {
@@ -109,25 +144,30 @@ impl<P: Payloads> Scheduler<P> {
         })
     }
 
-    fn reason_for_backup(&self, id: JobId, due: Duration) -> Option<&'static str> {
-        let original = self.original(id);
-        let backups = &self.jobs[original].backups;
-        let one_is_waiting = self
-            .live_copies(original)
-            .into_iter()
-            .any(|copy| copy != original && self.jobs[copy].needs_more_calls());
-        if one_is_waiting
-            || backups.tried.contains(&self.usable_standby()?.id)
-            || !self.has_room(id, self.jobs[id].needs().witness_bytes)
-        {
-            None
-        } else if self.now >= due {
-            Some("it is late")
+    fn reason_for_backup(&self, id: JobId) -> Option<&'static str> {
+        let backups = self.backups(id);
+        let reason = if backups.due.is_some_and(|due| self.now >= due) {
+            "it is late"
         } else if backups.count == 0 && self.lacks_sound_device(&self.jobs[id]) {
-            Some("no sound device is ready for it")
+            "no sound device is ready for it"
         } else {
-            None
-        }
+            return None;
+        };
+        self.would_backup_help(id).then_some(reason)
+    }
+
+    /// Whether some executor has no copy of the job, and no copy is on its way there.
+    fn would_backup_help(&self, id: JobId) -> bool {
+        let original = self.original(id);
+        let copies = self.live_copies(original);
+        let waiting = copies.iter().filter(|&&copy| self.jobs[copy].needs_more_calls());
+        let lacks_copy = |device: &DeviceState<_>| {
+            let is_coming = |&copy: &JobId| copy != original || device.ordinal != STANDBY_DEVICE;
+            !self.calls_on(device.id).any(|call| call.is_of_any(&copies))
+                && !waiting.clone().any(is_coming)
+        };
+        !copies.iter().any(|&copy| may_have_proof(&self.jobs[copy]))
+            && self.remaining_executors(id).any(lacks_copy)
     }
 
     /// Whether a job has failed twice, or every device is down, is stalled or has failed it.
@@ -149,7 +189,7 @@ impl<P: Payloads> Scheduler<P> {
         let original = self.original(id);
         let copies = self.live_copies(original);
         for call in self.calls.values_mut() {
-            call.is_overdue |= call.partitions.iter().any(|(job, _)| copies.contains(job));
+            call.is_overdue |= call.is_of_any(&copies);
         }
         self.jobs[original].backups.count += 1;
 
@@ -167,4 +207,10 @@ impl<P: Payloads> Scheduler<P> {
         self.grant_witness(backup);
         self.emit_for(id, Event::BackupStarted { job: name, reason });
     }
+}
+
+/// Whether a copy has all its proofs, or has one that is being verified.
+fn may_have_proof<P: Payloads>(job: &Job<P>) -> bool {
+    job.stage >= Stage::Running && job.partitions.is_empty()
+        || job.find_partition(|state| matches!(state, PartitionState::Verifying(_))).is_some()
 }

@@ -141,11 +141,23 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     /// Adds the standby, which has no executor yet. Returns false if it is not wanted.
-    pub(crate) fn add_standby(&mut self, id: DeviceId, backend: Arc<str>) -> bool {
+    pub(crate) fn add_standby(&mut self, id: DeviceId) -> bool {
         let device = DeviceState::new(id, STANDBY_DEVICE, Vec::new(), Err(String::new()));
-        let device = DeviceState { backend, strikes: 0, last_error: None, ..device };
+        let device = DeviceState { strikes: 0, last_error: None, ..device };
         self.standby = (self.settings.backups && !self.stopped).then_some(device);
         self.standby.is_some()
+    }
+
+    /// `outcome` is how events name the standby's backend. Without one, the standby is retired.
+    pub(crate) fn standby_described(&mut self, outcome: Result<Arc<str>, String>) {
+        let Some(standby) = &mut self.standby else { return };
+        match outcome {
+            Ok(backend) => standby.backend = backend,
+            Err(error) => {
+                standby.strikes = MAX_STRIKES;
+                standby.last_error = Some(error);
+            }
+        }
     }
 
     /// Changes the backend, and returns the executors of the one before. The caller shuts those
@@ -276,19 +288,12 @@ impl<P: Payloads> Scheduler<P> {
 
     /// A job whose proofs are all made needs no device, and goes on.
     pub(super) fn fail_jobs_without_a_device(&mut self) {
-        let stranded = self.jobs.live().filter_map(|(id, job)| {
-            let failure = match job.backup_of {
-                _ if job.stage != Stage::Queued && !job.needs_more_calls() => None,
-                Some(_) if self.stopped => Some(Failure::Stopped),
-                Some(_) if self.usable_standby().is_some() => None,
-                Some(_) => Some(Failure::AllRetired("the standby is retired or off".into())),
-                None if self.awaits_first_backup(id, job) => None,
-                None => self.check_devices(job.kind).err(),
-            };
-            Some((id, failure?))
-        });
-        for (id, failure) in stranded.collect::<Vec<_>>() {
-            self.give_up(id, failure);
+        for id in self.jobs.select(|job| job.stage == Stage::Queued || job.needs_more_calls()) {
+            if self.may_back_up(id) {
+                self.give_up_if_hopeless(id);
+            } else if let Err(failure) = self.check_devices(self.jobs[id].kind) {
+                self.give_up(id, failure);
+            }
         }
     }
 }

@@ -26,12 +26,18 @@ pub(super) struct Call {
     pub(super) is_preempted: bool,
     /// Whether its job has got a backup while it ran.
     pub(super) is_overdue: bool,
+    /// When it began or, if it is of high priority, when it last ended a phase.
+    pub(super) silent_since: Duration,
     is_cancelled: bool,
 }
 
 impl Call {
-    fn priority(&self) -> Priority {
+    pub(super) fn priority(&self) -> Priority {
         self.partitions[0].0.priority()
+    }
+
+    pub(super) fn is_of_any(&self, jobs: &[JobId]) -> bool {
+        self.partitions.iter().any(|(job, _)| jobs.contains(job))
     }
 }
 
@@ -162,9 +168,8 @@ impl<P: Payloads> Scheduler<P> {
     /// The first call that can start: its device, and its partitions.
     fn next_call(&self) -> Option<(DeviceId, Vec<(JobId, usize)>)> {
         self.candidates().find_map(|first| {
-            let standby = self.idle_standby(&first);
-            let preferred = standby.filter(|_| self.prefers_standby(first.id));
-            let device = preferred.or_else(|| self.best_device(&first)).or(standby)?;
+            let device = self.best_device(&first);
+            let device = self.standby_for(first.id, device.map(|device| device.id)).or(device)?;
             let partitions = match first.may_batch() {
                 true => self.batch(&first, device)?,
                 false => vec![(first.id, first.partition)],
@@ -202,7 +207,8 @@ impl<P: Payloads> Scheduler<P> {
         job.accepted.saturating_add(self.settings.max_batch_wait)
     }
 
-    /// An idle device is best, then one reserved for the kind, then one that has the key.
+    /// A job with backups takes the device that has failed it least. Otherwise an idle device is
+    /// best, then one reserved for the kind, then one that has the key.
     fn best_device(&self, candidate: &Candidate<'_, P>) -> Option<&DeviceState<P::Executor>> {
         let priority = candidate.id.priority();
         if self.has_canary_failed() || self.handing_over && priority < Priority::CRITICAL {
@@ -219,6 +225,7 @@ impl<P: Payloads> Scheduler<P> {
         let key = &self.keys[candidate.job.key()];
         free.min_by_key(|device| {
             (
+                self.faults_on(candidate.id, device.id),
                 self.calls_on(device.id).count(),
                 device.reserved_for.is_empty(),
                 !key.is_on(device.id),
@@ -226,18 +233,12 @@ impl<P: Payloads> Scheduler<P> {
         })
     }
 
-    fn idle_standby(&self, candidate: &Candidate<'_, P>) -> Option<&DeviceState<P::Executor>> {
-        let standby = self.standby.as_ref().filter(|_| candidate.job.backup_of.is_some());
-        standby.filter(|standby| standby.executor.is_some() && !self.is_busy(standby.id))
-    }
-
-    /// A partition goes back to a device that has failed it only if no other can work. A backup
-    /// never goes to one that its job has tried.
+    /// A partition goes back to a device that has failed it only if no other can work. A job with
+    /// backups cannot wait for another, and goes wherever it has attempts left.
     fn may_use(&self, candidate: &Candidate<'_, P>, device: &DeviceState<P::Executor>) -> bool {
         let kind = candidate.job.kind;
-        if let Some(original) = candidate.job.backup_of {
-            return device.can_prove(kind)
-                && !self.jobs[original].backups.tried.contains(&device.id);
+        if self.may_back_up(candidate.id) {
+            return device.can_prove(kind) && !self.has_used_up(candidate.id, device.id);
         }
         let is_untried = |device: &DeviceState<_>| !candidate.failures.happened_on(device.id);
         let mut ready =
@@ -271,6 +272,7 @@ impl<P: Payloads> Scheduler<P> {
                 partitions,
                 is_preempted: false,
                 is_overdue: false,
+                silent_since: now,
                 is_cancelled: false,
             },
         );
@@ -289,7 +291,6 @@ impl<P: Payloads> Scheduler<P> {
         let original = self.original(id);
         let original = &mut self.jobs[original];
         original.has_reached_a_device = true;
-        original.backups.tried.push(device);
         let attempt = original.attempts.entry(partition).or_default();
         *attempt += 1;
         let attempt = *attempt;

@@ -6,7 +6,8 @@
 //!
 //! A job is decoded, is [admitted](admission) when there is memory for its key and a witness, has
 //! each partition [dispatched](dispatch) to a device and [retried](attempts) until its proof
-//! verifies, and is packed. An urgent one that is late gets a [backup].
+//! verifies, and is packed. An urgent one that is late gets a [backup] and, if that does not help,
+//! the [last resort](last_resort).
 
 mod action;
 mod admission;
@@ -20,6 +21,7 @@ mod device;
 mod dispatch;
 mod job;
 mod keys;
+mod last_resort;
 mod lifecycle;
 mod queue;
 #[cfg(test)]
@@ -116,10 +118,12 @@ impl<P: Payloads> Scheduler<P> {
             self.clean_up_ended_jobs();
             self.requeue_jobs_with_stale_keys();
             self.fail_jobs_without_a_device();
+            // Before the calls, or a retry would take the job's need for a backup away.
+            self.start_backups();
             self.dispatch_calls();
+            self.replace_silent_executors();
             self.evict_keys_over_budget();
             self.admit_jobs();
-            self.start_backups();
             self.start_host_work();
             self.free_unused_keys();
             if self.actions.len() == decided {
@@ -134,7 +138,8 @@ impl<P: Payloads> Scheduler<P> {
     /// When [`Self::decide`] should be called again even if nothing happens.
     pub(crate) fn next_timeout(&self) -> Option<Duration> {
         let timeouts = self.dispatch_timeouts().chain(self.eviction_timeouts());
-        timeouts.chain(self.backup_timeouts()).filter(|&at| at > self.now).min()
+        let timeouts = timeouts.chain(self.backup_timeouts()).chain(self.last_resort_timeouts());
+        timeouts.filter(|&at| at > self.now).min()
     }
 
     fn emit_for(&mut self, id: JobId, event: Event) {

@@ -34,19 +34,43 @@ fn with_the_only_worker_frozen_lying_or_gone_the_cpu_proves_it() {
     kill(frozen, Signal::KILL);
     daemon.assert_proves();
 
-    // Its lies retire the device, which then cannot start for its trial.
+    // Two jobs' lies retire the device. It then cannot start for the trial that a WinningPoSt gives it.
     daemon.inject("lie", "");
-    daemon.assert_job_fails(daemon.normal_request(1), &["does not verify"]);
-    assert_eq!(provers(&daemon, &daemon.assert_wins()), ["standby"]);
-    daemon.inject("no_kernel", "");
+    for _ in 0..2 {
+        daemon.assert_job_fails(daemon.normal_request(1), &["does not verify"]);
+    }
     assert_eq!(daemon.state()["devices"][0]["condition"], "retired");
+    daemon.inject("no_kernel", "");
     assert_eq!(provers(&daemon, &daemon.assert_wins()), ["standby"]);
     let counts =
         ["started", "won"].map(|what| daemon.metric(&format!("proofbay_backups_{what}_total")));
-    assert_eq!(counts, [3.0; 2]);
+    assert_eq!(counts, [2.0; 2]);
 
     daemon.reload("scheduler.winning_backup = false\nbackend.watchdog = '1h'");
     assert!(daemon.state()["standby"] == "" && !daemon.is_serving("winning-post"));
+}
+
+#[test]
+fn a_backend_that_fails_at_once_does_not_cost_the_first_one() {
+    for fault in ["lie", "panic", "unsupported"] {
+        let daemon = start(BACKUPS, "1");
+        daemon.inject(fault, "");
+        assert_eq!(provers(&daemon, &daemon.assert_wins()), ["standby"], "{fault}");
+    }
+}
+
+#[test]
+fn with_a_hung_call_and_a_frozen_standby_a_new_worker_proves_it() {
+    // Neither the watchdog nor a probe comes to help.
+    let daemon =
+        start(&format!("{BACKUPS}\nbackend.watchdog = '1h'\nbackend.probe_interval = 'off'"), "1");
+    let ready = daemon.wait_for_log("the standby is ready");
+    let standby = ready.split_once("worker=").unwrap().1.trim().parse().unwrap();
+    kill(standby, Signal::STOP);
+    daemon.inject("hang", "1");
+    daemon.assert_wins();
+    assert!(daemon.log().contains("showed no sign of life"));
+    daemon.wait_until("the frozen standby's end", || !is_alive(standby));
 }
 
 #[test]

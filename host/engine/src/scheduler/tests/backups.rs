@@ -22,7 +22,7 @@ fn a_late_job_goes_to_another_device_and_then_to_the_standby() {
     let mut rig = rig(2, 200 * MS);
     rig.submit("winning late", Priority::CRITICAL);
     assert_eq!(rig.scheduler.next_timeout(), Some(800 * MS));
-    for (time, calls) in [(799, 2), (1, 3), (799, 3), (1, 4), (9000, 4)] {
+    for (time, calls) in [(799, 2), (1, 3), (799, 3), (1, 4), (3000, 4)] {
         rig.advance(time * MS);
         assert_eq!(rig.logged("prove").len(), calls);
     }
@@ -61,81 +61,221 @@ fn only_an_urgent_job_under_a_small_key_gets_a_backup_and_only_if_that_is_on() {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[test]
+fn quick_failures_do_not_outrun_the_backup() {
+    for class in [ErrorClass::INTERNAL, ErrorClass::UNSUPPORTED] {
+        let mut rig = Rig::new(1, |settings| settings.backups = true);
+        rig.hold = |action| matches!(action, Action::Prove(call) if call.ordinal == 0);
+        rig.submit("winning first", Priority::CRITICAL);
+        while let Some(call) = rig.next_call() {
+            rig.fail(call, class);
+        }
+        assert_eq!(rig.logged("won"), ["winning first"]);
+    }
+}
+
+#[test]
+fn without_memory_for_a_backup_the_job_itself_goes_to_the_standby() {
+    let mut rig = rig(1, MS);
+    // Keys and witnesses get seven eighths, which here is the key and one witness.
+    rig.scheduler.budget.total = (KEY_BYTES + 1) * 8 / 7;
+    rig.submit("winning tight", Priority::CRITICAL);
+    let call = rig.next_call().unwrap();
+    rig.fail(call, ErrorClass::INTERNAL);
+    rig.release_held();
+    assert_eq!(rig.logged("prove")[1..], ["1 on 0", "1 on standby"]);
+    assert!(rig.logged("backup").is_empty() && rig.logged("complete").len() == 2);
+}
+
+#[test]
+fn executors_are_replaced_only_when_no_call_of_the_job_shows_a_sign_of_life() {
+    let mut rig = rig(1, MS);
+    let has_executors =
+        |rig: &Rig| [0, STANDBY].map(|id| rig.scheduler.device(id).unwrap().executor.is_some());
+    rig.submit("winning slow", Priority::CRITICAL);
+    rig.advance(500 * MS);
+    let [_, on_standby] = [(); 2].map(|()| rig.next_call().unwrap());
+    for _ in 0..5 {
+        rig.advance(4999 * MS);
+        rig.scheduler.call_advanced(on_standby.call);
+    }
+    assert_eq!(has_executors(&rig), [true; 2]);
+    assert_eq!(rig.scheduler.next_timeout(), Some(rig.scheduler.now + 5000 * MS));
+    rig.advance(5000 * MS);
+    assert_eq!(has_executors(&rig), [false; 2]);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Behaviour {
     Sound,
+    /// Sound after so many failures.
+    Flaky(u32),
+    /// Its executor hangs, and the next one is sound.
+    FrozenOnce,
+    /// It is retired, and would be sound.
+    Repaired,
     Frozen,
-    Failing,
+    Failing(ErrorClass),
     Lying,
+    /// No executor starts on it.
     Dead,
 }
 
-/// Each device does as it likes, amid a swap and a reload. A job completes unless the standby lies
-/// too, and always ends once.
+impl Behaviour {
+    fn random(rng: &mut impl Rng) -> Self {
+        match rng.gen_range(0..16) {
+            0 => Self::Sound,
+            1 => Self::Flaky(rng.gen_range(1..4)),
+            2 => Self::FrozenOnce,
+            3 => Self::Repaired,
+            4..7 => Self::Frozen,
+            7..9 => Self::Failing(ErrorClass::INTERNAL),
+            9..11 => Self::Failing(ErrorClass::UNSUPPORTED),
+            11 => Self::Failing(ErrorClass::OUT_OF_MEMORY),
+            12..14 => Self::Lying,
+            _ => Self::Dead,
+        }
+    }
+
+    fn could_prove(self) -> bool {
+        matches!(self, Self::Sound | Self::Flaky(_) | Self::FrozenOnce | Self::Repaired)
+    }
+}
+
+/// A device or the standby, with its supervisor.
+struct Actor {
+    id: DeviceId,
+    ordinal: u32,
+    behaviour: Behaviour,
+    hung_calls: Vec<Dispatch<Names>>,
+}
+
+impl Actor {
+    fn take_call(&mut self, rig: &mut Rig, call: Dispatch<Names>) {
+        match self.behaviour {
+            Behaviour::Frozen | Behaviour::FrozenOnce => self.hung_calls.push(call),
+            Behaviour::Failing(class) => rig.fail(call, class),
+            Behaviour::Flaky(failures @ 1..) => {
+                self.behaviour = Behaviour::Flaky(failures - 1);
+                rig.fail(call, ErrorClass::INTERNAL);
+            }
+            Behaviour::Dead => panic!("a call has gone to a device without an executor"),
+            behaviour => {
+                rig.run(vec![Action::Prove(call)]);
+                let verify =
+                    rig.held.extract_if(.., |it| matches!(it, Action::Verify { .. })).next();
+                if let Some(Action::Verify { id, task, .. }) = verify {
+                    let verdict = match behaviour {
+                        Behaviour::Lying => Verdict::Rejected(Rejection::WrongProof),
+                        _ => Verdict::Valid,
+                    };
+                    rig.scheduler.proof_checked(id, task, verdict);
+                }
+            }
+        }
+    }
+
+    /// Ends the calls of an executor that has been shut down.
+    fn end_calls(&mut self, rig: &mut Rig) {
+        for call in self.hung_calls.drain(..) {
+            rig.scheduler.call_ended(call.call, call.tasks, Err(Fault::ShutDown), None);
+        }
+        if self.behaviour == Behaviour::FrozenOnce {
+            self.behaviour = Behaviour::Sound;
+        }
+    }
+
+    fn supervise(&mut self, rig: &mut Rig) {
+        let device = rig.scheduler.device(self.id).unwrap();
+        if device.executor.is_some() || device.is_retired() {
+            return;
+        }
+        self.end_calls(rig);
+        match self.behaviour {
+            Behaviour::Dead => rig.scheduler.strike(self.id, "dead".into()),
+            _ => assert!(rig.scheduler.executor_started(self.id, ())),
+        }
+    }
+}
+
+/// Each device and the standby do as they like, amid a swap and a reload.
 #[test]
-fn whatever_the_devices_do_a_job_ends_once_and_leaves_nothing() {
-    use Behaviour::*;
-    for seed in 0..2000 {
+fn a_job_is_proved_within_the_chains_time_whenever_any_executor_could_prove_it() {
+    let mut provable_seeds = 0;
+    for seed in 0..3000 {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
-        let devices: Vec<_> = (0..rng.gen_range(1..6))
-            .map(|_| [Sound, Frozen, Failing, Lying, Dead][rng.gen_range(0..5)])
-            .collect();
-        let standby = if rng.gen_ratio(1, 8) { Lying } else { Sound };
-        let mut rig = rig(devices.len() as u32, 40 * MS);
+        let devices = rng.gen_range(1..6);
+        let is_key_verified = rng.r#gen();
+        let mut rig = match is_key_verified {
+            true => rig(devices, 40 * MS),
+            false => Rig::new(devices, |settings| settings.backups = true),
+        };
         rig.hold = |action| matches!(action, Action::Prove(_) | Action::Verify { .. });
-        for (id, _) in (0..).zip(&devices).filter(|(_, behaviour)| **behaviour == Dead) {
-            (0..rng.gen_range(2..8)).for_each(|_| rig.scheduler.strike(id, "dead".into()));
+        let places = (0..devices).map(|ordinal| (ordinal.into(), ordinal));
+        let mut actors =
+            Vec::from_iter(places.chain([(STANDBY, STANDBY_DEVICE)]).map(|(id, ordinal)| Actor {
+                id,
+                ordinal,
+                behaviour: Behaviour::random(&mut rng),
+                hung_calls: Vec::new(),
+            }));
+        let behaviours = Vec::from_iter(actors.iter().map(|actor| actor.behaviour));
+        let context = format!("seed {seed}, {behaviours:?}");
+        for actor in &actors {
+            let strikes = match actor.behaviour {
+                Behaviour::Dead => rng.gen_range(2..8),
+                Behaviour::Repaired => 6,
+                _ => 0,
+            };
+            (0..strikes).for_each(|_| rig.scheduler.strike(actor.id, "dead".into()));
         }
         let jobs = [(); 2].map(|()| rig.submit("winning job", Priority::CRITICAL));
         let is_cancelled = rng.gen_ratio(1, 8);
-        let [swap_step, reload_step] = [(); 2].map(|()| rng.gen_range(0..40));
+        let [swap_step, reload_step] = [(); 2].map(|()| rng.gen_range(0..80));
 
-        let mut frozen = Vec::new();
-        for step in 0..100 {
+        for step in 0..300 {
             if is_cancelled && step == 3 {
                 jobs.iter().for_each(|&job| rig.scheduler.cancel(job));
             }
-            if step == swap_step && !devices.contains(&Dead) {
-                rig.swap(10, devices.len() as u32, 0);
+            while let Some(call) = rig.next_call() {
+                let actor = actors.iter_mut().find(|actor| actor.ordinal == call.ordinal);
+                actor.unwrap().take_call(&mut rig, call);
+            }
+            if step == swap_step && !behaviours.contains(&Behaviour::Dead) {
+                for actor in actors.iter_mut().take(devices as usize) {
+                    actor.id += 10;
+                    actor.end_calls(&mut rig);
+                }
+                rig.swap(10, devices, 0);
             }
             if step == reload_step {
                 rig.scheduler.forget_keys();
             }
+            actors.iter_mut().for_each(|actor| actor.supervise(&mut rig));
             rig.advance(100 * MS);
-            let Some(call) = rig.next_call() else { continue };
-            let behaviour = if call.ordinal == STANDBY_DEVICE {
-                standby
-            } else {
-                devices[call.ordinal as usize]
-            };
-            match behaviour {
-                Frozen => frozen.push(Action::Prove(call)),
-                Failing => rig.fail(call, ErrorClass::INTERNAL),
-                Dead => panic!("seed {seed}: a call has gone to a device without an executor"),
-                Sound | Lying => {
-                    rig.run(vec![Action::Prove(call)]);
-                    let verify =
-                        rig.held.extract_if(.., |it| matches!(it, Action::Verify { .. })).next();
-                    if let Some(Action::Verify { id, task, .. }) = verify {
-                        let wrong = Verdict::Rejected(Rejection::WrongProof);
-                        rig.scheduler.proof_checked(
-                            id,
-                            task,
-                            if behaviour == Lying { wrong } else { Verdict::Valid },
-                        );
-                    }
-                }
-            }
         }
-        if standby == Sound && !is_cancelled {
-            assert_eq!(rig.logged("complete").len(), 3, "seed {seed}");
+        let earlier = usize::from(is_key_verified);
+        let could_be_proved = behaviours.iter().any(|behaviour| behaviour.could_prove());
+        let would_wait = |behaviour: &Behaviour| {
+            matches!(*behaviour, Behaviour::Frozen | Behaviour::Failing(ErrorClass::OUT_OF_MEMORY))
+        };
+        if !is_cancelled {
+            let proved = rig.logged("complete").len() - earlier;
+            assert_eq!(proved, if could_be_proved { 2 } else { 0 }, "{context}");
+            if !could_be_proved && !behaviours.iter().any(would_wait) {
+                assert_eq!(rig.logged("fail").len(), 2, "{context}");
+            }
+            provable_seeds += usize::from(could_be_proved);
         }
 
+        // Whatever has happened, each job ends once and leaves nothing.
         jobs.iter().for_each(|&job| rig.scheduler.release(job));
-        rig.held.extend(frozen);
+        actors.iter_mut().for_each(|actor| actor.end_calls(&mut rig));
         rig.release_held();
-        assert_eq!(rig.logged("complete").len() + rig.logged("fail").len(), 3, "seed {seed}");
+        let ended = rig.logged("complete").len() + rig.logged("fail").len();
+        assert_eq!(ended, earlier + 2, "{context}");
         let left = (rig.scheduler.jobs.all().count(), rig.scheduler.budget.witness_bytes());
-        assert_eq!(left, (1, 0), "seed {seed}: only the first job is not released");
+        assert_eq!(left, (earlier, 0), "{context}");
     }
+    assert!((1000..2000).contains(&provable_seeds), "{provable_seeds}");
 }

@@ -52,7 +52,7 @@ impl Rig {
             log: Vec::new(),
         };
         rig.swap(0, devices, 0);
-        if rig.scheduler.add_standby(STANDBY, "cpu".into()) {
+        if rig.scheduler.add_standby(STANDBY) {
             rig.scheduler.executor_started(STANDBY, ());
         }
         rig
