@@ -68,7 +68,8 @@ impl<'a> LoadedKey<'a> {
         }
         let explain = |error: Error| {
             if error.class == ErrorClass::OUT_OF_MEMORY {
-                requirements.out_of_memory(cuda)
+                requirements
+                    .out_of_memory(cuda, cuda.device_keys.non_evictable_bytes(requirements.ntt))
             } else {
                 error
             }
@@ -92,7 +93,7 @@ impl<'a> LoadedKey<'a> {
         // key is not page-locked, and shares its workspace with other small keys.
         let taken = if is_small { 0 } else { device_keys.non_evictable_bytes(requirements.ntt) };
         if requirements.min_bytes() + taken > gpu.usable_bytes()? {
-            return Err(requirements.out_of_memory(cuda));
+            return Err(requirements.out_of_memory(cuda, taken));
         }
         let shared = lock(&cuda.ntt_cache).get(&(size, twiddles)).and_then(Weak::upgrade);
         let fixed = if is_small {
@@ -186,10 +187,13 @@ impl<'a> LoadedKey<'a> {
 
     fn fit_workspace(&self, main: &mut PriorityStream) -> Result<()> {
         let cuda = self.workspace_guard.cuda;
-        cuda.device_keys
-            .fit_workspace(main, &self.lease)?
-            .then_some(())
-            .ok_or_else(|| self.lease.requirements.out_of_memory(cuda))
+        if cuda.device_keys.fit_workspace(main, &self.lease)? {
+            return Ok(());
+        }
+        // This key is registered, so its own tables are among the bytes that no eviction frees.
+        let own = &self.lease.requirements;
+        let kept = cuda.device_keys.non_evictable_bytes(own.ntt);
+        Err(own.out_of_memory(cuda, kept.saturating_sub(own.tables)))
     }
 
     fn try_to_cache(&self, main: &mut PriorityStream, query: usize, step: Step<'_>) -> Result<()> {

@@ -126,12 +126,21 @@ impl Requirements {
         Err(Error::new(ErrorClass::UNSUPPORTED, message))
     }
 
-    /// The error for a key whose [`Self::min_bytes`] do not fit now.
-    pub(crate) fn out_of_memory(&self, cuda: &Cuda) -> Error {
-        let [needed, usable] = [self.min_bytes(), cuda.gpu.usable_bytes().unwrap_or(0)]
-            .map(|bytes| ByteSize(bytes as u64));
+    /// The error for a key that does not fit now, beside the `kept` bytes of other keys.
+    pub(crate) fn out_of_memory(&self, cuda: &Cuda, kept: usize) -> Error {
+        // A small key is never streamed.
+        let needed = if self.is_small { self.full_bytes() } else { self.min_bytes() };
+        let usable = cuda.gpu.usable_bytes().unwrap_or(0);
+        let room = usable.saturating_sub(kept);
+        let [missing, needed, room, usable, kept] =
+            [needed.saturating_sub(room), needed, room, usable, kept]
+                .map(|bytes| ByteSize(bytes as u64));
+        let shortage = match missing.0 {
+            0 => format!("and the driver did not give that, although {room} should be left for it"),
+            _ => format!("which is {missing} more than the {room} left for it"),
+        };
         let message = format_args!(
-            "this key needs at least {needed} ({} bytes) on the card, and all keys together can have {usable}; unload other keys, stop other programs, or use a larger card",
+            "this key needs at least {needed} ({} bytes) on the card, {shortage}: all keys together can have {usable}, and other keys keep {kept}; unload other keys, stop other programs, or use a larger card",
             needed.0
         );
         Error::new(ErrorClass::OUT_OF_MEMORY, message)

@@ -76,6 +76,28 @@ fn a_card_that_can_never_hold_a_key_says_so_before_it_is_loaded() {
     assert_eq!(cuda.load_key(large.key()).err(), Some(error));
 }
 
+/// The host tells by `least_device_bytes` and the device's memory whether such a shortage can pass.
+#[test]
+fn beside_another_program_and_a_small_key_the_figures_add_up() {
+    let small = TestKey::new(64);
+    let large = TestKey::new(1 << 16);
+    let least = large.requirements(&[]).least;
+    let cuda = open(least + 1000, &[]);
+    let _small = cuda.load_key(small.key()).unwrap();
+    let kept = cuda.device_keys.small_key_bytes();
+
+    let error = cuda.load_key(large.key()).err().unwrap();
+    let [missing, room, usable, kept] =
+        [kept - 1000, least + 1000 - kept, least + 1000, kept].map(|bytes| ByteSize(bytes as u64));
+    let figures = format!(
+        "({least} bytes) on the card, which is {missing} more than the {room} left for it: all keys together can have {usable}, and other keys keep {kept};"
+    );
+    assert_eq!(error.class, ErrorClass::OUT_OF_MEMORY);
+    assert!(error.message.contains(&figures), "{error}");
+    let footprint = cuda.footprint(&large.key().circuit).unwrap();
+    assert!(footprint.least_device_bytes > cuda.memory().unwrap().free_bytes);
+}
+
 #[test]
 fn too_low_a_memory_limit_is_not_worth_retrying() {
     let cuda = open(1 << 30, &[("memory_limit", "1KB")]);

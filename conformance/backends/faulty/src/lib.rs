@@ -24,6 +24,8 @@ export_backend!(Faulty);
 /// Each simulated device has this much memory, and each key takes [`KEY_BYTES`] of it.
 const DEVICE_BYTES: u64 = 8 << 30;
 const KEY_BYTES: u64 = 1 << 30;
+/// What the fault `other_program` takes of a device. It leaves room for one key, and not for two.
+const OTHER_PROGRAM_BYTES: u64 = DEVICE_BYTES - 3 * KEY_BYTES / 2;
 /// The known-answer circuit has fewer rows than this, and every Filecoin circuit more.
 const MIN_FILECOIN_ROWS: u32 = 1000;
 
@@ -131,7 +133,8 @@ impl Backend for Faulty {
 
     fn memory(&self) -> Result<Memory> {
         let held_bytes = self.held_bytes.load(Ordering::Relaxed);
-        Ok(Memory { held_bytes, free_bytes: DEVICE_BYTES.saturating_sub(held_bytes) })
+        let others = if self.has_fault("other_program") { OTHER_PROGRAM_BYTES } else { 0 };
+        Ok(Memory { held_bytes, free_bytes: DEVICE_BYTES.saturating_sub(held_bytes + others) })
     }
 
     fn footprint(&self, circuit: &Circuit<'_>) -> Result<Footprint> {

@@ -19,6 +19,8 @@ const MAX_BACKOFF: Duration = Duration::from_secs(10);
 const STABLE_LIFETIME: Duration = Duration::from_secs(60);
 /// How long a retired device waits for its next trial.
 const RETIREMENT: Duration = Duration::from_secs(300);
+/// How often a worker's latest report of its device's memory is looked at.
+const MEMORY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Supervisor {
     pub(super) engine: Engine,
@@ -77,7 +79,8 @@ impl Supervisor {
                 _ = self.probe_until_failure(executor) => executor.shut_down().await,
             }
         };
-        let (error, ()) = tokio::join!(report_exit, preload_and_probe);
+        let (error, (), ()) =
+            tokio::join!(report_exit, preload_and_probe, self.watch_memory(executor));
         let has_proved = proofs()? > proofs_before;
         if let Some(error) = error {
             self.engine.emit(Event::DeviceLost { device: self.ordinal, error });
@@ -85,6 +88,19 @@ impl Supervisor {
         let was_stable = start.elapsed() > STABLE_LIFETIME;
         executor.shut_down().await;
         Some(has_proved || was_stable)
+    }
+
+    /// Tells the scheduler how much memory the device has, until the executor exits. A backend in
+    /// this process is asked only once here, and then after each call.
+    async fn watch_memory(&self, executor: &Arc<dyn Executor>) {
+        loop {
+            let memory = executor.memory();
+            self.engine.update(|scheduler| scheduler.device_memory_seen(self.device, memory));
+            let is_watched = self.backend.has_workers() && self.ordinal != STANDBY_DEVICE;
+            if !is_watched || timeout(MEMORY_INTERVAL, executor.exited()).await.is_ok() {
+                return;
+            }
+        }
     }
 
     /// Returns only when a probe has failed.

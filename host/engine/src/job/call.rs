@@ -17,7 +17,7 @@ impl Engine {
         dispatch: Dispatch<EnginePayloads>,
         cancel: CancellationToken,
     ) {
-        let Dispatch { call, ordinal, executor, key, priority, mut tasks } = dispatch;
+        let Dispatch { call, device, ordinal, executor, key, priority, mut tasks } = dispatch;
         let _cancel_on_return = cancel.clone().drop_guard();
 
         for task in &tasks {
@@ -65,7 +65,10 @@ impl Engine {
         });
         // These may be the jobs' last references, which must not be dropped under the lock.
         let _jobs: Vec<_> = tasks.iter().map(|task| task.job.clone()).collect();
+        // This may call the backend, so it is done outside the scheduler's lock.
+        let memory = executor.memory();
         self.update(|scheduler| {
+            scheduler.device_memory_seen(device, memory);
             let device_keys = executor.is_alive().then(|| executor.loaded_keys());
             scheduler.call_ended(call, tasks, outcome, device_keys.as_deref());
         });

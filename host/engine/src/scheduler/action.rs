@@ -3,7 +3,7 @@
 use proofbay_plugin_api::Priority;
 use proofbay_runtime::executor::KeyId;
 
-use super::{CallId, JobId};
+use super::{CallId, DeviceId, JobId};
 use crate::{Event, Failure};
 
 /// The things that the scheduler owns and hands out, but never looks into.
@@ -32,6 +32,7 @@ pub(crate) struct Task<P: Payloads> {
 /// A batch of tasks, all under one key, and where it goes.
 pub(crate) struct Dispatch<P: Payloads> {
     pub(crate) call: CallId,
+    pub(crate) device: DeviceId,
     /// The device's.
     pub(crate) ordinal: u32,
     pub(crate) executor: P::Executor,

@@ -8,12 +8,14 @@ use proofbay_runtime::executor::{Fault, KeyId};
 use super::canary::CanaryRun;
 use super::dispatch::Call;
 use super::job::PartitionState;
+use super::shortage::Shortages;
 use super::{Action, CallId, DeviceId, JobId, Payloads, Scheduler, Task};
 use crate::{Event, Failure, Rejection, STANDBY_DEVICE};
 
 pub(super) const MAX_ATTEMPTS: usize = 4;
 const MAX_TRIAL_ATTEMPTS: usize = 2;
-/// How long a partition waits for a device's memory to come free. That costs no attempts.
+/// How long a partition waits for a device's memory to come free, unless the
+/// [shortage](super::shortage) cannot pass. That costs no attempts.
 const MAX_MEMORY_WAIT: Duration = Duration::from_secs(600);
 /// A canary fails when a partition has waited so long. The backend before it has gone by then.
 const CANARY_MEMORY_WAIT: Duration = Duration::from_secs(15);
@@ -65,6 +67,7 @@ pub(super) struct Failures {
     /// The sum of its pauses for a lack of device memory.
     memory_wait: Duration,
     pub(super) paused_until: Duration,
+    pub(super) shortages: Shortages,
 }
 
 impl Failures {
@@ -243,6 +246,7 @@ impl<P: Payloads> Scheduler<P> {
             return;
         }
         let may_pass = class == ErrorClass::OUT_OF_MEMORY
+            && !self.judge_shortage(id, partition, device)
             && self.jobs[id].partition(partition).failures.memory_wait < CANARY_MEMORY_WAIT;
         if !may_pass && self.fail_canary(device, &error) {
             return;

@@ -7,6 +7,7 @@ use super::attempts::Incident;
 use super::batch_limit::BatchLimit;
 use super::canary::CanaryRun;
 use super::job::Stage;
+use super::shortage::MemoryHistory;
 use super::{Action, Kind, Payloads, Scheduler};
 use crate::{Event, Failure, STANDBY_DEVICE};
 
@@ -55,6 +56,7 @@ pub(crate) struct DeviceState<E> {
     pub(crate) proofs: u64,
     pub(crate) last_error: Option<String>,
     pub(super) batch_limit: BatchLimit,
+    pub(super) memory: MemoryHistory,
     /// Its failures since its last good proof.
     pub(super) strikes: u32,
     pub(super) last_incident: Option<Incident>,
@@ -81,6 +83,7 @@ impl<E> DeviceState<E> {
             proofs: 0,
             last_error: executor.as_ref().err().cloned(),
             batch_limit: BatchLimit::NONE,
+            memory: MemoryHistory::default(),
             strikes: if executor.is_ok() { 0 } else { MAX_STRIKES },
             last_incident: None,
             busy: Duration::ZERO,
@@ -293,6 +296,8 @@ impl<P: Payloads> Scheduler<P> {
                 self.give_up_if_hopeless(id);
             } else if let Err(failure) = self.check_devices(self.jobs[id].kind) {
                 self.give_up(id, failure);
+            } else {
+                self.fail_if_no_device_has_room(id);
             }
         }
     }

@@ -132,7 +132,7 @@ impl<P: Payloads> Scheduler<P> {
             && self.devices_for(kind, key).any(|d| d.executor.is_some() && !self.is_busy(d.id))
     }
 
-    fn devices_for(
+    pub(super) fn devices_for(
         &self,
         kind: Kind,
         key: KeyId,
@@ -241,8 +241,10 @@ impl<P: Payloads> Scheduler<P> {
             return device.can_prove(kind) && !self.has_used_up(candidate.id, device.id);
         }
         let is_untried = |device: &DeviceState<_>| !candidate.failures.happened_on(device.id);
-        let mut ready =
-            self.devices_for(kind, candidate.job.key()).filter(|d| d.executor.is_some());
+        let mut ready = self.devices_for(kind, candidate.job.key()).filter(|device| {
+            device.executor.is_some()
+                && candidate.failures.shortages.lasting_on(device.id).is_none()
+        });
         ready.clone().any(|d| d.id == device.id) && (is_untried(device) || !ready.any(is_untried))
     }
 
@@ -279,6 +281,7 @@ impl<P: Payloads> Scheduler<P> {
         let priority = first.priority();
         self.actions.push(Action::Prove(Dispatch {
             call,
+            device,
             ordinal,
             executor,
             key,

@@ -24,6 +24,7 @@ mod keys;
 mod last_resort;
 mod lifecycle;
 mod queue;
+mod shortage;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]

@@ -6,6 +6,7 @@ mod access;
 mod backends;
 mod calls;
 mod deployment;
+mod device_memory;
 mod harness;
 mod history;
 mod keys;

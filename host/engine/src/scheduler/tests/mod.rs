@@ -4,6 +4,7 @@ mod backups;
 mod canary;
 mod memory;
 mod rig;
+mod shortage;
 mod trials;
 
 use proofbay_plugin_api::{Error, ErrorClass, Priority};
