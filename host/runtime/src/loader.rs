@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::error::Error as _;
 use std::ffi::c_void;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use abi_stable::library::{AbiHeaderRef, LibraryError, RootModule};
+use bytesize::{ByteSize, MIB};
 use libloading::os::unix::{Library as Handle, RTLD_LOCAL, RTLD_NOW};
 use proofbay_c_abi::{CLibrary, SYMBOL as C_SYMBOL, TableError};
 use proofbay_plugin_api::abi::{ModuleRef, SYMBOL};
@@ -18,6 +19,11 @@ use sha2::{Digest, Sha256};
 
 /// The variable that lists folders of backends, as `PATH` does.
 pub const SEARCH_PATH_VARIABLE: &str = "PROOFBAY_BACKEND_PATH";
+
+/// The largest library that is loaded. The host keeps a copy of each in memory.
+const MAX_LIBRARY_BYTES: u64 = 512 * MIB;
+/// The size of a 64-bit ELF file's header.
+const HEADER_BYTES: usize = 64;
 
 /// Why a backend could not be loaded.
 #[derive(Debug, thiserror::Error)]
@@ -115,7 +121,8 @@ pub struct LibraryFile {
 }
 
 impl LibraryFile {
-    /// Copies the library at `path`.
+    /// Copies the library at `path`. A file that is no library, or has more than 512 MiB, is refused
+    /// before it is read.
     pub fn read(path: &Path) -> Result<Self, LoadError> {
         let unreadable = |error: io::Error| match error.kind() {
             io::ErrorKind::NotFound => LoadError::Missing(path.into()),
@@ -124,14 +131,21 @@ impl LibraryFile {
         if !path.metadata().map_err(unreadable)?.is_file() {
             return Err(LoadError::NotALibrary(path.into()));
         }
-        Self::from_bytes(path, &std::fs::read(path).map_err(unreadable)?)
+        let file = File::open(path).map_err(unreadable)?;
+        let length = file.metadata().map_err(unreadable)?.len();
+        let mut bytes = Vec::new();
+        (&file).take(HEADER_BYTES as u64).read_to_end(&mut bytes).map_err(unreadable)?;
+        check_library(path, &bytes, length)?;
+        // No more than was judged is read, even if the file is growing.
+        let rest = length.saturating_sub(HEADER_BYTES as u64);
+        bytes.reserve_exact(rest as usize);
+        file.take(rest).read_to_end(&mut bytes).map_err(unreadable)?;
+        Self::from_bytes(path, &bytes)
     }
 
     /// The library with these bytes, which once were those of the file at `path`.
     pub fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self, LoadError> {
-        if !is_whole_library(bytes) {
-            return Err(LoadError::NotALibrary(path.into()));
-        }
+        check_library(path, bytes, bytes.len() as u64)?;
         let sha256 = hex::encode(Sha256::digest(bytes));
         let copy = memory_file(&format!("proofbay-backend-{sha256}"), bytes)
             .map_err(|error| LoadError::Unreadable { path: path.into(), error })?;
@@ -167,10 +181,25 @@ impl LibraryFile {
     }
 }
 
-/// Whether these are the bytes of a 64-bit ELF shared object that reaches to the end of its section
-/// table. The system's loader dies of SIGBUS on one that is cut short.
-fn is_whole_library(bytes: &[u8]) -> bool {
-    let Some(header) = bytes.first_chunk::<64>() else { return false };
+/// Judges a file by its first bytes and its length.
+fn check_library(path: &Path, start: &[u8], length: u64) -> Result<(), LoadError> {
+    if !start.first_chunk().is_some_and(|header| is_whole_library(header, length)) {
+        return Err(LoadError::NotALibrary(path.into()));
+    }
+    if length > MAX_LIBRARY_BYTES {
+        let limit = ByteSize(MAX_LIBRARY_BYTES);
+        let problem = format!(
+            "it has {length} bytes, and a library may have at most {limit}; strip its debug information"
+        );
+        let error = io::Error::new(io::ErrorKind::FileTooLarge, problem);
+        return Err(LoadError::Unreadable { path: path.into(), error });
+    }
+    Ok(())
+}
+
+/// Whether a file is a 64-bit ELF shared object that reaches to the end of its section table. The
+/// system's loader dies of SIGBUS on one that is cut short.
+fn is_whole_library(header: &[u8; HEADER_BYTES], file_length: u64) -> bool {
     let field = |start: usize, length: usize| {
         header[start..start + length].iter().rfold(0, |value, &byte| value << 8 | u128::from(byte))
     };
@@ -181,7 +210,7 @@ fn is_whole_library(bytes: &[u8]) -> bool {
     let e_shnum = field(0x3c, 2);
     header.starts_with(b"\x7fELF\x02\x01")
         && e_type == ET_DYN
-        && e_shoff + e_shentsize * e_shnum <= bytes.len() as u128
+        && e_shoff + e_shentsize * e_shnum <= u128::from(file_length)
 }
 
 /// A file that lives in memory, and so goes with the last process that has it open.

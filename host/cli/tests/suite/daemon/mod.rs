@@ -10,6 +10,7 @@ mod device_memory;
 mod harness;
 mod history;
 mod keys;
+mod large_libraries;
 mod lifecycle;
 mod limits;
 mod monitoring;
