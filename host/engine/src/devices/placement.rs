@@ -60,12 +60,34 @@ impl BackendChoice {
 fn find(wanted: &str, backend: &str, devices: &[Device<'_>]) -> Result<u32, Failure> {
     let all = || (0..).zip(devices);
     let is_wanted = |(ordinal, (_, uuid)): &(u32, &Device<'_>)| {
-        wanted.trim().parse() == Ok(*ordinal)
-            || !uuid.is_empty() && uuid.eq_ignore_ascii_case(wanted.trim())
+        wanted.trim().parse() == Ok(*ordinal) || !uuid.is_empty() && bare(uuid) == bare(wanted)
     };
     all().find(is_wanted).map(|(ordinal, _)| ordinal).ok_or_else(|| {
         let list = all().map(|(ordinal, (name, uuid))| format!("{ordinal} ({name} {uuid})"));
         let list = list.collect::<Vec<_>>().join(", ").replace(" )", ")");
         Failure::Backend(format!("{backend:?} has no device {wanted:?}; it has [{list}]"))
     })
+}
+
+/// A UUID in lower case, without NVIDIA's prefix. `nvidia-smi` writes `GPU-` for a whole card and
+/// `MIG-` for a part of one, but the driver gives a backend only the number.
+fn bare(uuid: &str) -> String {
+    let uuid = uuid.trim().to_ascii_lowercase();
+    ["gpu-", "mig-"].iter().find_map(|prefix| uuid.strip_prefix(prefix)).unwrap_or(&uuid).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_uuid_is_taken_with_either_of_nvidias_prefixes() {
+        let devices = [("card", "GPU-aa-01"), ("part", "GPU-bb-02"), ("other", "")];
+        for wanted in ["MIG-bb-02", " mig-BB-02", "GPU-bb-02", "1"] {
+            assert_eq!(find(wanted, "cuda", &devices).unwrap(), 1, "{wanted}");
+        }
+        for wanted in ["MIG-cc-03", "MIG-", "MIG-1", ""] {
+            assert!(find(wanted, "cuda", &devices).is_err(), "{wanted}");
+        }
+    }
 }
