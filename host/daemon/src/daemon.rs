@@ -65,14 +65,16 @@ impl Daemon {
             }
             None => None,
         };
-        let history = |state| History::start(state, metrics.history_errors.clone());
+        let jobs = JobTable::new();
+        let prefix = jobs.prefix;
+        let history = |state| History::start(state, prefix, metrics.history_errors.clone());
         let daemon = Arc::new(Self {
             engine,
             backends,
             connections: Arc::default(),
             uploads: Uploads::default(),
             intake: Intake::default(),
-            jobs: JobTable::new(),
+            jobs,
             keys: KeyWatch::default(),
             history: config.startup.state.clone().map(history).transpose()?,
             metrics,

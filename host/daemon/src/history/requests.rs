@@ -1,39 +1,58 @@
 //! The requests of failed jobs, as request files that only the daemon's user can read.
+//!
+//! Only regular files that are named after a job are counted and deleted. Any other file in the folder
+//! is someone else's.
 
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use super::prefix_of;
 use crate::files::{create_private_folder, write_private};
 
 /// Every file takes a block of the disk, so each counts as at least this.
 const MIN_FILE_BYTES: u64 = 4096;
 
-pub(super) struct Requests(PathBuf);
+/// The folder is read again after this long, for the changes of an operator or another daemon. Reading
+/// it for each request would be too slow, since it can hold hundreds of thousands.
+const INVENTORY_LIFETIME: Duration = Duration::from_secs(60);
+
+pub(super) struct Requests {
+    folder: PathBuf,
+    /// None before the first write, and after an error.
+    inventory: Option<Inventory>,
+}
+
+struct Inventory {
+    /// Each request's path and size, oldest first.
+    files: VecDeque<(PathBuf, u64)>,
+    total_bytes: u64,
+    taken: Instant,
+}
 
 impl Requests {
     pub(super) fn new(state_folder: &Path) -> Self {
-        Self(state_folder.join("requests"))
+        Self { folder: state_folder.join("requests"), inventory: None }
     }
 
     /// The oldest go, until all are within `quota`. One that is larger than that is not kept.
-    pub(super) fn write(&self, id: &str, contents: &[u8], quota: u64) -> Result<()> {
-        let mut total = MIN_FILE_BYTES.max(contents.len() as u64);
-        let Some(path) = self.path(id).filter(|_| total <= quota) else { return Ok(()) };
-        create_private_folder(&self.0)?;
-        let files = self.0.read_dir()?.flatten().filter_map(|entry| {
-            let file = entry.metadata().ok()?;
-            Some((file.modified().ok()?, entry.path(), MIN_FILE_BYTES.max(file.len())))
-        });
-        let mut files: Vec<_> = files.collect();
-        files.sort();
-        for (_, older, bytes) in files.iter().rev() {
-            total += bytes;
-            if total > quota {
-                std::fs::remove_file(older)?;
-            }
-        }
-        Ok(write_private(&path, contents)?)
+    pub(super) fn write(&mut self, id: &str, contents: &[u8], quota: u64) -> Result<()> {
+        let bytes = MIN_FILE_BYTES.max(contents.len() as u64);
+        let Some(path) = self.path(id).filter(|_| bytes <= quota) else { return Ok(()) };
+        create_private_folder(&self.folder)?;
+        let mut inventory = match self.inventory.take() {
+            Some(inventory) if inventory.taken.elapsed() < INVENTORY_LIFETIME => inventory,
+            _ => Inventory::of(&self.folder)?,
+        };
+        inventory.shrink_to(quota - bytes)?;
+        write_private(&path, contents)?;
+        inventory.files.push_back((path, bytes));
+        inventory.total_bytes += bytes;
+        self.inventory = Some(inventory);
+        Ok(())
     }
 
     pub(super) fn has(&self, id: &str) -> bool {
@@ -49,7 +68,33 @@ impl Requests {
 
     /// None for text that is no job's id, and so might name another file.
     fn path(&self, id: &str) -> Option<PathBuf> {
-        let is_id = id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
-        is_id.then(|| self.0.join(format!("{id}.json")))
+        prefix_of(id).map(|_| self.folder.join(format!("{id}.json")))
+    }
+}
+
+impl Inventory {
+    fn of(folder: &Path) -> io::Result<Self> {
+        let requests = folder.read_dir()?.flatten().filter_map(|entry| {
+            prefix_of(entry.file_name().to_str()?.strip_suffix(".json")?)?;
+            let file = entry.metadata().ok().filter(|file| file.is_file())?;
+            Some((file.modified().ok()?, entry.path(), MIN_FILE_BYTES.max(file.len())))
+        });
+        let mut requests = Vec::from_iter(requests);
+        requests.sort();
+        let files = VecDeque::from_iter(requests.into_iter().map(|(_, path, bytes)| (path, bytes)));
+        let total_bytes = files.iter().map(|(_, bytes)| bytes).sum();
+        Ok(Self { files, total_bytes, taken: Instant::now() })
+    }
+
+    fn shrink_to(&mut self, max_bytes: u64) -> io::Result<()> {
+        while self.total_bytes > max_bytes
+            && let Some((oldest, bytes)) = self.files.pop_front()
+        {
+            match std::fs::remove_file(oldest) {
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                _ => self.total_bytes -= bytes,
+            }
+        }
+        Ok(())
     }
 }

@@ -18,7 +18,7 @@ const MAX_RESULTS: usize = 10_000;
 
 pub(crate) struct JobTable {
     /// Random, so that an id from before a restart never finds another job's proof.
-    prefix: u32,
+    pub(crate) prefix: u32,
     table: Mutex<Table>,
 }
 

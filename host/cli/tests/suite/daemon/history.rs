@@ -27,9 +27,16 @@ fn what_happened_to_each_job_outlives_the_daemon() {
     daemon.fails(&format!("jobs cancel {retried} {ADDR}"), "has ended already, as completed");
     let interrupted = daemon.submit_held();
     assert_eq!(daemon.jobs("")[0]["state"], "running");
+    daemon.wait_until("the request", || {
+        daemon.path(format!("state/requests/{failed}.json")).exists()
+    });
+    daemon.fails(&format!("jobs show 0-0 {ADDR}"), "there is no job");
     daemon.signal(Signal::KILL);
     daemon.exit();
-    assert!(daemon.succeeds("jobs --failed --state-dir state").contains(&failed));
+    let listed = daemon.succeeds("jobs --failed --state-dir state");
+    let newest = listed.lines().nth(1).unwrap();
+    assert!(newest.starts_with(&interrupted) && newest.contains(" interrupted "), "{listed}");
+    assert!(listed.contains(&failed));
     daemon.restart();
 
     let states = |arguments| {
@@ -84,17 +91,24 @@ fn what_happened_to_each_job_outlives_the_daemon() {
 }
 
 #[test]
-fn without_a_state_folder_nothing_is_written_and_this_runs_jobs_are_listed() {
-    let daemon = Daemon::start("");
-    daemon.normal_request(1);
-    let files = || daemon.path("").read_dir().unwrap().count();
-    let before = files();
-    let job = daemon
-        .prove(SubmitProofRequest { vanilla_proofs: Vec::new(), ..daemon.normal_request(1) })
-        .job_id;
-    assert!(daemon.jobs("--failed")[0]["id"] == *job && files() == before);
-    daemon.fails(&format!("jobs save {job} --out saved.json {ADDR}"), "set daemon.state_dir");
-    daemon.fails(&format!("jobs show 0-0 {ADDR}"), "there is no job");
+fn a_successor_leaves_the_old_daemons_jobs_to_it() {
+    let mut daemon = Daemon::start(STATE_DIR);
+    let job = daemon.submit_held();
+    // The answer comes after all earlier records have been written.
+    assert_eq!(daemon.jobs("").len(), 1);
+    let stored_state = |daemon: &Daemon| {
+        let shown = daemon.succeeds(&format!("jobs show {job} --json --state-dir state"));
+        serde_json::from_str::<serde_json::Value>(&shown).unwrap()["state"].clone()
+    };
+    let successor = daemon.spawn(daemon.command(PROOFBAY, "serve -c config.toml --take-over"));
+    let mut old = std::mem::replace(&mut daemon.process, successor);
+    daemon.wait_for_log("took over");
+    assert!(daemon.jobs("--failed").is_empty());
+    assert_eq!(stored_state(&daemon), "pending");
+
+    daemon.clear("hold");
+    assert!(old.wait().unwrap().success());
+    assert_eq!(stored_state(&daemon), "completed");
 }
 
 #[test]
