@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use anyhow::{Context, Result, bail, ensure};
 pub(crate) use proofbay_daemon::files::read;
+pub(crate) use proofbay_daemon::logging::eprint_line;
 use proofbay_filecoin::{Job, MAX_REQUEST_BYTES, Request, WitnessPath, cache_folder};
 use proofbay_groth16::WholeFile;
 
@@ -90,9 +92,17 @@ impl Output {
     }
 }
 
-/// Prints a line to standard output. Unlike `println!`, it does not panic on a closed pipe.
+/// Prints a line to standard output. Unlike `println!`, it never panics, so the command's work goes on.
 pub(crate) fn print_line(text: impl std::fmt::Display) {
-    let _ = writeln!(io::stdout(), "{text}");
+    static WARNED: Once = Once::new();
+    // A reader such as `head` closes the pipe when it has all that it wants.
+    if let Err(error) = writeln!(io::stdout(), "{text}")
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        WARNED.call_once(|| {
+            eprint_line(format_args!("warning: cannot write to standard output: {error}"))
+        });
+    }
 }
 
 /// Others' text, made safe to print within a line.

@@ -1,5 +1,8 @@
 //! The `proofbay` command.
 
+// These macros panic when an output is closed or full. `files` has functions in their place.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 mod backend;
 mod client;
 mod commands;
@@ -9,9 +12,10 @@ mod progress;
 
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use clap::Parser;
 use proofbay_backend_cpu::Cpu;
+use proofbay_daemon::logging;
 
 use crate::commands::{
     demo, doctor, drain, jobs, params, plan, processor, prove, sample, serve, setup, status,
@@ -63,12 +67,22 @@ enum Command {
 fn main() -> ExitCode {
     // SAFETY: no other thread has started yet.
     unsafe { files::redirect_parent_cache() };
+    // SAFETY: ignoring a signal is always sound. A write past `ulimit -f` then fails like any other.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    let outcome = run().inspect_err(|error| files::eprint_line(format_args!("error: {error:#}")));
+    logging::flush();
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn run() -> Result<()> {
     let command = Command::parse();
-    // The daemon has a log of its own, and doctor's findings say all that its log would.
-    if !matches!(command, Command::Serve(_) | Command::Doctor(_)) {
-        proofbay_daemon::logging::to_terminal();
+    match command {
+        // The daemon has a log of its own, and doctor's findings say all that its log would.
+        Command::Serve(_) | Command::Doctor(_) => {}
+        Command::Processor(_) => logging::for_service(),
+        _ => logging::to_terminal(),
     }
-    let outcome = match command {
+    match command {
         Command::Demo(args) => demo::run(args),
         Command::Setup(args) => setup::run(args),
         Command::Sample(args) => sample::run(args),
@@ -88,12 +102,5 @@ fn main() -> ExitCode {
         Command::Worker => proofbay_runtime::run_worker::<Cpu>()
             .map(drop)
             .context("only `proofbay serve` starts workers"),
-    };
-    outcome.map_or_else(
-        |error| {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    }
 }

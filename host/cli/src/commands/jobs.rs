@@ -12,10 +12,11 @@ use serde_json::json;
 
 use super::block_on;
 use crate::client::ClientArgs;
-use crate::files::{Output, is_stdio, one_line, print_line};
+use crate::files::{Output, eprint_line, is_stdio, one_line, print_line};
 
 /// The most of a job's cause that its line in the list has.
 const MAX_CAUSE_CHARS: usize = 120;
+const YEAR_10000_UNIX_MS: u64 = 253_402_300_800_000;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -118,7 +119,7 @@ pub(crate) fn run(Args { action, failed, limit, state_dir, client, json }: Args)
                 let JobList { jobs, warning } =
                     source.list(ListJobsRequest { failed, limit }).await?;
                 if !warning.is_empty() {
-                    eprintln!("warning: {}", one_line(&warning));
+                    eprint_line(format_args!("warning: {}", one_line(&warning)));
                 }
                 if !json {
                     print_row([
@@ -155,7 +156,8 @@ pub(crate) fn run(Args { action, failed, limit, state_dir, client, json }: Args)
 }
 
 fn print_row([id, accepted, circuit, state, time, rest]: [&str; 6]) {
-    print_line(format_args!("{id:<17} {accepted:<21} {circuit:<13} {state:<12}{time:>10}  {rest}"));
+    let row = format!("{id:<17} {accepted:<21} {circuit:<13} {state:<12}{time:>10}  {rest}");
+    print_line(one_line(&row));
 }
 
 fn print_summary(job: &Job) {
@@ -218,7 +220,11 @@ fn print_details(job: &Job) {
     }
 }
 
+/// A damaged record can have no date, or one that cannot be written.
 fn date(job: &Job) -> String {
+    if !(1..YEAR_10000_UNIX_MS).contains(&job.accepted_unix_ms) {
+        return "unknown".into();
+    }
     let accepted = SystemTime::UNIX_EPOCH + Duration::from_millis(job.accepted_unix_ms);
     humantime::format_rfc3339_seconds(accepted).to_string()
 }

@@ -8,7 +8,7 @@ use proofbay_filecoin::{CircuitId, Listing};
 use proofbay_groth16::PreparedKey;
 use proofbay_params::{CheckError, Downloader, Event, Manifest, check};
 
-use crate::files::{print_line, read};
+use crate::files::{eprint_line, print_line, read};
 use crate::params_folder::{ParamsArgs, PreparedArgs};
 use crate::progress;
 
@@ -101,7 +101,7 @@ impl Files {
                     "format": 1, "path": path.to_string_lossy(), "state": outcome.as_ref().unwrap_or(&"bad"), "error": outcome.as_ref().err(),
                 })),
                 (false, Ok(state)) => print_line(format_args!("{state}: {}", path.display())),
-                (false, Err(error)) => eprintln!("error: {path:?}: {error}"),
+                (false, Err(error)) => eprint_line(format_args!("error: {path:?}: {error}")),
             }
         }
         ensure!(failed == 0, "{failed} of {} files are not in order", listings.len());
@@ -124,7 +124,9 @@ fn show_progress(path: &Path) -> impl FnMut(Event) {
             Event::Downloading { done, total } => ("fetching", done, total),
             Event::Waiting => {
                 shown = None;
-                return eprintln!("waiting for another process that is fetching {path:?}");
+                return eprint_line(format_args!(
+                    "waiting for another process that is fetching {path:?}"
+                ));
             }
             _ => return,
         };

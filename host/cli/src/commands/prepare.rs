@@ -8,7 +8,7 @@ use proofbay_filecoin::CircuitId;
 use proofbay_prover::{Builder, KeyForm};
 
 use crate::backend::BackendArgs;
-use crate::files::print_line;
+use crate::files::{eprint_line, print_line};
 use crate::params_folder::ParamsArgs;
 use crate::progress;
 
@@ -35,7 +35,9 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let builder = args.out.into_iter().fold(builder, Builder::prepared);
     for circuit in args.circuits {
         if circuit.is_worth_preparing() && is_on_cpu {
-            eprintln!("warning: a CPU takes days to derive {circuit}; add --backend cuda");
+            eprint_line(format_args!(
+                "warning: a CPU takes days to derive {circuit}; add --backend cuda"
+            ));
         }
         let start = Instant::now();
         let (form, made) = builder

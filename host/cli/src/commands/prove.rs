@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::report::Report;
 use crate::backend::BackendArgs;
-use crate::files::{self, Output, print_line};
+use crate::files::{self, Output, eprint_line, print_line};
 use crate::params_folder::{ParamsArgs, PreparedArgs};
 use crate::progress::ProofProgress;
 
@@ -89,7 +89,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
                     true => report.json(request, &path).to_string(),
                     false => format!("{}: {report}", path.display()),
                 };
-                if files::is_stdio(&path) { eprintln!("{text}") } else { print_line(text) }
+                if files::is_stdio(&path) { eprint_line(text) } else { print_line(text) }
             }
             Err(error) => fail(request, error),
         }
@@ -98,6 +98,6 @@ pub(crate) fn run(args: Args) -> Result<()> {
     if args.requests.len() == 1 || failures.is_empty() {
         return failures.pop().map_or(Ok(()), Err);
     }
-    failures.iter().for_each(|error| eprintln!("error: {error:#}"));
+    failures.iter().for_each(|error| eprint_line(format_args!("error: {error:#}")));
     bail!("{} of {} requests have no proof", failures.len(), args.requests.len())
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use proofbay_filecoin::CircuitId;
 
 use crate::backend::BackendArgs;
-use crate::files::print_line;
+use crate::files::{eprint_line, print_line};
 use crate::params_folder::PreparedArgs;
 use crate::progress;
 
@@ -36,8 +36,8 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> Result<()> {
     let builder = args.prepared.apply(args.backend.builder().params(&args.params));
-    eprintln!(
-        "These are development keys: whoever made one can forge proofs under it, and no chain accepts them."
+    eprint_line(
+        "These are development keys: whoever made one can forge proofs under it, and no chain accepts them.",
     );
     for circuit in args.circuits {
         let start = Instant::now();

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::block_on;
 use crate::client::ClientArgs;
-use crate::files::{self, Output, print_line};
+use crate::files::{self, Output, eprint_line, print_line};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -80,7 +80,7 @@ async fn submit_all(args: &Args, requests: &[Request], paths: Option<Vec<PathBuf
     let report = |object: Value, text: String| {
         let line = if args.json { object.to_string() } else { text };
         if args.out.as_deref().is_some_and(files::is_stdio) {
-            eprintln!("{line}")
+            eprint_line(line)
         } else {
             print_line(line)
         }
@@ -118,7 +118,7 @@ async fn submit_all(args: &Args, requests: &[Request], paths: Option<Vec<PathBuf
                 );
             }
             Err(error) => {
-                eprintln!("error: request {request:?}: {error:#}");
+                eprint_line(format_args!("error: request {request:?}: {error:#}"));
                 if args.json {
                     report(
                         json!({"format": 1, "request": name, "error": format!("{error:#}")}),

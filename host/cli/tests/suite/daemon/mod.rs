@@ -14,6 +14,7 @@ mod large_libraries;
 mod lifecycle;
 mod limits;
 mod monitoring;
+mod output;
 mod prepared;
 mod processor;
 mod readiness;

@@ -6,14 +6,19 @@ use rustix::process::Signal;
 
 use super::harness::*;
 
-/// A daemon under `storage_faults.c`.
-fn start(config: &str) -> Daemon {
+/// A sandbox in which `faults.so` is `storage_faults.c`.
+fn sandbox() -> Sandbox {
     let sandbox = Sandbox::with_keys("wpost-2k winning-2k");
     fs::write(sandbox.path("faults.c"), include_str!("storage_faults.c")).unwrap();
     let compiled =
         sandbox.command("cc", "-shared -fPIC -o faults.so faults.c -ldl").output().unwrap();
     assert!(compiled.status.success(), "{compiled:?}");
     fs::create_dir(sandbox.path("state")).unwrap();
+    sandbox
+}
+
+fn start(config: &str) -> Daemon {
+    let sandbox = sandbox();
     let shim = sandbox.path("faults.so");
     sandbox.serve(Setup { config, env: &[("LD_PRELOAD", shim.to_str().unwrap())] })
 }
@@ -77,6 +82,32 @@ fn a_state_folder_that_is_full_or_hung_delays_no_proof_and_no_stop() {
             && text(&listed.stderr).contains("does not answer"),
         "{listed:?}"
     );
+    daemon.signal(Signal::TERM);
+    assert!(daemon.exit().success());
+}
+
+#[test]
+fn a_log_on_storage_that_is_full_or_hung_delays_no_proof_and_no_stop() {
+    let sandbox = sandbox();
+    sandbox.configure("");
+    // The faults apply to any folder whose name ends in `state`.
+    fs::create_dir(sandbox.path("log_state")).unwrap();
+    let mut command = sandbox.command("sh", "-c");
+    command.args([r#"exec "$0" serve -c config.toml 2>log_state/log"#, PROOFBAY]);
+    command.env("LD_PRELOAD", sandbox.path("faults.so"));
+    let mut daemon = sandbox.serve_with(command);
+    let log = || fs::read_to_string(daemon.path("log_state/log")).unwrap();
+
+    daemon.inject("full_state", "");
+    daemon.assert_wins();
+    daemon.clear("full_state");
+    let job = daemon.assert_wins().job_id;
+    daemon.wait_until("the count", || {
+        log().contains("lines of the log here") && log().contains(&job)
+    });
+
+    daemon.inject("hang_state", "");
+    daemon.assert_wins();
     daemon.signal(Signal::TERM);
     assert!(daemon.exit().success());
 }

@@ -74,6 +74,7 @@ fn in_json_every_line_is_an_object() {
     let daemon = Daemon::start("logging.format = 'json'");
     daemon.inject("print", "");
     let result = daemon.assert_proves();
+    daemon.wait_for_log("total_ms=");
     let lines: Vec<Value> =
         daemon.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let witness = lines.iter().find(|line| line["phase"] == "witness").unwrap();
@@ -119,6 +120,7 @@ fn each_line_of_a_job_has_both_ids_and_its_attempt() {
         let job = daemon
             .prove(SubmitProofRequest { request_id: request_id.into(), ..daemon.normal_request(1) })
             .job_id;
+        daemon.wait_for_log("total_ms=");
         let log = daemon.log();
         let attempt = |line: &str| match format {
             "json" => {
