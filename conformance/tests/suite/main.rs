@@ -7,6 +7,7 @@ mod conformance;
 mod keys;
 mod large;
 mod loader;
+mod output;
 mod planted;
 mod prepared;
 mod rejections;

@@ -1,5 +1,6 @@
 //! The benchmark harness: measures settings one after another, on one request and its key.
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
@@ -80,7 +81,7 @@ impl Harness {
     /// Each repeat proves the request's next partition, and fails unless the proof verifies.
     pub(crate) fn measure(&mut self, setting: &Setting) -> Result<Run> {
         let mut run = Run::new(self.circuit, setting, self.args.device)?;
-        eprintln!("measuring {}", run.label());
+        let _ = writeln!(io::stderr(), "measuring {}", run.label());
         self.install(setting)?;
         let RunningEngine { engine, phases, .. } =
             self.running.as_ref().expect("it has been installed");

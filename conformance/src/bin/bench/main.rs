@@ -1,5 +1,8 @@
 //! `proofbay-bench`: times backends phase by phase, on proofs that verified.
 
+// These macros panic when an output is closed or full.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 mod ablate;
 mod compare;
 mod harness;
@@ -9,7 +12,7 @@ mod setting;
 mod stats;
 mod tune;
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -104,7 +107,7 @@ fn main() -> ExitCode {
     match execute(Args::parse()) {
         Ok(has_regression) => ExitCode::from(if has_regression { 3 } else { 0 }),
         Err(error) => {
-            eprintln!("error: {error:#}");
+            let _ = writeln!(io::stderr(), "error: {error:#}");
             ExitCode::FAILURE
         }
     }
@@ -142,7 +145,7 @@ fn execute(Args { command, harness_args, json, out, html, threshold }: Args) -> 
     };
 
     let _ = writeln!(
-        std::io::stdout(),
+        io::stdout(),
         "{}",
         if json { report.json.to_string() } else { report.text.clone() }
     );

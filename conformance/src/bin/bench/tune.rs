@@ -1,5 +1,7 @@
 //! `proofbay-bench tune`: one pass over the switches, keeping each value that is clearly faster.
 
+use std::io::{self, Write};
+
 use anyhow::{Context, Result};
 use proofbay_groth16::WholeFile;
 use serde_json::json;
@@ -38,7 +40,10 @@ pub(crate) fn run(
                     }
                     runs.push(run);
                 }
-                Err(error) => eprintln!("passing over {}={value}: {error:#}", switch.name),
+                Err(error) => {
+                    let _ =
+                        writeln!(io::stderr(), "passing over {}={value}: {error:#}", switch.name);
+                }
             }
         }
     }

@@ -1,11 +1,16 @@
 //! `proofbay-conformance`: runs the cases on a backend, each in a process of its own.
 
+// These macros panic when an output is closed or full.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 mod child;
+mod output;
 mod report;
 mod signature;
 mod subprocess;
 
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
@@ -65,7 +70,7 @@ fn main() -> ExitCode {
         _ => run(Args::parse()),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        let _ = writeln!(io::stderr(), "error: {error:#}");
         ExitCode::FAILURE
     })
 }
@@ -114,7 +119,7 @@ fn run(mut args: Args) -> Result<ExitCode> {
     let cases = if args.derived { cases::derived() } else { args.selection.cases() };
     let trials = cases.into_iter().map(trial).collect();
     args.libtest.test_threads.get_or_insert(1);
-    let mut conclusion = libtest_mimic::run(&args.libtest, trials);
+    let mut conclusion = output::run(&args.libtest, trials)?;
 
     if let Some(target) = target {
         let mut report =
@@ -125,7 +130,7 @@ fn run(mut args: Args) -> Result<ExitCode> {
             match subprocess::describe(&request, args.timeout) {
                 Ok(timed) => report.target = timed,
                 Err(error) => {
-                    eprintln!("error: while it was timed, {error:#}");
+                    let _ = writeln!(io::stderr(), "error: while it was timed, {error:#}");
                     (report.passed, conclusion.num_failed) = (false, 1);
                 }
             }
@@ -138,7 +143,10 @@ fn run(mut args: Args) -> Result<ExitCode> {
         }
         signer.map(|signer| signer.sign(&json)).transpose()?;
         if args.report.is_some() && !report.passed && !conclusion.has_failed() {
-            eprintln!("Some cases were not run, so this report does not count as a pass.");
+            let _ = writeln!(
+                io::stderr(),
+                "Some cases were not run, so this report does not count as a pass."
+            );
         }
     }
     Ok(conclusion.exit_code())
