@@ -7,6 +7,8 @@
 work=$(mktemp -d)
 keys=${KEYS:-$work/keys}
 export PROOFBAY_ADDR=unix://$work/socket FIL_PROOFS_PARAMETER_CACHE=$keys/$form
+# The scripts read the memory and the descriptors of the daemon and its workers from /proc.
+export PROOFBAY_DEBUGGABLE=1
 daemon=
 : >"$work/log"
 trap '[[ -z $daemon ]] || kill -KILL "$daemon"; next_log; rm -rf "$work"' EXIT
@@ -78,7 +80,9 @@ install_faulty() {
 stop() {
     kill "$daemon"
     wait "$daemon" || fail "the daemon did not stop cleanly"
-    daemon=
+    # The scripts read the memory and the descriptors of the daemon and its workers from /proc.
+export PROOFBAY_DEBUGGABLE=1
+daemon=
 }
 
 await_log() {

@@ -75,6 +75,7 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
+    proofbay_runtime::forbid_core_dumps().context("cannot turn core dumps off")?;
     let command = Command::parse();
     match command {
         // The daemon has a log of its own, and doctor's findings say all that its log would.

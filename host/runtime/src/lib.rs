@@ -3,6 +3,7 @@
 //! A [`Library`] opens a [`Device`], which loads a [`LoadedKey`]. These are safe owners of the ABI's
 //! handles, and return a backend's proofs unchecked. The engine reaches them through an executor.
 
+mod core_dumps;
 mod device;
 #[doc(hidden)]
 pub mod executor;
@@ -13,6 +14,7 @@ mod tuning;
 
 use std::time::Duration;
 
+pub use core_dumps::forbid_core_dumps;
 pub use device::{Device, KeyMaterial, LoadedKey};
 pub use executor::Fault;
 pub use executor::worker::{OUTPUT_TARGET, WORKER_ARGUMENT, run_worker};

@@ -161,6 +161,11 @@ impl Backend for Faulty {
             return Err(Error::new(ErrorClass::OUT_OF_MEMORY, "the key does not fit"));
         }
         self.record(rows, "load");
+        if self.script.as_ref().is_some_and(|script| script.folder.join("opens_key").exists()) {
+            // As a backend that reads its keys itself does, the known answer's too.
+            std::fs::File::open(key.path())
+                .map_err(|error| Error::new(ErrorClass::BAD_INPUT, error))?;
+        }
         if self.has_fault_for_rows(rows, "abort_on_load") {
             std::process::abort();
         }

@@ -114,6 +114,7 @@ fn main() -> ExitCode {
 }
 
 fn execute(Args { command, harness_args, json, out, html, threshold }: Args) -> Result<bool> {
+    proofbay_runtime::forbid_core_dumps().context("cannot turn core dumps off")?;
     let create =
         |path: &Path| WholeFile::create(path).with_context(|| format!("cannot write {path:?}"));
     let files = [out.as_deref().map(create).transpose()?, html.as_deref().map(create).transpose()?];

@@ -36,10 +36,12 @@ pub(super) struct KnownAnswer {
 impl KnownAnswer {
     pub(super) fn new() -> Result<Self, BoxError> {
         let parameters = generate_random_parameters::<Bls12, _, _>(Chain, &mut rand::thread_rng())?;
+        // Workers inherit the descriptor, so the path holds in each of them. They could not open it
+        // through this process's `/proc/PID/fd`, which is closed where core dumps are forbidden.
         let file =
-            File::from(rustix::fs::memfd_create("proofbay-known-answer", MemfdFlags::CLOEXEC)?);
+            File::from(rustix::fs::memfd_create("proofbay-known-answer", MemfdFlags::empty())?);
         parameters.write(&file)?;
-        let path = PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()));
+        let path = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
         let circuit = CompiledCircuit::compile(Chain)?;
         // A proving key begins with its verifying key, so the file serves as both.
         let points = KeyFile::open(&path, &path, &circuit)?.decode(true, &|_, _| ())?;

@@ -30,8 +30,10 @@ fn set_usable_budget(daemon: &Daemon, bytes: u64, more: &str) {
 
 #[test]
 fn preloading_and_evicting_reach_the_device_and_the_memory() {
-    let daemon = Sandbox::with_keys("wpost-2k winning-2k")
-        .serve(Setup { config: "srs.preload = ['winning-2k', 'snap-2k']", env: &[] });
+    let daemon = Sandbox::with_keys("wpost-2k winning-2k").serve(Setup {
+        config: "srs.preload = ['winning-2k', 'snap-2k']",
+        env: &[("PROOFBAY_DEBUGGABLE", "1")],
+    });
     assert!(daemon.wait_for_log("cannot preload snap-2k").contains("does not exist"));
     assert!(
         !preload(&daemon, "WPOST-2K").unwrap().already_loaded

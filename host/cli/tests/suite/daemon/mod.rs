@@ -5,6 +5,7 @@
 mod access;
 mod backends;
 mod calls;
+mod core_dumps;
 mod deployment;
 mod device_memory;
 mod harness;

@@ -76,6 +76,7 @@ fn prepare_process() -> io::Result<()> {
     unsafe extern "C" {
         static stdout: *mut libc::FILE;
     }
+    crate::forbid_core_dumps()?;
     rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     rustix::thread::set_name(c"proofbay-worker")?;
