@@ -123,7 +123,7 @@ impl Daemon {
             );
             config.startup = old.startup.clone();
         }
-        let has_same_folders = config.params == old.params && config.prepared == old.prepared;
+        let has_same_folders = config.keys.folder == old.keys.folder;
         if has_same_folders {
             config.keys.folder = old.keys.folder.clone();
         }

@@ -8,16 +8,6 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-/// Why a manifest cannot be used.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum ManifestError {
-    #[error(transparent)]
-    Json(#[from] serde_json::Error),
-    #[error("the manifest's digest of {0} must have 32 hex digits")]
-    ShortDigest(String),
-}
-
 /// Why a file is not the one that the manifest lists.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

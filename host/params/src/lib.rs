@@ -7,13 +7,12 @@
 mod digest;
 mod download;
 mod error;
-mod manifest;
 mod transfer;
 
 pub use digest::check;
 pub use download::Downloader;
-pub use error::{CheckError, FetchError, ManifestError, TransferError};
-pub use manifest::Manifest;
+pub use error::{CheckError, FetchError, TransferError};
+pub use proofbay_filecoin::{Manifest, ManifestError};
 
 /// The progress of work on one file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use proofbay_engine::{BackendChoice, Failure, Settings};
-use proofbay_filecoin::{CircuitId, KeyFolder};
+use proofbay_filecoin::{CircuitId, KeyFolder, Manifest};
 use proofbay_groth16::{CompiledCircuit, Derivation, KeyForm, Progress};
 use proofbay_runtime::{Device, Library};
 
@@ -17,7 +17,8 @@ pub struct Builder {
     backend: String,
     options: Vec<(String, String)>,
     device: u32,
-    params: PathBuf,
+    params: Option<PathBuf>,
+    manifest: Manifest,
     prepared: Option<PathBuf>,
     memory_budget: Option<u64>,
     maps_large_keys: bool,
@@ -29,7 +30,8 @@ impl Builder {
             backend: "built-in".into(),
             options: Vec::new(),
             device: 0,
-            params: filecoin::default_params_folder(),
+            params: None,
+            manifest: Manifest::default(),
             prepared: None,
             memory_budget: None,
             maps_large_keys: false,
@@ -53,8 +55,15 @@ impl Builder {
     }
 
     /// The folder of Filecoin's keys. The default is [`filecoin::default_params_folder`].
+    ///
+    /// A development key is made in, and taken from, only a folder that is named here.
     pub fn params(self, folder: impl Into<PathBuf>) -> Self {
-        Self { params: folder.into(), ..self }
+        Self { params: Some(folder.into()), ..self }
+    }
+
+    /// Another network's list of keys. The keys that it lists count as production keys.
+    pub fn manifest(self, manifest: Manifest) -> Self {
+        Self { manifest, ..self }
     }
 
     /// The folder of prepared keys. The default is that of [`Self::params`].
@@ -193,7 +202,8 @@ impl Builder {
 
     /// The keys that these choices name.
     pub fn key_folder(&self) -> KeyFolder {
-        let folder = KeyFolder::new(&self.params);
+        let folder = self.params.as_ref().map_or_else(KeyFolder::of_machine, KeyFolder::new);
+        let folder = folder.with_manifest(self.manifest.clone());
         self.prepared.iter().fold(folder, KeyFolder::with_prepared_folder)
     }
 

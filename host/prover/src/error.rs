@@ -1,5 +1,7 @@
 //! Why there is no proof.
 
+use std::path::PathBuf;
+
 use proofbay_engine::Failure;
 use proofbay_filecoin::{MakeKeyError, ProofError, RequestError};
 use proofbay_groth16::{CompileError, KeyError, PrepareError, PreparedError, WitnessError};
@@ -30,6 +32,11 @@ pub enum Error {
     /// A key file cannot be used.
     #[error(transparent)]
     Key(#[from] KeyError),
+    /// The machine's own folder has a development key, and the caller has not named that folder.
+    #[error(
+        "{0:?} is a development key or another network's, so Filecoin's chain would not accept its proofs; get the real one with `proofbay params fetch`, name the folder with --params (Builder::params) to take this one, or give another network's --manifest (Builder::manifest)"
+    )]
+    DevelopmentKey(PathBuf),
     /// The engine could not start the backend, or could not finish the job.
     #[error(transparent)]
     Engine(#[from] Failure),

@@ -19,8 +19,7 @@ use crate::{Error, key_files};
 
 /// Where Filecoin's tools keep keys: `FIL_PROOFS_PARAMETER_CACHE`, or else [`KeyFolder::DEFAULT`].
 pub fn default_params_folder() -> PathBuf {
-    let chosen = std::env::var_os("FIL_PROOFS_PARAMETER_CACHE").filter(|path| !path.is_empty());
-    chosen.unwrap_or(KeyFolder::DEFAULT.into()).into()
+    KeyFolder::of_machine().path().into()
 }
 
 /// Compiles a circuit, or takes it from the user's cache.
@@ -29,12 +28,38 @@ pub fn compile(circuit: CircuitId) -> Result<CompiledCircuit, CompileError> {
 }
 
 /// Checks that `proof` holds for a request. If it does not, the error is [`Error::Proof`].
+///
+/// A development key is logged as a warning, and refused unless the folder [is named](KeyFolder::is_named).
 pub fn verify(job: &Job, proof: &[u8], keys: &KeyFolder) -> Result<(), Error> {
+    refuse_unasked_development_key(keys, job.circuit())?;
     let verifier = keys.verifier(job.circuit())?;
     verifier
         .expect_inputs(job.public_inputs(0).len())
         .map_err(|damage| damage.in_file(&keys.vk_path(job.circuit())))?;
-    Ok(Envelope::new(job, keys)?.verify(proof, &verifier)?)
+    Envelope::new(job, keys)?.verify(proof, &verifier)?;
+    if !keys.is_production(job.circuit()) {
+        warn_of_development_key(keys, job.circuit());
+    }
+    Ok(())
+}
+
+/// Fails if the machine's own folder has a development key for `circuit`. A missing or damaged key
+/// passes here, so that whatever reads the key reports that cause.
+pub(crate) fn refuse_unasked_development_key(
+    keys: &KeyFolder,
+    circuit: CircuitId,
+) -> Result<(), Error> {
+    if !keys.is_named() && !keys.is_production(circuit) && keys.verifier(circuit).is_ok() {
+        return Err(Error::DevelopmentKey(keys.vk_path(circuit)));
+    }
+    Ok(())
+}
+
+pub(crate) fn warn_of_development_key(keys: &KeyFolder, circuit: CircuitId) {
+    tracing::warn!(
+        "{:?} has a development key for {circuit}: whoever made the key can forge proofs, and no chain accepts them",
+        keys.path()
+    );
 }
 
 /// A kind of proof as the engine knows it. Its name is the one in cuzk's protocol.
@@ -57,20 +82,21 @@ pub fn usual_priority(kind: Kind) -> Priority {
     }
 }
 
-/// Where keys are taken from, and which are refused.
-#[derive(Clone, Debug)]
+/// Where keys are taken from, and which are refused. Two policies differ if their folders, the
+/// contents of their manifests or their refusals do.
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KeyPolicy {
-    /// The folder.
+    /// The folder, with the [manifest](KeyFolder::with_manifest) that judges its files.
     pub folder: KeyFolder,
-    /// Whether to refuse a key that is not the one in Filecoin's manifest.
+    /// Whether to refuse a key that is not the one in that manifest.
     pub require_production: bool,
 }
 
 impl KeyPolicy {
-    /// Whichever keys the folder has.
+    /// Whichever keys a named folder has, and only the production keys of the machine's own.
     pub fn new(folder: KeyFolder) -> Self {
-        Self { folder, require_production: false }
+        Self { require_production: !folder.is_named(), folder }
     }
 
     /// Fails if a circuit's files cannot be opened, or its key is refused. This reads only the `.vk`.
@@ -87,8 +113,9 @@ impl KeyPolicy {
         if self.require_production && !self.folder.is_production(circuit) {
             // A damaged file is reported as damaged, and not as a development key.
             self.folder.verifier(circuit)?;
+            refuse_unasked_development_key(&self.folder, circuit)?;
             return Err(format!(
-                "{:?} is not the key in Filecoin's manifest, so no chain would accept its proofs; fetch the real one, or for tests or another network set srs.allow_development = true",
+                "{:?} is not the key in the manifest, so no chain would accept its proofs; fetch the real one, set srs.manifest for another network, or for tests set srs.allow_development = true",
                 self.folder.vk_path(circuit)
             )
             .into());
@@ -105,7 +132,7 @@ pub struct FilecoinKey {
 }
 
 impl FilecoinKey {
-    /// Whichever key the folder has for the circuit.
+    /// The folder's key for the circuit, as [`KeyPolicy::new`] allows it.
     pub fn new(circuit: CircuitId, folder: &KeyFolder) -> Self {
         Self::following(circuit, Arc::new(KeyPolicy::new(folder.clone()).into()))
     }

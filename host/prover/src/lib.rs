@@ -43,7 +43,7 @@ pub use builder::Builder;
 pub use circuit::CircuitKey;
 pub use error::Error;
 pub use proofbay_engine::{Event, Phase, PhaseEvent, Timings};
-pub use proofbay_filecoin::{CircuitId, Job, Request, WitnessPath};
+pub use proofbay_filecoin::{CircuitId, Job, Manifest, Request, WitnessPath};
 pub use proofbay_groth16::{Fr, KeyForm, Proof};
 pub use prover::{FilecoinProof, Prover};
 pub use {bellperson, blstrs};

@@ -26,11 +26,17 @@ pub struct Prover {
     keys: KeyFolder,
     /// The phases so far of each running job, by its id.
     timings: Arc<Mutex<HashMap<String, Timings>>>,
-    /// The form in which each key was last read, by its name.
-    key_forms: Arc<Mutex<HashMap<String, KeyForm>>>,
+    /// What each Filecoin key was when it was last read. Its files may have changed since.
+    read_keys: Arc<Mutex<HashMap<CircuitId, ReadKey>>>,
     next_job: AtomicU64,
     /// Last, since the engine's tasks run on it.
     pub(crate) background: Background,
+}
+
+#[derive(Clone, Copy)]
+struct ReadKey {
+    form: KeyForm,
+    is_production: bool,
 }
 
 /// A Filecoin request's verified proof.
@@ -49,6 +55,8 @@ pub struct FilecoinProof {
     pub key_load: Duration,
     /// The form of its key.
     pub key_form: KeyForm,
+    /// Whether its key is in the manifest. If not, no chain accepts the proof.
+    pub production_key: bool,
     /// Its phases.
     pub timings: Timings,
 }
@@ -68,11 +76,18 @@ impl Prover {
         let engine = background.run(Engine::start(settings, 0, choice))?;
         let timings = Arc::<Mutex<HashMap<String, Timings>>>::default();
         let by_job = timings.clone();
-        let key_forms = Arc::<Mutex<HashMap<String, KeyForm>>>::default();
-        let by_key = key_forms.clone();
+        let read_keys = Arc::<Mutex<HashMap<CircuitId, ReadKey>>>::default();
+        let by_circuit = read_keys.clone();
+        let folder = keys.clone();
         engine.subscribe(move |event| {
-            if let Event::KeyRead { name, form, .. } = event {
-                by_key.lock().insert(name.clone(), *form);
+            if let Event::KeyRead { name, form, .. } = event
+                && let Ok(circuit) = name.parse()
+            {
+                let is_production = folder.is_production(circuit);
+                if !is_production {
+                    filecoin::warn_of_development_key(&folder, circuit);
+                }
+                by_circuit.lock().insert(circuit, ReadKey { form: *form, is_production });
             }
             if let Event::Phase(phase) = event
                 && let Some(job) = &phase.job
@@ -81,10 +96,11 @@ impl Prover {
                 timings.record(phase);
             }
         });
-        Ok(Self { engine, keys, timings, key_forms, next_job: AtomicU64::new(1), background })
+        Ok(Self { engine, keys, timings, read_keys, next_job: AtomicU64::new(1), background })
     }
 
-    /// Proves a request. Its key may be a development key, whose proofs no chain accepts.
+    /// Proves a request. A development key, whose proofs no chain accepts, is taken only from a
+    /// folder that [`Builder::params`] has named, and is logged as a warning.
     pub fn prove(&self, request: &Request) -> Result<FilecoinProof, Error> {
         self.prove_job(Job::new(request, WitnessPath::Native)?)
     }
@@ -93,6 +109,7 @@ impl Prover {
     pub fn prove_job(&self, job: Job) -> Result<FilecoinProof, Error> {
         let circuit = job.circuit();
         let partitions = job.partitions();
+        filecoin::refuse_unasked_development_key(&self.keys, circuit)?;
         let start = Instant::now();
         // An aggregate's SRS is read here, so that its time is not counted as proving.
         Envelope::new(&job, &self.keys)?;
@@ -103,13 +120,15 @@ impl Prover {
         let priority = filecoin::usual_priority(circuit.kind);
         let (bytes, times, timings) = self.run_job(request, kind, priority)?;
         let time = times.total.saturating_sub(times.key);
+        let key = self.read_keys.lock()[&circuit];
         Ok(FilecoinProof {
             bytes,
             circuit,
             partitions,
             time,
             key_load: srs_load + times.key,
-            key_form: self.key_forms.lock()[&circuit.to_string()],
+            key_form: key.form,
+            production_key: key.is_production,
             timings,
         })
     }

@@ -73,6 +73,11 @@ impl Harness {
         };
         let circuit = Job::new(&request, WitnessPath::Native)?.circuit();
         let folder = KeyFolder::new(args.params.as_deref().unwrap_or(scratch.path()));
+        if args.params.is_none()
+            || !folder.is_production(circuit) && folder.verifier(circuit).is_ok()
+        {
+            eprintln!("proving under a development key for {circuit}");
+        }
         let key = Arc::new(FilecoinKey::new(circuit, &folder));
         let runtime = Runtime::new()?;
         Ok(Self { args: args.clone(), circuit, request, key, runtime, running: None, scratch })

@@ -1,11 +1,10 @@
 //! `proofbay doctor`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use proofbay_daemon::Flags;
-use proofbay_daemon::doctor::{Finding, Level, NetworkCheck, Options, examine};
-use proofbay_params::Manifest;
+use proofbay_daemon::doctor::{Finding, Level, Options, examine};
 use serde_json::json;
 
 use super::block_on;
@@ -22,7 +21,7 @@ pub(crate) struct Args {
     /// A backend's name or path, in place of the config's
     #[arg(long)]
     backend: Option<String>,
-    /// Another network's parameters.json, whose keys are then known for what they are
+    /// Another network's parameters.json, in place of the config's
     #[arg(long, value_name = "FILE")]
     manifest: Option<PathBuf>,
     /// Also prove and verify a sample of each kind that the config serves
@@ -34,23 +33,14 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(Args { config, params, backend, manifest, prove, json }: Args) -> Result<()> {
-    let manifest = manifest.as_deref().map(super::params::read_manifest).transpose()?;
-    let options = Options { prove, other_network: manifest.map(network_check) };
+    let flags = Flags { config, params, backend, manifest, ..Flags::default() };
     let mut problems = 0;
-    block_on(examine(Flags { config, params, backend, ..Flags::default() }, options, |finding| {
+    block_on(examine(flags, Options { prove }, |finding| {
         problems += usize::from(finding.level == Level::Problem);
         print(finding, json);
     }))?;
     ensure!(problems == 0, "{problems} of these would stop the daemon or fail its jobs");
     Ok(())
-}
-
-fn network_check(manifest: Manifest) -> NetworkCheck {
-    Box::new(move |folder: &Path, circuit| {
-        let listings = manifest.listings(&[circuit]).unwrap_or_default();
-        let vk = listings.iter().find(|listing| listing.name.ends_with(".vk"));
-        vk.is_some_and(|vk| proofbay_params::check(folder, vk, &mut |_| ()).is_ok())
-    })
 }
 
 fn print(Finding { level, subject, text, remedy }: Finding, json: bool) {

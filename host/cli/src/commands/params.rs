@@ -1,14 +1,14 @@
 //! `proofbay params`
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
-use proofbay_filecoin::{CircuitId, Listing};
+use proofbay_filecoin::{CircuitId, KeyFolder, Listing};
 use proofbay_groth16::PreparedKey;
-use proofbay_params::{CheckError, Downloader, Event, Manifest, check};
+use proofbay_params::{CheckError, Downloader, Event, check};
 
-use crate::files::{eprint_line, print_line, read};
+use crate::files::{eprint_line, print_line};
 use crate::params_folder::{ParamsArgs, PreparedArgs};
 use crate::progress;
 
@@ -40,9 +40,6 @@ pub(crate) struct Files {
     circuits: Vec<CircuitId>,
     #[command(flatten)]
     params: ParamsArgs,
-    /// Another network's parameters.json, whose entries replace Filecoin's
-    #[arg(long, value_name = "FILE")]
-    manifest: Option<PathBuf>,
     /// Report in JSON, a line for each file
     #[arg(long)]
     json: bool,
@@ -52,9 +49,10 @@ pub(crate) fn run(args: Args) -> Result<()> {
     match args {
         Args::Prepare(args) => super::prepare::run(args),
         Args::Check { files, prepared } => {
-            let folder = &files.params.params;
-            files.for_each(|listing, on_event| {
-                let path = prepared.prepared_dir.as_ref().unwrap_or(folder).join(&listing.name);
+            let keys = files.params.folder()?;
+            let folder = keys.path();
+            files.for_each(&keys, |listing, on_event| {
+                let path = prepared.prepared_dir.as_deref().unwrap_or(folder).join(&listing.name);
                 let path = path.with_extension("prepared");
                 let prepared = (listing.name.ends_with(".params") && path.exists())
                     .then(|| check_prepared(&path, folder, listing));
@@ -66,9 +64,10 @@ pub(crate) fn run(args: Args) -> Result<()> {
             })
         }
         Args::Fetch { files, gateway } => {
-            let first = Downloader::new(&gateway[0], &files.params.params)?;
+            let keys = files.params.folder()?;
+            let first = Downloader::new(&gateway[0], keys.path())?;
             let downloader = gateway[1..].iter().try_fold(first, |all, next| all.or(next))?;
-            files.for_each(|listing, on_event| {
+            files.for_each(&keys, |listing, on_event| {
                 Ok(if downloader.fetch(listing, on_event)? { "fetched" } else { "good" })
             })
         }
@@ -86,13 +85,13 @@ impl Files {
     /// Prints the outcome of `work` for each file. One file's failure does not stop the others.
     fn for_each(
         &self,
+        keys: &KeyFolder,
         work: impl Fn(&Listing, &mut dyn FnMut(Event)) -> Result<&'static str>,
     ) -> Result<()> {
-        let manifest = self.manifest.as_deref().map(read_manifest).transpose()?;
-        let listings = manifest.unwrap_or_default().listings(&self.circuits)?;
+        let listings = keys.manifest().listings(&self.circuits);
         let mut failed = 0;
         for listing in &listings {
-            let path = self.params.params.join(&listing.name);
+            let path = keys.path().join(&listing.name);
             let outcome =
                 work(listing, &mut show_progress(&path)).map_err(|error| format!("{error:#}"));
             failed += usize::from(outcome.is_err());
@@ -107,12 +106,6 @@ impl Files {
         ensure!(failed == 0, "{failed} of {} files are not in order", listings.len());
         Ok(())
     }
-}
-
-pub(super) fn read_manifest(path: &Path) -> Result<Manifest> {
-    read(path, Manifest::MAX_BYTES)
-        .and_then(|bytes| Ok(Manifest::from_file(&bytes)?))
-        .with_context(|| format!("cannot use the manifest {path:?}"))
 }
 
 /// Shows a progress bar for each phase of the work on the file at `path`.

@@ -31,7 +31,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> Result<()> {
     let is_on_cpu = args.backend.is_default();
-    let builder = args.backend.builder().params(args.params.params);
+    let builder = args.params.apply(args.backend.builder())?;
     let builder = args.out.into_iter().fold(builder, Builder::prepared);
     for circuit in args.circuits {
         if circuit.is_worth_preparing() && is_on_cpu {

@@ -47,7 +47,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let proofs = files::proof_paths(&args.requests, &args.out)?;
     let witness_path =
         if args.witness == "generic" { WitnessPath::Generic } else { WitnessPath::Native };
-    let prover = args.prepared.apply(args.backend.builder().params(args.params.params)).build()?;
+    let prover = args.prepared.apply(args.params.apply(args.backend.builder())?).build()?;
     let backend = prover.backend_name();
     let progress = ProofProgress::new(&prover);
 

@@ -39,6 +39,7 @@ impl Report<'_> {
             "circuit": self.proof.circuit.to_string(),
             "backend": self.backend,
             "key": if self.proof.key_form == KeyForm::Params { "plain" } else { "prepared" },
+            "production_key": self.proof.production_key,
             "partitions": self.proof.partitions,
             "proof_bytes": self.proof.bytes.len(),
             "total_ms": milliseconds(self.total()),
@@ -62,10 +63,11 @@ impl fmt::Display for Report<'_> {
         .map(|time| time.as_millis());
         writeln!(
             f,
-            "{} proof of {} bytes, made by the {} backend and verified",
+            "{} proof of {} bytes, made by the {} backend and verified, under a {} key",
             self.proof.circuit,
             self.proof.bytes.len(),
-            self.backend.escape_debug()
+            self.backend.escape_debug(),
+            if self.proof.production_key { "production" } else { "development" }
         )?;
         writeln!(f, "  total {total} ms, synthesis {synthesis} ms, gpu {gpu} ms")?;
         writeln!(

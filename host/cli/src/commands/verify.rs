@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use proofbay_filecoin::{KeyFolder, WitnessPath};
+use proofbay_filecoin::WitnessPath;
 use proofbay_prover::{Error, filecoin};
 
 use crate::files::{self, print_line};
@@ -30,7 +30,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         .with_context(|| format!("request {:?}", args.request))?;
     let proof = files::read(&args.proof, MAX_PROOF_BYTES)
         .with_context(|| format!("proof {:?}", args.proof))?;
-    let keys = KeyFolder::new(args.params.params);
+    let keys = args.params.folder()?;
     let circuit = job.circuit();
     let verdict = match filecoin::verify(&job, &proof, &keys) {
         Err(Error::Proof(invalid)) => Err(invalid),

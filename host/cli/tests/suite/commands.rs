@@ -21,8 +21,10 @@ impl Sandbox {
         fs::create_dir_all(self.path("proofs")).unwrap();
         let requests: Vec<_> =
             types.iter().map(|registered| format!("{registered}-1.json")).collect();
-        let reports =
-            self.succeeds(&format!("prove {} --out proofs --json {flags}", requests.join(" ")));
+        let reports = self.succeeds(&format!(
+            "prove {} --params keys --out proofs --json {flags}",
+            requests.join(" ")
+        ));
         assert_eq!(reports.lines().count(), types.len());
         for (registered, report) in types.iter().zip(reports.lines()) {
             let report: Value = serde_json::from_str(report).unwrap();
@@ -37,10 +39,10 @@ impl Sandbox {
                 "type {registered}"
             );
             assert!(
-                self.succeeds(&format!("verify {own} {proof}"))
+                self.succeeds(&format!("verify {own} {proof} --params keys"))
                     .contains("valid, under a development key")
             );
-            self.fails(&format!("verify {other} {proof}"), "does not verify");
+            self.fails(&format!("verify {other} {proof} --params keys"), "does not verify");
         }
     }
 }
@@ -102,7 +104,7 @@ fn every_type_of_post() {
     let mut short = Request::from_file(&fs::read(sandbox.path("10-1.json")).unwrap()).unwrap();
     short.vanilla_proofs.remove(0);
     fs::write(sandbox.path("short.json"), short.to_file()).unwrap();
-    sandbox.succeeds("prove short.json --out short.proof");
+    sandbox.succeeds("prove short.json --params keys --out short.proof");
     assert!(sandbox.upstream_accepts("short.json", "short.proof"));
 }
 
@@ -110,7 +112,7 @@ fn every_type_of_post() {
 fn two_proofs_of_one_request_differ_and_both_verify() {
     let sandbox = Sandbox::with_keys("wpost-2k");
     sandbox.succeeds("sample wpost-2k --out request.json");
-    let report = sandbox.succeeds("prove request.json --out first");
+    let report = sandbox.succeeds("prove request.json --params keys --out first");
     assert!(
         ["total", "synthesis", "gpu", "msm_h"].iter().all(|word| report.contains(word)),
         "{report}"
@@ -122,8 +124,8 @@ fn two_proofs_of_one_request_differ_and_both_verify() {
         fs::read_to_string(sandbox.path("request.json")).unwrap().replace('\n', "\r\n")
     );
     fs::write(sandbox.path("windows.json"), windows).unwrap();
-    let mut piped =
-        sandbox.command(PROOFBAY, "prove - --out second --witness generic --backend cpu");
+    let mut piped = sandbox
+        .command(PROOFBAY, "prove - --params keys --out second --witness generic --backend cpu");
     assert!(
         piped
             .stdin(fs::File::open(sandbox.path("windows.json")).unwrap())
@@ -147,22 +149,25 @@ fn damage_gets_a_cause_and_no_proof_file() {
     sandbox.succeeds("sample wpost-2k --out good.json");
     let good = fs::read(sandbox.path("good.json")).unwrap();
     fs::write(sandbox.path("cut.json"), &good[..good.len() / 2]).unwrap();
-    sandbox.fails("prove cut.json --out proof", "cut short");
-    sandbox.fails("prove absent.json --out proof", "absent.json");
+    sandbox.fails("prove cut.json --params keys --out proof", "cut short");
+    sandbox.fails("prove absent.json --params keys --out proof", "absent.json");
     sandbox.fails("prove good.json --out proof --params nowhere", "does not exist");
-    sandbox.fails("prove good.json --out proof --backend nameless", "libproofbay_nameless.so");
-    sandbox.fails("prove good.json --out proof --option window=9", "no option");
-    sandbox.fails("prove good.json --out good.json", "is a request");
-    sandbox.fails("prove good.json --out no/such/folder", "cannot write");
-    sandbox.fails("verify good.json good.json", "this request's proof has 192");
+    sandbox.fails(
+        "prove good.json --params keys --out proof --backend nameless",
+        "libproofbay_nameless.so",
+    );
+    sandbox.fails("prove good.json --params keys --out proof --option window=9", "no option");
+    sandbox.fails("prove good.json --params keys --out good.json", "is a request");
+    sandbox.fails("prove good.json --params keys --out no/such/folder", "cannot write");
+    sandbox.fails("verify good.json good.json --params keys", "this request's proof has 192");
 
     // A request that fails does not stop the others.
-    sandbox.fails("prove cut.json good.json --out proofs", "1 of 2 requests");
+    sandbox.fails("prove cut.json good.json --params keys --out proofs", "1 of 2 requests");
     assert!(
-        text(&sandbox.run("prove cut.json --out proof --json").stdout)
+        text(&sandbox.run("prove cut.json --params keys --out proof --json").stdout)
             .contains(r#""error":"it is cut short"#)
     );
-    sandbox.succeeds("prove good.json --out new/");
+    sandbox.succeeds("prove good.json --params keys --out new/");
     assert!(
         sandbox.upstream_accepts("good.json", "proofs/good.proof")
             && !sandbox.path("proofs/cut.proof").exists()
@@ -179,8 +184,8 @@ fn damage_gets_a_cause_and_no_proof_file() {
             [&vk[..offset], &[vk[offset] ^ 1], &vk[offset + 1..]].concat(),
         )
         .unwrap();
-        sandbox.fails("prove good.json --out proof", ".vk\": it");
-        sandbox.fails("verify good.json new/good.proof", ".vk\": it");
+        sandbox.fails("prove good.json --params keys --out proof", ".vk\": it");
+        sandbox.fails("verify good.json new/good.proof --params keys", ".vk\": it");
     }
     fs::remove_file(keys.vk_path(circuit)).unwrap();
     let mut bytes = fs::read(&key).unwrap();
@@ -188,7 +193,7 @@ fn damage_gets_a_cause_and_no_proof_file() {
     assert_eq!(fs::read(&key).unwrap(), bytes);
     bytes[100_000] ^= 4;
     fs::write(&key, bytes).unwrap();
-    sandbox.fails("prove good.json --out proof", "is not on the curve");
+    sandbox.fails("prove good.json --params keys --out proof", "is not on the curve");
     assert!(!sandbox.path("proof").exists());
 }
 
@@ -207,14 +212,14 @@ fn a_changed_request_is_refused_or_proves_and_verifies() {
         bytes[rng.gen_range(0..reach)] ^= 1 << rng.gen_range(0..3);
         fs::write(sandbox.path("changed.json"), bytes).unwrap();
         let proof = format!("{seed}.proof");
-        let output = sandbox.run(&format!("prove changed.json --out {seed}.proof"));
+        let output = sandbox.run(&format!("prove changed.json --params keys --out {seed}.proof"));
         if output.status.success() {
             proved += 1;
             assert!(sandbox.upstream_accepts("changed.json", &proof), "seed {seed}");
         } else {
             let message = text(&output.stderr);
             assert!(
-                message.starts_with("error: request")
+                message.lines().last().unwrap().starts_with("error: request")
                     && !message.contains("verify")
                     && !sandbox.path(proof).exists(),
                 "seed {seed}: {message}"
@@ -230,7 +235,7 @@ fn a_tuning_file_comes_before_the_defaults_and_after_the_command_line() {
     sandbox.succeeds("sample wpost-2k --out request.json");
     // Under this fault the proof tells which value the switch had.
     let prove = format!(
-        "prove request.json --out proof --backend {} --option fault=wrong_switch",
+        "prove request.json --params keys --out proof --backend {} --option fault=wrong_switch",
         library("faulty").display()
     );
     let tune = |text: &str| fs::write(sandbox.path("faulty-pretended.json"), text).unwrap();

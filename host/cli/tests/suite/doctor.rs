@@ -111,20 +111,21 @@ fn it_knows_another_networks_keys_by_their_manifest() {
     let name = vk.file_name().unwrap().to_str().unwrap();
     let digest = blake2b_simd::blake2b(&fs::read(&vk).unwrap()).to_hex();
     let strict = "srs.allow_development = false\ndaemon.kinds = ['wpost']";
-    for (digest, words) in
-        [(&*"0".repeat(32), "neither in that manifest"), (&digest[..32], "takes only Filecoin's")]
-    {
+    let list = |digest: &str| {
         let manifest = serde_json::json!({name: {"cid": "Qm", "digest": digest}});
         fs::write(sandbox.path("manifest.json"), manifest.to_string()).unwrap();
-        let found = problems_with(&sandbox, strict, "--manifest manifest.json");
-        assert!(found[0].contains(words) && !found[0].contains("development key"), "{found:?}");
+    };
+    let with_key = format!("{strict}\nsrs.manifest = 'manifest.json'");
+    for (config, flags) in [(strict, "--manifest manifest.json"), (&with_key, "")] {
+        list(&"0".repeat(32));
+        let found = problems_with(&sandbox, config, flags);
+        assert!(
+            found[0].contains("does not list") && found[0].contains("--manifest manifest.json`"),
+            "{found:?}"
+        );
+        list(&digest[..32]);
+        assert_eq!(problems_with(&sandbox, config, flags), [""; 0]);
     }
-    sandbox.configure("");
-    assert!(
-        sandbox
-            .succeeds("doctor -c config.toml --manifest manifest.json")
-            .contains("ok      keys     wpost-2k has the key of")
-    );
 }
 
 #[test]

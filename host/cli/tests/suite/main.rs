@@ -3,6 +3,7 @@
 
 mod commands;
 mod daemon;
+mod development_keys;
 mod doctor;
 mod params;
 mod plan;

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::sandbox::{PROOFBAY, Sandbox, library, text};
 
-const PROVE: &str = "prove request.json --out proof --prepared-dir fast --json";
+const PROVE: &str = "prove request.json --params keys --out proof --prepared-dir fast --json";
 const PREPARE: &str = "params prepare wpost-2k --out fast --json";
 
 fn json(line: &str) -> Value {
@@ -92,14 +92,7 @@ fn a_key_that_is_only_prepared_serves_and_is_never_replaced() {
 #[test]
 fn check_takes_a_prepared_key_for_its_source() {
     let (sandbox, [params, prepared]) = Sandbox::with_prepared_key();
-    let entry = |path: &std::path::Path| {
-        let digest = blake2b_simd::blake2b(&fs::read(path).unwrap()).to_hex();
-        let name = path.file_name().unwrap().to_str().unwrap().to_owned();
-        (name, serde_json::json!({"cid": "Qm", "digest": digest[..32]}))
-    };
-    let manifest =
-        serde_json::Map::from_iter([entry(&params), entry(&params.with_extension("vk"))]);
-    fs::write(sandbox.path("manifest.json"), Value::from(manifest).to_string()).unwrap();
+    sandbox.list_in_manifest(&[&params, &params.with_extension("vk")]);
     fs::remove_file(params).unwrap();
 
     let check = "params check wpost-2k --prepared-dir fast";

@@ -37,6 +37,7 @@ pub(super) struct File {
     #[serde(rename = "daemon.failed_requests_size")]  pub(super) failed_requests_size: Option<Size>,
     #[serde(rename = "srs.param_cache")]              pub(super) param_cache: Option<PathBuf>,
     #[serde(rename = "srs.prepared_dir")]             pub(super) prepared_dir: Option<PathBuf>,
+    #[serde(rename = "srs.manifest")]                 pub(super) manifest: Option<PathBuf>,
     #[serde(rename = "srs.preload")]                  pub(super) preload: List<Circuit>,
     #[serde(rename = "srs.allow_development")]        pub(super) allow_development: bool,
     #[serde(rename = "backend.path")]                 pub(super) backend: Option<String>,

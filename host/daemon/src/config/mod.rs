@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::{ByteSize, GIB, MIB};
 use proofbay_engine::{Settings, memory_limit};
-use proofbay_filecoin::{CircuitId, KeyFolder, Kind};
+use proofbay_filecoin::{CircuitId, KeyFolder, Kind, Manifest};
 use proofbay_prover::filecoin::{KeyPolicy, default_params_folder};
 use serde::Serialize;
 
@@ -34,6 +34,7 @@ pub struct Flags {
     pub log_level: Option<String>,
     pub trace: Option<PathBuf>,
     pub params: Option<PathBuf>,
+    pub manifest: Option<PathBuf>,
     pub backend: Option<String>,
     pub take_over: bool,
 }
@@ -44,7 +45,9 @@ pub(crate) struct Config {
     pub(crate) engine: Settings,
     pub(crate) params: PathBuf,
     pub(crate) prepared: PathBuf,
-    /// Its folder is the one at those two, and keeps the SRS that it has read.
+    /// Another network's list of keys.
+    pub(crate) manifest: Option<PathBuf>,
+    /// Its folder is the one that those three describe, and keeps the SRS that it has read.
     pub(crate) keys: KeyPolicy,
     /// The only kinds that the daemon takes, unless this is empty.
     pub(crate) kinds: Vec<Kind>,
@@ -169,7 +172,10 @@ impl Config {
         };
         let params = flags.params.or(file.param_cache).unwrap_or_else(default_params_folder);
         let prepared = file.prepared_dir.unwrap_or(params.clone());
-        let mut keys = KeyPolicy::new(KeyFolder::new(&params).with_prepared_folder(&prepared));
+        let manifest = flags.manifest.or(file.manifest);
+        let listed = manifest.as_deref().map(Manifest::read).transpose()?.unwrap_or_default();
+        let folder = KeyFolder::new(&params).with_prepared_folder(&prepared).with_manifest(listed);
+        let mut keys = KeyPolicy::new(folder);
         keys.require_production = !file.allow_development;
         let trusted_keys = file.trusted_keys.0.into_iter().map(|key| key.0).collect();
         let policy = ReportPolicy { trusted_keys, must_match: file.report_must_match };
@@ -181,6 +187,7 @@ impl Config {
             kinds: file.kinds.0.into_iter().map(|KindName((kind, _))| kind).collect(),
             params,
             prepared,
+            manifest,
             preload: file.preload.0.into_iter().map(|circuit| circuit.0).collect(),
             reports: (file.require_report || policy != ReportPolicy::default()).then_some(policy),
             token: file.token_file.as_deref().map(files::read_token).transpose()?,

@@ -5,7 +5,7 @@ use proofbay_filecoin::{CircuitId, Kind, SectorSize};
 use proofbay_groth16::{KeyFile, KeyForm};
 use proofbay_prover::filecoin::compile;
 
-use super::{Findings, Level, NetworkCheck};
+use super::{Findings, Level};
 use crate::config::Config;
 use crate::key_watch::KeyFiles;
 use crate::rpc::kind_name;
@@ -16,12 +16,11 @@ pub(super) fn check(
     config: &Config,
     files: &KeyFiles,
     best_form: KeyForm,
-    other_network: Option<&NetworkCheck>,
 ) {
     for circuit in files.circuits() {
         let is_prepared = check_prepared(findings, config, circuit, best_form);
         match open(config, circuit, is_prepared) {
-            Ok(()) => check_origin(findings, config, circuit, other_network),
+            Ok(()) => check_origin(findings, config, circuit),
             Err(error) => {
                 findings.problem("keys", format!("{circuit}: {error}"), &fetch(config, circuit))
             }
@@ -58,8 +57,8 @@ fn check_prepared(
     best_form: KeyForm,
 ) -> bool {
     let prepare = format!(
-        "run `proofbay params prepare {circuit} --params {} --out {} --backend cuda`",
-        config.params.display(),
+        "run `proofbay params prepare {circuit} {} --out {} --backend cuda`",
+        folder_flags(config),
         config.prepared.display()
     );
     let key = config.keys.folder.open_prepared(circuit).map(|key| {
@@ -107,12 +106,7 @@ fn open(config: &Config, circuit: CircuitId, is_prepared: bool) -> Result<()> {
     }
 }
 
-fn check_origin(
-    findings: &mut Findings<'_>,
-    config: &Config,
-    circuit: CircuitId,
-    other_network: Option<&NetworkCheck>,
-) {
+fn check_origin(findings: &mut Findings<'_>, config: &Config, circuit: CircuitId) {
     if config.keys.folder.is_production(circuit) {
         return findings
             .ok("keys", format!("{circuit} is there; `proofbay params check` reads all of it"));
@@ -121,28 +115,27 @@ fn check_origin(
     let level = if is_allowed { Level::Warning } else { Level::Problem };
     let fetch = fetch(config, circuit);
     let allow = if is_allowed { "" } else { ", or set srs.allow_development" };
-    match other_network.map(|is_listed| is_listed(&config.params, circuit)) {
-        Some(true) if is_allowed => findings.ok("keys", format!("{circuit} has the key of that manifest")),
-        Some(true) => findings.problem(
-            "keys",
-            format!("{circuit} has the key of that manifest, and the daemon takes only Filecoin's"),
-            "set srs.allow_development, which lets it take any network's",
+    let (text, remedy) = match &config.manifest {
+        Some(path) => (
+            format!("{circuit} has a key that the manifest {path:?} does not list"),
+            format!("{fetch}{allow}"),
         ),
-        Some(false) => findings.add(
-            level,
-            "keys",
-            format!("{circuit} has a key that is neither in that manifest nor in Filecoin's"),
-            &format!("{fetch} with the same --manifest{allow}"),
+        None => (
+            format!(
+                "{circuit} has a development key or another network's, whose proofs Filecoin's chain does not accept"
+            ),
+            format!("for another network, set srs.manifest; for Filecoin, {fetch}{allow}"),
         ),
-        None => findings.add(
-            level,
-            "keys",
-            format!("{circuit} has a development key or another network's, whose proofs Filecoin's chain does not accept"),
-            &format!("for another network, give doctor its --manifest; for Filecoin, {fetch}{allow}"),
-        ),
-    }
+    };
+    findings.add(level, "keys", text, &remedy);
 }
 
 fn fetch(config: &Config, circuit: CircuitId) -> String {
-    format!("run `proofbay params fetch {circuit} --params {}`", config.params.display())
+    format!("run `proofbay params fetch {circuit} {}`", folder_flags(config))
+}
+
+/// The flags with which a command takes the config's folder and manifest.
+fn folder_flags(config: &Config) -> String {
+    let manifest = config.manifest.as_ref().map(|path| format!(" --manifest {}", path.display()));
+    format!("--params {}{}", config.params.display(), manifest.unwrap_or_default())
 }

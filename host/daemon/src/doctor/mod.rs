@@ -10,7 +10,6 @@ mod system;
 use std::sync::Arc;
 
 use anyhow::Result;
-use proofbay_filecoin::CircuitId;
 use proofbay_groth16::KeyForm;
 
 use crate::config::{Config, Flags};
@@ -20,12 +19,7 @@ use crate::key_watch::KeyFiles;
 pub struct Options {
     /// Whether to prove a sample of each kind that the config serves.
     pub prove: bool,
-    /// Tells whether the verifying key in a folder is the one in another network's manifest.
-    pub other_network: Option<NetworkCheck>,
 }
-
-/// See [`Options::other_network`].
-pub type NetworkCheck = Box<dyn Fn(&std::path::Path, CircuitId) -> bool>;
 
 /// The result of one check.
 pub struct Finding {
@@ -105,7 +99,7 @@ pub async fn examine(
     }
     let form = engine.as_ref().map_or(KeyForm::Derived, |it| it.status().backend.best_key_form);
     let files = KeyFiles::scan(&config, form, &KeyFiles::default());
-    keys::check(&mut findings, &config, &files, form, options.other_network.as_ref());
+    keys::check(&mut findings, &config, &files, form);
     system::memory(&mut findings, &config);
 
     let Some(engine) = engine else { return Ok(()) };

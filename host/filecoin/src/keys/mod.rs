@@ -1,5 +1,6 @@
 //! A folder of keys under upstream's names, and telling production keys from development ones.
 
+mod manifest;
 mod prepared;
 
 use std::fmt;
@@ -14,8 +15,8 @@ use proofbay_groth16::{
 };
 use proofbay_plugin_api::FixedBase;
 use rand::rngs::OsRng;
-use storage_proofs_core::parameter_cache::{PARAMETERS, SRS_PARAMETERS};
 
+pub use self::manifest::{Listing, Manifest, ManifestError};
 use crate::aggregator_cache::AggregatorCache;
 use crate::{CircuitId, Kind};
 
@@ -25,47 +26,32 @@ const SRS_PROOFS: usize = 128;
 
 /// The folder that holds `.params`, `.vk` and `.srs` files.
 ///
-/// Clones share the SRS that any of them has read.
+/// A key is a production key if the folder's [`Manifest`] lists it, and otherwise a development key.
+/// Two folders are equal if they give the same files and judge them alike. Clones share the SRS
+/// that any of them has read.
 #[derive(Clone)]
 pub struct KeyFolder {
     path: PathBuf,
     /// The folder of its `.prepared` files.
     prepared: PathBuf,
+    manifest: Arc<Manifest>,
+    is_named: bool,
     aggregators: Arc<AggregatorCache>,
 }
+
+impl PartialEq for KeyFolder {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { path, prepared, manifest, is_named, aggregators: _ } = self;
+        (path, prepared, manifest, is_named)
+            == (&other.path, &other.prepared, &other.manifest, &other.is_named)
+    }
+}
+
+impl Eq for KeyFolder {}
 
 impl fmt::Debug for KeyFolder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("KeyFolder").field(&self.path).finish()
-    }
-}
-
-/// A production file, as upstream's manifest lists it.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Listing {
-    /// The file's name.
-    pub name: String,
-    /// Its IPFS content identifier.
-    pub cid: String,
-    /// The first 32 hex digits of its BLAKE2b-512.
-    pub digest: String,
-}
-
-impl CircuitId {
-    /// Its proving key, its verifying key, and for a PoRep the SRS of the non-interactive type.
-    pub fn listings(self) -> Vec<Listing> {
-        let keys = [".params", ".vk"]
-            .map(|extension| PARAMETERS.get_key_value(&(self.file_stem() + extension)));
-        let srs = SRS_PARAMETERS.get_key_value(SRS_FILE).filter(|_| self.kind == Kind::PoRep);
-        let listed = keys.into_iter().chain([srs]).flatten();
-        listed
-            .map(|(name, data)| Listing {
-                name: name.clone(),
-                cid: data.cid.clone(),
-                digest: data.digest.clone(),
-            })
-            .collect()
     }
 }
 
@@ -92,7 +78,40 @@ impl KeyFolder {
     /// The folder at `path`, which need not exist.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         let path = path.into();
-        Self { prepared: path.clone(), path, aggregators: Arc::default() }
+        Self {
+            prepared: path.clone(),
+            path,
+            manifest: Arc::default(),
+            is_named: true,
+            aggregators: Arc::default(),
+        }
+    }
+
+    /// The machine's own folder: `FIL_PROOFS_PARAMETER_CACHE`, or else [`Self::DEFAULT`]. It is for
+    /// production keys, so no development key is made in it or taken from it.
+    pub fn of_machine() -> Self {
+        let chosen = std::env::var_os("FIL_PROOFS_PARAMETER_CACHE").filter(|path| !path.is_empty());
+        Self { is_named: false, ..Self::new(chosen.unwrap_or(Self::DEFAULT.into())) }
+    }
+
+    /// The same folder, with its keys and its SRS judged by another network's manifest.
+    pub fn with_manifest(self, manifest: Manifest) -> Self {
+        Self { manifest: manifest.into(), aggregators: Arc::default(), ..self }
+    }
+
+    /// The folder's path.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The list by which its files are judged.
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    /// Whether the caller gave its path. Only [`Self::of_machine`] is not named.
+    pub fn is_named(&self) -> bool {
+        self.is_named
     }
 
     /// The path of a circuit's proving key.
@@ -127,9 +146,14 @@ impl KeyFolder {
         KeyFile::open(&self.params_path(circuit), &self.vk_path(circuit), compiled)
     }
 
-    /// Whether the circuit's verifying key is the one in upstream's manifest.
+    /// Whether the circuit's verifying key is the one in the manifest.
     pub fn is_production(&self, circuit: CircuitId) -> bool {
-        starts_with_production_vk(&self.vk_path(circuit), circuit, u64::MAX)
+        self.starts_with_production_vk(&self.vk_path(circuit), circuit, u64::MAX)
+    }
+
+    /// Whether the first `bytes` of a file are `circuit`'s production verifying key.
+    fn starts_with_production_vk(&self, path: &Path, circuit: CircuitId, bytes: u64) -> bool {
+        has_digest(path, bytes, &self.manifest.listing(circuit.file_stem() + ".vk").digest)
     }
 
     /// Makes a development key for `circuit`, and for a PoRep an SRS, unless they are there.
@@ -214,6 +238,10 @@ impl KeyFolder {
         circuit: CircuitId,
         compiled: &CompiledCircuit,
     ) -> Result<File, MakeKeyError> {
+        if !self.is_named {
+            let reason = "it is this machine's folder of production keys; name a folder for development keys";
+            return Err(unwritable(&self.path)(io::Error::other(reason)));
+        }
         let folder =
             std::fs::create_dir_all(&self.path).and_then(|()| File::open(self.path.join(".")));
         let folder = folder.map_err(unwritable(&self.path))?;
@@ -221,7 +249,7 @@ impl KeyFolder {
         let _ = folder.lock();
         let vk_bytes = KeyFile::verifying_key_bytes(compiled);
         let mut paths = [self.params_path(circuit), self.vk_path(circuit)].into_iter();
-        match paths.find(|path| starts_with_production_vk(path, circuit, vk_bytes)) {
+        match paths.find(|path| self.starts_with_production_vk(path, circuit, vk_bytes)) {
             Some(path) => Err(MakeKeyError::Production(path)),
             None => Ok(folder),
         }
@@ -249,7 +277,7 @@ impl KeyFolder {
             // The chain verifies with the production SRS, and would reject an aggregate made with
             // another, although that verifies here.
             if self.is_production(circuit)
-                && !has_digest(&srs, u64::MAX, &SRS_PARAMETERS[SRS_FILE].digest)
+                && !has_digest(&srs, u64::MAX, &self.manifest.listing(SRS_FILE.into()).digest)
             {
                 return Err(KeyDamage::Unpaired(vk.clone()).in_file(&srs));
             }
@@ -260,11 +288,6 @@ impl KeyFolder {
 
 fn unwritable(path: &Path) -> impl FnOnce(io::Error) -> MakeKeyError {
     move |error| MakeKeyError::Write { path: path.to_owned(), error }
-}
-
-/// Whether the first `bytes` of a file are `circuit`'s production verifying key.
-fn starts_with_production_vk(path: &Path, circuit: CircuitId, bytes: u64) -> bool {
-    has_digest(path, bytes, &PARAMETERS[&(circuit.file_stem() + ".vk")].digest)
 }
 
 /// Whether the BLAKE2b-512 of the first `bytes` of a file begins with the hex digits `digest`.
@@ -308,6 +331,36 @@ mod tests {
         }
         std::fs::write(&srs, "").unwrap();
         assert!(read().is_err());
+    }
+
+    #[test]
+    fn a_manifest_judges_the_key_and_the_srs_and_sets_folders_apart() {
+        let folder = tempfile::tempdir().unwrap();
+        let keys = KeyFolder::new(folder.path());
+        let circuit: CircuitId = "porep-2k".parse().unwrap();
+        let srs = Aggregator::development_srs(4, &mut OsRng);
+        std::fs::write(folder.path().join(SRS_FILE), &srs).unwrap();
+        std::fs::write(keys.vk_path(circuit), "a key").unwrap();
+        let listing_srs = |srs: &[u8]| {
+            let entry = |bytes| serde_json::json!({"cid": "Qm", "digest": blake2b_simd::blake2b(bytes).to_hex()[..32]});
+            let json = serde_json::json!({circuit.file_stem() + ".vk": entry(&b"a key"[..]), SRS_FILE: entry(srs)});
+            keys.clone().with_manifest(Manifest::from_file(json.to_string().as_bytes()).unwrap())
+        };
+
+        assert!(!keys.is_production(circuit) && keys.aggregator(circuit, 2).is_ok());
+        let [right, wrong] = [&srs[..], b"another SRS"].map(listing_srs);
+        assert!(right.is_production(circuit) && right.aggregator(circuit, 2).is_ok());
+        assert!(wrong.is_production(circuit) && wrong.aggregator(circuit, 2).is_err());
+        assert!(right == listing_srs(&srs) && right != wrong && right != keys);
+    }
+
+    #[test]
+    fn no_development_key_is_made_in_the_machines_own_folder() {
+        let folder = tempfile::tempdir().unwrap();
+        let keys = KeyFolder { is_named: false, ..KeyFolder::new(folder.path()) };
+        let circuit: CircuitId = "wpost-2k".parse().unwrap();
+        let error = keys.begin_setup(circuit, &circuit.compile(None).unwrap()).unwrap_err();
+        assert!(error.to_string().contains("name a folder"), "{error}");
     }
 
     #[test]

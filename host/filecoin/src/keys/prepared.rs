@@ -1,11 +1,10 @@
-//! A folder's prepared keys. A production key's must come from the `.params` in upstream's manifest.
+//! A folder's prepared keys. A production key's must come from the `.params` in the manifest.
 
 use std::path::PathBuf;
 
 use proofbay_groth16::{
     CompiledCircuit, Derivation, PrepareError, PreparedError, PreparedKey, Progress, prepare,
 };
-use storage_proofs_core::parameter_cache::PARAMETERS;
 
 use crate::{CircuitId, KeyFolder, SectorSize};
 
@@ -25,7 +24,7 @@ impl KeyFolder {
         let path = self.prepared_path(circuit);
         path.exists().then(|| {
             let key = PreparedKey::open(&path, &self.vk_path(circuit))?;
-            self.production_digest(circuit).map_or(Ok(()), |digest| key.expect_source(digest))?;
+            self.production_digest(circuit).map_or(Ok(()), |digest| key.expect_source(&digest))?;
             Ok(key)
         })
     }
@@ -42,11 +41,13 @@ impl KeyFolder {
         std::fs::create_dir_all(&self.prepared)
             .map_err(|error| PrepareError::Write { path: self.prepared.clone(), error })?;
         let digest = self.production_digest(circuit);
-        prepare(&source, compiled, derivation, digest, &self.prepared_path(circuit), progress)
+        let target = self.prepared_path(circuit);
+        prepare(&source, compiled, derivation, digest.as_deref(), &target, progress)
     }
 
-    fn production_digest(&self, circuit: CircuitId) -> Option<&'static str> {
-        self.is_production(circuit).then(|| &*PARAMETERS[&(circuit.file_stem() + ".params")].digest)
+    fn production_digest(&self, circuit: CircuitId) -> Option<String> {
+        self.is_production(circuit)
+            .then(|| self.manifest.listing(circuit.file_stem() + ".params").digest)
     }
 }
 

@@ -83,7 +83,7 @@ fn what_happened_to_each_job_outlives_the_daemon() {
     daemon.fails(&save(&retried, ADDR), "is not kept");
     daemon.fails(&save("../backend", ADDR), "is not kept");
     daemon.succeeds(&save(&failed, ADDR));
-    daemon.succeeds("prove saved.json --out proof");
+    daemon.succeeds("prove saved.json --params keys --out proof");
     assert!(daemon.upstream_accepts("wpost-2k-1.json", "proof"));
     for private in ["saved.json".into(), "state".into(), format!("state/requests/{failed}.json")] {
         assert_eq!(daemon.path(private).metadata().unwrap().permissions().mode() & 0o077, 0);

@@ -14,6 +14,7 @@ mod keys;
 mod large_libraries;
 mod lifecycle;
 mod limits;
+mod manifest;
 mod monitoring;
 mod output;
 mod prepared;
