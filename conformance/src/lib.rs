@@ -2,6 +2,7 @@
 
 pub mod cases;
 mod oracle;
+pub mod outputs;
 mod reference;
 mod synthetic;
 mod tiled;

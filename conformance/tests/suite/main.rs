@@ -8,6 +8,7 @@ mod keys;
 mod large;
 mod loader;
 mod output;
+mod outputs;
 mod planted;
 mod prepared;
 mod rejections;

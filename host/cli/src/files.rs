@@ -1,7 +1,9 @@
 //! The files that commands read and write. The path `-` is standard input or output.
 
 use std::collections::BTreeMap;
+use std::fs::Permissions;
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
@@ -9,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 pub(crate) use proofbay_daemon::files::read;
 pub(crate) use proofbay_daemon::logging::eprint_line;
 use proofbay_filecoin::{Job, MAX_REQUEST_BYTES, Request, WitnessPath, cache_folder};
-use proofbay_groth16::WholeFile;
+use proofbay_groth16::{OutputKind, WholeFile};
 
 /// Moves filecoin-proofs' parent cache into proofbay's own cache. Only the environment can name that
 /// folder, and its default is a real sealer's, which samples should neither need nor touch.
@@ -68,6 +70,7 @@ pub(crate) fn proof_paths(requests: &[PathBuf], out: &Path) -> Result<Vec<PathBu
 }
 
 /// An output that is opened before the work for it begins, so that a wrong path fails at once.
+/// It replaces only an earlier output of its own kind.
 pub(crate) struct Output {
     path: PathBuf,
     /// None for standard output.
@@ -75,12 +78,29 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub(crate) fn new(path: &Path) -> Result<Self> {
-        let file = (!is_stdio(path)).then(|| WholeFile::create(path)).transpose();
+    pub(crate) fn proof(path: &Path) -> Result<Self> {
+        Self::new(path, OutputKind::PROOF)
+    }
+
+    pub(crate) fn request(path: &Path) -> Result<Self> {
+        Self::new(path, Request::FILE)
+    }
+
+    fn new(path: &Path, kind: OutputKind) -> Result<Self> {
+        let file = (!is_stdio(path)).then(|| WholeFile::create_output(path, kind)).transpose();
         Ok(Self {
             path: path.into(),
             file: file.with_context(|| format!("cannot write {path:?}"))?,
         })
+    }
+
+    /// Lets only this user read the file.
+    pub(crate) fn private(self) -> Result<Self> {
+        if let Some(whole) = &self.file {
+            let restricted = whole.file().set_permissions(Permissions::from_mode(0o600));
+            restricted.with_context(|| format!("cannot write {:?}", self.path))?;
+        }
+        Ok(self)
     }
 
     pub(crate) fn write(self, bytes: &[u8]) -> Result<()> {

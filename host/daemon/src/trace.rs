@@ -9,11 +9,27 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use proofbay_engine::{Phase, PhaseEvent};
+use proofbay_groth16::{OutputKind, check_replaceable};
 use serde_json::{Value, json};
 
 use crate::writer_thread::WriterThread;
 
 const END: &str = "\n]\n";
+
+/// A trace's first event names the process.
+pub(crate) const TRACE: OutputKind = OutputKind {
+    name: "a trace of proofbay's",
+    recognises: |head| {
+        let mut events =
+            serde_json::Deserializer::from_slice(head.strip_prefix(b"[").unwrap_or_default())
+                .into_iter::<Value>();
+        events.next().is_some_and(|first| first.is_ok_and(|first| first == first_event()))
+    },
+};
+
+fn first_event() -> Value {
+    json!({"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "proofbay"}})
+}
 
 pub(crate) struct Trace(WriterThread<Writer>);
 
@@ -27,11 +43,10 @@ struct Writer {
 
 impl Trace {
     pub(crate) fn create(path: &Path) -> io::Result<Self> {
+        check_replaceable(path, TRACE)?;
         set_aside(path)?;
         let file = File::create(path)?;
-        let start =
-            json!({"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "proofbay"}});
-        let start = format!("[\n{start}");
+        let start = format!("[\n{}", first_event());
         file.write_all_at(format!("{start}{END}").as_bytes(), 0)?;
         let writer = Writer { file, length: start.len() as u64, rows: Vec::new() };
         WriterThread::spawn("trace", writer).map(Self)
@@ -90,5 +105,23 @@ impl Writer {
         if self.file.write_all_at(text.as_bytes(), self.length).is_ok() {
             self.length += (text.len() - END.len()) as u64;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_earlier_trace_is_moved_out_of_the_way() {
+        let folder = tempfile::tempdir().unwrap();
+        let [trace, other] = ["trace.json", "other.json"].map(|name| folder.path().join(name));
+        Trace::create(&trace).and_then(|_| Trace::create(&trace)).unwrap();
+        assert!(folder.path().join("trace.1.json").exists());
+
+        std::fs::write(&other, "[{}]").unwrap();
+        let error = Trace::create(&other).err().unwrap();
+        assert!(error.to_string().contains("is not a trace"), "{error}");
+        assert_eq!(std::fs::read(&other).unwrap(), b"[{}]");
     }
 }

@@ -95,6 +95,15 @@ impl Aggregator {
         matches!(std::panic::catch_unwind(verify), Ok(Some(true)))
     }
 
+    /// Whether `bytes` are one serialised aggregate, valid or not.
+    pub(crate) fn is_aggregate(bytes: &[u8]) -> bool {
+        let parse = || {
+            let mut rest = bytes;
+            AggregateProof::<Bls12>::read(&mut rest).is_ok() && rest.is_empty()
+        };
+        std::panic::catch_unwind(parse).unwrap_or(false)
+    }
+
     fn pad<T: Clone>(&self, items: &[T]) -> Vec<T> {
         items.iter().chain(items.last().into_iter().cycle()).take(self.prover.n).cloned().collect()
     }

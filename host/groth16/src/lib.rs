@@ -9,6 +9,7 @@ mod circuit;
 mod compat;
 mod convert;
 mod key;
+mod output;
 mod pages;
 mod powers;
 mod shared_buffer;
@@ -28,6 +29,7 @@ pub use key::{
     PreparedKey, ProvingKey, SetupError, Trapdoor, prepare, setup, setup_prepared,
     setup_with_trapdoor,
 };
+pub use output::{OutputKind, check_replaceable};
 pub use shared_buffer::SharedBuffer;
 pub use statement::{Statement, WitnessError};
 pub use verifier::{Verifier, from_backend};

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use tempfile::{Builder, TempPath};
 
+use crate::{OutputKind, check_replaceable};
+
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
 
@@ -20,6 +22,8 @@ pub struct WholeFile {
     file: File,
     temporary: Option<TempPath>,
     target: PathBuf,
+    /// Set if it may replace only a file of this kind.
+    kind: Option<OutputKind>,
 }
 
 impl WholeFile {
@@ -33,7 +37,7 @@ impl WholeFile {
         }
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
         match rustix::fs::open(folder(&target), flags, Mode::from_raw_mode(0o666)) {
-            Ok(fd) => Ok(Self { file: fd.into(), temporary: None, target }),
+            Ok(fd) => Ok(Self { file: fd.into(), temporary: None, target, kind: None }),
             Err(error @ (rustix::io::Errno::NOENT | rustix::io::Errno::ACCESS)) => {
                 Err(error.into())
             }
@@ -42,9 +46,16 @@ impl WholeFile {
                     .permissions(Permissions::from_mode(0o666))
                     .tempfile_in(folder(&target))?;
                 let (file, temporary) = named.into_parts();
-                Ok(Self { file, temporary: Some(temporary), target })
+                Ok(Self { file, temporary: Some(temporary), target, kind: None })
             }
         }
+    }
+
+    /// As [`Self::create`], for a path that a user has named. [`check_replaceable`] must allow the
+    /// output both now and when it is committed.
+    pub fn create_output(path: &Path, kind: OutputKind) -> io::Result<Self> {
+        check_replaceable(path, kind)?;
+        Ok(Self { kind: Some(kind), ..Self::create(path)? })
     }
 
     /// Where a file that is written to `path` belongs: at the end of its symbolic links, even if
@@ -77,6 +88,7 @@ impl WholeFile {
     /// Syncs the contents to disk, and then renames the file to its target.
     pub fn commit(self) -> io::Result<()> {
         self.file.sync_all()?;
+        self.kind.map_or(Ok(()), |kind| check_replaceable(&self.target, kind))?;
         let temporary = match self.temporary {
             Some(temporary) => temporary,
             // `linkat` cannot replace a file, so link under a temporary name and rename that.

@@ -28,7 +28,9 @@ impl Library {
     pub fn tuning(&self, ordinal: u32) -> BTreeMap<String, String> {
         let Some(path) = self.tuning_path(ordinal) else { return BTreeMap::new() };
         read(&path).unwrap_or_else(|problem| {
-            tracing::warn!("ignoring {path:?}: {problem}; run `proofbay-bench tune` again");
+            tracing::warn!(
+                "ignoring {path:?}: {problem}; delete it, and run `proofbay-bench tune` again"
+            );
             BTreeMap::new()
         })
     }

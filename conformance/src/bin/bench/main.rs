@@ -13,12 +13,12 @@ mod stats;
 mod tune;
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use proofbay_groth16::WholeFile;
+use proofbay_conformance::outputs;
 use serde_json::Value;
 
 use crate::harness::{Harness, HarnessArgs};
@@ -115,9 +115,16 @@ fn main() -> ExitCode {
 
 fn execute(Args { command, harness_args, json, out, html, threshold }: Args) -> Result<bool> {
     proofbay_runtime::forbid_core_dumps().context("cannot turn core dumps off")?;
-    let create =
-        |path: &Path| WholeFile::create(path).with_context(|| format!("cannot write {path:?}"));
-    let files = [out.as_deref().map(create).transpose()?, html.as_deref().map(create).transpose()?];
+    let kind = match command {
+        Command::Run(_) => outputs::RUN,
+        Command::Compare { .. } => outputs::COMPARISON,
+        Command::Ablate { .. } => outputs::ABLATION,
+        Command::Tune { .. } => outputs::TUNING_REPORT,
+    };
+    let files = [
+        out.map(|path| outputs::create(&path, kind)).transpose()?,
+        html.map(|path| outputs::create(&path, outputs::PAGE)).transpose()?,
+    ];
     let prepare = |TargetArgs { circuit, backend, options }| {
         anyhow::Ok((Harness::new(&harness_args, &circuit)?, Setting::new(&backend, &options)?))
     };

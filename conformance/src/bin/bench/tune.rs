@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
-use proofbay_groth16::WholeFile;
+use proofbay_conformance::outputs;
 use serde_json::json;
 
 use crate::Report;
@@ -22,6 +22,7 @@ pub(crate) fn run(
         .context("there is no such device, or no folder for tuning files; set PROOFBAY_TUNING")?;
     let unwritable = || format!("cannot write {path:?}");
     path.parent().map_or(Ok(()), std::fs::create_dir_all).with_context(unwritable)?;
+    let file = outputs::create(&path, outputs::TUNING)?;
 
     // An option that was given is the operator's choice, and is neither tried nor stored.
     let mut switches = start.switches(wanted)?;
@@ -59,7 +60,7 @@ pub(crate) fn run(
         "format": 1, "options": options, "device": runs[0].device, "circuit": runs[0].circuit,
         "default_ms": first, "tuned_ms": last,
     });
-    WholeFile::write(&path, format!("{stored:#}\n").as_bytes()).with_context(unwritable)?;
+    file.finish(format!("{stored:#}\n").as_bytes()).with_context(unwritable)?;
 
     let mut lines: Vec<_> = runs
         .iter()

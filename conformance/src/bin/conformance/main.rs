@@ -19,8 +19,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Parser;
 use libtest_mimic::{Completion, Trial};
-use proofbay_conformance::cases;
-use proofbay_groth16::WholeFile;
+use proofbay_conformance::{cases, outputs};
+use proofbay_groth16::check_replaceable;
 use proofbay_runtime::SearchPath;
 
 use crate::child::ChildRequest;
@@ -76,12 +76,15 @@ fn main() -> ExitCode {
 }
 
 fn run(mut args: Args) -> Result<ExitCode> {
-    let create =
-        |path: &Path| WholeFile::create(path).with_context(|| format!("cannot write {path:?}"));
     let files = [
-        args.report.as_deref().map(create).transpose()?,
-        args.junit.as_deref().map(create).transpose()?,
+        args.report.as_deref().map(|path| outputs::create(path, outputs::REPORT)).transpose()?,
+        args.junit.as_deref().map(|path| outputs::create(path, outputs::JUNIT)).transpose()?,
     ];
+    // libtest-mimic opens this file itself.
+    if let Some(log) = &args.libtest.logfile {
+        check_replaceable(Path::new(log), outputs::LOG)
+            .with_context(|| format!("cannot write {log:?}"))?;
+    }
     let signer = args.sign.as_deref().zip(args.report.as_deref()).map(Signer::new).transpose()?;
     let mut request = ChildRequest {
         library: SearchPath::from_environment().resolve(&args.backend)?,

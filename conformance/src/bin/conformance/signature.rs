@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use minisign::{KeyAlgorithm, SecretKey, SecretKeyBox};
+use proofbay_conformance::outputs;
 use proofbay_groth16::WholeFile;
 
 /// Where a key's password comes from, if no one is there to type it.
@@ -36,10 +37,7 @@ impl Signer {
             "the key is not an Ed25519 one, which daemons need; make one of that kind"
         );
         let path = report.with_added_extension("minisig");
-        Ok(Self {
-            key,
-            output: WholeFile::create(&path).with_context(|| format!("cannot write {path:?}"))?,
-        })
+        Ok(Self { key, output: outputs::create(&path, outputs::SIGNATURE)? })
     }
 
     pub(crate) fn sign(self, report: &str) -> Result<()> {

@@ -5,7 +5,6 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use proofbay_daemon::client::Client;
-use proofbay_daemon::files::write_private;
 use proofbay_daemon::history::Archive;
 use proofbay_daemon::rpc::control::{Attempt, Job, JobList, ListJobsRequest, PhaseTime};
 use serde_json::json;
@@ -136,12 +135,13 @@ pub(crate) fn run(Args { action, failed, limit, state_dir, client, json }: Args)
             Some(Action::Show { id }) => print(&source.job(&normal(id)).await?, print_details),
             Some(Action::Cancel { id }) => print(&source.cancel(&normal(id)).await?, print_summary),
             Some(Action::Save { id, out }) => {
-                let contents = source.request_file(&normal(id)).await?;
-                if is_stdio(&out) {
-                    return Output::new(&out)?.write(&contents);
-                }
                 // It holds parts of a sector's data.
-                write_private(&out, &contents).with_context(|| format!("cannot write {out:?}"))?;
+                let output = Output::request(&out)?.private()?;
+                let contents = source.request_file(&normal(id)).await?;
+                output.write(&contents)?;
+                if is_stdio(&out) {
+                    return Ok(());
+                }
                 print_line(match json {
                     true => {
                         json!({"format": 1, "out": out.to_string_lossy(), "bytes": contents.len()})

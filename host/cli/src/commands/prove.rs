@@ -78,7 +78,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         {
             prover.unload_key(previous);
         }
-        let proved = Output::new(&path).and_then(|output| {
+        let proved = Output::proof(&path).and_then(|output| {
             let proof = progress.prove(job)?;
             output.write(&proof.bytes).map(|()| proof)
         });

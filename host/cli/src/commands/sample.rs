@@ -27,7 +27,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
-    let output = Output::new(&args.out)?;
+    let output = Output::request(&args.out)?;
     let make = if args.no_data { sample_without_data } else { sample };
     let sample = || make(args.circuit, args.registered_proof, args.seed);
     output.write(

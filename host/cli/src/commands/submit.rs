@@ -67,7 +67,7 @@ async fn submit_all(args: &Args, requests: &[Request], paths: Option<Vec<PathBuf
                 _ => paths[index].clone(),
             });
         let attempt = async {
-            let output = path.as_deref().map(Output::new).transpose()?;
+            let output = path.as_deref().map(Output::proof).transpose()?;
             let start = Instant::now();
             let result = tokio::time::timeout(limit, client.prove(&requests[index])).await;
             let result = result.map_err(|_| anyhow!("no answer within {limit:?}"))??;

@@ -5,6 +5,7 @@ mod commands;
 mod daemon;
 mod development_keys;
 mod doctor;
+mod outputs;
 mod params;
 mod plan;
 mod prepared;

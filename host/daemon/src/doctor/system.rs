@@ -61,7 +61,7 @@ pub(super) fn files(findings: &mut Findings<'_>, config: &Config) {
         findings.problem("tls", format!("{error:#}"), "correct the files under [access]");
     }
     if let Some(trace) = &config.startup.trace
-        && let Err(error) = check_trace_folder(trace)
+        && let Err(error) = check_trace_path(trace)
     {
         findings.problem("trace", format!("cannot write {trace:?}: {error:#}"), remedy);
     }
@@ -80,9 +80,10 @@ pub(super) fn files(findings: &mut Findings<'_>, config: &Config) {
     }
 }
 
-fn check_trace_folder(trace: &std::path::Path) -> anyhow::Result<()> {
+fn check_trace_path(trace: &std::path::Path) -> anyhow::Result<()> {
     let folder = std::path::absolute(trace)?.with_file_name("");
     anyhow::ensure!(folder.exists(), "its folder does not exist");
+    proofbay_groth16::check_replaceable(trace, crate::trace::TRACE)?;
     check_writable_folder(&folder)
 }
 

@@ -11,6 +11,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
+use proofbay_groth16::OutputKind;
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind as FieldType, SerializeOptions};
 use serde_json::{Value, json};
 use serde_path_to_error::{Segment, Track};
@@ -19,6 +20,14 @@ use self::message::DESCRIPTOR;
 use crate::{Kind, MAX_REQUEST_BYTES, Request, RequestError, porep};
 
 impl Request {
+    /// The files that [`Self::to_file`] gives. Their short fields come before the vanilla proofs.
+    pub const FILE: OutputKind = OutputKind {
+        name: "a request file that proofbay wrote",
+        recognises: |head| {
+            head.starts_with(b"{") && String::from_utf8_lossy(head).contains("\n  \"proofKind\": ")
+        },
+    };
+
     /// Reads a request file, in UTF-8 or, with a byte-order mark, UTF-16.
     pub fn from_file(bytes: &[u8]) -> Result<Self, RequestError> {
         if bytes.len() > MAX_REQUEST_BYTES {

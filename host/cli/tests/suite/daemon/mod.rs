@@ -17,6 +17,7 @@ mod limits;
 mod manifest;
 mod monitoring;
 mod output;
+mod outputs;
 mod prepared;
 mod processor;
 mod readiness;

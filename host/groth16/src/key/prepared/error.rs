@@ -55,6 +55,9 @@ impl PreparedDamage {
             Self::Format(_) => "use that release, or run `proofbay params prepare` with this one",
             Self::Derived => "keep the .params for this backend",
             Self::OtherSource => "run `proofbay params fetch`, and then `proofbay params prepare`",
+            Self::Header => {
+                "delete it, and run `proofbay params prepare` again, which needs the .params"
+            }
             _ => "run `proofbay params prepare` again, which needs the .params; or delete it",
         }
     }

@@ -9,11 +9,13 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::PreparedDamage;
-use crate::Progress;
 use crate::pages::populate;
+use crate::{OutputKind, Progress};
 
 const MAGIC: [u8; 16] = *b"proofbay key\0\r\n\x1a";
 const FORMAT: u32 = 1;
+pub(super) const PREPARED_KEY: OutputKind =
+    OutputKind { name: "a prepared key", recognises: |head| head.starts_with(&MAGIC) };
 /// Where the points' buffer begins.
 pub(super) const BODY: u64 = 4096;
 /// The body's checksum is that of the checksums of its blocks, so that threads can share the work.

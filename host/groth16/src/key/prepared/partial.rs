@@ -13,13 +13,14 @@ use proofbay_plugin_api::{Circuit, G1, G2, VariableSet};
 use rayon::prelude::*;
 
 use super::PrepareError;
-use super::header::{BODY, Header, body_checksum};
+use super::header::{BODY, Header, PREPARED_KEY, body_checksum};
 use crate::convert::Point;
 use crate::key::derive::Element;
 use crate::key::points::Section;
 use crate::shared_buffer::{Lengths, lay_out, read_lengths};
 use crate::whole_file::reserve;
 use crate::witness::rank;
+use crate::{WholeFile, check_replaceable};
 
 /// The bytes that one task reads.
 const PIECE_BYTES: usize = 1 << 24;
@@ -42,7 +43,8 @@ impl Partial {
         circuit: &Circuit<'_>,
         needs_scratch: bool,
     ) -> Result<Self, PrepareError> {
-        let target = crate::WholeFile::target(target)
+        let target = check_replaceable(target, PREPARED_KEY)
+            .and_then(|()| WholeFile::target(target))
             .map_err(|error| PrepareError::Write { path: target.into(), error })?;
         let path = target.with_added_extension("partial");
         let file = File::options().read(true).write(true).create(true).truncate(false).open(&path);

@@ -1,0 +1,83 @@
+//! The kinds of file that `proofbay-conformance` and `proofbay-bench` write. Each replaces only an
+//! earlier file of its own kind.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use proofbay_groth16::{OutputKind, WholeFile};
+use serde_json::Value;
+
+/// `proofbay-conformance --report`
+pub const REPORT: OutputKind = OutputKind {
+    name: "a conformance report",
+    recognises: |head| has_member(head, "suite_version"),
+};
+
+/// `proofbay-conformance --junit`
+pub const JUNIT: OutputKind = OutputKind {
+    name: "a JUnit report of proofbay-conformance",
+    recognises: |head| line(head, 1).starts_with(b"<testsuites name=\"proofbay-conformance\""),
+};
+
+/// `proofbay-conformance --sign`. A secret key begins with a comment too, but has no third line.
+pub const SIGNATURE: OutputKind = OutputKind {
+    name: "a signature",
+    recognises: |head| line(head, 2).starts_with(b"trusted comment: "),
+};
+
+/// `proofbay-conformance --logfile`, in any of libtest's formats.
+pub const LOG: OutputKind = OutputKind {
+    name: "a log of test cases",
+    recognises: |head| {
+        head.starts_with(b"\nrunning ")
+            || head.starts_with(br#"{ "type": "suite""#)
+            || line(head, 0).ends_with(b": test")
+    },
+};
+
+/// `proofbay-bench run --out`
+pub const RUN: OutputKind =
+    OutputKind { name: "a stored run", recognises: |head| has_member(head, "driver") };
+
+/// `proofbay-bench compare --out`
+pub const COMPARISON: OutputKind =
+    OutputKind { name: "a report of compare", recognises: |head| has_member(head, "regressions") };
+
+/// `proofbay-bench ablate --out`
+pub const ABLATION: OutputKind =
+    OutputKind { name: "a report of ablate", recognises: |head| has_member(head, "guilty") };
+
+/// `proofbay-bench tune --out`
+pub const TUNING_REPORT: OutputKind =
+    OutputKind { name: "a report of tune", recognises: |head| has_member(head, "tuning") };
+
+/// What `proofbay-bench tune` stores for the backend. One that a user wrote has only two members.
+pub const TUNING: OutputKind = OutputKind {
+    name: "a tuning file",
+    recognises: |head| {
+        has_member(head, "options") && !has_member(head, "phases") && !has_member(head, "cases")
+    },
+};
+
+/// `proofbay-bench --html`
+pub const PAGE: OutputKind = OutputKind {
+    name: "a page of proofbay-bench",
+    recognises: |head| {
+        String::from_utf8_lossy(line(head, 1)).contains("<title>proofbay-bench</title>")
+    },
+};
+
+/// Opens an output before the work for it begins, so that a wrong path fails at once.
+pub fn create(path: &Path, kind: OutputKind) -> Result<WholeFile> {
+    WholeFile::create_output(path, kind).with_context(|| format!("cannot write {path:?}"))
+}
+
+/// Whether `json` is an object that has a `format` and the member `name`.
+fn has_member(json: &[u8], name: &str) -> bool {
+    serde_json::from_slice::<Value>(json)
+        .is_ok_and(|object| object.get("format").and(object.get(name)).is_some())
+}
+
+fn line(text: &[u8], index: usize) -> &[u8] {
+    text.split(|&byte| byte == b'\n').nth(index).unwrap_or_default()
+}
