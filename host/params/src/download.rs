@@ -12,6 +12,7 @@ use proofbay_filecoin::Listing;
 use proofbay_groth16::WholeFile;
 
 use crate::digest::has_digest;
+use crate::set_aside::set_aside;
 use crate::transfer::HttpClient;
 use crate::{Event, FetchError};
 
@@ -52,7 +53,7 @@ impl Downloader {
     }
 
     /// Downloads the file of `listing`, unless it is there with the listed digest. Returns whether
-    /// it was downloaded.
+    /// it was downloaded. Another key in its place is [set aside](Event::SetAside).
     pub fn fetch(
         &self,
         listing: &Listing,
@@ -107,6 +108,9 @@ impl Downloader {
             transferred?;
             if has_digest(&partial, &listing.digest, on_event)? {
                 file.sync_all()?;
+                if let Some(kept) = set_aside(&path, &partial)? {
+                    on_event(Event::SetAside(kept));
+                }
                 fs::rename(&partial, &path)?;
                 File::open(path.with_file_name("."))?.sync_all()?;
                 return Ok(true);

@@ -15,7 +15,7 @@ pub enum CheckError {
     #[error("it is missing; run `proofbay params fetch`")]
     Missing,
     #[error(
-        "its digest is not the manifest's, so it is damaged or a development key; `proofbay params fetch` replaces it"
+        "its digest is not the manifest's, so it is damaged or a development key; `proofbay params fetch` gets the right one"
     )]
     WrongDigest,
     #[error("{0}; check its permissions and its disk")]

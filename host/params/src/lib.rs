@@ -7,7 +7,10 @@
 mod digest;
 mod download;
 mod error;
+mod set_aside;
 mod transfer;
+
+use std::path::PathBuf;
 
 pub use digest::check;
 pub use download::Downloader;
@@ -15,7 +18,7 @@ pub use error::{CheckError, FetchError, TransferError};
 pub use proofbay_filecoin::{Manifest, ManifestError};
 
 /// The progress of work on one file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
     /// The file's digest is being computed.
@@ -34,6 +37,8 @@ pub enum Event {
     },
     /// Another process is downloading the file, and this one waits for it.
     Waiting,
+    /// Another key was in the file's place, and now has this path.
+    SetAside(PathBuf),
 }
 
 /// The bytes that are hashed or downloaded between two events.

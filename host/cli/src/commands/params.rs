@@ -115,13 +115,10 @@ fn show_progress(path: &Path) -> impl FnMut(Event) {
         let (phase, done, total) = match event {
             Event::Hashing { done, total } => ("checking", done, Some(total)),
             Event::Downloading { done, total } => ("fetching", done, total),
-            Event::Waiting => {
+            other => {
                 shown = None;
-                return eprint_line(format_args!(
-                    "waiting for another process that is fetching {path:?}"
-                ));
+                return say(path, other);
             }
-            _ => return,
         };
         shown.take_if(|bar| bar.message() != phase);
         let bar = shown.get_or_insert_with(|| progress::byte_bar(phase.into()));
@@ -129,5 +126,16 @@ fn show_progress(path: &Path) -> impl FnMut(Event) {
             bar.set_length(total);
         }
         bar.set_position(done);
+    }
+}
+
+/// Prints an event that has no progress bar.
+fn say(path: &Path, event: Event) {
+    match event {
+        Event::Waiting => eprintln!("waiting for another process that is fetching {path:?}"),
+        Event::SetAside(kept) => eprintln!(
+            "warning: {path:?} held another key, such as a development key; that is now {kept:?}, which you can delete if you do not need it"
+        ),
+        _ => {}
     }
 }

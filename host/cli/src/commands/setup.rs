@@ -54,8 +54,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         let time = start.elapsed();
         let folder = builder.key_folder();
         let [params, prepared] = [folder.params_path(circuit), folder.prepared_path(circuit)];
-        let (path, files) =
-            if params.exists() { (&params, "it") } else { (&prepared, "it and its .vk") };
+        let path = if params.exists() { &params } else { &prepared };
         let if_there = |path: &Path| path.exists().then(|| path.to_string_lossy().into_owned());
         print_line(match (args.json, made) {
             (true, _) => serde_json::json!({
@@ -71,7 +70,10 @@ pub(crate) fn run(args: Args) -> Result<()> {
                 format!("{circuit}: made {} in {:.1} s", path.display(), time.as_secs_f64())
             }
             (false, false) => {
-                format!("{circuit}: kept {}; delete {files} to get a new key", path.display())
+                format!(
+                    "{circuit}: kept {}; delete it and its .vk to get a new key",
+                    path.display()
+                )
             }
         });
     }

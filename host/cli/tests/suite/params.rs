@@ -184,6 +184,25 @@ fn a_file_with_another_digest_replaces_nothing() {
 }
 
 #[test]
+fn another_key_is_set_aside_and_a_damaged_copy_is_not() {
+    let gateway = Gateway::new([]);
+    for damaged in [&gateway.contents[..SIZE / 2], &[]] {
+        fs::write(&gateway.key, damaged).unwrap();
+        gateway.fetches();
+    }
+    for number in [1, 2] {
+        fs::write(&gateway.key, [number; 1000]).unwrap();
+        let output = gateway.fetch().output().unwrap();
+        assert!(text(&output.stderr).contains(&format!(".replaced-{number}")), "{output:?}");
+        assert!(output.status.success() && fs::read(&gateway.key).unwrap() == gateway.contents);
+    }
+    for number in [1, 2] {
+        let kept = gateway.key.with_added_extension(format!("replaced-{number}"));
+        assert_eq!(fs::read(kept).unwrap(), [number; 1000]);
+    }
+}
+
+#[test]
 fn a_second_gateway_gives_what_the_first_damages_and_a_link_leads_to_the_file() {
     let gateway = Gateway::new([Reply::Corrupt, Reply::Corrupt]);
     let second = Gateway::new([]);

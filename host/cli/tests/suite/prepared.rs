@@ -79,9 +79,12 @@ fn a_key_that_is_only_prepared_serves_and_is_never_replaced() {
     let contents = || [&vk, &prepared].map(|path| fs::read(path).unwrap());
     let before = contents();
     sandbox.fails("setup wpost-2k --params keys --prepare-only", "name the folder");
+    sandbox.fails("setup wpost-2k --params keys", "name the folder");
     sandbox.fails("setup wpost-2k --params other --prepared-dir fast --prepare", "an earlier key");
     sandbox
         .fails("setup wpost-2k --params other --prepared-dir fast --prepare-only", "or delete it");
+    sandbox.succeeds("setup wpost-2k --params other");
+    sandbox.fails("params prepare wpost-2k --params other --out fast", "of another key");
     assert!(contents() == before);
     let [_, mut damaged] = before;
     damaged[100_000] ^= 4;

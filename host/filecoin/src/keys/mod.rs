@@ -182,12 +182,7 @@ impl KeyFolder {
 
         let mut made = None;
         if !params.exists() {
-            let prepared = self.prepared_path(circuit);
-            if prepared.exists() {
-                let reason =
-                    format!("{prepared:?} is of an earlier key; delete that to get a new one");
-                return Err(unwritable(&params)(io::Error::other(reason)));
-            }
+            self.refuse_earlier_key(circuit)?;
             let file = WholeFile::create(&params).map_err(unwritable(&params))?;
             let (vk_contents, trapdoor) =
                 setup_with_trapdoor(compiled, backend, &mut OsRng, file.file(), progress)?;
@@ -219,10 +214,7 @@ impl KeyFolder {
         let (path, vk) = (self.prepared_path(circuit), self.vk_path(circuit));
         let is_new = !path.exists() && !self.params_path(circuit).exists();
         if is_new {
-            if vk.exists() {
-                let reason = "it is of an earlier key; name the folder of that key's prepared file, or delete it to get a new one";
-                return Err(unwritable(&vk)(io::Error::other(reason)));
-            }
+            self.refuse_earlier_key(circuit)?;
             std::fs::create_dir_all(&self.prepared).map_err(unwritable(&self.prepared))?;
             let file = WholeFile::create(&vk).map_err(unwritable(&vk))?;
             let contents = setup_prepared(compiled, backend, &mut OsRng, &path, progress)?;
@@ -252,6 +244,24 @@ impl KeyFolder {
         match paths.find(|path| self.starts_with_production_vk(path, circuit, vk_bytes)) {
             Some(path) => Err(MakeKeyError::Production(path)),
             None => Ok(folder),
+        }
+    }
+
+    /// Fails if a key without a `.params` still has other files. Nothing could restore those, and
+    /// its prepared file may be serving from another folder.
+    fn refuse_earlier_key(&self, circuit: CircuitId) -> Result<(), MakeKeyError> {
+        let prepared = self.prepared_path(circuit);
+        let vk = self.vk_path(circuit);
+        if prepared.exists() {
+            let reason = format!(
+                "{prepared:?} is of an earlier key; delete that and its .vk to get a new one"
+            );
+            Err(unwritable(&self.params_path(circuit))(io::Error::other(reason)))
+        } else if vk.exists() {
+            let reason = "it is of an earlier key; name the folder of that key's prepared file, or delete it to get a new one";
+            Err(unwritable(&vk)(io::Error::other(reason)))
+        } else {
+            Ok(())
         }
     }
 

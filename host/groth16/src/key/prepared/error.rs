@@ -55,6 +55,9 @@ impl PreparedDamage {
             Self::Format(_) => "use that release, or run `proofbay params prepare` with this one",
             Self::Derived => "keep the .params for this backend",
             Self::OtherSource => "run `proofbay params fetch`, and then `proofbay params prepare`",
+            Self::OtherKey(_) => {
+                "name this key's own folder of prepared keys; or delete it, and run `proofbay params prepare` again"
+            }
             Self::Header => {
                 "delete it, and run `proofbay params prepare` again, which needs the .params"
             }
@@ -78,6 +81,10 @@ pub enum PrepareError {
     Room { path: PathBuf, bytes: u64, error: io::Error },
     #[error("cannot write {path:?}: {error}")]
     Write { path: PathBuf, error: io::Error },
+    #[error(
+        "{0:?} is the prepared file of another key, and may be its only copy; choose another folder, or delete that file"
+    )]
+    OtherKey(PathBuf),
     #[error("another process is writing {0:?}; wait for it")]
     Busy(PathBuf),
     #[error("{0:?} holds part of a derivation; go on with a backend that can derive, or delete it")]

@@ -46,6 +46,13 @@ impl Partial {
         let target = check_replaceable(target, PREPARED_KEY)
             .and_then(|()| WholeFile::target(target))
             .map_err(|error| PrepareError::Write { path: target.into(), error })?;
+        // The other key's `.params` may be gone, and then nothing could make its file again.
+        if let Ok(file) = File::open(&target)
+            && let Ok(found) = Header::read(&file)
+            && found.identity.verifying_key != header.identity.verifying_key
+        {
+            return Err(PrepareError::OtherKey(target));
+        }
         let path = target.with_added_extension("partial");
         let file = File::options().read(true).write(true).create(true).truncate(false).open(&path);
         let file = file.map_err(|error| PrepareError::Write { path: path.clone(), error })?;
