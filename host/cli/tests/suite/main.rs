@@ -9,4 +9,5 @@ mod outputs;
 mod params;
 mod plan;
 mod prepared;
+mod samples;
 mod sandbox;

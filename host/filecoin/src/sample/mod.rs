@@ -2,6 +2,7 @@
 //!
 //! Small sectors are [`sealed`] by upstream. For large ones, only the opened nodes are computed.
 
+mod parent_cache;
 mod porep;
 mod post;
 mod sealed;

@@ -13,6 +13,7 @@ use filecoin_proofs_api::{ApiFeature, RegisteredSealProof};
 use rand::Rng;
 use tempfile::TempDir;
 
+use super::parent_cache;
 use crate::porep::{seal_proof, to_commit_input};
 use crate::post::post_proof;
 use crate::wire::to_bincode;
@@ -20,16 +21,15 @@ use crate::{CircuitId, Kind, Request, SectorSize};
 
 pub(super) fn fill(circuit: CircuitId, request: &mut Request, rng: &mut impl Rng) -> Result<()> {
     let (group, size) = SectorSize::of_registered(request.registered_proof);
-    let v1_1 = seal_proof(1, size);
+    let sealed_as = seal_proof(if circuit.kind == Kind::PoRep { group } else { 1 }, size);
+    parent_cache::make_sound(sealed_as)?;
     match circuit.kind {
-        Kind::PoRep => {
-            porep(&Sector::seal(seal_proof(group, size), request, 0, rng)?, request, rng)
-        }
-        Kind::Snap => snap(&Sector::seal(v1_1, request, 0, rng)?, request, rng),
+        Kind::PoRep => porep(&Sector::seal(sealed_as, request, 0, rng)?, request, rng),
+        Kind::Snap => snap(&Sector::seal(sealed_as, request, 0, rng)?, request, rng),
         Kind::WindowPoSt | Kind::WinningPoSt => {
             let config = post_proof(group, size).as_v1_config();
             let sectors: Vec<_> = (0..config.sector_count as u64)
-                .map(|sector_index| Sector::seal(v1_1, request, sector_index, rng))
+                .map(|sector_index| Sector::seal(sealed_as, request, sector_index, rng))
                 .collect::<Result<_>>()?;
             let ids: Vec<_> = sectors.iter().map(|sector| sector.id.into()).collect();
             let randomness = request.randomness[..].try_into()?;

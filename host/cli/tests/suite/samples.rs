@@ -1,0 +1,33 @@
+//! `proofbay sample` gives the same request, whatever it finds on the machine.
+
+use std::fs;
+
+use crate::sandbox::{PROOFBAY, Sandbox};
+
+/// A PoRep request, made with these variables and with the sandbox's own cache.
+fn sample(sandbox: &Sandbox, flags: &str, variables: &[(&str, &str)]) -> Vec<u8> {
+    let mut command = sandbox.command(PROOFBAY, &format!("sample porep-2k --out - {flags}"));
+    command.env("PROOFBAY_CACHE", sandbox.path("cache")).envs(variables.iter().copied());
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{variables:?}: {output:?}");
+    output.stdout
+}
+
+#[test]
+fn a_damaged_cache_of_the_graph_is_made_again() {
+    // Upstream knows the digest of the first type's graph, and not of the second's.
+    for flags in ["", "--registered-proof 15"] {
+        let sandbox = Sandbox::with_keys("");
+        let expected = sample(&sandbox, flags, &[]);
+        let cache =
+            sandbox.path("cache/parents").read_dir().unwrap().next().unwrap().unwrap().path();
+        let sound = fs::read(&cache).unwrap();
+        let half = &sound[..sound.len() / 2];
+        let interrupted = [half, &vec![0; half.len()]].concat();
+        for damaged in [&interrupted[..], half, &[]] {
+            fs::write(&cache, damaged).unwrap();
+            assert!(sample(&sandbox, flags, &[]) == expected);
+            assert!(fs::read(&cache).unwrap() == sound);
+        }
+    }
+}
