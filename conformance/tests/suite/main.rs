@@ -4,6 +4,7 @@ mod bench;
 mod c_abi;
 mod c_library;
 mod conformance;
+mod empty_gates;
 mod keys;
 mod large;
 mod loader;

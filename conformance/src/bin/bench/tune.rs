@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use proofbay_conformance::outputs;
 use serde_json::json;
 
@@ -27,6 +27,16 @@ pub(crate) fn run(
     // An option that was given is the operator's choice, and is neither tried nor stored.
     let mut switches = start.switches(wanted)?;
     switches.retain(|switch| switch.name != WITNESS.0 && !start.given.contains_key(&switch.name));
+    for name in wanted {
+        ensure!(
+            switches.iter().any(|switch| switch.name.eq_ignore_ascii_case(name)),
+            "the switch {name:?} cannot be tuned, since it is the host's or is fixed by --option; leave it out"
+        );
+    }
+    ensure!(
+        !switches.is_empty(),
+        "nothing can be tuned: the backend has no switch that --option leaves free"
+    );
     let mut best = start.clone();
     let mut runs = vec![harness.measure(&start)?];
     let mut fastest = 0;
@@ -48,6 +58,8 @@ pub(crate) fn run(
             }
         }
     }
+
+    ensure!(runs.len() > 1, "no other value gave a time, so nothing was compared or stored");
 
     // Values that an earlier `tune` stored for other switches are kept.
     let mut options = start.library.tuning(harness.args.device);

@@ -16,7 +16,7 @@ use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use libtest_mimic::{Completion, Trial};
 use proofbay_conformance::{cases, outputs};
@@ -86,6 +86,15 @@ fn run(mut args: Args) -> Result<ExitCode> {
             .with_context(|| format!("cannot write {log:?}"))?;
     }
     let signer = args.sign.as_deref().zip(args.report.as_deref()).map(Signer::new).transpose()?;
+    let cases = if args.derived { cases::derived() } else { args.selection.cases() };
+    let is_selected = |case: &cases::Case| {
+        let trial = Trial::test(&case.name, || Ok(()));
+        !args.libtest.is_filtered_out(&trial) && !args.libtest.is_ignored(&trial)
+    };
+    ensure!(
+        args.libtest.list || cases.iter().any(is_selected),
+        "these arguments leave no case to run; --list, without a filter, shows the names"
+    );
     let mut request = ChildRequest {
         library: SearchPath::from_environment().resolve(&args.backend)?,
         sha256: None,
@@ -119,7 +128,6 @@ fn run(mut args: Args) -> Result<ExitCode> {
             }
         })
     };
-    let cases = if args.derived { cases::derived() } else { args.selection.cases() };
     let trials = cases.into_iter().map(trial).collect();
     args.libtest.test_threads.get_or_insert(1);
     let mut conclusion = output::run(&args.libtest, trials)?;
