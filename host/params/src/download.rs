@@ -61,15 +61,20 @@ impl Downloader {
     ) -> Result<bool, FetchError> {
         let path = self.folder.join(&listing.name);
         let path = WholeFile::target(&path).map_err(|error| FetchError::Write { path, error })?;
-        let mut gateways = self.gateways.iter().peekable();
-        loop {
-            let url = format!("{}/{}", gateways.next().expect("there is one more"), listing.cid);
+        let mut failures: Vec<FetchError> = Vec::new();
+        for gateway in &self.gateways {
+            if let Some(failure) = failures.last() {
+                on_event(Event::GatewayFailed(failure.to_string()));
+            }
+            let url = format!("{gateway}/{}", listing.cid);
             match self.fetch_from(url, path.clone(), listing, on_event) {
-                Err(FetchError::Transfer { .. } | FetchError::WrongDigest { .. })
-                    if gateways.peek().is_some() => {}
+                Err(error @ (FetchError::Transfer { .. } | FetchError::WrongDigest { .. })) => {
+                    failures.push(error);
+                }
                 outcome => return outcome,
             }
         }
+        Err(FetchError::Gateways(failures))
     }
 
     fn fetch_from(

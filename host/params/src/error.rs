@@ -34,16 +34,20 @@ pub enum FetchError {
     Read { path: PathBuf, error: io::Error },
     #[error("cannot write {path:?}: {error}")]
     Write { path: PathBuf, error: io::Error },
-    #[error(
-        "cannot fetch {url}: {error}; run this again to go on from there, or set IPFS_GATEWAY to another gateway"
-    )]
+    #[error("cannot fetch {url}: {error}")]
     Transfer { url: String, error: TransferError },
     #[error(
         "{0}; make room, or use a folder on another disk, and run this again to go on from there"
     )]
     Disk(TransferError),
-    #[error("{url} gave a file with another digest than the manifest's; try another gateway")]
+    #[error("{url} gave a file with another digest than the manifest's")]
     WrongDigest { url: String },
+    /// Each gateway's [`Self::Transfer`] or [`Self::WrongDigest`], in the order in which they were tried.
+    #[error(
+        "{}. Run this again to go on from there, or set IPFS_GATEWAY to another gateway",
+        .0.iter().map(Self::to_string).collect::<Vec<_>>().join(". Then ")
+    )]
+    Gateways(Vec<Self>),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -56,6 +60,16 @@ pub enum TransferError {
     Timeout(Duration),
     #[error("the server answers {0}")]
     Status(ureq::http::StatusCode),
+    #[error("the server is busy, and asks for another pause of {} s", .0.as_secs())]
+    Busy(Duration),
+    #[error(
+        "no known authority has signed its certificate; add the authority to this machine's, or name its PEM file in SSL_CERT_FILE{}",
+        .unread.iter().map(|cause| format!(" ({cause})")).collect::<String>()
+    )]
+    UnknownAuthority {
+        /// Why some of the machine's authorities could not be read.
+        unread: Vec<String>,
+    },
     #[error("the server sends text, such as an error page, that begins {0:?}")]
     Text(String),
     #[error("the server's answer ends too soon")]

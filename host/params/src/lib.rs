@@ -11,6 +11,7 @@ mod set_aside;
 mod transfer;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub use digest::check;
 pub use download::Downloader;
@@ -37,6 +38,10 @@ pub enum Event {
     },
     /// Another process is downloading the file, and this one waits for it.
     Waiting,
+    /// The server is busy, and has asked for this pause before the next request.
+    Pausing(Duration),
+    /// A gateway has failed with this message, and the next one is tried.
+    GatewayFailed(String),
     /// Another key was in the file's place, and now has this path.
     SetAside(PathBuf),
 }

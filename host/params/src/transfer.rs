@@ -3,16 +3,20 @@
 use std::fs::File;
 use std::io::{Read, Write};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use proofbay_groth16::KeyFile;
-use ureq::tls::TlsConfig;
+use ureq::tls::{Certificate, TlsConfig};
 use ureq::{Agent, Proxy};
 
 use crate::{BLOCK_BYTES, Event, FetchError, TransferError};
 
 /// A download fails after this many requests in a row that bring no new byte.
 const MAX_FAILURES: u32 = 4;
+/// A download fails if a busy server asks for more than this in pauses, with no new byte between them.
+const MAX_PAUSES: Duration = Duration::from_secs(600);
+/// The pause after a 429 that names none.
+const DEFAULT_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(crate) struct HttpClient {
@@ -21,6 +25,9 @@ pub(crate) struct HttpClient {
     timeout: Duration,
     /// The pause before a retry, which grows fourfold with each request that brings no new byte.
     backoff: Duration,
+    sleep: fn(Duration),
+    /// Why some of the machine's authorities could not be read.
+    unread_authorities: Vec<String>,
 }
 
 impl Default for HttpClient {
@@ -37,8 +44,15 @@ impl HttpClient {
             reason = "it lacks post-quantum ciphers, and these files are public and checked"
         )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
+        // The machine's authorities, or those of SSL_CERT_FILE and SSL_CERT_DIR, and Mozilla's for a
+        // machine that has none.
+        let machine = rustls_native_certs::load_native_certs();
+        let authorities = machine.certs.iter().chain(webpki_root_certs::TLS_SERVER_ROOT_CERTS);
+        let tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(provider)
+            .root_certs(authorities.map(|der| Certificate::from_der(der).to_owned()).into());
         let config = Agent::config_builder()
-            .tls_config(TlsConfig::builder().unversioned_rustls_crypto_provider(provider).build())
+            .tls_config(tls.build())
             .proxy(proxy)
             .http_status_as_error(false)
             .timeout_resolve(Some(timeout))
@@ -46,10 +60,17 @@ impl HttpClient {
             .timeout_send_request(Some(timeout))
             .timeout_recv_response(Some(timeout))
             .timeout_per_read(Some(timeout));
-        Self { agent: config.build().into(), timeout, backoff }
+        Self {
+            agent: config.build().into(),
+            timeout,
+            backoff,
+            sleep: std::thread::sleep,
+            unread_authorities: machine.errors.iter().map(ToString::to_string).collect(),
+        }
     }
 
-    /// Appends to `file` what it lacks of the file at `url`. Retries as long as that makes progress.
+    /// Appends to `file` what it lacks of the file at `url`. Retries as long as that makes progress,
+    /// and pauses for as long as a busy server asks.
     pub(crate) fn complete(
         &self,
         url: &str,
@@ -57,6 +78,7 @@ impl HttpClient {
         on_event: &mut dyn FnMut(Event),
     ) -> Result<(), FetchError> {
         let mut failures = 0;
+        let mut paused = Duration::ZERO;
         loop {
             let before = file.metadata()?.len();
             on_event(Event::Downloading { done: before, total: None });
@@ -64,11 +86,22 @@ impl HttpClient {
             if error.is_the_disks() {
                 return Err(FetchError::Disk(error));
             }
-            failures = if file.metadata()?.len() > before { 0 } else { failures + 1 };
-            if failures == MAX_FAILURES {
-                return Err(FetchError::Transfer { url: url.into(), error });
+            if file.metadata()?.len() > before {
+                failures = 0;
+                paused = Duration::ZERO;
+            } else if !matches!(error, TransferError::Busy(_)) {
+                failures += 1;
             }
-            std::thread::sleep(self.backoff * 4u32.pow(failures));
+            let pause = match error {
+                TransferError::Busy(pause) if pause <= MAX_PAUSES - paused => {
+                    paused += pause;
+                    on_event(Event::Pausing(pause));
+                    Some(pause)
+                }
+                TransferError::Busy(_) | TransferError::UnknownAuthority { .. } => None,
+                _ => (failures < MAX_FAILURES).then(|| self.backoff * 4u32.pow(failures)),
+            };
+            (self.sleep)(pause.ok_or_else(|| FetchError::Transfer { url: url.into(), error })?);
         }
     }
 
@@ -94,7 +127,17 @@ impl HttpClient {
             }
             // The range starts at the end, so the file is complete.
             416 if stored > 0 => return Ok(()),
-            _ => return Err(TransferError::Status(head.status)),
+            status => {
+                let asked = head
+                    .headers
+                    .get("retry-after")
+                    .and_then(|value| retry_after(value.to_str().ok()?));
+                return Err(match (status, asked) {
+                    (429 | 503, Some(pause)) => TransferError::Busy(pause),
+                    (429, None) => TransferError::Busy(DEFAULT_PAUSE),
+                    _ => TransferError::Status(head.status),
+                });
+            }
         };
         let range_total = range.and_then(|range| range.rsplit_once('/')?.1.parse::<u64>().ok());
         let total = body.content_length().map(|length| position.saturating_add(length));
@@ -127,9 +170,34 @@ impl HttpClient {
     fn network_error(&self, error: ureq::Error) -> TransferError {
         match error {
             ureq::Error::Timeout(_) => TransferError::Timeout(self.timeout),
+            error if has_unknown_issuer(&error) => {
+                TransferError::UnknownAuthority { unread: self.unread_authorities.clone() }
+            }
             error => TransferError::Io(error.into_io()),
         }
     }
+}
+
+fn has_unknown_issuer(error: &ureq::Error) -> bool {
+    let cause = match error {
+        ureq::Error::Rustls(cause) => Some(cause),
+        ureq::Error::Io(error) => error.get_ref().and_then(|cause| cause.downcast_ref()),
+        _ => None,
+    };
+    cause == Some(&rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer))
+}
+
+/// The pause that a `Retry-After` header asks for, in seconds or as a date. It is at least a second,
+/// so that pauses add up to their limit.
+fn retry_after(value: &str) -> Option<Duration> {
+    let pause = match value.trim().parse() {
+        Ok(seconds) => Duration::from_secs(seconds),
+        Err(_) => httpdate::parse_http_date(value)
+            .ok()?
+            .duration_since(SystemTime::now())
+            .unwrap_or_default(),
+    };
+    Some(pause.max(Duration::from_secs(1)))
 }
 
 fn require_free_space(file: &File, needed: u64) -> Result<(), TransferError> {
@@ -148,6 +216,14 @@ mod tests {
     /// Downloads from a local server that gives `replies` in turn, and then leaves each connection
     /// open and silent. Returns the outcome and the stored bytes.
     fn download(scheme: &str, replies: Vec<Vec<u8>>) -> (Result<(), String>, Vec<u8>) {
+        download_with_events(scheme, replies, &mut |_| ())
+    }
+
+    fn download_with_events(
+        scheme: &str,
+        replies: Vec<Vec<u8>>,
+        on_event: &mut dyn FnMut(Event),
+    ) -> (Result<(), String>, Vec<u8>) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("{scheme}://{}/file", listener.local_addr().unwrap());
         let is_http = scheme == "http";
@@ -163,9 +239,12 @@ mod tests {
             };
             replies.into_iter().map(serve).collect::<Vec<_>>()
         });
-        let client = HttpClient::new(None, Duration::from_secs(1), Duration::ZERO);
+        let client = HttpClient {
+            sleep: |_| (),
+            ..HttpClient::new(None, Duration::from_secs(1), Duration::ZERO)
+        };
         let mut file = tempfile::tempfile().unwrap();
-        let outcome = client.complete(&url, &mut file, &mut |_| ());
+        let outcome = client.complete(&url, &mut file, on_event);
         server.join().unwrap();
         let mut stored = Vec::new();
         file.rewind().and_then(|()| file.read_to_end(&mut stored)).unwrap();
@@ -183,6 +262,28 @@ mod tests {
         let stalled = reply("200 OK", 5, &[0, 1]);
         let rest = reply("206 Partial Content\r\nContent-Range: bytes 2-4/5", 3, &[2, 3, 4]);
         assert_eq!(download("http", vec![stalled, rest]), (Ok(()), vec![0, 1, 2, 3, 4]));
+    }
+
+    #[test]
+    fn a_busy_server_gets_the_pauses_that_it_asks_for_up_to_a_limit() {
+        let download = |statuses: &[&str]| {
+            let replies = statuses.iter().map(|status| reply(status, 1, &[0])).collect();
+            let mut pauses = Vec::new();
+            let (outcome, _) = download_with_events("http", replies, &mut |event| {
+                if let Event::Pausing(pause) = event {
+                    pauses.push(pause.as_secs());
+                }
+            });
+            (outcome, pauses)
+        };
+        let busy = "429 Busy\r\nRetry-After: 45";
+        let past = "503 Down\r\nRetry-After: Sun, 06 Nov 1994 08:49:37 GMT";
+        assert_eq!(
+            download(&[busy, busy, busy, "429 Busy", past, "200 OK"]),
+            (Ok(()), vec![45, 45, 45, 30, 1])
+        );
+        let (outcome, pauses) = download(&["429 Busy\r\nRetry-After: 400"; 2]);
+        assert!(outcome.unwrap_err().contains("another pause of 400 s") && pauses == [400]);
     }
 
     #[test]

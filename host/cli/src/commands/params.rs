@@ -18,6 +18,11 @@ pub(crate) enum Args {
     Fetch {
         #[command(flatten)]
         files: Files,
+        #[command(flatten)]
+        prepared: PreparedArgs,
+        /// Fetch a .params even if a sound prepared key stands in for it
+        #[arg(long)]
+        all: bool,
         /// The URL to which a file's CID is appended. Repeat it for several, which are tried in turn
         #[arg(long, value_name = "URL", env = "IPFS_GATEWAY", default_values = Downloader::DEFAULT_GATEWAYS)]
         gateway: Vec<String>,
@@ -52,10 +57,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
             let keys = files.params.folder()?;
             let folder = keys.path();
             files.for_each(&keys, |listing, on_event| {
-                let path = prepared.prepared_dir.as_deref().unwrap_or(folder).join(&listing.name);
-                let path = path.with_extension("prepared");
-                let prepared = (listing.name.ends_with(".params") && path.exists())
-                    .then(|| check_prepared(&path, folder, listing));
+                let prepared = check_prepared(&prepared, folder, listing);
                 match (check(folder, listing, on_event), prepared) {
                     (Err(CheckError::Missing), Some(prepared)) => prepared.map(|()| "prepared"),
                     (Ok(()), Some(Err(error))) => Err(error.context("it is good itself")),
@@ -63,22 +65,32 @@ pub(crate) fn run(args: Args) -> Result<()> {
                 }
             })
         }
-        Args::Fetch { files, gateway } => {
+        Args::Fetch { files, prepared, all, gateway } => {
             let keys = files.params.folder()?;
             let first = Downloader::new(&gateway[0], keys.path())?;
             let downloader = gateway[1..].iter().try_fold(first, |all, next| all.or(next))?;
             files.for_each(&keys, |listing, on_event| {
+                if !all
+                    && !keys.path().join(&listing.name).exists()
+                    && matches!(check_prepared(&prepared, keys.path(), listing), Some(Ok(())))
+                {
+                    return Ok("prepared");
+                }
                 Ok(if downloader.fetch(listing, on_event)? { "fetched" } else { "good" })
             })
         }
     }
 }
 
-/// Fails unless the prepared key at `path` is sound, and comes from the `source`.
-fn check_prepared(path: &Path, folder: &Path, source: &Listing) -> Result<()> {
-    let key = PreparedKey::open(path, &folder.join(&source.name).with_extension("vk"))?;
-    key.expect_source(&source.digest)?;
-    Ok(key.verify(&progress::bytes("checking".into()))?)
+/// If `source` is a `.params` that has a prepared key: whether that is sound, and comes from it.
+fn check_prepared(prepared: &PreparedArgs, folder: &Path, source: &Listing) -> Option<Result<()>> {
+    let path = prepared.prepared_dir.as_deref().unwrap_or(folder).join(&source.name);
+    let path = path.with_extension("prepared");
+    (source.name.ends_with(".params") && path.exists()).then(|| {
+        let key = PreparedKey::open(&path, &folder.join(&source.name).with_extension("vk"))?;
+        key.expect_source(&source.digest)?;
+        Ok(key.verify(&progress::bytes("checking".into()))?)
+    })
 }
 
 impl Files {
@@ -88,7 +100,12 @@ impl Files {
         keys: &KeyFolder,
         work: impl Fn(&Listing, &mut dyn FnMut(Event)) -> Result<&'static str>,
     ) -> Result<()> {
-        let listings = keys.manifest().listings(&self.circuits);
+        let mut listings = keys.manifest().listings(&self.circuits);
+        // A prepared key is judged by its `.vk`, so the `.vk` of a missing `.params` comes first.
+        listings.sort_by_cached_key(|listing| {
+            let params = keys.path().join(&listing.name).with_extension("params");
+            !listing.name.ends_with(".vk") || params.exists()
+        });
         let mut failed = 0;
         for listing in &listings {
             let path = keys.path().join(&listing.name);
@@ -133,6 +150,10 @@ fn show_progress(path: &Path) -> impl FnMut(Event) {
 fn say(path: &Path, event: Event) {
     match event {
         Event::Waiting => eprintln!("waiting for another process that is fetching {path:?}"),
+        Event::Pausing(pause) => {
+            eprintln!("the gateway is busy; waiting {} s, as it asks", pause.as_secs());
+        }
+        Event::GatewayFailed(cause) => eprintln!("warning: {cause}; trying the next gateway"),
         Event::SetAside(kept) => eprintln!(
             "warning: {path:?} held another key, such as a development key; that is now {kept:?}, which you can delete if you do not need it"
         ),

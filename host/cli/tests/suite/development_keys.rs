@@ -13,7 +13,7 @@ impl Sandbox {
         let entry = |path: &&Path| {
             let digest = blake2b_simd::blake2b(&fs::read(path).unwrap()).to_hex();
             let name = path.file_name().unwrap().to_str().unwrap().to_owned();
-            (name, json!({"cid": "Qm", "digest": digest[..32]}))
+            (name, json!({"cid": "QmFile", "digest": digest[..32]}))
         };
         let manifest = Value::from_iter(files.iter().map(entry));
         fs::write(self.path("manifest.json"), manifest.to_string()).unwrap();

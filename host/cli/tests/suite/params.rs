@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use proofbay_filecoin::CircuitId;
 use rand::{RngCore, SeedableRng};
 
-use crate::sandbox::{PROOFBAY, Sandbox, text};
+use crate::sandbox::{PROOFBAY, Sandbox, find_tool, text};
 
 const SIZE: usize = 3 << 20;
 
@@ -20,6 +20,8 @@ enum Reply {
     Drops(usize),
     IgnoresRanges,
     ErrorPage(u16),
+    /// A 429 that asks for so many seconds.
+    AsksForPause(u64),
     Empty,
     Corrupt,
     /// Sends its headers at once, and its body when the channel gets a message.
@@ -118,6 +120,7 @@ fn answer(
     let page = b"<html><body><h1>The gateway is down for maintenance</h1></body></html>";
     let (status, extra, body) = match (&reply, range) {
         (Reply::ErrorPage(status), _) => (*status, String::new(), &page[..]),
+        (Reply::AsksForPause(seconds), _) => (429, format!("Retry-After: {seconds}\r\n"), &[][..]),
         (Reply::Empty, _) => (200, String::new(), &[][..]),
         (Reply::IgnoresRanges, _) | (_, None) => (200, String::new(), file),
         (_, Some(SIZE..)) => (416, String::new(), &[][..]),
@@ -216,6 +219,75 @@ fn a_second_gateway_gives_what_the_first_damages_and_a_link_leads_to_the_file() 
     assert!(output.status.success(), "{output:?}");
     assert_eq!([gateway.range_starts(), second.range_starts()], [vec![0, 0], vec![0]]);
     assert!(gateway.key.is_symlink() && fs::read(target).unwrap() == gateway.contents);
+}
+
+#[test]
+fn each_gateways_failure_is_shown() {
+    let gateway = Gateway::new([Reply::Corrupt, Reply::Corrupt]);
+    let second = Gateway::new([Reply::AsksForPause(3600)]);
+    let flags = ["--json", "--gateway", &gateway.url, "--gateway", &second.url];
+    let output = gateway.fetch().args(flags).output().unwrap();
+    assert!(text(&output.stderr).contains("trying the next gateway"), "{output:?}");
+    for cause in [
+        format!("{}QmFile gave a file with another digest", gateway.url),
+        format!("{}QmFile: the server is busy, and asks for another pause of 3600 s", second.url),
+    ] {
+        assert!(!output.status.success() && text(&output.stdout).contains(&cause), "{output:?}");
+    }
+}
+
+#[test]
+fn a_key_that_has_only_its_prepared_file_is_not_fetched_again() {
+    let (sandbox, [params, prepared]) = Sandbox::with_prepared_key();
+    sandbox.list_in_manifest(&[&params, &params.with_extension("vk")]);
+    fs::remove_file(&params).unwrap();
+    let requests = |flags: &str| {
+        let gateway = Gateway::new([Reply::AsksForPause(3600)]);
+        let fetch = "params fetch wpost-2k --manifest manifest.json --prepared-dir fast";
+        let mut command =
+            sandbox.command(PROOFBAY, &format!("{fetch} --gateway {} {flags}", gateway.url));
+        let output = command.env("NO_PROXY", "*").output().unwrap();
+        (gateway.range_starts().len(), text(&output.stdout).contains("prepared: "))
+    };
+    assert_eq!(requests(""), (0, true));
+    assert_eq!(requests("--all"), (1, false));
+
+    let mut bytes = fs::read(&prepared).unwrap();
+    bytes[100_000] ^= 4;
+    fs::write(prepared, bytes).unwrap();
+    assert_eq!(requests(""), (1, false));
+}
+
+#[test]
+fn a_mirror_whose_authority_the_machine_knows_is_trusted() {
+    let Some(openssl) = find_tool("openssl") else { return };
+    let gateway = Gateway::new([]);
+    let sandbox = &gateway.sandbox;
+    let leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
+    for (name, rest) in [("ca", ""), ("server", leaf)] {
+        let arguments = format!(
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN={name} -keyout {name}.key -out {name}.pem {rest}"
+        );
+        assert!(sandbox.command(&openssl, &arguments).output().unwrap().status.success());
+    }
+    fs::write(sandbox.path("QmFile"), &gateway.contents).unwrap();
+    let serve = "s_server -WWW -accept 127.0.0.1:0 -cert server.pem -key server.key";
+    let mut server = sandbox.command(&openssl, serve).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(server.stdout.take().unwrap()).lines().map_while(Result::ok);
+    let url = lines.find_map(|line| Some(format!("https://{}", line.strip_prefix("ACCEPT ")?)));
+    let [unknown, known] = ["absent.pem", "ca.pem"].map(|authority| {
+        let mut fetch = gateway.fetch();
+        fetch.env("IPFS_GATEWAY", url.as_ref().unwrap()).env("SSL_CERT_FILE", authority);
+        fetch.output().unwrap()
+    });
+    server.kill().and_then(|()| server.wait()).unwrap();
+
+    let message = text(&unknown.stderr);
+    assert!(message.contains("in SSL_CERT_FILE") && message.contains("absent.pem"), "{message}");
+    assert!(
+        known.status.success() && fs::read(&gateway.key).unwrap() == gateway.contents,
+        "{known:?}"
+    );
 }
 
 #[test]

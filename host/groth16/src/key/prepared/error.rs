@@ -53,7 +53,9 @@ impl PreparedDamage {
         match self {
             Self::Io(_) => "check the file's permissions, its disk and the free memory",
             Self::Format(_) => "use that release, or run `proofbay params prepare` with this one",
-            Self::Derived => "keep the .params for this backend",
+            Self::Derived => {
+                "keep the .params for this backend; `proofbay params fetch --all` gets it again"
+            }
             Self::OtherSource => "run `proofbay params fetch`, and then `proofbay params prepare`",
             Self::OtherKey(_) => {
                 "name this key's own folder of prepared keys; or delete it, and run `proofbay params prepare` again"
