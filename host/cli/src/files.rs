@@ -10,19 +10,13 @@ use std::sync::Once;
 use anyhow::{Context, Result, bail, ensure};
 pub(crate) use proofbay_daemon::files::read;
 pub(crate) use proofbay_daemon::logging::eprint_line;
-use proofbay_filecoin::{Job, MAX_REQUEST_BYTES, Request, WitnessPath, cache_folder};
+use proofbay_filecoin::{MAX_REQUEST_BYTES, Request, cache_folder};
 use proofbay_groth16::{OutputKind, WholeFile};
 
-/// Moves filecoin-proofs' parent cache into proofbay's own cache. Only the environment can name that
-/// folder, and its default is a real sealer's, which samples should neither need nor touch.
-///
-/// # Safety
-///
-/// No other thread may be running.
-pub(crate) unsafe fn redirect_parent_cache() {
-    let folder = cache_folder().unwrap_or_else(|| std::env::temp_dir().join("proofbay"));
-    // SAFETY: by the caller's promise, nothing reads the environment meanwhile.
-    unsafe { std::env::set_var("FIL_PROOFS_PARENT_CACHE", folder.join("parents")) };
+/// Where upstream keeps the graphs of sample sectors. Its own default is a real sealer's folder,
+/// which samples should neither need nor touch.
+pub(crate) fn parent_cache() -> PathBuf {
+    cache_folder().unwrap_or_else(|| std::env::temp_dir().join("proofbay")).join("parents")
 }
 
 pub(crate) fn is_stdio(path: &Path) -> bool {
@@ -31,10 +25,6 @@ pub(crate) fn is_stdio(path: &Path) -> bool {
 
 pub(crate) fn read_request(path: &Path) -> Result<Request> {
     Ok(Request::from_file(&read(path, MAX_REQUEST_BYTES)?)?)
-}
-
-pub(crate) fn read_job(path: &Path, witness_path: WitnessPath) -> Result<Job> {
-    Ok(Job::new(&read_request(path)?, witness_path)?)
 }
 
 pub(crate) fn is_folder(out: &Path) -> bool {

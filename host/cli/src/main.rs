@@ -9,6 +9,7 @@ mod commands;
 mod files;
 mod params_folder;
 mod progress;
+mod sector;
 
 use std::process::ExitCode;
 
@@ -66,7 +67,7 @@ enum Command {
 
 fn main() -> ExitCode {
     // SAFETY: no other thread has started yet.
-    unsafe { files::redirect_parent_cache() };
+    unsafe { proofbay_filecoin::isolate_upstream(&files::parent_cache()) };
     // SAFETY: ignoring a signal is always sound. A write past `ulimit -f` then fails like any other.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     let outcome = run().inspect_err(|error| files::eprint_line(format_args!("error: {error:#}")));

@@ -1,13 +1,19 @@
-//! Progress on standard error. It shows only on a terminal, and is cleared when it is dropped.
+//! Progress on standard error. A terminal gets a bar, which is cleared when it is dropped. A log
+//! gets a line now and then, for as long as the work lasts.
 
+use std::io::{self, Write};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle, WeakProgressBar};
 use parking_lot::Mutex;
 use proofbay_prover::{Error, Event, FilecoinProof, Job, Prover};
 
 const SPINNER: &str = "{spinner} {msg} ({elapsed})";
+const PERCENT: &str = "{msg} [{bar:30}] {percent}% ({eta} left)";
+/// Work that ends sooner leaves nothing in a log.
+const FIRST_LINE_AFTER: Duration = Duration::from_secs(5);
+const LINE_INTERVAL: Duration = Duration::from_secs(30);
 
 fn style(template: &str) -> ProgressStyle {
     ProgressStyle::with_template(template)
@@ -20,8 +26,33 @@ fn start(message: String, template: &str) -> ProgressBar {
         .with_style(style(template))
         .with_message(message)
         .with_finish(ProgressFinish::AndClear);
-    bar.enable_steady_tick(Duration::from_millis(120));
+    if bar.is_hidden() {
+        let watched = bar.downgrade();
+        // The work goes on even if no thread can report it.
+        let _ = std::thread::Builder::new().spawn(move || log_until_dropped(&watched));
+    } else {
+        bar.enable_steady_tick(Duration::from_millis(120));
+    }
     bar
+}
+
+fn log_until_dropped(bar: &WeakProgressBar) {
+    std::thread::sleep(FIRST_LINE_AFTER);
+    while let Some(line) = bar.upgrade().as_ref().map(log_line) {
+        let _ = writeln!(io::stderr(), "{line}");
+        std::thread::sleep(LINE_INTERVAL);
+    }
+}
+
+fn log_line(bar: &ProgressBar) -> String {
+    let elapsed = humantime::format_duration(Duration::from_secs(bar.elapsed().as_secs()));
+    match bar.length().filter(|&total| total > 0) {
+        Some(total) => {
+            let percent = 100 * u128::from(bar.position()) / u128::from(total);
+            format!("{}: {percent}% after {elapsed}", bar.message())
+        }
+        None => format!("{}: still working after {elapsed}", bar.message()),
+    }
 }
 
 /// Shows a spinner while `work` runs.
@@ -41,8 +72,14 @@ pub(crate) fn bytes(message: String) -> impl Fn(u64, u64) + Sync {
 
 /// A listener for work in any unit. It shows nothing until that work begins.
 pub(crate) fn percent(message: String) -> impl Fn(u64, u64) + Sync {
-    let shown =
-        LazyLock::new(|| listener(start(message, "{msg} [{bar:30}] {percent}% ({eta} left)")));
+    let shown = LazyLock::new(|| listener(start(message, PERCENT)));
+    move |done, total| shown(done, total)
+}
+
+/// As [`percent`], but it shows a spinner until the counted work begins.
+pub(crate) fn spinner_then_percent(message: String) -> impl Fn(u64, u64) + Sync {
+    let bar = start(message, SPINNER);
+    let shown = LazyLock::new(|| listener(bar.with_style(style(PERCENT))));
     move |done, total| shown(done, total)
 }
 

@@ -9,7 +9,7 @@ use proofbay_filecoin::{CircuitId, Kind, SectorSize};
 use proofbay_groth16::{KeyFile, KeyForm};
 use proofbay_plugin_api::{Estimate, Priority};
 use proofbay_prover::filecoin::{compile, engine_kind, usual_priority};
-use proofbay_runtime::{BackendInfo, Library};
+use proofbay_runtime::{BackendInfo, Library, LoadError};
 use serde::Serialize;
 
 use crate::backend::{has_driver, loadable_copy};
@@ -124,11 +124,16 @@ impl<'a> Planner<'a> {
     fn new(config: &'a Config, machine: &'a Machine) -> Result<Self> {
         let usual = if has_driver() || !machine.cards.is_empty() { "cuda" } else { "built-in" };
         let name = config.backend.path.as_deref().unwrap_or(usual);
-        let library =
-            match loadable_copy(proofbay_prover::backend::locate(name)?.as_deref(), config)? {
-                Some(file) => Library::from_file(file)?,
-                None => proofbay_prover::backend::load("built-in")?,
-            };
+        let path = proofbay_prover::backend::locate(name).map_err(|error| match error {
+            LoadError::UnknownName { file, folders, .. } if name.eq_ignore_ascii_case("cuda") => anyhow!(
+                "a plan for a card takes its figures from the CUDA backend, and {file} is in none of {folders:?}; build it with scripts/build-cuda, which needs no card, or give its path with --backend"
+            ),
+            error => error.into(),
+        })?;
+        let library = match loadable_copy(path.as_deref(), config)? {
+            Some(file) => Library::from_file(file)?,
+            None => proofbay_prover::backend::load("built-in")?,
+        };
         let info = BackendInfo::of(&library);
         let devices: Vec<_> = match &info.devices {
             _ if !machine.cards.is_empty() => machine

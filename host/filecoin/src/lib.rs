@@ -35,4 +35,4 @@ pub use proofbay_groth16::cache_folder;
 pub use request::{MAX_REQUEST_BYTES, Request, RequestError};
 pub use sample::{SampleError, sample, sample_without_data};
 pub use size::SectorSize;
-pub use upstream::{CircuitVisitor, upstream_verifies};
+pub use upstream::{CircuitVisitor, isolate_upstream, upstream_verifies};

@@ -1,6 +1,12 @@
-//! Access to upstream's circuits and verifiers, as the reference for proofbay's results.
+//! Access to upstream's circuits and verifiers, as the reference for proofbay's results, and to
+//! upstream's settings.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::Path;
 
 use proofbay_groth16::Fr;
+use storage_proofs_core::settings::SETTINGS;
 
 use crate::job::Decoded;
 use crate::{Job, Request};
@@ -24,5 +30,44 @@ pub fn upstream_verifies(request: &Request, job: &Job, proof: &[u8]) -> anyhow::
         Decoded::PoRep(porep) => porep.upstream_verifies(request, proof),
         Decoded::Snap(snap) => snap.upstream_verifies(proof),
         Decoded::PoSt(post) => post.upstream_verifies(request, proof),
+    }
+}
+
+/// Fixes upstream's settings at their defaults, with its cache of sector graphs in `parent_cache`.
+/// Call it first in `main`.
+///
+/// Otherwise upstream reads them at first use, from `FIL_PROOFS_*` variables and from
+/// `rust-fil-proofs.config.toml` in the working folder, and panics on a value that it cannot parse.
+/// Those settings are for the machine's real sealer, and only `FIL_PROOFS_PARAMETER_CACHE` bears on
+/// proofbay. The environment and the working folder are left as they were.
+///
+/// # Safety
+///
+/// No other thread may be running.
+pub unsafe fn isolate_upstream(parent_cache: &Path) {
+    const PARENT_CACHE: &str = "FIL_PROOFS_PARENT_CACHE";
+    // Upstream takes names in any letter case, and panics on any variable that is not Unicode.
+    let is_hidden = |(name, value): &(OsString, OsString)| match name.to_str().zip(value.to_str()) {
+        Some((name, _)) => {
+            name.to_uppercase().starts_with("FIL_PROOFS_") && name != "FIL_PROOFS_PARAMETER_CACHE"
+        }
+        None => true,
+    };
+    let hidden: Vec<_> = env::vars_os().filter(is_hidden).collect();
+    // The working folder is left only if it can be entered again.
+    let working = env::current_dir().ok().filter(|folder| env::set_current_dir(folder).is_ok());
+
+    // SAFETY: by the caller's promise, nothing else reads the environment meanwhile.
+    unsafe {
+        hidden.iter().for_each(|(name, _)| env::remove_var(name));
+        env::set_var(PARENT_CACHE, &*parent_cache.to_string_lossy());
+    }
+    working.as_ref().inspect(|_| drop(env::set_current_dir("/")));
+    std::hint::black_box(&*SETTINGS);
+    working.map_or(Ok(()), env::set_current_dir).expect("the folder was entered a moment ago");
+    // SAFETY: as above.
+    unsafe {
+        env::remove_var(PARENT_CACHE);
+        hidden.iter().for_each(|(name, value)| env::set_var(name, value));
     }
 }

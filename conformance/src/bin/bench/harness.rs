@@ -58,11 +58,8 @@ impl Harness {
     /// `circuit_or_file` is a circuit's name or the path of a request file.
     pub(crate) fn new(args: &HarnessArgs, circuit_or_file: &str) -> Result<Self> {
         let scratch = TempDir::new()?;
-        if std::env::var_os("FIL_PROOFS_PARENT_CACHE").is_none() {
-            // SAFETY: no thread has been started yet. Sealing a sample then stays out of a real
-            // sealer's folder.
-            unsafe { std::env::set_var("FIL_PROOFS_PARENT_CACHE", scratch.path()) };
-        }
+        // SAFETY: no thread has been started yet.
+        unsafe { proofbay_filecoin::isolate_upstream(&scratch.path().join("parents")) };
         let request = match circuit_or_file.parse() {
             Ok(circuit) => proofbay_filecoin::sample(circuit, None, 1)?,
             Err(unknown) if !Path::new(circuit_or_file).is_file() => {

@@ -65,6 +65,8 @@ struct Args {
 }
 
 fn main() -> ExitCode {
+    // SAFETY: no other thread has started yet. Only a case seals, and it has a TMPDIR of its own.
+    unsafe { proofbay_filecoin::isolate_upstream(&std::env::temp_dir().join("parents")) };
     let outcome = match std::env::args().nth(1).as_deref() {
         Some(child::ARGUMENT) => child::run().map(|()| ExitCode::SUCCESS),
         _ => run(Args::parse()),

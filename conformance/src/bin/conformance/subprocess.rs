@@ -40,7 +40,6 @@ fn run(request: &ChildRequest, timeout: Duration) -> Result<ChildResponse> {
         .args([child::ARGUMENT, &serde_json::to_string(request)?])
         .arg(&response)
         .env("TMPDIR", folder.path())
-        .env("FIL_PROOFS_PARENT_CACHE", folder.path())
         .env("PROOFBAY_CACHE", folder.path().join("cache"))
         .stdin(Stdio::null())
         .stdout(output.try_clone()?)

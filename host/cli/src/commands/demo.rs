@@ -32,7 +32,8 @@ pub(crate) fn run(Args { circuit, backend }: Args) -> Result<()> {
     ));
 
     let start = Instant::now();
-    let request = proofbay_filecoin::sample(circuit, None, rand::random())?;
+    let sample = || proofbay_filecoin::sample(circuit, None, rand::random());
+    let request = progress::with_spinner(format!("making a {circuit} request"), sample)?;
     let verb = if circuit.size <= SectorSize::MiB8 { "Sealed" } else { "Simulated" };
     print_line(format_args!(
         "{verb} a {} sector in {:.1} s.",

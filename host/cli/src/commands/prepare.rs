@@ -41,7 +41,10 @@ pub(crate) fn run(args: Args) -> Result<()> {
         }
         let start = Instant::now();
         let (form, made) = builder
-            .prepare_key(circuit, &progress::percent(format!("deriving the {circuit} key")))
+            .prepare_key(
+                circuit,
+                &progress::spinner_then_percent(format!("preparing the {circuit} key")),
+            )
             .with_context(|| format!("cannot prepare {circuit}"))?;
         let time = start.elapsed();
         let path = builder.key_folder().prepared_path(circuit);

@@ -12,6 +12,7 @@ use crate::backend::BackendArgs;
 use crate::files::{self, Output, eprint_line, print_line};
 use crate::params_folder::{ParamsArgs, PreparedArgs};
 use crate::progress::ProofProgress;
+use crate::sector::SectorArgs;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -21,6 +22,8 @@ pub(crate) struct Args {
     /// The proof file; or, for several requests, the folder that gets NAME.proof for NAME.json
     #[arg(long, value_name = "PROOF")]
     out: PathBuf,
+    #[command(flatten)]
+    sector: SectorArgs,
     #[command(flatten)]
     params: ParamsArgs,
     #[command(flatten)]
@@ -63,7 +66,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let mut tasks = Vec::new();
     for (request, proof) in args.requests.iter().zip(proofs) {
         let start = Instant::now();
-        match files::read_job(request, witness_path) {
+        match args.sector.read_job(request, witness_path) {
             Ok(job) => tasks.push(Task { request, proof, job, decoding: start.elapsed() }),
             Err(error) => fail(request, error),
         }

@@ -8,6 +8,7 @@ use proofbay_prover::{Error, filecoin};
 
 use crate::files::{self, print_line};
 use crate::params_folder::ParamsArgs;
+use crate::sector::SectorArgs;
 
 /// The longest proof, an aggregate of 128, is a twentieth of this.
 const MAX_PROOF_BYTES: usize = 1 << 20;
@@ -19,6 +20,8 @@ pub(crate) struct Args {
     /// The proof file
     proof: PathBuf,
     #[command(flatten)]
+    sector: SectorArgs,
+    #[command(flatten)]
     params: ParamsArgs,
     /// Report in JSON
     #[arg(long)]
@@ -26,7 +29,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
-    let job = files::read_job(&args.request, WitnessPath::Native)
+    let job = args
+        .sector
+        .read_job(&args.request, WitnessPath::Native)
         .with_context(|| format!("request {:?}", args.request))?;
     let proof = files::read(&args.proof, MAX_PROOF_BYTES)
         .with_context(|| format!("proof {:?}", args.proof))?;

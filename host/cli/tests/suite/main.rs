@@ -2,6 +2,7 @@
 //! proofs.
 
 mod commands;
+mod commit1;
 mod daemon;
 mod development_keys;
 mod doctor;

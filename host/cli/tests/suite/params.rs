@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, mpsc};
 
 use proofbay_filecoin::CircuitId;
@@ -290,6 +290,22 @@ fn a_mirror_whose_authority_the_machine_knows_is_trusted() {
     );
 }
 
+/// Waits until the process has written a line with these words to standard error, or has ended.
+fn logs(process: &mut Child, words: &str) -> bool {
+    let log = BufReader::new(process.stderr.as_mut().unwrap());
+    log.lines().any(|line| line.unwrap().contains(words))
+}
+
+#[test]
+fn long_work_tells_its_progress_to_a_log() {
+    let (release, released) = mpsc::channel();
+    let gateway = Gateway::new([Reply::Waits(released)]);
+    let mut fetch = gateway.fetch().spawn().unwrap();
+    assert!(logs(&mut fetch, "fetching: "));
+    release.send(()).unwrap();
+    assert!(fetch.wait_with_output().unwrap().status.success());
+}
+
 #[test]
 fn two_at_once_fetch_it_once() {
     let (release, released) = mpsc::channel();
@@ -299,9 +315,7 @@ fn two_at_once_fetch_it_once() {
         std::thread::sleep(std::time::Duration::from_millis(5));
     }
     let mut second = gateway.fetch().spawn().unwrap();
-    let mut line = String::new();
-    BufReader::new(second.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
-    assert!(line.contains("waiting for another process") && !gateway.key.exists(), "{line}");
+    assert!(logs(&mut second, "waiting for another process") && !gateway.key.exists());
     release.send(()).unwrap();
     assert!(
         [first, second].into_iter().all(|process| process

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::sandbox::{Sandbox, text};
+use crate::sandbox::{PROOFBAY, Sandbox, text};
 
 /// The built-in backend, for WindowPoSts, with prepared keys in `fast`.
 pub(crate) const CONFIG: &str = "backend.path = 'built-in'\nbackend.options = {}\ndaemon.kinds = ['wpost']\nsrs.prepared_dir = 'fast'";
@@ -54,4 +54,16 @@ fn it_tells_the_disk_what_never_fits_and_the_proofs_of_a_day() {
 
     sandbox.configure(&format!("{CONFIG}\ngpus.reserve = {{ winning = 0 }}"));
     sandbox.fails("plan -c config.toml", "cannot prove 1 of these");
+}
+
+#[test]
+fn a_card_without_the_cuda_library_is_told_how_to_get_that() {
+    // A backend is also looked for beside the program, so the program gets a folder of its own.
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let program = folder.path().join("proofbay");
+    fs::hard_link(PROOFBAY, &program).unwrap();
+    let sandbox = Sandbox::with_keys("");
+    fs::write(sandbox.path("config.toml"), "").unwrap();
+    let output = sandbox.command(program, "plan -c config.toml --card 24GiB").output().unwrap();
+    assert!(text(&output.stderr).contains("scripts/build-cuda"), "{output:?}");
 }

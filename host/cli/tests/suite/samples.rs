@@ -31,3 +31,19 @@ fn a_damaged_cache_of_the_graph_is_made_again() {
         }
     }
 }
+
+#[test]
+fn a_sealers_settings_change_nothing() {
+    let sandbox = Sandbox::with_keys("");
+    let expected = sample(&sandbox, "", &[]);
+    for variable in [
+        ("FIL_PROOFS_USE_MULTICORE_SDR", ""),
+        ("fil_proofs_verify_cache", "perhaps"),
+        ("FIL_PROOFS_SDR_PARENTS_CACHE_SIZE", "0"),
+        ("FIL_PROOFS_PARENT_CACHE", "sealer"),
+    ] {
+        assert!(sample(&sandbox, "", &[variable]) == expected, "{variable:?}");
+    }
+    fs::write(sandbox.path("rust-fil-proofs.config.toml"), "not TOML").unwrap();
+    assert!(sample(&sandbox, "", &[]) == expected && !sandbox.path("sealer").exists());
+}

@@ -7,6 +7,7 @@ use base64::engine::general_purpose::{
     STANDARD, STANDARD_PAD_INDIFFERENT, URL_SAFE_PAD_INDIFFERENT,
 };
 use filecoin_proofs_api::RegisteredSealProof;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::wire::{AtMost, MerkleProof, Node, from_json};
@@ -117,15 +118,25 @@ pub(crate) fn to_commit_input(sector: u64, sector_size: u64, phase1_output: &[u8
 }
 
 /// The inverse of [`to_commit_input`]. It ignores `SectorNum` and `SectorSize`, because the request
-/// and the proof's type give those.
+/// and the proof's type give those. A bare Commit1 output, which lacks the wrapper, is taken too.
 pub(crate) fn from_commit_input(vanilla_proof: &[u8]) -> Result<Phase1Output, RequestError> {
     #[derive(Deserialize)]
     struct CommitInput<'a> {
         #[serde(rename = "Phase1Out", borrow)]
         phase1_output: Cow<'a, str>,
     }
+    #[derive(Deserialize)]
+    struct Bare {
+        #[serde(rename = "vanilla_proofs")]
+        _proofs: IgnoredAny,
+    }
     const FIELD: &str = "vanilla_proof.Phase1Out";
-    let input: CommitInput<'_> = from_json("vanilla_proof", vanilla_proof)?;
+    let input: CommitInput<'_> = match from_json("vanilla_proof", vanilla_proof) {
+        Err(_) if serde_json::from_slice::<Bare>(vanilla_proof).is_ok() => {
+            return from_json("vanilla_proof", vanilla_proof);
+        }
+        input => input?,
+    };
     let json = decode_base64(&input.phase1_output)
         .map_err(|problem| RequestError::field(FIELD, problem))?;
     from_json(FIELD, &json)

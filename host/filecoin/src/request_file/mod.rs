@@ -1,4 +1,5 @@
-//! Request files: protobuf's JSON form of a `SubmitProofRequest`, or lotus-bench's commit input.
+//! Request files: protobuf's JSON form of a `SubmitProofRequest`, lotus-bench's commit input, or a
+//! bare Commit1 output.
 //!
 //! [`bounded_json`] parses the file within the memory limits, [`normalise`] rewrites the spellings
 //! that protobuf does not allow, and prost-reflect decodes each field as `proving.proto` says.
@@ -35,7 +36,18 @@ impl Request {
                 "it is larger than the limit of {MAX_REQUEST_BYTES} bytes"
             )));
         }
-        let fields = bounded_json::object(&encoding_rs::UTF_8.decode(bytes).0)?;
+        let text = encoding_rs::UTF_8.decode(bytes).0;
+        let fields = match bounded_json::object(&text) {
+            Err(_) if is_commit1_output(&text) => {
+                let vanilla_proof = text.into_owned().into_bytes();
+                return Ok(Self {
+                    proof_kind: Kind::PoRep as i32 + 1,
+                    vanilla_proof,
+                    ..Self::default()
+                });
+            }
+            fields => fields?,
+        };
         let mut names = BTreeSet::new();
         if let Some((name, _)) =
             fields.iter().find(|(name, _)| !names.insert(normalise::name(name)))
@@ -76,6 +88,16 @@ impl Request {
         }
         format!("{file:#}\n").into_bytes()
     }
+}
+
+/// Whether `text` is, or begins as, a `SealCommitPhase1Output`. That has its `vanilla_proofs` in an
+/// object, under the name of their sector size, where a request has a list.
+fn is_commit1_output(text: &str) -> bool {
+    let after_name = text.split_once(r#""vanilla_proofs""#).map(|(_, rest)| rest);
+    let skip = |rest, token| str::trim_ascii_start(rest).strip_prefix(token);
+    after_name
+        .and_then(|rest| [":", "{", "\"StackedDrg"].into_iter().try_fold(rest, skip))
+        .is_some()
 }
 
 fn request_field(name: &str) -> Result<FieldDescriptor, String> {
