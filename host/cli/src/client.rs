@@ -1,13 +1,25 @@
 //! Naming a daemon on the command line.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
-use proofbay_daemon::Address;
-use proofbay_daemon::client::{Client, Credentials};
+use proofbay_client::Address;
+use proofbay_client::{Client, Credentials};
 
+/// For a command that asks a daemon something, and must not wait for ever.
 #[derive(clap::Args)]
 pub(crate) struct ClientArgs {
+    #[command(flatten)]
+    daemon: DaemonArgs,
+    /// How long the daemon has for each answer [default: 30s; 15m for a swap, a rollback, a reload or a saved request]
+    #[arg(global = true, long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    timeout: Option<Duration>,
+}
+
+/// For a command that waits for proofs.
+#[derive(clap::Args)]
+pub(crate) struct DaemonArgs {
     /// The daemon: host:port or unix:///path
     #[arg(global = true, long, env = "PROOFBAY_ADDR", default_value_t)]
     addr: Address,
@@ -26,6 +38,12 @@ pub(crate) struct ClientArgs {
 }
 
 impl ClientArgs {
+    pub(crate) async fn connect(&self) -> Result<Client> {
+        Ok(self.daemon.connect().await?.with_limit(self.timeout))
+    }
+}
+
+impl DaemonArgs {
     pub(crate) async fn connect(&self) -> Result<Client> {
         Client::connect(&self.addr, self.credentials()).await
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Once;
 
 use anyhow::{Context, Result, bail, ensure};
-pub(crate) use proofbay_daemon::files::read;
+pub(crate) use proofbay_client::files::read;
 pub(crate) use proofbay_daemon::logging::eprint_line;
 use proofbay_filecoin::{MAX_REQUEST_BYTES, Request, cache_folder};
 use proofbay_groth16::{OutputKind, WholeFile};

@@ -19,8 +19,8 @@ use proofbay_backend_cpu::Cpu;
 use proofbay_daemon::logging;
 
 use crate::commands::{
-    demo, doctor, drain, jobs, params, plan, processor, prove, sample, serve, setup, status,
-    submit, verify,
+    demo, doctor, drain, jobs, params, plan, processor, prove, reload, sample, serve, setup,
+    status, submit, verify,
 };
 
 /// A Groth16 proving engine for Filecoin.
@@ -45,10 +45,12 @@ enum Command {
     Status(status::Args),
     /// List a daemon's jobs, or show, cancel or save one.
     Jobs(jobs::Args),
-    /// Have a daemon refuse sealing work, and go on taking PoSts.
+    /// Have a daemon hold sealing work back, and go on taking PoSts.
     Drain(drain::Args),
     /// Have a drained daemon take all work again.
     Resume(drain::ResumeArgs),
+    /// Have a daemon read its config again, and tell whether a restart would work.
+    Reload(reload::Args),
     /// List backends, swap a daemon's, or roll it back.
     #[command(subcommand)]
     Backend(commands::backend::Args),
@@ -90,12 +92,14 @@ fn run() -> Result<()> {
         Command::Sample(args) => sample::run(args),
         Command::Prove(args) => prove::run(args),
         Command::Verify(args) => verify::run(args),
-        Command::Serve(args) => serve::run(args),
+        // SAFETY: nothing above starts a thread for this command.
+        Command::Serve(args) => unsafe { serve::run(args) },
         Command::Submit(args) => submit::run(args),
         Command::Status(args) => status::run(args),
         Command::Jobs(args) => jobs::run(args),
         Command::Drain(args) => drain::run(args),
         Command::Resume(args) => drain::resume(args),
+        Command::Reload(args) => reload::run(args),
         Command::Backend(args) => commands::backend::run(args),
         Command::Params(args) => params::run(args),
         Command::Doctor(args) => doctor::run(args),

@@ -1,38 +1,13 @@
-//! Reading small files within a limit, and writing private ones. The path `-` is standard input.
+//! Folders and files that only the daemon's user may read.
 
-use std::fs::{DirBuilder, File, Permissions};
-use std::io::{self, Read};
+use std::fs::{DirBuilder, Permissions};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use proofbay_groth16::WholeFile;
 use rustix::fs::Access;
-
-/// Reads a file of at most `limit` bytes.
-pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
-    let (source, length): (Box<dyn Read>, _) = if path == Path::new("-") {
-        (Box::new(io::stdin()), 0)
-    } else {
-        let file = File::open(path)?;
-        let length = file.metadata()?.len();
-        (Box::new(file), length)
-    };
-    let too_large = || format!("it is larger than the limit of {limit} bytes");
-    ensure!(length <= limit as u64, too_large());
-    let mut bytes = Vec::with_capacity(length as usize + 1);
-    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() <= limit, too_large());
-    Ok(bytes)
-}
-
-/// Reads UTF-8 or, after a byte order mark, UTF-16.
-pub fn read_text(path: &Path, limit: usize) -> Result<String> {
-    let bytes = read(path, limit)?;
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(!is_malformed, "it is not UTF-8 text; save it as that");
-    Ok(text.into())
-}
 
 /// Fails unless this user can write in `folder`, or could make it.
 pub(crate) fn check_writable_folder(folder: &Path) -> Result<()> {
@@ -50,26 +25,8 @@ pub(crate) fn create_private_folder(folder: &Path) -> io::Result<()> {
 }
 
 /// Writes a file, whole or not at all, that only this user can read.
-pub fn write_private(path: &Path, contents: &[u8]) -> io::Result<()> {
+pub(crate) fn write_private(path: &Path, contents: &[u8]) -> io::Result<()> {
     let file = WholeFile::create(path)?;
     file.file().set_permissions(Permissions::from_mode(0o600))?;
     file.finish(contents)
-}
-
-/// A bearer token: one word, long enough not to be guessed.
-pub(crate) fn read_token(path: &Path) -> Result<String> {
-    let text =
-        read_text(path, 4096).with_context(|| format!("cannot read the token in {path:?}"))?;
-    let token = text.trim();
-    ensure!(
-        token.len() >= 16 && token.bytes().all(|byte| byte.is_ascii_graphic()),
-        "{path:?} must hold one word of 16 characters or more; make one with `openssl rand -hex 32`"
-    );
-    Ok(token.into())
-}
-
-pub(crate) fn read_pem(path: &Path) -> Result<String> {
-    let text = read_text(path, 1 << 20).with_context(|| format!("cannot read {path:?}"))?;
-    ensure!(text.contains("-----BEGIN "), "{path:?} is not in PEM form; convert it with openssl");
-    Ok(text)
 }

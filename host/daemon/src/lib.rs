@@ -1,49 +1,34 @@
-//! The daemon that Curio calls, a client for it, and what `doctor`, `plan` and `processor` do.
+//! The daemon that Curio calls, and what `doctor` and `plan` do.
 //!
 //! This is the inside of the `proofbay` binary, and no part of the stable interface: that is the
 //! daemon's flags, config keys, routes and metrics. Programs that prove use `proofbay-prover`.
 //!
-//! A call comes in through `sockets`, passes `request_limits` and `proving`, becomes a job in
-//! `submit`, and is proved by the engine, whose events feed `jobs`, `metrics`, `readiness`,
-//! `timeline` and `trace`.
+//! Each folder imports only those below it in this table. `serve`, `doctor` and `plan` stand above all.
+//!
+//! | Folder | Holds |
+//! |---|---|
+//! | `api` | gRPC and HTTP, with their guards and limits |
+//! | `jobs` | A call's way from its request to its result |
+//! | `lifecycle` | Which backend serves, what is ready, and how the daemon starts and stops |
+//! | `net` | Sockets and connections, and how they pass to the next daemon |
+//! | `observe` | The log, metrics, the history, the timeline and the trace |
+//! | `config` | The config file |
 
 #![doc(hidden)]
 
-mod access;
-mod address;
-mod backend;
-pub mod client;
+mod api;
 mod config;
-mod control;
-mod daemon;
 pub mod doctor;
-pub mod files;
-mod grpc;
-mod health;
-pub mod history;
-mod http;
+mod files;
 mod jobs;
-mod key_watch;
-pub mod logging;
-mod metrics;
+mod lifecycle;
+mod net;
+mod observe;
 pub mod plan;
-pub mod processor;
-mod proving;
-mod readiness;
-mod request_limits;
-pub mod rpc;
 mod serve;
-mod shutdown;
-mod sockets;
-mod state;
-mod submit;
-mod timeline;
-mod trace;
-mod ulimit;
-mod uploads;
-mod writer_thread;
+mod signals;
 
-pub use address::Address;
-pub use config::Flags;
-use daemon::Daemon;
+pub use config::{Flags, parse_level};
+pub use jobs::to_message;
+pub use observe::{history, logging};
 pub use serve::Server;

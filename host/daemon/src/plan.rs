@@ -12,9 +12,9 @@ use proofbay_prover::filecoin::{compile, engine_kind, usual_priority};
 use proofbay_runtime::{BackendInfo, Library, LoadError};
 use serde::Serialize;
 
-use crate::backend::{has_driver, loadable_copy};
 use crate::config::{Config, Flags};
-use crate::key_watch::KeyFiles;
+use crate::lifecycle::KeyFiles;
+use crate::lifecycle::{has_card, loadable_copy};
 
 /// Where the machine to plan for differs from this one.
 #[derive(Default)]
@@ -122,7 +122,7 @@ pub fn plan(flags: Flags, machine: &Machine) -> Result<Plan> {
 
 impl<'a> Planner<'a> {
     fn new(config: &'a Config, machine: &'a Machine) -> Result<Self> {
-        let usual = if has_driver() || !machine.cards.is_empty() { "cuda" } else { "built-in" };
+        let usual = if has_card() || !machine.cards.is_empty() { "cuda" } else { "built-in" };
         let name = config.backend.path.as_deref().unwrap_or(usual);
         let path = proofbay_prover::backend::locate(name).map_err(|error| match error {
             LoadError::UnknownName { file, folders, .. } if name.eq_ignore_ascii_case("cuda") => anyhow!(

@@ -1,244 +1,390 @@
-//! The daemon's main loop: getting its sockets, serving, and reacting to signals and to a successor.
+//! The daemon's process: getting its sockets, and the loop that carries out what the lifecycle decides.
 
-use std::future::pending;
-use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use bytesize::GIB;
-use futures_util::FutureExt;
-use proofbay_filecoin::Kind;
-use sd_notify::NotifyState;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use proofbay_engine::{Event, run_detached};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Mutex, SetOnce};
 use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tonic::transport::ServerTlsConfig;
 
+use crate::api::{Daemon, grpc, http, warn_if_unprotected};
 use crate::config::{Config, Flags};
-use crate::logging::{self, SetLevel};
-use crate::shutdown::Stage;
-use crate::sockets::connections::Acceptor;
-use crate::sockets::handover::{self, Predecessor};
-use crate::sockets::{self, Role, Socket};
-use crate::{Daemon, access, grpc, http, rpc, ulimit};
+use crate::jobs::Jobs;
+use crate::lifecycle::machine::{Effect, Machine, Start};
+use crate::lifecycle::state::{self, State};
+use crate::lifecycle::{Lifecycle, take_over};
+use crate::net::acceptor::Acceptor;
+use crate::net::connections::Connections;
+use crate::net::handover::{Predecessor, Successor};
+use crate::net::keeper::Keeper;
+use crate::net::relay::Relay;
+use crate::net::{self, Role, Socket};
+use crate::observe::logging::{self, SetLevel};
+use crate::observe::timeline::Timeline;
+use crate::observe::trace::Trace;
+use crate::observe::ulimit;
+use crate::signals::StopSignals;
 
-/// Until the daemon before has exited, and so freed its memory, no larger key is read.
-const KEY_LIMIT_IN_HANDOVER: u64 = GIB;
-/// How long a successor may take to load its WinningPoSt keys.
-const PRELOAD_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a connection that was accepted last has for its handshake, before it is told to go.
+const HANDSHAKE_GRACE: Duration = Duration::from_millis(250);
+/// How long clients get to close their connections, and to fetch their last results.
+const CLOSING_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a stopping daemon waits for its history and its trace to be written.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A daemon that has read its config, and started nothing yet.
 pub struct Server {
     flags: Flags,
-    config: Config,
+    config: Arc<Config>,
     set_level: SetLevel,
     activated: Vec<Socket>,
+    keeper: Keeper,
     tight_limits: Vec<String>,
 }
 
+/// A daemon that has its sockets.
+struct Process {
+    lifecycle: Arc<Lifecycle>,
+    sockets: Arc<[Arc<Socket>]>,
+    tls: Option<ServerTlsConfig>,
+    keeper: Keeper,
+    predecessor: Option<Arc<Mutex<Predecessor>>>,
+    /// Ends with the connection to the daemon that has taken over.
+    offer: Option<AbortOnDropHandle<Successor>>,
+    /// Set when the daemon takes calls. Those that come earlier wait for it.
+    daemon: Arc<SetOnce<Arc<Daemon>>>,
+    trace: Option<Arc<Trace>>,
+    connections: Arc<Connections>,
+    servers: TaskTracker,
+    closed: CancellationToken,
+    /// An error or a panic of any of these ends the daemon.
+    tasks: JoinSet<Result<()>>,
+}
+
 impl Server {
-    /// Call this before any thread is started, so that the log names a limit that would stop one.
-    pub fn new(flags: Flags) -> Result<Self> {
-        let activated = Socket::activated()?;
+    /// Reads the config. Under socket activation, it first forks, and returns only in the child.
+    ///
+    /// # Safety
+    ///
+    /// No other thread may be running.
+    pub unsafe fn new(flags: Flags) -> Result<Self> {
+        let (keeper, activated) = match Socket::activated()? {
+            none if none.is_empty() => (Keeper::default(), none),
+            // SAFETY: the caller has promised the same.
+            activated => unsafe { Keeper::fork(activated) }.context("cannot fork")?,
+        };
         ulimit::raise_open_files();
         let flags = flags.with_default_config();
-        let config = Config::read(&flags)?;
+        let config = Arc::new(Config::read(&flags)?);
         let set_level = logging::for_daemon(&config.log_level, config.startup.json_log)?;
-        Ok(Self { flags, config, set_level, activated, tight_limits: ulimit::log_new(&[]) })
+        Ok(Self { flags, config, set_level, activated, keeper, tight_limits: ulimit::log_new(&[]) })
     }
 
-    /// Serves until SIGTERM, SIGINT or a successor. The config is read again at each SIGHUP.
+    /// Serves until SIGTERM, SIGINT or a successor. The config is read again at each SIGHUP. The thread
+    /// that called [`Self::new`] must poll this.
     pub async fn run(self) -> Result<()> {
         self.serve().await.map_err(|error| anyhow!(ulimit::explain(format!("{error:#}"))))
     }
 
     async fn serve(self) -> Result<()> {
-        let Self { flags, config, set_level, activated, tight_limits } = self;
-        let hangups = signal(SignalKind::hangup())?;
+        let Self { flags, config, set_level, activated, keeper, tight_limits } = self;
+        let mut hangups = signal(SignalKind::hangup())?;
         let mut stop_signals = StopSignals::new()?;
         // With a handler, a write past the limit on a file's size is an error, and not the end.
         let _file_size = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
         tokio::spawn(ulimit::watch(tight_limits));
+        config.warnings.iter().for_each(|note| tracing::warn!("{note}"));
 
-        // The sockets come first: a second daemon must stop before it touches a device or a trace.
-        let tls = config.startup.tls.as_ref().map(grpc::tls).transpose()?;
-        let (mut predecessor, inherited) = match flags.take_over {
-            true => find_predecessor(&config).await?.unzip(),
-            false => (None, None),
-        };
-        let mut sockets = Socket::open_all(&config.startup, inherited.unwrap_or(activated)).await?;
-        let daemon = tokio::select! {
-            daemon = start(config, set_level, predecessor.as_mut()) => daemon?,
+        let tls = config.startup.tls.as_ref().map(net::tls).transpose()?;
+        let (sockets, predecessor, state, start) = tokio::select! {
+            prepared = prepare(config, flags.take_over, activated) => prepared?,
             () = stop_signals.next() => return Ok(()),
         };
-
-        let mut servers = start_servers(&daemon, &sockets, tls)?;
-        if let Some(predecessor) = predecessor {
-            relieve(predecessor, daemon.clone()).await;
-            sockets.iter_mut().for_each(Socket::adopt_file);
-        }
-        daemon.backends.save_start().await;
-        let _ = sd_notify::notify(false, &[NotifyState::Ready]);
-        let reloading = tokio::spawn(reload_on_sighup(hangups, daemon.clone(), flags));
-
-        let has_successor = AtomicBool::new(false);
-        let outcome = {
-            let mut hand_over = pin!(hand_over(&daemon, &sockets, &has_successor).fuse());
-            let (stage, outcome) = tokio::select! {
-                () = stop_signals.next() => (Stage::Stopping, Ok(())),
-                () = &mut hand_over => (Stage::HandedOver, Ok(())),
-                Some(ended) = servers.join_next() => (Stage::Stopping, ended?.context("a server has failed")),
-            };
-            reloading.abort();
-            let _ = sd_notify::notify(false, &[NotifyState::Stopping]);
-            let stop = async {
-                daemon.shut_down(stage, &mut servers, stop_signals.next_from_operator()).await;
-                servers.shutdown().await;
-                tokio::join!(daemon.engine.stop(), daemon.flush());
-            };
-            // A successor can take over from a daemon that is stopping, too.
-            tokio::select! {
-                () = stop => {}
-                () = hand_over.then(|()| pending()) => {}
-            }
-            outcome
+        let (lifecycle, mut effects) = Lifecycle::new(start, state, flags, set_level);
+        let mut process = Process {
+            lifecycle: lifecycle.clone(),
+            sockets: sockets.into(),
+            tls,
+            keeper,
+            predecessor: predecessor.map(|predecessor| Arc::new(predecessor.into())),
+            offer: None,
+            daemon: Arc::default(),
+            trace: None,
+            connections: Arc::default(),
+            servers: TaskTracker::new(),
+            closed: CancellationToken::new(),
+            tasks: JoinSet::new(),
         };
-        if has_successor.load(Ordering::Relaxed) {
-            sockets.iter_mut().for_each(Socket::disown_file);
+        process.begin()?;
+
+        // The first error is the one to report. After any, the daemon still stops in good order.
+        let mut outcome = Ok(());
+        loop {
+            let step = tokio::select! {
+                biased;
+                Some(effect) = effects.recv() => match lifecycle.perform(effect, &mut process.tasks) {
+                    Some(Effect::Release) => break,
+                    Some(effect) => process.perform(effect).await,
+                    None => Ok(()),
+                },
+                Some(ended) = process.tasks.join_next() => ended.context("proofbay panicked").flatten(),
+                () = stop_signals.next() => Ok(process.stop()),
+                _ = hangups.recv(), if process.daemon.initialized() => Ok(process.reload()),
+            };
+            if step.is_err() {
+                lifecycle.update(Machine::abort);
+                outcome = outcome.and(step);
+            }
+        }
+
+        process.release(outcome.is_ok()).await;
+        let until_answered = process.until_all_is_answered();
+        let mut until_answered = std::pin::pin!(until_answered);
+        loop {
+            tokio::select! {
+                () = &mut until_answered => break,
+                Some(effect) = effects.recv() => drop(lifecycle.perform(effect, &mut JoinSet::new())),
+                () = stop_signals.next() => lifecycle.update(Machine::abort),
+            }
         }
         tracing::info!("stopped");
         outcome
     }
 }
 
-/// Returns once a successor accepts the new connections.
-async fn hand_over(daemon: &Daemon, sockets: &[Socket], has_successor: &AtomicBool) {
-    let fit_kinds = || {
-        let status = daemon.engine.status();
-        let is_fit = |&kind: &Kind| {
-            daemon.config().takes(kind) && daemon.lasting_problem(kind, &status).is_none()
-        };
-        Kind::ALL.into_iter().filter(is_fit).map(|kind| rpc::kind_name(kind).into()).collect()
+/// Gets the sockets and the state, in that order: a second daemon must stop before it touches a folder or a device.
+async fn prepare(
+    config: Arc<Config>,
+    takes_over: bool,
+    activated: Vec<Socket>,
+) -> Result<(Vec<Arc<Socket>>, Option<Predecessor>, State, Start)> {
+    let addresses = net::configured(&config.startup, false).into_iter().map(|(_, address)| address);
+    let found = match takes_over {
+        true => Predecessor::find(&Vec::from_iter(addresses)).await?,
+        false => None,
     };
-    handover::offer(sockets, &daemon.engine, fit_kinds, has_successor).await;
-    tracing::info!("a new daemon has taken over");
-    daemon.connections.stop_accepting.cancel();
-}
-
-async fn find_predecessor(config: &Config) -> Result<Option<(Predecessor, Vec<Socket>)>> {
-    let addresses =
-        sockets::configured(&config.startup, false).into_iter().map(|(_, address)| address);
-    let found = Predecessor::find(&Vec::from_iter(addresses)).await?;
-    if found.is_none() {
+    if takes_over && found.is_none() {
         tracing::info!("there is no daemon to take over from");
     }
-    Ok(found)
+    let is_activated = !activated.is_empty();
+    let (mut predecessor, inherited) = found.unzip();
+    let sockets = Socket::open_all(&config.startup, inherited.unwrap_or(activated)).await?;
+
+    let predecessors_folder = predecessor.as_ref().and_then(|it| it.state_folder.clone());
+    let state = State::claim(&config, predecessors_folder).await?;
+    let (known_predecessor, record) = match &mut predecessor {
+        Some(predecessor) => {
+            let (known, record) = take_over::inherit(predecessor, state.path()).await?;
+            (Some(known), record)
+        }
+        None => (None, state::load(state.path()).await),
+    };
+    let (record, wanted) = state::with_wanted(record, &config).await;
+    let has_state_folder = state.path().is_some();
+    let start = Start {
+        config,
+        record,
+        wanted,
+        has_state_folder,
+        is_activated,
+        predecessor: known_predecessor,
+    };
+    Ok((sockets, predecessor, state, start))
 }
 
-/// A successor takes over only if it has sound keys and a device for all that its predecessor can prove.
-async fn start(
-    config: Config,
-    set_level: SetLevel,
-    mut predecessor: Option<&mut Predecessor>,
-) -> Result<Arc<Daemon>> {
-    let daemon = Daemon::start(config, set_level, predecessor.as_deref_mut()).await?;
-    if predecessor.is_some() {
-        daemon.engine.limit_key_size(KEY_LIMIT_IN_HANDOVER);
+impl Process {
+    fn begin(&mut self) -> Result<()> {
+        let lifecycle = self.lifecycle.clone();
+        self.tasks.spawn(async move { Ok(lifecycle.keep_time().await) });
+        let lifecycle = self.lifecycle.clone();
+        self.tasks.spawn(async move { Err(lifecycle.watch_keys().await.into()) });
+        // Curio gives a connection 20 s to be answered, and then fails every call for a while. So
+        // connections are accepted while the backend starts, unless a predecessor still accepts them.
+        match self.predecessor {
+            None => self.start_grpc_servers(),
+            Some(_) => Ok(()),
+        }
     }
-    tokio::spawn(daemon.clone().watch_keys());
-    daemon.keys.until_scanned().await;
-    let Some(predecessor) = predecessor else { return Ok(daemon) };
 
-    let preloaded =
-        tokio::time::timeout(PRELOAD_TIMEOUT, daemon.keys.until_winning_keys_are_preloaded());
-    preloaded.await.context("the WinningPoSt key has not loaded, so the old daemon serves on")?;
-    let status = daemon.engine.status();
-    for kind in Kind::ALL.into_iter().filter(|&kind| daemon.config().takes(kind)) {
-        let name = rpc::kind_name(kind);
-        if predecessor.ready.iter().any(|ready| ready == name)
-            && let Some(problem) = daemon.lasting_problem(kind, &status)
+    async fn perform(&mut self, effect: Effect) -> Result<()> {
+        let lifecycle = self.lifecycle.clone();
+        let predecessor = self.predecessor.clone();
+        let predecessor = async || predecessor.expect("it is taking over").lock_owned().await;
+        match effect {
+            Effect::AskForRoom => {
+                drop(self.tasks.spawn(async move {
+                    Ok(lifecycle.ask_for_room(&mut *predecessor().await).await)
+                }))
+            }
+            Effect::TakeOver => {
+                self.tasks
+                    .spawn(async move { lifecycle.take_over(&mut *predecessor().await).await });
+            }
+            Effect::Open => self.open().await?,
+            Effect::Close => self.close(),
+            Effect::GiveUp(cause) => bail!(cause),
+            _ => unreachable!("the lifecycle and the loop see to the other effects"),
+        }
+        Ok(())
+    }
+
+    async fn open(&mut self) -> Result<()> {
+        let lifecycle = self.lifecycle.clone();
+        let config = lifecycle.config();
+        if let Some(path) = config.startup.trace.clone() {
+            let context = format!("cannot write the trace {path:?}");
+            self.trace =
+                Some(run_detached(move || Trace::create(&path)).await?.context(context)?.into());
+        }
+        let addresses = Vec::from_iter(self.sockets_for(Role::Grpc).map(|it| it.address.clone()));
+        let daemon = Arc::new(Daemon {
+            jobs: Jobs::new(lifecycle.clone(), Relay(addresses.clone()))?,
+            lifecycle: lifecycle.clone(),
+            timeline: Timeline::default(),
+            started: Instant::now(),
+            closed: self.closed.clone(),
+        });
+        let (subscriber, trace) = (Arc::downgrade(&daemon), self.trace.clone());
+        lifecycle.engine().subscribe(move |event| {
+            let Some(daemon) = subscriber.upgrade() else { return };
+            daemon.lifecycle.metrics.observe(event);
+            if let Event::Phase(phase) = event {
+                daemon.timeline.record(phase);
+                trace.iter().for_each(|trace| trace.record(phase));
+            }
+        });
+
+        if self.predecessor.is_some() {
+            self.sockets.iter().for_each(|socket| socket.adopt(config.startup.socket_access));
+            self.start_grpc_servers()?;
+        }
+        for socket in self.sockets_for(Role::Grpc) {
+            tracing::info!("listening on {}", socket.bound_address());
+            warn_if_unprotected(&socket, &config);
+        }
+        for socket in self.sockets_for(Role::Status) {
+            tracing::info!("status is at http://{}", socket.bound_address());
+            let acceptor = Acceptor::new(&socket, config.startup.socket_access, &self.connections)?;
+            self.tasks.spawn(self.servers.track_future(http::serve(daemon.clone(), acceptor)));
+        }
+        let _ = self.daemon.set(daemon);
+        for address in addresses {
+            let (connections, gate) = (self.connections.clone(), self.gate());
+            self.tasks.spawn(self.servers.track_future(async move {
+                let Some(acceptor) = Acceptor::for_predecessor(&address, &connections).await else {
+                    return Ok(());
+                };
+                grpc::serve(gate, acceptor, None).await
+            }));
+        }
+        let sockets = self.sockets.clone();
+        let offer = tokio::spawn(async move { lifecycle.offer(&sockets).await });
+        self.offer = Some(AbortOnDropHandle::new(offer));
+        self.keeper.notify_ready();
+        Ok(())
+    }
+
+    fn start_grpc_servers(&mut self) -> Result<()> {
+        let access = self.lifecycle.config().startup.socket_access;
+        for socket in self.sockets_for(Role::Grpc) {
+            let acceptor = Acceptor::new(&socket, access, &self.connections)?;
+            let tls = self.tls.clone().filter(|_| socket.tcp_address.is_some());
+            self.tasks.spawn(self.servers.track_future(grpc::serve(self.gate(), acceptor, tls)));
+        }
+        Ok(())
+    }
+
+    fn gate(&self) -> grpc::Gate {
+        grpc::Gate { daemon: self.daemon.clone(), closed: self.closed.clone() }
+    }
+
+    fn sockets_for(&self, role: Role) -> impl Iterator<Item = Arc<Socket>> + use<> {
+        self.sockets.to_vec().into_iter().filter(move |socket| socket.role == role)
+    }
+
+    fn reload(&mut self) {
+        let lifecycle = self.lifecycle.clone();
+        // The log and `proofbay status` have the verdict.
+        self.tasks.spawn(async move { Ok(drop(lifecycle.reload().await)) });
+    }
+
+    fn stop(&self) {
+        self.keeper.notify_stopping();
+        let config = self.lifecycle.config();
+        if let Some(daemon) =
+            self.daemon.get().filter(|_| !self.lifecycle.read(Machine::is_stopping))
         {
-            bail!(
-                "the old daemon serves on, since it can prove {name} and this one cannot: {problem}; fix that, or leave the kind out of daemon.kinds"
+            let (jobs, limit) = (daemon.jobs.table.unfinished().len(), config.shutdown_timeout);
+            tracing::info!(
+                "stopping; {jobs} jobs have {limit:?} to finish, or until a second signal"
             );
         }
+        self.lifecycle.update(Machine::stop);
     }
-    Ok(daemon)
-}
 
-async fn relieve(mut predecessor: Predecessor, daemon: Arc<Daemon>) {
-    predecessor.relieve().await;
-    tracing::info!("took over; large keys are read once the old daemon has exited");
-    tokio::spawn(async move {
-        predecessor.exited().await;
-        tracing::info!("the old daemon has exited");
-        daemon.engine.limit_key_size(u64::MAX);
-    });
-}
-
-fn start_servers(
-    daemon: &Arc<Daemon>,
-    sockets: &[Socket],
-    tls: Option<ServerTlsConfig>,
-) -> Result<JoinSet<Result<()>>> {
-    let mut servers = JoinSet::new();
-    let routes = grpc::routes(daemon)?;
-    for socket in sockets {
-        let acceptor = Acceptor::new(socket, &daemon.connections)?;
-        let address = socket.bound_address();
-        if socket.role == Role::Status {
-            tracing::info!("status is at http://{address}");
-            servers.spawn(http::serve(daemon.clone(), acceptor));
-        } else {
-            tracing::info!("listening on {address}");
-            access::warn_if_unprotected(socket, &daemon.config());
-            let tls = tls.clone().filter(|_| socket.tcp_address().is_some());
-            servers.spawn(grpc::serve(daemon.clone(), routes.clone(), acceptor, tls));
+    fn close(&mut self) {
+        self.connections.stop_accepting.cancel();
+        // If the successor dies, a new daemon must find the addresses free.
+        if !self.lifecycle.read(Machine::owns_state) {
+            self.sockets.iter().for_each(|socket| socket.close(true));
         }
+        let (lifecycle, closed, servers) =
+            (self.lifecycle.clone(), self.closed.clone(), self.servers.clone());
+        self.tasks.spawn(async move {
+            sleep(HANDSHAKE_GRACE).await;
+            closed.cancel();
+            servers.close();
+            let _ = timeout(CLOSING_TIMEOUT, servers.wait()).await;
+            Ok(lifecycle.update(Machine::connections_closed))
+        });
     }
-    Ok(servers)
-}
 
-async fn reload_on_sighup(mut hangups: Signal, daemon: Arc<Daemon>, flags: Flags) {
-    while hangups.recv().await.is_some() {
-        let reloaded = daemon.reload(flags.clone()).await;
-        daemon.metrics.count_reload(reloaded.is_ok());
-        match reloaded {
-            Ok(()) => tracing::info!("reloaded the config"),
-            Err(error) => tracing::error!("keeping the old config: {error:#}"),
+    /// Frees all that the next daemon needs: the memory, the devices, the addresses and the state folder.
+    async fn release(&mut self, is_orderly: bool) {
+        self.connections.stop_accepting.cancel();
+        self.closed.cancel();
+        self.servers.close();
+        let has_successor = self.lifecycle.read(Machine::has_successor);
+        // A successor that is still starting finds this daemon gone, and goes on alone.
+        let successor = self.offer.take().filter(|offer| offer.is_finished());
+        self.sockets.iter().for_each(|socket| socket.close(has_successor));
+        self.lifecycle.state.unlock().await;
+        if let Some(engine) = self.lifecycle.started_engine() {
+            engine.stop().await;
         }
-    }
-}
-
-struct StopSignals {
-    terminate: Signal,
-    interrupt: Signal,
-    /// The kernel sends this each second from the soft limit on CPU time, and kills at the hard one.
-    cpu_time: Signal,
-}
-
-impl StopSignals {
-    fn new() -> Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-            cpu_time: signal(SignalKind::from_raw(libc::SIGXCPU))?,
-        })
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-            _ = self.cpu_time.recv() => tracing::error!("{}", ulimit::explain("stopping at SIGXCPU".into())),
+        drop(successor);
+        if is_orderly && self.lifecycle.read(Machine::has_calls_to_pass_on) {
+            self.keeper.release();
         }
     }
 
-    async fn next_from_operator(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
+    /// Returns when each job has its result and its client has had time to fetch that.
+    async fn until_all_is_answered(&self) {
+        let Some(Daemon { jobs, .. }) = self.daemon.get().map(Arc::as_ref) else { return };
+        jobs.tasks.close();
+        loop {
+            jobs.tasks.wait().await;
+            let _ = timeout(CLOSING_TIMEOUT, self.servers.wait()).await;
+            // A request that was still arriving has become a job meanwhile, or soon will.
+            if jobs.tasks.is_empty() && !self.lifecycle.read(Machine::has_calls_to_pass_on) {
+                break;
+            }
+            sleep(HANDSHAKE_GRACE).await;
         }
+        let flush = async {
+            if let Some(history) = &jobs.history {
+                history.flush().await;
+            }
+            if let Some(trace) = &self.trace {
+                trace.flush().await;
+            }
+        };
+        let _ = timeout(FLUSH_TIMEOUT, flush).await;
     }
 }

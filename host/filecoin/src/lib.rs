@@ -10,8 +10,6 @@
 
 mod aggregator_cache;
 mod circuit;
-#[doc(hidden)]
-pub mod damocles;
 mod envelope;
 mod gadgets;
 mod job;
@@ -33,6 +31,6 @@ pub use job::{Job, WitnessPath};
 pub use keys::{KeyFolder, Listing, MakeKeyError, Manifest, ManifestError};
 pub use proofbay_groth16::cache_folder;
 pub use request::{MAX_REQUEST_BYTES, Request, RequestError};
-pub use sample::{SampleError, sample, sample_without_data};
+pub use sample::{SampleError, sample, sample_without_data, trial_request};
 pub use size::SectorSize;
 pub use upstream::{CircuitVisitor, isolate_upstream, upstream_verifies};

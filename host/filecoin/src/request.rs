@@ -62,6 +62,11 @@ impl Request {
         })
     }
 
+    /// The size of its vanilla proofs, which is nearly all of it.
+    pub fn payload_bytes(&self) -> usize {
+        self.vanilla_proofs.iter().chain([&self.vanilla_proof]).map(Vec::len).sum()
+    }
+
     /// The group and size of `registered_proof`, which must be in `groups` and agree with
     /// `sector_size` unless that is 0.
     pub(crate) fn registered(

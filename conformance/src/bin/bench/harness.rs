@@ -73,7 +73,7 @@ impl Harness {
         if args.params.is_none()
             || !folder.is_production(circuit) && folder.verifier(circuit).is_ok()
         {
-            eprintln!("proving under a development key for {circuit}");
+            let _ = writeln!(io::stderr(), "proving under a development key for {circuit}");
         }
         let key = Arc::new(FilecoinKey::new(circuit, &folder));
         let runtime = Runtime::new()?;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use proofbay_daemon::rpc::control::{Backend, Setting, SwapBackendRequest};
+use proofbay_client::proto::control::{Backend, Setting, SwapBackendRequest};
 use proofbay_prover::backend::{describe, installed};
 use proofbay_runtime::{BackendInfo, DeviceInfo, OptionInfo};
 use serde_json::{Value, json};
@@ -41,8 +41,9 @@ pub(crate) enum Args {
         /// An option for it [default: those of the running backend, if that has its name]
         #[arg(long = "option", value_name = "KEY=VALUE", value_parser = proofbay_runtime::parse_option)]
         options: Vec<(String, String)>,
-        /// Roll back if one of the next N partitions fails, or they are clearly slower than before
-        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        /// Roll back if one of the next N partitions fails, or they are clearly slower than before; a
+        /// restart meanwhile rolls back too. 0 trusts the backend after its trial [default: backend.canary]
+        #[arg(long, value_name = "N")]
         canary: Option<u32>,
         #[command(flatten)]
         client: ClientArgs,
@@ -71,6 +72,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
                 backend: for_daemon(backend)?,
                 options,
                 canary: canary.unwrap_or(0),
+                no_canary: canary == Some(0),
             };
             print_serving(&client.connect().await?.swap_backend(request).await?, json);
             Ok(())
@@ -160,13 +162,17 @@ fn print_serving(serving: &Backend, json: bool) {
         return print_line(json!({"format": 1, "backend": serving}));
     }
     print_line(format_args!("The backend is now {}.", super::status::describe(serving)));
-    match serving.canary {
-        0 if serving.saved => {}
-        0 => {
-            print_line("That lasts until a restart, since nothing is saved under daemon.state_dir.")
+    if serving.canary > 0 {
+        print_line(format_args!(
+            "It is a canary for {} more partitions; `proofbay status` shows how that stands.",
+            serving.canary
+        ));
+    }
+    match (serving.saved, serving.canary) {
+        (true, _) => {}
+        (false, 0) => {
+            print_line("That lasts until a restart, since the state folder does not have it.")
         }
-        partitions => print_line(format_args!(
-            "It is on trial for {partitions} more partitions; `proofbay status` shows how that stands."
-        )),
+        (false, _) => print_line("A restart before then returns to the backend before it."),
     }
 }

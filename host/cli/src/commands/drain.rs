@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use proofbay_daemon::rpc::control::State;
+use proofbay_client::proto::control::State;
 use proofbay_filecoin::Kind;
 use proofbay_prover::filecoin::engine_kind;
 use serde_json::json;
@@ -70,7 +70,9 @@ fn print(state: &State, json: bool) {
             json!({"format": 1, "draining": draining, "sealing_jobs": jobs}).to_string()
         }
         (false, true) => {
-            format!("The daemon takes only PoSts. {jobs} sealing jobs have yet to end.")
+            format!(
+                "The daemon takes only PoSts, and holds new sealing work. {jobs} sealing jobs have yet to end."
+            )
         }
         (false, false) => "The daemon is not drained any more.".into(),
     });

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
-use proofbay_daemon::client::Client;
+use proofbay_client::Client;
+use proofbay_client::proto::control::{Attempt, Job, JobList, ListJobsRequest, PhaseTime};
 use proofbay_daemon::history::Archive;
-use proofbay_daemon::rpc::control::{Attempt, Job, JobList, ListJobsRequest, PhaseTime};
 use serde_json::json;
 
 use super::block_on;

@@ -10,6 +10,7 @@ pub(crate) mod plan;
 mod prepare;
 pub(crate) mod processor;
 pub(crate) mod prove;
+pub(crate) mod reload;
 mod report;
 pub(crate) mod sample;
 pub(crate) mod serve;

@@ -149,14 +149,21 @@ fn show_progress(path: &Path) -> impl FnMut(Event) {
 /// Prints an event that has no progress bar.
 fn say(path: &Path, event: Event) {
     match event {
-        Event::Waiting => eprintln!("waiting for another process that is fetching {path:?}"),
-        Event::Pausing(pause) => {
-            eprintln!("the gateway is busy; waiting {} s, as it asks", pause.as_secs());
+        Event::Waiting => {
+            eprint_line(format_args!("waiting for another process that is fetching {path:?}"))
         }
-        Event::GatewayFailed(cause) => eprintln!("warning: {cause}; trying the next gateway"),
-        Event::SetAside(kept) => eprintln!(
+        Event::Pausing(pause) => {
+            eprint_line(format_args!(
+                "the gateway is busy; waiting {} s, as it asks",
+                pause.as_secs()
+            ));
+        }
+        Event::GatewayFailed(cause) => {
+            eprint_line(format_args!("warning: {cause}; trying the next gateway"))
+        }
+        Event::SetAside(kept) => eprint_line(format_args!(
             "warning: {path:?} held another key, such as a development key; that is now {kept:?}, which you can delete if you do not need it"
-        ),
+        )),
         _ => {}
     }
 }

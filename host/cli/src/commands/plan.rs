@@ -80,7 +80,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
 fn read_run(path: &Path) -> Result<(CircuitId, f64)> {
     let read = || {
         let run: Value =
-            serde_json::from_str(&proofbay_daemon::files::read_text(path, MAX_RUN_BYTES)?)?;
+            serde_json::from_str(&proofbay_client::files::read_text(path, MAX_RUN_BYTES)?)?;
         ensure!(run["format"] == 1, "its format is not 1");
         let median = |name: &str| {
             let phase = run["phases"].as_array()?.iter().find(|phase| phase["name"] == name)?;

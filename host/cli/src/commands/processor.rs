@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use proofbay_filecoin::damocles;
+use proofbay_client::damocles;
 
 use super::block_on;
-use crate::client::ClientArgs;
+use crate::client::DaemonArgs;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -14,8 +14,8 @@ pub(crate) struct Args {
     #[arg(ignore_case = true)]
     stage: Stage,
     #[command(flatten)]
-    client: ClientArgs,
-    /// How long a task waits for a daemon that is away, draining or full
+    client: DaemonArgs,
+    /// How long a task waits for a daemon that is away
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = humantime::parse_duration)]
     wait: Duration,
 }
@@ -34,6 +34,6 @@ pub(crate) fn run(Args { stage, client, wait }: Args) -> Result<()> {
         Stage::SnapProve => damocles::Stage::SnapProve,
     };
     block_on(async {
-        proofbay_daemon::processor::serve(stage, client.connect_lazily()?, wait).await
+        proofbay_client::processor::serve(stage, client.connect_lazily()?, wait).await
     })
 }

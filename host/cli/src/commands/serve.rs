@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use proofbay_daemon::{Address, Flags, Server, logging};
+use proofbay_client::Address;
+use proofbay_daemon::{Flags, Server, parse_level};
 
 use super::block_on;
 
@@ -16,7 +17,7 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "ADDR")]
     listen: Vec<Address>,
     /// error, warn, info, debug or trace, in place of the config's. RUST_LOG overrides both
-    #[arg(long, value_name = "LEVEL", value_parser = logging::parse_level)]
+    #[arg(long, value_name = "LEVEL", value_parser = parse_level)]
     log_level: Option<String>,
     /// Write every phase to a trace that Perfetto opens
     #[arg(long, value_name = "FILE")]
@@ -26,8 +27,12 @@ pub(crate) struct Args {
     take_over: bool,
 }
 
-pub(crate) fn run(Args { config, listen, log_level, trace, take_over }: Args) -> Result<()> {
-    let server =
-        Server::new(Flags { config, listen, log_level, trace, take_over, ..Flags::default() })?;
+/// # Safety
+///
+/// No other thread may be running.
+pub(crate) unsafe fn run(Args { config, listen, log_level, trace, take_over }: Args) -> Result<()> {
+    let flags = Flags { config, listen, log_level, trace, take_over, ..Flags::default() };
+    // SAFETY: the caller has promised the same.
+    let server = unsafe { Server::new(flags) }?;
     block_on(server.run())
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use proofbay_daemon::rpc::control::{Backend, Device, Key, Memory, Queue, State};
+use proofbay_client::proto::control::{Backend, Device, Key, Memory, Queue, State};
 
 use super::block_on;
 use crate::client::ClientArgs;
@@ -25,10 +25,14 @@ pub(crate) fn run(args: Args) -> Result<()> {
         } else {
             print(&state)
         }
+        ensure!(!state.stopping, "the daemon is stopping");
+        let served = Vec::from_iter(state.kinds.iter().filter(|kind| kind.served));
         ensure!(
-            state.healthy,
-            if state.stopping { "the daemon is stopping" } else { "no device can work" }
+            !served.is_empty(),
+            "the daemon serves no kind; give it keys, with `proofbay params fetch`"
         );
+        let unready = served.iter().filter(|kind| !kind.ready).map(ToString::to_string);
+        ensure!(state.ready, Vec::from_iter(unready).join(". And "));
         Ok(())
     })
 }
@@ -47,7 +51,7 @@ fn print(state: &State) {
     let backend = state.backend.clone().unwrap_or_default();
     print_line(format_args!("backend  {}", describe(&backend)));
     if backend.canary > 0 {
-        print_line(format_args!("         on trial for {} more partitions", backend.canary));
+        print_line(format_args!("         a canary for {} more partitions", backend.canary));
     }
     if !backend.fallback_reason.is_empty() {
         let reason = one_line(&backend.fallback_reason);
@@ -55,6 +59,22 @@ fn print(state: &State) {
             "         THE LAST GOOD COPY, since the backend cannot start: {reason}"
         ));
     }
+    if !backend.rollback_reason.is_empty() {
+        print_line(format_args!(
+            "         ROLLED BACK from {}",
+            one_line(&backend.rollback_reason)
+        ));
+    }
+    if !state.refused_reload.is_empty() {
+        let reason = one_line(&state.refused_reload);
+        print_line(format_args!(
+            "config   THE LAST RELOAD WAS REFUSED, so the old config holds: {reason}"
+        ));
+    }
+    print_line(match &*state.state_dir {
+        "" => "state    none, so a restart forgets the history and every swap".into(),
+        folder => format!("state    {folder:?}"),
+    });
     let Memory { budget_bytes, key_bytes, witness_bytes, request_bytes } =
         state.memory.unwrap_or_default();
     let [budget, keys, witnesses, requests] =
@@ -88,11 +108,18 @@ fn print(state: &State) {
             ByteSize(*bytes)
         ));
     }
+    for circuit in &state.unprepared_keys {
+        print_line(format_args!(
+            "key      {circuit} is not prepared; `proofbay params prepare {circuit} --backend cuda` makes its start and its proofs faster"
+        ));
+    }
     print_line(format_args!(
-        "{:<14}{:>9}{:>9}{:>11}{:>8}",
-        "jobs", "pending", "running", "completed", "failed"
+        "{:<14}{:>6}{:>9}{:>9}{:>11}{:>8}",
+        "jobs", "held", "pending", "running", "completed", "failed"
     ));
-    for Queue { kind, pending, running, completed, failed, .. } in &state.queues {
-        print_line(format_args!("{kind:<14}{pending:>9}{running:>9}{completed:>11}{failed:>8}"));
+    for Queue { kind, held, pending, running, completed, failed, .. } in &state.queues {
+        print_line(format_args!(
+            "{kind:<14}{held:>6}{pending:>9}{running:>9}{completed:>11}{failed:>8}"
+        ));
     }
 }

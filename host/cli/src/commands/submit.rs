@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::StreamExt;
-use proofbay_daemon::rpc::cuzk::AwaitProofResponse;
-use proofbay_filecoin::Request;
+use proofbay_client::proto::cuzk::{AwaitProofResponse, SubmitProofRequest};
+use proofbay_daemon::to_message;
 use serde_json::{Value, json};
 
 use super::block_on;
-use crate::client::ClientArgs;
+use crate::client::DaemonArgs;
 use crate::files::{self, Output, eprint_line, print_line};
 
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub(crate) struct Args {
     #[arg(required = true, value_name = "REQUEST")]
     requests: Vec<PathBuf>,
     #[command(flatten)]
-    client: ClientArgs,
+    client: DaemonArgs,
     /// How many jobs to send, taking the requests in turn [default: one for each]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     count: Option<u32>,
@@ -43,7 +43,9 @@ pub(crate) struct Args {
 const PRIORITIES: [&str; 4] = ["low", "normal", "high", "critical"];
 
 pub(crate) fn run(args: Args) -> Result<()> {
-    let read = |path| files::read_request(path).with_context(|| format!("request {path:?}"));
+    let read = |path| {
+        files::read_request(path).map(to_message).with_context(|| format!("request {path:?}"))
+    };
     let mut requests = args.requests.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
     let named =
         |name: &String| PRIORITIES.iter().position(|known| known.eq_ignore_ascii_case(name));
@@ -54,7 +56,11 @@ pub(crate) fn run(args: Args) -> Result<()> {
     block_on(submit_all(&args, &requests, paths))
 }
 
-async fn submit_all(args: &Args, requests: &[Request], paths: Option<Vec<PathBuf>>) -> Result<()> {
+async fn submit_all(
+    args: &Args,
+    requests: &[SubmitProofRequest],
+    paths: Option<Vec<PathBuf>>,
+) -> Result<()> {
     let client = args.client.connect().await?;
     let count = args.count.map_or(requests.len(), |n| n as usize);
     let limit = args.timeout.unwrap_or(Duration::MAX);

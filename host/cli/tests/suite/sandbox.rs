@@ -102,6 +102,8 @@ impl Sandbox {
         command.args(arguments.split_whitespace()).current_dir(&self.0).env_remove("RUST_LOG");
         command
             .env("PROOFBAY_CACHE", SHARED.join("cache"))
+            .env("XDG_STATE_HOME", self.path("state-home"))
+            .env_remove("STATE_DIRECTORY")
             .env("PROOFBAY_TUNING", self.0.path())
             .env("PROOFBAY_BACKEND_PATH", self.path("backends"))
             .env("FIL_PROOFS_PARAMETER_CACHE", self.path("keys"));

@@ -28,6 +28,8 @@ pub(super) const IGNORED_KEYS: [&str; 8] = [
 #[rustfmt::skip]
 pub(super) struct File {
     #[serde(rename = "daemon.listen")]                pub(super) listen: List<Listen>,
+    #[serde(rename = "daemon.socket_mode")]           pub(super) socket_mode: Option<Mode>,
+    #[serde(rename = "daemon.socket_group")]          pub(super) socket_group: Option<Group>,
     #[serde(rename = "daemon.status_listen")]         pub(super) status_listen: Option<TcpOrOff>,
     #[serde(rename = "daemon.shutdown_timeout")]      pub(super) shutdown_timeout: Option<Time>,
     #[serde(rename = "daemon.upload_timeout")]        pub(super) upload_timeout: Option<TimeOrAuto>,
@@ -42,6 +44,7 @@ pub(super) struct File {
     #[serde(rename = "srs.allow_development")]        pub(super) allow_development: bool,
     #[serde(rename = "backend.path")]                 pub(super) backend: Option<String>,
     #[serde(rename = "backend.options")]              pub(super) options: BTreeMap<String, ScalarText>,
+    #[serde(rename = "backend.canary")]               pub(super) canary: Option<Count>,
     #[serde(rename = "backend.watchdog")]             pub(super) watchdog: Option<TimeOrAuto>,
     #[serde(rename = "backend.probe_interval")]       pub(super) probe_interval: Option<TimeOrOff>,
     #[serde(rename = "backend.require_report")]       pub(super) require_report: bool,
@@ -62,6 +65,7 @@ pub(super) struct File {
     #[serde(rename = "synthesis.threads")]            pub(super) synthesis_threads: Option<Threads>,
     #[serde(rename = "pipeline.enabled")]             pub(super) pipeline_enabled: Option<bool>,
     #[serde(rename = "pipeline.synthesis_lookahead")] pub(super) lookahead: Option<Count>,
+    #[serde(rename = "access.allow")]                 pub(super) allow: List<Network>,
     #[serde(rename = "access.token_file")]            pub(super) token_file: Option<PathBuf>,
     #[serde(rename = "access.tls_cert")]              pub(super) tls_cert: Option<PathBuf>,
     #[serde(rename = "access.tls_key")]               pub(super) tls_key: Option<PathBuf>,

@@ -1,6 +1,8 @@
 //! The daemon's config: its file and its flags, checked, and with the defaults filled in.
 
 mod file;
+mod kinds;
+mod reports;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -10,17 +12,22 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::{ByteSize, GIB, MIB};
+use ipnet::IpNet;
+use proofbay_client::{Address, files};
 use proofbay_engine::{Settings, memory_limit};
 use proofbay_filecoin::{CircuitId, KeyFolder, Kind, Manifest};
 use proofbay_prover::filecoin::{KeyPolicy, default_params_folder};
 use serde::Serialize;
 
 use self::file::File;
+pub(crate) use self::kinds::{is_post, kind_name, parse_kind};
+pub(crate) use self::reports::{Report, ReportPolicy};
 use self::value::KindName;
-use crate::backend::ReportPolicy;
-use crate::{Address, files, rpc};
+pub use self::value::parse_level;
 
 const MAX_BYTES: usize = 1 << 20;
+/// For how many partitions a new backend is a canary: two large PoReps.
+const DEFAULT_CANARY: usize = 20;
 
 /// Where cuzk looks for its config, so that its command line works unchanged.
 const CUZK_CONFIG: &str = "/data/zk/cuzk.toml";
@@ -42,6 +49,8 @@ pub struct Flags {
 pub(crate) struct Config {
     pub(crate) startup: StartupConfig,
     pub(crate) backend: BackendConfig,
+    /// For how many partitions a new backend is a canary.
+    pub(crate) canary: usize,
     pub(crate) engine: Settings,
     pub(crate) params: PathBuf,
     pub(crate) prepared: PathBuf,
@@ -56,6 +65,8 @@ pub(crate) struct Config {
     pub(crate) reports: Option<ReportPolicy>,
     /// What clients on TCP must send as their bearer token.
     pub(crate) token: Option<String>,
+    /// The networks beside the private ones that may send jobs without a token or a certificate.
+    pub(crate) allow: Vec<IpNet>,
     pub(crate) keep_results: Duration,
     pub(crate) shutdown_timeout: Duration,
     pub(crate) upload_timeout: Duration,
@@ -69,6 +80,7 @@ pub(crate) struct Config {
 pub(crate) struct StartupConfig {
     /// Empty if none is given.
     pub(crate) listen: Vec<Address>,
+    pub(crate) socket_access: SocketAccess,
     pub(crate) status_listen: Option<String>,
     pub(crate) threads: usize,
     pub(crate) json_log: bool,
@@ -77,10 +89,19 @@ pub(crate) struct StartupConfig {
     pub(crate) state: Option<StateConfig>,
 }
 
+/// Who may open a Unix socket that the daemon binds. What is not given follows from the daemon's umask and group.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct SocketAccess {
+    pub(crate) mode: Option<u32>,
+    pub(crate) group: Option<u32>,
+}
+
 /// The folder in which the daemon keeps what should outlast it, and how much it may keep.
 #[derive(Clone, PartialEq)]
 pub(crate) struct StateConfig {
     pub(crate) folder: PathBuf,
+    /// Whether the config names the folder. If not, another may be taken while that one is in use.
+    pub(crate) is_named: bool,
     pub(crate) history_bytes: u64,
     pub(crate) request_bytes: u64,
 }
@@ -130,7 +151,12 @@ impl Config {
         self.kinds.is_empty() || self.kinds.contains(&kind)
     }
 
-    fn parse(source: &str, flags: &Flags, memory_limit: u64) -> Result<Self> {
+    /// Whether a key that was read under `other` would be read, and taken, under this config too.
+    pub(crate) fn has_same_keys(&self, other: &Self) -> bool {
+        self.keys == other.keys
+    }
+
+    pub(crate) fn parse(source: &str, flags: &Flags, memory_limit: u64) -> Result<Self> {
         let file = File::parse(source)?;
         let flags = flags.clone();
         let mut warnings: Vec<_> = file
@@ -146,21 +172,29 @@ impl Config {
             _ => bail!("TLS needs both access.tls_cert and access.tls_key"),
         };
         let listen = [flags.listen, file.listen.0.into_iter().map(|address| address.0).collect()];
+        let listen: Vec<_> = listen.into_iter().find(|list| !list.is_empty()).unwrap_or_default();
+        let is_named = file.state_dir.is_some();
+        let state_folder = file.state_dir.map_or_else(|| default_state_folder(&listen), |it| it.0);
+        let group = file.socket_group.map(|group| group.0);
+        // A group is named so that its members can connect, which the usual umask would forbid.
+        let mode = file.socket_mode.map(|mode| mode.0).or(group.map(|_| 0o660));
         let startup = StartupConfig {
-            listen: listen.into_iter().find(|list| !list.is_empty()).unwrap_or_default(),
+            listen,
+            socket_access: SocketAccess { mode, group },
             status_listen: file.status_listen.and_then(|address| address.0),
             threads: file.synthesis_threads.map_or(0, |threads| threads.0),
             json_log: file.log_is_json.is_some_and(|is_json| is_json.0),
             trace: flags.trace.or(file.trace.and_then(|path| path.0)),
             tls,
-            state: file.state_dir.and_then(|path| path.0).map(|folder| StateConfig {
+            state: state_folder.map(|folder| StateConfig {
                 folder,
+                is_named,
                 history_bytes: file.history_size.map_or(256 * MIB, |size| size.0),
                 request_bytes: file.failed_requests_size.map_or(2 * GIB, |size| size.0),
             }),
         };
         let reserved = file.reserve.into_iter().flat_map(|(KindName((kind, _)), devices)| {
-            devices.0.into_iter().map(move |device| (rpc::kind_name(kind), device.0))
+            devices.0.into_iter().map(move |device| (kind_name(kind), device.0))
         });
         let backend = BackendConfig {
             path: flags.backend.or(file.backend),
@@ -182,6 +216,7 @@ impl Config {
         Ok(Self {
             startup,
             backend,
+            canary: file.canary.map_or(DEFAULT_CANARY, |count| count.0),
             engine,
             keys,
             kinds: file.kinds.0.into_iter().map(|KindName((kind, _))| kind).collect(),
@@ -191,6 +226,7 @@ impl Config {
             preload: file.preload.0.into_iter().map(|circuit| circuit.0).collect(),
             reports: (file.require_report || policy != ReportPolicy::default()).then_some(policy),
             token: file.token_file.as_deref().map(files::read_token).transpose()?,
+            allow: file.allow.0.into_iter().map(|network| network.0).collect(),
             keep_results: file.keep_results.map_or(Duration::from_secs(3600), |time| time.0),
             shutdown_timeout: file.shutdown_timeout.map_or(Duration::from_secs(80), |time| time.0),
             upload_timeout: file
@@ -204,6 +240,16 @@ impl Config {
             warnings,
         })
     }
+}
+
+/// systemd's folder for the unit, or else one under `XDG_STATE_HOME` that is named after the first address.
+fn default_state_folder(listen: &[Address]) -> Option<PathBuf> {
+    let of_unit = std::env::var_os("STATE_DIRECTORY").unwrap_or_default();
+    let of_unit = std::env::split_paths(&of_unit).find(|folder| folder.is_absolute());
+    let address = listen.first().cloned().unwrap_or_default().absolute().to_string();
+    let name =
+        address.replace("unix://", "unix").replace(|c: char| !c.is_alphanumeric() && c != '.', "-");
+    of_unit.or_else(|| Some(dirs::state_dir()?.join("proofbay").join(format!("{name:.200}"))))
 }
 
 /// The memory budget, which is never more than the machine's or the cgroup's `limit`.

@@ -7,13 +7,16 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use ipnet::IpNet;
+use proofbay_client::Address;
 use proofbay_filecoin::{CircuitId, Kind};
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 use toml::Value;
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
 
-use crate::rpc::parse_kind;
-use crate::{Address, logging};
+use super::parse_kind;
 
 /// A TOML string, number or boolean, as text.
 #[derive(Deserialize)]
@@ -77,12 +80,23 @@ parsed!(Circuit(CircuitId), r#"circuits such as ["porep-32g", "winning-32g"]"#, 
 parsed!(KindName((Kind, String)), "kinds of proof: porep, snap, wpost or winning", |name| {
     Some((parse_kind(name)?, name.into()))
 });
-parsed!(Level(String), "error, warn, info, debug or trace", |text| logging::parse_level(text).ok());
+parsed!(Level(String), "error, warn, info, debug or trace", |text| parse_level(text).ok());
 parsed!(
     TrustedKey(String),
     "public keys of minisign, each as the second line of its .pub file",
     |text| { minisign_verify::PublicKey::from_base64(text).is_ok().then(|| text.into()) }
 );
+parsed!(
+    Network(IpNet),
+    r#"addresses or networks such as ["203.0.113.7", "2001:db8::/32"]"#,
+    |text| { from_str(text).or_else(|| from_str::<std::net::IpAddr>(text).map(IpNet::from)) }
+);
+parsed!(Mode(u32), r#"permissions in octal, in quotes, such as "0660""#, |text| {
+    u32::from_str_radix(text, 8).ok().filter(|&mode| (0o600..=0o777).contains(&mode))
+});
+parsed!(Group(u32), "the name or the number of a group of this machine", |text| {
+    from_str(text).or_else(|| Some(uzers::get_group_by_name(text)?.gid()))
+});
 parsed!(IsJson(bool), r#""text" or "json""#, |text| match text.to_lowercase().as_str() {
     "json" => Some(true),
     "" | "text" | "pretty" => Some(false),
@@ -106,6 +120,17 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for List<T> {
         };
         let items = items.into_iter().map(T::deserialize).collect::<Result<_, _>>();
         items.map(Self).map_err(|error| D::Error::custom(error.message()))
+    }
+}
+
+/// A level, or a list of `RUST_LOG`'s directives. A bare word that is no level would silence the log.
+pub fn parse_level(text: &str) -> Result<String, String> {
+    let text = text.trim().to_lowercase().replace("warning", "warn");
+    let valid =
+        |part: &str| part.contains('=') || !part.is_empty() && part.parse::<LevelFilter>().is_ok();
+    match text.split(',').all(valid) && EnvFilter::try_new(&text).is_ok() {
+        true => Ok(text),
+        false => Err("error, warn, info, debug or trace".into()),
     }
 }
 

@@ -8,9 +8,9 @@ use proofbay_filecoin::Kind;
 use proofbay_prover::backend;
 
 use super::Findings;
-use crate::backend::{has_driver, loadable_copy, start_for_doctor};
 use crate::config::Config;
-use crate::readiness::devices_for;
+use crate::lifecycle::devices_for;
+use crate::lifecycle::{has_card, loadable_copy, start_for_doctor};
 
 /// What a card of 10 GB reports, which is the smallest on which every 32 GiB circuit can be proved.
 const DEVICE_BYTES: u64 = 19 * GIB / 2;
@@ -26,7 +26,7 @@ pub(super) fn driver(findings: &mut Findings<'_>) {
             format!("NVIDIA {version} is too old for the cuda backend"),
             "install 525 or later",
         ),
-        None if has_driver() => findings.ok("driver", "a GPU driver is there".into()),
+        None if has_card() => findings.ok("driver", "a GPU driver is there".into()),
         None => findings.warning(
             "driver",
             "there is no NVIDIA driver, so only small sectors are practical".into(),

@@ -10,7 +10,7 @@ use proofbay_prover::filecoin::{FilecoinKey, usual_priority};
 
 use super::Findings;
 use crate::config::Config;
-use crate::key_watch::KeyFiles;
+use crate::lifecycle::KeyFiles;
 
 /// A fault of a key's files or of a device is left to the checks of those.
 pub(super) async fn check(

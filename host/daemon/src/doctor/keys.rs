@@ -7,8 +7,8 @@ use proofbay_prover::filecoin::compile;
 
 use super::{Findings, Level};
 use crate::config::Config;
-use crate::key_watch::KeyFiles;
-use crate::rpc::kind_name;
+use crate::config::kind_name;
+use crate::lifecycle::KeyFiles;
 
 /// Checks each key without reading its points.
 pub(super) fn check(

@@ -13,7 +13,7 @@ use anyhow::Result;
 use proofbay_groth16::KeyForm;
 
 use crate::config::{Config, Flags};
-use crate::key_watch::KeyFiles;
+use crate::lifecycle::KeyFiles;
 
 /// What `doctor` should do beyond the usual.
 pub struct Options {
@@ -72,7 +72,7 @@ pub async fn examine(
     mut report: impl FnMut(Finding),
 ) -> Result<()> {
     let mut findings = Findings(&mut report);
-    crate::ulimit::raise_open_files();
+    crate::observe::ulimit::raise_open_files();
     let flags = flags.with_default_config();
     let read = Config::read(&flags);
     // The config may forbid some libraries, and loading one runs its code.

@@ -11,9 +11,8 @@ use proofbay_prover::filecoin::{self, FilecoinKey, FilecoinRequest, engine_kind,
 
 use super::Findings;
 use crate::config::Config;
-use crate::key_watch::KeyFiles;
-use crate::metrics::late_after;
-use crate::rpc::payload_bytes;
+use crate::lifecycle::KeyFiles;
+use crate::observe::metrics::late_after;
 
 pub(super) async fn prove_each_kind(
     findings: &mut Findings<'_>,
@@ -72,7 +71,7 @@ async fn prove(config: &Config, engine: &Engine, circuit: CircuitId) -> Result<J
     let request =
         Arc::new(run_detached(move || proofbay_filecoin::sample(circuit, None, 0)).await??);
     let priority = usual_priority(circuit.kind);
-    let reservation = engine.reserve(payload_bytes(&request) as u64, priority)?;
+    let reservation = engine.reserve(request.payload_bytes() as u64, priority)?;
     let handle =
         engine.accept(circuit.to_string(), engine_kind(circuit.kind), priority, reservation)?;
 

@@ -3,21 +3,23 @@
 use std::path::Path;
 
 use bytesize::{ByteSize, GIB};
+use proofbay_client::Address;
 use rustix::process::{Resource, getrlimit};
 
 use super::Findings;
-use crate::backend::has_driver;
 use crate::config::Config;
 use crate::files::check_writable_folder;
-use crate::sockets::{self, bind, handover};
-use crate::{Address, grpc, ulimit};
+use crate::lifecycle::has_card;
+use crate::net::{self, bind, handover};
+use crate::observe::trace::Trace;
+use crate::observe::ulimit;
 
 /// The least budget with which every 32 GiB circuit can be proved, one at a time and with prepared keys.
 const BUDGET_BYTES: u64 = 8 * GIB;
 
 /// Returns whether a daemon, or systemd for one, may have the sockets.
 pub(super) async fn sockets(findings: &mut Findings<'_>, config: &Config) -> bool {
-    let addresses = sockets::configured(&config.startup, false);
+    let addresses = net::configured(&config.startup, false);
     for (_, address) in &addresses {
         if handover::is_daemon_at(address).await {
             let text = format!("a proofbay daemon is listening on {address}");
@@ -57,11 +59,11 @@ fn is_in_runtime_folder_to_come(address: &Address) -> bool {
 
 pub(super) fn files(findings: &mut Findings<'_>, config: &Config) {
     let remedy = "name another, or run doctor as the daemon's user";
-    if let Some(Err(error)) = config.startup.tls.as_ref().map(grpc::tls) {
+    if let Some(Err(error)) = config.startup.tls.as_ref().map(net::tls) {
         findings.problem("tls", format!("{error:#}"), "correct the files under [access]");
     }
     if let Some(trace) = &config.startup.trace
-        && let Err(error) = check_trace_path(trace)
+        && let Err(error) = Trace::check_path(trace)
     {
         findings.problem("trace", format!("cannot write {trace:?}: {error:#}"), remedy);
     }
@@ -78,13 +80,6 @@ pub(super) fn files(findings: &mut Findings<'_>, config: &Config) {
     for limit in ulimit::tight_limits() {
         findings.warning("ulimit", limit, "raise it, since it can end the daemon or fail its jobs");
     }
-}
-
-fn check_trace_path(trace: &std::path::Path) -> anyhow::Result<()> {
-    let folder = std::path::absolute(trace)?.with_file_name("");
-    anyhow::ensure!(folder.exists(), "its folder does not exist");
-    proofbay_groth16::check_replaceable(trace, crate::trace::TRACE)?;
-    check_writable_folder(&folder)
 }
 
 pub(super) fn memory(findings: &mut Findings<'_>, config: &Config) {
@@ -119,7 +114,7 @@ pub(super) fn memory(findings: &mut Findings<'_>, config: &Config) {
         findings.ok("memory", format!("the budget is {budget}"));
     }
     match getrlimit(Resource::Memlock).current.map(ByteSize) {
-        Some(locked) if locked < budget && has_driver() => findings.warning(
+        Some(locked) if locked < budget && has_card() => findings.warning(
             "memlock",
             format!("locked memory is limited to {locked}; a driver that honours this cannot pin a key that streams"),
             "set LimitMEMLOCK=infinity in the unit, or run `ulimit -l unlimited`",

@@ -6,14 +6,15 @@ use std::collections::{HashMap, HashSet};
 use proofbay_engine::Obstacle;
 use tonic::Status;
 
-use super::{JobRecord, MAX_RESULTS};
-use crate::Daemon;
-use crate::rpc::control::{Job, JobList};
-use crate::rpc::cuzk::await_proof_response::Status as JobStatus;
+use super::table::MAX_RESULTS;
+use super::{JobRecord, Jobs};
+use crate::lifecycle::machine::{Admission, Machine};
+use proofbay_client::proto::control::{Job, JobList};
+use proofbay_client::proto::cuzk::await_proof_response::Status as JobStatus;
 
-impl Daemon {
+impl Jobs {
     /// The newest first. With `failed`, only those that ended without a proof.
-    pub(crate) async fn list_jobs(&self, failed: bool, limit: usize) -> JobList {
+    pub(crate) async fn list(&self, failed: bool, limit: usize) -> JobList {
         let limit = limit.min(MAX_RESULTS);
         let stored = match &self.history {
             Some(history) => history.list(failed, limit).await,
@@ -24,8 +25,8 @@ impl Daemon {
         });
         let mut stored = stored.unwrap_or_default();
 
-        let mut records = self.jobs.latest(if failed { MAX_RESULTS } else { limit });
-        records.extend(self.jobs.unfinished());
+        let mut records = self.table.latest(if failed { MAX_RESULTS } else { limit });
+        records.extend(self.table.unfinished());
         records.retain(|record| {
             !failed
                 || record.result.get().is_some_and(|result| result.status() != JobStatus::Completed)
@@ -50,19 +51,19 @@ impl Daemon {
         JobList { jobs, warning }
     }
 
-    pub(crate) async fn find_job(&self, id: &str) -> tonic::Result<Job> {
+    pub(crate) async fn find(&self, id: &str) -> tonic::Result<Job> {
         let stored = match &self.history {
             Some(history) => history.job(id.into()).await,
             None => Ok(None),
         };
-        match (self.jobs.find(id), stored) {
+        match (self.table.find(id), stored) {
             (Some(record), stored) => {
                 let has_request = stored.is_ok_and(|job| job.is_some_and(|job| job.has_request));
                 Ok(Job { has_request, ..self.describe_job(&record) })
             }
             (None, Ok(Some(job))) => Ok(job),
             (None, Ok(None)) => Err(Status::not_found(format!(
-                "there is no job {:?}; `proofbay jobs` lists them, and daemon.state_dir keeps them for longer",
+                "there is no job {:?}; `proofbay jobs` lists them",
                 id.chars().take(40).collect::<String>()
             ))),
             (None, Err(error)) => Err(Status::unavailable(format!("{error:#}"))),
@@ -71,8 +72,17 @@ impl Daemon {
 
     /// What a job waits for, in words that follow "it waits for".
     pub(crate) fn waiting_for(&self, record: &JobRecord) -> Option<String> {
-        let config = self.config();
-        let from_folder = |what: &str| match self.keys.seen.lock().silence(&config) {
+        if record.result.initialized() {
+            return None;
+        } else if !record.is_in_engine() {
+            return Some(match self.lifecycle.read(|machine| machine.admission(record.kind)) {
+                Admission::Hold(cause) => cause.into(),
+                Admission::Take => "room in the queue".into(),
+                _ => "the next daemon".into(),
+            });
+        }
+        let config = self.lifecycle.config();
+        let from_folder = |what: &str| match self.lifecycle.read(Machine::folder_problem) {
             Some(silence) => format!("{what}, but {silence}"),
             None => format!("{what} to be read from {:?}", config.params),
         };
@@ -80,7 +90,7 @@ impl Daemon {
             Obstacle::Key(name) => from_folder(&format!("the {name} key")),
             Obstacle::Files => from_folder("the SRS"),
             Obstacle::KeySizeLimit(name) => {
-                format!("the old daemon to exit, before the {name} key is read")
+                format!("another daemon to free the memory, before the {name} key is read")
             }
             Obstacle::Device => "a device that can work".into(),
             _ => "its turn".into(),

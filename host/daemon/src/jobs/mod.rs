@@ -1,92 +1,138 @@
-//! Jobs by id, from their submission until their results expire.
+//! A call's way from its request to its result.
+//!
+//! A request first needs room in [memory](uploads), and waits for that [on disk](spool). It then becomes a
+//! job, which is [held, proved or passed on](run) as the lifecycle says.
 
 mod listing;
+mod message;
 mod record;
+mod run;
+mod spool;
+mod table;
+mod turns;
+mod uploads;
 
-use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-use proofbay_engine::Event;
+use anyhow::Result;
+use proofbay_engine::Engine;
+use proofbay_filecoin::Kind;
+use tokio_util::task::TaskTracker;
+use tonic::Status;
 
+pub(crate) use self::message::priority;
+pub use self::message::to_message;
 pub(crate) use self::record::JobRecord;
-use crate::rpc::cuzk::AwaitProofResponse;
+pub(crate) use self::run::{Arrival, Wants};
+use self::spool::Spools;
+use self::table::JobTable;
+use self::turns::Turns;
+use self::uploads::Uploads;
+use crate::config::{StateConfig, kind_name};
+use crate::lifecycle::Lifecycle;
+use crate::lifecycle::machine::Admission;
+use crate::net::relay::{self, Relay};
+use crate::observe::history::History;
 
-/// The most results that are kept. The oldest go first.
-const MAX_RESULTS: usize = 10_000;
+/// The most calls of one kind that can wait outside the queue.
+const MAX_HELD: usize = 4096;
 
-pub(crate) struct JobTable {
-    /// Random, so that an id from before a restart never finds another job's proof.
-    pub(crate) prefix: u32,
-    table: Mutex<Table>,
+pub(crate) struct Jobs {
+    lifecycle: Arc<Lifecycle>,
+    engine: Engine,
+    pub(crate) table: JobTable,
+    pub(crate) history: Option<History>,
+    pub(crate) uploads: Uploads,
+    pub(crate) spools: Spools,
+    /// For a place in the queue, by kind and priority.
+    turns: Turns<(Kind, proofbay_plugin_api::Priority)>,
+    relay: Relay,
+    /// The task of each job.
+    pub(crate) tasks: TaskTracker,
 }
 
-#[derive(Default)]
-struct Table {
-    issued: u64,
-    records: HashMap<String, Arc<JobRecord>>,
-    finished: VecDeque<(Instant, String)>,
+/// Counts a call as open in the lifecycle, from its first bytes until this is dropped.
+pub(crate) struct OpenCall {
+    lifecycle: Arc<Lifecycle>,
+    kind: Kind,
 }
 
-impl JobTable {
-    pub(crate) fn new() -> Self {
-        Self { prefix: rand::random(), table: Mutex::default() }
+impl Jobs {
+    /// A backend must have started.
+    pub(crate) fn new(lifecycle: Arc<Lifecycle>, relay: Relay) -> Result<Arc<Self>> {
+        let table = JobTable::new();
+        let folder = lifecycle.state.path();
+        let history = lifecycle.config().startup.state.clone().map(|state| {
+            let state = StateConfig { folder: folder.map_or(state.folder, Into::into), ..state };
+            History::start(state, table.prefix, lifecycle.metrics.history_errors.clone())
+        });
+        let engine = lifecycle.engine().clone();
+        let jobs = Arc::new(Self {
+            table,
+            history: history.transpose()?,
+            uploads: Uploads::new(engine.clone()),
+            spools: Spools::new(folder.map_or_else(std::env::temp_dir, Into::into)),
+            turns: Turns::default(),
+            relay,
+            tasks: TaskTracker::new(),
+            engine,
+            lifecycle,
+        });
+        let subscriber = Arc::downgrade(&jobs);
+        jobs.engine.subscribe(move |event| {
+            subscriber.upgrade().inspect(|jobs| jobs.table.observe(event));
+        });
+        Ok(jobs)
     }
 
-    pub(crate) fn new_id(&self) -> String {
-        let mut table = self.table.lock();
-        table.issued += 1;
-        format!("{:08x}-{}", self.prefix, table.issued)
+    /// Fails if waiting would not help the call, or too many wait already.
+    pub(crate) fn open_call(&self, kind: Kind) -> tonic::Result<OpenCall> {
+        self.lifecycle.update_quietly(|machine| {
+            refusal(machine.admission(kind)).map_or(Ok(()), Err)?;
+            if machine.held_calls(kind) >= MAX_HELD {
+                return Err(self.no_room(format!(
+                    "{MAX_HELD} calls of that kind are waiting already; try again later"
+                )));
+            }
+            machine.call_opened(kind);
+            Ok(OpenCall { lifecycle: self.lifecycle.clone(), kind })
+        })
     }
 
-    pub(crate) fn insert(&self, record: Arc<JobRecord>) {
-        self.table.lock().records.insert(record.id.clone(), record);
+    pub(crate) fn no_room(&self, cause: String) -> Status {
+        self.lifecycle.metrics.refused.inc();
+        Status::resource_exhausted(cause)
     }
 
-    pub(crate) fn observe(&self, event: &Event) {
-        if let Some(record) = event.job().and_then(|id| self.find(id)) {
-            record.observe(event);
-        }
+    /// Logs and counts a request that never became a job.
+    pub(crate) fn note_refusal(
+        &self,
+        kind: Option<Kind>,
+        request_id: Option<&str>,
+        status: &Status,
+    ) {
+        tracing::warn!(
+            request_id,
+            kind = kind.map(kind_name),
+            "refused a job: {}",
+            status.message()
+        );
+        kind.inspect(|&kind| self.lifecycle.metrics.count_refusal(kind));
     }
+}
 
-    pub(crate) fn finish(&self, record: &JobRecord, result: AwaitProofResponse) {
-        self.table.lock().finished.push_back((Instant::now(), record.id.clone()));
-        record.finish(result);
+fn refusal(admission: Admission) -> Option<Status> {
+    match admission {
+        Admission::NotServed => Some(Status::failed_precondition(
+            "this daemon does not take that kind; add it to daemon.kinds, or use another",
+        )),
+        Admission::Stopped => Some(relay::stopped()),
+        Admission::Take | Admission::Hold(_) | Admission::PassOn => None,
     }
+}
 
-    pub(crate) fn expire(&self, keep: Duration) {
-        let Table { records, finished, .. } = &mut *self.table.lock();
-        while finished.len() > MAX_RESULTS
-            || finished.front().is_some_and(|(end, _)| end.elapsed() > keep)
-        {
-            finished.pop_front().map(|(_, id)| records.remove(&id));
-        }
-    }
-
-    pub(crate) fn find(&self, id: &str) -> Option<Arc<JobRecord>> {
-        self.table.lock().records.get(id).cloned()
-    }
-
-    /// The last `count` that have ended.
-    pub(crate) fn latest(&self, count: usize) -> Vec<Arc<JobRecord>> {
-        let table = self.table.lock();
-        table
-            .finished
-            .iter()
-            .rev()
-            .take(count)
-            .filter_map(|(_, id)| table.records.get(id).cloned())
-            .collect()
-    }
-
-    pub(crate) fn unfinished(&self) -> Vec<Arc<JobRecord>> {
-        self.table
-            .lock()
-            .records
-            .values()
-            .filter(|job| !job.result.initialized())
-            .cloned()
-            .collect()
+impl Drop for OpenCall {
+    fn drop(&mut self) {
+        self.lifecycle.update_quietly(|machine| machine.call_answered(self.kind));
     }
 }

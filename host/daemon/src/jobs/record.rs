@@ -1,6 +1,7 @@
 //! What the daemon knows of one job.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
@@ -10,10 +11,11 @@ use proofbay_filecoin::{CircuitId, Kind, Request};
 use proofbay_runtime::clock;
 use tokio::sync::SetOnce;
 
-use crate::rpc::control::{Attempt, Job, PhaseTime};
-use crate::rpc::cuzk::AwaitProofResponse;
-use crate::rpc::cuzk::await_proof_response::Status;
-use crate::rpc::kind_name;
+use crate::config::kind_name;
+use crate::net::connections::Caller;
+use proofbay_client::proto::control::{Attempt, Job, PhaseTime};
+use proofbay_client::proto::cuzk::await_proof_response::Status;
+use proofbay_client::proto::cuzk::{AwaitProofResponse, SubmitProofResponse};
 
 const MAX_ATTEMPTS: usize = 500;
 /// Backends name their own phases.
@@ -31,17 +33,33 @@ pub(crate) struct JobRecord {
     /// On the clock of the engine's events.
     pub(crate) accepted: Duration,
     accepted_date: SystemTime,
-    /// Dropped when the job ends, which frees its queue slot and its memory reservation.
-    handle: Mutex<Option<Arc<JobHandle>>>,
+    pub(crate) caller: Caller,
+    place: Mutex<Place>,
+    has_had_backup: AtomicBool,
     attempts: Mutex<VecDeque<Attempt>>,
     phases: Mutex<Vec<PhaseTime>>,
     /// Set to cancel the job, with the reason.
     pub(crate) cancelled: SetOnce<&'static str>,
+    /// Set when the job has a place in a queue, here or with the next daemon, or when it never will.
+    pub(crate) admitted: SetOnce<tonic::Result<SubmitProofResponse>>,
     pub(crate) result: SetOnce<AwaitProofResponse>,
 }
 
+/// Where a job is.
+#[derive(Default)]
+struct Place {
+    /// Set while the engine has the job.
+    handle: Option<Arc<JobHandle>>,
+    /// How long the job had waited when the engine last took it.
+    waited: Duration,
+    /// The times and the attempt as they were when it last left the engine.
+    times: JobTimes,
+    attempt: usize,
+    is_passed_on: bool,
+}
+
 impl JobRecord {
-    pub(crate) fn new(id: String, kind: Kind, request: &Request, handle: Arc<JobHandle>) -> Self {
+    pub(crate) fn new(id: String, kind: Kind, request: &Request, caller: Caller) -> Self {
         Self {
             id,
             label: Self::label_of(request),
@@ -51,10 +69,13 @@ impl JobRecord {
             sector_number: request.sector_number,
             accepted: clock(),
             accepted_date: SystemTime::now(),
-            handle: Mutex::new(Some(handle)),
+            caller,
+            place: Mutex::default(),
+            has_had_backup: false.into(),
             attempts: Mutex::default(),
             phases: Mutex::default(),
             cancelled: SetOnce::new(),
+            admitted: SetOnce::new(),
             result: SetOnce::new(),
         }
     }
@@ -64,11 +85,57 @@ impl JobRecord {
     }
 
     pub(crate) fn is_running(&self) -> bool {
-        self.handle.lock().as_ref().is_some_and(|handle| handle.is_running())
+        self.handle().is_some_and(|handle| handle.is_running())
+    }
+
+    pub(crate) fn is_in_engine(&self) -> bool {
+        self.handle().is_some()
+    }
+
+    pub(super) fn is_passed_on(&self) -> bool {
+        self.place.lock().is_passed_on
+    }
+
+    pub(super) fn has_had_backup(&self) -> bool {
+        self.has_had_backup.load(Ordering::Relaxed)
+    }
+
+    /// The highest attempt that any of its partitions has come to, from 1.
+    pub(super) fn attempt(&self) -> usize {
+        self.handle().map_or_else(|| self.place.lock().attempt.max(1), |handle| handle.attempt())
+    }
+
+    pub(super) fn enter_engine(&self, handle: Arc<JobHandle>) {
+        handle.set_request_id(self.label.clone());
+        let queue_position = handle.position() as u32;
+        *self.place.lock() = Place { handle: Some(handle), waited: self.age(), ..Place::default() };
+        let job_id = self.id.clone();
+        let _ = self.admitted.set(Ok(SubmitProofResponse {
+            job_id,
+            queue_position,
+            ..Default::default()
+        }));
+    }
+
+    /// Lets go of the handle, which frees the job's place in the queue.
+    pub(super) fn leave_engine(&self) {
+        let mut place = self.place.lock();
+        if let Some(handle) = place.handle.take() {
+            place.times = handle.times();
+            place.attempt = handle.attempt();
+        }
+    }
+
+    pub(super) fn pass_on(&self) {
+        self.place.lock().is_passed_on = true;
+    }
+
+    fn handle(&self) -> Option<Arc<JobHandle>> {
+        self.place.lock().handle.clone()
     }
 
     pub(crate) fn obstacle(&self) -> Option<Obstacle> {
-        self.handle.lock().as_ref()?.obstacle()
+        self.handle()?.obstacle()
     }
 
     pub(crate) fn age(&self) -> Duration {
@@ -76,16 +143,20 @@ impl JobRecord {
     }
 
     pub(super) fn finish(&self, result: AwaitProofResponse) {
-        self.handle.lock().take();
+        let _ = self
+            .admitted
+            .set(Ok(SubmitProofResponse { job_id: self.id.clone(), ..Default::default() }));
         let _ = self.result.set(result);
     }
 
     /// An answer with the job's times so far.
     pub(crate) fn response(&self, status: Status, error_message: String) -> AwaitProofResponse {
-        let JobTimes { queue, key, witness, backend, total, .. } =
-            self.handle.lock().as_ref().map(|handle| handle.times()).unwrap_or_default();
+        let place = self.place.lock();
+        let JobTimes { queue, key, witness, backend, .. } =
+            place.handle.as_ref().map_or(place.times, |handle| handle.times());
+        let queue = if self.admitted.initialized() { place.waited + queue } else { self.age() };
         let [queue_wait_ms, srs_load_ms, synthesis_ms, gpu_compute_ms, total_ms] =
-            [queue, key, witness, backend, total].map(|time| time.as_millis() as u64);
+            [queue, key, witness, backend, self.age()].map(|time| time.as_millis() as u64);
         AwaitProofResponse {
             job_id: self.id.clone(),
             status: status.into(),
@@ -158,6 +229,7 @@ impl JobRecord {
             Event::AttemptFailed { partition, attempt, error, .. } => {
                 self.end_attempt(*partition, *attempt, "failed", error);
             }
+            Event::BackupStarted { .. } => self.has_had_backup.store(true, Ordering::Relaxed),
             _ => {}
         }
     }

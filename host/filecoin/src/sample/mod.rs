@@ -35,7 +35,7 @@ pub fn sample(
     registered_proof: Option<u64>,
     seed: u64,
 ) -> Result<Request, SampleError> {
-    make(circuit, registered_proof, seed, true)
+    make(circuit, registered_proof, seed, Purpose::Sample { has_data: true })
 }
 
 /// As [`sample`], but a PoRep of over 8 MiB is of a sector that holds only zeros, as committed
@@ -45,14 +45,26 @@ pub fn sample_without_data(
     registered_proof: Option<u64>,
     seed: u64,
 ) -> Result<Request, SampleError> {
-    make(circuit, registered_proof, seed, false)
+    make(circuit, registered_proof, seed, Purpose::Sample { has_data: false })
+}
+
+/// The cheapest valid request for `circuit`, with which a daemon tries a key. It is simulated at every
+/// size, so making it touches no file.
+pub fn trial_request(circuit: CircuitId) -> Request {
+    make(circuit, None, 0, Purpose::Trial).expect("the usual type of a circuit needs no sealing")
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Sample { has_data: bool },
+    Trial,
 }
 
 fn make(
     circuit: CircuitId,
     registered_proof: Option<u64>,
     seed: u64,
-    has_data: bool,
+    purpose: Purpose,
 ) -> Result<Request, SampleError> {
     let groups: &[u64] = match circuit.kind {
         Kind::PoRep => &[1, 0, 2, 3],
@@ -80,13 +92,32 @@ fn make(
         request.randomness[31] &= 0x3f;
     }
     match circuit.kind {
-        _ if circuit.size <= SectorSize::MiB8 => {
+        _ if circuit.size <= SectorSize::MiB8 && purpose != Purpose::Trial => {
             sealed::fill(circuit, &mut request, rng).map_err(SampleError::Sealing)?
         }
         Kind::PoRep if asked >= 10 => return Err(SampleError::NeedsSealing),
-        Kind::PoRep => porep::fill(&mut request, has_data, rng),
+        Kind::PoRep => {
+            porep::fill(&mut request, purpose == Purpose::Sample { has_data: true }, rng)
+        }
         Kind::Snap => snap::fill(circuit.size, &mut request, rng),
         Kind::WindowPoSt | Kind::WinningPoSt => post::fill(circuit, &mut request, rng),
     }
     Ok(request)
+}
+
+#[cfg(test)]
+mod tests {
+    use proofbay_groth16::Statement;
+
+    use super::*;
+    use crate::{Job, WitnessPath};
+
+    /// The sizes of 32 GiB and more take the way of their samples, which the circuits' tests judge.
+    #[test]
+    fn a_small_circuits_trial_passes_its_checks() {
+        for circuit in CircuitId::all().filter(|circuit| circuit.size < SectorSize::GiB32) {
+            let job = Job::new(&trial_request(circuit), WitnessPath::Native).unwrap();
+            assert!(job.circuit() == circuit && job.check(0).is_ok(), "{circuit}");
+        }
+    }
 }

@@ -20,17 +20,18 @@ const PERIOD: usize = 64;
 pub(super) fn fill(size: SectorSize, request: &mut Request, rng: &mut impl Rng) {
     let params = params(size);
     let subtree_bits = params.partition_bit_len + params.apex_leaf_bit_len;
+    let period = PERIOD.min(params.sector_nodes >> subtree_bits);
     let [old, data] = [(); 2]
-        .map(|()| (0..PERIOD << subtree_bits).map(|_| Fr::random(&mut *rng)).collect::<Vec<_>>());
+        .map(|()| (0..period << subtree_bits).map(|_| Fr::random(&mut *rng)).collect::<Vec<_>>());
     let tree =
-        |hasher, patterns: &[Fr]| Tree::periodic(size, hasher, patterns.to_vec(), PERIOD as u64);
+        |hasher, patterns: &[Fr]| Tree::periodic(size, hasher, patterns.to_vec(), period as u64);
     let tree_r_old = tree(Hasher::Poseidon, &old);
     let tree_d = tree(Hasher::Sha256, &data);
     let comm_c = Fr::random(rng);
     let comm_r_old = comm_r(comm_c, tree_r_old.root());
 
     let phi = phi(&TreeDDomain::from(tree_d.root()), &comm_r_old.into());
-    let per_region = PERIOD << (subtree_bits - h_default(params.sector_nodes));
+    let per_region = (period << subtree_bits) >> h_default(params.sector_nodes);
     let rhos = (0..).flat_map(|region| std::iter::repeat_n(rho(&phi, region), per_region));
     let new: Vec<_> =
         old.iter().zip(&data).zip(rhos).map(|((old, data), rho)| old + data * rho).collect();

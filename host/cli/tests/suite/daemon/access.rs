@@ -18,7 +18,10 @@ fn on_tcp_a_token_is_needed_for_all_but_health() {
     }
     sandbox.configure("access.token_file = 'short'");
     sandbox.fails("serve -c config.toml", "16 characters or more");
-    let daemon = sandbox.serve(Setup { config: "access.token_file = 'token'", env: &[] });
+    let daemon = sandbox.serve(Setup {
+        config: &format!("access.token_file = 'token'\n{STATUS_LISTEN}"),
+        env: &[],
+    });
     daemon.request("wpost-2k", 1);
     let submit = format!("submit wpost-2k-1.json --out proof --addr {}", daemon.tcp());
     daemon.fails(&submit, "needs a bearer token");
@@ -27,6 +30,24 @@ fn on_tcp_a_token_is_needed_for_all_but_health() {
     daemon.succeeds(&format!("{submit} --token-file token"));
     assert!(
         daemon.upstream_accepts("wpost-2k-1.json", "proof") && !daemon.log().contains("0123456789")
+    );
+
+    daemon.succeeds(&format!("drain --addr {} --token-file token", daemon.tcp()));
+    daemon.wait_for_log("127.0.0.1 has called Drain");
+
+    let get = |path: &str, header: &str| {
+        daemon.http_with(&format!("GET {path}"), header)[9..12].to_owned()
+    };
+    for path in ["/", "/page.js", "/status", "/timeline", "/jobs"] {
+        // The last is how a browser sends the token as a password.
+        let headers = ["Bearer wrong", "Bearer 0123456789abcdef", "Basic eDowMTIzNDU2Nzg5YWJjZGVm"];
+        let codes = headers.map(|value| get(path, &format!("Authorization: {value}\r\n")));
+        assert!(get(path, "") == "401" && codes == ["401", "200", "200"], "{path}");
+    }
+    assert!(
+        ["/healthz", "/readyz", "/readyz/wpost", "/metrics"]
+            .iter()
+            .all(|path| get(path, "") == "200")
     );
 
     RUNTIME.block_on(async {
@@ -105,46 +126,27 @@ fn plaintext_beyond_loopback_works_with_a_warning() {
 }
 
 #[test]
-#[ignore = "slow: sends five gigabytes"]
-fn a_burst_stays_within_the_budget_and_leaves_room_for_a_post() {
+#[ignore = "slow: sends two gigabytes"]
+fn a_burst_stays_within_the_budget_loses_no_job_and_leaves_room_for_a_post() {
     const BUDGET: u64 = 4 << 30;
     let daemon = Daemon::start(&format!("memory.total_budget = {BUDGET}"));
-    let held = daemon.submit_held();
+    daemon.submit_held();
     // A PoSt has no use for this field, so these are good requests of 50 MB.
     let large =
         SubmitProofRequest { vanilla_proof: vec![7; 50_000_000], ..daemon.normal_request(1) };
-    let calls =
-        (0..100).map(|_| {
-            let mut client = daemon.client();
-            let request = &large;
-            async move {
-                client.submit_proof(request.clone()).await.map(|reply| reply.into_inner().job_id)
-            }
-        });
-    // The client holds each request twice, so it sends only a quarter of them at a time.
-    let calls = futures_util::StreamExt::buffer_unordered(
-        futures_util::stream::iter(calls.collect::<Vec<_>>()),
-        25,
-    );
-    let outcomes: Vec<_> = RUNTIME.block_on(futures_util::StreamExt::collect(calls));
-    let refusals: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect();
-    assert!((90..100).contains(&refusals.len()), "{} were refused", refusals.len());
-    assert!(
-        refusals.iter().all(|refusal| refusal.code() == Code::ResourceExhausted),
-        "{refusals:?}"
-    );
-
-    let peak = daemon.peak_memory();
-    assert!(peak < BUDGET / 6, "the daemon has held {peak} bytes");
+    let calls = Vec::from_iter((0..40).map(|_| daemon.start_call(large.clone())));
+    daemon.wait_until("the burst", || {
+        let queue = &daemon.state()["queues"][2];
+        ["held", "pending", "running"].map(|it| queue[it].as_u64().unwrap()).iter().sum::<u64>()
+            == 41
+    });
     daemon.assert_valid("wpost-2k-1", &daemon.prove(SubmitProofRequest { priority: 0, ..large }));
     let long_id = CancelProofRequest { job_id: "x".repeat(100_000) };
     assert_eq!(call!(daemon, cancel_proof(long_id)).unwrap_err().code(), Code::OutOfRange);
 
     daemon.clear("hold");
-    outcomes
-        .iter()
-        .flatten()
-        .chain([&held])
-        .for_each(|job| assert_eq!(daemon.result(job).status(), Status::Completed));
+    calls.into_iter().for_each(|call| assert_eq!(call().unwrap().status(), Status::Completed));
     daemon.wait_until("the memory", || daemon.state()["memory"]["request_bytes"] == 0);
+    let peak = daemon.peak_memory();
+    assert!(peak < BUDGET / 4, "the daemon has held {peak} bytes");
 }

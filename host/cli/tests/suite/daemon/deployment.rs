@@ -130,11 +130,9 @@ impl Drop for Balancer {
     }
 }
 
-#[test]
-#[ignore = "slow: waits for HAProxy's health checks"]
-fn behind_haproxy_calls_go_to_the_daemons_that_can_work() {
-    let Some(haproxy) = find_tool("haproxy") else { return };
-    let [first, second] = [(); 2].map(|()| Daemon::start(""));
+/// Starts HAProxy with the shipped config, at the socket `front` of the first daemon's folder.
+fn balance(first: &Daemon, second: &Daemon) -> Option<Balancer> {
+    let haproxy = find_tool("haproxy")?;
     let valid = first.command(&haproxy, "-c -f").arg(config("haproxy.cfg")).output().unwrap();
     assert!(valid.status.success(), "{valid:?}");
     let front = first.path("front");
@@ -148,15 +146,37 @@ fn behind_haproxy_calls_go_to_the_daemons_that_can_work() {
     fs::write(first.path("haproxy.cfg"), local).unwrap();
     let log = fs::File::create(first.path("haproxy.log")).unwrap();
     let mut command = first.command(haproxy, "-db -f haproxy.cfg");
-    let _balancer = Balancer(
+    let balancer = Balancer(
         command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap(),
     );
+    first.wait_until("its socket", || front.exists());
+    Some(balancer)
+}
+
+#[test]
+fn behind_haproxy_a_daemon_without_keys_costs_no_job() {
+    let good = Daemon::start("");
+    let empty = Sandbox::with_keys("").serve(Setup::default());
+    let Some(_balancer) = balance(&good, &empty) else { return };
+    good.request("wpost-2k", 1);
+    good.succeeds("submit wpost-2k-1.json --addr unix://front --count 20 -j 4 --out proof");
+    assert!(good.upstream_accepts("wpost-2k-1.json", "proof"));
+    assert_eq!((good.status().total_proofs_completed, empty.status().total_proofs_failed), (20, 0));
+    // To the daemons, all its clients would look like HAProxy's own machine.
+    good.fails("drain --addr unix://front", "error: ");
+    assert_eq!(good.state()["draining"], false);
+}
+
+#[test]
+#[ignore = "slow: waits for HAProxy's health checks"]
+fn behind_haproxy_calls_go_to_the_daemons_that_can_work() {
+    let [first, second] = [(); 2].map(|()| Daemon::start(""));
+    let Some(_balancer) = balance(&first, &second) else { return };
     let logged = |line: &str| {
         first.wait_until(line, || {
             fs::read_to_string(first.path("haproxy.log")).unwrap().contains(line)
         })
     };
-    first.wait_until("its socket", || front.exists());
 
     first.request("wpost-2k", 1);
     let send = || {

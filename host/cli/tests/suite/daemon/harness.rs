@@ -15,14 +15,15 @@ use tonic::transport::{Channel, Endpoint};
 use tonic_health::pb::health_client::HealthClient;
 
 pub(super) use crate::sandbox::{PROOFBAY, Sandbox, find_tool, library, text};
-pub(super) use proofbay_daemon::rpc::cuzk::await_proof_response::Status;
-use proofbay_daemon::rpc::cuzk::proving_engine_client::ProvingEngineClient;
-pub(super) use proofbay_daemon::rpc::cuzk::*;
+pub(super) use proofbay_client::proto::cuzk::await_proof_response::Status;
+use proofbay_client::proto::cuzk::proving_engine_client::ProvingEngineClient;
+pub(super) use proofbay_client::proto::cuzk::*;
 
 pub(super) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 /// The flag that names a test's daemon.
 pub(super) const ADDR: &str = "--addr unix://run/socket";
+pub(super) const TAKE_OVER: &str = "serve -c config.toml --take-over";
 pub(super) const STATUS_LISTEN: &str = "daemon.status_listen = '127.0.0.1:0'";
 pub(super) const STATE_DIR: &str = "daemon.state_dir = 'state'";
 
@@ -95,6 +96,16 @@ impl Sandbox {
         fs::copy(library(source), self.path(format!("backends/libproofbay_{name}.so"))).unwrap();
     }
 
+    /// Damages a key in a way that only a proof shows: two of its points in H change places.
+    pub(super) fn swap_two_points(&self, circuit: &str) {
+        let path = self.copy_key(circuit);
+        let mut bytes = fs::read(&path).unwrap();
+        // A proving key begins with its verifying key, and then the length of H.
+        let h = path.with_extension("vk").metadata().unwrap().len() as usize + 4;
+        bytes[h..h + 2 * 96].rotate_left(96);
+        proofbay_groth16::WholeFile::write(&path, &bytes).unwrap();
+    }
+
     /// A sample, which is also written to `CIRCUIT-SEED.json`.
     pub(super) fn request(&self, circuit: &str, seed: u64) -> SubmitProofRequest {
         let file = format!("{circuit}-{seed}.json");
@@ -105,7 +116,9 @@ impl Sandbox {
     }
 
     pub(super) fn read_request(&self, file: &str) -> SubmitProofRequest {
-        Request::from_file(&fs::read(self.path(file)).unwrap()).unwrap().into()
+        proofbay_daemon::to_message(
+            Request::from_file(&fs::read(self.path(file)).unwrap()).unwrap(),
+        )
     }
 
     /// Turns a fault on, for so many times or, with an empty string, until it is [cleared](Self::clear).
@@ -136,6 +149,14 @@ impl Daemon {
         self.wait_until_listening();
     }
 
+    /// Starts a successor, and returns the old daemon's process once that has been relieved.
+    pub(super) fn take_over(&mut self) -> Child {
+        let successor = self.spawn(self.command(PROOFBAY, TAKE_OVER));
+        let old = std::mem::replace(&mut self.process, successor);
+        self.wait_for_log("took over");
+        old
+    }
+
     pub(super) fn stop_and_restart(&mut self) {
         self.signal(Signal::TERM);
         assert!(self.exit().success());
@@ -148,7 +169,10 @@ impl Daemon {
             assert!(self.process.try_wait().unwrap().is_none(), "it did not start");
             std::thread::sleep(Duration::from_millis(10));
         }
-        self.state();
+        self.wait_until("its look at the keys", || {
+            !self.state()["kinds"].to_string().contains("key folder")
+                || self.log().contains("does not answer")
+        });
     }
 
     pub(super) fn log(&self) -> String {
@@ -156,6 +180,7 @@ impl Daemon {
     }
 
     /// The rest of the first line of the log that has `start`.
+    #[track_caller]
     pub(super) fn wait_for_log(&self, start: &str) -> String {
         self.wait_until(start, || self.log().contains(start));
         self.log().split_once(start).unwrap().1.lines().next().unwrap_or_default().into()
@@ -165,18 +190,22 @@ impl Daemon {
         format!("127.0.0.1:{}", self.wait_for_log("listening on 127.0.0.1:"))
     }
 
+    pub(super) fn socket(&self) -> String {
+        format!("unix://{}", self.path("run/socket").display())
+    }
+
     pub(super) fn channel(&self) -> Channel {
         let _context = RUNTIME.enter();
-        let address = format!("unix://{}", self.path("run/socket").display());
-        Endpoint::from_shared(address).unwrap().timeout(TIMEOUT).connect_lazy()
+        Endpoint::from_shared(self.socket()).unwrap().timeout(TIMEOUT).connect_lazy()
     }
 
     pub(super) fn client(&self) -> ProvingEngineClient<Channel> {
         ProvingEngineClient::new(self.channel())
     }
 
+    /// As `/healthz`: it is not stopping, and some device can work.
     pub(super) fn is_healthy(&self) -> bool {
-        self.is_serving("")
+        self.state()["healthy"] == true
     }
 
     /// What gRPC health says of a service.
@@ -193,10 +222,15 @@ impl Daemon {
 
     /// The whole reply to an HTTP request such as `GET /status`. The config needs [`STATUS_LISTEN`].
     pub(super) fn http(&self, request: &str) -> String {
+        self.http_with(request, "")
+    }
+
+    /// Each line of `headers` ends in CRLF.
+    pub(super) fn http_with(&self, request: &str, headers: &str) -> String {
         let mut stream =
             std::net::TcpStream::connect(self.wait_for_log("status is at http://")).unwrap();
         let mut reply = String::new();
-        write!(stream, "{request} HTTP/1.0\r\n\r\n")
+        write!(stream, "{request} HTTP/1.0\r\n{headers}\r\n")
             .and_then(|()| stream.read_to_string(&mut reply))
             .unwrap();
         reply
@@ -273,11 +307,31 @@ impl Daemon {
         result
     }
 
-    /// Whether a PoRep gets past the intake. It is an empty one, which then fails.
-    pub(super) fn takes_sealing(&self) -> bool {
-        let request = SubmitProofRequest { proof_kind: 1, ..SubmitProofRequest::default() };
-        let reply = call!(self, prove(ProveRequest { submit: Some(request) }));
-        reply.inspect_err(|refusal| assert_eq!(refusal.code(), tonic::Code::Unavailable)).is_ok()
+    /// Makes a `Prove` call that goes on beside the test. The result waits for its answer.
+    pub(super) fn start_call(
+        &self,
+        request: SubmitProofRequest,
+    ) -> impl FnOnce() -> tonic::Result<AwaitProofResponse> + use<> {
+        let mut client = self.client();
+        let call = RUNTIME
+            .spawn(async move { client.prove(ProveRequest { submit: Some(request) }).await });
+        || Ok(RUNTIME.block_on(call).unwrap()?.into_inner().result.unwrap())
+    }
+
+    /// Sends a PoRep, and waits until the daemon holds it. It is an empty one, so it fails once it is taken.
+    pub(super) fn start_held_sealing(
+        &self,
+    ) -> impl FnOnce() -> tonic::Result<AwaitProofResponse> + use<> {
+        let call =
+            self.start_call(SubmitProofRequest { proof_kind: 1, ..SubmitProofRequest::default() });
+        self.wait_until("the held call", || {
+            self.jobs("").iter().any(|job| job["kind"] == "porep-c2" && job["state"] == "pending")
+        });
+        call
+    }
+
+    pub(super) fn wait_until_ready(&self) {
+        self.wait_until("readiness", || self.state()["ready"] == true);
     }
 
     #[track_caller]
@@ -295,7 +349,7 @@ impl Daemon {
     pub(super) fn wait_until(&self, what: &str, holds: impl Fn() -> bool) {
         let start = Instant::now();
         while !holds() {
-            assert!(start.elapsed() < TIMEOUT / 10, "waited in vain for {what}");
+            assert!(start.elapsed() < TIMEOUT / 60, "waited in vain for {what}");
             std::thread::sleep(Duration::from_millis(10));
         }
     }
@@ -315,13 +369,11 @@ impl Daemon {
         kill(self.process.id(), signal);
     }
 
-    /// Rewrites the config, sends SIGHUP, and waits until the daemon has applied it.
+    /// Rewrites the config, and has the daemon apply it.
     pub(super) fn reload(&self, config: &str) {
-        let reloads = || self.log().matches("reloaded the config").count();
-        let before = reloads();
         self.configure(config);
-        self.signal(Signal::HUP);
-        self.wait_until("the reload", || reloads() > before);
+        let output = self.run(&format!("reload {ADDR}"));
+        assert!(text(&output.stdout).contains("has taken the new config"), "{output:?}");
     }
 
     pub(super) fn exit(&mut self) -> ExitStatus {

@@ -1,6 +1,8 @@
 //! Starting and stopping.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
 
 use rustix::process::Signal;
 
@@ -9,15 +11,13 @@ use super::harness::*;
 /// A `Prove` call that runs while the test goes on.
 fn held_call(daemon: &Daemon) -> impl FnOnce() -> AwaitProofResponse + use<> {
     daemon.inject("hold", "");
-    let mut client = daemon.client();
-    let request = ProveRequest { submit: Some(daemon.normal_request(1)) };
-    let call = RUNTIME.spawn(async move { client.prove(request).await });
+    let call = daemon.start_call(daemon.normal_request(1));
     daemon.wait_until("the call", || daemon.calls("prove").len() == 1);
-    || RUNTIME.block_on(call).unwrap().unwrap().into_inner().result.unwrap()
+    || call().unwrap()
 }
 
 #[test]
-fn sigterm_refuses_sealing_takes_posts_and_lets_running_jobs_finish() {
+fn sigterm_takes_posts_and_lets_running_jobs_finish() {
     let mut daemon = Daemon::start("");
     let result = held_call(&daemon);
     let worker = daemon.worker();
@@ -25,12 +25,24 @@ fn sigterm_refuses_sealing_takes_posts_and_lets_running_jobs_finish() {
     kill(worker, Signal::TERM);
     daemon.signal(Signal::TERM);
     daemon.wait_until("health", || !daemon.is_healthy());
-    assert!(!daemon.takes_sealing());
     daemon.assert_valid("wpost-2k-2", &daemon.prove(daemon.request("wpost-2k", 2)));
     daemon.clear("hold");
     daemon.assert_valid("wpost-2k-1", &result());
     assert!(daemon.exit().success() && !is_alive(worker) && !daemon.path("run/socket").exists());
     assert_eq!(daemon.calls("prove").len(), 2);
+}
+
+#[test]
+fn a_held_call_that_no_daemon_will_answer_is_refused_at_a_second_signal() {
+    let mut daemon = Daemon::start("daemon.shutdown_timeout = '1h'");
+    daemon.succeeds(&format!("drain {ADDR}"));
+    let held = daemon.start_held_sealing();
+    daemon.signal(Signal::TERM);
+    daemon.wait_for_log("stopping;");
+    daemon.assert_proves();
+    daemon.signal(Signal::TERM);
+    assert_eq!(held().unwrap_err().code(), tonic::Code::Unavailable);
+    assert!(daemon.exit().success());
 }
 
 #[test]
@@ -67,6 +79,46 @@ fn it_never_takes_a_live_daemons_socket_or_another_file() {
     daemon.fails("serve -c config.toml --listen unix://config.toml", "a file that is no socket");
     assert!(daemon.path("config.toml").is_file());
     daemon.assert_proves();
+}
+
+#[test]
+fn a_socket_whose_file_is_removed_is_bound_again_with_its_mode_and_group() {
+    let group = rustix::process::getegid().as_raw();
+    let mut daemon =
+        Daemon::start(&format!("daemon.socket_mode = '0640'\ndaemon.socket_group = {group}"));
+    let path = daemon.path("run/socket");
+    for _ in 0..2 {
+        let file = path.metadata().unwrap();
+        assert_eq!((file.mode() & 0o777, file.gid()), (0o640, group));
+        fs::remove_dir_all(daemon.path("run")).unwrap();
+        daemon.wait_until("the new file", || UnixStream::connect(&path).is_ok());
+        daemon.assert_proves();
+    }
+    daemon.wait_for_log("has bound it again");
+    assert!(daemon.take_over().wait().unwrap().success());
+    daemon.assert_proves();
+    daemon.configure("daemon.socket_group = 'no such group'");
+    daemon.fails("serve -c config.toml", "a group of this machine");
+}
+
+#[test]
+fn every_question_to_a_frozen_daemon_has_a_time_limit() {
+    let daemon = Daemon::start("");
+    daemon.signal(Signal::STOP);
+    for command in [
+        "status",
+        "jobs",
+        "jobs show 1",
+        "jobs cancel 1",
+        "jobs save 1 --out r.json",
+        "drain --wait",
+        "resume",
+        "reload",
+        "backend swap cpu",
+        "backend rollback",
+    ] {
+        daemon.fails(&format!("{command} {ADDR} --timeout 100ms"), "has not answered within 100ms");
+    }
 }
 
 #[test]

@@ -72,18 +72,16 @@ fn an_upload_that_stalls_or_trickles_is_ended() {
 }
 
 #[test]
-fn a_stopping_daemon_serves_on_through_a_window_posts_upload_and_waits_for_no_other() {
+fn a_stopping_daemon_serves_on_while_a_request_is_arriving() {
     let mut daemon = Daemon::start("daemon.upload_timeout = '1h'\ndaemon.shutdown_timeout = '1h'");
-    let [sealing, mut window] =
-        [1, 3].map(|kind| RawCall::start(&daemon, PROVE, head(kind, 1 << 20), false));
-    daemon.wait_until("the uploads", || daemon.state()["memory"]["request_bytes"] == 4 << 20);
+    let mut window = RawCall::start(&daemon, PROVE, head(3, 1 << 20), false);
+    daemon.wait_until("the uploads", || daemon.state()["memory"]["request_bytes"] == 2 << 20);
     daemon.signal(rustix::process::Signal::TERM);
     daemon.wait_for_log("stopping;");
     daemon.assert_proves();
     daemon.assert_proves();
     window.body.send_reset(h2::Reason::CANCEL);
     assert!(daemon.exit().success());
-    drop(sealing);
 }
 
 #[test]
@@ -95,14 +93,39 @@ fn slow_uploads_that_fill_the_budget_never_keep_a_post_out() {
     // They claim to be WinningPoSts, and so may take the whole of the requests' share.
     let _slow = [(); 2].map(|()| RawCall::start(&daemon, PROVE, head(4, 128 << 20), false));
     reserved(512 << 20);
-    let sealing = RawCall::start(&daemon, PROVE, head(1, 1 << 20), false);
-    assert_eq!(sealing.refusal().code(), Code::ResourceExhausted);
+    let large = SubmitProofRequest { vanilla_proof: vec![7; 3 << 20], ..daemon.normal_request(2) };
+    let waiting = daemon.start_call(large);
+    daemon.wait_until("the waiting call", || daemon.state()["queues"][2]["held"] == 1);
     daemon.assert_valid(
         "wpost-2k-1",
         &daemon.prove(SubmitProofRequest { priority: 4, ..daemon.request("wpost-2k", 1) }),
     );
-    daemon.wait_for_log("a PoSt needed the memory");
+    // Each slow upload that has lost its memory goes on, into a file.
+    daemon.assert_valid("wpost-2k-2", &waiting().unwrap());
     reserved(256 << 20);
+    assert_eq!(daemon.state()["queues"][3]["held"], 2);
+}
+
+#[test]
+fn a_request_waits_for_memory_unless_it_can_never_fit() {
+    let daemon = Daemon::start("memory.total_budget = '1GiB'");
+    let large = |bytes, seed| SubmitProofRequest {
+        vanilla_proof: vec![7; bytes],
+        ..daemon.normal_request(seed)
+    };
+    daemon.submit_held();
+    // There is room for two of these.
+    let calls = [1, 2, 3, 4].map(|seed| (seed, daemon.start_call(large(20 << 20, seed))));
+    daemon.wait_until("the calls", || {
+        daemon.jobs("").len() == 3 && daemon.state()["queues"][2]["held"] == 2
+    });
+    daemon.assert_valid("wpost-2k-1", &daemon.prove(daemon.request("wpost-2k", 1)));
+    let never = daemon.start_call(large(60 << 20, 1))().unwrap_err();
+    assert!(never.code() == Code::OutOfRange && !never.message().contains("later"), "{never}");
+    daemon.clear("hold");
+    for (seed, call) in calls {
+        daemon.assert_valid(&format!("wpost-2k-{seed}"), &call().unwrap());
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use base64::prelude::*;
 use filecoin_proofs_api::RegisteredUpdateProof;
 use filecoin_proofs_api::seal::{SealCommitPhase1Output, SealCommitPhase2Output};
-use proofbay_daemon::client::{Client, Credentials};
+use proofbay_client::{Client, Credentials};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -37,6 +37,12 @@ fn a_key_that_is_missing_or_damaged_shows_without_a_job_and_so_does_its_repair()
     let config = format!("{STATUS_LISTEN}\nsrs.preload = ['wpost-2k']");
     let daemon = sandbox.serve(Setup { config: &config, env: &[] });
     expect(&daemon, "window-post", Some("does not exist"));
+    assert!(
+        daemon.http("GET /readyz/winning").contains("winning-post: untried")
+            && !daemon.is_serving("")
+    );
+    daemon.fails(&format!("status {ADDR}"), "window-post: not ready");
+    daemon.assert_wins();
     expect(&daemon, "winning-post", None);
     expect(&daemon, "porep-c2", Some("no key for it"));
     assert!(
@@ -72,6 +78,45 @@ fn a_key_that_is_missing_or_damaged_shows_without_a_job_and_so_does_its_repair()
             && daemon.metric("proofbay_key_failures_total") >= 2.0
     );
     daemon.assert_proves();
+}
+
+#[test]
+fn a_preloaded_key_is_ready_only_once_it_has_given_a_proof() {
+    let sandbox = Sandbox::with_keys("wpost-2k");
+    sandbox.inject("hold_all", "");
+    let config = format!("{STATUS_LISTEN}\nsrs.preload = ['wpost-2k']");
+    let daemon = sandbox.serve(Setup { config: &config, env: &[] });
+    expect(&daemon, "window-post", Some("is being read and tried"));
+    daemon.clear("hold_all");
+    expect(&daemon, "window-post", None);
+    daemon.succeeds(&format!("status {ADDR}"));
+
+    // Without the memo, which knows a key only by a few of its points.
+    daemon.inject("no_memo", "");
+    daemon.swap_two_points("wpost-2k");
+    call!(daemon, evict_srs(EvictSrsRequest { circuit_id: "wpost-2k".into() })).unwrap();
+    expect(&daemon, "window-post", Some("does not verify"));
+    assert!(!daemon.is_serving("") && daemon.is_healthy());
+}
+
+#[test]
+fn a_mapped_key_that_is_cut_shows_without_a_job() {
+    let (sandbox, [params, prepared]) = Sandbox::with_prepared_key();
+    fs::remove_file(params).unwrap();
+    let config = format!(
+        "{STATUS_LISTEN}\nsrs.preload = ['wpost-2k']\nsrs.prepared_dir = 'fast'\nbackend.path = 'cpu'\nbackend.options = {{}}"
+    );
+    let daemon = sandbox.serve(Setup { config: &config, env: &[] });
+    expect(&daemon, "window-post", None);
+    fs::File::options().write(true).open(prepared).unwrap().set_len(10_000).unwrap();
+    expect(&daemon, "window-post", Some("cut short"));
+}
+
+#[test]
+fn a_daemon_without_keys_is_alive_and_not_ready() {
+    let daemon = Sandbox::with_keys("").serve(Setup { config: STATUS_LISTEN, env: &[] });
+    assert!(!daemon.is_serving("") && daemon.http("GET /healthz").contains(" 200 "));
+    daemon.fails(&format!("status {ADDR}"), "serves no kind");
 }
 
 #[test]

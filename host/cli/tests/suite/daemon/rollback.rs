@@ -7,18 +7,18 @@ use super::harness::*;
 const LIBRARY: &str = "backends/libproofbay_mine.so";
 
 /// A daemon whose config names a copy of the faulty backend.
-fn start(more: &str) -> Daemon {
+pub(super) fn start(more: &str) -> Daemon {
     let sandbox = Sandbox::with_keys("wpost-2k");
     sandbox.install("mine", "faulty");
     sandbox.serve(Setup { config: &format!("backend.path = 'mine'\n{more}"), env: &[] })
 }
 
-fn backend(daemon: &Daemon, field: &str) -> String {
+pub(super) fn backend(daemon: &Daemon, field: &str) -> String {
     daemon.state()["backend"][field].as_str().unwrap().into()
 }
 
 /// Overwrites the library with another build of it, and returns that one's hash.
-fn rebuild(daemon: &Daemon) -> String {
+pub(super) fn rebuild(daemon: &Daemon) -> String {
     let mut bytes = fs::read(daemon.path(LIBRARY)).unwrap();
     bytes.push(0);
     fs::write(daemon.path(LIBRARY), bytes).unwrap();
@@ -53,6 +53,7 @@ fn a_swap_and_its_rollback_both_last_over_a_restart() {
     assert_eq!(backend(&daemon, "sha256"), first);
     let third = rebuild(&daemon);
     daemon.stop_and_restart();
+    daemon.wait_for_log("the backend is faulty");
     assert_eq!(backend(&daemon, "sha256"), third);
     assert_eq!(daemon.path("state/backends").read_dir().unwrap().count(), 2);
 
@@ -77,7 +78,7 @@ fn a_library_that_is_broken_at_a_restart_is_told_loudly_and_the_last_good_copy_s
             (good.clone(), 1.0)
         );
     }
-    assert!(daemon.succeeds(&format!("status {ADDR}")).contains("THE LAST GOOD COPY"));
+    assert!(text(&daemon.run(&format!("status {ADDR}")).stdout).contains("THE LAST GOOD COPY"));
     daemon.assert_proves();
     daemon.install("mine", "faulty");
     daemon.succeeds(&format!("backend swap mine {ADDR}"));
@@ -86,22 +87,19 @@ fn a_library_that_is_broken_at_a_restart_is_told_loudly_and_the_last_good_copy_s
 
 #[test]
 fn a_canary_that_is_wrong_or_slow_is_rolled_back_and_no_job_is_lost() {
-    let daemon = start("");
+    let daemon = start("daemon.state_dir = ''");
     let first = backend(&daemon, "sha256");
     let second = rebuild(&daemon);
     let rollbacks = || daemon.metric(r#"proofbay_swaps_total{outcome="rolled_back"}"#);
 
-    // The known-answer proof does not show this fault.
-    fs::create_dir(daemon.path("liar"))
-        .and_then(|()| fs::write(daemon.path("liar/lie"), ""))
-        .unwrap();
     assert!(
-        daemon
-            .succeeds(&format!("backend swap mine --canary 9 --option script=liar {ADDR}"))
-            .contains("on trial for 9")
+        daemon.succeeds(&format!("backend swap mine --canary 9 {ADDR}")).contains("a canary for 9")
     );
+    daemon.inject("lie", "1");
     (0..3).for_each(|_| drop(daemon.assert_proves()));
-    assert!(daemon.wait_for_log("the canary has failed").contains("does not verify"));
+    assert!(
+        daemon.wait_for_log("rolled back to the last good backend").contains("does not verify")
+    );
     daemon.wait_until("the rollback", || rollbacks() == 1.0);
     assert_eq!(backend(&daemon, "sha256"), first);
 

@@ -59,6 +59,44 @@ fn the_old_backend_serves_on_if_the_new_one_fails() {
 }
 
 #[test]
+fn a_backend_that_fails_only_under_a_real_key_is_refused_and_costs_no_job() {
+    let daemon = Daemon::start("srs.preload = ['wpost-2k']");
+    daemon.install("bad", "faulty");
+    daemon.wait_until_ready();
+    for (fault, cause) in [
+        ("huge_keys", "no device can take the wpost-2k key"),
+        ("abort_on_load", "SIGABRT"),
+        ("lie", "does not verify"),
+    ] {
+        let script = Sandbox::with_keys("");
+        script.inject(fault, "");
+        let job = daemon.submit_held();
+        daemon.clear("hold");
+        daemon.fails(
+            &format!("{SWAP} bad --option script={}", script.path("script").display()),
+            cause,
+        );
+        daemon.assert_valid("wpost-2k-1", &daemon.result(&job));
+        daemon.wait_until_ready();
+        assert_eq!(daemon.state()["backend"]["options"][0]["value"], "script");
+    }
+}
+
+#[test]
+fn a_rollback_ends_a_swap_whose_trial_hangs() {
+    let daemon = Daemon::start("");
+    daemon.install("new", "faulty");
+    daemon.inject("hang", "1");
+    let mut swap = daemon
+        .command(PROOFBAY, &format!("{SWAP} new --option script=script --option colour=blue"));
+    let mut swap = swap.spawn().unwrap();
+    daemon.wait_until("the trial", || !daemon.path("script/hang").exists());
+    assert!(!daemon.succeeds(&format!("backend rollback {ADDR}")).contains("blue"));
+    assert!(!swap.wait().unwrap().success());
+    daemon.assert_proves();
+}
+
+#[test]
 fn a_swap_is_taken_only_on_the_unix_socket_and_from_the_backend_path() {
     let daemon = Daemon::start("");
     daemon.install("new", "cpu");
@@ -68,7 +106,10 @@ fn a_swap_is_taken_only_on_the_unix_socket_and_from_the_backend_path() {
         daemon.path("backends/libproofbay_link.so"),
     )
     .unwrap();
-    daemon.fails(&format!("backend swap new --addr {}", daemon.tcp()), "only on a Unix socket");
+    daemon.fails(
+        &format!("backend swap new --addr {}", daemon.tcp()),
+        "only on a Unix socket; give --addr unix://",
+    );
     for outside in ["outside.so", "backends/../outside.so", "link"] {
         daemon.fails(&format!("{SWAP} {outside}"), "not a file in the backend path");
     }
@@ -101,7 +142,7 @@ fn sighup_takes_all_of_a_config_or_none() {
         unchanged
     );
     let good = "memory.total_budget = '1GiB'\nbackend.path = 'cpu'\nbackend.options = {}\nsrs.preload = ['wpost-2k']";
-    assert_eq!(reload(good, "preloaded wpost-2k"), ("cpu".into(), true));
+    assert_eq!(reload(good, "reloaded the config"), ("cpu".into(), true));
     daemon.assert_proves();
 }
 

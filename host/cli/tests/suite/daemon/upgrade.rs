@@ -1,92 +1,29 @@
 //! Draining, and replacing a daemon while PoSts keep coming.
 
 use std::fs;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixListener;
-use std::process::{Child, Command};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use proofbay_daemon::Address;
-use proofbay_daemon::client::{Client, Credentials};
-use proofbay_filecoin::Request;
 use rustix::process::Signal;
 
+use super::curio::Curio;
 use super::harness::*;
 
-const TAKE_OVER: &str = "serve -c config.toml --take-over";
-
-/// A client that sends a WinningPoSt every 200 ms on one channel, without waiting for answers.
-#[derive(Default)]
-struct Miner {
-    stop: AtomicBool,
-    sent: AtomicUsize,
-    results: Mutex<Vec<anyhow::Result<AwaitProofResponse>>>,
-}
-
-impl Miner {
-    fn start(daemon: &Daemon, address: Address) -> Arc<Self> {
-        daemon.assert_wins();
-        let request = Arc::new(Request::from(daemon.request("winning-2k", 1)));
-        let credentials = Credentials { tls_ca: None, tls_identity: None, token_file: None };
-        let client = RUNTIME.block_on(Client::connect(&address, credentials)).unwrap();
-        let miner = Arc::new(Self::default());
-        let own = miner.clone();
-        std::thread::spawn(move || {
-            std::thread::scope(|scope| {
-                while !own.stop.load(Ordering::SeqCst) {
-                    own.sent.fetch_add(1, Ordering::SeqCst);
-                    scope.spawn(|| {
-                        let result = RUNTIME.block_on(client.prove(&request));
-                        own.results.lock().unwrap().push(result);
-                    });
-                    std::thread::sleep(Duration::from_millis(200));
-                }
-            });
-        });
-        miner
-    }
-
-    fn wait_for_more(&self, daemon: &Daemon) {
-        let sent = self.sent.load(Ordering::SeqCst);
-        daemon.wait_until("more answers", || self.results.lock().unwrap().len() > sent + 1);
-    }
-
-    /// No job was lost, and so many daemons have proved them.
-    fn finish(&self, daemon: &Daemon, daemons: usize) {
-        self.wait_for_more(daemon);
-        self.stop.store(true, Ordering::SeqCst);
-        daemon.wait_until("the rest", || {
-            self.results.lock().unwrap().len() == self.sent.load(Ordering::SeqCst)
-        });
-        let mut runs = std::collections::BTreeSet::new();
-        for result in self.results.lock().unwrap().iter() {
-            let result = result.as_ref().expect("a WinningPoSt was lost");
-            daemon.assert_valid("winning-2k-1", result);
-            runs.insert(result.job_id[..8].to_owned());
-        }
-        assert_eq!(runs.len(), daemons);
-    }
-}
-
-/// Starts a successor, and returns the old daemon's process once that has been relieved.
-fn take_over(daemon: &mut Daemon) -> Child {
-    let successor = daemon.spawn(daemon.command(PROOFBAY, TAKE_OVER));
-    let old = std::mem::replace(&mut daemon.process, successor);
-    daemon.wait_for_log("took over");
-    old
+/// Whether the job was decoded, which shows that a daemon has taken it.
+fn was_taken(empty_sealing: tonic::Result<AwaitProofResponse>) -> bool {
+    empty_sealing.unwrap().error_message.contains("vanilla_proof")
 }
 
 #[test]
-fn a_drained_daemon_takes_only_posts_until_it_resumes() {
+fn a_drained_daemon_takes_posts_and_holds_the_rest_until_it_resumes() {
     let daemon = Daemon::start("");
     assert!(daemon.succeeds(&format!("drain --wait {ADDR}")).contains("only PoSts"));
-    assert!(!daemon.takes_sealing() && daemon.is_healthy() && daemon.is_serving("wpost"));
-    assert!(daemon.state()["kinds"][0]["reason"].as_str().unwrap().contains("proofbay resume"));
+    let held = daemon.start_held_sealing();
+    assert!(daemon.is_healthy() && daemon.is_serving("wpost") && !daemon.is_serving("porep"));
+    assert!(daemon.jobs("")[0]["waiting_for"].as_str().unwrap().contains("proofbay resume"));
+    assert_eq!(daemon.metric(r#"proofbay_calls_held{proof_kind="porep_c2"}"#), 1.0);
     daemon.assert_proves();
+    daemon.succeeds(&format!("drain --wait {ADDR}"));
     daemon.succeeds(&format!("resume {ADDR}"));
-    assert!(daemon.takes_sealing());
+    assert!(was_taken(held()));
 }
 
 #[test]
@@ -97,15 +34,15 @@ fn through_hand_overs_no_winning_post_is_lost_and_the_old_daemon_finishes_its_jo
     let mut daemon =
         Sandbox::with_keys("wpost-2k winning-2k").serve(Setup { config: &config, env: &[] });
     let tcp = daemon.tcp();
-    let miner = Miner::start(&daemon, tcp.parse().unwrap());
+    let miner = Curio::start(&daemon, &format!("http://{tcp}"), "winning-2k");
     let held = daemon.submit_held();
     miner.wait_for_more(&daemon);
 
-    let mut first = take_over(&mut daemon);
+    let mut first = daemon.take_over();
     miner.wait_for_more(&daemon);
     assert!(daemon.tcp() == tcp && first.try_wait().unwrap().is_none());
     daemon.clear("hold");
-    daemon.wait_for_log("the old daemon has exited");
+    daemon.wait_for_log("the old daemon has freed its memory");
     assert!(first.wait().unwrap().success());
     assert_eq!(daemon.jobs(&format!("show {held}"))[0]["state"], "completed");
 
@@ -113,31 +50,70 @@ fn through_hand_overs_no_winning_post_is_lost_and_the_old_daemon_finishes_its_jo
     daemon.assert_proves();
     let dropped = daemon.calls("drop").len();
     daemon.inject("full_card", "2");
-    assert!(take_over(&mut daemon).wait().unwrap().success());
+    assert!(daemon.take_over().wait().unwrap().success());
     assert!(daemon.log().contains("is asked for room") && daemon.calls("drop").len() > dropped);
-    miner.finish(&daemon, 3);
+    assert_eq!(miner.finish(&daemon), 3);
     daemon.signal(Signal::TERM);
     assert!(daemon.exit().success() && !daemon.path("run/socket").exists());
 }
 
 #[test]
-fn a_successor_that_cannot_prove_leaves_the_old_daemon_serving() {
+fn a_successor_that_would_make_things_worse_leaves_the_old_daemon_serving() {
     let daemon = Daemon::start(STATE_DIR);
-    daemon.wait_until("its record", || daemon.path("state/backend.json").exists());
+    daemon.wait_until("its record", || daemon.state()["backend"]["saved"] == true);
+    daemon.succeeds(&format!("status --addr {}", daemon.tcp()));
     let record = || fs::read(daemon.path("state/backend.json")).unwrap();
     let before = record();
+    let other = Sandbox::with_keys("wpost-2k");
+    other.swap_two_points("wpost-2k");
+    other.inject("lie", "");
+    let job = daemon.submit_held();
     for (config, cause) in [
         ("backend.options = { fault = 'always_lie' }", "known-answer proof is wrong"),
-        ("srs.param_cache = 'elsewhere'", "it can prove window-post and this one cannot"),
+        (
+            &*format!("backend.options = {{ script = {:?} }}", other.path("script")),
+            "does not verify",
+        ),
+        ("srs.param_cache = 'elsewhere'", "this one cannot: window-post: there is no key"),
+        (
+            &format!("srs.param_cache = {:?}\nbackend.options = {{}}", other.path("keys")),
+            "does not verify",
+        ),
+        ("memory.total_budget = '4MiB'", "wpost-2k needs"),
         ("gpus.reserve = { winning = 0 }\nbackend.options = {}", "reserved for other kinds"),
+        ("daemon.listen = 'unix://run/socket'", "its clients use 127.0.0.1:0"),
     ] {
         daemon.configure(&format!("{STATE_DIR}\n{config}"));
         daemon.fails(TAKE_OVER, cause);
-        assert!(daemon.is_healthy());
-        daemon.assert_proves();
+        assert!(daemon.is_serving(""));
     }
     daemon.wait_for_log("this one serves on");
+    assert_eq!(daemon.succeeds("jobs --failed --state-dir state --json"), "");
+    daemon.clear("hold");
+    daemon.assert_valid("wpost-2k-1", &daemon.result(&job));
     assert_eq!(record(), before);
+}
+
+#[test]
+fn the_successor_answers_a_job_that_was_queued_or_had_no_time_to_end() {
+    let mut daemon = Daemon::start("scheduler.max_queue = 1");
+    daemon.submit_held();
+    let waiting = daemon.start_call(daemon.normal_request(2));
+    let mut client = daemon.client();
+    let request = daemon.normal_request(3);
+    let submitted = RUNTIME.spawn(async move { client.submit_proof(request).await });
+    daemon.wait_until("both calls", || daemon.state()["queues"][2]["held"] == 2);
+
+    daemon.configure("backend.options = {}");
+    let mut old = daemon.take_over();
+    daemon.assert_valid("wpost-2k-2", &waiting().unwrap());
+    let id = RUNTIME.block_on(submitted).unwrap().unwrap().into_inner().job_id;
+    daemon.assert_valid("wpost-2k-3", &daemon.result(&id));
+    // The old daemon's own job hangs, until a signal has that passed on too.
+    assert!(old.try_wait().unwrap().is_none());
+    kill(old.id(), Signal::TERM);
+    assert!(old.wait().unwrap().success());
+    assert_eq!(daemon.status().total_proofs_completed, 3);
 }
 
 #[test]
@@ -160,49 +136,45 @@ fn a_drain_waits_for_a_window_post_and_a_stopping_daemon_can_be_taken_over() {
     let mut daemon = Daemon::start("");
     daemon.submit_held();
     let mut drain = daemon.command(PROOFBAY, &format!("drain --wait {ADDR}")).spawn().unwrap();
-    daemon.wait_until("the drain", || !daemon.takes_sealing());
+    daemon.wait_until("the drain", || daemon.state()["draining"] == true);
+    let held = daemon.start_held_sealing();
     daemon.assert_valid("wpost-2k-2", &daemon.prove(daemon.request("wpost-2k", 2)));
     assert!(drain.try_wait().unwrap().is_none());
     drain.kill().and_then(|()| drain.wait()).unwrap();
 
     daemon.signal(Signal::TERM);
     daemon.wait_for_log("stopping;");
-    let mut old = take_over(&mut daemon);
-    daemon.wait_until("sealing", || daemon.takes_sealing());
+    let mut old = daemon.take_over();
+    assert!(was_taken(held()));
     daemon.clear("hold");
     assert!(old.wait().unwrap().success());
     daemon.assert_proves();
 }
 
+/// Set `PROOFBAY_RELEASED` to the `proofbay` binary of release 0.1.
 #[test]
-fn with_sockets_from_systemd_a_restart_loses_no_winning_post() {
+#[ignore = "needs a binary of the first release"]
+fn a_daemon_of_the_first_release_hands_over_and_its_state_folder_opens() {
+    let released = std::env::var_os("PROOFBAY_RELEASED").expect("PROOFBAY_RELEASED is not set");
     let sandbox = Sandbox::with_keys("wpost-2k winning-2k");
-    sandbox.configure("daemon.listen = []");
-    fs::create_dir(sandbox.path("run")).unwrap();
-    let path = sandbox.path("run/socket");
-    let listener = UnixListener::bind(&path).unwrap();
-    // As systemd does: the socket is descriptor 3, and LISTEN_PID the daemon's own id.
-    let activate = |sandbox: &Sandbox| -> Command {
-        let mut command = sandbox.command("sh", "-c");
-        command
-            .arg(r#"LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" serve -c config.toml 3<&0 </dev/null"#)
-            .arg(PROOFBAY)
-            .stdin(OwnedFd::from(listener.try_clone().unwrap()));
-        command
-    };
-    let command = activate(&sandbox);
+    sandbox.configure(&format!("{STATE_DIR}\nsrs.preload = ['winning-2k']"));
+    sandbox.install("other", "cpu");
+    let command = sandbox.command(&released, "serve -c config.toml");
     let mut daemon = sandbox.serve_with(command);
-    assert_eq!(daemon.log().matches("listening on").count(), 1);
-    let miner = Miner::start(&daemon, Address::Unix(path.clone()));
-    daemon.submit_held();
-    daemon.signal(Signal::TERM);
-    daemon.wait_for_log("stopping;");
-    miner.wait_for_more(&daemon);
-    daemon.clear("hold");
-    assert!(daemon.exit().success() && path.exists());
+    let curio = Curio::start(&daemon, &daemon.socket(), "wpost-2k winning-2k");
+    let first = daemon.assert_proves().job_id;
+    daemon.succeeds(&format!("backend swap other {ADDR}"));
+    daemon.succeeds(&format!("drain {ADDR}"));
 
-    let sent = miner.sent.load(Ordering::SeqCst);
-    daemon.wait_until("calls without a daemon", || miner.sent.load(Ordering::SeqCst) > sent + 1);
-    daemon.process = daemon.spawn(activate(&daemon));
-    miner.finish(&daemon, 2);
+    assert!(daemon.take_over().wait().unwrap().success());
+    daemon.wait_until_ready();
+    assert_eq!(daemon.state()["backend"]["name"], "cpu");
+    assert_eq!(daemon.jobs(&format!("show {first}"))[0]["state"], "completed");
+    assert!(daemon.succeeds(&format!("backend rollback {ADDR}")).contains("faulty"));
+
+    // The way back works too.
+    let successor = daemon.spawn(daemon.command(&released, TAKE_OVER));
+    assert!(std::mem::replace(&mut daemon.process, successor).wait().unwrap().success());
+    assert_eq!(daemon.state()["backend"]["name"], "faulty");
+    assert_eq!(curio.finish(&daemon), 3);
 }

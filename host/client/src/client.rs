@@ -1,0 +1,285 @@
+//! A client for a daemon.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, ensure};
+use tonic::Code;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+
+use crate::Address;
+use crate::files::{read_pem, read_token};
+use crate::proto::STOPPED_MESSAGE;
+use crate::proto::control::control_client::ControlClient;
+use crate::proto::control::*;
+use crate::proto::cuzk::await_proof_response::Status;
+use crate::proto::cuzk::proving_engine_client::ProvingEngineClient;
+use crate::proto::cuzk::{
+    AwaitProofResponse, CancelProofRequest, ProveRequest, SubmitProofRequest,
+};
+
+/// Each pause of a patient call is a quarter of its wait so far, within these bounds.
+const MIN_PAUSE: Duration = Duration::from_millis(100);
+const MAX_PAUSE: Duration = Duration::from_secs(10);
+
+/// How long a daemon has to answer a question, and to change its backend, which can take a key's
+/// reading and a proof under it. Only the wait for a proof has no limit.
+const QUESTION_LIMIT: Duration = Duration::from_secs(30);
+const CHANGE_LIMIT: Duration = Duration::from_secs(900);
+
+/// The files with which a client and a daemon authenticate each other.
+pub struct Credentials {
+    /// The authority that must have signed the daemon's certificate. With it, TCP uses TLS.
+    pub tls_ca: Option<PathBuf>,
+    /// The client's certificate and its key.
+    pub tls_identity: Option<(PathBuf, PathBuf)>,
+    /// The file that holds the daemon's bearer token.
+    pub token_file: Option<PathBuf>,
+}
+
+/// A connection to a daemon.
+pub struct Client {
+    channel: InterceptedService<Channel, Bearer>,
+    /// The time limit of every call but a proof's, in place of the usual ones.
+    limit: Option<Duration>,
+}
+
+#[derive(Clone)]
+struct Bearer(Option<AsciiMetadataValue>);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: tonic::Request<()>) -> tonic::Result<tonic::Request<()>> {
+        self.0.clone().map(|value| request.metadata_mut().insert("authorization", value));
+        Ok(request)
+    }
+}
+
+impl Client {
+    /// Fails at once if no daemon answers.
+    pub async fn connect(address: &Address, credentials: Credentials) -> Result<Self> {
+        let (endpoint, bearer) = Self::endpoint(address, credentials)?;
+        let channel = endpoint.connect().await.map_err(|error| {
+            let error = anyhow::Error::from(error);
+            let cause = error.root_cause();
+            let remedy = match cause.downcast_ref::<io::Error>().map(io::Error::kind) {
+                Some(io::ErrorKind::PermissionDenied) => {
+                    "this user may not open the socket, so join its group, or set the daemon's daemon.socket_group and daemon.socket_mode"
+                }
+                _ => "start `proofbay serve`, or check --addr",
+            };
+            anyhow!("cannot reach a daemon at {address}: {cause}; {remedy}")
+        })?;
+        Ok(Self { channel: InterceptedService::new(channel, bearer), limit: None })
+    }
+
+    /// Connects at the first call, and again whenever the connection has been lost.
+    pub fn connect_lazily(address: &Address, credentials: Credentials) -> Result<Self> {
+        let (endpoint, bearer) = Self::endpoint(address, credentials)?;
+        // A call is silent until its proof is ready, so only a ping finds a machine that has died.
+        let endpoint = endpoint.http2_keep_alive_interval(Duration::from_secs(60));
+        Ok(Self { channel: InterceptedService::new(endpoint.connect_lazy(), bearer), limit: None })
+    }
+
+    /// Gives every call but a proof's this time limit, or with none the usual one.
+    pub fn with_limit(self, limit: Option<Duration>) -> Self {
+        Self { limit, ..self }
+    }
+
+    fn endpoint(address: &Address, credentials: Credentials) -> Result<(Endpoint, Bearer)> {
+        let token = credentials.token_file.as_deref().map(read_token).transpose()?;
+        let bearer = Bearer(token.map(|token| format!("Bearer {token}").parse()).transpose()?);
+        let endpoint = match (address, &credentials.tls_ca) {
+            (Address::Tcp(address), Some(authority)) => {
+                let mut tls = ClientTlsConfig::new()
+                    .ca_certificate(Certificate::from_pem(read_pem(authority)?));
+                if let Some((certificate, key)) = &credentials.tls_identity {
+                    tls = tls.identity(Identity::from_pem(read_pem(certificate)?, read_pem(key)?));
+                }
+                Endpoint::from_shared(format!("https://{address}"))?.tls_config(tls)?
+            }
+            (Address::Tcp(address), None) => Endpoint::from_shared(format!("http://{address}"))?,
+            (unix, _) => Endpoint::from_shared(unix.to_string())?,
+        };
+        Ok((endpoint.connect_timeout(Duration::from_secs(10)), bearer))
+    }
+
+    /// The daemon's state now.
+    pub async fn state(&self) -> Result<State> {
+        self.call(QUESTION_LIMIT, async || self.control().get_state(GetStateRequest {}).await).await
+    }
+
+    /// Has the daemon take only PoSts or, with `false`, everything again.
+    pub async fn set_draining(&self, is_draining: bool) -> Result<State> {
+        match is_draining {
+            true => {
+                self.call(QUESTION_LIMIT, async || self.control().drain(DrainRequest {}).await)
+                    .await
+            }
+            false => {
+                self.call(QUESTION_LIMIT, async || self.control().resume(ResumeRequest {}).await)
+                    .await
+            }
+        }
+    }
+
+    /// Has the daemon change its backend, and returns the one that then serves.
+    pub async fn swap_backend(&self, request: SwapBackendRequest) -> Result<Backend> {
+        self.call(CHANGE_LIMIT, async || self.control().swap_backend(request.clone()).await).await
+    }
+
+    /// Has the daemon return to its last good backend, and returns that.
+    pub async fn roll_back_backend(&self) -> Result<Backend> {
+        self.call(CHANGE_LIMIT, async || {
+            self.control().roll_back_backend(RollBackBackendRequest {}).await
+        })
+        .await
+    }
+
+    /// Has the daemon read its config again. It fails if the daemon keeps the old one.
+    pub async fn reload(&self) -> Result<Reloaded> {
+        self.call(CHANGE_LIMIT, async || self.control().reload(ReloadRequest {}).await).await
+    }
+
+    /// The latest jobs, newest first.
+    pub async fn jobs(&self, request: ListJobsRequest) -> Result<JobList> {
+        self.call(QUESTION_LIMIT, async || self.control().list_jobs(request).await).await
+    }
+
+    /// One job, with its attempts and phases.
+    pub async fn job(&self, id: &str) -> Result<Job> {
+        self.call(QUESTION_LIMIT, async || self.control().get_job(JobRef { id: id.into() }).await)
+            .await
+    }
+
+    /// The file of a failed job's request.
+    pub async fn request_file(&self, id: &str) -> Result<Vec<u8>> {
+        Ok(self
+            .call(CHANGE_LIMIT, async || {
+                self.control().get_request_file(JobRef { id: id.into() }).await
+            })
+            .await?
+            .contents)
+    }
+
+    /// Ends a job, unless it has ended.
+    pub async fn cancel(&self, id: &str) -> Result<()> {
+        let request = || CancelProofRequest { job_id: id.into() };
+        self.call(QUESTION_LIMIT, async || self.proving().cancel_proof(request()).await)
+            .await
+            .map(drop)
+    }
+
+    /// The result of a job that has completed. Dropping the future cancels the job.
+    pub async fn prove(&self, request: &SubmitProofRequest) -> Result<AwaitProofResponse> {
+        self.prove_within(request, Duration::ZERO).await
+    }
+
+    /// As [`Self::prove`]. While the daemon is away or refuses for now, the job is sent again, for up to
+    /// `patience` from the first refusal.
+    pub async fn prove_within(
+        &self,
+        request: &SubmitProofRequest,
+        patience: Duration,
+    ) -> Result<AwaitProofResponse> {
+        let mut first_refusal = None;
+        let result = loop {
+            let send = || async {
+                self.proving().prove(ProveRequest { submit: Some(request.clone()) }).await
+            };
+            let status = match resending(send).await {
+                Ok(response) => match response.result.unwrap_or_default() {
+                    result if result.error_message.starts_with(STOPPED_MESSAGE) => {
+                        tonic::Status::unavailable(STOPPED_MESSAGE)
+                    }
+                    result => break result,
+                },
+                Err(status) => status,
+            };
+            let is_first = first_refusal.is_none();
+            let waited = first_refusal.get_or_insert_with(Instant::now).elapsed();
+            let may_pass = matches!(status.code(), Code::Unavailable | Code::ResourceExhausted)
+                || std::error::Error::source(&status).is_some();
+            if !may_pass || waited >= patience {
+                return Err(status_to_error(status));
+            } else if is_first {
+                tracing::warn!(
+                    request.request_id,
+                    "waiting for the daemon: {}",
+                    status_to_error(status)
+                );
+            }
+            tokio::time::sleep((waited / 4).clamp(MIN_PAUSE, MAX_PAUSE)).await;
+        };
+        let error = result.error_message.replace(char::is_control, " ");
+        ensure!(result.status() == Status::Completed, error);
+        Ok(result)
+    }
+
+    async fn call<T>(
+        &self,
+        usual_limit: Duration,
+        call: impl AsyncFn() -> tonic::Result<tonic::Response<T>>,
+    ) -> Result<T> {
+        let limit = self.limit.unwrap_or(usual_limit);
+        let answer = tokio::time::timeout(limit, resending(|| call())).await.map_err(|_| {
+            anyhow!("the daemon has not answered within {limit:?}, and may yet do what was asked; look at its log, or raise --timeout")
+        })?;
+        answer.map_err(status_to_error)
+    }
+
+    fn control(&self) -> ControlClient<InterceptedService<Channel, Bearer>> {
+        ControlClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
+    }
+
+    fn proving(&self) -> ProvingEngineClient<InterceptedService<Channel, Bearer>> {
+        ProvingEngineClient::new(self.channel.clone())
+    }
+}
+
+/// Makes a call, and makes it again if a closing connection kept it from the daemon. gRPC's Go and
+/// C++ clients do that by themselves.
+async fn resending<T, F>(call: impl Fn() -> F) -> tonic::Result<T>
+where
+    F: Future<Output = tonic::Result<tonic::Response<T>>>,
+{
+    let mut retries = 3;
+    loop {
+        match call().await {
+            Err(status) if retries > 0 && was_never_taken(&status) => retries -= 1,
+            outcome => return outcome.map(tonic::Response::into_inner),
+        }
+    }
+}
+
+fn was_never_taken(status: &tonic::Status) -> bool {
+    let mut causes =
+        std::iter::successors(std::error::Error::source(status), |cause| cause.source());
+    causes.any(|cause| {
+        let is_unsent = |error: &hyper::Error| error.is_canceled() || error.is_closed();
+        let is_refused = |error: &h2::Error| {
+            error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR)
+                || error.reason() == Some(h2::Reason::REFUSED_STREAM)
+        };
+        cause.downcast_ref().is_some_and(is_unsent) || cause.downcast_ref().is_some_and(is_refused)
+    })
+}
+
+/// Turns a gRPC status into an error message for the user.
+fn status_to_error(status: tonic::Status) -> anyhow::Error {
+    let message = status.message().replace(char::is_control, " ");
+    match std::error::Error::source(&status) {
+        // tonic first complains that the proxy's error page is no gRPC message.
+        None if message.contains("status: 503") => {
+            anyhow!("the proxy has no daemon that can work (503)")
+        }
+        None => anyhow!("{message} ({:?})", status.code()),
+        Some(_) => anyhow!(
+            "the connection failed: {}; the daemon may have stopped, or may need --tls-ca and a client certificate",
+            anyhow::Error::from(status).root_cause()
+        ),
+    }
+}

@@ -1,0 +1,73 @@
+//! `grpc.health.v1.Health`. A kind's name stands for that kind's readiness. The empty name and the
+//! proving service's stand for the readiness of all kinds that the daemon serves.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use tonic::server::NamedService;
+use tonic::{Request, Response, Result, Status};
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_server::Health;
+use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
+
+use super::Daemon;
+use super::proving::ProvingService;
+use crate::config::parse_kind;
+use crate::lifecycle::are_ready;
+use proofbay_client::proto::cuzk::proving_engine_server::ProvingEngineServer;
+
+/// How soon a watcher hears of a change. Readiness also changes with time alone.
+const WATCH_INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(Clone)]
+pub(crate) struct HealthService(pub(crate) Arc<Daemon>);
+
+impl HealthService {
+    fn status(&self, service: &str) -> Result<HealthCheckResponse> {
+        let is_serving = match parse_kind(service) {
+            Some(kind) => self.0.readiness()[kind as usize].ready,
+            None if ["", ProvingEngineServer::<ProvingService>::NAME].contains(&service) => {
+                are_ready(&self.0.readiness())
+            }
+            None => {
+                return Err(Status::not_found("ask for \"\", or for a kind such as winning-post"));
+            }
+        };
+        let status = if is_serving { ServingStatus::Serving } else { ServingStatus::NotServing };
+        Ok(HealthCheckResponse { status: status.into() })
+    }
+}
+
+#[tonic::async_trait]
+impl Health for HealthService {
+    type WatchStream = BoxStream<'static, Result<HealthCheckResponse>>;
+
+    async fn check(
+        &self,
+        request: Request<HealthCheckRequest>,
+    ) -> Result<Response<HealthCheckResponse>> {
+        self.status(&request.get_ref().service).map(Response::new)
+    }
+
+    async fn watch(
+        &self,
+        request: Request<HealthCheckRequest>,
+    ) -> Result<Response<Self::WatchStream>> {
+        let service = request.into_inner().service;
+        self.status(&service)?;
+        let changes =
+            stream::unfold((self.clone(), service, None), async |(health, service, last)| {
+                loop {
+                    let status = health.status(&service).ok()?;
+                    if Some(status) != last {
+                        return Some((Ok(status), (health, service, Some(status))));
+                    }
+                    let pause = tokio::time::sleep(WATCH_INTERVAL);
+                    health.0.closed.run_until_cancelled(pause).await?;
+                }
+            });
+        Ok(Response::new(changes.boxed()))
+    }
+}

@@ -1,0 +1,115 @@
+//! Reading the one message of a gRPC call, at no less than the minimum pace.
+
+use std::time::Duration;
+
+use axum::body::{Body, BodyDataStream};
+use futures_util::StreamExt;
+use tokio::time::{Instant, timeout_at};
+use tonic::{Result, Status};
+
+/// A compression flag and a length.
+pub(super) const PREFIX_BYTES: usize = 5;
+/// Enough of a request to hold its kind and priority, unless its id is very long.
+const HEAD_BYTES: usize = 1024;
+/// An upload must bring so much more within each `daemon.upload_timeout`.
+const MIN_PROGRESS_BYTES: usize = 1 << 16;
+
+pub(super) struct MessageReader {
+    body: BodyDataStream,
+    /// What has come and has not been taken away. At first it begins with the prefix.
+    pub(super) bytes: Vec<u8>,
+    /// What the prefix says, or 0 before that has come.
+    length: usize,
+    /// With the prefix.
+    received: usize,
+    has_ended: bool,
+    timeout: Duration,
+    /// By when `received` must have reached `goal`.
+    deadline: Instant,
+    goal: usize,
+}
+
+impl MessageReader {
+    pub(super) fn new(body: Body, timeout: Duration) -> Self {
+        Self {
+            body: body.into_data_stream(),
+            bytes: Vec::new(),
+            length: 0,
+            received: 0,
+            has_ended: false,
+            timeout,
+            deadline: Instant::now() + timeout,
+            goal: MIN_PROGRESS_BYTES,
+        }
+    }
+
+    /// As much of the message as has come.
+    pub(super) fn message(&self) -> &[u8] {
+        self.bytes.get(PREFIX_BYTES..).unwrap_or_default()
+    }
+
+    /// Reads the first bytes, and returns the message's length if that is within `limit`.
+    pub(super) async fn read_head(&mut self, limit: usize) -> Result<usize> {
+        while self.received < PREFIX_BYTES + self.length.min(HEAD_BYTES) && self.length <= limit {
+            self.receive().await?;
+            let length = self.bytes.get(1..).and_then(<[u8]>::first_chunk);
+            self.length = length.map_or(0, |&length| u32::from_be_bytes(length) as usize);
+        }
+        match self.length {
+            length if length > limit => Err(Status::out_of_range(format!(
+                "the message has {length} bytes, and the limit is {limit}"
+            ))),
+            length => Ok(length),
+        }
+    }
+
+    /// Reads on. Returns false once the message and the call have both ended.
+    pub(super) async fn read_more(&mut self) -> Result<bool> {
+        if !self.has_ended && self.received <= PREFIX_BYTES + self.length {
+            self.receive().await?;
+        }
+        match self.received > PREFIX_BYTES + self.length {
+            true => Err(Status::invalid_argument("this call takes one message, and more has come")),
+            false => Ok(!self.has_ended),
+        }
+    }
+
+    /// Reads the rest into memory, and tells `progress` how many bytes are missing.
+    pub(super) async fn read_rest(&mut self, progress: impl Fn(usize)) -> Result<()> {
+        self.bytes.reserve_exact(self.missing());
+        while self.read_more().await? {
+            // The end of the call counts as a byte, since a client could withhold it.
+            progress(self.missing() + 1);
+        }
+        progress(0);
+        Ok(())
+    }
+
+    fn missing(&self) -> usize {
+        (PREFIX_BYTES + self.length).saturating_sub(self.received)
+    }
+
+    async fn receive(&mut self) -> Result<()> {
+        let next = timeout_at(self.deadline, self.body.next()).await.map_err(|_| {
+            Status::deadline_exceeded(format!(
+                "the upload has brought less than {MIN_PROGRESS_BYTES} bytes in {:?}; send it again, or raise daemon.upload_timeout",
+                self.timeout
+            ))
+        })?;
+        let Some(bytes) = next else {
+            self.has_ended = true;
+            return match self.missing() {
+                0 => Ok(()),
+                _ => Err(Status::invalid_argument("the call ended before its message did")),
+            };
+        };
+        let bytes = bytes.map_err(|error| Status::cancelled(error.to_string()))?;
+        self.bytes.extend_from_slice(&bytes);
+        self.received += bytes.len();
+        if self.received >= self.goal {
+            self.goal = self.received + MIN_PROGRESS_BYTES;
+            self.deadline = Instant::now() + self.timeout;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,199 @@
+//! What a call must pass before its message is decoded: the guards, the limits on its size, its
+//! items and its pace, and the memory budget.
+//!
+//! A gRPC message begins with its length. So a request that could never fit is refused at its first
+//! bytes, and a burst of requests never reaches memory.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::Response;
+use parking_lot::Mutex;
+use proofbay_engine::{Failure, Reservation};
+use proofbay_filecoin::{Kind, MAX_REQUEST_BYTES};
+use proofbay_plugin_api::Priority;
+use prost::DecodeError;
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+use tonic::Status;
+
+use super::Daemon;
+use super::access::{self, Right};
+use super::message_reader::{MessageReader, PREFIX_BYTES};
+use crate::config::is_post;
+use crate::jobs::{Arrival, Jobs, priority};
+use crate::net::Role;
+use crate::net::connections::{Caller, OpenCall, Peer};
+
+/// The limit on any message that is no request.
+pub(crate) const SMALL_MESSAGE_BYTES: usize = 1 << 16;
+/// The most `vanilla_proofs` items. The largest WindowPoSt has 2,349.
+const MAX_VANILLA_PROOFS: usize = 4096;
+/// A request that waits for memory is written to its file in pieces of this size.
+const SPOOL_PIECE_BYTES: usize = 1 << 16;
+
+// Field numbers of `ProveRequest` and `SubmitProofRequest`.
+const SUBMIT: u32 = 1;
+const PROOF_KIND: u32 = 2;
+const PRIORITY: u32 = 5;
+const VANILLA_PROOFS: u32 = 11;
+
+/// The middleware in front of every gRPC call.
+pub(crate) async fn enforce(
+    State(daemon): State<Arc<Daemon>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let _call = request.extensions().get::<Arc<Peer>>().cloned().map(OpenCall::new);
+    let path = request.uri().path();
+    let is_wrapped = path == "/cuzk.v1.ProvingEngine/Prove";
+    let is_job = is_wrapped || path == "/cuzk.v1.ProvingEngine/SubmitProof";
+    // Only reflection takes a stream of messages, and its service limits the size of each.
+    let is_stream = path.starts_with("/grpc.reflection.");
+
+    let admitted = async {
+        let config = daemon.lifecycle.config();
+        let caller = access::caller(request.extensions())?;
+        let right = Right::of(request.uri().path());
+        let allowed = access::check(right, caller, request.headers(), Role::Grpc, &config);
+        if matches!(right, Right::Control | Right::Own) {
+            let method = request.uri().path().rsplit('/').next().unwrap_or_default();
+            match &allowed {
+                Ok(()) => tracing::info!("{caller} has called {method:.40}"),
+                Err(status) => {
+                    tracing::warn!("refused {method:.40} to {caller}: {}", status.message())
+                }
+            }
+        }
+        allowed?;
+        if is_stream {
+            return Ok(request);
+        }
+        let (mut parts, body) = request.into_parts();
+        let mut reader = MessageReader::new(body, config.upload_timeout);
+        if is_job {
+            let arrival = read_job(&daemon.jobs, &mut reader, is_wrapped, caller).await?;
+            parts.extensions.insert(Arc::new(Mutex::new(Some(arrival))));
+        } else {
+            reader.read_head(SMALL_MESSAGE_BYTES).await?;
+            reader.read_rest(|_| ()).await?;
+        }
+        Ok::<_, Status>(Request::from_parts(parts, reader.bytes.into()))
+    };
+    match admitted.await {
+        Ok(request) => next.run(request).await,
+        Err(status) => status.into_http(),
+    }
+}
+
+/// What [`enforce`] has left with a call that brings a request.
+pub(super) fn take_arrival(extensions: &tonic::Extensions) -> tonic::Result<Arrival> {
+    let arrival = extensions.get::<Arc<Mutex<Option<Arrival>>>>().and_then(|it| it.lock().take());
+    arrival.ok_or_else(|| Status::internal("the request has not been counted"))
+}
+
+async fn read_job(
+    jobs: &Jobs,
+    reader: &mut MessageReader,
+    is_wrapped: bool,
+    caller: Caller,
+) -> tonic::Result<Arrival> {
+    let length = reader.read_head(MAX_REQUEST_BYTES).await?;
+    let head = Summary::of(reader.message(), is_wrapped);
+    let read = async {
+        let call = head.kind.map(|kind| jobs.open_call(kind)).transpose()?;
+        let reservation = read_within_budget(jobs, reader, length, &head).await?;
+        let items = Summary::of(reader.message(), is_wrapped).vanilla_proofs;
+        if items > MAX_VANILLA_PROOFS {
+            return Err(Status::out_of_range(format!(
+                "vanilla_proofs has {items} items, and the limit is {MAX_VANILLA_PROOFS}"
+            )));
+        }
+        Ok(Arrival { reservation, call, caller })
+    };
+    read.await.inspect_err(|status| jobs.note_refusal(head.kind, None, status))
+}
+
+/// Reads a request into memory. While there is no room for it, it goes to a file.
+async fn read_within_budget(
+    jobs: &Jobs,
+    reader: &mut MessageReader,
+    length: usize,
+    head: &Summary,
+) -> tonic::Result<Reservation> {
+    let priority = head.kind.and_then(|kind| priority(kind, head.priority));
+    let priority = priority.unwrap_or(Priority::NORMAL);
+    let is_post = head.kind.is_some_and(is_post);
+    let never_fits = |failure: Failure| Status::out_of_range(failure.to_string());
+    if let Some(upload) = jobs.uploads.start(length, priority, is_post).map_err(never_fits)? {
+        let rest = reader.read_rest(|missing| upload.missing.store(missing, Ordering::Relaxed));
+        upload.displaced.run_until_cancelled(rest).await.transpose()?;
+        if let Some(reservation) = upload.take_reservation() {
+            return Ok(reservation);
+        }
+    }
+
+    let no_room = |cause| jobs.no_room(cause);
+    let mut spool = jobs.spools.open(length, is_post).map_err(no_room)?;
+    reader.bytes.shrink_to_fit();
+    loop {
+        if reader.bytes.len() >= SPOOL_PIECE_BYTES {
+            spool.write(std::mem::take(&mut reader.bytes)).await.map_err(no_room)?;
+        }
+        if !reader.read_more().await? {
+            break;
+        }
+    }
+    let reservation =
+        jobs.uploads.wait_for_room(length, priority, is_post).await.map_err(never_fits)?;
+    let mut bytes = spool.read(PREFIX_BYTES + length).await.map_err(no_room)?;
+    bytes.append(&mut reader.bytes);
+    reader.bytes = bytes;
+    Ok(reservation)
+}
+
+/// What a request's bytes say without being decoded. Encoders write the short fields first, so the
+/// first bytes tell the kind and the priority.
+#[derive(Default)]
+struct Summary {
+    kind: Option<Kind>,
+    priority: i32,
+    vanilla_proofs: usize,
+}
+
+impl Summary {
+    /// `is_wrapped` is for a `ProveRequest`, whose field is the request.
+    fn of(message: &[u8], is_wrapped: bool) -> Self {
+        let mut summary = Self::default();
+        // The first bytes end in the middle of a field. Any other error is the decoder's to tell.
+        let _ = summary.scan(message, is_wrapped);
+        summary
+    }
+
+    fn scan(&mut self, mut bytes: &[u8], is_wrapped: bool) -> Result<(), DecodeError> {
+        while !bytes.is_empty() {
+            match (is_wrapped, decode_key(&mut bytes)?) {
+                // A message field can come many times, and its parts are merged.
+                (true, (SUBMIT, WireType::LengthDelimited)) => {
+                    let length = decode_varint(&mut bytes)? as usize;
+                    let (request, rest) = bytes.split_at(length.min(bytes.len()));
+                    self.scan(request, false)?;
+                    bytes = rest;
+                }
+                (false, (PROOF_KIND, WireType::Varint)) => {
+                    let number = decode_varint(&mut bytes)? as usize;
+                    self.kind = Kind::ALL.get(number.wrapping_sub(1)).copied();
+                }
+                (false, (PRIORITY, WireType::Varint)) => {
+                    self.priority = decode_varint(&mut bytes)? as i32
+                }
+                (_, (tag, wire_type)) => {
+                    self.vanilla_proofs += usize::from(!is_wrapped && tag == VANILLA_PROOFS);
+                    skip_field(wire_type, tag, &mut bytes, DecodeContext::default())?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,350 @@
+//! From a request to a job, and from the job to its result.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use proofbay_client::proto::STOPPED_MESSAGE;
+use proofbay_client::proto::cuzk::await_proof_response::Status;
+use proofbay_client::proto::cuzk::{AwaitProofResponse, SubmitProofRequest, SubmitProofResponse};
+use proofbay_engine::{DecodedRequest, Failure, JobHandle, Obstacle, Reservation, TIMING_TARGET};
+use proofbay_filecoin::{Job, Request, WitnessPath};
+use proofbay_plugin_api::Priority;
+use proofbay_prover::filecoin::{FilecoinRequest, engine_kind};
+
+use super::message::{from_message, priority, to_message};
+use super::{JobRecord, Jobs, OpenCall, refusal};
+use crate::config::kind_name;
+use crate::lifecycle::Lifecycle;
+use crate::lifecycle::machine::{Admission, Epoch, KeyFailure};
+use crate::net::connections::Caller;
+use crate::observe::ulimit;
+
+/// After this long, and after each doubling of it, a job that is held up says by what.
+const FIRST_WAIT_NOTICE: Duration = Duration::from_secs(5);
+
+/// What comes with a request's bytes.
+pub(crate) struct Arrival {
+    /// The request is kept until its job ends, so that another backend or daemon can get it.
+    pub(crate) reservation: Reservation,
+    /// None if the first bytes did not tell the kind.
+    pub(crate) call: Option<OpenCall>,
+    pub(crate) caller: Caller,
+}
+
+/// What a call waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wants {
+    Proof,
+    /// The id of a job, which must be known to the daemon that the client will ask next.
+    Id,
+}
+
+/// A job's time in the engine.
+struct Turn {
+    lifecycle: Arc<Lifecycle>,
+    record: Arc<JobRecord>,
+    handle: Arc<JobHandle>,
+    epoch: Epoch,
+}
+
+impl Jobs {
+    /// Starts a job. [`JobRecord::admitted`] tells when it has a place in a queue.
+    pub(crate) fn submit(
+        self: &Arc<Self>,
+        request: SubmitProofRequest,
+        arrival: Arrival,
+        wants: Wants,
+    ) -> tonic::Result<Arc<JobRecord>> {
+        let request = from_message(request);
+        let kind = request.kind().ok();
+        let label = JobRecord::label_of(&request);
+        self.start(request, arrival, wants)
+            .inspect_err(|status| self.note_refusal(kind, Some(&label), status))
+    }
+
+    fn start(
+        self: &Arc<Self>,
+        request: Request,
+        Arrival { reservation, call, caller }: Arrival,
+        wants: Wants,
+    ) -> tonic::Result<Arc<JobRecord>> {
+        let kind =
+            request.kind().map_err(|error| tonic::Status::invalid_argument(error.to_string()))?;
+        let priority = priority(kind, request.priority).ok_or_else(|| {
+            let asked = request.priority;
+            tonic::Status::invalid_argument(format!("priority: is {asked}; set it from 0 to 4"))
+        })?;
+        let call =
+            call.filter(|call| call.kind == kind).map_or_else(|| self.open_call(kind), Ok)?;
+
+        let record = Arc::new(JobRecord::new(self.table.new_id(), kind, &request, caller));
+        self.table.insert(record.clone());
+        self.history.iter().for_each(|history| history.record(record.describe(None)));
+        let (jobs, own_record) = (self.clone(), record.clone());
+        self.tasks.spawn(async move {
+            let _held_to_the_end = (reservation, call);
+            jobs.run(own_record, request.into(), priority, wants).await;
+        });
+        Ok(record)
+    }
+
+    async fn run(
+        &self,
+        record: Arc<JobRecord>,
+        request: Arc<Request>,
+        priority: Priority,
+        wants: Wants,
+    ) {
+        let cancelled = async {
+            let reason = record.cancelled.wait().await;
+            let message = match self.waiting_for(&record) {
+                Some(obstacle) => format!("{reason}; it was waiting for {obstacle}"),
+                None => reason.to_string(),
+            };
+            record.response(Status::Cancelled, message)
+        };
+        let result = tokio::select! {
+            biased;
+            result = cancelled => result,
+            result = self.result(&record, &request, priority, wants) => result,
+            never = self.log_waits(&record) => match never {},
+        };
+
+        log(&result, &record);
+        // The daemon that has proved a job counts it.
+        if !record.is_passed_on() {
+            self.lifecycle.metrics.count(record.kind, &result);
+        }
+        if let Some(history) = &self.history {
+            history.record(record.describe(Some(&result)));
+            if result.status() == Status::Failed && !record.is_passed_on() {
+                history.keep_request(record.id.clone(), request);
+            }
+        }
+        self.table.finish(&record, result);
+        self.table.expire(self.lifecycle.config().keep_results);
+    }
+
+    /// A job goes back to its admission if it has to leave the engine, or its backend was rejected.
+    async fn result(
+        &self,
+        record: &Arc<JobRecord>,
+        request: &Arc<Request>,
+        priority: Priority,
+        wants: Wants,
+    ) -> AwaitProofResponse {
+        loop {
+            let turn = match self.admit(record, priority).await {
+                Ok(turn) => turn,
+                Err(admission) => {
+                    return self.answer_elsewhere(record, request, admission, wants).await;
+                }
+            };
+            let (epoch, kind) = (turn.epoch, record.kind);
+            let must_leave = self.lifecycle.until(|machine| {
+                machine.is_stopping() && machine.must_leave(kind, turn.handle.is_running())
+            });
+            let outcome = tokio::select! {
+                biased;
+                () = must_leave => continue,
+                outcome = self.prove(&turn, request.clone()) => outcome,
+            };
+            drop(turn);
+            match outcome {
+                Ok(proof) => {
+                    // The standby's proof says nothing about the backend that serves.
+                    if !record.has_had_backup() {
+                        self.note_key(record, epoch, Ok(()));
+                    }
+                    return AwaitProofResponse {
+                        proof,
+                        ..record.response(Status::Completed, String::new())
+                    };
+                }
+                Err(failure) if self.is_forgiven(record, epoch, &failure).await => {}
+                Err(failure) => {
+                    return record.response(Status::Failed, ulimit::explain(failure.to_string()));
+                }
+            }
+        }
+    }
+
+    /// Waits until the engine has taken the job, or returns why it never will.
+    async fn admit(&self, record: &Arc<JobRecord>, priority: Priority) -> Result<Turn, Admission> {
+        let kind = record.kind;
+        let _turn = self.turns.wait((kind, priority)).await;
+        loop {
+            // Under the lifecycle's lock, so that the daemon cannot stop between the two steps.
+            let taken = self.lifecycle.update_quietly(|machine| match machine.admission(kind) {
+                Admission::Take => {
+                    let accepted =
+                        self.engine.accept_kept(record.id.clone(), engine_kind(kind), priority);
+                    let handle = accepted.map_err(|_queue_is_full| Admission::Take)?;
+                    machine.job_taken(kind);
+                    Ok((handle, machine.epoch()))
+                }
+                other => Err(other),
+            });
+            match taken {
+                Ok((handle, epoch)) => {
+                    record.enter_engine(handle.clone());
+                    let JobRecord { id: job, label: request_id, .. } = &**record;
+                    let position = handle.position();
+                    tracing::info!(
+                        job,
+                        request_id,
+                        attempt = 1,
+                        kind = kind_name(kind),
+                        position,
+                        "accepted"
+                    );
+                    let lifecycle = self.lifecycle.clone();
+                    return Ok(Turn { lifecycle, record: record.clone(), handle, epoch });
+                }
+                Err(admission @ (Admission::Take | Admission::Hold(_))) => tokio::select! {
+                    () = self.lifecycle.until(|machine| machine.admission(kind) != admission) => {}
+                    () = self.engine.until_room_in_queue(priority), if admission == Admission::Take => {}
+                },
+                Err(admission) => return Err(admission),
+            }
+        }
+    }
+
+    async fn prove(&self, turn: &Turn, request: Arc<Request>) -> Result<Vec<u8>, Failure> {
+        let (lifecycle, record) = (self.lifecycle.clone(), turn.record.clone());
+        let decode = move || {
+            let job = Job::new(&request, WitnessPath::Native)?;
+            let circuit = *record.circuit.get_or_init(|| job.circuit());
+            lifecycle.read(|machine| machine.check_cpu_size(circuit))?;
+            Ok(Arc::new(FilecoinRequest::new(job, lifecycle.key(circuit)))
+                as Arc<dyn DecodedRequest>)
+        };
+        self.engine.prove(turn.handle.clone(), decode).await
+    }
+
+    /// Whether a job that has failed gets another chance. It does if the backend may be to blame, and
+    /// another has taken its place. A backend that is on trial is judged first.
+    async fn is_forgiven(&self, record: &JobRecord, epoch: Epoch, failure: &Failure) -> bool {
+        if !failure.may_be_the_backends() {
+            return false;
+        }
+        if !matches!(failure, Failure::AllRetired(_)) {
+            self.note_key(record, epoch, Err(KeyFailure::new(failure)));
+        }
+        self.lifecycle.until(|machine| !machine.is_changing_backend()).await;
+        self.lifecycle.read(|machine| machine.has_changed_backend(epoch))
+    }
+
+    fn note_key(&self, record: &JobRecord, epoch: Epoch, outcome: Result<(), KeyFailure>) {
+        if let Some(&circuit) = record.circuit.get() {
+            self.lifecycle.update_quietly(|machine| machine.key_used(circuit, epoch, outcome));
+        }
+    }
+
+    /// The result of a job that this daemon will not prove.
+    async fn answer_elsewhere(
+        &self,
+        record: &JobRecord,
+        request: &Request,
+        admission: Admission,
+        wants: Wants,
+    ) -> AwaitProofResponse {
+        let answer = match refusal(admission) {
+            Some(refusal) => Err(refusal),
+            None => tokio::select! {
+                answer = self.pass_on(record, request, wants) => answer,
+                () = self.lifecycle.until(|machine| machine.admission(record.kind) == Admission::Stopped) => {
+                    Err(crate::net::relay::stopped())
+                }
+            },
+        };
+        answer.unwrap_or_else(|status| {
+            let result = match status.code() {
+                tonic::Code::Unavailable => {
+                    record.response(Status::Cancelled, STOPPED_MESSAGE.into())
+                }
+                _ => record.response(Status::Failed, status.message().into()),
+            };
+            let _ = record.admitted.set(Err(status));
+            result
+        })
+    }
+
+    async fn pass_on(
+        &self,
+        record: &JobRecord,
+        request: &Request,
+        wants: Wants,
+    ) -> tonic::Result<AwaitProofResponse> {
+        let JobRecord { id: job, label: request_id, .. } = record;
+        tracing::info!(
+            job,
+            request_id,
+            attempt = record.attempt(),
+            "passing it on to the next daemon"
+        );
+        record.pass_on();
+        let message = || to_message(request.clone());
+        if wants == Wants::Proof || record.admitted.initialized() {
+            let result = self.relay.prove(message).await?;
+            return Ok(AwaitProofResponse { job_id: job.clone(), ..result });
+        }
+        let submitted: SubmitProofResponse = self.relay.submit(message).await?;
+        let message = format!("the next daemon has it, as {}", submitted.job_id);
+        let _ = record.admitted.set(Ok(submitted));
+        Ok(record.response(Status::Cancelled, message))
+    }
+
+    /// Waiting in the queue is usual, and is not logged.
+    async fn log_waits(&self, record: &JobRecord) -> std::convert::Infallible {
+        loop {
+            tokio::time::sleep(record.age().max(FIRST_WAIT_NOTICE)).await;
+            if record.obstacle() != Some(Obstacle::Queue)
+                && let Some(obstacle) = self.waiting_for(record)
+            {
+                let JobRecord { id: job, label: request_id, .. } = record;
+                let attempt = record.attempt();
+                tracing::warn!(
+                    job,
+                    request_id,
+                    attempt,
+                    "after {:.0?}, it waits for {obstacle}",
+                    record.age()
+                );
+            }
+        }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.record.leave_engine();
+        self.lifecycle.update_quietly(|machine| machine.job_left(self.record.kind));
+    }
+}
+
+fn log(result: &AwaitProofResponse, record: &JobRecord) {
+    let (request_id, attempt) = (&*record.label, record.attempt());
+    let AwaitProofResponse {
+        job_id: job,
+        queue_wait_ms,
+        srs_load_ms,
+        synthesis_ms,
+        gpu_compute_ms,
+        total_ms,
+        ..
+    } = result;
+    let message = result.error_message.replace(char::is_control, " ");
+    match result.status() {
+        Status::Completed if record.is_passed_on() => {
+            tracing::info!(job, request_id, attempt, "the next daemon has proved it");
+        }
+        Status::Completed => tracing::info!(
+            target: TIMING_TARGET,
+            job, request_id, attempt, queue_wait_ms, srs_load_ms, synthesis_ms, gpu_compute_ms, total_ms,
+            "CUZK_TIMING: queue_wait_ms={queue_wait_ms} srs_load_ms={srs_load_ms} synthesis_ms={synthesis_ms} gpu_compute_ms={gpu_compute_ms} total_ms={total_ms} job={job} attempt={attempt} request_id={request_id:?}"
+        ),
+        Status::Failed => tracing::error!(job, request_id, attempt, "failed: {message}"),
+        _ => tracing::info!(job, request_id, attempt, "cancelled: {message}"),
+    }
+}

@@ -1,0 +1,209 @@
+//! Builds: which library the daemon may load, and which it loads when none is named.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use proofbay_engine::BackendChoice;
+use proofbay_prover::backend::locate;
+use proofbay_runtime::{LibraryFile, SEARCH_PATH_VARIABLE, SearchPath};
+use serde::{Deserialize, Serialize};
+
+use super::record::Record;
+use crate::config::{Config, Report};
+
+/// A backend with its options: all that is needed to run it again, whatever becomes of its file.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Build {
+    /// None for the built-in backend.
+    pub(super) library: Option<Library>,
+    pub(super) options: Vec<(String, String)>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Library {
+    pub(super) path: PathBuf,
+    pub(super) sha256: String,
+    /// The passing report that was found for it. Its file may have been replaced since.
+    #[serde(default)]
+    pub(super) report: Option<Report>,
+    /// Stored in a file of their own.
+    #[serde(skip)]
+    pub(super) bytes: Arc<[u8]>,
+}
+
+impl Build {
+    /// Of the library at `path` as it is now, or of the built-in backend.
+    fn take(path: Option<&Path>, options: Vec<(String, String)>, config: &Config) -> Result<Self> {
+        let read = |path: &Path| {
+            let file = LibraryFile::read(path)?;
+            let library = Library {
+                path: std::path::absolute(path)?,
+                sha256: file.sha256().into(),
+                report: None,
+                bytes: file.to_bytes()?.into(),
+            };
+            anyhow::Ok(Library { report: library.required_report(config)?, ..library })
+        };
+        Ok(Self { library: path.map(read).transpose()?, options })
+    }
+
+    /// What a start should run: the backend that the record pins, or else the config's.
+    pub(crate) fn wanted(record: &Record, config: &Config) -> Result<Self> {
+        let Some((path, options)) = record.pinned(config) else { return Self::configured(config) };
+        let path = path.map(|path| resolve_allowed(path, config)).transpose()?;
+        Self::take(path.as_deref(), options.into(), config)
+    }
+
+    pub(super) fn configured(config: &Config) -> Result<Self> {
+        Self::take(configured_path(config)?.as_deref(), config.backend.options.clone(), config)
+    }
+
+    /// The backend of a name or a path, if the daemon may load it.
+    pub(super) fn named(
+        name: &str,
+        options: Vec<(String, String)>,
+        config: &Config,
+    ) -> Result<Self> {
+        let path = locate(name)?.map(|path| resolve_allowed(&path, config)).transpose()?;
+        Self::take(path.as_deref(), options, config)
+    }
+
+    /// What the engine takes, with the config's devices.
+    pub(crate) fn choice(&self, config: &Config) -> Result<BackendChoice> {
+        let mut choice = BackendChoice::default();
+        if let Some(library) = &self.library {
+            if let Some((report, policy)) =
+                library.required_report(config)?.zip(config.reports.clone())
+            {
+                choice.approval =
+                    Some(Box::new(move |device, options| policy.compare(&report, device, options)));
+            }
+            choice.library = Some(LibraryFile::from_bytes(&library.path, &library.bytes)?);
+        }
+        choice.options = Some(self.options.clone());
+        choice.devices.clone_from(&config.backend.devices);
+        choice.reserved.clone_from(&config.backend.reserved);
+        choice.threads = config.backend.threads;
+        choice.watchdog = config.backend.watchdog;
+        Ok(choice)
+    }
+
+    pub(super) fn sha256(&self) -> Option<&str> {
+        self.library.as_ref().map(|library| &*library.sha256)
+    }
+
+    pub(super) fn path(&self) -> Option<&Path> {
+        self.library.as_ref().map(|library| &*library.path)
+    }
+
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        self.sha256() == other.sha256() && self.options == other.options
+    }
+}
+
+impl fmt::Display for Build {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.library {
+            Some(Library { path, sha256, .. }) => write!(f, "{path:?}, SHA-256 {sha256}"),
+            None => f.write_str("built in"),
+        }
+    }
+}
+
+impl Library {
+    fn required_report(&self, config: &Config) -> Result<Option<Report>> {
+        let Some(policy) = &config.reports else { return Ok(None) };
+        match self.report.clone().filter(|report| policy.trusts(report)) {
+            None => policy.find(&self.path, &self.sha256).map(Some),
+            known => Ok(known),
+        }
+    }
+}
+
+/// A copy of the library at `path`, unless the daemon would refuse it. None of its code has run.
+pub(crate) fn loadable_copy(path: Option<&Path>, config: &Config) -> Result<Option<LibraryFile>> {
+    let Some(path) = path else { return Ok(None) };
+    let file = LibraryFile::read(path)?;
+    if let Some(policy) = &config.reports {
+        policy.find(&std::path::absolute(path)?, file.sha256())?;
+    }
+    Ok(Some(file))
+}
+
+/// Whether the machine has an NVIDIA card. After a boot the driver's device may not exist yet, so
+/// the PCI bus counts too.
+pub(crate) fn has_card() -> bool {
+    has_card_under(Path::new("/"))
+}
+
+fn has_card_under(root: &Path) -> bool {
+    let is_card = |device: &Path| {
+        let read = |name| std::fs::read_to_string(device.join(name)).unwrap_or_default();
+        // NVIDIA's vendor id, and the class of display controllers.
+        read("vendor").starts_with("0x10de") && read("class").starts_with("0x03")
+    };
+    let mut bus = root.join("sys/bus/pci/devices").read_dir().into_iter().flatten().flatten();
+    // The second is the driver's device under WSL.
+    ["dev/nvidiactl", "dev/dxg"].iter().any(|node| root.join(node).exists())
+        || bus.any(|device| is_card(&device.path()))
+}
+
+/// The config's library. If it names none: `cuda` on a machine with an NVIDIA card, and else the built-in.
+fn configured_path(config: &Config) -> Result<Option<PathBuf>> {
+    match &config.backend.path {
+        Some(backend) => Ok(locate(backend)?),
+        None if has_card() => locate("cuda").context(
+            "this machine has a GPU, so the backend is cuda unless backend.path names another",
+        ),
+        None => Ok(None),
+    }
+}
+
+/// A library from outside the backend path.
+#[derive(Debug)]
+pub(crate) struct NotAllowed(String);
+
+impl fmt::Display for NotAllowed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for NotAllowed {}
+
+/// Resolves symlinks. Fails unless the file is in the backend path or is the config's own library.
+fn resolve_allowed(path: &Path, config: &Config) -> Result<PathBuf, NotAllowed> {
+    let real = |path: &Path| path.canonicalize().ok();
+    let folders = SearchPath::from_environment().0;
+    let configured =
+        config.backend.path.as_deref().and_then(|backend| real(&locate(backend).ok()??));
+    let allowed = |file: &PathBuf| {
+        folders.iter().any(|folder| real(folder).as_deref() == file.parent())
+            || Some(file) == configured.as_ref()
+    };
+    real(path).filter(allowed).ok_or_else(|| {
+        NotAllowed(format!(
+            "{path:?} is not a file in the backend path, {folders:?}; copy it there, or add its folder to the daemon's {SEARCH_PATH_VARIABLE}"
+        ))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_card_counts_before_its_driver_has_made_a_device() {
+        let root = tempfile::tempdir().unwrap();
+        // Another vendor's display, the sound device of a card, and the card itself.
+        let devices = [("0x8086", "0x030000"), ("0x10de", "0x040300"), ("0x10de", "0x030200")];
+        let found = devices.map(|(vendor, class)| {
+            let device = root.path().join("sys/bus/pci/devices").join(format!("{vendor}{class}"));
+            std::fs::create_dir_all(&device).unwrap();
+            std::fs::write(device.join("vendor"), format!("{vendor}\n")).unwrap();
+            std::fs::write(device.join("class"), format!("{class}\n")).unwrap();
+            super::has_card_under(root.path())
+        });
+        assert_eq!(found, [false, false, true]);
+    }
+}

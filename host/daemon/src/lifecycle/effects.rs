@@ -1,0 +1,183 @@
+//! Carrying out the machine's decisions about backends, the config and the record.
+
+use std::sync::{Arc, PoisonError};
+
+use anyhow::{Result, anyhow};
+use bytesize::ByteSize;
+use proofbay_engine::{BackendChoice, Canary, Engine, Failure, run_detached};
+use proofbay_filecoin::Kind;
+
+use super::build::Build;
+use super::machine::{Effect, Epoch, Installed, Report, Setback, StartFailure};
+use super::{Lifecycle, devices_for, state};
+use crate::config::Config;
+
+impl Lifecycle {
+    /// Starts an effect, or returns it if it concerns the sockets or the process. Each that takes
+    /// time is given to `spawn`, and reports back to the machine.
+    pub(crate) fn perform(
+        self: &Arc<Self>,
+        effect: Effect,
+        tasks: &mut tokio::task::JoinSet<Result<()>>,
+    ) -> Option<Effect> {
+        let own = self.clone();
+        match effect {
+            Effect::Save(record) => drop(tasks.spawn(async move {
+                let has_succeeded = own.state.save(record).await;
+                Ok(own.update(|machine| machine.saved(has_succeeded)))
+            })),
+            Effect::Install { build, keeps_options, config, canary } => {
+                tasks.spawn(
+                    async move { Ok(own.install(build, keeps_options, config, canary).await) },
+                );
+            }
+            Effect::Try(trial) => drop(tasks.spawn(async move { Ok(own.run_trial(trial).await) })),
+            Effect::EndCanary => self.engine().end_canary(),
+            Effect::Scan => self.scan_now.notify_one(),
+            Effect::Configure { old } => self.configure(&old),
+            Effect::Answer(ticket, answer) => {
+                self.tickets.lock().remove(&ticket).map(|operator| operator.send(answer));
+            }
+            Effect::Report(report) => self.report(report),
+            other => return Some(other),
+        }
+        None
+    }
+
+    async fn install(&self, build: Build, keeps_options: bool, config: Arc<Config>, canary: usize) {
+        let started = async {
+            let mut choice = choice(build, config.clone()).await?;
+            choice.options.take_if(|_| keeps_options);
+            choice.canary = canary;
+            match self.started_engine() {
+                Some(engine) => drop(engine.swap(choice).await?),
+                None => {
+                    let engine = Engine::start(config.engine, config.startup.threads, choice);
+                    let _ = self.engine.set(engine.await?);
+                }
+            }
+            anyhow::Ok(self.engine().status())
+        };
+        let outcome = match started.await {
+            Ok(status) => {
+                let problem = |kind| Some((kind, devices_for(kind, &status).err()?));
+                let unserved = Kind::ALL.into_iter().filter_map(problem).collect();
+                Ok(Installed { options: status.backend.options, unserved })
+            }
+            Err(error) => Err(StartFailure {
+                lacks_memory: matches!(error.downcast_ref(), Some(Failure::NoDeviceMemory(_))),
+                cause: format!("{error:#}"),
+            }),
+        };
+        let has_canary = outcome.is_ok() && canary > 0;
+        let backend = self.update(|machine| machine.installed(outcome));
+        if has_canary {
+            self.watch_canary(backend).await;
+        }
+    }
+
+    /// Tells the machine how a canary ends, unless another backend comes first.
+    async fn watch_canary(&self, backend: Epoch) {
+        tokio::select! {
+            () = self.engine().until_canary_is_judged() => {}
+            () = self.until(|machine| machine.has_changed_backend(backend)) => return,
+        }
+        let verdict = match self.engine().status().canary {
+            Some(Canary::Passed) => Ok(()),
+            Some(Canary::Failed(reason)) => Err(reason),
+            _ => return,
+        };
+        self.update(|machine| machine.canary_judged(backend, verdict));
+    }
+
+    fn configure(&self, old: &Config) {
+        let config = self.config();
+        config.warnings.iter().for_each(|note| tracing::warn!("{note}"));
+        (self.set_level)(&config.log_level);
+        if !config.has_same_keys(old) {
+            *self.key_policy.write().unwrap_or_else(PoisonError::into_inner) = config.keys.clone();
+            self.engine().forget_keys();
+        }
+        self.engine().configure(config.engine);
+        self.engine().recall_retired();
+    }
+
+    fn report(&self, report: Report) {
+        match report {
+            Report::Serving { is_swap } => {
+                if is_swap {
+                    self.metrics.count_swap("swapped");
+                }
+                self.log_backend();
+            }
+            Report::Refused(cause) => {
+                self.metrics.count_swap("failed");
+                tracing::error!("cannot swap: {cause}");
+            }
+            Report::CanaryPassed => tracing::info!("the canary has passed, and serves on"),
+            Report::Setback(Setback::Fallback(cause)) => {
+                tracing::error!(
+                    "THE BACKEND CANNOT START, so the last good copy serves; repair it, and then swap it in or restart: {cause}"
+                );
+                self.log_backend();
+            }
+            Report::Setback(Setback::Rollback(cause)) => {
+                self.metrics.count_swap("rolled_back");
+                tracing::error!("rolled back to the last good backend, from {cause}");
+                self.log_backend();
+            }
+            Report::Stuck(cause) => {
+                self.metrics.count_swap("failed");
+                tracing::error!("cannot roll back, so the backend serves on: {cause}");
+            }
+            Report::Reloaded(outcome) => {
+                self.metrics.count_reload(outcome.is_ok());
+                match outcome {
+                    Ok(()) => tracing::info!("reloaded the config"),
+                    Err(cause) => tracing::error!("keeping the old config: {cause}"),
+                }
+            }
+            Report::KeyProved(circuit) => {
+                tracing::info!("the {circuit} key has given a verified proof")
+            }
+            Report::KeyFailed(circuit, cause) => {
+                tracing::error!("cannot prove under the {circuit} key: {cause}");
+            }
+        }
+    }
+
+    fn log_backend(&self) {
+        let proofbay_engine::Status { backend, devices, budget_bytes, .. } = self.engine().status();
+        let devices: Vec<_> = devices.iter().map(|device| device.name.as_str()).collect();
+        let (path, sha256) =
+            backend.file.map(|(path, hash)| (path.display().to_string(), hash)).unzip();
+        if self.read(|machine| machine.is_cpu_by_default()) {
+            tracing::warn!(
+                "no NVIDIA card was found and backend.path is not set, so proofs are made on the CPU"
+            );
+        }
+        tracing::info!(
+            path,
+            sha256,
+            "the backend is {} {}, on {}; the memory budget is {}",
+            backend.name,
+            backend.version,
+            devices.join(", "),
+            ByteSize(budget_bytes)
+        );
+    }
+}
+
+/// Starts the backend that a daemon would want, without falling back or recording anything.
+pub(crate) async fn start_for_doctor(config: &Arc<Config>) -> Result<Engine> {
+    let folder = config.startup.state.as_ref().map(|state| &*state.folder);
+    let (record, wanted) = state::with_wanted(state::load(folder).await, config).await;
+    let wanted = wanted.map_err(|cause| anyhow!(cause))?;
+    let build = record.newest().filter(|_| record.is_rejected(&wanted)).cloned().unwrap_or(wanted);
+    let choice = choice(build, config.clone()).await?;
+    Ok(Engine::start(config.engine, config.startup.threads, choice).await?)
+}
+
+async fn choice(build: Build, config: Arc<Config>) -> Result<BackendChoice> {
+    run_detached(move || build.choice(&config)).await?
+}

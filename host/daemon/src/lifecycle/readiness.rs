@@ -1,0 +1,94 @@
+//! Whether each kind of proof can be proved now, and if not why.
+
+use proofbay_client::proto::control::Readiness;
+use proofbay_engine::{Canary, Condition, DeviceStatus, Status};
+use proofbay_filecoin::Kind;
+
+use super::machine::{Admission, Machine, Standing};
+use crate::config::kind_name;
+
+/// Whether the daemon is not stopping, and some device can work. This says nothing of keys.
+pub(crate) fn is_alive(machine: &Machine, status: &Status) -> bool {
+    !machine.is_stopping() && status.devices.iter().any(|it| it.condition == Condition::Ready)
+}
+
+/// Whether the daemon serves some kind, and all that it serves are ready.
+pub(crate) fn are_ready(kinds: &[Readiness]) -> bool {
+    let served = || kinds.iter().filter(|kind| kind.served);
+    served().count() > 0 && served().all(|kind| kind.ready)
+}
+
+pub(crate) fn readiness(kind: Kind, machine: &Machine, status: &Status) -> Readiness {
+    let config = machine.config();
+    let standing = machine.standing(kind);
+    let problem = match (machine.admission(kind), &standing) {
+        (Admission::NotServed, _) => Some("daemon.kinds leaves it out".into()),
+        (Admission::Hold(cause), _) => Some(format!("its calls wait for {cause}")),
+        (Admission::PassOn | Admission::Stopped, _) => Some("the daemon is stopping".into()),
+        (_, Standing::Unusable(problem)) => Some(problem.clone()),
+        (_, Standing::Pending(circuit)) if machine.may_read(*circuit) => {
+            Some(format!("the {circuit} key is being read and tried"))
+        }
+        (_, Standing::Pending(circuit)) => {
+            Some(format!("the {circuit} key is tried once another daemon has freed the memory"))
+        }
+        (_, Standing::Proved | Standing::Untried(_)) => None,
+    };
+    let has_standby = kind == Kind::WinningPoSt && status.standby == Some(Condition::Ready);
+    let (ready, reason) = match (problem, device_problem(kind, status), &standing) {
+        (None, None, Standing::Untried(circuit)) => (
+            true,
+            format!("nothing has been proved under the {circuit} key; srs.preload would try it"),
+        ),
+        (None, None, _) => (true, String::new()),
+        (None, Some(problem), _) if has_standby => {
+            (true, format!("only on the CPU, since {problem}"))
+        }
+        (Some(problem), ..) | (_, Some(problem), _) => (false, problem),
+    };
+    let has_key = !machine.served_circuits(kind).is_empty();
+    Readiness {
+        kind: kind_name(kind).into(),
+        served: config.takes(kind) && (has_key || !config.kinds.is_empty()),
+        ready,
+        reason: reason.replace(char::is_control, " "),
+        untried: ready && matches!(standing, Standing::Untried(_)),
+    }
+}
+
+/// The devices that take a kind, or why there are none.
+pub(crate) fn devices_for(kind: Kind, status: &Status) -> Result<Vec<&DeviceStatus>, String> {
+    let name = kind_name(kind);
+    let takes = |device: &&DeviceStatus| {
+        device.reserved_for.is_empty() || device.reserved_for.contains(&name)
+    };
+    let devices: Vec<_> = status.devices.iter().filter(takes).collect();
+    match devices.is_empty() {
+        true => Err(proofbay_engine::Failure::AllReserved(name).to_string()),
+        false => Ok(devices),
+    }
+}
+
+fn device_problem(kind: Kind, status: &Status) -> Option<String> {
+    if let Some(Canary::Failed(reason)) = &status.canary {
+        return Some(format!("the new backend is being rolled back: {reason}"));
+    }
+    let problem = |device: &DeviceStatus| {
+        let state = match device.condition {
+            Condition::Ready if !device.is_stalled => return None,
+            Condition::Ready => {
+                return Some(format!("device {} has not answered a late call", device.ordinal));
+            }
+            Condition::Retired => "is retired",
+            _ => "is restarting",
+        };
+        let cause = device.trouble.as_ref().map_or(String::new(), |cause| format!(" ({cause})"));
+        Some(format!("device {} {state}{cause}", device.ordinal))
+    };
+    match devices_for(kind, status) {
+        Ok(devices) => {
+            Some(devices.into_iter().map(problem).collect::<Option<Vec<_>>>()?.join(", "))
+        }
+        Err(problem) => Some(problem),
+    }
+}

@@ -1,0 +1,110 @@
+//! The state folder as the daemon uses it: from a thread of its own, and never for long.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use proofbay_engine::run_detached;
+use tokio::time::timeout;
+
+use super::build::{Build, has_card};
+use super::record::Record;
+use super::state_folder::{self, InUse, StateFolder};
+use crate::config::Config;
+use crate::observe::writer_thread::WriterThread;
+
+/// How long anything waits for the state folder.
+const STATE_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub(crate) struct State {
+    /// None if the config has no folder, or that could not be claimed.
+    folder: Option<(PathBuf, WriterThread<StateFolder>)>,
+    /// Whether the last write failed. Only the first of a run of failures is logged.
+    is_failing: AtomicBool,
+}
+
+impl State {
+    /// This fails only if another daemon owns the folder that the config names. After any other
+    /// trouble the daemon runs without a folder, since it would otherwise prove nothing at all.
+    pub(crate) async fn claim(config: &Config, predecessors: Option<PathBuf>) -> Result<Self> {
+        let Some(state) = config.startup.state.clone() else { return Ok(Self::default()) };
+        let claimed = within_time(move || {
+            let folder = StateFolder::claim(&state, predecessors.as_deref())?;
+            Ok((folder.path().to_owned(), WriterThread::spawn("state", folder)?))
+        });
+        match claimed.await {
+            Ok(folder) => Ok(Self { folder: Some(folder), ..Self::default() }),
+            Err(error) if error.is::<InUse>() => Err(error),
+            Err(error) => {
+                tracing::error!(
+                    "starting without the saved backend, and no swap will last over a restart: {error:#}; repair that, or set daemon.state_dir"
+                );
+                Ok(Self::default())
+            }
+        }
+    }
+
+    pub(crate) fn path(&self) -> Option<&Path> {
+        self.folder.as_ref().map(|(path, _)| &**path)
+    }
+
+    /// Returns whether the record has been written.
+    pub(super) async fn save(&self, record: Record) -> bool {
+        let Some((_, thread)) = &self.folder else { return false };
+        let saved = timeout(STATE_TIMEOUT, thread.ask(move |folder| folder.save(&record))).await;
+        let saved = saved.ok().flatten().context("the state folder does not answer").flatten();
+        let was_failing = self.is_failing.swap(saved.is_err(), Ordering::Relaxed);
+        match &saved {
+            Ok(()) if was_failing => tracing::info!("the backend is saved for a restart again"),
+            Err(error) if !was_failing => {
+                tracing::error!("cannot save the backend for a restart: {error:#}");
+            }
+            _ => {}
+        }
+        saved.is_ok()
+    }
+
+    /// Leaves the folder to the next daemon.
+    pub(crate) async fn unlock(&self) {
+        if let Some((_, thread)) = &self.folder {
+            let _ = timeout(STATE_TIMEOUT, thread.ask(StateFolder::unlock)).await;
+        }
+    }
+}
+
+/// The record in a folder, or an empty one if that cannot be read.
+pub(crate) async fn load(folder: Option<&Path>) -> Record {
+    let Some(folder) = folder.map(Path::to_owned) else { return Record::default() };
+    let loaded = within_time(move || state_folder::load(&folder)).await;
+    loaded.unwrap_or_else(|error| {
+        tracing::error!("starting without the saved backend: {error:#}");
+        Record::default()
+    })
+}
+
+/// Returns the record that a start goes by, and the library that it wants.
+pub(crate) async fn with_wanted(
+    mut record: Record,
+    config: &Arc<Config>,
+) -> (Record, Result<Build, String>) {
+    // A machine with a card never falls to the CPU unasked: sealing would take hours there. If the
+    // config asks for the CPU, that is what the start wants anyway.
+    let is_cpu_pinned = record.pinned(config).is_some_and(|(path, _)| path.is_none());
+    if has_card() && !is_cpu_pinned {
+        record.retain(|build| build.path().is_some());
+    }
+    let (own_record, config) = (record.clone(), config.clone());
+    let wanted = run_detached(move || Build::wanted(&own_record, &config)).await;
+    (record, wanted.map_err(anyhow::Error::from).flatten().map_err(|error| format!("{error:#}")))
+}
+
+async fn within_time<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    timeout(STATE_TIMEOUT, run_detached(work))
+        .await
+        .context("the state folder does not answer")??
+}

@@ -1,0 +1,128 @@
+//! Finding out about keys: watching their files, and proving a sample under one.
+//!
+//! The key folder may be on storage that hangs. So only a thread of this module's looks at it, and
+//! readiness is judged from what that thread has last seen.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use proofbay_engine::{DecodedRequest, Event, Failure, run_detached};
+use proofbay_filecoin::{CircuitId, Job, WitnessPath};
+use proofbay_plugin_api::Priority;
+use proofbay_prover::filecoin::{FilecoinRequest, engine_kind, usual_priority};
+use tokio::time::{sleep, timeout};
+
+use super::machine::{KeyFailure, Trial};
+use super::{KeyFiles, Lifecycle};
+
+const SCAN_INTERVAL: Duration = Duration::from_secs(2);
+/// A scan takes milliseconds, so after this long the folder counts as not answering.
+const SCAN_TIMEOUT: Duration = Duration::from_secs(3);
+/// How often a trial looks whether a retired device is back.
+const DEVICE_INTERVAL: Duration = Duration::from_secs(1);
+
+impl KeyFailure {
+    pub(crate) fn new(failure: &Failure) -> Self {
+        Self { cause: failure.to_string(), may_be_the_backends: failure.may_be_the_backends() }
+    }
+}
+
+impl Lifecycle {
+    /// Tells the machine what becomes of the keys, for ever. Returns only if the engine has failed.
+    pub(crate) async fn watch_keys(self: Arc<Self>) -> Failure {
+        let engine = self.engine.wait().await;
+        let subscriber = Arc::downgrade(&self);
+        engine.subscribe(move |event| {
+            subscriber.upgrade().inspect(|own| own.observe(event));
+        });
+        tokio::select! {
+            failure = engine.until_failed() => failure,
+            never = self.scan_repeatedly() => match never {},
+        }
+    }
+
+    fn observe(&self, event: &Event) {
+        match event {
+            Event::KeyFailed { name, error, .. } if let Ok(circuit) = name.parse() => {
+                self.update(|machine| machine.key_unreadable(circuit, error.clone()));
+            }
+            Event::KeyChanged { name, .. } if let Ok(circuit) = name.parse() => {
+                self.update(|machine| machine.key_damaged(circuit));
+            }
+            Event::KeyEvicted { .. } => self.read_with_engine(|_, _| ()),
+            _ => {}
+        }
+    }
+
+    async fn scan_repeatedly(&self) -> std::convert::Infallible {
+        let mut known = KeyFiles::default();
+        loop {
+            // Only a new backend or config asks for a scan, and either can judge the same files otherwise.
+            tokio::select! {
+                biased;
+                () = self.scan_now.notified() => known = KeyFiles::default(),
+                files = self.scan(known.clone()) => {
+                    known = files;
+                    if timeout(SCAN_INTERVAL, self.scan_now.notified()).await.is_ok() {
+                        known = KeyFiles::default();
+                    }
+                }
+            }
+        }
+    }
+
+    async fn scan(&self, known: KeyFiles) -> KeyFiles {
+        let config = self.config();
+        let own_config = config.clone();
+        let form = self.engine().status().backend.best_key_form;
+        let mut scan = pin!(run_detached(move || KeyFiles::scan(&own_config, form, &known)));
+        let scanned = match timeout(SCAN_TIMEOUT, &mut scan).await {
+            Ok(scanned) => scanned,
+            Err(_) => {
+                let folder = &config.params;
+                tracing::error!(
+                    "the key folder {folder:?} does not answer; jobs whose key is not in memory wait for it"
+                );
+                self.update(|machine| machine.key_folder_hangs());
+                scan.await.inspect(|_| tracing::info!("the key folder answers again"))
+            }
+        };
+        // No thread could be started. The next scan tries again.
+        let Ok(files) = scanned else { return KeyFiles::default() };
+        self.engine().check_mapped_keys().await;
+        self.read_with_engine(|_, _| ());
+        self.update(|machine| machine.keys_scanned(&config, files.clone()));
+        files
+    }
+
+    pub(super) async fn run_trial(&self, trial: Trial) {
+        let outcome = tokio::select! {
+            biased;
+            () = self.until(|machine| !machine.is_trying(trial)) => None,
+            outcome = self.prove_sample(trial.circuit) => Some(outcome),
+        };
+        let outcome = outcome.map(|outcome| outcome.map_err(|failure| KeyFailure::new(&failure)));
+        self.read_with_engine(|_, _| ());
+        self.update(|machine| machine.trial_ended(trial, outcome));
+    }
+
+    async fn prove_sample(&self, circuit: CircuitId) -> Result<(), Failure> {
+        // A trial goes before the queue of sealing work, and may evict any idle key.
+        let priority = usual_priority(circuit.kind).max(Priority::HIGH);
+        loop {
+            let key = self.key(circuit);
+            let request = run_detached(move || proofbay_filecoin::trial_request(circuit)).await?;
+            let decode = move || {
+                let job = Job::new(&request, WitnessPath::Native)?;
+                Ok(Arc::new(FilecoinRequest::new(job, key)) as Arc<dyn DecodedRequest>)
+            };
+            let id = format!("trial-{circuit}");
+            match self.engine().try_key(id, engine_kind(circuit.kind), priority, decode).await {
+                // That says nothing about the key, and the kind is not ready for as long as it lasts.
+                Err(Failure::AllRetired(_)) => sleep(DEVICE_INTERVAL).await,
+                outcome => return outcome,
+            }
+        }
+    }
+}
