@@ -8,12 +8,14 @@ FROM debian:trixie-slim
 ADD proofbay-[0-9]*.tar.gz proofbay-cuda-*.tar.gz /opt/
 ENV PATH=/opt/proofbay/bin:$PATH \
     PROOFBAY_CACHE=/var/cache/proofbay \
+    STATE_DIRECTORY=/var/lib/proofbay \
     NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
-RUN useradd --uid 10001 proofbay && install -d -o proofbay /var/cache/proofbay
+RUN useradd --uid 10001 proofbay && install -d -o proofbay /var/cache/proofbay /var/lib/proofbay
 
 USER 10001
 EXPOSE 9820 9821
-HEALTHCHECK CMD ["proofbay", "status"]
+# Healthy means that every served kind is ready, and reading a key can take minutes.
+HEALTHCHECK --start-period=10m CMD ["proofbay", "status"]
 ENTRYPOINT ["proofbay"]
 CMD ["serve", "--listen", "0.0.0.0:9820"]

@@ -49,7 +49,7 @@ groups:
         for: 30m
         labels: { severity: warning }
         annotations:
-          summary: The daemon has refused sealing work for half an hour.
+          summary: The daemon has held sealing work back for half an hour.
           description: Run proofbay resume, unless that is meant.
 
       - alert: ProofbayPostFailed
@@ -153,7 +153,7 @@ groups:
         expr: increase(proofbay_jobs_refused_total[10m]) > 0
         labels: { severity: warning }
         annotations:
-          summary: The queue is full.
+          summary: Too many calls are held, or a request cannot wait on disk.
           description: Lower Curio's MaxPending, or add a machine.
 
       - alert: ProofbayKeyFailed
@@ -175,7 +175,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The config's file was refused, and a restart would fail too.
-          description: Run proofbay doctor --config FILE, correct the file, and send SIGHUP.
+          description: proofbay status shows the cause. Correct the file, and run proofbay reload.
 
       - alert: ProofbayBackendFallback
         expr: proofbay_backend_fallback == 1
@@ -189,7 +189,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: A new backend has failed to start, or was rolled back.
-          description: Search the log for canary or swap, and send the cause to the library's vendor.
+          description: proofbay status shows the cause of a rollback, and the log that of a refused swap. Send the cause to the library's vendor.
 
       - alert: ProofbayVersionsDiffer
         expr: >

@@ -43,13 +43,15 @@ spec:
           # The memory budget follows this limit.
           resources:
             limits: { nvidia.com/gpu: 1, memory: 128Gi }
-          # Where WinningPoSts are proved, add `service: winning-post`. That stays ready on the CPU.
+          # Ready means that each preloaded key has given a verified proof. Where WinningPoSts are
+          # proved, add `service: winning-post`, which stays ready on the CPU.
           readinessProbe:
             grpc: { port: 9820 }
             periodSeconds: 2
           # The daemon replaces its own workers, so only a daemon that does not answer is restarted.
+          # /healthz would also restart one whose card has died, and that still proves WinningPoSts.
           livenessProbe:
-            httpGet: { path: /status, port: status }
+            httpGet: { path: /metrics, port: status }
             initialDelaySeconds: 60
             timeoutSeconds: 5
           securityContext:
@@ -60,10 +62,13 @@ spec:
             - { name: config, mountPath: /etc/proofbay }
             - { name: keys, mountPath: /keys, readOnly: true }
             - { name: cache, mountPath: /var/cache/proofbay }
+            - { name: state, mountPath: /var/lib/proofbay }
       volumes:
         - { name: config, configMap: { name: proofbay } }
         - { name: keys, hostPath: { path: /var/tmp/filecoin-proof-parameters, type: Directory } }
         - { name: cache, emptyDir: {} }
+        # This outlasts a restart of the container. For a new pod to keep it too, use a hostPath that user 10001 owns.
+        - { name: state, emptyDir: {} }
 ---
 apiVersion: v1
 kind: Service
@@ -71,6 +76,8 @@ metadata:
   name: proofbay
 spec:
   clusterIP: None
+  # HAProxy has its own checks, and needs the daemons that are not ready as its last resort.
+  publishNotReadyAddresses: true
   selector: { app: proofbay }
   ports:
     - { name: grpc, port: 9820 }

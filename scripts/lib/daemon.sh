@@ -46,9 +46,12 @@ samples() {
     for name in "${making[@]}"; do wait "$name"; done
 }
 
-# serve BACKEND [CONFIG LINE...]
+# serve BACKEND [CONFIG LINE...]: a daemon without earlier state. The scripts kill workers and swap in
+# slower options on purpose, so no backend is a canary.
 serve() {
-    printf '%s\n' "backend.path = '$1'" "srs.allow_development = true" "${@:2}" >"$work/config.toml"
+    rm -rf "$work/state"
+    printf '%s\n' "backend.path = '$1'" "srs.allow_development = true" "backend.canary = 0" \
+        "daemon.state_dir = '$work/state'" "${@:2}" >"$work/config.toml"
     next_log
     start_daemon
     await_log "listening on"
@@ -80,9 +83,7 @@ install_faulty() {
 stop() {
     kill "$daemon"
     wait "$daemon" || fail "the daemon did not stop cleanly"
-    # The scripts read the memory and the descriptors of the daemon and its workers from /proc.
-export PROOFBAY_DEBUGGABLE=1
-daemon=
+    daemon=
 }
 
 await_log() {

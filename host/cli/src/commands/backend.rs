@@ -74,11 +74,15 @@ pub(crate) fn run(args: Args) -> Result<()> {
                 canary: canary.unwrap_or(0),
                 no_canary: canary == Some(0),
             };
-            print_serving(&client.connect().await?.swap_backend(request).await?, json);
+            print_serving(
+                &client.connect().await?.swap_backend(request).await?,
+                canary.is_some(),
+                json,
+            );
             Ok(())
         }),
         Args::Rollback { client, json } => block_on(async {
-            print_serving(&client.connect().await?.roll_back_backend().await?, json);
+            print_serving(&client.connect().await?.roll_back_backend().await?, false, json);
             Ok(())
         }),
     }
@@ -157,7 +161,7 @@ fn for_daemon(backend: String) -> Result<String> {
     Ok(if is_path { std::path::absolute(backend)?.to_string_lossy().into() } else { backend })
 }
 
-fn print_serving(serving: &Backend, json: bool) {
+fn print_serving(serving: &Backend, is_provisional: bool, json: bool) {
     if json {
         return print_line(json!({"format": 1, "backend": serving}));
     }
@@ -168,11 +172,9 @@ fn print_serving(serving: &Backend, json: bool) {
             serving.canary
         ));
     }
-    match (serving.saved, serving.canary) {
-        (true, _) => {}
-        (false, 0) => {
-            print_line("That lasts until a restart, since the state folder does not have it.")
-        }
-        (false, _) => print_line("A restart before then returns to the backend before it."),
+    if is_provisional && serving.canary > 0 {
+        print_line("A restart before then returns to the backend before it.");
+    } else if !serving.saved {
+        print_line("That lasts until a restart, since the state folder does not have it.");
     }
 }

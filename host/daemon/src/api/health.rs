@@ -18,6 +18,9 @@ use crate::config::parse_kind;
 use crate::lifecycle::are_ready;
 use proofbay_client::proto::cuzk::proving_engine_server::ProvingEngineServer;
 
+/// For a load balancer that has no ready daemon left. It is good if the daemon has a usable key for
+/// some kind, even while it is drained, stopping, trying a backend or without a device.
+const HAS_KEYS: &str = "has-keys";
 /// How soon a watcher hears of a change. Readiness also changes with time alone.
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -30,6 +33,9 @@ impl HealthService {
             Some(kind) => self.0.readiness()[kind as usize].ready,
             None if ["", ProvingEngineServer::<ProvingService>::NAME].contains(&service) => {
                 are_ready(&self.0.readiness())
+            }
+            None if service == HAS_KEYS => {
+                self.0.lifecycle.read(|machine| !machine.abilities().kinds.is_empty())
             }
             None => {
                 return Err(Status::not_found("ask for \"\", or for a kind such as winning-post"));

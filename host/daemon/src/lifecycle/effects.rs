@@ -138,10 +138,10 @@ impl Lifecycle {
                 }
             }
             Report::KeyProved(circuit) => {
-                tracing::info!("the {circuit} key has given a verified proof")
+                tracing::info!("preloaded {circuit}, and its trial proof has verified")
             }
             Report::KeyFailed(circuit, cause) => {
-                tracing::error!("cannot prove under the {circuit} key: {cause}");
+                tracing::error!("cannot preload {circuit}: {cause}");
             }
         }
     }

@@ -165,7 +165,8 @@ pub(crate) async fn inherit(
         keys: keys.iter().filter_map(|name| name.parse().ok()).collect(),
     };
     let known = machine::Predecessor::new(abilities, inheritance.is_some());
-    Ok((known, inherited_record(inheritance, own_folder).await))
+    let folder = predecessor.state_folder.as_deref().or(own_folder);
+    Ok((known, inherited_record(inheritance, folder).await))
 }
 
 fn names(kinds: &[Kind]) -> Vec<String> {

@@ -139,14 +139,14 @@ impl Predecessor {
         Ok((Self { stream, address, kinds: ready, state_folder, has_inheritance }, sockets))
     }
 
-    /// None from a daemon that has none to give.
+    /// None from a daemon that has none to give, or has died.
     pub(crate) async fn inheritance(&mut self) -> Result<Option<Inheritance>> {
         if !self.has_inheritance {
             return Ok(None);
         }
-        self.stream.write_u8(Step::INHERITANCE).await?;
+        let _ = self.stream.write_u8(Step::INHERITANCE).await;
         let received = timeout(CHANGE_TIMEOUT, self.receive_inheritance()).await;
-        received.context("the old daemon has not ended its swap; try again after that")?.map(Some)
+        Ok(received.context("the old daemon has not ended its swap; try again after that")?.ok())
     }
 
     /// Has it stop accepting connections, finish its jobs and exit. Returns its last inheritance,

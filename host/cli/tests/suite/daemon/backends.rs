@@ -56,7 +56,7 @@ fn a_killed_worker_loses_no_job_and_health_is_false_until_one_works() {
     kill(daemon.worker(), Signal::KILL);
     daemon.wait_for_log("the device cannot start");
     assert!(!daemon.is_healthy());
-    daemon.fails("status --addr unix://run/socket", "no device can work");
+    daemon.fails("status --addr unix://run/socket", "device 0 is restarting");
     daemon.clear("hold");
     daemon.clear("no_kernel");
     daemon.assert_valid("wpost-2k-1", &daemon.result(&job));
@@ -183,13 +183,13 @@ fn devices_are_chosen_by_ordinal_or_uuid_and_can_be_reserved() {
 }
 
 #[test]
-fn a_key_whose_loading_crashes_the_backend_does_not_keep_workers_dying() {
+fn a_key_whose_loading_crashes_the_backend_is_not_ready_and_the_device_works_on() {
     let sandbox = Sandbox::with_keys("wpost-2k");
     sandbox.inject("abort_on_load", "");
     let daemon = sandbox.serve(Setup { config: "srs.preload = ['wpost-2k']", env: &[] });
-    daemon.wait_for_log("the device works again");
-    call!(daemon, preload_srs(PreloadSrsRequest { circuit_id: "wpost-2k".into() })).unwrap();
-    assert_eq!(daemon.calls("load").len(), 1);
+    assert!(daemon.wait_for_log("cannot preload wpost-2k").contains("SIGABRT"));
+    daemon.wait_until("a worker", || daemon.is_healthy());
+    assert!(!daemon.is_serving("wpost"));
     daemon.clear("abort_on_load");
     daemon.assert_proves();
 }

@@ -154,8 +154,7 @@ fn no_job_of_any_kind_is_lost_through_a_drain_and_a_restart_under_systemd_or_a_t
     drain(&daemon);
     let mut old = daemon.take_over();
     assert!(
-        daemon.log().contains("is asked for room")
-            && daemon.log().contains("the porep-2k key has given")
+        daemon.log().contains("is asked for room") && daemon.log().contains("preloaded porep-2k")
     );
     assert!(old.wait().unwrap().success());
     assert_eq!(curio.finish(&daemon), 3);

@@ -153,13 +153,27 @@ fn balance(first: &Daemon, second: &Daemon) -> Option<Balancer> {
     Some(balancer)
 }
 
+/// Waits for a line in the log of the HAProxy in `first`'s folder.
+fn until_logged(first: &Daemon, line: &str) {
+    first
+        .wait_until(line, || fs::read_to_string(first.path("haproxy.log")).unwrap().contains(line));
+}
+
 #[test]
 fn behind_haproxy_a_daemon_without_keys_costs_no_job() {
     let good = Daemon::start("");
     let empty = Sandbox::with_keys("").serve(Setup::default());
     let Some(_balancer) = balance(&good, &empty) else { return };
     good.request("wpost-2k", 1);
-    good.succeeds("submit wpost-2k-1.json --addr unix://front --count 20 -j 4 --out proof");
+    until_logged(&good, "last-resort-2 is DOWN");
+    until_logged(&good, "prover-2 is DOWN");
+    let send =
+        || good.succeeds("submit wpost-2k-1.json --addr unix://front --count 10 -j 4 --out proof");
+    send();
+    // With no daemon ready, the one that has keys is the last resort.
+    good.reload("daemon.kinds = ['wpost', 'snap']");
+    until_logged(&good, "prover-1 is DOWN");
+    send();
     assert!(good.upstream_accepts("wpost-2k-1.json", "proof"));
     assert_eq!((good.status().total_proofs_completed, empty.status().total_proofs_failed), (20, 0));
     // To the daemons, all its clients would look like HAProxy's own machine.
@@ -168,15 +182,36 @@ fn behind_haproxy_a_daemon_without_keys_costs_no_job() {
 }
 
 #[test]
+fn behind_haproxy_requests_that_wait_for_memory_do_not_hold_up_a_post_on_their_connection() {
+    let daemon = Daemon::start("memory.total_budget = '1GiB'");
+    let empty = Sandbox::with_keys("").serve(Setup::default());
+    let Some(_balancer) = balance(&daemon, &empty) else { return };
+    until_logged(&daemon, "prover-2 is DOWN");
+    daemon.submit_held();
+    let _context = RUNTIME.enter();
+    let front = tonic::transport::Endpoint::from_shared(format!(
+        "unix://{}",
+        daemon.path("front").display()
+    ));
+    let client = proving_engine_client::ProvingEngineClient::new(front.unwrap().connect_lazy());
+    let send = |request| {
+        let mut client = client.clone();
+        RUNTIME.spawn(async move { client.prove(ProveRequest { submit: Some(request) }).await })
+    };
+    // There is room for two of these.
+    let large = SubmitProofRequest { vanilla_proof: vec![7; 20 << 20], ..daemon.normal_request(1) };
+    let _waiting = [(); 7].map(|()| send(large.clone()));
+    daemon.wait_until("the calls", || daemon.state()["queues"][2]["held"] == 5);
+    let post = RUNTIME.block_on(send(daemon.request("wpost-2k", 2))).unwrap();
+    daemon.assert_valid("wpost-2k-2", &post.unwrap().into_inner().result.unwrap());
+}
+
+#[test]
 #[ignore = "slow: waits for HAProxy's health checks"]
 fn behind_haproxy_calls_go_to_the_daemons_that_can_work() {
     let [first, second] = [(); 2].map(|()| Daemon::start(""));
     let Some(_balancer) = balance(&first, &second) else { return };
-    let logged = |line: &str| {
-        first.wait_until(line, || {
-            fs::read_to_string(first.path("haproxy.log")).unwrap().contains(line)
-        })
-    };
+    let logged = |line: &str| until_logged(&first, line);
 
     first.request("wpost-2k", 1);
     let send = || {
@@ -207,7 +242,10 @@ fn behind_haproxy_calls_go_to_the_daemons_that_can_work() {
     second.submit_held();
     second.signal(Signal::TERM);
     first.wait_until("the last resort", || {
-        fs::read_to_string(first.path("haproxy.log")).unwrap().matches("prover-2 is DOWN").count()
+        fs::read_to_string(first.path("haproxy.log"))
+            .unwrap()
+            .matches("provers/prover-2 is DOWN")
+            .count()
             > 1
     });
     send();

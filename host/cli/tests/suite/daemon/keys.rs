@@ -35,6 +35,7 @@ fn preloading_and_evicting_reach_the_device_and_the_memory() {
         env: &[("PROOFBAY_DEBUGGABLE", "1")],
     });
     assert!(daemon.wait_for_log("cannot preload snap-2k").contains("does not exist"));
+    daemon.wait_for_log("preloaded winning-2k");
     assert!(
         !preload(&daemon, "WPOST-2K").unwrap().already_loaded
             && preload(&daemon, "wpost-2k").unwrap().already_loaded
@@ -77,7 +78,7 @@ fn what_can_never_fit_is_refused_with_both_numbers() {
     let large = SubmitProofRequest { vanilla_proof: vec![0; 1 << 20], ..daemon.normal_request(1) };
     let refusal = call!(daemon, submit_proof(large)).unwrap_err();
     assert!(
-        refusal.code() == Code::ResourceExhausted && refusal.message().contains("needs 2.0 MiB"),
+        refusal.code() == Code::OutOfRange && refusal.message().contains("needs 2.0 MiB"),
         "{refusal}"
     );
     assert_eq!(daemon.status().pinned_memory_bytes, 0);

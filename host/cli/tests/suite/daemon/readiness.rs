@@ -109,7 +109,7 @@ fn a_mapped_key_that_is_cut_shows_without_a_job() {
     let daemon = sandbox.serve(Setup { config: &config, env: &[] });
     expect(&daemon, "window-post", None);
     fs::File::options().write(true).open(prepared).unwrap().set_len(10_000).unwrap();
-    expect(&daemon, "window-post", Some("cut short"));
+    expect(&daemon, "window-post", Some("it has 10000 bytes"));
 }
 
 #[test]

@@ -1,7 +1,5 @@
 //! Which job goes when, and where.
 
-use tonic::Code;
-
 use super::harness::*;
 
 /// The jobs of the timing lines that have `phase`, in their order.
@@ -70,13 +68,15 @@ fn a_winning_post_overtakes_a_full_queue_and_a_running_call() {
             daemon.submit(daemon.normal_request(1)),
             daemon.submit(daemon.normal_request(1)),
         ];
-        let refusal = call!(daemon, submit_proof(daemon.normal_request(1))).unwrap_err();
-        assert!(refusal.code() == Code::ResourceExhausted && refusal.message().contains("3 jobs"));
+        let waiting = daemon.start_call(daemon.normal_request(1));
+        daemon
+            .wait_until("the fourth", || daemon.jobs("")[0]["waiting_for"] == "room in the queue");
 
         daemon.assert_valid("winning-2k-1", &daemon.prove(daemon.request("winning-2k", 1)));
         assert!(!daemon.has_ended(&jobs[0]) && daemon.calls("cancelled").len() == cancelled);
         daemon.clear("hold");
         jobs.iter().for_each(|job| daemon.assert_valid("wpost-2k-1", &daemon.result(job)));
+        daemon.assert_valid("wpost-2k-1", &waiting().unwrap());
         assert!(!daemon.log().contains("an attempt failed"));
     }
 }

@@ -15,7 +15,7 @@ fn a_swap_loses_no_job_and_reads_no_key_again() {
     let jobs = [daemon.submit_held(), daemon.submit(daemon.normal_request(1))];
     let old = daemon.worker();
     // The old backend's call never returns, so the new backend repeats it.
-    assert!(daemon.succeeds(&format!("{SWAP} new")).contains("The backend is now cpu"));
+    assert!(daemon.succeeds(&format!("{SWAP} new --canary 0")).contains("The backend is now cpu"));
     assert!(!is_alive(old));
     jobs.iter().for_each(|job| daemon.assert_valid("wpost-2k-1", &daemon.result(job)));
 
@@ -64,7 +64,7 @@ fn a_backend_that_fails_only_under_a_real_key_is_refused_and_costs_no_job() {
     daemon.install("bad", "faulty");
     daemon.wait_until_ready();
     for (fault, cause) in [
-        ("huge_keys", "no device can take the wpost-2k key"),
+        ("huge_keys", "this key needs 16.0 GiB"),
         ("abort_on_load", "SIGABRT"),
         ("lie", "does not verify"),
     ] {
@@ -89,7 +89,7 @@ fn a_rollback_ends_a_swap_whose_trial_hangs() {
     daemon.inject("hang", "1");
     let mut swap = daemon
         .command(PROOFBAY, &format!("{SWAP} new --option script=script --option colour=blue"));
-    let mut swap = swap.spawn().unwrap();
+    let mut swap = swap.stderr(std::process::Stdio::null()).spawn().unwrap();
     daemon.wait_until("the trial", || !daemon.path("script/hang").exists());
     assert!(!daemon.succeeds(&format!("backend rollback {ADDR}")).contains("blue"));
     assert!(!swap.wait().unwrap().success());

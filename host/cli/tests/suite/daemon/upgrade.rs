@@ -118,7 +118,7 @@ fn the_successor_answers_a_job_that_was_queued_or_had_no_time_to_end() {
 
 #[test]
 fn a_successor_keeps_the_socket_if_the_old_daemon_is_stopped_meanwhile() {
-    let mut daemon = Daemon::start("");
+    let mut daemon = Daemon::start("daemon.shutdown_timeout = '1ms'");
     let successor = daemon.spawn(daemon.command(PROOFBAY, TAKE_OVER));
     let mut old = std::mem::replace(&mut daemon.process, successor);
     let old_log = daemon.path("log.before");

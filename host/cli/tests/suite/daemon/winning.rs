@@ -77,9 +77,10 @@ fn with_a_hung_call_and_a_frozen_standby_a_new_worker_proves_it() {
 fn a_late_one_goes_to_another_device_first() {
     let daemon = start(BACKUPS, "2");
     daemon.inject("hold_all.0", "");
+    let trials = daemon.calls("prove").len();
     let result = daemon.assert_wins();
     assert_eq!(
-        daemon.calls("prove"),
+        daemon.calls("prove")[trials..],
         ["prove priority=400 batch=1 device=0", "prove priority=400 batch=1 device=1"]
     );
     assert!(!provers(&daemon, &result).contains(&"0".into()));

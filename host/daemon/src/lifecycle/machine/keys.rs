@@ -12,11 +12,9 @@ use super::{Effect, Machine, Report};
 use crate::config::Config;
 use crate::lifecycle::key_files::{KeyFile, KeyFiles};
 
-/// A failed key is tried again after pauses that double, from the first of these to the second. A
-/// device that has failed may be back after five minutes, so its failures have a shorter bound.
+/// A failed key is tried again after pauses that double, from the first of these to the second.
 const MIN_PAUSE: Duration = Duration::from_secs(2);
 const MAX_PAUSE: Duration = Duration::from_secs(3600);
-const MAX_PAUSE_FOR_BACKEND: Duration = Duration::from_secs(300);
 
 /// Counts the events that outdate a proof. A proof says nothing about a key if its job was begun in
 /// an epoch before the key's last such event.
@@ -173,9 +171,8 @@ impl Machine {
                 None => false,
             };
             let key = self.keys.key(circuit);
-            if has_changed && key.is_in_memory && key.is_proved() {
-                key.is_stale = true;
-            } else if has_changed {
+            key.is_stale |= has_changed && key.is_in_memory;
+            if has_changed && !(key.is_in_memory && key.is_proved()) {
                 self.keys.forget(|other, _| other == circuit);
             }
             if (has_changed || known.is_none())
@@ -233,9 +230,8 @@ impl Machine {
         if epoch < key.valid_from {
             return;
         }
-        key.retry = outcome.as_ref().err().map(|failure| {
-            let bound = if failure.may_be_the_backends { MAX_PAUSE_FOR_BACKEND } else { MAX_PAUSE };
-            let pause = key.retry.map_or(MIN_PAUSE, |(_, pause)| bound.min(2 * pause));
+        key.retry = outcome.as_ref().err().map(|_| {
+            let pause = key.retry.map_or(MIN_PAUSE, |(_, pause)| MAX_PAUSE.min(2 * pause));
             (now + pause, pause)
         });
         key.verdict = Some(outcome);

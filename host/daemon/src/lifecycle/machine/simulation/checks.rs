@@ -71,12 +71,11 @@ impl World {
     }
 
     /// A daemon that owns the state has said that it has rolled a backend back.
-    pub(super) fn rolled_back(&mut self, id: usize, cause: &str) {
+    pub(super) fn rolled_back(&mut self, cause: &str) {
         let named = cause.split_once("SHA-256 ").and_then(|(_, rest)| rest.split_once(':'));
         let failed = named.expect("the cause names the build").0.to_owned();
-        let record = self.daemons[&id].machine.record();
         // A library that an earlier backend has too is not at fault.
-        if record.builds().all(|build| hash(build) != failed) {
+        if self.disk.builds().all(|build| hash(build) != failed) {
             self.rejected.insert(failed);
         }
     }

@@ -63,7 +63,7 @@ impl World {
         Some(output)
     }
 
-    pub(super) fn tell_owner(&mut self, tell: impl FnOnce(&mut Machine)) {
+    pub(super) fn tell_owner<T>(&mut self, tell: impl FnOnce(&mut Machine) -> T) {
         self.owner.and_then(|owner| self.tell(owner, tell));
     }
 
@@ -155,7 +155,7 @@ impl World {
                 if daemon.machine.has_successor() {
                     self.count("a rollback amid a take-over");
                 }
-                self.rolled_back(id, &cause);
+                self.rolled_back(&cause);
             }
             Effect::Report(_) => {}
             Effect::Open => self.opened(id),
@@ -223,7 +223,8 @@ impl World {
     fn install(&mut self, id: usize, build: Build, canary: usize) {
         if is(&build, Quality::Dead) {
             let failure = StartFailure { cause: "it is dead".into(), lacks_memory: false };
-            return drop(self.tell(id, |machine| machine.installed(Err(failure))));
+            self.tell(id, |machine| machine.installed(Err(failure)));
+            return;
         }
         let daemon = self.daemon(id);
         daemon.backend = Some((build, 0));

@@ -28,10 +28,10 @@ impl World {
             }
             6..8 => {
                 let is_draining = self.rng.r#gen();
-                self.tell_owner(|machine| drop(machine.set_draining(is_draining)));
+                self.tell_owner(|machine| machine.set_draining(is_draining));
             }
             8..12 => self.start_daemon(true),
-            12 => self.tell_owner(|machine| drop((!machine.is_stopping()).then(|| machine.stop()))),
+            12 => self.tell_owner(|machine| (!machine.is_stopping()).then(|| machine.stop())),
             13..15 => daemon.into_iter().for_each(|id| self.kill(id)),
             15..19 => daemon.into_iter().for_each(|id| self.judge_canary(id)),
             19 => daemon.into_iter().for_each(|id| {

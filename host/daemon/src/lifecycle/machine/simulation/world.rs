@@ -150,7 +150,7 @@ impl World {
             if self.owner.is_none() && self.may_start() {
                 self.start_daemon(false);
             }
-            self.tell_owner(|machine| drop(machine.set_draining(false)));
+            self.tell_owner(|machine| machine.set_draining(false));
             while self.end_an_effect() {}
             (0..self.calls.len()).for_each(|_| self.advance_a_call());
             self.pass_time();
