@@ -12,7 +12,7 @@ mod pages;
 pub use blstrs::Scalar as Fr;
 
 pub use batch::Accumulators;
-pub use curve::{Curve, assemble, fr, scalar};
+pub use curve::{Curve, assemble};
 pub use domain::{Domain, bit_products};
 pub use evaluate::{evaluate, evaluate_from};
 pub use msm::{Term, msm, signed_digit, witness_sum};
@@ -21,3 +21,5 @@ pub use msm::{bucket_bytes, position_in_l, sum_of_ones, wide_values};
 #[doc(hidden)]
 pub use ntt::Ntt;
 pub use proofbay_lanes::Field;
+#[doc(inline)]
+pub use proofbay_lanes::convert::{from_abi as fr, to_abi as scalar};

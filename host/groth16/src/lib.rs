@@ -7,7 +7,6 @@
 mod aggregate;
 mod circuit;
 mod compat;
-mod convert;
 mod key;
 mod output;
 mod pages;
@@ -19,6 +18,7 @@ mod whole_file;
 mod witness;
 
 pub use blstrs::Scalar as Fr;
+use proofbay_lanes::convert;
 
 pub use aggregate::{AggregateError, Aggregator};
 pub use circuit::{CircuitBuilder, CompileError, CompiledCircuit, cache_folder};

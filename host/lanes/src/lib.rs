@@ -1,12 +1,15 @@
 //! Field arithmetic on eight elements at once, for Fr, Fp and Fp2.
 //!
 //! An algorithm is written once, over [`Lanes`], and called through [`in_lanes!`]. It runs with
-//! AVX-512 IFMA where the processor has that, and else on a portable twin that uses blst. This crate
-//! is no part of the stable interface.
+//! AVX-512 IFMA where the processor has that, and else on a portable twin that uses blst.
+//!
+//! The host and the backends both import this crate, so it also has the one module that converts
+//! between the ABI's types and blstrs's, [`convert`]. It is no part of the stable interface.
 
 #![doc(hidden)]
 
 mod choice;
+pub mod convert;
 mod field;
 #[cfg(target_arch = "x86_64")]
 mod ifma;
