@@ -2,23 +2,18 @@
 //! `backends/cpu/plugin` exports it as a shared library.
 
 mod fixed_base;
-mod quotient;
 
-use proofbay_backend_common::{
-    Curve, Term, assemble, bucket_bytes, evaluate, evaluate_from, fr, msm, position_in_l,
-    witness_sum,
-};
+use proofbay_backend_common::{CpuKernels, Curve, Prover, Term, bucket_bytes, fr};
 use proofbay_lanes::Arithmetic;
 use proofbay_plugin_api::{
     Backend, Butterflies, Call, Capabilities, Circuit, DerivedKey, Description, Device, Error,
-    ErrorClass, Estimate, FixedBase, Footprint, G1, G2, Key, Matrix, OptionSpec, Options, Priority,
-    Proof, Result, Scalar, Settings, VariableSet, Witness,
+    ErrorClass, Estimate, FixedBase, Footprint, G1, G2, Key, OptionSpec, Options, Priority, Proof,
+    Result, Scalar, Settings, VariableSet, Witness,
 };
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::fixed_base::Generator;
-use crate::quotient::NttTables;
 
 const ARITHMETIC: &str = "arithmetic";
 
@@ -32,11 +27,14 @@ pub struct Cpu {
 }
 
 /// A key. Its points stay in the host's buffers.
-pub struct CpuKey<'a> {
-    key: Key<'a>,
-    /// Set for a derived key.
-    in_l: Option<VariableSet<'a>>,
-    ntt: NttTables,
+pub struct CpuKey<'a>(Prover<'a, CpuKernels<'a>>);
+
+impl Cpu {
+    fn load<'a>(&self, key: Key<'a>, in_l: Option<VariableSet<'a>>) -> CpuKey<'a> {
+        // A small key may be an urgent one, which must not queue behind a running call.
+        let kernels = || CpuKernels::new(key.points.h.as_slice(), key.circuit.domain_size());
+        CpuKey(Prover::new(key, in_l, self.urgent_pool.install(kernels)))
+    }
 }
 
 impl Backend for Cpu {
@@ -94,13 +92,11 @@ impl Backend for Cpu {
     }
 
     fn load_key<'a>(&'a self, key: Key<'a>) -> Result<CpuKey<'a>> {
-        // A small key may be an urgent one, which must not queue behind a running call.
-        let ntt = self.urgent_pool.install(|| NttTables::new(key.circuit.domain_size()));
-        Ok(CpuKey { key, in_l: None, ntt })
+        Ok(self.load(key, None))
     }
 
     fn load_derived_key<'a>(&'a self, derived: DerivedKey<'a>) -> Result<CpuKey<'a>> {
-        Ok(CpuKey { in_l: Some(derived.in_l), ..self.load_key(derived.key)? })
+        Ok(self.load(derived.key, Some(derived.in_l)))
     }
 
     fn prove(
@@ -111,7 +107,7 @@ impl Backend for Cpu {
     ) -> Result<Vec<Proof>> {
         let pool =
             if call.priority() >= Priority::CRITICAL { &self.urgent_pool } else { &self.pool };
-        pool.install(|| witnesses.iter().map(|witness| prove(key, witness, call)).collect())
+        pool.install(|| witnesses.iter().map(|witness| key.0.prove(witness, call)).collect())
     }
 
     fn fixed_base(&self) -> Option<&dyn FixedBase> {
@@ -150,31 +146,6 @@ fn footprint(circuit: &Circuit<'_>, threads: usize) -> Footprint {
     let vectors = size_of::<Scalar>() * n / 2 + terms.max(3 * size_of::<Scalar>() * n);
     let host_bytes = vectors + bucket_bytes(n.max(circuit.variables as usize), threads);
     Footprint { host_bytes: host_bytes as u64, ..Footprint::default() }
-}
-
-fn prove(
-    CpuKey { key, in_l, ntt }: &CpuKey<'_>,
-    witness: &Witness<'_>,
-    call: &Call<'_>,
-) -> Result<Proof> {
-    let Key { circuit, points, .. } = key;
-    let terms = if in_l.is_some() {
-        let a = || evaluate_from(1, circuit, Matrix::A, witness);
-        let rows = call.phase("matrices", || Ok([a(), evaluate(circuit, Matrix::B, witness)]))?;
-        call.phase("ntt", || ntt.derived_terms(rows, call))?
-    } else {
-        let all = || Ok(Matrix::ALL.map(|matrix| evaluate(circuit, matrix, witness)));
-        let rows = call.phase("matrices", all)?;
-        call.phase("ntt", || ntt.quotient(rows, call))?
-    };
-    let h = call.phase("msm_h", move || msm(&points.h, &terms, call))?;
-    let in_l = |i| position_in_l(circuit, in_l.as_ref(), i);
-    let l = call.phase("msm_l", || witness_sum(&points.l, in_l, witness, call))?;
-    let a = call
-        .phase("msm_a", || witness_sum(&points.a, |i| circuit.in_a.position(i), witness, call))?;
-    let b = call
-        .phase("msm_b", || witness_sum(&points.b, |i| circuit.in_b.position(i), witness, call))?;
-    Ok(assemble(points, a, b, h + l))
 }
 
 impl FixedBase for Cpu {

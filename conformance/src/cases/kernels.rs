@@ -1,6 +1,5 @@
 //! Cases for the kernels of a C library that has only those, each by itself.
 
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, bail};
@@ -144,7 +143,7 @@ fn ntt(kernels: &Kernels, call: &Call<'_>, bits: u32, seed: u64) -> Result<()> {
         for input in inputs {
             let mut output: Vec<_> = input.par_iter().copied().map(scalar).collect();
             let failing = || format!("the smallest failing size is 2^{bits}");
-            kernels.ntt(&mut output, &OnceLock::new(), call).with_context(failing)?;
+            kernels.ntt(&mut output, call).with_context(failing)?;
             if at_point.of_values(|j| fr(output[j])) != at_point.of_coefficients(|k| input[k]) {
                 bail!("{}: the transform is wrong", failing());
             }

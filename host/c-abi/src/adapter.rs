@@ -8,8 +8,8 @@ use proofbay_plugin_api::{
 
 use crate::Kernels;
 use crate::callbacks::with_settings;
+use crate::kernel_key::KernelKey;
 use crate::library::{CLibrary, Level};
-use crate::proof::KernelKey;
 use crate::prover::{Prover, ProverKey};
 use crate::raw::{self, Handle, attempt, text};
 

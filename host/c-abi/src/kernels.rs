@@ -1,11 +1,9 @@
-//! Calls into a library that has only kernels. The CPU stands in for those that it lacks.
-
-use std::sync::OnceLock;
+//! Calls into a library that has only kernels. The CPU stands in for an MSM that it lacks.
 
 use bytemuck::Pod;
 use ff::PrimeField;
 use parking_lot::Mutex;
-use proofbay_backend_common::{Curve, Domain, Field, Fr, Ntt, Term, msm};
+use proofbay_backend_common::{Curve, Field, Fr, Term, msm};
 use proofbay_plugin_api::{Call, Error, ErrorClass, Footprint, G1, G2, Loading, Result, Scalar};
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -93,38 +91,22 @@ impl Kernels {
         self.msm("msm_g2", kernel, points, scalars, call)
     }
 
-    /// The NTT of a power of two of values, in natural order. `fallback` caches the CPU's twiddles for
-    /// that size.
-    pub fn ntt(
-        &self,
-        values: &mut [Scalar],
-        fallback: &OnceLock<Ntt>,
-        call: &Call<'_>,
-    ) -> Result<()> {
+    /// The NTT of a power of two of values, in natural order. It fails if the library has none.
+    pub fn ntt(&self, values: &mut [Scalar], call: &Call<'_>) -> Result<()> {
         assert!(values.len().is_power_of_two());
         call.check_cancelled()?;
-        match self.table.ntt {
-            _ if values.len() == 1 => Ok(()),
-            Some(kernel) => with_call(call, |call| {
-                // SAFETY: the device is open, and there are that many values.
-                attempt("ntt", |error| unsafe {
-                    kernel(
-                        *self.device.lock(),
-                        values.as_mut_ptr(),
-                        values.len().ilog2(),
-                        call,
-                        error,
-                    )
-                })
-            }),
-            None => {
-                let domain = Domain::new(values.len());
-                fallback.get_or_init(|| Ntt::new(&domain)).dif(bytemuck::cast_slice_mut(values));
-                let pairs = (0..values.len()).map(|i| (i, domain.reverse(i)));
-                pairs.filter(|(i, j)| i < j).for_each(|(i, j)| values.swap(i, j));
-                Ok(())
-            }
+        let Some(kernel) = self.table.ntt else {
+            return Err(Error::new(ErrorClass::UNSUPPORTED, "the library has no NTT"));
+        };
+        if values.len() == 1 {
+            return Ok(());
         }
+        with_call(call, |call| {
+            // SAFETY: the device is open, and there are that many values.
+            attempt("ntt", |error| unsafe {
+                kernel(*self.device.lock(), values.as_mut_ptr(), values.len().ilog2(), call, error)
+            })
+        })
     }
 
     pub(crate) fn footprint(&self, count: usize) -> Result<Footprint> {

@@ -6,9 +6,9 @@
 
 mod adapter;
 mod callbacks;
+mod kernel_key;
 mod kernels;
 mod library;
-mod proof;
 mod prover;
 mod raw;
 #[cfg(test)]

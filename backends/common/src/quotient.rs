@@ -1,93 +1,97 @@
 //! The scalars of the H query, by the steps that [`Domain`] describes.
 
-use proofbay_backend_common::{Domain, Field, Fr, Ntt, Term, bit_products, fr, scalar};
 use proofbay_lanes::{Lanes, in_lanes};
 use proofbay_plugin_api::{Call, Result, Scalar};
 use rayon::prelude::*;
 
+use crate::kernels::{Kernels, Words};
+use crate::{Domain, Field, Fr, bit_products, fr, scalar};
+
 /// The scalars of one task.
 const SERIAL: usize = 1 << 12;
 
-/// A scalar, in the form that [`Field`] works on.
-type Words = [u64; 4];
-
-/// A domain with its tables.
-pub(crate) struct NttTables {
+/// A domain, with tables for the order in which some [`Kernels`] leave coefficients.
+pub(crate) struct Quotient {
     domain: Domain,
-    ntt: Ntt,
+    is_bit_reversed: bool,
     /// g⁻ʲ at position p is `coset_high[p / SERIAL]` times `coset_low[p % SERIAL]`.
     coset_low: Vec<Words>,
     coset_high: Vec<Words>,
 }
 
-impl NttTables {
-    pub(crate) fn new(size: usize) -> Self {
+impl Quotient {
+    pub(crate) fn new(size: usize, is_bit_reversed: bool) -> Self {
         let domain = Domain::new(size);
-        let (low, high) = domain.coset_factors.split_at(size.min(SERIAL).ilog2() as usize);
+        let mut factors = domain.coset_factors.clone();
+        if !is_bit_reversed {
+            factors.reverse();
+        }
+        let (low, high) = factors.split_at(size.min(SERIAL).ilog2() as usize);
         let [coset_low, coset_high] = [low, high]
             .map(|factors| bit_products(1.into(), factors).into_iter().map(words).collect());
-        Self { ntt: Ntt::new(&domain), domain, coset_low, coset_high }
+        Self { domain, is_bit_reversed, coset_low, coset_high }
     }
 
-    /// The terms of the H MSM, from the rows of a, b and c.
-    pub(crate) fn quotient(
+    /// The quotient's coefficients in natural order, from the rows of a, b and c.
+    pub(crate) fn coefficients(
         &self,
+        kernels: &impl Kernels,
         [mut a, mut b, mut c]: [Vec<Words>; 3],
         call: &Call<'_>,
-    ) -> Result<Vec<Term>> {
+    ) -> Result<Vec<Words>> {
         for x in [&mut a, &mut b] {
-            call.check_cancelled()?;
-            self.ntt.dif(x);
+            kernels.dif(x, call)?;
             x[0].multiply(&words(self.domain.first_coset_factor));
             self.scale_by_coset(x, 1.into());
-            self.ntt.dit(x);
+            kernels.dit(x, call)?;
         }
-        call.check_cancelled()?;
         a.par_iter_mut().zip(b).for_each(|(a, b)| a.multiply(&b));
-        self.ntt.dif(&mut a);
+        kernels.dif(&mut a, call)?;
         self.scale_by_coset(&mut a, self.domain.product_weight);
-        c[1..].reverse();
-        self.ntt.dif(&mut c);
+        negate_indices(&mut c);
+        kernels.dif(&mut c, call)?;
         let c_weight = words(self.domain.c_weight);
         a.par_iter_mut().zip(&mut c).for_each(|(a, c)| {
             c.multiply(&c_weight);
             a.subtract(c);
         });
+        if !self.is_bit_reversed {
+            return Ok(a);
+        }
         // The look-ups miss the cache. In a loop of their own, the misses overlap.
         c.par_iter_mut().enumerate().for_each(|(j, h)| *h = a[self.domain.reverse(j)]);
-        drop(a);
-        // The quotient's degree is below n − 1.
-        c.pop();
-        Ok(c.into_par_iter().enumerate().map(|(j, h)| Term::new(fr(Scalar(h)), j)).collect())
+        Ok(c)
     }
 
-    /// The terms of the H MSM under a derived key, from the rows of a and b.
-    pub(crate) fn derived_terms(
+    /// The scalars under a derived key, a∘D(b) + b∘D(a), from the rows of a and b.
+    pub(crate) fn derived_scalars(
         &self,
+        kernels: &impl Kernels,
         [a, b]: [Vec<Words>; 2],
         call: &Call<'_>,
-    ) -> Result<Vec<Term>> {
-        let derivative = |v: &[Words]| {
-            call.check_cancelled()?;
-            let mut x = v.to_vec();
-            x[1..].reverse();
-            self.ntt.dif(&mut x);
+    ) -> Result<Vec<Words>> {
+        let derivative = |rows: &[Words]| {
+            // This copy has negated indices. One thread would take seconds to fault its pages in.
+            let n = rows.len();
+            let mut x: Vec<_> = (0..n).into_par_iter().map(|k| rows[(n - k) & (n - 1)]).collect();
+            kernels.dif(&mut x, call)?;
             x.par_iter_mut().enumerate().for_each(|(position, x)| {
-                x.multiply(&[self.domain.reverse(position) as u64, 0, 0, 0])
+                let j = if self.is_bit_reversed { self.domain.reverse(position) } else { position };
+                x.multiply(&[j as u64, 0, 0, 0]);
             });
-            self.ntt.dit(&mut x);
-            Ok(x)
+            kernels.dit(&mut x, call).map(|()| x)
         };
         let mut sums = derivative(&b)?;
         sums.par_iter_mut().zip(&a).for_each(|(sum, a)| sum.multiply(a));
+        let weight = words(self.domain.derivative_weight());
         (&mut sums, derivative(&a)?, b).into_par_iter().for_each(|(sum, mut product, b)| {
             product.multiply(&b);
             sum.add(&product);
+            if *sum != [0; 4] {
+                sum.multiply(&weight);
+            }
         });
-        drop(a);
-        let nonzero = sums.into_par_iter().enumerate().filter(|(_, sum)| *sum != [0; 4]);
-        let weight = self.domain.derivative_weight();
-        Ok(nonzero.map(|(row, sum)| Term::new(fr(Scalar(sum)) * weight, row)).collect())
+        Ok(sums)
     }
 
     fn scale_by_coset(&self, x: &mut [Words], weight: Fr) {
@@ -96,6 +100,13 @@ impl NttTables {
             in_lanes!(scale::<Words>(x, &self.coset_low, &high));
         });
     }
+}
+
+/// Swaps the elements at k and at −k.
+fn negate_indices(x: &mut [Words]) {
+    let (low, high) = x.split_at_mut(x.len().div_ceil(2));
+    let pairs = low[1..].par_iter_mut().zip(high.par_iter_mut().rev());
+    pairs.for_each(|(low, high)| std::mem::swap(low, high));
 }
 
 fn words(value: Fr) -> Words {
