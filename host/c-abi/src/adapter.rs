@@ -1,20 +1,24 @@
 //! A C library's device as a [`Backend`].
 
+use std::cell::Cell;
+
 use bytemuck::Zeroable;
+use proofbay_plugin_api::abi::{self, DeviceHandle, ModuleRef};
 use proofbay_plugin_api::{
     Backend, Call, Circuit, DerivedKey, Description, Device, Footprint, Key, Loading, Memory,
     Proof, Result, Settings, VariableSet, Witness,
 };
 
-use crate::Kernels;
 use crate::callbacks::with_settings;
 use crate::kernel_key::KernelKey;
-use crate::library::{CLibrary, Level};
+use crate::kernels::Kernels;
+use crate::library::{CHECKED, CLibrary, Level};
 use crate::prover::{Prover, ProverKey};
 use crate::raw::{self, Handle, attempt, text};
 
 const MAX_DEVICES: usize = 256;
-pub(crate) const CHECKED: &str = "the loader has checked the required functions";
+
+thread_local!(static SELECTED: Cell<Option<&'static CLibrary>> = const { Cell::new(None) });
 
 pub(crate) struct Adapter<const TAKES_DERIVED_KEYS: bool> {
     work: Work,
@@ -34,8 +38,40 @@ pub(crate) enum LoadedKey<'a> {
     Prover(ProverKey<'a>),
 }
 
+impl CLibrary {
+    /// The table through which it is called. Each call leaks one.
+    pub fn module(&self) -> ModuleRef {
+        match self.takes_derived_keys() {
+            true => abi::module::<Adapter<true>>(),
+            false => abi::module::<Adapter<false>>(),
+        }
+    }
+
+    /// All C libraries share those tables. So before calling an entry that takes no device, say which
+    /// library this thread means.
+    pub fn select(&'static self) {
+        SELECTED.set(Some(self));
+    }
+
+    /// The kernels of an open device, if that is the library's level.
+    ///
+    /// # Safety
+    ///
+    /// `device` came from this library's table, and is not closed during `'a`.
+    pub unsafe fn kernels<'a>(&self, device: DeviceHandle) -> Option<&'a Kernels> {
+        // SAFETY: as above. Kernels always take derived keys, so this is that table's type.
+        matches!(self.level, Level::Kernels(_))
+            .then(|| unsafe { abi::device::<Adapter<true>>(device) })?
+            .kernels()
+    }
+
+    fn selected() -> &'static Self {
+        SELECTED.get().expect("the loader selects a library before each call")
+    }
+}
+
 impl<const DERIVED: bool> Adapter<DERIVED> {
-    pub(crate) fn kernels(&self) -> Option<&Kernels> {
+    fn kernels(&self) -> Option<&Kernels> {
         match &self.work {
             Work::Kernels(kernels) => Some(kernels),
             Work::Prover(_) => None,

@@ -1,25 +1,23 @@
 //! A library's tables, copied and checked.
 
-use std::cell::Cell;
 use std::ffi::c_void;
 use std::mem::{MaybeUninit, offset_of};
 
-use proofbay_plugin_api::abi::{self, DeviceHandle, ModuleRef};
 use proofbay_plugin_api::{Capabilities, Description, OptionSpec};
 
-use crate::adapter::Adapter;
 use crate::callbacks::string;
-use crate::{Kernels, raw};
+use crate::raw;
 
 /// The function that a C library exports.
 pub const SYMBOL: &str = "proofbay_c_backend";
+
+/// Why a function that the header requires is not null.
+pub(crate) const CHECKED: &str = "the loader has checked the required functions";
 
 /// No release's table will be larger, so a `size` above this is garbage.
 const MAX_TABLE_BYTES: usize = 4096;
 /// Of options, and of one option's choices.
 const MAX_LIST: usize = 256;
-
-thread_local!(static SELECTED: Cell<Option<&'static CLibrary>> = const { Cell::new(None) });
 
 /// A loaded library with the C ABI.
 pub struct CLibrary {
@@ -105,37 +103,7 @@ impl CLibrary {
         Ok(Box::leak(Box::new(Self { root, level, description })))
     }
 
-    /// The table through which it is called. Each call leaks one.
-    pub fn module(&self) -> ModuleRef {
-        match self.takes_derived_keys() {
-            true => abi::module::<Adapter<true>>(),
-            false => abi::module::<Adapter<false>>(),
-        }
-    }
-
-    /// All C libraries share those tables. So before calling an entry that takes no device, say which
-    /// library this thread means.
-    pub fn select(&'static self) {
-        SELECTED.set(Some(self));
-    }
-
-    /// The kernels of an open device, if that is the library's level.
-    ///
-    /// # Safety
-    ///
-    /// `device` came from this library's table, and is not closed during `'a`.
-    pub unsafe fn kernels<'a>(&self, device: DeviceHandle) -> Option<&'a Kernels> {
-        // SAFETY: as above. Kernels always take derived keys, so this is that table's type.
-        matches!(self.level, Level::Kernels(_))
-            .then(|| unsafe { abi::device::<Adapter<true>>(device) })?
-            .kernels()
-    }
-
-    pub(crate) fn selected() -> &'static Self {
-        SELECTED.get().expect("the loader selects a library before each call")
-    }
-
-    fn takes_derived_keys(&self) -> bool {
+    pub(crate) fn takes_derived_keys(&self) -> bool {
         match self.level {
             Level::Kernels(_) => true,
             Level::Prover(table) => table.takes_derived_keys != 0,

@@ -4,9 +4,9 @@ use proofbay_plugin_api::{
     Call, Circuit, Footprint, Key, Loading, Proof, Result, VariableSet, Witness,
 };
 
-use crate::adapter::CHECKED;
 use crate::callbacks::{with_call, with_loading};
 use crate::kernels::{check_point, unwritten};
+use crate::library::CHECKED;
 use crate::raw::{self, Handle, attempt};
 
 pub(crate) struct Prover {
