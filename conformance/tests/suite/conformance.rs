@@ -1,37 +1,17 @@
 //! The conformance program, on sound and on broken libraries.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
 use proofbay_conformance::cases;
 use serde_json::Value;
 
 use crate::library_path;
+pub(crate) use crate::program::run_on;
 
 /// Whether it succeeded, and all that it printed.
 pub(crate) fn run(backend: &str, arguments: &str) -> (bool, String) {
     run_on(&library_path(backend), arguments, &[])
-}
-
-/// The same for a library's path, with these variables set.
-pub(crate) fn run_on(
-    library: &Path,
-    arguments: &str,
-    variables: &[(&str, &str)],
-) -> (bool, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_proofbay-conformance"));
-    let output = command
-        .arg("--backend")
-        .arg(library)
-        .envs(variables.iter().copied())
-        .args(arguments.split_whitespace())
-        .output()
-        .unwrap();
-    (
-        output.status.success(),
-        String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into(),
-    )
 }
 
 /// What it printed, its JSON report, and its JUnit report.

@@ -1,12 +1,16 @@
 //! The cases of `--large`, and their planted bugs. These tests take up to hours on a CPU.
 
+mod c_library;
+mod program;
+
+use std::process::ExitCode;
 use std::sync::{Mutex, PoisonError};
 
+use libtest_mimic::{Arguments, Completion, Trial};
 use proofbay_conformance::cases;
 
 use crate::c_library::c_library;
-use crate::conformance::run_on;
-use crate::planted::{LARGE, assert_caught, survey};
+use crate::program::{LARGE, assert_caught, run_on, survey};
 
 /// These take up to 96 GiB of memory, and the others up to 22.
 const LARGEST: [&str; 6] = [
@@ -18,14 +22,34 @@ const LARGEST: [&str; 6] = [
     "large::filecoin::wpost-32g",
 ];
 
-/// Runs a test if the machine has the memory, and no other of these beside it.
-fn with_memory(gib: u64, test: impl FnOnce()) {
-    static TURN: Mutex<()> = Mutex::new(());
-    if proofbay_engine::memory_limit() < gib << 30 {
-        return eprintln!("skipped: this takes {gib} GiB of memory");
+fn main() -> ExitCode {
+    macro_rules! trials {
+        ($($test:ident: $gib:literal,)*) => { vec![$(slow_trial(stringify!($test), $gib, $test)),*] };
     }
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    test();
+    let trials = trials![
+        cases_pass_and_trigger_their_own_bugs: 22,
+        cases_catch_the_bugs_that_leave_proofs_right: 22,
+        the_largest_cases_pass_and_trigger_their_own_bugs: 96,
+        kernel_cases_catch_their_bugs: 22,
+    ];
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
+
+/// A test that runs only with `--ignored`, and with no other of these beside it. It is reported as
+/// ignored even then, if the machine has less than `gib` GiB of memory.
+fn slow_trial(name: &str, gib: u64, test: fn()) -> Trial {
+    static TURN: Mutex<()> = Mutex::new(());
+    let trial = Trial::ignorable_test(format!("large::{name}"), move || {
+        if proofbay_engine::memory_limit() < gib << 30 {
+            return Ok(Completion::ignored_with(format!(
+                "skipped: this takes {gib} GiB of memory"
+            )));
+        }
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        test();
+        Ok(Completion::Completed)
+    });
+    trial.with_ignored_flag(true)
 }
 
 /// The case passes while the bugs do no harm, and of the large cases' bugs it triggers its own alone.
@@ -37,44 +61,32 @@ fn assert_sound(case: &str) {
     eprintln!("{case} is sound");
 }
 
-#[test]
-#[ignore = "slow: proofs of 2^24 rows and more"]
 fn cases_pass_and_trigger_their_own_bugs() {
-    with_memory(22, || {
-        let names = cases::large().into_iter().map(|case| case.name);
-        names
-            .filter(|name| !LARGEST.contains(&name.as_str()) && !name.contains("kernel::"))
-            .for_each(|name| assert_sound(&name));
-    });
+    let names = cases::large().into_iter().map(|case| case.name);
+    names
+        .filter(|name| !LARGEST.contains(&name.as_str()) && !name.contains("kernel::"))
+        .for_each(|name| assert_sound(&name));
 }
 
 /// The other bugs spoil a proof, which no case lets pass.
-#[test]
-#[ignore = "slow: proofs of 2^24 rows and more"]
 fn cases_catch_the_bugs_that_leave_proofs_right() {
     let bugs = ["large::resources::footprint", "large::capability::cancel_is_prompt"];
-    with_memory(22, || bugs.into_iter().for_each(assert_caught));
+    bugs.into_iter().for_each(assert_caught);
 }
 
-#[test]
-#[ignore = "slow: proofs of 2^27 rows"]
 fn the_largest_cases_pass_and_trigger_their_own_bugs() {
-    with_memory(96, || LARGEST.into_iter().for_each(assert_sound));
+    LARGEST.into_iter().for_each(assert_sound);
 }
 
-#[test]
-#[ignore = "slow: makes 2^27 points, twice"]
 fn kernel_cases_catch_their_bugs() {
-    with_memory(22, || {
-        let library = c_library("planted_large");
-        for (kernel, size) in
-            [("msm_g1", "131073"), ("msm_g2", "131073"), ("keep_g1", "131073"), ("ntt", "2^23")]
-        {
-            let (passed, output) = run_on(&library, &format!("--exact kernel::{kernel}"), &[]);
-            assert!(passed, "{output}");
-            let arguments = format!("{LARGE} --exact large::kernel::{kernel}");
-            let (passed, output) = run_on(&library, &arguments, &[]);
-            assert!(!passed && output.contains(&format!("failing size is {size}")), "{output}");
-        }
-    });
+    let library = c_library("planted_large");
+    for (kernel, size) in
+        [("msm_g1", "131073"), ("msm_g2", "131073"), ("keep_g1", "131073"), ("ntt", "2^23")]
+    {
+        let (passed, output) = run_on(&library, &format!("--exact kernel::{kernel}"), &[]);
+        assert!(passed, "{output}");
+        let arguments = format!("{LARGE} --exact large::kernel::{kernel}");
+        let (passed, output) = run_on(&library, &arguments, &[]);
+        assert!(!passed && output.contains(&format!("failing size is {size}")), "{output}");
+    }
 }

@@ -6,26 +6,22 @@ mod c_library;
 mod conformance;
 mod empty_gates;
 mod keys;
-mod large;
 mod loader;
 mod output;
 mod outputs;
 mod planted;
 mod prepared;
+mod program;
 mod rejections;
 mod released;
 mod reports;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use proofbay_backend_cpu::Cpu;
 use proofbay_runtime::{Device, Library};
 
-/// A shared library that cargo has built as a dependency of these tests.
-fn library_path(name: &str) -> PathBuf {
-    std::env::current_exe().unwrap().with_file_name(format!("libproofbay_{name}.so"))
-}
+use crate::program::library_path;
 
 /// The built-in backend, opened once: its fixed-base tables take a moment to make.
 fn cpu() -> &'static Arc<Device> {

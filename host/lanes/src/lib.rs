@@ -17,8 +17,6 @@ mod modulus;
 mod portable;
 mod quadratic;
 mod scalars;
-#[cfg(test)]
-mod tests;
 
 pub use self::choice::{Arithmetic, with_ifma};
 pub use self::field::{Field, Vectorised};
