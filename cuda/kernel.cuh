@@ -1,4 +1,4 @@
-// What every kernel file needs. Each kernel takes one struct, which backends/cuda/src/kernels.rs
+// What every kernel file needs. Each kernel takes one struct, which backends/cuda/src/driver/kernels.rs
 // mirrors. The same source also compiles for the host, under emulator/shim.h.
 #pragma once
 

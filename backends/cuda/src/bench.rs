@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use blstrs::G1Projective;
 use proofbay_plugin_api::{Call, FixedBase, G1, Priority, Result, Scalar};
 
-use crate::Cuda;
-use crate::arena::Arena;
-use crate::msm::{Msm, MsmConfig};
-use crate::quotient::NttTables;
-use crate::tables::Loader;
-use crate::uploader::Uploader;
+use crate::card::Cuda;
+use crate::memory::arena::Arena;
+use crate::memory::host_query::H;
+use crate::memory::uploader::Uploader;
+use crate::phases::msm::{Msm, MsmConfig};
+use crate::phases::quotient::NttTables;
 
 pub struct Card(Cuda);
 
@@ -31,8 +31,8 @@ impl Card {
         scalars: &[Scalar],
         repeats: usize,
     ) -> Result<Vec<(G1Projective, Duration)>> {
-        let mut loader = Loader::new(&self.0);
-        let config = MsmConfig::new(&self.0.profile, crate::key::H);
+        let mut loader = self.0.loader();
+        let config = MsmConfig::new(&self.0.profile, H);
         let never = AtomicBool::new(false);
         let uploader = Uploader::Cached(loader.upload(points)?);
         let scalars = loader.upload(scalars)?;
@@ -62,8 +62,8 @@ impl Card {
 
     /// Transforms `values` into bit-reversed order, and then times `repeats` more transforms.
     pub fn ntt(&self, values: &mut [Scalar], repeats: usize) -> Result<Vec<Duration>> {
-        let ntt = NttTables::load(Loader::new(&self.0), values.len(), self.0.profile.twiddles)?;
-        let mut loader = Loader::new(&self.0);
+        let ntt = NttTables::load(self.0.loader(), values.len(), self.0.profile.twiddles)?;
+        let mut loader = self.0.loader();
         let data = loader.upload(values)?;
         self.0.streams.run_setup(|stream| {
             let transform = || ntt.dif(&stream.compute, data).and_then(|()| stream.compute.wait());

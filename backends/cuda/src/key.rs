@@ -1,33 +1,23 @@
 //! A loaded key: its circuit and tables on the card, and its queries there or on the host.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, Once, Weak};
+use std::sync::{Arc, Once, Weak};
 
 use bytesize::ByteSize;
 use proofbay_plugin_api::{Call, Error, ErrorClass, Key, Level, Loading, Result, VariableSet};
 
-use crate::Cuda;
-use crate::device_keys::KeyLease;
+use crate::card::Cuda;
 use crate::driver::Buffer;
-use crate::host_query::HostQuery;
+use crate::lock::lock;
+use crate::memory::device_keys::KeyLease;
+use crate::memory::host_query::{A, B, H, HostQuery, L};
+use crate::memory::priority_stream::PriorityStream;
+use crate::memory::requirements::Requirements;
 use crate::options::Pinning;
-use crate::priority_stream::PriorityStream;
-use crate::queue::lock;
-use crate::quotient::{NttTables, Twiddles};
-use crate::requirements::Requirements;
-use crate::tables::{CircuitTables, Loader};
-
-/// Indices into the arrays that have an entry for each query.
-pub(crate) const H: usize = 0;
-pub(crate) const L: usize = 1;
-pub(crate) const A: usize = 2;
-pub(crate) const B: usize = 3;
+use crate::phases::quotient::NttTables;
+use crate::phases::tables::CircuitTables;
 
 /// The queries in the order in which they are cached. H's MSM is long enough to hide its upload.
 const CACHE_ORDER: [usize; 4] = [L, A, B, H];
-
-/// The NTT tables of the loaded keys, by domain size and form.
-pub(crate) type NttCache = Mutex<BTreeMap<(usize, Twiddles), Weak<NttTables>>>;
 
 pub(crate) struct LoadedKey<'a> {
     pub(crate) host: Key<'a>,
@@ -61,7 +51,7 @@ impl<'a> LoadedKey<'a> {
         in_l: Option<VariableSet<'a>>,
         loading: &Loading<'_>,
     ) -> Result<Self> {
-        let mut requirements = cuda.requirements(&host.circuit)?;
+        let mut requirements = Requirements::on_card(cuda, &host.circuit)?;
         if in_l.is_some() {
             requirements.queries[H] = size_of_val(host.points.h.as_slice());
             requirements.queries[L] = size_of_val(host.points.l.as_slice());
@@ -111,9 +101,9 @@ impl<'a> LoadedKey<'a> {
         }
 
         let ntt = shared
-            .map_or_else(|| NttTables::load(Loader::new(cuda), size, twiddles).map(Arc::new), Ok)?;
+            .map_or_else(|| NttTables::load(cuda.loader(), size, twiddles).map(Arc::new), Ok)?;
         lock(&cuda.ntt_cache).insert((size, twiddles), Arc::downgrade(&ntt));
-        let tables = CircuitTables::load(Loader::new(cuda), &host.circuit, in_l)?;
+        let tables = CircuitTables::load(cuda.loader(), &host.circuit, in_l)?;
         let lease = device_keys.register(requirements);
         // A large key has now allocated all that it reserved. Holding the reservation during the
         // seconds of page-locking would count those bytes twice, and make other keys evict queries.

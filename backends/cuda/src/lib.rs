@@ -1,81 +1,58 @@
 //! The CUDA backend. The kernels in `cuda/` do the arithmetic. As much of a key as fits is cached
 //! on the card, and the rest is streamed from the host for each proof.
 //!
-//! Start at `prover` to follow a proof. `device_keys` decides what is on the card.
+//! Start at `prover` to follow a proof. `memory::device_keys` decides what is on the card.
+//!
+//! Outside their tests, modules import only from rows below their own:
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `prover` | the order of a proof's phases |
+//! | `key` | loading a key |
+//! | `estimate` | the memory that a key needs |
+//! | `card` | an open card |
+//! | `phases`, `setup` | launching the kernels of a proof, and those that make keys |
+//! | `memory` | who has the card's memory and streams, and uploads |
+//! | `profile` | the card's properties |
+//! | `driver`, `options`, `lock` | the CUDA driver with the kernels' arguments, the options, and locking |
 
-mod arena;
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub mod bench;
-mod butterflies;
-mod device_keys;
+mod card;
 mod driver;
-mod fixed_base;
-mod host_query;
-mod kernels;
+mod estimate;
 mod key;
-mod matrices;
-mod msm;
+mod lock;
+mod memory;
 mod options;
-mod priority_stream;
+mod phases;
 mod profile;
 mod prover;
-mod queue;
-mod quotient;
-mod requirements;
-mod staging;
-mod tables;
+mod setup;
 #[cfg(test)]
 mod testing;
-mod uploader;
-mod witness;
-
-use std::sync::Arc;
 
 use proofbay_plugin_api::{
-    Backend, Butterflies, Call, Capabilities, Circuit, DerivedKey, Description, Device, Error,
-    ErrorClass, Estimate, FixedBase, Footprint, G1, G2, Key, Loading, Logger, Memory, Proof,
-    Result, Scalar, Settings, VariableSet, Witness, export_backend,
+    Backend, Butterflies, Call, Capabilities, Circuit, DerivedKey, Description, Device, Estimate,
+    FixedBase, Footprint, G1, G2, Key, Loading, Memory, Proof, Result, Scalar, Settings,
+    VariableSet, Witness, export_backend,
 };
-use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::device_keys::DeviceKeys;
-use crate::driver::Gpu;
-use crate::fixed_base::Generator;
+use crate::card::Cuda;
+use crate::driver::kernels::MAX_GROUP;
 use crate::key::LoadedKey;
+use crate::memory::requirements::Requirements;
 use crate::options::Options;
-use crate::priority_stream::Streams;
 use crate::profile::Profile;
-use crate::requirements::Requirements;
 
 export_backend!(Cuda);
 
-/// An open card.
-struct Cuda {
-    gpu: Arc<Gpu>,
-    profile: Profile,
-    streams: Streams,
-    device_keys: DeviceKeys,
-    ntt_cache: key::NttCache,
-    logger: Logger,
-    /// For the MSM in G2, when it runs on the host. In the staging buffers' pool, uploads would wait behind it.
-    b_pool: ThreadPool,
-    g1: Generator<G1>,
-    g2: Generator<G2>,
-    lanes: butterflies::Lanes,
-}
-
+#[cfg(any(test, feature = "bench"))]
 impl Cuda {
-    /// Fails if the card can never hold such a key.
-    fn requirements(&self, circuit: &Circuit<'_>) -> Result<Requirements> {
-        let requirements = Requirements::of(&self.profile, circuit, self.gpu.usable_bytes()?);
-        requirements.check_capacity(self).map(|()| requirements)
-    }
-
     /// Opens card 0 without a host: with the `given` options, defaults for the rest, and no log.
-    #[cfg(any(test, feature = "bench"))]
     fn open_with(given: &[(&str, &str)]) -> Result<Self> {
-        use proofbay_plugin_api::{Level, Options, RStr, Setting};
+        use proofbay_plugin_api::{Level, Logger, Options, RStr, Setting};
 
         extern "C" fn log(_: Level, _: RStr<'_>) {}
         let specs = Self::describe().options;
@@ -101,7 +78,7 @@ impl Backend for Cuda {
             name: "cuda".into(),
             version: env!("CARGO_PKG_VERSION").into(),
             capabilities: Capabilities::CANCEL | Capabilities::OVERLAP | Capabilities::TIMINGS,
-            max_batch: kernels::MAX_GROUP as u32,
+            max_batch: MAX_GROUP as u32,
             options: Options::specs().into(),
         }
     }
@@ -111,28 +88,7 @@ impl Backend for Cuda {
     }
 
     fn open(settings: &Settings<'_>) -> Result<Self> {
-        let options = Options::parse(&settings.options)?;
-        let gpu = Gpu::open(settings.ordinal, options.memory_limit)?;
-        let threads = |count: usize| {
-            let pool = ThreadPoolBuilder::new().num_threads(count).build();
-            pool.map_err(|error| {
-                Error::new(ErrorClass::OUT_OF_MEMORY, format_args!("cannot start threads: {error}"))
-            })
-        };
-        let pool = Arc::new(threads(settings.threads as usize)?);
-        let b_pool = threads(options.b_g2.threads(settings.threads as usize))?;
-        Ok(Self {
-            streams: Streams::new(&gpu, &options, &pool)?,
-            device_keys: DeviceKeys::new(&gpu),
-            ntt_cache: Default::default(),
-            logger: settings.logger,
-            profile: Profile::of(&gpu, options, b_pool.current_num_threads())?,
-            gpu,
-            b_pool,
-            g1: Generator::default(),
-            g2: Generator::default(),
-            lanes: Default::default(),
-        })
+        Self::new(settings)
     }
 
     fn memory(&self) -> Result<Memory> {
@@ -140,7 +96,7 @@ impl Backend for Cuda {
     }
 
     fn footprint(&self, circuit: &Circuit<'_>) -> Result<Footprint> {
-        Ok(self.requirements(circuit)?.footprint())
+        Ok(Requirements::on_card(self, circuit)?.footprint())
     }
 
     fn estimate(
@@ -190,10 +146,16 @@ impl Backend for Cuda {
 
 impl FixedBase for Cuda {
     fn multiply_g1(&self, scalars: &[Scalar], products: &mut [G1]) -> Result<()> {
-        self.g1.multiply(self, scalars, products)
+        self.g1.multiply(&self.gpu, &self.streams, scalars, products)
     }
 
     fn multiply_g2(&self, scalars: &[Scalar], products: &mut [G2]) -> Result<()> {
-        self.g2.multiply(self, scalars, products)
+        self.g2.multiply(&self.gpu, &self.streams, scalars, products)
+    }
+}
+
+impl Butterflies for Cuda {
+    fn apply(&self, x: &mut [G1], y: &mut [G1], twiddles: &[Scalar]) -> Result<()> {
+        self.lanes.apply(&self.gpu, x, y, twiddles)
     }
 }

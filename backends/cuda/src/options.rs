@@ -1,9 +1,11 @@
 //! The backend's options.
 
+use std::ops::RangeInclusive;
+
 use proofbay_plugin_api::{OptionSpec, Result};
 
-use crate::msm::WINDOW_BITS;
-use crate::quotient::Twiddles;
+/// The limits that can be set on a window's width.
+pub(crate) const WINDOW_BITS: RangeInclusive<u32> = 3..=24;
 
 pub(crate) struct Options {
     pub(crate) presize: bool,
@@ -26,6 +28,19 @@ pub(crate) enum Additions {
     Auto,
     Affine,
     Xyzz,
+}
+
+/// How the twiddles are kept, from the fastest form to the smallest.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Twiddles {
+    /// In a whole table, and the first of them as `cuda/products.cuh`'s stored factors too. Those make
+    /// cheaper products, and take a quarter more memory.
+    Stored,
+    /// In one table, of half a column.
+    #[default]
+    Whole,
+    /// As products of two small tables. At 2²⁷ that costs only the last pass of three.
+    Split,
 }
 
 /// Where the MSM in G2 runs.

@@ -1,12 +1,10 @@
 //! What the backend's choices depend on: its options, and the card's properties.
 
-use proofbay_plugin_api::Result;
+use proofbay_plugin_api::{G1, G2, Result};
 
+use crate::driver::kernels::{Kernels, NTT_DIF};
 use crate::driver::{CONTEXT_BYTES, DRIVER_BYTES, Gpu};
-use crate::kernels::{Kernels, NTT_DIF};
-use crate::options::Options;
-use crate::quotient::Twiddles;
-use proofbay_plugin_api::{G1, G2};
+use crate::options::{Options, Twiddles};
 
 pub(crate) struct Profile {
     pub(crate) options: Options,

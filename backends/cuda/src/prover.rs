@@ -8,17 +8,18 @@ use group::Group;
 use proofbay_backend_common::{assemble, witness_sum};
 use proofbay_plugin_api::{Call, G1, G2, Level, Priority, Proof, Result, Scalar, Witness};
 
-use crate::Cuda;
-use crate::arena::{ALIGN, Arena};
+use crate::card::Cuda;
 use crate::driver::Span;
-use crate::kernels::{Kernels, MAX_GROUP, Output};
-use crate::key::{A, B, H, L, LoadedKey};
-use crate::msm::{Msm, MsmConfig};
+use crate::driver::kernels::{Kernels, MAX_GROUP, Output};
+use crate::key::LoadedKey;
+use crate::memory::arena::{ALIGN, Arena};
+use crate::memory::host_query::{A, B, H, L};
+use crate::memory::priority_stream::PriorityStream;
+use crate::memory::queue::StreamQueue;
+use crate::memory::uploader::Uploader;
 use crate::options::G2Placement;
-use crate::priority_stream::PriorityStream;
-use crate::queue::StreamQueue;
-use crate::uploader::Uploader;
-use crate::witness::{DeviceWitness, scalar_bytes, shared_variables};
+use crate::phases::msm::{Msm, MsmConfig};
+use crate::phases::witness::{DeviceWitness, scalar_bytes, shared_variables};
 
 /// A proof's sums over the A query, the B query, and the L and H queries.
 #[derive(Clone, Copy)]

@@ -7,10 +7,10 @@ use proofbay_plugin_api::{
     VariableSet, Witness,
 };
 
-use crate::Cuda;
+use crate::card::Cuda;
 use crate::driver::mock;
 use crate::key::LoadedKey;
-use crate::requirements::Requirements;
+use crate::memory::requirements::Requirements;
 
 /// Opens this thread's mock card, with `free_bytes` free.
 pub(crate) fn open(free_bytes: usize, options: &[(&str, &str)]) -> Cuda {

@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering;
 
 use proofbay_plugin_api::{Error, ErrorClass, Result};
 
-use super::{Gpu, call, raw};
+use super::status::call;
+use super::{Gpu, raw};
 
 /// An address on the card, as a kernel takes it.
 #[repr(transparent)]

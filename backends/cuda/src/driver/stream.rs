@@ -7,46 +7,8 @@ use bytemuck::Pod;
 
 use proofbay_plugin_api::{Error, Result};
 
-use super::{Gpu, Span, call, raw};
-
-/// A kernel of the module, with the type of its one argument.
-pub(crate) struct Kernel<Args> {
-    pub(super) name: &'static str,
-    pub(super) threads: u32,
-    args: std::marker::PhantomData<fn(Args)>,
-}
-
-impl<Args> Clone for Kernel<Args> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<Args> Copy for Kernel<Args> {}
-
-impl<Args> Kernel<Args> {
-    /// The kernel `name`, whose blocks have `threads` threads.
-    pub(crate) const fn new(name: &'static str, threads: u32) -> Self {
-        Self { name, threads, args: std::marker::PhantomData }
-    }
-
-    /// The same kernel, in blocks of fewer threads.
-    pub(crate) fn with_threads(self, threads: u32) -> Self {
-        Self { threads: threads.min(self.threads), ..self }
-    }
-}
-
-/// The size of a launch.
-#[derive(Clone, Copy)]
-pub(crate) enum Grid {
-    Threads(usize),
-    Blocks(usize),
-    /// A number of threads in each of a number of rows, at most 65,535.
-    Rows {
-        threads: usize,
-        rows: usize,
-    },
-}
+use super::status::call;
+use super::{Gpu, Grid, Kernel, Span, raw};
 
 pub(crate) struct Stream {
     gpu: Arc<Gpu>,

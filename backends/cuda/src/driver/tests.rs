@@ -1,9 +1,9 @@
 use std::collections::BTreeSet;
 
-use proofbay_plugin_api::Backend;
+use proofbay_plugin_api::{Backend, ErrorClass, Result};
 
 use super::*;
-use crate::Cuda;
+use crate::card::Cuda;
 use crate::testing::TestKey;
 
 /// A result code that no driver has.

@@ -6,6 +6,7 @@ use proofbay_plugin_api::Backend;
 
 use super::*;
 use crate::driver::{PAGE, mock};
+use crate::options::Twiddles;
 use crate::testing::{TestKey, held_bytes, open};
 
 const PAGE_LOCK: &str = "cuMemHostRegister_v2";

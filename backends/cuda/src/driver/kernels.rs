@@ -5,8 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use proofbay_backend_common::Curve;
 use proofbay_plugin_api::{G1, G2, Instance, Scalar, Template, Term};
 
-use crate::driver::{Kernel, Ptr, Span};
-use crate::msm::Windows;
+use super::{Kernel, Ptr, Span};
 
 // witness.cuh
 
@@ -127,6 +126,15 @@ pub(crate) const ADD: Kernel<Pointwise> = Kernel::new("add", 256);
 
 pub(crate) type Range = [u32; 2];
 pub(crate) type Piece = [u32; 3];
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Windows {
+    pub(crate) count: u32,
+    pub(crate) narrow_bits: u32,
+    pub(crate) wider: u32,
+    pub(crate) sums: u32,
+}
 
 #[repr(C)]
 #[derive(Clone, Copy)]

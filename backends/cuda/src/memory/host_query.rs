@@ -6,10 +6,15 @@ use std::sync::{Arc, Mutex};
 use bytemuck::cast_slice;
 use proofbay_plugin_api::{Error, Points, Result};
 
+use super::staging::Staging;
 use crate::driver::{Gpu, HostRegistration, PAGE, Span, Stream};
-use crate::key::{A, B, H, L};
-use crate::queue::lock;
-use crate::staging::Staging;
+use crate::lock::lock;
+
+/// Indices into the arrays that have an entry for each query.
+pub(crate) const H: usize = 0;
+pub(crate) const L: usize = 1;
+pub(crate) const A: usize = 2;
+pub(crate) const B: usize = 3;
 
 pub(crate) struct HostQuery<'a> {
     pub(crate) bytes: &'a [u8],

@@ -3,11 +3,11 @@
 use proofbay_backend_common::Curve;
 use proofbay_plugin_api::Result;
 
-use crate::arena::Arena;
-use crate::driver::{Grid, Span, Stream};
-use crate::kernels::{
+use crate::driver::kernels::{
     Accumulate, INVERTED_TOGETHER, Invert, Kernels, Pending, Round, TRANSPOSE, Transpose,
 };
+use crate::driver::{Grid, Span, Stream};
+use crate::memory::arena::Arena;
 
 /// With fewer additions than this for each inversion, batched affine is slower than XYZZ.
 const MIN_BATCH: usize = 7;

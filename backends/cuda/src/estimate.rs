@@ -1,19 +1,20 @@
-//! A key's memory requirements, on the card and on the host.
+//! Works out a key's [`Requirements`] from its circuit, and says why a key does not fit.
 
 use bytesize::ByteSize;
 use proofbay_backend_common::{Term, bucket_bytes};
-use proofbay_plugin_api::{Circuit, Error, ErrorClass, Footprint, G1, G2, Result};
+use proofbay_plugin_api::{Circuit, Error, ErrorClass, G1, G2, Result};
 
-use crate::Cuda;
-use crate::arena::ALIGN;
-use crate::key::{A, B, H, L};
-use crate::msm::MsmConfig;
-use crate::options::G2Placement;
-use crate::priority_stream::PINNED_BYTES;
+use crate::card::Cuda;
+use crate::memory::arena::ALIGN;
+use crate::memory::host_query::{A, B, H, L};
+use crate::memory::requirements::Requirements;
+use crate::memory::streams::PINNED_BYTES;
+use crate::options::{G2Placement, Twiddles};
+use crate::phases::msm::MsmConfig;
+use crate::phases::quotient::NttTables;
+use crate::phases::tables::CircuitTables;
+use crate::phases::witness::{dense_bytes, scalar_bytes};
 use crate::profile::Profile;
-use crate::quotient::{NttTables, Twiddles};
-use crate::tables::CircuitTables;
-use crate::witness::{dense_bytes, scalar_bytes};
 
 /// A key is small, and so never evicted, if with its workspace it takes at most this much and at
 /// most a quarter of the usable memory.
@@ -23,29 +24,13 @@ const SMALL_BYTES: usize = 3 << 29;
 const TIGHT_CARD: usize = 12 << 30;
 const TIGHT_WORKSPACE: usize = 64 << 20;
 
-/// All sizes are in bytes.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Requirements {
-    pub(crate) tables: usize,
-    pub(crate) twiddles: Twiddles,
-    pub(crate) ntt: usize,
-    /// H, L, A and B. 0 for a query that is empty, or whose MSM runs on the host.
-    pub(crate) queries: [usize; 4],
-    /// The workspace for full speed.
-    pub(crate) workspace: usize,
-    /// The workspace below which a proof cannot run.
-    pub(crate) min_workspace: usize,
-    /// The part of `min_workspace` that the MSMs over L, A and B need, apart from their witnesses.
-    pub(crate) min_for_sums: usize,
-    /// The workspace that a quotient and its MSM need for full speed, apart from their witness.
-    pub(crate) for_quotient: usize,
-    /// The least device memory that works, with split twiddles and every query streamed.
-    pub(crate) least: usize,
-    pub(crate) is_small: bool,
-    pub(crate) host: usize,
-}
-
 impl Requirements {
+    /// On an open card. It fails if the card can never hold such a key.
+    pub(crate) fn on_card(cuda: &Cuda, circuit: &Circuit<'_>) -> Result<Self> {
+        let requirements = Self::of(&cuda.profile, circuit, cuda.gpu.usable_bytes()?);
+        requirements.check_capacity(cuda).map(|()| requirements)
+    }
+
     /// On a card of which keys can have `usable` bytes.
     pub(crate) fn of(profile: &Profile, circuit: &Circuit<'_>, usable: usize) -> Self {
         let n = circuit.domain_size();
@@ -83,28 +68,8 @@ impl Requirements {
         own
     }
 
-    /// The device memory for full speed, with every query cached.
-    pub(crate) fn full_bytes(&self) -> usize {
-        self.tables + self.ntt + self.queries.iter().sum::<usize>() + self.workspace
-    }
-
-    /// The device memory with every query streamed.
-    pub(crate) fn min_bytes(&self) -> usize {
-        self.tables + self.ntt + self.min_workspace
-    }
-
-    pub(crate) fn footprint(&self) -> Footprint {
-        // A small key has a workspace on the critical stream, and for its other calls one on the main.
-        let second_workspace = if self.is_small { self.workspace } else { 0 };
-        Footprint {
-            host_bytes: self.host as u64,
-            device_bytes: (self.full_bytes() + second_workspace).max(self.least) as u64,
-            least_device_bytes: self.least as u64,
-        }
-    }
-
     /// Fails if the key would not fit even with no other large key or program on the card.
-    pub(crate) fn check_capacity(&self, cuda: &Cuda) -> Result<()> {
+    fn check_capacity(&self, cuda: &Cuda) -> Result<()> {
         let capacity = cuda.gpu.capacity()?;
         let staying = if self.is_small { 0 } else { cuda.device_keys.small_key_bytes() };
         if self.least + staying <= capacity {

@@ -2,12 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use proofbay_plugin_api::{Call, Priority, Result};
 
-use crate::priority_stream::PriorityStream;
+use super::priority_stream::PriorityStream;
+use crate::lock::lock;
 
 /// How often a waiting call checks its cancel flag. The ABI's flag is an atomic that wakes nobody,
 /// so it has to be polled. A free stream is signalled by the condition variable.
@@ -93,9 +94,4 @@ impl StreamQueue {
         let idle = stream.compute.wait();
         outcome.and_then(|output| idle.map(|()| output))
     }
-}
-
-/// Locks `mutex`, ignoring poison: a panic is reported as an error, and leaves this data consistent.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,6 +3,7 @@
 mod buckets;
 mod layout;
 mod ones;
+mod ones_memory;
 mod patterns;
 mod rounds;
 mod windows;
@@ -16,15 +17,14 @@ use proofbay_plugin_api::{Call, G1, Phase, Result, Scalar, VariableSet};
 use self::buckets::Buckets;
 use self::layout::Load;
 pub(crate) use self::layout::MsmConfig;
-pub(crate) use self::windows::{WINDOW_BITS, Windows};
-use crate::arena::Arena;
-use crate::driver::{Grid, Kernel, Ptr, Span, Stream};
-use crate::kernels::{
+use crate::driver::kernels::{
     self, Append, Kernels, QUOTIENT_DIGITS, QuotientDigits, WITNESS_DIGITS, WitnessDigits,
 };
-use crate::queue::StreamQueue;
-use crate::uploader::Uploader;
-use crate::witness::DeviceWitness;
+use crate::driver::{Grid, Kernel, Ptr, Span, Stream};
+use crate::memory::arena::Arena;
+use crate::memory::queue::StreamQueue;
+use crate::memory::uploader::Uploader;
+use crate::phases::witness::DeviceWitness;
 
 /// The longest that an MSM waits for critical calls between two chunks, so that they cannot starve it.
 const MAX_YIELD: Duration = Duration::from_millis(250);

@@ -1,46 +1,18 @@
-//! The circuit's tables, which are always on the card, and the loader that uploads them.
+//! The circuit's tables, which are always on the card.
 
-use bytemuck::Pod;
 use proofbay_plugin_api::{Circuit, Result, VariableSet};
 
-use crate::arena::Arena;
-use crate::driver::{Span, Stream};
-use crate::matrices::Matrices;
-use crate::msm::QueryDensity;
-use crate::{Cuda, kernels};
+use super::matrices::Matrices;
+use super::msm::QueryDensity;
+use crate::driver::kernels;
+use crate::memory::arena::Arena;
+use crate::memory::loader::Loader;
 
 pub(crate) struct CircuitTables {
     pub(crate) matrices: Matrices,
     /// For the L, A and B queries, in that order.
     pub(crate) densities: [QueryDensity; 3],
     memory: Arena,
-}
-
-/// Allocates and uploads on the setup stream. [`Self::measuring`] only counts the bytes.
-pub(crate) struct Loader<'a> {
-    cuda: Option<&'a Cuda>,
-    pub(crate) arena: Arena,
-}
-
-impl<'a> Loader<'a> {
-    pub(crate) fn new(cuda: &'a Cuda) -> Self {
-        Self { cuda: Some(cuda), arena: Arena::allocating(&cuda.gpu) }
-    }
-
-    pub(crate) fn measuring() -> Self {
-        Self { cuda: None, arena: Arena::Measure(0) }
-    }
-
-    pub(crate) fn upload<T: Pod>(&mut self, data: &[T]) -> Result<Span<T>> {
-        let span = self.arena.alloc(data.len())?;
-        self.cuda
-            .map_or(Ok(()), |cuda| cuda.streams.run_setup(|stream| stream.upload(span, data)))?;
-        Ok(span)
-    }
-
-    pub(crate) fn run(&self, work: impl FnOnce(&Stream) -> Result<()>) -> Result<()> {
-        self.cuda.map_or(Ok(()), |cuda| cuda.streams.run_setup(|stream| work(&stream.compute)))
-    }
 }
 
 impl CircuitTables {

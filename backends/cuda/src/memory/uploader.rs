@@ -7,10 +7,10 @@ use std::time::Instant;
 use bytemuck::Pod;
 use proofbay_plugin_api::{Call, Phase, Result};
 
-use crate::arena::Arena;
+use super::arena::Arena;
+use super::host_query::HostQuery;
+use super::priority_stream::PriorityStream;
 use crate::driver::{Ptr, Span};
-use crate::host_query::HostQuery;
-use crate::priority_stream::PriorityStream;
 
 /// No kernel overlaps a query's first upload, so slabs are capped even where memory is plentiful.
 const MAX_SLAB_BYTES: usize = 3 << 30;

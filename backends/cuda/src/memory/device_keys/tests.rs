@@ -1,7 +1,7 @@
 use super::*;
-use crate::Cuda;
+use crate::card::Cuda;
 use crate::driver::mock;
-use crate::key::{A, B, H, L};
+use crate::memory::host_query::{A, B, H, L};
 use crate::testing::{held_bytes, open};
 
 /// The size of each query of a test's keys.

@@ -16,11 +16,11 @@ use std::time::{Duration, Instant};
 
 use proofbay_plugin_api::Result;
 
-use crate::arena::ALIGN;
+use super::arena::ALIGN;
+use super::priority_stream::PriorityStream;
+use super::requirements::Requirements;
 use crate::driver::{Buffer, Gpu, Span};
-use crate::priority_stream::PriorityStream;
-use crate::queue::lock;
-use crate::requirements::Requirements;
+use crate::lock::lock;
 
 /// A key unused for this long loses its cached queries to a key that is in use.
 const IDLE_AFTER: Duration = Duration::from_secs(10);

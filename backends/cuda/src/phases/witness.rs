@@ -5,10 +5,9 @@ use std::ops::Range;
 use bytemuck::Pod;
 use proofbay_plugin_api::{Circuit, Instance, Result, Scalar, Witness};
 
-use crate::arena::Arena;
-use crate::driver::Span;
-use crate::kernels;
-use crate::priority_stream::PriorityStream;
+use crate::driver::{Span, kernels};
+use crate::memory::arena::Arena;
+use crate::memory::priority_stream::PriorityStream;
 
 /// A witness on the host, with its copy on the card.
 pub(crate) struct DeviceWitness<'a> {

@@ -1,12 +1,11 @@
 //! Chooses an MSM's windows, chunk size and addition formulas, for its size and the available memory.
 
 use super::buckets::Buckets;
-use super::ones::OnesMemory;
+use super::ones_memory::OnesMemory;
 use super::rounds::Batching;
-use super::windows::{WINDOW_BITS, Windows};
-use crate::arena::Arena;
-use crate::kernels::Kernels;
-use crate::options::Additions;
+use crate::driver::kernels::{Kernels, Windows};
+use crate::memory::arena::Arena;
+use crate::options::{Additions, WINDOW_BITS};
 use crate::profile::Profile;
 
 /// The scalars of the smallest chunk, and the points of the smallest slab.

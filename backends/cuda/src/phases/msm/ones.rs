@@ -3,14 +3,16 @@
 use std::ops::Range;
 
 use bytemuck::Zeroable;
-use proofbay_backend_common::Curve;
 use proofbay_plugin_api::Result;
 
 use super::buckets::{reduce, to_group};
-use super::{DeviceWitness, Msm, QueryDensity, Windows};
-use crate::arena::Arena;
-use crate::driver::{Grid, Ptr, Span};
-use crate::kernels::{self, Accumulate, Kernels, LIST_ONES, Ones, SPLIT_ONES, VariableSet, Xyzz};
+use super::ones_memory::OnesMemory;
+use super::{DeviceWitness, Msm, QueryDensity};
+use crate::driver::kernels::{
+    Accumulate, Kernels, LIST_ONES, Ones, SPLIT_ONES, VariableSet, Windows, Xyzz,
+};
+use crate::driver::{Grid, Ptr};
+use crate::memory::arena::Arena;
 
 impl Msm<'_> {
     /// The sum of the points whose scalar is a packed 1, among these `words` of the witness's sets.
@@ -53,25 +55,5 @@ impl Msm<'_> {
         let mut total = [Xyzz::zeroed()];
         stream.download(&mut total, sums)?;
         Ok(to_group::<P>(&total[0]))
-    }
-}
-
-pub(super) struct OnesMemory<P: Curve> {
-    entries: Span<u32>,
-    entry_count: Span<u32>,
-    ranges: Span<kernels::Range>,
-    sums: Span<Xyzz<P::Field>>,
-}
-
-impl<P: Curve> OnesMemory<P> {
-    /// Memory for at most `ones` ones. Each thread adds a few dozen points before the sums are reduced.
-    pub(super) fn alloc(arena: &mut Arena, ones: usize) -> Result<Self> {
-        let slots = (ones / 64).next_power_of_two().min(1 << 20);
-        Ok(Self {
-            entries: arena.alloc(ones)?,
-            entry_count: arena.alloc(1)?,
-            ranges: arena.alloc(slots)?,
-            sums: arena.alloc(slots)?,
-        })
     }
 }

@@ -1,17 +1,17 @@
 //! Multiples of a generator, as sums of one table entry for each digit.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use ff::Field;
 use group::Group;
 use proofbay_backend_common::{Fr, scalar};
 use proofbay_plugin_api::{Result, Scalar};
 
-use crate::Cuda;
-use crate::arena::Arena;
-use crate::driver::{Buffer, Grid, Span};
-use crate::kernels::{FixedBase, Kernels};
-use crate::priority_stream::PriorityStream;
+use crate::driver::kernels::{FixedBase, Kernels};
+use crate::driver::{Buffer, Gpu, Grid, Span};
+use crate::memory::arena::Arena;
+use crate::memory::priority_stream::PriorityStream;
+use crate::memory::streams::Streams;
 
 /// The window width of the table that the host computes. That table serves small calls, and is used
 /// to compute the large one.
@@ -37,23 +37,24 @@ struct Table<P> {
 impl<P: Kernels> Generator<P> {
     pub(crate) fn multiply(
         &self,
-        cuda: &Cuda,
+        gpu: &Arc<Gpu>,
+        streams: &Streams,
         scalars: &[Scalar],
         products: &mut [P],
     ) -> Result<()> {
         let mut cached = self.table.lock().unwrap_or_else(PoisonError::into_inner);
         let large = scalars.len() >= LARGE_CALL;
         scalars.chunks(CHUNK).zip(products.chunks_mut(CHUNK)).try_for_each(|(scalars, products)| {
-            cuda.streams.run_setup(|stream| {
-                let table = cached.take().map_or_else(|| Table::small(cuda, stream), Ok)?;
+            streams.run_setup(|stream| {
+                let table = cached.take().map_or_else(|| Table::small(gpu, stream), Ok)?;
                 let table = cached.insert(if large && table.width < LARGE_WIDTH {
-                    table.widened(cuda, stream)?
+                    table.widened(gpu, stream)?
                 } else {
                     table
                 });
-                let mut arena = Arena::allocating(&cuda.gpu);
+                let mut arena = Arena::allocating(gpu);
                 let on_card = arena.alloc(products.len())?;
-                table.multiply(cuda, stream, scalars, on_card)?;
+                table.multiply(gpu, stream, scalars, on_card)?;
                 stream.compute.download(products, on_card)
             })
         })
@@ -61,33 +62,33 @@ impl<P: Kernels> Generator<P> {
 }
 
 impl<P: Kernels> Table<P> {
-    fn empty(cuda: &Cuda, width: u32) -> Result<Self> {
-        let memory = Buffer::new(&cuda.gpu, (256 / width as usize * size_of::<P>()) << width)?;
+    fn empty(gpu: &Arc<Gpu>, width: u32) -> Result<Self> {
+        let memory = Buffer::new(gpu, (256 / width as usize * size_of::<P>()) << width)?;
         Ok(Self { points: memory.span(), width, _memory: memory })
     }
 
-    fn small(cuda: &Cuda, stream: &mut PriorityStream) -> Result<Self> {
-        let table = Self::empty(cuda, SMALL_WIDTH)?;
+    fn small(gpu: &Arc<Gpu>, stream: &mut PriorityStream) -> Result<Self> {
+        let table = Self::empty(gpu, SMALL_WIDTH)?;
         let points: Vec<_> = multiples(P::Group::identity(), P::Group::generator(), SMALL_WIDTH)
             .map(P::from_group)
             .collect();
         stream.upload(table.points, &points).map(|()| table)
     }
 
-    fn widened(&self, cuda: &Cuda, stream: &mut PriorityStream) -> Result<Self> {
-        let table = Self::empty(cuda, LARGE_WIDTH)?;
+    fn widened(&self, gpu: &Arc<Gpu>, stream: &mut PriorityStream) -> Result<Self> {
+        let table = Self::empty(gpu, LARGE_WIDTH)?;
         let scalars: Vec<_> = multiples(Fr::ZERO, Fr::ONE, LARGE_WIDTH).map(scalar).collect();
-        self.multiply(cuda, stream, &scalars, table.points).map(|()| table)
+        self.multiply(gpu, stream, &scalars, table.points).map(|()| table)
     }
 
     fn multiply(
         &self,
-        cuda: &Cuda,
+        gpu: &Arc<Gpu>,
         stream: &mut PriorityStream,
         scalars: &[Scalar],
         products: Span<P>,
     ) -> Result<()> {
-        let mut arena = Arena::allocating(&cuda.gpu);
+        let mut arena = Arena::allocating(gpu);
         let on_card = arena.alloc(scalars.len())?;
         stream.upload(on_card, scalars)?;
         let args = FixedBase {

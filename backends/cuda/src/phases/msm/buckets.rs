@@ -7,14 +7,13 @@ use proofbay_plugin_api::Result;
 
 use super::layout::Layout;
 use super::rounds::AffineRounds;
-use super::windows::Windows;
-use crate::arena::Arena;
-use crate::driver::{Grid, Ptr, Span, Stream};
-use crate::kernels::{
+use crate::driver::kernels::{
     Accumulate, Append, Binned, COUNT_BINS, COUNT_SIZES, Chunk, FILL_BINS, Gather, Kernels,
     MAX_KEYS, Merge, ORDER_SLOTS, Piece, Range, Reduce, SCAN, SORT_BINS, SORTED_PER_THREAD, Scan,
-    Sort, Xyzz,
+    Sort, Windows, Xyzz,
 };
+use crate::driver::{Grid, Ptr, Span, Stream};
+use crate::memory::arena::Arena;
 
 /// The most launches that fill one chunk, so that a long run of zeros cannot put off a cancel.
 const MAX_OFFERS: usize = 64;

@@ -1,6 +1,4 @@
-//! The card's three streams, each with its own workspace and pinned staging buffers. The main
-//! stream runs one ordinary call at a time. The critical stream runs critical calls on small keys
-//! concurrently, at high priority. The setup stream loads keys and makes development keys.
+//! One stream for calls of one priority, with the memory that they work in.
 
 use std::sync::Arc;
 
@@ -8,42 +6,10 @@ use bytemuck::Pod;
 use proofbay_plugin_api::Result;
 use rayon::ThreadPool;
 
-use crate::arena::Arena;
+use super::arena::Arena;
+use super::staging::Staging;
 use crate::driver::{Buffer, Gpu, Span, Stream};
 use crate::options::Options;
-use crate::queue::StreamQueue;
-use crate::staging::{STAGING_BYTES, Staging};
-
-/// The pinned memory of all three streams.
-pub(crate) const PINNED_BYTES: usize = 3 * 2 * STAGING_BYTES;
-
-pub(crate) struct Streams {
-    pub(crate) main: StreamQueue,
-    pub(crate) critical: StreamQueue,
-    setup: StreamQueue,
-}
-
-impl Streams {
-    /// `pool` copies into the staging buffers. It can be stuck on a mapped key's storage, so the
-    /// critical stream does without it.
-    pub(crate) fn new(gpu: &Arc<Gpu>, options: &Options, pool: &Arc<ThreadPool>) -> Result<Self> {
-        let queue =
-            |pool, urgent| PriorityStream::new(gpu, options, pool, urgent).map(StreamQueue::new);
-        Ok(Self {
-            main: queue(Some(pool), false)?,
-            critical: queue(None, true)?,
-            setup: queue(Some(pool), true)?,
-        })
-    }
-
-    /// Runs `work` on the setup stream, which has no workspace and never waits for a proof.
-    pub(crate) fn run_setup<T>(
-        &self,
-        work: impl FnOnce(&mut PriorityStream) -> Result<T>,
-    ) -> Result<T> {
-        self.setup.run(None, work)
-    }
-}
 
 /// A compute stream and a copy stream of one priority, with their workspace and staging buffers.
 pub(crate) struct PriorityStream {
@@ -60,7 +26,7 @@ pub(crate) struct PriorityStream {
 }
 
 impl PriorityStream {
-    fn new(
+    pub(super) fn new(
         gpu: &Arc<Gpu>,
         options: &Options,
         pool: Option<&Arc<ThreadPool>>,

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use proofbay_plugin_api::{Circuit, Instance, Result, Scalar, Template, Term};
 
+use super::witness::DeviceWitness;
+use crate::driver::kernels::{EVALUATE, EVALUATE_THREADS, Evaluate, Output};
 use crate::driver::{Grid, Ptr, Span};
-use crate::kernels::{EVALUATE, EVALUATE_THREADS, Evaluate, Output};
-use crate::priority_stream::PriorityStream;
-use crate::tables::Loader;
-use crate::witness::DeviceWitness;
+use crate::memory::loader::Loader;
+use crate::memory::priority_stream::PriorityStream;
 
 /// Longer linear combinations get a second launch, sorted by length, so that warps stay busy.
 const MAX_SHORT_TERMS: u32 = 6;

@@ -4,26 +4,14 @@ use ff::Field;
 use proofbay_backend_common::{Domain, Fr, bit_products, scalar};
 use proofbay_plugin_api::{Result, Scalar};
 
-use crate::arena::Arena;
-use crate::driver::{Grid, Kernel, Ptr, Span, Stream};
-use crate::kernels::{
+use crate::driver::kernels::{
     ADD, EXPAND_TABLE, FINISH_QUOTIENT, MOVE_TO_COSET, MULTIPLY, NTT_DIF, NTT_DIT, NttPass,
     Pointwise, STORE_FACTORS, STORED_STAGES, SplitTable, StoredFactor, TILE_BITS,
 };
-use crate::tables::Loader;
-
-/// How the twiddles are kept, from the fastest form to the smallest.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Twiddles {
-    /// In a whole table, and the first of them as `cuda/products.cuh`'s stored factors too. Those make
-    /// cheaper products, and take a quarter more memory.
-    Stored,
-    /// In one table, of half a column.
-    #[default]
-    Whole,
-    /// As products of two small tables. At 2²⁷ that costs only the last pass of three.
-    Split,
-}
+use crate::driver::{Grid, Kernel, Ptr, Span, Stream};
+use crate::memory::arena::Arena;
+use crate::memory::loader::Loader;
+use crate::options::Twiddles;
 
 /// A domain with its tables on the card. Keys of one size share it.
 pub(crate) struct NttTables {

@@ -11,10 +11,10 @@ use proofbay_plugin_api::Result;
 
 use super::buckets::Buckets;
 use super::layout::{Layout, MIN_CHUNK};
-use super::{DeviceWitness, Msm, QueryDensity, SPARSEST, Windows};
-use crate::arena::Arena;
+use super::{DeviceWitness, Msm, QueryDensity, SPARSEST};
 use crate::driver::Ptr;
-use crate::kernels::{Kernels, PATTERN_DIGITS, PatternDigits};
+use crate::driver::kernels::{Kernels, PATTERN_DIGITS, PatternDigits, Windows};
+use crate::memory::arena::Arena;
 
 /// Fewer witnesses save less than sorting the points costs.
 const MIN_GROUP: usize = 3;

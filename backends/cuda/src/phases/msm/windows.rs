@@ -1,24 +1,12 @@
 //! How scalars are cut into windows.
 
-use std::ops::RangeInclusive;
+use crate::driver::kernels::Windows;
 
-/// The limits that can be set on a window's width.
-pub(crate) const WINDOW_BITS: RangeInclusive<u32> = 3..=24;
 /// This gives twelve windows. Eleven would lose more in reducing their buckets than they save in
 /// filling them, so the sort has no room for their bins.
 const WIDEST: u32 = 22;
 /// Enough for 254 bits and the carry of the signed digits.
 const SCALAR_BITS: u32 = 255;
-
-/// As in `cuda/msm.cuh`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub(crate) struct Windows {
-    pub(super) count: u32,
-    pub(super) narrow_bits: u32,
-    pub(super) wider: u32,
-    pub(super) sums: u32,
-}
 
 impl Windows {
     /// The fewest windows of at most `bits` bits, for each of `sums` MSMs.

@@ -7,8 +7,8 @@ use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use crate::driver::{Gpu, HostRegistration, PinnedBuffer, Span, Stream};
+use crate::lock::lock;
 use crate::options::Pinning;
-use crate::queue::lock;
 
 /// The size of each of the two buffers.
 pub(crate) const STAGING_BYTES: usize = 32 << 20;

@@ -10,10 +10,9 @@ use group::Group;
 use proofbay_backend_common::{Curve, Field, Fr};
 use proofbay_plugin_api::{G1, Result, Scalar};
 
-use crate::Cuda;
+use crate::driver::kernels::{BUTTERFLIES, Butterflies};
 use crate::driver::{Buffer, Gpu, Grid, PinnedBuffer, Stream};
-use crate::kernels::{BUTTERFLIES, Butterflies};
-use crate::queue::lock;
+use crate::lock::lock;
 
 const LANES: usize = 6;
 /// The butterflies of one launch.
@@ -35,18 +34,24 @@ struct Lane {
     beta: [u64; 6],
 }
 
-impl proofbay_plugin_api::Butterflies for Cuda {
-    fn apply(&self, x: &mut [G1], y: &mut [G1], twiddles: &[Scalar]) -> Result<()> {
-        self.gpu.bind()?;
+impl Lanes {
+    pub(crate) fn apply(
+        &self,
+        gpu: &Arc<Gpu>,
+        x: &mut [G1],
+        y: &mut [G1],
+        twiddles: &[Scalar],
+    ) -> Result<()> {
+        gpu.bind()?;
         let lanes = {
-            let mut made = lock(&self.lanes.lanes);
-            let make = || (0..LANES).map(|_| Lane::new(&self.gpu).map(Mutex::new)).collect();
+            let mut made = lock(&self.lanes);
+            let make = || (0..LANES).map(|_| Lane::new(gpu).map(Mutex::new)).collect();
             let lanes = made.take().map_or_else(make, Ok)?;
             made.insert(lanes).clone()
         };
         let mut batches = x.chunks_mut(BATCH).zip(y.chunks_mut(BATCH)).zip(twiddles.chunks(BATCH));
         batches.try_for_each(|((x, y), twiddles)| {
-            let turn = self.lanes.calls.fetch_add(1, Ordering::Relaxed);
+            let turn = self.calls.fetch_add(1, Ordering::Relaxed);
             lock(&lanes[turn % LANES]).run(x, y, twiddles)
         })
     }

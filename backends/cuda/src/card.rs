@@ -1,0 +1,66 @@
+//! An open card, with all that its keys and calls share.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
+
+use proofbay_plugin_api::{Error, ErrorClass, G1, G2, Logger, Result, Settings};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::driver::Gpu;
+use crate::memory::device_keys::DeviceKeys;
+use crate::memory::loader::Loader;
+use crate::memory::streams::Streams;
+use crate::options::{Options, Twiddles};
+use crate::phases::quotient::NttTables;
+use crate::profile::Profile;
+use crate::setup::butterflies::Lanes;
+use crate::setup::fixed_base::Generator;
+
+/// The NTT tables of the loaded keys, by domain size and form.
+type NttCache = Mutex<BTreeMap<(usize, Twiddles), Weak<NttTables>>>;
+
+/// An open card.
+pub(crate) struct Cuda {
+    pub(crate) gpu: Arc<Gpu>,
+    pub(crate) profile: Profile,
+    pub(crate) streams: Streams,
+    pub(crate) device_keys: DeviceKeys,
+    pub(crate) ntt_cache: NttCache,
+    pub(crate) logger: Logger,
+    /// For the MSM in G2, when it runs on the host. In the staging buffers' pool, uploads would wait behind it.
+    pub(crate) b_pool: ThreadPool,
+    pub(crate) g1: Generator<G1>,
+    pub(crate) g2: Generator<G2>,
+    pub(crate) lanes: Lanes,
+}
+
+impl Cuda {
+    pub(crate) fn new(settings: &Settings<'_>) -> Result<Self> {
+        let options = Options::parse(&settings.options)?;
+        let gpu = Gpu::open(settings.ordinal, options.memory_limit)?;
+        let threads = |count: usize| {
+            let pool = ThreadPoolBuilder::new().num_threads(count).build();
+            pool.map_err(|error| {
+                Error::new(ErrorClass::OUT_OF_MEMORY, format_args!("cannot start threads: {error}"))
+            })
+        };
+        let pool = Arc::new(threads(settings.threads as usize)?);
+        let b_pool = threads(options.b_g2.threads(settings.threads as usize))?;
+        Ok(Self {
+            streams: Streams::new(&gpu, &options, &pool)?,
+            device_keys: DeviceKeys::new(&gpu),
+            ntt_cache: Default::default(),
+            logger: settings.logger,
+            profile: Profile::of(&gpu, options, b_pool.current_num_threads())?,
+            gpu,
+            b_pool,
+            g1: Generator::default(),
+            g2: Generator::default(),
+            lanes: Default::default(),
+        })
+    }
+
+    pub(crate) fn loader(&self) -> Loader<'_> {
+        Loader::new(&self.gpu, &self.streams)
+    }
+}

@@ -1,0 +1,12 @@
+//! Who has the card's memory and its streams, and how data gets onto the card.
+
+pub(crate) mod arena;
+pub(crate) mod device_keys;
+pub(crate) mod host_query;
+pub(crate) mod loader;
+pub(crate) mod priority_stream;
+pub(crate) mod queue;
+pub(crate) mod requirements;
+mod staging;
+pub(crate) mod streams;
+pub(crate) mod uploader;

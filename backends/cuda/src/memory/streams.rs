@@ -1,0 +1,45 @@
+//! The card's three streams, each with its own workspace and pinned staging buffers. The main
+//! stream runs one ordinary call at a time. The critical stream runs critical calls on small keys
+//! concurrently, at high priority. The setup stream loads keys and makes development keys.
+
+use std::sync::Arc;
+
+use proofbay_plugin_api::Result;
+use rayon::ThreadPool;
+
+use super::priority_stream::PriorityStream;
+use super::queue::StreamQueue;
+use super::staging::STAGING_BYTES;
+use crate::driver::Gpu;
+use crate::options::Options;
+
+/// The pinned memory of all three streams.
+pub(crate) const PINNED_BYTES: usize = 3 * 2 * STAGING_BYTES;
+
+pub(crate) struct Streams {
+    pub(crate) main: StreamQueue,
+    pub(crate) critical: StreamQueue,
+    setup: StreamQueue,
+}
+
+impl Streams {
+    /// `pool` copies into the staging buffers. It can be stuck on a mapped key's storage, so the
+    /// critical stream does without it.
+    pub(crate) fn new(gpu: &Arc<Gpu>, options: &Options, pool: &Arc<ThreadPool>) -> Result<Self> {
+        let queue =
+            |pool, urgent| PriorityStream::new(gpu, options, pool, urgent).map(StreamQueue::new);
+        Ok(Self {
+            main: queue(Some(pool), false)?,
+            critical: queue(None, true)?,
+            setup: queue(Some(pool), true)?,
+        })
+    }
+
+    /// Runs `work` on the setup stream, which has no workspace and never waits for a proof.
+    pub(crate) fn run_setup<T>(
+        &self,
+        work: impl FnOnce(&mut PriorityStream) -> Result<T>,
+    ) -> Result<T> {
+        self.setup.run(None, work)
+    }
+}
