@@ -1,5 +1,5 @@
 //! The kernels, and their arguments. Each struct mirrors the one of its name in `cuda/`, where its
-//! fields are explained.
+//! fields are explained. A test keeps the two alike.
 
 use bytemuck::{Pod, Zeroable};
 use proofbay_backend_common::Curve;
@@ -387,3 +387,6 @@ macro_rules! kernels {
 
 kernels!(G1, "_g1", 0);
 kernels!(G2, "_g2", 1);
+
+#[cfg(test)]
+mod tests;
