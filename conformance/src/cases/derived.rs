@@ -7,8 +7,9 @@ use blstrs::G1Projective;
 use ff::Field;
 use group::Group;
 use proofbay_backend_common::{Curve, scalar};
-use proofbay_groth16::{Derivation, Fr};
-use proofbay_plugin_api::{Butterflies, G1};
+use proofbay_groth16::Fr;
+use proofbay_keys::Derivation;
+use proofbay_plugin_api::{Butterflies, G1, Loading};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
@@ -69,7 +70,7 @@ fn proofs(subject: &Subject, spec: Spec, points: KeyPoints) -> Result<()> {
 
     let butterflies = BUILT_IN.butterflies().context("the built-in backend has no butterflies")?;
     for derivation in [Derivation::Points(&butterflies), Derivation::None] {
-        let key = device.load_key(fixture.prepared(derivation)?)?;
+        let key = device.load_key(fixture.prepared(derivation)?, Loading::default())?;
         for witnesses in [&witnesses[..1], &witnesses] {
             let proofs = prove(&key, witnesses)?;
             proofs

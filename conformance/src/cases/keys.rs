@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
-use proofbay_groth16::{CompiledCircuit, PackedWitness, ProvingKey, SharedBuffer};
+use proofbay_groth16::{CompiledCircuit, PackedWitness, SharedBuffer};
+use proofbay_keys::{KeyMaterial, ProvingKey};
 use proofbay_plugin_api::{ErrorClass, Loading};
-use proofbay_runtime::KeyMaterial;
 
 use super::problem::{AT_SIZE, Example, SMALL, TINY};
 use super::{Case, Subject, derived};
@@ -36,7 +36,7 @@ fn same_shape(subject: &Subject) -> Result<()> {
     let mut loaded = Vec::new();
     for key in [&problem.key, &other] {
         let example = Example::new(key, problem.circuit.witness(0, Writing::Packed, None)?);
-        loaded.push((device.load_key(key.material.clone())?, example));
+        loaded.push((device.load_key(key.material.clone(), Loading::default())?, example));
     }
     [0, 1, 0].into_iter().try_for_each(|number| {
         let (key, example) = &loaded[number];
@@ -70,7 +70,7 @@ fn cancelled(subject: &Subject) -> Result<()> {
             flag.store(true, Ordering::Relaxed);
             is_past_total.fetch_or(done > total, Ordering::Relaxed);
         };
-        match device.load_key_with(problem.key.material.clone(), Loading::new(&flag, &listener)) {
+        match device.load_key(problem.key.material.clone(), Loading::new(&flag, &listener)) {
             Ok(key) => example
                 .prove(&key)
                 .context("under a key that was loaded although that was cancelled")?,
@@ -103,7 +103,7 @@ fn cache(subject: &Subject) -> Result<()> {
     let other = problem.with_other_key(subject, 1)?;
     let example = Example::new(&other, problem.circuit.witness(0, Writing::Packed, None)?);
     example
-        .prove(&subject.open()?.load_key(other.material.clone())?)
+        .prove(&subject.open()?.load_key(other.material.clone(), Loading::default())?)
         .context("with another key's cache")?;
 
     each_file(&folder, |path| {
@@ -120,7 +120,7 @@ fn mapped(subject: &Subject) -> Result<()> {
     [0, 1001, bytes / 2, bytes].into_iter().try_for_each(|lockable_bytes| {
         let mut loading = Loading::default();
         loading.lockable_bytes = lockable_bytes;
-        let key = device.load_key_with(problem.key.material.clone(), loading)?;
+        let key = device.load_key(problem.key.material.clone(), loading)?;
         example.prove(&key).with_context(|| format!("with {lockable_bytes} bytes lockable"))
     })
 }
@@ -153,7 +153,8 @@ fn read_only(subject: &Subject) -> Result<()> {
         path: path.clone(),
     };
     let witness = PackedWitness::from_buffer(remap(problem.example(0)?.witness.buffer())?);
-    Example::new(&problem.key, witness).prove(&subject.open()?.load_key(Arc::new(material))?)
+    Example::new(&problem.key, witness)
+        .prove(&subject.open()?.load_key(Arc::new(material), Loading::default())?)
 }
 
 pub(super) fn derived_at_size(subject: &Subject, rows: usize) -> Result<()> {

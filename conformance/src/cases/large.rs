@@ -3,6 +3,7 @@
 use anyhow::Result;
 use proofbay_filecoin::{CircuitId, Job, Kind, SectorSize, WitnessPath};
 use proofbay_groth16::Statement;
+use proofbay_plugin_api::Loading;
 
 use super::problem::Example;
 use super::{Case, Subject, batches, interruptions, kernels, keys, resources, settings, shapes};
@@ -51,5 +52,5 @@ fn filecoin(subject: &Subject, circuit: CircuitId) -> Result<()> {
         subject.seed,
     )?;
     Example::new(&key, job.witness(0, None)?)
-        .prove(&subject.open()?.load_key(key.material.clone())?)
+        .prove(&subject.open()?.load_key(key.material.clone(), Loading::default())?)
 }

@@ -21,7 +21,7 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 use proofbay_groth16::PackedWitness;
-use proofbay_plugin_api::{Call, Capabilities, Priority, Proof};
+use proofbay_plugin_api::{Call, Capabilities, Loading, Priority, Proof};
 use proofbay_runtime::{Device, Library, LoadedKey};
 
 pub use self::timings::{PhaseTimes, Timings};
@@ -151,7 +151,7 @@ impl TestCircuit {
     }
 
     fn load(&self, device: &Arc<Device>) -> Result<LoadedKey> {
-        Ok(device.load_key(self.fixture.material.clone())?)
+        Ok(device.load_key(self.fixture.material.clone(), Loading::default())?)
     }
 
     fn compare(&self, proof: &Proof) -> Result<()> {

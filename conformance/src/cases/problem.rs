@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use proofbay_groth16::{CompiledCircuit, KeyForm, PackedWitness};
-use proofbay_plugin_api::{Call, Capabilities, Phase, Priority, Proof};
+use proofbay_groth16::{CompiledCircuit, PackedWitness};
+use proofbay_keys::KeyForm;
+use proofbay_plugin_api::{Call, Capabilities, Loading, Phase, Priority, Proof};
 use proofbay_runtime::{BackendInfo, Device, LoadedKey};
 
 use super::{Subject, Unclaimed, prove};
@@ -71,7 +72,7 @@ impl Problem {
     }
 
     pub(crate) fn load(&self, device: &Arc<Device>) -> Result<LoadedKey> {
-        Ok(device.load_key(self.key.material.clone())?)
+        Ok(device.load_key(self.key.material.clone(), Loading::default())?)
     }
 
     pub(crate) fn example(&self, number: u64) -> Result<Example> {

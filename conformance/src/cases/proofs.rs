@@ -6,7 +6,7 @@ use group::Group;
 use proofbay_backend_common::{Curve, scalar};
 use proofbay_filecoin::{CircuitId, CircuitVisitor, Job, Kind, SectorSize, WitnessPath};
 use proofbay_groth16::{Fr, Statement};
-use proofbay_plugin_api::{FixedBase, Proof, Scalar};
+use proofbay_plugin_api::{FixedBase, Loading, Proof, Scalar};
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -84,7 +84,10 @@ fn synthetic(subject: &Subject, spec: Spec, points: KeyPoints, seed: u64) -> Res
     let device = subject.open()?;
     let circuit = Synthetic::new(spec, seed, seed);
     let fixture = Fixture::new(circuit.compile()?, points, seed, &device)?;
-    let proofs = prove(&device.load_key(fixture.material.clone())?, &[&circuit.witness()?])?;
+    let proofs = prove(
+        &device.load_key(fixture.material.clone(), Loading::default())?,
+        &[&circuit.witness()?],
+    )?;
     fixture.compare(&proofs[0], &circuit)
 }
 
@@ -93,8 +96,10 @@ fn unpacked_bits(subject: &Subject) -> Result<()> {
     let circuit =
         Synthetic::new(Spec { values: Values::Bits, ..DEFAULT_SPEC }, subject.seed, subject.seed);
     let fixture = Fixture::new(circuit.compile()?, KeyPoints::Distinct, subject.seed, &device)?;
-    let proofs =
-        prove(&device.load_key(fixture.material.clone())?, &[&circuit.unpacked_witness()?])?;
+    let proofs = prove(
+        &device.load_key(fixture.material.clone(), Loading::default())?,
+        &[&circuit.unpacked_witness()?],
+    )?;
     fixture.compare(&proofs[0], &circuit)
 }
 
@@ -122,7 +127,10 @@ fn batch(subject: &Subject) -> Result<()> {
         .collect();
     let witnesses: Vec<_> = circuits.iter().map(Synthetic::witness).collect::<Result<_, _>>()?;
     let fixture = Fixture::new(circuits[0].compile()?, KeyPoints::Distinct, subject.seed, &device)?;
-    let proofs = prove(&device.load_key(fixture.material.clone())?, &Vec::from_iter(&witnesses))?;
+    let proofs = prove(
+        &device.load_key(fixture.material.clone(), Loading::default())?,
+        &Vec::from_iter(&witnesses),
+    )?;
     proofs.iter().zip(&circuits).try_for_each(|(proof, circuit)| fixture.compare(proof, circuit))
 }
 
@@ -140,7 +148,10 @@ fn filecoin(subject: &Subject, circuit: CircuitId) -> Result<()> {
     let job =
         Job::new(&proofbay_filecoin::sample(circuit, None, subject.seed)?, WitnessPath::Native)?;
     let fixture = Fixture::new(circuit.compile(None)?, KeyPoints::Distinct, subject.seed, &device)?;
-    let proofs = prove(&device.load_key(fixture.material.clone())?, &[&job.witness(0, None)?])?;
+    let proofs = prove(
+        &device.load_key(fixture.material.clone(), Loading::default())?,
+        &[&job.witness(0, None)?],
+    )?;
     job.visit_circuit(0, Compare(&fixture, proofs[0]))
 }
 

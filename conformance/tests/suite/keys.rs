@@ -7,11 +7,10 @@ use std::sync::Arc;
 use bellperson::groth16::{Parameters, create_random_proof, generate_random_parameters};
 use blstrs::Bls12;
 use proofbay_conformance::{Shape, Spec, Synthetic, Values};
-use proofbay_groth16::{
-    CompiledCircuit, KeyError, KeyFile, ProvingKey, Verifier, from_backend, setup,
-};
-use proofbay_plugin_api::{Call, Priority};
-use proofbay_runtime::{KeyMaterial, LoadedKey};
+use proofbay_groth16::{CompiledCircuit, Verifier, from_backend};
+use proofbay_keys::{KeyError, KeyFile, KeyMaterial, ProvingKey, read_verifier, setup};
+use proofbay_plugin_api::{Call, Loading, Priority};
+use proofbay_runtime::LoadedKey;
 use rand::rngs::OsRng;
 use tempfile::TempDir;
 
@@ -31,8 +30,8 @@ pub(crate) fn circuit(seed: u64) -> Synthetic {
 }
 
 pub(crate) struct Files {
-    params: PathBuf,
-    vk: PathBuf,
+    pub(crate) params: PathBuf,
+    pub(crate) vk: PathBuf,
     _folder: TempDir,
 }
 
@@ -49,14 +48,14 @@ impl Files {
     pub(crate) fn ours(circuit: &Synthetic) -> Self {
         let files = Self::new();
         let file = File::create_new(&files.params).unwrap();
-        let vk = setup(
+        let made = setup(
             &circuit.compile().unwrap(),
             &cpu().fixed_base().unwrap(),
             &mut OsRng,
             &file,
             &|_, _| (),
         );
-        fs::write(&files.vk, vk.unwrap()).unwrap();
+        fs::write(&files.vk, made.unwrap().0).unwrap();
         files
     }
 
@@ -69,12 +68,12 @@ impl Files {
     }
 
     pub(crate) fn verifier(&self) -> Verifier {
-        Verifier::read(&self.vk).unwrap()
+        read_verifier(&self.vk).unwrap()
     }
 
     pub(crate) fn load(&self, circuit: &Synthetic) -> (LoadedKey, Verifier) {
         let material = self.material(circuit.compile().unwrap());
-        (cpu().load_key(Arc::new(material)).unwrap(), self.verifier())
+        (cpu().load_key(Arc::new(material), Loading::default()).unwrap(), self.verifier())
     }
 }
 
@@ -86,7 +85,7 @@ fn bellperson_proves_with_our_key() {
             Parameters::<Bls12>::read(File::open(&files.params).unwrap(), true).unwrap();
         let proof = create_random_proof(&circuit, &parameters, &mut OsRng).unwrap();
         assert!(
-            Verifier::read(&files.vk)
+            read_verifier(&files.vk)
                 .unwrap()
                 .verify(&proof, &circuit.witness().unwrap().public_inputs())
         );

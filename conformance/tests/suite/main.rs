@@ -5,6 +5,7 @@ mod c_abi;
 mod c_library;
 mod conformance;
 mod empty_gates;
+mod key_paths;
 mod keys;
 mod loader;
 mod output;
@@ -13,7 +14,6 @@ mod planted;
 mod prepared;
 mod program;
 mod rejections;
-mod released;
 mod reports;
 
 use std::sync::Arc;

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use proofbay_conformance::{Shape, Spec, Synthetic, Values};
-use proofbay_groth16::{
-    CompiledCircuit, Derivation, KeyFile, PrepareError, PreparedError, PreparedKey, Progress,
-    Trapdoor, prepare, setup_prepared, setup_with_trapdoor,
+use proofbay_groth16::{CompiledCircuit, Progress};
+use proofbay_keys::{
+    Derivation, KeyFile, PrepareError, PreparedError, PreparedKey, Trapdoor, prepare, setup,
+    setup_prepared,
 };
 use proofbay_plugin_api::{Butterflies, Error, ErrorClass, G1, Scalar};
 use rand::SeedableRng;
@@ -34,8 +35,7 @@ impl Key {
         let file = File::create_new(key.path("params")).unwrap();
         let rng = &mut ChaCha8Rng::seed_from_u64(seed);
         let (vk, trapdoor) =
-            setup_with_trapdoor(&key.circuit, &cpu().fixed_base().unwrap(), rng, &file, QUIET)
-                .unwrap();
+            setup(&key.circuit, &cpu().fixed_base().unwrap(), rng, &file, QUIET).unwrap();
         fs::write(key.path("vk"), vk).unwrap();
         (key, trapdoor)
     }

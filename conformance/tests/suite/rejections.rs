@@ -1,23 +1,18 @@
 //! From a statement to verified proofs, and the cause that is reported when a proof fails.
-//!
-//! Each statement goes through the engine, and through `Prepared`, its sequential reference.
 
-#![allow(deprecated)]
-
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::SystemTime;
 
 use proofbay_conformance::{Shape, Spec, Synthetic, Values};
 use proofbay_engine::{
-    BackendChoice, BoxError, DecodedRequest, Engine, Failure, KeySource, Kind, Prepared,
-    ProveError, Rejection, Settings,
+    BackendChoice, BoxError, DecodedRequest, Engine, Failure, KeySource, Kind, Rejection, Settings,
 };
 use proofbay_groth16::{
     CompiledCircuit, Fr, PROOF_BYTES, PackedWitness, Proof, Statement, Verifier, WitnessError,
 };
+use proofbay_keys::KeyPaths;
 use proofbay_plugin_api::Priority;
-use proofbay_runtime::KeyMaterial;
 
 use crate::keys::Files;
 
@@ -32,8 +27,6 @@ struct Partitions {
 
 struct Key {
     files: Files,
-    /// Another setup, whose verifying key is used instead.
-    other_files: Option<Files>,
     compilations: AtomicUsize,
 }
 
@@ -42,17 +35,10 @@ fn circuit(seed: u64) -> Synthetic {
 }
 
 impl Partitions {
-    fn valid(other_files: Option<Files>) -> Self {
-        let key = Key { files: Files::ours(&circuit(0)), other_files, compilations: 0.into() };
+    fn valid() -> Self {
+        let key = Key { files: Files::ours(&circuit(0)), compilations: 0.into() };
         let circuits = (0..5).map(|seed| [circuit(seed), circuit(seed)]).collect();
         Self { circuits, key: Arc::new(key) }
-    }
-
-    fn prove_without_engine(&self) -> Result<Vec<Proof>, ProveError> {
-        let (key, _) = self.key.files.load(&circuit(0));
-        let (proofs, timings) = Prepared::new(self)?.prove(&key, &self.key.verifier(), &|| ())?;
-        assert!(timings.phases.iter().any(|(name, _)| name == "msm_h"));
-        Ok(proofs)
     }
 
     fn prove(self) -> Result<Vec<Proof>, Failure> {
@@ -65,34 +51,8 @@ impl Partitions {
             let job = engine.accept("".into(), KIND, Priority::NORMAL, reservation)?;
             engine.prove(job, || Ok(Arc::new(self))).await
         })?;
-        assert_eq!(key.compilations.load(Ordering::Relaxed), 1);
+        assert_eq!(key.compilations.swap(0, Ordering::Relaxed), 1);
         Ok(bytes.chunks(PROOF_BYTES).map(|bytes| Proof::read(bytes).unwrap()).collect())
-    }
-
-    /// The partition that both the engine and `Prepared` reject, and why.
-    fn rejection(self) -> (usize, Rejection) {
-        let Err(ProveError::Rejected(partition, rejection)) = self.prove_without_engine() else {
-            panic!("it was not rejected");
-        };
-        match self.prove().unwrap_err() {
-            // A wrong proof is retried, so the engine reports whichever partition runs out of
-            // attempts first.
-            Failure::Attempts { trouble, .. } => {
-                assert!(
-                    matches!(rejection, Rejection::WrongProof) && trouble == rejection.to_string()
-                );
-            }
-            failure => {
-                assert_eq!(failure.to_string(), format!("partition {partition}: {rejection}"))
-            }
-        }
-        (partition, rejection)
-    }
-}
-
-impl Key {
-    fn verifier(&self) -> Verifier {
-        self.other_files.as_ref().unwrap_or(&self.files).verifier()
     }
 }
 
@@ -105,17 +65,13 @@ impl KeySource for Key {
         KIND
     }
 
-    fn modified(&self) -> Option<SystemTime> {
-        None
+    fn paths(&self) -> KeyPaths {
+        KeyPaths::of_params(&self.files.params)
     }
 
     fn compile(&self) -> Result<CompiledCircuit, BoxError> {
         self.compilations.fetch_add(1, Ordering::Relaxed);
         Ok(circuit(0).compile()?)
-    }
-
-    fn read(&self, circuit: CompiledCircuit) -> Result<(KeyMaterial, Verifier), BoxError> {
-        Ok((self.files.material(circuit), self.verifier()))
     }
 }
 
@@ -163,11 +119,12 @@ impl DecodedRequest for Partitions {
 
 #[test]
 fn proofs_come_in_order_and_never_twice_the_same() {
-    let statement = Partitions::valid(None);
-    let verifier = statement.key.verifier();
+    let statement = Partitions::valid();
+    let verifier = statement.key.files.verifier();
     let inputs: Vec<_> = (0..5).map(|k| statement.public_inputs(k)).collect();
-    let first = statement.prove_without_engine().unwrap();
-    let second = statement.prove().unwrap();
+    let again = Partitions { key: statement.key.clone(), ..Partitions::valid() };
+    let first = statement.prove().unwrap();
+    let second = again.prove().unwrap();
     assert_eq!((first.len(), second.len()), (5, 5));
     for ((first, second), inputs) in first.iter().zip(&second).zip(inputs) {
         assert!(first.a != second.a && first.b != second.b && first.c != second.c);
@@ -177,20 +134,30 @@ fn proofs_come_in_order_and_never_twice_the_same() {
 
 #[test]
 fn stale_inputs_are_the_requests_fault() {
-    let mut statement = Partitions::valid(None);
+    let mut statement = Partitions::valid();
     statement.circuits[1][1] = circuit(99);
-    assert!(matches!(statement.rejection(), (1, Rejection::OtherInputs)));
+    let failure = statement.prove().unwrap_err();
+    assert_eq!(failure.to_string(), format!("partition 1: {}", Rejection::OtherInputs));
 }
 
 #[test]
 fn an_unsatisfied_row_is_the_requests_fault() {
-    let mut statement = Partitions::valid(None);
+    let mut statement = Partitions::valid();
     statement.circuits[3] = [(); 2].map(|()| circuit(3).spoiled());
-    assert!(matches!(statement.rejection(), (3, Rejection::Unsatisfied(_))));
+    let witness = statement.witness(3, None).unwrap();
+    let row = circuit(0).compile().unwrap().first_violation(&witness).unwrap();
+    let failure = statement.prove().unwrap_err();
+    assert_eq!(failure.to_string(), format!("partition 3: {}", Rejection::Unsatisfied(row)));
 }
 
 #[test]
 fn a_wrong_proof_of_a_valid_witness_is_the_backends_or_the_keys_fault() {
-    let statement = Partitions::valid(Some(Files::ours(&circuit(0))));
-    assert!(matches!(statement.rejection(), (0, Rejection::WrongProof)));
+    // The key begins with the verifying key of another setup.
+    let statement = Partitions::valid();
+    let other_vk = std::fs::read(&Files::ours(&circuit(0)).vk).unwrap();
+    let params = std::fs::File::options().write(true).open(&statement.key.files.params).unwrap();
+    params.write_all_at(&other_vk, 0).unwrap();
+    let failure = statement.prove().unwrap_err();
+    let Failure::Attempts { trouble, .. } = failure else { panic!("{failure}") };
+    assert_eq!(trouble, Rejection::WrongProof.to_string());
 }

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use proofbay_engine::memory::{KeyBytes, lockable_share, working_limit};
 use proofbay_engine::{BackendChoice, Failure, memory_limit};
 use proofbay_filecoin::{CircuitId, Kind, SectorSize};
-use proofbay_groth16::{KeyFile, KeyForm};
+use proofbay_keys::{KeyFile, KeyForm};
 use proofbay_plugin_api::{Estimate, Priority};
 use proofbay_prover::filecoin::{compile, engine_kind, usual_priority};
 use proofbay_runtime::{BackendInfo, Library, LoadError};
@@ -211,7 +211,8 @@ impl<'a> Planner<'a> {
             .config
             .keys
             .folder
-            .open_prepared(circuit)
+            .paths(circuit)
+            .open_prepared()
             .is_some_and(|key| key.is_ok_and(|key| key.form() <= best_form));
         let prepared = on_disk || self.machine.is_prepared && best_form > KeyForm::Params;
         let key = KeyBytes::of(&compiled);

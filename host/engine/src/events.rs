@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use proofbay_groth16::KeyForm;
+use proofbay_keys::KeyForm;
 
 /// The `tracing` target under which each [`PhaseEvent`] is logged. The message is a whole
 /// `CUZK_TIMING` line. The fields are `phase`, `start_us` and `us`, and, where they apply, `job`,

@@ -7,7 +7,6 @@
 //!
 //! Most programs want `proofbay-prover`, which wraps this in a blocking interface.
 
-mod compat;
 mod devices;
 mod engine;
 mod events;
@@ -27,13 +26,12 @@ mod tests;
 mod threads;
 mod timings;
 
-pub use compat::*;
 pub use devices::{BackendChoice, BackendStatus};
 pub use engine::Engine;
 pub use events::{Event, Phase, PhaseEvent, STANDBY_DEVICE, TIMING_TARGET, device_name};
 pub use failure::{BoxError, Failure};
 pub use job::{DecodedRequest, JobHandle, Rejection, Reservation};
-pub use keys::{KeySource, NotMappable, ReadOptions};
+pub use keys::KeySource;
 pub use memory_limit::memory_limit;
 pub use scheduler::{Canary, JobTimes, Kind, Obstacle};
 pub use settings::Settings;

@@ -1,6 +1,6 @@
 //! Events as lines of the log. Each line of a job has both its ids, and its attempt.
 
-use proofbay_groth16::KeyForm;
+use proofbay_keys::KeyForm;
 use tracing::{Value, error, info, warn};
 
 use crate::job::Job;

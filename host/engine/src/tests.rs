@@ -1,7 +1,6 @@
 //! The whole engine, on the CPU backend in this process.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use bellperson::groth16::generate_random_parameters;
 use bellperson::{Circuit, ConstraintSystem, SynthesisError};
@@ -9,10 +8,11 @@ use blstrs::Bls12;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use proofbay_groth16::{
-    CompiledCircuit, Fr, KeyFile, PackedWitness, Proof, Statement, Verifier, WitnessError,
+    CompiledCircuit, Fr, PackedWitness, Proof, Statement, Verifier, WitnessError,
 };
+use proofbay_keys::KeyPaths;
 use proofbay_plugin_api::Priority;
-use proofbay_runtime::{KeyMaterial, Library};
+use proofbay_runtime::Library;
 use tempfile::NamedTempFile;
 
 use crate::{BackendChoice, BoxError, DecodedRequest, Engine, Event, Failure, KeySource, Kind};
@@ -43,18 +43,12 @@ impl KeySource for SquareKey {
         KIND
     }
 
-    fn modified(&self) -> Option<SystemTime> {
-        None
+    fn paths(&self) -> KeyPaths {
+        KeyPaths::of_params(self.0.path())
     }
 
     fn compile(&self) -> Result<CompiledCircuit, BoxError> {
         Ok(CompiledCircuit::compile(Square)?)
-    }
-
-    fn read(&self, circuit: CompiledCircuit) -> Result<(KeyMaterial, Verifier), BoxError> {
-        let path = self.0.path();
-        let points = KeyFile::open(path, path, &circuit)?.decode(true, &|_, _| ())?;
-        Ok((KeyMaterial { circuit, points, path: path.into() }, Verifier::read(path)?))
     }
 }
 

@@ -7,7 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use proofbay_groth16::{Aggregator, KeyDamage, KeyError};
+use proofbay_groth16::Aggregator;
+use proofbay_keys::{KeyDamage, KeyError};
 
 use crate::CircuitId;
 

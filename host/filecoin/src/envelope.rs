@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use proofbay_groth16::{
-    AggregateError, Aggregator, KeyError, PROOF_BYTES, Proof, Statement, Verifier,
-};
+use proofbay_groth16::{AggregateError, Aggregator, PROOF_BYTES, Proof, Statement, Verifier};
+use proofbay_keys::KeyError;
 
 use crate::job::Decoded;
 use crate::{Job, KeyFolder};

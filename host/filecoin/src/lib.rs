@@ -28,7 +28,7 @@ pub use circuit::{CircuitId, Kind, UnknownCircuit};
 pub use envelope::{Envelope, ProofError};
 pub use gadgets::poseidon::warm_up;
 pub use job::{Job, WitnessPath};
-pub use keys::{KeyFolder, Listing, MakeKeyError, Manifest, ManifestError};
+pub use keys::{KeyFolder, Listing, Manifest, ManifestError};
 pub use proofbay_groth16::cache_folder;
 pub use request::{MAX_REQUEST_BYTES, Request, RequestError};
 pub use sample::{SampleError, sample, sample_without_data, trial_request};

@@ -1,20 +1,12 @@
 //! SnarkPack aggregates of proofs under one key, made and verified by bellperson.
 
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek};
-use std::path::Path;
-
 use bellperson::groth16::aggregate::{
     AggregateProof, AggregateVersion, GenericSRS, ProverSRS, VerifierSRS, aggregate_proofs,
-    setup_fake_srs, verify_aggregate_proof,
+    verify_aggregate_proof,
 };
 use blstrs::Bls12;
-use group::GroupEncoding;
 use rand::rngs::OsRng;
-use rand::{CryptoRng, RngCore};
-use rayon::prelude::*;
 
-use crate::key::{KeyDamage, KeyError};
 use crate::{Fr, Proof, Verifier};
 
 /// SnarkPack's inner-product SRS, specialised to one number of proofs.
@@ -29,29 +21,16 @@ pub struct Aggregator {
 pub struct AggregateError(#[from] bellperson::SynthesisError);
 
 impl Aggregator {
-    /// The contents of a development SRS file for up to `proofs` proofs, a power of two.
-    pub fn development_srs(proofs: usize, rng: &mut (impl RngCore + CryptoRng)) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        setup_fake_srs::<Bls12, _>(rng, proofs)
-            .write(&mut bytes)
-            .expect("writing to a Vec cannot fail");
-        bytes
+    /// Specialises `srs` to `proofs` proofs. Panics unless each of its lists has
+    /// [`Self::powers_needed`] points.
+    pub fn new(srs: &GenericSRS<Bls12>, proofs: usize) -> Self {
+        let (prover, verifier) = srs.specialize(Self::powers_needed(proofs) / 2);
+        Self { prover, verifier }
     }
 
-    /// Reads as much of an SRS file as `proofs` proofs need.
-    pub fn read(path: &Path, proofs: usize) -> Result<Self, KeyError> {
-        let padded = proofs.next_power_of_two().max(2);
-        let read = || -> Result<_, KeyDamage> {
-            let mut file = BufReader::new(File::open(path)?);
-            Ok(GenericSRS::<Bls12> {
-                g_alpha_powers: read_powers(&mut file, 2 * padded)?,
-                g_beta_powers: read_powers(&mut file, 2 * padded)?,
-                h_alpha_powers: read_powers(&mut file, 2 * padded)?,
-                h_beta_powers: read_powers(&mut file, 2 * padded)?,
-            })
-        };
-        let (prover, verifier) = read().map_err(|damage| damage.in_file(path))?.specialize(padded);
-        Ok(Self { prover, verifier })
+    /// How many points of each of an SRS's lists an aggregate of `proofs` proofs needs.
+    pub fn powers_needed(proofs: usize) -> usize {
+        2 * proofs.next_power_of_two().max(2)
     }
 
     /// The serialised SnarkPack V2 aggregate of `proofs`, padded to a power of two with the last.
@@ -107,33 +86,4 @@ impl Aggregator {
     fn pad<T: Clone>(&self, items: &[T]) -> Vec<T> {
         items.iter().chain(items.last().into_iter().cycle()).take(self.prover.n).cloned().collect()
     }
-}
-
-/// The first `wanted` points of a list: a big-endian `u32` count, then compressed points.
-fn read_powers<P: GroupEncoding + Send>(
-    file: &mut BufReader<File>,
-    wanted: usize,
-) -> Result<Vec<P>, KeyDamage> {
-    let size = size_of::<P::Repr>();
-    let mut count = [0; 4];
-    file.read_exact(&mut count)?;
-    let count = u32::from_be_bytes(count) as usize;
-    if count < wanted {
-        return Err(KeyDamage::Count { query: "SRS", found: count, expected: wanted });
-    }
-    let start = file.stream_position()?;
-    let mut bytes = vec![0; wanted * size];
-    file.read_exact(&mut bytes)?;
-    file.seek(io::SeekFrom::Start(start + (count * size) as u64))?;
-    let decode = |(index, bytes): (usize, &[u8])| {
-        let mut encoding = P::Repr::default();
-        encoding.as_mut().copy_from_slice(bytes);
-        let offset = start + (index * size) as u64;
-        P::from_bytes(&encoding).into_option().ok_or(KeyDamage::Point {
-            query: "SRS",
-            index,
-            offset,
-        })
-    };
-    bytes.par_chunks(size).enumerate().map(decode).collect()
 }

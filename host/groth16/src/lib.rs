@@ -1,16 +1,16 @@
 //! Groth16 over BLS12-381, except the prover's NTTs and MSMs, which backends compute.
 //!
 //! A circuit is [compiled](CompiledCircuit) once. A [`Statement`] gives a [`PackedWitness`] for
-//! each of its partitions. A backend turns that and a [`ProvingKey`] into a proof with
-//! r = s = 0, which the [`Verifier`] re-randomises and checks.
+//! each of its partitions. A backend turns that and a proving key into a proof with
+//! r = s = 0, which the [`Verifier`] re-randomises and checks. Keys and their files are in
+//! `proofbay-keys`.
 
 mod aggregate;
 mod circuit;
-mod compat;
-mod key;
 mod output;
 mod pages;
-mod powers;
+#[doc(hidden)]
+pub mod powers;
 mod shared_buffer;
 mod statement;
 mod verifier;
@@ -22,19 +22,21 @@ use proofbay_lanes::convert;
 
 pub use aggregate::{AggregateError, Aggregator};
 pub use circuit::{CircuitBuilder, CompileError, CompiledCircuit, cache_folder};
-#[allow(deprecated)]
-pub use compat::{Draft, Image, Tape};
-pub use key::{
-    Derivation, KeyDamage, KeyError, KeyFile, KeyForm, PrepareError, PreparedDamage, PreparedError,
-    PreparedKey, ProvingKey, SetupError, Trapdoor, prepare, setup, setup_prepared,
-    setup_with_trapdoor,
-};
 pub use output::{OutputKind, check_replaceable};
 pub use shared_buffer::SharedBuffer;
 pub use statement::{Statement, WitnessError};
 pub use verifier::{Verifier, from_backend};
 pub use whole_file::WholeFile;
 pub use witness::{PackedWitness, WitnessWriter};
+
+/// What `proofbay-keys` needs to lay a key out in a [`SharedBuffer`].
+#[doc(hidden)]
+pub mod layout {
+    pub use crate::circuit::validate::set_in_range;
+    pub use crate::pages::populate;
+    pub use crate::shared_buffer::{Lengths, lay_out, read_lengths};
+    pub use crate::witness::rank;
+}
 
 /// A Groth16 proof.
 pub type Proof = bellperson::groth16::Proof<blstrs::Bls12>;

@@ -54,7 +54,8 @@ pub fn check_replaceable(path: &Path, kind: OutputKind) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use blstrs::{G1Projective, G2Projective};
+    use bellperson::groth16::aggregate::setup_fake_srs;
+    use blstrs::{Bls12, G1Projective, G2Projective};
     use group::Group;
     use rand::rngs::OsRng;
 
@@ -73,9 +74,11 @@ mod tests {
             std::fs::write(&file, contents).unwrap();
             check_replaceable(file.path(), OutputKind::PROOF).is_ok()
         };
-        let srs = Aggregator::development_srs(2, &mut OsRng);
-        assert!(!is_replaceable(&srs));
-        let aggregator = Aggregator::read(file.path(), 2).unwrap();
+        let srs = setup_fake_srs::<Bls12, _>(&mut OsRng, 2);
+        let mut srs_file = Vec::new();
+        srs.write(&mut srs_file).unwrap();
+        assert!(!is_replaceable(&srs_file));
+        let aggregator = Aggregator::new(&srs, 2);
         let aggregate = aggregator.aggregate(b"", &[proof(), proof()]).unwrap();
         let mut one = Vec::new();
         proof().write(&mut one).unwrap();

@@ -43,7 +43,7 @@ pub(crate) fn make_huge(bytes: &mut [u8]) {
 }
 
 /// Pre-faults the pages of `part` in one system call, which is faster than a page fault for each.
-pub(crate) fn populate<T>(part: &mut [T]) {
+pub fn populate<T>(part: &mut [T]) {
     let page = rustix::param::page_size();
     let start = part.as_mut_ptr().cast::<u8>();
     let skip = start.addr() % page;

@@ -5,34 +5,34 @@ use ff::{Field, PrimeField};
 use crate::Fr;
 
 /// `first`, `first`·`ratio`, `first`·`ratio`², …
-pub(crate) fn powers(first: Fr, ratio: Fr) -> impl Iterator<Item = Fr> {
+pub fn powers(first: Fr, ratio: Fr) -> impl Iterator<Item = Fr> {
     std::iter::successors(Some(first), move |power| Some(power * ratio))
 }
 
 /// The ω of a domain of `n` points.
-pub(crate) fn root_of_unity(n: usize) -> Fr {
+pub fn root_of_unity(n: usize) -> Fr {
     Fr::ROOT_OF_UNITY.pow_vartime([1 << (Fr::S - n.ilog2())])
 }
 
 /// 1/`n`, for a domain of `n` points.
-pub(crate) fn one_over(n: usize) -> Fr {
+pub fn one_over(n: usize) -> Fr {
     Fr::TWO_INV.pow_vartime([n.ilog2().into()])
 }
 
 /// Gives any of a scalar's first powers with one product, from two short tables.
-pub(crate) struct PowerTable {
+pub struct PowerTable {
     low: Vec<Fr>,
     high: Vec<Fr>,
 }
 
 impl PowerTable {
-    pub(crate) fn new(base: Fr, count: usize) -> Self {
+    pub fn new(base: Fr, count: usize) -> Self {
         let side = count.isqrt() + 1;
         let table = |ratio| powers(Fr::ONE, ratio).take(side).collect();
         Self { low: table(base), high: table(base.pow_vartime([side as u64])) }
     }
 
-    pub(crate) fn get(&self, exponent: usize) -> Fr {
+    pub fn get(&self, exponent: usize) -> Fr {
         self.high[exponent / self.low.len()] * self.low[exponent % self.low.len()]
     }
 }

@@ -19,7 +19,7 @@ const ALIGN: usize = 128;
 const MAX_SECTIONS: usize = ALIGN / size_of::<u64>();
 
 /// The byte length of each section.
-pub(crate) type Lengths = [u64; MAX_SECTIONS];
+pub type Lengths = [u64; MAX_SECTIONS];
 
 /// The shared memory behind a circuit, a key or a witness.
 pub struct SharedBuffer {
@@ -35,7 +35,7 @@ pub struct SharedBuffer {
 
 impl SharedBuffer {
     /// A zeroed buffer with sections of these byte lengths. `name` shows in `/proc`.
-    pub(crate) fn new(name: &str, lengths: &[usize]) -> io::Result<Self> {
+    pub fn new(name: &str, lengths: &[usize]) -> io::Result<Self> {
         let mut header = [0; MAX_SECTIONS];
         header.iter_mut().zip(lengths).for_each(|(slot, &length)| *slot = length as u64);
         let sections = lay_out(header)?;
@@ -84,7 +84,7 @@ impl SharedBuffer {
     }
 
     /// A zeroed buffer with the sections of the one at `offset` in `file`.
-    pub(crate) fn shaped_like(name: &str, file: &File, offset: u64) -> io::Result<Self> {
+    pub fn shaped_like(name: &str, file: &File, offset: u64) -> io::Result<Self> {
         Self::new(name, &read_lengths(file, offset)?.map(|length| length as usize))
     }
 
@@ -105,7 +105,8 @@ impl SharedBuffer {
         self.offset
     }
 
-    pub(crate) fn metadata(&self) -> io::Result<Metadata> {
+    /// The metadata of the file of its descriptor.
+    pub fn metadata(&self) -> io::Result<Metadata> {
         self.file.metadata()
     }
 
@@ -122,7 +123,8 @@ impl SharedBuffer {
         }
     }
 
-    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+    /// All of it, with its header. Panics unless this process made the buffer.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
         assert!(self.writable, "only the process that made a buffer writes to it");
         // SAFETY: the mapping is writable, and `&mut self` makes this the only view of it here.
         unsafe {
@@ -133,12 +135,13 @@ impl SharedBuffer {
         }
     }
 
-    pub(crate) fn section<T: Pod>(&self, index: usize) -> &[T] {
+    /// One section. Panics unless it holds a whole number of `T`.
+    pub fn section<T: Pod>(&self, index: usize) -> &[T] {
         bytemuck::cast_slice(&self.bytes()[self.sections[index].clone()])
     }
 
     /// The first `N` sections.
-    pub(crate) fn sections_mut<const N: usize>(&mut self) -> [&mut [u8]; N] {
+    pub fn sections_mut<const N: usize>(&mut self) -> [&mut [u8]; N] {
         let ranges = std::array::from_fn(|index| self.sections[index].clone());
         self.bytes_mut().get_disjoint_mut(ranges).expect("sections do not overlap")
     }
@@ -159,13 +162,14 @@ impl SharedBuffer {
     }
 }
 
-pub(crate) fn read_lengths(file: &File, offset: u64) -> io::Result<Lengths> {
+/// The header of the buffer at `offset` in `file`.
+pub fn read_lengths(file: &File, offset: u64) -> io::Result<Lengths> {
     let mut lengths = Lengths::default();
     file.read_exact_at(bytemuck::bytes_of_mut(&mut lengths), offset).map(|()| lengths)
 }
 
 /// Where each section is. The buffer ends with the last.
-pub(crate) fn lay_out(lengths: Lengths) -> io::Result<[Range<usize>; MAX_SECTIONS]> {
+pub fn lay_out(lengths: Lengths) -> io::Result<[Range<usize>; MAX_SECTIONS]> {
     if lengths.iter().any(|&length| length > 1 << 48) {
         return Err(io::ErrorKind::InvalidData.into());
     }

@@ -1,7 +1,5 @@
 //! Re-randomising a backend's proof, and verifying it with bellperson.
 
-use std::path::Path;
-
 use bellperson::groth16::{
     PreparedVerifyingKey, VerifyingKey, prepare_verifying_key, verify_proof,
 };
@@ -12,7 +10,6 @@ use group::prime::PrimeCurveAffine;
 use rand::rngs::OsRng;
 
 use crate::convert::Point;
-use crate::key::{KeyDamage, KeyError, read_verifying_key};
 use crate::{Fr, Proof};
 
 /// A prepared verifying key.
@@ -23,24 +20,14 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    /// Reads a `.vk` file.
-    pub fn read(path: &Path) -> Result<Self, KeyError> {
-        Ok(Self::new(&read_verifying_key(path)?))
-    }
-
-    fn new(key: &VerifyingKey<Bls12>) -> Self {
+    /// Prepares `key`.
+    pub fn new(key: &VerifyingKey<Bls12>) -> Self {
         Self { prepared: prepare_verifying_key(key), delta: key.delta_g2, inputs: key.ic.len() }
     }
 
-    /// Fails unless the key is for a circuit with `count` inputs beside the constant 1.
-    pub fn expect_inputs(&self, count: usize) -> Result<(), KeyDamage> {
-        let found = self.inputs;
-        let expected = count + 1;
-        if found == expected {
-            Ok(())
-        } else {
-            Err(KeyDamage::Count { query: "input", found, expected })
-        }
+    /// The number of its circuit's inputs, with the constant 1.
+    pub fn inputs(&self) -> usize {
+        self.inputs
     }
 
     /// Whether `proof` holds for these inputs, which leave out the constant 1.

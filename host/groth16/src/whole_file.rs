@@ -105,14 +105,6 @@ impl WholeFile {
     }
 }
 
-/// Preallocates a file, so that a full disk is reported before minutes of work.
-pub(crate) fn reserve(file: &File, bytes: u64) -> io::Result<()> {
-    match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, bytes) {
-        Err(rustix::io::Errno::OPNOTSUPP) => Ok(()),
-        outcome => Ok(outcome?),
-    }
-}
-
 fn hidden_name() -> Builder<'static, 'static> {
     let mut builder = Builder::new();
     builder.prefix(".proofbay-");

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use proofbay_groth16::KeyFile;
+use proofbay_keys::KeyFile;
 
 /// A `.params` and a `.vk` begin with α, β, γ and δ, which take so many bytes and differ for each
 /// setup. An SRS's first powers do too.

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use proofbay_groth16::KeyFile;
+use proofbay_keys::KeyFile;
 use ureq::tls::{Certificate, TlsConfig};
 use ureq::{Agent, Proxy};
 

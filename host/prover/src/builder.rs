@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use proofbay_engine::{BackendChoice, Failure, Settings};
 use proofbay_filecoin::{CircuitId, KeyFolder, Manifest};
-use proofbay_groth16::{CompiledCircuit, Derivation, KeyForm, Progress};
+use proofbay_groth16::{CompiledCircuit, Progress};
+use proofbay_keys::{Derivation, KeyForm};
+use proofbay_plugin_api::Butterflies;
 use proofbay_runtime::{Device, Library};
 
 use crate::{Error, Prover, backend, filecoin};
@@ -116,7 +118,7 @@ impl Builder {
         let device = self.open_device()?;
         let multiplier = device.fixed_base().ok_or(Error::CannotMakeKeys)?;
         let compiled = filecoin::compile(circuit)?;
-        Ok(self.key_folder().setup(circuit, &compiled, &multiplier, progress)?)
+        Ok(self.key_folder().setup(circuit, &compiled, &multiplier, progress)?.is_some())
     }
 
     /// As [`Self::make_development_key`]. The key is also prepared. If it is new, its trapdoor gives
@@ -130,12 +132,10 @@ impl Builder {
         let multiplier = device.fixed_base().ok_or(Error::CannotMakeKeys)?;
         let compiled = filecoin::compile(circuit)?;
         let folder = self.key_folder();
-        let Some(trapdoor) = folder.setup_with_trapdoor(circuit, &compiled, &multiplier, making)?
-        else {
+        let Some(trapdoor) = folder.setup(circuit, &compiled, &multiplier, making)? else {
             return self.prepare_on(&device, circuit, &compiled, deriving).map(|_| false);
         };
-        folder.prepare(
-            circuit,
+        folder.paths(circuit).prepare(
             &compiled,
             Derivation::Trapdoor(trapdoor, &multiplier),
             deriving,
@@ -158,7 +158,7 @@ impl Builder {
         let multiplier = device.fixed_base().ok_or(Error::CannotMakeKeys)?;
         let compiled = filecoin::compile(circuit)?;
         let made = folder.setup_prepared(circuit, &compiled, &multiplier, progress)?;
-        if !made && let Some(kept) = folder.open_prepared(circuit).transpose()? {
+        if !made && let Some(kept) = folder.paths(circuit).open_prepared().transpose()? {
             kept.expect_circuit(&compiled).and_then(|()| kept.verify(progress))?;
         }
         Ok(made)
@@ -183,21 +183,8 @@ impl Builder {
         progress: Progress<'_>,
     ) -> Result<(KeyForm, bool), Error> {
         let butterflies = device.butterflies();
-        let (form, derivation) = match &butterflies {
-            Some(butterflies) => (KeyForm::Derived, Derivation::Points(butterflies)),
-            None => (KeyForm::Prepared, Derivation::None),
-        };
-        let folder = self.key_folder();
-        // A derived file has cost too much to be replaced by a plain one unasked.
-        if let Some(Ok(key)) = folder.open_prepared(circuit)
-            && key.form() >= form
-            && key.expect_circuit(compiled).and_then(|()| key.verify(&|_, _| ())).is_ok()
-            && folder.open(circuit, compiled).map_or(true, |source| key.is_made_from(&source))
-        {
-            return Ok((key.form(), false));
-        }
-        folder.prepare(circuit, compiled, derivation, progress)?;
-        Ok((form, true))
+        let butterflies = butterflies.as_ref().map(|backend| backend as &dyn Butterflies);
+        Ok(self.key_folder().paths(circuit).ensure_prepared(compiled, butterflies, progress)?)
     }
 
     /// The keys that these choices name.

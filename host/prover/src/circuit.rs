@@ -3,17 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::SystemTime;
 
 use bellperson::Circuit;
 use parking_lot::Mutex;
-use proofbay_engine::{BoxError, DecodedRequest, Engine, KeySource, Kind, ReadOptions};
+use proofbay_engine::{BoxError, DecodedRequest, Engine, KeySource, Kind};
 use proofbay_groth16::{
-    CompiledCircuit, Fr, KeyDamage, KeyFile, PackedWitness, Proof, Statement, Verifier,
-    WitnessError,
+    CompiledCircuit, Fr, PackedWitness, Proof, Statement, Verifier, WitnessError,
 };
+use proofbay_keys::{KeyDamage, KeyFile, KeyPaths};
 use proofbay_plugin_api::Priority;
-use proofbay_runtime::KeyMaterial;
 use tokio::runtime::Handle;
 
 use crate::{Error, Prover};
@@ -100,24 +98,12 @@ impl KeySource for ParamsFile {
         KIND
     }
 
-    fn modified(&self) -> Option<SystemTime> {
-        None
+    fn paths(&self) -> KeyPaths {
+        KeyPaths::of_params(&self.path)
     }
 
     fn compile(&self) -> Result<CompiledCircuit, BoxError> {
         Ok(self.circuit.clone())
-    }
-
-    fn read(&self, circuit: CompiledCircuit) -> Result<(KeyMaterial, Verifier), BoxError> {
-        self.read_with(circuit, ReadOptions::default())
-    }
-
-    fn read_with(
-        &self,
-        circuit: CompiledCircuit,
-        options: ReadOptions<'_>,
-    ) -> Result<(KeyMaterial, Verifier), BoxError> {
-        Ok(crate::key_files::read(&self.path, &self.path, circuit, options)?)
     }
 }
 

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use proofbay_engine::Failure;
-use proofbay_filecoin::{MakeKeyError, ProofError, RequestError};
-use proofbay_groth16::{CompileError, KeyError, PrepareError, PreparedError, WitnessError};
+use proofbay_filecoin::{ProofError, RequestError};
+use proofbay_groth16::{CompileError, WitnessError};
+use proofbay_keys::{KeyError, MakeKeyError, PrepareError, PreparedError};
 use proofbay_runtime::{LoadError, OptionError};
 
 /// Any failure of this crate. Its message names the cause and, where there is one, the remedy.

@@ -1,21 +1,15 @@
 //! Filecoin's requests and keys in the form that an engine takes, and verifying their proofs.
 
-use std::fs::File;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
-use std::time::{Duration, SystemTime};
 
-use proofbay_engine::{BoxError, DecodedRequest, KeySource, NotMappable, ReadOptions};
+use proofbay_engine::{BoxError, DecodedRequest, KeySource};
 use proofbay_filecoin::{CircuitId, Envelope, Job, KeyFolder, Kind};
-use proofbay_groth16::{
-    CompileError, CompiledCircuit, KeyDamage, KeyError, KeyForm, Proof, Statement, Verifier,
-    WitnessError,
-};
+use proofbay_groth16::{CompileError, CompiledCircuit, Proof, Statement, Verifier, WitnessError};
+use proofbay_keys::{KeyError, KeyPaths, expect_inputs};
 use proofbay_plugin_api::Priority;
-use proofbay_runtime::KeyMaterial;
 
-use crate::{Error, key_files};
+use crate::Error;
 
 /// Where Filecoin's tools keep keys: `FIL_PROOFS_PARAMETER_CACHE`, or else [`KeyFolder::DEFAULT`].
 pub fn default_params_folder() -> PathBuf {
@@ -33,8 +27,7 @@ pub fn compile(circuit: CircuitId) -> Result<CompiledCircuit, CompileError> {
 pub fn verify(job: &Job, proof: &[u8], keys: &KeyFolder) -> Result<(), Error> {
     refuse_unasked_development_key(keys, job.circuit())?;
     let verifier = keys.verifier(job.circuit())?;
-    verifier
-        .expect_inputs(job.public_inputs(0).len())
+    expect_inputs(&verifier, job.public_inputs(0).len())
         .map_err(|damage| damage.in_file(&keys.vk_path(job.circuit())))?;
     Envelope::new(job, keys)?.verify(proof, &verifier)?;
     if !keys.is_production(job.circuit()) {
@@ -101,15 +94,7 @@ impl KeyPolicy {
 
     /// Fails if a circuit's files cannot be opened, or its key is refused. This reads only the `.vk`.
     pub fn check(&self, circuit: CircuitId) -> Result<(), BoxError> {
-        // A prepared key can stand in for the `.params`.
-        match self.folder.require(circuit) {
-            Err(_) if self.folder.prepared_path(circuit).exists() => {
-                File::open(self.folder.vk_path(circuit)).map_err(|error| {
-                    KeyDamage::from(error).in_file(&self.folder.vk_path(circuit))
-                })?;
-            }
-            outcome => outcome?,
-        }
+        self.folder.paths(circuit).require()?;
         if self.require_production && !self.folder.is_production(circuit) {
             // A damaged file is reported as damaged, and not as a development key.
             self.folder.verifier(circuit)?;
@@ -161,14 +146,8 @@ impl KeySource for FilecoinKey {
         self.circuit.kind != Kind::WinningPoSt
     }
 
-    fn modified(&self) -> Option<SystemTime> {
-        // The inode's ctime, since a download can keep the server's mtime.
-        let folder = self.policy().folder;
-        let paths = [folder.params_path(self.circuit), folder.prepared_path(self.circuit)];
-        let files = paths.iter().filter_map(|path| path.metadata().ok());
-        let file = files.max_by_key(|file| (file.ctime(), file.ctime_nsec()))?;
-        let since_epoch = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec() as u32);
-        Some(SystemTime::UNIX_EPOCH + since_epoch)
+    fn paths(&self) -> KeyPaths {
+        self.policy().folder.paths(self.circuit)
     }
 
     fn compile(&self) -> Result<CompiledCircuit, BoxError> {
@@ -176,52 +155,11 @@ impl KeySource for FilecoinKey {
         Ok(compile(self.circuit)?)
     }
 
-    fn is_mappable(&self, best_form: KeyForm) -> bool {
-        let key = self.policy().folder.open_prepared(self.circuit);
-        key.is_some_and(|key| key.is_ok_and(|key| key.form() <= best_form))
-    }
-
-    fn read(&self, circuit: CompiledCircuit) -> Result<(KeyMaterial, Verifier), BoxError> {
-        self.read_with(circuit, ReadOptions::default())
-    }
-
-    fn read_with(
-        &self,
-        circuit: CompiledCircuit,
-        options: ReadOptions<'_>,
-    ) -> Result<(KeyMaterial, Verifier), BoxError> {
-        let folder = self.policy().folder;
-        let params = folder.params_path(self.circuit);
-        let vk = folder.vk_path(self.circuit);
-        let name = self.circuit;
-        match (options.best_form > KeyForm::Params).then(|| folder.open_prepared(name)).flatten() {
-            Some(key) => {
-                let path = folder.prepared_path(name);
-                let (verifier, points) = rayon::join(
-                    || Verifier::read(&vk),
-                    || key_files::read_prepared(&key?, &path, &circuit, options),
-                );
-                let verifier = verifier?;
-                match points {
-                    Ok(points) => {
-                        let path = key_files::absolute(&params)?;
-                        return Ok((KeyMaterial { circuit, points, path }, verifier));
-                    }
-                    Err(error) if params.exists() => tracing::warn!("{error}; the .params serves"),
-                    Err(error) => return Err(error.into()),
-                }
-            }
-            None if options.best_form == KeyForm::Derived && name.is_worth_preparing() => {
-                tracing::info!(
-                    "`proofbay params prepare {name} --backend cuda` would make its start and its proofs faster"
-                );
-            }
-            None => {}
-        }
-        if !options.may_copy() {
-            return Err(NotMappable.into());
-        }
-        Ok(key_files::read(&params, &vk, circuit, options)?)
+    fn prepare_command(&self) -> Option<String> {
+        let circuit = self.circuit;
+        circuit
+            .is_worth_preparing()
+            .then(|| format!("proofbay params prepare {circuit} --backend cuda"))
     }
 }
 

@@ -36,7 +36,6 @@ mod builder;
 mod circuit;
 mod error;
 pub mod filecoin;
-mod key_files;
 mod prover;
 
 pub use builder::Builder;
@@ -44,6 +43,7 @@ pub use circuit::CircuitKey;
 pub use error::Error;
 pub use proofbay_engine::{Event, Phase, PhaseEvent, Timings};
 pub use proofbay_filecoin::{CircuitId, Job, Manifest, Request, WitnessPath};
-pub use proofbay_groth16::{Fr, KeyForm, Proof};
+pub use proofbay_groth16::{Fr, Proof};
+pub use proofbay_keys::KeyForm;
 pub use prover::{FilecoinProof, Prover};
 pub use {bellperson, blstrs};

@@ -10,7 +10,8 @@ use proofbay_engine::{
     BackendChoice, DecodedRequest, Engine, Event, Failure, JobTimes, Kind, Settings, Timings,
 };
 use proofbay_filecoin::{CircuitId, Envelope, Job, KeyFolder, Request, WitnessPath};
-use proofbay_groth16::{KeyForm, Statement};
+use proofbay_groth16::Statement;
+use proofbay_keys::KeyForm;
 use proofbay_plugin_api::Priority;
 use tokio::runtime::Runtime;
 

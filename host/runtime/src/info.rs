@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use proofbay_groth16::KeyForm;
+use proofbay_keys::KeyForm;
 use proofbay_plugin_api::{Capabilities, Device, OptionSpec};
 use serde::{Deserialize, Serialize};
 

@@ -15,7 +15,7 @@ mod tuning;
 use std::time::Duration;
 
 pub use core_dumps::forbid_core_dumps;
-pub use device::{Device, KeyMaterial, LoadedKey};
+pub use device::{Device, LoadedKey};
 pub use executor::Fault;
 pub use executor::worker::{OUTPUT_TARGET, WORKER_ARGUMENT, run_worker};
 pub use info::{BackendInfo, DeviceInfo, OptionInfo};

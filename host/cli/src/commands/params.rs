@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 use proofbay_filecoin::{CircuitId, KeyFolder, Listing};
-use proofbay_groth16::PreparedKey;
+use proofbay_keys::PreparedKey;
 use proofbay_params::{CheckError, Downloader, Event, check};
 
 use crate::files::{eprint_line, print_line};

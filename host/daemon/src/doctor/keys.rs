@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use proofbay_filecoin::{CircuitId, Kind, SectorSize};
-use proofbay_groth16::{KeyFile, KeyForm};
+use proofbay_keys::{KeyFile, KeyForm};
 use proofbay_prover::filecoin::compile;
 
 use super::{Findings, Level};
@@ -61,7 +61,7 @@ fn check_prepared(
         folder_flags(config),
         config.prepared.display()
     );
-    let key = config.keys.folder.open_prepared(circuit).map(|key| {
+    let key = config.keys.folder.paths(circuit).open_prepared().map(|key| {
         let key = key?;
         if !is_slow_to_compile(circuit) {
             key.expect_circuit(&compile(circuit)?)?;
@@ -102,7 +102,7 @@ fn open(config: &Config, circuit: CircuitId, is_prepared: bool) -> Result<()> {
     match is_slow_to_compile(circuit) {
         _ if is_prepared => Ok(()),
         true => Ok(KeyFile::check_length(&folder.params_path(circuit), &folder.vk_path(circuit))?),
-        false => Ok(folder.open(circuit, &compile(circuit)?).map(drop)?),
+        false => Ok(folder.paths(circuit).open_params(&compile(circuit)?).map(drop)?),
     }
 }
 

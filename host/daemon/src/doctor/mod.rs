@@ -10,7 +10,7 @@ mod system;
 use std::sync::Arc;
 
 use anyhow::Result;
-use proofbay_groth16::KeyForm;
+use proofbay_keys::KeyForm;
 
 use crate::config::{Config, Flags};
 use crate::lifecycle::KeyFiles;

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 
 use bytesize::GIB;
-use proofbay_engine::BoxError;
 use proofbay_filecoin::{CircuitId, Kind};
-use proofbay_groth16::KeyForm;
+use proofbay_keys::KeyForm;
 
 use crate::config::Config;
 
@@ -33,12 +32,8 @@ impl KeyFiles {
     pub(crate) fn scan(config: &Config, best_form: KeyForm, known: &Self) -> Self {
         let folder = &config.keys.folder;
         let state = |circuit| {
-            let paths = [
-                folder.params_path(circuit),
-                folder.vk_path(circuit),
-                folder.prepared_path(circuit),
-            ];
-            let version = paths.each_ref().map(|path| {
+            let paths = folder.paths(circuit);
+            let version = [&paths.params, &paths.vk, &paths.prepared].map(|path| {
                 path.metadata()
                     .ok()
                     .map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
@@ -49,20 +44,14 @@ impl KeyFiles {
                 .get(&circuit)
                 .filter(|state| state.version == version && state.problem.is_none());
             let check = || {
-                let prepared = folder.open_prepared(circuit);
-                let form = prepared.iter().flatten().map(|key| key.form()).next();
-                let problem = config.keys.check(circuit).and_then(|()| match prepared {
-                    Some(Ok(key)) if key.form() <= best_form => Ok::<_, BoxError>(()),
-                    Some(Err(error)) if version[0].is_none() => Err(error.into()),
-                    _ => Ok(proofbay_groth16::KeyFile::check_length(&paths[0], &paths[1])?),
-                });
+                let problem = config.keys.check(circuit).and_then(|()| Ok(paths.check(best_form)?));
                 KeyFile {
                     version,
                     problem: problem.err().map(|error| error.to_string()),
                     is_large: version.iter().flatten().any(|file| file.1 > LARGE_KEY_BYTES),
                     lacks_prepared: circuit.is_worth_preparing()
                         && best_form == KeyForm::Derived
-                        && form != Some(KeyForm::Derived),
+                        && paths.form(best_form) != KeyForm::Derived,
                 }
             };
             Some((circuit, sound.cloned().unwrap_or_else(check)))

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use proofbay_client::proto::control::Reloaded;
 use proofbay_engine::{Condition, DeviceStatus, run_detached};
 use proofbay_filecoin::Kind;
-use proofbay_groth16::KeyForm;
+use proofbay_keys::KeyForm;
 use proofbay_runtime::BackendInfo;
 use tokio::sync::oneshot;
 use tokio::time::{Duration, timeout};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use proofbay_groth16::{KeyForm, ProvingKey};
+use proofbay_keys::{KeyForm, ProvingKey};
 use proofbay_plugin_api::Capabilities;
 use proofbay_runtime::executor::{Executor, Fault, InProcess, MAX_BATCH, Worker};
 use proofbay_runtime::{BackendInfo, DeviceInfo, Library, LibraryFile};

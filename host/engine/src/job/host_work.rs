@@ -130,15 +130,15 @@ fn needs(job: &Job) -> Result<Needs, Failure> {
     let request = job.request();
     let partitions = if job.is_trial { 1 } else { request.statement().partitions() };
     // A lone partition is checked by making its witness, which comes before any device is needed.
-    let check_all = || if partitions > 1 { check(request.statement(), 0) } else { Ok(()) };
+    let check_all = || if partitions > 1 { check(request.statement()) } else { Ok(()) };
     let (checked, witness_bytes) = rayon::join(check_all, || request.witness_bytes());
     let witness_bytes = checked.and(witness_bytes)?;
     let source = job.key_source.get_or_init(|| request.key());
     Ok(Needs { key: source.spec(), partitions, witness_bytes })
 }
 
-/// Checks the partitions from `first` on, in parallel, and returns the earliest one's error.
-pub(crate) fn check(statement: &dyn Statement, first: usize) -> Result<(), WitnessError> {
-    let partitions = (first..statement.partitions()).into_par_iter();
+/// Checks all partitions in parallel, and returns the earliest one's error.
+fn check(statement: &dyn Statement) -> Result<(), WitnessError> {
+    let partitions = (0..statement.partitions()).into_par_iter();
     partitions.find_map_first(|k| statement.check(k).err()).map_or(Ok(()), Err)
 }

@@ -14,9 +14,8 @@ use proofbay_groth16::{PackedWitness, Proof, Statement, Verifier, WitnessError};
 use proofbay_plugin_api::Priority;
 use tokio::sync::SetOnce;
 
-pub(crate) use self::host_work::check;
 pub use self::verify::Rejection;
-pub(crate) use self::verify::verify;
+use self::verify::verify;
 use crate::engine::Scheduler;
 use crate::scheduler::JobId;
 use crate::{BoxError, Engine, Failure, JobTimes, KeySource, Kind, Obstacle};

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use proofbay_keys::{KeyForm, ReadError, ReadOptions};
 use proofbay_plugin_api::Loading;
 use proofbay_runtime::clock;
 use proofbay_runtime::executor::{Executor, KeyId, SharedKey};
 use tokio::time::timeout;
 
-use super::{Key, KeyCost, KeySource, MeasuredKey, NotMappable, ReadOptions};
+use super::{Key, KeyCost, KeySource, MeasuredKey};
 use crate::engine::drop_in_background;
 use crate::job::Job;
 use crate::scheduler::JobId;
@@ -26,7 +27,7 @@ impl Engine {
         let source = source.clone();
         if self.read(|scheduler| scheduler.keys.find_unverified(&name).is_some())
             && let Ok(Ok(modified)) =
-                timeout(STAT_TIMEOUT, run_detached(move || source.modified())).await
+                timeout(STAT_TIMEOUT, run_detached(move || source.paths().modified())).await
         {
             self.update(|scheduler| scheduler.keys.invalidate_if_repaired(&name, modified));
         }
@@ -84,8 +85,12 @@ impl Engine {
         let spec = source.spec();
         let best_form = self.backend().best_key_form();
         let own_source = source.clone();
-        let compile =
-            move || Ok((own_source.compile()?, may_map && own_source.is_mappable(best_form)));
+        let compile = move || {
+            Ok((
+                own_source.compile()?,
+                may_map && own_source.paths().form(best_form) > KeyForm::Params,
+            ))
+        };
         let (circuit, is_mappable) = self.work_on_key(source.name(), compile).await?;
         let cost =
             self.key_cost(&spec, &circuit, is_mappable && self.should_map(&spec, &circuit)).await;
@@ -111,25 +116,35 @@ impl Engine {
         let name = source.name();
         let read = move || {
             let name = source.name();
-            let modified = source.modified();
+            let paths = source.paths();
+            let modified = paths.modified();
             let progress =
                 |bytes, total| engine.emit(Event::KeyProgress { name: name.clone(), bytes, total });
             let start = clock();
             let circuit = circuit.map_or_else(|| source.compile(), Ok)?;
-            let options = ReadOptions {
-                queries: backend.needs_queries(),
-                best_form: backend.best_key_form(),
-                may_map: !may_copy || engine.should_map(&source.spec(), &circuit),
-                may_copy,
-                progress: &progress,
-            };
-            let parts = source.read_with(circuit, options);
+            let mut options = ReadOptions::default();
+            options.queries = backend.needs_queries();
+            options.best_form = backend.best_key_form();
+            options.may_copy = may_copy;
+            options.progress = &progress;
+            if !may_copy || engine.should_map(&source.spec(), &circuit) {
+                // SAFETY: `should_map` has held, now or when the key was counted as a mapped file. So
+                // only workers read the points, or the program has promised that the file stays.
+                unsafe { options.map_prepared() };
+            }
+            if options.best_form == KeyForm::Derived
+                && !paths.prepared.exists()
+                && let Some(command) = source.prepare_command()
+            {
+                tracing::info!("`{command}` would make its start and its proofs faster");
+            }
+            let parts = paths.read(circuit, options);
             let end = clock();
             let duration = end - start;
             engine.emit(Event::Phase(PhaseEvent::ending_at(end, duration, Phase::KeyRead)));
 
             let (material, verifier) = match parts {
-                Err(error) if error.is::<NotMappable>() && !may_copy => return Ok(None),
+                Err(ReadError::NotMappable) => return Ok(None),
                 parts => parts?,
             };
             engine.emit(Event::KeyRead { name, duration, form: material.points.form() });

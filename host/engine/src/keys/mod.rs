@@ -6,10 +6,9 @@ mod loading;
 mod store;
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use proofbay_groth16::{CompiledCircuit, KeyForm, Progress, ProvingKey, Verifier};
-use proofbay_runtime::KeyMaterial;
+use proofbay_groth16::{CompiledCircuit, Verifier};
+use proofbay_keys::{KeyPaths, ProvingKey};
 use proofbay_runtime::executor::SharedKey;
 
 pub(crate) use self::cost::KeyCost;
@@ -26,84 +25,18 @@ pub trait KeySource: Send + Sync {
 
     /// Whether it may leave memory, or a device, to make room for another key.
     fn is_evictable(&self) -> bool {
-        #[allow(deprecated)]
-        !self.pinned()
+        true
     }
 
-    /// The opposite of [`Self::is_evictable`].
-    #[deprecated(note = "implement `is_evictable`")]
-    fn pinned(&self) -> bool {
-        false
-    }
+    /// Where its files are now.
+    fn paths(&self) -> KeyPaths;
 
-    /// When its file last changed. A key under which nothing verifies is read again after a change.
-    fn modified(&self) -> Option<SystemTime>;
-
-    /// The circuit. This should fail if it is plain already that [`Self::read`] would.
+    /// The circuit. This should fail if it is plain already that the key cannot be used.
     fn compile(&self) -> Result<CompiledCircuit, BoxError>;
 
-    /// Whether [`Self::read_with`] has a prepared file to map, of `best_form` or below.
-    fn is_mappable(&self, best_form: KeyForm) -> bool {
-        let _ = best_form;
-        false
-    }
-
-    /// Reads and checks the key, with its queries.
-    fn read(&self, circuit: CompiledCircuit) -> Result<(KeyMaterial, Verifier), BoxError>;
-
-    /// What the engine calls: [`Self::read`], for a source that can also follow `options`.
-    fn read_with(
-        &self,
-        circuit: CompiledCircuit,
-        options: ReadOptions<'_>,
-    ) -> Result<(KeyMaterial, Verifier), BoxError> {
-        let _ = options;
-        self.read(circuit)
-    }
-}
-
-/// What [`KeySource::read_with`] fails with if it would have to copy the key, and
-/// [may not](ReadOptions::may_copy). The engine then finds room for a copy, and asks again.
-#[derive(Debug, thiserror::Error)]
-#[error("the key's prepared file cannot be mapped")]
-pub struct NotMappable;
-
-/// How a key should be read.
-#[derive(Clone, Copy)]
-#[non_exhaustive]
-pub struct ReadOptions<'a> {
-    /// Whether its queries are needed in memory. They are not for a backend that reads the file.
-    pub queries: bool,
-    /// The best form that the backend takes.
-    pub best_form: KeyForm,
-    may_map: bool,
-    may_copy: bool,
-    /// To be told of the bytes as they are read.
-    pub progress: Progress<'a>,
-}
-
-impl Default for ReadOptions<'_> {
-    fn default() -> Self {
-        Self {
-            queries: true,
-            best_form: KeyForm::Params,
-            may_map: false,
-            may_copy: true,
-            progress: &|_, _| (),
-        }
-    }
-}
-
-impl ReadOptions<'_> {
-    /// Whether a prepared file may be mapped: only workers will read its points, or the program has
-    /// [answered for the file](crate::Settings::map_large_keys).
-    pub fn may_map(&self) -> bool {
-        self.may_map
-    }
-
-    /// Whether the budget has room for a copy of its points.
-    pub fn may_copy(&self) -> bool {
-        self.may_copy
+    /// The command that prepares the key, if the log should suggest that.
+    fn prepare_command(&self) -> Option<String> {
+        None
     }
 }
 

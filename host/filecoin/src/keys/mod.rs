@@ -1,24 +1,24 @@
 //! A folder of keys under upstream's names, and telling production keys from development ones.
 
 mod manifest;
-mod prepared;
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use proofbay_groth16::{
-    Aggregator, CompiledCircuit, KeyDamage, KeyError, KeyFile, Progress, SetupError, Trapdoor,
-    Verifier, WholeFile, setup_prepared, setup_with_trapdoor,
+use proofbay_groth16::{Aggregator, CompiledCircuit, Progress, Verifier, WholeFile};
+use proofbay_keys::{
+    Digests, KeyDamage, KeyError, KeyPaths, MakeKeyError, Trapdoor, development_srs, has_digest,
+    read_srs,
 };
 use proofbay_plugin_api::FixedBase;
 use rand::rngs::OsRng;
 
 pub use self::manifest::{Listing, Manifest, ManifestError};
 use crate::aggregator_cache::AggregatorCache;
-use crate::{CircuitId, Kind};
+use crate::{CircuitId, Kind, SectorSize};
 
 const SRS_FILE: &str = "v28-fil-inner-product-v1.srs";
 /// A non-interactive PoRep has at most 126 partitions.
@@ -53,22 +53,6 @@ impl fmt::Debug for KeyFolder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("KeyFolder").field(&self.path).finish()
     }
-}
-
-/// Why [`KeyFolder::setup`] made no key.
-#[derive(Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages say what the variants mean")]
-pub enum MakeKeyError {
-    #[error(
-        "{0:?} is a production key, which is never overwritten; give development keys a folder of their own"
-    )]
-    Production(PathBuf),
-    #[error(transparent)]
-    Existing(#[from] KeyError),
-    #[error(transparent)]
-    Setup(#[from] SetupError),
-    #[error("cannot write {path:?}: {error}")]
-    Write { path: PathBuf, error: io::Error },
 }
 
 impl KeyFolder {
@@ -114,95 +98,60 @@ impl KeyFolder {
         self.is_named
     }
 
+    /// The same folder, with its prepared keys in another.
+    pub fn with_prepared_folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { prepared: folder.into(), ..self }
+    }
+
+    /// Where a circuit's files are, and the digests that the manifest has for them.
+    pub fn paths(&self, circuit: CircuitId) -> KeyPaths {
+        let stem = circuit.file_stem();
+        let digest = |extension| self.manifest.listing(format!("{stem}.{extension}")).digest;
+        KeyPaths {
+            params: self.path.join(format!("{stem}.params")),
+            vk: self.path.join(format!("{stem}.vk")),
+            prepared: self.prepared.join(format!("{stem}.prepared")),
+            production: Some(Digests { params: digest("params"), vk: digest("vk") }),
+        }
+    }
+
     /// The path of a circuit's proving key.
     pub fn params_path(&self, circuit: CircuitId) -> PathBuf {
-        self.path.join(circuit.file_stem() + ".params")
+        self.paths(circuit).params
     }
 
     /// The path of a circuit's verifying key.
     pub fn vk_path(&self, circuit: CircuitId) -> PathBuf {
-        self.path.join(circuit.file_stem() + ".vk")
+        self.paths(circuit).vk
+    }
+
+    /// The path of a circuit's prepared key.
+    pub fn prepared_path(&self, circuit: CircuitId) -> PathBuf {
+        self.paths(circuit).prepared
     }
 
     /// Reads a circuit's verifying key.
     pub fn verifier(&self, circuit: CircuitId) -> Result<Verifier, KeyError> {
-        Verifier::read(&self.vk_path(circuit))
-    }
-
-    /// Fails if a circuit's `.params` or `.vk` cannot be opened. This reads neither.
-    pub fn require(&self, circuit: CircuitId) -> Result<(), KeyError> {
-        let open = |path: PathBuf| {
-            File::open(&path).map(drop).map_err(|error| KeyDamage::from(error).in_file(&path))
-        };
-        open(self.params_path(circuit)).and(open(self.vk_path(circuit)))
-    }
-
-    /// Opens a circuit's proving key.
-    pub fn open(
-        &self,
-        circuit: CircuitId,
-        compiled: &CompiledCircuit,
-    ) -> Result<KeyFile, KeyError> {
-        KeyFile::open(&self.params_path(circuit), &self.vk_path(circuit), compiled)
+        self.paths(circuit).verifier()
     }
 
     /// Whether the circuit's verifying key is the one in the manifest.
     pub fn is_production(&self, circuit: CircuitId) -> bool {
-        self.starts_with_production_vk(&self.vk_path(circuit), circuit, u64::MAX)
+        self.paths(circuit).is_production()
     }
 
-    /// Whether the first `bytes` of a file are `circuit`'s production verifying key.
-    fn starts_with_production_vk(&self, path: &Path, circuit: CircuitId, bytes: u64) -> bool {
-        has_digest(path, bytes, &self.manifest.listing(circuit.file_stem() + ".vk").digest)
-    }
-
-    /// Makes a development key for `circuit`, and for a PoRep an SRS, unless they are there.
-    /// Returns whether it made the key.
+    /// [`KeyPaths::setup`] for a circuit's key. A PoRep also gets an SRS, unless that is there.
     pub fn setup(
         &self,
         circuit: CircuitId,
         compiled: &CompiledCircuit,
         backend: &dyn FixedBase,
         progress: Progress<'_>,
-    ) -> Result<bool, MakeKeyError> {
-        Ok(self.setup_with_trapdoor(circuit, compiled, backend, progress)?.is_some())
-    }
-
-    /// As [`Self::setup`]. If it made the key, it returns that key's trapdoor.
-    pub fn setup_with_trapdoor(
-        &self,
-        circuit: CircuitId,
-        compiled: &CompiledCircuit,
-        backend: &dyn FixedBase,
-        progress: Progress<'_>,
     ) -> Result<Option<Trapdoor>, MakeKeyError> {
-        let params = self.params_path(circuit);
-        let vk = self.vk_path(circuit);
-        let _lock = self.begin_setup(circuit, compiled)?;
-
-        let mut made = None;
-        if !params.exists() {
-            self.refuse_earlier_key(circuit)?;
-            let file = WholeFile::create(&params).map_err(unwritable(&params))?;
-            let (vk_contents, trapdoor) =
-                setup_with_trapdoor(compiled, backend, &mut OsRng, file.file(), progress)?;
-            made = Some(trapdoor);
-            file.commit().map_err(unwritable(&params))?;
-            WholeFile::write(&vk, &vk_contents).map_err(unwritable(&vk))?;
-        } else if !vk.exists() {
-            // A proving key begins with its verifying key.
-            let mut contents = vec![0; KeyFile::verifying_key_bytes(compiled) as usize];
-            File::open(&params)
-                .and_then(|mut file| file.read_exact(&mut contents))
-                .map_err(|error| KeyDamage::from(error).in_file(&params))?;
-            WholeFile::write(&vk, &contents).map_err(unwritable(&vk))?;
-        }
-        self.open(circuit, compiled)?;
-        self.setup_srs(circuit).map(|()| made)
+        self.make(circuit, |paths| paths.setup(compiled, backend, progress))
     }
 
-    /// As [`Self::setup`], but a new key has a prepared file and no `.params`. A key that has either
-    /// is kept as it is.
+    /// [`KeyPaths::setup_prepared`] for a circuit's key, with an SRS as in [`Self::setup`].
     pub fn setup_prepared(
         &self,
         circuit: CircuitId,
@@ -210,68 +159,30 @@ impl KeyFolder {
         backend: &dyn FixedBase,
         progress: Progress<'_>,
     ) -> Result<bool, MakeKeyError> {
-        let _lock = self.begin_setup(circuit, compiled)?;
-        let (path, vk) = (self.prepared_path(circuit), self.vk_path(circuit));
-        let is_new = !path.exists() && !self.params_path(circuit).exists();
-        if is_new {
-            self.refuse_earlier_key(circuit)?;
-            std::fs::create_dir_all(&self.prepared).map_err(unwritable(&self.prepared))?;
-            let file = WholeFile::create(&vk).map_err(unwritable(&vk))?;
-            let contents = setup_prepared(compiled, backend, &mut OsRng, &path, progress)?;
-            file.finish(&contents).map_err(unwritable(&vk))?;
-        }
-        self.setup_srs(circuit).map(|()| is_new)
+        self.make(circuit, |paths| paths.setup_prepared(compiled, backend, progress))
     }
 
-    /// Makes the folder, and fails if it has the circuit's production key. Other setups in it wait
-    /// until the result is dropped, so that a key's files are all of one setup.
-    fn begin_setup(
+    fn make<T>(
         &self,
         circuit: CircuitId,
-        compiled: &CompiledCircuit,
-    ) -> Result<File, MakeKeyError> {
+        make_key: impl FnOnce(KeyPaths) -> Result<T, MakeKeyError>,
+    ) -> Result<T, MakeKeyError> {
         if !self.is_named {
             let reason = "it is this machine's folder of production keys; name a folder for development keys";
-            return Err(unwritable(&self.path)(io::Error::other(reason)));
+            return Err(MakeKeyError::Write {
+                path: self.path.clone(),
+                error: io::Error::other(reason),
+            });
         }
-        let folder =
-            std::fs::create_dir_all(&self.path).and_then(|()| File::open(self.path.join(".")));
-        let folder = folder.map_err(unwritable(&self.path))?;
-        // Some network file systems cannot lock a folder.
-        let _ = folder.lock();
-        let vk_bytes = KeyFile::verifying_key_bytes(compiled);
-        let mut paths = [self.params_path(circuit), self.vk_path(circuit)].into_iter();
-        match paths.find(|path| self.starts_with_production_vk(path, circuit, vk_bytes)) {
-            Some(path) => Err(MakeKeyError::Production(path)),
-            None => Ok(folder),
+        let made = make_key(self.paths(circuit))?;
+        // Two setups must not each write an SRS. Some network file systems cannot lock a folder.
+        let _lock = File::open(self.path.join(".")).inspect(|folder| drop(folder.lock()));
+        let path = self.path.join(SRS_FILE);
+        if circuit.kind == Kind::PoRep && !path.exists() {
+            WholeFile::write(&path, &development_srs(SRS_PROOFS, &mut OsRng))
+                .map_err(|error| MakeKeyError::Write { path, error })?;
         }
-    }
-
-    /// Fails if a key without a `.params` still has other files. Nothing could restore those, and
-    /// its prepared file may be serving from another folder.
-    fn refuse_earlier_key(&self, circuit: CircuitId) -> Result<(), MakeKeyError> {
-        let prepared = self.prepared_path(circuit);
-        let vk = self.vk_path(circuit);
-        if prepared.exists() {
-            let reason = format!(
-                "{prepared:?} is of an earlier key; delete that and its .vk to get a new one"
-            );
-            Err(unwritable(&self.params_path(circuit))(io::Error::other(reason)))
-        } else if vk.exists() {
-            let reason = "it is of an earlier key; name the folder of that key's prepared file, or delete it to get a new one";
-            Err(unwritable(&vk)(io::Error::other(reason)))
-        } else {
-            Ok(())
-        }
-    }
-
-    fn setup_srs(&self, circuit: CircuitId) -> Result<(), MakeKeyError> {
-        let srs = self.path.join(SRS_FILE);
-        if circuit.kind == Kind::PoRep && !srs.exists() {
-            WholeFile::write(&srs, &Aggregator::development_srs(SRS_PROOFS, &mut OsRng))
-                .map_err(unwritable(&srs))?;
-        }
-        Ok(())
+        Ok(made)
     }
 
     /// The SRS for an aggregate of `proofs` proofs under `circuit`'s key.
@@ -283,7 +194,7 @@ impl KeyFolder {
         let srs = self.path.join(SRS_FILE);
         let vk = self.vk_path(circuit);
         self.aggregators.get_or_read((circuit, proofs), &srs, &vk, || {
-            let aggregator = Aggregator::read(&srs, proofs)?;
+            let aggregator = read_srs(&srs, proofs)?;
             // The chain verifies with the production SRS, and would reject an aggregate made with
             // another, although that verifies here.
             if self.is_production(circuit)
@@ -296,15 +207,11 @@ impl KeyFolder {
     }
 }
 
-fn unwritable(path: &Path) -> impl FnOnce(io::Error) -> MakeKeyError {
-    move |error| MakeKeyError::Write { path: path.to_owned(), error }
-}
-
-/// Whether the BLAKE2b-512 of the first `bytes` of a file begins with the hex digits `digest`.
-fn has_digest(path: &Path, bytes: u64, digest: &str) -> bool {
-    let mut state = blake2b_simd::State::new();
-    let read = File::open(path).and_then(|file| io::copy(&mut file.take(bytes), &mut state));
-    read.is_ok() && state.finalize().to_hex().starts_with(digest)
+impl CircuitId {
+    /// Whether its key is large enough for preparing to be worth an operator's while.
+    pub fn is_worth_preparing(self) -> bool {
+        self.size >= SectorSize::GiB32 && self.kind != Kind::WinningPoSt
+    }
 }
 
 #[cfg(test)]
@@ -321,8 +228,7 @@ mod tests {
         let keys = KeyFolder::new(folder.path());
         let circuit = "porep-2k".parse().unwrap();
         let srs = folder.path().join(SRS_FILE);
-        let write_srs =
-            || WholeFile::write(&srs, &Aggregator::development_srs(4, &mut OsRng)).unwrap();
+        let write_srs = || WholeFile::write(&srs, &development_srs(4, &mut OsRng)).unwrap();
         let read = || keys.clone().aggregator(circuit, 2);
 
         assert!(read().is_err());
@@ -348,7 +254,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let keys = KeyFolder::new(folder.path());
         let circuit: CircuitId = "porep-2k".parse().unwrap();
-        let srs = Aggregator::development_srs(4, &mut OsRng);
+        let srs = development_srs(4, &mut OsRng);
         std::fs::write(folder.path().join(SRS_FILE), &srs).unwrap();
         std::fs::write(keys.vk_path(circuit), "a key").unwrap();
         let listing_srs = |srs: &[u8]| {
@@ -369,7 +275,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let keys = KeyFolder { is_named: false, ..KeyFolder::new(folder.path()) };
         let circuit: CircuitId = "wpost-2k".parse().unwrap();
-        let error = keys.begin_setup(circuit, &circuit.compile(None).unwrap()).unwrap_err();
+        let error = keys.make(circuit, |_| Ok(())).unwrap_err();
         assert!(error.to_string().contains("name a folder"), "{error}");
     }
 
@@ -379,15 +285,5 @@ mod tests {
         has_all::<KeyFolder>();
         has_all::<Arc<Aggregator>>();
         has_all::<CompiledCircuit>();
-    }
-
-    #[test]
-    fn a_digest_is_of_the_first_bytes_only() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, "abc and more").unwrap();
-        // RFC 7693, appendix A.
-        let abc = "ba80a53f981c4d0d6a2797b69f12f6e9";
-        assert!(has_digest(file.path(), 3, abc));
-        assert!(!has_digest(file.path(), u64::MAX, abc));
     }
 }

@@ -13,7 +13,8 @@ use crate::powers::{PowerTable, powers};
 use crate::{CompiledCircuit, Fr};
 
 impl CompiledCircuit {
-    pub(crate) fn fingerprint(&self) -> [u8; 32] {
+    /// A number that tells this circuit's matrices from another's.
+    pub fn fingerprint(&self) -> [u8; 32] {
         let circuit = self.view();
         let [x, y, z] = [3, 5, 7].map(|base| Fr::from(base).pow_vartime([u64::MAX]));
         let y_powers = PowerTable::new(y, circuit.variables as usize);

@@ -92,7 +92,8 @@ fn instances_in_range(circuit: &Circuit<'_>) -> bool {
     next_row == circuit.rows as usize && next_private <= circuit.variables as usize
 }
 
-pub(crate) fn set_in_range(set: &VariableSet<'_>, variables: usize) -> bool {
+/// Whether `set` holds only variables below `variables`, and its ranks are right.
+pub fn set_in_range(set: &VariableSet<'_>, variables: usize) -> bool {
     let mut ranks = vec![0; set.words.len()];
     rank(&set.words, &mut ranks);
     set.words.len() == variables.div_ceil(64)

@@ -227,7 +227,7 @@ fn merge_bits(target: &mut [u64], start: usize, source: &[u64]) {
 }
 
 /// Fills in the `ranks` of a [`VariableSet`]: for each word, the number of set bits before it.
-pub(crate) fn rank(words: &[u64], ranks: &mut [u32]) {
+pub fn rank(words: &[u64], ranks: &mut [u32]) {
     let mut members = 0;
     for (word, rank) in words.iter().zip(ranks) {
         *rank = members;

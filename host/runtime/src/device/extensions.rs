@@ -2,10 +2,12 @@
 
 use proofbay_groth16::CompiledCircuit;
 use proofbay_plugin_api::abi::{
-    ButterfliesTable, DerivedKeyTable, DeviceHandle, EstimateTable, FixedBaseTable, LoadingTable,
+    ButterfliesTable, DerivedKeyTable, DeviceHandle, EstimateTable, FixedBaseTable, KeyHandle,
+    LoadingTable,
 };
 use proofbay_plugin_api::{
-    Butterflies, Error, ErrorClass, Estimate, FixedBase, G1, G2, Options, Result, Scalar,
+    Butterflies, DerivedKey, Error, ErrorClass, Estimate, FixedBase, G1, G2, Key, Loading, Options,
+    Result, Scalar, VariableSet,
 };
 
 use super::settings;
@@ -29,6 +31,32 @@ impl Library {
         // SAFETY: a compiled circuit is as the ABI describes.
         unsafe { estimate(&circuit.view(), &Options(options[..].into()), memory_bytes) }
             .into_result()
+    }
+
+    /// Loads a key through the newest of the ABI's three entries that the library has. A library
+    /// that is older than [`Loading`] does without it.
+    ///
+    /// # Safety
+    ///
+    /// `device` is live, the key's sizes fit its circuit, and its memory outlives the result.
+    pub(crate) unsafe fn load_key(
+        &self,
+        device: DeviceHandle,
+        key: Key<'_>,
+        in_l: Option<VariableSet<'_>>,
+        loading: &Loading<'_>,
+    ) -> Result<KeyHandle> {
+        let no_derived_keys = || Error::new(ErrorClass::UNSUPPORTED, "it takes no derived keys");
+        let derived_table = in_l.map(|_| self.derived_key_table().ok_or_else(no_derived_keys));
+        // SAFETY: the caller's promises are those that each entry asks for.
+        let handle = unsafe {
+            match (self.loading_table(), derived_table.transpose()?.zip(in_l)) {
+                (Some(table), _) => (table.load_key)(device, &key, in_l.as_ref(), loading),
+                (None, Some((table, in_l))) => (table.load_key)(device, &DerivedKey { key, in_l }),
+                (None, None) => self.table.entries().load_key()(device, &key),
+            }
+        };
+        handle.into_result()
     }
 
     pub(crate) fn loading_table(&self) -> Option<&'static LoadingTable> {

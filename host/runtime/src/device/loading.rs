@@ -1,4 +1,4 @@
-//! Handing a key to a backend, by whichever of the ABI's entries it has.
+//! Handing a key to a backend.
 
 use std::fs::File;
 use std::io::Read;
@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of};
-use proofbay_plugin_api::abi::DerivedKeyTable;
-use proofbay_plugin_api::{DerivedKey, Error, ErrorClass, Key, Loading, Points, RSlice, Result};
+use proofbay_keys::KeyMaterial;
+use proofbay_plugin_api::{Error, ErrorClass, Key, Loading, Points, RSlice, Result};
 use sha2::{Digest, Sha256};
 
-use super::{Device, KeyMaterial, LoadedKey};
+use super::{Device, LoadedKey};
 
 /// How many points of each query go into a key's digest.
 const DIGEST_POINTS: usize = 16;
@@ -19,14 +19,9 @@ const DIGEST_POINTS: usize = 16;
 const DIGEST_FILE_BYTES: u64 = 1024;
 
 impl Device {
-    /// Has the backend load a key.
-    pub fn load_key(self: &Arc<Self>, material: Arc<KeyMaterial>) -> Result<LoadedKey> {
-        self.load_key_with(material, Loading::default())
-    }
-
-    /// As [`Self::load_key`]. This fills in the digest and the cache folder of `loading`. A backend
-    /// that was built before that type existed does without.
-    pub fn load_key_with(
+    /// Has the backend load a key of any form. This fills in the digest and the cache folder of
+    /// `loading`.
+    pub fn load_key(
         self: &Arc<Self>,
         material: Arc<KeyMaterial>,
         loading: Loading<'_>,
@@ -43,11 +38,6 @@ impl Device {
             ));
         }
         let key = Key { circuit, points, file: material.path.as_os_str().as_bytes().into() };
-        let derived = material.points.in_l().map(|in_l| match self.library.derived_key_table() {
-            Some(table) => Ok((table, DerivedKey { key, in_l })),
-            None => Err(Error::new(ErrorClass::UNSUPPORTED, "it takes no derived keys")),
-        });
-        let derived = derived.transpose()?;
         let cache = self.cache_folder().unwrap_or_default();
         let mut loading: Loading<'_> = loading;
         loading.digest = digest(&key, !self.needs_queries());
@@ -56,17 +46,9 @@ impl Device {
         let _call = self.serialize_calls();
         // SAFETY: the handle is live and the sizes agree. The result keeps the device and the
         // buffers alive, and nobody can change them through an `Arc`, until it has dropped the key.
-        let handle = unsafe {
-            match (self.library.loading_table(), &derived) {
-                (Some(table), _) => {
-                    let in_l = derived.as_ref().map(|(_, derived)| &derived.in_l);
-                    (table.load_key)(self.handle, &key, in_l, &loading)
-                }
-                (None, Some((DerivedKeyTable { load_key }, key))) => load_key(self.handle, key),
-                (None, None) => self.library.table.entries().load_key()(self.handle, &key),
-            }
-        };
-        Ok(LoadedKey { device: self.clone(), handle: handle.into_result()?, material })
+        let handle =
+            unsafe { self.library.load_key(self.handle, key, material.points.in_l(), &loading) }?;
+        Ok(LoadedKey { device: self.clone(), handle, material })
     }
 
     fn cache_folder(&self) -> Option<PathBuf> {

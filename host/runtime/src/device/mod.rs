@@ -3,10 +3,10 @@
 mod extensions;
 mod loading;
 
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use proofbay_groth16::{CompiledCircuit, PackedWitness, ProvingKey};
+use proofbay_groth16::{CompiledCircuit, PackedWitness};
+use proofbay_keys::KeyMaterial;
 use proofbay_plugin_api::abi::{DeviceHandle, KeyHandle};
 use proofbay_plugin_api::{
     Call, Capabilities, Error, ErrorClass, Footprint, Level, Logger, Memory, Options, Proof, RStr,
@@ -30,16 +30,6 @@ pub struct Device {
 unsafe impl Send for Device {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Device {}
-
-/// A key in the host's memory, which a backend borrows for as long as it has the key loaded.
-pub struct KeyMaterial {
-    /// The circuit.
-    pub circuit: CompiledCircuit,
-    /// The points, decoded and checked against that circuit.
-    pub points: ProvingKey,
-    /// The file that they came from.
-    pub path: PathBuf,
-}
 
 /// A key that a device can prove with.
 pub struct LoadedKey {

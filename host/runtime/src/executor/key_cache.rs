@@ -90,7 +90,7 @@ impl KeyCache {
         self.footprint(&key.material.circuit)?;
         loading.lockable_bytes = key.lockable_bytes;
         let loaded = loop {
-            match self.device.load_key_with(key.material.clone(), loading) {
+            match self.device.load_key(key.material.clone(), loading) {
                 Err(error) if error.class == ErrorClass::OUT_OF_MEMORY && make_room() => {}
                 outcome => break Arc::new(RwLock::new(Some(outcome?))),
             }

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::in_process::InProcess;
 pub use self::worker::{MAX_BATCH, Worker};
-use crate::KeyMaterial;
+use proofbay_keys::KeyMaterial;
 
 /// A backend with one open device. It keeps keys on the device, and evicts them as it must.
 #[async_trait]

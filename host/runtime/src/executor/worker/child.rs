@@ -9,7 +9,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use proofbay_groth16::{CompiledCircuit, PackedWitness, ProvingKey, SharedBuffer};
+use proofbay_groth16::{CompiledCircuit, PackedWitness, SharedBuffer};
+use proofbay_keys::{KeyMaterial, ProvingKey};
 use proofbay_plugin_api::{
     Backend, Error, ErrorClass, Level, Loading, Logger, Priority, RStr, Result,
 };
@@ -17,7 +18,7 @@ use proofbay_plugin_api::{
 use super::wire::{self, CallId, Command, DeviceUsage, KeyHeader, Message, encode, truncate};
 use crate::executor::open_device::OpenDevice;
 use crate::executor::{CallPhase, SharedKey};
-use crate::{BackendInfo, KeyMaterial, Library, LibraryFile, LoadError};
+use crate::{BackendInfo, Library, LibraryFile, LoadError};
 
 /// How often the device's memory is reported. Other programs can change it at any time.
 const USAGE_INTERVAL: Duration = Duration::from_secs(1);

@@ -18,7 +18,8 @@ pub use self::process::{OUTPUT_TARGET, WORKER_ARGUMENT};
 pub use self::wire::MAX_BATCH;
 use self::wire::{Command, KeyHeader};
 use super::{DeviceMemory, Executor, Fault, KeyFootprint, KeyId, ProveCall, Proved, SharedKey};
-use crate::{BackendInfo, KeyMaterial, LibraryFile};
+use crate::{BackendInfo, LibraryFile};
+use proofbay_keys::KeyMaterial;
 
 /// How long a killed process gets to give its memory back. One that is stuck in a driver never does.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(30);

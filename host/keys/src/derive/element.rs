@@ -1,0 +1,176 @@
+//! Arithmetic on long vectors of points or of scalars.
+
+use std::iter::Sum;
+use std::ops::Add;
+
+use blstrs::{G1Affine, G1Projective};
+use bytemuck::Pod;
+use ff::{BatchInvert, Field};
+use proofbay_groth16::Fr;
+use proofbay_lanes::convert::{Point, from_abi, to_abi};
+use proofbay_lanes::{Fr8, Scalars, with_ifma};
+use proofbay_plugin_api::{G1, Result, Scalar};
+use rayon::prelude::*;
+
+/// A point of G1, or its discrete logarithm. All zeros is the identity.
+pub(crate) trait Element: Pod + PartialEq + Send + Sync {
+    /// The form in which elements are added.
+    type Sum: Add<Output = Self::Sum> + Sum + PartialEq + Send;
+
+    /// How many butterflies make one task: enough to fill a card with points, or a core's cache
+    /// with scalars.
+    const BATCH: usize;
+
+    fn lift(&self) -> Self::Sum;
+    fn plus(sum: Self::Sum, term: &Self) -> Self::Sum;
+    fn normalise(sums: &[Self::Sum]) -> Vec<Self>;
+    fn negated(&self) -> Self;
+
+    fn is_zero(&self) -> bool {
+        *self == Self::zeroed()
+    }
+
+    /// `first` plus all `terms`. Only a long list is worth sharing among threads.
+    fn add_all(first: Self::Sum, terms: &[Self]) -> Self::Sum {
+        const RUN: usize = if cfg!(test) { 2 } else { 4096 };
+        if terms.len() <= RUN {
+            return terms.iter().fold(first, Self::plus);
+        }
+        first + terms.par_chunks(RUN).map(|run| Self::add_all(run[0].lift(), &run[1..])).sum()
+    }
+}
+
+impl Element for Scalar {
+    type Sum = Fr;
+    const BATCH: usize = if cfg!(test) { 16 } else { 1 << 12 };
+
+    fn lift(&self) -> Fr {
+        from_abi(*self)
+    }
+
+    fn plus(sum: Fr, term: &Self) -> Fr {
+        sum + term.lift()
+    }
+
+    fn normalise(sums: &[Fr]) -> Vec<Self> {
+        sums.iter().copied().map(to_abi).collect()
+    }
+
+    fn negated(&self) -> Self {
+        to_abi(-self.lift())
+    }
+}
+
+impl Element for G1 {
+    type Sum = G1Projective;
+    const BATCH: usize = 1 << 17;
+
+    fn lift(&self) -> G1Projective {
+        self.to_affine().into()
+    }
+
+    fn plus(sum: G1Projective, term: &Self) -> G1Projective {
+        sum + term.to_affine()
+    }
+
+    /// With one inversion for all. It leaves a z of zero as it is, and so infinity becomes zeros.
+    fn normalise(sums: &[G1Projective]) -> Vec<Self> {
+        let mut inverses: Vec<_> = sums.iter().map(G1Projective::z).collect();
+        inverses.iter_mut().batch_invert();
+        let points = sums.iter().zip(inverses).map(|(sum, inverse)| {
+            let square = inverse.square();
+            G1Affine::from_raw_unchecked(sum.x() * square, sum.y() * square * inverse, false)
+        });
+        points.map(|point| Self::from_affine(&point)).collect()
+    }
+
+    fn negated(&self) -> Self {
+        Self::from_affine(&-self.to_affine())
+    }
+}
+
+/// Replaces each x and y with x + w·y and x − w·y. All else is built on this.
+type Butterflies<'a, E> = &'a (dyn Fn(&mut [E], &mut [E], &[Scalar]) -> Result<()> + Sync);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Arithmetic<'a, E>(pub(crate) Butterflies<'a, E>);
+
+impl Arithmetic<'_, Scalar> {
+    pub(crate) const SCALARS: Self = Self(&|x, y, twiddles| {
+        let done = with_ifma(|| {
+            let load = |scalars: &[Scalar; 8]| Fr8::from(scalars.map(from_abi));
+            let runs = x.as_chunks_mut().0.iter_mut().zip(y.as_chunks_mut().0);
+            for ((x, y), twiddles) in runs.zip(twiddles.as_chunks().0) {
+                let (sum, difference) = butterfly(load(x), load(y), load(twiddles));
+                *x = <[Fr; 8]>::from(sum).map(to_abi);
+                *y = <[Fr; 8]>::from(difference).map(to_abi);
+            }
+            x.len() / 8 * 8
+        });
+        for ((x, y), twiddle) in x.iter_mut().zip(y).zip(twiddles).skip(done.unwrap_or(0)) {
+            let (sum, difference) = butterfly(x.lift(), y.lift(), twiddle.lift());
+            (*x, *y) = (to_abi(sum), to_abi(difference));
+        }
+        Ok(())
+    });
+}
+
+#[inline(always)]
+fn butterfly<L: Scalars>(x: L, y: L, twiddle: L) -> (L, L) {
+    let product = y * twiddle;
+    (x + product, x - product)
+}
+
+impl<E: Element> Arithmetic<'_, E> {
+    /// The butterflies of two whole vectors, with the twiddle of each index.
+    pub(super) fn butterflies(
+        &self,
+        x: &mut [E],
+        y: &mut [E],
+        twiddle: impl Fn(usize) -> Fr + Sync,
+    ) -> Result<()> {
+        let batches = x.par_chunks_mut(E::BATCH).zip(y.par_chunks_mut(E::BATCH)).enumerate();
+        batches.try_for_each(|(batch, (x, y))| {
+            let indices = (batch * E::BATCH..).take(x.len());
+            self.0(x, y, &Vec::from_iter(indices.map(|index| to_abi(twiddle(index)))))
+        })
+    }
+
+    /// Multiplies each element by the factor of its index. Most of a circuit's are 0 or ±1, and
+    /// take no butterfly.
+    pub(super) fn scale(
+        &self,
+        vector: &mut [E],
+        factor: impl Fn(usize) -> Fr + Sync,
+    ) -> Result<()> {
+        vector.par_chunks_mut(E::BATCH).enumerate().try_for_each(|(batch, elements)| {
+            let mut targets = Vec::new();
+            let mut factors = Vec::new();
+            for (index, element) in (batch * E::BATCH..).zip(elements) {
+                match factor(index) {
+                    factor if factor == Fr::ONE => {}
+                    factor if factor == Fr::ZERO => *element = E::zeroed(),
+                    factor if factor == -Fr::ONE => *element = element.negated(),
+                    factor => {
+                        targets.push(element);
+                        factors.push(to_abi(factor));
+                    }
+                }
+            }
+            let mut products = vec![E::zeroed(); targets.len()];
+            self.0(&mut products, &mut Vec::from_iter(targets.iter().map(|y| **y)), &factors)?;
+            targets.into_iter().zip(products).for_each(|(target, product)| *target = product);
+            Ok(())
+        })
+    }
+
+    /// Σ `factor(i)`·`vector[i]`
+    pub(super) fn dot(
+        &self,
+        mut vector: Vec<E>,
+        factor: impl Fn(usize) -> Fr + Sync,
+    ) -> Result<E::Sum> {
+        self.scale(&mut vector, factor)?;
+        Ok(E::add_all(E::zeroed().lift(), &vector))
+    }
+}

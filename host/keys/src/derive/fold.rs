@@ -1,0 +1,57 @@
+//! Folding a weight for each row of a matrix into a weight for each variable.
+
+use proofbay_lanes::convert::from_abi;
+use proofbay_plugin_api::{Matrix, Result};
+use rayon::prelude::*;
+
+use super::{Deriver, Element};
+
+/// The rows whose terms are in memory together.
+const ROWS: usize = if cfg!(test) { 8 } else { 1 << 21 };
+/// The sums that share an inversion.
+const RUN: usize = 4096;
+
+struct Entry {
+    variable: u32,
+    row: u32,
+    coefficient: u32,
+}
+
+impl<E: Element> Deriver<'_, E> {
+    /// Adds Mᵀ·`weights` to `l`, which has an element for each variable.
+    pub(crate) fn fold(&self, l: &mut [E], matrix: Matrix, weights: &[E]) -> Result<()> {
+        let circuit = &self.circuit;
+        for first in (0..weights.len()).step_by(ROWS) {
+            let row_entries = |row: usize| {
+                circuit.entries(row, matrix).map(move |(variable, coefficient)| Entry {
+                    variable: variable as u32,
+                    row: row as u32,
+                    coefficient: coefficient as u32,
+                })
+            };
+            let rows = (first..weights.len().min(first + ROWS)).into_par_iter();
+            let mut entries: Vec<_> = rows.flat_map_iter(row_entries).collect();
+            entries.par_sort_unstable_by_key(|entry| entry.variable);
+            let mut terms: Vec<_> =
+                entries.par_iter().map(|entry| weights[entry.row as usize]).collect();
+            let coefficient = |i: usize| circuit.coefficients[entries[i].coefficient as usize];
+            self.elements.scale(&mut terms, |i| from_abi(coefficient(i)))?;
+
+            let mut rest = &terms[..];
+            let columns = entries.chunk_by(|x, y| x.variable == y.variable).map(|column| {
+                let terms = rest.split_off(..column.len()).expect("each entry has a term");
+                (column[0].variable as usize, terms)
+            });
+            let columns: Vec<_> = columns.collect();
+            let add = |&(variable, terms): &(usize, &[E])| E::add_all(l[variable].lift(), terms);
+            let sums: Vec<_> = columns
+                .par_chunks(RUN)
+                .map(|columns| E::normalise(&Vec::from_iter(columns.iter().map(add))))
+                .collect();
+            for ((variable, _), sum) in columns.into_iter().zip(sums.into_iter().flatten()) {
+                l[variable] = sum;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! A key as a set of files, and what can be told of it without reading its points.
+
+mod load;
+mod make;
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use proofbay_groth16::{CompiledCircuit, Verifier};
+
+pub use self::load::{KeyMaterial, ReadError, ReadOptions};
+pub use self::make::MakeKeyError;
+use crate::{
+    KeyDamage, KeyError, KeyFile, KeyForm, PreparedError, PreparedKey, has_digest, read_verifier,
+};
+
+/// Where one key's files are. The key needs its verifying key, and either of the other two.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeyPaths {
+    /// The proving key, in bellperson's format.
+    pub params: PathBuf,
+    /// The verifying key. A `.params` file begins with that, so this can be the same path.
+    pub vk: PathBuf,
+    /// The prepared file, which serves in place of the `.params` where it can.
+    pub prepared: PathBuf,
+    /// The digests of the circuit's production key, if it has one.
+    pub production: Option<Digests>,
+}
+
+/// The first hex digits of the BLAKE2b-512 of a key's files.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Digests {
+    /// Of the `.params` file.
+    pub params: String,
+    /// Of the `.vk` file.
+    pub vk: String,
+}
+
+impl KeyPaths {
+    /// A `.params` file that also serves as the `.vk`. Its prepared file is beside it, with the
+    /// extension `.prepared`.
+    pub fn of_params(params: impl Into<PathBuf>) -> Self {
+        let params = params.into();
+        let prepared = params.with_extension("prepared");
+        Self { vk: params.clone(), prepared, params, production: None }
+    }
+
+    /// Whether its `.vk` file is the production key's.
+    pub fn is_production(&self) -> bool {
+        self.starts_with_production_vk(&self.vk, u64::MAX)
+    }
+
+    /// Reads its verifying key.
+    pub fn verifier(&self) -> Result<Verifier, KeyError> {
+        read_verifier(&self.vk)
+    }
+
+    /// Fails if it lacks a file that it needs. This reads none of them.
+    pub fn require(&self) -> Result<(), KeyError> {
+        let open = |path: &Path| {
+            File::open(path).map(drop).map_err(|error| KeyDamage::from(error).in_file(path))
+        };
+        if !self.prepared.exists() {
+            open(&self.params)?;
+        }
+        open(&self.vk)
+    }
+
+    /// When its `.params` or its prepared file last changed.
+    pub fn modified(&self) -> Option<SystemTime> {
+        // The inode's ctime, since a download can keep the server's mtime.
+        let files =
+            [&self.params, &self.prepared].into_iter().filter_map(|path| path.metadata().ok());
+        let file = files.max_by_key(|file| (file.ctime(), file.ctime_nsec()))?;
+        let since_epoch = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec() as u32);
+        Some(SystemTime::UNIX_EPOCH + since_epoch)
+    }
+
+    /// Opens its `.params` file.
+    pub fn open_params(&self, circuit: &CompiledCircuit) -> Result<KeyFile, KeyError> {
+        KeyFile::open(&self.params, &self.vk, circuit)
+    }
+
+    /// Opens its prepared file, if it has one. A production key's prepared file must have been made
+    /// from the production `.params`.
+    pub fn open_prepared(&self) -> Option<Result<PreparedKey, PreparedError>> {
+        self.prepared.exists().then(|| {
+            let key = PreparedKey::open(&self.prepared, &self.vk)?;
+            self.params_digest().map_or(Ok(()), |digest| key.expect_source(digest))?;
+            Ok(key)
+        })
+    }
+
+    /// The form that a backend which takes up to `best_form` would get, as far as headers show.
+    pub fn form(&self, best_form: KeyForm) -> KeyForm {
+        let prepared = self.open_prepared_for(best_form).and_then(Result::ok);
+        prepared.map_or(KeyForm::Params, |key| key.form())
+    }
+
+    /// The digest that its `.params` must have, if it is the production key.
+    fn params_digest(&self) -> Option<&str> {
+        let digests = self.production.as_ref().filter(|_| self.is_production())?;
+        Some(&digests.params)
+    }
+
+    /// Whether the first `bytes` of a file are the production verifying key.
+    fn starts_with_production_vk(&self, path: &Path, bytes: u64) -> bool {
+        self.production.as_ref().is_some_and(|digests| has_digest(path, bytes, &digests.vk))
+    }
+}

@@ -1,0 +1,122 @@
+//! The start of a prepared file, and its checksums.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice};
+use proofbay_groth16::layout::populate;
+use proofbay_groth16::{OutputKind, Progress};
+use rayon::prelude::*;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
+
+use super::PreparedDamage;
+
+const MAGIC: [u8; 16] = *b"proofbay key\0\r\n\x1a";
+const FORMAT: u32 = 1;
+pub(super) const PREPARED_KEY: OutputKind =
+    OutputKind { name: "a prepared key", recognises: |head| head.starts_with(&MAGIC) };
+/// Where the points' buffer begins.
+pub(super) const BODY: u64 = 4096;
+/// The body's checksum is that of the checksums of its blocks, so that threads can share the work.
+const BLOCK_BYTES: usize = 1 << 22;
+/// A block is read and hashed in pieces that stay in a core's cache.
+const PIECE_BYTES: usize = 1 << 18;
+
+/// What a file was made from. All numbers are little-endian.
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
+pub(super) struct Identity {
+    magic: [u8; 16],
+    format: u32,
+    /// 0 or 1.
+    pub(super) is_derived: u32,
+    /// The BLAKE2b-512 of the verifying key.
+    pub(super) verifying_key: [u8; 64],
+    /// The circuit's fingerprint.
+    pub(super) circuit: [u8; 32],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Header {
+    pub(super) identity: Identity,
+    /// The BLAKE2b-512 of the `.params` file, or zeros for a development key that never had one.
+    pub(super) source: [u8; 64],
+    /// The length of the whole file, or 0 while it is unfinished.
+    pub(super) bytes: u64,
+    /// While it is unfinished, the steps of the derivation that it holds. Then 0.
+    pub(super) steps: u64,
+    pub(super) body_checksum: u64,
+    /// Of the fields above.
+    checksum: u64,
+}
+
+impl Header {
+    pub(super) fn new(verifying_key: &[u8], circuit: [u8; 32], is_derived: bool) -> Self {
+        let verifying_key = *blake2b_simd::blake2b(verifying_key).as_array();
+        let is_derived = is_derived.into();
+        let identity =
+            Identity { magic: MAGIC, format: FORMAT, is_derived, verifying_key, circuit };
+        Self { identity, ..Self::zeroed() }
+    }
+
+    pub(super) fn read(file: &File) -> Result<Self, PreparedDamage> {
+        let mut header = Self::zeroed();
+        match file.read_exact_at(bytes_of_mut(&mut header), 0) {
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error.into()),
+            _ if header.identity.magic != MAGIC => Err(PreparedDamage::Header),
+            _ if header.identity.format > FORMAT => {
+                Err(PreparedDamage::Format(header.identity.format))
+            }
+            _ if header.checksum != header.own_checksum() => Err(PreparedDamage::Header),
+            _ => Ok(header),
+        }
+    }
+
+    pub(super) fn write(&self, file: &File) -> io::Result<()> {
+        file.write_all_at(bytes_of(&Self { checksum: self.own_checksum(), ..*self }), 0)
+    }
+
+    fn own_checksum(&self) -> u64 {
+        xxh3_64(&bytes_of(self)[..std::mem::offset_of!(Self, checksum)])
+    }
+}
+
+/// The checksum of the body of a file of so many `bytes`. Unless `copy` is empty, it gets that body.
+///
+/// The file is read and not mapped, so one that is cut meanwhile gives an error and no SIGBUS.
+pub(super) fn body_checksum(
+    file: &File,
+    bytes: u64,
+    copy: &mut [u8],
+    progress: Progress<'_>,
+) -> io::Result<u64> {
+    let body = bytes.saturating_sub(BODY) as usize;
+    let mut checksums = vec![0u64; body.div_ceil(BLOCK_BYTES)];
+    let targets = copy.chunks_mut(BLOCK_BYTES).map(Some).chain(std::iter::repeat_with(|| None));
+    let blocks = (0..body).step_by(BLOCK_BYTES).zip(&mut checksums).zip(targets);
+    // `par_bridge` hands blocks out in order, so the disk sees one sequential read.
+    let scratch = || vec![0; PIECE_BYTES];
+    blocks.par_bridge().try_for_each_init(
+        scratch,
+        |scratch, ((start, checksum), mut target)| {
+            if let Some(block) = &mut target {
+                populate(block);
+            }
+            let len = BLOCK_BYTES.min(body - start);
+            let mut hash = Xxh3Default::new();
+            for first in (0..len).step_by(PIECE_BYTES) {
+                let piece =
+                    target.as_deref_mut().map_or(&mut scratch[..], |block| &mut block[first..]);
+                let piece = &mut piece[..PIECE_BYTES.min(len - first)];
+                file.read_exact_at(piece, BODY + (start + first) as u64)?;
+                hash.update(piece);
+            }
+            *checksum = hash.digest();
+            progress(len as u64, body as u64);
+            io::Result::Ok(())
+        },
+    )?;
+    Ok(xxh3_64(cast_slice(&checksums)))
+}

@@ -1,0 +1,225 @@
+//! A prepared file while it is made: `NAME.partial`, which a later run goes on with.
+//!
+//! It has the final layout from the start. Behind that are two slots, each for a vector of points
+//! between two steps. The first is where L will be.
+
+use std::fs::{File, TryLockError};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use proofbay_lanes::convert::Point;
+use proofbay_groth16::layout::rank;
+use proofbay_groth16::layout::{Lengths, lay_out, read_lengths};
+use proofbay_groth16::{WholeFile, check_replaceable};
+use proofbay_plugin_api::{Circuit, G1, G2, VariableSet};
+use rayon::prelude::*;
+
+use super::PrepareError;
+use super::header::{BODY, Header, PREPARED_KEY, body_checksum};
+use crate::derive::Element;
+use crate::disk::reserve;
+use crate::points::Section;
+
+/// The bytes that one task reads.
+const PIECE_BYTES: usize = 1 << 24;
+
+pub(super) struct Partial {
+    file: File,
+    path: PathBuf,
+    target: PathBuf,
+    header: Header,
+    /// Of the sections, with L as long as a slot.
+    lengths: Lengths,
+}
+
+impl Partial {
+    /// Opens and locks it, and reserves its room: with the second slot if it `needs_scratch`. One
+    /// that was begun for anything else than `header` starts over.
+    pub(super) fn open(
+        target: &Path,
+        header: Header,
+        circuit: &Circuit<'_>,
+        needs_scratch: bool,
+    ) -> Result<Self, PrepareError> {
+        let target = check_replaceable(target, PREPARED_KEY)
+            .and_then(|()| WholeFile::target(target))
+            .map_err(|error| PrepareError::Write { path: target.into(), error })?;
+        // The other key's `.params` may be gone, and then nothing could make its file again.
+        if let Ok(file) = File::open(&target)
+            && let Ok(found) = Header::read(&file)
+            && found.identity.verifying_key != header.identity.verifying_key
+        {
+            return Err(PrepareError::OtherKey(target));
+        }
+        let path = target.with_added_extension("partial");
+        let file = File::options().read(true).write(true).create(true).truncate(false).open(&path);
+        let file = file.map_err(|error| PrepareError::Write { path: path.clone(), error })?;
+        let lengths = lengths(circuit, header.identity.is_derived != 0);
+        let mut partial = Self { file, path, target, header, lengths };
+        match partial.file.try_lock() {
+            Err(TryLockError::WouldBlock) => return Err(PrepareError::Busy(partial.path)),
+            Err(TryLockError::Error(error)) => return Err(partial.failed(error)),
+            Ok(()) => {}
+        }
+        match Header::read(&partial.file) {
+            Ok(found) if found.identity == header.identity => partial.header = found,
+            Ok(found) if found.steps > 0 && header.identity.is_derived == 0 => {
+                return Err(PrepareError::Begun(partial.path));
+            }
+            _ => partial.io(|file| file.set_len(0))?,
+        }
+
+        let slot = lengths[Section::L as usize];
+        let bytes = partial.scratch() + if needs_scratch { slot } else { 0 };
+        if let Err(error) = reserve(&partial.file, bytes) {
+            let path = partial.path.clone();
+            if partial.steps() == 0 {
+                partial.discard();
+            }
+            return Err(PrepareError::Room { path, bytes, error });
+        }
+        Ok(partial)
+    }
+
+    /// How many steps it holds. One that was only not renamed holds them all.
+    pub(super) fn steps(&self) -> u64 {
+        if self.header.bytes == 0 { self.header.steps } else { u64::MAX }
+    }
+
+    /// Records one more step, once all that it has written is on the disk.
+    pub(super) fn finish_step(&mut self) -> Result<(), PrepareError> {
+        self.header.steps += 1;
+        self.io(|file| {
+            file.sync_data().and_then(|()| self.header.write(file)).and_then(|()| file.sync_data())
+        })
+    }
+
+    /// Where a section begins in the file.
+    pub(super) fn offset(&self, section: Section) -> u64 {
+        BODY + lay_out(self.lengths).expect("a circuit's size is bounded")[section as usize].start
+            as u64
+    }
+
+    /// Where the second slot begins.
+    pub(super) fn scratch(&self) -> u64 {
+        self.offset(Section::L) + self.lengths[Section::L as usize]
+    }
+
+    pub(super) fn write<T: Pod>(&self, offset: u64, values: &[T]) -> Result<(), PrepareError> {
+        self.io(|file| file.write_all_at(cast_slice(values), offset))
+    }
+
+    pub(super) fn read<T: Pod>(&self, offset: u64, count: usize) -> Result<Vec<T>, PrepareError> {
+        let mut values = bytemuck::zeroed_vec(count);
+        let pieces = cast_slice_mut::<T, u8>(&mut values).par_chunks_mut(PIECE_BYTES).enumerate();
+        self.io(|file| {
+            pieces.try_for_each(|(i, piece)| {
+                file.read_exact_at(piece, offset + (i * PIECE_BYTES) as u64)
+            })
+        })?;
+        Ok(values)
+    }
+
+    /// Writes a section's points from number `first` on.
+    pub(super) fn write_points<P: Point>(
+        &self,
+        section: Section,
+        first: usize,
+        points: &[P],
+    ) -> Result<(), PrepareError> {
+        self.write(self.offset(section) + (first * size_of::<P>()) as u64, points)
+    }
+
+    /// Takes a derived L with an element for each variable. Keeps those that are not zero, and writes
+    /// the set of their variables.
+    pub(super) fn retain_in_l<E: Element>(&self, l: &mut Vec<E>) -> Result<(), PrepareError> {
+        let word =
+            |run: &[E]| run.iter().rev().fold(0, |word, e| word << 1 | u64::from(!e.is_zero()));
+        let words: Vec<_> = l.par_chunks(64).map(word).collect();
+        let mut ranks = vec![0; words.len()];
+        rank(&words, &mut ranks);
+        self.write(self.offset(Section::InLWords), &words)?;
+        self.write(self.offset(Section::InLRanks), &ranks)?;
+        l.retain(|element| !element.is_zero());
+        self.set_l_points(l.len())
+    }
+
+    /// The derived L, with a point for each variable again.
+    pub(super) fn read_l(&self, variables: usize) -> Result<Vec<G1>, PrepareError> {
+        let words = self.read(self.offset(Section::InLWords), variables.div_ceil(64))?;
+        let ranks = self.read(self.offset(Section::InLRanks), words.len())?;
+        let in_l = VariableSet { words: words[..].into(), ranks: ranks[..].into() };
+        let points = self.read(self.offset(Section::L), in_l.count().min(variables))?;
+        let point = |variable| in_l.position(variable).and_then(|i| points.get(i).copied());
+        Ok((0..variables).into_par_iter().map(|k| point(k).unwrap_or_default()).collect())
+    }
+
+    /// Writes the table of the sections' lengths.
+    pub(super) fn set_l_points(&self, count: usize) -> Result<(), PrepareError> {
+        let mut lengths = self.lengths;
+        lengths[Section::L as usize] = (count * size_of::<G1>()) as u64;
+        self.write(BODY, &lengths)
+    }
+
+    /// Cuts the slots off, writes the checksums, and gives the file its name.
+    pub(super) fn commit(self, source: [u8; 64]) -> Result<(), PrepareError> {
+        self.io(|file| {
+            let sections = lay_out(read_lengths(file, BODY)?)?;
+            let bytes = BODY + sections[sections.len() - 1].end as u64;
+            // In two steps, so that the padding after L is zeros.
+            file.set_len(BODY + sections[Section::L as usize].end as u64)?;
+            file.set_len(bytes)?;
+            let body_checksum = body_checksum(file, bytes, &mut [], &|_, _| ())?;
+            let mut header = self.header;
+            (header.source, header.bytes, header.steps) = (source, bytes, 0);
+            header.body_checksum = body_checksum;
+            header.write(file)?;
+            file.sync_all()?;
+            std::fs::rename(&self.path, &self.target)?;
+            File::open(std::path::absolute(&self.target)?.with_file_name(""))?.sync_all()
+        })
+    }
+
+    pub(super) fn discard(self) {
+        let _ = std::fs::remove_file(&self.path);
+    }
+
+    fn io<T>(&self, work: impl FnOnce(&File) -> io::Result<T>) -> Result<T, PrepareError> {
+        work(&self.file).map_err(|error| self.failed(error))
+    }
+
+    fn failed(&self, error: io::Error) -> PrepareError {
+        PrepareError::Write { path: self.path.clone(), error }
+    }
+}
+
+/// About the room that a derived file takes while it is made without the second slot.
+pub(super) fn bytes_at_most(circuit: &Circuit<'_>) -> u64 {
+    BODY + lengths(circuit, true).iter().sum::<u64>()
+}
+
+fn lengths(circuit: &Circuit<'_>, is_derived: bool) -> Lengths {
+    let n = circuit.domain_size();
+    let variables = circuit.variables as usize;
+    let [h, words, l] = match is_derived {
+        true => [circuit.rows as usize, variables.div_ceil(64), variables.max(n)],
+        false => [n - 1, 0, variables - circuit.inputs as usize],
+    };
+    let [g1, g2] = [size_of::<G1>(), size_of::<G2>()];
+    let mut lengths = Lengths::zeroed();
+    for (section, bytes) in [
+        (Section::Alpha, g1),
+        (Section::Beta, g2),
+        (Section::H, h * g1),
+        (Section::A, circuit.in_a.count() * g1),
+        (Section::B, circuit.in_b.count() * g2),
+        (Section::InLWords, words * size_of::<u64>()),
+        (Section::InLRanks, words * size_of::<u32>()),
+        (Section::L, l * g1),
+    ] {
+        lengths[section as usize] = bytes as u64;
+    }
+    lengths
+}

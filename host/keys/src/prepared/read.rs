@@ -1,0 +1,124 @@
+//! Opening a prepared file. Nothing in it is used before all of it has matched its checksum.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use proofbay_groth16::{CompiledCircuit, Progress, SharedBuffer};
+
+use super::header::{BODY, Header, body_checksum};
+use super::{PreparedDamage, PreparedError};
+use crate::points::FileVersion;
+use crate::read::read_verifying_key_bytes;
+use crate::{KeyFile, KeyForm, ProvingKey};
+
+/// An open prepared file, whose header and length are sound.
+pub struct PreparedKey {
+    file: File,
+    path: PathBuf,
+    header: Header,
+    version: FileVersion,
+}
+
+impl PreparedKey {
+    /// Opens the file at `path`, which must have been made from the key whose verifying key is at
+    /// `vk_path`. This reads only a few of its bytes.
+    pub fn open(path: &Path, vk_path: &Path) -> Result<Self, PreparedError> {
+        let open = || {
+            let file = File::open(path)?;
+            let metadata = file.metadata()?;
+            let header = Header::read(&file)?;
+            if metadata.len() != header.bytes {
+                return Err(PreparedDamage::Length {
+                    found: metadata.len(),
+                    expected: header.bytes,
+                });
+            }
+            let vk = read_verifying_key_bytes(vk_path)
+                .map_err(|damage| PreparedDamage::VerifyingKey(damage.in_file(vk_path)))?;
+            if blake2b_simd::blake2b(&vk) != header.identity.verifying_key[..] {
+                return Err(PreparedDamage::OtherKey(vk_path.to_owned()));
+            }
+            Ok(Self { file, path: path.to_owned(), header, version: metadata.into() })
+        };
+        open().map_err(|damage| damage.in_file(path))
+    }
+
+    /// The form of its points.
+    pub fn form(&self) -> KeyForm {
+        if self.header.identity.is_derived == 0 { KeyForm::Prepared } else { KeyForm::Derived }
+    }
+
+    /// Fails unless the BLAKE2b-512 of the `.params` that it was made from begins with these hex digits.
+    pub fn expect_source(&self, digest: &str) -> Result<(), PreparedError> {
+        self.expect(has_digest(&self.header.source, digest), PreparedDamage::OtherSource)
+    }
+
+    /// Whether it was made from these very bytes. This reads all of `source`.
+    pub fn is_made_from(&self, source: &KeyFile) -> bool {
+        source.digest(&false.into()).is_ok_and(|digest| digest == self.header.source)
+    }
+
+    /// Fails unless it was made for `circuit`.
+    pub fn expect_circuit(&self, circuit: &CompiledCircuit) -> Result<(), PreparedError> {
+        let is_same = self.header.identity.circuit == circuit.fingerprint();
+        self.expect(is_same, PreparedDamage::OtherCircuit)
+    }
+
+    /// Reads all of it, and compares its checksum.
+    pub fn verify(&self, progress: Progress<'_>) -> Result<(), PreparedError> {
+        self.verify_into(&mut [], progress)
+    }
+
+    /// Checks it, and copies its points, so that later changes to the file do no harm.
+    pub fn read(
+        &self,
+        circuit: &CompiledCircuit,
+        progress: Progress<'_>,
+    ) -> Result<ProvingKey, PreparedError> {
+        self.expect_circuit(circuit)?;
+        let buffer = SharedBuffer::shaped_like("proofbay-key", &self.file, BODY).ok();
+        let buffer = buffer.filter(|buffer| BODY + buffer.size() == self.header.bytes);
+        let mut buffer = buffer.ok_or_else(|| PreparedDamage::Checksum.in_file(&self.path))?;
+        self.verify_into(buffer.bytes_mut(), progress)?;
+        Ok(ProvingKey::prepared(buffer, self.form(), None))
+    }
+
+    /// Checks it, and maps it. Its pages are then the page cache's.
+    ///
+    /// # Safety
+    ///
+    /// Another program can cut or overwrite the file. So the key's points must be read only by a
+    /// process whose crash or wrong result is survived, as a worker's is.
+    pub unsafe fn map(
+        &self,
+        circuit: &CompiledCircuit,
+        progress: Progress<'_>,
+    ) -> Result<ProvingKey, PreparedError> {
+        let (circuit, body) =
+            rayon::join(|| self.expect_circuit(circuit), || self.verify(progress));
+        circuit.and(body)?;
+        // SAFETY: the caller answers for changes to the file.
+        let map = |file: File| unsafe { SharedBuffer::from_fd_at(file.into(), BODY) };
+        let buffer = self.file.try_clone().and_then(map).map_err(|error| self.failed(error))?;
+        Ok(ProvingKey::prepared(buffer, self.form(), Some(self.version)))
+    }
+
+    fn verify_into(&self, copy: &mut [u8], progress: Progress<'_>) -> Result<(), PreparedError> {
+        let checksum = body_checksum(&self.file, self.header.bytes, copy, progress);
+        let checksum = checksum.map_err(|error| self.failed(error))?;
+        self.expect(checksum == self.header.body_checksum, PreparedDamage::Checksum)
+    }
+
+    fn expect(&self, holds: bool, otherwise: PreparedDamage) -> Result<(), PreparedError> {
+        holds.then_some(()).ok_or_else(|| otherwise.in_file(&self.path))
+    }
+
+    fn failed(&self, error: std::io::Error) -> PreparedError {
+        PreparedDamage::Io(error).in_file(&self.path)
+    }
+}
+
+/// Whether `hash` begins with these hex digits.
+pub(super) fn has_digest(hash: &[u8; 64], digits: &str) -> bool {
+    blake2b_simd::Hash::from(hash).to_hex().starts_with(&digits.to_lowercase())
+}
