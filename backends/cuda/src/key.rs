@@ -145,6 +145,8 @@ impl<'a> LoadedKey<'a> {
                 })?;
             }
             key.lock_if_streamed(query);
+            // Loading takes seconds, which must not count as idle time.
+            key.lease.touch();
             loading.progress(done, CACHE_ORDER.len() as u64);
         }
         if is_small {
