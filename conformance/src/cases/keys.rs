@@ -143,16 +143,19 @@ fn reused_witness(subject: &Subject) -> Result<()> {
 /// As a worker maps them. Writing to one, even its own value, is a crash.
 fn read_only(subject: &Subject) -> Result<()> {
     // SAFETY: the descriptor is a buffer's, which nobody writes to again.
-    let remap =
-        |buffer: &SharedBuffer| unsafe { SharedBuffer::from_fd(buffer.fd().try_clone_to_owned()?) };
+    let remap = |buffer: &SharedBuffer| unsafe {
+        SharedBuffer::from_fd(buffer.fd().try_clone_to_owned()?, 0)
+    };
     let problem = subject.problem(Layout { wide: 0.5, ..Layout::sparse(SMALL) })?;
     let KeyMaterial { circuit, points, path } = &*problem.key.material;
     let material = KeyMaterial {
-        circuit: CompiledCircuit::from_buffer(remap(circuit.buffer())?),
+        circuit: CompiledCircuit::from_buffer(remap(circuit.buffer())?)?,
         points: ProvingKey::from_buffer(remap(points.buffer())?),
         path: path.clone(),
     };
-    let witness = PackedWitness::from_buffer(remap(problem.example(0)?.witness.buffer())?);
+    let buffer = remap(problem.example(0)?.witness.buffer())?;
+    // SAFETY: the buffer is a witness's.
+    let witness = unsafe { PackedWitness::from_buffer_unchecked(buffer) };
     Example::new(&problem.key, witness)
         .prove(&subject.open()?.load_key(Arc::new(material), Loading::default())?)
 }

@@ -6,18 +6,18 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use proofbay_conformance::{Shape, Spec, Synthetic, Values};
 use proofbay_engine::{
-    BackendChoice, BoxError, DecodedRequest, Engine, Failure, KeySource, Kind, Rejection, Settings,
+    BackendChoice, BoxError, DecodedRequest, Engine, Failure, JobClass, KeySource, Rejection,
+    Settings,
 };
 use proofbay_groth16::{
     CompiledCircuit, Fr, PROOF_BYTES, PackedWitness, Proof, Statement, Verifier, WitnessError,
 };
 use proofbay_keys::KeyPaths;
-use proofbay_plugin_api::Priority;
 
 use crate::keys::Files;
 
 const SPEC: Spec = Spec { rows: 200, blocks: 2, shape: Shape::Short, values: Values::Dense };
-const KIND: Kind = Kind { name: "synthetic", batches: true };
+const CLASS: JobClass = JobClass { batches: true, ..JobClass::new("synthetic") };
 
 struct Partitions {
     /// For each partition, the circuit that gives its witness and the one that gives its inputs.
@@ -47,8 +47,7 @@ impl Partitions {
         let key = self.key.clone();
         let bytes = tokio::runtime::Runtime::new().unwrap().block_on(async {
             let engine = Engine::start(Settings::default(), 0, choice).await?;
-            let reservation = engine.reserve(0, Priority::NORMAL)?;
-            let job = engine.accept("".into(), KIND, Priority::NORMAL, reservation)?;
+            let job = engine.accept("".into(), CLASS)?;
             engine.prove(job, || Ok(Arc::new(self))).await
         })?;
         assert_eq!(key.compilations.swap(0, Ordering::Relaxed), 1);
@@ -58,11 +57,7 @@ impl Partitions {
 
 impl KeySource for Key {
     fn name(&self) -> String {
-        KIND.name.into()
-    }
-
-    fn kind(&self) -> Kind {
-        KIND
+        CLASS.kind.name.into()
     }
 
     fn paths(&self) -> KeyPaths {

@@ -103,7 +103,8 @@ fn run() -> Result<()> {
         Command::Backend(args) => commands::backend::run(args),
         Command::Params(args) => params::run(args),
         Command::Doctor(args) => doctor::run(args),
-        Command::Plan(args) => plan::run(args),
+        // SAFETY: nothing above starts a thread for this command.
+        Command::Plan(args) => unsafe { plan::run(args) },
         Command::Processor(args) => processor::run(args),
         Command::Worker => proofbay_runtime::run_worker::<Cpu>()
             .map(drop)

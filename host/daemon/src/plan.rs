@@ -8,7 +8,7 @@ use proofbay_engine::{BackendChoice, Failure, memory_limit};
 use proofbay_filecoin::{CircuitId, Kind, SectorSize};
 use proofbay_keys::{KeyFile, KeyForm};
 use proofbay_plugin_api::{Estimate, Priority};
-use proofbay_prover::filecoin::{compile, engine_kind, usual_priority};
+use proofbay_prover::filecoin::{compile, engine_kind, usual_class, usual_priority};
 use proofbay_runtime::{BackendInfo, Library, LoadError};
 use serde::Serialize;
 
@@ -85,12 +85,30 @@ struct Planner<'a> {
     staying_in_memory: u64,
 }
 
+/// The config to plan for.
+pub struct PlanConfig(Config);
+
+impl PlanConfig {
+    /// Reads the config, and gives this process's backends the threads that a worker would have.
+    ///
+    /// # Safety
+    ///
+    /// This sets an environment variable, so no other thread may have started.
+    pub unsafe fn read(flags: Flags, machine: &Machine) -> Result<Self> {
+        let memory = machine.memory.unwrap_or_else(memory_limit);
+        let config = Config::read_for(&flags.with_default_config(), memory)?;
+        // An estimate is made without a device, so the ABI tells it no number of threads. A backend
+        // takes that of its own copy of rayon, which only this variable reaches.
+        if config.backend.threads > 0 {
+            // SAFETY: the caller has no other thread.
+            unsafe { std::env::set_var("RAYON_NUM_THREADS", config.backend.threads.to_string()) };
+        }
+        Ok(Self(config))
+    }
+}
+
 /// This compiles each circuit that the cache lacks.
-pub fn plan(flags: Flags, machine: &Machine) -> Result<Plan> {
-    let config = Config::read_for(
-        &flags.with_default_config(),
-        machine.memory.unwrap_or_else(memory_limit),
-    )?;
+pub fn plan(PlanConfig(config): PlanConfig, machine: &Machine) -> Result<Plan> {
     let mut planner = Planner::new(&config, machine)?;
     let mut circuits = Vec::new();
     for circuit in planner.circuits() {
@@ -104,7 +122,7 @@ pub fn plan(flags: Flags, machine: &Machine) -> Result<Plan> {
         let spare =
             working_limit(budget, Priority::NORMAL).saturating_sub(used + plan.memory_bytes);
         let streamed = if plan.streamed_bytes > 0 { plan.mapped_bytes } else { 0 };
-        plan.locked_bytes = streamed.min(lockable_share(spare, engine_kind(plan.circuit.kind)));
+        plan.locked_bytes = streamed.min(lockable_share(spare, usual_class(plan.circuit.kind)));
         used += plan.memory_bytes - plan.witness_bytes + plan.locked_bytes;
     }
     let all = circuits.iter().map(|plan| plan.memory_bytes).sum();
@@ -179,7 +197,7 @@ impl<'a> Planner<'a> {
 
     fn circuit(&mut self, circuit: CircuitId) -> Result<CircuitPlan> {
         let compiled = compile(circuit)?;
-        let stays = circuit.kind == Kind::WinningPoSt;
+        let stays = usual_class(circuit.kind).keeps_key;
         let mut estimates = Vec::new();
         for ordinal in self.ordinals_for(circuit.kind)? {
             let given = &self.config.backend.options;
@@ -253,7 +271,7 @@ impl<'a> Planner<'a> {
             memory_bytes,
             locked_bytes: 0,
             disk_bytes: if prepared { key.queries } else { KeyFile::bytes(&compiled) },
-            problem: problem.map(|failure| failure.to_string()),
+            problem: problem.map(|failure| crate::config::explain(&failure)),
             witness_bytes,
             mapped_bytes: if is_mapped { key.queries } else { 0 },
         })

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::devices::Backend;
 use crate::job::{Job, Witness};
-use crate::keys::{Key, MeasuredKey};
+use crate::keys::{EstimatedKey, Key};
 use crate::panics::FirstPanic;
 use crate::scheduler::{self, Action, CallId, Payloads};
 use crate::threads::Threads;
@@ -29,7 +29,8 @@ pub(crate) struct Shared {
     actions: mpsc::UnboundedSender<Action<EnginePayloads>>,
     /// Signals each update of the scheduler, with its next timeout.
     updated: watch::Sender<Option<Duration>>,
-    subscribers: RwLock<Vec<Subscriber>>,
+    /// The list is replaced whole, so that no lock is held while a subscriber runs.
+    subscribers: RwLock<Arc<[Subscriber]>>,
     pub(crate) first_panic: FirstPanic,
     pub(crate) threads: Threads,
     /// It changes together with the scheduler's devices, under the scheduler's lock.
@@ -38,7 +39,7 @@ pub(crate) struct Shared {
     pub(crate) swapping: tokio::sync::Mutex<()>,
 }
 
-type Subscriber = Box<dyn Fn(&Event) + Send + Sync>;
+type Subscriber = Arc<dyn Fn(&Event) + Send + Sync>;
 
 pub(crate) type Scheduler = scheduler::Scheduler<EnginePayloads>;
 
@@ -47,7 +48,7 @@ pub(crate) enum EnginePayloads {}
 
 impl Payloads for EnginePayloads {
     type Job = Arc<Job>;
-    type Circuit = MeasuredKey;
+    type Circuit = EstimatedKey;
     type Key = Arc<Key>;
     type Witness = Witness;
     type Executor = Arc<dyn Executor>;
@@ -89,7 +90,9 @@ impl Engine {
     /// Has `subscriber` called with every event from now on. It runs on the engine's own threads, so
     /// it should return soon. A job that completes has had all its events by then.
     pub fn subscribe(&self, subscriber: impl Fn(&Event) + Send + Sync + 'static) {
-        self.0.subscribers.write().push(Box::new(subscriber));
+        let mut subscribers = self.0.subscribers.write();
+        *subscribers =
+            subscribers.iter().cloned().chain([Arc::new(subscriber) as Subscriber]).collect();
     }
 
     pub(crate) fn emit(&self, event: Event) {
@@ -103,7 +106,8 @@ impl Engine {
     }
 
     fn publish(&self, event: &Event) {
-        self.0.subscribers.read().iter().for_each(|subscriber| {
+        let subscribers = self.0.subscribers.read().clone();
+        subscribers.iter().for_each(|subscriber| {
             // A panic here would end a task whose result the scheduler is waiting for.
             let _ = catch_unwind(AssertUnwindSafe(|| subscriber(event)));
         });
@@ -162,8 +166,8 @@ impl Engine {
         let spawn = |task: BoxFuture<'static, ()>| drop(engine.spawn(task));
         match action {
             Action::Decode { id, job } => spawn(Box::pin(self.decode(id, job))),
-            Action::MeasureKey { key_id, id, job } => {
-                spawn(Box::pin(self.measure_key(key_id, id, job)))
+            Action::EstimateKey { key_id, id, job } => {
+                spawn(Box::pin(self.estimate_key(key_id, id, job)))
             }
             Action::ReadKey { key_id, job, circuit } => {
                 spawn(Box::pin(self.read_key(key_id, job, circuit)))

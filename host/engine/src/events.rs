@@ -6,10 +6,7 @@ use std::time::Duration;
 
 use proofbay_keys::KeyForm;
 
-/// The `tracing` target under which each [`PhaseEvent`] is logged. The message is a whole
-/// `CUZK_TIMING` line. The fields are `phase`, `start_us` and `us`, and, where they apply, `job`,
-/// `request_id`, `attempt`, `partition` and `device`.
-pub const TIMING_TARGET: &str = "timing";
+use crate::Failure;
 
 /// The ordinal by which events name the standby: the built-in backend, which takes only
 /// [backups](crate::Settings::backups).
@@ -38,17 +35,9 @@ pub enum Event {
         device: u32,
         backend: Arc<str>,
     },
-    /// A partition's proof has verified. `duration` is its share of the backend's call.
+    /// A partition's proof has verified.
     #[non_exhaustive]
-    PartitionProved {
-        job: Arc<str>,
-        partition: usize,
-        partitions: usize,
-        attempt: usize,
-        device: u32,
-        key: String,
-        duration: Duration,
-    },
+    PartitionProved { job: Arc<str>, partition: usize, partitions: usize, attempt: usize },
     /// A device has failed a partition.
     #[non_exhaustive]
     AttemptFailed { job: Arc<str>, partition: usize, attempt: usize, device: u32, error: String },
@@ -69,7 +58,7 @@ pub enum Event {
     KeyChanged { name: String },
     /// A key cannot be read, can never fit, or has never given a proof that verifies.
     #[non_exhaustive]
-    KeyFailed { name: String, error: String },
+    KeyFailed { name: String, failure: Failure },
     /// An idle key has been evicted, to make room for another or to meet a lower budget.
     #[non_exhaustive]
     KeyEvicted { name: String, for_key: Option<String> },
@@ -119,7 +108,9 @@ pub struct PhaseEvent {
     pub job: Option<Arc<str>>,
     /// The job's partition, unless the phase is of the whole job.
     pub partition: Option<usize>,
-    /// The partition's attempt.
+    /// The client's own id for the job, if it has [given one](crate::JobHandle::set_request_id).
+    pub request_id: Option<String>,
+    /// The partition's attempt or, for a phase of the whole job, the job's highest so far.
     pub attempt: Option<usize>,
     /// The device's ordinal, unless the phase ran on the host.
     pub device: Option<u32>,
@@ -168,20 +159,19 @@ impl fmt::Display for Phase {
     }
 }
 
-/// Its `CUZK_TIMING` line.
-impl fmt::Display for PhaseEvent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "CUZK_TIMING: {}_ms={}", self.phase, self.duration.as_millis())?;
-        self.job.iter().try_for_each(|job| write!(f, " job={job}"))?;
-        self.partition.iter().try_for_each(|partition| write!(f, " partition={partition}"))?;
-        self.device.iter().try_for_each(|&device| write!(f, " device={}", device_name(device)))
-    }
-}
-
 impl PhaseEvent {
     /// A phase of no job and on no device.
     pub(crate) fn ending_at(end: Duration, duration: Duration, phase: Phase) -> Self {
         let start = end.saturating_sub(duration);
-        Self { phase, start, duration, job: None, partition: None, attempt: None, device: None }
+        Self {
+            phase,
+            start,
+            duration,
+            job: None,
+            request_id: None,
+            partition: None,
+            attempt: None,
+            device: None,
+        }
     }
 }

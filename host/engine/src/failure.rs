@@ -1,5 +1,7 @@
 //! Why the engine did not do what was asked.
 
+use std::fmt;
+
 use bytesize::ByteSize;
 use proofbay_groth16::WitnessError;
 
@@ -8,60 +10,126 @@ use crate::device_name;
 /// Any error from the code that the engine's user supplies.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// A failure, with a message for an operator.
-#[derive(Clone, Debug, thiserror::Error)]
+/// Why a job, a key or a backend has failed. Its message names the cause and the remedy.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the messages say what the variants mean")]
+#[allow(missing_docs, reason = "the messages in `describe` say what the variants mean")]
 pub enum Failure {
-    #[error("the queue holds its limit of {0} jobs; try again later, or raise scheduler.max_queue")]
     QueueFull(usize),
-    #[error(
-        "the request needs {needed} of memory, and {free} is left for requests in the budget of {total}; try again later, or raise memory.total_budget"
-    )]
-    NoRoomInQueue { needed: ByteSize, free: ByteSize, total: ByteSize },
-    #[error(
-        "the request needs {needed} of memory, which is {} more than the {room} that the budget of {total} has for all requests of its priority; raise memory.total_budget",
-        ByteSize(needed.0.saturating_sub(room.0))
-    )]
-    RequestNeverFits { needed: ByteSize, room: ByteSize, total: ByteSize },
-    #[error(
-        "{name} needs {needed} of memory, and the budget of {total} leaves it {room}; raise memory.total_budget, prepare the key, or use a larger machine"
-    )]
-    NeverFits { name: String, needed: ByteSize, room: ByteSize, total: ByteSize },
-    #[error(
-        "the memory budget has no room for the {0} key beside those in use; evict one, or raise memory.total_budget"
-    )]
+    NoRoomInQueue {
+        needed: ByteSize,
+        free: ByteSize,
+        total: ByteSize,
+    },
+    RequestNeverFits {
+        needed: ByteSize,
+        room: ByteSize,
+        total: ByteSize,
+    },
+    NeverFits {
+        name: String,
+        needed: ByteSize,
+        room: ByteSize,
+        total: ByteSize,
+    },
     NoRoomForKey(String),
-    #[error("the {0} key is in use; try again when its jobs have ended")]
     KeyInUse(String),
-    #[error("the backend cannot serve: {0}")]
     Backend(String),
     /// It might start once another program has freed the devices' memory.
-    #[error("the backend cannot serve: {0}")]
     NoDeviceMemory(String),
-    #[error("no device can take the {name} key: {reason}")]
-    NoDeviceFits { name: String, reason: String },
-    #[error("every device for this job is retired; the last fault was: {0}")]
+    NoDeviceFits {
+        name: String,
+        reason: String,
+    },
     AllRetired(String),
-    #[error("every device is reserved for other kinds than {0}; change gpus.reserve")]
     AllReserved(&'static str),
-    #[error("partition {0}: {1}")]
     Rejected(usize, String),
-    #[error("partition {partition} failed {} on device {}: {trouble}", how_often(*attempts), device_name(*ordinal))]
-    Attempts { partition: usize, attempts: usize, ordinal: u32, trouble: String },
-    #[error("the job was cancelled")]
+    Attempts {
+        partition: usize,
+        attempts: usize,
+        ordinal: u32,
+        trouble: String,
+    },
     Cancelled,
-    #[error("the engine has stopped")]
     Stopped,
-    #[error(
-        "proofbay panicked ({0}), and can prove nothing more; start it again, and please report this with the log"
-    )]
     Panicked(String),
-    #[error("{0}")]
     Other(String),
 }
 
+/// What a program's users call the settings that can cure a [`Failure`].
+#[derive(Clone, Copy, Debug)]
+pub struct SettingNames {
+    /// For [`Settings::max_queue`](crate::Settings::max_queue).
+    pub max_queue: &'static str,
+    /// For [`Settings::budget`](crate::Settings::budget).
+    pub budget: &'static str,
+    /// For [`BackendChoice::reserved`](crate::BackendChoice::reserved).
+    pub reserved: &'static str,
+}
+
+/// The message, with the settings named in plain words.
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.describe(SettingNames {
+            max_queue: "that limit",
+            budget: "the memory budget",
+            reserved: "the reservations",
+        }))
+    }
+}
+
+impl std::error::Error for Failure {}
+
 impl Failure {
+    /// Its message, with the program's own names for the settings in its remedy.
+    pub fn describe(&self, SettingNames { max_queue, budget, reserved }: SettingNames) -> String {
+        match self {
+            Self::QueueFull(limit) => format!(
+                "the queue holds its limit of {limit} jobs; try again later, or raise {max_queue}"
+            ),
+            Self::NoRoomInQueue { needed, free, total } => format!(
+                "the request needs {needed} of memory, and {free} is left for requests in the budget of {total}; try again later, or raise {budget}"
+            ),
+            Self::RequestNeverFits { needed, room, total } => format!(
+                "the request needs {needed} of memory, which is {} more than the {room} that the budget of {total} has for all requests of its priority; raise {budget}",
+                ByteSize(needed.0.saturating_sub(room.0))
+            ),
+            Self::NeverFits { name, needed, room, total } => format!(
+                "{name} needs {needed} of memory, and the budget of {total} leaves it {room}; raise {budget}, prepare the key, or use a larger machine"
+            ),
+            Self::NoRoomForKey(name) => format!(
+                "the memory budget has no room for the {name} key beside those in use; evict one, or raise {budget}"
+            ),
+            Self::KeyInUse(name) => {
+                format!("the {name} key is in use; try again when its jobs have ended")
+            }
+            Self::Backend(cause) | Self::NoDeviceMemory(cause) => {
+                format!("the backend cannot serve: {cause}")
+            }
+            Self::NoDeviceFits { name, reason } => {
+                format!("no device can take the {name} key: {reason}")
+            }
+            Self::AllRetired(fault) => {
+                format!("every device for this job is retired; the last fault was: {fault}")
+            }
+            Self::AllReserved(kind) => {
+                format!("every device is reserved for other kinds than {kind}; change {reserved}")
+            }
+            Self::Rejected(partition, cause) => format!("partition {partition}: {cause}"),
+            Self::Attempts { partition, attempts, ordinal, trouble } => format!(
+                "partition {partition} failed {} on device {}: {trouble}",
+                how_often(*attempts),
+                device_name(*ordinal)
+            ),
+            Self::Cancelled => "the job was cancelled".into(),
+            Self::Stopped => "the engine has stopped".into(),
+            Self::Panicked(panic) => format!(
+                "proofbay panicked ({panic}), and can prove nothing more; start it again, and please report this with the log"
+            ),
+            Self::Other(message) => message.clone(),
+        }
+    }
+
     /// Whether the same job might succeed under another backend.
     pub fn may_be_the_backends(&self) -> bool {
         matches!(

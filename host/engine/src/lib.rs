@@ -7,6 +7,7 @@
 //!
 //! Most programs want `proofbay-prover`, which wraps this in a blocking interface.
 
+mod class;
 mod devices;
 mod engine;
 mod events;
@@ -26,14 +27,15 @@ mod tests;
 mod threads;
 mod timings;
 
+pub use class::{JobClass, Kind};
 pub use devices::{BackendChoice, BackendStatus};
 pub use engine::Engine;
-pub use events::{Event, Phase, PhaseEvent, STANDBY_DEVICE, TIMING_TARGET, device_name};
-pub use failure::{BoxError, Failure};
+pub use events::{Event, Phase, PhaseEvent, STANDBY_DEVICE, device_name};
+pub use failure::{BoxError, Failure, SettingNames};
 pub use job::{DecodedRequest, JobHandle, Rejection, Reservation};
 pub use keys::KeySource;
 pub use memory_limit::memory_limit;
-pub use scheduler::{Canary, JobTimes, Kind, Obstacle};
+pub use scheduler::{Canary, JobTimes, WaitReason};
 pub use settings::Settings;
 pub use status::{Condition, DeviceStatus, KeyStatus, Status};
 pub use threads::run_detached;

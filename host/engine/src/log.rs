@@ -4,31 +4,13 @@ use proofbay_keys::KeyForm;
 use tracing::{Value, error, info, warn};
 
 use crate::job::Job;
-use crate::{Event, STANDBY_DEVICE, TIMING_TARGET};
+use crate::{Event, STANDBY_DEVICE};
 
 /// `owner` is the job whose event it is.
 pub(crate) fn event(event: &Event, owner: Option<&Job>) {
     let request_id = owner.and_then(|job| job.request_id.get()).map(String::as_str);
     let attempt = owner.map(Job::attempt);
     match event {
-        Event::Phase(event) => {
-            let attempt = event.attempt.or(attempt);
-            let ids = request_id.zip(attempt).map_or(String::new(), |(request_id, attempt)| {
-                format!(" attempt={attempt} request_id={request_id:?}")
-            });
-            info!(
-                target: TIMING_TARGET,
-                phase = event.phase.to_string(),
-                start_us = event.start.as_micros() as u64,
-                us = event.duration.as_micros() as u64,
-                job = event.job.as_deref(),
-                request_id,
-                attempt,
-                partition = event.partition,
-                device = event.device.map(device_field),
-                "{event}{ids}"
-            );
-        }
         Event::AttemptFailed { job, partition, attempt, device, error } => {
             let device = device_field(*device);
             warn!(
@@ -76,8 +58,9 @@ pub(crate) fn event(event: &Event, owner: Option<&Job>) {
             let device = device_field(*device);
             error!(device, "retiring the device, which keeps failing: {error}");
         }
-        // A key's failure is logged by whoever asked for the key.
-        Event::AttemptStarted { .. }
+        // A key's failure is logged by whoever asked for the key, and a phase by a subscriber.
+        Event::Phase(_)
+        | Event::AttemptStarted { .. }
         | Event::PartitionProved { .. }
         | Event::KeyProgress { .. }
         | Event::KeyFailed { .. } => {}

@@ -7,7 +7,7 @@ use bytesize::GIB;
 use proofbay_groth16::CompiledCircuit;
 use proofbay_plugin_api::{G1, G2, Priority};
 
-use crate::Kind;
+use crate::JobClass;
 
 /// A backend's absurd footprint must not overflow the budget's sums.
 const MAX_FOOTPRINT_BYTES: u64 = 1 << 56;
@@ -51,7 +51,7 @@ pub fn working_limit(budget: u64, priority: Priority) -> u64 {
 }
 
 /// How much of the `spare` budget a mapped key that streams may keep page-locked. Some is always
-/// left for later keys. A kind whose jobs pass over their key many times gains most.
-pub fn lockable_share(spare: u64, kind: Kind) -> u64 {
-    if kind.batches { spare / 2 } else { spare / 8 }
+/// left for later keys. Jobs that batch pass over their key many times, and so gain most.
+pub fn lockable_share(spare: u64, class: JobClass) -> u64 {
+    if class.batches { spare / 2 } else { spare / 8 }
 }

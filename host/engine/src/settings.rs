@@ -10,7 +10,7 @@ use crate::memory_limit;
 pub struct Settings {
     /// The bytes of host memory for keys, witnesses and requests.
     pub budget: u64,
-    /// How long a key must have been idle to be evicted for a job below high priority.
+    /// How long a key must have been idle to be evicted for a job without a deadline.
     pub eviction_min_idle: Duration,
     /// The most partitions in one call to the backend.
     pub max_batch: usize,
@@ -28,8 +28,9 @@ pub struct Settings {
     /// Whether a failed partition is tried again, and a device that keeps failing is retired.
     /// Without it, a job fails at its first fault.
     pub retry: bool,
-    /// Whether a job of high priority under a non-evictable key is also started on another device, or
-    /// on the built-in backend, once it is late or has no sound device. This needs worker processes.
+    /// Whether a job that [is backed up](crate::JobClass::is_backed_up) is also started on another
+    /// device, or on the built-in backend, once it is late or has no sound device. This needs worker
+    /// processes.
     pub backups: bool,
     /// How often an idle worker must give the known answer again, if at all.
     pub probe_interval: Option<Duration>,

@@ -15,10 +15,10 @@ use proofbay_plugin_api::Priority;
 use proofbay_runtime::Library;
 use tempfile::NamedTempFile;
 
-use crate::{BackendChoice, BoxError, DecodedRequest, Engine, Event, Failure, KeySource, Kind};
+use crate::{BackendChoice, BoxError, DecodedRequest, Engine, Event, Failure, JobClass, KeySource};
 use crate::{Phase, Settings};
 
-const KIND: Kind = Kind { name: "square", batches: true };
+const CLASS: JobClass = JobClass { batches: true, ..JobClass::new("square") };
 
 /// The input, 9, is the square of a secret.
 struct Square;
@@ -37,10 +37,6 @@ struct SquareKey(NamedTempFile);
 impl KeySource for SquareKey {
     fn name(&self) -> String {
         "square".into()
-    }
-
-    fn kind(&self) -> Kind {
-        KIND
     }
 
     fn paths(&self) -> KeyPaths {
@@ -125,7 +121,7 @@ async fn start(settings: Settings) -> Engine {
 }
 
 async fn prove(engine: &Engine, panics: bool) -> Result<Vec<u8>, Failure> {
-    let job = engine.accept_kept("job".into(), KIND, Priority::NORMAL)?;
+    let job = engine.accept("job".into(), CLASS)?;
     engine.prove(job, Request::decoder(1, panics)).await
 }
 
@@ -135,7 +131,7 @@ async fn a_trial_proves_only_the_first_partition_and_stopping_frees_its_key() {
     let events = Arc::new(Mutex::new(Vec::new()));
     let seen = events.clone();
     engine.subscribe(move |event| seen.lock().push(event.clone()));
-    engine.try_key("trial".into(), KIND, Priority::HIGH, Request::decoder(3, false)).await.unwrap();
+    engine.try_key("trial".into(), CLASS, Request::decoder(3, false)).await.unwrap();
     let is_of_the_key = |event: &Event| match event {
         Event::Phase(event) => event.phase == Phase::KeyRead,
         event => matches!(event, Event::KeyProgress { .. } | Event::KeyRead { .. }),
@@ -148,9 +144,30 @@ async fn a_trial_proves_only_the_first_partition_and_stopping_frees_its_key() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_subscriber_can_subscribe() {
+    let engine = start(Settings::default()).await;
+    let heard = Arc::new(Mutex::new(Vec::new()));
+    let own_heard = heard.clone();
+    let once = Mutex::new(Some(engine.clone()));
+    engine.subscribe(move |_| {
+        let Some(engine) = once.lock().take() else { return };
+        let heard = own_heard.clone();
+        engine.subscribe(move |event| {
+            if let Event::KeyChanged { name } = event {
+                heard.lock().push(name.clone());
+            }
+        });
+    });
+    for name in ["first", "second"] {
+        engine.emit(Event::KeyChanged { name: name.into() });
+    }
+    assert_eq!(*heard.lock(), ["second"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_caller_can_wait_for_room_even_after_a_stop() {
     let engine = start(Settings { budget: 128 << 20, max_queue: 1, ..Settings::default() }).await;
-    let job = engine.accept_kept("job".into(), KIND, Priority::NORMAL).unwrap();
+    let job = engine.accept("job".into(), CLASS).unwrap();
     let mut place = Box::pin(engine.until_room_in_queue(Priority::NORMAL));
     assert!((&mut place).now_or_never().is_none());
     drop(job);
@@ -170,7 +187,7 @@ async fn a_caller_can_wait_for_room_even_after_a_stop() {
 async fn a_panic_in_any_part_of_the_engine_fails_every_job() {
     for part in ["a job's task", "the task that performs actions", "the scheduler"] {
         let engine = start(Settings::default()).await;
-        let waiting = engine.accept_kept("waiting".into(), KIND, Priority::NORMAL).unwrap();
+        let waiting = engine.accept("waiting".into(), CLASS).unwrap();
         match part {
             "a job's task" => drop(prove(&engine, true).await),
             "the scheduler" => {
@@ -179,9 +196,9 @@ async fn a_panic_in_any_part_of_the_engine_fails_every_job() {
             }
             // No job may end twice.
             _ => engine.update(|scheduler| {
-                let job = Arc::new(crate::job::Job::default());
+                let job = Arc::new(crate::job::Job::new(String::new(), CLASS));
                 job.finish(Ok(()));
-                let id = scheduler.accept_trial(job, "".into(), KIND, Priority::LOW);
+                let id = scheduler.accept_trial(job, "".into(), CLASS);
                 scheduler.cancel(id);
             }),
         }

@@ -57,23 +57,14 @@ impl SharedBuffer {
         Ok(buffer)
     }
 
-    /// Maps, read-only, a buffer that another process has made.
+    /// Maps, read-only, a buffer that another process has made, and that has this
+    /// [`offset`](Self::offset).
     ///
     /// # Safety
     ///
     /// `fd` came from [`SharedBuffer::fd`], and its owner does not write to it while this buffer
-    /// is in use.
-    pub unsafe fn from_fd(fd: OwnedFd) -> io::Result<Self> {
-        // SAFETY: as above.
-        unsafe { Self::from_fd_at(fd, 0) }
-    }
-
-    /// As [`Self::from_fd`], for a buffer with this [`offset`](Self::offset).
-    ///
-    /// # Safety
-    ///
-    /// As for [`Self::from_fd`]. If the file is cut meanwhile, reading the buffer raises SIGBUS.
-    pub unsafe fn from_fd_at(fd: OwnedFd, offset: u64) -> io::Result<Self> {
+    /// is in use. If the file is cut meanwhile, reading the buffer raises SIGBUS.
+    pub unsafe fn from_fd(fd: OwnedFd, offset: u64) -> io::Result<Self> {
         let file = File::from(fd);
         let sections = lay_out(read_lengths(&file, offset)?)?;
         let map = MmapOptions::new().offset(offset).map_raw_read_only(&file)?;
@@ -196,7 +187,7 @@ mod tests {
         crate::pages::make_huge(buffer.bytes_mut());
         // SAFETY: `buffer` is not written again.
         let other =
-            unsafe { SharedBuffer::from_fd(buffer.fd().try_clone_to_owned().unwrap()) }.unwrap();
+            unsafe { SharedBuffer::from_fd(buffer.fd().try_clone_to_owned().unwrap(), 0) }.unwrap();
         assert!(buffer.bytes() == before && other.bytes() == before);
     }
 
@@ -208,7 +199,7 @@ mod tests {
         third.copy_from_slice(&7u64.to_ne_bytes());
         // SAFETY: `buffer` is not written again.
         let other =
-            unsafe { SharedBuffer::from_fd(buffer.fd().try_clone_to_owned().unwrap()) }.unwrap();
+            unsafe { SharedBuffer::from_fd(buffer.fd().try_clone_to_owned().unwrap(), 0) }.unwrap();
         assert_eq!(other.section::<u32>(0), [1, 2, 3]);
         assert!(other.section::<u64>(1).is_empty());
         assert_eq!(other.section::<u64>(2), [7]);

@@ -17,11 +17,32 @@ pub trait Statement: Send + Sync {
 
     /// A partition's witness. It overwrites `reusable`, an earlier witness, if that has the same
     /// size, which saves allocating and faulting in new memory.
+    ///
+    /// A job that starts over asks for the same partition again.
     fn witness(
         &self,
         partition: usize,
         reusable: Option<PackedWitness>,
     ) -> Result<PackedWitness, WitnessError>;
+}
+
+/// A witness that has been made already is a statement of one partition.
+impl Statement for PackedWitness {
+    fn partitions(&self) -> usize {
+        1
+    }
+
+    fn public_inputs(&self, _: usize) -> Vec<Fr> {
+        PackedWitness::public_inputs(self)
+    }
+
+    fn check(&self, _: usize) -> Result<(), WitnessError> {
+        Ok(())
+    }
+
+    fn witness(&self, _: usize, _: Option<PackedWitness>) -> Result<PackedWitness, WitnessError> {
+        Ok(self.clone())
+    }
 }
 
 /// Why a witness could not be generated.
@@ -33,4 +54,24 @@ pub enum WitnessError {
     /// Its shared memory could not be allocated.
     #[error("cannot get memory for a witness: {0}")]
     Memory(#[from] io::Error),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::WitnessWriter;
+
+    fn with_input(input: u64, reusable: Option<PackedWitness>) -> PackedWitness {
+        let mut writer = WitnessWriter::default();
+        writer.input(input.into());
+        PackedWitness::from_writers(&writer, 0, |_, _| Ok(()), reusable).unwrap()
+    }
+
+    #[test]
+    fn a_made_witness_is_given_again_even_after_its_memory_was_offered_for_reuse() {
+        let statement = with_input(7, None);
+        let other = with_input(8, Some(statement.witness(0, None).unwrap()));
+        assert_eq!(other.public_inputs(), [Fr::from(8)]);
+        assert_eq!(statement.witness(0, None).unwrap().public_inputs(), [Fr::from(7)]);
+    }
 }

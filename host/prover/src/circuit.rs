@@ -5,18 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bellperson::Circuit;
-use parking_lot::Mutex;
-use proofbay_engine::{BoxError, DecodedRequest, Engine, KeySource, Kind};
+use proofbay_engine::{BoxError, DecodedRequest, Engine, JobClass, KeySource};
 use proofbay_groth16::{
     CompiledCircuit, Fr, PackedWitness, Proof, Statement, Verifier, WitnessError,
 };
 use proofbay_keys::{KeyDamage, KeyFile, KeyPaths};
-use proofbay_plugin_api::Priority;
 use tokio::runtime::Handle;
 
 use crate::{Error, Prover};
 
-const KIND: Kind = Kind { name: "circuit", batches: false };
+const CLASS: JobClass = JobClass::new("circuit");
 
 /// A compiled circuit and its key, from [`Prover::load_key`]. Dropping it frees the key.
 pub struct CircuitKey {
@@ -48,7 +46,7 @@ impl Prover {
 
         let engine = self.engine.clone();
         let preloaded = source.clone();
-        self.background.run(async move { engine.preload(preloaded).await })?;
+        self.background.run(async move { engine.preload(preloaded, CLASS).await })?;
         let runtime = self.background.runtime().handle().clone();
         Ok(CircuitKey { source, engine: self.engine.clone(), runtime })
     }
@@ -63,13 +61,8 @@ impl Prover {
         if !key.source.circuit.fits(&witness) {
             return Err(Error::OtherCircuit);
         }
-        let request = OneWitness {
-            key: key.source.clone(),
-            inputs: witness.public_inputs(),
-            bytes: witness.buffer().size(),
-            witness: Mutex::new(Some(witness)),
-        };
-        let (bytes, ..) = self.run_job(request, KIND, Priority::NORMAL)?;
+        let request = OneWitness { key: key.source.clone(), witness };
+        let (bytes, ..) = self.run_job(request, CLASS)?;
         Ok(Proof::read(&bytes[..]).expect("these are the bytes of a proof that verified"))
     }
 }
@@ -94,10 +87,6 @@ impl KeySource for ParamsFile {
         self.name.clone()
     }
 
-    fn kind(&self) -> Kind {
-        KIND
-    }
-
     fn paths(&self) -> KeyPaths {
         KeyPaths::of_params(&self.path)
     }
@@ -107,35 +96,15 @@ impl KeySource for ParamsFile {
     }
 }
 
-/// A statement of one partition, whose witness has been made already.
+/// A witness that has been made already, and its key.
 struct OneWitness {
     key: Arc<ParamsFile>,
-    inputs: Vec<Fr>,
-    bytes: u64,
-    witness: Mutex<Option<PackedWitness>>,
-}
-
-impl Statement for OneWitness {
-    fn partitions(&self) -> usize {
-        1
-    }
-
-    fn public_inputs(&self, _: usize) -> Vec<Fr> {
-        self.inputs.clone()
-    }
-
-    fn check(&self, _: usize) -> Result<(), WitnessError> {
-        Ok(())
-    }
-
-    fn witness(&self, _: usize, _: Option<PackedWitness>) -> Result<PackedWitness, WitnessError> {
-        Ok(self.witness.lock().take().expect("the engine asks once for each witness"))
-    }
+    witness: PackedWitness,
 }
 
 impl DecodedRequest for OneWitness {
     fn statement(&self) -> &dyn Statement {
-        self
+        &self.witness
     }
 
     fn key(&self) -> Arc<dyn KeySource> {
@@ -143,7 +112,7 @@ impl DecodedRequest for OneWitness {
     }
 
     fn witness_bytes(&self) -> Result<u64, WitnessError> {
-        Ok(self.bytes)
+        Ok(self.witness.buffer().size())
     }
 
     fn pack(&self, proofs: &[Proof], _: &Verifier) -> Result<Vec<u8>, BoxError> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use proofbay_engine::{BoxError, DecodedRequest, KeySource};
+use proofbay_engine::{BoxError, DecodedRequest, JobClass, KeySource};
 use proofbay_filecoin::{CircuitId, Envelope, Job, KeyFolder, Kind};
 use proofbay_groth16::{CompileError, CompiledCircuit, Proof, Statement, Verifier, WitnessError};
 use proofbay_keys::{KeyError, KeyPaths, expect_inputs};
@@ -57,13 +57,34 @@ pub(crate) fn warn_of_development_key(keys: &KeyFolder, circuit: CircuitId) {
 
 /// A kind of proof as the engine knows it. Its name is the one in cuzk's protocol.
 pub fn engine_kind(kind: Kind) -> proofbay_engine::Kind {
-    let (name, batches) = match kind {
-        Kind::PoRep => ("porep-c2", true),
-        Kind::Snap => ("snap-update", true),
-        Kind::WindowPoSt => ("window-post", false),
-        Kind::WinningPoSt => ("winning-post", false),
+    let name = match kind {
+        Kind::PoRep => "porep-c2",
+        Kind::Snap => "snap-update",
+        Kind::WindowPoSt => "window-post",
+        Kind::WinningPoSt => "winning-post",
     };
-    proofbay_engine::Kind { name, batches }
+    proofbay_engine::Kind { name }
+}
+
+/// How a job of this kind is scheduled at a priority that its client has chosen.
+pub fn job_class(kind: Kind, priority: Priority) -> JobClass {
+    // The protocol has no field for a deadline, so a client asks for a high priority.
+    let has_deadline = priority >= Priority::HIGH;
+    // Only a WinningPoSt's key is small enough to stay loaded, and for the CPU to be in time.
+    let is_winning = kind == Kind::WinningPoSt;
+    JobClass {
+        kind: engine_kind(kind),
+        priority,
+        has_deadline,
+        batches: matches!(kind, Kind::PoRep | Kind::Snap),
+        is_backed_up: is_winning && has_deadline,
+        keeps_key: is_winning,
+    }
+}
+
+/// How a job of this kind is scheduled at its [usual priority](usual_priority).
+pub fn usual_class(kind: Kind) -> JobClass {
+    job_class(kind, usual_priority(kind))
 }
 
 /// The priority that follows from a kind's deadline.
@@ -136,14 +157,6 @@ impl FilecoinKey {
 impl KeySource for FilecoinKey {
     fn name(&self) -> String {
         self.circuit.to_string()
-    }
-
-    fn kind(&self) -> proofbay_engine::Kind {
-        engine_kind(self.circuit.kind)
-    }
-
-    fn is_evictable(&self) -> bool {
-        self.circuit.kind != Kind::WinningPoSt
     }
 
     fn paths(&self) -> KeyPaths {

@@ -7,12 +7,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use proofbay_engine::{
-    BackendChoice, DecodedRequest, Engine, Event, Failure, JobTimes, Kind, Settings, Timings,
+    BackendChoice, DecodedRequest, Engine, Event, Failure, JobClass, JobTimes, Settings, Timings,
 };
 use proofbay_filecoin::{CircuitId, Envelope, Job, KeyFolder, Request, WitnessPath};
 use proofbay_groth16::Statement;
 use proofbay_keys::KeyForm;
-use proofbay_plugin_api::Priority;
 use tokio::runtime::Runtime;
 
 use crate::filecoin::{self, FilecoinKey, FilecoinRequest};
@@ -117,9 +116,7 @@ impl Prover {
         let srs_load = start.elapsed();
         let request = FilecoinRequest::new(job, FilecoinKey::new(circuit, &self.keys));
 
-        let kind = filecoin::engine_kind(circuit.kind);
-        let priority = filecoin::usual_priority(circuit.kind);
-        let (bytes, times, timings) = self.run_job(request, kind, priority)?;
+        let (bytes, times, timings) = self.run_job(request, filecoin::usual_class(circuit.kind))?;
         let time = times.total.saturating_sub(times.key);
         let key = self.read_keys.lock()[&circuit];
         Ok(FilecoinProof {
@@ -155,13 +152,11 @@ impl Prover {
     pub(crate) fn run_job(
         &self,
         request: impl DecodedRequest + 'static,
-        kind: Kind,
-        priority: Priority,
+        class: JobClass,
     ) -> Result<(Vec<u8>, JobTimes, Timings), Failure> {
         let id = self.next_job.fetch_add(1, Ordering::Relaxed).to_string();
         // The request is the caller's memory, and is not counted.
-        let reservation = self.engine.reserve(0, priority)?;
-        let job = self.engine.accept(id.clone(), kind, priority, reservation)?;
+        let job = self.engine.accept(id.clone(), class)?;
         self.timings.lock().insert(id.clone(), Timings::default());
         let engine = self.engine.clone();
         let outcome = self.background.run(async move {

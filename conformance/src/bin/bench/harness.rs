@@ -6,13 +6,13 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 use proofbay_engine::{
-    BackendChoice, BoxError, DecodedRequest, Engine, Event, KeySource, Kind, PhaseEvent, Settings,
-    Timings,
+    BackendChoice, BoxError, DecodedRequest, Engine, Event, JobClass, KeySource, PhaseEvent,
+    Settings, Timings,
 };
 use proofbay_filecoin::{CircuitId, Job, KeyFolder, Request, WitnessPath};
 use proofbay_groth16::{Fr, PackedWitness, Proof, Statement, Verifier, WitnessError};
 use proofbay_plugin_api::{Capabilities, Priority};
-use proofbay_prover::filecoin::FilecoinKey;
+use proofbay_prover::filecoin::{FilecoinKey, job_class};
 use proofbay_prover::{Error, Prover};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -93,10 +93,9 @@ impl Harness {
         let job = Job::new(&self.request, setting.witness_path()?)?;
         let request = RepeatedJob { job, rounds, key: self.key.clone() };
         let outcome = self.runtime.block_on(async {
-            engine.preload(self.key.clone()).await?;
-            let kind = Kind { batches: false, ..self.key.kind() };
-            let reservation = engine.reserve(0, Priority::NORMAL)?;
-            let handle = engine.accept("bench".into(), kind, Priority::NORMAL, reservation)?;
+            let usual = job_class(self.circuit.kind, Priority::NORMAL);
+            engine.preload(self.key.clone(), usual).await?;
+            let handle = engine.accept("bench".into(), JobClass { batches: false, ..usual })?;
             engine.prove(handle, || Ok(Arc::new(request))).await
         });
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use proofbay_daemon::Flags;
-use proofbay_daemon::plan::{CircuitPlan, Machine, Plan, plan};
+use proofbay_daemon::plan::{CircuitPlan, Machine, Plan, PlanConfig, plan};
 use proofbay_filecoin::{CircuitId, Kind};
 use serde_json::{Value, json};
 
@@ -48,13 +48,18 @@ fn size(text: &str) -> Result<u64, String> {
     size.map(|size| size.0).ok_or_else(|| "give a size with its unit, as in 24GiB".into())
 }
 
-pub(crate) fn run(args: Args) -> Result<()> {
+/// # Safety
+///
+/// No other thread may have started.
+pub(crate) unsafe fn run(args: Args) -> Result<()> {
     let runs: Vec<_> = args.runs.iter().map(|path| read_run(path)).collect::<Result<_>>()?;
     let Args { circuits, config, backend, cards, memory, prepared, .. } = args;
     let machine = Machine { cards, memory, is_prepared: prepared, circuits };
     let flags = Flags { config, backend, ..Flags::default() };
+    // SAFETY: the caller has no other thread, and nothing above starts one.
+    let config = unsafe { PlanConfig::read(flags, &machine) }?;
     let plan =
-        crate::progress::with_spinner("compiling the circuits".into(), || plan(flags, &machine))?;
+        crate::progress::with_spinner("compiling the circuits".into(), || plan(config, &machine))?;
     for (circuit, _) in &runs {
         let is_planned = plan.circuits.iter().any(|planned| planned.circuit == *circuit);
         ensure!(is_planned, "a run is of {circuit}, which the plan lacks; name that circuit too");

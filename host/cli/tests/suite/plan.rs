@@ -57,6 +57,21 @@ fn it_tells_the_disk_what_never_fits_and_the_proofs_of_a_day() {
 }
 
 #[test]
+fn more_threads_for_a_worker_need_more_memory() {
+    let sandbox = Sandbox::with_keys("wpost-2k");
+    for backend in ["built-in", "cpu"] {
+        let [one, many] = [1, 16].map(|threads| {
+            sandbox.configure(&format!(
+                "{}\ngpus.gpu_threads = {threads}",
+                CONFIG.replace("built-in", backend)
+            ));
+            plan(&sandbox, "")[0]["memory_bytes"].as_u64().unwrap()
+        });
+        assert!(one < many, "{backend}: {one} and {many} bytes");
+    }
+}
+
+#[test]
 fn a_card_without_the_cuda_library_is_told_how_to_get_that() {
     // A backend is also looked for beside the program, so the program gets a folder of its own.
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();

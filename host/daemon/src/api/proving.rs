@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use proofbay_engine::{Condition, Failure};
 use proofbay_filecoin::CircuitId;
+use proofbay_prover::filecoin::usual_class;
 use tonic::{Request, Response, Result, Status};
 
 use super::Daemon;
@@ -169,15 +170,20 @@ impl ProvingEngine for ProvingService {
         &self,
         request: Request<PreloadSrsRequest>,
     ) -> Result<Response<PreloadSrsResponse>> {
-        let key = Arc::new(self.0.lifecycle.key(circuit(&request.get_ref().circuit_id)?));
+        let circuit = circuit(&request.get_ref().circuit_id)?;
+        let key = Arc::new(self.0.lifecycle.key(circuit));
         let start = Instant::now();
         let already_loaded =
-            self.0.lifecycle.engine().preload(key).await.map_err(|failure| match failure {
-                Failure::NeverFits { .. }
-                | Failure::NoDeviceFits { .. }
-                | Failure::NoRoomForKey(_) => Status::resource_exhausted(failure.to_string()),
-                _ => Status::failed_precondition(failure.to_string()),
-            })?;
+            self.0.lifecycle.engine().preload(key, usual_class(circuit.kind)).await.map_err(
+                |failure| match failure {
+                    Failure::NeverFits { .. }
+                    | Failure::NoDeviceFits { .. }
+                    | Failure::NoRoomForKey(_) => {
+                        Status::resource_exhausted(crate::config::explain(&failure))
+                    }
+                    _ => Status::failed_precondition(crate::config::explain(&failure)),
+                },
+            )?;
         let load_time_ms = if already_loaded { 0 } else { start.elapsed().as_millis() as u64 };
         Ok(PreloadSrsResponse { already_loaded, load_time_ms }.into())
     }
@@ -192,7 +198,8 @@ impl ProvingEngine for ProvingService {
             .engine()
             .evict(&circuit(&request.get_ref().circuit_id)?.to_string())
             .await;
-        let freed = freed.map_err(|failure| Status::failed_precondition(failure.to_string()))?;
+        let freed = freed
+            .map_err(|failure| Status::failed_precondition(crate::config::explain(&failure)))?;
         Ok(EvictSrsResponse { was_loaded: freed.is_some(), freed_bytes: freed.unwrap_or(0) }.into())
     }
 }

@@ -125,7 +125,7 @@ async fn read_within_budget(
     let priority = head.kind.and_then(|kind| priority(kind, head.priority));
     let priority = priority.unwrap_or(Priority::NORMAL);
     let is_post = head.kind.is_some_and(is_post);
-    let never_fits = |failure: Failure| Status::out_of_range(failure.to_string());
+    let never_fits = |failure: Failure| Status::out_of_range(crate::config::explain(&failure));
     if let Some(upload) = jobs.uploads.start(length, priority, is_post).map_err(never_fits)? {
         let rest = reader.read_rest(|missing| upload.missing.store(missing, Ordering::Relaxed));
         upload.displaced.run_until_cancelled(rest).await.transpose()?;

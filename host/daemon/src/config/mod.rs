@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bytesize::{ByteSize, GIB, MIB};
 use ipnet::IpNet;
 use proofbay_client::{Address, files};
-use proofbay_engine::{Settings, memory_limit};
+use proofbay_engine::{Failure, SettingNames, Settings, memory_limit};
 use proofbay_filecoin::{CircuitId, KeyFolder, Kind, Manifest};
 use proofbay_prover::filecoin::{KeyPolicy, default_params_folder};
 use serde::Serialize;
@@ -300,4 +300,13 @@ fn engine_settings(file: &File, budget: u64) -> Settings {
         settings.lookahead = 0;
     }
     settings
+}
+
+/// A failure's message for an operator, whose remedy names the config's keys.
+pub(crate) fn explain(failure: &Failure) -> String {
+    failure.describe(SettingNames {
+        max_queue: "scheduler.max_queue",
+        budget: "memory.total_budget",
+        reserved: "gpus.reserve",
+    })
 }

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use proofbay_engine::memory::working_limit;
 use proofbay_engine::{Engine, Failure};
 use proofbay_filecoin::Kind;
-use proofbay_prover::filecoin::{FilecoinKey, usual_priority};
+use proofbay_prover::filecoin::{FilecoinKey, usual_class};
 
 use super::Findings;
 use crate::config::Config;
@@ -24,8 +24,9 @@ pub(super) async fn check(
     let kinds = Kind::ALL.into_iter().rev().filter(|&kind| config.takes(kind));
     for circuit in kinds.flat_map(|kind| files.served(config, kind)) {
         let key = Arc::new(FilecoinKey::following(circuit, Arc::new(config.keys.clone().into())));
-        let (compiled, key_bytes) = match engine.weigh(key.clone()).await {
-            Ok(weighed) => weighed,
+        let class = usual_class(circuit.kind);
+        let (compiled, key_bytes) = match engine.estimate(key.clone(), class).await {
+            Ok(estimated) => estimated,
             Err(failure @ Failure::NoDeviceFits { .. }) => {
                 findings.problem(
                     "device",
@@ -37,7 +38,7 @@ pub(super) async fn check(
             Err(_) => continue,
         };
         let needed = key_bytes + circuit.witness_bytes(&compiled);
-        let room = working_limit(budget, usual_priority(circuit.kind)).saturating_sub(staying);
+        let room = working_limit(budget, class.priority).saturating_sub(staying);
         if needed > room {
             let [needed, room, budget] = [needed, room, budget].map(ByteSize);
             findings.problem(
@@ -45,7 +46,7 @@ pub(super) async fn check(
                 format!("the budget of {budget} cannot hold the {circuit} key: that needs {needed}, and can have {room}"),
                 "prepare the key, or raise memory.total_budget or the memory; `proofbay plan` tells by how much",
             );
-        } else if circuit.kind == Kind::WinningPoSt && engine.preload(key).await.is_ok() {
+        } else if class.keeps_key && engine.preload(key, class).await.is_ok() {
             // As in a daemon, it now stays on the devices beside the others.
             staying += key_bytes;
         }

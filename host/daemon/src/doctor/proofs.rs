@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 use proofbay_engine::{DecodedRequest, Engine, Event, JobTimes, run_detached};
 use proofbay_filecoin::{CircuitId, Job, Kind, WitnessPath};
-use proofbay_prover::filecoin::{self, FilecoinKey, FilecoinRequest, engine_kind, usual_priority};
+use proofbay_prover::filecoin::{self, FilecoinKey, FilecoinRequest, usual_class};
 
 use super::Findings;
-use crate::config::Config;
+use crate::config::{Config, explain};
 use crate::lifecycle::KeyFiles;
 use crate::observe::metrics::late_after;
 
@@ -54,7 +54,7 @@ pub(super) async fn prove_each_kind(
                 "fix that before any client is pointed here",
             ),
         }
-        if circuit.kind != Kind::WinningPoSt {
+        if !usual_class(circuit.kind).keeps_key {
             engine.unload(&circuit.to_string()).await;
         }
     }
@@ -70,10 +70,11 @@ pub(super) async fn prove_each_kind(
 async fn prove(config: &Config, engine: &Engine, circuit: CircuitId) -> Result<JobTimes> {
     let request =
         Arc::new(run_detached(move || proofbay_filecoin::sample(circuit, None, 0)).await??);
-    let priority = usual_priority(circuit.kind);
-    let reservation = engine.reserve(request.payload_bytes() as u64, priority)?;
-    let handle =
-        engine.accept(circuit.to_string(), engine_kind(circuit.kind), priority, reservation)?;
+    let class = usual_class(circuit.kind);
+    let explained = |failure| anyhow!(explain(&failure));
+    let _reservation =
+        engine.reserve(request.payload_bytes() as u64, class.priority).map_err(explained)?;
+    let handle = engine.accept(circuit.to_string(), class).map_err(explained)?;
 
     let key = FilecoinKey::following(circuit, Arc::new(config.keys.clone().into()));
     let own_request = request.clone();
@@ -81,7 +82,7 @@ async fn prove(config: &Config, engine: &Engine, circuit: CircuitId) -> Result<J
         let job = Job::new(&own_request, WitnessPath::Native)?;
         Ok(Arc::new(FilecoinRequest::new(job, key)) as Arc<dyn DecodedRequest>)
     };
-    let proof = engine.prove(handle.clone(), decode).await?;
+    let proof = engine.prove(handle.clone(), decode).await.map_err(explained)?;
     let times = handle.times();
     filecoin::verify(&Job::new(&request, WitnessPath::Native)?, &proof, &config.keys.folder)?;
     Ok(times)

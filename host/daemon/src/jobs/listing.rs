@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-use proofbay_engine::Obstacle;
+use proofbay_engine::WaitReason;
 use tonic::Status;
 
 use super::table::MAX_RESULTS;
@@ -86,13 +86,13 @@ impl Jobs {
             Some(silence) => format!("{what}, but {silence}"),
             None => format!("{what} to be read from {:?}", config.params),
         };
-        Some(match record.obstacle()? {
-            Obstacle::Key(name) => from_folder(&format!("the {name} key")),
-            Obstacle::Files => from_folder("the SRS"),
-            Obstacle::KeySizeLimit(name) => {
+        Some(match record.wait_reason()? {
+            WaitReason::Key(name) => from_folder(&format!("the {name} key")),
+            WaitReason::Files => from_folder("the SRS"),
+            WaitReason::KeySizeLimit(name) => {
                 format!("another daemon to free the memory, before the {name} key is read")
             }
-            Obstacle::Device => "a device that can work".into(),
+            WaitReason::Device => "a device that can work".into(),
             _ => "its turn".into(),
         })
     }

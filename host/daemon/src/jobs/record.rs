@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
-use proofbay_engine::{Event, JobHandle, JobTimes, Obstacle, device_name};
+use proofbay_engine::{Event, JobHandle, JobTimes, WaitReason, device_name};
 use proofbay_filecoin::{CircuitId, Kind, Request};
 use proofbay_runtime::clock;
 use tokio::sync::SetOnce;
@@ -134,8 +134,8 @@ impl JobRecord {
         self.place.lock().handle.clone()
     }
 
-    pub(crate) fn obstacle(&self) -> Option<Obstacle> {
-        self.handle()?.obstacle()
+    pub(crate) fn wait_reason(&self) -> Option<WaitReason> {
+        self.handle()?.wait_reason()
     }
 
     pub(crate) fn age(&self) -> Duration {

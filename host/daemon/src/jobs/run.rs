@@ -6,10 +6,10 @@ use std::time::Duration;
 use proofbay_client::proto::STOPPED_MESSAGE;
 use proofbay_client::proto::cuzk::await_proof_response::Status;
 use proofbay_client::proto::cuzk::{AwaitProofResponse, SubmitProofRequest, SubmitProofResponse};
-use proofbay_engine::{DecodedRequest, Failure, JobHandle, Obstacle, Reservation, TIMING_TARGET};
+use proofbay_engine::{DecodedRequest, Failure, JobHandle, Reservation, WaitReason};
 use proofbay_filecoin::{Job, Request, WitnessPath};
 use proofbay_plugin_api::Priority;
-use proofbay_prover::filecoin::{FilecoinRequest, engine_kind};
+use proofbay_prover::filecoin::{FilecoinRequest, job_class};
 
 use super::message::{from_message, priority, to_message};
 use super::{JobRecord, Jobs, OpenCall, refusal};
@@ -17,6 +17,7 @@ use crate::config::kind_name;
 use crate::lifecycle::Lifecycle;
 use crate::lifecycle::machine::{Admission, Epoch, KeyFailure};
 use crate::net::connections::Caller;
+use crate::observe::timing::TIMING_TARGET;
 use crate::observe::ulimit;
 
 /// After this long, and after each doubling of it, a job that is held up says by what.
@@ -163,7 +164,10 @@ impl Jobs {
                 }
                 Err(failure) if self.is_forgiven(record, epoch, &failure).await => {}
                 Err(failure) => {
-                    return record.response(Status::Failed, ulimit::explain(failure.to_string()));
+                    return record.response(
+                        Status::Failed,
+                        ulimit::explain(crate::config::explain(&failure)),
+                    );
                 }
             }
         }
@@ -177,8 +181,7 @@ impl Jobs {
             // Under the lifecycle's lock, so that the daemon cannot stop between the two steps.
             let taken = self.lifecycle.update_quietly(|machine| match machine.admission(kind) {
                 Admission::Take => {
-                    let accepted =
-                        self.engine.accept_kept(record.id.clone(), engine_kind(kind), priority);
+                    let accepted = self.engine.accept(record.id.clone(), job_class(kind, priority));
                     let handle = accepted.map_err(|_queue_is_full| Admission::Take)?;
                     machine.job_taken(kind);
                     Ok((handle, machine.epoch()))
@@ -299,7 +302,7 @@ impl Jobs {
     async fn log_waits(&self, record: &JobRecord) -> std::convert::Infallible {
         loop {
             tokio::time::sleep(record.age().max(FIRST_WAIT_NOTICE)).await;
-            if record.obstacle() != Some(Obstacle::Queue)
+            if record.wait_reason() != Some(WaitReason::Queue)
                 && let Some(obstacle) = self.waiting_for(record)
             {
                 let JobRecord { id: job, label: request_id, .. } = record;

@@ -53,7 +53,9 @@ impl Lifecycle {
                 Some(engine) => drop(engine.swap(choice).await?),
                 None => {
                     let engine = Engine::start(config.engine, config.startup.threads, choice);
-                    let _ = self.engine.set(engine.await?);
+                    let engine = engine.await?;
+                    engine.subscribe(crate::observe::timing::log_phase);
+                    let _ = self.engine.set(engine);
                 }
             }
             anyhow::Ok(self.engine().status())

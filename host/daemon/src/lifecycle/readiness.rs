@@ -64,7 +64,7 @@ pub(crate) fn devices_for(kind: Kind, status: &Status) -> Result<Vec<&DeviceStat
     };
     let devices: Vec<_> = status.devices.iter().filter(takes).collect();
     match devices.is_empty() {
-        true => Err(proofbay_engine::Failure::AllReserved(name).to_string()),
+        true => Err(crate::config::explain(&proofbay_engine::Failure::AllReserved(name))),
         false => Ok(devices),
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use proofbay_engine::{DecodedRequest, Event, Failure, run_detached};
 use proofbay_filecoin::{CircuitId, Job, WitnessPath};
 use proofbay_plugin_api::Priority;
-use proofbay_prover::filecoin::{FilecoinRequest, engine_kind, usual_priority};
+use proofbay_prover::filecoin::{FilecoinRequest, job_class, usual_priority};
 use tokio::time::{sleep, timeout};
 
 use super::machine::{KeyFailure, Trial};
@@ -24,7 +24,10 @@ const DEVICE_INTERVAL: Duration = Duration::from_secs(1);
 
 impl KeyFailure {
     pub(crate) fn new(failure: &Failure) -> Self {
-        Self { cause: failure.to_string(), may_be_the_backends: failure.may_be_the_backends() }
+        Self {
+            cause: crate::config::explain(failure),
+            may_be_the_backends: failure.may_be_the_backends(),
+        }
     }
 }
 
@@ -44,8 +47,10 @@ impl Lifecycle {
 
     fn observe(&self, event: &Event) {
         match event {
-            Event::KeyFailed { name, error, .. } if let Ok(circuit) = name.parse() => {
-                self.update(|machine| machine.key_unreadable(circuit, error.clone()));
+            Event::KeyFailed { name, failure, .. } if let Ok(circuit) = name.parse() => {
+                self.update(|machine| {
+                    machine.key_unreadable(circuit, crate::config::explain(failure))
+                });
             }
             Event::KeyChanged { name, .. } if let Ok(circuit) = name.parse() => {
                 self.update(|machine| machine.key_damaged(circuit));
@@ -118,7 +123,7 @@ impl Lifecycle {
                 Ok(Arc::new(FilecoinRequest::new(job, key)) as Arc<dyn DecodedRequest>)
             };
             let id = format!("trial-{circuit}");
-            match self.engine().try_key(id, engine_kind(circuit.kind), priority, decode).await {
+            match self.engine().try_key(id, job_class(circuit.kind, priority), decode).await {
                 // That says nothing about the key, and the kind is not ready for as long as it lasts.
                 Err(Failure::AllRetired(_)) => sleep(DEVICE_INTERVAL).await,
                 outcome => return outcome,

@@ -14,13 +14,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use proofbay_engine::TIMING_TARGET;
 use proofbay_runtime::OUTPUT_TARGET;
 use tracing_subscriber::filter::{FilterExt, LevelFilter, filter_fn};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{EnvFilter, fmt, reload};
 
 use self::queue::LineQueue;
+use super::timing::TIMING_TARGET;
 
 /// How long a program that is about to exit waits for its last lines.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);

@@ -6,6 +6,7 @@ pub mod history;
 pub mod logging;
 pub(crate) mod metrics;
 pub(crate) mod timeline;
+pub(crate) mod timing;
 pub(crate) mod trace;
 pub(crate) mod ulimit;
 pub(crate) mod writer_thread;

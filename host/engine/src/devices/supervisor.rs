@@ -126,7 +126,7 @@ impl Supervisor {
 
     async fn preload_keys(&self, executor: &Arc<dyn Executor>) {
         // Until the backend before has let go of the device, only the small, urgent keys are tried.
-        for key in self.engine.lease_each().filter(|key| !key.spec.evictable) {
+        for key in self.engine.lease_each().filter(|key| key.spec.class.keeps_key) {
             key.preload_on(self.device, executor).await;
         }
         self.engine
@@ -156,7 +156,8 @@ impl Supervisor {
         };
         // The urgent keys go on the device before any other work can. Their leases are held until
         // the scheduler knows the executor, and so would tell it of an eviction.
-        let urgent: Vec<_> = self.engine.lease_each().filter(|key| !key.spec.evictable).collect();
+        let urgent: Vec<_> =
+            self.engine.lease_each().filter(|key| key.spec.class.keeps_key).collect();
         for key in &urgent {
             key.preload_on(self.device, &executor).await;
         }

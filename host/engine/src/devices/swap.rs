@@ -173,7 +173,7 @@ impl Engine {
     async fn empty_devices(&self) {
         self.update(|scheduler| scheduler.set_handing_over(true));
         let executors = self.executors();
-        for key in self.lease_each().filter(|key| key.spec.evictable) {
+        for key in self.lease_each().filter(|key| key.spec.is_evictable()) {
             join_all(executors.iter().map(|(_, executor)| executor.drop_key(key.id()))).await;
         }
         executors.iter().for_each(|(device, executor)| self.sync_device_keys(*device, executor));

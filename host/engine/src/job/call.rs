@@ -2,7 +2,6 @@
 
 use std::sync::atomic::Ordering;
 
-use proofbay_plugin_api::Priority;
 use proofbay_runtime::clock;
 use proofbay_runtime::executor::{CallPhase, ProveCall};
 use tokio_util::sync::CancellationToken;
@@ -17,7 +16,8 @@ impl Engine {
         dispatch: Dispatch<EnginePayloads>,
         cancel: CancellationToken,
     ) {
-        let Dispatch { call, device, ordinal, executor, key, priority, mut tasks } = dispatch;
+        let Dispatch { call, device, ordinal, executor, key, class, mut tasks } = dispatch;
+        let priority = class.priority;
         let _cancel_on_return = cancel.clone().drop_guard();
 
         for task in &tasks {
@@ -40,7 +40,7 @@ impl Engine {
         let engine = self.clone();
         let on_phase = Box::new(move |CallPhase { name, end, duration }| {
             // Only an urgent job's signs of life are worth the scheduler's time.
-            if priority >= Priority::HIGH {
+            if class.has_deadline || class.is_backed_up {
                 engine.update(|scheduler| scheduler.call_advanced(call));
             }
             emit_part(name.map_or(Phase::KeyUpload, Phase::Backend), end, duration);

@@ -120,7 +120,9 @@ impl Engine {
 
     pub(super) fn emit_phase(&self, job: &Job, event: PhaseEvent) {
         if !job.is_trial {
-            self.emit_for(job, Event::Phase(event));
+            let request_id = job.request_id.get().cloned();
+            let attempt = event.attempt.or(Some(job.attempt()));
+            self.emit_for(job, Event::Phase(PhaseEvent { request_id, attempt, ..event }));
         }
     }
 }
@@ -134,7 +136,7 @@ fn needs(job: &Job) -> Result<Needs, Failure> {
     let (checked, witness_bytes) = rayon::join(check_all, || request.witness_bytes());
     let witness_bytes = checked.and(witness_bytes)?;
     let source = job.key_source.get_or_init(|| request.key());
-    Ok(Needs { key: source.spec(), partitions, witness_bytes })
+    Ok(Needs { key: source.spec(job.class), partitions, witness_bytes })
 }
 
 /// Checks all partitions in parallel, and returns the earliest one's error.

@@ -18,7 +18,7 @@ pub use self::verify::Rejection;
 use self::verify::verify;
 use crate::engine::Scheduler;
 use crate::scheduler::JobId;
-use crate::{BoxError, Engine, Failure, JobTimes, KeySource, Kind, Obstacle};
+use crate::{BoxError, Engine, Failure, JobClass, JobTimes, KeySource, WaitReason};
 
 /// A request in the form that the engine works on. Its methods run on the engine's threads.
 pub trait DecodedRequest: Send + Sync {
@@ -64,9 +64,9 @@ pub struct JobHandle {
 type Decoder = Box<dyn FnOnce() -> Result<Arc<dyn DecodedRequest>, BoxError> + Send>;
 
 /// A job's data, filled in as its steps end.
-#[derive(Default)]
 pub(crate) struct Job {
     name: Arc<str>,
+    pub(crate) class: JobClass,
     /// A [trial](Engine::try_key) publishes no phases.
     is_trial: bool,
     pub(crate) request_id: OnceLock<String>,
@@ -107,41 +107,13 @@ impl Engine {
     }
 
     /// Takes a job into the queue, or refuses it at once. `id` names it in events and in the log.
-    pub fn accept(
-        &self,
-        id: String,
-        kind: Kind,
-        priority: Priority,
-        mut reservation: Reservation,
-    ) -> Result<Arc<JobHandle>, Failure> {
-        let handle = self.accept_counting(id, kind, priority, reservation.bytes)?;
-        // The job counts them from here on.
-        reservation.bytes = 0;
-        Ok(handle)
-    }
-
-    /// As [`Self::accept`], for a caller who holds the request's [`Reservation`] for as long as it
-    /// keeps the request. The caller can then try again after a refusal, or run the job once more.
-    pub fn accept_kept(
-        &self,
-        id: String,
-        kind: Kind,
-        priority: Priority,
-    ) -> Result<Arc<JobHandle>, Failure> {
-        self.accept_counting(id, kind, priority, 0)
-    }
-
-    fn accept_counting(
-        &self,
-        id: String,
-        kind: Kind,
-        priority: Priority,
-        request_bytes: u64,
-    ) -> Result<Arc<JobHandle>, Failure> {
-        let job = Arc::new(Job { name: id.into(), ..Job::default() });
-        let (id, position) = self.update(|scheduler| {
-            scheduler.accept(job.clone(), job.name.clone(), kind, priority, request_bytes)
-        })?;
+    ///
+    /// A caller whose requests count against the budget holds their [`Reservation`] for as long as
+    /// it keeps them.
+    pub fn accept(&self, id: String, class: JobClass) -> Result<Arc<JobHandle>, Failure> {
+        let job = Arc::new(Job::new(id, class));
+        let (id, position) =
+            self.update(|scheduler| scheduler.accept(job.clone(), job.name.clone(), class))?;
         Ok(Arc::new(JobHandle {
             engine: self.clone(),
             id,
@@ -208,8 +180,8 @@ impl JobHandle {
     }
 
     /// What keeps it from going on, if anything does.
-    pub fn obstacle(&self) -> Option<Obstacle> {
-        self.engine.read(|scheduler| scheduler.obstacle(self.id))
+    pub fn wait_reason(&self) -> Option<WaitReason> {
+        self.engine.read(|scheduler| scheduler.wait_reason(self.id))
     }
 
     /// The highest attempt that any of its partitions has come to, from 1.
@@ -223,9 +195,9 @@ impl JobHandle {
     }
 
     /// Queues a job that ends as soon as `source`'s key is in memory.
-    pub(crate) fn preload(engine: &Engine, source: Arc<dyn KeySource>) -> Self {
-        let spec = source.spec();
-        let job = Arc::new(Job { key_source: source.into(), ..Job::default() });
+    pub(crate) fn preload(engine: &Engine, source: Arc<dyn KeySource>, class: JobClass) -> Self {
+        let spec = source.spec(class);
+        let job = Arc::new(Job { key_source: source.into(), ..Job::new(String::new(), class) });
         let id = engine.update(|scheduler| scheduler.accept_preload(job.clone(), spec));
         Self { engine: engine.clone(), id, job, position: 0, is_submitted: true.into() }
     }
@@ -236,6 +208,22 @@ impl JobHandle {
 }
 
 impl Job {
+    pub(crate) fn new(name: String, class: JobClass) -> Self {
+        Self {
+            name: name.into(),
+            class,
+            is_trial: false,
+            request_id: OnceLock::new(),
+            attempt: AtomicUsize::new(0),
+            decoder: Mutex::default(),
+            request: OnceLock::new(),
+            key_source: OnceLock::new(),
+            proofs: Mutex::default(),
+            packed: Mutex::default(),
+            outcome: SetOnce::new(),
+        }
+    }
+
     pub(crate) fn finish(&self, outcome: Result<(), Failure>) {
         self.outcome.set(outcome).expect("the scheduler ends each job once");
     }

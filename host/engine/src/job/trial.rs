@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
-use proofbay_plugin_api::Priority;
-
 use super::{DecodedRequest, Job, JobHandle};
-use crate::{BoxError, Engine, Failure, Kind};
+use crate::{BoxError, Engine, Failure, JobClass};
 
 impl Engine {
     /// Proves and verifies the first partition of a request on a device of the backend that serves,
     /// and then puts the key on the other devices that have room. Dropping the future cancels it.
     ///
-    /// A trial waits for memory and for a device like any job of its `priority`, and its fault fails
+    /// A trial waits for memory and for a device like any job of its `class`, and its fault fails
     /// a running [`Canary`](crate::Canary). It differs from other jobs in these ways:
     ///
     /// - It counts against neither the queue's limit nor the requests' share of the budget.
@@ -21,15 +19,13 @@ impl Engine {
     pub async fn try_key(
         &self,
         id: String,
-        kind: Kind,
-        priority: Priority,
+        class: JobClass,
         decode: impl FnOnce() -> Result<Arc<dyn DecodedRequest>, BoxError> + Send + 'static,
     ) -> Result<(), Failure> {
-        let job = Arc::new(Job { name: id.into(), is_trial: true, ..Job::default() });
+        let job = Arc::new(Job { is_trial: true, ..Job::new(id, class) });
         *job.decoder.lock() = Some(Box::new(decode));
-        let id = self.update(|scheduler| {
-            scheduler.accept_trial(job.clone(), job.name.clone(), kind, priority)
-        });
+        let id =
+            self.update(|scheduler| scheduler.accept_trial(job.clone(), job.name.clone(), class));
         let handle =
             JobHandle { engine: self.clone(), id, job, position: 0, is_submitted: true.into() };
         handle.outcome().await?;

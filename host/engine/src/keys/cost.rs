@@ -43,7 +43,7 @@ impl Engine {
         let room = working_limit(settings.budget.min(memory_limit()), Priority::NORMAL);
         let is_too_large = KeyBytes::of(circuit).queries > room / 4 * 3;
         // An urgent key is small, and must not depend on its storage once it is read.
-        spec.evictable
+        spec.is_evictable()
             && match self.backend().has_workers() {
                 true => has_been_safe || is_too_large,
                 false => settings.maps_in_process && is_too_large,
@@ -70,8 +70,9 @@ impl Engine {
         let asked = async {
             let footprint = self.footprint(spec, circuit, overlaps).await?;
             Ok(self.read(|scheduler| {
-                let devices = scheduler.device_count(spec.kind);
-                let mut able = scheduler.devices_holding(spec.kind, footprint.least_device_bytes);
+                let devices = scheduler.device_count(spec.class.kind);
+                let mut able =
+                    scheduler.devices_holding(spec.class.kind, footprint.least_device_bytes);
                 KeyCost {
                     bytes: key.counted(is_mapped, footprint.host_bytes, devices),
                     streams: footprint.streams
@@ -83,7 +84,7 @@ impl Engine {
         };
         // A non-evictable key is small and urgent. It does not wait for a device that is frozen or,
         // without overlap, has a call.
-        match (spec.evictable, overlaps) {
+        match (spec.is_evictable(), overlaps) {
             (true, _) => asked.await,
             (false, true) => {
                 timeout(URGENT_FOOTPRINT_TIMEOUT, asked).await.unwrap_or(Ok(own)).or(Ok(own))
@@ -105,7 +106,7 @@ impl Engine {
             let mut devices = self
                 .wait_for(|scheduler| {
                     let able = scheduler.devices().iter().filter(|device| {
-                        device.takes(spec.kind)
+                        device.takes(spec.class.kind)
                             && !device.is_retired()
                             && refusal
                                 .as_ref()
@@ -121,7 +122,7 @@ impl Engine {
                                 reason: fault.to_string(),
                             }))
                         }
-                        _ => scheduler.check_devices(spec.kind).err().map(Err),
+                        _ => scheduler.check_devices(spec.class.kind).err().map(Err),
                     }
                 })
                 .await?;

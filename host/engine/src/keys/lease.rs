@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use proofbay_plugin_api::ErrorClass;
 use proofbay_runtime::executor::{Executor, Fault, KeyId};
 
-use super::{Key, KeySpec, KeyStore, MeasuredKey};
+use super::{EstimatedKey, Key, KeySpec, KeyStore};
 use crate::Engine;
 use crate::scheduler::DeviceId;
 
@@ -33,7 +33,7 @@ impl Engine {
     /// Leases the key that `find` picks, if that is in memory.
     pub(crate) fn lease(
         &self,
-        find: impl FnOnce(&KeyStore<MeasuredKey, Arc<Key>>) -> Option<KeyId>,
+        find: impl FnOnce(&KeyStore<EstimatedKey, Arc<Key>>) -> Option<KeyId>,
     ) -> Option<KeyLease> {
         self.update(|scheduler| {
             let id = find(&scheduler.keys)?;
@@ -66,7 +66,7 @@ impl KeyLease {
         self.guard.id
     }
 
-    pub(crate) async fn preload_on_all_devices(self) {
+    pub(crate) async fn preload_on_all_devices(&self) {
         let executors = self.guard.engine.executors();
         join_all(executors.iter().map(|(device, executor)| self.preload_on(*device, executor)))
             .await;
@@ -77,7 +77,7 @@ impl KeyLease {
     pub(crate) async fn preload_on(&self, device: DeviceId, executor: &Arc<dyn Executor>) {
         let engine = &self.guard.engine;
         let is_wanted = engine.read(|scheduler| {
-            scheduler.device(device).is_some_and(|device| device.takes(self.spec.kind))
+            scheduler.device(device).is_some_and(|device| device.takes(self.spec.class.kind))
                 && !scheduler.keys[self.id()].is_excluded_from_preload
         });
         if !is_wanted || !executor.is_alive() {

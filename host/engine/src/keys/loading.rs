@@ -1,4 +1,4 @@
-//! The work behind the store's steps: measuring a key, reading it, and freeing it.
+//! The work behind the store's steps: estimating a key, reading it, and freeing it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,11 +10,13 @@ use proofbay_runtime::clock;
 use proofbay_runtime::executor::{Executor, KeyId, SharedKey};
 use tokio::time::timeout;
 
-use super::{Key, KeyCost, KeySource, MeasuredKey};
+use super::{EstimatedKey, Key, KeyCost, KeySource};
 use crate::engine::drop_in_background;
 use crate::job::Job;
 use crate::scheduler::JobId;
-use crate::{BoxError, Engine, Event, Failure, Phase, PhaseEvent, memory_limit, run_detached};
+use crate::{
+    BoxError, Engine, Event, Failure, JobClass, Phase, PhaseEvent, memory_limit, run_detached,
+};
 
 /// How long a job whose key is in memory waits to hear whether the key's file has changed.
 const STAT_TIMEOUT: Duration = Duration::from_millis(250);
@@ -70,19 +72,20 @@ impl Engine {
         });
     }
 
-    pub(crate) async fn measure_key(self, key_id: KeyId, id: JobId, job: Arc<Job>) {
+    pub(crate) async fn estimate_key(self, key_id: KeyId, id: JobId, job: Arc<Job>) {
         let source = job.key_source();
         let must_copy = self.update(|scheduler| scheduler.keys.not_mappable.remove(&source.name()));
-        let measured = self.measure(source, !must_copy).await;
-        self.update(|scheduler| scheduler.key_measured(key_id, id, measured));
+        let estimated = self.compile_and_estimate(source, job.class, !must_copy).await;
+        self.update(|scheduler| scheduler.key_estimated(key_id, id, estimated));
     }
 
-    pub(super) async fn measure(
+    pub(super) async fn compile_and_estimate(
         &self,
         source: Arc<dyn KeySource>,
+        class: JobClass,
         may_map: bool,
-    ) -> Result<(MeasuredKey, KeyCost), Failure> {
-        let spec = source.spec();
+    ) -> Result<(EstimatedKey, KeyCost), Failure> {
+        let spec = source.spec(class);
         let best_form = self.backend().best_key_form();
         let own_source = source.clone();
         let compile = move || {
@@ -95,16 +98,17 @@ impl Engine {
         let cost =
             self.key_cost(&spec, &circuit, is_mappable && self.should_map(&spec, &circuit)).await;
         if let Err(failure @ Failure::NoDeviceFits { .. }) = &cost {
-            self.emit(Event::KeyFailed { name: spec.name, error: failure.to_string() });
+            self.emit(Event::KeyFailed { name: spec.name, failure: failure.clone() });
         }
-        Ok((MeasuredKey { source, circuit }, cost?))
+        Ok((EstimatedKey { source, circuit }, cost?))
     }
 
-    pub(crate) async fn read_key(self, id: KeyId, job: Arc<Job>, measured: Option<MeasuredKey>) {
-        let (source, circuit) = measured.map(|key| (key.source, key.circuit)).unzip();
+    pub(crate) async fn read_key(self, id: KeyId, job: Arc<Job>, estimated: Option<EstimatedKey>) {
+        let (source, circuit) = estimated.map(|key| (key.source, key.circuit)).unzip();
         let source = source.unwrap_or_else(|| job.key_source());
         drop(job);
-        let evictable = source.is_evictable();
+        let spec = self.read(|scheduler| scheduler.keys[id].spec.clone());
+        let evictable = spec.is_evictable();
         let backend = self.backend();
         let lockable_bytes = self.read(|scheduler| match scheduler.keys[id].cost.mapped_bytes {
             0 => Loading::IN_MEMORY,
@@ -127,7 +131,7 @@ impl Engine {
             options.best_form = backend.best_key_form();
             options.may_copy = may_copy;
             options.progress = &progress;
-            if !may_copy || engine.should_map(&source.spec(), &circuit) {
+            if !may_copy || engine.should_map(&spec, &circuit) {
                 // SAFETY: `should_map` has held, now or when the key was counted as a mapped file. So
                 // only workers read the points, or the program has promised that the file stays.
                 unsafe { options.map_prepared() };
@@ -177,7 +181,8 @@ impl Engine {
         work: impl FnOnce() -> Result<T, BoxError> + Send + 'static,
     ) -> Result<T, Failure> {
         let outcome = self.0.threads.run_in_new_pool(work).await?.map_err(Failure::from);
-        outcome.inspect_err(|error| self.emit(Event::KeyFailed { name, error: error.to_string() }))
+        outcome
+            .inspect_err(|failure| self.emit(Event::KeyFailed { name, failure: failure.clone() }))
     }
 
     pub(crate) async fn free_key(

@@ -13,20 +13,12 @@ use proofbay_runtime::executor::SharedKey;
 
 pub(crate) use self::cost::KeyCost;
 pub(crate) use self::store::{KeySpec, KeyState, KeyStore, Unused};
-use crate::{BoxError, Engine, Failure, JobHandle, Kind};
+use crate::{BoxError, Engine, Failure, JobClass, JobHandle};
 
 /// Where one circuit's key comes from. Its methods run on threads that may block.
 pub trait KeySource: Send + Sync {
     /// The circuit's name. Sources of one name give one key.
     fn name(&self) -> String;
-
-    /// The kind of job that uses it.
-    fn kind(&self) -> Kind;
-
-    /// Whether it may leave memory, or a device, to make room for another key.
-    fn is_evictable(&self) -> bool {
-        true
-    }
 
     /// Where its files are now.
     fn paths(&self) -> KeyPaths;
@@ -41,13 +33,13 @@ pub trait KeySource: Send + Sync {
 }
 
 impl dyn KeySource {
-    pub(crate) fn spec(&self) -> KeySpec {
-        KeySpec { name: self.name(), kind: self.kind(), evictable: self.is_evictable() }
+    pub(crate) fn spec(&self, class: JobClass) -> KeySpec {
+        KeySpec { name: self.name(), class }
     }
 }
 
 /// A key whose circuit has been compiled, and whose file has not been read yet.
-pub(crate) struct MeasuredKey {
+pub(crate) struct EstimatedKey {
     source: Arc<dyn KeySource>,
     circuit: CompiledCircuit,
 }
@@ -71,12 +63,17 @@ impl Key {
 impl Engine {
     /// Reads a key and puts it on the devices that have room. Returns whether it had been read already.
     ///
-    /// It fails, and does not wait, if the budget has no room.
-    pub async fn preload(&self, source: Arc<dyn KeySource>) -> Result<bool, Failure> {
+    /// `class` is that of the jobs that will use the key. This fails, and does not wait, if the budget
+    /// has no room.
+    pub async fn preload(
+        &self,
+        source: Arc<dyn KeySource>,
+        class: JobClass,
+    ) -> Result<bool, Failure> {
         let name = source.name();
         self.check_for_repair(&source).await;
         let was_resident = self.read(|scheduler| scheduler.keys.find_resident(&name).is_some());
-        JobHandle::preload(self, source).outcome().await?;
+        JobHandle::preload(self, source, class).outcome().await?;
         self.put_on_devices(&name).await;
         Ok(was_resident)
     }
@@ -85,17 +82,25 @@ impl Engine {
     pub(crate) async fn put_on_devices(&self, name: &str) {
         if let Some(key) = self.lease(|keys| keys.find_resident(name)) {
             // In a task of its own, so that the lease outlasts the calls even if the caller leaves.
-            let _ = self.spawn(key.preload_on_all_devices()).await;
+            let engine = self.clone();
+            let load = async move {
+                key.preload_on_all_devices().await;
+                engine.update(|scheduler| scheduler.key_loaded(key.id()));
+            };
+            let _ = self.spawn(load).await;
         }
     }
 
     /// A key's circuit, and what the key would take of the budget. This reads none of its points. It
     /// fails if no device can ever hold the key beside those that are never evicted.
-    pub async fn weigh(
+    pub async fn estimate(
         &self,
         source: Arc<dyn KeySource>,
+        class: JobClass,
     ) -> Result<(CompiledCircuit, u64), Failure> {
-        self.measure(source, true).await.map(|(key, cost)| (key.circuit, cost.bytes))
+        self.compile_and_estimate(source, class, true)
+            .await
+            .map(|(key, cost)| (key.circuit, cost.bytes))
     }
 
     /// Drops a key that no job is using, and returns the memory that this has freed, if it was there.

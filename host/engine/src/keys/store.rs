@@ -1,8 +1,11 @@
 //! The key store: the one owner of each key, from its file to the devices.
 //!
-//! A key is measured, read when a job is admitted, and then resident until it is invalidated: by
+//! A key is estimated, read when a job is admitted, and then resident until it is invalidated: by
 //! eviction, by a reload or by a change to its file. New jobs never find an invalidated key, and it
 //! is freed when its last lease is released. Like the scheduler, the store does no I/O.
+//!
+//! Nothing else holds a key in the host's memory, and only [`KeyStore::eviction_candidate`] picks one
+//! to evict. An executor may take a key off its own device, which frees nothing on the host.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,27 +16,32 @@ use proofbay_runtime::executor::KeyId;
 
 use super::KeyCost;
 use crate::scheduler::DeviceId;
-use crate::{Failure, Kind};
+use crate::{Failure, JobClass};
 
-/// What a [`KeySource`](super::KeySource) says of its key.
+/// A key's name, and the class of the job that it is read for.
 #[derive(Clone)]
 pub(crate) struct KeySpec {
     pub(crate) name: String,
-    pub(crate) kind: Kind,
-    pub(crate) evictable: bool,
+    pub(crate) class: JobClass,
+}
+
+impl KeySpec {
+    pub(crate) fn is_evictable(&self) -> bool {
+        !self.class.keeps_key
+    }
 }
 
 /// `C` is a compiled circuit, and `K` a key in memory.
 pub(crate) enum KeyState<C, K> {
     /// Its circuit is being compiled, and its cost found.
-    Measuring,
+    Estimating,
     /// Its cost is known. It has no circuit if that cost was remembered from an earlier time.
-    Measured(Option<C>),
+    Estimated(Option<C>),
     Reading,
     Resident(K),
     /// It is leaving the devices and the host's memory.
     Freeing,
-    /// It could not be measured or read.
+    /// It could not be estimated or read.
     Failed,
 }
 
@@ -66,14 +74,14 @@ pub(crate) enum Unused<C, K> {
 
 pub(crate) struct KeyStore<C, K> {
     entries: BTreeMap<KeyId, KeyEntry<C, K>>,
-    /// By name, under this backend. They outlast eviction, so a key that is needed again is weighed
+    /// By name, under this backend. They outlast eviction, so a key that is needed again is estimated
     /// at once, without a compiler or a device.
     costs: BTreeMap<String, KeyCost>,
     /// Ids begin at 1, which leaves 0 to the known-answer test.
     last_id: KeyId,
     /// Whether a prepared file may be mapped, and not copied.
     pub(crate) may_map: bool,
-    /// The names of keys whose prepared file has just failed, and that are next measured as copies.
+    /// The names of keys whose prepared file has just failed, and that are next estimated as copies.
     pub(crate) not_mappable: BTreeSet<String>,
 }
 
@@ -86,7 +94,7 @@ impl<C, K> KeyEntry<C, K> {
     }
 
     pub(crate) fn is_loading(&self) -> bool {
-        matches!(self.state, KeyState::Measuring | KeyState::Reading)
+        matches!(self.state, KeyState::Estimating | KeyState::Reading)
     }
 
     /// What it takes of the budget now.
@@ -95,7 +103,7 @@ impl<C, K> KeyEntry<C, K> {
             KeyState::Reading | KeyState::Resident(_) | KeyState::Freeing => {
                 self.cost.bytes + self.lockable_bytes
             }
-            KeyState::Measuring | KeyState::Measured(_) | KeyState::Failed => 0,
+            KeyState::Estimating | KeyState::Estimated(_) | KeyState::Failed => 0,
         }
     }
 
@@ -109,7 +117,7 @@ impl<C, K> KeyEntry<C, K> {
 
     /// Whether, leases aside, it may be evicted by a job that takes keys last used up to `idle_since`.
     pub(crate) fn may_evict(&self, idle_since: Option<Duration>) -> bool {
-        self.spec.evictable && Some(self.last_used) <= idle_since
+        self.spec.is_evictable() && Some(self.last_used) <= idle_since
     }
 
     pub(crate) fn is_idle(&self) -> bool {
@@ -138,7 +146,7 @@ impl<C, K> KeyStore<C, K> {
     /// evicted, those in use, and then the most recently used.
     pub(crate) fn resident_by_importance(&self) -> Vec<KeyId> {
         let mut keys: Vec<_> = self.current().filter(|(_, e)| e.resident().is_some()).collect();
-        keys.sort_by_key(|(_, e)| (e.spec.evictable, e.is_idle(), Reverse(e.last_used)));
+        keys.sort_by_key(|(_, e)| (e.spec.is_evictable(), e.is_idle(), Reverse(e.last_used)));
         keys.into_iter().map(|(id, _)| id).collect()
     }
 
@@ -184,13 +192,13 @@ impl<C, K> KeyStore<C, K> {
         candidates.min_by_key(|(_, entry)| entry.last_used).map(|(id, _)| id)
     }
 
-    /// Adds a key, which has to be measured unless its cost is remembered.
+    /// Adds a key, which has to be estimated unless its cost is remembered.
     pub(crate) fn insert(&mut self, spec: KeySpec) -> KeyId {
         self.last_id += 1;
         let cost = self.costs.get(&spec.name).copied();
         let entry = KeyEntry {
             spec,
-            state: if cost.is_some() { KeyState::Measured(None) } else { KeyState::Measuring },
+            state: if cost.is_some() { KeyState::Estimated(None) } else { KeyState::Estimating },
             cost: cost.unwrap_or_default(),
             lockable_bytes: 0,
             last_used: Duration::ZERO,
@@ -206,8 +214,8 @@ impl<C, K> KeyStore<C, K> {
         self.last_id
     }
 
-    pub(crate) fn set_measured(&mut self, id: KeyId, circuit: C, cost: KeyCost) {
-        self.entry(id).state = KeyState::Measured(Some(circuit));
+    pub(crate) fn set_estimated(&mut self, id: KeyId, circuit: C, cost: KeyCost) {
+        self.entry(id).state = KeyState::Estimated(Some(circuit));
         self.set_cost(id, cost);
     }
 
@@ -218,12 +226,12 @@ impl<C, K> KeyStore<C, K> {
         }
     }
 
-    /// Counts the memory of a key that is only measured, and returns its circuit if it has one.
+    /// Counts the memory of a key that is only estimated, and returns its circuit if it has one.
     pub(crate) fn start_reading(&mut self, id: KeyId, lockable_bytes: u64) -> Option<C> {
         self.entry(id).lockable_bytes = lockable_bytes;
         match std::mem::replace(&mut self.entry(id).state, KeyState::Reading) {
-            KeyState::Measured(circuit) => circuit,
-            _ => unreachable!("only a measured key is read"),
+            KeyState::Estimated(circuit) => circuit,
+            _ => unreachable!("only an estimated key is read"),
         }
     }
 
@@ -249,6 +257,11 @@ impl<C, K> KeyStore<C, K> {
         let entry = self.entry(id);
         entry.leases -= 1;
         entry.last_used = used_at.unwrap_or(entry.last_used);
+    }
+
+    /// Starts a key's idle time anew.
+    pub(crate) fn mark_used(&mut self, id: KeyId, now: Duration) {
+        self.entry(id).last_used = now;
     }
 
     pub(crate) fn mark_verified(&mut self, id: KeyId) {
@@ -280,12 +293,12 @@ impl<C, K> KeyStore<C, K> {
         }
     }
 
-    /// Has each key that has not been read measured again.
+    /// Has each key that has not been read estimated again.
     pub(crate) fn forget_costs(&mut self) {
         self.costs.clear();
         for entry in self.entries.values_mut() {
             entry.is_invalidated |=
-                matches!(entry.state, KeyState::Measuring | KeyState::Measured(_));
+                matches!(entry.state, KeyState::Estimating | KeyState::Estimated(_));
         }
     }
 
@@ -331,7 +344,7 @@ impl<C, K> KeyStore<C, K> {
     pub(crate) fn evict(&mut self, name: &str) -> Result<Option<(KeyId, u64)>, Failure> {
         let Some(id) = self.find(name) else { return Ok(None) };
         match self[id].state {
-            KeyState::Measuring | KeyState::Measured(_) => Ok(None),
+            KeyState::Estimating | KeyState::Estimated(_) => Ok(None),
             _ if !self[id].is_idle() => Err(Failure::KeyInUse(name.into())),
             _ => {
                 self.invalidate(id);
@@ -345,11 +358,11 @@ impl<C, K> KeyStore<C, K> {
         let mut unused = Vec::new();
         self.entries.retain(|&id, entry| {
             let is_unused = match entry.state {
-                KeyState::Measured(_) => entry.is_invalidated || !is_wanted(&entry.spec.name),
+                KeyState::Estimated(_) => entry.is_invalidated || !is_wanted(&entry.spec.name),
                 KeyState::Resident(_) | KeyState::Failed => {
                     entry.is_invalidated && entry.leases == 0
                 }
-                KeyState::Measuring | KeyState::Reading | KeyState::Freeing => false,
+                KeyState::Estimating | KeyState::Reading | KeyState::Freeing => false,
             };
             if !is_unused {
                 return true;
@@ -358,7 +371,7 @@ impl<C, K> KeyStore<C, K> {
             let stays_counted = matches!(state, KeyState::Resident(_));
             unused.extend(match state {
                 KeyState::Resident(key) => Some(Unused::Key(id, key)),
-                KeyState::Measured(circuit) => circuit.map(Unused::Circuit),
+                KeyState::Estimated(circuit) => circuit.map(Unused::Circuit),
                 _ => None,
             });
             stays_counted

@@ -1,10 +1,9 @@
 //! The scheduler's decisions.
 
-use proofbay_plugin_api::Priority;
 use proofbay_runtime::executor::KeyId;
 
 use super::{CallId, DeviceId, JobId};
-use crate::{Event, Failure};
+use crate::{Event, Failure, JobClass};
 
 /// The things that the scheduler owns and hands out, but never looks into.
 pub(crate) trait Payloads {
@@ -37,7 +36,8 @@ pub(crate) struct Dispatch<P: Payloads> {
     pub(crate) ordinal: u32,
     pub(crate) executor: P::Executor,
     pub(crate) key: P::Key,
-    pub(crate) priority: Priority,
+    /// The class of the first task's job.
+    pub(crate) class: JobClass,
     pub(crate) tasks: Vec<Task<P>>,
 }
 
@@ -45,8 +45,8 @@ pub(crate) struct Dispatch<P: Payloads> {
 pub(crate) enum Action<P: Payloads> {
     /// Decode and check a request: `job_decoded`.
     Decode { id: JobId, job: P::Job },
-    /// Compile the circuit of a job's key, and find what the key costs: `key_measured`.
-    MeasureKey { key_id: KeyId, id: JobId, job: P::Job },
+    /// Compile the circuit of a job's key, and find what the key costs: `key_estimated`.
+    EstimateKey { key_id: KeyId, id: JobId, job: P::Job },
     /// Read a job's key from its file, after compiling its circuit if there is none: `key_read`.
     ReadKey { key_id: KeyId, job: P::Job, circuit: Option<P::Circuit> },
     /// Make a witness, in the memory of a `spent` one if there is one: `witness_made`.

@@ -51,7 +51,7 @@ impl<P: Payloads> Scheduler<P> {
             }
             while self.jobs[id].stage == Stage::Running && self.try_add_witness(id, &mut blocked) {}
         }
-        // The next job weighs such a key anew, since it may have been prepared by then.
+        // The next job estimates such a key anew, since it may have been prepared by then.
         for key in blocked.too_large {
             if self.keys[key].counted_bytes() == 0 {
                 self.keys.forget(&self.keys[key].spec.name.clone());
@@ -61,7 +61,7 @@ impl<P: Payloads> Scheduler<P> {
 
     /// Starts a queued job if its turn has come, and there is room for its key and one witness.
     fn try_admit(&mut self, id: JobId, blocked: &mut Blocked) -> Result<(), Failure> {
-        let key = self.find_or_measure_key(id);
+        let key = self.find_or_estimate_key(id);
         if self.keys[key].is_loading() {
             return Ok(());
         }
@@ -120,7 +120,7 @@ impl<P: Payloads> Scheduler<P> {
         let needed = entry.cost.bytes + self.jobs[id].needs().witness_bytes;
         let spare = self.budget.working_limit(Priority::NORMAL).saturating_sub(used + needed);
         let streamed = if entry.cost.streams { entry.cost.mapped_bytes } else { 0 };
-        streamed.min(lockable_share(spare, entry.spec.kind))
+        streamed.min(lockable_share(spare, entry.spec.class))
     }
 
     /// Lets a running job have one more witness at a time, if a slot and memory are to spare.
@@ -149,13 +149,13 @@ impl<P: Payloads> Scheduler<P> {
     /// Whether the job may have another witness. If not, no later job of its pool may either.
     fn has_slot(&self, id: JobId, key: KeyId, blocked: &mut Blocked) -> bool {
         let job = &self.jobs[id];
-        let pool = self.pool(job.kind);
+        let pool = self.pool(job.class.kind);
         if blocked.pools.contains(&pool) {
             return false;
         }
         let batch = self.shared_batch_size().max(self.own_batch_size(job, key));
         let calls = self.settings.lookahead.saturating_add(1);
-        let slots = calls.saturating_mul(batch * self.device_count(job.kind));
+        let slots = calls.saturating_mul(batch * self.device_count(job.class.kind));
         let has_slot = self.slots_in_use(id, key, pool) < slots;
         if !has_slot {
             blocked.pools.push(pool);
@@ -167,14 +167,14 @@ impl<P: Payloads> Scheduler<P> {
     fn slots_in_use(&self, id: JobId, key: KeyId, pool: Pool) -> usize {
         let rivals = self.jobs.in_stage(Stage::Running).filter(|(other, job)| {
             other.priority() >= id.priority()
-                && self.pool(job.kind) == pool
+                && self.pool(job.class.kind) == pool
                 && self.keys[job.key()].resident().is_some()
         });
         let partitions = rivals.clone().flat_map(|(_, job)| job.partitions.values());
 
         // Calls have been dispatched already. So if a device is still idle, the witnesses so far
         // are in other devices' calls, or wait for a batch to fill, and it needs another.
-        let is_starving = self.has_idle_device(self.jobs[id].kind, key)
+        let is_starving = self.has_idle_device(self.jobs[id].class.kind, key)
             && !rivals.clone().any(|(_, job)| job.has_witness_coming());
         let counted = partitions.filter(|partition| match partition.state {
             PartitionState::Ready(_) | PartitionState::Proving if is_starving => {
@@ -194,7 +194,7 @@ impl<P: Payloads> Scheduler<P> {
     /// Fails if the job would have no room even with all others ended, and all keys evicted that can be.
     fn check_could_fit(&self, id: JobId, key: KeyId) -> Result<(), Failure> {
         let entry = &self.keys[key];
-        let staying = self.keys.bytes_of_others(key, |other| !other.spec.evictable);
+        let staying = self.keys.bytes_of_others(key, |other| other.spec.class.keeps_key);
         let room = self.budget.working_limit(id.priority()).saturating_sub(staying);
         let needed = entry.cost.bytes.saturating_add(self.jobs[id].needs().witness_bytes);
         if needed > room {
@@ -220,7 +220,7 @@ impl<P: Payloads> Scheduler<P> {
         }
         // After the budget has been lowered, the key's own locked pages can be what is in the way.
         let entry = &self.keys[key];
-        let staying = self.keys.bytes_of_others(key, |other| !other.spec.evictable);
+        let staying = self.keys.bytes_of_others(key, |other| other.spec.class.keeps_key);
         let limit = self.budget.working_limit(id.priority());
         if entry.lockable_bytes > 0
             && entry.is_idle()
@@ -251,12 +251,12 @@ impl<P: Payloads> Scheduler<P> {
 
     /// A job may evict keys that were last used at this time or before.
     fn idle_since(&self, id: JobId) -> Option<Duration> {
-        self.now.checked_sub(self.min_idle(id, &self.jobs[id]))
+        self.now.checked_sub(self.min_idle(&self.jobs[id]))
     }
 
     /// A deadline outweighs the cost of reading another key again.
-    fn min_idle(&self, id: JobId, job: &Job<P>) -> Duration {
-        match id.priority() >= Priority::HIGH && job.purpose != Purpose::Preload {
+    fn min_idle(&self, job: &Job<P>) -> Duration {
+        match job.class.has_deadline {
             true => Duration::ZERO,
             false => self.settings.eviction_min_idle,
         }

@@ -204,9 +204,6 @@ impl<P: Payloads> Scheduler<P> {
             partition,
             partitions: job.needs().partitions,
             attempt: attempt.number,
-            device: attempt.ordinal,
-            key,
-            duration: attempt.proving,
         };
         self.emit_progress(id, event);
 

@@ -10,8 +10,6 @@
 
 use std::time::Duration;
 
-use proofbay_plugin_api::Priority;
-
 use super::job::{Job, PartitionState, Purpose, Stage};
 use super::last_resort::LastResort;
 use super::{DeviceId, DeviceState, JobId, Payloads, Scheduler};
@@ -57,8 +55,7 @@ impl<P: Payloads> Scheduler<P> {
     /// The running jobs that may get a backup now, and those that are one.
     pub(super) fn jobs_with_backups(&self) -> Vec<JobId> {
         let running = self.jobs.in_stage(Stage::Running);
-        let urgent = running.take_while(|(id, _)| id.priority() >= Priority::HIGH);
-        let eligible = urgent
+        let eligible = running
             .filter(|&(id, job)| self.may_back_up(id) && self.keys[job.key()].resident().is_some());
         eligible.map(|(id, _)| id).collect()
     }
@@ -126,14 +123,10 @@ impl<P: Payloads> Scheduler<P> {
         (may_go && is_better).then_some(standby)
     }
 
-    /// Only a non-evictable key is small enough for the CPU to meet a deadline. There is a standby,
-    /// in whatever condition, for as long as backups are on.
+    /// There is a standby, in whatever condition, for as long as backups are on.
     pub(super) fn may_back_up(&self, id: JobId) -> bool {
         let job = &self.jobs[id];
-        id.priority() >= Priority::HIGH
-            && self.standby.is_some()
-            && job.purpose == Purpose::Proof
-            && !job.needs().key.evictable
+        job.class.is_backed_up && self.standby.is_some() && job.purpose == Purpose::Proof
     }
 
     pub(super) fn backup_delay(&self, id: JobId) -> Duration {
@@ -174,7 +167,7 @@ impl<P: Payloads> Scheduler<P> {
     fn lacks_sound_device(&self, job: &Job<P>) -> bool {
         let failures = || job.partitions.values().map(|partition| &partition.failures);
         let is_sound = |device: &DeviceState<_>| {
-            device.can_prove(job.kind)
+            device.can_prove(job.class.kind)
                 && !self.is_stalled(device.id)
                 && !failures().any(|failures| failures.happened_on(device.id))
         };
@@ -200,9 +193,9 @@ impl<P: Payloads> Scheduler<P> {
             backup_of: Some(original),
             needs: job.needs.clone(),
             is_released: true,
-            ..Job::new(job.payload.clone(), name.clone(), job.kind, self.now)
+            ..Job::new(job.payload.clone(), name.clone(), job.class, self.now)
         };
-        let backup = self.jobs.push(backup, id.priority(), false);
+        let backup = self.jobs.push(backup, false);
         self.start_job(backup, lease);
         self.grant_witness(backup);
         self.emit_for(id, Event::BackupStarted { job: name, reason });

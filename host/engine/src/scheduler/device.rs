@@ -294,7 +294,7 @@ impl<P: Payloads> Scheduler<P> {
         for id in self.jobs.select(|job| job.stage == Stage::Queued || job.needs_more_calls()) {
             if self.may_back_up(id) {
                 self.give_up_if_hopeless(id);
-            } else if let Err(failure) = self.check_devices(self.jobs[id].kind) {
+            } else if let Err(failure) = self.check_devices(self.jobs[id].class.kind) {
                 self.give_up(id, failure);
             } else {
                 self.fail_if_no_device_has_room(id);

@@ -53,15 +53,15 @@ impl<P: Payloads> Candidate<'_, P> {
     /// A retry goes alone: that needs the least memory, and risks no other job's attempt. So does
     /// a trial, since a batch's phases are those of its first job.
     fn may_batch(&self) -> bool {
-        self.job.kind.batches
-            && self.id.priority() <= Priority::NORMAL
+        self.job.class.batches
+            && !self.job.class.has_deadline
             && !self.failures.any()
             && !self.job.is_trial()
     }
 
     /// Whether less urgent calls must leave the device first, to give it their memory.
     fn needs_their_memory(&self) -> bool {
-        self.id.priority() >= Priority::HIGH && self.failures.ran_out_of_memory()
+        self.job.class.has_deadline && self.failures.ran_out_of_memory()
     }
 }
 
@@ -102,7 +102,7 @@ impl<P: Payloads> Scheduler<P> {
     pub(crate) fn current_job(&self, device: DeviceId) -> Option<(Arc<str>, Kind)> {
         let call = self.calls_on(device).max_by_key(|call| call.priority())?;
         let job = &self.jobs[call.partitions[0].0];
-        Some((job.name.clone(), job.kind))
+        Some((job.name.clone(), job.class.kind))
     }
 
     /// The batch size that the operator has asked for, as far as the backend allows.
@@ -119,10 +119,11 @@ impl<P: Payloads> Scheduler<P> {
             && self.shared_batch_size() == 1
             && self.limits.overlaps
             && cost.least_device_bytes > 0;
-        if !job.kind.batches || !(cost.streams || takes_ready) {
+        if !job.class.batches || !(cost.streams || takes_ready) {
             return 1;
         }
-        let share = job.needs().partitions.div_ceil(self.devices_for(job.kind, key).count().max(1));
+        let share =
+            job.needs().partitions.div_ceil(self.devices_for(job.class.kind, key).count().max(1));
         share.clamp(1, self.limits.largest_batch())
     }
 
@@ -193,7 +194,7 @@ impl<P: Payloads> Scheduler<P> {
                 && (waits || other.id == first.id)
                 && other.job.key() == first.job.key()
                 && other.id.priority() == first.id.priority()
-                && device.takes(other.job.kind)
+                && device.takes(other.job.class.kind)
         });
         let members: Vec<_> = members.take(size).map(|other| (other.id, other.partition)).collect();
         let may_grow = match own_size > self.shared_batch_size() {
@@ -216,7 +217,7 @@ impl<P: Payloads> Scheduler<P> {
         }
         // Only a job with a deadline is worth interrupting for.
         let may_interrupt = self.limits.can_interrupt()
-            && priority >= Priority::HIGH
+            && candidate.job.class.has_deadline
             && !candidate.needs_their_memory();
         let free = self.devices.iter().filter(|device| {
             self.may_use(candidate, device)
@@ -236,7 +237,7 @@ impl<P: Payloads> Scheduler<P> {
     /// A partition goes back to a device that has failed it only if no other can work. A job with
     /// backups cannot wait for another, and goes wherever it has attempts left.
     fn may_use(&self, candidate: &Candidate<'_, P>, device: &DeviceState<P::Executor>) -> bool {
-        let kind = candidate.job.kind;
+        let kind = candidate.job.class.kind;
         if self.may_back_up(candidate.id) {
             return device.can_prove(kind) && !self.has_used_up(candidate.id, device.id);
         }
@@ -278,14 +279,14 @@ impl<P: Payloads> Scheduler<P> {
                 is_cancelled: false,
             },
         );
-        let priority = first.priority();
+        let class = self.jobs[first].class;
         self.actions.push(Action::Prove(Dispatch {
             call,
             device,
             ordinal,
             executor,
             key,
-            priority,
+            class,
             tasks,
         }));
     }

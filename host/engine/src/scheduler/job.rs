@@ -8,17 +8,8 @@ use proofbay_runtime::executor::KeyId;
 
 use super::attempts::{Attempt, Failures};
 use super::backup::Backups;
-use super::{JobId, Payloads};
+use super::{JobClass, JobId, Payloads};
 use crate::keys::KeySpec;
-
-/// A kind of job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kind {
-    /// The name by which devices are reserved for it.
-    pub name: &'static str,
-    /// Whether its partitions may wait for others, to be proved in one call.
-    pub batches: bool,
-}
 
 /// Where a job's time went. Partitions overlap, so the parts can add up to more than the whole.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,7 +30,7 @@ pub struct JobTimes {
 /// What keeps a job from going on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Obstacle {
+pub enum WaitReason {
     /// Other jobs, or the memory that they have.
     Queue,
     /// The key of this name is being read, or its circuit compiled.
@@ -65,10 +56,8 @@ pub(super) struct Job<P: Payloads> {
     pub(super) payload: P::Job,
     /// Its id in logs.
     pub(super) name: Arc<str>,
-    pub(super) kind: Kind,
+    pub(super) class: JobClass,
     pub(super) accepted: Duration,
-    /// What it counts against the requests' share of the budget.
-    pub(super) request_bytes: u64,
     /// The original, if this is a [backup](super::backup).
     pub(super) backup_of: Option<JobId>,
     pub(super) backups: Backups,
@@ -166,13 +155,12 @@ impl<W> PartitionState<W> {
 }
 
 impl<P: Payloads> Job<P> {
-    pub(super) fn new(payload: P::Job, name: Arc<str>, kind: Kind, now: Duration) -> Self {
+    pub(super) fn new(payload: P::Job, name: Arc<str>, class: JobClass, now: Duration) -> Self {
         Self {
             payload,
             name,
-            kind,
+            class,
             accepted: now,
-            request_bytes: 0,
             backup_of: None,
             backups: Backups::default(),
             attempts: BTreeMap::new(),

@@ -1,4 +1,4 @@
-//! What the scheduler does as keys are measured, read and freed.
+//! What the scheduler does as keys are estimated, read and freed.
 
 use std::time::SystemTime;
 
@@ -12,14 +12,14 @@ use crate::{Event, Failure};
 
 impl<P: Payloads> Scheduler<P> {
     /// `asker` is the job that the action named.
-    pub(crate) fn key_measured(
+    pub(crate) fn key_estimated(
         &mut self,
         key: KeyId,
         asker: JobId,
         outcome: Result<(P::Circuit, KeyCost), Failure>,
     ) {
         match outcome {
-            Ok((circuit, cost)) => self.keys.set_measured(key, circuit, cost),
+            Ok((circuit, cost)) => self.keys.set_estimated(key, circuit, cost),
             // Each of the other jobs that need the key tries for itself, and may find it repaired.
             Err(failure) => {
                 self.keys.set_failed(key);
@@ -37,7 +37,10 @@ impl<P: Payloads> Scheduler<P> {
         outcome: Result<(P::Key, Option<SystemTime>), Failure>,
     ) {
         match outcome {
-            Ok((loaded, modified)) => self.keys.set_resident(key, loaded, modified),
+            Ok((loaded, modified)) => {
+                self.keys.set_resident(key, loaded, modified);
+                self.key_loaded(key);
+            }
             Err(failure) => {
                 self.keys.set_failed(key);
                 for id in self.jobs.select(|job| job.lease.is_some_and(|lease| lease.key == key)) {
@@ -47,8 +50,17 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
+    /// A key has been read, or put on the devices. The time that this took was not idle time, unless
+    /// it was for a job whose use of a key does not count.
+    pub(crate) fn key_loaded(&mut self, key: KeyId) {
+        let mut leases = self.jobs.live().filter_map(|(_, job)| job.lease);
+        if !leases.any(|lease| lease.key == key && lease.is_backfill) {
+            self.keys.mark_used(key, self.now);
+        }
+    }
+
     /// A key that was counted as a mapped file would have to be copied. Its jobs queue again, so
-    /// that it is measured as a copy.
+    /// that it is estimated as a copy.
     pub(crate) fn key_not_mappable(&mut self, key: KeyId) {
         let name = self.keys[key].spec.name.clone();
         self.keys.forget(&name);
@@ -122,23 +134,23 @@ impl<P: Payloads> Scheduler<P> {
     pub(super) fn is_over_size_limit(&self, key: KeyId) -> bool {
         let entry = &self.keys[key];
         let bytes = entry.cost.bytes + entry.cost.mapped_bytes;
-        entry.spec.evictable && entry.resident().is_none() && bytes > self.key_size_limit
+        entry.spec.is_evictable() && entry.resident().is_none() && bytes > self.key_size_limit
     }
 
     /// Tells that `failure` would meet any job under this key.
     pub(super) fn blame_key(&mut self, key: KeyId, failure: &Failure) {
         let name = self.keys[key].spec.name.clone();
-        self.actions.push(Action::Emit(Event::KeyFailed { name, error: failure.to_string() }));
+        self.actions.push(Action::Emit(Event::KeyFailed { name, failure: failure.clone() }));
     }
 
-    pub(super) fn find_or_measure_key(&mut self, id: JobId) -> KeyId {
+    pub(super) fn find_or_estimate_key(&mut self, id: JobId) -> KeyId {
         let job = &self.jobs[id];
         if let Some(key_id) = self.keys.find(&job.needs().key.name) {
             return key_id;
         }
         let key_id = self.keys.insert(job.needs().key.clone());
-        if matches!(self.keys[key_id].state, KeyState::Measuring) {
-            self.actions.push(Action::MeasureKey { key_id, id, job: job.payload.clone() });
+        if matches!(self.keys[key_id].state, KeyState::Estimating) {
+            self.actions.push(Action::EstimateKey { key_id, id, job: job.payload.clone() });
         }
         key_id
     }

@@ -62,7 +62,7 @@ impl<P: Payloads> Scheduler<P> {
         &self,
         id: JobId,
     ) -> impl Iterator<Item = &DeviceState<P::Executor>> {
-        let kind = self.jobs[id].kind;
+        let kind = self.jobs[id].class.kind;
         let able = self.devices.iter().filter(move |device| device.takes(kind));
         let able = able.chain(&self.standby);
         able.filter(move |device| !device.is_retired() && !self.has_used_up(id, device.id))
@@ -78,7 +78,7 @@ impl<P: Payloads> Scheduler<P> {
         }
         let job = &self.jobs[id];
         let Some(failure) = self.backups(id).last_resort.last_failure.clone() else {
-            let failure = self.check_devices(job.kind).expect_err("no device is left");
+            let failure = self.check_devices(job.class.kind).expect_err("no device is left");
             return self.give_up(id, failure);
         };
         let is_last_copy = self.live_copies(self.original(id)).len() == 1;

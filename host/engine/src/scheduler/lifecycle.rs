@@ -6,29 +6,26 @@ use std::time::Duration;
 use proofbay_plugin_api::Priority;
 
 use super::job::{Job, PartitionState, Purpose, Stage, Wait};
-use super::{Action, JobId, JobTimes, Kind, Needs, Obstacle, Payloads, Scheduler};
+use super::{Action, JobClass, JobId, JobTimes, Needs, Payloads, Scheduler, WaitReason};
 use crate::keys::KeySpec;
 use crate::{Event, Failure};
 
 impl<P: Payloads> Scheduler<P> {
-    /// Until it is decoded, a request counts so many times its size.
+    /// A request counts so many times its size: once as it came, and once decoded.
     pub(crate) const DECODING_FACTOR: u64 = 2;
 
-    /// Gives a new job its place, and says how many are ahead of it. If it is accepted, the job
-    /// takes over `request_bytes`, which have been reserved in the budget.
+    /// Gives a new job its place, and says how many are ahead of it.
     pub(crate) fn accept(
         &mut self,
         payload: P::Job,
         name: Arc<str>,
-        kind: Kind,
-        priority: Priority,
-        request_bytes: u64,
+        class: JobClass,
     ) -> Result<(JobId, usize), Failure> {
-        if !self.has_room_in_queue(priority) {
+        if !self.has_room_in_queue(class.priority) {
             return Err(Failure::QueueFull(self.settings.max_queue));
         }
-        let job = Job { request_bytes, ..Job::new(payload, name, kind, self.now) };
-        let id = self.jobs.push(job, priority, self.settings.sort_by_type);
+        let job = Job::new(payload, name, class, self.now);
+        let id = self.jobs.push(job, self.settings.sort_by_type);
         Ok((id, self.jobs.count_while(|other| other < id)))
     }
 
@@ -41,23 +38,24 @@ impl<P: Payloads> Scheduler<P> {
         &mut self,
         payload: P::Job,
         name: Arc<str>,
-        kind: Kind,
-        priority: Priority,
+        class: JobClass,
     ) -> JobId {
-        let mut job = Job::new(payload, name, kind, self.now);
+        let mut job = Job::new(payload, name, class, self.now);
         job.purpose = Purpose::Trial;
         job.stage = Stage::Submitted;
-        self.jobs.push(job, priority, false)
+        self.jobs.push(job, false)
     }
 
     /// Adds a job that only reads a key. It fails, and does not wait, if there is no room.
     pub(crate) fn accept_preload(&mut self, payload: P::Job, key: KeySpec) -> JobId {
-        let priority = if key.evictable { Priority::NORMAL } else { Priority::CRITICAL };
-        let mut job = Job::new(payload, key.name.as_str().into(), key.kind, self.now);
+        // Reading ahead of need is urgent only for a key that must always be there.
+        let priority = if key.class.keeps_key { key.class.priority } else { Priority::NORMAL };
+        let class = JobClass { priority, has_deadline: false, ..key.class };
+        let mut job = Job::new(payload, key.name.as_str().into(), class, self.now);
         job.purpose = Purpose::Preload;
         job.stage = Stage::Queued;
         job.needs = Some(Needs { key, partitions: 0, witness_bytes: 0 });
-        self.jobs.push(job, priority, false)
+        self.jobs.push(job, false)
     }
 
     /// The job's request is there to be decoded.
@@ -87,17 +85,14 @@ impl<P: Payloads> Scheduler<P> {
     pub(crate) fn job_decoded(&mut self, id: JobId, outcome: Result<Needs, Failure>) {
         let job = &mut self.jobs[id];
         job.stage = Stage::Queued;
-        let decoded_bytes = job.request_bytes / Self::DECODING_FACTOR;
-        self.budget.release_request(job.request_bytes - decoded_bytes);
-        job.request_bytes = decoded_bytes;
         match outcome {
             Ok(needs) => job.needs = Some(needs),
             Err(failure) => return self.end(id, Err(failure)),
         }
 
         // A job with a deadline cannot wait for a retired device's next trial.
-        let kind = job.kind;
-        let has_deadline = id.priority() >= Priority::HIGH && !job.is_trial();
+        let kind = job.class.kind;
+        let has_deadline = job.class.has_deadline && !job.is_trial();
         if has_deadline && self.check_devices(kind).is_err() {
             self.put_retired_devices_on_trial();
         }
@@ -143,25 +138,25 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     /// What keeps a job from going on, if anything does.
-    pub(crate) fn obstacle(&self, id: JobId) -> Option<Obstacle> {
+    pub(crate) fn wait_reason(&self, id: JobId) -> Option<WaitReason> {
         let job = &self.jobs[id];
         let key = match job.stage {
             _ if job.has_ended => return None,
-            Stage::Submitted => return Some(Obstacle::Queue),
-            Stage::ReadingFiles => return Some(Obstacle::Files),
+            Stage::Submitted => return Some(WaitReason::Queue),
+            Stage::ReadingFiles => return Some(WaitReason::Files),
             Stage::Queued => self.keys.find(&job.needs().key.name)?,
             Stage::Running => job.key(),
             _ => return None,
         };
         let name = self.keys[key].spec.name.clone();
         if self.keys[key].is_loading() {
-            Some(Obstacle::Key(name))
+            Some(WaitReason::Key(name))
         } else if self.is_over_size_limit(key) {
-            Some(Obstacle::KeySizeLimit(name))
-        } else if !self.devices.iter().any(|device| device.can_prove(job.kind)) {
-            Some(Obstacle::Device)
+            Some(WaitReason::KeySizeLimit(name))
+        } else if !self.devices.iter().any(|device| device.can_prove(job.class.kind)) {
+            Some(WaitReason::Device)
         } else {
-            (!job.has_reached_a_device).then_some(Obstacle::Queue)
+            (!job.has_reached_a_device).then_some(WaitReason::Queue)
         }
     }
 
@@ -204,7 +199,6 @@ impl<P: Payloads> Scheduler<P> {
             }
             self.release_key(id);
             if self.jobs[id].is_released {
-                self.budget.release_request(self.jobs[id].request_bytes);
                 self.jobs.remove(id);
             }
         }

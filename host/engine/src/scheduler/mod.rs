@@ -43,11 +43,11 @@ pub(crate) use self::device::{BackendLimits, DeviceId, DeviceState};
 use self::dispatch::Call;
 pub(crate) use self::dispatch::CallId;
 pub(crate) use self::job::Needs;
-pub use self::job::{JobTimes, Kind, Obstacle};
+pub use self::job::{JobTimes, WaitReason};
 pub(crate) use self::queue::JobId;
 use self::queue::JobQueue;
 use crate::keys::KeyStore;
-use crate::{Event, Settings};
+use crate::{Event, JobClass, Kind, Settings};
 
 pub(crate) struct Scheduler<P: Payloads> {
     /// On any monotonic clock.

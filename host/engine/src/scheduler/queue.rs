@@ -36,13 +36,16 @@ pub(super) struct JobQueue<P: Payloads> {
 
 impl<P: Payloads> JobQueue<P> {
     /// Adds a job after those of its priority or, with `sort_by_type`, after the last of its kind.
-    pub(super) fn push(&mut self, job: Job<P>, priority: Priority, sort_by_type: bool) -> JobId {
+    pub(super) fn push(&mut self, job: Job<P>, sort_by_type: bool) -> JobId {
+        let priority = job.class.priority;
         self.last_number += 1;
         let number = self.last_number;
         let own_group =
             JobId { priority: Reverse(priority), group: number, place_in_group: 0, number };
         let is_alike = |(id, other): &(JobId, &Job<P>)| {
-            id.priority() == priority && other.kind == job.kind && other.purpose == Purpose::Proof
+            id.priority() == priority
+                && other.class.kind == job.class.kind
+                && other.purpose == Purpose::Proof
         };
         let id = match sort_by_type.then(|| self.live().rfind(is_alike)).flatten() {
             Some((last, _)) if last.place_in_group + 1 < MAX_GROUP => {

@@ -73,7 +73,7 @@ impl<P: Payloads> Scheduler<P> {
         }
         let mut short = job.partitions.values().filter(|it| !it.failures.shortages.0.is_empty());
         let reason = short.find_map(|partition| {
-            let devices = self.devices_for(job.kind, job.key()).filter(|d| !d.is_retired());
+            let devices = self.devices_for(job.class.kind, job.key()).filter(|d| !d.is_retired());
             let reasons = devices.map(|device| partition.failures.shortages.lasting_on(device.id));
             reasons.collect::<Option<Vec<_>>>()?.pop()
         });
@@ -89,7 +89,7 @@ impl<P: Payloads> Scheduler<P> {
         let device = self.device(device)?;
         let MemoryHistory { latest, most_bytes, most_since } = device.memory;
         let holds_evictable_key =
-            self.keys.current().any(|(_, key)| key.spec.evictable && key.is_on(device.id));
+            self.keys.current().any(|(_, key)| key.spec.is_evictable() && key.is_on(device.id));
         // The backend before a swap, and the process before a take-over, will give their memory up.
         let more_may_come = self.handing_over
             || self.key_size_limit < u64::MAX

@@ -156,7 +156,7 @@ impl CircuitBuilder {
             .into_iter()
             .zip(sections)
             .for_each(|(target, source)| target.copy_from_slice(source));
-        Ok(CompiledCircuit::from_buffer(buffer))
+        Ok(CompiledCircuit(buffer.into()))
     }
 
     /// The instances of the blocks that have rows, and the variables that they import.

@@ -49,10 +49,7 @@ fn read(path: &Path) -> io::Result<CompiledCircuit> {
         bytes.strip_prefix(MAGIC).ok_or_else(|| io::Error::other("it is of another version"))?;
     match body.split_first_chunk() {
         Some((&digest, buffer)) if u128::from_le_bytes(digest) == xxh3_128(buffer) => {
-            let buffer = SharedBuffer::from_bytes("proofbay-circuit", buffer)?;
-            let circuit = CompiledCircuit::from_buffer(buffer);
-            circuit.validate().map_err(io::Error::other)?;
-            Ok(circuit)
+            CompiledCircuit::from_buffer(SharedBuffer::from_bytes("proofbay-circuit", buffer)?)
         }
         _ => Err(io::Error::other("it is damaged")),
     }

@@ -51,8 +51,22 @@ impl CompiledCircuit {
         CircuitBuilder::record(circuit, |_| false)?.link()
     }
 
-    /// The circuit in a buffer that came from [`CompiledCircuit::buffer`].
-    pub fn from_buffer(buffer: SharedBuffer) -> Self {
+    /// The circuit in a buffer. Fails unless every index in it is in range.
+    pub fn from_buffer(buffer: SharedBuffer) -> io::Result<Self> {
+        let circuit = Self(Arc::new(buffer));
+        circuit
+            .validate()
+            .map_err(|problem| io::Error::new(io::ErrorKind::InvalidData, problem))?;
+        Ok(circuit)
+    }
+
+    /// As [`Self::from_buffer`], without its pass over the whole buffer.
+    ///
+    /// # Safety
+    ///
+    /// The buffer holds the bytes of a [`CompiledCircuit::buffer`]. Backends read a circuit without
+    /// bounds checks.
+    pub unsafe fn from_buffer_unchecked(buffer: SharedBuffer) -> Self {
         Self(Arc::new(buffer))
     }
 

@@ -109,7 +109,20 @@ fn small_circuit() -> CompiledCircuit {
 fn edited(circuit: &CompiledCircuit, edit: impl FnOnce([&mut [u8]; 11])) -> CompiledCircuit {
     let mut buffer = SharedBuffer::from_bytes("test", circuit.buffer().bytes()).unwrap();
     edit(buffer.sections_mut());
-    CompiledCircuit::from_buffer(buffer)
+    super::CompiledCircuit(buffer.into())
+}
+
+#[test]
+fn a_buffer_is_taken_only_if_it_holds_a_sound_circuit() {
+    let take = |buffer: &SharedBuffer| {
+        CompiledCircuit::from_buffer(SharedBuffer::from_bytes("test", buffer.bytes()).unwrap())
+    };
+    let wrong = edited(&small_circuit(), |[.., terms, _, _, _, _, _]| {
+        bytemuck::cast_slice_mut::<_, Term>(terms)[0].column = 2;
+    });
+    let witness = PackedWitness::from_circuit(Steps(&[Input]), None).unwrap();
+    assert!(take(small_circuit().buffer()).is_ok());
+    assert!(take(wrong.buffer()).is_err() && take(witness.buffer()).is_err());
 }
 
 #[test]

@@ -4,7 +4,7 @@ mod generic;
 mod writer;
 
 use std::io;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use ff::Field;
 use proofbay_plugin_api::{Scalar, Value, VariableSet, Witness};
@@ -18,7 +18,10 @@ use crate::shared_buffer::SharedBuffer;
 use crate::{Fr, WitnessError};
 
 /// The value of every variable of a circuit, in shared memory and in the ABI's form.
-pub struct PackedWitness(SharedBuffer);
+///
+/// Clones share that memory.
+#[derive(Clone)]
+pub struct PackedWitness(Arc<SharedBuffer>);
 
 // The sections of the buffer.
 const COUNTS: usize = 0;
@@ -36,7 +39,8 @@ impl PackedWitness {
     /// in parallel. Every block must allocate the same numbers of inputs, bits and scalars. Of
     /// several failures, the earliest block's is returned.
     ///
-    /// The memory of `reusable`, an earlier witness, is overwritten if it has the same size.
+    /// The memory of `reusable`, an earlier witness, is overwritten if it has the same size and no
+    /// clone.
     pub fn from_writers(
         prefix: &WitnessWriter,
         blocks: usize,
@@ -118,7 +122,7 @@ impl PackedWitness {
         }
 
         rank(wide, bytemuck::cast_slice_mut(ranks));
-        Ok(Self(buffer))
+        Ok(Self(buffer.into()))
     }
 
     /// The memory that [`Self::from_writers`] takes for a prefix and `blocks` blocks like `block`.
@@ -127,9 +131,14 @@ impl PackedWitness {
         section_lengths(variables, values).iter().sum::<usize>() as u64
     }
 
-    /// The witness in a buffer that came from [`PackedWitness::buffer`].
-    pub fn from_buffer(buffer: SharedBuffer) -> Self {
-        Self(buffer)
+    /// The witness in a buffer that another process has sent.
+    ///
+    /// # Safety
+    ///
+    /// The buffer holds the bytes of a [`PackedWitness::buffer`]. Backends read a witness without
+    /// bounds checks.
+    pub unsafe fn from_buffer_unchecked(buffer: SharedBuffer) -> Self {
+        Self(buffer.into())
     }
 
     /// Its shared memory.
@@ -201,8 +210,9 @@ fn allocate(
     reusable: Option<PackedWitness>,
 ) -> io::Result<(SharedBuffer, bool)> {
     let lengths = section_lengths(variables, values);
-    match reusable.filter(|witness| witness.0.can_hold(&lengths)) {
-        Some(witness) => Ok((witness.0, false)),
+    let reusable = reusable.and_then(|witness| Arc::into_inner(witness.0));
+    match reusable.filter(|buffer| buffer.can_hold(&lengths)) {
+        Some(buffer) => Ok((buffer, false)),
         None => {
             let mut buffer = SharedBuffer::new("proofbay-witness", &lengths)?;
             if buffer.size() >= HUGE_WITNESS {

@@ -98,7 +98,7 @@ impl PreparedKey {
             rayon::join(|| self.expect_circuit(circuit), || self.verify(progress));
         circuit.and(body)?;
         // SAFETY: the caller answers for changes to the file.
-        let map = |file: File| unsafe { SharedBuffer::from_fd_at(file.into(), BODY) };
+        let map = |file: File| unsafe { SharedBuffer::from_fd(file.into(), BODY) };
         let buffer = self.file.try_clone().and_then(map).map_err(|error| self.failed(error))?;
         Ok(ProvingKey::prepared(buffer, self.form(), Some(self.version)))
     }

@@ -1,4 +1,7 @@
 //! The keys on one device. When a key does not fit, the least recently used are evicted.
+//!
+//! This frees only the device's memory. The host's copy of a key is the engine's, which alone evicts
+//! that. The choice for a device is made here, since only a failed loading shows that it is full.
 
 use std::sync::Arc;
 

@@ -337,7 +337,7 @@ impl Machine {
 
     pub(super) fn key_standing(&self, circuit: CircuitId) -> Standing {
         let failure = self.keys.failure(circuit).map(|failure| failure.cause.clone());
-        match self.obstacle(circuit).or(failure) {
+        match self.wait_reason(circuit).or(failure) {
             Some(problem) => Standing::Unusable(problem),
             None if self.keys.has(circuit, Key::is_proved) => Standing::Proved,
             None if self.is_preloaded(circuit) || self.keys.has(circuit, |key| key.is_wanted) => {
@@ -356,7 +356,7 @@ impl Machine {
             let is_retry = self.keys.has(circuit, has_paused)
                 && is_served
                 && self.config.takes(circuit.kind)
-                && self.obstacle(circuit).is_none();
+                && self.wait_reason(circuit).is_none();
             (is_retry || self.awaits_trial(circuit)) && self.may_try(circuit)
         };
         let has_reason = |&circuit: &CircuitId| {
@@ -392,7 +392,7 @@ impl Machine {
     }
 
     /// What is sure to fail a job under the key. A key in memory does not need its files.
-    fn obstacle(&self, circuit: CircuitId) -> Option<String> {
+    fn wait_reason(&self, circuit: CircuitId) -> Option<String> {
         let needs_files = !self.keys.has(circuit, |key| key.is_in_memory);
         let of_files = || self.folder_problem().or_else(|| self.file_problem(circuit));
         needs_files.then(of_files).flatten().or_else(|| self.check_cpu_size(circuit).err())

@@ -15,10 +15,10 @@ impl Simulation {
     pub(super) fn perform(&mut self, action: Action<Simulated>) {
         match action {
             Action::Decode { id, job: (number, circuit) } => self.decode(id, number, circuit),
-            Action::MeasureKey { key_id, id, job: (number, circuit) } => {
+            Action::EstimateKey { key_id, id, job: (number, circuit) } => {
                 self.after(1..100, move |s| {
                     let outcome = s.rarely_doom(number).map(|()| (circuit, circuit.cost));
-                    s.scheduler.key_measured(key_id, id, outcome);
+                    s.scheduler.key_estimated(key_id, id, outcome);
                 })
             }
             Action::ReadKey { key_id, job: (_, circuit), .. } => {
@@ -58,7 +58,10 @@ impl Simulation {
                 let job = self.jobs.remove(&number).expect("a job ends once");
                 self.count("ended");
                 self.check_outcome(&job, outcome);
-                self.after(0..5, move |s| s.scheduler.release(job.id));
+                self.after(0..5, move |s| {
+                    s.scheduler.release(job.id);
+                    s.scheduler.budget.release_request(job.request_bytes);
+                });
             }
             Action::FreeWitness { witness, bytes } => self.after(1..50, move |s| {
                 drop(witness);
@@ -92,7 +95,8 @@ impl Simulation {
 
     fn start_call(&mut self, dispatch: Dispatch<Simulated>) {
         self.check_dispatch(&dispatch);
-        let Dispatch { call, executor, key, priority, tasks, .. } = dispatch;
+        let Dispatch { call, executor, key, class, tasks, .. } = dispatch;
+        let priority = class.priority;
         for task in &tasks {
             self.step(task.job.0, task.partition, PartitionStep::Ready, PartitionStep::Proving);
         }

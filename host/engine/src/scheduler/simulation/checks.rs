@@ -64,9 +64,9 @@ impl Simulation {
         let device = self.devices.iter().find(|device| device.id == dispatch.executor.device);
         let device = device.expect("a call goes to a device of the backend that serves");
         assert!(dispatch.tasks.len() <= self.limits.max_batch);
-        assert!(!self.handing_over || dispatch.priority == Priority::CRITICAL);
+        assert!(!self.handing_over || dispatch.class.priority == Priority::CRITICAL);
         for running in self.calls.values().filter(|call| call.executor.device == device.id) {
-            assert!(running.priority < dispatch.priority && dispatch.priority >= Priority::HIGH);
+            assert!(running.priority < dispatch.class.priority && dispatch.class.has_deadline);
             assert!(self.limits.overlaps || self.limits.cancels);
         }
         for task in &dispatch.tasks {
@@ -127,7 +127,7 @@ impl Simulation {
         partition: &PartitionRecord,
         device: &DeviceRecord,
     ) -> bool {
-        let may_batch = job.circuit.kind.batches && job.priority <= Priority::NORMAL;
+        let may_batch = job.circuit.class(job.priority).batches && job.priority <= Priority::NORMAL;
         let waits_for_others =
             self.settings.max_batch > 1 && self.now < job.accepted + self.settings.max_batch_wait;
         let waits_for_its_own = job.circuit.cost.streams && self.is_host_busy();
@@ -171,15 +171,15 @@ impl Simulation {
     fn key_state(&self, job: &JobRecord) -> &KeyState<impl Sized, impl Sized> {
         let leased = self.scheduler.jobs[job.id].lease.map(|lease| lease.key);
         let key = leased.or_else(|| self.scheduler.keys.find(job.circuit.name));
-        &self.scheduler.keys[key.expect("a decoded job's key is measured at once")].state
+        &self.scheduler.keys[key.expect("a decoded job's key is estimated at once")].state
     }
 
     fn waits_for_key(&self, job: &JobRecord) -> bool {
-        matches!(self.key_state(job), KeyState::Measuring | KeyState::Reading)
+        matches!(self.key_state(job), KeyState::Estimating | KeyState::Reading)
     }
 
     fn lacks_room(&self, job: &JobRecord) -> bool {
-        let is_unread = matches!(self.key_state(job), KeyState::Measured(_));
+        let is_unread = matches!(self.key_state(job), KeyState::Estimated(_));
         let needed = job.circuit.witness_bytes + if is_unread { job.circuit.cost.bytes } else { 0 };
         let budget = self.settings.budget;
         let reserve = if job.priority == Priority::CRITICAL { 0 } else { budget / 32 };

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use proofbay_plugin_api::Priority;
 
-use crate::Kind;
 use crate::keys::{KeyCost, KeySpec};
 use crate::scheduler::{DeviceId, JobId, Payloads, Task};
+use crate::{JobClass, Kind};
 
 pub(super) enum Simulated {}
 
@@ -49,7 +49,7 @@ const fn circuit(
     (bytes, streams): (u64, bool),
     witness_bytes: u64,
 ) -> Circuit {
-    let kind = Kind { name: kind, batches: priority.0 == Priority::NORMAL.0 };
+    let kind = Kind { name: kind };
     let mapped_bytes = if streams { bytes / 4 } else { 0 };
     let cost = KeyCost { bytes, mapped_bytes, streams, least_device_bytes: 1 };
     Circuit { name, kind, priority, partitions, cost, witness_bytes }
@@ -57,8 +57,16 @@ const fn circuit(
 
 impl Circuit {
     pub(super) fn key(&self) -> KeySpec {
-        let evictable = self.priority != Priority::CRITICAL;
-        KeySpec { name: self.name.into(), kind: self.kind, evictable }
+        KeySpec { name: self.name.into(), class: self.class(self.priority) }
+    }
+
+    /// The class of a job for which its client has chosen `priority`.
+    pub(super) fn class(&self, priority: Priority) -> JobClass {
+        let has_deadline = priority >= Priority::HIGH;
+        let batches = self.priority == Priority::NORMAL;
+        let keeps_key = self.priority == Priority::CRITICAL;
+        let is_backed_up = keeps_key && has_deadline;
+        JobClass { kind: self.kind, priority, has_deadline, batches, is_backed_up, keeps_key }
     }
 }
 
@@ -122,6 +130,7 @@ pub(super) struct JobRecord {
     pub(super) number: usize,
     pub(super) circuit: &'static Circuit,
     pub(super) priority: Priority,
+    pub(super) request_bytes: u64,
     pub(super) accepted: Duration,
     pub(super) step: JobStep,
     pub(super) partitions: Vec<PartitionRecord>,

@@ -42,8 +42,7 @@ impl Simulation {
         let bytes = self.rng.gen_range(1..80);
         let accepted = self.scheduler.budget.reserve_request(bytes, priority).and_then(|()| {
             assert!(self.scheduler.budget.request_bytes <= self.settings.budget / 8);
-            let job =
-                self.scheduler.accept((number, circuit), "".into(), circuit.kind, priority, bytes);
+            let job = self.scheduler.accept((number, circuit), "".into(), circuit.class(priority));
             job.inspect_err(|_| self.scheduler.budget.release_request(bytes))
         });
         match accepted {
@@ -55,6 +54,7 @@ impl Simulation {
                     number,
                     circuit,
                     priority,
+                    request_bytes: bytes,
                     accepted: self.now,
                     step: JobStep::Submitted,
                     partitions: vec![PartitionRecord::default(); circuit.partitions],

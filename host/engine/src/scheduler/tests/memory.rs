@@ -41,7 +41,7 @@ fn a_key_whose_locked_pages_leave_no_room_for_a_witness_is_read_again() {
 }
 
 #[test]
-fn a_key_that_cannot_be_mapped_is_weighed_as_a_copy_and_again_for_a_later_job() {
+fn a_key_that_cannot_be_mapped_is_estimated_as_a_copy_and_again_for_a_later_job() {
     let mut rig = rig_with_mapped_keys();
     let mapped = rig.cost;
     rig.hold = |action| matches!(action, Action::ReadKey { .. });

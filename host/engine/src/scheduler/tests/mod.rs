@@ -64,7 +64,7 @@ fn a_request_is_told_to_wait_only_if_its_share_could_hold_it() {
 #[test]
 fn a_cold_circuit_is_compiled_once_and_its_key_read_for_that_compilation() {
     let mut rig = Rig::new(1, |_| ());
-    rig.hold = |action| matches!(action, Action::MeasureKey { .. });
+    rig.hold = |action| matches!(action, Action::EstimateKey { .. });
     for name in ["k a", "k b", "k c"] {
         rig.submit(name, Priority::NORMAL);
     }
@@ -72,13 +72,41 @@ fn a_cold_circuit_is_compiled_once_and_its_key_read_for_that_compilation() {
     assert_eq!((rig.logged("compile"), rig.logged("read")), (vec!["k a"], vec!["k a"]));
     assert_eq!(rig.logged("complete").len(), 3);
 
-    // Its cost is remembered, so after an eviction it is not measured again.
+    // Its cost is remembered, so after an eviction it is not estimated again.
     rig.scheduler.keys.evict("k").unwrap();
     rig.submit("k d", Priority::NORMAL);
     assert_eq!(
         (rig.logged("compile"), rig.logged("read")),
         (vec!["k a"], vec!["k a", "and compile"])
     );
+}
+
+#[test]
+fn a_key_is_idle_from_the_end_of_its_reading_even_if_its_job_has_left() {
+    let mut rig = Rig::new(1, |_| ());
+    rig.hold = |action| matches!(action, Action::ReadKey { .. });
+    let job = rig.submit("k a", Priority::NORMAL);
+    rig.scheduler.cancel(job);
+    rig.run(Vec::new());
+    rig.advance(Duration::from_secs(600));
+    rig.release_held();
+    let idle_since = |seconds| {
+        rig.scheduler.keys.eviction_candidate(None, Some(Duration::from_secs(seconds))).is_some()
+    };
+    assert!(!idle_since(599) && idle_since(600));
+}
+
+#[test]
+fn only_a_deadline_and_not_a_priority_keeps_a_job_out_of_a_batch() {
+    for (has_deadline, calls) in [(false, &["2 on 0"][..]), (true, &["1 on 0"; 2])] {
+        let mut rig = Rig::new(1, |settings| settings.max_batch = 2);
+        let priority = Priority::HIGH;
+        let class = JobClass { priority, has_deadline, batches: true, ..JobClass::new("seal") };
+        let (job, _) = rig.scheduler.accept("k 2", "".into(), class).unwrap();
+        rig.scheduler.submit(job);
+        rig.run(Vec::new());
+        assert_eq!(rig.logged("prove"), calls);
+    }
 }
 
 #[test]
@@ -237,7 +265,7 @@ fn under_a_size_limit_only_jobs_whose_large_key_is_unread_wait() {
     rig.submit("warm b", Priority::NORMAL);
     rig.submit("winning a", Priority::CRITICAL);
     assert_eq!(rig.logged("complete"), ["warm a", "warm b", "winning a"]);
-    assert_eq!(rig.scheduler.obstacle(cold), Some(Obstacle::KeySizeLimit("cold".into())));
+    assert_eq!(rig.scheduler.wait_reason(cold), Some(WaitReason::KeySizeLimit("cold".into())));
     rig.scheduler.key_size_limit = u64::MAX;
     rig.run(Vec::new());
     assert_eq!(rig.logged("complete")[3..], ["cold a"]);
@@ -253,7 +281,7 @@ fn a_job_that_reads_files_keeps_no_other_from_being_decoded() {
     rig.scheduler.job_reads_files(aggregate);
     rig.run(Vec::new());
     assert_eq!(rig.logged("complete"), ["k plain"]);
-    assert_eq!(rig.scheduler.obstacle(aggregate), Some(Obstacle::Files));
+    assert_eq!(rig.scheduler.wait_reason(aggregate), Some(WaitReason::Files));
 }
 
 #[test]

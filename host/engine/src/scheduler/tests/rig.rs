@@ -9,12 +9,19 @@ use proofbay_runtime::executor::KeyId;
 
 use crate::keys::{KeyCost, KeySpec};
 use crate::scheduler::*;
-use crate::{Event, Settings, device_name};
+use crate::{Event, JobClass, Kind, Settings, device_name};
 
-pub(super) const SEAL: Kind = Kind { name: "seal", batches: true };
-pub(super) const UPDATE: Kind = Kind { name: "update", batches: true };
+pub(super) const SEAL: Kind = Kind { name: "seal" };
+pub(super) const UPDATE: Kind = Kind { name: "update" };
 pub(super) const STANDBY: DeviceId = 1000;
 pub(super) const KEY_BYTES: u64 = 1000;
+
+fn class(name: &str, kind: Kind, priority: Priority) -> JobClass {
+    let has_deadline = priority >= Priority::HIGH;
+    let keeps_key = name.starts_with("winning ");
+    let is_backed_up = keeps_key && has_deadline;
+    JobClass { kind, priority, has_deadline, batches: true, is_backed_up, keeps_key }
+}
 
 /// A job is its name, a circuit the name of the job that asked for it, and a key its id.
 pub(super) enum Names {}
@@ -96,11 +103,11 @@ impl Rig {
         kind: Kind,
         priority: Priority,
     ) -> Option<(JobId, usize)> {
-        self.scheduler.accept(name, name.into(), kind, priority, 0).ok()
+        self.scheduler.accept(name, name.into(), class(name, kind, priority)).ok()
     }
 
     /// A job's name is its key's name, a space, and its number of partitions or any other word.
-    /// Only the key `winning` is non-evictable.
+    /// Only a job under the key `winning` keeps its key, and can be backed up.
     pub(super) fn submit(&mut self, name: &'static str, priority: Priority) -> JobId {
         let (id, _) = self.accept(name, SEAL, priority).unwrap();
         self.scheduler.submit(id);
@@ -110,7 +117,7 @@ impl Rig {
 
     /// A trial, named like a job.
     pub(super) fn try_key(&mut self, name: &'static str, priority: Priority) {
-        self.scheduler.accept_trial(name, name.into(), SEAL, priority);
+        self.scheduler.accept_trial(name, name.into(), class(name, SEAL, priority));
         self.run(Vec::new());
     }
 
@@ -137,12 +144,12 @@ impl Rig {
         match action {
             Action::Decode { id, job } => {
                 let (key, partitions) = job.split_once(' ').unwrap();
-                let key = KeySpec { name: key.into(), kind: SEAL, evictable: key != "winning" };
+                let key = KeySpec { name: key.into(), class: scheduler.jobs[id].class };
                 let partitions = partitions.parse().unwrap_or(1);
                 scheduler.job_decoded(id, Ok(Needs { key, partitions, witness_bytes: 1 }));
             }
-            Action::MeasureKey { key_id, id, job } => {
-                scheduler.key_measured(key_id, id, Ok((job, self.cost)));
+            Action::EstimateKey { key_id, id, job } => {
+                scheduler.key_estimated(key_id, id, Ok((job, self.cost)));
             }
             Action::ReadKey { key_id, .. } => scheduler.key_read(key_id, Ok((key_id, None))),
             Action::MakeWitness { id, partition, .. } => {
@@ -169,7 +176,7 @@ impl Rig {
 fn describe(action: &Action<Names>) -> Option<String> {
     Some(match action {
         Action::Decode { job, .. } => format!("decode {job}"),
-        Action::MeasureKey { job, .. } => format!("compile {job}"),
+        Action::EstimateKey { job, .. } => format!("compile {job}"),
         Action::ReadKey { circuit, .. } => format!("read {}", circuit.unwrap_or("and compile")),
         Action::Prove(call) => {
             format!("prove {} on {}", call.tasks.len(), device_name(call.ordinal))

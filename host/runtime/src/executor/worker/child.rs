@@ -135,7 +135,7 @@ impl State {
                 Ok(encode(&()))
             }
             Command::Footprint => {
-                let circuit = CompiledCircuit::from_buffer(map(descriptors.next())?);
+                let circuit = map_circuit(descriptors.next())?;
                 Ok(encode(&self.device()?.footprint(&circuit)?))
             }
             Command::PreloadKey(header) => {
@@ -147,7 +147,9 @@ impl State {
             Command::Prove { key, priority } => {
                 let key = map_key(key, &mut descriptors)?;
                 for descriptor in descriptors {
-                    witnesses.push(PackedWitness::from_buffer(map(Some(descriptor))?));
+                    let buffer = map(Some(descriptor))?;
+                    // SAFETY: after a key's descriptors, the parent sends only those of witnesses.
+                    witnesses.push(unsafe { PackedWitness::from_buffer_unchecked(buffer) });
                 }
                 let on_phase = |phase: CallPhase| {
                     let name = phase.name.as_deref().map(truncate);
@@ -189,12 +191,18 @@ fn map_key(
     descriptors: &mut impl Iterator<Item = OwnedFd>,
 ) -> Result<SharedKey> {
     let material = KeyMaterial {
-        circuit: CompiledCircuit::from_buffer(map(descriptors.next())?),
+        circuit: map_circuit(descriptors.next())?,
         points: ProvingKey::from_buffer(map_at(descriptors.next(), header.offset)?),
         path: header.path.into(),
     };
     let KeyHeader { id, evictable, lockable_bytes, .. } = header;
     Ok(SharedKey { id, evictable, lockable_bytes, material: Arc::new(material) })
+}
+
+/// Every call brings its circuit again, so checking that here would delay each proof.
+fn map_circuit(descriptor: Option<OwnedFd>) -> Result<CompiledCircuit> {
+    // SAFETY: the first descriptor of each command for a key is that of the parent's circuit.
+    Ok(unsafe { CompiledCircuit::from_buffer_unchecked(map(descriptor)?) })
 }
 
 fn map(descriptor: Option<OwnedFd>) -> Result<SharedBuffer> {
@@ -205,7 +213,7 @@ fn map_at(descriptor: Option<OwnedFd>, offset: u64) -> Result<SharedBuffer> {
     // SAFETY: the parent sends only descriptors of shared buffers. It never writes a key's again,
     // and writes a witness's only after this process has replied to that call, or has been killed.
     // If another program changes a prepared key's file, the parent survives what follows here.
-    let buffer = unsafe { SharedBuffer::from_fd_at(descriptor.ok_or_else(out_of_order)?, offset) };
+    let buffer = unsafe { SharedBuffer::from_fd(descriptor.ok_or_else(out_of_order)?, offset) };
     buffer.map_err(|error| {
         let class = match error.kind() {
             std::io::ErrorKind::OutOfMemory => ErrorClass::OUT_OF_MEMORY,
