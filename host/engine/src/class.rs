@@ -21,6 +21,9 @@ pub struct JobClass {
     pub has_deadline: bool,
     /// Whether its partitions may share a call to the backend.
     pub batches: bool,
+    /// Whether, if it batches, it shares a call with all jobs under its key that are ready by then,
+    /// whatever [`Settings::max_batch`](crate::Settings::max_batch) is. It waits for none of them.
+    pub joins_ready_jobs: bool,
     /// Whether it gets [backups](crate::Settings::backups). The CPU must be able to prove it in time.
     pub is_backed_up: bool,
     /// Whether a key that is read for it stays in memory and on every device, and is never evicted.
@@ -36,6 +39,7 @@ impl JobClass {
             priority: Priority::NORMAL,
             has_deadline: false,
             batches: false,
+            joins_ready_jobs: false,
             is_backed_up: false,
             keeps_key: false,
         }

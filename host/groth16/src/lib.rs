@@ -21,7 +21,9 @@ pub use blstrs::Scalar as Fr;
 use proofbay_lanes::convert;
 
 pub use aggregate::{AggregateError, Aggregator};
-pub use circuit::{CircuitBuilder, CompileError, CompiledCircuit, cache_folder};
+pub use circuit::{
+    CircuitBuilder, CompileError, CompiledCircuit, Matrices, Variable, cache_folder,
+};
 pub use output::{OutputKind, check_replaceable};
 pub use shared_buffer::SharedBuffer;
 pub use statement::{Statement, WitnessError};

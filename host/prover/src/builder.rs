@@ -1,17 +1,15 @@
 //! Choosing a prover's backend, device and keys.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use proofbay_engine::{BackendChoice, Failure, Settings};
-use proofbay_filecoin::{CircuitId, KeyFolder, Manifest};
 use proofbay_groth16::{CompiledCircuit, Progress};
-use proofbay_keys::{Derivation, KeyForm};
-use proofbay_plugin_api::Butterflies;
+use proofbay_keys::{KeyDamage, KeyError, KeyForm, KeyPaths};
 use proofbay_runtime::{Device, Library};
 
-use crate::{Error, Prover, backend, filecoin};
+use crate::{Error, Prover, backend};
 
 /// The choices for a [`Prover`].
 #[derive(Clone, Debug)]
@@ -19,9 +17,9 @@ pub struct Builder {
     backend: String,
     options: Vec<(String, String)>,
     device: u32,
-    params: Option<PathBuf>,
-    manifest: Manifest,
-    prepared: Option<PathBuf>,
+    #[cfg(feature = "filecoin")]
+    pub(crate) filecoin: crate::filecoin::Choices,
+    pub(crate) prepared: Option<PathBuf>,
     memory_budget: Option<u64>,
     maps_large_keys: bool,
 }
@@ -32,8 +30,8 @@ impl Builder {
             backend: "built-in".into(),
             options: Vec::new(),
             device: 0,
-            params: None,
-            manifest: Manifest::default(),
+            #[cfg(feature = "filecoin")]
+            filecoin: Default::default(),
             prepared: None,
             memory_budget: None,
             maps_large_keys: false,
@@ -56,19 +54,7 @@ impl Builder {
         Self { device: ordinal, ..self }
     }
 
-    /// The folder of Filecoin's keys. The default is [`filecoin::default_params_folder`].
-    ///
-    /// A development key is made in, and taken from, only a folder that is named here.
-    pub fn params(self, folder: impl Into<PathBuf>) -> Self {
-        Self { params: Some(folder.into()), ..self }
-    }
-
-    /// Another network's list of keys. The keys that it lists count as production keys.
-    pub fn manifest(self, manifest: Manifest) -> Self {
-        Self { manifest, ..self }
-    }
-
-    /// The folder of prepared keys. The default is that of [`Self::params`].
+    /// The folder of prepared keys. By default each is beside its `.params` file.
     pub fn prepared(self, folder: impl Into<PathBuf>) -> Self {
         Self { prepared: Some(folder.into()), ..self }
     }
@@ -105,96 +91,47 @@ impl Builder {
             // SAFETY: the caller of this builder's `map_large_keys` has answered for the files.
             unsafe { settings.map_large_keys() };
         }
-        Prover::start(settings, choice, self.key_folder())
+        Prover::start(settings, choice, self.clone())
     }
 
-    /// Makes development keys for a Filecoin circuit in the [folder](Self::params), unless it has
-    /// them, and says whether it did. Whoever makes a key can forge proofs under it.
-    pub fn make_development_key(
+    /// Prepares any circuit's `.params`, so that [`Prover::load_compiled`] finds it in `form` from then
+    /// on. A [prepared](KeyForm::Prepared) key loads faster. A [derived](KeyForm::Derived) one also
+    /// proves faster, but takes long to make, and the backend must be able to.
+    ///
+    /// Returns the form that the key has now, and whether that was made. A sound file of that form or
+    /// a better one is kept, so asking for [`KeyForm::Params`] only checks that the key fits.
+    pub fn prepare_compiled(
         &self,
-        circuit: CircuitId,
+        circuit: &CompiledCircuit,
+        params: impl AsRef<Path>,
+        form: KeyForm,
         progress: Progress<'_>,
-    ) -> Result<bool, Error> {
+    ) -> Result<(KeyForm, bool), Error> {
+        let paths = self.key_paths(params.as_ref())?;
+        if form == KeyForm::Params {
+            paths.open_params(circuit)?;
+            return Ok((paths.form(KeyForm::Derived), false));
+        } else if form == KeyForm::Prepared {
+            return Ok(paths.ensure_prepared(circuit, None, progress)?);
+        }
         let device = self.open_device()?;
-        let multiplier = device.fixed_base().ok_or(Error::CannotMakeKeys)?;
-        let compiled = filecoin::compile(circuit)?;
-        Ok(self.key_folder().setup(circuit, &compiled, &multiplier, progress)?.is_some())
+        let butterflies = device.butterflies().ok_or(Error::CannotDeriveKeys)?;
+        Ok(paths.ensure_prepared(circuit, Some(&butterflies), progress)?)
     }
 
-    /// As [`Self::make_development_key`]. The key is also prepared. If it is new, its trapdoor gives
-    /// the file of [`Self::prepare_key`] in a fraction of the time.
-    pub fn make_prepared_development_key(
-        &self,
-        circuit: CircuitId,
-        [making, deriving]: [Progress<'_>; 2],
-    ) -> Result<bool, Error> {
-        let device = self.open_device()?;
-        let multiplier = device.fixed_base().ok_or(Error::CannotMakeKeys)?;
-        let compiled = filecoin::compile(circuit)?;
-        let folder = self.key_folder();
-        let Some(trapdoor) = folder.setup(circuit, &compiled, &multiplier, making)? else {
-            return self.prepare_on(&device, circuit, &compiled, deriving).map(|_| false);
+    /// The files of the key whose `.params` is at this path. They do not move with the working folder.
+    pub(crate) fn key_paths(&self, params: &Path) -> Result<KeyPaths, KeyError> {
+        let absolute = |path: &Path| {
+            std::path::absolute(path).map_err(|error| KeyDamage::from(error).in_file(path))
         };
-        folder.paths(circuit).prepare(
-            &compiled,
-            Derivation::Trapdoor(trapdoor, &multiplier),
-            deriving,
-        )?;
-        Ok(true)
-    }
-
-    /// As [`Self::make_prepared_development_key`], but a new key gets no `.params`. That takes half
-    /// the disk.
-    pub fn make_prepared_only_key(
-        &self,
-        circuit: CircuitId,
-        progress: Progress<'_>,
-    ) -> Result<bool, Error> {
-        let folder = self.key_folder();
-        if folder.params_path(circuit).exists() {
-            return self.make_prepared_development_key(circuit, [&|_, _| (), progress]);
+        let mut paths = KeyPaths::of_params(absolute(params)?);
+        if let Some((folder, name)) = self.prepared.as_ref().zip(paths.prepared.file_name()) {
+            paths.prepared = absolute(&folder.join(name))?;
         }
-        let device = self.open_device()?;
-        let multiplier = device.fixed_base().ok_or(Error::CannotMakeKeys)?;
-        let compiled = filecoin::compile(circuit)?;
-        let made = folder.setup_prepared(circuit, &compiled, &multiplier, progress)?;
-        if !made && let Some(kept) = folder.paths(circuit).open_prepared().transpose()? {
-            kept.expect_circuit(&compiled).and_then(|()| kept.verify(progress))?;
-        }
-        Ok(made)
+        Ok(paths)
     }
 
-    /// Prepares a circuit's `.params`: in derived form if the backend can make that, which takes
-    /// long. Returns the form, and whether it was made; a sound file of that form is kept.
-    pub fn prepare_key(
-        &self,
-        circuit: CircuitId,
-        progress: Progress<'_>,
-    ) -> Result<(KeyForm, bool), Error> {
-        let device = self.open_device()?;
-        self.prepare_on(&device, circuit, &filecoin::compile(circuit)?, progress)
-    }
-
-    fn prepare_on(
-        &self,
-        device: &Device,
-        circuit: CircuitId,
-        compiled: &CompiledCircuit,
-        progress: Progress<'_>,
-    ) -> Result<(KeyForm, bool), Error> {
-        let butterflies = device.butterflies();
-        let butterflies = butterflies.as_ref().map(|backend| backend as &dyn Butterflies);
-        Ok(self.key_folder().paths(circuit).ensure_prepared(compiled, butterflies, progress)?)
-    }
-
-    /// The keys that these choices name.
-    pub fn key_folder(&self) -> KeyFolder {
-        let folder = self.params.as_ref().map_or_else(KeyFolder::of_machine, KeyFolder::new);
-        let folder = folder.with_manifest(self.manifest.clone());
-        self.prepared.iter().fold(folder, KeyFolder::with_prepared_folder)
-    }
-
-    fn open_device(&self) -> Result<Arc<Device>, Error> {
+    pub(crate) fn open_device(&self) -> Result<Arc<Device>, Error> {
         let (library, options) = self.load_backend()?;
         let device = Device::open(&library, self.device, rayon::current_num_threads(), &options);
         Ok(device.map_err(|error| Failure::Backend(format!("device {}: {error}", self.device)))?)

@@ -1,69 +1,99 @@
-//! Proving any bellperson circuit.
+//! Proving any circuit, from its matrices, its key and a witness. The adapters all end here.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use bellperson::Circuit;
-use proofbay_engine::{BoxError, DecodedRequest, Engine, JobClass, KeySource};
-use proofbay_groth16::{
-    CompiledCircuit, Fr, PackedWitness, Proof, Statement, Verifier, WitnessError,
-};
-use proofbay_keys::{KeyDamage, KeyFile, KeyPaths};
+use proofbay_engine::{BoxError, DecodedRequest, Engine, Failure, JobClass, KeySource};
+use proofbay_groth16::{CompiledCircuit, PackedWitness, Proof, Statement, Verifier, WitnessError};
+use proofbay_keys::KeyPaths;
 use tokio::runtime::Handle;
 
 use crate::{Error, Prover};
 
-const CLASS: JobClass = JobClass::new("circuit");
+const CLASS: JobClass =
+    JobClass { batches: true, joins_ready_jobs: true, ..JobClass::new("circuit") };
 
-/// A compiled circuit and its key, from [`Prover::load_key`]. Dropping it frees the key.
+/// A compiled circuit and its key, from [`Prover::load_compiled`]. Dropping it frees the key.
 pub struct CircuitKey {
     source: Arc<ParamsFile>,
+    /// The variables that are in no row. Their true points in L are at infinity, which a `.params` file
+    /// cannot hold, so their values are taken as 0.
+    unused: Vec<usize>,
     engine: Engine,
     runtime: Handle,
 }
 
 impl Prover {
-    /// Compiles a circuit, and loads the key that bellperson's `Parameters::write` wrote for it.
+    /// Loads a circuit's key from a `.params` file, as bellman and bellperson write it. If the key
+    /// [has been prepared](crate::Builder::prepare_compiled), the prepared file serves instead.
     ///
-    /// The circuit's values are not asked for, so it can be the blank one that the key was made from.
-    /// If the key is evicted to make room for another, the file is read again.
-    pub fn load_key(
+    /// If the key is evicted to make room for another, its file is read again.
+    pub fn load_compiled(
         &self,
-        circuit: impl Circuit<Fr>,
+        circuit: &CompiledCircuit,
         params: impl AsRef<Path>,
     ) -> Result<CircuitKey, Error> {
         /// Two keys may have one path, before and after its file is replaced.
         static NEXT_KEY: AtomicU64 = AtomicU64::new(1);
 
         let params = params.as_ref();
-        let path =
-            std::path::absolute(params).map_err(|error| KeyDamage::from(error).in_file(params))?;
-        let circuit = CompiledCircuit::compile(circuit)?;
-        KeyFile::open(&path, &path, &circuit)?;
+        let paths = self.builder.key_paths(params)?;
+        paths.open_params(circuit)?;
         let name = format!("{params:?} (#{})", NEXT_KEY.fetch_add(1, Ordering::Relaxed));
-        let source = Arc::new(ParamsFile { name, path, circuit });
+        let source = Arc::new(ParamsFile { name, paths, circuit: circuit.clone() });
 
         let engine = self.engine.clone();
         let preloaded = source.clone();
         self.background.run(async move { engine.preload(preloaded, CLASS).await })?;
-        let runtime = self.background.runtime().handle().clone();
-        Ok(CircuitKey { source, engine: self.engine.clone(), runtime })
+        Ok(CircuitKey {
+            source,
+            unused: circuit.unused_variables(),
+            engine: self.engine.clone(),
+            runtime: self.background.runtime().handle().clone(),
+        })
     }
 
-    /// Proves a circuit with its values. It is synthesised on the calling thread.
-    pub fn prove_circuit(
+    /// Proves that a witness satisfies the key's circuit.
+    ///
+    /// While the backend is busy, the witnesses that threads bring for one key gather, and then share
+    /// its next call. None waits for others to come.
+    pub fn prove_witness(&self, key: &CircuitKey, witness: &PackedWitness) -> Result<Proof, Error> {
+        let circuit = &key.source.circuit;
+        if !circuit.fits(witness) {
+            let counts = |inputs: usize, variables: usize| [inputs - 1, variables - inputs];
+            let view = circuit.view();
+            return Err(Error::WitnessLength {
+                found: counts(witness.inputs(), witness.variables()),
+                expected: counts(view.inputs as usize, view.variables as usize),
+            });
+        }
+        let request =
+            OneWitness { key: key.source.clone(), witness: witness.with_zeros(&key.unused)? };
+        match self.run_job(request, CLASS) {
+            Ok((bytes, ..)) => {
+                Ok(Proof::read(&bytes[..]).expect("these are the bytes of a proof that verified"))
+            }
+            Err(failure @ Failure::Rejected(..)) => {
+                let row = circuit.first_violation(witness);
+                Err(row.map_or(failure.into(), |row| Error::Unsatisfied { row }))
+            }
+            Err(failure) => Err(failure.into()),
+        }
+    }
+
+    /// As [`Self::prove_witness`], for the witness that an adapter got from a circuit. If its length
+    /// is wrong, the caller's mistake was to give another circuit.
+    #[cfg(any(feature = "arkworks", feature = "bellman", feature = "bellperson"))]
+    pub(crate) fn prove_synthesised(
         &self,
         key: &CircuitKey,
-        circuit: impl Circuit<Fr>,
+        witness: &PackedWitness,
     ) -> Result<Proof, Error> {
-        let witness = PackedWitness::from_circuit(circuit, None)?;
-        if !key.source.circuit.fits(&witness) {
-            return Err(Error::OtherCircuit);
+        match self.prove_witness(key, witness) {
+            Err(Error::WitnessLength { .. }) => Err(Error::OtherCircuit),
+            outcome => outcome,
         }
-        let request = OneWitness { key: key.source.clone(), witness };
-        let (bytes, ..) = self.run_job(request, CLASS)?;
-        Ok(Proof::read(&bytes[..]).expect("these are the bytes of a proof that verified"))
     }
 }
 
@@ -78,7 +108,7 @@ impl Drop for CircuitKey {
 /// A `.params` file. It begins with its verifying key, and so serves as the `.vk` file too.
 struct ParamsFile {
     name: String,
-    path: PathBuf,
+    paths: KeyPaths,
     circuit: CompiledCircuit,
 }
 
@@ -88,7 +118,7 @@ impl KeySource for ParamsFile {
     }
 
     fn paths(&self) -> KeyPaths {
-        KeyPaths::of_params(&self.path)
+        self.paths.clone()
     }
 
     fn compile(&self) -> Result<CompiledCircuit, BoxError> {

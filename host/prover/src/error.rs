@@ -1,8 +1,7 @@
 //! Why there is no proof.
 
-use std::path::PathBuf;
-
 use proofbay_engine::Failure;
+#[cfg(feature = "filecoin")]
 use proofbay_filecoin::{ProofError, RequestError};
 use proofbay_groth16::{CompileError, WitnessError};
 use proofbay_keys::{KeyError, MakeKeyError, PrepareError, PreparedError};
@@ -19,6 +18,7 @@ pub enum Error {
     #[error(transparent)]
     Option(#[from] OptionError),
     /// The request is malformed.
+    #[cfg(feature = "filecoin")]
     #[error(transparent)]
     Request(#[from] RequestError),
     /// The circuit cannot be compiled.
@@ -30,23 +30,58 @@ pub enum Error {
     /// The circuit is not the one that the key was loaded for.
     #[error("the circuit has other variables than the one that its key was loaded for")]
     OtherCircuit,
+    /// The witness has more or fewer values than the key's circuit has variables.
+    #[error(
+        "the witness has {} inputs and {} private values, but the key's circuit has {} and {}; neither counts the constant 1", found[0], found[1], expected[0], expected[1]
+    )]
+    WitnessLength {
+        /// The witness's numbers of inputs and of private values.
+        found: [usize; 2],
+        /// The circuit's.
+        expected: [usize; 2],
+    },
+    /// The witness is false.
+    #[error(
+        "the witness does not satisfy row {row} of the circuit, counted from 0; check the values in that constraint"
+    )]
+    Unsatisfied {
+        /// The first row that does not hold.
+        row: usize,
+    },
+    /// The circuit's field, or the engine of its proof, belongs to another curve.
+    #[cfg(feature = "bellman")]
+    #[error(
+        "the circuit is not over BLS12-381, the only curve that proofbay proves on; use the types of the bls12_381 or blstrs crate"
+    )]
+    OtherCurve,
+    /// An arkworks key is not the circuit's, or cannot be written.
+    #[cfg(feature = "arkworks")]
+    #[error(transparent)]
+    WriteKey(#[from] crate::arkworks::WriteKeyError),
     /// A key file cannot be used.
     #[error(transparent)]
     Key(#[from] KeyError),
     /// The machine's own folder has a development key, and the caller has not named that folder.
+    #[cfg(feature = "filecoin")]
     #[error(
         "{0:?} is a development key or another network's, so Filecoin's chain would not accept its proofs; get the real one with `proofbay params fetch`, name the folder with --params (Builder::params) to take this one, or give another network's --manifest (Builder::manifest)"
     )]
-    DevelopmentKey(PathBuf),
+    DevelopmentKey(std::path::PathBuf),
     /// The engine could not start the backend, or could not finish the job.
     #[error(transparent)]
     Engine(#[from] Failure),
     /// The bytes are not the request's proof.
+    #[cfg(feature = "filecoin")]
     #[error(transparent)]
     Proof(#[from] ProofError),
     /// The backend lacks the extension with which keys are made.
     #[error("this backend cannot make keys; use the built-in one")]
     CannotMakeKeys,
+    /// The backend lacks the extension with which keys are derived.
+    #[error(
+        "this backend cannot derive keys; use the built-in one or cuda, or ask for KeyForm::Prepared"
+    )]
+    CannotDeriveKeys,
     /// A development key cannot be made.
     #[error(transparent)]
     MakeKey(#[from] MakeKeyError),

@@ -1,5 +1,8 @@
 //! Filecoin's requests and keys in the form that an engine takes, and verifying their proofs.
 
+mod make_keys;
+mod prove;
+
 use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
 
@@ -9,6 +12,9 @@ use proofbay_groth16::{CompileError, CompiledCircuit, Proof, Statement, Verifier
 use proofbay_keys::{KeyError, KeyPaths, expect_inputs};
 use proofbay_plugin_api::Priority;
 
+pub(crate) use self::make_keys::Choices;
+pub use self::prove::FilecoinProof;
+pub(crate) use self::prove::Keys;
 use crate::Error;
 
 /// Where Filecoin's tools keep keys: `FIL_PROOFS_PARAMETER_CACHE`, or else [`KeyFolder::DEFAULT`].
@@ -78,6 +84,7 @@ pub fn job_class(kind: Kind, priority: Priority) -> JobClass {
         has_deadline,
         batches: matches!(kind, Kind::PoRep | Kind::Snap),
         is_backed_up: is_winning && has_deadline,
+        joins_ready_jobs: false,
         keeps_key: is_winning,
     }
 }

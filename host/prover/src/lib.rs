@@ -1,49 +1,65 @@
 //! Groth16 proofs over BLS12-381, with a backend chosen by name. Every proof is re-randomised and
 //! verified before it is returned.
 //!
-//! A Filecoin request, under the keys in a folder:
+//! Any circuit is proved from its matrices, its key and a witness. Here x·x = y, for a public y:
 //!
 //! ```no_run
-//! use proofbay_prover::{Prover, Request};
+//! use proofbay_prover::Variable::{Input, Private};
+//! use proofbay_prover::{Fr, Matrices, PackedWitness, Prover};
 //!
-//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let prover = Prover::builder().backend("cuda").params("keys").build()?;
-//! let request = Request::from_file(&std::fs::read("request.json")?)?;
-//! let proof = prover.prove(&request)?;
-//! std::fs::write("proof.bin", proof.bytes)?;
-//! # Ok(())
-//! # }
-//! ```
+//! # fn main() -> Result<(), proofbay_prover::Error> {
+//! let one = Fr::from(1);
+//! let mut matrices = Matrices::default();
+//! matrices.push_row([(Private(0), one)], [(Private(0), one)], [(Input(0), one)]);
+//! let circuit = matrices.compile(1, 1)?;
 //!
-//! Any [`bellperson::Circuit`], under the `.params` file that bellperson wrote for it:
-//!
-//! ```no_run
-//! use proofbay_prover::{Fr, Prover, bellperson::Circuit};
-//!
-//! # fn prove<C: Circuit<Fr>>(blank: C, with_values: C) -> Result<(), proofbay_prover::Error> {
 //! let prover = Prover::builder().backend("cuda").build()?;
-//! let key = prover.load_key(blank, "my-circuit.params")?;
-//! let proof = prover.prove_circuit(&key, with_values)?;
+//! let key = prover.load_compiled(&circuit, "square.params")?;
+//! let witness = PackedWitness::from_values([Fr::from(9)], [Fr::from(3)])?;
+//! let proof = prover.prove_witness(&key, &witness)?;
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! Each cargo feature adds one family of circuits:
+//!
+//! | Feature | Default | Start at |
+//! |---|---|---|
+//! | `filecoin` | yes | `Prover::prove` |
+//! | `bellperson` | yes | `Prover::load_key` and `Prover::prove_circuit` |
+//! | `bellman` | no | the module `bellman` |
+//! | `arkworks` | no | the module `arkworks` |
 //!
 //! The backend runs in the calling process. To outlive one that crashes, or to use several devices,
-//! give a [`proofbay_engine::Engine`] the adapters in [`filecoin`], as proofbay's daemon does.
+//! give a [`proofbay_engine::Engine`] the types in the module `filecoin`, as proofbay's daemon does.
 
+#[cfg(feature = "arkworks")]
+pub mod arkworks;
 pub mod backend;
+#[cfg(feature = "bellman")]
+pub mod bellman;
+#[cfg(feature = "bellperson")]
+mod bellperson_circuit;
 mod builder;
 mod circuit;
 mod error;
+#[cfg(feature = "filecoin")]
 pub mod filecoin;
 mod prover;
 
+#[cfg(feature = "bellperson")]
+pub use bellperson;
+pub use blstrs;
 pub use builder::Builder;
 pub use circuit::CircuitKey;
 pub use error::Error;
+#[cfg(feature = "filecoin")]
+pub use filecoin::FilecoinProof;
 pub use proofbay_engine::{Event, Phase, PhaseEvent, Timings};
+#[cfg(feature = "filecoin")]
 pub use proofbay_filecoin::{CircuitId, Job, Manifest, Request, WitnessPath};
-pub use proofbay_groth16::{Fr, Proof};
+pub use proofbay_groth16::{
+    CompileError, CompiledCircuit, Fr, Matrices, PackedWitness, Proof, Variable, WitnessError,
+};
 pub use proofbay_keys::KeyForm;
-pub use prover::{FilecoinProof, Prover};
-pub use {bellperson, blstrs};
+pub use prover::Prover;

@@ -3,18 +3,13 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use proofbay_engine::{
     BackendChoice, DecodedRequest, Engine, Event, Failure, JobClass, JobTimes, Settings, Timings,
 };
-use proofbay_filecoin::{CircuitId, Envelope, Job, KeyFolder, Request, WitnessPath};
-use proofbay_groth16::Statement;
-use proofbay_keys::KeyForm;
 use tokio::runtime::Runtime;
 
-use crate::filecoin::{self, FilecoinKey, FilecoinRequest};
 use crate::{Builder, Error};
 
 /// A backend with an open device, and the keys that it has loaded.
@@ -23,46 +18,19 @@ use crate::{Builder, Error};
 /// blocks, so async code should call it through its runtime's `spawn_blocking`.
 pub struct Prover {
     pub(crate) engine: Engine,
-    keys: KeyFolder,
+    /// The choices that it was built with.
+    pub(crate) builder: Builder,
+    #[cfg(feature = "filecoin")]
+    pub(crate) filecoin: crate::filecoin::Keys,
     /// The phases so far of each running job, by its id.
     timings: Arc<Mutex<HashMap<String, Timings>>>,
-    /// What each Filecoin key was when it was last read. Its files may have changed since.
-    read_keys: Arc<Mutex<HashMap<CircuitId, ReadKey>>>,
     next_job: AtomicU64,
     /// Last, since the engine's tasks run on it.
     pub(crate) background: Background,
 }
 
-#[derive(Clone, Copy)]
-struct ReadKey {
-    form: KeyForm,
-    is_production: bool,
-}
-
-/// A Filecoin request's verified proof.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct FilecoinProof {
-    /// What the chain takes.
-    pub bytes: Vec<u8>,
-    /// The circuit of its partitions.
-    pub circuit: CircuitId,
-    /// How many partitions it has.
-    pub partitions: usize,
-    /// The time from the decoded request to the verified proof, without `key_load`.
-    pub time: Duration,
-    /// The time in which it waited for its circuit and its key.
-    pub key_load: Duration,
-    /// The form of its key.
-    pub key_form: KeyForm,
-    /// Whether its key is in the manifest. If not, no chain accepts the proof.
-    pub production_key: bool,
-    /// Its phases.
-    pub timings: Timings,
-}
-
 impl Prover {
-    /// The defaults: the built-in CPU backend, and Filecoin's usual folder of keys.
+    /// The defaults: the built-in CPU backend and, for Filecoin, its usual folder of keys.
     pub fn builder() -> Builder {
         Builder::new()
     }
@@ -70,25 +38,13 @@ impl Prover {
     pub(crate) fn start(
         settings: Settings,
         choice: BackendChoice,
-        keys: KeyFolder,
+        builder: Builder,
     ) -> Result<Self, Error> {
         let background = Background::new()?;
         let engine = background.run(Engine::start(settings, 0, choice))?;
         let timings = Arc::<Mutex<HashMap<String, Timings>>>::default();
         let by_job = timings.clone();
-        let read_keys = Arc::<Mutex<HashMap<CircuitId, ReadKey>>>::default();
-        let by_circuit = read_keys.clone();
-        let folder = keys.clone();
         engine.subscribe(move |event| {
-            if let Event::KeyRead { name, form, .. } = event
-                && let Ok(circuit) = name.parse()
-            {
-                let is_production = folder.is_production(circuit);
-                if !is_production {
-                    filecoin::warn_of_development_key(&folder, circuit);
-                }
-                by_circuit.lock().insert(circuit, ReadKey { form: *form, is_production });
-            }
             if let Event::Phase(phase) = event
                 && let Some(job) = &phase.job
                 && let Some(timings) = by_job.lock().get_mut(&**job)
@@ -96,46 +52,15 @@ impl Prover {
                 timings.record(phase);
             }
         });
-        Ok(Self { engine, keys, timings, read_keys, next_job: AtomicU64::new(1), background })
-    }
-
-    /// Proves a request. A development key, whose proofs no chain accepts, is taken only from a
-    /// folder that [`Builder::params`] has named, and is logged as a warning.
-    pub fn prove(&self, request: &Request) -> Result<FilecoinProof, Error> {
-        self.prove_job(Job::new(request, WitnessPath::Native)?)
-    }
-
-    /// Proves a request that has been decoded already.
-    pub fn prove_job(&self, job: Job) -> Result<FilecoinProof, Error> {
-        let circuit = job.circuit();
-        let partitions = job.partitions();
-        filecoin::refuse_unasked_development_key(&self.keys, circuit)?;
-        let start = Instant::now();
-        // An aggregate's SRS is read here, so that its time is not counted as proving.
-        Envelope::new(&job, &self.keys)?;
-        let srs_load = start.elapsed();
-        let request = FilecoinRequest::new(job, FilecoinKey::new(circuit, &self.keys));
-
-        let (bytes, times, timings) = self.run_job(request, filecoin::usual_class(circuit.kind))?;
-        let time = times.total.saturating_sub(times.key);
-        let key = self.read_keys.lock()[&circuit];
-        Ok(FilecoinProof {
-            bytes,
-            circuit,
-            partitions,
-            time,
-            key_load: srs_load + times.key,
-            key_form: key.form,
-            production_key: key.is_production,
+        Ok(Self {
+            #[cfg(feature = "filecoin")]
+            filecoin: crate::filecoin::Keys::watch(builder.key_folder(), &engine),
+            engine,
+            builder,
             timings,
+            next_job: AtomicU64::new(1),
+            background,
         })
-    }
-
-    /// Frees a Filecoin circuit's key before another needs its memory. This waits for the proofs that
-    /// are using it.
-    pub fn unload_key(&self, circuit: CircuitId) {
-        let engine = self.engine.clone();
-        self.background.wait(async move { engine.unload(&circuit.to_string()).await });
     }
 
     /// The name that the backend gives itself.
@@ -198,7 +123,10 @@ impl Background {
     }
 
     /// None if the task panicked.
-    fn wait<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> Option<T> {
+    pub(crate) fn wait<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> Option<T> {
         let (sender, output) = mpsc::channel();
         self.runtime().spawn(async move { sender.send(task.await).ok() });
         output.recv().ok()

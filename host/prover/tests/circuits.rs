@@ -1,12 +1,16 @@
 //! Circuits that are not Filecoin's, under keys that bellperson makes, with its verifier as judge.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
 
 use bellperson::groth16::{self, PreparedVerifyingKey};
 use bellperson::{Circuit, ConstraintSystem, SynthesisError};
 use blstrs::Bls12;
-use proofbay_prover::{Error, Event, Fr, Prover};
+use parking_lot::Mutex;
+use proofbay_prover::Variable::{Input, Private};
+use proofbay_prover::{
+    CompiledCircuit, Error, Event, Fr, KeyForm, Matrices, PackedWitness, Phase, Prover,
+};
 use tempfile::NamedTempFile;
 
 /// The input is the secret, squared so many times.
@@ -43,6 +47,96 @@ fn setup(circuit: Squarings) -> (NamedTempFile, PreparedVerifyingKey<Bls12>) {
     let file = NamedTempFile::new().unwrap();
     parameters.write(file.as_file()).unwrap();
     (file, groth16::prepare_verifying_key(&parameters.vk))
+}
+
+/// The rows of [`BLANK`], written by hand.
+fn matrices() -> CompiledCircuit {
+    let mut matrices = Matrices::default();
+    let chain = [Private(0), Private(1), Private(2), Input(0)].map(|x| [(x, Fr::from(1))]);
+    chain.windows(2).for_each(|pair| matrices.push_row(pair[0], pair[0], pair[1]));
+    matrices.compile(1, 3).unwrap()
+}
+
+fn witness(inputs: &[u64], privates: &[u64]) -> PackedWitness {
+    let [inputs, privates] = [inputs, privates].map(|values| values.iter().copied().map(Fr::from));
+    PackedWitness::from_values(inputs, privates).unwrap()
+}
+
+#[test]
+fn plain_matrices_are_proved_under_each_form_of_key() {
+    let (file, verifying_key) = setup(BLANK);
+    let folder = tempfile::tempdir().unwrap();
+    let builder = Prover::builder().prepared(folder.path());
+    let prover = builder.build().unwrap();
+    let (sender, forms) = mpsc::channel();
+    prover.subscribe(move |event| {
+        if let Event::KeyRead { form, .. } = event {
+            sender.send(*form).unwrap();
+        }
+    });
+    let prepare =
+        |form| builder.prepare_compiled(&matrices(), file.path(), form, &|_, _| ()).unwrap();
+    let witness = witness(&[256], &[2, 4, 16]);
+    for form in [KeyForm::Params, KeyForm::Prepared, KeyForm::Derived] {
+        assert_eq!(prepare(form), (form, form != KeyForm::Params));
+        let key = prover.load_compiled(&matrices(), file.path()).unwrap();
+        let proof = prover.prove_witness(&key, &witness).unwrap();
+        assert!(groth16::verify_proof(&verifying_key, &proof, &[Fr::from(256)]).unwrap());
+        assert_eq!(forms.try_iter().collect::<Vec<_>>(), [form]);
+    }
+    assert_eq!(prepare(KeyForm::Prepared), (KeyForm::Derived, false));
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn a_bad_witness_is_told_its_length_or_its_first_false_row() {
+    let (file, _) = setup(BLANK);
+    let prover = Prover::builder().build().unwrap();
+    let key = prover.load_compiled(&matrices(), file.path()).unwrap();
+    let prove = |inputs, privates| prover.prove_witness(&key, &witness(inputs, privates));
+    assert!(matches!(prove(&[256], &[2, 4, 17]), Err(Error::Unsatisfied { row: 1 })));
+    assert!(matches!(
+        prove(&[1, 256], &[2, 4]),
+        Err(Error::WitnessLength { found: [2, 2], expected: [1, 3] })
+    ));
+}
+
+#[test]
+fn threads_share_a_call_and_a_false_witness_fails_alone() {
+    const THREADS: u64 = 12;
+    let (file, verifying_key) = setup(BLANK);
+    let prover = Prover::builder().build().unwrap();
+    let key = prover.load_key(BLANK, file.path()).unwrap();
+
+    // The first call does not end before the engine has every thread's witness.
+    let (sender, witnesses) = mpsc::channel();
+    let witnesses = Mutex::new(witnesses);
+    let calls = Arc::new(AtomicUsize::new(0));
+    let counter = calls.clone();
+    prover.subscribe(move |event| match event {
+        Event::Phase(event) if event.phase == Phase::Witness => sender.send(()).unwrap(),
+        Event::Phase(event)
+            if event.phase == Phase::Call && counter.fetch_add(1, Ordering::Relaxed) == 0 =>
+        {
+            let wait = || witnesses.lock().iter().take(THREADS as usize).for_each(drop);
+            tokio::task::block_in_place(wait);
+        }
+        _ => {}
+    });
+    let proves = |secret: u64| {
+        let circuit = Squarings { secret: Some(secret), error: (secret == 5).into(), ..BLANK };
+        match prover.prove_circuit(&key, circuit) {
+            Err(Error::Unsatisfied { row: 2 }) if secret == 5 => {}
+            proof => {
+                let input = Fr::from(secret.pow(8) + circuit.error);
+                assert!(groth16::verify_proof(&verifying_key, &proof.unwrap(), &[input]).unwrap());
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        (0..THREADS).for_each(|secret| drop(scope.spawn(move || proves(secret))))
+    });
+    assert!(calls.load(Ordering::Relaxed) < THREADS as usize);
 }
 
 #[test]

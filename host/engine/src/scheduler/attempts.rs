@@ -122,8 +122,12 @@ impl<P: Payloads> Scheduler<P> {
                 }
                 _ => {
                     job.set_state(partition, PartitionState::Ready(task.witness));
+                    // Nobody asked for such a batch, so it costs no attempt if the device has no room
+                    // for it. The device's batch limit has been halved, and the job goes again.
+                    let has_joined = job.class.joins_ready_jobs && call.partitions.len() > 1;
                     if let Err(fault) = &outcome
                         && !was_interrupted(&call, fault)
+                        && !(has_joined && fault.class() == ErrorClass::OUT_OF_MEMORY)
                     {
                         self.attempt_failed(id, partition, attempt, fault.class(), describe(fault));
                     }

@@ -110,9 +110,12 @@ impl<P: Payloads> Scheduler<P> {
         self.settings.max_batch.clamp(1, self.limits.largest_batch())
     }
 
-    /// How many of a job's own partitions should share a call: each device's part of the job. A batch
-    /// shares one pass over the key, and the sums of its witnesses' ones.
+    /// How many partitions a job wants in one call: each device's part of the job, unless it joins
+    /// other jobs. A batch shares one pass over the key, and the sums of its witnesses' ones.
     pub(super) fn own_batch_size(&self, job: &Job<P>, key: KeyId) -> usize {
+        if job.class.batches && job.class.joins_ready_jobs {
+            return self.limits.largest_batch();
+        }
         let cost = self.keys[key].cost;
         // Without overlap, an urgent job would cancel a whole batch.
         let takes_ready = self.settings.batch_ready
@@ -189,9 +192,10 @@ impl<P: Payloads> Scheduler<P> {
         let size = own_size.max(self.shared_batch_size()).min(device.batch_limit.get());
         // Under a key that is on the device, the gain is not worth delaying a job for.
         let waits = self.keys[first.job.key()].cost.streams || self.shared_batch_size() > 1;
+        let joins = first.job.class.joins_ready_jobs;
         let members = self.candidates().filter(|other| {
             other.may_batch()
-                && (waits || other.id == first.id)
+                && (waits || joins || other.id == first.id)
                 && other.job.key() == first.job.key()
                 && other.id.priority() == first.id.priority()
                 && device.takes(other.job.class.kind)
@@ -201,7 +205,7 @@ impl<P: Payloads> Scheduler<P> {
             true => first.job.has_witness_coming(),
             false => self.now < self.batch_deadline(first.job),
         };
-        (members.len() == size || !(waits && may_grow)).then_some(members)
+        (members.len() == size || joins || !(waits && may_grow)).then_some(members)
     }
 
     fn batch_deadline(&self, job: &Job<P>) -> Duration {

@@ -169,6 +169,9 @@ fn one_porep_challenge_at_32_gib() {
     // Upstream's own tests pin these sizes.
     assert_eq!((circuit.rows - circuit.inputs, circuit.inputs), (130_278_541, 328));
     assert_eq!((circuit.templates.len(), circuit.instances.len()), (3, 20));
+    // The lengths of L, A and B in the key that Filecoin's ceremony made.
+    assert_eq!(circuit.variables - circuit.inputs, 130_169_893);
+    assert_eq!((circuit.in_a.count(), circuit.in_b.count()), (129_753_620, 33_112_282));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod builder;
 mod cache;
 mod fingerprint;
+mod matrices;
 mod recorder;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use rayon::prelude::*;
 
 pub use self::builder::CircuitBuilder;
 pub use self::cache::cache_folder;
+pub use self::matrices::{Matrices, Variable};
 use crate::convert::from_abi;
 use crate::witness::value;
 use crate::{Fr, PackedWitness, SharedBuffer};
@@ -36,6 +38,15 @@ pub enum CompileError {
     /// The circuit's `synthesize` failed, or used a variable that it did not allocate.
     #[error("the circuit cannot be synthesised: {0}")]
     Synthesis(#[from] bellperson::SynthesisError),
+    /// A row of [`Matrices`] uses a variable that the circuit does not have.
+    #[error(
+        "row {row} of matrix {matrix:?} uses {variable}, but the circuit has {inputs} inputs and {privates} private variables, each counted from 0"
+    )]
+    #[allow(missing_docs, reason = "the message says what the fields mean")]
+    OutOfRange { row: usize, matrix: Matrix, variable: Variable, inputs: usize, privates: usize },
+    /// Another library's circuit gave no matrices. The text says why.
+    #[error("the circuit cannot be synthesised: {0}")]
+    Refused(String),
     /// It exceeds the ABI's limits.
     #[error("the circuit has more than 2^30 rows or variables, or 2^32 distinct terms")]
     TooLarge,

@@ -1,7 +1,6 @@
 //! The witness of any bellperson circuit, computed by synthesising it.
 
 use bellperson::{Circuit, ConstraintSystem, Index, LinearCombination, SynthesisError, Variable};
-use ff::Field;
 
 use super::{PackedWitness, WitnessWriter};
 use crate::{Fr, WitnessError};
@@ -32,12 +31,7 @@ impl ConstraintSystem<Fr> for Assignment {
     where
         F: FnOnce() -> Result<Fr, SynthesisError>,
     {
-        let value = value()?;
-        if value == Fr::ZERO || value == Fr::ONE {
-            self.0.bit(value == Fr::ONE);
-        } else {
-            self.0.scalar(value);
-        }
+        self.0.value(value()?);
         Ok(Variable(Index::Aux(self.0.privates - 1)))
     }
 

@@ -1,6 +1,7 @@
-//! Packed witnesses, and the two ways to make one: from writers, or by running a circuit.
+//! Packed witnesses, and the ways to make one: from writers, from plain values, or by running a circuit.
 
 mod generic;
+mod values;
 mod writer;
 
 use std::io;
@@ -159,7 +160,7 @@ impl PackedWitness {
     }
 
     /// The number of inputs, counting the constant 1.
-    pub(crate) fn inputs(&self) -> usize {
+    pub fn inputs(&self) -> usize {
         self.0.section::<u32>(COUNTS)[0] as usize
     }
 

@@ -110,6 +110,33 @@ fn only_a_deadline_and_not_a_priority_keeps_a_job_out_of_a_batch() {
 }
 
 #[test]
+fn jobs_that_join_others_wait_for_none_and_share_the_next_call() {
+    // Batches of more than `room` run out of memory. That fails no job, even without retries.
+    for (joins_ready_jobs, room, sizes) in
+        [(true, 3, &[1, 3][..]), (true, 2, &[1, 3, 1, 2]), (false, 3, &[1; 4])]
+    {
+        let mut rig = Rig::new(1, |settings| settings.retry = false);
+        rig.hold = |action| matches!(action, Action::Prove(_));
+        let class = JobClass { batches: true, joins_ready_jobs, ..JobClass::new("circuit") };
+        for _ in 0..4 {
+            let (job, _) = rig.scheduler.accept("k 1", "".into(), class).unwrap();
+            rig.scheduler.submit(job);
+            rig.run(Vec::new());
+        }
+        let mut calls = Vec::new();
+        while let Some(call) = rig.next_call() {
+            calls.push(call.tasks.len());
+            match call.tasks.len() > room {
+                true => rig.fail(call, ErrorClass::OUT_OF_MEMORY),
+                false => rig.run(vec![Action::Prove(call)]),
+            }
+        }
+        assert_eq!(calls, sizes);
+        assert_eq!(rig.logged("complete").len(), 4);
+    }
+}
+
+#[test]
 fn under_a_streamed_key_each_device_gets_its_part_of_a_job_in_one_call() {
     let mut rig = Rig::new(2, |_| ());
     rig.cost.streams = true;

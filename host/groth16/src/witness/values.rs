@@ -1,0 +1,112 @@
+//! A witness from plain lists of values.
+
+use ff::{Field, PrimeField};
+
+use super::{PackedWitness, WitnessWriter};
+use crate::{Fr, Variable, WitnessError};
+
+impl PackedWitness {
+    /// The witness with these public inputs and private variables. Leave out the constant 1.
+    pub fn from_values(
+        inputs: impl IntoIterator<Item = Fr>,
+        privates: impl IntoIterator<Item = Fr>,
+    ) -> Result<Self, WitnessError> {
+        let mut writer = WitnessWriter::default();
+        for value in inputs {
+            writer.input(value);
+        }
+        privates.into_iter().for_each(|value| writer.value(value));
+        writer.finish()
+    }
+
+    /// As [`Self::from_values`], for values of 32 little-endian bytes each. Every value must be less
+    /// than the field's modulus.
+    pub fn from_le_bytes(inputs: &[u8], privates: &[u8]) -> Result<Self, WitnessError> {
+        let mut writer = WitnessWriter::default();
+        for value in decode(inputs, Variable::Input) {
+            writer.input(value?);
+        }
+        for value in decode(privates, Variable::Private) {
+            writer.value(value?);
+        }
+        writer.finish()
+    }
+
+    /// The same witness with 0 for some private variables, which are listed in order.
+    pub fn with_zeros(&self, variables: &[usize]) -> Result<Self, WitnessError> {
+        if variables.iter().all(|&variable| self.get(variable) == Fr::ZERO) {
+            return Ok(self.clone());
+        }
+        let witness = self.view();
+        let value = |variable| match variables.binary_search(&variable) {
+            Ok(_) => Fr::ZERO,
+            Err(_) => super::value(&witness, variable),
+        };
+        Self::from_values(self.public_inputs(), (self.inputs()..self.variables()).map(value))
+    }
+}
+
+impl WitnessWriter {
+    /// Allocates a private variable: as a bit if it is 0 or 1, which backends prove much faster.
+    #[inline]
+    pub fn value(&mut self, value: Fr) {
+        if value == Fr::ZERO || value == Fr::ONE {
+            self.bit(value == Fr::ONE);
+        } else {
+            self.scalar(value);
+        }
+    }
+
+    /// The witness of a circuit whose values are all in this writer.
+    pub fn finish(self) -> Result<PackedWitness, WitnessError> {
+        PackedWitness::from_writers(&self, 0, |_, _| Ok(()), None)
+    }
+}
+
+/// `variable` names the value at an index, for errors.
+fn decode(
+    bytes: &[u8],
+    variable: fn(usize) -> Variable,
+) -> impl Iterator<Item = Result<Fr, WitnessError>> {
+    bytes.chunks(32).enumerate().map(move |(index, bytes)| {
+        let refused = |problem| WitnessError::Refused(format!("{} {problem}", variable(index)));
+        let bytes = bytes.try_into().map_err(|_| refused("is cut short; a value has 32 bytes"))?;
+        Fr::from_repr_vartime(bytes).ok_or_else(|| {
+            refused("is not less than BLS12-381's scalar modulus; reduce it, and check that its bytes are little-endian")
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn values(witness: &PackedWitness) -> Vec<Fr> {
+        (0..witness.variables()).map(|variable| witness.get(variable)).collect()
+    }
+
+    #[test]
+    fn bytes_must_be_whole_canonical_values() {
+        let largest = (-Fr::ONE).to_repr();
+        let privates = [Fr::ONE.to_repr(), largest].concat();
+        let witness = PackedWitness::from_le_bytes(&[0; 32], &privates).unwrap();
+        assert_eq!(values(&witness), [Fr::ONE, Fr::ZERO, Fr::ONE, -Fr::ONE]);
+
+        let error = |inputs: &[u8], privates: &[u8]| {
+            PackedWitness::from_le_bytes(inputs, privates).err().unwrap().to_string()
+        };
+        assert!(error(&Fr::char(), &[]).starts_with("input 0 is not less than"));
+        assert!(error(&[], &privates[..63]).starts_with("private variable 1 is cut short"));
+    }
+
+    #[test]
+    fn a_clone_keeps_its_values_when_the_witness_is_reused_or_zeroed() {
+        let witness = PackedWitness::from_values([], [5, 6].map(Fr::from)).unwrap();
+        let mut writer = WitnessWriter::default();
+        writer.scalars([7, 8].map(Fr::from).into_iter());
+        let next = PackedWitness::from_writers(&writer, 0, |_, _| Ok(()), Some(witness.clone()));
+        assert_eq!(values(&next.unwrap()), [1, 7, 8].map(Fr::from));
+        assert_eq!(values(&witness.with_zeros(&[1]).unwrap()), [1, 0, 6].map(Fr::from));
+        assert_eq!(values(&witness), [1, 5, 6].map(Fr::from));
+    }
+}
