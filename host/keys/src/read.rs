@@ -10,9 +10,9 @@ use bellperson::groth16::VerifyingKey;
 use blstrs::Bls12;
 use bytemuck::cast_slice_mut;
 use proofbay_groth16::SharedBuffer;
-use proofbay_lanes::convert::Point;
 use proofbay_groth16::layout::populate;
 use proofbay_groth16::{CompiledCircuit, Progress, Verifier};
+use proofbay_lanes::convert::Point;
 use proofbay_plugin_api::{G1, G2};
 use rayon::prelude::*;
 

@@ -7,8 +7,8 @@ use std::os::unix::fs::FileExt;
 
 use bytemuck::{Zeroable, cast_slice};
 use group::UncompressedEncoding;
-use proofbay_lanes::convert::Point;
 use proofbay_groth16::{CompiledCircuit, Progress};
+use proofbay_lanes::convert::Point;
 use proofbay_plugin_api::{Circuit, FixedBase, G1, G2, Scalar};
 use rand::{CryptoRng, RngCore};
 use rayon::prelude::*;

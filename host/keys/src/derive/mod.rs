@@ -15,9 +15,9 @@ use proofbay_plugin_api::{Circuit, Matrix, Result};
 use rayon::prelude::*;
 
 pub(super) use self::element::{Arithmetic, Element};
-use proofbay_lanes::convert::{from_abi, to_abi};
 use proofbay_groth16::powers::one_over;
 use proofbay_groth16::{Fr, Progress};
+use proofbay_lanes::convert::{from_abi, to_abi};
 
 /// The steps of a derivation. Each has one NTT over the elements.
 pub(super) struct Deriver<'a, E> {

@@ -1,8 +1,8 @@
 //! An NTT whose butterflies are done in large batches, so that a card can do them.
 
 use proofbay_groth16::Progress;
-use proofbay_lanes::convert::to_abi;
 use proofbay_groth16::powers::{PowerTable, root_of_unity};
+use proofbay_lanes::convert::to_abi;
 use proofbay_plugin_api::Result;
 use rayon::prelude::*;
 

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use blstrs::G1Projective;
 use bytemuck::Zeroable;
 use group::Group;
-use proofbay_lanes::convert::Point;
 use proofbay_groth16::{CompiledCircuit, Progress};
+use proofbay_lanes::convert::Point;
 use proofbay_plugin_api::{Butterflies, Circuit, FixedBase, G1, G2, Matrix, Scalar};
 use rayon::prelude::*;
 

@@ -9,10 +9,10 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
-use proofbay_lanes::convert::Point;
 use proofbay_groth16::layout::rank;
 use proofbay_groth16::layout::{Lengths, lay_out, read_lengths};
 use proofbay_groth16::{WholeFile, check_replaceable};
+use proofbay_lanes::convert::Point;
 use proofbay_plugin_api::{Circuit, G1, G2, VariableSet};
 use rayon::prelude::*;
 

@@ -11,8 +11,8 @@ use std::ops::Range;
 
 use ff::Field;
 use proofbay_groth16::Fr;
-use proofbay_lanes::convert::{from_abi, to_abi};
 use proofbay_groth16::powers::one_over;
+use proofbay_lanes::convert::{from_abi, to_abi};
 use proofbay_plugin_api::{Circuit, Matrix, Scalar};
 use rayon::prelude::*;
 

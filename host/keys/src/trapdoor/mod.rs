@@ -16,8 +16,8 @@ pub(super) use self::derived::Derived;
 use self::qap::{BATCH, Lagrange};
 use super::SetupError;
 use proofbay_groth16::Fr;
-use proofbay_lanes::convert::to_abi;
 use proofbay_groth16::powers::powers;
+use proofbay_lanes::convert::to_abi;
 
 /// The secrets of a development key.
 pub struct Trapdoor {

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use ff::{BatchInverter, Field};
 use proofbay_groth16::Fr;
-use proofbay_lanes::convert::from_abi;
 use proofbay_groth16::powers::{one_over, powers, root_of_unity};
+use proofbay_lanes::convert::from_abi;
 use proofbay_plugin_api::{Circuit, Instance, Matrix};
 use rayon::prelude::*;
 

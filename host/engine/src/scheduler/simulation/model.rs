@@ -66,7 +66,8 @@ impl Circuit {
         let batches = self.priority == Priority::NORMAL;
         let keeps_key = self.priority == Priority::CRITICAL;
         let is_backed_up = keeps_key && has_deadline;
-        JobClass { kind: self.kind, priority, has_deadline, batches, is_backed_up, keeps_key }
+        let usual = JobClass::new(self.kind.name);
+        JobClass { priority, has_deadline, batches, is_backed_up, keeps_key, ..usual }
     }
 }
 

@@ -20,7 +20,8 @@ fn class(name: &str, kind: Kind, priority: Priority) -> JobClass {
     let has_deadline = priority >= Priority::HIGH;
     let keeps_key = name.starts_with("winning ");
     let is_backed_up = keeps_key && has_deadline;
-    JobClass { kind, priority, has_deadline, batches: true, is_backed_up, keeps_key }
+    let usual = JobClass::new(kind.name);
+    JobClass { priority, has_deadline, batches: true, is_backed_up, keeps_key, ..usual }
 }
 
 /// A job is its name, a circuit the name of the job that asked for it, and a key its id.
