@@ -26,6 +26,8 @@ use crate::proto::cuzk::{
 const MIN_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 
+/// For the connection, and again for its TLS handshake.
+const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// How long a daemon has to answer a question, and to change its backend, which can take a key's
 /// reading and a proof under it. Only the wait for a proof has no limit.
 const QUESTION_LIMIT: Duration = Duration::from_secs(30);
@@ -95,6 +97,7 @@ impl Client {
         let endpoint = match (address, &credentials.tls_ca) {
             (Address::Tcp(address), Some(authority)) => {
                 let mut tls = ClientTlsConfig::new()
+                    .timeout(CONNECT_LIMIT)
                     .ca_certificate(Certificate::from_pem(read_pem(authority)?));
                 if let Some((certificate, key)) = &credentials.tls_identity {
                     tls = tls.identity(Identity::from_pem(read_pem(certificate)?, read_pem(key)?));
@@ -104,7 +107,7 @@ impl Client {
             (Address::Tcp(address), None) => Endpoint::from_shared(format!("http://{address}"))?,
             (unix, _) => Endpoint::from_shared(unix.to_string())?,
         };
-        Ok((endpoint.connect_timeout(Duration::from_secs(10)), bearer))
+        Ok((endpoint.connect_timeout(CONNECT_LIMIT), bearer))
     }
 
     /// The daemon's state now.

@@ -225,13 +225,7 @@ impl<'a> Planner<'a> {
         };
 
         let best_form = self.info.best_key_form();
-        let on_disk = self
-            .config
-            .keys
-            .folder
-            .paths(circuit)
-            .open_prepared()
-            .is_some_and(|key| key.is_ok_and(|key| key.form() <= best_form));
+        let on_disk = self.config.keys.folder.paths(circuit).form(best_form) > KeyForm::Params;
         let prepared = on_disk || self.machine.is_prepared && best_form > KeyForm::Params;
         let key = KeyBytes::of(&compiled);
         let is_mapped = prepared && !stays && self.info.limits_locking();

@@ -102,6 +102,10 @@ impl Server {
         config.warnings.iter().for_each(|note| tracing::warn!("{note}"));
 
         let tls = config.startup.tls.as_ref().map(net::tls).transpose()?;
+        // The trace is made once the old daemon has given way, when a failure would leave no daemon.
+        if let Some(path) = config.startup.trace.as_ref().filter(|_| flags.take_over) {
+            Trace::check_path(path).with_context(|| format!("cannot write the trace {path:?}"))?;
+        }
         let (sockets, predecessor, state, start) = tokio::select! {
             prepared = prepare(config, flags.take_over, activated) => prepared?,
             () = stop_signals.next() => return Ok(()),
@@ -150,7 +154,7 @@ impl Server {
             tokio::select! {
                 () = &mut until_answered => break,
                 Some(effect) = effects.recv() => drop(lifecycle.perform(effect, &mut JoinSet::new())),
-                () = stop_signals.next() => lifecycle.update(Machine::abort),
+                () = stop_signals.next() => lifecycle.update(Machine::stop),
             }
         }
         tracing::info!("stopped");
@@ -180,10 +184,10 @@ async fn prepare(
     let state = State::claim(&config, predecessors_folder).await?;
     let (known_predecessor, record) = match &mut predecessor {
         Some(predecessor) => {
-            let (known, record) = take_over::inherit(predecessor, state.path()).await?;
+            let (known, record) = take_over::inherit(predecessor, &state).await?;
             (Some(known), record)
         }
-        None => (None, state::load(state.path()).await),
+        None => (None, state.load(state.path()).await),
     };
     let (record, wanted) = state::with_wanted(record, &config).await;
     let has_state_folder = state.path().is_some();
@@ -218,9 +222,8 @@ impl Process {
         let predecessor = async || predecessor.expect("it is taking over").lock_owned().await;
         match effect {
             Effect::AskForRoom => {
-                drop(self.tasks.spawn(async move {
-                    Ok(lifecycle.ask_for_room(&mut *predecessor().await).await)
-                }))
+                self.tasks
+                    .spawn(async move { lifecycle.ask_for_room(&mut *predecessor().await).await });
             }
             Effect::TakeOver => {
                 self.tasks

@@ -156,13 +156,15 @@ pub(crate) fn find_tool(name: &str) -> Option<PathBuf> {
         std::env::split_paths(&folders).map(|folder| folder.join(name)).find(|path| path.is_file());
     if found.is_none() {
         assert!(std::env::var_os("PROOFBAY_REQUIRE_TOOLS").is_none(), "{name} is not installed");
-        // Bypasses libtest's output capture, so that a skip is not mistaken for a pass.
-        let _ = std::io::Write::write_all(
-            &mut std::io::stderr(),
-            format!("skipped: {name} is not installed\n").as_bytes(),
-        );
+        say_skipped(&format!("{name} is not installed"));
     }
     found
+}
+
+/// Bypasses libtest's output capture, so that a skip is not mistaken for a pass.
+pub(crate) fn say_skipped(reason: &str) {
+    let line = format!("skipped: {reason}\n");
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
 }
 
 pub(crate) fn text(bytes: &[u8]) -> String {

@@ -9,7 +9,8 @@ use proofbay_filecoin::Kind;
 
 use super::build::Build;
 use super::machine::{Effect, Epoch, Installed, Report, Setback, StartFailure};
-use super::{Lifecycle, devices_for, state};
+use super::state::{self, State};
+use super::{Lifecycle, devices_for};
 use crate::config::Config;
 
 impl Lifecycle {
@@ -128,6 +129,9 @@ impl Lifecycle {
                 tracing::error!("rolled back to the last good backend, from {cause}");
                 self.log_backend();
             }
+            Report::Forgiven(build) => tracing::warn!(
+                "the backend before fails under that key too, so the next start tries {build} again"
+            ),
             Report::Stuck(cause) => {
                 self.metrics.count_swap("failed");
                 tracing::error!("cannot roll back, so the backend serves on: {cause}");
@@ -173,7 +177,7 @@ impl Lifecycle {
 /// Starts the backend that a daemon would want, without falling back or recording anything.
 pub(crate) async fn start_for_doctor(config: &Arc<Config>) -> Result<Engine> {
     let folder = config.startup.state.as_ref().map(|state| &*state.folder);
-    let (record, wanted) = state::with_wanted(state::load(folder).await, config).await;
+    let (record, wanted) = state::with_wanted(State::default().load(folder).await, config).await;
     let wanted = wanted.map_err(|cause| anyhow!(cause))?;
     let build = record.newest().filter(|_| record.is_rejected(&wanted)).cloned().unwrap_or(wanted);
     let choice = choice(build, config.clone()).await?;

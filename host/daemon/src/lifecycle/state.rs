@@ -17,6 +17,8 @@ use crate::observe::writer_thread::WriterThread;
 
 /// How long anything waits for the state folder.
 const STATE_TIMEOUT: Duration = Duration::from_secs(3);
+/// A start also reads and hashes the saved libraries, perhaps from a cold disk.
+const LOAD_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -24,6 +26,8 @@ pub(crate) struct State {
     folder: Option<(PathBuf, WriterThread<StateFolder>)>,
     /// Whether the last write failed. Only the first of a run of failures is logged.
     is_failing: AtomicBool,
+    /// Whether the folder may hold a record that this daemon could not read. No write replaces that.
+    has_unread_record: AtomicBool,
 }
 
 impl State {
@@ -31,7 +35,7 @@ impl State {
     /// trouble the daemon runs without a folder, since it would otherwise prove nothing at all.
     pub(crate) async fn claim(config: &Config, predecessors: Option<PathBuf>) -> Result<Self> {
         let Some(state) = config.startup.state.clone() else { return Ok(Self::default()) };
-        let claimed = within_time(move || {
+        let claimed = within_time(STATE_TIMEOUT, move || {
             let folder = StateFolder::claim(&state, predecessors.as_deref())?;
             Ok((folder.path().to_owned(), WriterThread::spawn("state", folder)?))
         });
@@ -51,9 +55,24 @@ impl State {
         self.folder.as_ref().map(|(path, _)| &**path)
     }
 
+    /// The record in a folder, or an empty one if that cannot be read.
+    pub(crate) async fn load(&self, folder: Option<&Path>) -> Record {
+        let Some(folder) = folder.map(Path::to_owned) else { return Record::default() };
+        let loaded = within_time(LOAD_TIMEOUT, move || state_folder::load(&folder)).await;
+        loaded.unwrap_or_else(|error| {
+            let is_damaged = error.is::<serde_json::Error>();
+            self.has_unread_record.store(!is_damaged, Ordering::Relaxed);
+            let sequel =
+                if is_damaged { "" } else { "; no swap is saved until a restart can read it" };
+            tracing::error!("starting without the saved backend: {error:#}{sequel}");
+            Record::default()
+        })
+    }
+
     /// Returns whether the record has been written.
     pub(super) async fn save(&self, record: Record) -> bool {
-        let Some((_, thread)) = &self.folder else { return false };
+        let is_writable = !self.has_unread_record.load(Ordering::Relaxed);
+        let Some((_, thread)) = self.folder.as_ref().filter(|_| is_writable) else { return false };
         let saved = timeout(STATE_TIMEOUT, thread.ask(move |folder| folder.save(&record))).await;
         let saved = saved.ok().flatten().context("the state folder does not answer").flatten();
         let was_failing = self.is_failing.swap(saved.is_err(), Ordering::Relaxed);
@@ -75,36 +94,29 @@ impl State {
     }
 }
 
-/// The record in a folder, or an empty one if that cannot be read.
-pub(crate) async fn load(folder: Option<&Path>) -> Record {
-    let Some(folder) = folder.map(Path::to_owned) else { return Record::default() };
-    let loaded = within_time(move || state_folder::load(&folder)).await;
-    loaded.unwrap_or_else(|error| {
-        tracing::error!("starting without the saved backend: {error:#}");
-        Record::default()
-    })
-}
-
 /// Returns the record that a start goes by, and the library that it wants.
 pub(crate) async fn with_wanted(
     mut record: Record,
     config: &Arc<Config>,
 ) -> (Record, Result<Build, String>) {
-    // A machine with a card never falls to the CPU unasked: sealing would take hours there. If the
-    // config asks for the CPU, that is what the start wants anyway.
+    let (own_record, own_config) = (record.clone(), config.clone());
+    let wanted = run_detached(move || Build::wanted(&own_record, &own_config)).await;
+    let wanted =
+        wanted.map_err(anyhow::Error::from).flatten().map_err(|error| format!("{error:#}"));
+
+    // A machine with a card never falls to the CPU unasked: sealing would take hours there. The CPU
+    // stays in the record only if an operator chose it, or the alternative is a rejected build.
     let is_cpu_pinned = record.pinned(config).is_some_and(|(path, _)| path.is_none());
-    if has_card() && !is_cpu_pinned {
+    let is_rejected = wanted.as_ref().is_ok_and(|build| record.is_rejected(build));
+    if has_card() && !is_cpu_pinned && !is_rejected {
         record.retain(|build| build.path().is_some());
     }
-    let (own_record, config) = (record.clone(), config.clone());
-    let wanted = run_detached(move || Build::wanted(&own_record, &config)).await;
-    (record, wanted.map_err(anyhow::Error::from).flatten().map_err(|error| format!("{error:#}")))
+    (record, wanted)
 }
 
 async fn within_time<T: Send + 'static>(
+    limit: Duration,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    timeout(STATE_TIMEOUT, run_detached(work))
-        .await
-        .context("the state folder does not answer")??
+    timeout(limit, run_detached(work)).await.context("the state folder does not answer")??
 }

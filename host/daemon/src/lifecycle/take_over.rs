@@ -1,7 +1,6 @@
 //! Both daemons' parts in a take-over: between the [machine's steps](super::machine) and the
 //! [messages](crate::net::handover) that the two exchange.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +10,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::machine::{self, Abilities, Machine};
 use super::record::Record;
-use super::{LARGE_KEY_BYTES, Lifecycle, state};
+use super::state::{self, State};
+use super::{LARGE_KEY_BYTES, Lifecycle};
 use crate::config::{kind_name, parse_kind};
 use crate::net::Socket;
 use crate::net::handover::{Inheritance, Predecessor, Rendezvous, Step, Successor};
@@ -127,17 +127,18 @@ impl Lifecycle {
 
 /// The successor's side.
 impl Lifecycle {
-    pub(crate) async fn ask_for_room(&self, predecessor: &mut Predecessor) {
+    pub(crate) async fn ask_for_room(&self, predecessor: &mut Predecessor) -> Result<()> {
         tracing::info!("the old daemon is asked for room");
-        predecessor.ask(Step::ROOM, LENDING_TIMEOUT).await;
+        // Longer than the predecessor's own limit, so that its refusal is heard.
+        predecessor.ask(Step::ROOM, 2 * LENDING_TIMEOUT).await?;
         self.update(Machine::room_given);
+        Ok(())
     }
 
     /// Takes the sockets and the state. Returns once the predecessor has freed its memory.
     pub(crate) async fn take_over(&self, predecessor: &mut Predecessor) -> Result<()> {
         let inheritance = predecessor.finish().await?;
-        let folder = predecessor.state_folder.as_deref().or(self.state.path());
-        let record = inherited_record(inheritance, folder).await;
+        let record = inherited_record(inheritance, predecessor, &self.state).await;
         let (record, wanted) = state::with_wanted(record, &self.config()).await;
         self.limit_key_size();
         self.update(|machine| machine.took_over(record, wanted));
@@ -150,10 +151,10 @@ impl Lifecycle {
     }
 }
 
-/// What a successor starts from. `own_folder` has the record of a predecessor that cannot send one.
+/// What a successor starts from.
 pub(crate) async fn inherit(
     predecessor: &mut Predecessor,
-    own_folder: Option<&Path>,
+    state: &State,
 ) -> Result<(machine::Predecessor, Record)> {
     let inheritance = predecessor.inheritance().await?;
     let (kinds, keys) = match &inheritance {
@@ -165,8 +166,7 @@ pub(crate) async fn inherit(
         keys: keys.iter().filter_map(|name| name.parse().ok()).collect(),
     };
     let known = machine::Predecessor::new(abilities, inheritance.is_some());
-    let folder = predecessor.state_folder.as_deref().or(own_folder);
-    Ok((known, inherited_record(inheritance, folder).await))
+    Ok((known, inherited_record(inheritance, predecessor, state).await))
 }
 
 fn names(kinds: &[Kind]) -> Vec<String> {
@@ -183,8 +183,12 @@ fn inheritance(abilities: &Abilities, record: &Record) -> Result<Inheritance> {
     })
 }
 
-/// The record that the predecessor has sent, or else the one in `folder`.
-async fn inherited_record(inheritance: Option<Inheritance>, folder: Option<&Path>) -> Record {
+/// The record that the predecessor has sent, or else the one in its state folder.
+async fn inherited_record(
+    inheritance: Option<Inheritance>,
+    predecessor: &Predecessor,
+    state: &State,
+) -> Record {
     let sent = inheritance.and_then(|Inheritance { record, libraries, .. }| {
         let mut record: Record = serde_json::from_value(record).ok()?;
         let mut libraries = libraries.into_iter();
@@ -196,6 +200,6 @@ async fn inherited_record(inheritance: Option<Inheritance>, folder: Option<&Path
     });
     match sent {
         Some(record) => record,
-        None => state::load(folder).await,
+        None => state.load(predecessor.state_folder.as_deref().or(state.path())).await,
     }
 }

@@ -152,7 +152,18 @@ impl Predecessor {
     /// Has it stop accepting connections, finish its jobs and exit. Returns its last inheritance,
     /// unless it has none to give or has died. Fails if it has called the take-over off.
     pub(crate) async fn finish(&mut self) -> Result<Option<Inheritance>> {
-        if !self.ask(Step::FINISH, STEP_TIMEOUT).await {
+        self.ask(Step::FINISH, STEP_TIMEOUT).await?;
+        if !self.has_inheritance {
+            return Ok(None);
+        }
+        Ok(timeout(STEP_TIMEOUT, self.receive_inheritance()).await.ok().and_then(Result::ok))
+    }
+
+    /// Fails if it has called the take-over off. A daemon that has died needs no asking, and one that
+    /// is frozen will do what was asked.
+    pub(crate) async fn ask(&mut self, step: u8, limit: Duration) -> Result<()> {
+        let _ = self.stream.write_u8(step).await;
+        if let Ok(Err(_closed)) = timeout(limit, self.stream.read_u8()).await {
             // The sockets of a process that dies are closed one after another.
             tokio::time::sleep(Duration::from_millis(250)).await;
             ensure!(
@@ -160,16 +171,7 @@ impl Predecessor {
                 "the old daemon has called the take-over off, and serves on; its log says why"
             );
         }
-        if !self.has_inheritance {
-            return Ok(None);
-        }
-        Ok(timeout(STEP_TIMEOUT, self.receive_inheritance()).await.ok().and_then(Result::ok))
-    }
-
-    /// Returns false if it has closed the connection. A daemon that is frozen will do what was asked.
-    pub(crate) async fn ask(&mut self, step: u8, limit: Duration) -> bool {
-        let _ = self.stream.write_u8(step).await;
-        !matches!(timeout(limit, self.stream.read_u8()).await, Ok(Err(_)))
+        Ok(())
     }
 
     pub(crate) async fn until_gone(&mut self) {

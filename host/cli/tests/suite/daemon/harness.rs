@@ -28,7 +28,7 @@ pub(super) const STATUS_LISTEN: &str = "daemon.status_listen = '127.0.0.1:0'";
 pub(super) const STATE_DIR: &str = "daemon.state_dir = 'state'";
 
 /// Far longer than anything here takes. It only keeps a failing test from hanging.
-const TIMEOUT: Duration = Duration::from_secs(400);
+const TIMEOUT: Duration = Duration::from_secs(1800);
 
 /// Calls an RPC of the daemon's, and waits for its answer.
 macro_rules! call {
@@ -349,7 +349,7 @@ impl Daemon {
     pub(super) fn wait_until(&self, what: &str, holds: impl Fn() -> bool) {
         let start = Instant::now();
         while !holds() {
-            assert!(start.elapsed() < TIMEOUT / 3, "waited in vain for {what}");
+            assert!(start.elapsed() < TIMEOUT / 10, "waited in vain for {what}");
             std::thread::sleep(Duration::from_millis(10));
         }
     }

@@ -155,7 +155,9 @@ fn a_drain_waits_for_a_window_post_and_a_stopping_daemon_can_be_taken_over() {
 #[test]
 #[ignore = "needs a binary of the first release"]
 fn a_daemon_of_the_first_release_hands_over_and_its_state_folder_opens() {
-    let released = std::env::var_os("PROOFBAY_RELEASED").expect("PROOFBAY_RELEASED is not set");
+    let Some(released) = std::env::var_os("PROOFBAY_RELEASED") else {
+        return crate::sandbox::say_skipped("PROOFBAY_RELEASED is not set");
+    };
     let sandbox = Sandbox::with_keys("wpost-2k winning-2k");
     sandbox.configure(&format!("{STATE_DIR}\nsrs.preload = ['winning-2k']"));
     sandbox.install("other", "cpu");

@@ -55,26 +55,26 @@ pub(super) struct Serving {
     pub(super) build: Build,
     pub(super) unserved: Vec<(Kind, String)>,
     /// When it was installed.
-    since: Epoch,
-    is_canary: bool,
+    pub(super) since: Epoch,
+    pub(super) is_canary: bool,
     /// How its canary has ended, until that has been acted on.
-    verdict: Option<Result<(), String>>,
+    pub(super) verdict: Option<Result<(), String>>,
 }
 
 pub(super) struct Change {
-    build: Build,
+    pub(super) build: Build,
     /// The config whose devices it gets.
-    config: Arc<Config>,
-    origin: Origin,
-    step: Step,
+    pub(super) config: Arc<Config>,
+    pub(super) origin: Origin,
+    pub(super) step: Step,
     /// For how many partitions it is a canary.
-    canary: usize,
+    pub(super) canary: usize,
     /// Those who wait for the change to end, each with the answer to give if the backend then serves.
-    waiting: Vec<(Ticket, Result<(), String>)>,
+    pub(super) waiting: Vec<(Ticket, Result<(), String>)>,
 }
 
 #[derive(Clone)]
-enum Origin {
+pub(super) enum Origin {
     Start,
     Swap {
         /// Whether the operator has asked for a canary, so that the swap lasts only once that has passed.
@@ -92,7 +92,7 @@ enum Origin {
     },
 }
 
-enum Step {
+pub(super) enum Step {
     Saving,
     Installing,
     /// The predecessor has been asked to free the devices.
@@ -145,6 +145,16 @@ impl Machine {
         self.is_recorded()
             && self.record.newest().is_some_and(|build| build.path().is_none())
             && self.config.backend.path.is_none()
+            && !self.record.is_pinned(&self.config)
+    }
+
+    /// Whether the daemon has returned to the built-in backend by itself, from the config's library.
+    pub(super) fn is_cpu_by_setback(&self) -> bool {
+        let is_cpu =
+            |name: &str| ["cpu", "built-in"].iter().any(|it| it.eq_ignore_ascii_case(name));
+        self.setback.is_some()
+            && self.serving.as_ref().is_some_and(|serving| serving.build.path().is_none())
+            && !self.config.backend.path.as_deref().is_some_and(is_cpu)
             && !self.record.is_pinned(&self.config)
     }
 
@@ -299,7 +309,11 @@ impl Machine {
     }
 
     /// Rejects the backend that serves, and returns to the one before.
-    fn begin_rollback(&mut self, reason: String, is_asked_for: bool) -> Result<(), String> {
+    pub(super) fn begin_rollback(
+        &mut self,
+        reason: String,
+        is_asked_for: bool,
+    ) -> Result<(), String> {
         let failed = self.serving.as_ref().expect("a backend serves").build.clone();
         if !self.record.has_other_than(&failed) {
             return Err("no good backend has served before this one".into());
@@ -315,7 +329,7 @@ impl Machine {
     }
 
     /// Returns to the record's backend at `depth`, if there is one.
-    fn return_to(
+    pub(super) fn return_to(
         &mut self,
         depth: usize,
         setback: Setback,
@@ -362,167 +376,7 @@ impl Machine {
         self.effects.extend(change.waiting.into_iter().map(answer));
     }
 
-    fn begin_trial(&mut self, mut change: Change, Installed { options, unserved }: Installed) {
-        change.build.options = options;
-        let is_start = self.stage == Stage::Starting;
-        let keys = self.keys_to_try();
-        self.serving = Some(Serving {
-            build: change.build.clone(),
-            unserved,
-            since: self.keys.backend_changed(&keys),
-            is_canary: change.watched_partitions() > 0,
-            verdict: None,
-        });
-        self.effects.push(Effect::Scan);
-        if !self.is_taking_over() {
-            self.open();
-        }
-        if matches!(change.origin, Origin::Return { .. }) && !self.is_taking_over() {
-            return self.commit(change);
-        }
-        change.step = Step::Trying((!is_start).then_some(keys));
-        self.change = Some(change);
-    }
-
-    /// The keys that the backend of a start must prove under. With nothing to return to, there are
-    /// none: a key that fails only makes its kind not ready.
-    fn keys_for_start(&mut self, change: &Change) -> BTreeSet<CircuitId> {
-        let keys = match self.is_taking_over() {
-            true => self.keys_for_take_over(),
-            false if self.record.would_be_canary(&change.build) => self.keys_to_try(),
-            false => BTreeSet::new(),
-        };
-        self.keys.want(&keys);
-        keys
-    }
-
-    fn judge_trial(&mut self, mut change: Change) -> bool {
-        let no_keys = BTreeSet::new();
-        let (keys, is_known) = match &change.step {
-            Step::Trying(Some(keys)) => (keys, true),
-            _ => (&no_keys, false),
-        };
-        let is_start = matches!(change.origin, Origin::Start);
-        let is_rollback_next = matches!(self.requests.front(), Some((_, Request::RollBack)));
-        let is_done = is_known && keys.iter().all(|&key| !self.awaits_trial(key));
-        let failure = match self.serving.as_ref().and_then(|serving| serving.verdict.clone()) {
-            Some(Err(reason)) => Some(reason),
-            _ if self.is_taking_over() && is_known => self.take_over_problem(keys),
-            _ => keys.iter().find_map(|&key| self.backend_fault_under(key)),
-        };
-        match failure {
-            Some(cause) if self.is_taking_over() => self.give_up(cause),
-            Some(cause) => self.trial_failed(change, cause),
-            None if is_rollback_next && !is_start => {
-                change.waiting.extend(self.requests.pop_front().map(|(it, _)| (it, Ok(()))));
-                self.trial_failed(change, "an operator has rolled it back".into());
-            }
-            None if is_done && self.is_taking_over() => {
-                change.step = Step::TakingOver;
-                self.change = Some(change);
-                self.effects.push(Effect::TakeOver);
-            }
-            // An operator may be replacing a backend whose trial hangs, so a start makes way.
-            None if is_done || is_start && !self.requests.is_empty() => self.commit(change),
-            None => {
-                self.change = Some(change);
-                return false;
-            }
-        }
-        true
-    }
-
-    fn trial_failed(&mut self, mut change: Change, cause: String) {
-        let cause = format!("it has failed its trial: {cause}");
-        if matches!(change.origin, Origin::Start) {
-            if self.begin_rollback(cause, false).is_err() {
-                self.end_canary();
-            }
-            return;
-        }
-        let cause = format!("{}: {cause}", change.build);
-        self.note_refusal(matches!(change.origin, Origin::Reload), &cause);
-        self.record_mut().reject(&change.build);
-        change.waiting[0].1 = Err(cause.clone());
-        self.return_to(0, Setback::Rollback(cause), change.waiting);
-    }
-
-    fn commit(&mut self, mut change: Change) {
-        let Change { build, config, canary, origin, .. } = &mut change;
-        let config = &*config;
-        self.setback = None;
-        match &*origin {
-            Origin::Start => {
-                let is_pinned = self.record.is_pinned(config);
-                self.record_mut().push(build.clone(), *canary > 0, true);
-                self.record_mut().pin(is_pinned.then_some(config));
-            }
-            Origin::Swap { is_provisional: true, .. } => {}
-            Origin::Swap { is_trusted, replaces_sound, .. } => {
-                // Without options a swap keeps those in use, so it may have brought nothing new.
-                if !is_trusted && !self.record.would_be_canary(build) {
-                    *canary = 0;
-                }
-                self.record_mut().push(build.clone(), *canary > 0, *replaces_sound);
-                self.record_mut().pin(Some(config));
-            }
-            Origin::Reload => {
-                self.record_mut().push(build.clone(), *canary > 0, true);
-                self.record_mut().pin(None);
-                self.apply(config.clone());
-            }
-            Origin::Return { setback, .. } => self.setback = Some(setback.clone()),
-        }
-        if change.canary == 0 {
-            self.end_canary();
-        }
-        change.step = Step::Committing;
-        self.change = Some(change);
-    }
-
-    fn finish(&mut self, change: Change) {
-        self.report(match change.origin {
-            Origin::Return { setback, .. } => Report::Setback(setback),
-            origin => Report::Serving { is_swap: !matches!(origin, Origin::Start) },
-        });
-        let answer = |(ticket, answer)| Effect::Answer(ticket, answer);
-        self.effects.extend(change.waiting.into_iter().map(answer));
-    }
-
-    fn act_on_canary(&mut self) -> bool {
-        let is_released = self.is_released();
-        let Some(serving) = self.serving.as_mut().filter(|it| it.is_canary && !is_released) else {
-            return false;
-        };
-        let build = serving.build.clone();
-        match serving.verdict.take() {
-            None => return false,
-            Some(Ok(())) => {
-                if !self.record.is_newest(&build) {
-                    let config = self.config.clone();
-                    self.record_mut().pin(Some(&config));
-                }
-                self.record_mut().push(build, false, true);
-                self.end_canary();
-                self.report(Report::CanaryPassed);
-            }
-            Some(Err(reason)) => {
-                if let Err(cause) = self.begin_rollback(reason, false) {
-                    self.end_canary();
-                    self.report(Report::Stuck(cause));
-                }
-            }
-        }
-        true
-    }
-
-    fn end_canary(&mut self) {
-        if self.serving.as_mut().is_some_and(|serving| std::mem::take(&mut serving.is_canary)) {
-            self.effects.push(Effect::EndCanary);
-        }
-    }
-
-    fn apply(&mut self, config: Arc<Config>) {
+    pub(super) fn apply(&mut self, config: Arc<Config>) {
         let old = std::mem::replace(&mut self.config, config);
         self.keys.config_changed(&old, &self.config);
         self.refused_reload = None;
@@ -530,7 +384,7 @@ impl Machine {
         self.report(Report::Reloaded(Ok(())));
     }
 
-    fn note_refusal(&mut self, is_reload: bool, cause: &str) {
+    pub(super) fn note_refusal(&mut self, is_reload: bool, cause: &str) {
         if is_reload {
             self.refused_reload = Some(cause.into());
             self.report(Report::Reloaded(Err(cause.into())));
@@ -552,7 +406,7 @@ impl Change {
     }
 
     /// Even a backend that is to be no canary is watched as one until it has passed its trial.
-    fn watched_partitions(&self) -> usize {
+    pub(super) fn watched_partitions(&self) -> usize {
         match self.origin {
             Origin::Swap { .. } | Origin::Reload => self.canary.max(1),
             Origin::Start | Origin::Return { .. } => self.canary,

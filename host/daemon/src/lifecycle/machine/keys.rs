@@ -234,8 +234,10 @@ impl Machine {
             let pause = key.retry.map_or(MIN_PAUSE, |(_, pause)| MAX_PAUSE.min(2 * pause));
             (now + pause, pause)
         });
+        let has_failed = outcome.is_err();
         key.verdict = Some(outcome);
         key.is_wanted = false;
+        self.judge_doubted_build(circuit, epoch, has_failed);
     }
 
     pub(crate) fn is_trying(&self, trial: Trial) -> bool {
@@ -289,15 +291,17 @@ impl Machine {
         }
     }
 
-    /// Refuses what would take hours on a CPU that serves only because no card was found.
+    /// Refuses what would take hours on a CPU that nobody has asked for.
     pub(crate) fn check_cpu_size(&self, circuit: CircuitId) -> Result<(), String> {
         let is_too_large = circuit.size >= SectorSize::GiB32 && circuit.kind != Kind::WinningPoSt;
-        match is_too_large && self.is_cpu_by_default() {
-            true => Err(format!(
-                "no NVIDIA card was found, and {circuit} takes hours on a CPU; check the driver, or to go on anyway set backend.path = \"cpu\""
-            )),
-            false => Ok(()),
-        }
+        let (cause, remedy) = match is_too_large {
+            true if self.is_cpu_by_default() => ("no NVIDIA card was found", "check the driver"),
+            true if self.is_cpu_by_setback() => ("the backend has failed", "swap a sound one in"),
+            _ => return Ok(()),
+        };
+        Err(format!(
+            "{cause}, and {circuit} takes hours on a CPU; {remedy}, or to go on anyway set backend.path = \"cpu\""
+        ))
     }
 
     /// The keys that a new backend must prove under. Those are the preloaded keys, the proved keys in
@@ -337,7 +341,7 @@ impl Machine {
 
     pub(super) fn key_standing(&self, circuit: CircuitId) -> Standing {
         let failure = self.keys.failure(circuit).map(|failure| failure.cause.clone());
-        match self.wait_reason(circuit).or(failure) {
+        match self.obstacle(circuit).or(failure) {
             Some(problem) => Standing::Unusable(problem),
             None if self.keys.has(circuit, Key::is_proved) => Standing::Proved,
             None if self.is_preloaded(circuit) || self.keys.has(circuit, |key| key.is_wanted) => {
@@ -356,7 +360,7 @@ impl Machine {
             let is_retry = self.keys.has(circuit, has_paused)
                 && is_served
                 && self.config.takes(circuit.kind)
-                && self.wait_reason(circuit).is_none();
+                && self.obstacle(circuit).is_none();
             (is_retry || self.awaits_trial(circuit)) && self.may_try(circuit)
         };
         let has_reason = |&circuit: &CircuitId| {
@@ -392,7 +396,7 @@ impl Machine {
     }
 
     /// What is sure to fail a job under the key. A key in memory does not need its files.
-    fn wait_reason(&self, circuit: CircuitId) -> Option<String> {
+    fn obstacle(&self, circuit: CircuitId) -> Option<String> {
         let needs_files = !self.keys.has(circuit, |key| key.is_in_memory);
         let of_files = || self.folder_problem().or_else(|| self.file_problem(circuit));
         needs_files.then(of_files).flatten().or_else(|| self.check_cpu_size(circuit).err())

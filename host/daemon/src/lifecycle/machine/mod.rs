@@ -8,6 +8,7 @@
 //! | Module | Decides |
 //! |---|---|
 //! | [`changes`] | Which backend serves: at a start, a swap, a reload and a rollback |
+//! | [`verdicts`] | Whether a new backend has passed its trial, and its time as a canary |
 //! | [`keys`] | Which keys have been proved, and which gets the next trial |
 //! | [`stages`] | Which calls are taken, held or passed on, and when the daemon stops |
 //! | [`take_over`] | When the sockets and the state pass from one daemon to the next |
@@ -18,6 +19,7 @@ mod keys;
 mod simulation;
 mod stages;
 mod take_over;
+mod verdicts;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -47,6 +49,7 @@ pub(crate) struct Machine {
     /// Whether systemd keeps the sockets open after this daemon, so that a successor can follow a stop.
     is_activated: bool,
     is_draining: bool,
+    was_told_to_stop: bool,
     calls: Calls,
     keys: Keys,
 
@@ -59,6 +62,9 @@ pub(crate) struct Machine {
     requests: VecDeque<(Ticket, Request)>,
     /// Why the backend that serves is not the one that a start wanted, or that served before it.
     setback: Option<Setback>,
+    /// A build that a start has rejected for failing under a key, with that key. If the backend before
+    /// fails under the key too, the key is at fault, and the build is forgiven.
+    doubted: Option<(Build, CircuitId)>,
     /// Why the latest reload was refused, unless it was applied.
     refused_reload: Option<String>,
 
@@ -126,6 +132,8 @@ pub(crate) enum Report {
     CanaryPassed,
     /// An earlier backend serves again.
     Setback(Setback),
+    /// A build is no longer rejected, because the key under which it failed is at fault.
+    Forgiven(Build),
     /// A backend has failed, and serves on because no earlier one starts.
     Stuck(String),
     Reloaded(Result<(), String>),
@@ -166,6 +174,7 @@ impl Machine {
             stage: Stage::Starting,
             is_activated: start.is_activated,
             is_draining: false,
+            was_told_to_stop: false,
             calls: Calls::default(),
             keys: Keys::default(),
             record: start.record,
@@ -174,6 +183,7 @@ impl Machine {
             change: None,
             requests: VecDeque::new(),
             setback: None,
+            doubted: None,
             refused_reload: None,
             predecessor: start.predecessor,
             has_successor: false,

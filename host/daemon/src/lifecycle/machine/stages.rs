@@ -165,11 +165,14 @@ impl Machine {
 
     /// SIGTERM or SIGINT. The first lets jobs finish, and a second ends them.
     pub(crate) fn stop(&mut self) {
+        let is_first = !std::mem::replace(&mut self.was_told_to_stop, true);
         match self.stage {
             Stage::Serving => {
                 self.stage = Stage::Finishing { deadline: self.now + self.config.shutdown_timeout };
             }
             Stage::Closing { next: next @ Next::Successor { .. }, .. } => self.release(next),
+            // All that is left are the calls that wait for the successor's answers.
+            Stage::Released { next: Next::Successor { .. } } if is_first => {}
             _ => self.abort(),
         }
     }

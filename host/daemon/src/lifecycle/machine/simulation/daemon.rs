@@ -157,6 +157,10 @@ impl World {
                 }
                 self.rolled_back(&cause);
             }
+            Effect::Report(Report::Forgiven(build)) => {
+                self.rejected.remove(&hash(&build));
+                self.count("a build is forgiven for a key's fault");
+            }
             Effect::Report(_) => {}
             Effect::Open => self.opened(id),
             Effect::GiveUp(_) if daemon.predecessor.is_some() => self.count("a refused take-over"),
