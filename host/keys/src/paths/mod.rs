@@ -40,10 +40,14 @@ pub struct Digests {
 
 impl KeyPaths {
     /// A `.params` file that also serves as the `.vk`. Its prepared file is beside it, with the
-    /// extension `.prepared`.
+    /// extension `.prepared` in place of `.params`, or after any other.
     pub fn of_params(params: impl Into<PathBuf>) -> Self {
         let params = params.into();
-        let prepared = params.with_extension("prepared");
+        let prepared = match params.extension().is_some_and(|it| it.eq_ignore_ascii_case("params"))
+        {
+            true => params.with_extension("prepared"),
+            false => params.with_added_extension("prepared"),
+        };
         Self { vk: params.clone(), prepared, params, production: None }
     }
 
