@@ -10,7 +10,7 @@ use abi_stable::sabi_types::VersionStrings;
 use abi_stable::std_types::{RResult, RSlice, RSliceMut, RStr, RVec};
 use abi_stable::{StableAbi, declare_root_module_statics, package_version_strings};
 
-pub use crate::export::{device, header, module};
+pub use crate::export::{device, header, into_device_handle, module};
 use crate::{
     Call, Circuit, DerivedKey, Description, Device, Error, Estimate, Footprint, G1, G2, Key,
     Loading, Memory, Options, Proof, Scalar, Settings, VariableSet, Witness,

@@ -1,7 +1,5 @@
 //! A C library's device as a [`Backend`].
 
-use std::cell::Cell;
-
 use bytemuck::Zeroable;
 use proofbay_plugin_api::abi::{self, DeviceHandle, ModuleRef};
 use proofbay_plugin_api::{
@@ -18,9 +16,7 @@ use crate::raw::{self, Handle, attempt, text};
 
 const MAX_DEVICES: usize = 256;
 
-thread_local!(static SELECTED: Cell<Option<&'static CLibrary>> = const { Cell::new(None) });
-
-pub(crate) struct Adapter<const TAKES_DERIVED_KEYS: bool> {
+pub(crate) struct Adapter {
     work: Work,
     device: OpenDevice,
 }
@@ -38,58 +34,24 @@ pub(crate) enum LoadedKey<'a> {
     Prover(ProverKey<'a>),
 }
 
+/// The entries that take no device. All C libraries share one [table](Self::module), which could not
+/// tell whose entry is meant, so the loader calls these directly.
 impl CLibrary {
-    /// The table through which it is called. Each call leaks one.
-    pub fn module(&self) -> ModuleRef {
-        match self.takes_derived_keys() {
-            true => abi::module::<Adapter<true>>(),
-            false => abi::module::<Adapter<false>>(),
-        }
+    /// The table for the entries that take a device or a key. Each call leaks one.
+    pub fn module() -> ModuleRef {
+        abi::module::<Adapter>()
     }
 
-    /// All C libraries share those tables. So before calling an entry that takes no device, say which
-    /// library this thread means.
-    pub fn select(&'static self) {
-        SELECTED.set(Some(self));
+    /// What the library says of itself.
+    pub fn description(&self) -> &Description {
+        &self.description
     }
 
-    /// The kernels of an open device, if that is the library's level.
-    ///
-    /// # Safety
-    ///
-    /// `device` came from this library's table, and is not closed during `'a`.
-    pub unsafe fn kernels<'a>(&self, device: DeviceHandle) -> Option<&'a Kernels> {
-        // SAFETY: as above. Kernels always take derived keys, so this is that table's type.
-        matches!(self.level, Level::Kernels(_))
-            .then(|| unsafe { abi::device::<Adapter<true>>(device) })?
-            .kernels()
-    }
-
-    fn selected() -> &'static Self {
-        SELECTED.get().expect("the loader selects a library before each call")
-    }
-}
-
-impl<const DERIVED: bool> Adapter<DERIVED> {
-    fn kernels(&self) -> Option<&Kernels> {
-        match &self.work {
-            Work::Kernels(kernels) => Some(kernels),
-            Work::Prover(_) => None,
-        }
-    }
-}
-
-impl<const DERIVED: bool> Backend for Adapter<DERIVED> {
-    type Key<'a> = LoadedKey<'a>;
-    const TAKES_DERIVED_KEYS: bool = DERIVED;
-
-    fn describe() -> Description {
-        CLibrary::selected().description.clone()
-    }
-
-    fn devices() -> Result<Vec<Device>> {
-        let list = CLibrary::selected().root.devices.expect(CHECKED);
-        let (mut devices, mut count) = (vec![raw::Device::zeroed(); MAX_DEVICES], 0);
+    /// The devices that it can open.
+    pub fn devices(&self) -> Result<Vec<Device>> {
+        let list = self.root.devices.expect(CHECKED);
+        let mut devices = vec![raw::Device::zeroed(); MAX_DEVICES];
+        let mut count = 0;
         // SAFETY: there is room for that many.
         attempt("devices", |error| unsafe {
             list(devices.as_mut_ptr(), MAX_DEVICES, &mut count, error)
@@ -103,19 +65,51 @@ impl<const DERIVED: bool> Backend for Adapter<DERIVED> {
         Ok(devices.iter().take(count).map(device).collect())
     }
 
-    fn open(settings: &Settings<'_>) -> Result<Self> {
-        let library = CLibrary::selected();
-        let (open, mut handle) = (library.root.open.expect(CHECKED), Handle::NULL);
-        with_settings(settings, &library.description.options, |settings| {
+    /// Opens a device. The handle is one of [`Self::module`].
+    pub fn open(&'static self, settings: &Settings<'_>) -> Result<DeviceHandle> {
+        let open = self.root.open.expect(CHECKED);
+        let mut handle = Handle::NULL;
+        with_settings(settings, &self.description.options, |settings| {
             // SAFETY: the settings are as the header says.
             attempt("open", |error| unsafe { open(settings, &mut handle, error) })
         })?;
-        let device = OpenDevice(library, handle);
-        let work = match library.level {
+        let device = OpenDevice(self, handle);
+        let work = match self.level {
             Level::Kernels(table) => Work::Kernels(Kernels::new(table, handle, settings.threads)?),
             Level::Prover(table) => Work::Prover(Prover { table, device: handle }),
         };
-        Ok(Self { work, device })
+        Ok(abi::into_device_handle(Adapter { work, device }))
+    }
+
+    /// The kernels of an open device, if that is the library's level.
+    ///
+    /// # Safety
+    ///
+    /// `device` came from [`Self::open`], and is not closed during `'a`.
+    pub unsafe fn kernels<'a>(&self, device: DeviceHandle) -> Option<&'a Kernels> {
+        // SAFETY: as above.
+        match &unsafe { abi::device::<Adapter>(device) }.work {
+            Work::Kernels(kernels) => Some(kernels),
+            Work::Prover(_) => None,
+        }
+    }
+}
+
+/// The loader offers a library only the forms of key that [`CLibrary`] says it takes.
+impl Backend for Adapter {
+    type Key<'a> = LoadedKey<'a>;
+    const TAKES_DERIVED_KEYS: bool = true;
+
+    fn describe() -> Description {
+        unreachable!("the loader asks the CLibrary")
+    }
+
+    fn devices() -> Result<Vec<Device>> {
+        unreachable!("the loader asks the CLibrary")
+    }
+
+    fn open(_: &Settings<'_>) -> Result<Self> {
+        unreachable!("the loader asks the CLibrary")
     }
 
     fn memory(&self) -> Result<Memory> {

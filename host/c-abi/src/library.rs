@@ -103,7 +103,8 @@ impl CLibrary {
         Ok(Box::leak(Box::new(Self { root, level, description })))
     }
 
-    pub(crate) fn takes_derived_keys(&self) -> bool {
+    /// Whether it takes derived keys. Around kernels, the host proves under every form of key.
+    pub fn takes_derived_keys(&self) -> bool {
         match self.level {
             Level::Kernels(_) => true,
             Level::Prover(table) => table.takes_derived_keys != 0,

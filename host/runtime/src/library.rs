@@ -42,8 +42,7 @@ impl Library {
     }
 
     fn new(table: Table, sha256: Option<String>) -> Result<Self, LoadError> {
-        let description =
-            table.entries().describe()().into_result().map_err(LoadError::Description)?;
+        let description = table.describe().map_err(LoadError::Description)?;
         Ok(Self { table, description, sha256 })
     }
 
@@ -59,7 +58,7 @@ impl Library {
 
     /// The devices that it can open.
     pub fn devices(&self) -> proofbay_plugin_api::Result<Vec<proofbay_plugin_api::Device>> {
-        self.table.entries().devices()().into_result().map(Vec::from)
+        self.table.devices()
     }
 
     /// Every option of the backend, with the last value that `given` has for it, or its default.

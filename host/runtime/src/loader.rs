@@ -13,7 +13,9 @@ use abi_stable::library::{AbiHeaderRef, LibraryError, RootModule};
 use bytesize::{ByteSize, MIB};
 use libloading::os::unix::{Library as Handle, RTLD_LOCAL, RTLD_NOW};
 use proofbay_c_abi::{CLibrary, SYMBOL as C_SYMBOL, TableError};
+use proofbay_plugin_api::abi::DeviceHandle;
 use proofbay_plugin_api::abi::{ModuleRef, SYMBOL};
+use proofbay_plugin_api::{Description, Device, Settings};
 use rustix::fs::MemfdFlags;
 use sha2::{Digest, Sha256};
 
@@ -69,11 +71,30 @@ pub(crate) struct Table {
     pub(crate) c_library: Option<&'static CLibrary>,
 }
 
+/// The entries that take no device, which the table of a C library does not have.
 impl Table {
-    /// The entries, ready for this thread's next call.
-    pub(crate) fn entries(&self) -> ModuleRef {
-        self.c_library.inspect(|library| library.select());
-        self.module
+    pub(crate) fn describe(&self) -> proofbay_plugin_api::Result<Description> {
+        match self.c_library {
+            Some(library) => Ok(library.description().clone()),
+            None => self.module.describe()().into_result(),
+        }
+    }
+
+    pub(crate) fn devices(&self) -> proofbay_plugin_api::Result<Vec<Device>> {
+        match self.c_library {
+            Some(library) => library.devices(),
+            None => self.module.devices()().into_result().map(Vec::from),
+        }
+    }
+
+    pub(crate) fn open(
+        &self,
+        settings: &Settings<'_>,
+    ) -> proofbay_plugin_api::Result<DeviceHandle> {
+        match self.c_library {
+            Some(library) => library.open(settings),
+            None => self.module.open()(settings).into_result(),
+        }
     }
 }
 
@@ -262,7 +283,7 @@ fn c_table(path: &Path, handle: &'static Handle) -> Result<Table, LoadError> {
             format_args!("in {path:?}, {problem}; fill its tables in as proofbay.h says"),
         )),
     })?;
-    Ok(Table { module: library.module(), c_library: Some(library) })
+    Ok(Table { module: CLibrary::module(), c_library: Some(library) })
 }
 
 fn rust_module(path: &Path, header: AbiHeaderRef) -> Result<ModuleRef, LoadError> {

@@ -60,6 +60,12 @@ fn guard<T>(body: impl FnOnce() -> Result<T>) -> RResult<T, Error> {
     result.into()
 }
 
+/// The handle that the `open` of `B`'s table would return for this open device.
+#[doc(hidden)]
+pub fn into_device_handle<B: Backend>(device: B) -> DeviceHandle {
+    DeviceHandle(Box::into_raw(Box::new(device)).cast())
+}
+
 /// The open device behind a handle.
 ///
 /// # Safety
@@ -79,7 +85,7 @@ extern "C" fn devices<B: Backend>() -> RResult<RVec<Device>, Error> {
 }
 
 extern "C" fn open<B: Backend>(settings: &Settings<'_>) -> RResult<DeviceHandle, Error> {
-    guard(|| Ok(DeviceHandle(Box::into_raw(Box::new(B::open(settings)?)).cast())))
+    guard(|| B::open(settings).map(into_device_handle))
 }
 
 unsafe extern "C" fn close<B: Backend>(handle: DeviceHandle) -> RResult<(), Error> {

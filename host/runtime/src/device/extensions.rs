@@ -53,7 +53,7 @@ impl Library {
             match (self.loading_table(), derived_table.transpose()?.zip(in_l)) {
                 (Some(table), _) => (table.load_key)(device, &key, in_l.as_ref(), loading),
                 (None, Some((table, in_l))) => (table.load_key)(device, &DerivedKey { key, in_l }),
-                (None, None) => self.table.entries().load_key()(device, &key),
+                (None, None) => self.table.module.load_key()(device, &key),
             }
         };
         handle.into_result()
@@ -65,6 +65,9 @@ impl Library {
     }
 
     pub(crate) fn derived_key_table(&self) -> Option<&'static DerivedKeyTable> {
+        if self.table.c_library.is_some_and(|library| !library.takes_derived_keys()) {
+            return None;
+        }
         // SAFETY: a null handle is always allowed, and the name is this table's.
         unsafe { self.table(DeviceHandle(std::ptr::null_mut()), DerivedKeyTable::NAME) }
     }
@@ -74,7 +77,7 @@ impl Library {
     /// `device` is live or null, and `name` is that of a `T`.
     unsafe fn table<T>(&self, device: DeviceHandle, name: &str) -> Option<&'static T> {
         // SAFETY: the name fixes the table's type, and it lives for ever.
-        unsafe { self.table.entries().extension()(device, name.into()).cast::<T>().as_ref() }
+        unsafe { self.table.module.extension()(device, name.into()).cast::<T>().as_ref() }
     }
 }
 

@@ -51,10 +51,10 @@ impl Device {
         threads: usize,
         options: &[(String, String)],
     ) -> Result<Arc<Self>> {
-        Self::open_with(library, ordinal, threads, options, TRACING_LOGGER)
+        Self::open_with_logger(library, ordinal, threads, options, TRACING_LOGGER)
     }
 
-    pub(crate) fn open_with(
+    pub(crate) fn open_with_logger(
         library: &Library,
         ordinal: u32,
         threads: usize,
@@ -68,7 +68,7 @@ impl Device {
             options: Options(options.as_slice().into()),
             logger,
         };
-        let handle = library.table.entries().open()(&settings).into_result()?;
+        let handle = library.table.open(&settings)?;
         let overlaps = library.description().capabilities.contains(Capabilities::OVERLAP);
         Ok(Arc::new(Self {
             library: library.clone(),
@@ -90,15 +90,14 @@ impl Device {
     /// The state of the device's own memory.
     pub fn memory(&self) -> Result<Memory> {
         // SAFETY: the handle is live, and this call may overlap any other.
-        unsafe { self.library.table.entries().memory()(self.handle) }.into_result()
+        unsafe { self.library.table.module.memory()(self.handle) }.into_result()
     }
 
     /// What a key for `circuit` will cost.
     pub fn footprint(&self, circuit: &CompiledCircuit) -> Result<Footprint> {
         let _call = self.serialize_calls();
         // SAFETY: the handle is live, and a compiled circuit is as the ABI describes.
-        unsafe { self.library.table.entries().footprint()(self.handle, &circuit.view()) }
-            .into_result()
+        unsafe { self.library.table.module.footprint()(self.handle, &circuit.view()) }.into_result()
     }
 
     fn serialize_calls(&self) -> Option<MutexGuard<'_, ()>> {
@@ -109,7 +108,7 @@ impl Device {
 impl Drop for Device {
     fn drop(&mut self) {
         // SAFETY: every key and call holds a reference to the device, so none is left.
-        let closed = unsafe { self.library.table.entries().close()(self.handle) };
+        let closed = unsafe { self.library.table.module.close()(self.handle) };
         if let Err(error) = closed.into_result() {
             tracing::warn!("the backend could not close its device: {:?}", error.to_string());
         }
@@ -140,7 +139,7 @@ impl LoadedKey {
         let _call = self.device.serialize_calls();
         // SAFETY: both handles are live and belong together, and the witnesses fit the circuit.
         let proofs = unsafe {
-            library.table.entries().prove()(*handle, self.handle, views.as_slice().into(), call)
+            library.table.module.prove()(*handle, self.handle, views.as_slice().into(), call)
         }
         .into_result()?;
         match proofs.len() == witnesses.len() {
@@ -157,9 +156,8 @@ impl Drop for LoadedKey {
     fn drop(&mut self) {
         let _call = self.device.serialize_calls();
         // SAFETY: both handles are live, and `&mut self` shows that no call is using the key.
-        let dropped = unsafe {
-            self.device.library.table.entries().drop_key()(self.device.handle, self.handle)
-        };
+        let dropped =
+            unsafe { self.device.library.table.module.drop_key()(self.device.handle, self.handle) };
         if let Err(error) = dropped.into_result() {
             tracing::warn!("the backend could not drop a key: {:?}", error.to_string());
         }

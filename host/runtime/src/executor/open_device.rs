@@ -27,7 +27,7 @@ impl OpenDevice {
         options: &[(String, String)],
         logger: Logger,
     ) -> Result<Self> {
-        let device = Device::open_with(library, ordinal, threads, options, logger)?;
+        let device = Device::open_with_logger(library, ordinal, threads, options, logger)?;
         let listed = library.devices().unwrap_or_default();
         let capacity = listed.get(ordinal as usize).map_or(0, |device| device.memory_bytes);
         Ok(Self { keys: KeyCache::new(device.clone(), capacity), device })
