@@ -5,11 +5,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 use proofbay_runtime::clock;
 use proofbay_runtime::executor::Executor;
 use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::devices::Backend;
@@ -154,6 +156,36 @@ impl Engine {
 
     pub(crate) async fn wait_until(&self, holds: impl Fn(&Scheduler) -> bool) {
         self.wait_for(|scheduler| holds(scheduler).then_some(())).await;
+    }
+
+    /// Waits until the engine has panicked. Every job fails from then on, so the program should exit.
+    ///
+    /// A panic in a backend, in a subscriber, or while a request is decoded, checked or packed costs
+    /// at most that job, and does not count.
+    pub async fn until_failed(&self) -> Failure {
+        self.0.first_panic.wait().await
+    }
+
+    /// Waits for `work`, but not past a panic of the engine's, after which it might never end.
+    pub(crate) async fn unless_failed<T>(
+        &self,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Failure> {
+        tokio::select! {
+            biased;
+            output = work => Ok(output),
+            failure = self.until_failed() => Err(failure),
+        }
+    }
+
+    /// Starts one of the engine's tasks. If the task panics, the engine has failed.
+    pub(crate) fn spawn<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<Result<T, Failure>> {
+        let first_panic = self.0.first_panic.clone();
+        let caught = AssertUnwindSafe(task).catch_unwind();
+        tokio::spawn(async move { caught.await.map_err(|panic| first_panic.record(&*panic)) })
     }
 
     /// Starts an action. Each that takes time gets a task, which reports back to the scheduler.

@@ -1,12 +1,11 @@
-//! The twenty circuits: their names, and compiling them.
+//! The twenty circuits: their kinds, sizes and names.
 
 use std::fmt;
-use std::path::Path;
 use std::str::FromStr;
 
-use proofbay_groth16::{CompileError, CompiledCircuit};
+use proofbay_groth16::CompiledCircuit;
 
-use crate::{SectorSize, porep, post, snap};
+use crate::SectorSize;
 
 /// A kind of proof.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -53,33 +52,6 @@ impl CircuitId {
         Kind::ALL.into_iter().flat_map(|kind| SectorSize::ALL.map(|size| Self { kind, size }))
     }
 
-    /// Compiles upstream's circuit, or takes it from the folder `cache`.
-    pub fn compile(self, cache: Option<&Path>) -> Result<CompiledCircuit, CompileError> {
-        let compile = || {
-            let builder = match self.kind {
-                Kind::PoRep => porep::record(self.size),
-                Kind::Snap => snap::record(self.size),
-                Kind::WindowPoSt | Kind::WinningPoSt => post::record(self),
-            };
-            builder?.link()
-        };
-        match cache {
-            Some(folder) => {
-                CompiledCircuit::cached(&folder.join(self.file_stem() + ".circuit"), compile)
-            }
-            None => compile(),
-        }
-    }
-
-    /// The partitions of one proof. For a PoRep it is those of the interactive types.
-    pub fn partitions(self) -> usize {
-        match self.kind {
-            Kind::PoRep => porep::seal_proof(1, self.size).partitions().into(),
-            Kind::Snap => snap::params(self.size).partition_count,
-            Kind::WindowPoSt | Kind::WinningPoSt => 1,
-        }
-    }
-
     /// At least the memory of one witness, for plans that are made without a request. A PoSt's is
     /// dense. In the other kinds, under one variable in 32 is more than a bit.
     pub fn witness_bytes(self, compiled: &CompiledCircuit) -> u64 {
@@ -88,18 +60,6 @@ impl CircuitId {
             if matches!(self.kind, Kind::PoRep | Kind::Snap) { variables / 32 } else { variables };
         // Two bitmaps and the ranks of one take 20 bytes for each 64 variables.
         32 * wide + 20 * variables.div_ceil(64) + 8
-    }
-
-    /// Upstream's name for the circuit's key files, which changes whenever the circuit does.
-    pub(crate) fn file_stem(self) -> String {
-        let identifier = match self.kind {
-            Kind::PoRep => porep::seal_proof(0, self.size).circuit_identifier(),
-            Kind::Snap => Ok(snap::identifier(self.size)),
-            Kind::WindowPoSt => post::post_proof(post::WINDOW_V1, self.size).circuit_identifier(),
-            Kind::WinningPoSt => post::post_proof(post::WINNING, self.size).circuit_identifier(),
-        };
-        let identifier = identifier.expect("upstream knows its own circuits");
-        format!("v{}-{identifier}", storage_proofs_core::parameter_cache::VERSION)
     }
 }
 
@@ -116,28 +76,5 @@ impl FromStr for CircuitId {
         Self::all()
             .find(|circuit| circuit.to_string().eq_ignore_ascii_case(name.trim()))
             .ok_or_else(|| UnknownCircuit(name.into()))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use storage_proofs_core::parameter_cache::PARAMETERS;
-
-    use super::*;
-
-    #[test]
-    fn every_circuit_has_its_own_files_in_upstreams_manifest() {
-        let stems: std::collections::BTreeSet<_> =
-            CircuitId::all().map(CircuitId::file_stem).collect();
-        assert_eq!(stems.len(), 20);
-        for circuit in CircuitId::all() {
-            assert_eq!(circuit.to_string().to_uppercase().parse::<CircuitId>().unwrap(), circuit);
-            for extension in [".params", ".vk"] {
-                assert_eq!(
-                    PARAMETERS[&(circuit.file_stem() + extension)].sector_size,
-                    circuit.size.bytes()
-                );
-            }
-        }
     }
 }

@@ -3,33 +3,11 @@
 use proofbay_groth16::{Fr, PackedWitness, Statement, WitnessError, WitnessWriter};
 use rayon::prelude::*;
 
+use crate::generator::WitnessGenerator;
 use crate::porep::PoRep;
 use crate::post::PoSt;
 use crate::snap::Snap;
 use crate::{CircuitId, CircuitVisitor, Kind, Request, RequestError};
-
-/// What each kind of proof implements. Its circuit is a prefix and a number of equal blocks.
-///
-/// `prefix` and `block` write the witness. They compute every hash that the circuit constrains, so
-/// they also check the request, and their errors say where it is damaged.
-pub(crate) trait WitnessGenerator: Send + Sync {
-    fn circuit(&self) -> CircuitId;
-    fn partitions(&self) -> usize;
-    fn blocks(&self) -> usize;
-    fn public_inputs(&self, partition: usize) -> Vec<Fr>;
-    fn prefix(&self, partition: usize, writer: &mut WitnessWriter) -> Result<(), String>;
-    fn block(
-        &self,
-        partition: usize,
-        block: usize,
-        writer: &mut WitnessWriter,
-    ) -> Result<(), String>;
-
-    /// What is wrong with each damaged sector, if the request has several sectors.
-    fn damaged_sectors(&self) -> Option<String> {
-        None
-    }
-}
 
 /// How witnesses are made. Both ways give the same values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

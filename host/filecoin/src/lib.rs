@@ -10,8 +10,10 @@
 
 mod aggregator_cache;
 mod circuit;
+mod compile;
 mod envelope;
 mod gadgets;
+mod generator;
 mod job;
 mod keys;
 mod porep;
@@ -27,10 +29,11 @@ mod wire;
 pub use circuit::{CircuitId, Kind, UnknownCircuit};
 pub use envelope::{Envelope, ProofError};
 pub use gadgets::poseidon::warm_up;
+pub use generator::CircuitVisitor;
 pub use job::{Job, WitnessPath};
 pub use keys::{KeyFolder, Listing, Manifest, ManifestError};
 pub use proofbay_groth16::cache_folder;
 pub use request::{MAX_REQUEST_BYTES, Request, RequestError};
 pub use sample::{SampleError, sample, sample_without_data, trial_request};
 pub use size::SectorSize;
-pub use upstream::{CircuitVisitor, isolate_upstream, upstream_verifies};
+pub use upstream::{isolate_upstream, upstream_verifies};

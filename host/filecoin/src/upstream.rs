@@ -1,24 +1,14 @@
-//! Access to upstream's circuits and verifiers, as the reference for proofbay's results, and to
+//! Access to upstream's verifiers, as the reference for proofbay's results, and to
 //! upstream's settings.
 
 use std::env;
 use std::ffi::OsString;
 use std::path::Path;
 
-use proofbay_groth16::Fr;
 use storage_proofs_core::settings::SETTINGS;
 
 use crate::job::Decoded;
 use crate::{Job, Request};
-
-/// Takes one of upstream's circuits, whose type depends on the kind of proof and the sector size.
-pub trait CircuitVisitor {
-    /// The result of a visit.
-    type Output;
-
-    /// Consumes the circuit.
-    fn visit(self, circuit: impl bellperson::Circuit<Fr> + Send) -> Self::Output;
-}
 
 /// Whether filecoin-proofs-api's verifier for this kind of proof accepts `proof` for `request`,
 /// which `job` was decoded from.

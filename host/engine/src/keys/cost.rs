@@ -8,7 +8,7 @@ use proofbay_plugin_api::{ErrorClass, Priority};
 use proofbay_runtime::executor::{Fault, KeyFootprint};
 use tokio::time::timeout;
 
-use super::KeySpec;
+use super::{KeyCost, KeySpec};
 use crate::memory::{KeyBytes, working_limit};
 use crate::{Engine, Failure, memory_limit};
 
@@ -17,20 +17,6 @@ const FOOTPRINT_ATTEMPTS: usize = 3;
 
 /// How long an urgent key waits for a device to give its footprint.
 const URGENT_FOOTPRINT_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// What a key costs under the backend that serves.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct KeyCost {
-    /// Of the budget.
-    pub(crate) bytes: u64,
-    /// The size of its points if they are a mapped file, and else 0. `bytes` leaves them out, since
-    /// the kernel can drop their pages.
-    pub(crate) mapped_bytes: u64,
-    /// Whether a device is too small to hold it, so that each call streams it from the host.
-    pub(crate) streams: bool,
-    /// A device with less memory cannot prove with it. It is 0 where devices have none of their own.
-    pub(crate) least_device_bytes: u64,
-}
 
 impl Engine {
     /// Whether a key's prepared file should be mapped, and not copied.

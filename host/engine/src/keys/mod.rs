@@ -11,8 +11,7 @@ use proofbay_groth16::{CompiledCircuit, Verifier};
 use proofbay_keys::{KeyPaths, ProvingKey};
 use proofbay_runtime::executor::SharedKey;
 
-pub(crate) use self::cost::KeyCost;
-pub(crate) use self::store::{KeySpec, KeyState, KeyStore, Unused};
+pub(crate) use self::store::{KeyCost, KeySpec, KeyState, KeyStore, Unused};
 use crate::{BoxError, Engine, Failure, JobClass, JobHandle};
 
 /// Where one circuit's key comes from. Its methods run on threads that may block.

@@ -14,7 +14,6 @@ use std::time::{Duration, SystemTime};
 
 use proofbay_runtime::executor::KeyId;
 
-use super::KeyCost;
 use crate::scheduler::DeviceId;
 use crate::{Failure, JobClass};
 
@@ -29,6 +28,20 @@ impl KeySpec {
     pub(crate) fn is_evictable(&self) -> bool {
         !self.class.keeps_key
     }
+}
+
+/// What a key costs under the backend that serves.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct KeyCost {
+    /// Of the budget.
+    pub(crate) bytes: u64,
+    /// The size of its points if they are a mapped file, and else 0. `bytes` leaves them out, since
+    /// the kernel can drop their pages.
+    pub(crate) mapped_bytes: u64,
+    /// Whether a device is too small to hold it, so that each call streams it from the host.
+    pub(crate) streams: bool,
+    /// A device with less memory cannot prove with it. It is 0 where devices have none of their own.
+    pub(crate) least_device_bytes: u64,
 }
 
 /// `C` is a compiled circuit, and `K` a key in memory.

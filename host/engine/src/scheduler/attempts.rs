@@ -5,11 +5,9 @@ use std::time::Duration;
 use proofbay_plugin_api::ErrorClass;
 use proofbay_runtime::executor::{Fault, KeyId};
 
-use super::canary::CanaryRun;
-use super::dispatch::Call;
 use super::job::PartitionState;
-use super::shortage::Shortages;
-use super::{Action, CallId, DeviceId, JobId, Payloads, Scheduler, Task};
+use super::state::{Attempt, Call, CanaryRun, Incident};
+use super::{Action, CallId, JobId, Payloads, Scheduler, Task};
 use crate::{Event, Failure, Rejection, STANDBY_DEVICE};
 
 pub(super) const MAX_ATTEMPTS: usize = 4;
@@ -37,55 +35,6 @@ pub(crate) enum Verdict {
     Rejected(Rejection),
     /// The host could not check it.
     Unchecked(Failure),
-}
-
-/// One fault of a device. However many partitions it costs an attempt, it counts once.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Incident {
-    Call(CallId),
-    /// The death of the executor of this generation.
-    Crash(u64),
-}
-
-/// A partition's turn on a device.
-#[derive(Clone, Copy)]
-pub(super) struct Attempt {
-    number: usize,
-    device: DeviceId,
-    ordinal: u32,
-    incident: Incident,
-    /// Its share of the call's time.
-    proving: Duration,
-}
-
-/// A partition's failed attempts.
-#[derive(Default)]
-pub(super) struct Failures {
-    devices: Vec<DeviceId>,
-    /// Those that count towards [`MAX_ATTEMPTS`].
-    pub(super) count: usize,
-    /// The sum of its pauses for a lack of device memory.
-    memory_wait: Duration,
-    pub(super) paused_until: Duration,
-    pub(super) shortages: Shortages,
-}
-
-impl Failures {
-    pub(super) fn any(&self) -> bool {
-        !self.devices.is_empty()
-    }
-
-    pub(super) fn happened_on(&self, device: DeviceId) -> bool {
-        self.devices.contains(&device)
-    }
-
-    pub(super) fn ran_out_of_memory(&self) -> bool {
-        !self.memory_wait.is_zero()
-    }
-
-    pub(super) fn is_paused(&self, now: Duration) -> bool {
-        now < self.paused_until
-    }
 }
 
 impl<P: Payloads> Scheduler<P> {

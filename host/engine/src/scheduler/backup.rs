@@ -11,7 +11,7 @@
 use std::time::Duration;
 
 use super::job::{Job, PartitionState, Purpose, Stage};
-use super::last_resort::LastResort;
+use super::state::Backups;
 use super::{DeviceId, DeviceState, JobId, Payloads, Scheduler};
 use crate::{Event, Failure, STANDBY_DEVICE};
 
@@ -22,17 +22,6 @@ const MIN_DELAY: Duration = Duration::from_millis(500);
 const MAX_DELAY: Duration = Duration::from_secs(3);
 /// The delay under a key that has no usual time yet.
 const FIRST_DELAY: Duration = Duration::from_secs(2);
-
-/// What an original job records for all its copies.
-#[derive(Default)]
-pub(super) struct Backups {
-    count: usize,
-    /// When the next is due.
-    due: Option<Duration>,
-    /// The device of each fault that any copy has met, even of one that costs no attempt.
-    pub(super) faults: Vec<DeviceId>,
-    pub(super) last_resort: LastResort,
-}
 
 impl<P: Payloads> Scheduler<P> {
     pub(super) fn start_backups(&mut self) {

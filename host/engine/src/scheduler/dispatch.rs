@@ -6,40 +6,10 @@ use std::time::Duration;
 use proofbay_plugin_api::Priority;
 use proofbay_runtime::executor::KeyId;
 
-use super::attempts::Failures;
 use super::job::{Job, PartitionState, Stage};
+use super::state::{Call, Failures};
 use super::{Action, DeviceId, DeviceState, Dispatch, JobId, Kind, Payloads, Scheduler, Task};
 use crate::Event;
-
-/// No two calls have the same.
-pub(crate) type CallId = u64;
-
-/// A call that has not returned.
-pub(super) struct Call {
-    pub(super) device: DeviceId,
-    pub(super) ordinal: u32,
-    /// The device's `restarts` when the call began.
-    pub(super) generation: u64,
-    /// Each is a job and its partition. All have one key and one priority.
-    pub(super) partitions: Vec<(JobId, usize)>,
-    /// Whether it should make way for more urgent work. Its partitions then lose no attempt.
-    pub(super) is_preempted: bool,
-    /// Whether its job has got a backup while it ran.
-    pub(super) is_overdue: bool,
-    /// When it began or, if it is of high priority, when it last ended a phase.
-    pub(super) silent_since: Duration,
-    is_cancelled: bool,
-}
-
-impl Call {
-    pub(super) fn priority(&self) -> Priority {
-        self.partitions[0].0.priority()
-    }
-
-    pub(super) fn is_of_any(&self, jobs: &[JobId]) -> bool {
-        self.partitions.iter().any(|(job, _)| jobs.contains(job))
-    }
-}
 
 /// A partition whose witness and key are ready.
 struct Candidate<'a, P: Payloads> {

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use proofbay_runtime::executor::KeyId;
 
-use super::attempts::{Attempt, Failures};
-use super::backup::Backups;
+use super::state::{Attempt, Backups, Failures};
 use super::{JobClass, JobId, Payloads};
 use crate::keys::KeySpec;
 

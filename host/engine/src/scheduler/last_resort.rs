@@ -10,26 +10,13 @@
 use std::time::Duration;
 
 use super::attempts::MAX_ATTEMPTS;
-use super::dispatch::Call;
 use super::job::PartitionState;
+use super::state::Call;
 use super::{Action, CallId, DeviceId, DeviceState, JobId, Payloads, Scheduler};
 use crate::{Event, Failure};
 
 /// The least time for which a job's calls may be silent before their executors are replaced.
 const MIN_PATIENCE: Duration = Duration::from_secs(5);
-
-/// What an original job records for all its copies.
-#[derive(Default)]
-pub(super) struct LastResort {
-    /// The device of each failure that has cost an attempt.
-    failed_on: Vec<DeviceId>,
-    last_failure: Option<Failure>,
-    /// When the job could first be proved, or when executors were last replaced for it.
-    waiting_since: Option<Duration>,
-    /// How often they have been.
-    replacements: u32,
-    has_recalled_devices: bool,
-}
 
 impl<P: Payloads> Scheduler<P> {
     /// A call has ended a phase, which is a sign of life.

@@ -19,6 +19,7 @@ mod call_times;
 mod canary;
 mod device;
 mod dispatch;
+mod ids;
 mod job;
 mod keys;
 mod last_resort;
@@ -27,6 +28,7 @@ mod queue;
 mod shortage;
 #[cfg(test)]
 mod simulation;
+mod state;
 #[cfg(test)]
 mod tests;
 
@@ -37,15 +39,13 @@ pub(crate) use self::action::{Action, Dispatch, Payloads, Task};
 pub(crate) use self::attempts::{CallTimes, Verdict};
 use self::budget::Budget;
 use self::call_times::CallTimeHistory;
-pub use self::canary::Canary;
-use self::canary::CanaryRun;
-pub(crate) use self::device::{BackendLimits, DeviceId, DeviceState};
-use self::dispatch::Call;
-pub(crate) use self::dispatch::CallId;
+pub(crate) use self::ids::{CallId, DeviceId, JobId};
 pub(crate) use self::job::Needs;
 pub use self::job::{JobTimes, WaitReason};
-pub(crate) use self::queue::JobId;
 use self::queue::JobQueue;
+pub use self::state::Canary;
+pub(crate) use self::state::{BackendLimits, DeviceState};
+use self::state::{Call, CanaryRun};
 use crate::keys::KeyStore;
 use crate::{Event, JobClass, Kind, Settings};
 

@@ -4,30 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
-use proofbay_plugin_api::Priority;
-
-use super::Payloads;
 use super::job::{Job, Purpose, Stage};
+use super::{JobId, Payloads};
 
 /// The most jobs that `sort_by_type` keeps together, and so lets pass an older one.
 pub(super) const MAX_GROUP: usize = 8;
-
-/// Of two jobs, the one with the smaller id is served first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct JobId {
-    priority: Reverse<Priority>,
-    /// The number of the first job in its group, which is its own unless jobs are sorted by kind.
-    group: u64,
-    place_in_group: usize,
-    /// No other job has this number.
-    number: u64,
-}
-
-impl JobId {
-    pub(crate) fn priority(self) -> Priority {
-        self.priority.0
-    }
-}
 
 pub(super) struct JobQueue<P: Payloads> {
     jobs: BTreeMap<JobId, Job<P>>,

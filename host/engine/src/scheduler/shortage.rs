@@ -4,12 +4,12 @@
 //! has ever had room for a key, a partition waits for that room to come back. If it never has,
 //! although it was watched for a while, the device is too small for the key.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytesize::{ByteSize, MIB};
 use proofbay_runtime::executor::DeviceMemory;
 
+use super::state::MemoryHistory;
 use super::{DeviceId, JobId, Payloads, Scheduler};
 use crate::Failure;
 
@@ -17,30 +17,6 @@ use crate::Failure;
 const SETTLING_TIME: Duration = Duration::from_secs(10);
 /// The driver's own use of a device changes by up to this much.
 const NOISE_BYTES: u64 = 64 * MIB;
-/// One finding could come from a moment in which another key was being loaded.
-const FINDINGS_NEEDED: usize = 2;
-
-/// How much memory the backend has had on a device, held or free.
-#[derive(Default)]
-pub(super) struct MemoryHistory {
-    latest: DeviceMemory,
-    most_bytes: u64,
-    /// When that last grew by more than noise.
-    most_since: Duration,
-}
-
-/// The devices that a partition's latest attempts have found too small: how often in a row, and why.
-#[derive(Default)]
-pub(super) struct Shortages(BTreeMap<DeviceId, (usize, String)>);
-
-impl Shortages {
-    /// Why the device is too small, if that is certain.
-    pub(super) fn lasting_on(&self, device: DeviceId) -> Option<&str> {
-        let (findings, reason) = self.0.get(&device)?;
-        (*findings >= FINDINGS_NEEDED).then_some(reason)
-    }
-}
-
 impl<P: Payloads> Scheduler<P> {
     /// What the backend says of a device's memory now.
     pub(crate) fn device_memory_seen(&mut self, id: DeviceId, memory: DeviceMemory) {

@@ -19,7 +19,7 @@ use storage_proofs_porep::stacked::{
 pub(crate) use self::wire::to_commit_input;
 use self::wire::{Challenge, Phase1Output};
 pub(crate) use self::witness::label;
-use crate::job::WitnessGenerator;
+use crate::generator::WitnessGenerator;
 use crate::size::with_tree;
 use crate::wire::{Node, expect_count, to_upstream};
 use crate::{CircuitId, CircuitVisitor, Kind, Request, RequestError, SectorSize};

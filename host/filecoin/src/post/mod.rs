@@ -22,7 +22,7 @@ use storage_proofs_post::fallback::{
 use self::wire::{Openings, SectorProof};
 use crate::gadgets::merkle::Paths;
 use crate::gadgets::poseidon;
-use crate::job::WitnessGenerator;
+use crate::generator::WitnessGenerator;
 use crate::size::with_tree;
 use crate::wire::{MerkleProof, Node, expect_count, from_bincode, to_upstream};
 use crate::{CircuitId, CircuitVisitor, Kind, Request, RequestError, SectorSize};

@@ -15,7 +15,7 @@ use storage_proofs_update::{
 };
 
 use self::wire::PartitionProof;
-use crate::job::WitnessGenerator;
+use crate::generator::WitnessGenerator;
 use crate::size::with_tree;
 use crate::wire::{Node, expect_count, from_bincode, to_upstream};
 use crate::{CircuitId, CircuitVisitor, Kind, Request, RequestError, SectorSize};

@@ -1,0 +1,126 @@
+//! What the scheduler knows of a device and its backend.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use proofbay_runtime::executor::DeviceMemory;
+
+use super::Incident;
+use crate::scheduler::DeviceId;
+use crate::scheduler::batch_limit::BatchLimit;
+use crate::{Kind, STANDBY_DEVICE};
+
+/// A device is retired at so many failures without a good proof between them.
+pub(crate) const MAX_STRIKES: u32 = 6;
+
+/// What the backend can do with calls.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct BackendLimits {
+    /// Whether a call can run beside another.
+    pub(crate) overlaps: bool,
+    /// Whether a call can be cancelled.
+    pub(crate) cancels: bool,
+    /// The most witnesses that it takes in a call.
+    pub(crate) max_batch: usize,
+}
+
+impl BackendLimits {
+    pub(in crate::scheduler) fn can_interrupt(self) -> bool {
+        self.overlaps || self.cancels
+    }
+
+    /// If nothing can interrupt a call, it is kept short.
+    pub(in crate::scheduler) fn largest_batch(self) -> usize {
+        if self.can_interrupt() { self.max_batch.max(1) } else { 1 }
+    }
+}
+
+pub(crate) struct DeviceState<E> {
+    pub(crate) id: DeviceId,
+    pub(crate) ordinal: u32,
+    /// How events name its backend.
+    pub(crate) backend: Arc<str>,
+    /// Its own memory, or 0 if it works in the host's.
+    pub(crate) memory_bytes: u64,
+    /// The only kinds that it takes, unless this is empty.
+    pub(crate) reserved_for: Vec<&'static str>,
+    /// It has one exactly when it can work.
+    pub(crate) executor: Option<E>,
+    /// How often its executor has been replaced, which also tells one executor from the next.
+    pub(crate) restarts: u64,
+    /// Its partition proofs that verified.
+    pub(crate) proofs: u64,
+    pub(crate) last_error: Option<String>,
+    pub(in crate::scheduler) batch_limit: BatchLimit,
+    pub(in crate::scheduler) memory: MemoryHistory,
+    /// Its failures since its last good proof.
+    pub(in crate::scheduler) strikes: u32,
+    pub(in crate::scheduler) last_incident: Option<Incident>,
+    /// The time in which it has had a call, up to `busy_since`.
+    pub(in crate::scheduler) busy: Duration,
+    pub(in crate::scheduler) busy_since: Option<Duration>,
+}
+
+impl<E> DeviceState<E> {
+    /// A device whose executor could not start is retired from the beginning.
+    pub(crate) fn new(
+        id: DeviceId,
+        ordinal: u32,
+        reserved_for: Vec<&'static str>,
+        executor: Result<E, String>,
+    ) -> Self {
+        Self {
+            id,
+            ordinal,
+            backend: Arc::default(),
+            memory_bytes: 0,
+            reserved_for,
+            restarts: 0,
+            proofs: 0,
+            last_error: executor.as_ref().err().cloned(),
+            batch_limit: BatchLimit::NONE,
+            memory: MemoryHistory::default(),
+            strikes: if executor.is_ok() { 0 } else { MAX_STRIKES },
+            last_incident: None,
+            busy: Duration::ZERO,
+            busy_since: None,
+            executor: executor.ok(),
+        }
+    }
+
+    pub(crate) fn is_retired(&self) -> bool {
+        self.strikes >= MAX_STRIKES
+    }
+
+    /// The standby takes only backups, whatever their kind.
+    pub(crate) fn takes(&self, kind: Kind) -> bool {
+        self.ordinal != STANDBY_DEVICE
+            && (self.reserved_for.is_empty() || self.reserved_for.contains(&kind.name))
+    }
+
+    pub(crate) fn can_prove(&self, kind: Kind) -> bool {
+        self.executor.is_some() && self.takes(kind)
+    }
+
+    pub(crate) fn holds(&self, bytes: u64) -> bool {
+        self.memory_bytes == 0 || self.memory_bytes >= bytes
+    }
+
+    pub(crate) fn busy_time(&self, now: Duration) -> Duration {
+        self.busy + self.busy_since.map_or(Duration::ZERO, |since| now.saturating_sub(since))
+    }
+
+    /// Gives a retired device one more chance.
+    pub(crate) fn put_on_trial(&mut self) {
+        self.strikes = self.strikes.min(MAX_STRIKES - 1);
+    }
+}
+
+/// How much memory the backend has had on a device, held or free.
+#[derive(Default)]
+pub(crate) struct MemoryHistory {
+    pub(crate) latest: DeviceMemory,
+    pub(crate) most_bytes: u64,
+    /// When that last grew by more than noise.
+    pub(crate) most_since: Duration,
+}
