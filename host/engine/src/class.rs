@@ -15,14 +15,18 @@ pub struct JobClass {
     /// Its kind.
     pub kind: Kind,
     /// Its place in the queue. A higher priority also has a larger share of the memory budget.
+    ///
+    /// During a swap, the old backend holds the devices' memory until it has shut down. Until then,
+    /// only jobs of [`Priority::CRITICAL`] start on the new backend's devices.
     pub priority: Priority,
     /// Whether a late proof is worthless. Such a job may interrupt the calls of lower priorities,
     /// evicts any idle key that is in its way, and never waits for a batch or a retired device.
     pub has_deadline: bool,
     /// Whether its partitions may share a call to the backend.
     pub batches: bool,
-    /// Whether, if it batches, it shares a call with all jobs under its key that are ready by then,
-    /// whatever [`Settings::max_batch`](crate::Settings::max_batch) is. It waits for none of them.
+    /// Whether the job shares its call with other jobs that are ready and have the same key and
+    /// priority. The call never waits for more jobs. The backend limits the size of such a batch, and
+    /// [`Settings::max_batch`](crate::Settings::max_batch) does not. This needs [`Self::batches`].
     pub joins_ready_jobs: bool,
     /// Whether it gets [backups](crate::Settings::backups). The CPU must be able to prove it in time.
     pub is_backed_up: bool,

@@ -26,7 +26,10 @@ pub struct Settings {
     /// The most jobs that can be ahead of a new one.
     pub max_queue: usize,
     /// Whether a failed partition is tried again, and a device that keeps failing is retired.
-    /// Without it, a job fails at its first fault.
+    ///
+    /// If this is off, a job fails at its first fault, with one exception. When a batch of
+    /// [joined jobs](crate::JobClass::joins_ready_jobs) runs out of device memory, the jobs go again
+    /// in smaller batches.
     pub retry: bool,
     /// Whether a job that [is backed up](crate::JobClass::is_backed_up) is also started on another
     /// device, or on the built-in backend, once it is late or has no sound device. This needs worker

@@ -71,8 +71,8 @@ impl<P: Payloads> Scheduler<P> {
                 }
                 _ => {
                     job.set_state(partition, PartitionState::Ready(task.witness));
-                    // Nobody asked for such a batch, so it costs no attempt if the device has no room
-                    // for it. The device's batch limit has been halved, and the job goes again.
+                    // The engine chose to join these jobs, so a lack of memory costs them no attempt.
+                    // The device's batch limit has been halved, and the jobs go again.
                     let has_joined = job.class.joins_ready_jobs && call.partitions.len() > 1;
                     if let Err(fault) = &outcome
                         && !was_interrupted(&call, fault)

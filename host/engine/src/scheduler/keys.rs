@@ -50,8 +50,11 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// A key has been read, or put on the devices. The time that this took was not idle time, unless
-    /// it was for a job whose use of a key does not count.
+    /// Restarts a key's idle time, once the key has been read or put on the devices. Otherwise a key
+    /// that is slow to load would look idle, and could be evicted as soon as it has loaded.
+    ///
+    /// The idle time is not restarted while a [backfill](super::job::Lease::is_backfill) job holds the
+    /// key, because that would delay the older job that waits to evict a key.
     pub(crate) fn key_loaded(&mut self, key: KeyId) {
         let mut leases = self.jobs.live().filter_map(|(_, job)| job.lease);
         if !leases.any(|lease| lease.key == key && lease.is_backfill) {
