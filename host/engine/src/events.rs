@@ -35,9 +35,16 @@ pub enum Event {
         device: u32,
         backend: Arc<str>,
     },
-    /// A partition's proof has verified.
+    /// A partition's proof has verified. `duration` is the partition's share of the backend's call.
     #[non_exhaustive]
-    PartitionProved { job: Arc<str>, partition: usize, partitions: usize, attempt: usize },
+    PartitionProved {
+        job: Arc<str>,
+        partition: usize,
+        partitions: usize,
+        attempt: usize,
+        key: String,
+        duration: Duration,
+    },
     /// A device has failed a partition.
     #[non_exhaustive]
     AttemptFailed { job: Arc<str>, partition: usize, attempt: usize, device: u32, error: String },
@@ -159,6 +166,16 @@ impl fmt::Display for Phase {
     }
 }
 
+/// A line for people to read, such as `msm_h took 572.0ms, job 12, partition 3, device 0`.
+impl fmt::Display for PhaseEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} took {:.1?}", self.phase, self.duration)?;
+        self.job.iter().try_for_each(|job| write!(f, ", job {job}"))?;
+        self.partition.iter().try_for_each(|partition| write!(f, ", partition {partition}"))?;
+        self.device.iter().try_for_each(|&device| write!(f, ", device {}", device_name(device)))
+    }
+}
+
 impl PhaseEvent {
     /// A phase of no job and on no device.
     pub(crate) fn ending_at(end: Duration, duration: Duration, phase: Phase) -> Self {
@@ -173,5 +190,20 @@ impl PhaseEvent {
             attempt: None,
             device: None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_phase_shows_only_the_owners_that_it_has() {
+        let time = Duration::from_millis(572);
+        let bare = PhaseEvent::ending_at(time, time, Phase::Backend("MSM H".into()));
+        assert_eq!(bare.to_string(), "msm_h took 572.0ms");
+        let full =
+            PhaseEvent { job: Some("12".into()), partition: Some(3), device: Some(0), ..bare };
+        assert_eq!(full.to_string(), "msm_h took 572.0ms, job 12, partition 3, device 0");
     }
 }

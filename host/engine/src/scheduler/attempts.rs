@@ -157,6 +157,8 @@ impl<P: Payloads> Scheduler<P> {
             partition,
             partitions: job.needs().partitions,
             attempt: attempt.number,
+            key,
+            duration: attempt.proving,
         };
         self.emit_progress(id, event);
 
