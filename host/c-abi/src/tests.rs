@@ -107,10 +107,11 @@ fn the_header_has_the_layout_of_the_rust_types_in_c99_and_cpp() {
             Ok(output) => {
                 assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr))
             }
-            Err(_) if std::env::var_os("PROOFBAY_REQUIRE_TOOLS").is_none() => {
+            // proofbay requires a C compiler, but no C++ compiler.
+            Err(_) if language == "c++" && std::env::var_os("PROOFBAY_REQUIRE_TOOLS").is_none() => {
                 eprintln!("skipped: {compiler} is not installed")
             }
-            Err(error) => panic!("{compiler}: {error}"),
+            Err(error) => panic!("cannot run {compiler}: {error}; install that compiler"),
         }
     }
 }
