@@ -5,6 +5,7 @@
 # The NVIDIA container toolkit brings the driver's library, which is all that the backend needs.
 FROM debian:trixie-slim
 
+# The host's archive includes proofbay-witness, which runs the wasm of circom circuits.
 ADD proofbay-[0-9]*.tar.gz proofbay-cuda-*.tar.gz /opt/
 ENV PATH=/opt/proofbay/bin:$PATH \
     PROOFBAY_CACHE=/var/cache/proofbay \
