@@ -4,6 +4,9 @@
 
 : "${built:?}" "${form:=plain}"
 [[ $form == plain || $form == prepared ]] || { echo "the form is plain or prepared" >&2 && exit 2; }
+# figure NAME ARGUMENTS...: does the scripts' parsing and arithmetic. `figure --help` lists the names.
+figure() { "$built/proofbay-bench" figure "$@"; }
+figure --help >/dev/null || { echo "$built needs the proofbay-bench of this checkout; build it, or copy it there" >&2 && exit 2; }
 work=$(mktemp -d)
 keys=${KEYS:-$work/keys}
 export PROOFBAY_ADDR=unix://$work/socket FIL_PROOFS_PARAMETER_CACHE=$keys/$form
@@ -93,16 +96,16 @@ await_log() {
     done
 }
 
-# The first number of this name in the daemon's state.
-state() {
-    { "$built/proofbay" status --json 2>/dev/null || true; } | grep -o "\"$1\":[0-9]*" | head -n 1 | cut -d: -f2
+# device NUMBER FIELD: that field of a device in the daemon's state, even if the daemon is not ready.
+device() {
+    { "$built/proofbay" status --json 2>/dev/null || true; } | figure field "/devices/$1/$2"
 }
 
 # Waits for the first device to have a worker, and prints its process id. Until then the state has 0,
 # which to kill would mean this whole process group.
 worker() {
     local pid
-    until pid=$(state worker_pid) && ((pid > 0)); do sleep 0.05; done
+    until pid=$(device 0 worker_pid 2>/dev/null) && ((pid > 0)); do sleep 0.05; done
     echo "$pid"
 }
 
@@ -123,27 +126,20 @@ needs_card() {
 # submit FOLDER NAME [ARGUMENTS...]: sends $work/NAME.json, and keeps its proofs for the judge.
 submit() { "$built/proofbay" submit "$work/$2.json" --out "$work/proofs-$1/" "${@:3}" | sed "s|$work/||"; }
 
-# A place in the trace, for the next three.
-mark() { wc -l <"$work/trace.json"; }
+# The place at which the trace ends now.
+mark() { figure mark "$work/trace.json"; }
 
-# The name, start and end of each phase since a mark, in microseconds.
-phases() {
-    tail -n "+$1" "$work/trace.json" | sed -n 's/.*"dur":\([0-9]*\),"name":"\([a-z_]*\)".*"ts":\([0-9]*\).*/\2 \3 \1/p' |
-        awk '{ printf "%s %.0f %.0f\n", $1, $2, $2 + $3 }'
-}
-calls() { phases "$1" | sed -n 's/^backend //p'; }
+# await_calls MARK COUNT: waits until the backend has finished so many calls since the mark.
 await_calls() {
-    until (($(calls "$1" | wc -l) >= $2)); do
+    local calls
+    while calls=$(figure calls "$work/trace.json" "$1") || fail "no trace"; ((calls < $2)); do
         if grep -q "ERROR failed:" "$work/log"; then fail "a job failed"; fi
         sleep 0.05
     done
 }
 
-# profile MARK: each phase's milliseconds for one partition. A partition has one witness.
-profile() {
-    phases "$1" | awk '!($1 in sum) { order[++count] = $1 } { sum[$1] += $3 - $2; n += $1 == "witness" }
-        END { for (i = 1; i <= count; i++) printf "%s %.1f  ", order[i], sum[order[i]] / n / 1000; print "" }'
-}
+# profile MARK: each phase's milliseconds for one partition.
+profile() { figure profile "$work/trace.json" "$1"; }
 
 # swap_limit SIZE: restarts the backend with that much device memory, and waits for its keys.
 swap_limit() {
@@ -154,22 +150,15 @@ swap_limit() {
         sleep 0.1
     done
 }
-peak_memory() { awk '/^VmHWM/ { printf "the peak of host memory: %.1f GiB\n", $2 / 2 ^ 20 }' "/proc/$daemon/status"; }
 
-# The memory of the daemon and its worker that the kernel cannot reclaim. The two map the same shared
-# memory, so that counts by shares. Pages that the driver pins count too, and so does a key in a tmpfs.
-unreclaimable() {
-    local pids=("$daemon" "$(worker)")
-    for pid in "${pids[@]}"; do cat "/proc/$pid/smaps_rollup" "/proc/$pid/status"; done |
-        awk '/^(Pss_Anon|Pss_Shmem|VmPin|VmLck):/ { kib += $2 } END { printf "%.1f GiB that the kernel cannot reclaim\n", kib / 2 ^ 20 }'
-}
+peak_memory() { figure peak-memory "$daemon"; }
+unreclaimable() { figure unreclaimable-memory "$daemon" "$(worker)"; }
 
 # steady FOLDER NAME NAME NAME: three PoReps at once.
 steady() {
     local start
     start=$(mark)
     submit "$1" "$2" "$work/$3.json" "$work/$4.json" -j 3 || fail "a job was lost"
-    calls "$start" | awk 'NR == 1 { first = $1 } { busy += $2 - $1; last = $2 }
-        END { printf "%.2f s a proof; the backend had a call %.1f%% of the time\n", (last - first) / 3e6, 100 * busy / (last - first) }'
+    figure throughput "$work/trace.json" "$start" 3
     profile "$start"
 }

@@ -5,6 +5,7 @@
 
 mod ablate;
 mod compare;
+mod figure;
 mod harness;
 mod html;
 mod run;
@@ -16,11 +17,12 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use proofbay_conformance::outputs;
 use serde_json::Value;
 
+use crate::figure::Figure;
 use crate::harness::{Harness, HarnessArgs};
 use crate::run::Run;
 use crate::setting::Setting;
@@ -31,7 +33,7 @@ use crate::stats::Threshold;
 #[command(name = "proofbay-bench", version)]
 struct Args {
     #[command(subcommand)]
-    command: Command,
+    task: Task,
     #[command(flatten)]
     harness_args: HarnessArgs,
     /// Report in JSON
@@ -46,6 +48,15 @@ struct Args {
     /// A change of less than so many percent is noise, however steady the runs
     #[arg(long, global = true, value_name = "PERCENT", default_value_t = Threshold(3.0))]
     threshold: Threshold,
+}
+
+#[derive(clap::Subcommand)]
+enum Task {
+    #[command(flatten)]
+    Measure(Command),
+    /// Compute one figure for the scripts that measure a daemon.
+    #[command(subcommand, hide = true)]
+    Figure(Figure),
 }
 
 #[derive(clap::Subcommand)]
@@ -113,7 +124,18 @@ fn main() -> ExitCode {
     }
 }
 
-fn execute(Args { command, harness_args, json, out, html, threshold }: Args) -> Result<bool> {
+fn execute(Args { task, harness_args, json, out, html, threshold }: Args) -> Result<bool> {
+    let command = match task {
+        Task::Measure(command) => command,
+        Task::Figure(figure) => {
+            ensure!(
+                !json && out.is_none() && html.is_none(),
+                "a figure is one line of text; leave out --json, --out and --html"
+            );
+            writeln!(io::stdout(), "{}", figure.compute()?)?;
+            return Ok(false);
+        }
+    };
     proofbay_runtime::forbid_core_dumps().context("cannot turn core dumps off")?;
     let kind = match command {
         Command::Run(_) => outputs::RUN,
