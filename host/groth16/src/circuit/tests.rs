@@ -2,10 +2,13 @@
 
 use bellperson::{ConstraintSystem, Index, LinearCombination, SynthesisError, Variable};
 use ff::Field;
-use proofbay_plugin_api::{Matrix, Term};
+use proofbay_plugin_api::{Matrix, Scalar, Template, Term};
 
 use self::Step::{Enforce, Input, Pop, Private, Push};
-use crate::{CircuitBuilder, CompileError, CompiledCircuit, Fr, PackedWitness, SharedBuffer};
+use crate::convert::to_abi;
+use crate::{
+    CircuitBuilder, CompileError, CompiledCircuit, Fr, Matrices, PackedWitness, SharedBuffer,
+};
 
 #[derive(Clone, Copy)]
 enum Step {
@@ -136,6 +139,41 @@ fn a_cache_with_a_right_checksum_and_a_column_out_of_range_is_compiled_again() {
     let circuit = CompiledCircuit::cached(&path, || Ok(small_circuit())).unwrap();
     assert_eq!(circuit.row(0, Matrix::C), [(2, Fr::ONE)]);
     CompiledCircuit::cached(&path, || panic!("the cache has been repaired")).unwrap();
+}
+
+#[test]
+fn coefficients_that_the_abi_rules_out_are_refused() {
+    let mut matrices = Matrices::default();
+    matrices.push_row([(crate::Variable::One, Fr::from(3))], [], []);
+    let original = matrices.compile(0, 0).unwrap();
+    let validate_with = |index: usize, coefficient| {
+        let edit = |[.., coefficients, _, _, _, _]: [&mut [u8]; 11]| {
+            bytemuck::cast_slice_mut::<_, Scalar>(coefficients)[index] = coefficient;
+        };
+        edited(&original, edit).validate()
+    };
+    let two = to_abi(Fr::from(2));
+    let unreduced = Scalar(proofbay_lanes::modulus());
+    assert_eq!(validate_with(2, two), Ok(()));
+    for (index, coefficient) in [(0, two), (1, two), (2, Scalar([0; 4])), (2, unreduced)] {
+        assert_eq!(validate_with(index, coefficient), Err("a coefficient is out of range"));
+    }
+}
+
+#[test]
+fn a_template_without_an_instance_cannot_claim_more_columns_than_the_circuit_has() {
+    let edits: [fn(&mut Template); 3] = [
+        |template| template.imports = u32::MAX,
+        |template| template.inputs = u32::MAX,
+        |template| template.privates = u32::MAX,
+    ];
+    for edit in edits {
+        // The prefix has no rows, and so no instance.
+        let wrong = edited(&small_circuit(), |[_, templates, ..]| {
+            edit(&mut bytemuck::cast_slice_mut(templates)[0]);
+        });
+        assert_eq!(wrong.validate(), Err("a template is larger than the circuit"));
+    }
 }
 
 #[test]

@@ -3,9 +3,13 @@
 //! Backends index its arrays without bounds checks, and a checksum shows only that a file is as it
 //! was written.
 
+use ff::Field;
+use proofbay_lanes::modulus;
 use proofbay_plugin_api::{Circuit, Instance, Scalar, Template, Term, VariableSet};
 
 use super::{CompiledCircuit, SIZE_LIMIT};
+use crate::Fr;
+use crate::convert::to_abi;
 use crate::witness::rank;
 
 /// The size of an element of each section after the counts, in the order of the buffer.
@@ -23,7 +27,7 @@ const ELEMENT_SIZES: [usize; 10] = [
 ];
 
 impl CompiledCircuit {
-    /// Checks that every index is in range, as the ABI promises to backends.
+    /// Checks that every index, count and coefficient is in range, as the ABI promises to backends.
     pub(super) fn validate(&self) -> Result<(), &'static str> {
         let require = |holds: bool, problem| if holds { Ok(()) } else { Err(problem) };
         let length = |section| self.0.section::<u8>(section).len();
@@ -44,6 +48,11 @@ impl CompiledCircuit {
             circuit.imports.iter().all(|&variable| variable < variables),
             "an import is out of range",
         )?;
+        require(coefficients_in_range(&circuit.coefficients), "a coefficient is out of range")?;
+        require(
+            circuit.templates.iter().all(|template| columns_in_range(&circuit, template)),
+            "a template is larger than the circuit",
+        )?;
         require(
             circuit.offsets.is_sorted()
                 && circuit.templates.iter().all(|template| terms_in_range(&circuit, template)),
@@ -55,6 +64,20 @@ impl CompiledCircuit {
             "a set of variables is out of range",
         )
     }
+}
+
+/// Whether the first two are 1 and −1, which backends assume, and all are reduced and not zero.
+fn coefficients_in_range(coefficients: &[Scalar]) -> bool {
+    let is_reduced = |k: &Scalar| k.0.into_iter().rev().lt(modulus::<4>().into_iter().rev());
+    coefficients.starts_with(&[to_abi(Fr::ONE), to_abi(-Fr::ONE)])
+        && coefficients.iter().all(|k| k.0 != [0; 4] && is_reduced(k))
+}
+
+/// A template's readers allocate by these counts, even if no instance uses the template.
+fn columns_in_range(circuit: &Circuit<'_>, template: &Template) -> bool {
+    template.imports as usize <= circuit.imports.len()
+        && template.inputs <= circuit.inputs
+        && template.privates <= circuit.variables
 }
 
 fn terms_in_range(circuit: &Circuit<'_>, template: &Template) -> bool {
