@@ -28,9 +28,7 @@ pub(super) fn object(text: &str) -> Result<Vec<(String, Value)>, RequestError> {
             RequestError::File("it is empty; `proofbay sample` writes an example".into())
         }
         (true, _) => RequestError::File(format!("it is cut short ({error}); copy it again")),
-        (false, Some(name)) => {
-            RequestError::field(format!("{:?}", one_line(name)), one_line(error))
-        }
+        (false, Some(name)) => super::field_error(&name, one_line(error)),
         (false, None) => RequestError::File(format!(
             "it is not a request in JSON ({}); `proofbay sample` writes an example",
             one_line(error)

@@ -11,6 +11,7 @@ mod normalise;
 mod tests;
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 
 use proofbay_groth16::OutputKind;
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind as FieldType, SerializeOptions};
@@ -18,6 +19,7 @@ use serde_json::{Value, json};
 use serde_path_to_error::{Segment, Track};
 
 use self::message::DESCRIPTOR;
+use crate::wire::one_line;
 use crate::{Kind, MAX_REQUEST_BYTES, Request, RequestError, porep};
 
 impl Request {
@@ -52,7 +54,7 @@ impl Request {
         if let Some((name, _)) =
             fields.iter().find(|(name, _)| !names.insert(normalise::name(name)))
         {
-            return Err(RequestError::field(format!("{name:?}"), "is given twice; remove one"));
+            return Err(field_error(name, "is given twice; remove one"));
         }
         let is_commit_input = names.contains("phase1out");
         let find_field = if is_commit_input { commit_input_field } else { request_field };
@@ -61,8 +63,7 @@ impl Request {
         for (name, value) in fields.into_iter().filter(|(_, value)| !value.is_null()) {
             let decoded =
                 find_field(&normalise::name(&name)).and_then(|field| decode(&field, value));
-            let decoded =
-                decoded.map_err(|problem| RequestError::field(format!("{name:?}"), problem))?;
+            let decoded = decoded.map_err(|problem| field_error(&name, problem))?;
             message::merge_into(&mut request, decoded);
         }
         if is_commit_input {
@@ -88,6 +89,11 @@ impl Request {
         }
         format!("{file:#}\n").into_bytes()
     }
+}
+
+/// The error for a field of the file, whose name can be any text of any length.
+fn field_error(name: &str, problem: impl Display) -> RequestError {
+    RequestError::field(format_args!("{:?}", one_line(name)), problem)
 }
 
 /// Whether `text` is, or begins as, a `SealCommitPhase1Output`. That has its `vanilla_proofs` in an

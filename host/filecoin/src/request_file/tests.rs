@@ -58,6 +58,16 @@ fn a_wrong_file_is_told_its_cause() {
 }
 
 #[test]
+fn an_error_quotes_only_the_start_of_a_long_name() {
+    let name = "x".repeat(10_000);
+    for fields in [r#""NAME": 1"#, r#""NAME": {}"#, r#""NAME": 1, "NAME": 2"#] {
+        let file = format!("{{{}}}", fields.replace("NAME", &name));
+        let message = Request::from_file(file.as_bytes()).unwrap_err().to_string();
+        assert!(message.starts_with("\"xxx") && message.len() < 400, "{fields}");
+    }
+}
+
+#[test]
 fn a_written_file_has_protobufs_names_and_no_empty_fields() {
     let file: serde_json::Value = serde_json::from_slice(&request().to_file()).unwrap();
     let expected = serde_json::json!({
