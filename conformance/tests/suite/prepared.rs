@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use proofbay_conformance::{Shape, Spec, Synthetic, Values};
+use proofbay_groth16::layout::lay_out;
 use proofbay_groth16::{CompiledCircuit, Progress};
 use proofbay_keys::{
     Derivation, KeyFile, PrepareError, PreparedError, PreparedKey, Trapdoor, prepare, setup,
@@ -14,6 +15,7 @@ use proofbay_plugin_api::{Butterflies, Error, ErrorClass, G1, Scalar};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use tempfile::TempDir;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cpu;
 
@@ -189,4 +191,45 @@ fn a_file_that_is_damaged_or_not_this_keys_is_refused_by_name() {
     }
     assert!(refusal(&good, &synthetic(31, 0).compile().unwrap()).contains("another circuit"));
     key.load(&key.circuit).unwrap();
+}
+
+/// Gives a small prepared file the checksums of what it now holds. `docs/keys.md` has the offsets.
+fn with_right_checksums(mut file: Vec<u8>) -> Vec<u8> {
+    let body = xxh3_64(&xxh3_64(&file[4096..]).to_le_bytes());
+    file[200..208].copy_from_slice(&body.to_le_bytes());
+    let header = xxh3_64(&file[..208]);
+    file[208..216].copy_from_slice(&header.to_le_bytes());
+    file
+}
+
+#[test]
+fn right_checksums_do_not_excuse_sections_that_do_not_fit() {
+    let (key, trapdoor) = Key::new(&synthetic(30, 0), 1);
+    let plain = key.prepare(Derivation::None, None).unwrap();
+    let derived = key.prepare_by(trapdoor);
+    let load = |file: Vec<u8>| {
+        fs::write(key.path("prepared"), with_right_checksums(file)).unwrap();
+        key.load(&key.circuit)
+    };
+    let assert_refused = |good: &[u8], byte: usize, bits: u8| {
+        let mut file = good.to_vec();
+        file[byte] ^= bits;
+        let message = load(file).unwrap_err().to_string();
+        assert!(message.contains("sections do not fit"), "byte {byte}: {message}");
+    };
+    for good in [&plain, &derived] {
+        load(good.clone()).unwrap();
+        // The flag of the derived form, and then each section's length.
+        assert_refused(good, 20, 1);
+        for section in 0..16 {
+            assert_refused(good, 4096 + 8 * section, 1);
+            assert_refused(good, 4096 + 8 * section, 96);
+            assert_refused(good, 4096 + 8 * section + 7, 128);
+        }
+    }
+    // The set of the variables in L, and its ranks.
+    let sections = lay_out(bytemuck::pod_read_unaligned(&derived[4096..][..128])).unwrap();
+    for section in &sections[5..7] {
+        assert_refused(&derived, 4096 + section.start, 1);
+    }
 }

@@ -21,6 +21,21 @@ pub(crate) enum Section {
     L,
 }
 
+/// The bytes in each [`Section`] of a key for `circuit`. With `in_l`, the words of that set, the key is
+/// derived.
+pub(crate) fn section_lengths(circuit: &Circuit<'_>, in_l: Option<&[u64]>) -> [usize; 8] {
+    let [h, l] = match in_l {
+        Some(words) => {
+            [circuit.rows as usize, words.iter().map(|word| word.count_ones() as usize).sum()]
+        }
+        None => [circuit.domain_size() - 1, (circuit.variables - circuit.inputs) as usize],
+    };
+    let words = in_l.map_or(0, <[u64]>::len);
+    let [g1, g2] = [size_of::<G1>(), size_of::<G2>()];
+    let [a, b] = [circuit.in_a.count(), circuit.in_b.count()];
+    [g1, g2, g1 * h, g1 * a, g2 * b, 8 * words, 4 * words, g1 * l]
+}
+
 /// Where a key's points come from. What takes one form also takes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
@@ -66,16 +81,8 @@ impl ProvingKey {
         in_l: Option<&[u64]>,
         fill: impl FnOnce([&mut [G1]; 4], [&mut [G2]; 2]),
     ) -> std::io::Result<Self> {
-        let [h, l] = match in_l {
-            Some(words) => {
-                [circuit.rows as usize, words.iter().map(|word| word.count_ones() as usize).sum()]
-            }
-            None => [circuit.domain_size() - 1, (circuit.variables - circuit.inputs) as usize],
-        };
+        let lengths = section_lengths(circuit, in_l);
         let in_l = in_l.unwrap_or_default();
-        let [g1, g2] = [size_of::<G1>(), size_of::<G2>()];
-        let [a, b] = [circuit.in_a.count(), circuit.in_b.count()];
-        let lengths = [g1, g2, g1 * h, g1 * a, g2 * b, 8 * in_l.len(), 4 * in_l.len(), g1 * l];
         let mut buffer = SharedBuffer::new("proofbay-key", &lengths)?;
         let [alpha, beta, h, a, b, words, ranks, l] = buffer.sections_mut();
         words.copy_from_slice(bytemuck::cast_slice(in_l));

@@ -31,6 +31,8 @@ pub enum PreparedDamage {
     Length { found: u64, expected: u64 },
     #[error("its checksum is wrong, so it is damaged")]
     Checksum,
+    #[error("its sections do not fit its circuit, so it is damaged")]
+    Sections,
     #[error("it was made from another key than the one of {0:?}")]
     OtherKey(PathBuf),
     #[error("it was made for another circuit")]

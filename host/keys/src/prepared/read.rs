@@ -1,13 +1,18 @@
 //! Opening a prepared file. Nothing in it is used before all of it has matched its checksum.
 
 use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use bytemuck::{Pod, cast_slice_mut, zeroed_vec};
+use proofbay_groth16::layout::{Lengths, lay_out, read_lengths, set_in_range};
 use proofbay_groth16::{CompiledCircuit, Progress, SharedBuffer};
+use proofbay_plugin_api::{Circuit, VariableSet};
 
 use super::header::{BODY, Header, body_checksum};
 use super::{PreparedDamage, PreparedError};
-use crate::points::FileVersion;
+use crate::points::{FileVersion, Section, section_lengths};
 use crate::read::read_verifying_key_bytes;
 use crate::{KeyFile, KeyForm, ProvingKey};
 
@@ -58,10 +63,43 @@ impl PreparedKey {
         source.digest(&false.into()).is_ok_and(|digest| digest == self.header.source)
     }
 
-    /// Fails unless it was made for `circuit`.
+    /// Fails unless it was made for `circuit`, and has as many points as that needs.
     pub fn expect_circuit(&self, circuit: &CompiledCircuit) -> Result<(), PreparedError> {
         let is_same = self.header.identity.circuit == circuit.fingerprint();
-        self.expect(is_same, PreparedDamage::OtherCircuit)
+        self.expect(is_same, PreparedDamage::OtherCircuit)?;
+        let fits = match self.sections_fit(&circuit.view()) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => false,
+            fits => fits.map_err(|error| self.failed(error))?,
+        };
+        self.expect(fits, PreparedDamage::Sections)
+    }
+
+    /// A checksum shows only that a file is as it was written, so the sections are checked too. This
+    /// reads the file and no mapping of it, which would raise SIGBUS if the file were cut meanwhile.
+    fn sections_fit(&self, circuit: &Circuit<'_>) -> io::Result<bool> {
+        let lengths = read_lengths(&self.file, BODY)?;
+        let Ok(sections) = lay_out(lengths) else { return Ok(false) };
+        let mut in_l = None;
+        if self.form() == KeyForm::Derived {
+            let variables = circuit.variables as usize;
+            let start = |section: Section| BODY + sections[section as usize].start as u64;
+            let words = self.read_array(start(Section::InLWords), variables.div_ceil(64))?;
+            let ranks = self.read_array(start(Section::InLRanks), words.len())?;
+            let set = VariableSet { words: words[..].into(), ranks: ranks[..].into() };
+            if !set_in_range(&set, variables) {
+                return Ok(false);
+            }
+            in_l = Some(words);
+        }
+        let needed = section_lengths(circuit, in_l.as_deref());
+        let needed: Lengths = std::array::from_fn(|i| needed.get(i).map_or(0, |&n| n as u64));
+        let end = BODY + sections[sections.len() - 1].end as u64;
+        Ok(lengths == needed && end == self.header.bytes)
+    }
+
+    fn read_array<T: Pod>(&self, offset: u64, count: usize) -> io::Result<Vec<T>> {
+        let mut array = zeroed_vec(count);
+        self.file.read_exact_at(cast_slice_mut(&mut array), offset).map(|()| array)
     }
 
     /// Reads all of it, and compares its checksum.
@@ -113,7 +151,7 @@ impl PreparedKey {
         holds.then_some(()).ok_or_else(|| otherwise.in_file(&self.path))
     }
 
-    fn failed(&self, error: std::io::Error) -> PreparedError {
+    fn failed(&self, error: io::Error) -> PreparedError {
         PreparedDamage::Io(error).in_file(&self.path)
     }
 }
