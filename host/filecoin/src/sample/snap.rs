@@ -1,5 +1,5 @@
-//! A large Snap. Its challenges depend on the new commitment, so its trees must be whole: each apex
-//! subtree repeats a random pattern of its own. All its nodes are encoded with the same ρ, so the
+//! A large Snap. Its challenges depend on the new commitment, so its trees must be whole: each part
+//! of the sector repeats a random pattern of its own. All its nodes are encoded with the same ρ, so the
 //! new replica repeats too.
 
 use ff::Field;
@@ -20,9 +20,11 @@ const PERIOD: usize = 64;
 pub(super) fn fill(size: SectorSize, request: &mut Request, rng: &mut impl Rng) {
     let params = params(size);
     let subtree_bits = params.partition_bit_len + params.apex_leaf_bit_len;
-    let period = PERIOD.min(params.sector_nodes >> subtree_bits);
+    // A pattern lies within one apex subtree, and within one region of ρ.
+    let pattern_bits = subtree_bits.max(h_default(params.sector_nodes));
+    let period = PERIOD.min(params.sector_nodes >> pattern_bits);
     let [old, data] = [(); 2]
-        .map(|()| (0..period << subtree_bits).map(|_| Fr::random(&mut *rng)).collect::<Vec<_>>());
+        .map(|()| (0..period << pattern_bits).map(|_| Fr::random(&mut *rng)).collect::<Vec<_>>());
     let tree =
         |hasher, patterns: &[Fr]| Tree::periodic(size, hasher, patterns.to_vec(), period as u64);
     let tree_r_old = tree(Hasher::Poseidon, &old);
@@ -31,7 +33,7 @@ pub(super) fn fill(size: SectorSize, request: &mut Request, rng: &mut impl Rng) 
     let comm_r_old = comm_r(comm_c, tree_r_old.root());
 
     let phi = phi(&TreeDDomain::from(tree_d.root()), &comm_r_old.into());
-    let per_region = (period << subtree_bits) >> h_default(params.sector_nodes);
+    let per_region = (period << pattern_bits) >> h_default(params.sector_nodes);
     let rhos = (0..).flat_map(|region| std::iter::repeat_n(rho(&phi, region), per_region));
     let new: Vec<_> =
         old.iter().zip(&data).zip(rhos).map(|((old, data), rho)| old + data * rho).collect();
