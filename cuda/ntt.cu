@@ -182,3 +182,12 @@ KERNEL(finish_quotient, Pointwise, 256, 1) {
 KERNEL(add, Pointwise, 256, 1) {
     if (const u32 k = thread_index(); k < args.count) args.x[k] = args.x[k] + Fr(args.y[k]);
 }
+
+// Replaces x with x - y in reverse order. Here a thread owns two elements, which change places.
+KERNEL(subtract_reversed, Pointwise, 256, 1) {
+    const u32 k = thread_index();
+    if (2 * k >= args.count) return;
+    const u32 other = args.count - 1 - k;
+    const Fr first = args.x[k] - Fr(args.y[k]), second = args.x[other] - Fr(args.y[other]);
+    args.x[k] = second, args.x[other] = first;
+}

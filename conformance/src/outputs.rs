@@ -51,6 +51,12 @@ pub const ABLATION: OutputKind =
 pub const TUNING_REPORT: OutputKind =
     OutputKind { name: "a report of tune", recognises: |head| has_member(head, "tuning") };
 
+/// `proofbay-bench circom --out`
+pub const CIRCOM_RUN: OutputKind = OutputKind {
+    name: "a report of circom",
+    recognises: |head| has_member(head, "proofs_per_second"),
+};
+
 /// What `proofbay-bench tune` stores for the backend. One that a user wrote has only two members.
 pub const TUNING: OutputKind = OutputKind {
     name: "a tuning file",

@@ -235,6 +235,23 @@ typedef struct proofbay_prover {
     uint64_t takes_derived_keys; /* 0 or 1. */
 } proofbay_prover;
 
+/* The extension with which a prover takes snarkjs's .zkey files as they are. Kernels need none.
+ *
+ * A coset key has a point of H for each of the domain's n. Let a, b and c be the polynomials through Az, Bz
+ * and their pointwise product, and let g = 7^((r - 1) / 2n). The proof's c is then
+ *
+ *   sum z[i] * L[i] + sum (a * b - c)(g * w^k) * H[k]
+ *
+ * The circuit's matrix C has no part in that, and may be empty. The formula must hold for every witness,
+ * also for one that does not satisfy the circuit. */
+#define PROOFBAY_COSET_KEY "proofbay/coset-key/1"
+typedef struct proofbay_coset_key_extension {
+    size_t size;
+    /* As the prover's load_key. Its other functions take *loaded like any key. */
+    proofbay_status (*load_key)(void *device, const proofbay_key *key, const proofbay_loading *loading, void **loaded,
+                                proofbay_error *error);
+} proofbay_coset_key_extension;
+
 /* The library */
 
 typedef struct proofbay_option {
@@ -278,6 +295,8 @@ typedef struct proofbay_backend {
     size_t option_count;
     /* It can come at any time, and must not wait for a running call. */
     proofbay_status (*memory)(void *device, proofbay_memory *memory, proofbay_error *error);
+    /* The table of the extension with this name, or null. It must work on a machine without a device. */
+    const void *(*extension)(const char *name);
 } proofbay_backend;
 
 /* It must work on a machine without a device. */

@@ -12,8 +12,8 @@ use abi_stable::{StableAbi, declare_root_module_statics, package_version_strings
 
 pub use crate::export::{device, header, into_device_handle, module};
 use crate::{
-    Call, Circuit, DerivedKey, Description, Device, Error, Estimate, Footprint, G1, G2, Key,
-    Loading, Memory, Options, Proof, Scalar, Settings, VariableSet, Witness,
+    Call, Circuit, CosetKey, DerivedKey, Description, Device, Error, Estimate, Footprint, G1, G2,
+    Key, Loading, Memory, Options, Proof, Scalar, Settings, VariableSet, Witness,
 };
 
 /// The symbol under which a library exports its abi_stable [`LibHeader`].
@@ -161,6 +161,23 @@ pub struct DerivedKeyTable {
 impl DerivedKeyTable {
     /// The name that [`Module::extension`] knows it by.
     pub const NAME: &str = "proofbay/derived-key/1";
+}
+
+/// The table of a backend that takes [`CosetKey`]s. It is an extension of the library itself.
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct CosetKeyTable {
+    /// As [`Module::load_key`]. The handle is proved with and dropped like any other.
+    pub load_key: unsafe extern "C" fn(
+        DeviceHandle,
+        &CosetKey<'_>,
+        &Loading<'_>,
+    ) -> RResult<KeyHandle, Error>,
+}
+
+impl CosetKeyTable {
+    /// The name that [`Module::extension`] knows it by.
+    pub const NAME: &str = "proofbay/coset-key/1";
 }
 
 /// The table of the [`Butterflies`](crate::Butterflies) extension. The caller owns the slices, and

@@ -2,8 +2,9 @@
 
 use crate::abi::Extension;
 use crate::{
-    Call, Circuit, DerivedKey, Description, Device, Error, ErrorClass, Estimate, Footprint, G1, G2,
-    Key, Loading, Memory, Options, Proof, Result, Scalar, Settings, VariableSet, Witness,
+    Call, Circuit, CosetKey, DerivedKey, Description, Device, Error, ErrorClass, Estimate,
+    Footprint, G1, G2, Key, Loading, Memory, Options, Proof, Result, Scalar, Settings, VariableSet,
+    Witness,
 };
 
 /// A prover. A value of this type is one open device; dropping it closes the device.
@@ -17,6 +18,9 @@ pub trait Backend: Sized + Send + Sync + 'static {
 
     /// Whether it implements [`Self::load_derived_key`].
     const TAKES_DERIVED_KEYS: bool = false;
+
+    /// Whether it implements [`Self::load_coset_key`].
+    const TAKES_COSET_KEYS: bool = false;
 
     /// The backend's identity. This must work on a machine without a device.
     fn describe() -> Description;
@@ -70,6 +74,16 @@ pub trait Backend: Sized + Send + Sync + 'static {
             Some(in_l) => self.load_derived_key(DerivedKey { key, in_l }),
             None => self.load_key(key),
         }
+    }
+
+    /// As [`Self::load_key_with`], for a key in coset form. Its footprint is taken to be the same.
+    fn load_coset_key<'a>(
+        &'a self,
+        key: CosetKey<'a>,
+        loading: &Loading<'_>,
+    ) -> Result<Self::Key<'a>> {
+        let _ = (key, loading);
+        Err(Error::new(ErrorClass::UNSUPPORTED, "this backend takes no coset keys"))
     }
 
     /// Proves each of 1 to [`max_batch`](Description::max_batch) witnesses, in their order.

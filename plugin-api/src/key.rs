@@ -72,6 +72,49 @@ pub struct DerivedKey<'a> {
     pub in_l: VariableSet<'a>,
 }
 
+/// A key whose H query is in the Lagrange basis of a coset of the domain, as in snarkjs's `.zkey` files.
+///
+/// Let a, b and c be the polynomials through Az, Bz and the pointwise product Az∘Bz. Let g be
+/// 7^((r − 1) / 2n), which is a square root of ω. Then, with no division by the vanishing polynomial,
+///
+/// C = Σ zᵢ·Lᵢ + Σ (a·b − c)(g·ωᵏ)·Hₖ
+///
+/// The circuit's matrix C has no part in that, and may be empty. So the proof is defined for every
+/// witness, also for one that does not satisfy the circuit.
+#[repr(C)]
+#[derive(Clone, Copy, StableAbi)]
+pub struct CosetKey<'a> {
+    /// As any key, but [`Points::h`] has [`Circuit::domain_size`] points.
+    pub key: Key<'a>,
+}
+
+/// Which formula gives a key's sum over H. This is for proofbay's own crates, and can gain variants.
+#[doc(hidden)]
+#[derive(Clone, Copy)]
+pub enum Basis<'a> {
+    /// That of a [`Key`].
+    Plain,
+    /// That of a [`DerivedKey`], with its `in_l`.
+    Derived(VariableSet<'a>),
+    /// That of a [`CosetKey`].
+    Coset,
+}
+
+impl<'a> Basis<'a> {
+    /// The variables that have a point in L, unless those are the private ones.
+    pub fn in_l(&self) -> Option<VariableSet<'a>> {
+        match self {
+            Self::Derived(in_l) => Some(*in_l),
+            Self::Plain | Self::Coset => None,
+        }
+    }
+
+    /// The basis of a key that has come to [`Backend::load_key_with`](crate::Backend::load_key_with).
+    pub fn of(in_l: Option<VariableSet<'a>>) -> Self {
+        in_l.map_or(Self::Plain, Self::Derived)
+    }
+}
+
 /// The memory that a backend takes to hold a key and prove with it. The buffers that the host
 /// lends are not counted.
 #[repr(C)]

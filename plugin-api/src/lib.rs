@@ -33,6 +33,6 @@ pub use circuit::{Circuit, Instance, Matrix, Template, Term};
 pub use curve::{G1, G2, Proof, Scalar};
 pub use error::{Error, ErrorClass, Result};
 pub use identity::{Capabilities, Description, Device, Memory, OptionSpec};
-pub use key::{DerivedKey, Estimate, Footprint, Key, Points};
+pub use key::{Basis, CosetKey, DerivedKey, Estimate, Footprint, Key, Points};
 pub use loading::Loading;
 pub use witness::{Value, VariableSet, Witness};

@@ -35,7 +35,7 @@ impl VariableSet<'_> {
 }
 
 /// The value of every variable of a [`Circuit`](crate::Circuit), which it satisfies. (For one that
-/// does not, a backend may return any proof.)
+/// does not, a backend may return any proof, except under a [`CosetKey`](crate::CosetKey).)
 ///
 /// The host owns the arrays and lends them, read-only, until `prove` returns. They are secret:
 /// keep them out of logs.

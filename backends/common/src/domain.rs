@@ -19,6 +19,10 @@
 //! A [derived key](proofbay_plugin_api::DerivedKey) needs D(a) and D(b) instead, in two transforms
 //! each. DIF takes the rows, stored at negated indices, to n·aⱼ. Each is multiplied by the element
 //! whose Montgomery form is j, and DIT evaluates the result.
+//!
+//! A [coset key](proofbay_plugin_api::CosetKey) needs a·b − c at the odd powers of γ, a square root of ω.
+//! Steps 1 and 2 with g = 1/γ, for which gⁿ = −1, give each of the three polynomials there, times −n
+//! and in reverse order.
 
 use ff::{Field, PrimeField};
 
@@ -38,6 +42,10 @@ pub struct Domain {
     pub product_weight: Fr,
     /// See `product_weight`.
     pub c_weight: Fr,
+    /// For a coset key, the [`bit_products`] of these are γʲ, in bit-reversed order.
+    pub odd_factors: Vec<Fr>,
+    /// −1/n, which scales those. The factor for j = 0 is its opposite.
+    pub odd_weight: Fr,
 }
 
 impl Domain {
@@ -51,7 +59,8 @@ impl Domain {
             squares.reverse();
             squares
         };
-        let omega = Fr::ROOT_OF_UNITY.pow_vartime([1 << (Fr::S - log_size)]);
+        let gamma = Fr::ROOT_OF_UNITY.pow_vartime([1 << (Fr::S - log_size - 1)]);
+        let omega = gamma.square();
         let n = Fr::from(size as u64);
         let g_to_n = Fr::MULTIPLICATIVE_GENERATOR.pow_vartime([size as u64]);
         let c_weight = inverse(n * (g_to_n - Fr::ONE));
@@ -62,6 +71,8 @@ impl Domain {
             first_coset_factor: inverse(g_to_n),
             product_weight: c_weight * (g_to_n * inverse(n)).square(),
             c_weight,
+            odd_factors: reversed_squares(gamma, log_size),
+            odd_weight: -inverse(n),
         }
     }
 

@@ -14,22 +14,45 @@ const SERIAL: usize = 1 << 12;
 pub(crate) struct Quotient {
     domain: Domain,
     is_bit_reversed: bool,
-    /// g⁻ʲ at position p is `coset_high[p / SERIAL]` times `coset_low[p % SERIAL]`.
-    coset_low: Vec<Words>,
-    coset_high: Vec<Words>,
+    /// g⁻ʲ.
+    coset: Powers,
+    /// γʲ.
+    odd: Powers,
+}
+
+/// A factor for each coefficient. The one at position p is `high[p / SERIAL]` times `low[p % SERIAL]`.
+struct Powers {
+    low: Vec<Words>,
+    high: Vec<Words>,
+}
+
+impl Powers {
+    /// The [`bit_products`] of `factors` are the powers in bit-reversed order.
+    fn new(factors: &[Fr], is_bit_reversed: bool) -> Self {
+        let mut factors = factors.to_vec();
+        if !is_bit_reversed {
+            factors.reverse();
+        }
+        let (low, high) = factors.split_at(factors.len().min(SERIAL.ilog2() as usize));
+        let table = |factors| bit_products(1.into(), factors).into_iter().map(words).collect();
+        Self { low: table(low), high: table(high) }
+    }
+
+    /// Multiplies each element of `x` by its factor, and by `weight`.
+    fn scale(&self, x: &mut [Words], weight: Fr) {
+        x.par_chunks_mut(SERIAL).zip(&self.high).for_each(|(x, high)| {
+            let high = words(weight * fr(Scalar(*high)));
+            in_lanes!(scale::<Words>(x, &self.low, &high));
+        });
+    }
 }
 
 impl Quotient {
     pub(crate) fn new(size: usize, is_bit_reversed: bool) -> Self {
         let domain = Domain::new(size);
-        let mut factors = domain.coset_factors.clone();
-        if !is_bit_reversed {
-            factors.reverse();
-        }
-        let (low, high) = factors.split_at(size.min(SERIAL).ilog2() as usize);
-        let [coset_low, coset_high] = [low, high]
-            .map(|factors| bit_products(1.into(), factors).into_iter().map(words).collect());
-        Self { domain, is_bit_reversed, coset_low, coset_high }
+        let coset = Powers::new(&domain.coset_factors, is_bit_reversed);
+        let odd = Powers::new(&domain.odd_factors, is_bit_reversed);
+        Self { domain, is_bit_reversed, coset, odd }
     }
 
     /// The quotient's coefficients in natural order, from the rows of a, b and c.
@@ -42,12 +65,12 @@ impl Quotient {
         for x in [&mut a, &mut b] {
             kernels.dif(x, call)?;
             x[0].multiply(&words(self.domain.first_coset_factor));
-            self.scale_by_coset(x, 1.into());
+            self.coset.scale(x, 1.into());
             kernels.dit(x, call)?;
         }
         a.par_iter_mut().zip(b).for_each(|(a, b)| a.multiply(&b));
         kernels.dif(&mut a, call)?;
-        self.scale_by_coset(&mut a, self.domain.product_weight);
+        self.coset.scale(&mut a, self.domain.product_weight);
         negate_indices(&mut c);
         kernels.dif(&mut c, call)?;
         let c_weight = words(self.domain.c_weight);
@@ -94,11 +117,29 @@ impl Quotient {
         Ok(sums)
     }
 
-    fn scale_by_coset(&self, x: &mut [Words], weight: Fr) {
-        x.par_chunks_mut(SERIAL).zip(&self.coset_high).for_each(|(x, high)| {
-            let high = words(weight * fr(Scalar(*high)));
-            in_lanes!(scale::<Words>(x, &self.coset_low, &high));
-        });
+    /// The scalars under a coset key, a·b − c on the coset, from the rows of a and b.
+    pub(crate) fn coset_scalars(
+        &self,
+        kernels: &impl Kernels,
+        [mut a, mut b]: [Vec<Words>; 2],
+        call: &Call<'_>,
+    ) -> Result<Vec<Words>> {
+        let mut c = Vec::new();
+        let product = |(mut a, b): (Words, &Words)| {
+            a.multiply(b);
+            a
+        };
+        a.par_iter().copied().zip(&b).map(product).collect_into_vec(&mut c);
+        for x in [&mut a, &mut b, &mut c] {
+            kernels.dif(x, call)?;
+            x[0].subtract_from(&[0; 4]);
+            self.odd.scale(x, self.domain.odd_weight);
+            kernels.dit(x, call)?;
+        }
+        a.par_iter_mut().zip(b).for_each(|(a, b)| a.multiply(&b));
+        a.par_iter_mut().zip(&c).for_each(|(a, c)| a.subtract(c));
+        a.par_iter().rev().copied().collect_into_vec(&mut c);
+        Ok(c)
     }
 }
 

@@ -6,9 +6,9 @@ mod fixed_base;
 use proofbay_backend_common::{CpuKernels, Curve, Prover, Term, bucket_bytes, fr};
 use proofbay_lanes::Arithmetic;
 use proofbay_plugin_api::{
-    Backend, Butterflies, Call, Capabilities, Circuit, DerivedKey, Description, Device, Error,
-    ErrorClass, Estimate, FixedBase, Footprint, G1, G2, Key, OptionSpec, Options, Priority, Proof,
-    Result, Scalar, Settings, VariableSet, Witness,
+    Backend, Basis, Butterflies, Call, Capabilities, Circuit, CosetKey, DerivedKey, Description,
+    Device, Error, ErrorClass, Estimate, FixedBase, Footprint, G1, G2, Key, Loading, OptionSpec,
+    Options, Priority, Proof, Result, Scalar, Settings, Witness,
 };
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -30,16 +30,17 @@ pub struct Cpu {
 pub struct CpuKey<'a>(Prover<'a, CpuKernels<'a>>);
 
 impl Cpu {
-    fn load<'a>(&self, key: Key<'a>, in_l: Option<VariableSet<'a>>) -> CpuKey<'a> {
+    fn load<'a>(&self, key: Key<'a>, basis: Basis<'a>) -> CpuKey<'a> {
         // A small key may be an urgent one, which must not queue behind a running call.
         let kernels = || CpuKernels::new(key.points.h.as_slice(), key.circuit.domain_size());
-        CpuKey(Prover::new(key, in_l, self.urgent_pool.install(kernels)))
+        CpuKey(Prover::new(key, basis, self.urgent_pool.install(kernels)))
     }
 }
 
 impl Backend for Cpu {
     type Key<'a> = CpuKey<'a>;
     const TAKES_DERIVED_KEYS: bool = true;
+    const TAKES_COSET_KEYS: bool = true;
 
     fn describe() -> Description {
         let help =
@@ -92,11 +93,15 @@ impl Backend for Cpu {
     }
 
     fn load_key<'a>(&'a self, key: Key<'a>) -> Result<CpuKey<'a>> {
-        Ok(self.load(key, None))
+        Ok(self.load(key, Basis::Plain))
     }
 
     fn load_derived_key<'a>(&'a self, derived: DerivedKey<'a>) -> Result<CpuKey<'a>> {
-        Ok(self.load(derived.key, Some(derived.in_l)))
+        Ok(self.load(derived.key, Basis::Derived(derived.in_l)))
+    }
+
+    fn load_coset_key<'a>(&'a self, coset: CosetKey<'a>, _: &Loading<'_>) -> Result<CpuKey<'a>> {
+        Ok(self.load(coset.key, Basis::Coset))
     }
 
     fn prove(

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Once, Weak};
 
 use bytesize::ByteSize;
-use proofbay_plugin_api::{Call, Error, ErrorClass, Key, Level, Loading, Result, VariableSet};
+use proofbay_plugin_api::{Basis, Call, Error, ErrorClass, Key, Level, Loading, Result};
 
 use crate::card::Cuda;
 use crate::driver::Buffer;
@@ -21,7 +21,7 @@ const CACHE_ORDER: [usize; 4] = [L, A, B, H];
 
 pub(crate) struct LoadedKey<'a> {
     pub(crate) host: Key<'a>,
-    pub(crate) is_derived: bool,
+    pub(crate) basis: Basis<'a>,
     pub(crate) tables: CircuitTables,
     pub(crate) ntt: Arc<NttTables>,
     pub(crate) lease: KeyLease<'a>,
@@ -44,15 +44,14 @@ const STEP_BYTES: usize = 1 << 30;
 type Step<'a> = &'a dyn Fn(&dyn Fn() -> Result<()>) -> Result<()>;
 
 impl<'a> LoadedKey<'a> {
-    /// A derived key comes with its `in_l`.
     pub(crate) fn load(
         cuda: &'a Cuda,
         host: Key<'a>,
-        in_l: Option<VariableSet<'a>>,
+        basis: Basis<'a>,
         loading: &Loading<'_>,
     ) -> Result<Self> {
         let mut requirements = Requirements::on_card(cuda, &host.circuit)?;
-        if in_l.is_some() {
+        if !matches!(basis, Basis::Plain) {
             requirements.queries[H] = size_of_val(host.points.h.as_slice());
             requirements.queries[L] = size_of_val(host.points.l.as_slice());
         }
@@ -64,13 +63,13 @@ impl<'a> LoadedKey<'a> {
                 error
             }
         };
-        Self::try_load(cuda, host, in_l, requirements, loading).map_err(explain)
+        Self::try_load(cuda, host, basis, requirements, loading).map_err(explain)
     }
 
     fn try_load(
         cuda: &'a Cuda,
         host: Key<'a>,
-        in_l: Option<VariableSet<'a>>,
+        basis: Basis<'a>,
         requirements: Requirements,
         loading: &Loading<'_>,
     ) -> Result<Self> {
@@ -103,7 +102,7 @@ impl<'a> LoadedKey<'a> {
         let ntt = shared
             .map_or_else(|| NttTables::load(cuda.loader(), size, twiddles).map(Arc::new), Ok)?;
         lock(&cuda.ntt_cache).insert((size, twiddles), Arc::downgrade(&ntt));
-        let tables = CircuitTables::load(cuda.loader(), &host.circuit, in_l)?;
+        let tables = CircuitTables::load(cuda.loader(), &host.circuit, basis.in_l())?;
         let lease = device_keys.register(requirements);
         // A large key has now allocated all that it reserved. Holding the reservation during the
         // seconds of page-locking would count those bytes twice, and make other keys evict queries.
@@ -118,7 +117,7 @@ impl<'a> LoadedKey<'a> {
         queries.iter().for_each(|query| query.set_locked(gpu, !is_mapped));
         let key = Self {
             host,
-            is_derived: in_l.is_some(),
+            basis,
             tables,
             ntt,
             lease,

@@ -34,9 +34,9 @@ mod setup;
 mod testing;
 
 use proofbay_plugin_api::{
-    Backend, Butterflies, Call, Capabilities, Circuit, DerivedKey, Description, Device, Estimate,
-    FixedBase, Footprint, G1, G2, Key, Loading, Memory, Proof, Result, Scalar, Settings,
-    VariableSet, Witness, export_backend,
+    Backend, Basis, Butterflies, Call, Capabilities, Circuit, CosetKey, DerivedKey, Description,
+    Device, Estimate, FixedBase, Footprint, G1, G2, Key, Loading, Memory, Proof, Result, Scalar,
+    Settings, VariableSet, Witness, export_backend,
 };
 
 use crate::card::Cuda;
@@ -72,6 +72,7 @@ impl Cuda {
 impl Backend for Cuda {
     type Key<'a> = LoadedKey<'a>;
     const TAKES_DERIVED_KEYS: bool = true;
+    const TAKES_COSET_KEYS: bool = true;
 
     fn describe() -> Description {
         Description {
@@ -123,7 +124,15 @@ impl Backend for Cuda {
         in_l: Option<VariableSet<'a>>,
         loading: &Loading<'_>,
     ) -> Result<LoadedKey<'a>> {
-        LoadedKey::load(self, key, in_l, loading)
+        LoadedKey::load(self, key, Basis::of(in_l), loading)
+    }
+
+    fn load_coset_key<'a>(
+        &'a self,
+        coset: CosetKey<'a>,
+        loading: &Loading<'_>,
+    ) -> Result<LoadedKey<'a>> {
+        LoadedKey::load(self, coset.key, Basis::Coset, loading)
     }
 
     fn prove(

@@ -6,7 +6,7 @@
 use blstrs::{G1Projective, G2Projective};
 use group::Group;
 use proofbay_backend_common::{assemble, witness_sum};
-use proofbay_plugin_api::{Call, G1, G2, Level, Priority, Proof, Result, Scalar, Witness};
+use proofbay_plugin_api::{Basis, Call, G1, G2, Level, Priority, Proof, Result, Scalar, Witness};
 
 use crate::card::Cuda;
 use crate::driver::Span;
@@ -274,9 +274,17 @@ impl Prover<'_, '_> {
             })
         };
 
+        if let Basis::Coset = self.key.basis {
+            evaluate([Some(a), Some(b), None], Output::NegateC)?;
+            phase("ntt", &|| ntt.multiply_on_odd_roots(stream, [a, b]))?;
+            // c is Az∘Bz, so two columns are always enough.
+            evaluate([Some(b), None, None], Output::NegateC)?;
+            evaluate([None, Some(b), None], Output::MultiplyInto)?;
+            return phase("ntt", &|| ntt.subtract_on_odd_roots(stream, [a, b])).map(|()| a);
+        }
         let c =
             (arena.remaining() >= scalar_bytes(a.len)).then(|| arena.alloc(a.len)).transpose()?;
-        if self.key.is_derived {
+        if let Basis::Derived(_) = self.key.basis {
             evaluate([Some(a), Some(b), None], Output::NegateAll)?;
             if let Some(spare) = c {
                 return phase("ntt", &|| ntt.derive(stream, [a, b, spare])).map(|()| a);
@@ -312,7 +320,8 @@ impl Prover<'_, '_> {
             let uploader =
                 Uploader::new(self.key.lease.cached(H), &self.key.queries[H], stream, &mut arena)?;
             let msm = self.msm(stream, H);
-            msm.quotient_sum(arena.scope(), &uploader, points.len(), quotient, !self.key.is_derived)
+            let is_reversed = matches!(self.key.basis, Basis::Plain);
+            msm.quotient_sum(arena.scope(), &uploader, points.len(), quotient, is_reversed)
         })
     }
 

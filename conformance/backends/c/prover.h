@@ -1,4 +1,4 @@
-/* A whole prover for plain keys, from the example's kernels and the header's comments alone. */
+/* A whole prover for plain and coset keys, from the example's kernels and the header's comments alone. */
 
 static blst_fr fr_of(uint64_t number) {
     blst_fr x;
@@ -9,6 +9,18 @@ static blst_fr fr_of(uint64_t number) {
 static blst_fr inverse_of(blst_fr x) {
     blst_fr_inverse(&x, &x);
     return x;
+}
+
+/* 7^((r - 1) / order), for a power of two. */
+static blst_fr root_of_unity(size_t order) {
+    static const uint64_t r_minus_one[4] = {0xffffffff00000000, 0x53bda402fffe5bfe, 0x3339d80809a1d805, 0x73eda753299d7d48};
+    const blst_fr seven = fr_of(7);
+    blst_fr root = fr_of(1);
+    for (int bit = 255; bit >= __builtin_ctzll(order); bit--) {
+        blst_fr_sqr(&root, &root);
+        if (r_minus_one[bit / 64] >> bit % 64 & 1) blst_fr_mul(&root, &root, &seven);
+    }
+    return root;
 }
 
 static bool is_member(const proofbay_variable_set *set, size_t i) { return set->words.data[i / 64] >> i % 64 & 1; }
@@ -68,23 +80,25 @@ static void add_g1(proofbay_g1 *sum, const proofbay_g1 *point) {
 static void prove_one(const proofbay_key *key, const proofbay_witness *z, const proofbay_call *call, size_t n,
                       blst_fr *rows, proofbay_integer *scalars, proofbay_proof *proof, proofbay_error *error) {
     const proofbay_points *points = &key->points;
-    blst_fr *a = rows, *b = a + n, *c = b + n, weight = fr_of(7);
-    const blst_fr g = weight, one = fr_of(1);
+    const bool is_coset = points->h.len == n;
+    const blst_fr g = is_coset ? root_of_unity(2 * n) : fr_of(7), one = fr_of(1);
+    blst_fr *a = rows, *b = a + n, *c = b + n, weight = g;
     memset(rows, 0, 3 * n * sizeof *rows);
+    for (int matrix = 0; matrix < 3; matrix++) evaluate(&key->circuit, matrix, z, rows + matrix * n);
+    for (size_t i = 0; is_coset && i < n; i++) blst_fr_mul(&c[i], &a[i], &b[i]);
     for (int matrix = 0; matrix < 3; matrix++) {
-        evaluate(&key->circuit, matrix, z, rows + matrix * n);
         interpolate(rows + matrix * n, n, g, call, error);
         ntt(NULL, (proofbay_scalar *)(rows + matrix * n), __builtin_ctzll(n), call, error);
     }
     for (size_t power = 1; power < n; power *= 2) blst_fr_sqr(&weight, &weight);
     blst_fr_sub(&weight, &weight, &one);
-    weight = inverse_of(weight);
+    weight = is_coset ? one : inverse_of(weight);
     for (size_t i = 0; i < n; i++) {
         blst_fr_mul(&a[i], &a[i], &b[i]);
         blst_fr_sub(&a[i], &a[i], &c[i]);
         blst_fr_mul(&a[i], &a[i], &weight);
     }
-    interpolate(a, n, inverse_of(g), call, error);
+    if (!is_coset) interpolate(a, n, inverse_of(g), call, error);
     for (size_t j = 0; j < n; j++) blst_uint64_from_fr(scalars[j].words, &a[j]);
 
     proofbay_g1 l;
@@ -106,7 +120,8 @@ static void prove_one(const proofbay_key *key, const proofbay_witness *z, const 
 static proofbay_status prove(void *device, void *loaded, const proofbay_witness *witnesses, size_t count,
                              const proofbay_call *call, proofbay_proof *proofs, proofbay_error *error) {
     const proofbay_key *key = loaded;
-    const size_t n = key->points.h.len + 1;
+    size_t n = 1;
+    while (n < key->circuit.rows) n *= 2;
     blst_fr *rows = malloc(3 * n * sizeof *rows);
     proofbay_integer *scalars = malloc((n + key->circuit.variables) * sizeof *scalars);
     if (!rows || !scalars) abort();
@@ -136,3 +151,13 @@ static proofbay_status load_key(void *device, const proofbay_key *key, const pro
 }
 
 static void drop_key(void *device, void *loaded) { free(loaded); }
+
+static proofbay_status load_coset_key(void *device, const proofbay_key *key, const proofbay_loading *loading, void **loaded,
+                                      proofbay_error *error) {
+    return load_key(device, key, NULL, loading, loaded, error);
+}
+
+static const void *extension(const char *name) {
+    static const proofbay_coset_key_extension table = {sizeof table, load_coset_key};
+    return strcmp(name, PROOFBAY_COSET_KEY) ? NULL : &table;
+}

@@ -77,6 +77,7 @@ __attribute__((visibility("default"))) const proofbay_backend *proofbay_c_backen
 
     if (is("prover") || is("both_levels")) table->prover = &whole;
     if (is("prover")) table->kernels = NULL, table->options = &option, table->option_count = 1, table->open = open_with_option;
+    if (is("coset_prover")) table->prover = &whole, table->kernels = NULL, table->extension = extension;
     if (is("older")) table->size = offsetof(proofbay_backend, options), parts.own.size = offsetof(proofbay_kernels, msm_g2);
     if (is("newer")) table->size = sizeof root, parts.own.size = sizeof parts;
     if (is("ntt_only") || is("no_kernels")) parts.own.msm_g1 = NULL, parts.own.msm_g2 = NULL;

@@ -4,6 +4,7 @@
 //! generators. `run` gives one input to the parser, and then uses the result as the host would. The
 //! parser may refuse the input with an error. A panic is a finding.
 
+pub mod circom;
 pub mod circuit_cache;
 pub mod keys;
 pub mod prepared_keys;

@@ -2,6 +2,7 @@
 
 mod batches;
 mod behaviour;
+mod coset;
 mod derived;
 mod interruptions;
 mod kernels;
@@ -84,7 +85,7 @@ impl Case {
     pub fn is_optional(&self) -> bool {
         let mut groups = self.name.rsplit("::").skip(1);
         groups.any(|group| {
-            ["extension", "capability", "derived", "prepared", "kernel"].contains(&group)
+            ["extension", "capability", "derived", "prepared", "kernel", "coset"].contains(&group)
         })
     }
 
@@ -114,7 +115,9 @@ pub fn list(version: u32) -> Vec<Case> {
         shapes::cases(),
         kernels::cases(16),
     ];
-    first.into_iter().chain(second.into_iter().filter(|_| version >= 2)).flatten().collect()
+    let third = [coset::cases()];
+    let lists = [Vec::from(first), second.into(), third.into()];
+    lists.into_iter().take(version as usize).flatten().flatten().collect()
 }
 
 /// The cases at the sizes of real sectors, which a run may add to the newest list.

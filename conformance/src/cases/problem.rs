@@ -37,7 +37,7 @@ impl Subject {
     }
 
     pub(super) fn derived_form(&self) -> Result<Form> {
-        ensure!(BackendInfo::of(&self.library).best_key_form() == KeyForm::Derived, Unclaimed);
+        ensure!(BackendInfo::of(&self.library).key_forms().best == KeyForm::Derived, Unclaimed);
         Ok(Form::Derived)
     }
 

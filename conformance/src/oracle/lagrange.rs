@@ -71,6 +71,17 @@ impl Lagrange {
         Product { quotient, weighted_derivative: (derivative_of_r + n * quotient) * inverse(k) }
     }
 
+    /// The same at τ/g, where g² = ω. Its weights at τ are those for values on the coset g·ωⁱ.
+    pub(crate) fn on_coset(&self) -> Self {
+        let g_inverse = Fr::ROOT_OF_UNITY_INV.pow_vartime([1 << (Fr::S - self.n.ilog2() - 1)]);
+        Self { n: self.n, tau: self.tau * g_inverse }
+    }
+
+    /// Σ wᵢ·(a·b − r)(g·ωⁱ) with those weights, from h(τ). On the coset, Xⁿ − 1 is −2.
+    pub(crate) fn weighted_on_coset(&self, quotient: Fr) -> Fr {
+        -quotient.double() * inverse(self.on_coset().k())
+    }
+
     fn k(&self) -> Fr {
         (self.tau.pow_vartime([self.n as u64]) - Fr::ONE) * inverse(Fr::from(self.n as u64))
     }

@@ -17,7 +17,7 @@ use group::prime::PrimeCurveAffine;
 use proofbay_backend_common::{Curve, fr};
 use proofbay_groth16::{CompiledCircuit, Fr, PackedWitness};
 use proofbay_keys::{KeyMaterial, ProvingKey};
-use proofbay_plugin_api::{Matrix, Points, Proof, Value, Witness};
+use proofbay_plugin_api::{Basis, Matrix, Points, Proof, Value, VariableSet, Witness};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
@@ -34,9 +34,11 @@ pub(crate) enum Form {
     /// Plain, and in a `.params` file too.
     File,
     Derived,
+    Coset,
 }
 
-/// H is (τʲ + σʲ)·G or, in derived form, [`Lagrange`]'s weights at τ times G.
+/// H is (τʲ + σʲ)·G. In derived form it is [`Lagrange`]'s weights at τ times G, and in coset form
+/// the coset's.
 pub(crate) struct KnownKey {
     pub(crate) material: Arc<KeyMaterial>,
     /// τ and σ.
@@ -66,23 +68,33 @@ impl KnownKey {
             (rng.r#gen::<u64>() | rng.r#gen::<u64>())
                 & u64::MAX >> (first + 64).saturating_sub(variables)
         };
-        let in_l =
-            (form == Form::Derived).then(|| Vec::from_iter((0..variables).step_by(64).map(word)));
+        let words = (0..variables).step_by(64).filter(|_| form == Form::Derived);
+        let words = Vec::from_iter(words.map(word));
+        let mut ranks = vec![0; words.len()];
+        proofbay_groth16::layout::rank(&words, &mut ranks);
+        let basis = match form {
+            Form::Derived => {
+                Basis::Derived(VariableSet { words: words[..].into(), ranks: ranks[..].into() })
+            }
+            Form::Coset => Basis::Coset,
+            Form::Plain | Form::File => Basis::Plain,
+        };
 
-        let points = ProvingKey::generate(
-            &shape,
-            in_l.as_deref(),
-            |[alpha_point, h, l, a], [beta_point, b]| {
+        let points =
+            ProvingKey::generate(&shape, basis, |[alpha_point, h, l, a], [beta_point, b]| {
                 (alpha_point[0], beta_point[0]) = (multiple(alpha), multiple(beta));
                 match form {
                     Form::Derived => Generated::fill(h, |rows| roots[0].weights(rows)),
+                    Form::Coset => {
+                        let coset = roots[0].on_coset();
+                        Generated::fill(h, |positions| coset.weights(positions));
+                    }
                     _ => powers::fill(h, &roots),
                 }
                 queries[0].fill(l);
                 queries[1].fill(a);
                 queries[2].fill(b);
-            },
-        )?;
+            })?;
         let file =
             (form == Form::File).then(|| write_file(points.view(), shape.inputs)).transpose()?;
         let path = file.as_deref().map(Into::into).unwrap_or_default();
@@ -90,7 +102,7 @@ impl KnownKey {
         Ok(Self { material, roots, alpha, beta, queries, _file: file })
     }
 
-    /// The proof for a witness that satisfies the circuit.
+    /// The proof for a witness that satisfies the circuit or, under a coset key, for any.
     pub(crate) fn proof(&self, witness: &PackedWitness) -> Proof {
         let (circuit, z) = (self.material.circuit.view(), witness.view());
         let in_l = self.material.points.in_l();
@@ -119,9 +131,10 @@ impl KnownKey {
         let product = |at: &Lagrange| {
             at.product(circuit.rows as usize, |i| [row(i, Matrix::A), row(i, Matrix::B)])
         };
-        let h = match in_l {
-            Some(_) => product(&self.roots[0]).weighted_derivative,
-            None => self.roots.iter().map(|at| product(at).quotient).sum(),
+        let h = match self.material.points.basis(&circuit) {
+            Basis::Plain => self.roots.iter().map(|at| product(at).quotient).sum(),
+            Basis::Derived(_) => product(&self.roots[0]).weighted_derivative,
+            Basis::Coset => self.roots[0].weighted_on_coset(product(&self.roots[0]).quotient),
         };
         Proof { a: multiple(self.alpha + a), b: multiple(self.beta + b), c: multiple(l + h) }
     }

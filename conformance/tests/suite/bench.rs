@@ -106,3 +106,20 @@ fn tune_stores_the_faster_setting() {
         "{output}"
     );
 }
+
+#[test]
+fn a_circom_sample_is_timed_and_leaves_a_proof_for_an_outside_verifier() {
+    use proofbay_circom::{ProofFile, PublicFile, VerifyingKey};
+
+    let folder = tempfile::tempdir().unwrap();
+    let mut bench = std::process::Command::new(env!("CARGO_BIN_EXE_proofbay-bench"));
+    bench.args("circom bits 7 --derived --clients 2 --repeats 3 --json --params".split(' '));
+    let output = bench.arg(folder.path()).output().unwrap();
+    let report: serde_json::Value =
+        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+    assert_eq!(report["samples_ms"].as_array().unwrap().len(), 6);
+
+    let read = |part| std::fs::read(folder.path().join(format!("bits-7.{part}.json"))).unwrap();
+    let (public, proof) = (PublicFile::parse(&read("public")), ProofFile::parse(&read("proof")));
+    VerifyingKey::parse(&read("key")).unwrap().verify(&public.unwrap(), &proof.unwrap()).unwrap();
+}

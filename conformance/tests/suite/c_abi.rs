@@ -31,6 +31,17 @@ fn each_level_and_each_age_of_table_gives_the_right_proofs() {
 }
 
 #[test]
+fn kernels_take_coset_keys_and_a_prover_does_through_the_extension() {
+    let cases = only(&["rows::1", "coset::false_witness", "coset::without_c"]);
+    for (variant, counts) in
+        [("example", "3 passed"), ("coset_prover", "3 passed"), ("prover", "1 passed")]
+    {
+        let (passed, output) = run_on(&c_library(variant), &cases, &[]);
+        assert!(passed && output.contains(counts), "{variant}: {output}");
+    }
+}
+
+#[test]
 fn members_past_a_tables_size_are_not_used_and_two_libraries_stay_apart() {
     let [older, newer, prover] =
         ["older", "newer", "prover"].map(|name| Library::load(&c_library(name)).unwrap());

@@ -68,6 +68,16 @@ fn the_cpu_backend_gives_the_same_proofs_under_derived_keys_and_another_is_not_a
     }
 }
 
+#[test]
+fn the_cpu_backend_proves_under_coset_keys_and_another_is_not_asked_to() {
+    for (backend, counts) in
+        [("cpu", "6 passed; 0 failed; 0 ignored"), ("faulty", "0 failed; 6 ignored")]
+    {
+        let (_, output) = run(backend, "coset::");
+        assert!(output.contains(counts), "{output}");
+    }
+}
+
 /// A few threads' buckets would hide in the case's slack.
 #[test]
 fn the_cpu_backends_footprint_counts_every_threads_buckets() {
@@ -97,7 +107,7 @@ fn passes_every_case(arithmetic: &str) {
     assert!(
         report["passed"] == true
             && report["library"]["sha256"] == library.sha256()
-            && report["list_version"] == 2
+            && report["list_version"] == cases::LIST_VERSION
     );
     assert!(
         junit.contains(&format!(r#"tests="{count}""#)) && junit.contains(r#"failures="0""#),

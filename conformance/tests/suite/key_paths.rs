@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::Arc;
 
 use proofbay_groth16::{CompiledCircuit, Progress, from_backend};
-use proofbay_keys::{KeyForm, KeyPaths, ReadError, ReadOptions};
+use proofbay_keys::{KeyForm, KeyPaths, KeyReader, ReadError, ReadOptions};
 use proofbay_plugin_api::{Butterflies, Call, Loading, Priority};
 use tempfile::TempDir;
 
@@ -27,7 +27,7 @@ fn new_key() -> (TempDir, KeyPaths, CompiledCircuit) {
 /// Reads the key for a backend that takes `best_form`, proves under it, and gives the form that served.
 fn served(paths: &KeyPaths, best_form: KeyForm) -> Result<KeyForm, ReadError> {
     let mut options = ReadOptions::default();
-    options.best_form = best_form;
+    options.forms.best = best_form;
     let (material, verifier) = paths.read(circuit(1).compile().unwrap(), options)?;
     let form = material.points.form();
     let key = cpu().load_key(Arc::new(material), Loading::default()).unwrap();

@@ -1,4 +1,4 @@
-//! Each case that list 2 adds has a planted bug, which no other case catches.
+//! Each case that lists 2 and 3 add has a planted bug, which no other case catches.
 
 use proofbay_conformance::cases;
 
@@ -6,7 +6,7 @@ use crate::program::{ALWAYS_AT_WORK, assert_caught, survey};
 
 /// Those for kernels have their bugs in C.
 fn new_cases() -> Vec<String> {
-    let new = cases::list(2).into_iter().skip(cases::list(1).len()).map(|case| case.name);
+    let new = cases::list(3).into_iter().skip(cases::list(1).len()).map(|case| case.name);
     new.filter(|name| !name.starts_with("kernel::")).collect()
 }
 
@@ -18,6 +18,8 @@ fn quick_cases_catch_their_bugs() {
         "loading::cache",
         "buffers::read_only",
         "options::pairs",
+        "coset::false_witness",
+        "coset::without_c",
     ];
     bugs.into_iter().for_each(assert_caught);
 }

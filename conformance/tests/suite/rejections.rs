@@ -13,6 +13,7 @@ use proofbay_groth16::{
     CompiledCircuit, Fr, PROOF_BYTES, PackedWitness, Proof, Statement, Verifier, WitnessError,
 };
 use proofbay_keys::KeyPaths;
+use proofbay_keys::KeyReader;
 
 use crate::keys::Files;
 
@@ -60,8 +61,8 @@ impl KeySource for Key {
         CLASS.kind.name.into()
     }
 
-    fn paths(&self) -> KeyPaths {
-        KeyPaths::of_params(&self.files.params)
+    fn files(&self) -> Arc<dyn KeyReader> {
+        Arc::new(KeyPaths::of_params(&self.files.params))
     }
 
     fn compile(&self) -> Result<CompiledCircuit, BoxError> {

@@ -3,8 +3,8 @@
 use bytemuck::Zeroable;
 use proofbay_plugin_api::abi::{self, DeviceHandle, ModuleRef};
 use proofbay_plugin_api::{
-    Backend, Call, Circuit, DerivedKey, Description, Device, Footprint, Key, Loading, Memory,
-    Proof, Result, Settings, VariableSet, Witness,
+    Backend, Basis, Call, Circuit, CosetKey, DerivedKey, Description, Device, Footprint, Key,
+    Loading, Memory, Proof, Result, Settings, VariableSet, Witness,
 };
 
 use crate::callbacks::with_settings;
@@ -76,7 +76,9 @@ impl CLibrary {
         let device = OpenDevice(self, handle);
         let work = match self.level {
             Level::Kernels(table) => Work::Kernels(Kernels::new(table, handle, settings.threads)?),
-            Level::Prover(table) => Work::Prover(Prover { table, device: handle }),
+            Level::Prover(table, coset_keys) => {
+                Work::Prover(Prover { table, coset_keys, device: handle })
+            }
         };
         Ok(abi::into_device_handle(Adapter { work, device }))
     }
@@ -95,10 +97,27 @@ impl CLibrary {
     }
 }
 
+impl Adapter {
+    fn load<'a>(
+        &'a self,
+        key: Key<'a>,
+        basis: Basis<'a>,
+        loading: &Loading<'_>,
+    ) -> Result<LoadedKey<'a>> {
+        Ok(match &self.work {
+            Work::Kernels(kernels) => {
+                LoadedKey::Kernels(KernelKey::load(kernels, key, basis, loading)?.into())
+            }
+            Work::Prover(prover) => LoadedKey::Prover(prover.load_key(key, basis, loading)?),
+        })
+    }
+}
+
 /// The loader offers a library only the forms of key that [`CLibrary`] says it takes.
 impl Backend for Adapter {
     type Key<'a> = LoadedKey<'a>;
     const TAKES_DERIVED_KEYS: bool = true;
+    const TAKES_COSET_KEYS: bool = true;
 
     fn describe() -> Description {
         unreachable!("the loader asks the CLibrary")
@@ -142,12 +161,15 @@ impl Backend for Adapter {
         in_l: Option<VariableSet<'a>>,
         loading: &Loading<'_>,
     ) -> Result<LoadedKey<'a>> {
-        Ok(match &self.work {
-            Work::Kernels(kernels) => {
-                LoadedKey::Kernels(KernelKey::load(kernels, key, in_l, loading)?.into())
-            }
-            Work::Prover(prover) => LoadedKey::Prover(prover.load_key(key, in_l, loading)?),
-        })
+        self.load(key, Basis::of(in_l), loading)
+    }
+
+    fn load_coset_key<'a>(
+        &'a self,
+        coset: CosetKey<'a>,
+        loading: &Loading<'_>,
+    ) -> Result<LoadedKey<'a>> {
+        self.load(coset.key, Basis::Coset, loading)
     }
 
     fn prove(

@@ -5,7 +5,7 @@ use proofbay_backend_common::{
     self as common, Curve, Domain, Ntt, Prover, Words, bucket_bytes, fr, sum_of_ones, wide_values,
 };
 use proofbay_plugin_api::{
-    Call, Circuit, Footprint, G1, G2, Key, Loading, Proof, Result, Scalar, VariableSet, Witness,
+    Basis, Call, Circuit, Footprint, G1, G2, Key, Loading, Proof, Result, Scalar, Witness,
 };
 use rayon::ThreadPool;
 use rayon::prelude::*;
@@ -37,13 +37,13 @@ impl<'a> KernelKey<'a> {
     pub(crate) fn load(
         kernels: &'a Kernels,
         key: Key<'a>,
-        in_l: Option<VariableSet<'a>>,
+        basis: Basis<'a>,
         loading: &Loading<'_>,
     ) -> Result<Self> {
         let h = kernels.keep(key.points.h.as_slice(), loading)?;
         let twiddles = || Ntt::new(&Domain::new(key.circuit.domain_size()));
         let cpu_ntt = (!kernels.has("ntt")).then(|| kernels.pool.install(twiddles));
-        let prover = Prover::new(key, in_l, KeyKernels { library: kernels, h, cpu_ntt });
+        let prover = Prover::new(key, basis, KeyKernels { library: kernels, h, cpu_ntt });
         Ok(Self { prover, pool: &kernels.pool })
     }
 

@@ -32,7 +32,7 @@ unsafe impl Sync for CLibrary {}
 /// How much of a proof a library does. Its table has every function that the header requires.
 pub(crate) enum Level {
     Kernels(raw::Kernels),
-    Prover(raw::Prover),
+    Prover(raw::Prover, Option<raw::CosetKeyExtension>),
 }
 
 /// What is wrong with a library's tables.
@@ -67,7 +67,7 @@ impl CLibrary {
         // SAFETY: the library's pointers are as the header says.
         let root: raw::Backend =
             unsafe { copy("backend", table.cast(), offset_of!(raw::Backend, options)) }?;
-        check(&functions!(root: devices, open, close), &functions!(root: memory))?;
+        check(&functions!(root: devices, open, close), &functions!(root: memory, extension))?;
         let level = match (root.kernels.is_null(), root.prover.is_null()) {
             (false, true) => {
                 // SAFETY: as above.
@@ -89,7 +89,8 @@ impl CLibrary {
                 // SAFETY: as above.
                 let table = unsafe { copy("prover", root.prover, required) }?;
                 check(&functions!(table: footprint, load_key, drop_key, prove), &[])?;
-                Level::Prover(table)
+                // SAFETY: as above.
+                Level::Prover(table, unsafe { coset_key_extension(&root) }?)
             }
             _ => return malformed("exactly one of `kernels` and `prover` must be null"),
         };
@@ -107,9 +108,30 @@ impl CLibrary {
     pub fn takes_derived_keys(&self) -> bool {
         match self.level {
             Level::Kernels(_) => true,
-            Level::Prover(table) => table.takes_derived_keys != 0,
+            Level::Prover(table, _) => table.takes_derived_keys != 0,
         }
     }
+
+    /// Whether it takes coset keys.
+    pub fn takes_coset_keys(&self) -> bool {
+        !matches!(self.level, Level::Prover(_, None))
+    }
+}
+
+/// # Safety
+///
+/// The library's `extension` is as the header says.
+unsafe fn coset_key_extension(
+    root: &raw::Backend,
+) -> Result<Option<raw::CosetKeyExtension>, TableError> {
+    // SAFETY: as above.
+    let table = root.extension.map(|find| unsafe { find(raw::COSET_KEY.as_ptr()) });
+    let Some(table) = table.filter(|table| !table.is_null()) else { return Ok(None) };
+    let required = size_of::<raw::CosetKeyExtension>();
+    // SAFETY: that name stands for this table.
+    let table: raw::CosetKeyExtension =
+        unsafe { copy("coset_key_extension", table.cast(), required) }?;
+    check(&functions!(table: load_key), &[]).map(|()| Some(table))
 }
 
 /// As much of a table as both sides know, with zeros after that.
@@ -174,7 +196,7 @@ unsafe fn describe(root: &raw::Backend, level: &Level) -> Description {
     };
     let (capabilities, max_batch) = match level {
         Level::Kernels(_) => (Capabilities::CANCEL | Capabilities::TIMINGS, 1),
-        Level::Prover(table) => (Capabilities(table.capabilities), table.max_batch),
+        Level::Prover(table, _) => (Capabilities(table.capabilities), table.max_batch),
     };
     let options = (0..root.option_count).map(option).collect();
     Description {

@@ -1,8 +1,6 @@
 //! Calls into a library that makes whole proofs.
 
-use proofbay_plugin_api::{
-    Call, Circuit, Footprint, Key, Loading, Proof, Result, VariableSet, Witness,
-};
+use proofbay_plugin_api::{Basis, Call, Circuit, Footprint, Key, Loading, Proof, Result, Witness};
 
 use crate::callbacks::{with_call, with_loading};
 use crate::kernels::{check_point, unwritten};
@@ -11,6 +9,7 @@ use crate::raw::{self, Handle, attempt};
 
 pub(crate) struct Prover {
     pub(crate) table: raw::Prover,
+    pub(crate) coset_keys: Option<raw::CosetKeyExtension>,
     pub(crate) device: Handle,
 }
 
@@ -27,14 +26,24 @@ impl Prover {
     pub(crate) fn load_key<'a>(
         &'a self,
         key: Key<'a>,
-        in_l: Option<VariableSet<'a>>,
+        basis: Basis<'a>,
         loading: &Loading<'_>,
     ) -> Result<ProverKey<'a>> {
-        let (load, mut loaded) = (self.table.load_key.expect(CHECKED), Handle::NULL);
+        let mut loaded = Handle::NULL;
         with_loading(loading, |loading| {
-            // SAFETY: the device is open, and the key's arrays outlive the result.
-            attempt("load_key", |error| unsafe {
-                load(self.device, &key, in_l.as_ref(), loading, &mut loaded, error)
+            attempt("load_key", |error| match basis {
+                Basis::Coset => {
+                    let load = self.coset_keys.and_then(|table| table.load_key).expect(CHECKED);
+                    // SAFETY: the device is open, and the key's arrays outlive the result.
+                    unsafe { load(self.device, &key, loading, &mut loaded, error) }
+                }
+                Basis::Plain | Basis::Derived(_) => {
+                    let load = self.table.load_key.expect(CHECKED);
+                    // SAFETY: as above.
+                    unsafe {
+                        load(self.device, &key, basis.in_l().as_ref(), loading, &mut loaded, error)
+                    }
+                }
             })
         })?;
         Ok(ProverKey(self, loaded))
@@ -43,7 +52,7 @@ impl Prover {
 
 impl ProverKey<'_> {
     pub(crate) fn prove(&self, witnesses: &[Witness<'_>], call: &Call<'_>) -> Result<Vec<Proof>> {
-        let Self(Prover { table, device }, key) = *self;
+        let Self(Prover { table, device, .. }, key) = *self;
         let prove = table.prove.expect(CHECKED);
         let mut proofs: Vec<Proof> = vec![unwritten(); witnesses.len()];
         with_call(call, |call| {

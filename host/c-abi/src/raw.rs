@@ -1,6 +1,6 @@
 //! The header's own types. It documents them, and a test keeps the two alike.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
 
 use bytemuck::Zeroable;
 use proofbay_plugin_api::{
@@ -93,6 +93,15 @@ pub(crate) struct Prover {
     pub(crate) takes_derived_keys: u64,
 }
 
+pub(crate) const COSET_KEY: &CStr = c"proofbay/coset-key/1";
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct CosetKeyExtension {
+    pub(crate) size: usize,
+    pub(crate) load_key: fallible!(Handle, &Key<'_>, &Loading, &mut Handle),
+}
+
 #[repr(C)]
 pub(crate) struct OptionSpec {
     pub(crate) name: *const c_char,
@@ -125,6 +134,7 @@ pub(crate) struct Backend {
     pub(crate) options: *const OptionSpec,
     pub(crate) option_count: usize,
     pub(crate) memory: fallible!(Handle, &mut Memory),
+    pub(crate) extension: Option<unsafe extern "C" fn(*const c_char) -> *const c_void>,
 }
 
 /// Makes a call to the library's function `name`, and turns its status into a result.

@@ -56,7 +56,8 @@ fn facts() -> Vec<(String, usize)> {
         option = raw::OptionSpec { name, default_value, choices, help }
         device = raw::Device { name, uuid, driver, memory_bytes }
         memory = Memory { held_bytes, free_bytes }
-        backend = raw::Backend { size, abi_major, name, version, devices, open, close, kernels, prover, options, option_count, memory }
+        backend = raw::Backend { size, abi_major, name, version, devices, open, close, kernels, prover, options, option_count, memory, extension }
+        coset_key_extension = raw::CosetKeyExtension { size, load_key }
     }
     macro_rules! constants {
         ($($prefix:literal $rust:ident: $($name:ident)*;)*) => {$($(

@@ -23,6 +23,13 @@ pub(crate) struct DaemonArgs {
     /// The daemon: host:port or unix:///path
     #[arg(global = true, long, env = "PROOFBAY_ADDR", default_value_t)]
     addr: Address,
+    #[command(flatten)]
+    credentials: CredentialArgs,
+}
+
+/// How a client and a daemon authenticate each other.
+#[derive(clap::Args)]
+pub(crate) struct CredentialArgs {
     /// Use TLS, and trust the daemon's certificate if this authority signed it
     #[arg(global = true, long, value_name = "PEM")]
     tls_ca: Option<PathBuf>,
@@ -45,14 +52,16 @@ impl ClientArgs {
 
 impl DaemonArgs {
     pub(crate) async fn connect(&self) -> Result<Client> {
-        Client::connect(&self.addr, self.credentials()).await
+        Client::connect(&self.addr, self.credentials.files()).await
     }
 
     pub(crate) fn connect_lazily(&self) -> Result<Client> {
-        Client::connect_lazily(&self.addr, self.credentials())
+        Client::connect_lazily(&self.addr, self.credentials.files())
     }
+}
 
-    fn credentials(&self) -> Credentials {
+impl CredentialArgs {
+    pub(crate) fn files(&self) -> Credentials {
         Credentials {
             tls_ca: self.tls_ca.clone(),
             tls_identity: self.tls_cert.clone().zip(self.tls_key.clone()),

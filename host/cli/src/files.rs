@@ -76,7 +76,7 @@ impl Output {
         Self::new(path, Request::FILE)
     }
 
-    fn new(path: &Path, kind: OutputKind) -> Result<Self> {
+    pub(crate) fn new(path: &Path, kind: OutputKind) -> Result<Self> {
         let file = (!is_stdio(path)).then(|| WholeFile::create_output(path, kind)).transpose();
         Ok(Self {
             path: path.into(),

@@ -19,11 +19,11 @@ use proofbay_backend_cpu::Cpu;
 use proofbay_daemon::logging;
 
 use crate::commands::{
-    demo, doctor, drain, jobs, params, plan, processor, prove, reload, sample, serve, setup,
-    status, submit, verify,
+    circom, demo, doctor, drain, jobs, params, plan, processor, prove, reload, sample, serve,
+    setup, status, submit, verify,
 };
 
-/// A Groth16 proving engine for Filecoin.
+/// A Groth16 proving engine for Filecoin and circom.
 #[derive(Parser)]
 #[command(name = "proofbay", version)]
 enum Command {
@@ -37,6 +37,9 @@ enum Command {
     Prove(prove::Args),
     /// Check that a proof holds for a request.
     Verify(verify::Args),
+    /// Prove and verify circom circuits on BLS12-381, with snarkjs's files.
+    #[command(subcommand)]
+    Circom(circom::Args),
     /// Run the daemon that Curio calls.
     Serve(serve::Args),
     /// Send requests to a daemon, and time them.
@@ -91,6 +94,7 @@ fn run() -> Result<()> {
         Command::Setup(args) => setup::run(args),
         Command::Sample(args) => sample::run(args),
         Command::Prove(args) => prove::run(args),
+        Command::Circom(args) => circom::run(args),
         Command::Verify(args) => verify::run(args),
         // SAFETY: nothing above starts a thread for this command.
         Command::Serve(args) => unsafe { serve::run(args) },

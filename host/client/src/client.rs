@@ -14,6 +14,8 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity
 use crate::Address;
 use crate::files::{read_pem, read_token};
 use crate::proto::STOPPED_MESSAGE;
+use crate::proto::circuits::circuits_client::CircuitsClient;
+use crate::proto::circuits::{CircuitProof, CircuitRequest};
 use crate::proto::control::control_client::ControlClient;
 use crate::proto::control::*;
 use crate::proto::cuzk::await_proof_response::Status;
@@ -34,6 +36,7 @@ const QUESTION_LIMIT: Duration = Duration::from_secs(30);
 const CHANGE_LIMIT: Duration = Duration::from_secs(900);
 
 /// The files with which a client and a daemon authenticate each other.
+#[derive(Default)]
 pub struct Credentials {
     /// The authority that must have signed the daemon's certificate. With it, TCP uses TLS.
     pub tls_ca: Option<PathBuf>,
@@ -220,6 +223,13 @@ impl Client {
         let error = result.error_message.replace(char::is_control, " ");
         ensure!(result.status() == Status::Completed, error);
         Ok(result)
+    }
+
+    /// The proof for a circom circuit. Dropping the future cancels the job.
+    pub async fn prove_circuit(&self, request: &CircuitRequest) -> Result<CircuitProof> {
+        let client =
+            || CircuitsClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX);
+        resending(|| async { client().prove(request.clone()).await }).await.map_err(status_to_error)
     }
 
     async fn call<T>(

@@ -14,7 +14,13 @@ pub mod control {
     tonic::include_proto!("proofbay.v1");
 }
 
-/// Both protocols, for gRPC reflection.
+/// The calls for circom circuits.
+#[allow(missing_docs, clippy::all, reason = "generated")]
+pub mod circuits {
+    tonic::include_proto!("proofbay.circuits.v1");
+}
+
+/// All protocols, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// The largest request that a daemon takes.

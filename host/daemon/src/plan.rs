@@ -176,8 +176,7 @@ impl<'a> Planner<'a> {
     fn circuits(&self) -> Vec<CircuitId> {
         let mut circuits = self.machine.circuits.clone();
         if circuits.is_empty() {
-            let files =
-                KeyFiles::scan(self.config, self.info.best_key_form(), &KeyFiles::default());
+            let files = KeyFiles::scan(self.config, self.info.key_forms(), &KeyFiles::default());
             let known = files.circuits().chain(self.config.preload.iter().copied());
             let size = known.map(|circuit| circuit.size).max().unwrap_or(SectorSize::GiB32);
             circuits.extend(
@@ -224,7 +223,7 @@ impl<'a> Planner<'a> {
             footprint.device_bytes.saturating_sub(usable_bytes)
         };
 
-        let best_form = self.info.best_key_form();
+        let best_form = self.info.key_forms().best;
         let on_disk = self.config.keys.folder.paths(circuit).form(best_form) > KeyForm::Params;
         let prepared = on_disk || self.machine.is_prepared && best_form > KeyForm::Params;
         let key = KeyBytes::of(&compiled);

@@ -1,6 +1,5 @@
 //! Events as lines of the log. Each line of a job has both its ids, and its attempt.
 
-use proofbay_keys::KeyForm;
 use tracing::{Value, error, info, warn};
 
 use crate::job::Job;
@@ -24,7 +23,7 @@ pub(crate) fn event(event: &Event, owner: Option<&Job>) {
         Event::BackupWon { job } => {
             warn!(job = &**job, request_id, attempt, "a backup has given the proof");
         }
-        Event::KeyRead { name, duration, form: KeyForm::Params } => {
+        Event::KeyRead { name, duration, form } if !form.is_prepared() => {
             info!("read the {name} key in {duration:.1?}");
         }
         Event::KeyRead { name, duration, .. } => {

@@ -11,6 +11,7 @@ use proofbay_groth16::{
     CompiledCircuit, Fr, PackedWitness, Proof, Statement, Verifier, WitnessError,
 };
 use proofbay_keys::KeyPaths;
+use proofbay_keys::KeyReader;
 use proofbay_plugin_api::Priority;
 use proofbay_runtime::Library;
 use tempfile::NamedTempFile;
@@ -39,8 +40,8 @@ impl KeySource for SquareKey {
         "square".into()
     }
 
-    fn paths(&self) -> KeyPaths {
-        KeyPaths::of_params(self.0.path())
+    fn files(&self) -> Arc<dyn KeyReader> {
+        Arc::new(KeyPaths::of_params(self.0.path()))
     }
 
     fn compile(&self) -> Result<CompiledCircuit, BoxError> {

@@ -67,11 +67,12 @@ impl SharedBuffer {
     pub unsafe fn from_fd(fd: OwnedFd, offset: u64) -> io::Result<Self> {
         let file = File::from(fd);
         let sections = lay_out(read_lengths(&file, offset)?)?;
-        let map = MmapOptions::new().offset(offset).map_raw_read_only(&file)?;
-        match sections[MAX_SECTIONS - 1].end == map.len() {
-            true => Ok(Self { file, offset, map, skip: 0, writable: false, sections }),
-            false => Err(io::ErrorKind::InvalidData.into()),
+        let size = sections[MAX_SECTIONS - 1].end;
+        if file.metadata()?.len() < offset + size as u64 {
+            return Err(io::ErrorKind::InvalidData.into());
         }
+        let map = MmapOptions::new().offset(offset).len(size).map_raw_read_only(&file)?;
+        Ok(Self { file, offset, map, skip: 0, writable: false, sections })
     }
 
     /// A zeroed buffer with the sections of the one at `offset` in `file`.
@@ -106,7 +107,8 @@ impl SharedBuffer {
         self.sections[MAX_SECTIONS - 1].end as u64
     }
 
-    pub(crate) fn bytes(&self) -> &[u8] {
+    /// All of it, with its header.
+    pub fn bytes(&self) -> &[u8] {
         // SAFETY: the mapping lives as long as `self`. It is written only through `bytes_mut` of
         // the buffer that made it, which `&self` or the contract of `from_fd` rules out.
         unsafe {

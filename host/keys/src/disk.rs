@@ -2,7 +2,16 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+/// When a file last changed. This is the inode's ctime, since a download can keep the server's mtime.
+pub fn changed(path: &Path) -> Option<SystemTime> {
+    let file = path.metadata().ok()?;
+    let since_epoch = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec() as u32);
+    Some(SystemTime::UNIX_EPOCH + since_epoch)
+}
 
 /// Preallocates a file, so that a full disk is reported before minutes of work.
 pub(crate) fn reserve(file: &File, bytes: u64) -> io::Result<()> {

@@ -2,30 +2,38 @@
 //!
 //! A key has up to three files: bellperson's `.params`, its `.vk`, and a prepared file. [`KeyPaths`]
 //! names them for any circuit, and decides which of them serves. A family of circuits only says
-//! where those files are, and which [`Digests`] it trusts.
+//! where those files are, and which [`Digests`] it trusts. A family whose keys have another format
+//! implements [`KeyReader`] itself, and prepares them with [`prepare_coset`].
 
 mod decode;
 mod derive;
 mod disk;
 mod error;
+mod form;
 mod layout;
 mod multiples;
 mod paths;
 mod points;
 mod prepared;
 mod read;
+mod reader;
 mod setup;
 mod srs;
 mod trapdoor;
 
-pub use self::disk::has_digest;
+pub use self::disk::{changed, has_digest};
 pub use self::error::{KeyDamage, KeyError};
-pub use self::paths::{Digests, KeyMaterial, KeyPaths, MakeKeyError, ReadError, ReadOptions};
-pub use self::points::{KeyForm, ProvingKey};
+pub use self::form::{KeyForm, KeyForms};
+#[doc(hidden)]
+pub use self::multiples::{Multiple, make_and_write};
+pub use self::paths::{Digests, KeyPaths, MakeKeyError};
+pub use self::points::ProvingKey;
 pub use self::prepared::{
-    Derivation, PrepareError, PreparedDamage, PreparedError, PreparedKey, prepare, setup_prepared,
+    Conversion, Derivation, PrepareError, PreparedDamage, PreparedError, PreparedKey, prepare,
+    prepare_coset, setup_prepared,
 };
 pub use self::read::{KeyFile, expect_inputs, read_verifier};
+pub use self::reader::{KeyMaterial, KeyReader, ReadError, ReadOptions};
 pub use self::setup::{SetupError, setup};
 pub use self::srs::{development_srs, read_srs};
-pub use self::trapdoor::Trapdoor;
+pub use self::trapdoor::{CosetTrapdoor, Trapdoor, coset_logarithms};

@@ -11,13 +11,15 @@ use proofbay_plugin_api::{FixedBase, G1, G2, Scalar};
 const CHUNK: usize = 1 << 20;
 
 /// A group whose generator a backend can multiply.
-pub(crate) trait Multiple: Point {
+pub trait Multiple: Point {
+    /// Makes each of `products` the generator times its scalar.
     fn multiply(
         backend: &dyn FixedBase,
         scalars: &[Scalar],
         products: &mut [Self],
     ) -> proofbay_plugin_api::Result<()>;
 
+    /// One such product.
     fn single(backend: &dyn FixedBase, scalar: Fr) -> proofbay_plugin_api::Result<Self> {
         let mut point = [Self::zeroed()];
         Self::multiply(backend, &[to_abi(scalar)], &mut point).map(|()| point[0])
@@ -47,7 +49,7 @@ impl Multiple for G2 {
 /// Has `make` fill each chunk of `count` points, while another thread has `write` store the one
 /// before. `write` gets the position of the chunk's first point. It must not use rayon, whose threads
 /// may all be waiting here.
-pub(crate) fn make_and_write<P: Point, E: Send>(
+pub fn make_and_write<P: Point, E: Send>(
     count: usize,
     make: impl Fn(Range<usize>, &mut [P]) -> Result<(), E>,
     write: impl Fn(usize, &[P]) -> Result<(), E> + Send,

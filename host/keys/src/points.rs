@@ -5,7 +5,9 @@ use std::os::unix::fs::MetadataExt;
 
 use proofbay_groth16::SharedBuffer;
 use proofbay_groth16::layout::set_in_range;
-use proofbay_plugin_api::{Circuit, G1, G2, Points, VariableSet};
+use proofbay_plugin_api::{Basis, Circuit, G1, G2, Points, VariableSet};
+
+use crate::KeyForm;
 
 /// The sections of a key's buffer, and so of a prepared file. The two for `in_l` are empty unless
 /// the key is derived. L is last, since only deriving it shows its length.
@@ -21,38 +23,20 @@ pub(crate) enum Section {
     L,
 }
 
-/// The bytes in each [`Section`] of a key for `circuit`. With `in_l`, the words of that set, the key is
-/// derived.
-pub(crate) fn section_lengths(circuit: &Circuit<'_>, in_l: Option<&[u64]>) -> [usize; 8] {
-    let [h, l] = match in_l {
-        Some(words) => {
-            [circuit.rows as usize, words.iter().map(|word| word.count_ones() as usize).sum()]
-        }
-        None => [circuit.domain_size() - 1, (circuit.variables - circuit.inputs) as usize],
-    };
-    let words = in_l.map_or(0, <[u64]>::len);
+/// The bytes in each [`Section`] of a key for `circuit`.
+pub(crate) fn section_lengths(circuit: &Circuit<'_>, basis: Basis<'_>) -> [usize; 8] {
+    let [h, l] = h_and_l_points(circuit, basis);
+    let words = basis.in_l().map_or(0, |set| set.words.len());
     let [g1, g2] = [size_of::<G1>(), size_of::<G2>()];
     let [a, b] = [circuit.in_a.count(), circuit.in_b.count()];
     [g1, g2, g1 * h, g1 * a, g2 * b, 8 * words, 4 * words, g1 * l]
-}
-
-/// Where a key's points come from. What takes one form also takes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum KeyForm {
-    /// A `.params` file.
-    Params,
-    /// A prepared file that holds the same points.
-    Prepared,
-    /// A prepared file that holds a [`DerivedKey`](proofbay_plugin_api::DerivedKey).
-    Derived,
 }
 
 /// The decoded points of a proving key, in shared memory or in a mapped file.
 pub struct ProvingKey {
     buffer: SharedBuffer,
     /// Known only in the process that read the key.
-    prepared: Option<KeyForm>,
+    form: KeyForm,
     /// Of a mapped file, as it was before its checksum was compared.
     version: Option<FileVersion>,
 }
@@ -70,19 +54,18 @@ impl From<Metadata> for FileVersion {
 impl ProvingKey {
     /// The key in a buffer that came from [`ProvingKey::buffer`].
     pub fn from_buffer(buffer: SharedBuffer) -> Self {
-        Self { buffer, prepared: None, version: None }
+        Self { buffer, form: KeyForm::Params, version: None }
     }
 
-    /// A key for `circuit` whose points `fill` writes: α, H, L and A, and then β and B. With `in_l`, the
-    /// words of that set, it has the derived form.
+    /// A key for `circuit` whose points `fill` writes: α, H, L and A, and then β and B.
     #[doc(hidden)]
     pub fn generate(
         circuit: &Circuit<'_>,
-        in_l: Option<&[u64]>,
+        basis: Basis<'_>,
         fill: impl FnOnce([&mut [G1]; 4], [&mut [G2]; 2]),
     ) -> std::io::Result<Self> {
-        let lengths = section_lengths(circuit, in_l);
-        let in_l = in_l.unwrap_or_default();
+        let lengths = section_lengths(circuit, basis);
+        let in_l = basis.in_l().map_or(&[][..], |set| set.words.as_slice());
         let mut buffer = SharedBuffer::new("proofbay-key", &lengths)?;
         let [alpha, beta, h, a, b, words, ranks, l] = buffer.sections_mut();
         words.copy_from_slice(bytemuck::cast_slice(in_l));
@@ -91,7 +74,12 @@ impl ProvingKey {
             [alpha, h, l, a].map(bytemuck::cast_slice_mut),
             [beta, b].map(bytemuck::cast_slice_mut),
         );
-        Ok(Self::from_buffer(buffer))
+        let form = match basis {
+            Basis::Plain => KeyForm::Params,
+            Basis::Derived(_) => KeyForm::Derived,
+            Basis::Coset => KeyForm::Coset,
+        };
+        Ok(Self { buffer, form, version: None })
     }
 
     pub(crate) fn prepared(
@@ -99,7 +87,7 @@ impl ProvingKey {
         form: KeyForm,
         version: Option<FileVersion>,
     ) -> Self {
-        Self { buffer, prepared: Some(form), version }
+        Self { buffer, form, version }
     }
 
     /// Its memory.
@@ -109,7 +97,7 @@ impl ProvingKey {
 
     /// What it was read from, if this process read it.
     pub fn form(&self) -> KeyForm {
-        self.prepared.unwrap_or(KeyForm::Params)
+        self.form
     }
 
     /// Whether it is a mapped file, which others could change.
@@ -143,21 +131,33 @@ impl ProvingKey {
         (!words.is_empty()).then_some(VariableSet { words: words.into(), ranks })
     }
 
+    /// The basis of its H query, which the sizes of its sections tell.
+    pub fn basis(&self, circuit: &Circuit<'_>) -> Basis<'_> {
+        match self.in_l() {
+            Some(in_l) => Basis::Derived(in_l),
+            None if self.section::<G1>(Section::H).len() == circuit.domain_size() => Basis::Coset,
+            None => Basis::Plain,
+        }
+    }
+
     /// Whether its queries have the sizes that `circuit` needs.
     pub fn fits(&self, circuit: &Circuit<'_>) -> bool {
         let Points { h, l, a, b, .. } = self.view();
-        let needed = match self.in_l() {
-            Some(in_l) if set_in_range(&in_l, circuit.variables as usize) => {
-                [circuit.rows as usize, in_l.count()]
-            }
-            Some(_) => return false,
-            None => [circuit.domain_size() - 1, (circuit.variables - circuit.inputs) as usize],
-        };
-        [h.len(), l.len()] == needed
+        self.in_l().is_none_or(|in_l| set_in_range(&in_l, circuit.variables as usize))
+            && [h.len(), l.len()] == h_and_l_points(circuit, self.basis(circuit))
             && [a.len(), b.len()] == [circuit.in_a.count(), circuit.in_b.count()]
     }
 
-    fn section<T: bytemuck::Pod>(&self, section: Section) -> &[T] {
+    pub(crate) fn section<T: bytemuck::Pod>(&self, section: Section) -> &[T] {
         self.buffer.section(section as usize)
+    }
+}
+
+fn h_and_l_points(circuit: &Circuit<'_>, basis: Basis<'_>) -> [usize; 2] {
+    let privates = (circuit.variables - circuit.inputs) as usize;
+    match basis {
+        Basis::Plain => [circuit.domain_size() - 1, privates],
+        Basis::Derived(in_l) => [circuit.rows as usize, in_l.count()],
+        Basis::Coset => [circuit.domain_size(), privates],
     }
 }

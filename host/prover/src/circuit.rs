@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use proofbay_engine::{BoxError, DecodedRequest, Engine, Failure, JobClass, KeySource};
 use proofbay_groth16::{CompiledCircuit, PackedWitness, Proof, Statement, Verifier, WitnessError};
 use proofbay_keys::KeyPaths;
+use proofbay_keys::KeyReader;
 use tokio::runtime::Handle;
 
 use crate::{Error, Prover};
@@ -20,11 +21,38 @@ pub struct CircuitKey {
     /// The variables that are in no row. Their true points in L are at infinity, which a `.params` file
     /// cannot hold, so their values are taken as 0.
     unused: Vec<usize>,
+    _loaded: Loaded,
+}
+
+/// Keeps a key in a prover's engine. Dropping it frees the key.
+pub(crate) struct Loaded {
+    name: String,
     engine: Engine,
     runtime: Handle,
 }
 
+/// A name that no other key has. Two keys may have one path, before and after its file is replaced.
+pub(crate) fn unique_name(path: &Path) -> String {
+    static NEXT_KEY: AtomicU64 = AtomicU64::new(1);
+    format!("{path:?} (#{})", NEXT_KEY.fetch_add(1, Ordering::Relaxed))
+}
+
 impl Prover {
+    pub(crate) fn load_source(
+        &self,
+        source: Arc<dyn KeySource>,
+        class: JobClass,
+    ) -> Result<Loaded, Failure> {
+        let name = source.name();
+        let engine = self.engine.clone();
+        self.background.run(async move { engine.preload(source, class).await })?;
+        Ok(Loaded {
+            name,
+            engine: self.engine.clone(),
+            runtime: self.background.runtime().handle().clone(),
+        })
+    }
+
     /// Loads a circuit's key from a `.params` file, as bellman and bellperson write it. If the key
     /// [has been prepared](crate::Builder::prepare_compiled), the prepared file serves instead.
     ///
@@ -34,24 +62,13 @@ impl Prover {
         circuit: &CompiledCircuit,
         params: impl AsRef<Path>,
     ) -> Result<CircuitKey, Error> {
-        /// Two keys may have one path, before and after its file is replaced.
-        static NEXT_KEY: AtomicU64 = AtomicU64::new(1);
-
         let params = params.as_ref();
         let paths = self.builder.key_paths(params)?;
         paths.open_params(circuit)?;
-        let name = format!("{params:?} (#{})", NEXT_KEY.fetch_add(1, Ordering::Relaxed));
-        let source = Arc::new(ParamsFile { name, paths, circuit: circuit.clone() });
-
-        let engine = self.engine.clone();
-        let preloaded = source.clone();
-        self.background.run(async move { engine.preload(preloaded, CLASS).await })?;
-        Ok(CircuitKey {
-            source,
-            unused: circuit.unused_variables(),
-            engine: self.engine.clone(),
-            runtime: self.background.runtime().handle().clone(),
-        })
+        let source =
+            Arc::new(ParamsFile { name: unique_name(params), paths, circuit: circuit.clone() });
+        let loaded = self.load_source(source.clone(), CLASS)?;
+        Ok(CircuitKey { source, unused: circuit.unused_variables(), _loaded: loaded })
     }
 
     /// Proves that a witness satisfies the key's circuit.
@@ -97,10 +114,10 @@ impl Prover {
     }
 }
 
-impl Drop for CircuitKey {
+impl Drop for Loaded {
     fn drop(&mut self) {
         let engine = self.engine.clone();
-        let name = self.source.name();
+        let name = std::mem::take(&mut self.name);
         self.runtime.spawn(async move { engine.unload(&name).await });
     }
 }
@@ -117,8 +134,8 @@ impl KeySource for ParamsFile {
         self.name.clone()
     }
 
-    fn paths(&self) -> KeyPaths {
-        self.paths.clone()
+    fn files(&self) -> Arc<dyn KeyReader> {
+        Arc::new(self.paths.clone())
     }
 
     fn compile(&self) -> Result<CompiledCircuit, BoxError> {

@@ -58,6 +58,22 @@ pub enum Error {
     #[cfg(feature = "arkworks")]
     #[error(transparent)]
     WriteKey(#[from] crate::arkworks::WriteKeyError),
+    /// One of circom's or snarkjs's files cannot be used.
+    #[cfg(feature = "circom")]
+    #[error(transparent)]
+    CircomFile(#[from] proofbay_circom::FileError),
+    /// The proof of a circom witness does not verify. The text names the failing constraint, if that is known.
+    #[cfg(feature = "circom")]
+    #[error("{0}")]
+    FalseWitness(String),
+    /// A circom key cannot be made.
+    #[cfg(feature = "circom")]
+    #[error(transparent)]
+    CircomSetup(#[from] proofbay_circom::SetupError),
+    /// A circom key cannot be prepared.
+    #[cfg(feature = "circom")]
+    #[error(transparent)]
+    CircomPrepare(#[from] proofbay_circom::PrepareError),
     /// A key file cannot be used.
     #[error(transparent)]
     Key(#[from] KeyError),

@@ -9,7 +9,8 @@ use std::sync::{Arc, PoisonError, RwLock};
 use proofbay_engine::{BoxError, DecodedRequest, JobClass, KeySource};
 use proofbay_filecoin::{CircuitId, Envelope, Job, KeyFolder, Kind};
 use proofbay_groth16::{CompileError, CompiledCircuit, Proof, Statement, Verifier, WitnessError};
-use proofbay_keys::{KeyError, KeyPaths, expect_inputs};
+use proofbay_keys::KeyReader;
+use proofbay_keys::{KeyError, expect_inputs};
 use proofbay_plugin_api::Priority;
 
 pub(crate) use self::make_keys::Choices;
@@ -166,8 +167,8 @@ impl KeySource for FilecoinKey {
         self.circuit.to_string()
     }
 
-    fn paths(&self) -> KeyPaths {
-        self.policy().folder.paths(self.circuit)
+    fn files(&self) -> Arc<dyn KeyReader> {
+        Arc::new(self.policy().folder.paths(self.circuit))
     }
 
     fn compile(&self) -> Result<CompiledCircuit, BoxError> {

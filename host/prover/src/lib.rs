@@ -29,6 +29,7 @@
 //! | `bellperson` | yes | `Prover::load_key` and `Prover::prove_circuit` |
 //! | `bellman` | no | the module `bellman` |
 //! | `arkworks` | no | the module `arkworks` |
+//! | `circom` | no | the module `circom` |
 //!
 //! The backend runs in the calling process. To outlive one that crashes, or to use several devices,
 //! give a [`proofbay_engine::Engine`] the types in the module `filecoin`, as proofbay's daemon does.
@@ -41,6 +42,8 @@ pub mod bellman;
 #[cfg(feature = "bellperson")]
 mod bellperson_circuit;
 mod builder;
+#[cfg(feature = "circom")]
+pub mod circom;
 mod circuit;
 mod error;
 #[cfg(feature = "filecoin")]

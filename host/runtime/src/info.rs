@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use proofbay_keys::KeyForm;
+use proofbay_keys::{KeyForm, KeyForms};
 use proofbay_plugin_api::{Capabilities, Device, OptionSpec};
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,7 @@ pub struct BackendInfo {
     /// Its devices by ordinal, or why it cannot list them.
     pub devices: Result<Vec<DeviceInfo>, String>,
     takes_derived_keys: bool,
+    takes_coset_keys: bool,
     limits_locking: bool,
     capabilities: u64,
 }
@@ -89,6 +90,7 @@ impl BackendInfo {
                 Err(error) => Err(one_line(&error.message)),
             },
             takes_derived_keys: library.derived_key_table().is_some(),
+            takes_coset_keys: library.coset_key_table().is_some(),
             limits_locking: library.loading_table().is_some(),
             capabilities: description.capabilities.0,
         }
@@ -103,13 +105,13 @@ impl BackendInfo {
         info
     }
 
-    /// The best form of key that it takes.
-    pub fn best_key_form(&self) -> KeyForm {
-        match self.takes_derived_keys {
-            _ if self.can(Capabilities::READS_KEY_FILE) => KeyForm::Params,
-            true => KeyForm::Derived,
-            false => KeyForm::Prepared,
+    /// The forms of key that it takes.
+    pub fn key_forms(&self) -> KeyForms {
+        if self.can(Capabilities::READS_KEY_FILE) {
+            return KeyForms { best: KeyForm::Params, has_coset: false };
         }
+        let best = if self.takes_derived_keys { KeyForm::Derived } else { KeyForm::Prepared };
+        KeyForms { best, has_coset: self.takes_coset_keys }
     }
 
     /// Whether it can be told how much of a mapped key it may page-lock. An older one may lock all.

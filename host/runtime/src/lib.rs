@@ -34,4 +34,4 @@ fn one_line(text: &str) -> String {
 
 /// The version of the newest list of conformance cases, which the suite runs and the daemon expects.
 #[doc(hidden)]
-pub const CONFORMANCE_LIST: u32 = 2;
+pub const CONFORMANCE_LIST: u32 = 3;

@@ -7,12 +7,12 @@ use abi_stable::std_types::{RResult, RSlice, RSliceMut, RStr};
 
 use super::{device, guard, into_handle};
 use crate::abi::{
-    ButterfliesTable, DerivedKeyTable, DeviceHandle, EstimateTable, FixedBaseTable, KeyHandle,
-    LoadingTable,
+    ButterfliesTable, CosetKeyTable, DerivedKeyTable, DeviceHandle, EstimateTable, FixedBaseTable,
+    KeyHandle, LoadingTable,
 };
 use crate::{
-    Backend, Circuit, DerivedKey, Error, ErrorClass, Estimate, FixedBase, G1, G2, Key, Loading,
-    Options, Result, Scalar, VariableSet,
+    Backend, Circuit, CosetKey, DerivedKey, Error, ErrorClass, Estimate, FixedBase, G1, G2, Key,
+    Loading, Options, Result, Scalar, VariableSet,
 };
 
 pub(super) unsafe extern "C" fn find<B: Backend>(
@@ -28,6 +28,9 @@ pub(super) unsafe extern "C" fn find<B: Backend>(
     match name.as_str() {
         DerivedKeyTable::NAME if B::TAKES_DERIVED_KEYS => {
             erased(&DerivedKeyTable { load_key: load_derived_key::<B> })
+        }
+        CosetKeyTable::NAME if B::TAKES_COSET_KEYS => {
+            erased(&CosetKeyTable { load_key: load_coset_key::<B> })
         }
         FixedBaseTable::NAME if offers(|backend| backend.fixed_base().is_some()) => {
             erased(&FixedBaseTable { multiply_g1: multiply_g1::<B>, multiply_g2: multiply_g2::<B> })
@@ -69,6 +72,15 @@ unsafe extern "C" fn load_derived_key<B: Backend>(
 ) -> RResult<KeyHandle, Error> {
     // SAFETY: as in `load_key`.
     guard(|| unsafe { device::<B>(handle) }.load_derived_key(*key).map(into_handle::<B>))
+}
+
+unsafe extern "C" fn load_coset_key<B: Backend>(
+    handle: DeviceHandle,
+    key: &CosetKey<'_>,
+    loading: &Loading<'_>,
+) -> RResult<KeyHandle, Error> {
+    // SAFETY: as in `load_key`.
+    guard(|| unsafe { device::<B>(handle) }.load_coset_key(*key, loading).map(into_handle::<B>))
 }
 
 unsafe extern "C" fn butterflies<B: Backend>(

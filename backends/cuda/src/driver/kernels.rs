@@ -121,6 +121,7 @@ pub(crate) const MOVE_TO_COSET: Kernel<Pointwise> = Kernel::new("move_to_coset",
 pub(crate) const MULTIPLY: Kernel<Pointwise> = Kernel::new("multiply", 256);
 pub(crate) const FINISH_QUOTIENT: Kernel<Pointwise> = Kernel::new("finish_quotient", 256);
 pub(crate) const ADD: Kernel<Pointwise> = Kernel::new("add", 256);
+pub(crate) const SUBTRACT_REVERSED: Kernel<Pointwise> = Kernel::new("subtract_reversed", 256);
 
 // msm.cuh and msm_digits.cu
 

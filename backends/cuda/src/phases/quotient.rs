@@ -6,7 +6,8 @@ use proofbay_plugin_api::{Result, Scalar};
 
 use crate::driver::kernels::{
     ADD, EXPAND_TABLE, FINISH_QUOTIENT, MOVE_TO_COSET, MULTIPLY, NTT_DIF, NTT_DIT, NttPass,
-    Pointwise, STORE_FACTORS, STORED_STAGES, SplitTable, StoredFactor, TILE_BITS,
+    Pointwise, STORE_FACTORS, STORED_STAGES, SUBTRACT_REVERSED, SplitTable, StoredFactor,
+    TILE_BITS,
 };
 use crate::driver::{Grid, Kernel, Ptr, Span, Stream};
 use crate::memory::arena::Arena;
@@ -21,6 +22,8 @@ pub(crate) struct NttTables {
     coset: SplitTable,
     /// `coset`, times the domain's `product_weight`.
     weighted_coset: SplitTable,
+    /// For a coset key: γʲ, times the domain's `odd_weight`.
+    odd: SplitTable,
     memory: Arena,
 }
 
@@ -49,7 +52,8 @@ impl NttTables {
         let coset = split_table(&mut loader, Fr::ONE, halves(&domain.coset_factors))?;
         let weighted_coset =
             split_table(&mut loader, domain.product_weight, halves(&domain.coset_factors))?;
-        Ok(Self { domain, twiddles, stored, coset, weighted_coset, memory: loader.arena })
+        let odd = split_table(&mut loader, domain.odd_weight, halves(&domain.odd_factors))?;
+        Ok(Self { domain, twiddles, stored, coset, weighted_coset, odd, memory: loader.arena })
     }
 
     /// The memory that [`Self::load`] takes.
@@ -60,16 +64,7 @@ impl NttTables {
     /// Queues steps 1 to 3, whose result is in `a`. Then `b` is free.
     pub(crate) fn multiply(&self, stream: &Stream, [a, b]: [Span<Scalar>; 2]) -> Result<()> {
         for x in [a, b] {
-            self.dif(stream, x)?;
-            pointwise(
-                stream,
-                MOVE_TO_COSET,
-                x,
-                Ptr::NULL,
-                self.coset,
-                self.domain.first_coset_factor,
-            )?;
-            self.run(stream, NTT_DIT, self.passes(x))?;
+            self.move_to_coset(stream, x, self.coset, self.domain.first_coset_factor)?;
         }
         pointwise(stream, MULTIPLY, a, b.ptr, self.coset, Fr::ZERO)?;
         self.dif(stream, a)
@@ -79,6 +74,41 @@ impl NttTables {
     pub(crate) fn finish(&self, stream: &Stream, [a, c]: [Span<Scalar>; 2]) -> Result<()> {
         self.dif(stream, c)?;
         pointwise(stream, FINISH_QUOTIENT, a, c.ptr, self.weighted_coset, self.domain.c_weight)
+    }
+
+    /// For a coset key: queues a·b on the coset into `a`, in reverse order. Then `b` is free.
+    pub(crate) fn multiply_on_odd_roots(
+        &self,
+        stream: &Stream,
+        [a, b]: [Span<Scalar>; 2],
+    ) -> Result<()> {
+        for x in [a, b] {
+            self.move_to_coset(stream, x, self.odd, -self.domain.odd_weight)?;
+        }
+        pointwise(stream, MULTIPLY, a, b.ptr, self.odd, Fr::ZERO)
+    }
+
+    /// Queues the rest, which leaves a·b − c in `a`, in natural order.
+    pub(crate) fn subtract_on_odd_roots(
+        &self,
+        stream: &Stream,
+        [a, c]: [Span<Scalar>; 2],
+    ) -> Result<()> {
+        self.move_to_coset(stream, c, self.odd, -self.domain.odd_weight)?;
+        pointwise(stream, SUBTRACT_REVERSED, a, c.ptr, self.odd, Fr::ZERO)
+    }
+
+    /// Queues steps 1 and 2, with these `factors` for the coefficients, but `first` for j = 0.
+    fn move_to_coset(
+        &self,
+        stream: &Stream,
+        x: Span<Scalar>,
+        factors: SplitTable,
+        first: Fr,
+    ) -> Result<()> {
+        self.dif(stream, x)?;
+        pointwise(stream, MOVE_TO_COSET, x, Ptr::NULL, factors, first)?;
+        self.run(stream, NTT_DIT, self.passes(x))
     }
 
     /// Queues a∘D(b) + b∘D(a) into `a`, for rows at negated indices.

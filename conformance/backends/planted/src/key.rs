@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use proofbay_backend_common::{Field, evaluate};
 use proofbay_backend_cpu::CpuKey;
 use proofbay_plugin_api::{
-    Backend, Call, Circuit, Key, Loading, Matrix, Phase, Priority, Proof, Result, VariableSet,
+    Backend, Basis, Call, Circuit, CosetKey, Key, Loading, Matrix, Phase, Priority, Proof, Result,
     Witness,
 };
 
@@ -23,6 +23,7 @@ const HUGE_ROWS: u32 = 1 << 24;
 pub(crate) struct Identity {
     rows: u32,
     is_derived: bool,
+    is_coset: bool,
     digest: [u8; 32],
 }
 
@@ -40,54 +41,26 @@ impl<'a> PlantedKey<'a> {
     pub(crate) fn load(
         device: &'a Planted,
         key: Key<'a>,
-        in_l: Option<VariableSet<'a>>,
+        basis: Basis<'a>,
         loading: &Loading<'_>,
     ) -> Result<Self> {
-        let Key { circuit, points, .. } = key;
-        let identity =
-            Identity { rows: circuit.rows, is_derived: in_l.is_some(), digest: loading.digest };
-        let others = device.keys.lock().clone();
-        let has_namesake = |is_derived| {
-            others.iter().any(|other| {
-                other.rows == circuit.rows && other.is_derived == is_derived && *other != identity
-            })
+        let circuit = key.circuit;
+        let identity = Identity {
+            rows: circuit.rows,
+            is_derived: basis.in_l().is_some(),
+            is_coset: matches!(basis, Basis::Coset),
+            digest: loading.digest,
         };
-        let (is_large, is_huge) = (circuit.rows > LARGE_ROWS, circuit.rows >= HUGE_ROWS);
-        let neighbours = || points.l.windows(2).filter(|pair| pair[0].x == pair[1].x);
-        let has_opposites = neighbours().any(|pair| pair[0].y != pair[1].y);
-        let has_repeats = !has_opposites && neighbours().next().is_some();
-        device.spoil_if([
-            ("keys::same_shape", has_namesake(identity.is_derived)),
-            ("prepared::beside_plain", has_namesake(!identity.is_derived)),
-            ("keys::many", others.len() >= 8),
-            ("loading::cache", has_short_cache(loading)),
-            ("prepared::small_circuits", identity.is_derived && circuit.rows == 1),
-            ("prepared::at_size", identity.is_derived && is_large),
-            ("options::at_size", device.is_blue && is_large),
-            ("points::opposite_at_size", is_large && has_opposites),
-            ("points::repeated_at_size", is_large && has_repeats),
-            ("shape::many_instances", circuit.instances.len() > 0xffff),
-            ("shape::many_inputs", circuit.inputs > 0xffff),
-            ("shape::many_coefficients", circuit.coefficients.len() > 0xffff),
-            (
-                "shape::longest_row",
-                circuit.offsets.windows(2).any(|ends| ends[1] - ends[0] > 0xffff),
-            ),
-            ("shape::unused_variables", circuit.variables as usize > 4 * circuit.domain_size()),
-            ("large::rows::2097153", circuit.rows == (1 << 21) + 1),
-            ("large::rows::33554433", circuit.domain_size() == 1 << 26),
-            ("large::rows::134217728", circuit.rows == 1 << 27 && !identity.is_derived),
-            ("large::points::opposite", is_huge && has_opposites),
-            ("large::points::repeated", is_huge && has_repeats),
-            ("large::options::each", is_huge && device.is_blue),
-            ("large::prepared::rows", is_huge && identity.is_derived),
-            ("large::filecoin::porep-32g", circuit.rows / 1_000_000 == 130),
-            ("large::filecoin::wpost-32g", circuit.rows / 1_000_000 == 125),
-            ("large::filecoin::snap-32g", circuit.rows / 1_000_000 == 81),
-            ("large::filecoin::winning-32g", circuit.rows / 1000 == 370),
-        ]);
+        let others = device.keys.lock().clone();
+        match basis {
+            Basis::Coset => device.spoil_for_coset_key(key, &others),
+            _ => device.spoil_for_key(key, identity, &others, loading),
+        }
         device.keys.lock().push(identity);
-        let inner = device.cpu.load_key_with(key, in_l, loading)?;
+        let inner = match basis {
+            Basis::Coset => device.cpu.load_coset_key(CosetKey { key }, loading)?,
+            _ => device.cpu.load_key_with(key, basis.in_l(), loading)?,
+        };
         Ok(Self {
             device,
             inner,
@@ -100,6 +73,11 @@ impl<'a> PlantedKey<'a> {
 
     pub(crate) fn prove(&self, witnesses: &[Witness<'_>], call: &Call<'_>) -> Result<Vec<Proof>> {
         let Self { device, circuit, .. } = self;
+        if self.identity.is_coset {
+            let is_false = has_c(circuit) && !satisfies(circuit, &witnesses[0]);
+            device.spoil_if([("coset::false_witness", is_false)]);
+            return device.cpu.prove(&self.inner, witnesses, call);
+        }
         let (number, is_large) = (self.calls.fetch_add(1, SeqCst) + 1, circuit.rows > LARGE_ROWS);
         let (is_batch, is_huge) = (witnesses.len() > 1, circuit.rows >= HUGE_ROWS);
         let values = witnesses[0].values.as_slice();
@@ -169,6 +147,70 @@ impl<'a> PlantedKey<'a> {
     }
 }
 
+impl Planted {
+    fn spoil_for_key(
+        &self,
+        key: Key<'_>,
+        identity: Identity,
+        others: &[Identity],
+        loading: &Loading<'_>,
+    ) {
+        let Key { circuit, points, .. } = key;
+        let has_namesake = |is_derived| {
+            others.iter().any(|other| {
+                other.rows == circuit.rows && other.is_derived == is_derived && *other != identity
+            })
+        };
+        let (is_large, is_huge) = (circuit.rows > LARGE_ROWS, circuit.rows >= HUGE_ROWS);
+        let neighbours = || points.l.windows(2).filter(|pair| pair[0].x == pair[1].x);
+        let has_opposites = neighbours().any(|pair| pair[0].y != pair[1].y);
+        let has_repeats = !has_opposites && neighbours().next().is_some();
+        self.spoil_if([
+            ("keys::same_shape", has_namesake(identity.is_derived)),
+            ("prepared::beside_plain", has_namesake(!identity.is_derived)),
+            ("keys::many", others.len() >= 8),
+            ("loading::cache", has_short_cache(loading)),
+            ("prepared::small_circuits", identity.is_derived && circuit.rows == 1),
+            ("prepared::at_size", identity.is_derived && is_large),
+            ("options::at_size", self.is_blue && is_large),
+            ("points::opposite_at_size", is_large && has_opposites),
+            ("points::repeated_at_size", is_large && has_repeats),
+            ("shape::many_instances", circuit.instances.len() > 0xffff),
+            ("shape::many_inputs", circuit.inputs > 0xffff),
+            ("shape::many_coefficients", circuit.coefficients.len() > 0xffff),
+            (
+                "shape::longest_row",
+                circuit.offsets.windows(2).any(|ends| ends[1] - ends[0] > 0xffff),
+            ),
+            ("shape::unused_variables", circuit.variables as usize > 4 * circuit.domain_size()),
+            ("large::rows::2097153", circuit.rows == (1 << 21) + 1),
+            ("large::rows::33554433", circuit.domain_size() == 1 << 26),
+            ("large::rows::134217728", circuit.rows == 1 << 27 && !identity.is_derived),
+            ("large::points::opposite", is_huge && has_opposites),
+            ("large::points::repeated", is_huge && has_repeats),
+            ("large::options::each", is_huge && self.is_blue),
+            ("large::prepared::rows", is_huge && identity.is_derived),
+            ("large::filecoin::porep-32g", circuit.rows / 1_000_000 == 130),
+            ("large::filecoin::wpost-32g", circuit.rows / 1_000_000 == 125),
+            ("large::filecoin::snap-32g", circuit.rows / 1_000_000 == 81),
+            ("large::filecoin::winning-32g", circuit.rows / 1000 == 370),
+        ]);
+    }
+
+    fn spoil_for_coset_key(&self, Key { circuit, points, .. }: Key<'_>, others: &[Identity]) {
+        self.spoil_if([
+            ("coset::domains", circuit.rows == 1),
+            ("coset::shapes", points.l.windows(2).any(|pair| pair[0].x == pair[1].x)),
+            ("coset::without_c", circuit.rows == 512 && !has_c(&circuit)),
+            ("coset::at_size", circuit.rows > LARGE_ROWS),
+            (
+                "coset::beside_plain",
+                others.iter().any(|other| other.rows == circuit.rows && !other.is_coset),
+            ),
+        ]);
+    }
+}
+
 impl Drop for PlantedKey<'_> {
     fn drop(&mut self) {
         let mut keys = self.device.keys.lock();
@@ -187,6 +229,10 @@ fn has_short_cache(loading: &Loading<'_>) -> bool {
             .unwrap();
         false
     })
+}
+
+fn has_c(circuit: &Circuit<'_>) -> bool {
+    circuit.offsets[1..].chunks(3).any(|ends| ends[1] != ends[2])
 }
 
 fn satisfies(circuit: &Circuit<'_>, witness: &Witness<'_>) -> bool {

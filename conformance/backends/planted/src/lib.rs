@@ -1,4 +1,4 @@
-//! The CPU backend on two pretended devices, with a [bug](bugs) for each case that list 2 adds.
+//! The CPU backend on two pretended devices, with a [bug](bugs) for each case that lists 2 and 3 add.
 
 mod bugs;
 mod key;
@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 use proofbay_backend_cpu::Cpu;
 use proofbay_plugin_api::abi::{self, DeviceHandle, Extension};
 use proofbay_plugin_api::{
-    Backend, Butterflies, Call, Circuit, DerivedKey, Description, Device, Error, ErrorClass,
-    Estimate, Footprint, G1, Key, Loading, Memory, OptionSpec, Options, Proof, Result, Scalar,
-    Settings, VariableSet, Witness, export_backend,
+    Backend, Basis, Butterflies, Call, Circuit, CosetKey, DerivedKey, Description, Device, Error,
+    ErrorClass, Estimate, Footprint, G1, Key, Loading, Memory, OptionSpec, Options, Proof, Result,
+    Scalar, Settings, VariableSet, Witness, export_backend,
 };
 
 use crate::bugs::{any_strikes, is_on, strikes};
@@ -43,6 +43,7 @@ struct Planted {
 impl Backend for Planted {
     type Key<'a> = PlantedKey<'a>;
     const TAKES_DERIVED_KEYS: bool = true;
+    const TAKES_COSET_KEYS: bool = true;
 
     fn describe() -> Description {
         let options = [("care", ["on", "off"]), ("colour", ["red", "blue"])];
@@ -127,7 +128,15 @@ impl Backend for Planted {
             ("loading::mapped", loading.lockable_bytes == 0),
         ]);
         loading.check_cancelled()?;
-        PlantedKey::load(self, key, in_l, loading)
+        PlantedKey::load(self, key, Basis::of(in_l), loading)
+    }
+
+    fn load_coset_key<'a>(
+        &'a self,
+        coset: CosetKey<'a>,
+        loading: &Loading<'_>,
+    ) -> Result<PlantedKey<'a>> {
+        PlantedKey::load(self, coset.key, Basis::Coset, loading)
     }
 
     fn prove(

@@ -24,16 +24,16 @@ use crate::setting::Setting;
 pub(crate) struct HarnessArgs {
     /// The folder of keys [default: a throwaway key is made]
     #[arg(long, global = true, value_name = "DIR")]
-    params: Option<PathBuf>,
+    pub(crate) params: Option<PathBuf>,
     /// The backend's device to use
     #[arg(long, global = true, value_name = "ORDINAL", default_value_t = 0)]
     pub(crate) device: u32,
     /// Proofs that are made first and not counted
     #[arg(long, global = true, value_name = "N", default_value_t = 1)]
-    warmup: u16,
+    pub(crate) warmup: u16,
     /// Proofs that are counted
     #[arg(long, global = true, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
-    repeats: u16,
+    pub(crate) repeats: u16,
 }
 
 pub(crate) struct Harness {

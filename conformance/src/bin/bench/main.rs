@@ -4,6 +4,7 @@
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
 mod ablate;
+mod circom;
 mod compare;
 mod figure;
 mod harness;
@@ -89,6 +90,8 @@ enum Command {
         #[arg(long = "switch", value_name = "NAME")]
         switches: Vec<String>,
     },
+    /// Time a circom circuit of any size, from a witness to a verified proof, here or in a daemon.
+    Circom(circom::Args),
 }
 
 #[derive(clap::Args)]
@@ -142,6 +145,7 @@ fn execute(Args { task, harness_args, json, out, html, threshold }: Args) -> Res
         Command::Compare { .. } => outputs::COMPARISON,
         Command::Ablate { .. } => outputs::ABLATION,
         Command::Tune { .. } => outputs::TUNING_REPORT,
+        Command::Circom(_) => outputs::CIRCOM_RUN,
     };
     let files = [
         out.map(|path| outputs::create(&path, kind)).transpose()?,
@@ -172,6 +176,7 @@ fn execute(Args { task, harness_args, json, out, html, threshold }: Args) -> Res
             let (mut harness, setting) = prepare(target)?;
             tune::run(&mut harness, setting, &switches, threshold)?
         }
+        Command::Circom(args) => circom::run(&harness_args, &args)?,
     };
 
     let _ = writeln!(

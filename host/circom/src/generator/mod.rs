@@ -78,6 +78,11 @@ impl Generator {
         }
     }
 
+    /// Fails if no circuit could take these contents of an `input.json`.
+    pub fn check_input(input_json: &[u8]) -> Result<(), GeneratorError> {
+        input::parse(input_json).map(drop)
+    }
+
     /// Makes the witness for the contents of an `input.json`, and returns the bytes of a `.wtns` file.
     ///
     /// A value is a whole number, `true`, `false`, or a string with a decimal, `0x`, `0o` or `0b` number.

@@ -34,7 +34,7 @@ impl Launcher {
             .or_else(|| beside.ok().filter(|path| path.is_file()))
             .or_else(|| super::command::find_on_path(PROGRAM))
             .ok_or(GeneratorError::NotInstalled)?;
-        let caches = chosen("PROOFBAY_CACHE").or_else(|| Some(dirs::cache_dir()?.join("proofbay")));
+        let caches = proofbay_groth16::cache_folder();
         Ok(Self { program, cache_folder: caches.map(|folder| folder.join("witness")) })
     }
 }

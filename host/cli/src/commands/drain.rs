@@ -17,7 +17,7 @@ const WAIT_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Return only when the last PoRep, Snap and WindowPoSt have ended
+    /// Return only when the last job has ended, apart from WinningPoSts
     #[arg(long)]
     wait: bool,
     #[command(flatten)]
@@ -37,7 +37,7 @@ pub(crate) fn run(Args { wait, common: ResumeArgs { client, json } }: Args) -> R
     block_on(async {
         let client = client.connect().await?;
         let mut state = client.set_draining(true).await?;
-        while wait && jobs(&state, &[Kind::PoRep, Kind::Snap, Kind::WindowPoSt]) > 0 {
+        while wait && jobs_but(&state, &[Kind::WinningPoSt]) > 0 {
             tokio::time::sleep(WAIT_INTERVAL).await;
             state = client.state().await?;
             ensure!(
@@ -57,14 +57,15 @@ pub(crate) fn resume(ResumeArgs { client, json }: ResumeArgs) -> Result<()> {
     })
 }
 
-fn jobs(state: &State, kinds: &[Kind]) -> u32 {
-    let is_counted = |name: &str| kinds.iter().any(|&kind| engine_kind(kind).name == name);
+/// The jobs that have yet to end, apart from those of these kinds.
+fn jobs_but(state: &State, kinds: &[Kind]) -> u32 {
+    let is_counted = |name: &str| kinds.iter().all(|&kind| engine_kind(kind).name != name);
     let queues = state.queues.iter().filter(|queue| is_counted(&queue.kind));
     queues.map(|queue| queue.pending + queue.running).sum()
 }
 
 fn print(state: &State, json: bool) {
-    let jobs = jobs(state, &[Kind::PoRep, Kind::Snap]);
+    let jobs = jobs_but(state, &[Kind::WindowPoSt, Kind::WinningPoSt]);
     print_line(match (json, state.draining) {
         (true, draining) => {
             json!({"format": 1, "draining": draining, "sealing_jobs": jobs}).to_string()

@@ -1,6 +1,7 @@
 //! A file for each command, with its arguments and what it prints.
 
 pub(crate) mod backend;
+pub(crate) mod circom;
 pub(crate) mod demo;
 pub(crate) mod doctor;
 pub(crate) mod drain;
@@ -22,7 +23,7 @@ pub(crate) mod verify;
 use anyhow::{Context, Result};
 
 /// Runs a command on a tokio runtime, and returns without waiting for blocking tasks.
-fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build();
     let runtime = runtime.context("cannot start threads")?;

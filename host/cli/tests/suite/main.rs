@@ -1,6 +1,7 @@
 //! Tests of the real binary, on sectors that upstream seals. filecoin-proofs-api verifies the
 //! proofs.
 
+mod circom;
 mod commands;
 mod commit1;
 mod daemon;
@@ -12,3 +13,4 @@ mod plan;
 mod prepared;
 mod samples;
 mod sandbox;
+mod snarkjs;

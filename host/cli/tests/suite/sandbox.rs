@@ -15,7 +15,7 @@ pub(crate) const PROOFBAY: &str = env!("CARGO_BIN_EXE_proofbay");
 pub(crate) static POREP_LOCK: Mutex<()> = Mutex::new(());
 
 /// This run's keys, caches and memo. Those of runs that have ended are removed.
-static SHARED: LazyLock<PathBuf> = LazyLock::new(|| {
+pub(crate) static SHARED: LazyLock<PathBuf> = LazyLock::new(|| {
     let runs = Path::new(env!("CARGO_TARGET_TMPDIR")).join("runs");
     for run in runs.read_dir().into_iter().flatten().flatten() {
         if !Path::new("/proc").join(run.file_name()).exists() {

@@ -1,4 +1,5 @@
-//! The gRPC server: the two services, health and reflection.
+//! The gRPC server: the three services, health and reflection. It also has circom's HTTP route, for
+//! clients of HTTP/2 who want its TLS or its Unix sockets.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +9,7 @@ use axum::Router;
 use axum::extract::Request;
 use axum::middleware::from_fn_with_state;
 use futures_util::stream;
+use proofbay_client::proto::circuits::circuits_server::CircuitsServer;
 use proofbay_client::proto::control::control_server::ControlServer;
 use proofbay_client::proto::cuzk::proving_engine_server::ProvingEngineServer;
 use proofbay_client::proto::{DESCRIPTORS, MAX_REQUEST_BYTES};
@@ -19,10 +21,12 @@ use tonic_health::pb::health_server::HealthServer;
 use tower::ServiceExt;
 
 use super::Daemon;
+use super::circuits::{self, CircuitsService};
 use super::control::ControlService;
 use super::health::HealthService;
 use super::proving::ProvingService;
 use super::request_limits::{self, SMALL_MESSAGE_BYTES};
+use crate::net::Role;
 use crate::net::acceptor::Acceptor;
 
 /// A request is tens of megabytes, which the default window of 64 KiB would slow.
@@ -44,6 +48,10 @@ fn routes(daemon: &Arc<Daemon>) -> Router {
     };
     let proving = ProvingEngineServer::new(ProvingService(daemon.clone()));
     let routes = Routes::new(proving.max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(
+            CircuitsServer::new(CircuitsService(daemon.clone()))
+                .max_decoding_message_size(MAX_REQUEST_BYTES),
+        )
         .add_service(ControlServer::new(ControlService(daemon.clone())))
         .add_service(HealthServer::new(HealthService(daemon.clone())))
         .add_service(
@@ -55,7 +63,10 @@ fn routes(daemon: &Arc<Daemon>) -> Router {
                 .expect(VALID)
                 .max_decoding_message_size(SMALL_MESSAGE_BYTES),
         );
-    routes.into_axum_router().layer(from_fn_with_state(daemon.clone(), request_limits::enforce))
+    routes
+        .into_axum_router()
+        .layer(from_fn_with_state(daemon.clone(), request_limits::enforce))
+        .merge(circuits::route(daemon, Role::Grpc))
 }
 
 /// Serves until the daemon closes, and then until the calls that are open have ended.

@@ -1,4 +1,4 @@
-//! `grpc.health.v1.Health`. A kind's name stands for that kind's readiness. The empty name and the
+//! `grpc.health.v1.Health`. The name of a kind or a circom circuit stands for its readiness. The empty name and the
 //! proving service's stand for the readiness of all kinds that the daemon serves.
 
 use std::sync::Arc;
@@ -14,7 +14,6 @@ use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 
 use super::Daemon;
 use super::proving::ProvingService;
-use crate::config::parse_kind;
 use crate::lifecycle::are_ready;
 use proofbay_client::proto::cuzk::proving_engine_server::ProvingEngineServer;
 
@@ -29,17 +28,17 @@ pub(crate) struct HealthService(pub(crate) Arc<Daemon>);
 
 impl HealthService {
     fn status(&self, service: &str) -> Result<HealthCheckResponse> {
-        let is_serving = match parse_kind(service) {
-            Some(kind) => self.0.readiness()[kind as usize].ready,
-            None if ["", ProvingEngineServer::<ProvingService>::NAME].contains(&service) => {
-                are_ready(&self.0.readiness())
-            }
-            None if service == HAS_KEYS => {
-                self.0.lifecycle.read(|machine| !machine.abilities().kinds.is_empty())
-            }
-            None => {
-                return Err(Status::not_found("ask for \"\", or for a kind such as winning-post"));
-            }
+        let is_serving = match service {
+            "" | ProvingEngineServer::<ProvingService>::NAME => are_ready(&self.0.readiness()),
+            HAS_KEYS => self.0.lifecycle.read(|machine| !machine.abilities().kinds.is_empty()),
+            name => match self.0.readiness_by_name(name) {
+                Some(readiness) => readiness.ready,
+                None => {
+                    return Err(Status::not_found(
+                        "ask for \"\", or for a kind such as winning-post",
+                    ));
+                }
+            },
         };
         let status = if is_serving { ServingStatus::Serving } else { ServingStatus::NotServing };
         Ok(HealthCheckResponse { status: status.into() })

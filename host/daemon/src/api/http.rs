@@ -1,4 +1,4 @@
-//! The read-only HTTP server at `status_listen`.
+//! The HTTP server at `status_listen`. All its routes only read, but for that of circom's proofs.
 
 use std::sync::Arc;
 
@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 
 use super::Daemon;
 use super::access::{self, Right};
-use crate::config::{kind_name, parse_kind};
+use super::circuits;
+use crate::config::kind_name;
 use crate::net::Role;
 use crate::net::acceptor::Acceptor;
 use crate::net::connections::Caller;
@@ -46,13 +47,10 @@ pub(crate) async fn serve(daemon: Arc<Daemon>, acceptor: Acceptor) -> Result<()>
         readiness(state.ready, &state.kinds)
     };
     let kind_ready = async |State(daemon): Shared, Path(name): Path<String>| {
-        let Some(kind) = parse_kind(&name) else {
-            return (
-                StatusCode::NOT_FOUND,
-                "the kinds are porep, snap, wpost and winning\n".into(),
-            );
+        let Some(kind) = daemon.readiness_by_name(&name) else {
+            let text = "the kinds are porep, snap, wpost and winning, and circom with the names of its circuits\n";
+            return (StatusCode::NOT_FOUND, text.into());
         };
-        let kind = daemon.readiness()[kind as usize].clone();
         readiness(kind.ready, &[kind])
     };
     let jobs = async |State(daemon): Shared| {
@@ -82,6 +80,7 @@ pub(crate) async fn serve(daemon: Arc<Daemon>, acceptor: Acceptor) -> Result<()>
         .route("/readyz", get(ready))
         .route("/readyz/{kind}", get(kind_ready))
         .with_state(daemon.clone())
+        .merge(circuits::route(&daemon, Role::Status))
         .into_make_service_with_connect_info::<Caller>();
     let closed = daemon.closed.clone().cancelled_owned();
     Ok(axum::serve(acceptor, routes).with_graceful_shutdown(closed).await?)

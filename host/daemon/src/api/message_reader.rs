@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream};
 use futures_util::StreamExt;
+use proofbay_client::proto::MAX_REQUEST_BYTES;
 use tokio::time::{Instant, timeout_at};
 use tonic::{Result, Status};
 
@@ -43,6 +44,17 @@ impl MessageReader {
         }
     }
 
+    /// For a body of so many bytes that has no prefix, as in plain HTTP. The reader makes one up.
+    pub(super) fn of_length(body: Body, length: usize, timeout: Duration) -> Result<Self> {
+        check_length(length, MAX_REQUEST_BYTES)?;
+        Ok(Self {
+            bytes: vec![0; PREFIX_BYTES],
+            length,
+            received: PREFIX_BYTES,
+            ..Self::new(body, timeout)
+        })
+    }
+
     /// As much of the message as has come.
     pub(super) fn message(&self) -> &[u8] {
         self.bytes.get(PREFIX_BYTES..).unwrap_or_default()
@@ -55,12 +67,7 @@ impl MessageReader {
             let length = self.bytes.get(1..).and_then(<[u8]>::first_chunk);
             self.length = length.map_or(0, |&length| u32::from_be_bytes(length) as usize);
         }
-        match self.length {
-            length if length > limit => Err(Status::out_of_range(format!(
-                "the message has {length} bytes, and the limit is {limit}"
-            ))),
-            length => Ok(length),
-        }
+        check_length(self.length, limit).map(|()| self.length)
     }
 
     /// Reads on. Returns false once the message and the call have both ended.
@@ -111,5 +118,14 @@ impl MessageReader {
             self.deadline = Instant::now() + self.timeout;
         }
         Ok(())
+    }
+}
+
+fn check_length(length: usize, limit: usize) -> Result<()> {
+    match length > limit {
+        true => Err(Status::out_of_range(format!(
+            "the message has {length} bytes, and the limit is {limit}"
+        ))),
+        false => Ok(()),
     }
 }

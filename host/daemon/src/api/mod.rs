@@ -1,6 +1,7 @@
 //! What clients call: gRPC and HTTP, with the guards and limits in front of both.
 
 mod access;
+mod circuits;
 mod control;
 pub(crate) mod grpc;
 mod health;

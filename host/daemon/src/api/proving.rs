@@ -11,7 +11,7 @@ use tonic::{Request, Response, Result, Status};
 use super::Daemon;
 use super::access::{self, Right};
 use super::request_limits::take_arrival;
-use crate::jobs::{JobRecord, Wants};
+use crate::jobs::{CancelOnDrop, JobRecord, Wants};
 use crate::net::Role;
 use proofbay_client::proto::cuzk::proving_engine_server::ProvingEngine;
 use proofbay_client::proto::cuzk::srs_status::Tier;
@@ -28,15 +28,6 @@ impl ProvingService {
                 "there is no job {id:?}; its result has expired or the daemon has restarted, so submit it again"
             ))
         })
-    }
-}
-
-/// Cancels a job, unless it is taken out. tonic drops a call's future when the client goes or its deadline passes.
-struct CancelOnDrop<'a>(Option<&'a JobRecord>);
-
-impl Drop for CancelOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.inspect(|job| drop(job.cancelled.set("the client dropped its call")));
     }
 }
 

@@ -21,7 +21,7 @@ use tonic::Status;
 use super::Daemon;
 use super::access::{self, Right};
 use super::message_reader::{MessageReader, PREFIX_BYTES};
-use crate::config::is_post;
+use crate::config::{self, CircuitName, is_post};
 use crate::jobs::{Arrival, Jobs, priority};
 use crate::net::Role;
 use crate::net::connections::{Caller, OpenCall, Peer};
@@ -38,6 +38,8 @@ const SUBMIT: u32 = 1;
 const PROOF_KIND: u32 = 2;
 const PRIORITY: u32 = 5;
 const VANILLA_PROOFS: u32 = 11;
+/// Of `CircuitRequest`.
+const CIRCUIT: u32 = 1;
 
 /// The middleware in front of every gRPC call.
 pub(crate) async fn enforce(
@@ -49,6 +51,7 @@ pub(crate) async fn enforce(
     let path = request.uri().path();
     let is_wrapped = path == "/cuzk.v1.ProvingEngine/Prove";
     let is_job = is_wrapped || path == "/cuzk.v1.ProvingEngine/SubmitProof";
+    let is_circom_job = path == "/proofbay.circuits.v1.Circuits/Prove";
     // Only reflection takes a stream of messages, and its service limits the size of each.
     let is_stream = path.starts_with("/grpc.reflection.");
 
@@ -74,6 +77,11 @@ pub(crate) async fn enforce(
         let mut reader = MessageReader::new(body, config.upload_timeout);
         if is_job {
             let arrival = read_job(&daemon.jobs, &mut reader, is_wrapped, caller).await?;
+            parts.extensions.insert(Arc::new(Mutex::new(Some(arrival))));
+        } else if is_circom_job {
+            let length = reader.read_head(MAX_REQUEST_BYTES).await?;
+            let circuit = leading_circuit(reader.message()).unwrap_or_default();
+            let arrival = read_circom_job(&daemon, &mut reader, length, &circuit, caller).await?;
             parts.extensions.insert(Arc::new(Mutex::new(Some(arrival))));
         } else {
             reader.read_head(SMALL_MESSAGE_BYTES).await?;
@@ -102,8 +110,12 @@ async fn read_job(
     let length = reader.read_head(MAX_REQUEST_BYTES).await?;
     let head = Summary::of(reader.message(), is_wrapped);
     let read = async {
-        let call = head.kind.map(|kind| jobs.open_call(kind)).transpose()?;
-        let reservation = read_within_budget(jobs, reader, length, &head).await?;
+        let call = head.kind.map(|kind| jobs.open_call(kind.into())).transpose()?;
+        let priority = head.kind.and_then(|kind| priority(kind, head.priority));
+        let is_post = head.kind.is_some_and(|kind| is_post(kind.into()));
+        let claim =
+            Claim { bytes: length, priority: priority.unwrap_or(Priority::NORMAL), is_post };
+        let reservation = read_within_budget(jobs, reader, length, claim).await?;
         let items = Summary::of(reader.message(), is_wrapped).vanilla_proofs;
         if items > MAX_VANILLA_PROOFS {
             return Err(Status::out_of_range(format!(
@@ -112,7 +124,60 @@ async fn read_job(
         }
         Ok(Arrival { reservation, call, caller })
     };
-    read.await.inspect_err(|status| jobs.note_refusal(head.kind, None, status))
+    read.await.inspect_err(|status| jobs.note_refusal(head.kind.map(Into::into), None, status))
+}
+
+/// Reads an input or a witness of `length` bytes. An input gets the memory of its witness at once,
+/// since waiting for more later could deadlock.
+pub(super) async fn read_circom_job(
+    daemon: &Daemon,
+    reader: &mut MessageReader,
+    length: usize,
+    circuit: &str,
+    caller: Caller,
+) -> tonic::Result<Arrival> {
+    let kind = config::Kind::Circom;
+    let read = async {
+        let name = circuit_named(daemon, circuit)?;
+        let call = daemon.jobs.open_call(kind)?;
+        let unusable = |error| {
+            Status::failed_precondition(format!("the circuit {name} cannot be served: {error:#}"))
+        };
+        let witness_bytes = daemon.lifecycle.circuit(name).await.map_err(unusable)?.witness_bytes();
+        let claim = Claim {
+            bytes: length.max(witness_bytes),
+            priority: kind.usual_priority(),
+            is_post: false,
+        };
+        let reservation = read_within_budget(&daemon.jobs, reader, length, claim).await?;
+        Ok(Arrival { reservation, call: Some(call), caller })
+    };
+    read.await.inspect_err(|status| daemon.jobs.note_refusal(Some(kind), None, status))
+}
+
+/// The config's circuit with this name, in any letter case.
+pub(super) fn circuit_named(daemon: &Daemon, name: &str) -> tonic::Result<CircuitName> {
+    let config = daemon.lifecycle.config();
+    name.parse().ok().filter(|name| config.circuits.contains_key(name)).ok_or_else(|| {
+        let name = String::from_iter(name.chars().take(64));
+        let known = Vec::from_iter(config.circuits.keys().map(CircuitName::to_string));
+        let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+        Status::not_found(format!("there is no circuit {name:?}; this daemon's config has {known}"))
+    })
+}
+
+/// The circuit's name from the first bytes of a `CircuitRequest`.
+fn leading_circuit(mut bytes: &[u8]) -> Option<String> {
+    decode_key(&mut bytes).ok().filter(|&key| key == (CIRCUIT, WireType::LengthDelimited))?;
+    let length = decode_varint(&mut bytes).ok()? as usize;
+    Some(String::from_utf8_lossy(bytes.get(..length)?).into())
+}
+
+/// What a request asks of the memory budget.
+struct Claim {
+    bytes: usize,
+    priority: Priority,
+    is_post: bool,
 }
 
 /// Reads a request into memory. While there is no room for it, it goes to a file.
@@ -120,13 +185,10 @@ async fn read_within_budget(
     jobs: &Jobs,
     reader: &mut MessageReader,
     length: usize,
-    head: &Summary,
+    Claim { bytes: claimed, priority, is_post }: Claim,
 ) -> tonic::Result<Reservation> {
-    let priority = head.kind.and_then(|kind| priority(kind, head.priority));
-    let priority = priority.unwrap_or(Priority::NORMAL);
-    let is_post = head.kind.is_some_and(is_post);
     let never_fits = |failure: Failure| Status::out_of_range(crate::config::explain(&failure));
-    if let Some(upload) = jobs.uploads.start(length, priority, is_post).map_err(never_fits)? {
+    if let Some(upload) = jobs.uploads.start(claimed, priority, is_post).map_err(never_fits)? {
         let rest = reader.read_rest(|missing| upload.missing.store(missing, Ordering::Relaxed));
         upload.displaced.run_until_cancelled(rest).await.transpose()?;
         if let Some(reservation) = upload.take_reservation() {
@@ -146,7 +208,7 @@ async fn read_within_budget(
         }
     }
     let reservation =
-        jobs.uploads.wait_for_room(length, priority, is_post).await.map_err(never_fits)?;
+        jobs.uploads.wait_for_room(claimed, priority, is_post).await.map_err(never_fits)?;
     let mut bytes = spool.read(PREFIX_BYTES + length).await.map_err(no_room)?;
     bytes.append(&mut reader.bytes);
     reader.bytes = bytes;

@@ -4,18 +4,17 @@ use proofbay_client::proto::control::{
     Backend, Device, Key, Memory, Queue, Readiness, Setting, State,
 };
 use proofbay_engine::{Canary, Condition, DeviceStatus, KeyStatus, Status};
-use proofbay_filecoin::Kind;
 
 use super::Daemon;
-use crate::config::kind_name;
+use crate::config::{Kind, kind_name};
 use crate::lifecycle::machine::{Machine, Setback};
-use crate::lifecycle::{are_ready, is_alive, readiness};
+use crate::lifecycle::{are_ready, is_alive, readiness, readiness_by_name};
 
 impl Daemon {
     pub(super) fn state(&self) -> State {
         let queues = self.queues();
         self.lifecycle.read_with_engine(|machine, status| {
-            let kinds = Kind::ALL.map(|kind| readiness(kind, machine, &status));
+            let kinds = of_shown_kinds(machine, &status);
             State {
                 format: 1,
                 version: env!("CARGO_PKG_VERSION").into(),
@@ -24,7 +23,7 @@ impl Daemon {
                 stopping: machine.is_stopping(),
                 draining: machine.is_draining(),
                 ready: are_ready(&kinds),
-                kinds: kinds.into(),
+                kinds,
                 standby: status.standby.map_or("", condition).into(),
                 backend: Some(backend(machine, &status)),
                 devices: status.devices.into_iter().map(device).collect(),
@@ -48,15 +47,18 @@ impl Daemon {
         })
     }
 
-    /// In the order of [`Kind::ALL`].
-    pub(super) fn readiness(&self) -> [Readiness; 4] {
-        let of_all = |machine: &_, status| Kind::ALL.map(|kind| readiness(kind, machine, &status));
-        self.lifecycle.read_with_engine(of_all)
+    pub(super) fn readiness(&self) -> Vec<Readiness> {
+        self.lifecycle.read_with_engine(|machine, status| of_shown_kinds(machine, &status))
+    }
+
+    /// That of a kind, or of a circom circuit.
+    pub(super) fn readiness_by_name(&self, name: &str) -> Option<Readiness> {
+        self.lifecycle.read_with_engine(|machine, status| readiness_by_name(name, machine, &status))
     }
 
     pub(super) fn queues(&self) -> Vec<Queue> {
         let jobs = self.jobs.table.unfinished();
-        let queue = |kind| {
+        let queue = |kind: Kind| {
             let jobs = || jobs.iter().filter(|job| job.kind == kind);
             let running = jobs().filter(|job| job.is_running()).count() as u32;
             let in_engine = jobs().filter(|job| job.is_in_engine()).count() as u32;
@@ -71,8 +73,12 @@ impl Daemon {
                 oldest_ms: jobs().map(|job| job.age().as_millis() as u64).max().unwrap_or(0),
             }
         };
-        Kind::ALL.map(queue).into()
+        self.lifecycle.config().shown_kinds().map(queue).collect()
     }
+}
+
+fn of_shown_kinds(machine: &Machine, status: &Status) -> Vec<Readiness> {
+    machine.config().shown_kinds().map(|kind| readiness(kind, machine, status)).collect()
 }
 
 fn backend(machine: &Machine, status: &Status) -> Backend {

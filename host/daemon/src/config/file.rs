@@ -10,6 +10,7 @@ use toml::de::{DeTable, DeValue, ValueDeserializer};
 use toml::{Table, Value};
 
 use super::value::*;
+use super::{CircuitConfig, CircuitName, parse_kind};
 
 /// cuzk's keys for features that proofbay does not have. They are accepted with a warning.
 pub(super) const IGNORED_KEYS: [&str; 8] = [
@@ -73,6 +74,7 @@ pub(super) struct File {
     #[serde(rename = "logging.level")]                pub(super) log_level: Option<Level>,
     #[serde(rename = "logging.format")]               pub(super) log_is_json: Option<IsJson>,
     #[serde(rename = "logging.trace")]                pub(super) trace: Option<PathOrOff>,
+    #[serde(skip)]                                    pub(super) circuits: BTreeMap<CircuitName, CircuitConfig>,
     /// Those of [`IGNORED_KEYS`] that the file sets.
     #[serde(skip)]                                    pub(super) ignored_keys: Vec<&'static str>,
 }
@@ -80,8 +82,18 @@ pub(super) struct File {
 impl File {
     /// Keys can be in any letter case. The error names every wrong key, each with its line.
     pub(super) fn parse(text: &str) -> Result<Self> {
-        let (values, lines) = flatten(text)?;
-        let mut problems = Vec::from_iter(
+        let (mut values, lines) = flatten(text)?;
+        let mut problems = Vec::new();
+        let mut circuits = BTreeMap::new();
+        values.retain(|key, value| {
+            let Some(name) = key.strip_prefix("circuits.") else { return true };
+            match circuit(name, value.clone()) {
+                Ok((name, circuit)) => drop(circuits.insert(name, circuit)),
+                Err(problem) => problems.push((lines[key], format!("{key:?}: {problem}"))),
+            }
+            false
+        });
+        problems.extend(
             values.iter().filter_map(|(key, value)| Some((lines[key], problem(key, value)?))),
         );
         problems.sort();
@@ -92,8 +104,17 @@ impl File {
         let file = Self::deserialize(values.clone())?;
         let ignored_keys =
             IGNORED_KEYS.into_iter().filter(|key| values.contains_key(*key)).collect();
-        Ok(Self { ignored_keys, ..file })
+        Ok(Self { circuits, ignored_keys, ..file })
     }
+}
+
+fn circuit(name: &str, table: Value) -> Result<(CircuitName, CircuitConfig), String> {
+    if parse_kind(name).is_some() || name.parse::<proofbay_filecoin::CircuitId>().is_ok() {
+        return Err(
+            "that is the name of a kind, or of one of Filecoin's circuits; choose another".into()
+        );
+    }
+    Ok((name.parse()?, CircuitConfig::parse(table)?))
 }
 
 /// What is wrong with one key or its value.

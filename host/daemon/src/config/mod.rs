@@ -1,5 +1,6 @@
 //! The daemon's config: its file and its flags, checked, and with the defaults filled in.
 
+mod circuits;
 mod file;
 mod kinds;
 mod reports;
@@ -7,6 +8,7 @@ mod reports;
 mod tests;
 mod value;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -15,12 +17,13 @@ use bytesize::{ByteSize, GIB, MIB};
 use ipnet::IpNet;
 use proofbay_client::{Address, files};
 use proofbay_engine::{Failure, SettingNames, Settings, memory_limit};
-use proofbay_filecoin::{CircuitId, KeyFolder, Kind, Manifest};
+use proofbay_filecoin::{CircuitId, KeyFolder, Manifest};
 use proofbay_prover::filecoin::{KeyPolicy, default_params_folder};
 use serde::Serialize;
 
+pub(crate) use self::circuits::{CircuitConfig, CircuitName, Witnesses};
 use self::file::File;
-pub(crate) use self::kinds::{is_post, kind_name, parse_kind};
+pub(crate) use self::kinds::{KeyName, Kind, is_post, kind_name, parse_kind};
 pub(crate) use self::reports::{Report, ReportPolicy};
 use self::value::KindName;
 pub use self::value::parse_level;
@@ -61,6 +64,7 @@ pub(crate) struct Config {
     /// The only kinds that the daemon takes, unless this is empty.
     pub(crate) kinds: Vec<Kind>,
     pub(crate) preload: Vec<CircuitId>,
+    pub(crate) circuits: BTreeMap<CircuitName, CircuitConfig>,
     /// Set if a library needs a conformance report.
     pub(crate) reports: Option<ReportPolicy>,
     /// What clients on TCP must send as their bearer token.
@@ -147,11 +151,26 @@ impl Config {
         read().with_context(|| format!("cannot use the config file {path:?}"))
     }
 
-    pub(crate) fn takes(&self, kind: Kind) -> bool {
-        self.kinds.is_empty() || self.kinds.contains(&kind)
+    pub(crate) fn takes(&self, kind: impl Into<Kind>) -> bool {
+        match kind.into() {
+            Kind::Circom => !self.circuits.is_empty(),
+            kind => self.kinds.is_empty() || self.kinds.contains(&kind),
+        }
     }
 
-    /// Whether a key that was read under `other` would be read, and taken, under this config too.
+    /// The kinds that statuses show: Filecoin's always, and circom if there is a circuit.
+    pub(crate) fn shown_kinds(&self) -> impl Iterator<Item = Kind> {
+        Kind::ALL.into_iter().filter(|&kind| kind != Kind::Circom || self.takes(kind))
+    }
+
+    /// Every key that a job could ask for.
+    pub(crate) fn key_names(&self) -> impl Iterator<Item = KeyName> {
+        CircuitId::all()
+            .map(KeyName::Filecoin)
+            .chain(self.circuits.keys().copied().map(KeyName::Circom))
+    }
+
+    /// Whether a key of Filecoin that was read under `other` would be read, and taken, under this config too.
     pub(crate) fn has_same_keys(&self, other: &Self) -> bool {
         self.keys == other.keys
     }
@@ -213,13 +232,24 @@ impl Config {
         keys.require_production = !file.allow_development;
         let trusted_keys = file.trusted_keys.0.into_iter().map(|key| key.0).collect();
         let policy = ReportPolicy { trusted_keys, must_match: file.report_must_match };
+        let kinds = Vec::from_iter(file.kinds.0.into_iter().map(|KindName((kind, _))| kind));
+        let mut circuits = file.circuits;
+        circuits
+            .values_mut()
+            .for_each(|circuit| circuit.allows_development = file.allow_development);
+        let lists_circom = kinds.contains(&Kind::Circom);
+        ensure!(
+            kinds.is_empty() || lists_circom != circuits.is_empty(),
+            "daemon.kinds must list circom exactly when there is a [circuits.NAME]"
+        );
         Ok(Self {
             startup,
             backend,
             canary: file.canary.map_or(DEFAULT_CANARY, |count| count.0),
             engine,
             keys,
-            kinds: file.kinds.0.into_iter().map(|KindName((kind, _))| kind).collect(),
+            kinds,
+            circuits,
             params,
             prepared,
             manifest,

@@ -11,7 +11,8 @@ use serde_json::Value;
 
 /// The oldest list of cases that counts, and the one that this release's suite runs.
 const MIN_LIST_VERSION: u64 = 1;
-const LIST_VERSION: u64 = proofbay_runtime::CONFORMANCE_LIST as u64;
+/// The newest list with cases that every backend must pass. List 3 adds only those of an extension.
+const LIST_VERSION: u64 = 2;
 const MAX_REPORT_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Default, PartialEq)]

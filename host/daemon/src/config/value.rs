@@ -9,14 +9,14 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use ipnet::IpNet;
 use proofbay_client::Address;
-use proofbay_filecoin::{CircuitId, Kind};
+use proofbay_filecoin::CircuitId;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::parse_kind;
+use super::{Kind, parse_kind};
 
 /// A TOML string, number or boolean, as text.
 #[derive(Deserialize)]
@@ -77,9 +77,11 @@ parsed!(TcpOrOff(Option<String>), r#""host:port", or """#, |text| {
 parsed!(PathOrOff(Option<PathBuf>), r#"a path, or """#, |text| unless_keyword("", text, from_str));
 parsed!(Circuit(CircuitId), r#"circuits such as ["porep-32g", "winning-32g"]"#, from_str);
 // The name is kept, so that a table can have one kind under both its names.
-parsed!(KindName((Kind, String)), "kinds of proof: porep, snap, wpost or winning", |name| {
-    Some((parse_kind(name)?, name.into()))
-});
+parsed!(
+    KindName((Kind, String)),
+    "kinds of proof: porep, snap, wpost, winning or circom",
+    |name| { Some((parse_kind(name)?, name.into())) }
+);
 parsed!(Level(String), "error, warn, info, debug or trace", |text| parse_level(text).ok());
 parsed!(
     TrustedKey(String),

@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use bytesize::{ByteSize, GIB};
 use proofbay_engine::{Condition, Engine};
-use proofbay_filecoin::Kind;
 use proofbay_prover::backend;
 
 use super::Findings;
-use crate::config::Config;
+use crate::config::{Config, Kind};
 use crate::lifecycle::devices_for;
 use crate::lifecycle::{has_card, loadable_copy, start_for_doctor};
 

@@ -30,10 +30,14 @@ pub(super) fn check(
         let text = format!("{circuit} is to be preloaded, and its key is missing");
         findings.problem("keys", text, &fetch(config, circuit));
     }
+    // A daemon with circom circuits and none of Filecoin's keys is meant to serve only those.
+    if config.kinds.is_empty() && !config.circuits.is_empty() && files.circuits().next().is_none() {
+        return;
+    }
     let is_missing = |&kind: &Kind| config.takes(kind) && files.served(config, kind).is_empty();
     for kind in Kind::ALL.into_iter().filter(is_missing) {
         // Curio sends every kind to its one daemon, and a PoSt that fails costs a penalty or a block.
-        let is_needed = config.kinds.contains(&kind)
+        let is_needed = config.kinds.contains(&kind.into())
             || kind == Kind::WindowPoSt
             || kind == Kind::WinningPoSt && config.keys.require_production;
         let size = files.circuits().map(|circuit| circuit.size).max().unwrap_or(SectorSize::GiB32);

@@ -3,6 +3,7 @@
 
 mod backends;
 mod capacity;
+mod circuits;
 mod keys;
 mod proofs;
 mod system;
@@ -10,7 +11,7 @@ mod system;
 use std::sync::Arc;
 
 use anyhow::Result;
-use proofbay_keys::KeyForm;
+use proofbay_keys::KeyForms;
 
 use crate::config::{Config, Flags};
 use crate::lifecycle::KeyFiles;
@@ -97,13 +98,15 @@ pub async fn examine(
         backends::libraries(&mut findings, &config).await;
         engine = backends::devices(&mut findings, &config).await;
     }
-    let form = engine.as_ref().map_or(KeyForm::Derived, |it| it.status().backend.best_key_form);
-    let files = KeyFiles::scan(&config, form, &KeyFiles::default());
-    keys::check(&mut findings, &config, &files, form);
+    let forms = engine.as_ref().map_or(KeyForms::ALL, |it| it.status().backend.key_forms);
+    let files = KeyFiles::scan(&config, forms, &KeyFiles::default());
+    keys::check(&mut findings, &config, &files, forms.best);
     system::memory(&mut findings, &config);
 
     let Some(engine) = engine else { return Ok(()) };
     capacity::check(&mut findings, &config, &files, &engine).await;
+    circuits::check(&mut findings, &config, &files, &engine, options.prove && !is_daemon_running)
+        .await;
     if options.prove && is_daemon_running {
         let text = "nothing is proved beside a running daemon, which needs the memory".into();
         findings.problem(

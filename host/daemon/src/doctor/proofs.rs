@@ -39,7 +39,7 @@ pub(super) async fn prove_each_kind(
                     time.as_secs_f64(),
                     key.as_secs_f64()
                 );
-                match late_after(circuit.kind).filter(|&limit| time > limit) {
+                match late_after(circuit.kind.into()).filter(|&limit| time > limit) {
                     Some(limit) => findings.problem(
                         "proof",
                         text,

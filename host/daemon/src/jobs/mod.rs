@@ -6,6 +6,7 @@
 mod listing;
 mod message;
 mod record;
+mod request;
 mod run;
 mod spool;
 mod table;
@@ -16,19 +17,18 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use proofbay_engine::Engine;
-use proofbay_filecoin::Kind;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 
 pub(crate) use self::message::priority;
 pub use self::message::to_message;
-pub(crate) use self::record::JobRecord;
+pub(crate) use self::record::{CancelOnDrop, JobRecord};
 pub(crate) use self::run::{Arrival, Wants};
 use self::spool::Spools;
 use self::table::JobTable;
 use self::turns::Turns;
 use self::uploads::Uploads;
-use crate::config::{StateConfig, kind_name};
+use crate::config::{Kind, StateConfig, kind_name};
 use crate::lifecycle::Lifecycle;
 use crate::lifecycle::machine::Admission;
 use crate::net::relay::{self, Relay};

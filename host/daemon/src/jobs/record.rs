@@ -7,11 +7,10 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use proofbay_engine::{Event, JobHandle, JobTimes, WaitReason, device_name};
-use proofbay_filecoin::{CircuitId, Kind, Request};
 use proofbay_runtime::clock;
 use tokio::sync::SetOnce;
 
-use crate::config::kind_name;
+use crate::config::{KeyName, Kind, kind_name};
 use crate::net::connections::Caller;
 use proofbay_client::proto::control::{Attempt, Job, PhaseTime};
 use proofbay_client::proto::cuzk::await_proof_response::Status;
@@ -27,15 +26,18 @@ pub(crate) struct JobRecord {
     /// The start of its `request_id`, which is a user's text.
     pub(crate) label: String,
     pub(crate) kind: Kind,
-    pub(crate) circuit: OnceLock<CircuitId>,
-    miner_id: u64,
-    sector_number: u64,
+    pub(crate) circuit: OnceLock<KeyName>,
+    pub(super) miner_id: u64,
+    pub(super) sector_number: u64,
     /// On the clock of the engine's events.
     pub(crate) accepted: Duration,
     accepted_date: SystemTime,
     pub(crate) caller: Caller,
     place: Mutex<Place>,
     has_had_backup: AtomicBool,
+    /// These two are for a circom job, whose call tells the status of a failure, and the sort of its key.
+    failure_code: OnceLock<tonic::Code>,
+    has_production_key: AtomicBool,
     attempts: Mutex<VecDeque<Attempt>>,
     phases: Mutex<Vec<PhaseTime>>,
     /// Set to cancel the job, with the reason.
@@ -43,6 +45,15 @@ pub(crate) struct JobRecord {
     /// Set when the job has a place in a queue, here or with the next daemon, or when it never will.
     pub(crate) admitted: SetOnce<tonic::Result<SubmitProofResponse>>,
     pub(crate) result: SetOnce<AwaitProofResponse>,
+}
+
+/// Cancels a job, unless it is taken out. A call's future is dropped when the client goes or its deadline passes.
+pub(crate) struct CancelOnDrop<'a>(pub(crate) Option<&'a JobRecord>);
+
+impl Drop for CancelOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.inspect(|job| drop(job.cancelled.set("the client dropped its call")));
+    }
 }
 
 /// Where a job is.
@@ -59,19 +70,21 @@ struct Place {
 }
 
 impl JobRecord {
-    pub(crate) fn new(id: String, kind: Kind, request: &Request, caller: Caller) -> Self {
+    pub(crate) fn new(id: String, kind: Kind, request_id: &str, caller: Caller) -> Self {
         Self {
             id,
-            label: Self::label_of(request),
+            label: Self::label_of(request_id),
             kind,
             circuit: OnceLock::new(),
-            miner_id: request.miner_id,
-            sector_number: request.sector_number,
+            miner_id: 0,
+            sector_number: 0,
             accepted: clock(),
             accepted_date: SystemTime::now(),
             caller,
             place: Mutex::default(),
             has_had_backup: false.into(),
+            failure_code: OnceLock::new(),
+            has_production_key: false.into(),
             attempts: Mutex::default(),
             phases: Mutex::default(),
             cancelled: SetOnce::new(),
@@ -80,8 +93,24 @@ impl JobRecord {
         }
     }
 
-    pub(crate) fn label_of(request: &Request) -> String {
-        request.request_id.chars().take(MAX_LABEL_CHARS).collect()
+    pub(crate) fn label_of(request_id: &str) -> String {
+        request_id.chars().take(MAX_LABEL_CHARS).collect()
+    }
+
+    pub(super) fn fails_with(&self, code: tonic::Code) {
+        self.failure_code.get_or_init(|| code);
+    }
+
+    pub(crate) fn failure_code(&self) -> tonic::Code {
+        self.failure_code.get().copied().unwrap_or(tonic::Code::Internal)
+    }
+
+    pub(super) fn set_production_key(&self, is_production: bool) {
+        self.has_production_key.store(is_production, Ordering::Relaxed);
+    }
+
+    pub(crate) fn has_production_key(&self) -> bool {
+        self.has_production_key.load(Ordering::Relaxed)
     }
 
     pub(crate) fn is_running(&self) -> bool {
@@ -187,7 +216,7 @@ impl JobRecord {
             id: self.id.clone(),
             request_id: self.label.clone(),
             kind: kind_name(self.kind).into(),
-            circuit: self.circuit.get().map(CircuitId::to_string).unwrap_or_default(),
+            circuit: self.circuit.get().map(KeyName::to_string).unwrap_or_default(),
             miner_id: self.miner_id,
             sector_number: self.sector_number,
             state: self.state(result),
@@ -234,7 +263,7 @@ impl JobRecord {
         }
     }
 
-    fn add_phase(&self, name: String, duration: Duration) {
+    pub(super) fn add_phase(&self, name: String, duration: Duration) {
         let mut phases = self.phases.lock();
         if phases.len() < MAX_PHASES && phases.iter().all(|phase| phase.name != name) {
             phases.push(PhaseTime { name: name.clone(), count: 0, us: 0 });

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::body::Bytes;
 use proofbay_client::proto::STOPPED_MESSAGE;
 use proofbay_client::proto::cuzk::await_proof_response::Status;
 use proofbay_client::proto::cuzk::{AwaitProofResponse, SubmitProofRequest, SubmitProofResponse};
-use proofbay_engine::{DecodedRequest, Failure, JobHandle, Reservation, WaitReason};
-use proofbay_filecoin::{Job, Request, WitnessPath};
+use proofbay_engine::{Failure, JobHandle, Reservation, WaitReason};
 use proofbay_plugin_api::Priority;
-use proofbay_prover::filecoin::{FilecoinRequest, job_class};
 
 use super::message::{from_message, priority, to_message};
+use super::request::Request;
 use super::{JobRecord, Jobs, OpenCall, refusal};
-use crate::config::kind_name;
+use crate::config::{CircuitName, KeyName, Kind, kind_name};
 use crate::lifecycle::Lifecycle;
 use crate::lifecycle::machine::{Admission, Epoch, KeyFailure};
 use crate::net::connections::Caller;
@@ -57,34 +57,65 @@ impl Jobs {
         wants: Wants,
     ) -> tonic::Result<Arc<JobRecord>> {
         let request = from_message(request);
-        let kind = request.kind().ok();
-        let label = JobRecord::label_of(&request);
-        self.start(request, arrival, wants)
-            .inspect_err(|status| self.note_refusal(kind, Some(&label), status))
+        let kind = request.kind();
+        let label = JobRecord::label_of(&request.request_id);
+        let note_refusal = |status: &_| {
+            self.note_refusal(kind.as_ref().ok().map(|&it| it.into()), Some(&label), status)
+        };
+        let start = || {
+            let kind = *kind
+                .as_ref()
+                .map_err(|error| tonic::Status::invalid_argument(error.to_string()))?;
+            let priority = priority(kind, request.priority).ok_or_else(|| {
+                let asked = request.priority;
+                tonic::Status::invalid_argument(format!("priority: is {asked}; set it from 0 to 4"))
+            })?;
+            let mut record =
+                JobRecord::new(self.table.new_id(), kind.into(), &label, arrival.caller);
+            record.miner_id = request.miner_id;
+            record.sector_number = request.sector_number;
+            self.start(record, Request::Filecoin(request.into()), priority, arrival, wants)
+        };
+        start().inspect_err(note_refusal)
+    }
+
+    /// Starts a job for a circom circuit. `sent` is an input or a witness.
+    pub(crate) fn submit_circom(
+        self: &Arc<Self>,
+        name: CircuitName,
+        request_id: &str,
+        sent: Bytes,
+        arrival: Arrival,
+    ) -> tonic::Result<Arc<JobRecord>> {
+        let record = JobRecord::new(self.table.new_id(), Kind::Circom, request_id, arrival.caller);
+        record.circuit.get_or_init(|| KeyName::Circom(name));
+        self.start(
+            record,
+            Request::Circom(name, sent),
+            Kind::Circom.usual_priority(),
+            arrival,
+            Wants::Proof,
+        )
     }
 
     fn start(
         self: &Arc<Self>,
+        record: JobRecord,
         request: Request,
-        Arrival { reservation, call, caller }: Arrival,
+        priority: Priority,
+        Arrival { reservation, call, .. }: Arrival,
         wants: Wants,
     ) -> tonic::Result<Arc<JobRecord>> {
-        let kind =
-            request.kind().map_err(|error| tonic::Status::invalid_argument(error.to_string()))?;
-        let priority = priority(kind, request.priority).ok_or_else(|| {
-            let asked = request.priority;
-            tonic::Status::invalid_argument(format!("priority: is {asked}; set it from 0 to 4"))
-        })?;
+        let kind = record.kind;
         let call =
             call.filter(|call| call.kind == kind).map_or_else(|| self.open_call(kind), Ok)?;
-
-        let record = Arc::new(JobRecord::new(self.table.new_id(), kind, &request, caller));
+        let record = Arc::new(record);
         self.table.insert(record.clone());
         self.history.iter().for_each(|history| history.record(record.describe(None)));
         let (jobs, own_record) = (self.clone(), record.clone());
         self.tasks.spawn(async move {
             let _held_to_the_end = (reservation, call);
-            jobs.run(own_record, request.into(), priority, wants).await;
+            jobs.run(own_record, request, priority, wants).await;
         });
         Ok(record)
     }
@@ -92,7 +123,7 @@ impl Jobs {
     async fn run(
         &self,
         record: Arc<JobRecord>,
-        request: Arc<Request>,
+        request: Request,
         priority: Priority,
         wants: Wants,
     ) {
@@ -118,7 +149,10 @@ impl Jobs {
         }
         if let Some(history) = &self.history {
             history.record(record.describe(Some(&result)));
-            if result.status() == Status::Failed && !record.is_passed_on() {
+            if result.status() == Status::Failed
+                && !record.is_passed_on()
+                && let Request::Filecoin(request) = request
+            {
                 history.keep_request(record.id.clone(), request);
             }
         }
@@ -130,7 +164,7 @@ impl Jobs {
     async fn result(
         &self,
         record: &Arc<JobRecord>,
-        request: &Arc<Request>,
+        request: &Request,
         priority: Priority,
         wants: Wants,
     ) -> AwaitProofResponse {
@@ -148,7 +182,7 @@ impl Jobs {
             let outcome = tokio::select! {
                 biased;
                 () = must_leave => continue,
-                outcome = self.prove(&turn, request.clone()) => outcome,
+                outcome = self.prove(record, turn.handle.clone(), request) => outcome,
             };
             drop(turn);
             match outcome {
@@ -181,7 +215,7 @@ impl Jobs {
             // Under the lifecycle's lock, so that the daemon cannot stop between the two steps.
             let taken = self.lifecycle.update_quietly(|machine| match machine.admission(kind) {
                 Admission::Take => {
-                    let accepted = self.engine.accept(record.id.clone(), job_class(kind, priority));
+                    let accepted = self.engine.accept(record.id.clone(), kind.class(priority));
                     let handle = accepted.map_err(|_queue_is_full| Admission::Take)?;
                     machine.job_taken(kind);
                     Ok((handle, machine.epoch()))
@@ -211,18 +245,6 @@ impl Jobs {
                 Err(admission) => return Err(admission),
             }
         }
-    }
-
-    async fn prove(&self, turn: &Turn, request: Arc<Request>) -> Result<Vec<u8>, Failure> {
-        let (lifecycle, record) = (self.lifecycle.clone(), turn.record.clone());
-        let decode = move || {
-            let job = Job::new(&request, WitnessPath::Native)?;
-            let circuit = *record.circuit.get_or_init(|| job.circuit());
-            lifecycle.read(|machine| machine.check_cpu_size(circuit))?;
-            Ok(Arc::new(FilecoinRequest::new(job, lifecycle.key(circuit)))
-                as Arc<dyn DecodedRequest>)
-        };
-        self.engine.prove(turn.handle.clone(), decode).await
     }
 
     /// Whether a job that has failed gets another chance. It does if the backend may be to blame, and
@@ -287,6 +309,10 @@ impl Jobs {
             "passing it on to the next daemon"
         );
         record.pass_on();
+        let request = match request {
+            Request::Filecoin(request) => &**request,
+            Request::Circom(name, sent) => return self.pass_on_circom(record, *name, sent).await,
+        };
         let message = || to_message(request.clone());
         if wants == Wants::Proof || record.admitted.initialized() {
             let result = self.relay.prove(message).await?;

@@ -5,13 +5,12 @@ use std::sync::{Arc, PoisonError};
 use anyhow::{Result, anyhow};
 use bytesize::ByteSize;
 use proofbay_engine::{BackendChoice, Canary, Engine, Failure, run_detached};
-use proofbay_filecoin::Kind;
 
 use super::build::Build;
 use super::machine::{Effect, Epoch, Installed, Report, Setback, StartFailure};
 use super::state::{self, State};
 use super::{Lifecycle, devices_for};
-use crate::config::Config;
+use crate::config::{Config, Kind};
 
 impl Lifecycle {
     /// Starts an effect, or returns it if it concerns the sockets or the process. Each that takes
@@ -101,6 +100,7 @@ impl Lifecycle {
             *self.key_policy.write().unwrap_or_else(PoisonError::into_inner) = config.keys.clone();
             self.engine().forget_keys();
         }
+        self.circuits.retain(&config);
         self.engine().configure(config.engine);
         self.engine().recall_retired();
     }
@@ -145,6 +145,9 @@ impl Lifecycle {
             }
             Report::KeyProved(circuit) => {
                 tracing::info!("preloaded {circuit}, and its trial proof has verified")
+            }
+            Report::KeyLoaded(circuit) => {
+                tracing::info!("preloaded {circuit}, which has no sample for a trial proof")
             }
             Report::KeyFailed(circuit, cause) => {
                 tracing::error!("cannot preload {circuit}: {cause}");

@@ -4,6 +4,7 @@
 //! modules here carry its decisions out.
 
 mod build;
+mod circuits;
 mod effects;
 mod key_files;
 pub(crate) mod machine;
@@ -27,12 +28,13 @@ use proofbay_runtime::clock;
 use tokio::sync::{Notify, SetOnce, mpsc, oneshot, watch};
 
 pub(crate) use self::build::{NotAllowed, has_card, loadable_copy};
+pub(crate) use self::circuits::{Circuits, OpenCircuit};
 pub(crate) use self::effects::start_for_doctor;
 pub(crate) use self::key_files::{KeyFiles, LARGE_KEY_BYTES};
 use self::machine::{Effect, Machine, Start, Ticket};
-pub(crate) use self::readiness::{are_ready, devices_for, is_alive, readiness};
+pub(crate) use self::readiness::{are_ready, devices_for, is_alive, readiness, readiness_by_name};
 use self::state::State;
-use crate::config::{Config, Flags};
+use crate::config::{CircuitName, Config, Flags};
 use crate::observe::logging::SetLevel;
 use crate::observe::metrics::Metrics;
 
@@ -48,6 +50,7 @@ pub(crate) struct Lifecycle {
     pub(crate) state: State,
     /// The config's, shared with every job. So one that waits gets its key as the config says then.
     key_policy: Arc<RwLock<KeyPolicy>>,
+    circuits: Circuits,
     scan_now: Notify,
     flags: Flags,
     set_level: SetLevel,
@@ -71,6 +74,7 @@ impl Lifecycle {
             tickets: Mutex::default(),
             engine: SetOnce::new(),
             state,
+            circuits: Circuits::default(),
             scan_now: Notify::new(),
             flags,
             set_level,
@@ -147,6 +151,11 @@ impl Lifecycle {
     /// For all that runs only once the first backend has started.
     pub(crate) fn engine(&self) -> &Engine {
         self.started_engine().expect("a backend has started")
+    }
+
+    /// A circom circuit as the config has it now.
+    pub(crate) async fn circuit(&self, name: CircuitName) -> anyhow::Result<Arc<OpenCircuit>> {
+        self.circuits.get(name, &self.config(), self.engine()).await
     }
 
     pub(crate) fn key(&self, circuit: CircuitId) -> FilecoinKey {

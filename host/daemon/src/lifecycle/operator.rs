@@ -7,8 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Context, Result, anyhow};
 use proofbay_client::proto::control::Reloaded;
 use proofbay_engine::{Condition, DeviceStatus, run_detached};
-use proofbay_filecoin::Kind;
-use proofbay_keys::KeyForm;
+use proofbay_keys::KeyForms;
 use proofbay_runtime::BackendInfo;
 use tokio::sync::oneshot;
 use tokio::time::{Duration, timeout};
@@ -16,7 +15,7 @@ use tokio::time::{Duration, timeout};
 use super::build::Build;
 use super::machine::Request;
 use super::{KeyFiles, Lifecycle, state};
-use crate::config::{Config, StartupConfig};
+use crate::config::{Config, Kind, StartupConfig};
 use crate::files::check_writable_folder;
 use crate::net::{self, bind};
 use crate::observe::trace::Trace;
@@ -97,8 +96,8 @@ impl Lifecycle {
                 checks.push(bind::check(&address).await);
             }
         }
-        let form = self.engine().status().backend.best_key_form;
-        let of_files = run_detached(move || check_files(&config, &restart, form)).await;
+        let forms = self.engine().status().backend.key_forms;
+        let of_files = run_detached(move || check_files(&config, &restart, forms)).await;
         checks.extend(of_files.unwrap_or_else(|failure| vec![Err(failure.into())]));
         checks.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect()
     }
@@ -127,7 +126,7 @@ impl Lifecycle {
     }
 }
 
-fn check_files(config: &Config, restart: &StartupConfig, form: KeyForm) -> Vec<Result<()>> {
+fn check_files(config: &Config, restart: &StartupConfig, forms: KeyForms) -> Vec<Result<()>> {
     let mut checks = Vec::from_iter(restart.tls.iter().map(|tls| net::tls(tls).map(drop)));
     checks.extend(restart.trace.iter().map(|trace| {
         Trace::check_path(trace).with_context(|| format!("cannot write the trace {trace:?}"))
@@ -135,10 +134,10 @@ fn check_files(config: &Config, restart: &StartupConfig, form: KeyForm) -> Vec<R
     checks.extend(restart.state.iter().filter(|state| state.is_named).map(|state| {
         check_writable_folder(&state.folder).context("no history or swap would be kept")
     }));
-    let files = KeyFiles::scan(config, form, &KeyFiles::default());
+    let files = KeyFiles::scan(config, forms, &KeyFiles::default());
     let taken = Kind::ALL.into_iter().filter(|&kind| config.takes(kind));
     let problems = taken
-        .flat_map(|kind| files.served(config, kind))
+        .flat_map(|kind| files.served_keys(config, kind))
         .filter_map(|it| files.problem(config, it));
     checks.extend(problems.map(|problem| Err(anyhow!(problem))));
     checks

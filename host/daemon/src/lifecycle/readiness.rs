@@ -2,10 +2,9 @@
 
 use proofbay_client::proto::control::Readiness;
 use proofbay_engine::{Canary, Condition, DeviceStatus, Status};
-use proofbay_filecoin::Kind;
 
 use super::machine::{Admission, Machine, Standing};
-use crate::config::kind_name;
+use crate::config::{KeyName, Kind, kind_name, parse_kind};
 
 /// Whether the daemon is not stopping, and some device can work. This says nothing of keys.
 pub(crate) fn is_alive(machine: &Machine, status: &Status) -> bool {
@@ -19,9 +18,29 @@ pub(crate) fn are_ready(kinds: &[Readiness]) -> bool {
 }
 
 pub(crate) fn readiness(kind: Kind, machine: &Machine, status: &Status) -> Readiness {
+    judge(kind, machine.standing(kind), machine, status)
+}
+
+/// That of the kind or the circom circuit with this name, if there is one.
+pub(crate) fn readiness_by_name(
+    name: &str,
+    machine: &Machine,
+    status: &Status,
+) -> Option<Readiness> {
+    if let Some(kind) = parse_kind(name) {
+        return Some(readiness(kind, machine, status));
+    }
+    let name = name.parse().ok().filter(|name| machine.config().circuits.contains_key(name))?;
+    let standing = machine.key_standing(KeyName::Circom(name));
+    Some(Readiness { kind: name.to_string(), ..judge(Kind::Circom, standing, machine, status) })
+}
+
+fn judge(kind: Kind, standing: Standing, machine: &Machine, status: &Status) -> Readiness {
     let config = machine.config();
-    let standing = machine.standing(kind);
     let problem = match (machine.admission(kind), &standing) {
+        (Admission::NotServed, _) if kind == Kind::Circom => {
+            Some("the config has no circuit".into())
+        }
         (Admission::NotServed, _) => Some("daemon.kinds leaves it out".into()),
         (Admission::Hold(cause), _) => Some(format!("its calls wait for {cause}")),
         (Admission::PassOn | Admission::Stopped, _) => Some("the daemon is stopping".into()),
@@ -36,10 +55,16 @@ pub(crate) fn readiness(kind: Kind, machine: &Machine, status: &Status) -> Readi
     };
     let has_standby = kind == Kind::WinningPoSt && status.standby == Some(Condition::Ready);
     let (ready, reason) = match (problem, device_problem(kind, status), &standing) {
-        (None, None, Standing::Untried(circuit)) => (
-            true,
-            format!("nothing has been proved under the {circuit} key; srs.preload would try it"),
-        ),
+        (None, None, Standing::Untried(circuit)) => {
+            let setting = match circuit {
+                KeyName::Filecoin(_) => "srs.preload".into(),
+                KeyName::Circom(name) => format!("circuits.{name}.sample"),
+            };
+            (
+                true,
+                format!("nothing has been proved under the {circuit} key; {setting} would try it"),
+            )
+        }
         (None, None, _) => (true, String::new()),
         (None, Some(problem), _) if has_standby => {
             (true, format!("only on the CPU, since {problem}"))

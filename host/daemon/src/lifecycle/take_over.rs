@@ -5,14 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use proofbay_filecoin::Kind;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::machine::{self, Abilities, Machine};
 use super::record::Record;
 use super::state::{self, State};
 use super::{LARGE_KEY_BYTES, Lifecycle};
-use crate::config::{kind_name, parse_kind};
+use crate::config::{Kind, kind_name, parse_kind};
 use crate::net::Socket;
 use crate::net::handover::{Inheritance, Predecessor, Rendezvous, Step, Successor};
 

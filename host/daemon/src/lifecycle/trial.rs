@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::machine::{KeyFailure, Trial};
 use super::{KeyFiles, Lifecycle};
+use crate::config::{CircuitName, KeyName};
 
 const SCAN_INTERVAL: Duration = Duration::from_secs(2);
 /// A scan takes milliseconds, so after this long the folder counts as not answering.
@@ -80,8 +81,8 @@ impl Lifecycle {
     async fn scan(&self, known: KeyFiles) -> KeyFiles {
         let config = self.config();
         let own_config = config.clone();
-        let form = self.engine().status().backend.best_key_form;
-        let mut scan = pin!(run_detached(move || KeyFiles::scan(&own_config, form, &known)));
+        let forms = self.engine().status().backend.key_forms;
+        let mut scan = pin!(run_detached(move || KeyFiles::scan(&own_config, forms, &known)));
         let scanned = match timeout(SCAN_TIMEOUT, &mut scan).await {
             Ok(scanned) => scanned,
             Err(_) => {
@@ -112,22 +113,42 @@ impl Lifecycle {
         self.update(|machine| machine.trial_ended(trial, outcome));
     }
 
-    async fn prove_sample(&self, circuit: CircuitId) -> Result<(), Failure> {
-        // A trial goes before the queue of sealing work, and may evict any idle key.
-        let priority = usual_priority(circuit.kind).max(Priority::HIGH);
+    async fn prove_sample(&self, key: KeyName) -> Result<(), Failure> {
         loop {
-            let key = self.key(circuit);
-            let request = run_detached(move || proofbay_filecoin::trial_request(circuit)).await?;
-            let decode = move || {
-                let job = Job::new(&request, WitnessPath::Native)?;
-                Ok(Arc::new(FilecoinRequest::new(job, key)) as Arc<dyn DecodedRequest>)
+            let outcome = match key {
+                KeyName::Filecoin(circuit) => self.try_filecoin(circuit).await,
+                KeyName::Circom(name) => self.try_circom(name).await,
             };
-            let id = format!("trial-{circuit}");
-            match self.engine().try_key(id, job_class(circuit.kind, priority), decode).await {
+            match outcome {
                 // That says nothing about the key, and the kind is not ready for as long as it lasts.
                 Err(Failure::AllRetired(_)) => sleep(DEVICE_INTERVAL).await,
                 outcome => return outcome,
             }
         }
+    }
+
+    async fn try_filecoin(&self, circuit: CircuitId) -> Result<(), Failure> {
+        // A trial goes before the queue of sealing work, and may evict any idle key.
+        let priority = usual_priority(circuit.kind).max(Priority::HIGH);
+        let key = self.key(circuit);
+        let request = run_detached(move || proofbay_filecoin::trial_request(circuit)).await?;
+        let decode = move || {
+            let job = Job::new(&request, WitnessPath::Native)?;
+            Ok(Arc::new(FilecoinRequest::new(job, key)) as Arc<dyn DecodedRequest>)
+        };
+        self.engine()
+            .try_key(format!("trial-{circuit}"), job_class(circuit.kind, priority), decode)
+            .await
+    }
+
+    async fn try_circom(&self, name: CircuitName) -> Result<(), Failure> {
+        let circuit =
+            self.circuit(name).await.map_err(|error| Failure::Other(format!("{error:#}")))?;
+        let outcome = circuit.try_key().await;
+        // The files may have been repaired by the next trial.
+        if outcome.as_ref().is_err_and(|failure| !failure.may_be_the_backends()) {
+            self.circuits.close(name);
+        }
+        outcome.map(drop)
     }
 }

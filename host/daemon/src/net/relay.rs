@@ -8,6 +8,8 @@ use std::time::Duration;
 use hyper_util::rt::TokioIo;
 use proofbay_client::Address;
 use proofbay_client::proto::STOPPED_MESSAGE;
+use proofbay_client::proto::circuits::circuits_client::CircuitsClient;
+use proofbay_client::proto::circuits::{CircuitProof, CircuitRequest};
 use proofbay_client::proto::cuzk::proving_engine_client::ProvingEngineClient;
 use proofbay_client::proto::cuzk::{
     AwaitProofResponse, ProveRequest, SubmitProofRequest, SubmitProofResponse,
@@ -31,8 +33,10 @@ impl Relay {
         request: impl Fn() -> SubmitProofRequest,
     ) -> Result<AwaitProofResponse> {
         let request = &request;
-        self.call(|mut client| async move {
-            let response = client.prove(ProveRequest { submit: Some(request()) }).await?;
+        self.call(|channel| async move {
+            let response = ProvingEngineClient::new(channel)
+                .prove(ProveRequest { submit: Some(request()) })
+                .await?;
             match response.into_inner().result.unwrap_or_default() {
                 result if result.error_message.starts_with(STOPPED_MESSAGE) => Err(stopped()),
                 result => Ok(result),
@@ -46,21 +50,32 @@ impl Relay {
         request: impl Fn() -> SubmitProofRequest,
     ) -> Result<SubmitProofResponse> {
         let request = &request;
-        self.call(|mut client| async move {
-            client.submit_proof(request()).await.map(Response::into_inner)
+        self.call(|channel| async move {
+            ProvingEngineClient::new(channel)
+                .submit_proof(request())
+                .await
+                .map(Response::into_inner)
+        })
+        .await
+    }
+
+    pub(crate) async fn prove_circuit(&self, request: &CircuitRequest) -> Result<CircuitProof> {
+        self.call(|channel| async move {
+            let mut client = CircuitsClient::new(channel).max_decoding_message_size(usize::MAX);
+            client.prove(request.clone()).await.map(Response::into_inner)
         })
         .await
     }
 
     /// If the next daemon dies or stops with the call, the one after it gets the call.
-    async fn call<T, F>(&self, call: impl Fn(ProvingEngineClient<Channel>) -> F) -> Result<T>
+    async fn call<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
         let mut deadline = Instant::now() + PATIENCE;
         while Instant::now() < deadline {
             if let Some(channel) = self.connect().await {
-                match call(ProvingEngineClient::new(channel)).await {
+                match call(channel).await {
                     Err(status) if is_lost(&status) => deadline = Instant::now() + PATIENCE,
                     answer => return answer,
                 }

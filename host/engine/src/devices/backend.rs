@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use proofbay_keys::{KeyForm, ProvingKey};
+use proofbay_keys::{KeyForms, ProvingKey};
 use proofbay_plugin_api::Capabilities;
 use proofbay_runtime::executor::{Executor, Fault, InProcess, MAX_BATCH, Worker};
 use proofbay_runtime::{BackendInfo, DeviceInfo, Library, LibraryFile};
@@ -66,8 +66,8 @@ pub struct BackendStatus {
     pub file: Option<(PathBuf, String)>,
     /// The options that it was given.
     pub options: Vec<(String, String)>,
-    /// The best form of key that it takes.
-    pub best_key_form: KeyForm,
+    /// The forms of key that it takes.
+    pub key_forms: KeyForms,
 }
 
 pub(crate) struct Backend {
@@ -130,8 +130,8 @@ impl Backend {
         matches!(self.host, Host::Workers(_))
     }
 
-    pub(crate) fn best_key_form(&self) -> KeyForm {
-        self.info.best_key_form()
+    pub(crate) fn key_forms(&self) -> KeyForms {
+        self.info.key_forms()
     }
 
     pub(crate) fn limits_locking(&self) -> bool {
@@ -141,7 +141,7 @@ impl Backend {
     /// Whether a key that was read for another backend will do.
     pub(crate) fn takes(&self, key: &ProvingKey, settings: &Settings) -> bool {
         let may_map = self.has_workers() || settings.maps_in_process;
-        key.form() <= self.best_key_form() && (may_map || !key.is_mapped())
+        self.key_forms().contains(key.form()) && (may_map || !key.is_mapped())
     }
 
     /// How events name it.
@@ -172,7 +172,7 @@ impl Backend {
             version: self.info.version.clone(),
             file: file.map(|file| (file.path().into(), file.sha256().into())),
             options: self.options().into(),
-            best_key_form: self.best_key_form(),
+            key_forms: self.key_forms(),
         }
     }
 
@@ -197,7 +197,11 @@ impl Backend {
         let start = async {
             worker.load_library(self.choice.library.as_ref()).await?;
             worker.open(ordinal, threads, self.options()).await?;
-            known_answer.test(&worker).await
+            known_answer.test(&worker).await?;
+            match self.key_forms().has_coset {
+                true => known_answer.test_coset_form(&worker).await,
+                false => Ok(()),
+            }
         };
         let limit = 3 * self.choice.watchdog.unwrap_or(GPU_WATCHDOG);
         let hung = |_| Fault::Died(format!("did not start within {limit:?}"));

@@ -6,27 +6,32 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bellperson::groth16::{create_proof, generate_random_parameters};
+use bellperson::groth16::{create_proof, generate_parameters};
 use bellperson::{Circuit, ConstraintSystem, SynthesisError};
-use blstrs::Bls12;
+use blstrs::{Bls12, G1Projective, G2Projective};
 use ff::Field;
+use group::Group;
+use proofbay_groth16::powers::root_of_unity;
 use proofbay_groth16::{CompiledCircuit, Fr, PackedWitness, Proof, from_backend};
-use proofbay_keys::{KeyFile, KeyMaterial};
-use proofbay_plugin_api::{Error, ErrorClass, Priority};
-use proofbay_runtime::executor::{Executor, Fault, ProveCall, SharedKey};
+use proofbay_keys::{KeyFile, KeyMaterial, ProvingKey, coset_logarithms};
+use proofbay_lanes::convert::{Point, from_abi};
+use proofbay_plugin_api::{Basis, Error, ErrorClass, G1, Loading, Priority};
+use proofbay_runtime::executor::{Executor, Fault, KeyId, ProveCall, SharedKey};
 use rustix::fs::MemfdFlags;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::BoxError;
 
-/// A probe has hung if it is a worker's only call at the end of two such times in a row. A frozen
-/// worker is thus told from one that has since got other work, which is left to the watchdog.
+/// Each probe gets two of these timeouts. If the worker has taken a job meanwhile, the watchdog judges
+/// the worker instead.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A small circuit, a key that is new for each engine, and bellperson's proof under it.
 pub(super) struct KnownAnswer {
     key: SharedKey,
+    /// The same key in coset form, which gives the same proof.
+    coset_key: SharedKey,
     witness: Arc<PackedWitness>,
     proof: Proof,
     /// What the key's path names, for a backend that reads its key itself.
@@ -35,7 +40,10 @@ pub(super) struct KnownAnswer {
 
 impl KnownAnswer {
     pub(super) fn new() -> Result<Self, BoxError> {
-        let parameters = generate_random_parameters::<Bls12, _, _>(Chain, &mut rand::thread_rng())?;
+        let [alpha, beta, gamma, delta, tau] = [(); 5].map(|()| Fr::random(rand::thread_rng()));
+        let (g1, g2) = (G1Projective::generator(), G2Projective::generator());
+        let parameters =
+            generate_parameters::<Bls12, _>(Chain, g1, g2, alpha, beta, gamma, delta, tau)?;
         // Workers inherit the descriptor, so the path holds in each of them. They could not open it
         // through this process's `/proc/PID/fd`, which is closed where core dumps are forbidden.
         let file =
@@ -45,14 +53,20 @@ impl KnownAnswer {
         let circuit = CompiledCircuit::compile(Chain)?;
         // A proving key begins with its verifying key, so the file serves as both.
         let points = KeyFile::open(&path, &path, &circuit)?.decode(true, &|_, _| ())?;
-        let material = Arc::new(KeyMaterial { circuit, points, path });
+        let coset_points = in_coset_form(&points, &circuit, delta, tau)?;
+        let key = |id, points| SharedKey {
+            id,
+            evictable: true,
+            lockable_bytes: Loading::IN_MEMORY,
+            material: Arc::new(KeyMaterial {
+                circuit: circuit.clone(),
+                points,
+                path: path.clone(),
+            }),
+        };
         Ok(Self {
-            key: SharedKey {
-                id: 0,
-                evictable: true,
-                lockable_bytes: proofbay_plugin_api::Loading::IN_MEMORY,
-                material,
-            },
+            key: key(0, points),
+            coset_key: key(KeyId::MAX, coset_points),
             witness: Arc::new(PackedWitness::from_circuit(Chain, None)?),
             proof: create_proof(Chain, &parameters, Fr::ZERO, Fr::ZERO)?,
             _file: file,
@@ -78,9 +92,20 @@ impl KnownAnswer {
 
     /// The key stays on the device until another needs its room, and never evicts one itself.
     pub(super) async fn test(&self, executor: &dyn Executor) -> Result<(), Fault> {
-        executor.preload_key(&self.key).await?;
+        self.test_under(&self.key, executor).await
+    }
+
+    /// Under a real coset key a wrong proof looks like a false witness, and so counts against no
+    /// backend. This test is what keeps a backend that is wrong under such keys from serving.
+    pub(super) async fn test_coset_form(&self, executor: &dyn Executor) -> Result<(), Fault> {
+        self.test_under(&self.coset_key, executor).await?;
+        executor.drop_key(self.coset_key.id).await
+    }
+
+    async fn test_under(&self, key: &SharedKey, executor: &dyn Executor) -> Result<(), Fault> {
+        executor.preload_key(key).await?;
         let call = ProveCall {
-            key: self.key.clone(),
+            key: key.clone(),
             witnesses: vec![self.witness.clone()],
             // The way that the most urgent jobs take.
             priority: Priority::CRITICAL,
@@ -94,6 +119,29 @@ impl KnownAnswer {
         }
         Ok(())
     }
+}
+
+fn in_coset_form(
+    plain: &ProvingKey,
+    circuit: &CompiledCircuit,
+    delta: Fr,
+    tau: Fr,
+) -> std::io::Result<ProvingKey> {
+    let plain = plain.view();
+    let n = circuit.view().domain_size();
+    let base = G1Projective::generator() * delta.invert().unwrap_or(Fr::ZERO);
+    ProvingKey::generate(&circuit.view(), Basis::Coset, |[alpha, h, l, a], [beta, b]| {
+        alpha[0] = plain.alpha;
+        beta[0] = plain.beta;
+        l.copy_from_slice(&plain.l);
+        a.copy_from_slice(&plain.a);
+        b.copy_from_slice(&plain.b);
+        for (point, logarithm) in
+            h.iter_mut().zip(coset_logarithms(n, root_of_unity(2 * n), tau, 0..n))
+        {
+            *point = G1::from_affine(&(base * from_abi(logarithm)).into());
+        }
+    })
 }
 
 /// x ← x·(x + bit), 120 times: zeros, ones and wide values in every query.

@@ -117,16 +117,15 @@ impl Engine {
         Ok(())
     }
 
-    /// Fails if a key in memory is prepared in a form that `backend` does not take, and has no `.params`.
+    /// Fails if a key in memory has a form that `backend` does not take, and no file in another form.
     async fn check_keys_for(&self, backend: &Backend) -> Result<(), Failure> {
-        let unfit =
-            self.lease_each().filter(|key| key.key.points().form() > backend.best_key_form());
-        let paths: Vec<_> = unfit.map(|key| key.key.shared.material.path.clone()).collect();
-        let missing = run_detached(move || paths.into_iter().find(|path| !path.exists())).await?;
-        missing.map_or(Ok(()), |path| {
-            Err(Failure::Backend(format!(
-                "this backend does not take a prepared key that is in use, and {path:?} does not exist; fetch that first"
-            )))
+        let forms = backend.key_forms();
+        let unfit = self.lease_each().filter(|key| !forms.contains(key.key.points().form()));
+        let files = Vec::from_iter(unfit.map(|key| key.key.files.clone()));
+        let checked =
+            run_detached(move || files.iter().try_for_each(|files| files.check_for(forms)));
+        checked.await?.map_err(|error| {
+            Failure::Backend(format!("this backend does not take a key that is in use: {error}"))
         })
     }
 

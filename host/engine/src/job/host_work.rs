@@ -57,8 +57,8 @@ impl Engine {
         let raw = task.witness.raw_proof.take().expect("its call gave a proof");
         let shared = key.shared.clone();
         let check = move |job: &Job| {
-            let statement = job.request().statement();
-            let proof = verify(&raw, &key.verifier, key.circuit(), statement, partition, &witness)?;
+            let proof =
+                verify(&raw, &key.verifier, key.circuit(), job.request(), partition, &witness)?;
             job.proofs.lock().insert(partition, proof);
             Ok(())
         };

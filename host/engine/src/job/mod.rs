@@ -2,6 +2,8 @@
 
 mod call;
 mod host_work;
+mod rejection;
+mod request;
 mod trial;
 mod verify;
 
@@ -10,41 +12,16 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use proofbay_groth16::{PackedWitness, Proof, Statement, Verifier, WitnessError};
+use proofbay_groth16::{PackedWitness, Proof};
 use proofbay_plugin_api::Priority;
 use tokio::sync::SetOnce;
 
-pub use self::verify::Rejection;
+pub use self::rejection::Rejection;
+pub use self::request::DecodedRequest;
 use self::verify::verify;
 use crate::engine::Scheduler;
 use crate::scheduler::JobId;
 use crate::{BoxError, Engine, Failure, JobClass, JobTimes, KeySource, WaitReason};
-
-/// A request in the form that the engine works on. Its methods run on the engine's threads.
-pub trait DecodedRequest: Send + Sync {
-    /// What is to be proved.
-    fn statement(&self) -> &dyn Statement;
-
-    /// The key that it is proved under.
-    fn key(&self) -> Arc<dyn KeySource>;
-
-    /// The memory that a partition's witness takes.
-    fn witness_bytes(&self) -> Result<u64, WitnessError>;
-
-    /// Whether it needs files other than its key's. If so, [`Self::read_files`] and [`Self::pack`]
-    /// run on threads of their own, where slow storage holds up no other job.
-    fn has_files(&self) -> bool {
-        false
-    }
-
-    /// Reads those files before any proof is made, so that a missing one costs no device's time.
-    fn read_files(&self) -> Result<(), BoxError> {
-        Ok(())
-    }
-
-    /// The job's result, from the verified proof of each partition.
-    fn pack(&self, proofs: &[Proof], verifier: &Verifier) -> Result<Vec<u8>, BoxError>;
-}
 
 /// A request's share of the memory budget. Dropping it gives that back.
 pub struct Reservation {

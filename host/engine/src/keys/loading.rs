@@ -29,7 +29,7 @@ impl Engine {
         let source = source.clone();
         if self.read(|scheduler| scheduler.keys.find_unverified(&name).is_some())
             && let Ok(Ok(modified)) =
-                timeout(STAT_TIMEOUT, run_detached(move || source.paths().modified())).await
+                timeout(STAT_TIMEOUT, run_detached(move || source.files().modified())).await
         {
             self.update(|scheduler| scheduler.keys.invalidate_if_repaired(&name, modified));
         }
@@ -86,13 +86,10 @@ impl Engine {
         may_map: bool,
     ) -> Result<(EstimatedKey, KeyCost), Failure> {
         let spec = source.spec(class);
-        let best_form = self.backend().best_key_form();
+        let forms = self.backend().key_forms();
         let own_source = source.clone();
         let compile = move || {
-            Ok((
-                own_source.compile()?,
-                may_map && own_source.paths().form(best_form) > KeyForm::Params,
-            ))
+            Ok((own_source.compile()?, may_map && own_source.files().form_for(forms).is_prepared()))
         };
         let (circuit, is_mappable) = self.work_on_key(source.name(), compile).await?;
         let cost =
@@ -120,15 +117,15 @@ impl Engine {
         let name = source.name();
         let read = move || {
             let name = source.name();
-            let paths = source.paths();
-            let modified = paths.modified();
+            let files = source.files();
+            let modified = files.modified();
             let progress =
                 |bytes, total| engine.emit(Event::KeyProgress { name: name.clone(), bytes, total });
             let start = clock();
             let circuit = circuit.map_or_else(|| source.compile(), Ok)?;
             let mut options = ReadOptions::default();
             options.queries = backend.needs_queries();
-            options.best_form = backend.best_key_form();
+            options.forms = backend.key_forms();
             options.may_copy = may_copy;
             options.progress = &progress;
             if !may_copy || engine.should_map(&spec, &circuit) {
@@ -136,13 +133,13 @@ impl Engine {
                 // only workers read the points, or the program has promised that the file stays.
                 unsafe { options.map_prepared() };
             }
-            if options.best_form == KeyForm::Derived
-                && !paths.prepared.exists()
+            if options.forms.best == KeyForm::Derived
+                && !files.form_for(options.forms).is_prepared()
                 && let Some(command) = source.prepare_command()
             {
                 tracing::info!("`{command}` would make its start and its proofs faster");
             }
-            let parts = paths.read(circuit, options);
+            let parts = files.read(circuit, options);
             let end = clock();
             let duration = end - start;
             engine.emit(Event::Phase(PhaseEvent::ending_at(end, duration, Phase::KeyRead)));
@@ -153,7 +150,7 @@ impl Engine {
             };
             engine.emit(Event::KeyRead { name, duration, form: material.points.form() });
             let shared = SharedKey { id, evictable, lockable_bytes, material: Arc::new(material) };
-            Ok(Some((Arc::new(Key { shared, verifier }), modified)))
+            Ok(Some((Arc::new(Key { shared, verifier, files }), modified)))
         };
         let Some(outcome) = self.work_on_key(name, read).await.transpose() else {
             return self.update(|scheduler| scheduler.key_not_mappable(id));

@@ -8,7 +8,7 @@ mod store;
 use std::sync::Arc;
 
 use proofbay_groth16::{CompiledCircuit, Verifier};
-use proofbay_keys::{KeyPaths, ProvingKey};
+use proofbay_keys::{KeyReader, ProvingKey};
 use proofbay_runtime::executor::SharedKey;
 
 pub(crate) use self::store::{KeyCost, KeySpec, KeyState, KeyStore, Unused};
@@ -19,8 +19,8 @@ pub trait KeySource: Send + Sync {
     /// The circuit's name. Sources of one name give one key.
     fn name(&self) -> String;
 
-    /// Where its files are now.
-    fn paths(&self) -> KeyPaths;
+    /// Its files, where they are now.
+    fn files(&self) -> Arc<dyn KeyReader>;
 
     /// The circuit. This should fail if it is plain already that the key cannot be used.
     fn compile(&self) -> Result<CompiledCircuit, BoxError>;
@@ -47,6 +47,7 @@ pub(crate) struct EstimatedKey {
 pub(crate) struct Key {
     pub(crate) shared: SharedKey,
     pub(crate) verifier: Verifier,
+    pub(crate) files: Arc<dyn KeyReader>,
 }
 
 impl Key {

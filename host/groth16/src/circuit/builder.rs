@@ -113,6 +113,16 @@ impl CircuitBuilder {
             return Err(CompileError::TooLarge);
         }
         self.push(input_rows(inputs));
+        self.write(rows, inputs, variables)
+    }
+
+    /// Numbers the variables, and writes the ABI's arrays. The blocks must hold all the rows.
+    pub(super) fn write(
+        self,
+        rows: usize,
+        inputs: usize,
+        variables: usize,
+    ) -> Result<CompiledCircuit, CompileError> {
         let terms: usize = self.templates.iter().map(|block| block.terms.len()).sum();
         if terms > u32::MAX as usize {
             return Err(CompileError::TooLarge);

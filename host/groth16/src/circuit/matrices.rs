@@ -136,6 +136,45 @@ impl Matrices {
 }
 
 impl CompiledCircuit {
+    /// A circuit whose rows are in their final order, with those for the inputs among them. The
+    /// arguments are as in the ABI's [`Circuit`](proofbay_plugin_api::Circuit), but a column is a
+    /// variable, and `ends` has no first 0. Fails if any index is out of range.
+    #[doc(hidden)]
+    pub fn from_rows(
+        inputs: usize,
+        variables: usize,
+        ends: Vec<u32>,
+        terms: Vec<Term>,
+        coefficients: Vec<Scalar>,
+    ) -> Result<Self, CompileError> {
+        let rows = ends.len() / 3;
+        if rows.max(variables) > SIZE_LIMIT {
+            return Err(CompileError::TooLarge);
+        }
+        let is_in_range = |term: &Term| {
+            (term.column as usize) < variables && (term.coefficient as usize) < coefficients.len()
+        };
+        if !((1..=rows.min(variables)).contains(&inputs)
+            && ends.len() == 3 * rows
+            && ends.is_sorted()
+            && ends[3 * rows - 1] as usize == terms.len()
+            && terms.iter().all(is_in_range))
+        {
+            return Err(CompileError::Refused("its rows do not fit its sizes".into()));
+        }
+        let mut builder = CircuitBuilder::new();
+        builder.coefficients = coefficients;
+        let imports = vec![Index::Input(0)];
+        builder.push(Block {
+            imports,
+            inputs: inputs - 1,
+            privates: variables - inputs,
+            ends,
+            terms,
+        });
+        builder.write(rows, inputs, variables)
+    }
+
     /// The variables that occur in no row, in order. They are numbered as in a witness.
     pub fn unused_variables(&self) -> Vec<usize> {
         let circuit = self.view();

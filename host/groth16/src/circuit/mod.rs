@@ -127,17 +127,27 @@ impl CompiledCircuit {
 
     /// The first row that `witness` does not satisfy. A witness of another size gives row 0.
     pub fn first_violation(&self, witness: &PackedWitness) -> Option<usize> {
+        self.first_violation_in(witness, |row| row)
+    }
+
+    /// As [`Self::first_violation`], for rows in another order. `row_at` gives the row at each place
+    /// in that order, and the result is a place.
+    pub fn first_violation_in(
+        &self,
+        witness: &PackedWitness,
+        row_at: impl Fn(usize) -> usize + Sync,
+    ) -> Option<usize> {
         let circuit = self.view();
         let z = witness.view();
         if !self.fits(witness) {
             return Some(0);
         }
-        (0..circuit.rows as usize).into_par_iter().find_first(|&row| {
+        (0..circuit.rows as usize).into_par_iter().find_first(|&place| {
             let term = |(variable, k): (usize, usize)| {
                 value(&z, variable) * from_abi(circuit.coefficients[k])
             };
-            let [a, b, c] =
-                Matrix::ALL.map(|matrix| circuit.entries(row, matrix).map(term).sum::<Fr>());
+            let [a, b, c] = Matrix::ALL
+                .map(|matrix| circuit.entries(row_at(place), matrix).map(term).sum::<Fr>());
             a * b != c
         })
     }

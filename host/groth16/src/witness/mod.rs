@@ -1,6 +1,7 @@
 //! Packed witnesses, and the ways to make one: from writers, from plain values, or by running a circuit.
 
 mod generic;
+mod numbers;
 mod values;
 mod writer;
 

@@ -1,6 +1,6 @@
 //! A witness from plain lists of values.
 
-use ff::{Field, PrimeField};
+use ff::Field;
 
 use super::{PackedWitness, WitnessWriter};
 use crate::{Fr, Variable, WitnessError};
@@ -22,14 +22,22 @@ impl PackedWitness {
     /// As [`Self::from_values`], for values of 32 little-endian bytes each. Every value must be less
     /// than the field's modulus.
     pub fn from_le_bytes(inputs: &[u8], privates: &[u8]) -> Result<Self, WitnessError> {
-        let mut writer = WitnessWriter::default();
-        for value in decode(inputs, Variable::Input) {
-            writer.input(value?);
-        }
-        for value in decode(privates, Variable::Private) {
-            writer.value(value?);
-        }
-        writer.finish()
+        let refused =
+            |variable: Variable, problem| WitnessError::Refused(format!("{variable} {problem}"));
+        let whole = |bytes, variable: fn(usize) -> Variable| match <[u8]>::as_chunks::<32>(bytes) {
+            (values, []) => Ok(values),
+            (values, _) => {
+                Err(refused(variable(values.len()), "is cut short; a value has 32 bytes"))
+            }
+        };
+        let inputs = whole(inputs, Variable::Input)?;
+        let privates = whole(privates, Variable::Private)?;
+        Self::from_numbers(inputs, privates, &[], |variable| {
+            refused(
+                variable,
+                "is not less than BLS12-381's scalar modulus; reduce it, and check that its bytes are little-endian",
+            )
+        })
     }
 
     /// The same witness with 0 for some private variables, which are listed in order.
@@ -63,22 +71,10 @@ impl WitnessWriter {
     }
 }
 
-/// `variable` names the value at an index, for errors.
-fn decode(
-    bytes: &[u8],
-    variable: fn(usize) -> Variable,
-) -> impl Iterator<Item = Result<Fr, WitnessError>> {
-    bytes.chunks(32).enumerate().map(move |(index, bytes)| {
-        let refused = |problem| WitnessError::Refused(format!("{} {problem}", variable(index)));
-        let bytes = bytes.try_into().map_err(|_| refused("is cut short; a value has 32 bytes"))?;
-        Fr::from_repr_vartime(bytes).ok_or_else(|| {
-            refused("is not less than BLS12-381's scalar modulus; reduce it, and check that its bytes are little-endian")
-        })
-    })
-}
-
 #[cfg(test)]
 mod tests {
+    use ff::PrimeField;
+
     use super::*;
 
     fn values(witness: &PackedWitness) -> Vec<Fr> {

@@ -4,6 +4,7 @@
 //! It is written over an [`Element`]: the key's points or, for the tests, their discrete logarithms.
 
 mod check;
+mod coset;
 mod element;
 mod fold;
 mod ntt;

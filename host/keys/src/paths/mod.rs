@@ -4,13 +4,10 @@ mod load;
 mod make;
 
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
 use proofbay_groth16::{CompiledCircuit, Verifier};
 
-pub use self::load::{KeyMaterial, ReadError, ReadOptions};
 pub use self::make::MakeKeyError;
 use crate::{
     KeyDamage, KeyError, KeyFile, KeyForm, PreparedError, PreparedKey, has_digest, read_verifier,
@@ -70,16 +67,6 @@ impl KeyPaths {
             open(&self.params)?;
         }
         open(&self.vk)
-    }
-
-    /// When its `.params` or its prepared file last changed.
-    pub fn modified(&self) -> Option<SystemTime> {
-        // The inode's ctime, since a download can keep the server's mtime.
-        let files =
-            [&self.params, &self.prepared].into_iter().filter_map(|path| path.metadata().ok());
-        let file = files.max_by_key(|file| (file.ctime(), file.ctime_nsec()))?;
-        let since_epoch = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec() as u32);
-        Some(SystemTime::UNIX_EPOCH + since_epoch)
     }
 
     /// Opens its `.params` file.

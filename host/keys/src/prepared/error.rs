@@ -79,7 +79,7 @@ pub enum PrepareError {
     Source(#[from] KeyError),
     #[error("{0:?} does not have the manifest's digest; fetch it again")]
     SourceDigest(PathBuf),
-    #[error("the backend has failed: {0}; once that is mended, `proofbay params prepare` goes on")]
+    #[error("the backend has failed: {0}; once that is mended, the same command goes on")]
     Backend(#[from] proofbay_plugin_api::Error),
     #[error("{path:?} needs {bytes} bytes: {error}; make room, or choose another folder")]
     Room { path: PathBuf, bytes: u64, error: io::Error },

@@ -15,7 +15,7 @@ use crate::multiples::{Multiple, make_and_write};
 use crate::points::Section;
 use crate::setup::verifying_key;
 use crate::trapdoor::Derived;
-use crate::{SetupError, Trapdoor};
+use crate::{KeyForm, SetupError, Trapdoor};
 
 type Result<T, E = PrepareError> = std::result::Result<T, E>;
 
@@ -33,11 +33,12 @@ pub fn setup_prepared(
     let trapdoor = Trapdoor::draw(circuit, rng)?;
     let vk = verifying_key(&trapdoor, circuit, backend)?;
     let make = || {
-        let partial = Partial::open(target, Header::new(&vk, fingerprint, true), circuit, false)?;
+        let partial =
+            Partial::open(target, Header::new(&vk, fingerprint, KeyForm::Derived), circuit, false)?;
         let total = circuit.in_a.count() + circuit.in_b.count() + derived_points(circuit);
         let writer = Writer { partial: &partial, circuit, backend, progress, total };
         match writer.unchanged(&trapdoor).and_then(|()| writer.derived(trapdoor)) {
-            Ok(()) => partial.commit([0; 64]),
+            Ok(()) => partial.commit([0; 64], &[]),
             Err(error) => {
                 partial.discard();
                 Err(error)

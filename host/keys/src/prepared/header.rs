@@ -6,14 +6,16 @@ use std::os::unix::fs::FileExt;
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice};
 use proofbay_groth16::layout::populate;
-use proofbay_groth16::{OutputKind, Progress};
+use proofbay_groth16::{OutputKind, Progress, SharedBuffer};
 use rayon::prelude::*;
-use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_64, xxh3_128};
 
 use super::PreparedDamage;
+use crate::KeyForm;
 
 const MAGIC: [u8; 16] = *b"proofbay key\0\r\n\x1a";
-const FORMAT: u32 = 1;
+/// Format 2 is format 1 with the compiled circuit after the points. Only a key that needs it has it.
+const WITH_CIRCUIT: u32 = 2;
 pub(super) const PREPARED_KEY: OutputKind =
     OutputKind { name: "a prepared key", recognises: |head| head.starts_with(&MAGIC) };
 /// Where the points' buffer begins.
@@ -23,17 +25,19 @@ const BLOCK_BYTES: usize = 1 << 22;
 /// A block is read and hashed in pieces that stay in a core's cache.
 const PIECE_BYTES: usize = 1 << 18;
 
+const FORMS: [KeyForm; 3] = [KeyForm::Prepared, KeyForm::Derived, KeyForm::PreparedCoset];
+
 /// What a file was made from. All numbers are little-endian.
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 pub(super) struct Identity {
     magic: [u8; 16],
     format: u32,
-    /// 0 or 1.
-    pub(super) is_derived: u32,
+    /// The index of its form in [`FORMS`].
+    form: u32,
     /// The BLAKE2b-512 of the verifying key.
     pub(super) verifying_key: [u8; 64],
-    /// The circuit's fingerprint.
+    /// The circuit's fingerprint or, in format 2, its [`circuit_checksum`].
     pub(super) circuit: [u8; 32],
 }
 
@@ -43,7 +47,7 @@ pub(super) struct Header {
     pub(super) identity: Identity,
     /// The BLAKE2b-512 of the `.params` file, or zeros for a development key that never had one.
     pub(super) source: [u8; 64],
-    /// The length of the whole file, or 0 while it is unfinished.
+    /// Where the points end, or 0 while it is unfinished.
     pub(super) bytes: u64,
     /// While it is unfinished, the steps of the derivation that it holds. Then 0.
     pub(super) steps: u64,
@@ -53,12 +57,32 @@ pub(super) struct Header {
 }
 
 impl Header {
-    pub(super) fn new(verifying_key: &[u8], circuit: [u8; 32], is_derived: bool) -> Self {
+    /// For a file of format 1.
+    pub(super) fn new(verifying_key: &[u8], circuit: [u8; 32], form: KeyForm) -> Self {
         let verifying_key = *blake2b_simd::blake2b(verifying_key).as_array();
-        let is_derived = is_derived.into();
-        let identity =
-            Identity { magic: MAGIC, format: FORMAT, is_derived, verifying_key, circuit };
+        let form =
+            FORMS.iter().position(|&it| it == form).expect("the form is a prepared one") as u32;
+        let identity = Identity { magic: MAGIC, format: 1, form, verifying_key, circuit };
         Self { identity, ..Self::zeroed() }
+    }
+
+    /// For a file that holds `circuit` too.
+    pub(super) fn with_circuit(
+        verifying_key: &[u8],
+        circuit: &SharedBuffer,
+        form: KeyForm,
+    ) -> Self {
+        let mut header = Self::new(verifying_key, circuit_checksum(circuit), form);
+        header.identity.format = WITH_CIRCUIT;
+        header
+    }
+
+    pub(super) fn has_circuit(&self) -> bool {
+        self.identity.format == WITH_CIRCUIT
+    }
+
+    pub(super) fn form(&self) -> KeyForm {
+        FORMS[self.identity.form as usize]
     }
 
     pub(super) fn read(file: &File) -> Result<Self, PreparedDamage> {
@@ -66,10 +90,11 @@ impl Header {
         match file.read_exact_at(bytes_of_mut(&mut header), 0) {
             Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error.into()),
             _ if header.identity.magic != MAGIC => Err(PreparedDamage::Header),
-            _ if header.identity.format > FORMAT => {
+            _ if header.identity.format > WITH_CIRCUIT => {
                 Err(PreparedDamage::Format(header.identity.format))
             }
             _ if header.checksum != header.own_checksum() => Err(PreparedDamage::Header),
+            _ if header.identity.form > header.identity.format => Err(PreparedDamage::Header),
             _ => Ok(header),
         }
     }
@@ -81,6 +106,11 @@ impl Header {
     fn own_checksum(&self) -> u64 {
         xxh3_64(&bytes_of(self)[..std::mem::offset_of!(Self, checksum)])
     }
+}
+
+/// The XXH3-128 of a compiled circuit's buffer, and zeros.
+pub(super) fn circuit_checksum(circuit: &SharedBuffer) -> [u8; 32] {
+    bytemuck::cast([xxh3_128(circuit.bytes()).to_le_bytes(), [0; 16]])
 }
 
 /// The checksum of the body of a file of so many `bytes`. Unless `copy` is empty, it gets that body.

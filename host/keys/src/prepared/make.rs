@@ -6,27 +6,22 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use blstrs::G1Projective;
 use bytemuck::Zeroable;
-use group::Group;
 use proofbay_groth16::{CompiledCircuit, Progress};
 use proofbay_lanes::convert::Point;
-use proofbay_plugin_api::{Butterflies, Circuit, FixedBase, G1, G2, Matrix, Scalar};
+use proofbay_plugin_api::{Butterflies, Circuit, FixedBase, G1, G2, Scalar};
 use rayon::prelude::*;
 
 use super::header::Header;
 use super::partial::Partial;
 use super::read::has_digest;
+use super::steps::Steps;
 use super::{PrepareError, from_trapdoor};
-use crate::derive::{Arithmetic, Deriver, Element, padding};
 use crate::layout::{Layout, List};
 use crate::points::Section;
-use crate::{KeyDamage, KeyError, KeyFile, Trapdoor};
+use crate::{KeyDamage, KeyError, KeyFile, KeyForm, Trapdoor};
 
 type Result<T> = std::result::Result<T, PrepareError>;
-
-/// The steps that have an NTT over points. One more checks their result.
-const NTT_STEPS: u64 = 4;
 
 /// How a prepared key's H and L are made. The last two ways give the same file.
 #[non_exhaustive]
@@ -54,7 +49,8 @@ pub fn prepare(
 ) -> Result<()> {
     let mut vk = vec![0; source.layout.ic.end as usize];
     source.file.read_exact_at(&mut vk, 0).map_err(|error| source.failed(error))?;
-    let header = Header::new(&vk, circuit.fingerprint(), !matches!(derivation, Derivation::None));
+    let form = if let Derivation::None = derivation { KeyForm::Prepared } else { KeyForm::Derived };
+    let header = Header::new(&vk, circuit.fingerprint(), form);
     let circuit = circuit.view();
     let needs_scratch = matches!(derivation, Derivation::Points(_));
     if let Derivation::Points(backend) = derivation {
@@ -80,7 +76,7 @@ pub fn prepare(
         made.and_then(|()| check_digest(hashed.wait()))
     });
     match outcome {
-        Ok(hash) => maker.partial.commit(hash),
+        Ok(hash) => maker.partial.commit(hash, &[]),
         Err(error @ (PrepareError::Backend(_) | PrepareError::Write { .. }))
             if maker.partial.steps() > 0 =>
         {
@@ -124,58 +120,15 @@ impl Maker<'_> {
                 from_trapdoor::derive(&self.partial, &self.circuit, trapdoor, backend, progress)
             }
             Derivation::Points(backend) => {
-                let of_all_ntts =
-                    |butterflies, of_one: u64| progress(butterflies, NTT_STEPS * of_one);
-                let n = self.circuit.domain_size() as u64;
-                let of_one = n / 2 * u64::from(n.ilog2());
-                of_all_ntts(self.partial.steps().min(NTT_STEPS) * of_one, of_one);
-                let apply =
-                    |x: &mut [G1], y: &mut [G1], twiddles: &[Scalar]| backend.apply(x, y, twiddles);
-                let deriver = Deriver::new(self.circuit, Arithmetic(&apply));
-                for step in self.partial.steps()..=NTT_STEPS {
-                    between_steps()?;
-                    self.run_step(step, &deriver, &of_all_ntts)?;
-                    self.partial.finish_step()?;
-                    tracing::info!("step {} of {} is saved", step + 1, NTT_STEPS + 1);
-                }
-                Ok(())
-            }
-        }
-    }
-
-    /// No step overwrites what it reads, so each can be done again.
-    fn run_step(&self, step: u64, deriver: &Deriver<'_, G1>, progress: Progress<'_>) -> Result<()> {
-        let Self { circuit, partial, .. } = self;
-        let first_slot = partial.offset(Section::L);
-        let lagrange = || partial.read(partial.offset(Section::H), circuit.rows as usize);
-        match step {
-            0 => {
-                let lagrange = deriver.lagrange(self.source_h()?, progress)?;
-                match lagrange.par_iter().any(G1::is_zero) {
-                    true => Err(PrepareError::Degenerate),
-                    false => partial.write_points(Section::H, 0, &lagrange),
-                }
-            }
-            1 => partial.write(first_slot, &deriver.spectrum(lagrange()?, progress)?),
-            2 => {
-                let spectrum = partial.read(first_slot, circuit.domain_size())?;
-                let weights = deriver.b_weights(spectrum, lagrange, progress)?;
-                let mut l = self.source_l()?;
-                deriver.fold(&mut l, Matrix::B, &weights)?;
-                partial.write(partial.scratch(), &l)
-            }
-            3 => {
-                let weights = deriver.c_weights(self.source_h()?, progress)?;
-                let mut l = partial.read(partial.scratch(), circuit.variables as usize)?;
-                deriver.fold(&mut l, Matrix::C, &weights)?;
-                partial.retain_in_l(&mut l)?;
-                partial.write_points(Section::L, 0, &l)
-            }
-            _ => {
-                let source = [&|| self.source_l(), &|| self.source_h()] as [&dyn Fn() -> _; 2];
-                let derived_l = || partial.read_l(circuit.variables as usize);
-                let matches = deriver.check([&lagrange, &derived_l, source[0], source[1]])?;
-                matches.then_some(()).ok_or(PrepareError::Mismatch)
+                let source = self.source;
+                let read_source = &|section, points: &mut [G1]| {
+                    let list = if let Section::H = section { layout.h } else { layout.l };
+                    let read = source.read_list(list, points, &|_, _| ());
+                    Ok(read.map_err(|damage| damage.in_file(&source.path))?)
+                };
+                let mut steps =
+                    Steps { circuit: self.circuit, partial: &mut self.partial, read_source };
+                steps.run(backend, between_steps, progress)
             }
         }
     }
@@ -188,27 +141,5 @@ impl Maker<'_> {
             read.map_err(|damage| damage.in_file(&self.source.path))?;
             self.partial.write_points(section, first, &points)
         })
-    }
-
-    /// H, with a point for each of the domain's.
-    fn source_h(&self) -> Result<Vec<G1>> {
-        let list = self.source.layout.h;
-        let mut h = self.read_source(list, 0, list.count + 1)?;
-        h[list.count] = G1::normalise(&[G1Projective::generator() * padding()])[0];
-        Ok(h)
-    }
-
-    /// L, with a point for each variable.
-    fn source_l(&self) -> Result<Vec<G1>> {
-        let Circuit { inputs, variables, .. } = self.circuit;
-        self.read_source(self.source.layout.l, inputs as usize, variables as usize)
-    }
-
-    /// A vector of `count` points, which holds `list` from index `first` on, and else infinity.
-    fn read_source(&self, list: List, first: usize, count: usize) -> Result<Vec<G1>> {
-        let mut points = bytemuck::zeroed_vec(count);
-        let read = self.source.read_list(list, &mut points[first..][..list.count], &|_, _| ());
-        read.map_err(|damage| damage.in_file(&self.source.path))?;
-        Ok(points)
     }
 }

@@ -18,6 +18,7 @@ use rayon::prelude::*;
 
 use super::PrepareError;
 use super::header::{BODY, Header, PREPARED_KEY, body_checksum};
+use crate::KeyForm;
 use crate::derive::Element;
 use crate::disk::reserve;
 use crate::points::Section;
@@ -46,17 +47,19 @@ impl Partial {
         let target = check_replaceable(target, PREPARED_KEY)
             .and_then(|()| WholeFile::target(target))
             .map_err(|error| PrepareError::Write { path: target.into(), error })?;
-        // The other key's `.params` may be gone, and then nothing could make its file again.
+        // The other key's `.params` may be gone, and then nothing could make its file again. A file
+        // with its circuit serves only beside its source, so it is of no use once that has changed.
         if let Ok(file) = File::open(&target)
             && let Ok(found) = Header::read(&file)
             && found.identity.verifying_key != header.identity.verifying_key
+            && !(found.has_circuit() && header.has_circuit())
         {
             return Err(PrepareError::OtherKey(target));
         }
         let path = target.with_added_extension("partial");
         let file = File::options().read(true).write(true).create(true).truncate(false).open(&path);
         let file = file.map_err(|error| PrepareError::Write { path: path.clone(), error })?;
-        let lengths = lengths(circuit, header.identity.is_derived != 0);
+        let lengths = lengths(circuit, header.form());
         let mut partial = Self { file, path, target, header, lengths };
         match partial.file.try_lock() {
             Err(TryLockError::WouldBlock) => return Err(PrepareError::Busy(partial.path)),
@@ -65,7 +68,7 @@ impl Partial {
         }
         match Header::read(&partial.file) {
             Ok(found) if found.identity == header.identity => partial.header = found,
-            Ok(found) if found.steps > 0 && header.identity.is_derived == 0 => {
+            Ok(found) if found.steps > 0 && header.form() != KeyForm::Derived => {
                 return Err(PrepareError::Begun(partial.path));
             }
             _ => partial.io(|file| file.set_len(0))?,
@@ -163,14 +166,15 @@ impl Partial {
         self.write(BODY, &lengths)
     }
 
-    /// Cuts the slots off, writes the checksums, and gives the file its name.
-    pub(super) fn commit(self, source: [u8; 64]) -> Result<(), PrepareError> {
+    /// Cuts the slots off, writes the checksums and any `circuit`, and gives the file its name.
+    pub(super) fn commit(self, source: [u8; 64], circuit: &[u8]) -> Result<(), PrepareError> {
         self.io(|file| {
             let sections = lay_out(read_lengths(file, BODY)?)?;
             let bytes = BODY + sections[sections.len() - 1].end as u64;
             // In two steps, so that the padding after L is zeros.
             file.set_len(BODY + sections[Section::L as usize].end as u64)?;
             file.set_len(bytes)?;
+            file.write_all_at(circuit, bytes)?;
             let body_checksum = body_checksum(file, bytes, &mut [], &|_, _| ())?;
             let mut header = self.header;
             (header.source, header.bytes, header.steps) = (source, bytes, 0);
@@ -197,15 +201,16 @@ impl Partial {
 
 /// About the room that a derived file takes while it is made without the second slot.
 pub(super) fn bytes_at_most(circuit: &Circuit<'_>) -> u64 {
-    BODY + lengths(circuit, true).iter().sum::<u64>()
+    BODY + lengths(circuit, KeyForm::Derived).iter().sum::<u64>()
 }
 
-fn lengths(circuit: &Circuit<'_>, is_derived: bool) -> Lengths {
+fn lengths(circuit: &Circuit<'_>, form: KeyForm) -> Lengths {
     let n = circuit.domain_size();
     let variables = circuit.variables as usize;
-    let [h, words, l] = match is_derived {
-        true => [circuit.rows as usize, variables.div_ceil(64), variables.max(n)],
-        false => [n - 1, 0, variables - circuit.inputs as usize],
+    let [h, words, l] = match form {
+        KeyForm::Derived => [circuit.rows as usize, variables.div_ceil(64), variables.max(n)],
+        KeyForm::PreparedCoset => [n, 0, variables - circuit.inputs as usize],
+        _ => [n - 1, 0, variables - circuit.inputs as usize],
     };
     let [g1, g2] = [size_of::<G1>(), size_of::<G2>()];
     let mut lengths = Lengths::zeroed();

@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 use bytemuck::{Pod, cast_slice_mut, zeroed_vec};
 use proofbay_groth16::layout::{Lengths, lay_out, read_lengths, set_in_range};
 use proofbay_groth16::{CompiledCircuit, Progress, SharedBuffer};
-use proofbay_plugin_api::{Circuit, VariableSet};
+use proofbay_plugin_api::{Basis, Circuit, VariableSet};
 
-use super::header::{BODY, Header, body_checksum};
+use super::header::{BODY, Header, body_checksum, circuit_checksum};
 use super::{PreparedDamage, PreparedError};
 use crate::points::{FileVersion, Section, section_lengths};
 use crate::read::read_verifying_key_bytes;
-use crate::{KeyFile, KeyForm, ProvingKey};
+use crate::{KeyFile, KeyForm, ProvingKey, ReadOptions};
 
 /// An open prepared file, whose header and length are sound.
 pub struct PreparedKey {
@@ -28,19 +28,43 @@ impl PreparedKey {
     /// Opens the file at `path`, which must have been made from the key whose verifying key is at
     /// `vk_path`. This reads only a few of its bytes.
     pub fn open(path: &Path, vk_path: &Path) -> Result<Self, PreparedError> {
+        Self::open_with(path, vk_path, false, || {
+            read_verifying_key_bytes(vk_path)
+                .map_err(|damage| PreparedDamage::VerifyingKey(damage.in_file(vk_path)))
+        })
+    }
+
+    /// Opens a file that [`prepare_coset`](crate::prepare_coset) has made from the key at `source`,
+    /// which has this `identity`.
+    pub fn open_with_circuit(
+        path: &Path,
+        source: &Path,
+        identity: &[u8],
+    ) -> Result<Self, PreparedError> {
+        Self::open_with(path, source, true, || Ok(identity.into()))
+    }
+
+    fn open_with(
+        path: &Path,
+        vk_path: &Path,
+        has_circuit: bool,
+        verifying_key: impl FnOnce() -> Result<Vec<u8>, PreparedDamage>,
+    ) -> Result<Self, PreparedError> {
         let open = || {
             let file = File::open(path)?;
             let metadata = file.metadata()?;
             let header = Header::read(&file)?;
-            if metadata.len() != header.bytes {
+            if metadata.len() < header.bytes
+                || metadata.len() > header.bytes && !header.has_circuit()
+            {
                 return Err(PreparedDamage::Length {
                     found: metadata.len(),
                     expected: header.bytes,
                 });
             }
-            let vk = read_verifying_key_bytes(vk_path)
-                .map_err(|damage| PreparedDamage::VerifyingKey(damage.in_file(vk_path)))?;
-            if blake2b_simd::blake2b(&vk) != header.identity.verifying_key[..] {
+            if blake2b_simd::blake2b(&verifying_key()?) != header.identity.verifying_key[..]
+                || header.has_circuit() != has_circuit
+            {
                 return Err(PreparedDamage::OtherKey(vk_path.to_owned()));
             }
             Ok(Self { file, path: path.to_owned(), header, version: metadata.into() })
@@ -50,7 +74,35 @@ impl PreparedKey {
 
     /// The form of its points.
     pub fn form(&self) -> KeyForm {
-        if self.header.identity.is_derived == 0 { KeyForm::Prepared } else { KeyForm::Derived }
+        self.header.form()
+    }
+
+    /// The circuit in a file from [`Self::open_with_circuit`].
+    pub fn circuit(&self) -> Result<CompiledCircuit, PreparedError> {
+        let damaged = || PreparedDamage::Checksum.in_file(&self.path);
+        let start = self.header.bytes;
+        let length = self.file.metadata().map_err(|error| self.failed(error))?.len();
+        let buffer = SharedBuffer::shaped_like("proofbay-circuit", &self.file, start).ok();
+        let mut buffer = buffer.filter(|it| start + it.size() == length).ok_or_else(damaged)?;
+        self.file.read_exact_at(buffer.bytes_mut(), start).map_err(|error| self.failed(error))?;
+        self.expect(
+            circuit_checksum(&buffer) == self.header.identity.circuit,
+            PreparedDamage::Checksum,
+        )?;
+        CompiledCircuit::from_buffer(buffer).map_err(|_| damaged())
+    }
+
+    /// [Maps](Self::map) it or [copies](Self::read) it, as the options say.
+    pub fn load(
+        &self,
+        circuit: &CompiledCircuit,
+        options: ReadOptions<'_>,
+    ) -> Result<ProvingKey, PreparedError> {
+        match options.maps {
+            // SAFETY: the caller of `map_prepared` has answered for changes to the file.
+            true => unsafe { self.map(circuit, options.progress) },
+            false => self.read(circuit, options.progress),
+        }
     }
 
     /// Fails unless the BLAKE2b-512 of the `.params` that it was made from begins with these hex digits.
@@ -65,7 +117,12 @@ impl PreparedKey {
 
     /// Fails unless it was made for `circuit`, and has as many points as that needs.
     pub fn expect_circuit(&self, circuit: &CompiledCircuit) -> Result<(), PreparedError> {
-        let is_same = self.header.identity.circuit == circuit.fingerprint();
+        let is_same = match self.header.has_circuit() {
+            // Its points do not depend on the matrix C, which is all that the two could differ in.
+            true if self.form().is_coset() => true,
+            true => self.header.identity.circuit == circuit_checksum(circuit.buffer()),
+            false => self.header.identity.circuit == circuit.fingerprint(),
+        };
         self.expect(is_same, PreparedDamage::OtherCircuit)?;
         let fits = match self.sections_fit(&circuit.view()) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => false,
@@ -79,19 +136,21 @@ impl PreparedKey {
     fn sections_fit(&self, circuit: &Circuit<'_>) -> io::Result<bool> {
         let lengths = read_lengths(&self.file, BODY)?;
         let Ok(sections) = lay_out(lengths) else { return Ok(false) };
-        let mut in_l = None;
-        if self.form() == KeyForm::Derived {
-            let variables = circuit.variables as usize;
-            let start = |section: Section| BODY + sections[section as usize].start as u64;
-            let words = self.read_array(start(Section::InLWords), variables.div_ceil(64))?;
-            let ranks = self.read_array(start(Section::InLRanks), words.len())?;
-            let set = VariableSet { words: words[..].into(), ranks: ranks[..].into() };
-            if !set_in_range(&set, variables) {
-                return Ok(false);
+        let needed = match self.form() {
+            KeyForm::Derived => {
+                let variables = circuit.variables as usize;
+                let start = |section: Section| BODY + sections[section as usize].start as u64;
+                let words = self.read_array(start(Section::InLWords), variables.div_ceil(64))?;
+                let ranks = self.read_array(start(Section::InLRanks), words.len())?;
+                let in_l = VariableSet { words: words[..].into(), ranks: ranks[..].into() };
+                if !set_in_range(&in_l, variables) {
+                    return Ok(false);
+                }
+                section_lengths(circuit, Basis::Derived(in_l))
             }
-            in_l = Some(words);
-        }
-        let needed = section_lengths(circuit, in_l.as_deref());
+            KeyForm::PreparedCoset => section_lengths(circuit, Basis::Coset),
+            _ => section_lengths(circuit, Basis::Plain),
+        };
         let needed: Lengths = std::array::from_fn(|i| needed.get(i).map_or(0, |&n| n as u64));
         let end = BODY + sections[sections.len() - 1].end as u64;
         Ok(lengths == needed && end == self.header.bytes)

@@ -2,6 +2,7 @@
 //!
 //! The names are those of Groth's "On the Size of Pairing-based Non-interactive Arguments".
 
+mod coset;
 mod derived;
 mod qap;
 
@@ -12,6 +13,7 @@ use proofbay_plugin_api::{Circuit, Matrix, Scalar, VariableSet};
 use rand::{CryptoRng, RngCore};
 use rayon::prelude::*;
 
+pub use self::coset::{CosetTrapdoor, coset_logarithms};
 pub(super) use self::derived::Derived;
 use self::qap::{BATCH, Lagrange};
 use super::SetupError;
@@ -35,16 +37,22 @@ impl Trapdoor {
         circuit: &Circuit<'_>,
         rng: &mut (impl RngCore + CryptoRng),
     ) -> Result<Self, SetupError> {
+        let trapdoor = Self::draw_for_any(circuit, rng);
+        let privates = trapdoor.uvw[circuit.inputs as usize..].par_iter();
+        match privates.position_first(|sums| *sums == [Fr::ZERO; 3]) {
+            Some(private) => Err(SetupError::Unconstrained(private)),
+            None => Ok(trapdoor),
+        }
+    }
+
+    /// As [`Self::draw`], also for a circuit with variables that are in no row.
+    fn draw_for_any(circuit: &Circuit<'_>, rng: &mut (impl RngCore + CryptoRng)) -> Self {
         // A zero, or a τ in the domain, is not checked for: its probability is below 2⁻²²⁴.
         let [alpha, beta, gamma, delta, tau] = std::array::from_fn(|_| Fr::random(&mut *rng));
         let basis = Lagrange::new(circuit.domain_size(), tau);
         let weights = |rows| basis.at(rows).into_iter().map(|weight| [weight; 3]).collect();
         let uvw = qap::column_sums(circuit, Matrix::ALL, weights);
-        let privates = uvw[circuit.inputs as usize..].par_iter();
-        match privates.position_first(|sums| *sums == [Fr::ZERO; 3]) {
-            Some(private) => Err(SetupError::Unconstrained(private)),
-            None => Ok(Self { alpha, beta, gamma, delta, tau, uvw }),
-        }
+        Self { alpha, beta, gamma, delta, tau, uvw }
     }
 
     /// The points of the verifying key's `inputs`.

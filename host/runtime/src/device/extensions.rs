@@ -2,12 +2,12 @@
 
 use proofbay_groth16::CompiledCircuit;
 use proofbay_plugin_api::abi::{
-    ButterfliesTable, DerivedKeyTable, DeviceHandle, EstimateTable, FixedBaseTable, KeyHandle,
-    LoadingTable,
+    ButterfliesTable, CosetKeyTable, DerivedKeyTable, DeviceHandle, EstimateTable, FixedBaseTable,
+    KeyHandle, LoadingTable,
 };
 use proofbay_plugin_api::{
-    Butterflies, DerivedKey, Error, ErrorClass, Estimate, FixedBase, G1, G2, Key, Loading, Options,
-    Result, Scalar, VariableSet,
+    Basis, Butterflies, CosetKey, DerivedKey, Error, ErrorClass, Estimate, FixedBase, G1, G2, Key,
+    Loading, Options, Result, Scalar,
 };
 
 use super::settings;
@@ -33,7 +33,7 @@ impl Library {
             .into_result()
     }
 
-    /// Loads a key through the newest of the ABI's three entries that the library has. A library
+    /// Loads a key through the newest of the ABI's entries for its form that the library has. A library
     /// that is older than [`Loading`] does without it.
     ///
     /// # Safety
@@ -43,9 +43,16 @@ impl Library {
         &self,
         device: DeviceHandle,
         key: Key<'_>,
-        in_l: Option<VariableSet<'_>>,
+        basis: Basis<'_>,
         loading: &Loading<'_>,
     ) -> Result<KeyHandle> {
+        if let Basis::Coset = basis {
+            let no_coset_keys = || Error::new(ErrorClass::UNSUPPORTED, "it takes no coset keys");
+            let table = self.coset_key_table().ok_or_else(no_coset_keys)?;
+            // SAFETY: the caller's promises are those that the entry asks for.
+            return unsafe { (table.load_key)(device, &CosetKey { key }, loading) }.into_result();
+        }
+        let in_l = basis.in_l();
         let no_derived_keys = || Error::new(ErrorClass::UNSUPPORTED, "it takes no derived keys");
         let derived_table = in_l.map(|_| self.derived_key_table().ok_or_else(no_derived_keys));
         // SAFETY: the caller's promises are those that each entry asks for.
@@ -70,6 +77,14 @@ impl Library {
         }
         // SAFETY: a null handle is always allowed, and the name is this table's.
         unsafe { self.table(DeviceHandle(std::ptr::null_mut()), DerivedKeyTable::NAME) }
+    }
+
+    pub(crate) fn coset_key_table(&self) -> Option<&'static CosetKeyTable> {
+        if self.table.c_library.is_some_and(|library| !library.takes_coset_keys()) {
+            return None;
+        }
+        // SAFETY: a null handle is always allowed, and the name is this table's.
+        unsafe { self.table(DeviceHandle(std::ptr::null_mut()), CosetKeyTable::NAME) }
     }
 
     /// # Safety

@@ -46,8 +46,9 @@ impl Device {
         let _call = self.serialize_calls();
         // SAFETY: the handle is live and the sizes agree. The result keeps the device and the
         // buffers alive, and nobody can change them through an `Arc`, until it has dropped the key.
-        let handle =
-            unsafe { self.library.load_key(self.handle, key, material.points.in_l(), &loading) }?;
+        let handle = unsafe {
+            self.library.load_key(self.handle, key, material.points.basis(&circuit), &loading)
+        }?;
         Ok(LoadedKey { device: self.clone(), handle, material })
     }
 

@@ -5,6 +5,7 @@
 mod access;
 mod backends;
 mod calls;
+mod circom;
 mod core_dumps;
 mod curio;
 mod deployment;

@@ -13,10 +13,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use proofbay_filecoin::{CircuitId, Kind};
-
 use super::{Effect, Epoch, Machine, Report, Saving, Setback, Stage};
-use crate::config::Config;
+use crate::config::{Config, KeyName, Kind};
 use crate::lifecycle::build::Build;
 
 /// Tells one operator's request from another.
@@ -98,7 +96,7 @@ pub(super) enum Step {
     /// The predecessor has been asked to free the devices.
     AwaitingRoom,
     /// With the keys that it must prove under, once the key folder has been looked at.
-    Trying(Option<BTreeSet<CircuitId>>),
+    Trying(Option<BTreeSet<KeyName>>),
     /// The predecessor has been asked for the sockets.
     TakingOver,
     Committing,

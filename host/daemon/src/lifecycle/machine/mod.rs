@@ -14,6 +14,7 @@
 //! | [`take_over`] | When the sockets and the state pass from one daemon to the next |
 
 mod changes;
+mod key_states;
 mod keys;
 #[cfg(test)]
 mod simulation;
@@ -25,18 +26,17 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use proofbay_filecoin::CircuitId;
-
 use self::changes::{Change, Serving};
 pub(crate) use self::changes::{Installed, Request, StartFailure, Ticket};
-use self::keys::Keys;
-pub(crate) use self::keys::{Epoch, KeyFailure, Standing, Trial};
+use self::key_states::Keys;
+pub(crate) use self::key_states::{Epoch, KeyFailure, Trial};
+pub(crate) use self::keys::Standing;
 pub(crate) use self::stages::Admission;
 use self::stages::{Calls, Stage};
 pub(crate) use self::take_over::{Abilities, Predecessor};
 use super::build::Build;
 use super::record::Record;
-use crate::config::Config;
+use crate::config::{Config, KeyName};
 
 /// The pause before a record that could not be saved is written again.
 const SAVE_RETRY: Duration = Duration::from_secs(5);
@@ -64,7 +64,7 @@ pub(crate) struct Machine {
     setback: Option<Setback>,
     /// A build that a start has rejected for failing under a key, with that key. If the backend before
     /// fails under the key too, the key is at fault, and the build is forgiven.
-    doubted: Option<(Build, CircuitId)>,
+    doubted: Option<(Build, KeyName)>,
     /// Why the latest reload was refused, unless it was applied.
     refused_reload: Option<String>,
 
@@ -137,8 +137,10 @@ pub(crate) enum Report {
     /// A backend has failed, and serves on because no earlier one starts.
     Stuck(String),
     Reloaded(Result<(), String>),
-    KeyProved(CircuitId),
-    KeyFailed(CircuitId, String),
+    KeyProved(KeyName),
+    /// A circuit without a sample has had its key read, and put on the devices.
+    KeyLoaded(KeyName),
+    KeyFailed(KeyName, String),
 }
 
 /// Why an earlier backend serves.
@@ -170,13 +172,13 @@ impl Machine {
     pub(crate) fn new(start: Start) -> Self {
         let mut machine = Self {
             now: Duration::ZERO,
+            keys: Keys::new(&start.config),
             config: start.config,
             stage: Stage::Starting,
             is_activated: start.is_activated,
             is_draining: false,
             was_told_to_stop: false,
             calls: Calls::default(),
-            keys: Keys::default(),
             record: start.record,
             saving: if start.has_state_folder { Saving::Done } else { Saving::Never },
             serving: None,

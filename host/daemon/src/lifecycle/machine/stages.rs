@@ -5,10 +5,8 @@
 
 use std::time::Duration;
 
-use proofbay_filecoin::Kind;
-
 use super::{Effect, Machine};
-use crate::config::is_post;
+use crate::config::{Kind, is_post};
 
 /// How long a WinningPoSt may go on after `daemon.shutdown_timeout`.
 const WINNING_GRACE: Duration = Duration::from_secs(10);
@@ -72,9 +70,9 @@ pub(crate) enum Admission {
 #[derive(Default)]
 pub(super) struct Calls {
     /// From their first bytes to their answers.
-    open: [usize; 4],
+    open: [usize; Kind::ALL.len()],
     /// Those of them that the engine has.
-    taken: [usize; 4],
+    taken: [usize; Kind::ALL.len()],
 }
 
 impl Machine {

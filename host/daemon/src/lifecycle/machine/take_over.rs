@@ -10,11 +10,9 @@
 
 use std::collections::BTreeSet;
 
-use proofbay_filecoin::{CircuitId, Kind};
-
 use super::stages::Next;
 use super::{Effect, Machine, Stage, Standing};
-use crate::config::kind_name;
+use crate::config::{KeyName, Kind, kind_name};
 use crate::lifecycle::build::Build;
 use crate::lifecycle::record::Record;
 
@@ -23,7 +21,7 @@ use crate::lifecycle::record::Record;
 pub(crate) struct Abilities {
     pub(crate) kinds: Vec<Kind>,
     /// The keys that it has proved under.
-    pub(crate) keys: Vec<CircuitId>,
+    pub(crate) keys: Vec<KeyName>,
 }
 
 pub(crate) struct Predecessor {
@@ -86,7 +84,7 @@ impl Machine {
     pub(crate) fn abilities(&self) -> Abilities {
         let is_able = |&kind: &Kind| self.config.takes(kind) && self.inability(kind).is_none();
         let kinds: Vec<_> = Kind::ALL.into_iter().filter(is_able).collect();
-        let keys = self.proved_keys().filter(|circuit| kinds.contains(&circuit.kind)).collect();
+        let keys = self.proved_keys().filter(|circuit| kinds.contains(&circuit.kind())).collect();
         Abilities { kinds, keys }
     }
 
@@ -141,13 +139,14 @@ impl Machine {
     }
 
     /// The keys of step 2.
-    pub(super) fn keys_for_take_over(&mut self) -> BTreeSet<CircuitId> {
+    pub(super) fn keys_for_take_over(&mut self) -> BTreeSet<KeyName> {
         let predecessor = self.predecessor.as_ref().expect("it is taking over");
         let lends_memory = predecessor.lends_memory;
         let kinds = Vec::from_iter(self.inherited_kinds());
         let mut keys = self.keys_to_try();
-        keys.extend(&predecessor.abilities.keys);
-        keys.retain(|&key| kinds.contains(&key.kind) && (lends_memory || !self.is_large(key)));
+        // A circuit that the config no longer has is given up on purpose.
+        keys.extend(predecessor.abilities.keys.iter().filter(|&&key| self.keys.knows(key)));
+        keys.retain(|&key| kinds.contains(&key.kind()) && (lends_memory || !self.is_large(key)));
         if keys.iter().any(|&key| self.is_large(key)) {
             self.ask_for_room();
         }
@@ -155,9 +154,9 @@ impl Machine {
     }
 
     /// Something that the predecessor can prove, and this daemon cannot.
-    pub(super) fn take_over_problem(&self, keys: &BTreeSet<CircuitId>) -> Option<String> {
-        let of_key = |&key: &CircuitId| match self.key_standing(key) {
-            Standing::Unusable(problem) => Some((key.kind, problem)),
+    pub(super) fn take_over_problem(&self, keys: &BTreeSet<KeyName>) -> Option<String> {
+        let of_key = |&key: &KeyName| match self.key_standing(key) {
+            Standing::Unusable(problem) => Some((key.kind(), problem)),
             _ => None,
         };
         let of_kind = |kind| Some((kind, self.inability(kind)?));

@@ -4,10 +4,9 @@
 
 use std::collections::BTreeSet;
 
-use proofbay_filecoin::CircuitId;
-
 use super::changes::{Change, Origin, Serving, Step};
 use super::{Effect, Epoch, Installed, Machine, Report, Request, Setback, Stage};
+use crate::config::KeyName;
 use crate::lifecycle::build::Build;
 
 impl Machine {
@@ -39,7 +38,7 @@ impl Machine {
 
     /// The keys that the backend of a start must prove under. With nothing to return to, there are
     /// none: a key that fails only makes its kind not ready.
-    pub(super) fn keys_for_start(&mut self, change: &Change) -> BTreeSet<CircuitId> {
+    pub(super) fn keys_for_start(&mut self, change: &Change) -> BTreeSet<KeyName> {
         let keys = match self.is_taking_over() {
             true => self.keys_for_take_over(),
             false if self.record.would_be_canary(&change.build) => self.keys_to_try(),
@@ -92,11 +91,11 @@ impl Machine {
     }
 
     /// A proof under a key, begun in `epoch`, has ended.
-    pub(super) fn judge_doubted_build(&mut self, key: CircuitId, epoch: Epoch, has_failed: bool) {
+    pub(super) fn judge_doubted_build(&mut self, key: KeyName, epoch: Epoch, has_failed: bool) {
         let Some(serving) = self.serving.as_ref().filter(|serving| serving.since <= epoch) else {
             return;
         };
-        let is_settled = |(build, doubted_key): &mut (Build, CircuitId)| {
+        let is_settled = |(build, doubted_key): &mut (Build, KeyName)| {
             *doubted_key == key && !build.is_same(&serving.build)
         };
         if let Some((build, _)) = self.doubted.take_if(is_settled).filter(|_| has_failed) {

@@ -12,9 +12,8 @@ use prometheus::{
     HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry, TextEncoder,
 };
 use proofbay_engine::{Event, PhaseEvent, device_name};
-use proofbay_filecoin::Kind;
 
-use crate::config::{is_post, kind_name};
+use crate::config::{Kind, is_post, kind_name};
 use proofbay_client::proto::control::State;
 use proofbay_client::proto::cuzk::AwaitProofResponse;
 use proofbay_client::proto::cuzk::await_proof_response::Status;
@@ -28,7 +27,7 @@ pub(crate) fn late_after(kind: Kind) -> Option<Duration> {
     match kind {
         Kind::WinningPoSt => Some(Duration::from_secs(10)),
         Kind::WindowPoSt => Some(Duration::from_secs(600)),
-        Kind::PoRep | Kind::Snap => None,
+        Kind::PoRep | Kind::Snap | Kind::Circom => None,
     }
 }
 

@@ -2,9 +2,8 @@
 
 use std::fmt;
 
-use proofbay_filecoin::Kind;
-
 use super::world::{KINDS, World, hash};
+use crate::config::Kind;
 use crate::lifecycle::machine::stages::{Next, Stage};
 use crate::lifecycle::machine::{Admission, Effect, Machine, Standing, Ticket};
 

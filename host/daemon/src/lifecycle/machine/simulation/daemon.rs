@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use proofbay_filecoin::Kind;
 use rand::Rng;
 use rand::seq::IteratorRandom;
 
 use super::world::{Contents, Flaw, KINDS, Quality, World, circuit, hash, is};
+use crate::config::Kind;
 use crate::lifecycle::KeyFiles;
 use crate::lifecycle::build::Build;
 use crate::lifecycle::key_files::KeyFile;
@@ -187,7 +187,7 @@ impl World {
                 let is_trusted = self.has(Flaw::TrustsKeysUnproved)
                     || self.has(Flaw::TakesOverUntried) && is_successor;
                 let is_wanted = self.daemon(id).machine.is_trying(trial);
-                let outcome = is_wanted.then(|| self.prove(id, trial.circuit.kind));
+                let outcome = is_wanted.then(|| self.prove(id, trial.circuit.kind()));
                 let outcome = outcome.map(|outcome| if is_trusted { Ok(()) } else { outcome });
                 self.tell(id, |machine| machine.trial_ended(trial, outcome));
             }

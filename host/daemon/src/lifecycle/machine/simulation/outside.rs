@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use proofbay_filecoin::Kind;
 use rand::Rng;
 use rand::seq::SliceRandom;
 
 use super::daemon::Daemon;
 use super::world::{Call, Contents, Flaw, KINDS, Quality, World, build, circuit, hash};
-use crate::config::{Config, Flags};
+use crate::config::{Config, Flags, Kind};
 use crate::lifecycle::machine::{Admission, Effect, Machine, Predecessor, Request, Start};
 use crate::lifecycle::record::Record;
 

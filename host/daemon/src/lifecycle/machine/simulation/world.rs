@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use proofbay_filecoin::{CircuitId, Kind, SectorSize};
+use proofbay_filecoin::{CircuitId, SectorSize};
 use rand::seq::IteratorRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::daemon::Daemon;
+use crate::config::{KeyName, Kind};
 use crate::lifecycle::build::{Build, Library};
 use crate::lifecycle::machine::Epoch;
 use crate::lifecycle::record::Record;
@@ -86,8 +87,9 @@ pub(super) struct World {
     pub(super) counts: BTreeMap<&'static str, usize>,
 }
 
-pub(super) fn circuit(kind: Kind) -> CircuitId {
-    CircuitId { kind, size: SectorSize::KiB2 }
+pub(super) fn circuit(kind: Kind) -> KeyName {
+    let kind = kind.filecoin().expect("the world has only Filecoin's kinds");
+    CircuitId { kind, size: SectorSize::KiB2 }.into()
 }
 
 pub(super) fn build(quality: Quality, number: u64) -> Build {

@@ -1,0 +1,107 @@
+//! circom's `.r1cs` files.
+//!
+//! | Section | Holds |
+//! |---|---|
+//! | 1 | The prime; `u32` counts of wires, outputs, public inputs and private inputs; a `u64` count of labels; a `u32` count of constraints |
+//! | 2 | For each constraint A, B and C: a `u32` count, and so many pairs of a `u32` wire and a plain value |
+//! | 3 | A `u64` label for each wire |
+//! | 4, 5 | Custom gates and their uses, each after a `u32` count |
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use ff::Field;
+use proofbay_groth16::{CompiledCircuit, Fr};
+use proofbay_plugin_api::Matrix;
+
+use crate::container::{Fields, Section, Sections};
+use crate::entries::Entries;
+use crate::error::{Damage, FileError, FileKind, require};
+use crate::rows::Domain;
+
+/// The ABI's limit on rows and on variables.
+pub(crate) const MAX_SIZE: usize = 1 << 30;
+
+/// An open `.r1cs` whose header is sound.
+pub(crate) struct R1cs {
+    file: File,
+    path: PathBuf,
+    /// With the constant.
+    pub(crate) wires: usize,
+    /// The constant, the outputs and the public inputs.
+    pub(crate) inputs: usize,
+    constraints: usize,
+    body: Section,
+}
+
+impl R1cs {
+    pub(crate) fn open(path: &Path) -> Result<Self, FileError> {
+        Self::read_header(path).map_err(|damage| damage.of(FileKind::Circuit).at(path))
+    }
+
+    fn read_header(path: &Path) -> Result<Self, Damage> {
+        let file = File::open(path)?;
+        let sections = Sections::read(&file, b"r1cs", 1..=1)?;
+        let mut header = sections.get(1)?.cursor(&file);
+        header.prime::<4>()?;
+        let wires = header.u32()? as usize;
+        let inputs = 1 + header.u32()? as usize + header.u32()? as usize;
+        let _private_inputs_and_labels = header.array::<12>()?;
+        let constraints = header.u32()? as usize;
+        for id in [4, 5] {
+            if sections.find(id)?.map_or(Ok(0), |gates| gates.cursor(&file).u32())? > 0 {
+                return Err(Damage::CustomGates);
+            }
+        }
+        require!(inputs <= wires, "it has more public signals than wires");
+        sections.sized(3, 8 * wires as u64)?;
+        let body = sections.get(2)?;
+        require!(
+            12 * constraints as u64 <= body.length,
+            "it has fewer constraints than its header says"
+        );
+        if wires.max(constraints + inputs) > MAX_SIZE {
+            return Err(Damage::TooLarge);
+        }
+        Ok(Self { file, path: path.into(), wires, inputs, constraints, body })
+    }
+
+    /// The domain that snarkjs gives its key.
+    pub(crate) fn domain(&self) -> Domain {
+        Domain { n: (self.constraints + self.inputs).next_power_of_two().max(2) }
+    }
+
+    /// Its matrices, with the row that Groth16 adds for each input.
+    pub(crate) fn compile(&self) -> Result<CompiledCircuit, FileError> {
+        self.read_entries()
+            .and_then(|entries| entries.compile(self.inputs, self.wires, Fr::ONE))
+            .map_err(|damage| self.error(damage))
+    }
+
+    pub(crate) fn error(&self, damage: Damage) -> FileError {
+        damage.of(FileKind::Circuit).at(&self.path)
+    }
+
+    fn read_entries(&self) -> Result<Entries, Damage> {
+        let mut body = BufReader::with_capacity(1 << 18, self.body.cursor(&self.file));
+        let mut entries = Entries::new(self.domain());
+        for constraint in 0..self.constraints {
+            for matrix in Matrix::ALL {
+                for _ in 0..body.u32()? {
+                    let wire = body.u32()?;
+                    require!(
+                        (wire as usize) < self.wires,
+                        "constraint {constraint} uses wire {wire}, which it lacks"
+                    );
+                    entries.push(constraint, matrix, wire, body.array()?);
+                }
+            }
+        }
+        require!(body.fill_buf()?.is_empty(), "it has more constraints than its header says");
+        for input in 0..self.inputs {
+            entries.push(self.constraints + input, Matrix::A, input as u32, Fr::ONE.to_bytes_le());
+        }
+        Ok(entries)
+    }
+}

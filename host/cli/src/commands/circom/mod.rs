@@ -1,0 +1,46 @@
+//! `proofbay circom`. Its files come in snarkjs's order.
+
+mod keys;
+mod prove;
+mod verify;
+
+use anyhow::Result;
+use proofbay_prover::KeyForm;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Args {
+    /// Prove a witness, and verify the proof.
+    Prove(prove::ProveArgs),
+    /// Make the witness for an input, prove it, and verify the proof.
+    Fullprove(prove::FullproveArgs),
+    /// Check that a proof holds for its public signals.
+    Verify(verify::Args),
+    /// Make a file from which a key loads at once and, with --r1cs, proves faster.
+    Prepare(keys::PrepareArgs),
+    /// Make a development key. Anyone can forge proofs under it.
+    Setup(keys::SetupArgs),
+}
+
+pub(crate) fn run(args: Args) -> Result<()> {
+    match args {
+        Args::Prove(args) => prove::from_witness(args),
+        Args::Fullprove(args) => prove::from_input(args),
+        Args::Verify(args) => verify::run(args),
+        Args::Prepare(args) => keys::prepare(args),
+        Args::Setup(args) => keys::setup(args),
+    }
+}
+
+/// How reports name the form of a key.
+fn form_name(form: KeyForm) -> &'static str {
+    match form {
+        KeyForm::Coset => "zkey",
+        KeyForm::Prepared => "plain",
+        KeyForm::Derived => "derived",
+        _ => "prepared",
+    }
+}
+
+fn key_sort(is_production: bool) -> &'static str {
+    if is_production { "production" } else { "development" }
+}

@@ -1,0 +1,58 @@
+//! `proofbay circom verify`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use proofbay_circom::{FileError, ProofFile, PublicFile, VerifyingKey};
+
+use super::key_sort;
+use crate::files::{self, eprint_line, print_line};
+
+/// A key for a million public signals has a quarter of this.
+const MAX_JSON_BYTES: usize = 1 << 30;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The verification key, as `snarkjs zkey export verificationkey` writes it
+    #[arg(value_name = "VERIFICATION_KEY.json")]
+    key: PathBuf,
+    /// The public signals
+    #[arg(value_name = "PUBLIC.json")]
+    public: PathBuf,
+    /// The proof
+    #[arg(value_name = "PROOF.json")]
+    proof: PathBuf,
+    /// Report in JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn run(args: Args) -> Result<()> {
+    let key = parse(&args.key, VerifyingKey::parse)??;
+    let is_production = !key.is_development();
+    if !is_production {
+        eprint_line(format_args!(
+            "warning: {:?} has no contribution, so it is a development key: anyone can forge proofs under it",
+            args.key
+        ));
+    }
+    // A file that can be read and holds no sound proof is an invalid proof, like any other.
+    let public = parse(&args.public, PublicFile::parse)?;
+    let proof = parse(&args.proof, ProofFile::parse)?;
+    let verdict = (|| anyhow::Ok(key.verify(&public?, &proof?)?))();
+    if args.json {
+        print_line(
+            serde_json::json!({"format": 1, "valid": verdict.is_ok(), "production_key": is_production}),
+        );
+    } else if verdict.is_ok() {
+        print_line(format_args!("The proof is valid, under a {} key.", key_sort(is_production)));
+    }
+    verdict.with_context(|| format!("the proof {:?} is not valid", args.proof))
+}
+
+/// The outer error is for a file that cannot be read.
+fn parse<T>(path: &Path, parse: fn(&[u8]) -> Result<T, FileError>) -> Result<Result<T, FileError>> {
+    let bytes =
+        files::read(path, MAX_JSON_BYTES).with_context(|| format!("cannot read {path:?}"))?;
+    Ok(parse(&bytes).map_err(|error| error.at(path)))
+}

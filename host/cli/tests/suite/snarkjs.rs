@@ -1,0 +1,92 @@
+//! Circuits that circom compiles, with keys from snarkjs's ceremony, and snarkjs as the judge of proofs.
+
+use std::fs;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use proofbay_circom::{Sample, SampleShape};
+
+use crate::sandbox::{PROOFBAY, SHARED, Sandbox, find_tool, say_skipped, text};
+
+/// Its inputs are an array of two arrays of two, and a secret that must not be 13.
+pub(crate) const ARRAYS: &str = "
+    template Main() {
+        signal input grid[2][2], secret;
+        signal output products[2], total;
+        assert(secret != 13);
+        for (var i = 0; i < 2; i++) products[i] <== grid[i][0] * grid[i][1];
+        total <== (products[0] - 3 * products[1]) * secret;
+    }
+    component main {public [grid]} = Main();";
+
+pub(crate) const ARRAYS_INPUT: &str =
+    r#"{"grid": [[-2, "3"], ["0x10", "-1"]], "secret": "987654321987"}"#;
+
+pub(crate) const SAMPLE: Sample = Sample { shape: SampleShape::Bits, log_rows: 8 };
+
+impl Sandbox {
+    /// With `c.r1cs`, `c_js/c.wasm` and `input.json`, unless a tool is missing.
+    pub(crate) fn with_circuit(source: &str, flags: &str, input: &str) -> Option<Self> {
+        find_tool("circom2").and(find_tool("snarkjs"))?;
+        let is_built = Path::new(PROOFBAY).with_file_name("proofbay-witness").is_file();
+        if !is_built && std::env::var_os("PROOFBAY_WITNESS").is_none() {
+            assert!(
+                std::env::var_os("PROOFBAY_REQUIRE_TOOLS").is_none(),
+                "run scripts/build-witness"
+            );
+            say_skipped("proofbay-witness is not built");
+            return None;
+        }
+        let sandbox = Self::with_keys("");
+        fs::write(sandbox.path("c.circom"), format!("pragma circom 2.1.0;{source}")).unwrap();
+        fs::write(sandbox.path("input.json"), input).unwrap();
+        sandbox.tool("circom2", &format!("c.circom --r1cs --wasm --sym {flags}"));
+        Some(sandbox)
+    }
+
+    /// Adds `NAME.r1cs`, a development key `NAME.zkey` with its `NAME.json`, and the witnesses `NAME.wtns` and
+    /// `NAME-false.wtns`. They need no tool.
+    pub(crate) fn add_sample(&self, name: &str) {
+        SAMPLE.write_r1cs(fs::File::create(self.path(format!("{name}.r1cs"))).unwrap()).unwrap();
+        self.succeeds(&format!(
+            "circom setup {name}.r1cs {name}.zkey --development --verification-key {name}.json"
+        ));
+        let mut witness = SAMPLE.witness(1);
+        fs::write(self.path(format!("{name}.wtns")), &witness).unwrap();
+        // The last wire is the bit that constraint 252 gives.
+        let last = witness.len() - 32;
+        witness[last] ^= 1;
+        fs::write(self.path(format!("{name}-false.wtns")), witness).unwrap();
+    }
+
+    /// Makes `first.zkey` by snarkjs's setup, `c.zkey` by a contribution to that, and its `key.json`.
+    pub(crate) fn hold_ceremony(&self) {
+        static POWERS: OnceLock<()> = OnceLock::new();
+        let powers = SHARED.join("powers.ptau").display().to_string();
+        POWERS.get_or_init(|| {
+            self.tool("snarkjs", "powersoftau new bls12381 4 0.ptau");
+            self.tool("snarkjs", "powersoftau contribute 0.ptau 1.ptau -e=entropy");
+            self.tool("snarkjs", &format!("powersoftau prepare phase2 1.ptau {powers}"));
+        });
+        self.tool("snarkjs", &format!("groth16 setup c.r1cs {powers} first.zkey"));
+        self.tool("snarkjs", "zkey contribute first.zkey c.zkey -e=entropy");
+        self.tool("snarkjs", "zkey export verificationkey c.zkey key.json");
+    }
+
+    #[track_caller]
+    pub(crate) fn tool(&self, name: &str, arguments: &str) {
+        let output = self.command(name, arguments).output().unwrap();
+        assert!(output.status.success(), "{name} {arguments}: {output:?}");
+    }
+
+    /// Whether snarkjs accepts `proof.json` for `public.json`.
+    pub(crate) fn snarkjs_accepts(&self, key: &str) -> bool {
+        let output = self
+            .command("snarkjs", &format!("groth16 verify {key} public.json proof.json"))
+            .output()
+            .unwrap();
+        let said = if output.status.success() { "OK!" } else { "Invalid proof" };
+        assert!(text(&output.stdout).contains(said), "{output:?}");
+        output.status.success()
+    }
+}

@@ -1,0 +1,139 @@
+//! Proofs for circom circuits: the gRPC service `Circuits`, and `POST /v1/circuits/NAME/proofs`.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::{ConnectInfo, Path, Request, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Json, Router};
+use proofbay_client::proto::STOPPED_MESSAGE;
+use proofbay_client::proto::circuits::circuits_server::Circuits;
+use proofbay_client::proto::circuits::{CircuitProof, CircuitRequest};
+use proofbay_client::proto::cuzk::await_proof_response::Status as JobStatus;
+use proofbay_prover::circom::unpack;
+use serde_json::json;
+use serde_json::value::RawValue;
+use tonic::{Code, Status};
+
+use super::Daemon;
+use super::access::{self, Right};
+use super::message_reader::{MessageReader, PREFIX_BYTES};
+use super::request_limits::{circuit_named, read_circom_job, take_arrival};
+use crate::jobs::{Arrival, CancelOnDrop};
+use crate::net::Role;
+use crate::net::connections::{Caller, OpenCall, Peer};
+
+pub(super) struct CircuitsService(pub(super) Arc<Daemon>);
+
+#[tonic::async_trait]
+impl Circuits for CircuitsService {
+    async fn prove(
+        &self,
+        request: tonic::Request<CircuitRequest>,
+    ) -> tonic::Result<tonic::Response<CircuitProof>> {
+        let (_, extensions, request) = request.into_parts();
+        prove(&self.0, request, take_arrival(&extensions)?).await.map(Into::into)
+    }
+}
+
+async fn prove(
+    daemon: &Daemon,
+    request: CircuitRequest,
+    arrival: Arrival,
+) -> tonic::Result<CircuitProof> {
+    let name = circuit_named(daemon, &request.circuit)?;
+    let job =
+        daemon.jobs.submit_circom(name, &request.request_id, request.input_or_witness, arrival)?;
+    let _guard = CancelOnDrop(Some(&job));
+    let result = job.result.wait().await;
+    let code = match result.status() {
+        JobStatus::Completed => {
+            let (proof, public) =
+                unpack(&result.proof).expect("these are the bytes of a proof that verified");
+            return Ok(CircuitProof {
+                job_id: job.id.clone(),
+                proof_json: proof.to_json().to_string(),
+                public_json: public.to_json().to_string(),
+                production_key: job.has_production_key(),
+                total_ms: result.total_ms,
+            });
+        }
+        JobStatus::Failed => job.failure_code(),
+        _ if result.error_message.starts_with(STOPPED_MESSAGE) => Code::Unavailable,
+        _ => Code::Cancelled,
+    };
+    Err(Status::new(code, result.error_message.clone()))
+}
+
+/// The HTTP route, for a server with this role. It has its own guard.
+pub(super) fn route(daemon: &Arc<Daemon>, role: Role) -> Router {
+    let handler = async move |State(daemon): State<Arc<Daemon>>,
+                              Path(name): Path<String>,
+                              request: Request| {
+        post_proof(&daemon, role, name, request)
+            .await
+            .unwrap_or_else(|status| error_response(&status))
+    };
+    Router::new().route("/v1/circuits/{name}/proofs", post(handler)).with_state(daemon.clone())
+}
+
+async fn post_proof(
+    daemon: &Daemon,
+    role: Role,
+    circuit: String,
+    request: Request,
+) -> tonic::Result<Response> {
+    let (parts, body) = request.into_parts();
+    let _call = parts.extensions.get::<Arc<Peer>>().cloned().map(OpenCall::new);
+    let caller = match parts.extensions.get::<ConnectInfo<Caller>>() {
+        Some(ConnectInfo(caller)) => *caller,
+        None => access::caller(&parts.extensions)?,
+    };
+    let config = daemon.lifecycle.config();
+    access::check(Right::Use, caller, &parts.headers, role, &config)?;
+    let text = |name| parts.headers.get(name).and_then(|value| value.to_str().ok());
+    // A browser lets any site post to this machine, from an address that the guard trusts.
+    if text("sec-fetch-site") == Some("cross-site") {
+        return Err(Status::permission_denied("a page of another site may not send jobs"));
+    }
+    let Some(length) = text("content-length").and_then(|length| length.parse().ok()) else {
+        let error =
+            json!({"format": 1, "error": "the request has no Content-Length; send it with one"});
+        return Ok((StatusCode::LENGTH_REQUIRED, Json(error)).into_response());
+    };
+
+    let mut reader = MessageReader::of_length(body, length, config.upload_timeout)?;
+    let arrival = read_circom_job(daemon, &mut reader, length, &circuit, caller).await?;
+    let input_or_witness = Bytes::from(reader.bytes).split_off(PREFIX_BYTES);
+    let request_id = text("x-request-id").unwrap_or_default().into();
+    let answer =
+        prove(daemon, CircuitRequest { circuit, request_id, input_or_witness }, arrival).await?;
+    let raw = |json| RawValue::from_string(json).expect("the daemon has written it");
+    Ok(Json(json!({
+        "format": 1,
+        "job_id": answer.job_id,
+        "proof": raw(answer.proof_json),
+        "public": raw(answer.public_json),
+        "production_key": answer.production_key,
+        "total_ms": answer.total_ms,
+    }))
+    .into_response())
+}
+
+fn error_response(status: &Status) -> Response {
+    let code = match status.code() {
+        Code::InvalidArgument => StatusCode::BAD_REQUEST,
+        Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+        Code::PermissionDenied => StatusCode::FORBIDDEN,
+        Code::NotFound => StatusCode::NOT_FOUND,
+        Code::DeadlineExceeded => StatusCode::REQUEST_TIMEOUT,
+        Code::Cancelled => StatusCode::CONFLICT,
+        Code::OutOfRange => StatusCode::PAYLOAD_TOO_LARGE,
+        Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
+        Code::Unavailable | Code::FailedPrecondition => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    };
+    (code, Json(json!({"format": 1, "error": status.message()}))).into_response()
+}

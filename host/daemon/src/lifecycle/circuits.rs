@@ -1,0 +1,208 @@
+//! The circom circuits that the daemon has open.
+//!
+//! A circuit is opened for its first trial or job. It stays as it is, whatever happens to its paths,
+//! until a reload finds that its config or its files have changed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use axum::body::Bytes;
+use parking_lot::Mutex;
+use proofbay_circom::{Generator, GeneratorError, is_witness};
+use proofbay_client::files;
+use proofbay_client::proto::MAX_REQUEST_BYTES;
+use proofbay_engine::{
+    BoxError, DecodedRequest, Engine, Failure, JobClass, KeySource, run_detached,
+};
+use proofbay_plugin_api::Priority;
+use proofbay_prover::circom::{CLASS, CircomRequest, CircomSource};
+use tokio::runtime::Handle;
+use tokio::sync::{OnceCell, Semaphore};
+
+use crate::config::{CircuitConfig, CircuitName, Config, Witnesses};
+
+#[derive(Default)]
+pub(crate) struct Circuits {
+    slots: Mutex<BTreeMap<CircuitName, Arc<Slot>>>,
+    /// How often each name has been opened. The engine must never see two keys under one name.
+    openings: Mutex<BTreeMap<CircuitName, u64>>,
+}
+
+struct Slot {
+    config: CircuitConfig,
+    circuit: OnceCell<Arc<OpenCircuit>>,
+}
+
+/// A circuit's key, and what makes its witnesses. Dropping it frees the key.
+pub(crate) struct OpenCircuit {
+    source: Arc<CircomSource>,
+    generator: Option<Generator>,
+    /// One for each witness that may be in the making.
+    cores: Arc<Semaphore>,
+    sample: Option<Bytes>,
+    engine: Engine,
+    runtime: Handle,
+}
+
+/// Why an input gave no witness.
+pub(crate) struct NoWitness {
+    pub(crate) cause: String,
+    pub(crate) is_the_inputs_fault: bool,
+}
+
+impl Circuits {
+    /// Opens the circuit unless it is open. After a failure, the next call tries again.
+    pub(crate) async fn get(
+        &self,
+        name: CircuitName,
+        config: &Config,
+        engine: &Engine,
+    ) -> Result<Arc<OpenCircuit>> {
+        let config = config
+            .circuits
+            .get(&name)
+            .with_context(|| format!("the config no longer has the circuit {name}"))?;
+        let slot = {
+            let new = || Arc::new(Slot { config: config.clone(), circuit: OnceCell::new() });
+            let mut slots = self.slots.lock();
+            let slot = slots.entry(name).or_insert_with(new);
+            if slot.config != *config {
+                *slot = new();
+            }
+            slot.clone()
+        };
+        let open = async || {
+            let (config, engine, runtime) =
+                (slot.config.clone(), engine.clone(), Handle::current());
+            let key_name = self.next_key_name(name);
+            run_detached(move || {
+                OpenCircuit::open(key_name, &config, engine, runtime).map(Arc::new)
+            })
+            .await?
+        };
+        slot.circuit.get_or_try_init(open).await.cloned()
+    }
+
+    /// Closes those that `config` lacks or has changed, as soon as their jobs have ended.
+    pub(super) fn retain(&self, config: &Config) {
+        self.slots.lock().retain(|name, slot| config.circuits.get(name) == Some(&slot.config));
+    }
+
+    /// Has the circuit's files opened again for its next trial or job.
+    pub(super) fn close(&self, name: CircuitName) {
+        self.slots.lock().remove(&name);
+    }
+
+    fn next_key_name(&self, name: CircuitName) -> String {
+        let mut openings = self.openings.lock();
+        let count = openings.entry(name).or_default();
+        *count += 1;
+        if *count == 1 { name.to_string() } else { format!("{name}#{count}") }
+    }
+}
+
+impl OpenCircuit {
+    fn open(
+        key_name: String,
+        config: &CircuitConfig,
+        engine: Engine,
+        runtime: Handle,
+    ) -> Result<Self> {
+        let key = config.open_key()?;
+        key.unused_wires()?;
+        let generator = match &config.witnesses {
+            Witnesses::Clients => None,
+            Witnesses::Wasm(path) => Some(Generator::wasm(path, config.limits)?),
+            Witnesses::Command(command) => Some(Generator::command(command, config.limits)?),
+        };
+        if let Some(wires) = generator.as_ref().and_then(Generator::wires) {
+            ensure!(
+                wires == key.wires(),
+                "its wasm has {wires} wires, and its key {}; take both from one compilation of the circuit",
+                key.wires()
+            );
+        }
+        let read_sample = |path| {
+            files::read(path, MAX_REQUEST_BYTES)
+                .with_context(|| format!("cannot read the sample {path:?}"))
+        };
+        let sample = config.sample.as_deref().map(read_sample).transpose()?.map(Bytes::from);
+        let cores =
+            Arc::new(Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)));
+        Ok(Self {
+            source: Arc::new(CircomSource::new(key_name, key.into())),
+            generator,
+            cores,
+            sample,
+            engine,
+            runtime,
+        })
+    }
+
+    pub(crate) fn is_production(&self) -> bool {
+        !self.source.key().is_development()
+    }
+
+    /// The bytes of a witness's values.
+    pub(crate) fn witness_bytes(&self) -> usize {
+        32 * self.source.key().wires()
+    }
+
+    /// The `.wtns` for what a client has sent, which is one already or else an input.
+    pub(crate) async fn witness(self: &Arc<Self>, sent: Bytes) -> Result<Bytes, NoWitness> {
+        if is_witness(&sent) {
+            return Ok(sent);
+        }
+        if self.generator.is_none() {
+            let cause = "that is no .wtns, and this circuit takes no inputs; send a witness, or give its config a wasm".into();
+            return Err(NoWitness { cause, is_the_inputs_fault: true });
+        }
+        let core = self.cores.clone().acquire_owned().await;
+        let own = self.clone();
+        let generated = run_detached(move || {
+            let _held_to_the_end = core;
+            own.generator.as_ref().expect("it has one").generate(&sent)
+        });
+        let of_generator = |error: GeneratorError| NoWitness {
+            cause: error.to_string(),
+            is_the_inputs_fault: error.is_input_fault(),
+        };
+        match generated.await {
+            Ok(witness) => witness.map(Bytes::from).map_err(of_generator),
+            Err(failure) => {
+                Err(NoWitness { cause: failure.to_string(), is_the_inputs_fault: false })
+            }
+        }
+    }
+
+    /// Checks and packs a `.wtns`. This reads no file.
+    pub(crate) fn request(&self, witness: &[u8]) -> Result<Arc<dyn DecodedRequest>, BoxError> {
+        let witness = self.source.key().witness(witness)?;
+        Ok(Arc::new(CircomRequest::new(self.source.clone(), witness)?))
+    }
+
+    /// Proves the sample, and returns true. Without a sample it only loads the key.
+    pub(crate) async fn try_key(self: &Arc<Self>) -> Result<bool, Failure> {
+        // A trial goes before the queue, and may evict any idle key.
+        let class = JobClass { priority: Priority::HIGH, has_deadline: true, ..CLASS };
+        let Some(sample) = self.sample.clone() else {
+            return self.engine.preload(self.source.clone(), class).await.map(|_| false);
+        };
+        let of_sample = |cause| Failure::Other(format!("its sample has failed: {cause}"));
+        let witness = self.witness(sample).await.map_err(|error| of_sample(error.cause))?;
+        let own = self.clone();
+        let id = format!("trial-{}", self.source.name());
+        match self.engine.try_key(id, class, move || own.request(&witness)).await {
+            Err(Failure::Rejected(_, cause)) => Err(of_sample(cause)),
+            outcome => outcome.map(|()| true),
+        }
+    }
+}
+
+impl Drop for OpenCircuit {
+    fn drop(&mut self) {
+        let (engine, name) = (self.engine.clone(), self.source.name());
+        self.runtime.spawn(async move { engine.unload(&name).await });
+    }
+}

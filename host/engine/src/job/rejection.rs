@@ -1,0 +1,24 @@
+//! The causes of a proof that does not verify.
+
+/// Why a backend's proof was not accepted.
+#[derive(Debug, thiserror::Error)]
+pub enum Rejection {
+    /// The request is at fault, although it passed its checks.
+    #[error(
+        "the request's data does not satisfy row {0} of the circuit; make the request again from its source"
+    )]
+    Unsatisfied(usize),
+    /// The request is at fault: it proves something, but not what it says.
+    #[error(
+        "the request's data answers other challenges than its statement asks; make the request again from its source"
+    )]
+    OtherInputs,
+    /// The request is at fault or may be, for a reason in its own family's words.
+    #[error("{0}")]
+    Refused(String),
+    /// The witness is sound, so the backend or the key is at fault.
+    #[error(
+        "the proof does not verify, although its witness is sound, so the backend, its device or the key is at fault; try another backend, and check the key's digest"
+    )]
+    WrongProof,
+}
