@@ -82,7 +82,7 @@ pub enum Damage {
     Curve(String),
     #[error("it uses custom gates, which Groth16 cannot enforce")]
     CustomGates,
-    #[error("it has more than 2^30 constraints or wires, or 2^32 terms")]
+    #[error("it has more than 2^30 constraints or wires, 2^32 terms, or 65,536 public signals")]
     TooLarge,
     #[error("it has been overwritten since it was opened")]
     Changed,

@@ -22,6 +22,8 @@ use crate::rows::Domain;
 
 /// The ABI's limit on rows and on variables.
 pub(crate) const MAX_SIZE: usize = 1 << 30;
+/// The constant and the public signals. The verifier keeps a table of 24 KB for each.
+pub(crate) const MAX_INPUTS: usize = 1 + (1 << 16);
 
 /// An open `.r1cs` whose header is sound.
 pub(crate) struct R1cs {
@@ -61,7 +63,7 @@ impl R1cs {
             12 * constraints as u64 <= body.length,
             "it has fewer constraints than its header says"
         );
-        if wires.max(constraints + inputs) > MAX_SIZE {
+        if wires.max(constraints + inputs) > MAX_SIZE || inputs > MAX_INPUTS {
             return Err(Damage::TooLarge);
         }
         Ok(Self { file, path: path.into(), wires, inputs, constraints, body })

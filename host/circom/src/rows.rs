@@ -21,7 +21,8 @@ impl Domain {
         (constraint * EXPONENT) & (self.n - 1)
     }
 
-    /// Where a `.zkey`'s point of H goes. Point k of either belongs to its root^(2k + 1).
+    /// The position in a backend's H of a `.zkey`'s point. In both orders, point k is for the (2k + 1)-th
+    /// power of that order's root of unity.
     pub(crate) fn h_position(self, index: usize) -> usize {
         (((2 * index + 1) * EXPONENT) & (2 * self.n - 1)) / 2
     }

@@ -72,7 +72,8 @@ pub fn setup(
         zkey::verifying_key(&points, &ic).map_err(|damage| damage.of(FileKind::Key))?;
     let sizes = [wires, inputs - 1, domain.n].map(|size| size as u32);
     let header = [&prime::<6>(), &prime::<4>(), bytes_of(&sizes), bytes_of(&points)].concat();
-    // In the place of the circuit's hash, which only a ceremony checks, and of a count of no contributions.
+    // Section 10 has the circuit's hash and the number of contributions, which is 0. Only a ceremony checks
+    // that hash, so the header's hash stands in for it.
     let ceremony = [blake2b_simd::blake2b(&header).as_bytes(), &[0; 4]].concat();
 
     let ends = circuit.view().offsets;

@@ -51,12 +51,18 @@ impl VerifyingKey {
     pub fn parse(bytes: &[u8]) -> Result<Self, FileError> {
         let read = || {
             let json = json::parse(bytes)?;
+            if json.is_array() || json.get("pi_a").is_some() {
+                return Err(Damage::OtherKind("a proof, or its public signals"));
+            }
             json::expect_groth16_on_bls12_381(&json)?;
             let alpha = json::field(&json, "vk_alpha_1")?;
             let g2 = |name| json::field(&json, name);
             let others = [g2("vk_beta_2")?, g2("vk_gamma_2")?, g2("vk_delta_2")?];
             let ic = json["IC"].as_array().map_or(&[][..], Vec::as_slice);
             require!(!ic.is_empty(), "it has no IC");
+            if ic.len() > crate::r1cs::MAX_INPUTS {
+                return Err(Damage::TooLarge);
+            }
             let count = ic.len() - 1;
             require!(
                 json.get("nPublic").is_none_or(|it| it == count),

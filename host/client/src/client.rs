@@ -289,6 +289,11 @@ fn status_to_error(status: tonic::Status) -> anyhow::Error {
         None if message.contains("status: 503") => {
             anyhow!("the proxy has no daemon that can work (503)")
         }
+        None if message.contains("HTTP status code 404") => {
+            anyhow!(
+                "that address does not speak gRPC; give the daemon's daemon.listen, not its status_listen"
+            )
+        }
         None => anyhow!("{message} ({:?})", status.code()),
         Some(_) => anyhow!(
             "the connection failed: {}; the daemon may have stopped, or may need --tls-ca and a client certificate",

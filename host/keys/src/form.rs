@@ -1,6 +1,6 @@
 //! The forms of a key, and which of them a backend takes.
 
-/// Where a key's points come from. Of the first three, what takes one also takes those before it.
+/// Where a key's points come from. A backend that takes `Derived` also takes `Prepared` and `Params`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum KeyForm {

@@ -32,6 +32,6 @@ fn one_line(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
-/// The version of the newest list of conformance cases, which the suite runs and the daemon expects.
+/// The version of the newest list of conformance cases, which the suite runs.
 #[doc(hidden)]
 pub const CONFORMANCE_LIST: u32 = 3;

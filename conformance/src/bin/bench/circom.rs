@@ -64,7 +64,9 @@ pub(crate) fn run(harness: &HarnessArgs, args: &Args) -> Result<Report> {
     let sample = Sample { shape, log_rows: args.log_rows };
     let name = format!("{shape_name}-{}", args.log_rows);
     let scratch = tempfile::tempdir()?;
-    let stem = harness.params.as_deref().unwrap_or(scratch.path()).join(&name);
+    let folder = harness.params.as_deref().unwrap_or(scratch.path());
+    std::fs::create_dir_all(folder).with_context(|| format!("cannot make {folder:?}"))?;
+    let stem = folder.join(&name);
     let builder = || {
         let builder = Prover::builder().backend(&args.backend).device(harness.device);
         args.options.iter().fold(builder, |builder, (name, value)| builder.option(name, value))

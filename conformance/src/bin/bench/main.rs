@@ -40,7 +40,7 @@ struct Args {
     /// Report in JSON
     #[arg(long, global = true)]
     json: bool,
-    /// Store the JSON report. That of a run can be compared later
+    /// Store the JSON report. That of `run` can be compared later
     #[arg(long, global = true, value_name = "FILE")]
     out: Option<PathBuf>,
     /// Write a page with plots, in one file

@@ -55,7 +55,9 @@ impl CommandGenerator {
         let program = program.filter(|path| path.is_file()).ok_or_else(|| {
             unusable("was not found; give its path as the command's first word, and each argument as a word of its own")
         })?;
-        access(&program, Access::EXEC_OK).map_err(|_| unusable("is not executable"))?;
+        access(&program, Access::EXEC_OK).map_err(|_| {
+            unusable("is not executable; check its permissions, and the order of the files")
+        })?;
         let (arguments, signals) = (argv[1..].to_vec(), OnceLock::new());
         Ok(Self { program, arguments, limits, slots: Pool::new(), signals })
     }
@@ -107,6 +109,7 @@ impl CommandGenerator {
                 // SAFETY: `files` keeps both descriptors open until the program has been started.
                 fcntl_setfd(unsafe { BorrowedFd::borrow_raw(fd) }, FdFlags::empty())?;
             }
+            super::process::lower_priority()?;
             Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
         };
         // SAFETY: `prepare` only makes system calls. It neither allocates nor takes a lock.

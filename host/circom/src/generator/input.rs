@@ -36,9 +36,9 @@ pub(super) fn parse(json: &[u8]) -> Result<Vec<Input>, GeneratorError> {
     if json.len() > MOST_BYTES {
         return Err(GeneratorError::Input(too_large()));
     }
-    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+    let json = encoding_rs::UTF_8.decode(json).0;
     // Parsing to a `RawValue` finds only errors of syntax, whose messages have a position and no value.
-    let root: &RawValue = serde_json::from_slice(json)
+    let root: &RawValue = serde_json::from_str(&json)
         .map_err(|error| GeneratorError::Input(format!("the input is not JSON: {error}")))?;
     if !root.get().starts_with('{') {
         return Err(GeneratorError::Input(

@@ -49,6 +49,8 @@ impl Process {
     fn spawn(mut command: Command) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
+        // SAFETY: the closure makes one system call.
+        unsafe { command.pre_exec(lower_priority) };
         // In a group of its own, the process outlasts a Ctrl-C while a daemon finishes its jobs.
         let child = command.process_group(0).spawn()?;
         Ok(Self { child, socket, started: Instant::now(), time_limit: GREETING_TIME })
@@ -128,4 +130,9 @@ impl Drop for Process {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// Lets proofs go before the making of witnesses, which anyone who sends inputs can keep busy.
+pub(super) fn lower_priority() -> io::Result<()> {
+    Ok(rustix::process::nice(10).map(drop)?)
 }

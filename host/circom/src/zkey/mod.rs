@@ -28,7 +28,7 @@ use proofbay_plugin_api::{G1, G2};
 pub(crate) use self::matrices::{Record, r_squared};
 use crate::container::{Fields, Section, Sections};
 use crate::error::{Damage, FileError, FileKind, require};
-use crate::r1cs::MAX_SIZE;
+use crate::r1cs::{MAX_INPUTS, MAX_SIZE};
 use crate::rows::Domain;
 use crate::verifying_key::{VerifyingKey, in_group};
 
@@ -111,7 +111,7 @@ impl Zkey {
             l: g1(8, wires - inputs)?,
             h: g1(9, n)?,
         };
-        if wires.max(n) > MAX_SIZE {
+        if wires.max(n) > MAX_SIZE || inputs > MAX_INPUTS {
             return Err(Damage::TooLarge);
         }
         let mut ic = bytemuck::zeroed_vec::<G1>(inputs);

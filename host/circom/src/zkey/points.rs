@@ -175,7 +175,7 @@ impl Query<'_> {
     fn read_h(&self, target: &mut [G1]) -> Result<(), Damage> {
         target.par_chunks_mut(TASK).for_each(populate);
         let domain = self.zkey.domain;
-        // Each task's points go all over the query. Reading and checking them takes far longer than that.
+        // The tasks share one lock, since each writes all over the query. Only the quick copying holds it.
         let target = Mutex::new(target);
         tasks(domain.n).try_for_each(|range| {
             let points = self.read::<G1>(range.clone())?;

@@ -42,7 +42,7 @@ pub(crate) fn run(Args { wait, common: ResumeArgs { client, json } }: Args) -> R
             state = client.state().await?;
             ensure!(
                 state.draining,
-                "the daemon has been resumed or replaced, and takes sealing work again"
+                "the daemon has been resumed or replaced, and takes all work again"
             );
         }
         print(&state, json);
@@ -72,7 +72,7 @@ fn print(state: &State, json: bool) {
         }
         (false, true) => {
             format!(
-                "The daemon takes only PoSts, and holds new sealing work. {jobs} sealing jobs have yet to end."
+                "The daemon takes only PoSts, and holds all other work. {jobs} other jobs have yet to end."
             )
         }
         (false, false) => "The daemon is not drained any more.".into(),

@@ -157,12 +157,17 @@ fn a_false_witness_gives_no_proof_and_keeps_the_earlier_one() {
 fn files_in_the_wrong_order_are_told_and_none_is_overwritten() {
     let sandbox = Sandbox::with_keys("");
     sandbox.add_sample("c");
-    let files = || ["c.zkey", "c.wtns", "c.json"].map(|name| fs::read(sandbox.path(name)).unwrap());
+    fs::write(sandbox.path("exported.json"), r#"["1", "5", "7"]"#).unwrap();
+    let files = || {
+        ["c.zkey", "c.wtns", "c.json", "exported.json"]
+            .map(|name| fs::read(sandbox.path(name)).unwrap())
+    };
     let before = files();
     sandbox.fails(&format!("circom prove c.wtns c.zkey {OUTPUTS}"), "the order of the files");
     sandbox.fails("circom prove c.zkey c.wtns c.json public.json", "c.json");
     sandbox.fails("circom prove c.zkey c.wtns proof.json c.wtns", "c.wtns");
     sandbox.fails("circom prove c.zkey c.wtns proof.json proof.json", "give two paths");
+    sandbox.fails("circom prove c.zkey c.wtns proof.json exported.json", "may hold a witness");
     sandbox.fails("circom setup c.r1cs c.zkey --development", "c.zkey");
     assert!(files() == before);
 }

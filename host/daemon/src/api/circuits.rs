@@ -23,7 +23,7 @@ use super::message_reader::{MessageReader, PREFIX_BYTES};
 use super::request_limits::{circuit_named, read_circom_job, take_arrival};
 use crate::jobs::{Arrival, CancelOnDrop};
 use crate::net::Role;
-use crate::net::connections::{Caller, OpenCall, Peer};
+use crate::net::connections::{HttpPeer, OpenCall, Peer};
 
 pub(super) struct CircuitsService(pub(super) Arc<Daemon>);
 
@@ -60,6 +60,9 @@ async fn prove(
                 total_ms: result.total_ms,
             });
         }
+        JobStatus::Failed if let Some(cause) = job.refusal() => {
+            return Err(Status::invalid_argument(cause));
+        }
         JobStatus::Failed => job.failure_code(),
         _ if result.error_message.starts_with(STOPPED_MESSAGE) => Code::Unavailable,
         _ => Code::Cancelled,
@@ -86,16 +89,21 @@ async fn post_proof(
     request: Request,
 ) -> tonic::Result<Response> {
     let (parts, body) = request.into_parts();
-    let _call = parts.extensions.get::<Arc<Peer>>().cloned().map(OpenCall::new);
-    let caller = match parts.extensions.get::<ConnectInfo<Caller>>() {
-        Some(ConnectInfo(caller)) => *caller,
-        None => access::caller(&parts.extensions)?,
+    let (_call, caller) = match parts.extensions.get() {
+        Some(ConnectInfo(HttpPeer(peer))) => (Some(OpenCall::silent(peer.clone())), peer.caller),
+        None => {
+            let peer = parts.extensions.get::<Arc<Peer>>().cloned();
+            (peer.map(OpenCall::new), access::caller(&parts.extensions)?)
+        }
     };
     let config = daemon.lifecycle.config();
     access::check(Right::Use, caller, &parts.headers, role, &config)?;
     let text = |name| parts.headers.get(name).and_then(|value| value.to_str().ok());
     // A browser lets any site post to this machine, from an address that the guard trusts.
-    if text("sec-fetch-site") == Some("cross-site") {
+    let host = parts.uri.authority().map(|it| it.as_str()).or(text("host"));
+    if text("origin")
+        .is_some_and(|origin| origin.split_once("://").map(|it| it.1) != host || host.is_none())
+    {
         return Err(Status::permission_denied("a page of another site may not send jobs"));
     }
     let Some(length) = text("content-length").and_then(|length| length.parse().ok()) else {

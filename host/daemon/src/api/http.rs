@@ -17,7 +17,7 @@ use super::circuits;
 use crate::config::kind_name;
 use crate::net::Role;
 use crate::net::acceptor::Acceptor;
-use crate::net::connections::Caller;
+use crate::net::connections::HttpPeer;
 use proofbay_client::proto::control::Readiness;
 
 /// The page may load nothing from elsewhere, and run no script but its own.
@@ -81,19 +81,19 @@ pub(crate) async fn serve(daemon: Arc<Daemon>, acceptor: Acceptor) -> Result<()>
         .route("/readyz/{kind}", get(kind_ready))
         .with_state(daemon.clone())
         .merge(circuits::route(&daemon, Role::Status))
-        .into_make_service_with_connect_info::<Caller>();
+        .into_make_service_with_connect_info::<HttpPeer>();
     let closed = daemon.closed.clone().cancelled_owned();
     Ok(axum::serve(acceptor, routes).with_graceful_shutdown(closed).await?)
 }
 
 async fn guard(
     State(daemon): Shared,
-    ConnectInfo(caller): ConnectInfo<Caller>,
+    ConnectInfo(HttpPeer(peer)): ConnectInfo<HttpPeer>,
     request: Request,
     next: Next,
 ) -> Response {
     let config = daemon.lifecycle.config();
-    match access::check(Right::Use, caller, request.headers(), Role::Status, &config) {
+    match access::check(Right::Use, peer.caller, request.headers(), Role::Status, &config) {
         Ok(()) => next.run(request).await,
         Err(status) if status.code() == tonic::Code::Unauthenticated => {
             let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"proofbay\"")];

@@ -140,10 +140,7 @@ pub(super) async fn read_circom_job(
     let read = async {
         let name = circuit_named(daemon, circuit)?;
         let call = daemon.jobs.open_call(kind)?;
-        let unusable = |error| {
-            Status::failed_precondition(format!("the circuit {name} cannot be served: {error:#}"))
-        };
-        let witness_bytes = daemon.lifecycle.circuit(name).await.map_err(unusable)?.witness_bytes();
+        let witness_bytes = daemon.lifecycle.witness_bytes(name);
         let claim = Claim {
             bytes: length.max(witness_bytes),
             priority: kind.usual_priority(),

@@ -9,7 +9,7 @@ use proofbay_client::files;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// The oldest list of cases that counts, and the one that this release's suite runs.
+/// The oldest list of cases that counts.
 const MIN_LIST_VERSION: u64 = 1;
 /// The newest list with cases that every backend must pass. List 3 adds only those of an extension.
 const LIST_VERSION: u64 = 2;

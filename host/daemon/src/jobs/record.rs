@@ -35,8 +35,9 @@ pub(crate) struct JobRecord {
     pub(crate) caller: Caller,
     place: Mutex<Place>,
     has_had_backup: AtomicBool,
-    /// These two are for a circom job, whose call tells the status of a failure, and the sort of its key.
+    /// These three are for a circom job, whose call tells the status of a failure, and the sort of its key.
     failure_code: OnceLock<tonic::Code>,
+    refusal: OnceLock<String>,
     has_production_key: AtomicBool,
     attempts: Mutex<VecDeque<Attempt>>,
     phases: Mutex<Vec<PhaseTime>>,
@@ -84,6 +85,7 @@ impl JobRecord {
             place: Mutex::default(),
             has_had_backup: false.into(),
             failure_code: OnceLock::new(),
+            refusal: OnceLock::new(),
             has_production_key: false.into(),
             attempts: Mutex::default(),
             phases: Mutex::default(),
@@ -99,6 +101,17 @@ impl JobRecord {
 
     pub(super) fn fails_with(&self, code: tonic::Code) {
         self.failure_code.get_or_init(|| code);
+    }
+
+    /// Keeps why an input or a witness was refused for its sender alone, since even a name or a failing
+    /// constraint can tell of a secret. Returns what the log and the history say.
+    pub(super) fn refuse(&self, cause: String) -> String {
+        self.refusal.get_or_init(|| cause);
+        "its input or witness was refused; only its sender is told why".into()
+    }
+
+    pub(crate) fn refusal(&self) -> Option<&String> {
+        self.refusal.get()
     }
 
     pub(crate) fn failure_code(&self) -> tonic::Code {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use proofbay_circom::{ProofFile, PublicFile};
+use proofbay_circom::{Damage, FileError, ProofFile, PublicFile};
 use proofbay_client::proto::circuits::CircuitRequest;
 use proofbay_client::proto::cuzk::AwaitProofResponse;
 use proofbay_client::proto::cuzk::await_proof_response::Status;
@@ -65,36 +65,33 @@ impl Jobs {
         name: CircuitName,
         sent: Bytes,
     ) -> Result<Vec<u8>, Failure> {
-        let circuit = self
-            .lifecycle
-            .circuit(name)
-            .await
-            .map_err(|error| Failure::Other(format!("{error:#}")))?;
+        let circuit = self.lifecycle.circuit(name).await.map_err(|error| {
+            record.fails_with(Code::FailedPrecondition);
+            Failure::Other(format!("the circuit {name} cannot be served: {error:#}"))
+        })?;
         record.set_production_key(circuit.is_production());
         let start = record.age();
-        let witness = circuit.witness(sent).await.map_err(|error| {
-            record.fails_with(if error.is_the_inputs_fault {
-                Code::InvalidArgument
-            } else {
-                Code::Internal
-            });
-            Failure::Other(error.cause)
-        })?;
+        let witness =
+            circuit.witness(sent).await.map_err(|error| match error.is_the_inputs_fault {
+                true => Failure::Other(record.refuse(error.cause)),
+                false => Failure::Other(error.cause),
+            })?;
         record.add_phase("generate".into(), record.age() - start);
 
         let (own_circuit, own_record) = (circuit.clone(), record.clone());
         let decode = move || {
-            own_circuit
-                .request(&witness)
-                .inspect_err(|_| own_record.fails_with(Code::InvalidArgument))
+            own_circuit.request(&witness).map_err(|error| match error.downcast_ref() {
+                Some(FileError { damage: Damage::Memory(_), .. }) => error,
+                _ => own_record.refuse(error.to_string()).into(),
+            })
         };
-        match self.engine.prove(handle, decode).await {
-            Err(Failure::Rejected(_, cause)) => {
-                record.fails_with(Code::InvalidArgument);
-                Err(Failure::Other(cause))
+        let _place = circuit.place_in_engine().await;
+        self.engine.prove(handle, decode).await.map_err(|failure| match failure {
+            Failure::Rejected(_, cause) if cause != circom::UNEXPLAINED => {
+                Failure::Other(record.refuse(cause))
             }
-            outcome => outcome,
-        }
+            failure => failure,
+        })
     }
 
     /// Has the next daemon prove it.
@@ -109,14 +106,17 @@ impl Jobs {
             request_id: record.label.clone(),
             input_or_witness: sent.clone(),
         };
-        let answer = self
-            .relay
-            .prove_circuit(&request)
-            .await
-            .inspect_err(|status| record.fails_with(status.code()))?;
+        let answer = self.relay.prove_circuit(&request).await.map_err(|status| {
+            record.fails_with(status.code());
+            match status.code() {
+                Code::InvalidArgument => {
+                    tonic::Status::invalid_argument(record.refuse(status.message().into()))
+                }
+                _ => status,
+            }
+        })?;
         record.set_production_key(answer.production_key);
-        let damaged =
-            |error: proofbay_circom::FileError| tonic::Status::internal(error.to_string());
+        let damaged = |error: FileError| tonic::Status::internal(error.to_string());
         let proof = ProofFile::parse(answer.proof_json.as_bytes()).map_err(damaged)?;
         let public = PublicFile::parse(answer.public_json.as_bytes()).map_err(damaged)?;
         Ok(AwaitProofResponse {

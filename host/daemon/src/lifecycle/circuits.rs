@@ -1,12 +1,13 @@
 //! The circom circuits that the daemon has open.
 //!
-//! A circuit is opened for its first trial or job. It stays as it is, whatever happens to its paths,
-//! until a reload finds that its config or its files have changed.
+//! A circuit is opened for its first trial or job. Its key and its wasm then stay as they are, whatever
+//! happens to their paths, until a reload finds that its config or its files have changed.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use axum::body::Bytes;
 use parking_lot::Mutex;
 use proofbay_circom::{Generator, GeneratorError, is_witness};
@@ -18,18 +19,29 @@ use proofbay_engine::{
 use proofbay_plugin_api::Priority;
 use proofbay_prover::circom::{CLASS, CircomRequest, CircomSource};
 use tokio::runtime::Handle;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
-use crate::config::{CircuitConfig, CircuitName, Config, Witnesses};
+use crate::config::{CircuitConfig, CircuitName, Config, Witnesses, explain};
+use crate::observe::ulimit;
+
+/// One permit for each client's witness that may be in the making. A core is left for samples and PoSts.
+static CORES: LazyLock<Semaphore> = LazyLock::new(|| {
+    Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from).max(2) - 1)
+});
+/// One for each job in the engine. Its witness takes a descriptor, which a PoSt must never lack.
+static PLACES: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new((ulimit::open_files() / 4).clamp(1, 1024) as usize));
 
 #[derive(Default)]
 pub(crate) struct Circuits {
-    slots: Mutex<BTreeMap<CircuitName, Arc<Slot>>>,
+    /// During a reload, a name has a slot for each of the two configs.
+    slots: Mutex<Vec<Arc<Slot>>>,
     /// How often each name has been opened. The engine must never see two keys under one name.
     openings: Mutex<BTreeMap<CircuitName, u64>>,
 }
 
 struct Slot {
+    name: CircuitName,
     config: CircuitConfig,
     circuit: OnceCell<Arc<OpenCircuit>>,
 }
@@ -38,9 +50,9 @@ struct Slot {
 pub(crate) struct OpenCircuit {
     source: Arc<CircomSource>,
     generator: Option<Generator>,
-    /// One for each witness that may be in the making.
-    cores: Arc<Semaphore>,
     sample: Option<Bytes>,
+    /// Whether the sample has ever been proved. If it fails after that, the backend is at fault.
+    has_proved: AtomicBool,
     engine: Engine,
     runtime: Handle,
 }
@@ -64,13 +76,11 @@ impl Circuits {
             .get(&name)
             .with_context(|| format!("the config no longer has the circuit {name}"))?;
         let slot = {
-            let new = || Arc::new(Slot { config: config.clone(), circuit: OnceCell::new() });
             let mut slots = self.slots.lock();
-            let slot = slots.entry(name).or_insert_with(new);
-            if slot.config != *config {
-                *slot = new();
-            }
-            slot.clone()
+            let known =
+                slots.iter().find(|slot| slot.name == name && slot.config == *config).cloned();
+            let new = || Arc::new(Slot { name, config: config.clone(), circuit: OnceCell::new() });
+            known.unwrap_or_else(|| slots.push_mut(new()).clone())
         };
         let open = async || {
             let (config, engine, runtime) =
@@ -84,14 +94,45 @@ impl Circuits {
         slot.circuit.get_or_try_init(open).await.cloned()
     }
 
+    /// The bytes of a witness's values, or 0 while the circuit is not open. This never waits.
+    pub(super) fn witness_bytes(&self, name: CircuitName) -> usize {
+        let slots = self.slots.lock();
+        let open =
+            slots.iter().filter(|slot| slot.name == name).filter_map(|slot| slot.circuit.get());
+        open.map(|circuit| 32 * circuit.source.key().wires()).max().unwrap_or(0)
+    }
+
+    /// Opens each circuit that differs between the two configs, and gives it its trial. The circuits of
+    /// `running` serve on meanwhile. The trial is left out if the backend changes too.
+    pub(super) async fn try_changed(
+        &self,
+        running: &Config,
+        new: &Config,
+        engine: &Engine,
+    ) -> Result<()> {
+        for (&name, _) in
+            new.circuits.iter().filter(|(name, it)| running.circuits.get(name) != Some(it))
+        {
+            let tried = async {
+                let circuit = self.get(name, new, engine).await?;
+                if new.backend == running.backend {
+                    circuit.try_key().await.map_err(|failure| anyhow!(explain(&failure)))?;
+                }
+                anyhow::Ok(())
+            };
+            tried.await.with_context(|| format!("circuits.{name}"))?;
+        }
+        Ok(())
+    }
+
     /// Closes those that `config` lacks or has changed, as soon as their jobs have ended.
     pub(super) fn retain(&self, config: &Config) {
-        self.slots.lock().retain(|name, slot| config.circuits.get(name) == Some(&slot.config));
+        self.slots.lock().retain(|slot| config.circuits.get(&slot.name) == Some(&slot.config));
     }
 
     /// Has the circuit's files opened again for its next trial or job.
     pub(super) fn close(&self, name: CircuitName) {
-        self.slots.lock().remove(&name);
+        self.slots.lock().retain(|slot| slot.name != name);
     }
 
     fn next_key_name(&self, name: CircuitName) -> String {
@@ -128,13 +169,11 @@ impl OpenCircuit {
                 .with_context(|| format!("cannot read the sample {path:?}"))
         };
         let sample = config.sample.as_deref().map(read_sample).transpose()?.map(Bytes::from);
-        let cores =
-            Arc::new(Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)));
         Ok(Self {
             source: Arc::new(CircomSource::new(key_name, key.into())),
             generator,
-            cores,
             sample,
+            has_proved: false.into(),
             engine,
             runtime,
         })
@@ -144,13 +183,22 @@ impl OpenCircuit {
         !self.source.key().is_development()
     }
 
-    /// The bytes of a witness's values.
-    pub(crate) fn witness_bytes(&self) -> usize {
-        32 * self.source.key().wires()
+    /// Waits until the engine may have another circom job.
+    pub(crate) async fn place_in_engine(&self) -> Option<SemaphorePermit<'static>> {
+        PLACES.acquire().await.ok()
     }
 
     /// The `.wtns` for what a client has sent, which is one already or else an input.
     pub(crate) async fn witness(self: &Arc<Self>, sent: Bytes) -> Result<Bytes, NoWitness> {
+        let core = if is_witness(&sent) { None } else { CORES.acquire().await.ok() };
+        self.make_witness(sent, core).await
+    }
+
+    async fn make_witness(
+        self: &Arc<Self>,
+        sent: Bytes,
+        core: Option<SemaphorePermit<'static>>,
+    ) -> Result<Bytes, NoWitness> {
         if is_witness(&sent) {
             return Ok(sent);
         }
@@ -158,7 +206,6 @@ impl OpenCircuit {
             let cause = "that is no .wtns, and this circuit takes no inputs; send a witness, or give its config a wasm".into();
             return Err(NoWitness { cause, is_the_inputs_fault: true });
         }
-        let core = self.cores.clone().acquire_owned().await;
         let own = self.clone();
         let generated = run_detached(move || {
             let _held_to_the_end = core;
@@ -189,13 +236,23 @@ impl OpenCircuit {
         let Some(sample) = self.sample.clone() else {
             return self.engine.preload(self.source.clone(), class).await.map(|_| false);
         };
-        let of_sample = |cause| Failure::Other(format!("its sample has failed: {cause}"));
-        let witness = self.witness(sample).await.map_err(|error| of_sample(error.cause))?;
+        let of_sample = |cause| format!("its sample has failed: {cause}");
+        let witness = self.make_witness(sample, None).await;
+        let witness = witness.map_err(|error| Failure::Other(of_sample(error.cause)))?;
         let own = self.clone();
         let id = format!("trial-{}", self.source.name());
         match self.engine.try_key(id, class, move || own.request(&witness)).await {
-            Err(Failure::Rejected(_, cause)) => Err(of_sample(cause)),
-            outcome => outcome.map(|()| true),
+            Err(Failure::Rejected(..)) if self.has_proved.load(Ordering::Relaxed) => {
+                Err(Failure::Backend(
+                    "the proof of its sample no longer verifies; use another backend".into(),
+                ))
+            }
+            Err(Failure::Rejected(_, cause)) => Err(Failure::Other(of_sample(cause))),
+            Err(failure) => Err(failure),
+            Ok(()) => {
+                self.has_proved.store(true, Ordering::Relaxed);
+                Ok(true)
+            }
         }
     }
 }

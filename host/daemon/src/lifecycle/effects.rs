@@ -26,10 +26,10 @@ impl Lifecycle {
                 let has_succeeded = own.state.save(record).await;
                 Ok(own.update(|machine| machine.saved(has_succeeded)))
             })),
-            Effect::Install { build, keeps_options, config, canary } => {
-                tasks.spawn(
-                    async move { Ok(own.install(build, keeps_options, config, canary).await) },
-                );
+            Effect::Install { build, keeps_options, is_return, config, canary } => {
+                tasks.spawn(async move {
+                    Ok(own.install(build, keeps_options, is_return, config, canary).await)
+                });
             }
             Effect::Try(trial) => drop(tasks.spawn(async move { Ok(own.run_trial(trial).await) })),
             Effect::EndCanary => self.engine().end_canary(),
@@ -44,11 +44,19 @@ impl Lifecycle {
         None
     }
 
-    async fn install(&self, build: Build, keeps_options: bool, config: Arc<Config>, canary: usize) {
+    async fn install(
+        &self,
+        build: Build,
+        keeps_options: bool,
+        is_return: bool,
+        config: Arc<Config>,
+        canary: usize,
+    ) {
         let started = async {
             let mut choice = choice(build, config.clone()).await?;
             choice.options.take_if(|_| keeps_options);
             choice.canary = canary;
+            choice.is_return = is_return;
             match self.started_engine() {
                 Some(engine) => drop(engine.swap(choice).await?),
                 None => {

@@ -158,6 +158,11 @@ impl Lifecycle {
         self.circuits.get(name, &self.config(), self.engine()).await
     }
 
+    /// The bytes of a circom circuit's witness, or 0 while the circuit is not open.
+    pub(crate) fn witness_bytes(&self, name: CircuitName) -> usize {
+        self.circuits.witness_bytes(name)
+    }
+
     pub(crate) fn key(&self, circuit: CircuitId) -> FilecoinKey {
         FilecoinKey::following(circuit, self.key_policy.clone())
     }

@@ -62,14 +62,24 @@ impl Lifecycle {
             let build = Build::configured(&config).map_err(|error| format!("{error:#}"));
             anyhow::Ok((Arc::new(config), build, restart))
         });
-        let (config, build, restart) = match read.await? {
-            Ok(read) => read,
+        let tried = async {
+            let read = read.await??;
+            if let Some(engine) = self.started_engine() {
+                self.circuits.try_changed(&self.config(), &read.0, engine).await?;
+            }
+            anyhow::Ok(read)
+        };
+        let applied = match tried.await {
+            Ok((config, build, restart)) => self
+                .ask(Request::Reload(Ok((config.clone(), build))))
+                .await
+                .map(|()| (config, restart)),
             Err(error) => {
-                self.ask(Request::Reload(Err(format!("{error:#}")))).await?;
-                return Err(error);
+                self.ask(Request::Reload(Err(format!("{error:#}")))).await.and(Err(error))
             }
         };
-        self.ask(Request::Reload(Ok((config.clone(), build)))).await?;
+        self.circuits.retain(&self.config());
+        let (config, restart) = applied?;
 
         let mut notes = config.warnings.clone();
         if restart != running {

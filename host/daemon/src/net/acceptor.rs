@@ -12,7 +12,7 @@ use tokio_util::either::Either;
 
 use super::Socket;
 use super::bind::InUse;
-use super::connections::{Caller, Connection, Connections, RETRY_DELAY};
+use super::connections::{Caller, Connection, Connections, HttpPeer, RETRY_DELAY};
 use super::private::{self, Purpose, is_own_user_or_root};
 use crate::config::SocketAccess;
 
@@ -166,8 +166,10 @@ impl axum::serve::Listener for Acceptor {
     }
 }
 
-impl axum::extract::connect_info::Connected<axum::serve::IncomingStream<'_, Acceptor>> for Caller {
+impl axum::extract::connect_info::Connected<axum::serve::IncomingStream<'_, Acceptor>>
+    for HttpPeer
+{
     fn connect_info(stream: axum::serve::IncomingStream<'_, Acceptor>) -> Self {
-        stream.io().caller()
+        Self(stream.io().peer())
     }
 }

@@ -52,6 +52,10 @@ pub(crate) struct Peer {
     evicted: CancellationToken,
 }
 
+/// A [`Peer`], as the HTTP server hands it to each request.
+#[derive(Clone)]
+pub(crate) struct HttpPeer(pub(crate) Arc<Peer>);
+
 /// Who is at the other end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Caller {
@@ -74,33 +78,48 @@ impl fmt::Display for Caller {
 #[derive(Clone, Copy, Default)]
 struct Activity {
     open_calls: usize,
+    /// Those of the open calls that are in plain HTTP, whose client is silent while it waits.
+    silent_calls: usize,
     last_call: Option<Instant>,
     last_read: Option<Instant>,
 }
 
 /// Keeps a connection from being closed as idle.
-pub(crate) struct OpenCall(Arc<Peer>);
+pub(crate) struct OpenCall {
+    peer: Arc<Peer>,
+    is_silent: bool,
+}
 
 impl OpenCall {
     pub(crate) fn new(peer: Arc<Peer>) -> Self {
         peer.activity.lock().open_calls += 1;
-        Self(peer)
+        Self { peer, is_silent: false }
+    }
+
+    /// Also keeps it from being closed as silent.
+    pub(crate) fn silent(peer: Arc<Peer>) -> Self {
+        let mut call = Self::new(peer);
+        call.peer.activity.lock().silent_calls += 1;
+        call.is_silent = true;
+        call
     }
 }
 
 impl Drop for OpenCall {
     fn drop(&mut self) {
-        let mut activity = self.0.activity.lock();
+        let mut activity = self.peer.activity.lock();
         activity.open_calls -= 1;
+        activity.silent_calls -= usize::from(self.is_silent);
         activity.last_call = Some(Instant::now());
     }
 }
 
 impl Peer {
     async fn until_unwanted(self: Arc<Self>) {
-        let deadline = || match self.activity.lock().last_read {
-            Some(last_read) => last_read + SILENCE_TIMEOUT,
-            None => self.opened + FIRST_BYTE_TIMEOUT,
+        let deadline = || match *self.activity.lock() {
+            Activity { silent_calls: 1.., .. } => Instant::now() + SILENCE_TIMEOUT,
+            Activity { last_read: Some(last_read), .. } => last_read + SILENCE_TIMEOUT,
+            _ => self.opened + FIRST_BYTE_TIMEOUT,
         };
         while Instant::now() < deadline() {
             if self.evicted.run_until_cancelled(sleep_until(deadline())).await.is_none() {
@@ -181,8 +200,8 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn caller(&self) -> Caller {
-        self.peer.caller
+    pub(super) fn peer(&self) -> Arc<Peer> {
+        self.peer.clone()
     }
 
     /// Polls the stream and, if that has to wait, whether the connection is still wanted.

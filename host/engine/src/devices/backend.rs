@@ -49,6 +49,9 @@ pub struct BackendChoice {
     pub watchdog: Option<Duration>,
     /// For how many partitions it is a [`Canary`](crate::Canary) after a swap.
     pub canary: usize,
+    /// Whether it replaces a backend that has failed. Then the swap goes on even if a key in memory has no
+    /// form that it takes, and that key's jobs fail.
+    pub is_return: bool,
     /// Asked about each device before it is opened.
     #[doc(hidden)]
     pub approval: Option<Approval>,

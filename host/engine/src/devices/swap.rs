@@ -33,8 +33,11 @@ impl Engine {
             let working = engine.read(|scheduler| {
                 scheduler.devices().iter().filter(|device| !device.is_retired()).count()
             });
+            let is_return = choice.is_return;
             let backend = Arc::new(Backend::new(choice, Some(&engine.backend())).await?);
-            engine.check_keys_for(&backend).await?;
+            if !is_return {
+                engine.check_keys_for(&backend).await?;
+            }
             engine.install(&backend, working).await?;
             Ok(backend.status())
         });

@@ -143,8 +143,12 @@ impl<P: Payloads> Scheduler<P> {
                 device.strikes = 0;
                 device.proofs += 1;
             }
-            if is_serving {
+            // A job that has shared its call with other clients' jobs has no time of its own. Without
+            // a record under its key, no canary is timed by it.
+            if is_serving && !self.jobs[id].class.joins_ready_jobs {
                 self.call_times.record(&key, attempt.proving);
+            }
+            if is_serving {
                 self.canary.iter_mut().for_each(|run| run.partition_proved(&key, attempt.proving));
             }
         } else if !is_serving {

@@ -30,7 +30,7 @@ use proofbay_keys::{Conversion, KeyForm, KeyReader};
 use proofbay_plugin_api::Butterflies;
 use proofbay_runtime::BackendInfo;
 
-pub use self::request::{CLASS, CircomRequest, CircomSource, pack, unpack};
+pub use self::request::{CLASS, CircomRequest, CircomSource, UNEXPLAINED, pack, unpack};
 use crate::circuit::{Loaded, unique_name};
 use crate::{Builder, Error, Prover};
 
@@ -96,13 +96,7 @@ impl Prover {
         let request = CircomRequest::new(key.source.clone(), witness.clone())?;
         let (packed, _, timings) =
             self.run_job(request, CLASS).map_err(|failure| match failure {
-                Failure::Rejected(_, cause) => Error::FalseWitness(cause),
-                Failure::Attempts { .. } if key.files().has_r1cs() || !key.form.is_coset() => {
-                    Failure::Other(format!(
-                        "{failure}; the same happens if the .r1cs is not the key's"
-                    ))
-                    .into()
-                }
+                Failure::Rejected(_, cause) if cause != UNEXPLAINED => Error::FalseWitness(cause),
                 failure => failure.into(),
             })?;
         let (proof, public) =

@@ -15,6 +15,10 @@ use crate::Error;
 pub const CLASS: JobClass =
     JobClass { batches: true, joins_ready_jobs: true, ..JobClass::new("circom") };
 
+/// Why a job is rejected whose witness satisfies the `.r1cs`. Even then no device is blamed, because
+/// nothing shows that the `.r1cs` is the key's.
+pub const UNEXPLAINED: &str = "the proof does not verify, although its witness satisfies the .r1cs; check that the key was made from that .r1cs, and then try another backend";
+
 /// A key under the name that the engine knows it by.
 pub struct CircomSource {
     name: String,
@@ -82,9 +86,9 @@ impl DecodedRequest for CircomRequest {
 
     fn diagnose(&self, circuit: &CompiledCircuit, witness: &PackedWitness) -> Rejection {
         Rejection::Refused(match self.source.key.diagnose(circuit, witness) {
-            Diagnosis::Sound => return Rejection::WrongProof,
+            Diagnosis::Sound => UNEXPLAINED.into(),
             Diagnosis::Unsatisfied(constraint) => format!(
-                "the witness does not satisfy constraint {constraint} of the circuit, counted from 0; make it again with this circuit's own generator"
+                "the witness does not satisfy constraint {constraint} of the circuit, counted from 0; make it again with this circuit's own generator, or check that the .r1cs, and the one that the key was prepared with, is the key's own"
             ),
             Diagnosis::Unknown => {
                 "the witness does not satisfy the key's circuit, since its proof does not verify; give the circuit's .r1cs too, which names the failing constraint, or shows that the key or the backend is at fault".into()

@@ -147,6 +147,16 @@ fn run(
     );
     let proof_file = Output::new(&args.proof, ProofFile::OUTPUT)?;
     let public_file = Output::new(&args.public, PublicFile::OUTPUT)?;
+    // A witness that snarkjs has exported is a list of numbers too, and begins with the constant 1.
+    if args.public.is_file()
+        && let Ok(PublicFile(earlier)) = PublicFile::parse(&std::fs::read(&args.public)?)
+    {
+        ensure!(
+            earlier.first() != Some(&1.into()) || earlier.len() == key.public_signals(),
+            "cannot write {:?}: it may hold a witness; delete it, or give another path",
+            args.public
+        );
+    }
 
     let checked_witness = || {
         let bytes = witness(&key)?;

@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use proofbay_circom::{FileError, ProofFile, PublicFile, VerifyingKey};
+use proofbay_circom::{Damage, FileError, ProofFile, PublicFile, VerifyingKey};
 
 use super::key_sort;
 use crate::files::{self, eprint_line, print_line};
 
-/// A key for a million public signals has a quarter of this.
-const MAX_JSON_BYTES: usize = 1 << 30;
+/// A key for the most public signals has a quarter of this.
+const MAX_JSON_BYTES: usize = 64 << 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -37,7 +37,10 @@ pub(super) fn run(args: Args) -> Result<()> {
         ));
     }
     // A file that can be read and holds no sound proof is an invalid proof, like any other.
-    let public = parse(&args.public, PublicFile::parse)?;
+    let public = match parse(&args.public, PublicFile::parse)? {
+        Err(error @ FileError { damage: Damage::OtherKind(_), .. }) => return Err(error.into()),
+        public => public,
+    };
     let proof = parse(&args.proof, ProofFile::parse)?;
     let verdict = (|| anyhow::Ok(key.verify(&public?, &proof?)?))();
     if args.json {

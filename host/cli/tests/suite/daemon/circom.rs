@@ -96,6 +96,7 @@ fn an_input_becomes_a_proof_that_snarkjs_accepts_and_is_written_nowhere() {
     for (input, cause) in [
         (r#"{"grid": [987654321987, 2, 3, 4], "secret": 13}"#, "rejects this input"),
         (r#"{"grid": [1, 2, 3, 4], "secret": "987654321987x"}"#, "secret"),
+        (r#"{"grid": [1, 2, 3, 4], "secret": 1, "987654321987": 1}"#, "no input"),
         (r#"{"secret": 987654321987"#, "JSON"),
     ] {
         let (status, answer) = daemon.post("arrays", "", input.as_bytes());
@@ -148,7 +149,7 @@ fn a_request_that_cannot_be_served_gets_its_status_and_cause() {
         ("c", "", b"{}", 400, "takes no inputs"),
         ("c", "", &false_witness[..500], 400, "cut short"),
         ("c", "", &false_witness, 400, "constraint 252 "),
-        ("c", "Sec-Fetch-Site: cross-site\r\n", b"{}", 403, "another site"),
+        ("c", "Host: prover\r\nOrigin: http://elsewhere.test\r\n", b"{}", 403, "another site"),
     ] {
         let (status, answer) = daemon.post(circuit, headers, body);
         assert!(
@@ -172,20 +173,21 @@ fn a_request_that_cannot_be_served_gets_its_status_and_cause() {
 
 #[test]
 fn a_development_key_or_a_false_sample_is_not_ready() {
-    let daemon = start("", &format!("{CIRCUIT}\nsrs.allow_development = false"));
-    let says = |words: &str| {
+    let mut daemon = start("", &format!("{CIRCUIT}\nsrs.allow_development = false"));
+    let says = |daemon: &Daemon, words: &str| {
         daemon.wait_until(words, || {
             let reply = daemon.http("GET /readyz/c");
             reply.contains(" 503 ") && reply.contains(words)
         })
     };
-    says("development key");
+    says(&daemon, "development key");
     assert_eq!(
         daemon.prove_circuit("c", SAMPLE.witness(1)).unwrap_err().code(),
         Code::FailedPrecondition
     );
-    daemon.reload(&config("circuits.c = { zkey = 'c.zkey', sample = 'c-false.wtns' }"));
-    says("its sample has failed");
+    daemon.configure(&config("circuits.c = { zkey = 'c.zkey', sample = 'c-false.wtns' }"));
+    daemon.stop_and_restart();
+    says(&daemon, "its sample has failed");
     daemon.reload(&config(CIRCUIT));
     daemon.wait_until_ready();
 }
@@ -194,8 +196,12 @@ fn a_development_key_or_a_false_sample_is_not_ready() {
 fn a_reload_takes_a_new_key_and_a_successor_serves_it_too() {
     let mut daemon = start("", CIRCUIT);
     daemon.wait_until_ready();
+    fs::remove_file(daemon.path("c.zkey")).unwrap();
+    daemon.fails(&format!("reload {ADDR}"), "keeps its old config: circuits.c");
     daemon.add_sample("new");
     fs::rename(daemon.path("new.zkey"), daemon.path("c.zkey")).unwrap();
+    daemon.configure(&config("circuits.c = { zkey = 'c.zkey', sample = 'c-false.wtns' }"));
+    daemon.fails(&format!("reload {ADDR}"), "its sample has failed");
     daemon.assert_proves_under("c.json");
     daemon.reload(&config(CIRCUIT));
     daemon.assert_proves_under("new.json");
@@ -204,4 +210,27 @@ fn a_reload_takes_a_new_key_and_a_successor_serves_it_too() {
     daemon.assert_proves_under("new.json");
     daemon.reload(&config(""));
     assert_eq!(daemon.prove_circuit("c", SAMPLE.witness(1)).unwrap_err().code(), Code::NotFound);
+}
+
+/// A `.zkey` cannot show that its `.r1cs` has another matrix C.
+#[test]
+fn another_circuits_r1cs_retires_no_device() {
+    let sandbox = Sandbox::with_keys("");
+    sandbox.add_sample("c");
+    // The output of the last constraint is doubled in C. That is its last term, before the labels.
+    let mut r1cs = fs::read(sandbox.path("c.r1cs")).unwrap();
+    let coefficient = r1cs.len() - 8 * 256 - 12 - 32;
+    r1cs[coefficient] = 2;
+    fs::write(sandbox.path("other.r1cs"), r1cs).unwrap();
+    sandbox.succeeds("circom setup other.r1cs other.zkey --development");
+    let lines = "circuits.c = { zkey = 'other.zkey', r1cs = 'c.r1cs' }";
+    let daemon = sandbox.serve(Setup { config: &config(lines), env: &[] });
+    for _ in 0..8 {
+        let failure = daemon.prove_circuit("c", SAMPLE.witness(1)).unwrap_err();
+        assert!(
+            failure.code() == Code::Internal && failure.message().contains("made from that .r1cs"),
+            "{failure}"
+        );
+    }
+    assert!(daemon.is_healthy() && !daemon.log().contains("retired"));
 }

@@ -398,6 +398,7 @@ impl Change {
             build: self.build.clone(),
             keeps_options: matches!(self.origin, Origin::Swap { .. })
                 && self.build.options.is_empty(),
+            is_return: matches!(self.origin, Origin::Return { .. }),
             config: self.config.clone(),
             canary: self.watched_partitions(),
         }

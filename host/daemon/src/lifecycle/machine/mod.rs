@@ -94,7 +94,13 @@ pub(crate) enum Effect {
     Save(Record),
     /// Start a backend in place of the one that serves: `installed`. If `canary` is above 0, watch
     /// so many of its partitions: `canary_judged`.
-    Install { build: Build, keeps_options: bool, config: Arc<Config>, canary: usize },
+    Install {
+        build: Build,
+        keeps_options: bool,
+        is_return: bool,
+        config: Arc<Config>,
+        canary: usize,
+    },
     /// Let the backend serve on like any other.
     EndCanary,
     /// Prove a sample under a key, for as long as [`Machine::is_trying`] it: `trial_ended`.

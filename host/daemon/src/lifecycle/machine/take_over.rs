@@ -162,8 +162,11 @@ impl Machine {
         let of_kind = |kind| Some((kind, self.inability(kind)?));
         let (kind, problem) =
             keys.iter().find_map(of_key).or_else(|| self.inherited_kinds().find_map(of_kind))?;
-        let kind = kind_name(kind);
-        Some(format!("{kind}: {problem}; fix that, or leave the kind out of daemon.kinds"))
+        let way_out = match kind {
+            Kind::Circom => "remove the circuit from the config",
+            _ => "leave the kind out of daemon.kinds",
+        };
+        Some(format!("{}: {problem}; fix that, or {way_out}", kind_name(kind)))
     }
 
     fn inherited_kinds(&self) -> impl Iterator<Item = Kind> {

@@ -61,7 +61,7 @@ impl Requests {
 
     pub(super) fn read(&self, id: &str) -> Result<Vec<u8>> {
         let path = self.path(id).filter(|path| path.exists()).context(
-            "that job's request is not kept; only failed jobs' are, within daemon.failed_requests_size",
+            "that job's request is not kept; only those of failed Filecoin jobs are, within daemon.failed_requests_size",
         )?;
         std::fs::read(&path).with_context(|| format!("cannot read {path:?}"))
     }
