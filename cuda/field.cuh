@@ -107,6 +107,9 @@ template <class M> struct alignas(16) PrimeField {
         });
     }
 
+    // Reduces a value that can exceed the modulus by a little, and seldom does.
+    INLINE F seldom_reduced() const { return limb[N - 1] < M::modulus(N - 1) ? *this : reduced(); }
+
     // This times `numerator` / 2^32.
     INLINE F times_fraction(u32 numerator) const {
         return montgomery<1>([&](Montgomery<M> &sum, int) { sum.add_row(0, limb, numerator); });

@@ -19,6 +19,12 @@ struct __attribute__((aligned(16), may_alias)) Quad {
 #define KERNEL(name, Args, threads, blocks)                                                                            \
     extern "C" __global__ void __launch_bounds__(threads, blocks) name(const __grid_constant__ Args args)
 
+// A block's shared memory of the size that its launch gives, for more than the 48 KiB that a kernel can declare.
+template <class T> INLINE T &dynamic_shared() {
+    extern __shared__ __align__(128) Quad quads[];
+    return *reinterpret_cast<T *>(quads);
+}
+
 INLINE void prefetch(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Starts copying a word or a quad from global to shared memory, past the registers. Turing has to wait for it.

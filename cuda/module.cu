@@ -7,3 +7,5 @@
 #include "msm_sort.cu"
 #include "msm_sum.cu"
 #include "ntt.cu"
+#include "ntt_tensor.cu"
+#include "pointwise.cu"

@@ -45,13 +45,15 @@ struct QuotientDigits {
     const Fr *quotient;
     // The scalars are in bit-reversed order over so many bits, or with 0 in natural order.
     u32 reversed_bits;
+    // The bits of each index that are then inverted. All of them give descending order.
+    u32 inverted;
 };
 
 // Threads go in the order of the points, so that a chunk's are contiguous and can be streamed.
 KERNEL(quotient_digits, QuotientDigits, 256, 1) {
     const u32 point = args.append.first + thread_index();
     const u32 index = args.reversed_bits == 0 ? point : __brev(point) >> (32 - args.reversed_bits);
-    args.append.write(thread_index() < args.append.count ? args.quotient[index] : Fr::zero(), point);
+    args.append.write(thread_index() < args.append.count ? args.quotient[index ^ args.inverted] : Fr::zero(), point);
 }
 
 struct WitnessDigits {

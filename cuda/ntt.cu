@@ -1,31 +1,5 @@
-// The NTTs and pointwise steps that give the quotient. DIF takes natural order to bit-reversed order, and DIT
-// is its transpose. backends/common/src/domain.rs has the mathematics.
-#include "products.cuh"
-
-constexpr u32 TILE_BITS = 10;
-constexpr u32 NTT_THREADS = 1 << (TILE_BITS - 2);
-
-// A table whose entry k is high[k >> low_bits] * low[k mod 2^low_bits], or low[k] if `high` is null.
-struct SplitTable {
-    const Fr *low, *high;
-    u64 low_bits;
-
-    INLINE Fr operator[](u32 k) const { return high ? high[k >> low_bits] * low[k & ((1 << low_bits) - 1)] : low[k]; }
-};
-
-// One pass does `stages` stages: those on the index bits from `low_bit` up. `source` may be `target`.
-struct NttPass {
-    const Fr *source;
-    Fr *target;
-    SplitTable twiddles;
-    // The twiddles once more, as far as the pass's top `stored_stages` stages use them.
-    const StoredFactor *stored;
-    // Only in DIT. Unless null, each result is multiplied by the factor at its negated index, and gets its addend.
-    const Fr *factors, *addends;
-    // Only in DIT: whether each coefficient is first multiplied by its degree, over the domain's size.
-    u32 differentiates;
-    u32 stored_stages, low_bit, stages, tile_bits, domain_size;
-};
+// The NTT's passes on the integer multiplier.
+#include "ntt.cuh"
 
 // A block's elements in shared memory. Each is stored as two 16-byte halves at a swizzled index, so that
 // eight neighbouring threads have no bank conflict in any step.
@@ -45,44 +19,6 @@ struct Tile {
         halves[1][place] = {{x.limb[4], x.limb[5], x.limb[6], x.limb[7]}};
     }
 };
-
-// The twiddles of a tile's top stages, each of which serves many butterflies. Stage s has those from 2^s on.
-struct TileFactors {
-    static constexpr u32 STAGES = 6, QUADS = sizeof(StoredFactor) / sizeof(Quad);
-    // The spare quad puts neighbouring factors into different banks.
-    struct {
-        StoredFactor factor;
-        Quad spare;
-    } slots[1 << STAGES];
-
-    // `high` is the index bits above the pass's.
-    INLINE void fetch(const NttPass &args, u32 high) {
-        for (u32 i = QUADS + threadIdx.x; i < QUADS << args.stored_stages; i += blockDim.x) {
-            const u32 slot = i / QUADS, twiddle = slot + ((high - 1) << (31 - __clz(slot)));
-            start_copy(reinterpret_cast<Quad *>(slots + slot)[i % QUADS],
-                       reinterpret_cast<const Quad *>(args.stored + twiddle)[i % QUADS]);
-        }
-    }
-
-    INLINE const StoredFactor &operator[](u32 slot) const { return slots[slot].factor; }
-};
-
-// The butterflies between the two halves of x[0..2 HALF), which share twiddle `index` of `table`.
-template <bool DIF, int HALF, class Table> INLINE void butterflies(Fr *x, const Table &table, u32 index, bool is_one) {
-    const auto apply_twiddle = [&] {
-        if (is_one) return;
-        const auto &w = table[index];
-#pragma unroll
-        for (int k = HALF; k < 2 * HALF; k++) x[k] = w * x[k];
-    };
-    if (DIF) apply_twiddle();
-#pragma unroll
-    for (int k = 0; k < HALF; k++) {
-        const Fr sum = x[k] + x[k + HALF];
-        x[k + HALF] = x[k] - x[k + HALF], x[k] = sum;
-    }
-    if (!DIF) apply_twiddle();
-}
 
 // A block owns one tile: every value of the pass's index bits, for a few neighbouring columns, so that it
 // reads whole DRAM sectors. In each step a thread owns the four elements that differ in two of those bits,
@@ -119,7 +55,7 @@ template <bool DIF, bool STORED> INLINE void ntt_pass(const NttPass &args) {
             each([&](u32 k) { x[k] = x[k].times_fraction(__brev(index(k))); });
 
         // Twiddle 0 is 1, which the first stages have throughout.
-        const auto two_stages = [&](const auto &table, u32 slot) {
+        const auto do_stages = [&](const auto &table, u32 slot) {
             if (DIF && top > 1) butterflies<DIF, 2>(x, table, slot, twiddle == 0);
             if (bit >= column_bits) {
                 butterflies<DIF, 1>(x, table, 2 * slot, twiddle == 0);
@@ -128,14 +64,13 @@ template <bool DIF, bool STORED> INLINE void ntt_pass(const NttPass &args) {
             if (!DIF && top > 1) butterflies<DIF, 2>(x, table, slot, twiddle == 0);
         };
         if (STORED && args.tile_bits - top + 2 <= args.stored_stages)
-            two_stages(factors, (size | first) >> top);
+            do_stages(factors, (size | first) >> top);
         else
-            two_stages(STORED ? SplitTable{args.twiddles.low} : args.twiddles, twiddle);
+            do_stages(STORED ? SplitTable{args.twiddles.low} : args.twiddles, twiddle);
         if (step + 1 < steps) {
             each([&](u32 k) { tile.set(place(k), x[k]); });
         } else {
-            if (!DIF && args.factors)
-                each([&](u32 k) { x[k] = x[k] * args.factors[-index(k) & (args.domain_size - 1)]; });
+            if (!DIF && args.factors) each([&](u32 k) { x[k] = x[k] * args.factor(index(k)); });
             if (!DIF && args.addends) each([&](u32 k) { x[k] = x[k] + Fr(args.addends[index(k)]); });
             each([&](u32 k) { args.target[index(k)] = x[k]; });
         }
@@ -148,46 +83,3 @@ KERNEL(ntt_dit_stored, NttPass, NTT_THREADS, 4) { ntt_pass<false, true>(args); }
 // The other cards' shared memory holds three blocks at most.
 KERNEL(ntt_dif, NttPass, NTT_THREADS, 3) { ntt_pass<true, false>(args); }
 KERNEL(ntt_dit, NttPass, NTT_THREADS, 3) { ntt_pass<false, false>(args); }
-
-// In the pointwise kernels a thread owns one element of x, so a warp's accesses are coalesced.
-struct Pointwise {
-    Fr constant;
-    SplitTable table;
-    Fr *x;
-    const Fr *y;
-    u32 count;
-};
-
-KERNEL(expand_table, Pointwise, 256, 1) {
-    if (const u32 k = thread_index(); k < args.count) args.x[k] = args.table[k];
-}
-
-KERNEL(store_factors, Pointwise, 256, 1) {
-    StoredFactor *const stored = reinterpret_cast<StoredFactor *>(args.x);
-    if (const u32 k = thread_index(); k < args.count) stored[k] = StoredFactor::of(args.table[k]);
-}
-
-KERNEL(move_to_coset, Pointwise, 256, 1) {
-    if (const u32 k = thread_index(); k < args.count) args.x[k] = args.x[k] * (k == 0 ? args.constant : args.table[k]);
-}
-
-KERNEL(multiply, Pointwise, 256, 1) {
-    if (const u32 k = thread_index(); k < args.count) args.x[k] = args.x[k] * args.y[k];
-}
-
-KERNEL(finish_quotient, Pointwise, 256, 1) {
-    if (const u32 k = thread_index(); k < args.count) args.x[k] = args.x[k] * args.table[k] - args.y[k] * args.constant;
-}
-
-KERNEL(add, Pointwise, 256, 1) {
-    if (const u32 k = thread_index(); k < args.count) args.x[k] = args.x[k] + Fr(args.y[k]);
-}
-
-// Replaces x with x - y in reverse order. Here a thread owns two elements, which change places.
-KERNEL(subtract_reversed, Pointwise, 256, 1) {
-    const u32 k = thread_index();
-    if (2 * k >= args.count) return;
-    const u32 other = args.count - 1 - k;
-    const Fr first = args.x[k] - Fr(args.y[k]), second = args.x[other] - Fr(args.y[other]);
-    args.x[k] = second, args.x[other] = first;
-}

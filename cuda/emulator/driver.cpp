@@ -150,6 +150,15 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     return output(function, dlsym(module, name));
 }
 
+// A build for Hopper has code of its own, and all later cards share that for Ampere.
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction) {
+    NEEDS(attribute == CU_FUNC_ATTRIBUTE_PTX_VERSION, CUDA_ERROR_INVALID_VALUE);
+    const int architecture = current->model.architecture;
+    return output(value, architecture == 90 ? 90 : std::min(architecture, 80));
+}
+
+CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) { return CUDA_SUCCESS; }
+
 CUresult cuLaunchKernel(CUfunction function, unsigned columns, unsigned rows, unsigned, unsigned threads, unsigned,
                         unsigned, unsigned, CUstream, void **parameters, void **) {
     NEEDS_CONTEXT;

@@ -17,6 +17,13 @@ struct Dimensions {
 extern Dimensions threadIdx, blockIdx, blockDim;
 
 void __syncthreads();
+// This serves only kernels whose warps all take the same path.
+inline void __syncwarp() { __syncthreads(); }
+
+template <class T> T &dynamic_shared() {
+    static T shared;
+    return shared;
+}
 
 using std::max;
 using std::min;

@@ -6,13 +6,14 @@ use std::collections::BTreeSet;
 use std::env;
 use std::path::PathBuf;
 use std::process::Command;
-use std::slice::from_ref;
 
 /// Machine code is built for each of these.
 const ARCHITECTURES: &str = "75,80,86,89,90,100,120";
-/// The first with asynchronous copies. It and all later ones are built from one PTX, from which the
+/// The first with asynchronous copies. It and all later ones but Hopper are built from one PTX, from which the
 /// driver also builds for newer cards.
 const PTX_ARCHITECTURE: u32 = 80;
+/// Its build has the tensor cores' `wgmma`, which no other card runs.
+const HOPPER: u32 = 90;
 
 fn main() {
     println!("cargo::rerun-if-changed=../../cuda");
@@ -37,15 +38,21 @@ fn main() {
     if env::var_os("CLIPPY_ARGS").is_some() {
         return std::fs::write(fatbin, []).expect("cannot write to OUT_DIR");
     }
-    let (older, newer) = names.split_at(architectures.range(..PTX_ARCHITECTURE).count());
     let ptx = format!("compute_{PTX_ARCHITECTURE}");
-    let own_ptx =
-        |name: &String| format!("-gencode=arch={},code={name}", name.replace("sm", "compute"));
+    let mut shared = vec![ptx.clone()];
+    let mut own = Vec::new();
+    for &number in &architectures {
+        match number {
+            HOPPER => own.push(format!("{number}a")),
+            ..PTX_ARCHITECTURE => own.push(number.to_string()),
+            _ => shared.push(format!("sm_{number}")),
+        }
+    }
     let report = run(Command::new(&nvcc)
         .args(["--fatbin", "-std=c++17", "-O3", "--threads=0", "--Werror=all-warnings"])
         .args(["--resource-usage", "-Xfatbin=-compress-all"])
-        .args(older.iter().map(own_ptx))
-        .arg(format!("-gencode=arch={ptx},code=[{}]", [newer, from_ref(&ptx)].concat().join(",")))
+        .args(own.iter().map(|name| format!("-gencode=arch=compute_{name},code=sm_{name}")))
+        .arg(format!("-gencode=arch={ptx},code=[{}]", shared.join(",")))
         .args(["../../cuda/module.cu", "-o"])
         .arg(fatbin));
 

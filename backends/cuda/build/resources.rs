@@ -35,7 +35,7 @@ pub(crate) fn parse(report: &str) -> Vec<Usage> {
         };
         Some(Usage {
             kernel: quoted.next()?.into(),
-            architecture: quoted.next()?.strip_prefix("sm_")?.parse().ok()?,
+            architecture: quoted.next()?.strip_prefix("sm_")?.trim_end_matches('a').parse().ok()?,
             registers: numbers(" registers").next()?,
             // Those of the functions that it calls count too.
             spilled_bytes: numbers(" bytes spill stores").sum(),

@@ -4,14 +4,15 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use blstrs::G1Projective;
+use proofbay_backend_common::Domain;
 use proofbay_plugin_api::{Call, FixedBase, G1, Priority, Result, Scalar};
 
 use crate::card::Cuda;
 use crate::memory::arena::Arena;
 use crate::memory::host_query::H;
 use crate::memory::uploader::Uploader;
-use crate::phases::msm::{Msm, MsmConfig};
-use crate::phases::quotient::NttTables;
+use crate::phases::msm::{Msm, MsmConfig, Order};
+use crate::phases::ntt::Ntt;
 
 pub struct Card(Cuda);
 
@@ -52,7 +53,7 @@ impl Card {
                             &uploader,
                             points.len(),
                             scalars,
-                            true,
+                            Order::BitReversed,
                         )
                     })
                 })
@@ -62,8 +63,12 @@ impl Card {
 
     /// Transforms `values` into bit-reversed order, and then times `repeats` more transforms.
     pub fn ntt(&self, values: &mut [Scalar], repeats: usize) -> Result<Vec<Duration>> {
-        let ntt = NttTables::load(self.0.loader(), values.len(), self.0.profile.twiddles)?;
         let mut loader = self.0.loader();
+        let ntt = Ntt::load(
+            &mut loader,
+            &Domain::new(values.len()),
+            self.0.profile.twiddles(values.len()),
+        )?;
         let data = loader.upload(values)?;
         self.0.streams.run_setup(|stream| {
             let transform = || ntt.dif(&stream.compute, data).and_then(|()| stream.compute.wait());

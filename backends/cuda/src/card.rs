@@ -51,7 +51,7 @@ impl Cuda {
             device_keys: DeviceKeys::new(&gpu),
             ntt_cache: Default::default(),
             logger: settings.logger,
-            profile: Profile::of(&gpu, options, b_pool.current_num_threads())?,
+            profile: Profile::of(&gpu, options, pool.current_num_threads())?,
             gpu,
             b_pool,
             g1: Generator::default(),

@@ -5,9 +5,10 @@ use proofbay_backend_common::{Term, bucket_bytes};
 use proofbay_plugin_api::{Circuit, Error, ErrorClass, G1, G2, Result};
 
 use crate::card::Cuda;
+use crate::driver::kernels::MAX_GROUP;
 use crate::memory::arena::ALIGN;
 use crate::memory::host_query::{A, B, H, L};
-use crate::memory::requirements::Requirements;
+use crate::memory::requirements::{HEADROOM, Requirements, SMALL_GROUP, TIGHT_CARD, most_parked};
 use crate::memory::streams::PINNED_BYTES;
 use crate::options::{G2Placement, Twiddles};
 use crate::phases::msm::MsmConfig;
@@ -19,10 +20,10 @@ use crate::profile::Profile;
 /// A key is small, and so never evicted, if with its workspace it takes at most this much and at
 /// most a quarter of the usable memory.
 const SMALL_BYTES: usize = 3 << 29;
-/// On a card that has less than this, a small key's workspace would keep a 32 GiB circuit off it. So
-/// that gets [`TIGHT_WORKSPACE`], unless it needs more.
-const TIGHT_CARD: usize = 12 << 30;
+/// A small key's workspace on a [`TIGHT_CARD`], unless it needs more.
 const TIGHT_WORKSPACE: usize = 64 << 20;
+/// A small circuit gets up to this much, on each track and for witnesses, so that its batches share MSMs.
+const GROUP_BYTES: usize = 64 << 20;
 
 impl Requirements {
     /// On an open card. It fails if the card can never hold such a key.
@@ -38,33 +39,39 @@ impl Requirements {
         let b_on_card = profile.options.b_g2 == G2Placement::Gpu;
         let g1 = [n - 1, (circuit.variables - circuit.inputs) as usize, circuit.in_a.count()];
         let [h, l, a] = g1.map(|points| points * size_of::<G1>());
-        let [min_for_sums, for_quotient, min_workspace, workspace] =
-            workspace_bytes(profile, circuit);
+        let workspaces = workspaces(profile, circuit);
+        let min_workspace = workspaces.min_workspace;
         let tables = CircuitTables::bytes(circuit);
         let least = tables + NttTables::bytes(n, Twiddles::Split) + min_workspace;
         // A large table saves less time than its memory would in the MSMs of a small card.
         let has_room = |&form: &Twiddles| usable >= least + 4 * NttTables::bytes(n, form);
-        let forms = [profile.twiddles, profile.twiddles.max(Twiddles::Whole)];
+        let forms = [Twiddles::Tensor, Twiddles::Whole].map(|form| profile.twiddles(n).max(form));
         let twiddles = forms.into_iter().find(has_room).unwrap_or(Twiddles::Split);
-        let b_on_host = || 2 * size_of::<Term>() * in_b + bucket_bytes(in_b, profile.b_threads);
+        let b_on_host = || 2 * size_of::<Term>() * in_b + bucket_bytes(in_b, profile.b_threads());
         let mut own = Self {
             tables,
             twiddles,
             ntt: NttTables::bytes(n, twiddles),
             queries: [h, l, a, if b_on_card { in_b * size_of::<G2>() } else { 0 }],
-            workspace,
-            min_workspace,
-            min_for_sums,
-            for_quotient,
             least,
-            is_small: false,
             host: PINNED_BYTES + if b_on_card { 0 } else { b_on_host() },
+            ..workspaces
         };
-        own.is_small = own.full_bytes() <= SMALL_BYTES.min(usable / 4);
-        if own.is_small && usable < TIGHT_CARD {
-            own.workspace =
-                workspace.min(TIGHT_WORKSPACE).max(min_workspace).next_multiple_of(ALIGN);
+        // Unless the card has room to spare, part of a column may have to wait on the host.
+        if usable < least + 2 * scalar_bytes(n) {
+            own.host += scalar_bytes(most_parked(n));
         }
+        let tight = own.workspace.min(TIGHT_WORKSPACE).max(min_workspace).next_multiple_of(ALIGN);
+        let small = Self {
+            workspace: if usable < TIGHT_CARD { tight } else { own.workspace },
+            is_small: true,
+            ..own
+        };
+        if own.full_bytes() <= SMALL_BYTES && small.full_bytes() <= usable / 4 {
+            own = small;
+        }
+        let room = usable.saturating_sub(own.full_bytes() - own.workspace + HEADROOM);
+        own.expected_overlap = own.workspace_within(room, usable) - own.workspace;
         own
     }
 
@@ -112,9 +119,8 @@ impl Requirements {
     }
 }
 
-/// Four workspace sizes that hold for any witness of `circuit`: the minimum for the MSMs over L, A
-/// and B, that for a quotient at full speed, the minimum for the whole proof, and that for its full speed.
-fn workspace_bytes(profile: &Profile, circuit: &Circuit<'_>) -> [usize; 4] {
+/// The workspace's sizes, which hold for any witness of `circuit`. The other fields are zero.
+fn workspaces(profile: &Profile, circuit: &Circuit<'_>) -> Requirements {
     let n = circuit.domain_size();
     let variables = circuit.variables as usize;
     let [witness, streamed_witness] = dense_bytes(circuit);
@@ -126,10 +132,24 @@ fn workspace_bytes(profile: &Profile, circuit: &Circuit<'_>) -> [usize; 4] {
         MsmConfig::new(profile, B).workspace_bytes::<G2>(circuit.in_b.count()),
     ];
     let sums = [0, 1].map(|level| queries.iter().map(|bytes| bytes[level]).fold(0, usize::max));
-    let quotient = [streamed_witness + 2 * column, witness + 3 * column];
-    let [least, full] =
-        [0, 1].map(|level| (witness + sums[level]).max(quotient[level]).max(column + h[level]));
-    [sums[0], (3 * column).max(column + h[1]), least, full.max(least)]
+    let columns = scalar_bytes(2 * n - most_parked(n));
+    let min_workspace = (witness + sums[0]).max(columns + streamed_witness.max(h[0]));
+    let for_quotient = (3 * column).max(column + h[1]);
+    let workspace = (witness + sums[1].max(3 * column)).max(for_quotient).max(min_workspace);
+    let for_one = for_quotient.max(sums[1]).max(columns + h[0]);
+    let for_track = for_one.max((SMALL_GROUP * for_one).min(GROUP_BYTES)).next_multiple_of(ALIGN);
+    let tracks = profile.tracks(n);
+    let witnesses = witness.max((4 * MAX_GROUP * witness).min(GROUP_BYTES));
+    Requirements {
+        workspace,
+        min_workspace,
+        min_for_sums: sums[0],
+        for_quotient,
+        tracks,
+        for_track,
+        overlapped: if tracks > 1 { tracks * for_track + witnesses } else { 0 },
+        ..Requirements::default()
+    }
 }
 
 #[cfg(test)]

@@ -148,10 +148,13 @@ impl<'a> LoadedKey<'a> {
             key.lease.touch();
             loading.progress(done, CACHE_ORDER.len() as u64);
         }
-        if is_small {
-            streams
+        match is_small {
+            true => streams
                 .critical
-                .run(None, |stream| stream.resize(device_keys.largest_workspace(true)))?;
+                .run(None, |critical| device_keys.fit_critical_workspace(critical, &key.lease))?,
+            false => {
+                streams.main.run(None, |main| device_keys.make_room_for_tracks(main, &key.lease))?
+            }
         }
         key.log_streaming();
         Ok(key)
@@ -166,7 +169,7 @@ impl<'a> LoadedKey<'a> {
             self.lock_if_streamed(query);
         }
         self.log_streaming();
-        Ok(())
+        self.workspace_guard.cuda.device_keys.make_room_for_tracks(main, &self.lease)
     }
 
     fn lock_if_streamed(&self, query: usize) {
@@ -246,7 +249,8 @@ impl Drop for WorkspaceGuard<'_> {
         let Cuda { streams, device_keys, .. } = self.cuda;
         for (queue, only_small) in [(&streams.critical, true), (&streams.main, false)] {
             let _ = queue.run(None, |stream| {
-                stream.resize(stream.capacity().min(device_keys.largest_workspace(only_small)))
+                stream
+                    .resize(stream.capacity().min(device_keys.largest_useful_workspace(only_small)))
             });
         }
     }

@@ -7,6 +7,9 @@ use proofbay_plugin_api::{OptionSpec, Result};
 /// The limits that can be set on a window's width.
 pub(crate) const WINDOW_BITS: RangeInclusive<u32> = 3..=24;
 
+/// The most parts of one call that run at once.
+pub(crate) const MAX_TRACKS: usize = 8;
+
 pub(crate) struct Options {
     pub(crate) presize: bool,
     pub(crate) b_g2: G2Placement,
@@ -18,6 +21,8 @@ pub(crate) struct Options {
     pub(crate) additions: Additions,
     /// `None` leaves it to the card's properties and memory.
     pub(crate) twiddles: Option<Twiddles>,
+    /// The most tracks of a call. `None` leaves it to the circuit's size.
+    pub(crate) overlap: Option<usize>,
     pub(crate) memory_limit: Option<u64>,
 }
 
@@ -33,6 +38,8 @@ pub(crate) enum Additions {
 /// How the twiddles are kept, from the fastest form to the smallest.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Twiddles {
+    /// As `Stored`, and the first of them in matrices for Hopper's tensor cores too.
+    Tensor,
     /// In a whole table, and the first of them as `cuda/products.cuh`'s stored factors too. Those make
     /// cheaper products, and take a quarter more memory.
     Stored,
@@ -76,6 +83,7 @@ const ADDITIONS: &[(&str, Additions)] =
     &[("auto", Additions::Auto), ("affine", Additions::Affine), ("xyzz", Additions::Xyzz)];
 const TWIDDLES: &[(&str, Option<Twiddles>)] = &[
     ("auto", None),
+    ("tensor", Some(Twiddles::Tensor)),
     ("stored", Some(Twiddles::Stored)),
     ("whole", Some(Twiddles::Whole)),
     ("split", Some(Twiddles::Split)),
@@ -122,7 +130,13 @@ impl Options {
             switch(
                 "twiddles",
                 TWIDDLES,
-                "Whether the NTT's twiddles are in a whole table with shifted copies, in that table alone, or in two short ones. A card that is short of memory has the last.",
+                "Whether the NTT's twiddles are in matrices for the tensor cores, in a whole table with shifted copies, in that table alone, or in two short ones. A card that is short of memory has the last.",
+            ),
+            OptionSpec::new(
+                "overlap",
+                "auto",
+                &["auto", "off"],
+                "How many of a call's MSMs and quotients run at once, if the card has the memory: auto, off, or 2 to 8.",
             ),
             OptionSpec::new(
                 "memory_limit",
@@ -145,6 +159,15 @@ impl Options {
             pinning: choice(options, "pinning", PINNINGS)?,
             additions: choice(options, "additions", ADDITIONS)?,
             twiddles: choice(options, "twiddles", TWIDDLES)?,
+            overlap: options.parse("overlap", "auto, off, or a number from 2 to 8", |text| {
+                match &*text.to_lowercase() {
+                    "auto" => Some(None),
+                    "off" => Some(Some(1)),
+                    number => {
+                        number.parse().ok().filter(|n| (2..=MAX_TRACKS).contains(n)).map(Some)
+                    }
+                }
+            })?,
             memory_limit: options.parse(
                 "memory_limit",
                 "auto, or a size such as 16GiB",

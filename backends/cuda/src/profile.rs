@@ -2,9 +2,12 @@
 
 use proofbay_plugin_api::{G1, G2, Result};
 
-use crate::driver::kernels::{Kernels, NTT_DIF};
+use crate::driver::kernels::{Kernels, NTT_DIF, NTT_DIT};
 use crate::driver::{CONTEXT_BYTES, DRIVER_BYTES, Gpu};
-use crate::options::{Options, Twiddles};
+use crate::options::{MAX_TRACKS, Options, Twiddles};
+
+/// The smallest domain for which `twiddles=auto` takes the tensor cores.
+const MIN_TENSOR_DOMAIN: usize = 1 << 20;
 
 pub(crate) struct Profile {
     pub(crate) options: Options,
@@ -12,52 +15,75 @@ pub(crate) struct Profile {
     pub(crate) affine_threads: [usize; 2],
     /// Whether the memory bus has 2,048 bits or more, as HBM does. Affine additions need that bandwidth.
     pub(crate) has_wide_bus: bool,
-    /// The form for a key that has the memory for it.
-    pub(crate) twiddles: Twiddles,
-    /// The threads of the MSM in G2, where that runs on the host.
-    pub(crate) b_threads: usize,
+    /// The fastest form on this card.
+    fastest_twiddles: Twiddles,
+    /// The backend's threads on the host.
+    threads: usize,
 }
 
 impl Profile {
-    pub(crate) fn of(gpu: &Gpu, options: Options, b_threads: usize) -> Result<Self> {
-        let affine_threads =
-            [gpu.resident_threads(G1::ADD_AFFINE)?, gpu.resident_threads(G2::ADD_AFFINE)?];
-        let [plain, stored] = NTT_DIF.map(|kernel| gpu.resident_threads(kernel));
-        Ok(Self::new(
+    pub(crate) fn of(gpu: &Gpu, options: Options, threads: usize) -> Result<Self> {
+        let [plain, stored, tensor] = NTT_DIF;
+        let fastest_twiddles =
+            if gpu.enable_tensor_kernel(tensor)? && gpu.enable_tensor_kernel(NTT_DIT[2])? {
+                Twiddles::Tensor
+            } else if gpu.resident_threads(stored)? >= gpu.resident_threads(plain)? {
+                // Stored factors pay only if their shared memory costs the NTT none of its blocks.
+                Twiddles::Stored
+            } else {
+                Twiddles::Whole
+            };
+        Ok(Self {
             options,
-            affine_threads,
-            gpu.bus_bits()? >= 2048,
-            stored? >= plain?,
-            b_threads,
-        ))
+            affine_threads: [
+                gpu.resident_threads(G1::ADD_AFFINE)?,
+                gpu.resident_threads(G2::ADD_AFFINE)?,
+            ],
+            has_wide_bus: gpu.bus_bits()? >= 2048,
+            fastest_twiddles,
+            threads,
+        })
     }
 
-    /// A usual card of `memory_bytes`, and how many of those keys can have. Only the workspace for
+    /// A usual card of `memory_bytes`, and how many of those keys can have. Only the memory for
     /// full speed depends on the guess.
     pub(crate) fn usual(memory_bytes: u64, options: Options) -> (Self, usize) {
         let usable = memory_bytes.saturating_sub(CONTEXT_BYTES + DRIVER_BYTES);
         let usable = usable.min(options.memory_limit.unwrap_or(u64::MAX));
-        let affine_threads = [512, 256].map(|threads| 100 * threads);
         let is_large = memory_bytes > 64 << 30;
-        let b_threads = options.b_g2.threads(rayon::current_num_threads());
-        (Self::new(options, affine_threads, is_large, is_large, b_threads), usable as usize)
+        let profile = Self {
+            options,
+            affine_threads: [512, 256].map(|threads| 100 * threads),
+            has_wide_bus: is_large,
+            fastest_twiddles: if is_large { Twiddles::Tensor } else { Twiddles::Whole },
+            threads: rayon::current_num_threads(),
+        };
+        (profile, usable as usize)
     }
 
-    /// Stored factors pay only if their shared memory costs the NTT none of its blocks.
-    fn new(
-        options: Options,
-        affine_threads: [usize; 2],
-        has_wide_bus: bool,
-        factors_fit: bool,
-        b_threads: usize,
-    ) -> Self {
-        let twiddles = if factors_fit { Twiddles::Stored } else { Twiddles::Whole };
-        Self {
-            twiddles: options.twiddles.unwrap_or(twiddles),
-            options,
-            affine_threads,
-            has_wide_bus,
-            b_threads,
+    /// The form for a domain of `size` points, if the card has the memory for it.
+    pub(crate) fn twiddles(&self, size: usize) -> Twiddles {
+        match self.options.twiddles {
+            Some(Twiddles::Tensor) => self.fastest_twiddles,
+            Some(form) => form,
+            None if size < MIN_TENSOR_DOMAIN => self.fastest_twiddles.max(Twiddles::Stored),
+            None => self.fastest_twiddles,
         }
+    }
+
+    /// The threads of the MSM in G2, where that runs on the host.
+    pub(crate) fn b_threads(&self) -> usize {
+        self.options.b_g2.threads(self.threads)
+    }
+
+    /// How many parts of a call run at once for a domain of `size` points, if the card has the memory.
+    /// The smaller they are, the less of the card each fills. Each keeps a thread of the host's busy.
+    pub(crate) fn tracks(&self, size: usize) -> usize {
+        let usual = match size.ilog2() {
+            ..=16 => MAX_TRACKS,
+            17..=23 => 4,
+            _ => 2,
+        };
+        self.options.overlap.unwrap_or(usual.min(self.threads))
     }
 }

@@ -12,10 +12,10 @@ use crate::driver::mock;
 use crate::key::LoadedKey;
 use crate::memory::requirements::Requirements;
 
-/// Opens this thread's mock card, with `free_bytes` free.
+/// Opens this thread's mock card, with `free_bytes` free. Calls overlap only if `options` say so.
 pub(crate) fn open(free_bytes: usize, options: &[(&str, &str)]) -> Cuda {
     mock::set_free_bytes(free_bytes);
-    Cuda::open_with(options).unwrap()
+    Cuda::open_with(&[options, &[("overlap", "off")]].concat()).unwrap()
 }
 
 pub(crate) fn held_bytes(cuda: &Cuda) -> usize {

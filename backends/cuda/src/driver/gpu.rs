@@ -138,6 +138,24 @@ impl Gpu {
         Ok((multiprocessors * blocks.max(1) * threads) as usize)
     }
 
+    /// Makes a kernel of the tensor cores ready to launch. Returns false unless the card runs the build
+    /// for Hopper, which alone has its instructions.
+    pub(crate) fn enable_tensor_kernel<Args>(&self, kernel: Kernel<Args>) -> Result<bool> {
+        let function = self.module.function(kernel.name)?;
+        let mut version = 0;
+        // SAFETY: the function is of a loaded module, and the call writes one `int`, to a local.
+        unsafe {
+            call!(cuFuncGetAttribute(&mut version, raw::CU_FUNC_ATTRIBUTE_PTX_VERSION, function))
+        }?;
+        if version != 90 {
+            return Ok(false);
+        }
+        let attribute = raw::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the function is of a loaded module.
+        unsafe { call!(cuFuncSetAttribute(function, attribute, kernel.shared_bytes as i32)) }
+            .map(|()| true)
+    }
+
     /// Makes the context current on this thread. The host calls from any thread, so every entry
     /// point must do this.
     pub(crate) fn bind(&self) -> Result<()> {

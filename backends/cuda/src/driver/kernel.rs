@@ -4,6 +4,8 @@
 pub(crate) struct Kernel<Args> {
     pub(super) name: &'static str,
     pub(super) threads: u32,
+    /// The shared memory that a launch gives each block, beyond what the kernel declares.
+    pub(super) shared_bytes: u32,
     args: std::marker::PhantomData<fn(Args)>,
 }
 
@@ -18,7 +20,11 @@ impl<Args> Copy for Kernel<Args> {}
 impl<Args> Kernel<Args> {
     /// The kernel `name`, whose blocks have `threads` threads.
     pub(crate) const fn new(name: &'static str, threads: u32) -> Self {
-        Self { name, threads, args: std::marker::PhantomData }
+        Self { name, threads, shared_bytes: 0, args: std::marker::PhantomData }
+    }
+
+    pub(crate) const fn with_shared_bytes(self, shared_bytes: u32) -> Self {
+        Self { shared_bytes, ..self }
     }
 
     /// The same kernel, in blocks of fewer threads.

@@ -70,12 +70,17 @@ pub(crate) struct Evaluate {
 pub(crate) const EVALUATE_THREADS: usize = 128;
 pub(crate) const EVALUATE: Kernel<Evaluate> = Kernel::new("evaluate", EVALUATE_THREADS as u32);
 
-// ntt.cu
+// ntt.cuh, ntt.cu, ntt_tensor.cu and pointwise.cu
 
 pub(crate) const TILE_BITS: u32 = 10;
 pub(crate) const STORED_STAGES: u32 = 6;
 
+pub(crate) const TENSOR_WARPS: u32 = 16;
+pub(crate) const WARP_TILE_BITS: u32 = 8;
+const TENSOR_SHARED_BYTES: u32 = 222_208;
+
 pub(crate) type StoredFactor = [Scalar; 4];
+pub(crate) type StepMatrix = [[u8; 128]; 128];
 
 #[repr(C)]
 pub(crate) struct NttPass {
@@ -83,6 +88,7 @@ pub(crate) struct NttPass {
     pub(crate) target: Ptr<Scalar>,
     pub(crate) twiddles: SplitTable,
     pub(crate) stored: Ptr<StoredFactor>,
+    pub(crate) matrices: Ptr<StepMatrix>,
     pub(crate) factors: Ptr<Scalar>,
     pub(crate) addends: Ptr<Scalar>,
     pub(crate) differentiates: u32,
@@ -91,6 +97,14 @@ pub(crate) struct NttPass {
     pub(crate) stages: u32,
     pub(crate) tile_bits: u32,
     pub(crate) domain_size: u32,
+    pub(crate) tiles: u32,
+}
+
+#[repr(C)]
+pub(crate) struct MakeMatrices {
+    pub(crate) twiddles: SplitTable,
+    pub(crate) matrices: Ptr<StepMatrix>,
+    pub(crate) is_dif: u32,
 }
 
 #[repr(C)]
@@ -107,21 +121,29 @@ pub(crate) struct Pointwise {
     pub(crate) table: SplitTable,
     pub(crate) x: Ptr<Scalar>,
     pub(crate) y: Ptr<Scalar>,
+    pub(crate) first: u32,
     pub(crate) count: u32,
 }
 
-// Each without stored factors, and with them.
-pub(crate) const NTT_DIF: [Kernel<NttPass>; 2] =
-    [Kernel::new("ntt_dif", 256), Kernel::new("ntt_dif_stored", 256)];
-pub(crate) const NTT_DIT: [Kernel<NttPass>; 2] =
-    [Kernel::new("ntt_dit", 256), Kernel::new("ntt_dit_stored", 256)];
+// Each without stored factors, with them, and on the tensor cores.
+pub(crate) const NTT_DIF: [Kernel<NttPass>; 3] = [
+    Kernel::new("ntt_dif", 256),
+    Kernel::new("ntt_dif_stored", 256),
+    Kernel::new("ntt_dif_tensor", 32 * TENSOR_WARPS).with_shared_bytes(TENSOR_SHARED_BYTES),
+];
+pub(crate) const NTT_DIT: [Kernel<NttPass>; 3] = [
+    Kernel::new("ntt_dit", 256),
+    Kernel::new("ntt_dit_stored", 256),
+    Kernel::new("ntt_dit_tensor", 32 * TENSOR_WARPS).with_shared_bytes(TENSOR_SHARED_BYTES),
+];
+pub(crate) const MAKE_MATRICES: Kernel<MakeMatrices> = Kernel::new("make_matrices", 128);
 pub(crate) const EXPAND_TABLE: Kernel<Pointwise> = Kernel::new("expand_table", 256);
 pub(crate) const STORE_FACTORS: Kernel<Pointwise> = Kernel::new("store_factors", 256);
 pub(crate) const MOVE_TO_COSET: Kernel<Pointwise> = Kernel::new("move_to_coset", 256);
 pub(crate) const MULTIPLY: Kernel<Pointwise> = Kernel::new("multiply", 256);
 pub(crate) const FINISH_QUOTIENT: Kernel<Pointwise> = Kernel::new("finish_quotient", 256);
 pub(crate) const ADD: Kernel<Pointwise> = Kernel::new("add", 256);
-pub(crate) const SUBTRACT_REVERSED: Kernel<Pointwise> = Kernel::new("subtract_reversed", 256);
+pub(crate) const SUBTRACT: Kernel<Pointwise> = Kernel::new("subtract", 256);
 
 // msm.cuh and msm_digits.cu
 
@@ -160,6 +182,7 @@ pub(crate) struct QuotientDigits {
     pub(crate) append: Append,
     pub(crate) quotient: Ptr<Scalar>,
     pub(crate) reversed_bits: u32,
+    pub(crate) inverted: u32,
 }
 
 #[repr(C)]

@@ -17,6 +17,8 @@ pub(super) const CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: u32 = 16;
 pub(super) const CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: u32 = 37;
 pub(super) const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: u32 = 75;
 pub(super) const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: u32 = 76;
+pub(super) const CU_FUNC_ATTRIBUTE_PTX_VERSION: u32 = 5;
+pub(super) const CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
 pub(super) const CU_MEMHOSTREGISTER_READ_ONLY: u32 = 0x08;
 pub(super) const CU_STREAM_NON_BLOCKING: u32 = 0x01;
 
@@ -70,6 +72,8 @@ driver_functions! {
         option_values: *mut *mut c_void,
     );
     fn cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
+    fn cuFuncGetAttribute(value: *mut i32, attribute: u32, function: CUfunction);
+    fn cuFuncSetAttribute(function: CUfunction, attribute: u32, value: i32);
     fn cuModuleUnload(module: CUmodule);
     fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
         blocks: *mut i32,

@@ -63,7 +63,7 @@ impl Stream {
                 kernel.threads,
                 1,
                 1,
-                0,
+                kernel.shared_bytes,
                 self.raw,
                 parameters.as_mut_ptr(),
                 null_mut()
@@ -119,6 +119,8 @@ impl Stream {
     /// Fills `target` from the start of `source`, once all that is queued has run.
     pub(crate) fn download<T: Pod>(&self, target: &mut [T], source: Span<T>) -> Result<()> {
         let source = source.slice(0..target.len());
+        // A copy to pageable memory would do this waiting inside the driver, in other threads' way.
+        self.wait()?;
         // SAFETY: the lengths agree, any bytes are a `T`, and `target` is borrowed until the wait.
         let queued = unsafe {
             call!(cuMemcpyDtoHAsync_v2(

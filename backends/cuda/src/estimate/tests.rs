@@ -105,3 +105,11 @@ fn too_low_a_memory_limit_is_not_worth_retrying() {
     assert_eq!(error.class, ErrorClass::UNSUPPORTED);
     assert!(error.message.contains("raise memory_limit"), "{error}");
 }
+
+#[test]
+fn a_large_key_needs_less_than_two_columns_beside_its_witness() {
+    let key = TestKey::new(1 << 20);
+    let column = scalar_bytes(1 << 20);
+    let [_, streamed_witness] = dense_bytes(&key.key().circuit);
+    assert_eq!(key.requirements(&[]).min_workspace, streamed_witness + column + column / 2);
+}

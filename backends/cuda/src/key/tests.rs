@@ -6,6 +6,7 @@ use proofbay_plugin_api::Backend;
 
 use super::*;
 use crate::driver::{PAGE, mock};
+use crate::memory::requirements::HEADROOM;
 use crate::options::Twiddles;
 use crate::testing::{TestKey, held_bytes, open};
 
@@ -144,4 +145,29 @@ fn keys_of_one_size_share_their_ntt_tables_and_workspace() {
     let loaded = [(); 2].map(|()| cuda.load_key(key.key()).unwrap());
     assert!(Arc::ptr_eq(&loaded[0].ntt, &loaded[1].ntt));
     loaded.iter().for_each(|loaded| key.prove(&cuda, loaded, 1).unwrap());
+}
+
+#[test]
+fn tracks_take_only_spare_memory_and_give_it_up_for_a_query() {
+    let options = [("overlap", "2")];
+    let key = TestKey::new(1 << 21);
+    let own = key.requirements(&options);
+    let capacity = |cuda: &Cuda| cuda.streams.main.run(None, |main| Ok(main.capacity())).unwrap();
+    assert!(!own.is_small && own.overlapped > own.workspace);
+
+    let cuda = open(own.full_bytes() + HEADROOM, &options);
+    let loaded = cuda.load_key(key.key()).unwrap();
+    assert_eq!(capacity(&cuda), own.workspace);
+    mock::set_free_bytes(own.overlapped + HEADROOM);
+    key.prove(&cuda, &loaded, 3).unwrap();
+    assert_eq!(capacity(&cuda), own.overlapped);
+    assert!(held_bytes(&cuda) <= cuda.footprint(&key.key().circuit).unwrap().device_bytes as usize);
+
+    mock::set_free_bytes(2 * own.tables);
+    let other = cuda.load_key(key.key()).unwrap();
+    assert!(
+        capacity(&cuda) == own.workspace
+            && !other.lease.is_streamed(L)
+            && streamed(&loaded).is_empty()
+    );
 }

@@ -61,6 +61,24 @@ impl Arena {
         output
     }
 
+    /// Divides what is left into `parts` equal arenas, which can be used at once.
+    pub(crate) fn split(&self, parts: usize) -> impl Iterator<Item = Self> {
+        let bytes = self.remaining() / parts / ALIGN * ALIGN;
+        (0..parts).map(move |index| {
+            let mut part = self.scope();
+            part.set_remaining(bytes, index * bytes);
+            part
+        })
+    }
+
+    /// Takes back the last `bytes` of the latest allocation, which are a multiple of [`ALIGN`]. Only a
+    /// bump allocator can.
+    pub(crate) fn shorten_last(&mut self, bytes: usize) {
+        if let Self::Bump(rest) = self {
+            *rest = Span { ptr: rest.ptr.offset(-(bytes as isize)), len: rest.len + bytes };
+        }
+    }
+
     fn set_remaining(&mut self, bytes: usize, skipped: usize) {
         match self {
             Self::Bump(rest) => *rest = Span { ptr: rest.ptr.offset(skipped as isize), len: bytes },

@@ -5,6 +5,8 @@
 //! that have been idle for [`IDLE_AFTER`]. So a WindowPoSt between PoReps streams, and evicts none
 //! of their queries.
 //!
+//! Memory that is still spare then lets a call's parts overlap. Any key's queries take it back.
+//!
 //! A small key is never evicted, so the critical stream can use it at any time. Other keys' queries
 //! change only while the main stream is held, so no kernel is reading them.
 
@@ -18,7 +20,7 @@ use proofbay_plugin_api::Result;
 
 use super::arena::ALIGN;
 use super::priority_stream::PriorityStream;
-use super::requirements::Requirements;
+use super::requirements::{HEADROOM, Requirements};
 use crate::driver::{Buffer, Gpu, Span};
 use crate::lock::lock;
 
@@ -119,6 +121,15 @@ impl DeviceKeys {
         keys.map(|key| key.requirements.workspace).max().unwrap_or(0)
     }
 
+    /// The largest workspace with which any key's calls overlap, or any small key's.
+    pub(crate) fn largest_useful_workspace(&self, only_small: bool) -> usize {
+        let keys =
+            self.lru_order().into_iter().filter(|key| key.requirements.is_small || !only_small);
+        keys.map(|key| key.requirements.overlapped.max(key.requirements.workspace))
+            .max()
+            .unwrap_or(0)
+    }
+
     /// The part of the loaded keys' requirements that no eviction frees. It leaves out NTT tables
     /// of `shared_ntt` bytes, which a new key of that domain size would share.
     pub(crate) fn non_evictable_bytes(&self, shared_ntt: usize) -> usize {
@@ -155,6 +166,9 @@ impl DeviceKeys {
 
     /// Evicts queries, then the workspace, until the reserved bytes are free.
     pub(crate) fn reclaim_reserved(&self, main: &mut PriorityStream) -> Result<()> {
+        if self.free(main)? == 0 {
+            self.give_up_overlap(main)?;
+        }
         if self.evict_until_free(main, 1, |_| true)? == 0 {
             main.resize(0)?;
         }
@@ -181,15 +195,76 @@ impl DeviceKeys {
         Ok(main.capacity() >= min_workspace)
     }
 
+    /// Grows the main stream's workspace, if idle keys and spare memory give `key` another track.
+    pub(crate) fn make_room_for_tracks(
+        &self,
+        main: &mut PriorityStream,
+        key: &DeviceKey,
+    ) -> Result<()> {
+        let (own, capacity) = (&key.requirements, main.capacity());
+        if own.tracks_within(capacity) == own.tracks || (0..4).any(|query| key.is_streamed(query)) {
+            return Ok(());
+        }
+        let room = (capacity + self.obtainable(main, key)?).saturating_sub(HEADROOM);
+        let grown = own.workspace_within(room, self.gpu.usable_bytes()?);
+        if own.tracks_within(grown) > own.tracks_within(capacity) && grown > own.workspace {
+            self.evict_until_free(main, grown - capacity + HEADROOM, |other| {
+                is_other_and_idle(other, key)
+            })?;
+            // Another program may have taken the memory meanwhile.
+            main.resize(grown).or_else(|_| main.resize(capacity))?;
+        }
+        Ok(())
+    }
+
+    /// Grows the critical stream's workspace for a small key: to what it needs, and to what gives it more
+    /// tracks if that is free.
+    pub(crate) fn fit_critical_workspace(
+        &self,
+        critical: &mut PriorityStream,
+        key: &DeviceKey,
+    ) -> Result<()> {
+        let (own, capacity) = (&key.requirements, critical.capacity());
+        let needed = capacity.max(self.largest_workspace(true));
+        if own.tracks_within(needed) < own.tracks {
+            let spare = self.gpu.free_bytes()?.saturating_sub(self.reserved_bytes());
+            let grown = own.workspace_within(capacity + spare, self.gpu.usable_bytes()?);
+            if own.tracks_within(grown) > own.tracks_within(needed)
+                && critical.resize(grown).is_ok()
+            {
+                return Ok(());
+            }
+        }
+        critical.resize(needed)
+    }
+
+    fn give_up_overlap(&self, main: &mut PriorityStream) -> Result<()> {
+        main.resize(main.capacity().min(self.largest_workspace(false)))
+    }
+
     /// A buffer for one of `key`'s queries, evicting idle keys if needed. If that would not free
     /// enough, nothing is evicted and the result is `None`.
     pub(crate) fn allocate_query(
         &self,
-        main: &PriorityStream,
+        main: &mut PriorityStream,
         key: &DeviceKey,
         query: usize,
     ) -> Result<Option<Buffer>> {
         let bytes = key.requirements.queries[query];
+        let obtainable = self.obtainable(main, key)?;
+        if obtainable + main.capacity().saturating_sub(self.largest_workspace(false)) < bytes {
+            return Ok(None);
+        }
+        if obtainable < bytes {
+            self.give_up_overlap(main)?;
+        }
+        let fits =
+            self.evict_until_free(main, bytes, |other| is_other_and_idle(other, key))? >= bytes;
+        Ok(fits.then(|| Buffer::new(&self.gpu, bytes).ok()).flatten())
+    }
+
+    /// The bytes that are free, or that hold the queries of idle keys other than `key`.
+    fn obtainable(&self, main: &PriorityStream, key: &DeviceKey) -> Result<usize> {
         let is_idle = |other: &DeviceKey| is_other_and_idle(other, key);
         let held = |other: &Arc<DeviceKey>| {
             lock(&other.queries).iter().flatten().map(Buffer::len).sum::<usize>()
@@ -200,9 +275,7 @@ impl DeviceKeys {
             .filter(|other| !other.requirements.is_small && is_idle(other))
             .map(held)
             .sum();
-        let fits = self.free(main)? + idle >= bytes
-            && self.evict_until_free(main, bytes, is_idle)? >= bytes;
-        Ok(fits.then(|| Buffer::new(&self.gpu, bytes).ok()).flatten())
+        Ok(self.free(main)? + idle)
     }
 
     fn free(&self, main: &PriorityStream) -> Result<usize> {

@@ -26,8 +26,9 @@ impl<'a> Loader<'a> {
 
     pub(crate) fn upload<T: Pod>(&mut self, data: &[T]) -> Result<Span<T>> {
         let span = self.arena.alloc(data.len())?;
-        self.streams
-            .map_or(Ok(()), |streams| streams.run_setup(|stream| stream.upload(span, data)))?;
+        self.streams.map_or(Ok(()), |streams| {
+            streams.run_setup(|stream| stream.only_track().upload(span, data))
+        })?;
         Ok(span)
     }
 

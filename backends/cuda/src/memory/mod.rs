@@ -9,4 +9,5 @@ pub(crate) mod queue;
 pub(crate) mod requirements;
 mod staging;
 pub(crate) mod streams;
+pub(crate) mod track;
 pub(crate) mod uploader;

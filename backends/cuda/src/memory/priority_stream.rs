@@ -1,19 +1,20 @@
 //! One stream for calls of one priority, with the memory that they work in.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use bytemuck::Pod;
-use proofbay_plugin_api::Result;
+use proofbay_plugin_api::{Result, Scalar};
 use rayon::ThreadPool;
 
 use super::arena::Arena;
 use super::staging::Staging;
-use crate::driver::{Buffer, Gpu, Span, Stream};
+use crate::driver::{Buffer, Gpu, Stream};
 use crate::options::Options;
 
 /// A compute stream and a copy stream of one priority, with their workspace and staging buffers.
 pub(crate) struct PriorityStream {
     pub(crate) compute: Stream,
+    /// For a call's other [tracks](super::track).
+    pub(super) more_compute: Vec<Stream>,
     /// Uploads streamed points while `compute` runs kernels.
     pub(crate) copy: Stream,
     pub(crate) gpu: Arc<Gpu>,
@@ -23,6 +24,9 @@ pub(crate) struct PriorityStream {
     workspace: Option<Buffer>,
     presize: bool,
     pub(crate) staging: Staging,
+    /// Host memory for the part of a column that the workspace lacks room for. It is kept, since fresh
+    /// pages cost more than the copy.
+    pub(crate) parked: Mutex<Vec<Scalar>>,
 }
 
 impl PriorityStream {
@@ -31,15 +35,18 @@ impl PriorityStream {
         options: &Options,
         pool: Option<&Arc<ThreadPool>>,
         urgent: bool,
+        tracks: usize,
     ) -> Result<Self> {
         Ok(Self {
             compute: Stream::new(gpu, urgent)?,
+            more_compute: (1..tracks).map(|_| Stream::new(gpu, urgent)).collect::<Result<_>>()?,
             copy: Stream::new(gpu, urgent)?,
             capacity: 0,
             gpu: gpu.clone(),
             workspace: None,
             presize: options.presize,
             staging: Staging::new(gpu, options.pinning, pool)?,
+            parked: Mutex::default(),
         })
     }
 
@@ -67,15 +74,11 @@ impl PriorityStream {
     pub(crate) fn resize(&mut self, bytes: usize) -> Result<()> {
         if bytes != self.capacity {
             (self.workspace, self.capacity) = (None, 0);
+            self.parked = Mutex::default();
             self.workspace =
                 (self.presize && bytes > 0).then(|| Buffer::new(&self.gpu, bytes)).transpose()?;
             self.capacity = bytes;
         }
         Ok(())
-    }
-
-    /// Copies `source` to the start of `target`, and waits for that.
-    pub(crate) fn upload<T: Pod>(&self, target: Span<T>, source: &[T]) -> Result<()> {
-        self.staging.upload(&self.compute, target.cast(), bytemuck::cast_slice(source))
     }
 }

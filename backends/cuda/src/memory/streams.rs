@@ -11,7 +11,7 @@ use super::priority_stream::PriorityStream;
 use super::queue::StreamQueue;
 use super::staging::STAGING_BYTES;
 use crate::driver::Gpu;
-use crate::options::Options;
+use crate::options::{MAX_TRACKS, Options};
 
 /// The pinned memory of all three streams.
 pub(crate) const PINNED_BYTES: usize = 3 * 2 * STAGING_BYTES;
@@ -26,12 +26,13 @@ impl Streams {
     /// `pool` copies into the staging buffers. It can be stuck on a mapped key's storage, so the
     /// critical stream does without it.
     pub(crate) fn new(gpu: &Arc<Gpu>, options: &Options, pool: &Arc<ThreadPool>) -> Result<Self> {
-        let queue =
-            |pool, urgent| PriorityStream::new(gpu, options, pool, urgent).map(StreamQueue::new);
+        let queue = |pool, urgent, tracks| {
+            PriorityStream::new(gpu, options, pool, urgent, tracks).map(StreamQueue::new)
+        };
         Ok(Self {
-            main: queue(Some(pool), false)?,
-            critical: queue(None, true)?,
-            setup: queue(Some(pool), true)?,
+            main: queue(Some(pool), false, MAX_TRACKS)?,
+            critical: queue(None, true, MAX_TRACKS)?,
+            setup: queue(Some(pool), true, 1)?,
         })
     }
 

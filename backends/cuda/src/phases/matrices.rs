@@ -8,7 +8,7 @@ use super::witness::DeviceWitness;
 use crate::driver::kernels::{EVALUATE, EVALUATE_THREADS, Evaluate, Output};
 use crate::driver::{Grid, Ptr, Span};
 use crate::memory::loader::Loader;
-use crate::memory::priority_stream::PriorityStream;
+use crate::memory::track::Track;
 
 /// Longer linear combinations get a second launch, sorted by length, so that warps stay busy.
 const MAX_SHORT_TERMS: u32 = 6;
@@ -45,7 +45,7 @@ impl Matrices {
     /// lacks go through `slab`, which must hold those of any one instance.
     pub(crate) fn evaluate(
         &self,
-        stream: &PriorityStream,
+        track: Track<'_>,
         circuit: &Circuit<'_>,
         (witness, slab): (&DeviceWitness<'_>, Span<Scalar>),
         products: [Option<Span<Scalar>>; 3],
@@ -59,14 +59,14 @@ impl Matrices {
             Output::MultiplyInto => Default::default(),
         };
         for (product, unused) in products.into_iter().zip(unused) {
-            product.map_or(Ok(()), |product| stream.compute.zero(product.slice(unused)))?;
+            product.map_or(Ok(()), |product| track.compute.zero(product.slice(unused)))?;
         }
 
         let mut first = 0;
         while first < circuit.instances.len() {
             let (run, values) = next_run(circuit, &circuit.instances[first..], witness, slab.len);
             if !values.is_empty() {
-                stream.upload(slab, &witness.host.values[values.clone()])?;
+                track.upload(slab, &witness.host.values[values.clone()])?;
             }
             let shape = *circuit.template(&run[0]);
             let long = self.long[run[0].template as usize];
@@ -93,7 +93,7 @@ impl Matrices {
                     first_in_slab: witness.variables,
                     output,
                 };
-                stream.compute.launch(EVALUATE, Grid::Rows { threads, rows: run.len() }, &args)?;
+                track.compute.launch(EVALUATE, Grid::Rows { threads, rows: run.len() }, &args)?;
             }
             first += run.len();
         }

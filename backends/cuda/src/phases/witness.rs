@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use bytemuck::Pod;
 use proofbay_plugin_api::{Circuit, Instance, Result, Scalar, Witness};
 
-use crate::driver::{Span, kernels};
+use crate::driver::{Ptr, Span, kernels};
 use crate::memory::arena::Arena;
-use crate::memory::priority_stream::PriorityStream;
+use crate::memory::track::Track;
 
 /// A witness on the host, with its copy on the card.
 pub(crate) struct DeviceWitness<'a> {
@@ -18,28 +17,31 @@ pub(crate) struct DeviceWitness<'a> {
 }
 
 impl<'a> DeviceWitness<'a> {
-    /// The memory that [`Self::upload`] takes.
+    /// The memory that [`Self::alloc`] takes.
     pub(crate) fn bytes(host: &Witness<'_>, variables: u32) -> usize {
         bytes(host.ones.len(), wide_before(host, variables))
     }
 
-    pub(crate) fn upload(
-        stream: &PriorityStream,
-        arena: &mut Arena,
-        host: &Witness<'a>,
-        variables: u32,
-    ) -> Result<Self> {
-        fn copy<T: Pod>(stream: &PriorityStream, arena: &mut Arena, data: &[T]) -> Result<Span<T>> {
-            let span = arena.alloc(data.len())?;
-            stream.upload(span, data).map(|()| span)
-        }
+    /// Gives it room on the card, which [`Self::upload`] fills.
+    pub(crate) fn alloc(arena: &mut Arena, host: &Witness<'a>, variables: u32) -> Result<Self> {
         let wide = kernels::VariableSet {
-            words: copy(stream, arena, &host.wide.words)?.ptr,
-            ranks: copy(stream, arena, &host.wide.ranks)?.ptr,
+            words: arena.alloc(host.wide.words.len())?.ptr,
+            ranks: arena.alloc(host.wide.ranks.len())?.ptr,
         };
-        let ones = copy(stream, arena, &host.ones)?.ptr;
-        let values = copy(stream, arena, &host.values[..wide_before(host, variables)])?.ptr;
+        let ones = arena.alloc(host.ones.len())?.ptr;
+        let values = arena.alloc(wide_before(host, variables))?.ptr;
         Ok(Self { host: *host, device: kernels::Witness { ones, wide, values }, variables })
+    }
+
+    pub(crate) fn upload(&self, track: Track<'_>) -> Result<()> {
+        fn copy<T: bytemuck::Pod>(track: Track<'_>, ptr: Ptr<T>, data: &[T]) -> Result<()> {
+            track.upload(Span { ptr, len: data.len() }, data)
+        }
+        let Self { host, device, .. } = self;
+        copy(track, device.wide.words, &host.wide.words)?;
+        copy(track, device.wide.ranks, &host.wide.ranks)?;
+        copy(track, device.ones, &host.ones)?;
+        copy(track, device.values, &host.values[..self.values_on_card()])
     }
 
     pub(crate) fn values_on_card(&self) -> usize {
@@ -88,10 +90,17 @@ pub(crate) fn shared_variables(circuit: &Circuit<'_>) -> u32 {
 pub(crate) fn dense_bytes(circuit: &Circuit<'_>) -> [usize; 2] {
     let words = (circuit.variables as usize).div_ceil(64);
     let shared = shared_variables(circuit);
+    [
+        bytes(words, circuit.variables as usize),
+        bytes(words, shared as usize) + scalar_bytes(least_slab(circuit)),
+    ]
+}
+
+/// The most values that one instance can have beyond the shared ones.
+pub(crate) fn least_slab(circuit: &Circuit<'_>) -> usize {
+    let shared = shared_variables(circuit);
     let instances = circuit.instances.iter().map(|instance| privates(circuit, instance));
-    let largest = instances.filter(|own| own.end > shared).map(|own| own.len()).max().unwrap_or(0);
-    let whole = bytes(words, circuit.variables as usize);
-    [whole, whole.min(bytes(words, shared as usize) + scalar_bytes(largest))]
+    instances.filter(|own| own.end > shared).map(|own| own.len()).max().unwrap_or(0)
 }
 
 pub(crate) fn scalar_bytes(len: usize) -> usize {

@@ -72,7 +72,7 @@ impl<P: Kernels> Table<P> {
         let points: Vec<_> = multiples(P::Group::identity(), P::Group::generator(), SMALL_WIDTH)
             .map(P::from_group)
             .collect();
-        stream.upload(table.points, &points).map(|()| table)
+        stream.only_track().upload(table.points, &points).map(|()| table)
     }
 
     fn widened(&self, gpu: &Arc<Gpu>, stream: &mut PriorityStream) -> Result<Self> {
@@ -90,7 +90,7 @@ impl<P: Kernels> Table<P> {
     ) -> Result<()> {
         let mut arena = Arena::allocating(gpu);
         let on_card = arena.alloc(scalars.len())?;
-        stream.upload(on_card, scalars)?;
+        stream.only_track().upload(on_card, scalars)?;
         let args = FixedBase {
             table: self.points.ptr,
             scalars: on_card.ptr,

@@ -125,13 +125,14 @@ fn checks() -> Checks {
         Witness { ones, wide, values }
         Butterflies { beta, x, y, twiddles, count }
         Evaluate { witness, slab, instances, imports, offsets, terms, coefficients, products, list, shape, count, longest, domain_size, first_in_slab, output }
-        NttPass { source, target, twiddles, stored, factors, addends, differentiates, stored_stages, low_bit, stages, tile_bits, domain_size }
+        NttPass { source, target, twiddles, stored, matrices, factors, addends, differentiates, stored_stages, low_bit, stages, tile_bits, domain_size, tiles }
+        MakeMatrices { twiddles, matrices, is_dif }
         SplitTable { low, high, low_bits }
-        Pointwise { constant, table, x, y, count }
+        Pointwise { constant, table, x, y, first, count }
         Windows { count, narrow_bits, wider, sums }
         Chunk { digits, points, counts, windows, capacity }
         Append { chunk, sum, first, count }
-        QuotientDigits { append, quotient, reversed_bits }
+        QuotientDigits { append, quotient, reversed_bits, inverted }
         WitnessDigits { append, witness, query, words }
         PatternDigits { append, ones, query, witnesses }
         Ones { ones, query, entries, entry_count, ranges, words, slots }
@@ -144,6 +145,7 @@ fn checks() -> Checks {
     for (expression, value) in [
         ("sizeof(Fr)", size_of::<Scalar>()),
         ("sizeof(StoredFactor)", size_of::<StoredFactor>()),
+        ("sizeof(StepMatrix)", size_of::<StepMatrix>()),
         ("sizeof(Range)", size_of::<Range>()),
         ("sizeof(Piece)", size_of::<Piece>()),
         ("sizeof(Binned)", size_of::<Binned>()),
@@ -157,6 +159,9 @@ fn checks() -> Checks {
         EVALUATE_THREADS = "evaluate_threads",
         TILE_BITS = "TILE_BITS",
         STORED_STAGES = "TileFactors::STAGES",
+        TENSOR_WARPS = "TENSOR_WARPS",
+        WARP_TILE_BITS = "WARP_TILE_BITS",
+        TENSOR_SHARED_BYTES = "sizeof(TensorShared)",
         MAX_GROUP = "MAX_GROUP",
         SORT_THREADS = "SORT_THREADS",
         SORTED_PER_THREAD = "PER_THREAD",
@@ -165,7 +170,7 @@ fn checks() -> Checks {
     }
     launches! { checks;
         BUTTERFLIES EVALUATE EXPAND_TABLE STORE_FACTORS MOVE_TO_COSET MULTIPLY FINISH_QUOTIENT ADD
-        SUBTRACT_REVERSED
+        SUBTRACT MAKE_MATRICES
         QUOTIENT_DIGITS WITNESS_DIGITS PATTERN_DIGITS LIST_ONES SPLIT_ONES
         COUNT_BINS FILL_BINS SORT_BINS COUNT_SIZES ORDER_SLOTS SCAN TRANSPOSE
     }

@@ -71,6 +71,14 @@ impl QueryDensity {
     }
 }
 
+/// The order of the quotient's scalars, where that of the points is natural.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Order {
+    Natural,
+    BitReversed,
+    Descending,
+}
+
 /// The stream, call and configuration of one query's MSMs.
 pub(crate) struct Msm<'a> {
     pub(crate) stream: &'a Stream,
@@ -81,28 +89,29 @@ pub(crate) struct Msm<'a> {
 }
 
 impl Msm<'_> {
-    /// Σ hⱼ·Hⱼ over `count` points, for scalars in natural or in bit-reversed order.
+    /// Σ hⱼ·Hⱼ over `count` points.
     pub(crate) fn quotient_sum(
         &self,
         mut arena: Arena,
         uploader: &Uploader<'_, '_, G1>,
         count: usize,
         quotient: Span<Scalar>,
-        is_reversed: bool,
+        order: Order,
     ) -> Result<G1Projective> {
         let slabs = uploader.growing_slabs(count).into_iter().map(|slab| (slab.clone(), slab));
         let slabs = Vec::from_iter(slabs);
         let full_slabs = count.div_ceil(uploader.slab().max(1)).max(1);
         let load = Load { slabs: full_slabs, ..Load::single(count) };
         let buckets = self.buckets(&mut arena, load)?;
-        let reversed_bits = if is_reversed { quotient.len.ilog2() } else { 0 };
+        let reversed_bits = if order == Order::BitReversed { quotient.len.ilog2() } else { 0 };
+        let inverted = if order == Order::Descending { quotient.len as u32 - 1 } else { 0 };
         uploader.for_each(&slabs, None, |slab, points| {
             if slabs.len() > 1 {
                 // A sign of life, in case the points come from a slow disk. The time is this MSM's.
                 self.call.report(Phase { name: "stream".into(), nanoseconds: 0 });
             }
             self.add_all(&buckets, points, &mut [slab.clone()], QUOTIENT_DIGITS, |append| {
-                QuotientDigits { append, quotient: quotient.ptr, reversed_bits }
+                QuotientDigits { append, quotient: quotient.ptr, reversed_bits, inverted }
             })
         })?;
         Ok(buckets.totals(self.stream)?[0])

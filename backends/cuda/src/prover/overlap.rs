@@ -1,0 +1,140 @@
+//! Running the parts of a group's proofs on several tracks at once.
+//!
+//! An MSM leaves the card idle whenever the host decides its next step, and nearly so while it inverts or
+//! reduces. A small one never fills the card. Another track's kernels run in those gaps.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
+
+use proofbay_plugin_api::{Error, ErrorClass, Result, Witness};
+
+use super::{Prover, Sums};
+use crate::lock::lock;
+use crate::memory::arena::Arena;
+use crate::memory::host_query::{A, B, H, L};
+use crate::memory::priority_stream::PriorityStream;
+use crate::memory::requirements::SMALL_GROUP;
+use crate::memory::track::Track;
+use crate::phases::witness::DeviceWitness;
+
+/// One query's MSMs for some witnesses of the group. For H that is one witness, with its quotient.
+struct Part {
+    query: usize,
+    witnesses: Range<usize>,
+}
+
+/// The witnesses' places on the card. Each is uploaded by the first track that needs it.
+struct Group<'a> {
+    witnesses: Vec<DeviceWitness<'a>>,
+    uploads: Vec<OnceLock<Result<()>>>,
+}
+
+impl Prover<'_, '_> {
+    /// How many tracks `group` gets. A query that streams needs the copy stream to itself.
+    pub(super) fn tracks_for(&self, stream: &PriorityStream, group: &[Witness<'_>]) -> usize {
+        if (H..=B).any(|query| self.key.lease.is_streamed(query)) {
+            return 1;
+        }
+        let all = self.key.host.circuit.variables;
+        let bytes: usize = group.iter().map(|witness| DeviceWitness::bytes(witness, all)).sum();
+        self.key
+            .lease
+            .requirements
+            .tracks_within(stream.capacity() - bytes)
+            .min(self.parts(group.len()).len())
+    }
+
+    /// The sums of `witnesses`, and how many of them have their sum over H already.
+    pub(super) fn overlapped(
+        &self,
+        stream: &PriorityStream,
+        witnesses: &[Witness<'_>],
+        tracks: usize,
+    ) -> Result<(Vec<Sums>, usize)> {
+        let mut arena = stream.arena();
+        let alloc =
+            |witness| DeviceWitness::alloc(&mut arena, witness, self.key.host.circuit.variables);
+        let group = Group {
+            witnesses: witnesses.iter().map(alloc).collect::<Result<_>>()?,
+            uploads: witnesses.iter().map(|_| OnceLock::new()).collect(),
+        };
+        let has_failed = AtomicBool::new(false);
+        let goes_on = |part: &Part| {
+            let can_wait = part.query == H && part.witnesses.start > 0;
+            !(has_failed.load(Ordering::Relaxed) || can_wait && self.queue().is_wanted())
+        };
+        let parts = Mutex::new(self.parts(witnesses.len()).into_iter().take_while(goes_on).fuse());
+        let done = Mutex::new((vec![Sums::zero(); witnesses.len()], 0));
+
+        let run_parts = |track: Track<'_>, arena: Arena| {
+            stream.gpu.bind()?;
+            for part in std::iter::from_fn(|| lock(&parts).next()) {
+                let own = self.run_part(track, arena.scope(), &part, &group)?;
+                let (sums, finished) = &mut *lock(&done);
+                Sums::add_each(&mut sums[part.witnesses], &own);
+                *finished += usize::from(part.query == H);
+            }
+            Ok(())
+        };
+        let run_track = |(track, arena): (Track<'_>, Arena)| {
+            let outcome =
+                run_parts(track, arena).inspect_err(|_| has_failed.store(true, Ordering::Relaxed));
+            // Even after an error, no kernel may still use the workspace when the next call starts.
+            outcome.and(track.compute.wait())
+        };
+        std::thread::scope(|scope| {
+            let mut tracks = stream.tracks(tracks).zip(arena.split(tracks));
+            let own = tracks.next().expect("there are two or more");
+            let spawn =
+                |track| std::thread::Builder::new().spawn_scoped(scope, move || run_track(track));
+            let threads = Vec::from_iter(tracks.map(spawn));
+            threads.into_iter().fold(run_track(own), |outcome, thread| {
+                let thread = thread.map_err(|error| {
+                    Error::new(
+                        ErrorClass::OUT_OF_MEMORY,
+                        format_args!("cannot start a thread: {error}"),
+                    )
+                });
+                let joined = thread.and_then(|it| {
+                    it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                });
+                outcome.and(joined)
+            })
+        })?;
+        Ok(std::mem::take(&mut lock(&done)))
+    }
+
+    /// The first quotient comes first, since it needs only one upload. The other quotients come last,
+    /// so that they can make way for another call.
+    fn parts(&self, witnesses: usize) -> Vec<Part> {
+        let together = if self.key.lease.requirements.is_small { SMALL_GROUP } else { witnesses };
+        let sums = [B, L, A].into_iter().flat_map(|query| {
+            (0..witnesses)
+                .step_by(together)
+                .map(move |first| Part { query, witnesses: first..witnesses.min(first + together) })
+        });
+        let quotient = |witness| Part { query: H, witnesses: witness..witness + 1 };
+        [quotient(0)].into_iter().chain(sums).chain((1..witnesses).map(quotient)).collect()
+    }
+
+    fn run_part(
+        &self,
+        track: Track<'_>,
+        mut arena: Arena,
+        part: &Part,
+        group: &Group<'_>,
+    ) -> Result<Vec<Sums>> {
+        let witnesses = &group.witnesses[part.witnesses.clone()];
+        for (witness, upload) in witnesses.iter().zip(&group.uploads[part.witnesses.clone()]) {
+            upload
+                .get_or_init(|| track.phase(self.call, "upload", || witness.upload(track)))
+                .clone()?;
+        }
+        if part.query != H {
+            return self.query_sums(track, arena, part.query, witnesses);
+        }
+        let quotient = self.quotient(track, &mut arena, &witnesses[0])?;
+        Ok(vec![Sums { c: self.quotient_sum(track, arena.scope(), quotient)?, ..Sums::zero() }])
+    }
+}

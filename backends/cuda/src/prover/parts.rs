@@ -1,0 +1,115 @@
+//! A proof's four MSMs, each on one track.
+
+use blstrs::G1Projective;
+use group::Group;
+use proofbay_plugin_api::{Basis, G1, G2, Result, Scalar};
+
+use super::{Prover, Sums};
+use crate::driver::Span;
+use crate::driver::kernels::Kernels;
+use crate::memory::arena::Arena;
+use crate::memory::host_query::{A, H, L};
+use crate::memory::track::Track;
+use crate::memory::uploader::Uploader;
+use crate::phases::msm::{Msm, MsmConfig, Order};
+use crate::phases::witness::DeviceWitness;
+
+impl Prover<'_, '_> {
+    /// Each witness's sum over the query L, A or B.
+    pub(super) fn query_sums(
+        &self,
+        track: Track<'_>,
+        arena: Arena,
+        query: usize,
+        group: &[DeviceWitness<'_>],
+    ) -> Result<Vec<Sums>> {
+        let zero = Sums::zero();
+        Ok(match query {
+            L => {
+                let sums = self.sums::<G1>(track, arena, query, ["ones_l", "msm_l"], group)?;
+                sums.into_iter().map(|c| Sums { c, ..zero }).collect()
+            }
+            A => {
+                let sums = self.sums::<G1>(track, arena, query, ["ones_a", "msm_a"], group)?;
+                sums.into_iter().map(|a| Sums { a, ..zero }).collect()
+            }
+            _ => {
+                let sums = self.sums::<G2>(track, arena, query, ["ones_b", "msm_b"], group)?;
+                sums.into_iter().map(|b| Sums { b, ..zero }).collect()
+            }
+        })
+    }
+
+    /// Σ zᵢ·Pᵢ over one query for each witness, in two phases: the packed ones, and the wide values.
+    fn sums<P: Kernels>(
+        &self,
+        track: Track<'_>,
+        mut arena: Arena,
+        query: usize,
+        [ones, wide]: [&str; 2],
+        group: &[DeviceWitness<'_>],
+    ) -> Result<Vec<P::Group>> {
+        let mut sums = vec![P::Group::identity(); group.len()];
+        if self.key.lease.requirements.queries[query] == 0 {
+            return Ok(sums);
+        }
+        let msm = self.msm(track, query);
+        let density = &self.key.tables.densities[query - L];
+        let uploader = Uploader::<P>::new(
+            self.key.lease.cached(query),
+            &self.key.queries[query],
+            track.owner,
+            &mut arena,
+        )?;
+        let slabs = density.split(uploader.slab());
+        uploader.for_each(&slabs, Some(self.call), |words, points| {
+            let packed = || msm.sums_of_ones(arena.scope(), density, points, group, words);
+            let packed = track.phase(self.call, ones, packed)?;
+            let values = || msm.sums_of_wide(arena.scope(), density, points, group, words);
+            let values = track.phase(self.call, wide, values)?;
+            for (sum, (packed, values)) in sums.iter_mut().zip(packed.into_iter().zip(values)) {
+                *sum += packed + values;
+            }
+            Ok(())
+        })?;
+        Ok(sums)
+    }
+
+    pub(super) fn quotient_sum(
+        &self,
+        track: Track<'_>,
+        mut arena: Arena,
+        quotient: Span<Scalar>,
+    ) -> Result<G1Projective> {
+        let order = match self.key.basis {
+            Basis::Plain => Order::BitReversed,
+            Basis::Derived(_) => Order::Natural,
+            Basis::Coset => Order::Descending,
+        };
+        track.phase(self.call, "msm_h", || {
+            let uploader = Uploader::new(
+                self.key.lease.cached(H),
+                &self.key.queries[H],
+                track.owner,
+                &mut arena,
+            )?;
+            self.msm(track, H).quotient_sum(
+                arena.scope(),
+                &uploader,
+                self.key.host.points.h.len(),
+                quotient,
+                order,
+            )
+        })
+    }
+
+    fn msm<'a>(&'a self, track: Track<'a>, query: usize) -> Msm<'a> {
+        let yields_to = (!self.is_critical).then_some(&self.cuda.streams.critical);
+        Msm {
+            stream: track.compute,
+            call: self.call,
+            config: MsmConfig::new(&self.cuda.profile, query),
+            yields_to,
+        }
+    }
+}
