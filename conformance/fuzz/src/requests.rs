@@ -43,7 +43,8 @@ fn with_raw_proofs(mut request: Request) -> Vec<u8> {
 /// Decodes a request, and computes its witness's values and its public inputs.
 pub fn run(input: &[u8]) -> Outcome {
     let mut parts = split(input).into_iter();
-    let mut request = Request::from_file(parts.next().unwrap_or_default()).map_err(one_line)?;
+    let file = parts.next().unwrap_or_default();
+    let mut request = Request::from_file(file).inspect_err(|error| assert_short(error, 0))?;
     if let Some(first) = parts.next() {
         request.vanilla_proof = first.into();
         request.vanilla_proofs = parts.map(Vec::from).collect();
@@ -51,7 +52,8 @@ pub fn run(input: &[u8]) -> Outcome {
         assert!(Request::from_file(&request.to_file()).is_ok_and(|again| again == request));
     }
 
-    let job = Job::new(&request, WitnessPath::Native).map_err(one_line)?;
+    let job = Job::new(&request, WitnessPath::Native)
+        .inspect_err(|error| assert_short(error, request.vanilla_proofs.len()))?;
     job.witness_bytes()?;
     let last = job.partitions() - 1;
     job.public_inputs(last);
@@ -72,9 +74,10 @@ fn split(mut input: &[u8]) -> Vec<&[u8]> {
     parts
 }
 
-/// A refusal goes into logs, so it must be one short line, whatever it quotes from the request.
-fn one_line(error: RequestError) -> RequestError {
+/// A refusal goes into logs, so it must be one short line, whatever it quotes from the request. It
+/// grows only with the `sectors` of a WindowPoSt, since it names each damaged one.
+fn assert_short(error: &RequestError, sectors: usize) {
     let message = error.to_string();
-    assert!(message.len() < 4000 && !message.contains(char::is_control), "{message:?}");
-    error
+    let is_short = message.len() < 4000 + 300 * sectors;
+    assert!(is_short && !message.contains(char::is_control), "{message:?}");
 }
