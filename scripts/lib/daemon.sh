@@ -12,9 +12,9 @@ keys=${KEYS:-$work/keys}
 export PROOFBAY_ADDR=unix://$work/socket FIL_PROOFS_PARAMETER_CACHE=$keys/$form
 # The scripts read the memory and the descriptors of the daemon and its workers from /proc.
 export PROOFBAY_DEBUGGABLE=1
-daemon=
+daemon='' holder=''
 : >"$work/log"
-trap '[[ -z $daemon ]] || kill -KILL "$daemon"; next_log; rm -rf "$work"' EXIT
+trap '[[ -z $daemon ]] || kill -KILL "$daemon"; [[ -z $holder ]] || kill "$holder"; next_log; rm -rf "$work"' EXIT
 
 # Empties the log, and keeps what it held in RESULTS.
 next_log() {
@@ -121,6 +121,20 @@ judge() {
 
 needs_card() {
     nvidia-smi --list-gpus 2>/dev/null | grep '^GPU' || { echo "skipped: this machine has no NVIDIA card" && exit; }
+}
+
+# leave_free SIZE: has another process hold the rest of the card. With "all", none does.
+leave_free() {
+    if [[ -n $holder ]]; then kill "$holder" && { wait "$holder" || true; }; fi
+    holder=
+    [[ $1 != all ]] || return 0
+    : >"$work/holder"
+    "$built/proofbay-bench" hold-card "$1" >"$work/holder" &
+    holder=$!
+    until grep free "$work/holder"; do
+        kill -0 "$holder" || fail "the card cannot be held"
+        sleep 0.1
+    done
 }
 
 # submit FOLDER NAME [ARGUMENTS...]: sends $work/NAME.json, and keeps its proofs for the judge.

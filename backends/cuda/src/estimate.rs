@@ -133,10 +133,12 @@ fn workspaces(profile: &Profile, circuit: &Circuit<'_>) -> Requirements {
     ];
     let sums = [0, 1].map(|level| queries.iter().map(|bytes| bytes[level]).fold(0, usize::max));
     let columns = scalar_bytes(2 * n - most_parked(n));
-    let min_workspace = (witness + sums[0]).max(columns + streamed_witness.max(h[0]));
+    // Only a workspace gives the second column's part back before the MSM.
+    let for_h = if profile.options.presize { column } else { columns } + h[0];
+    let min_workspace = (witness + sums[0]).max(columns + streamed_witness).max(for_h);
     let for_quotient = (3 * column).max(column + h[1]);
     let workspace = (witness + sums[1].max(3 * column)).max(for_quotient).max(min_workspace);
-    let for_one = for_quotient.max(sums[1]).max(columns + h[0]);
+    let for_one = for_quotient.max(sums[1]).max(for_h);
     let for_track = for_one.max((SMALL_GROUP * for_one).min(GROUP_BYTES)).next_multiple_of(ALIGN);
     let tracks = profile.tracks(n);
     let witnesses = witness.max((4 * MAX_GROUP * witness).min(GROUP_BYTES));

@@ -289,6 +289,9 @@ fn status_to_error(status: tonic::Status) -> anyhow::Error {
         None if message.contains("status: 503") => {
             anyhow!("the proxy has no daemon that can work (503)")
         }
+        None if message.contains("status: 403") => {
+            anyhow!("the proxy does not pass this call (403); give the daemon's own address")
+        }
         None if message.contains("HTTP status code 404") => {
             anyhow!(
                 "that address does not speak gRPC; give the daemon's daemon.listen, not its status_listen"

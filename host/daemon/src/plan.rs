@@ -175,8 +175,15 @@ impl<'a> Planner<'a> {
     /// In the order in which a daemon would load their keys. A kind without a key gets the size of the others.
     fn circuits(&self) -> Vec<CircuitId> {
         let mut circuits = self.machine.circuits.clone();
-        if circuits.is_empty() {
-            let files = KeyFiles::scan(self.config, self.info.key_forms(), &KeyFiles::default());
+        let files = KeyFiles::scan(self.config, self.info.key_forms(), &KeyFiles::default());
+        if !circuits.is_empty() {
+            // A daemon keeps this key loaded, whatever else it proves.
+            let is_kept = |circuit: &CircuitId| {
+                circuit.kind == Kind::WinningPoSt && self.config.takes(circuit.kind)
+            };
+            let large = files.circuits().filter(|circuit| circuit.size >= SectorSize::GiB32);
+            circuits.extend(large.chain(self.config.preload.iter().copied()).filter(is_kept));
+        } else {
             let known = files.circuits().chain(self.config.preload.iter().copied());
             let size = known.map(|circuit| circuit.size).max().unwrap_or(SectorSize::GiB32);
             circuits.extend(

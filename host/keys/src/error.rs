@@ -58,8 +58,11 @@ impl KeyDamage {
             }
             Self::Io(_) => "check the file's permissions and its disk",
             Self::Memory(_) => "free some memory, or raise this process's limit",
+            Self::Count { .. } => {
+                "check the path and the circuit, and if those are right, fetch it again"
+            }
             _ => {
-                "delete it, then fetch it again, or run `proofbay setup` again for a development key"
+                "delete it, then fetch it again; for a development key, delete its .vk too and run `proofbay setup` again"
             }
         }
     }

@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
 
 use proofbay_engine::{BoxError, DecodedRequest, Engine, Failure, JobClass, KeySource};
 use proofbay_groth16::{CompiledCircuit, PackedWitness, Proof, Statement, Verifier, WitnessError};
-use proofbay_keys::KeyPaths;
-use proofbay_keys::KeyReader;
+use proofbay_keys::{KeyForm, KeyForms, KeyMaterial, KeyPaths, KeyReader, ReadError, ReadOptions};
 use tokio::runtime::Handle;
 
 use crate::{Error, Prover};
@@ -56,7 +56,7 @@ impl Prover {
     /// Loads a circuit's key from a `.params` file, as bellman and bellperson write it. If the key
     /// [has been prepared](crate::Builder::prepare_compiled), the prepared file serves instead.
     ///
-    /// If the key is evicted to make room for another, its file is read again.
+    /// If the key is evicted to make room for another, its file is read again, and must still hold the same key.
     pub fn load_compiled(
         &self,
         circuit: &CompiledCircuit,
@@ -65,8 +65,9 @@ impl Prover {
         let params = params.as_ref();
         let paths = self.builder.key_paths(params)?;
         paths.open_params(circuit)?;
+        let files = Arc::new(SameKey { verifying_key: paths.verifying_key_bytes()?, paths });
         let source =
-            Arc::new(ParamsFile { name: unique_name(params), paths, circuit: circuit.clone() });
+            Arc::new(ParamsFile { name: unique_name(params), files, circuit: circuit.clone() });
         let loaded = self.load_source(source.clone(), CLASS)?;
         Ok(CircuitKey { source, unused: circuit.unused_variables(), _loaded: loaded })
     }
@@ -125,7 +126,7 @@ impl Drop for Loaded {
 /// A `.params` file. It begins with its verifying key, and so serves as the `.vk` file too.
 struct ParamsFile {
     name: String,
-    paths: KeyPaths,
+    files: Arc<SameKey>,
     circuit: CompiledCircuit,
 }
 
@@ -135,11 +136,47 @@ impl KeySource for ParamsFile {
     }
 
     fn files(&self) -> Arc<dyn KeyReader> {
-        Arc::new(self.paths.clone())
+        self.files.clone()
     }
 
     fn compile(&self) -> Result<CompiledCircuit, BoxError> {
         Ok(self.circuit.clone())
+    }
+}
+
+/// A key's files, for as long as they hold the key that they first did. The caller has that verifying key.
+struct SameKey {
+    paths: KeyPaths,
+    verifying_key: Vec<u8>,
+}
+
+impl KeyReader for SameKey {
+    /// A change to the files is no reason to read them again.
+    fn modified(&self) -> Option<SystemTime> {
+        None
+    }
+
+    fn form_for(&self, forms: KeyForms) -> KeyForm {
+        self.paths.form_for(forms)
+    }
+
+    fn check_for(&self, forms: KeyForms) -> Result<(), ReadError> {
+        self.paths.check_for(forms)
+    }
+
+    fn read(
+        &self,
+        circuit: CompiledCircuit,
+        options: ReadOptions<'_>,
+    ) -> Result<(KeyMaterial, Verifier), ReadError> {
+        let key = self.paths.read(circuit, options)?;
+        if self.paths.verifying_key_bytes()? != self.verifying_key {
+            let path = &self.paths.params;
+            return Err(ReadError::Other(
+                format!("{path:?} now holds another key; load it again to use that").into(),
+            ));
+        }
+        Ok(key)
     }
 }
 

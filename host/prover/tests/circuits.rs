@@ -204,3 +204,13 @@ fn it_can_be_used_and_dropped_inside_an_async_runtime() {
         drop(prover);
     });
 }
+
+#[test]
+fn a_loaded_key_stays_the_same_when_its_file_is_replaced() {
+    let (file, verifying_key) = setup(BLANK);
+    let prover = Prover::builder().build().unwrap();
+    let key = prover.load_key(BLANK, file.path()).unwrap();
+    std::fs::rename(setup(BLANK).0.path(), file.path()).unwrap();
+    let proof = prover.prove_circuit(&key, Squarings { secret: Some(2), ..BLANK }).unwrap();
+    assert!(groth16::verify_proof(&verifying_key, &proof, &[Fr::from(256)]).unwrap());
+}

@@ -8,6 +8,7 @@ mod circom;
 mod compare;
 mod figure;
 mod harness;
+mod hold_card;
 mod html;
 mod run;
 mod setting;
@@ -58,6 +59,11 @@ enum Task {
     /// Compute one figure for the scripts that measure a daemon.
     #[command(subcommand, hide = true)]
     Figure(Figure),
+    /// Take a card's memory, so that other programs see a smaller card. It holds that until it is killed.
+    HoldCard {
+        /// How much stays free, as in 9GiB
+        free: bytesize::ByteSize,
+    },
 }
 
 #[derive(clap::Subcommand)]
@@ -130,6 +136,7 @@ fn main() -> ExitCode {
 fn execute(Args { task, harness_args, json, out, html, threshold }: Args) -> Result<bool> {
     let command = match task {
         Task::Measure(command) => command,
+        Task::HoldCard { free } => match hold_card::hold(harness_args.device, free)? {},
         Task::Figure(figure) => {
             ensure!(
                 !json && out.is_none() && html.is_none(),

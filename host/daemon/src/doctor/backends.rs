@@ -11,8 +11,9 @@ use crate::config::{Config, Kind};
 use crate::lifecycle::devices_for;
 use crate::lifecycle::{has_card, loadable_copy, start_for_doctor};
 
-/// What a card of 10 GB reports, which is the smallest on which every 32 GiB circuit can be proved.
-const DEVICE_BYTES: u64 = 19 * GIB / 2;
+/// What every 32 GiB circuit needs of a card beside the WinningPoSt key, by the CUDA backend's estimates.
+/// The CUDA context and the driver's margin come on top.
+const USABLE_BYTES: u64 = 29 * GIB / 4;
 
 pub(super) fn driver(findings: &mut Findings<'_>) {
     let text = std::fs::read_to_string("/proc/driver/nvidia/version").unwrap_or_default();
@@ -59,8 +60,13 @@ pub(super) async fn libraries(findings: &mut Findings<'_>, config: &Config) {
     }
 }
 
-/// Starts the backend as the daemon would, with a known-answer proof on each device.
-pub(super) async fn devices(findings: &mut Findings<'_>, config: &Arc<Config>) -> Option<Engine> {
+/// Starts the backend as the daemon would, with a known-answer proof on each device. A daemon that
+/// is running holds memory that it would give up to its successor.
+pub(super) async fn devices(
+    findings: &mut Findings<'_>,
+    config: &Arc<Config>,
+    is_daemon_running: bool,
+) -> Option<Engine> {
     let remedy = "fix that, or set backend.path to another";
     let started = start_for_doctor(config).await;
     let engine = started
@@ -78,12 +84,20 @@ pub(super) async fn devices(findings: &mut Findings<'_>, config: &Arc<Config>) -
     }
     for device in status.devices {
         let name = format!("{} device {}, {}", status.backend.name, device.ordinal, device.name);
-        match (device.condition, ByteSize(device.memory_bytes)) {
-            (Condition::Ready, memory @ ByteSize(1..DEVICE_BYTES)) => {
+        let usable = if is_daemon_running {
+            device.memory_bytes
+        } else {
+            device.held_bytes + device.free_bytes
+        };
+        match (device.condition, ByteSize(usable)) {
+            (Condition::Ready, usable @ ByteSize(..USABLE_BYTES)) if device.memory_bytes > 0 => {
+                let needed = ByteSize(USABLE_BYTES);
                 findings.warning(
                     "device",
-                    format!("{name}, works, but its {memory} are too few for 32 GiB sectors"),
-                    "use a card with 10 GB or more",
+                    format!(
+                        "{name}, works, but has {usable} for keys, and 32 GiB sectors need {needed}"
+                    ),
+                    "stop other programs on the card, or use a card with 10 GB or more",
                 );
             }
             (Condition::Ready, _) => {

@@ -96,7 +96,7 @@ pub async fn examine(
     let mut engine = None;
     if may_load {
         backends::libraries(&mut findings, &config).await;
-        engine = backends::devices(&mut findings, &config).await;
+        engine = backends::devices(&mut findings, &config, is_daemon_running).await;
     }
     let forms = engine.as_ref().map_or(KeyForms::ALL, |it| it.status().backend.key_forms);
     let files = KeyFiles::scan(&config, forms, &KeyFiles::default());

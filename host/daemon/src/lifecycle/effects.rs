@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use proofbay_engine::{BackendChoice, Canary, Engine, Failure, run_detached};
 
 use super::build::Build;
-use super::machine::{Effect, Epoch, Installed, Report, Setback, StartFailure};
+use super::machine::{Effect, Epoch, Install, Installed, Report, Setback, StartFailure};
 use super::state::{self, State};
 use super::{Lifecycle, devices_for};
 use crate::config::{Config, Kind};
@@ -26,10 +26,8 @@ impl Lifecycle {
                 let has_succeeded = own.state.save(record).await;
                 Ok(own.update(|machine| machine.saved(has_succeeded)))
             })),
-            Effect::Install { build, keeps_options, is_return, config, canary } => {
-                tasks.spawn(async move {
-                    Ok(own.install(build, keeps_options, is_return, config, canary).await)
-                });
+            Effect::Install(install) => {
+                drop(tasks.spawn(async move { Ok(own.install(install).await) }))
             }
             Effect::Try(trial) => drop(tasks.spawn(async move { Ok(own.run_trial(trial).await) })),
             Effect::EndCanary => self.engine().end_canary(),
@@ -44,18 +42,13 @@ impl Lifecycle {
         None
     }
 
-    async fn install(
-        &self,
-        build: Build,
-        keeps_options: bool,
-        is_return: bool,
-        config: Arc<Config>,
-        canary: usize,
-    ) {
+    async fn install(&self, install: Install) {
+        let Install { build, keeps_options, is_return, config, canary, may_be_slower } = install;
         let started = async {
             let mut choice = choice(build, config.clone()).await?;
             choice.options.take_if(|_| keeps_options);
             choice.canary = canary;
+            choice.may_be_slower = may_be_slower;
             choice.is_return = is_return;
             match self.started_engine() {
                 Some(engine) => drop(engine.swap(choice).await?),

@@ -49,6 +49,8 @@ pub struct BackendChoice {
     pub watchdog: Option<Duration>,
     /// For how many partitions it is a [`Canary`](crate::Canary) after a swap.
     pub canary: usize,
+    /// Whether that canary may be slower than the backend before.
+    pub may_be_slower: bool,
     /// Whether it replaces a backend that has failed. Then the swap goes on even if a key in memory has no
     /// form that it takes, and that key's jobs fail.
     pub is_return: bool,
@@ -152,7 +154,11 @@ impl Backend {
         self.info.sha256.as_deref().unwrap_or(&self.info.name).into()
     }
 
-    pub(super) fn canary_partitions(&self) -> usize {
+    pub(super) fn may_be_slower(&self) -> bool {
+        self.choice.may_be_slower
+    }
+
+    pub(crate) fn canary_partitions(&self) -> usize {
         self.choice.canary
     }
 

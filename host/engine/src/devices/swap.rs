@@ -101,7 +101,12 @@ impl Engine {
             for id in Vec::from_iter(unfit.map(|(id, _)| id)) {
                 scheduler.keys.revoke(id);
             }
-            Ok(scheduler.replace_devices(backend.limits(), devices, backend.canary_partitions()))
+            let old =
+                scheduler.replace_devices(backend.limits(), devices, backend.canary_partitions());
+            if backend.may_be_slower() {
+                scheduler.allow_slow_canary();
+            }
+            Ok(old)
         })?;
         for (device, ordinal, executor) in new {
             let supervisor =

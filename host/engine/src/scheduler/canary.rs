@@ -10,6 +10,11 @@ impl<P: Payloads> Scheduler<P> {
         self.canary.as_ref().map(|run| &run.state)
     }
 
+    /// Has only faults fail the canary.
+    pub(crate) fn allow_slow_canary(&mut self) {
+        self.canary.iter_mut().for_each(|run| run.is_timed = false);
+    }
+
     pub(crate) fn end_canary(&mut self) {
         self.canary = None;
     }

@@ -58,6 +58,11 @@ impl KeyPaths {
         read_verifier(&self.vk)
     }
 
+    /// The bytes of its verifying key, which tell it from any other key.
+    pub fn verifying_key_bytes(&self) -> Result<Vec<u8>, KeyError> {
+        crate::read::read_verifying_key_bytes(&self.vk).map_err(|damage| damage.in_file(&self.vk))
+    }
+
     /// Fails if it lacks a file that it needs. This reads none of them.
     pub fn require(&self) -> Result<(), KeyError> {
         let open = |path: &Path| {

@@ -1,6 +1,7 @@
 //! Writing an arkworks key as a `.params` file.
 
-use std::io::{self, BufWriter, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use ark_bls12_381::{Bls12_381, G1Affine};
@@ -28,7 +29,7 @@ pub enum WriteKeyError {
 }
 
 /// Writes `circuit`'s key as a file for [`Prover::load_compiled`](crate::Prover::load_compiled), whole
-/// or not at all. It replaces any file at `path`.
+/// or not at all. It replaces no file but an earlier copy of the same key.
 ///
 /// arkworks keeps a point at infinity for each variable that a matrix does not use, and a `.params`
 /// file has none. So they are left out of A and B. L must keep its length: a variable that is in no
@@ -75,7 +76,14 @@ fn check_query(
 }
 
 fn write(key: &ProvingKey<Bls12_381>, path: &Path) -> io::Result<()> {
-    let whole = WholeFile::create(path)?;
+    let mut alpha = Vec::new();
+    write_points(&mut alpha, [key.vk.alpha_g1])?;
+    let mut start = vec![0; alpha.len()];
+    let is_same =
+        File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == alpha;
+    let kind =
+        OutputKind { name: "this key", recognises: if is_same { |_| true } else { |_| false } };
+    let whole = WholeFile::create_output(path, kind)?;
     let mut file = BufWriter::new(whole.file());
     write_points(&mut file, [key.vk.alpha_g1, key.beta_g1])?;
     write_points(&mut file, [key.vk.beta_g2, key.vk.gamma_g2])?;

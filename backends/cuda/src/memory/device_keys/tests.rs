@@ -127,6 +127,7 @@ fn reclaiming_evicts_queries_before_the_workspace() {
     let cuda = open(10 * UNIT, &[]);
     let large = add_key(&cuda, false, BUSY);
     let _small = add_key(&cuda, true, IDLE);
+    let _owner = cuda.device_keys.register(requirements(2 * UNIT, 2 * UNIT, false));
     fit(&cuda, 2 * UNIT, 2 * UNIT).unwrap();
     let reclaim = |bytes| {
         let _reservation = cuda.device_keys.reserve(bytes);
@@ -141,6 +142,7 @@ fn reclaiming_evicts_queries_before_the_workspace() {
 fn without_presize_the_unallocated_workspaces_stay_free() {
     let cuda = open(6 * UNIT, &[("presize", "off")]);
     let _small = cuda.device_keys.register(requirements(UNIT, UNIT, true));
+    let _owner = cuda.device_keys.register(requirements(UNIT, 3 * UNIT, false));
     assert_eq!(fit(&cuda, UNIT, 3 * UNIT), Some(3 * UNIT));
     assert_eq!(held_bytes(&cuda), 0);
     assert!(can_cache(&cuda, 2 * UNIT));

@@ -13,7 +13,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Effect, Epoch, Machine, Report, Saving, Setback, Stage};
+use super::{Effect, Epoch, Install, Machine, Report, Saving, Setback, Stage};
 use crate::config::{Config, KeyName, Kind};
 use crate::lifecycle::build::Build;
 
@@ -394,14 +394,15 @@ impl Machine {
 
 impl Change {
     fn install(&self) -> Effect {
-        Effect::Install {
+        Effect::Install(Install {
             build: self.build.clone(),
             keeps_options: matches!(self.origin, Origin::Swap { .. })
                 && self.build.options.is_empty(),
             is_return: matches!(self.origin, Origin::Return { .. }),
             config: self.config.clone(),
             canary: self.watched_partitions(),
-        }
+            may_be_slower: self.canary == 0,
+        })
     }
 
     /// Even a backend that is to be no canary is watched as one until it has passed its trial.

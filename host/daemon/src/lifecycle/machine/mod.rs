@@ -88,19 +88,26 @@ pub(crate) struct Start {
     pub(crate) predecessor: Option<Predecessor>,
 }
 
+/// A backend to start.
+pub(crate) struct Install {
+    pub(crate) build: Build,
+    /// Whether it takes the options of the backend that serves.
+    pub(crate) keeps_options: bool,
+    /// Whether it replaces a backend that has failed.
+    pub(crate) is_return: bool,
+    pub(crate) config: Arc<Config>,
+    /// If above 0, watch so many of its partitions: `canary_judged`.
+    pub(crate) canary: usize,
+    /// Whether only a fault fails those.
+    pub(crate) may_be_slower: bool,
+}
+
 /// Something for the machine's caller to do. Where a method is named, it takes the result.
 pub(crate) enum Effect {
     /// Write the record to the state folder: `saved`.
     Save(Record),
-    /// Start a backend in place of the one that serves: `installed`. If `canary` is above 0, watch
-    /// so many of its partitions: `canary_judged`.
-    Install {
-        build: Build,
-        keeps_options: bool,
-        is_return: bool,
-        config: Arc<Config>,
-        canary: usize,
-    },
+    /// Start a backend in place of the one that serves: `installed`.
+    Install(Install),
     /// Let the backend serve on like any other.
     EndCanary,
     /// Prove a sample under a key, for as long as [`Machine::is_trying`] it: `trial_ended`.

@@ -27,13 +27,21 @@ pub(in crate::scheduler) struct CanaryRun {
     /// The times of the backend before.
     baseline: CallTimeHistory,
     /// How many partitions had a baseline, and how many of those were clearly slower.
+    /// False for a backend that is known to be slower, and is watched only for faults.
+    pub(in crate::scheduler) is_timed: bool,
     compared: usize,
     slower: usize,
 }
 
 impl CanaryRun {
     pub(in crate::scheduler) fn new(partitions: usize, baseline: CallTimeHistory) -> Self {
-        Self { state: Canary::Running(partitions), baseline, compared: 0, slower: 0 }
+        Self {
+            state: Canary::Running(partitions),
+            baseline,
+            is_timed: true,
+            compared: 0,
+            slower: 0,
+        }
     }
 
     pub(in crate::scheduler) fn partition_proved(&mut self, key: &str, time: Duration) {
@@ -59,7 +67,7 @@ impl CanaryRun {
     fn judge(&mut self) {
         let is_last = self.state == Canary::Running(0);
         let Self { compared, slower, .. } = *self;
-        if 2 * slower > compared && (is_last || compared >= MIN_SAMPLES) {
+        if self.is_timed && 2 * slower > compared && (is_last || compared >= MIN_SAMPLES) {
             self.state = Canary::Failed(format!(
                 "{slower} of {compared} partitions were over {SLOWDOWN_PERCENT}% slower than before"
             ));

@@ -77,3 +77,15 @@ fn it_fails_if_backups_keep_beating_it() {
     }
     assert!(matches!(rig.scheduler.canary(), Some(Canary::Failed(_))));
 }
+
+#[test]
+fn one_that_may_be_slower_passes_however_slow_it_is() {
+    let mut rig = Rig::new(1, |_| ());
+    rig.call_time = Duration::from_secs(1);
+    rig.submit("k 3", Priority::NORMAL);
+    rig.swap(10, 1, 1);
+    rig.scheduler.allow_slow_canary();
+    rig.call_time = Duration::from_secs(9);
+    rig.submit("k job", Priority::NORMAL);
+    assert_eq!(rig.scheduler.canary(), Some(&Canary::Passed));
+}

@@ -88,7 +88,11 @@ fn each_mistake_gets_its_own_error() {
     let other = write_key(&compiled, &other_key, &params);
     assert!(matches!(other, Err(Error::WriteKey(WriteKeyError::Density { index: 0, .. }))));
     assert!(!params.exists());
+    std::fs::write(&params, "notes").unwrap();
+    assert!(write_key(&compiled, &proving_key, &params).is_err());
+    std::fs::remove_file(&params).unwrap();
 
+    write_key(&compiled, &proving_key, &params).unwrap();
     write_key(&compiled, &proving_key, &params).unwrap();
     let prover = Prover::builder().build().unwrap();
     let key = prover.load_compiled(&compiled, &params).unwrap();

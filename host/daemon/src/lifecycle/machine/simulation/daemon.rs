@@ -181,7 +181,7 @@ impl World {
                 self.write(id, record);
                 self.tell(id, |machine| machine.saved(true));
             }
-            Effect::Install { build, canary, .. } => self.install(id, build, canary),
+            Effect::Install(install) => self.install(id, install.build, install.canary),
             Effect::Try(trial) => {
                 let is_successor = self.daemon(id).predecessor.is_some() && self.owner != Some(id);
                 let is_trusted = self.has(Flaw::TrustsKeysUnproved)
