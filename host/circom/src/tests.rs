@@ -177,7 +177,9 @@ fn each_damage_gets_its_cause() {
     let [zkey, r1cs, wtns] =
         [fs::read(&files.zkey).unwrap(), fs::read(&files.r1cs).unwrap(), TINY.witness(0)];
     let huge = u32::MAX.to_le_bytes();
-    let cases: [(&[u8], u32, usize, &[u8], &str); 16] = [
+    /// A file, a section, an offset in that, the bytes that go there, and the cause.
+    type Case<'a> = (&'a [u8], u32, usize, &'a [u8], &'a str);
+    let cases: [Case<'_>; 16] = [
         (&zkey, 1, 0, &[2], "it is a PLONK key"),
         (&zkey, 2, 4, &0x3c20_8c16_d87c_fd47_u64.to_le_bytes(), "BN254"),
         (&zkey, 2, 88, &huge, "its header implies"),

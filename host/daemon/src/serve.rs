@@ -138,8 +138,14 @@ impl Server {
                     None => Ok(()),
                 },
                 Some(ended) = process.tasks.join_next() => ended.context("proofbay panicked").flatten(),
-                () = stop_signals.next() => Ok(process.stop()),
-                _ = hangups.recv(), if process.daemon.initialized() => Ok(process.reload()),
+                () = stop_signals.next() => {
+                    process.stop();
+                    Ok(())
+                }
+                _ = hangups.recv(), if process.daemon.initialized() => {
+                    process.reload();
+                    Ok(())
+                }
             };
             if step.is_err() {
                 lifecycle.update(Machine::abort);
@@ -205,7 +211,10 @@ async fn prepare(
 impl Process {
     fn begin(&mut self) -> Result<()> {
         let lifecycle = self.lifecycle.clone();
-        self.tasks.spawn(async move { Ok(lifecycle.keep_time().await) });
+        self.tasks.spawn(async move {
+            lifecycle.keep_time().await;
+            Ok(())
+        });
         let lifecycle = self.lifecycle.clone();
         self.tasks.spawn(async move { Err(lifecycle.watch_keys().await.into()) });
         // Curio gives a connection 20 s to be answered, and then fails every call for a while. So
@@ -308,13 +317,14 @@ impl Process {
     }
 
     fn sockets_for(&self, role: Role) -> impl Iterator<Item = Arc<Socket>> + use<> {
-        self.sockets.to_vec().into_iter().filter(move |socket| socket.role == role)
+        Vec::from_iter(self.sockets.iter().filter(|socket| socket.role == role).cloned())
+            .into_iter()
     }
 
     fn reload(&mut self) {
         let lifecycle = self.lifecycle.clone();
         // The log and `proofbay status` have the verdict.
-        self.tasks.spawn(async move { Ok(drop(lifecycle.reload().await)) });
+        self.tasks.spawn(async move { lifecycle.reload().await.map(drop).or(Ok(())) });
     }
 
     fn stop(&self) {
@@ -344,7 +354,8 @@ impl Process {
             closed.cancel();
             servers.close();
             let _ = timeout(CLOSING_TIMEOUT, servers.wait()).await;
-            Ok(lifecycle.update(Machine::connections_closed))
+            lifecycle.update(Machine::connections_closed);
+            Ok(())
         });
     }
 

@@ -51,9 +51,9 @@ impl Build {
 
     /// What a start should run: the backend that the record pins, or else the config's.
     pub(crate) fn wanted(record: &Record, config: &Config) -> Result<Self> {
-        let Some((path, options)) = record.pinned(config) else { return Self::configured(config) };
-        let path = path.map(|path| resolve_allowed(path, config)).transpose()?;
-        Self::take(path.as_deref(), options.into(), config)
+        let Some(build) = record.pinned(config) else { return Self::configured(config) };
+        let path = build.path().map(|path| resolve_allowed(path, config)).transpose()?;
+        Self::take(path.as_deref(), build.options.clone(), config)
     }
 
     pub(super) fn configured(config: &Config) -> Result<Self> {

@@ -4,6 +4,7 @@ use std::sync::{Arc, PoisonError};
 
 use anyhow::{Result, anyhow};
 use bytesize::ByteSize;
+use futures_util::FutureExt;
 use proofbay_engine::{BackendChoice, Canary, Engine, Failure, run_detached};
 
 use super::build::Build;
@@ -24,12 +25,15 @@ impl Lifecycle {
         match effect {
             Effect::Save(record) => drop(tasks.spawn(async move {
                 let has_succeeded = own.state.save(record).await;
-                Ok(own.update(|machine| machine.saved(has_succeeded)))
+                own.update(|machine| machine.saved(has_succeeded));
+                Ok(())
             })),
             Effect::Install(install) => {
-                drop(tasks.spawn(async move { Ok(own.install(install).await) }))
+                drop(tasks.spawn(async move { own.install(install).map(Ok).await }))
             }
-            Effect::Try(trial) => drop(tasks.spawn(async move { Ok(own.run_trial(trial).await) })),
+            Effect::Try(trial) => {
+                drop(tasks.spawn(async move { own.run_trial(trial).map(Ok).await }))
+            }
             Effect::EndCanary => self.engine().end_canary(),
             Effect::Scan => self.scan_now.notify_one(),
             Effect::Configure { old } => self.configure(&old),

@@ -1,7 +1,5 @@
 //! The backends that have served, and the builds that must not serve again.
 
-use std::path::Path;
-
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -84,10 +82,9 @@ impl Record {
         self.has_other_than(build) && !self.backends.first().is_some_and(has_passed)
     }
 
-    /// The library and options that a start should read, if they are not the config's.
-    pub(crate) fn pinned(&self, config: &Config) -> Option<(Option<&Path>, &[(String, String)])> {
-        let build = self.newest().filter(|_| self.is_pinned(config))?;
-        Some((build.path(), &build.options))
+    /// The build whose file and options a start should read, if they are not the config's.
+    pub(crate) fn pinned(&self, config: &Config) -> Option<&Build> {
+        self.newest().filter(|_| self.is_pinned(config))
     }
 
     pub(crate) fn is_pinned(&self, config: &Config) -> bool {

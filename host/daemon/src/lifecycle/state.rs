@@ -106,7 +106,7 @@ pub(crate) async fn with_wanted(
 
     // A machine with a card never falls to the CPU unasked: sealing would take hours there. The CPU
     // stays in the record only if an operator chose it, or the alternative is a rejected build.
-    let is_cpu_pinned = record.pinned(config).is_some_and(|(path, _)| path.is_none());
+    let is_cpu_pinned = record.pinned(config).is_some_and(|build| build.path().is_none());
     let is_rejected = wanted.as_ref().is_ok_and(|build| record.is_rejected(build));
     if has_card() && !is_cpu_pinned && !is_rejected {
         record.retain(|build| build.path().is_some());

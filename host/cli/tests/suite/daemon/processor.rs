@@ -116,7 +116,7 @@ fn a_job_that_was_waiting_when_the_daemon_stopped_is_sent_again() {
     let address = format!("unix://{}", daemon.path("run/socket").display()).parse().unwrap();
     let credentials = Credentials { tls_ca: None, tls_identity: None, token_file: None };
     let client = RUNTIME.block_on(Client::connect(&address, credentials)).unwrap();
-    let request = daemon.normal_request(2).into();
+    let request = daemon.normal_request(2);
     let proof = RUNTIME.spawn(async move { client.prove_within(&request, Duration::MAX).await });
     let is_waiting = |job: &Value| job["waiting_for"] == "its turn";
     daemon.wait_until("the job to wait", || daemon.jobs("").iter().any(is_waiting));
