@@ -179,7 +179,7 @@ fn a_file_that_is_damaged_or_not_this_keys_is_refused_by_name() {
         refusal(&flipped, &key.circuit);
     }
     let (other, trapdoor) = Key::new(&synthetic(30, 0), 2);
-    let later = [&good[..16], &[2], &good[17..]].concat();
+    let later = [&good[..16], &[3], &good[17..]].concat();
     for (bytes, cause) in [
         (&good[..good.len() - 1], "bytes of"),
         (&good[..100], "header is damaged"),

@@ -39,10 +39,11 @@ fn each_problem_comes_with_its_remedy() {
     fs::write(sandbox.path("backends/libproofbay_broken.so"), "no library").unwrap();
     assert_eq!(problems(&sandbox, ""), [""; 0]);
     let report = sandbox.succeeds("doctor -c config.toml");
-    assert!(
-        report.contains("not a whole shared library") && report.contains("8.0 GiB are too few"),
-        "{report}"
-    );
+    assert!(report.contains("not a whole shared library"), "{report}");
+    assert!(!report.contains("32 GiB sectors need"), "{report}");
+    sandbox.configure("backend.options = { fault = 'other_program' }");
+    let report = text(&sandbox.run("doctor -c config.toml").stdout).to_string();
+    assert!(report.contains("32 GiB sectors need 7.2 GiB"), "{report}");
 
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let taken = format!("daemon.status_listen = '{}'", taken.local_addr().unwrap());

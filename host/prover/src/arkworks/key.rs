@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use ark_bls12_381::{Bls12_381, G1Affine};
 use ark_ec::AffineRepr;
 use ark_groth16::ProvingKey;
-use proofbay_groth16::WholeFile;
+use proofbay_groth16::{OutputKind, WholeFile};
 
 use crate::{CompiledCircuit, Error};
 

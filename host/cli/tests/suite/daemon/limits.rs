@@ -95,7 +95,11 @@ fn slow_uploads_that_fill_the_budget_never_keep_a_post_out() {
     reserved(512 << 20);
     let large = SubmitProofRequest { vanilla_proof: vec![7; 3 << 20], ..daemon.normal_request(2) };
     let waiting = daemon.start_call(large);
-    daemon.wait_until("the waiting call", || daemon.state()["queues"][2]["held"] == 1);
+    // On a busy machine the uploads count as slow by now, and this call takes the room of one.
+    daemon.wait_until("the waiting call", || {
+        let state = daemon.state();
+        state["queues"][2]["held"] == 1 || state["memory"]["request_bytes"] != 512 << 20
+    });
     daemon.assert_valid(
         "wpost-2k-1",
         &daemon.prove(SubmitProofRequest { priority: 4, ..daemon.request("wpost-2k", 1) }),

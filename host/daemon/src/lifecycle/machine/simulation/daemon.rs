@@ -30,6 +30,8 @@ pub(super) struct Daemon {
     pub(super) swaps: BTreeMap<Ticket, (Build, bool)>,
     /// The daemon that it replaces, and the kinds that it had to prove for that, with their files' versions.
     pub(super) predecessor: Option<(usize, Vec<(Kind, u64)>)>,
+    /// A build that it has forgiven before it has told of that build's rollback.
+    forgiven: Option<String>,
     /// A write that a flaw has put off.
     late_write: Option<Record>,
 }
@@ -45,6 +47,7 @@ impl Daemon {
             scanned: BTreeMap::new(),
             swaps: BTreeMap::new(),
             predecessor,
+            forgiven: None,
             late_write: None,
         }
     }
@@ -152,13 +155,18 @@ impl World {
                 daemon.pending.push(Effect::Save(record));
             }
             Effect::Report(Report::Setback(Setback::Rollback(cause))) if is_owner => {
+                let forgiven = daemon.forgiven.take();
                 if daemon.machine.has_successor() {
                     self.count("a rollback amid a take-over");
                 }
-                self.rolled_back(&cause);
+                if !forgiven.is_some_and(|sha256| cause.contains(&sha256)) {
+                    self.rolled_back(&cause);
+                }
             }
             Effect::Report(Report::Forgiven(build)) => {
-                self.rejected.remove(&hash(&build));
+                if !self.rejected.remove(&hash(&build)) {
+                    daemon.forgiven = Some(hash(&build));
+                }
                 self.count("a build is forgiven for a key's fault");
             }
             Effect::Report(_) => {}
