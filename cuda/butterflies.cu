@@ -1,4 +1,4 @@
-// Butterflies over G1, from which a key is derived. Nearly all their time goes to one scalar multiplication.
+// Butterflies over points, from which keys are made. Nearly all their time goes to one scalar multiplication.
 #include "curve.cuh"
 #include "eisenstein.cuh"
 
@@ -15,40 +15,42 @@ struct CompactFp : Fp {
     static __device__ __noinline__ Fp call_square(Fp a) { return a.square(); }
 };
 
-using Point = Affine<CompactFp>;
+// The field in which the kernel computes. Fp2's products are calls already.
+template <class F> struct Compact { using Field = F; };
+template <> struct Compact<Fp> { using Field = CompactFp; };
 
 // (x s^2, y s^3)
-INLINE Point scaled(const Point &point, const CompactFp &s) {
-    const CompactFp ss = s.square();
+template <class F> INLINE Affine<F> scaled(const Affine<F> &point, const F &s) {
+    const F ss = s.square();
     return {point.x * ss, point.y * (ss * s)};
 }
 
 // The point (x / z^2, y / z^3). Doubling is a third cheaper in this form than in XYZZ.
-struct Jacobian {
-    CompactFp x, y, z;
+template <class F> struct Jacobian {
+    F x, y, z;
 
     // The slope is 3 x^2 / 2 y.
     INLINE void double_in_place() {
-        const auto twice = [](const Fp &value) -> CompactFp { return value + value; };
-        const CompactFp xx = x.square(), slope = twice(xx) + xx, yy2 = twice(y.square()), yy4 = twice(yy2), d = x * yy4;
+        const auto twice = [](const F &value) -> F { return value + value; };
+        const F xx = x.square(), slope = twice(xx) + xx, yy2 = twice(y.square()), yy4 = twice(yy2), d = x * yy4;
         z = twice(y) * z;
         x = slope.square() - d - d;
         y = dot(slope, d - x, -yy2, yy4);
     }
 
     // Adds a finite point, along the slope r / p z. Returns p, by which z has been multiplied, or else zero.
-    INLINE CompactFp add(const Point &point) {
+    INLINE F add(const Affine<F> &point) {
         if (z.is_zero()) {
-            *this = {point.x, point.y, CompactFp::one()};
+            *this = {point.x, point.y, F::one()};
             return {};
         }
-        const Point other = scaled(point, z);
-        const CompactFp p = other.x - x, r = other.y - y;
+        const Affine<F> other = scaled(point, z);
+        const F p = other.x - x, r = other.y - y;
         if (p.is_zero() && r.is_zero()) {
             double_in_place();
             return {};
         }
-        const CompactFp pp = p.square(), ppp = pp * p, q = pp * x;
+        const F pp = p.square(), ppp = pp * p, q = pp * x;
         z = z * p;
         x = r.square() - ppp - q - q;
         y = dot(r, q - x, -y, ppp);
@@ -57,10 +59,10 @@ struct Jacobian {
 };
 
 // The point times u^unit. u times (x, y) is (beta x, -y), and the three cube roots of unity add up to zero.
-INLINE Point times_unit(Point point, u32 unit, const CompactFp &beta) {
+template <class F> INLINE Affine<F> times_unit(Affine<F> point, u32 unit, const F &beta) {
     if (unit % 3 > 0) {
-        const CompactFp beta_x = point.x * beta;
-        point.x = unit % 3 == 1 ? Fp(beta_x) : -(beta_x + point.x);
+        const F beta_x = point.x * beta;
+        point.x = unit % 3 == 1 ? beta_x : F(-(beta_x + point.x));
     }
     if (unit % 2) point.y = -point.y;
     return point;
@@ -68,9 +70,9 @@ INLINE Point times_unit(Point point, u32 unit, const CompactFp &beta) {
 
 // Finds the point's multiple for each class of digits, and returns the z that they all share. No formula here has the
 // curve's constant. So they can be added as if they were affine, which saves an inversion, if the sum then gets that z.
-INLINE CompactFp fill_table(Point *table, const Point &point, const CompactFp &beta) {
-    CompactFp ratios[CLASSES], scale = CompactFp::one();
-    Jacobian sum = {};
+template <class F> INLINE F fill_table(Affine<F> *table, const Affine<F> &point, const F &beta) {
+    F ratios[CLASSES], scale = F::one();
+    Jacobian<F> sum = {};
 #pragma unroll 1
     for (u32 i = 0; i < CLASSES; i++) {
         ratios[i] = sum.add(times_unit(point, DIGITS.steps[i], beta));
@@ -84,11 +86,11 @@ INLINE CompactFp fill_table(Point *table, const Point &point, const CompactFp &b
     return sum.z;
 }
 
-INLINE Jacobian multiply(const Point &point, const Fr &scalar, const CompactFp &beta) {
-    Point table[CLASSES];
-    const CompactFp shared_z = fill_table(table, point, beta);
+template <class F> INLINE Jacobian<F> multiply(const Affine<F> &point, const Fr &scalar, const F &beta) {
+    Affine<F> table[CLASSES];
+    const F shared_z = fill_table(table, point, beta);
     const Recoded digits(scalar.to_integer());
-    Jacobian sum = {};
+    Jacobian<F> sum = {};
 #pragma unroll 1
     for (int place = Recoded::PLACES - 1; place >= 0; place--) {
         const u32 doublings = sum.z.is_zero() ? 0 : DIGIT_BITS;
@@ -101,27 +103,32 @@ INLINE Jacobian multiply(const Point &point, const Fr &scalar, const CompactFp &
     return sum;
 }
 
-struct Butterflies {
-    CompactFp beta;
+template <class Coordinate> struct Butterflies {
+    using F = typename Compact<Coordinate>::Field;
+    F beta;
     // Infinity is all zeros. No point of the curve has a y of zero.
-    Point *x, *y;
+    Affine<F> *x, *y;
     const Fr *twiddles;
     u32 count;
 };
 
 // A thread owns one butterfly. Its inversion is a few percent of its work, so it is not batched.
-KERNEL(butterflies, Butterflies, 128, 3) {
+template <class Coordinate> INLINE void butterflies(const Butterflies<Coordinate> &args) {
+    using F = typename Compact<Coordinate>::Field;
     const u32 i = thread_index();
     if (i >= args.count) return;
-    Jacobian product = args.y[i].y.is_zero() ? Jacobian() : multiply(args.y[i], args.twiddles[i], args.beta);
-    const Point x = args.x[i];
+    Jacobian<F> product = args.y[i].y.is_zero() ? Jacobian<F>() : multiply(args.y[i], args.twiddles[i], args.beta);
+    const Affine<F> x = args.x[i];
     // The sum and the difference nearly always have the same z.
-    CompactFp z = {}, z_inverse = {};
+    F z = {}, z_inverse = {};
 #pragma unroll 1
     for (int is_difference = 0; is_difference < 2; is_difference++, product.y = -product.y) {
-        Jacobian sum = product;
+        Jacobian<F> sum = product;
         if (!x.y.is_zero()) sum.add(x);
         if (!(sum.z - z).is_zero()) z = sum.z, z_inverse = inverse(z);
-        (is_difference ? args.y : args.x)[i] = scaled({sum.x, sum.y}, z_inverse);
+        (is_difference ? args.y : args.x)[i] = scaled<F>({sum.x, sum.y}, z_inverse);
     }
 }
+
+KERNEL(butterflies_g1, Butterflies<Fp>, 128, 3) { butterflies(args); }
+KERNEL(butterflies_g2, Butterflies<Fp2>, 128, 2) { butterflies(args); }

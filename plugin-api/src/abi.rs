@@ -184,12 +184,12 @@ impl CosetKeyTable {
 /// lends them until the call returns.
 #[repr(C)]
 #[derive(StableAbi)]
-pub struct ButterfliesTable {
+pub struct ButterfliesTable<P = G1> {
     /// Takes x, y and the twiddles.
     pub apply: unsafe extern "C" fn(
         DeviceHandle,
-        RSliceMut<'_, G1>,
-        RSliceMut<'_, G1>,
+        RSliceMut<'_, P>,
+        RSliceMut<'_, P>,
         RSlice<'_, Scalar>,
     ) -> RResult<(), Error>,
 }
@@ -197,4 +197,6 @@ pub struct ButterfliesTable {
 impl ButterfliesTable {
     /// The name that [`Module::extension`] knows it by.
     pub const NAME: &str = "proofbay/butterflies/1";
+    /// The name of a `ButterfliesTable<G2>`.
+    pub const G2_NAME: &str = "proofbay/butterflies-g2/1";
 }

@@ -104,6 +104,11 @@ pub trait Backend: Sized + Send + Sync + 'static {
         None
     }
 
+    /// The butterflies extension for G2, if the backend has it.
+    fn butterflies_g2(&self) -> Option<&dyn Butterflies<G2>> {
+        None
+    }
+
     /// An extension that this crate does not know, of an open device or of the library itself. Its
     /// functions get the device back from its handle with [`abi::device`](crate::abi::device).
     fn extension(device: Option<&Self>, name: &str) -> Option<Extension> {
@@ -124,11 +129,12 @@ pub trait FixedBase {
     fn multiply_g2(&self, scalars: &[Scalar], products: &mut [G2]) -> Result<()>;
 }
 
-/// The step of an NTT over G1, from which a [`DerivedKey`] is made.
-pub trait Butterflies: Sync {
+/// The step of an NTT over points. A [`DerivedKey`] is made from those in G1, and a key from powers of
+/// tau from those in both groups.
+pub trait Butterflies<P = G1>: Sync {
     /// Replaces each `x[i]` and `y[i]` with x + w·y and x − w·y, where w is `twiddles[i]`.
     ///
     /// The three slices have one length. Any point can be at infinity, and the rest are in the
     /// subgroup of order r. Nothing here needs to run in constant time.
-    fn apply(&self, x: &mut [G1], y: &mut [G1], twiddles: &[Scalar]) -> Result<()>;
+    fn apply(&self, x: &mut [P], y: &mut [P], twiddles: &[Scalar]) -> Result<()>;
 }

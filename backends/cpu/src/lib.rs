@@ -3,7 +3,8 @@
 
 mod fixed_base;
 
-use proofbay_backend_common::{CpuKernels, Curve, Prover, Term, bucket_bytes, fr};
+use group::Group;
+use proofbay_backend_common::{CpuKernels, Curve, Fr, Prover, Term, bucket_bytes, fr};
 use proofbay_lanes::Arithmetic;
 use proofbay_plugin_api::{
     Backend, Basis, Butterflies, Call, Capabilities, Circuit, CosetKey, DerivedKey, Description,
@@ -122,6 +123,10 @@ impl Backend for Cpu {
     fn butterflies(&self) -> Option<&dyn Butterflies> {
         Some(self)
     }
+
+    fn butterflies_g2(&self) -> Option<&dyn Butterflies<G2>> {
+        Some(self)
+    }
 }
 
 /// A program that opens this backend directly may pass no options.
@@ -165,12 +170,15 @@ impl FixedBase for Cpu {
     }
 }
 
-impl Butterflies for Cpu {
-    fn apply(&self, x: &mut [G1], y: &mut [G1], twiddles: &[Scalar]) -> Result<()> {
-        let butterfly = |(x, y, &twiddle): (&mut G1, &mut G1, &Scalar)| {
-            let product = y.to_affine() * fr(twiddle);
+impl<P: Curve> Butterflies<P> for Cpu {
+    fn apply(&self, x: &mut [P], y: &mut [P], twiddles: &[Scalar]) -> Result<()> {
+        let butterfly = |(x, y, &twiddle): (&mut P, &mut P, &Scalar)| {
+            let mut product = P::Group::identity() + y.to_affine();
+            if fr(twiddle) != Fr::from(1) {
+                product *= fr(twiddle);
+            }
             (*x, *y) =
-                (G1::from_group(x.to_affine() + product), G1::from_group(x.to_affine() - product));
+                (P::from_group(product + x.to_affine()), P::from_group(-product + x.to_affine()));
         };
         self.pool.install(|| (x, y, twiddles).into_par_iter().for_each(butterfly));
         Ok(())

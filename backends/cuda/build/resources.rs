@@ -8,8 +8,14 @@ use std::collections::BTreeSet;
 /// The most bytes that a kernel's code may spill, unless it is listed in [`SPILLS`].
 const USUAL_SPILL: u32 = 64;
 /// The kernels whose names contain these cannot fit their registers, or are faster with more blocks.
-const SPILLS: [(&str, u32); 4] =
-    [("_g2", 1024), ("butterflies", 512), ("fixed_base", 512), ("_stored", 192)];
+/// The first match counts. A butterfly in G2 holds three points, each of a third of the registers.
+const SPILLS: [(&str, u32); 5] = [
+    ("butterflies_g2", 5120),
+    ("_g2", 1024),
+    ("butterflies", 512),
+    ("fixed_base", 512),
+    ("_stored", 192),
+];
 /// The blocks of a kernel that a multiprocessor's shared memory must hold. With one, nothing would
 /// run while it waits at a barrier.
 const MIN_BLOCKS: u32 = 2;

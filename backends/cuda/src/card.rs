@@ -31,7 +31,8 @@ pub(crate) struct Cuda {
     pub(crate) b_pool: ThreadPool,
     pub(crate) g1: Generator<G1>,
     pub(crate) g2: Generator<G2>,
-    pub(crate) lanes: Lanes,
+    pub(crate) g1_lanes: Lanes<G1>,
+    pub(crate) g2_lanes: Lanes<G2>,
 }
 
 impl Cuda {
@@ -56,7 +57,8 @@ impl Cuda {
             b_pool,
             g1: Generator::default(),
             g2: Generator::default(),
-            lanes: Default::default(),
+            g1_lanes: Lanes::default(),
+            g2_lanes: Lanes::default(),
         })
     }
 

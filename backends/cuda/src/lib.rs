@@ -151,6 +151,10 @@ impl Backend for Cuda {
     fn butterflies(&self) -> Option<&dyn Butterflies> {
         Some(self)
     }
+
+    fn butterflies_g2(&self) -> Option<&dyn Butterflies<G2>> {
+        Some(self)
+    }
 }
 
 impl FixedBase for Cuda {
@@ -165,6 +169,12 @@ impl FixedBase for Cuda {
 
 impl Butterflies for Cuda {
     fn apply(&self, x: &mut [G1], y: &mut [G1], twiddles: &[Scalar]) -> Result<()> {
-        self.lanes.apply(&self.gpu, x, y, twiddles)
+        self.g1_lanes.apply(&self.gpu, x, y, twiddles)
+    }
+}
+
+impl Butterflies<G2> for Cuda {
+    fn apply(&self, x: &mut [G2], y: &mut [G2], twiddles: &[Scalar]) -> Result<()> {
+        self.g2_lanes.apply(&self.gpu, x, y, twiddles)
     }
 }

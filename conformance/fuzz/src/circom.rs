@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use proofbay_circom::{
-    Generator, Key, ProofFile, PublicFile, Sample, SampleShape, VerifyingKey, setup,
+    Generator, Groups, Key, ProofFile, PublicFile, Sample, SampleShape, VerifyingKey,
+    development_powers, prepare_powers, setup, setup_from_powers,
 };
 use proofbay_keys::{KeyReader, ReadOptions};
 use serde_json::json;
@@ -24,6 +25,16 @@ static SOUND: LazyLock<[PathBuf; 2]> = LazyLock::new(|| {
     paths
 });
 
+const GROUPS: Groups<'_> = Groups { g1: &Blstrs, g2: &Blstrs };
+
+/// Prepared powers for the sample.
+static POWERS: LazyLock<PathBuf> = LazyLock::new(|| {
+    let [first, prepared] = ["first.ptau", "sound.ptau"].map(scratch_path);
+    development_powers(SAMPLE.log_rows, &first, &Blstrs).expect("the folder takes a file");
+    prepare_powers(&first, &prepared, GROUPS, QUIET).expect("the powers are sound");
+    prepared
+});
+
 static KEY: LazyLock<Key> = LazyLock::new(|| Key::open(&SOUND[1]).expect("the key is sound"));
 
 /// One file of each kind.
@@ -37,13 +48,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let input = json!({"a": [[-1, "0x10"], ["7", true]], "bus": {"x": "0b11", "y": [1]}});
     let texts = [key, proof, json!(["5"]), input].map(|json| json.to_string().into_bytes());
     let files = [zkey, r1cs, SAMPLE.witness(0)].into_iter().chain(texts);
+    let files = files.chain([(); 2].map(|()| fs::read(&*POWERS).expect("the file is written")));
     files.zip(0..).map(|(file, kind)| [vec![kind], file].concat()).collect()
 }
 
 /// Whatever is accepted must be fit for a backend, or be written and read again as it was.
 pub fn run(input: &[u8]) -> Outcome {
     let (kind, file) = input.split_first().ok_or("the input is empty")?;
-    match kind % 7 {
+    match kind % 9 {
         0 => {
             let key = Key::open(scratch_file("zkey", file))?;
             key.unused_wires()?;
@@ -73,7 +85,20 @@ pub fn run(input: &[u8]) -> Outcome {
                 Some(public)
             );
         }
-        _ => Generator::check_input(file)?,
+        6 => Generator::check_input(file)?,
+        7 => {
+            let target = scratch_file("made.ptau", &[]);
+            prepare_powers(&scratch_file("ptau", file), &target, GROUPS, QUIET)?;
+        }
+        _ => {
+            let target = scratch_file("made.zkey", &[]);
+            let made =
+                setup_from_powers(&SOUND[0], &scratch_file("ptau", file), &target, GROUPS, QUIET)?;
+            assert_eq!(
+                Key::open(target).ok().map(|key| key.verifying_key().to_json()),
+                Some(made.to_json())
+            );
+        }
     }
     Ok(())
 }

@@ -7,10 +7,11 @@ use bellperson::{Circuit, ConstraintSystem, SynthesisError};
 use blstrs::{G1Projective, G2Projective};
 use ff::Field;
 use group::Curve;
+use group::prime::PrimeCurveAffine;
 use proofbay_groth16::{CircuitBuilder, CompiledCircuit, Fr, Progress};
 use proofbay_keys::Trapdoor;
 use proofbay_lanes::convert::{Point, from_abi};
-use proofbay_plugin_api::{FixedBase, G1, G2, Scalar};
+use proofbay_plugin_api::{Butterflies, FixedBase, G1, G2, Scalar};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
@@ -82,6 +83,21 @@ impl FixedBase for Blstrs {
         products: &mut [G2],
     ) -> proofbay_plugin_api::Result<()> {
         multiply::<G2Projective, _>(scalars, products);
+        Ok(())
+    }
+}
+
+impl<P: Point<Affine: PrimeCurveAffine<Scalar = Fr>>> Butterflies<P> for Blstrs {
+    fn apply(
+        &self,
+        x: &mut [P],
+        y: &mut [P],
+        twiddles: &[Scalar],
+    ) -> proofbay_plugin_api::Result<()> {
+        for ((x, y), &twiddle) in x.iter_mut().zip(y).zip(twiddles) {
+            let (first, product) = (x.to_affine().to_curve(), y.to_affine() * from_abi(twiddle));
+            [*x, *y] = [first + product, first - product].map(|it| P::from_affine(&it.to_affine()));
+        }
         Ok(())
     }
 }

@@ -3,13 +3,12 @@
 //! The built-in backend derives them, so the circuits are small.
 
 use anyhow::{Context, Result, ensure};
-use blstrs::G1Projective;
 use ff::Field;
 use group::Group;
 use proofbay_backend_common::{Curve, scalar};
 use proofbay_groth16::Fr;
 use proofbay_keys::Derivation;
-use proofbay_plugin_api::{Butterflies, G1, Loading};
+use proofbay_plugin_api::{Butterflies, Loading};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
@@ -83,8 +82,14 @@ fn proofs(subject: &Subject, spec: Spec, points: KeyPoints) -> Result<()> {
 }
 
 pub(super) fn butterflies(subject: &Subject) -> Result<()> {
-    let device = subject.open()?;
-    let backend = device.butterflies().ok_or(Unclaimed)?;
+    check_butterflies(subject, &subject.open()?.butterflies().ok_or(Unclaimed)?)
+}
+
+pub(super) fn butterflies_g2(subject: &Subject) -> Result<()> {
+    check_butterflies(subject, &subject.open()?.butterflies_g2().ok_or(Unclaimed)?)
+}
+
+fn check_butterflies<P: Curve>(subject: &Subject, backend: &dyn Butterflies<P>) -> Result<()> {
     let rng = &mut ChaCha8Rng::seed_from_u64(subject.seed);
     // The edges of windows, and of the two halves into which an endomorphism splits a scalar.
     let z_squared = Fr::from(0xd201_0000_0001_0000).square();
@@ -95,18 +100,18 @@ pub(super) fn butterflies(subject: &Subject) -> Result<()> {
         edges.flat_map(|edge| [edge - Fr::ONE, edge, edge + Fr::ONE]).collect();
     twiddles.extend((0..30).map(|_| Fr::random(&mut *rng)));
 
-    let zero = G1Projective::identity();
+    let zero = P::Group::identity();
     let inputs = twiddles.into_iter().flat_map(|w| {
-        let [x, y] = [(); 2].map(|()| G1Projective::random(&mut *rng));
+        let [x, y] = [(); 2].map(|()| P::Group::random(&mut *rng));
         [(x, y), (zero, y), (x, zero), (zero, zero), (y * w, y), (-y * w, y)]
             .map(|(x, y)| (x, y, w))
     });
     let inputs: Vec<_> = inputs.collect();
     let (mut x, mut y): (Vec<_>, Vec<_>) =
-        inputs.iter().map(|&(x, y, _)| (G1::from_group(x), G1::from_group(y))).unzip();
+        inputs.iter().map(|&(x, y, _)| (P::from_group(x), P::from_group(y))).unzip();
     backend.apply(&mut x, &mut y, &Vec::from_iter(inputs.iter().map(|&(.., w)| scalar(w))))?;
     for (&(p, q, w), results) in inputs.iter().zip(x.into_iter().zip(y)) {
-        let expected = (G1::from_group(p + q * w), G1::from_group(p - q * w));
+        let expected = (P::from_group(p + q * w), P::from_group(p - q * w));
         ensure!(results == expected, "a butterfly with the twiddle {w:?} is wrong");
     }
     Ok(backend.apply(&mut [], &mut [], &[])?)

@@ -115,7 +115,8 @@ pub fn list(version: u32) -> Vec<Case> {
         shapes::cases(),
         kernels::cases(16),
     ];
-    let third = [coset::cases()];
+    let third =
+        [coset::cases(), vec![Case::new("extension::butterflies_g2", derived::butterflies_g2)]];
     let lists = [Vec::from(first), second.into(), third.into()];
     lists.into_iter().take(version as usize).flatten().flatten().collect()
 }

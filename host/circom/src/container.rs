@@ -1,4 +1,4 @@
-//! The format that `.zkey`, `.r1cs` and `.wtns` files share.
+//! The format that `.zkey`, `.r1cs`, `.wtns` and `.ptau` files share.
 //!
 //! Integers are little-endian. A file has four magic bytes, a `u32` version and a `u32` count of sections.
 //! A section has a `u32` id, a `u64` length and its data. Sections come in any order, and are not aligned.
@@ -58,7 +58,7 @@ impl Bytes for &[u8] {
 /// Where a section's data is. All of it lies within the file.
 #[derive(Clone, Copy)]
 pub(crate) struct Section {
-    id: u32,
+    pub(crate) id: u32,
     pub(crate) start: u64,
     pub(crate) length: u64,
 }

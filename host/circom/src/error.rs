@@ -13,6 +13,8 @@ pub enum FileKind {
     Circuit,
     /// A `.wtns`.
     Witness,
+    /// A `.ptau`.
+    Powers,
     /// A `verification_key.json`.
     VerifyingKey,
     /// A `proof.json`.
@@ -27,6 +29,7 @@ impl fmt::Display for FileKind {
             Self::Key => "key",
             Self::Circuit => "circuit",
             Self::Witness => "witness",
+            Self::Powers => "powers of tau",
             Self::VerifyingKey => "verification key",
             Self::Proof => "proof",
             Self::Public => "public signals",
@@ -98,6 +101,12 @@ pub enum Damage {
     NeedsPreparing,
     #[error("this backend reads only keys in bellperson's format")]
     NeedsParams,
+    #[error("it has 2^{found} powers, and the circuit needs 2^{needed}")]
+    TooFewPowers { found: u32, needed: u32 },
+    #[error("it has not been prepared for phase 2")]
+    Unprepared,
+    #[error("it has no contribution, so everyone knows its secrets")]
+    KnownPowers,
 }
 
 impl Damage {
@@ -128,6 +137,11 @@ impl Damage {
                 "run `proofbay circom prepare CIRCUIT.zkey --r1cs CIRCUIT.r1cs --backend BACKEND` for it, or use cpu or cuda"
             }
             Self::NeedsParams => "use another, such as cpu or cuda",
+            Self::TooFewPowers { .. } => "take a file of a larger ceremony",
+            Self::Unprepared => "run `proofbay circom prepare-powers POWERS.ptau OUT.ptau`",
+            Self::KnownPowers => {
+                "run `snarkjs powersoftau contribute`, and prepare the result; for tests, make the key with --development"
+            }
         }
     }
 }

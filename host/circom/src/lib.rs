@@ -3,11 +3,13 @@
 //! Start at [`Key`], which is a `.zkey` with the files that go with it. `docs/circom.md` is the guide.
 
 mod container;
+mod curve;
 mod entries;
 mod error;
 mod generator;
 mod json;
 mod key;
+mod ptau;
 mod r1cs;
 mod rows;
 mod sample;
@@ -23,6 +25,8 @@ pub use self::generator::{Generator, GeneratorError, Limits};
 pub use self::json::{ProofFile, PublicFile};
 pub use self::key::{Diagnosis, Key, PrepareError};
 pub use self::sample::{Sample, SampleShape};
-pub use self::setup::{SetupError, setup};
+pub use self::setup::{
+    Groups, SetupError, development_powers, prepare_powers, setup, setup_from_powers,
+};
 pub use self::verifying_key::{VerifyError, VerifyingKey};
 pub use self::wtns::is_witness;

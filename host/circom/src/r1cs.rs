@@ -16,7 +16,7 @@ use proofbay_groth16::{CompiledCircuit, Fr};
 use proofbay_plugin_api::Matrix;
 
 use crate::container::{Fields, Section, Sections};
-use crate::entries::Entries;
+use crate::entries::{Entries, Number};
 use crate::error::{Damage, FileError, FileKind, require};
 use crate::rows::Domain;
 
@@ -86,8 +86,20 @@ impl R1cs {
     }
 
     fn read_entries(&self) -> Result<Entries, Damage> {
-        let mut body = BufReader::with_capacity(1 << 18, self.body.cursor(&self.file));
         let mut entries = Entries::new(self.domain());
+        self.for_each_term(|constraint, matrix, wire, number| {
+            entries.push(constraint, matrix, wire, number);
+        })?;
+        Ok(entries)
+    }
+
+    /// Gives `take` each term's constraint, matrix, wire and value, in the file's order. The rows that
+    /// Groth16 adds come last.
+    pub(crate) fn for_each_term(
+        &self,
+        mut take: impl FnMut(usize, Matrix, u32, Number),
+    ) -> Result<(), Damage> {
+        let mut body = BufReader::with_capacity(1 << 18, self.body.cursor(&self.file));
         for constraint in 0..self.constraints {
             for matrix in Matrix::ALL {
                 for _ in 0..body.u32()? {
@@ -96,14 +108,14 @@ impl R1cs {
                         (wire as usize) < self.wires,
                         "constraint {constraint} uses wire {wire}, which it lacks"
                     );
-                    entries.push(constraint, matrix, wire, body.array()?);
+                    take(constraint, matrix, wire, body.array()?);
                 }
             }
         }
         require!(body.fill_buf()?.is_empty(), "it has more constraints than its header says");
         for input in 0..self.inputs {
-            entries.push(self.constraints + input, Matrix::A, input as u32, Fr::ONE.to_bytes_le());
+            take(self.constraints + input, Matrix::A, input as u32, Fr::ONE.to_bytes_le());
         }
-        Ok(entries)
+        Ok(())
     }
 }

@@ -24,7 +24,7 @@ use crate::container::Sections;
 use crate::json::JsonPoint;
 use crate::*;
 
-static CPU: LazyLock<Cpu> = LazyLock::new(|| {
+pub(crate) static CPU: LazyLock<Cpu> = LazyLock::new(|| {
     extern "C" fn log(_: Level, _: RStr<'_>) {}
     Cpu::open(&Settings {
         ordinal: 0,
@@ -65,7 +65,7 @@ impl Files {
 type Outcome = Result<(KeyForm, PublicFile, ProofFile), Box<dyn std::error::Error>>;
 
 /// The backend's own proof, which has no randomness, and the form of the key that served.
-fn prove(key: &Key, forms: KeyForms, witness: &[u8]) -> Outcome {
+pub(crate) fn prove(key: &Key, forms: KeyForms, witness: &[u8]) -> Outcome {
     let witness = key.witness(witness)?;
     let mut options = ReadOptions::default();
     options.forms = forms;

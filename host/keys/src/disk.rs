@@ -14,7 +14,7 @@ pub fn changed(path: &Path) -> Option<SystemTime> {
 }
 
 /// Preallocates a file, so that a full disk is reported before minutes of work.
-pub(crate) fn reserve(file: &File, bytes: u64) -> io::Result<()> {
+pub fn reserve(file: &File, bytes: u64) -> io::Result<()> {
     match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, bytes) {
         Err(rustix::io::Errno::OPNOTSUPP) => Ok(()),
         outcome => Ok(outcome?),

@@ -10,6 +10,7 @@ mod derive;
 mod disk;
 mod error;
 mod form;
+mod group_ops;
 mod layout;
 mod multiples;
 mod paths;
@@ -21,9 +22,12 @@ mod setup;
 mod srs;
 mod trapdoor;
 
-pub use self::disk::{changed, has_digest};
+#[doc(hidden)]
+pub use self::derive::Element;
+pub use self::disk::{changed, has_digest, reserve};
 pub use self::error::{KeyDamage, KeyError};
 pub use self::form::{KeyForm, KeyForms};
+pub use self::group_ops::GroupOps;
 #[doc(hidden)]
 pub use self::multiples::{Multiple, make_and_write};
 pub use self::paths::{Digests, KeyPaths, MakeKeyError};

@@ -11,8 +11,8 @@ use crate::abi::{
     KeyHandle, LoadingTable,
 };
 use crate::{
-    Backend, Circuit, CosetKey, DerivedKey, Error, ErrorClass, Estimate, FixedBase, G1, G2, Key,
-    Loading, Options, Result, Scalar, VariableSet,
+    Backend, Butterflies, Circuit, CosetKey, DerivedKey, Error, ErrorClass, Estimate, FixedBase,
+    G1, G2, Key, Loading, Options, Result, Scalar, VariableSet,
 };
 
 pub(super) unsafe extern "C" fn find<B: Backend>(
@@ -36,7 +36,10 @@ pub(super) unsafe extern "C" fn find<B: Backend>(
             erased(&FixedBaseTable { multiply_g1: multiply_g1::<B>, multiply_g2: multiply_g2::<B> })
         }
         ButterfliesTable::NAME if offers(|backend| backend.butterflies().is_some()) => {
-            erased(&ButterfliesTable { apply: butterflies::<B> })
+            erased(&ButterfliesTable { apply: butterflies_g1::<B> })
+        }
+        ButterfliesTable::G2_NAME if offers(|backend| backend.butterflies_g2().is_some()) => {
+            erased(&ButterfliesTable { apply: butterflies_g2::<B> })
         }
         LoadingTable::NAME => erased(&LoadingTable { load_key: load_key_with::<B> }),
         EstimateTable::NAME => erased(&EstimateTable { estimate: estimate::<B> }),
@@ -83,7 +86,7 @@ unsafe extern "C" fn load_coset_key<B: Backend>(
     guard(|| unsafe { device::<B>(handle) }.load_coset_key(*key, loading).map(into_handle::<B>))
 }
 
-unsafe extern "C" fn butterflies<B: Backend>(
+unsafe extern "C" fn butterflies_g1<B: Backend>(
     handle: DeviceHandle,
     mut x: RSliceMut<'_, G1>,
     mut y: RSliceMut<'_, G1>,
@@ -91,13 +94,33 @@ unsafe extern "C" fn butterflies<B: Backend>(
 ) -> RResult<(), Error> {
     // SAFETY: the caller passes a live handle of this table.
     let backend = unsafe { device::<B>(handle) };
-    guard(|| match backend.butterflies() {
+    guard(|| apply(backend.butterflies(), &mut x, &mut y, &twiddles))
+}
+
+unsafe extern "C" fn butterflies_g2<B: Backend>(
+    handle: DeviceHandle,
+    mut x: RSliceMut<'_, G2>,
+    mut y: RSliceMut<'_, G2>,
+    twiddles: RSlice<'_, Scalar>,
+) -> RResult<(), Error> {
+    // SAFETY: as in `butterflies_g1`.
+    let backend = unsafe { device::<B>(handle) };
+    guard(|| apply(backend.butterflies_g2(), &mut x, &mut y, &twiddles))
+}
+
+fn apply<P>(
+    butterflies: Option<&dyn Butterflies<P>>,
+    x: &mut [P],
+    y: &mut [P],
+    twiddles: &[Scalar],
+) -> Result<()> {
+    match butterflies {
         None => Err(Error::new(ErrorClass::UNSUPPORTED, "no butterflies")),
         Some(_) if [x.len(), y.len()] != [twiddles.len(); 2] => {
             Err(Error::new(ErrorClass::BAD_INPUT, "the three slices must have one length"))
         }
-        Some(butterflies) => butterflies.apply(&mut x, &mut y, &twiddles),
-    })
+        Some(butterflies) => butterflies.apply(x, y, twiddles),
+    }
 }
 
 fn fixed_base<B: Backend>(backend: &B, scalars: usize, products: usize) -> Result<&dyn FixedBase> {

@@ -27,15 +27,13 @@ pub(crate) struct Witness {
 // butterflies.cu
 
 #[repr(C, align(16))]
-pub(crate) struct Butterflies {
-    pub(crate) beta: [u64; 6],
-    pub(crate) x: Ptr<G1>,
-    pub(crate) y: Ptr<G1>,
+pub(crate) struct Butterflies<P: Curve> {
+    pub(crate) beta: P::Field,
+    pub(crate) x: Ptr<P>,
+    pub(crate) y: Ptr<P>,
     pub(crate) twiddles: Ptr<Scalar>,
     pub(crate) count: u32,
 }
-
-pub(crate) const BUTTERFLIES: Kernel<Butterflies> = Kernel::new("butterflies", 128);
 
 // matrices.cu
 
@@ -389,6 +387,7 @@ pub(crate) trait Kernels: Curve {
     const REDUCE: Kernel<Reduce<Self>>;
     const GATHER: Kernel<Gather<Self>>;
     const FIXED_BASE: Kernel<FixedBase<Self>>;
+    const BUTTERFLIES: Kernel<Butterflies<Self>>;
 }
 
 macro_rules! kernels {
@@ -405,6 +404,8 @@ macro_rules! kernels {
             const GATHER: Kernel<Gather<Self>> = Kernel::new(concat!("gather", $suffix), 32);
             const FIXED_BASE: Kernel<FixedBase<Self>> =
                 Kernel::new(concat!("fixed_base", $suffix), 128);
+            const BUTTERFLIES: Kernel<Butterflies<Self>> =
+                Kernel::new(concat!("butterflies", $suffix), 128);
         }
     };
 }

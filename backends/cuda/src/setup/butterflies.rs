@@ -1,45 +1,50 @@
-//! Butterflies over G1. Several calls run at once, so that one's copies hide behind another's kernel.
+//! Butterflies over points. Several calls run at once, so that one's copies hide behind another's kernel.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use blstrs::G1Projective;
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 use ff::Field as _;
 use group::Group;
 use proofbay_backend_common::{Curve, Field, Fr};
-use proofbay_plugin_api::{G1, Result, Scalar};
+use proofbay_plugin_api::{Result, Scalar};
 
-use crate::driver::kernels::{BUTTERFLIES, Butterflies};
+use crate::driver::kernels::{Butterflies, Kernels};
 use crate::driver::{Buffer, Gpu, Grid, PinnedBuffer, Stream};
 use crate::lock::lock;
 
 const LANES: usize = 6;
 /// The butterflies of one launch.
 const BATCH: usize = 1 << 17;
-const BATCH_BYTES: usize = BATCH * (2 * size_of::<G1>() + size_of::<Scalar>());
 
 /// They are made at the first call, which takes all the memory that any later one needs.
-#[derive(Default)]
-pub(crate) struct Lanes {
-    lanes: Mutex<Option<Arc<[Mutex<Lane>]>>>,
+pub(crate) struct Lanes<P: Curve> {
+    lanes: Mutex<Option<Made<P>>>,
     calls: AtomicUsize,
 }
 
+type Made<P> = Arc<[Mutex<Lane<P>>]>;
+
+impl<P: Curve> Default for Lanes<P> {
+    fn default() -> Self {
+        Self { lanes: Mutex::default(), calls: AtomicUsize::default() }
+    }
+}
+
 /// A stream with room for one batch: x, then y, then the twiddles.
-struct Lane {
+struct Lane<P: Curve> {
     stream: Stream,
     staging: PinnedBuffer,
     memory: Buffer,
-    beta: [u64; 6],
+    beta: P::Field,
 }
 
-impl Lanes {
+impl<P: Kernels> Lanes<P> {
     pub(crate) fn apply(
         &self,
         gpu: &Arc<Gpu>,
-        x: &mut [G1],
-        y: &mut [G1],
+        x: &mut [P],
+        y: &mut [P],
         twiddles: &[Scalar],
     ) -> Result<()> {
         gpu.bind()?;
@@ -57,24 +62,26 @@ impl Lanes {
     }
 }
 
-impl Lane {
+impl<P: Kernels> Lane<P> {
+    const BYTES: usize = BATCH * (2 * size_of::<P>() + size_of::<Scalar>());
+
     fn new(gpu: &Arc<Gpu>) -> Result<Self> {
         // The cube root of unity by which multiplying a point by z² multiplies its x.
         let z_squared = Fr::from(0xd201_0000_0001_0000).square();
         let [point, multiple] =
-            [Fr::ONE, z_squared].map(|k| G1::from_group(G1Projective::generator() * k));
-        let mut beta = [0; 6];
-        beta.set_inverse(&point.x);
-        beta.multiply(&multiple.x);
+            [Fr::ONE, z_squared].map(|k| P::from_group(P::Group::generator() * k));
+        let mut beta = P::Field::zeroed();
+        beta.set_inverse(point.xy().0);
+        beta.multiply(multiple.xy().0);
         Ok(Self {
             stream: Stream::new(gpu, false)?,
-            staging: PinnedBuffer::new(gpu, BATCH_BYTES)?,
-            memory: Buffer::new(gpu, BATCH_BYTES)?,
+            staging: PinnedBuffer::new(gpu, Self::BYTES)?,
+            memory: Buffer::new(gpu, Self::BYTES)?,
             beta,
         })
     }
 
-    fn run(&mut self, x: &mut [G1], y: &mut [G1], twiddles: &[Scalar]) -> Result<()> {
+    fn run(&mut self, x: &mut [P], y: &mut [P], twiddles: &[Scalar]) -> Result<()> {
         let half = size_of_val(x);
         let parts = [0..half, half..2 * half, 2 * half..2 * half + size_of_val(twiddles)];
         let staging = &mut self.staging.bytes()[..parts[2].end];
@@ -93,7 +100,7 @@ impl Lane {
             twiddles: twiddles_part.cast().ptr,
             count: x.len() as u32,
         };
-        self.stream.launch(BUTTERFLIES, Grid::Threads(x.len()), &args)?;
+        self.stream.launch(P::BUTTERFLIES, Grid::Threads(x.len()), &args)?;
         self.stream.download(&mut staging[..2 * half], memory)?;
         cast_slice_mut(x).copy_from_slice(&staging[..half]);
         cast_slice_mut(y).copy_from_slice(&staging[half..2 * half]);

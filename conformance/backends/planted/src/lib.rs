@@ -11,8 +11,8 @@ use proofbay_backend_cpu::Cpu;
 use proofbay_plugin_api::abi::{self, DeviceHandle, Extension};
 use proofbay_plugin_api::{
     Backend, Basis, Butterflies, Call, Circuit, CosetKey, DerivedKey, Description, Device, Error,
-    ErrorClass, Estimate, Footprint, G1, Key, Loading, Memory, OptionSpec, Options, Proof, Result,
-    Scalar, Settings, VariableSet, Witness, export_backend,
+    ErrorClass, Estimate, Footprint, G1, G2, Key, Loading, Memory, OptionSpec, Options, Proof,
+    Result, Scalar, Settings, VariableSet, Witness, export_backend,
 };
 
 use crate::bugs::{any_strikes, is_on, strikes};
@@ -175,11 +175,24 @@ impl Backend for Planted {
     fn butterflies(&self) -> Option<&dyn Butterflies> {
         Some(self)
     }
+
+    fn butterflies_g2(&self) -> Option<&dyn Butterflies<G2>> {
+        Some(self)
+    }
 }
 
 impl Butterflies for Planted {
     fn apply(&self, x: &mut [G1], y: &mut [G1], twiddles: &[Scalar]) -> Result<()> {
         match strikes("extension::butterflies", true) {
+            true => Ok(()),
+            false => self.cpu.apply(x, y, twiddles),
+        }
+    }
+}
+
+impl Butterflies<G2> for Planted {
+    fn apply(&self, x: &mut [G2], y: &mut [G2], twiddles: &[Scalar]) -> Result<()> {
+        match strikes("extension::butterflies_g2", true) {
             true => Ok(()),
             false => self.cpu.apply(x, y, twiddles),
         }

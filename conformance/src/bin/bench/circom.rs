@@ -46,6 +46,9 @@ pub(crate) struct Args {
     /// Derive the key first. Otherwise any prepared file in --params serves, or else the .zkey
     #[arg(long)]
     derived: bool,
+    /// Make a missing key as a ceremony does, from test powers of tau, and say how long each step takes
+    #[arg(long)]
+    from_powers: bool,
     /// How many clients send witnesses at once. Each sends --repeats
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
     clients: u16,
@@ -71,7 +74,7 @@ pub(crate) fn run(harness: &HarnessArgs, args: &Args) -> Result<Report> {
         let builder = Prover::builder().backend(&args.backend).device(harness.device);
         args.options.iter().fold(builder, |builder, (name, value)| builder.option(name, value))
     };
-    let key = make_files(sample, &stem, &builder(), args.derived)?;
+    let key = make_files(sample, &stem, &builder(), args)?;
 
     let count = usize::from(args.clients) * usize::from(harness.repeats);
     let distinct = (WITNESSES_BYTES / (32 << args.log_rows)).min(count).max(2);
@@ -130,7 +133,7 @@ pub(crate) fn run(harness: &HarnessArgs, args: &Args) -> Result<Report> {
 }
 
 /// Makes those of `STEM.r1cs` and `STEM.zkey` that are not there. A new key also gets `STEM.key.json`.
-fn make_files(sample: Sample, stem: &Path, builder: &Builder, is_derived: bool) -> Result<Key> {
+fn make_files(sample: Sample, stem: &Path, builder: &Builder, args: &Args) -> Result<Key> {
     let [r1cs, zkey] = ["r1cs", "zkey"].map(|extension| stem.with_extension(extension));
     if !r1cs.exists() {
         let write = |file: WholeFile| {
@@ -142,13 +145,38 @@ fn make_files(sample: Sample, stem: &Path, builder: &Builder, is_derived: bool) 
     }
     if !zkey.exists() {
         let _ = writeln!(io::stderr(), "making the development key {}", zkey.display());
-        let key = builder.setup_circom(&r1cs, &zkey, &|_, _| ())?;
+        let key = match args.from_powers {
+            true => key_from_powers(builder, sample.log_rows, &r1cs, &zkey)?,
+            false => builder.setup_circom(&r1cs, &zkey, &|_, _| ())?,
+        };
         write_json(stem, "key", VerifyingKey::OUTPUT, &key.to_json())?;
     }
-    if is_derived {
+    if args.derived {
         builder.prepare_circom(&Key::open(&zkey)?.with_r1cs(r1cs)?, &|_, _| ())?;
     }
     Ok(Key::open(zkey)?)
+}
+
+/// The circuit fills its powers, which are deleted afterwards.
+fn key_from_powers(
+    builder: &Builder,
+    power: u32,
+    r1cs: &Path,
+    zkey: &Path,
+) -> Result<VerifyingKey> {
+    let scratch = tempfile::tempdir_in(zkey.parent().context("the key has no folder")?)?;
+    let [powers, prepared] = ["0.ptau", "1.ptau"].map(|name| scratch.path().join(name));
+    builder.development_powers(power, &powers)?;
+    let start = Instant::now();
+    builder.prepare_powers(&powers, &prepared, &|_, _| ())?;
+    let (preparing, start) = (start.elapsed(), Instant::now());
+    let key = builder.setup_circom_from_powers(r1cs, &prepared, zkey, &|_, _| ())?;
+    let _ = writeln!(
+        io::stderr(),
+        "prepare-powers took {preparing:.1?}, and setup {:.1?}",
+        start.elapsed()
+    );
+    Ok(key)
 }
 
 /// Writes `STEM.PART.json`, for an outside verifier.

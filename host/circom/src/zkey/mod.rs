@@ -27,6 +27,7 @@ use proofbay_plugin_api::{G1, G2};
 
 pub(crate) use self::matrices::{Record, r_squared};
 use crate::container::{Fields, Section, Sections};
+use crate::curve::is_reduced;
 use crate::error::{Damage, FileError, FileKind, require};
 use crate::r1cs::{MAX_INPUTS, MAX_SIZE};
 use crate::rows::Domain;
@@ -157,7 +158,7 @@ fn version(file: &File) -> std::io::Result<(u64, SystemTime)> {
 
 pub(crate) fn verifying_key(header: &HeaderPoints, ic: &[G1]) -> Result<VerifyingKey, Damage> {
     fn checked<P: Point>(name: &str, point: &P) -> Result<P::Affine, Damage> {
-        let sound = points::is_reduced(point).then(|| in_group::<P>(&point.to_affine())).flatten();
+        let sound = is_reduced(point).then(|| in_group::<P>(&point.to_affine())).flatten();
         sound.ok_or_else(|| Damage::Malformed(format!("its {name} is not a point of the group")))
     }
     Ok(VerifyingKey::new(

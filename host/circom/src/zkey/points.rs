@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use blstrs::{G1Affine, G2Affine};
+use blstrs::G1Affine;
 use bytemuck::Pod;
 use group::prime::PrimeCurveAffine;
 use parking_lot::Mutex;
@@ -13,42 +13,16 @@ use proofbay_groth16::layout::populate;
 use proofbay_groth16::{CompiledCircuit, Progress};
 use proofbay_keys::ProvingKey;
 use proofbay_lanes::convert::Point;
-use proofbay_lanes::modulus;
 use proofbay_plugin_api::{Basis, G1, G2, VariableSet};
 use rayon::prelude::*;
 
 use super::Zkey;
 use crate::container::{Bytes, Section};
+use crate::curve::{OnCurve, is_infinity, is_sound};
 use crate::error::{Damage, FileError, require};
 
 /// The points that one task reads: a multiple of 64, which is a word of a [`VariableSet`].
 const TASK: usize = if cfg!(test) { 64 } else { 1 << 12 };
-
-trait OnCurve: Point {
-    fn is_on_curve(&self) -> bool;
-}
-
-impl OnCurve for G1 {
-    fn is_on_curve(&self) -> bool {
-        G1Affine::is_on_curve(&self.to_affine()).into()
-    }
-}
-
-impl OnCurve for G2 {
-    fn is_on_curve(&self) -> bool {
-        G2Affine::is_on_curve(&self.to_affine()).into()
-    }
-}
-
-/// Whether each coordinate is below the prime.
-pub(super) fn is_reduced<P: Pod>(point: &P) -> bool {
-    let coordinates: &[[u64; 6]] = bytemuck::cast_slice(std::slice::from_ref(point));
-    coordinates.iter().all(|words| words.iter().rev().lt(modulus::<6>().iter().rev()))
-}
-
-fn is_infinity<P: Pod>(point: &P) -> bool {
-    bytemuck::cast_slice::<_, u64>(std::slice::from_ref(point)).iter().all(|&word| word == 0)
-}
 
 /// One of the queries in the file.
 struct Query<'a> {
@@ -127,8 +101,11 @@ impl Query<'_> {
     fn read<P: OnCurve>(&self, range: Range<usize>) -> Result<Vec<P>, Damage> {
         let points = self.read_unchecked::<P>(range.clone())?;
         for (index, point) in range.zip(&points) {
-            let is_sound = is_infinity(point) || is_reduced(point) && point.is_on_curve();
-            require!(is_sound, "point {index} of its query {} is not on the curve", self.name);
+            require!(
+                is_sound(point),
+                "point {index} of its query {} is not on the curve",
+                self.name
+            );
         }
         Ok(points)
     }

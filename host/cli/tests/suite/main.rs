@@ -10,6 +10,7 @@ mod doctor;
 mod outputs;
 mod params;
 mod plan;
+mod powers;
 mod prepared;
 mod samples;
 mod sandbox;

@@ -59,18 +59,31 @@ impl Sandbox {
         fs::write(self.path(format!("{name}-false.wtns")), witness).unwrap();
     }
 
-    /// Makes `first.zkey` by snarkjs's setup, `c.zkey` by a contribution to that, and its `key.json`.
-    pub(crate) fn hold_ceremony(&self) {
+    /// Makes `first.zkey` from powers of tau, `c.zkey` by snarkjs's contribution to that, and its `key.json`.
+    /// proofbay's powers and first key must be snarkjs's. Returns the path of the 2^4 powers.
+    pub(crate) fn hold_ceremony(&self) -> String {
         static POWERS: OnceLock<()> = OnceLock::new();
         let powers = SHARED.join("powers.ptau").display().to_string();
         POWERS.get_or_init(|| {
             self.tool("snarkjs", "powersoftau new bls12381 4 0.ptau");
             self.tool("snarkjs", "powersoftau contribute 0.ptau 1.ptau -e=entropy");
             self.tool("snarkjs", &format!("powersoftau prepare phase2 1.ptau {powers}"));
+            self.succeeds("circom prepare-powers 1.ptau 2.ptau");
+            self.assert_same("2.ptau", &powers);
         });
-        self.tool("snarkjs", &format!("groth16 setup c.r1cs {powers} first.zkey"));
+        self.tool("snarkjs", &format!("groth16 setup c.r1cs {powers} theirs.zkey"));
+        self.succeeds(&format!("circom setup c.r1cs {powers} first.zkey"));
+        self.assert_same("first.zkey", "theirs.zkey");
         self.tool("snarkjs", "zkey contribute first.zkey c.zkey -e=entropy");
         self.tool("snarkjs", "zkey export verificationkey c.zkey key.json");
+        powers
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_same(&self, ours: &str, theirs: &str) {
+        let [ours, theirs] = [ours, theirs].map(|name| fs::read(self.path(name)).unwrap());
+        let difference = ours.iter().zip(&theirs).position(|(ours, theirs)| ours != theirs);
+        assert_eq!((ours.len(), difference), (theirs.len(), None));
     }
 
     #[track_caller]

@@ -3,17 +3,17 @@
 use std::iter::Sum;
 use std::ops::Add;
 
-use blstrs::{G1Affine, G1Projective};
+use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective};
 use bytemuck::Pod;
 use ff::{BatchInvert, Field};
 use proofbay_groth16::Fr;
 use proofbay_lanes::convert::{Point, from_abi, to_abi};
 use proofbay_lanes::{Fr8, Scalars, with_ifma};
-use proofbay_plugin_api::{G1, Result, Scalar};
+use proofbay_plugin_api::{G1, G2, Result, Scalar};
 use rayon::prelude::*;
 
-/// A point of G1, or its discrete logarithm. All zeros is the identity.
-pub(crate) trait Element: Pod + PartialEq + Send + Sync {
+/// A point, or its discrete logarithm. All zeros is the identity.
+pub trait Element: Pod + PartialEq + Send + Sync {
     /// The form in which elements are added.
     type Sum: Add<Output = Self::Sum> + Sum + PartialEq + Send;
 
@@ -21,11 +21,16 @@ pub(crate) trait Element: Pod + PartialEq + Send + Sync {
     /// with scalars.
     const BATCH: usize;
 
+    /// Converts it to a sum.
     fn lift(&self) -> Self::Sum;
+    /// Adds an element to a sum.
     fn plus(sum: Self::Sum, term: &Self) -> Self::Sum;
+    /// Converts sums to elements.
     fn normalise(sums: &[Self::Sum]) -> Vec<Self>;
+    /// Its opposite.
     fn negated(&self) -> Self;
 
+    /// Whether it is the identity.
     fn is_zero(&self) -> bool {
         *self == Self::zeroed()
     }
@@ -61,33 +66,44 @@ impl Element for Scalar {
     }
 }
 
-impl Element for G1 {
-    type Sum = G1Projective;
-    const BATCH: usize = 1 << 17;
+macro_rules! point_element {
+    ($point:ty, $affine:ty, $projective:ty) => {
+        impl Element for $point {
+            type Sum = $projective;
+            const BATCH: usize = 1 << 17;
 
-    fn lift(&self) -> G1Projective {
-        self.to_affine().into()
-    }
+            fn lift(&self) -> $projective {
+                self.to_affine().into()
+            }
 
-    fn plus(sum: G1Projective, term: &Self) -> G1Projective {
-        sum + term.to_affine()
-    }
+            fn plus(sum: $projective, term: &Self) -> $projective {
+                sum + term.to_affine()
+            }
 
-    /// With one inversion for all. It leaves a z of zero as it is, and so infinity becomes zeros.
-    fn normalise(sums: &[G1Projective]) -> Vec<Self> {
-        let mut inverses: Vec<_> = sums.iter().map(G1Projective::z).collect();
-        inverses.iter_mut().batch_invert();
-        let points = sums.iter().zip(inverses).map(|(sum, inverse)| {
-            let square = inverse.square();
-            G1Affine::from_raw_unchecked(sum.x() * square, sum.y() * square * inverse, false)
-        });
-        points.map(|point| Self::from_affine(&point)).collect()
-    }
+            /// With one inversion for all. It leaves a z of zero as it is, and so infinity becomes zeros.
+            fn normalise(sums: &[$projective]) -> Vec<Self> {
+                let mut inverses: Vec<_> = sums.iter().map(<$projective>::z).collect();
+                inverses.iter_mut().batch_invert();
+                let points = sums.iter().zip(inverses).map(|(sum, inverse)| {
+                    let square = inverse.square();
+                    <$affine>::from_raw_unchecked(
+                        sum.x() * square,
+                        sum.y() * square * inverse,
+                        false,
+                    )
+                });
+                points.map(|point| Self::from_affine(&point)).collect()
+            }
 
-    fn negated(&self) -> Self {
-        Self::from_affine(&-self.to_affine())
-    }
+            fn negated(&self) -> Self {
+                Self::from_affine(&-self.to_affine())
+            }
+        }
+    };
 }
+
+point_element!(G1, G1Affine, G1Projective);
+point_element!(G2, G2Affine, G2Projective);
 
 /// Replaces each x and y with x + w·y and x − w·y. All else is built on this.
 type Butterflies<'a, E> = &'a (dyn Fn(&mut [E], &mut [E], &[Scalar]) -> Result<()> + Sync);
@@ -138,7 +154,7 @@ impl<E: Element> Arithmetic<'_, E> {
 
     /// Multiplies each element by the factor of its index. Most of a circuit's are 0 or ±1, and
     /// take no butterfly.
-    pub(super) fn scale(
+    pub(crate) fn scale(
         &self,
         vector: &mut [E],
         factor: impl Fn(usize) -> Fr + Sync,

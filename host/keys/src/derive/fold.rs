@@ -1,10 +1,10 @@
 //! Folding a weight for each row of a matrix into a weight for each variable.
 
 use proofbay_lanes::convert::from_abi;
-use proofbay_plugin_api::{Matrix, Result};
+use proofbay_plugin_api::{Circuit, Matrix, Result};
 use rayon::prelude::*;
 
-use super::{Deriver, Element};
+use super::{Arithmetic, Deriver, Element};
 
 /// The rows whose terms are in memory together.
 const ROWS: usize = if cfg!(test) { 8 } else { 1 << 21 };
@@ -18,9 +18,20 @@ struct Entry {
 }
 
 impl<E: Element> Deriver<'_, E> {
-    /// Adds Mᵀ·`weights` to `l`, which has an element for each variable.
     pub(crate) fn fold(&self, l: &mut [E], matrix: Matrix, weights: &[E]) -> Result<()> {
-        let circuit = &self.circuit;
+        self.elements.fold(&self.circuit, l, matrix, weights)
+    }
+}
+
+impl<E: Element> Arithmetic<'_, E> {
+    /// Adds Mᵀ·`weights` to `l`, which has an element for each variable.
+    pub(crate) fn fold(
+        &self,
+        circuit: &Circuit<'_>,
+        l: &mut [E],
+        matrix: Matrix,
+        weights: &[E],
+    ) -> Result<()> {
         for first in (0..weights.len()).step_by(ROWS) {
             let row_entries = |row: usize| {
                 circuit.entries(row, matrix).map(move |(variable, coefficient)| Entry {
@@ -35,7 +46,7 @@ impl<E: Element> Deriver<'_, E> {
             let mut terms: Vec<_> =
                 entries.par_iter().map(|entry| weights[entry.row as usize]).collect();
             let coefficient = |i: usize| circuit.coefficients[entries[i].coefficient as usize];
-            self.elements.scale(&mut terms, |i| from_abi(coefficient(i)))?;
+            self.scale(&mut terms, |i| from_abi(coefficient(i)))?;
 
             let mut rest = &terms[..];
             let columns = entries.chunk_by(|x, y| x.variable == y.variable).map(|column| {

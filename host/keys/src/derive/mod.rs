@@ -15,7 +15,8 @@ use ff::Field;
 use proofbay_plugin_api::{Circuit, Matrix, Result};
 use rayon::prelude::*;
 
-pub(super) use self::element::{Arithmetic, Element};
+pub(super) use self::element::Arithmetic;
+pub use self::element::Element;
 use proofbay_groth16::powers::one_over;
 use proofbay_groth16::{Fr, Progress};
 use proofbay_lanes::convert::{from_abi, to_abi};

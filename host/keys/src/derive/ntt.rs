@@ -16,7 +16,7 @@ impl<E: Element> Arithmetic<'_, E> {
     }
 
     /// Σ xₖ·ω⁻ʲᵏ for each j below `count`. That is n times the inverse of [`Self::forward`].
-    pub(super) fn backward(
+    pub(crate) fn backward(
         &self,
         x: Vec<E>,
         count: usize,

@@ -24,6 +24,7 @@ pub use proofbay_circom::{
     FileError, Generator, GeneratorError, Key, Limits, ProofFile, PublicFile, VerifyError,
     VerifyingKey,
 };
+use proofbay_circom::{Groups, SetupError};
 use proofbay_engine::{Failure, Timings};
 use proofbay_groth16::{PackedWitness, Progress};
 use proofbay_keys::{Conversion, KeyForm, KeyReader};
@@ -145,5 +146,48 @@ impl Builder {
         let device = self.open_device()?;
         let backend = device.fixed_base().ok_or(Error::CannotMakeKeys)?;
         Ok(proofbay_circom::setup(r1cs, zkey, &backend, progress)?)
+    }
+
+    /// Writes 2^`power` powers of tau for tests and benchmarks. They come from no ceremony.
+    pub fn development_powers(&self, power: u32, ptau: &Path) -> Result<(), Error> {
+        let device = self.open_device()?;
+        let backend = device.fixed_base().ok_or(Error::CannotMakeKeys)?;
+        Ok(proofbay_circom::development_powers(power, ptau, &backend)?)
+    }
+
+    /// Writes the bytes of `snarkjs powersoftau prepare phase2`. It replaces no file.
+    pub fn prepare_powers(
+        &self,
+        ptau: &Path,
+        prepared: &Path,
+        progress: Progress<'_>,
+    ) -> Result<(), Error> {
+        self.with_groups(|groups| proofbay_circom::prepare_powers(ptau, prepared, groups, progress))
+    }
+
+    /// Writes the bytes of `snarkjs groth16 setup`. Anyone can forge proofs under that key until it has a
+    /// contribution. It replaces no file.
+    pub fn setup_circom_from_powers(
+        &self,
+        r1cs: &Path,
+        ptau: &Path,
+        zkey: &Path,
+        progress: Progress<'_>,
+    ) -> Result<VerifyingKey, Error> {
+        self.with_groups(|groups| {
+            proofbay_circom::setup_from_powers(r1cs, ptau, zkey, groups, progress)
+        })
+    }
+
+    /// The built-in backend computes in a group for which this builder's backend has no butterflies.
+    fn with_groups<T>(
+        &self,
+        work: impl FnOnce(Groups<'_>) -> Result<T, SetupError>,
+    ) -> Result<T, Error> {
+        let (device, built_in) = (self.open_device()?, Prover::builder().open_device()?);
+        let g1 = device.butterflies().or(built_in.butterflies()).ok_or(Error::CannotDeriveKeys)?;
+        let g2 =
+            device.butterflies_g2().or(built_in.butterflies_g2()).ok_or(Error::CannotDeriveKeys)?;
+        Ok(work(Groups { g1: &g1, g2: &g2 })?)
     }
 }

@@ -116,6 +116,12 @@ impl Device {
         unsafe { self.extension::<ButterfliesTable>(ButterfliesTable::NAME) }
     }
 
+    /// The backend's butterflies over G2, if it has that extension.
+    pub fn butterflies_g2(&self) -> Option<impl Butterflies<G2>> {
+        // SAFETY: the name is this table's.
+        unsafe { self.extension::<ButterfliesTable<G2>>(ButterfliesTable::G2_NAME) }
+    }
+
     /// # Safety
     ///
     /// `name` is that of a `T`.
@@ -148,8 +154,8 @@ impl FixedBase for Extension<'_, FixedBaseTable> {
     }
 }
 
-impl Butterflies for Extension<'_, ButterfliesTable> {
-    fn apply(&self, x: &mut [G1], y: &mut [G1], twiddles: &[Scalar]) -> Result<()> {
+impl<P> Butterflies<P> for Extension<'_, ButterfliesTable<P>> {
+    fn apply(&self, x: &mut [P], y: &mut [P], twiddles: &[Scalar]) -> Result<()> {
         let _call = self.device.serialize_calls();
         // SAFETY: the handle is live, and it gave this table.
         unsafe { (self.table.apply)(self.device.handle, x.into(), y.into(), twiddles.into()) }

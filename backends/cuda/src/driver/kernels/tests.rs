@@ -102,6 +102,7 @@ fn compare_group<P: Kernels>(checks: &mut Checks, field: &str) {
         Reduce<P> { sums, windows, half_bits, weighted }
         Gather<P> { sums, results, windows }
         FixedBase<P> { table, scalars, products, count, width }
+        Butterflies<P> { beta, x, y, twiddles, count }
     }
     checks.equal(&format!("sizeof(Affine<{field}>)"), size_of::<P>());
     checks.equal(&format!("sizeof(Xyzz<{field}>)"), size_of::<Xyzz<P::Field>>());
@@ -113,6 +114,7 @@ fn compare_group<P: Kernels>(checks: &mut Checks, field: &str) {
     checks.kernel(P::REDUCE);
     checks.kernel(P::GATHER);
     checks.kernel(P::FIXED_BASE);
+    checks.kernel(P::BUTTERFLIES);
 }
 
 fn checks() -> Checks {
@@ -123,7 +125,6 @@ fn checks() -> Checks {
         Term { column, coefficient }
         VariableSet { words, ranks }
         Witness { ones, wide, values }
-        Butterflies { beta, x, y, twiddles, count }
         Evaluate { witness, slab, instances, imports, offsets, terms, coefficients, products, list, shape, count, longest, domain_size, first_in_slab, output }
         NttPass { source, target, twiddles, stored, matrices, factors, addends, differentiates, stored_stages, low_bit, stages, tile_bits, domain_size, tiles }
         MakeMatrices { twiddles, matrices, is_dif }
@@ -169,7 +170,7 @@ fn checks() -> Checks {
         INVERTED_TOGETHER = "INVERTED_TOGETHER",
     }
     launches! { checks;
-        BUTTERFLIES EVALUATE EXPAND_TABLE STORE_FACTORS MOVE_TO_COSET MULTIPLY FINISH_QUOTIENT ADD
+        EVALUATE EXPAND_TABLE STORE_FACTORS MOVE_TO_COSET MULTIPLY FINISH_QUOTIENT ADD
         SUBTRACT MAKE_MATRICES
         QUOTIENT_DIGITS WITNESS_DIGITS PATTERN_DIGITS LIST_ONES SPLIT_ONES
         COUNT_BINS FILL_BINS SORT_BINS COUNT_SIZES ORDER_SLOTS SCAN TRANSPOSE

@@ -1,9 +1,9 @@
-//! `proofbay circom prepare` and `setup`
+//! `proofbay circom prepare`, `prepare-powers` and `setup`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use proofbay_circom::{Key, VerifyingKey};
 use proofbay_groth16::WholeFile;
 use serde_json::json;
@@ -29,15 +29,30 @@ pub(crate) struct PrepareArgs {
 }
 
 #[derive(clap::Args)]
+pub(crate) struct PowersArgs {
+    /// The powers of tau, after their last contribution
+    #[arg(value_name = "POWERS.ptau")]
+    powers: PathBuf,
+    /// Where the prepared powers go. No file is replaced
+    #[arg(value_name = "OUT.ptau")]
+    prepared: PathBuf,
+    #[command(flatten)]
+    backend: BackendArgs,
+    /// Report in JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
 pub(crate) struct SetupArgs {
     /// The circuit
     #[arg(value_name = "CIRCUIT.r1cs")]
     r1cs: PathBuf,
-    /// Where the key goes. No file is replaced
-    #[arg(value_name = "OUT.zkey")]
-    zkey: PathBuf,
-    /// Make the key without a ceremony, for tests and benchmarks
-    #[arg(long, required = true)]
+    /// The prepared powers of tau, and where the key goes. No file is replaced
+    #[arg(value_names = ["POWERS.ptau", "OUT.zkey"], num_args = 1..=2, required = true)]
+    files: Vec<PathBuf>,
+    /// Make the key without powers of tau, for tests and benchmarks
+    #[arg(long)]
     development: bool,
     /// Write its verification key too
     #[arg(long, value_name = "FILE")]
@@ -67,26 +82,55 @@ pub(super) fn prepare(args: PrepareArgs) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn prepare_powers(args: PowersArgs) -> Result<()> {
+    let start = Instant::now();
+    let listener = progress::spinner_then_percent(format!("making {}", args.prepared.display()));
+    args.backend.builder().prepare_powers(&args.powers, &args.prepared, &listener)?;
+    drop(listener);
+    report_made("ptau", &args.prepared, start, args.json);
+    Ok(())
+}
+
 pub(super) fn setup(args: SetupArgs) -> Result<()> {
     let start = Instant::now();
+    let (powers, zkey) = match (&args.files[..], args.development) {
+        ([powers, zkey], false) => (Some(powers), zkey),
+        ([zkey], true) => (None, zkey),
+        _ => bail!(
+            "give either powers of tau or --development: CIRCUIT.r1cs POWERS.ptau OUT.zkey, or CIRCUIT.r1cs OUT.zkey --development"
+        ),
+    };
     let json_path = args.verification_key.as_deref();
-    let is_same = json_path
-        .is_some_and(|path| WholeFile::target(path).ok() == WholeFile::target(&args.zkey).ok());
-    ensure!(
-        !is_same,
-        "the key and its verification key would both go to {:?}; give two paths",
-        args.zkey
-    );
+    let is_same =
+        json_path.is_some_and(|path| WholeFile::target(path).ok() == WholeFile::target(zkey).ok());
+    ensure!(!is_same, "the key and its verification key would both go to {zkey:?}; give two paths");
     let json_file = json_path.map(|path| Output::new(path, VerifyingKey::OUTPUT)).transpose()?;
 
-    let listener = progress::spinner_then_percent(format!("making {}", args.zkey.display()));
-    let key = args.backend.builder().setup_circom(&args.r1cs, &args.zkey, &listener)?;
+    let listener = progress::spinner_then_percent(format!("making {}", zkey.display()));
+    let builder = args.backend.builder();
+    let key = match powers {
+        Some(powers) => builder.setup_circom_from_powers(&args.r1cs, powers, zkey, &listener)?,
+        None => builder.setup_circom(&args.r1cs, zkey, &listener)?,
+    };
     drop(listener);
     json_file.map(|file| file.write(format!("{:#}\n", key.to_json()).as_bytes())).transpose()?;
-    eprint_line("warning: this is a development key: anyone can forge proofs under it");
-    print_line(match args.json {
-        true => json!({"format": 1, "zkey": args.zkey.to_string_lossy(), "total_ms": start.elapsed().as_millis() as u64}).to_string(),
-        false => format!("made {} in {:.1?}", args.zkey.display(), start.elapsed()),
+    eprint_line(match powers {
+        Some(_) => {
+            "warning: this key is unsafe until it has a contribution: run `snarkjs zkey contribute`"
+        }
+        None => "warning: this is a development key: anyone can forge proofs under it",
     });
+    report_made("zkey", zkey, start, args.json);
     Ok(())
+}
+
+fn report_made(field: &str, path: &Path, start: Instant, is_json: bool) {
+    let time = start.elapsed();
+    print_line(match is_json {
+        true => {
+            json!({"format": 1, field: path.to_string_lossy(), "total_ms": time.as_millis() as u64})
+                .to_string()
+        }
+        false => format!("made {} in {time:.1?}", path.display()),
+    });
 }

@@ -17,7 +17,13 @@ pub(crate) enum Args {
     Verify(verify::Args),
     /// Make a file from which a key loads at once and, with --r1cs, proves faster.
     Prepare(keys::PrepareArgs),
-    /// Make a development key. Anyone can forge proofs under it.
+    /// Prepare powers of tau for phase 2, byte for byte as snarkjs does.
+    PreparePowers(keys::PowersArgs),
+    /// Make a key from powers of tau, byte for byte as snarkjs does, or a development key.
+    #[command(
+        override_usage = "proofbay circom setup [OPTIONS] <CIRCUIT.r1cs> <POWERS.ptau> <OUT.zkey>\n       \
+        proofbay circom setup [OPTIONS] <CIRCUIT.r1cs> <OUT.zkey> --development"
+    )]
     Setup(keys::SetupArgs),
 }
 
@@ -27,6 +33,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         Args::Fullprove(args) => prove::from_input(args),
         Args::Verify(args) => verify::run(args),
         Args::Prepare(args) => keys::prepare(args),
+        Args::PreparePowers(args) => keys::prepare_powers(args),
         Args::Setup(args) => keys::setup(args),
     }
 }

@@ -1,0 +1,53 @@
+//! Making keys and powers of tau.
+
+mod circuit_hash;
+mod development;
+mod from_powers;
+mod prepare_powers;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::io;
+use std::path::PathBuf;
+
+use proofbay_groth16::OutputKind;
+use proofbay_plugin_api::{Butterflies, G1, G2};
+
+pub use self::development::{development_powers, setup};
+pub use self::from_powers::setup_from_powers;
+pub use self::prepare_powers::prepare_powers;
+use crate::FileError;
+
+/// A key replaces no file, since nothing could make that again.
+pub(crate) const ONLY_EMPTY: OutputKind = OutputKind { name: "empty", recognises: |_| false };
+
+/// The points that are read, converted or written at once.
+const PIECE: usize = if cfg!(test) { 4 } else { 1 << 16 };
+
+/// A backend's butterflies in both groups.
+#[derive(Clone, Copy)]
+pub struct Groups<'a> {
+    /// Those in G1.
+    pub g1: &'a dyn Butterflies<G1>,
+    /// Those in G2.
+    pub g2: &'a dyn Butterflies<G2>,
+}
+
+/// Why no file was made.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say what the variants mean")]
+pub enum SetupError {
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error("the backend could not make the points: {0}")]
+    Backend(#[from] proofbay_plugin_api::Error),
+    #[error("cannot write {path:?}: {error}")]
+    Write { path: PathBuf, error: io::Error },
+}
+
+/// Splits `0..count` into ranges of at most [`PIECE`].
+fn pieces(count: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
+    (0..count).step_by(PIECE).map(move |first| first..count.min(first + PIECE))
+}
