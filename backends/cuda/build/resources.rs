@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 /// The most bytes that a kernel's code may spill, unless it is listed in [`SPILLS`].
 const USUAL_SPILL: u32 = 64;
 /// The kernels whose names contain these cannot fit their registers, or are faster with more blocks.
-/// The first match counts. A butterfly in G2 holds three points, each of a third of the registers.
+/// The first match counts. A butterfly in G2 holds three points, each of which takes a third of the registers.
 const SPILLS: [(&str, u32); 5] = [
     ("butterflies_g2", 5120),
     ("_g2", 1024),

@@ -117,14 +117,14 @@ impl Damage {
 
     fn remedy(&self) -> &'static str {
         match self {
-            Self::Io(_) => "check the path, and the file's permissions",
+            Self::Io(_) => "check the path, the order of the files, and the file's permissions",
             Self::Memory(_) => "free some memory, or raise this process's limit",
             Self::OtherKind(_) => "check the path, and the order of the files",
             Self::Version(_) => "make it with circom 2 and snarkjs 0.7, or use a later proofbay",
             Self::Short | Self::Malformed(_) => "copy it again, or make it again",
             Self::Protocol(_) => "make the key with `snarkjs groth16 setup`",
             Self::Curve(_) => {
-                "compile the circuit with `circom --prime bls12381`, and make its key from powers of tau for bls12381"
+                "use a circuit from `circom --prime bls12381`, and powers of tau from `snarkjs powersoftau new bls12381`"
             }
             Self::CustomGates => "write those templates without `custom`",
             Self::TooLarge => "split the circuit",

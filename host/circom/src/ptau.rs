@@ -26,8 +26,8 @@ use crate::container::{Bytes, Fields, Section, Sections, prime, section};
 use crate::curve::{OnCurve, is_infinity, is_sound};
 use crate::error::{Damage, FileError, FileKind, require};
 
-/// The field has no root of unity for the largest domain of a larger file.
-const MAX_POWER: u32 = 31;
+/// Section 12 needs a root of unity of the order 2^(power + 1), and the field has none above 2^32.
+pub(crate) const MAX_POWER: u32 = 31;
 
 /// A section of powers, whose points are `P`.
 #[derive(Clone, Copy)]
@@ -120,14 +120,34 @@ impl Ptau {
         let (found, needed) = (self.power, n.ilog2());
         let damage = if found < needed {
             Damage::TooFewPowers { found, needed }
-        } else if self.powers(TAU_G1, 0..1)? == self.powers(TAU_G1, 1..2)? {
+        } else if self.has_known_secrets()? {
             Damage::KnownPowers
         } else if matches!(self.sections.find(TAU_G1.lagrange_id()), Ok(None)) {
             Damage::Unprepared
         } else {
-            return Ok(());
+            let mut bases = self.bases().into_iter();
+            let sized = bases.try_for_each(|(id, bytes)| self.sections.sized(id, bytes).map(drop));
+            return sized.map_err(|damage| self.error(damage));
         };
         Err(self.error(damage))
+    }
+
+    /// Whether τ is 1, as it is before the first contribution.
+    pub(crate) fn has_known_secrets(&self) -> Result<bool, FileError> {
+        Ok(self.power > 0 && self.powers(TAU_G1, 0..1)? == self.powers(TAU_G1, 1..2)?)
+    }
+
+    /// The bytes of all sections after the header, once it is prepared.
+    pub(crate) fn prepared_data_bytes(&self) -> Result<u64, FileError> {
+        let copied = (TAU_G1.id..=CONTRIBUTIONS).map(|id| Ok(self.section(id)?.length));
+        copied.chain(self.bases().map(|(_, bytes)| Ok(bytes))).sum()
+    }
+
+    /// The id and the length of each section that preparing adds.
+    fn bases(&self) -> [(u32, u64); 4] {
+        let in_g1 = |series: Series<G1>| (series.lagrange_id(), series.lagrange_bytes(self.power));
+        let in_g2 = (TAU_G2.lagrange_id(), TAU_G2.lagrange_bytes(self.power));
+        [in_g1(TAU_G1), in_g2, in_g1(ALPHA_TAU), in_g1(BETA_TAU)]
     }
 
     pub(crate) fn powers<P: OnCurve>(
@@ -172,7 +192,7 @@ impl Ptau {
         match damaged.map(|index| range.start + index) {
             None => Ok(points),
             Some(index) => Err(Damage::Malformed(format!(
-                "point {index} of section {} is not on the curve",
+                "point {index} of section {} is at infinity or off the curve",
                 section.id
             ))),
         }

@@ -4,11 +4,15 @@ use group::Curve;
 use group::prime::PrimeCurveAffine;
 use proofbay_groth16::powers::one_over;
 use proofbay_groth16::{Fr, Progress};
-use proofbay_lanes::convert::{Point, from_abi};
+use proofbay_lanes::convert::{Point, from_abi, to_abi};
 use proofbay_plugin_api::{Butterflies, Circuit, Error, ErrorClass, Matrix, Result, Scalar};
 use rand::Rng;
+use rayon::prelude::*;
 
 use crate::derive::{Arithmetic, Element};
+
+/// The points of a linear combination that are copied at once.
+const DOT_PART: usize = 1 << 21;
 
 /// A backend's butterflies in one group. The host computes one butterfly of each call again.
 #[derive(Clone, Copy)]
@@ -20,12 +24,29 @@ where
 {
     /// Turns the multiples of a point by τ⁰, τ¹, … into its multiples by the Lagrange polynomials at τ, in
     /// the order of the ABI's rows. Their number is a power of two. `progress` counts butterflies.
+    ///
+    /// A random linear combination checks the whole result.
     pub fn lagrange(&self, mut powers: Vec<P>, progress: Progress<'_>) -> Result<Vec<P>> {
         let apply = |x: &mut [P], y: &mut [P], twiddles: &[Scalar]| self.apply(x, y, twiddles);
         let n = powers.len();
         let weight = one_over(n);
-        Arithmetic(&apply).scale(&mut powers, |_| weight)?;
-        Arithmetic(&apply).backward(powers, n, progress)
+        let points = Arithmetic(&apply);
+        let dot = |vector: &[P], factor: &(dyn Fn(usize) -> Fr + Sync)| -> Result<P::Sum> {
+            let parts = (0..).step_by(DOT_PART).zip(vector.chunks(DOT_PART));
+            parts.map(|(first, part)| points.dot(part.into(), |i| factor(first + i))).sum()
+        };
+
+        // The transform's matrix is symmetric, so for a random r, Σ rₖ·rowsₖ = Σ INTT(r)ⱼ·powersⱼ.
+        let r: Vec<u64> =
+            (0..n).into_par_iter().map_init(rand::thread_rng, |rng, _| rng.r#gen()).collect();
+        let scaled_r = r.par_iter().map(|&r| to_abi(Fr::from(r) * weight)).collect();
+        let factors = Arithmetic::SCALARS.backward(scaled_r, n, &|_, _| ())?;
+        let expected = dot(&powers, &|j| from_abi(factors[j]))?;
+        drop(factors);
+
+        points.scale(&mut powers, |_| weight)?;
+        let rows = points.backward(powers, n, progress)?;
+        if dot(&rows, &|k| r[k].into())? == expected { Ok(rows) } else { Err(wrong_butterfly()) }
     }
 
     /// Adds to each variable's point in `sums` the points of the `rows`, each times the variable's
@@ -50,12 +71,13 @@ where
         let product = y[i].to_affine() * from_abi(twiddles[i]);
         let expected = [first + product, first - product].map(|it| P::from_affine(&it.to_affine()));
         self.0.apply(x, y, twiddles)?;
-        match [x[i], y[i]] == expected {
-            true => Ok(()),
-            false => Err(Error::new(
-                ErrorClass::INTERNAL,
-                "a butterfly is wrong; test the backend with proofbay-conformance, or use another",
-            )),
-        }
+        if [x[i], y[i]] == expected { Ok(()) } else { Err(wrong_butterfly()) }
     }
+}
+
+fn wrong_butterfly() -> Error {
+    Error::new(
+        ErrorClass::INTERNAL,
+        "a butterfly is wrong, so the backend is faulty or a point is outside its group; test the backend with proofbay-conformance, and the powers with `snarkjs powersoftau verify`",
+    )
 }

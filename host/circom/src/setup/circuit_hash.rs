@@ -110,3 +110,35 @@ fn add_as_snarkjs(first: G1, second: G1) -> G1 {
     };
     G1::normalise(&[G1::from_jacobian([x, y, twice(&h)].map(words))])[0]
 }
+
+#[cfg(test)]
+mod tests {
+    use blstrs::{G1Affine, G2Affine};
+    use group::prime::PrimeCurveAffine;
+    use proofbay_groth16::Fr;
+    use proofbay_plugin_api::G2;
+
+    use super::*;
+    use crate::container::section_head;
+
+    /// The first and last eight bytes of what snarkjs 0.7.6 gets for 1, 2, 3 and 4 times the generator.
+    const FROM_SNARKJS: [&str; 4] = [
+        "078c45b954450b007d58507674994f1c",
+        "01648f969f5f2258cb2252f21c332ae7",
+        "05fa6d1324d6a2788825dc5944f6c08a",
+        "10cb40753b4ad3d0194e1977402721e4",
+    ];
+
+    #[test]
+    fn the_bytes_after_the_last_power_subtract_as_in_snarkjs() {
+        let generator = G2::from_affine(&G2Affine::generator());
+        let bytes = [&section_head(3, 192 << 15), bytemuck::bytes_of(&generator)].concat();
+        let first = bytemuck::pod_read_unaligned(&bytes[..size_of::<G1>()]);
+        for (k, expected) in (1..).zip(FROM_SNARKJS) {
+            let second = G1::from_affine(&(G1Affine::generator() * -Fr::from(k)).into());
+            let sum = add_as_snarkjs(first, second).to_affine().to_uncompressed();
+            let word = |at: usize| u64::from_be_bytes(sum[at..at + 8].try_into().unwrap());
+            assert_eq!(format!("{:016x}{:016x}", word(0), word(88)), expected);
+        }
+    }
+}

@@ -77,6 +77,9 @@ pub fn development_powers(
     target: &Path,
     backend: &dyn FixedBase,
 ) -> Result<(), SetupError> {
+    if power > ptau::MAX_POWER {
+        return Err(SetupError::TooManyPowers(power));
+    }
     let mut writer = Writer::create(target)?;
     let [alpha, beta, tau] = [(); 3].map(|()| Fr::random(OsRng));
     let powers = &PowerTable::new(tau, 2 << power);

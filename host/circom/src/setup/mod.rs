@@ -43,6 +43,10 @@ pub enum SetupError {
     File(#[from] FileError),
     #[error("the backend could not make the points: {0}")]
     Backend(#[from] proofbay_plugin_api::Error),
+    #[error("the output {0:?} exists, and is kept; give a new path as the last file")]
+    Exists(PathBuf),
+    #[error("the curve has no room for 2^{0} powers; ask for at most 2^31")]
+    TooManyPowers(u32),
     #[error("cannot write {path:?}: {error}")]
     Write { path: PathBuf, error: io::Error },
 }

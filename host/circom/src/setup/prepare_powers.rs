@@ -30,9 +30,12 @@ pub fn prepare_powers(
     let ptau = Ptau::open(powers)?;
     let mut writer = Writer::create(target)?;
     let power = ptau.power;
-    let in_g1 = [TAU_G1, ALPHA_TAU, BETA_TAU];
-    let lagrange_bytes = in_g1.map(|series| series.lagrange_bytes(power));
-    writer.reserve(lagrange_bytes.iter().sum::<u64>() + TAU_G2.lagrange_bytes(power))?;
+    if ptau.has_known_secrets()? {
+        tracing::warn!(
+            "{powers:?} has no contribution, so no key can be made from it; run `snarkjs powersoftau contribute` first"
+        );
+    }
+    writer.reserve(ptau.prepared_data_bytes()?)?;
 
     // The copies come first, so that a damaged point is found before the slow work.
     writer.append(&[file_head(b"ptau", 1, 11), ptau::header(power)].concat())?;

@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
 use blstrs::G1Projective;
 use ff::Field;
 use proofbay_groth16::{Fr, Progress};
 use proofbay_keys::KeyForms;
-use proofbay_lanes::convert::Point;
+use proofbay_lanes::convert::{Point, to_abi};
 use proofbay_plugin_api::{Result, Scalar};
 use tempfile::TempDir;
 
@@ -123,15 +124,23 @@ fn powers_that_cannot_serve_get_their_cause() {
 }
 
 #[test]
-fn a_wrong_backend_gives_no_file() {
-    struct Idle;
-    impl Butterflies<G2> for Idle {
-        fn apply(&self, _: &mut [G2], _: &mut [G2], _: &[Scalar]) -> Result<()> {
-            Ok(())
+fn one_wrong_twiddle_gives_no_file() {
+    /// In the given call, the first butterfly gets another twiddle.
+    struct Spoiled(AtomicIsize);
+    impl Butterflies<G2> for Spoiled {
+        fn apply(&self, x: &mut [G2], y: &mut [G2], twiddles: &[Scalar]) -> Result<()> {
+            let mut twiddles = twiddles.to_vec();
+            if self.0.fetch_sub(1, Relaxed) == 0 {
+                twiddles[0] = to_abi(Fr::from(5));
+            }
+            CPU.apply(x, y, &twiddles)
         }
     }
-    let (folder, groups) = (Folder::new(), Groups { g2: &Idle, ..cpu() });
-    let message =
-        folder.refusal(|out| prepare_powers(&folder.path("first.ptau"), out, groups, QUIET));
-    assert!(message.contains("a butterfly is wrong"), "{message}");
+    let folder = Folder::new();
+    for call in 0..15 {
+        let groups = Groups { g2: &Spoiled(call.into()), ..cpu() };
+        let message =
+            folder.refusal(|out| prepare_powers(&folder.path("first.ptau"), out, groups, QUIET));
+        assert!(message.contains("a butterfly is wrong"), "{message}");
+    }
 }

@@ -27,6 +27,9 @@ pub(super) struct Writer<'a> {
 impl<'a> Writer<'a> {
     /// It replaces no file.
     pub(super) fn create(path: &'a Path) -> Result<Self, SetupError> {
+        if path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
+            return Err(SetupError::Exists(path.into()));
+        }
         let output = WholeFile::create_output(path, ONLY_EMPTY).map_err(failed(path))?;
         Ok(Self { output, path, end: 0 })
     }
@@ -46,7 +49,7 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    /// Appends points that a backend has computed. A fault of its memory leaves a point off the curve.
+    /// Appends points that a backend has computed. Each must be on the curve.
     pub(super) fn append_computed<P: OnCurve>(&mut self, points: &[P]) -> Result<(), SetupError> {
         if !points.par_iter().all(is_sound) {
             let cause = "a point is not on the curve; check the card, or use another backend";

@@ -41,15 +41,17 @@ fn setup_warns_takes_one_source_of_secrets_and_replaces_no_file() {
         ("setup c.r1cs 1.ptau c.zkey", "c.zkey"),
         ("prepare-powers 0.ptau 0.ptau", "0.ptau"),
         ("setup c.r1cs 0.ptau other.zkey", "has not been prepared"),
-        ("setup c.r1cs other.zkey", "either powers of tau or --development"),
-        ("setup c.r1cs 1.ptau other.zkey --development", "either powers of tau or --development"),
     ] {
         sandbox.fails(&format!("circom {arguments}"), cause);
+    }
+    for arguments in ["other.zkey", "1.ptau other.zkey --development"] {
+        assert_eq!(sandbox.run(&format!("circom setup c.r1cs {arguments}")).status.code(), Some(2));
     }
     sandbox.succeeds("circom prove c.zkey c.wtns proof.json public.json");
 }
 
-/// From 2^15 rows on, snarkjs hashes one more point of H. If the circuit fills its powers, that is no point.
+/// From 2^15 rows on, snarkjs hashes one more point of H. If the circuit fills its powers, snarkjs
+/// computes that point from the bytes after section 2.
 #[test]
 #[ignore = "slow: snarkjs makes a key of 2^15 rows"]
 fn a_large_key_has_snarkjss_hash() {

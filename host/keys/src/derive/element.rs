@@ -181,7 +181,7 @@ impl<E: Element> Arithmetic<'_, E> {
     }
 
     /// Σ `factor(i)`·`vector[i]`
-    pub(super) fn dot(
+    pub(crate) fn dot(
         &self,
         mut vector: Vec<E>,
         factor: impl Fn(usize) -> Fr + Sync,

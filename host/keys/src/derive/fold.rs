@@ -1,13 +1,17 @@
 //! Folding a weight for each row of a matrix into a weight for each variable.
 
+use std::ops::Range;
+
 use proofbay_lanes::convert::from_abi;
 use proofbay_plugin_api::{Circuit, Matrix, Result};
 use rayon::prelude::*;
 
 use super::{Arithmetic, Deriver, Element};
 
-/// The rows whose terms are in memory together.
-const ROWS: usize = if cfg!(test) { 8 } else { 1 << 21 };
+/// The terms that are in memory together, unless one block has more.
+const TERMS: usize = if cfg!(test) { 16 } else { 1 << 23 };
+/// The rows of a block, whose terms stay together.
+const BLOCK: usize = if cfg!(test) { 4 } else { 1 << 10 };
 /// The sums that share an inversion.
 const RUN: usize = 4096;
 
@@ -32,7 +36,7 @@ impl<E: Element> Arithmetic<'_, E> {
         matrix: Matrix,
         weights: &[E],
     ) -> Result<()> {
-        for first in (0..weights.len()).step_by(ROWS) {
+        for rows in parts(circuit, matrix, weights.len()) {
             let row_entries = |row: usize| {
                 circuit.entries(row, matrix).map(move |(variable, coefficient)| Entry {
                     variable: variable as u32,
@@ -40,8 +44,7 @@ impl<E: Element> Arithmetic<'_, E> {
                     coefficient: coefficient as u32,
                 })
             };
-            let rows = (first..weights.len().min(first + ROWS)).into_par_iter();
-            let mut entries: Vec<_> = rows.flat_map_iter(row_entries).collect();
+            let mut entries: Vec<_> = rows.into_par_iter().flat_map_iter(row_entries).collect();
             entries.par_sort_unstable_by_key(|entry| entry.variable);
             let mut terms: Vec<_> =
                 entries.par_iter().map(|entry| weights[entry.row as usize]).collect();
@@ -65,4 +68,22 @@ impl<E: Element> Arithmetic<'_, E> {
         }
         Ok(())
     }
+}
+
+/// Splits the rows into ranges of at most [`TERMS`] terms.
+fn parts(circuit: &Circuit<'_>, matrix: Matrix, rows: usize) -> Vec<Range<usize>> {
+    let blocks = (0..rows).into_par_iter().step_by(BLOCK).map(|first| {
+        let block = first..rows.min(first + BLOCK);
+        (block.clone(), block.map(|row| circuit.entries(row, matrix).count()).sum::<usize>())
+    });
+    let mut parts: Vec<(Range<usize>, usize)> = Vec::new();
+    for (block, terms) in blocks.collect::<Vec<_>>() {
+        match parts.last_mut() {
+            Some((part, total)) if *total + terms <= TERMS => {
+                (part.end, *total) = (block.end, *total + terms);
+            }
+            _ => parts.push((block, terms)),
+        }
+    }
+    parts.into_iter().map(|(part, _)| part).collect()
 }

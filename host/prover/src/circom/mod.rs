@@ -185,6 +185,9 @@ impl Builder {
         work: impl FnOnce(Groups<'_>) -> Result<T, SetupError>,
     ) -> Result<T, Error> {
         let (device, built_in) = (self.open_device()?, Prover::builder().open_device()?);
+        if device.butterflies().is_none() || device.butterflies_g2().is_none() {
+            tracing::warn!("this backend lacks butterflies in G1 or G2, so the CPU computes those");
+        }
         let g1 = device.butterflies().or(built_in.butterflies()).ok_or(Error::CannotDeriveKeys)?;
         let g2 =
             device.butterflies_g2().or(built_in.butterflies_g2()).ok_or(Error::CannotDeriveKeys)?;

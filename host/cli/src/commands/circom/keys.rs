@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use proofbay_circom::{Key, VerifyingKey};
 use proofbay_groth16::WholeFile;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::form_name;
 use crate::backend::BackendArgs;
@@ -48,14 +48,21 @@ pub(crate) struct SetupArgs {
     /// The circuit
     #[arg(value_name = "CIRCUIT.r1cs")]
     r1cs: PathBuf,
-    /// The prepared powers of tau, and where the key goes. No file is replaced
-    #[arg(value_names = ["POWERS.ptau", "OUT.zkey"], num_args = 1..=2, required = true)]
-    files: Vec<PathBuf>,
+    /// The prepared powers of tau or, with --development, where the key goes
+    #[arg(value_name = "POWERS.ptau")]
+    powers_or_zkey: PathBuf,
+    /// Where the key goes. No file is replaced
+    #[arg(
+        value_name = "OUT.zkey",
+        required_unless_present = "development",
+        conflicts_with = "development"
+    )]
+    zkey: Option<PathBuf>,
     /// Make the key without powers of tau, for tests and benchmarks
     #[arg(long)]
     development: bool,
-    /// Write its verification key too
-    #[arg(long, value_name = "FILE")]
+    /// Write the development key's verification key too
+    #[arg(long, value_name = "FILE", conflicts_with = "zkey")]
     verification_key: Option<PathBuf>,
     #[command(flatten)]
     backend: BackendArgs,
@@ -87,19 +94,18 @@ pub(super) fn prepare_powers(args: PowersArgs) -> Result<()> {
     let listener = progress::spinner_then_percent(format!("making {}", args.prepared.display()));
     args.backend.builder().prepare_powers(&args.powers, &args.prepared, &listener)?;
     drop(listener);
-    report_made("ptau", &args.prepared, start, args.json);
+    report_made(
+        &args.prepared,
+        start,
+        args.json.then(|| json!({"ptau": args.prepared.to_string_lossy()})),
+    );
     Ok(())
 }
 
 pub(super) fn setup(args: SetupArgs) -> Result<()> {
     let start = Instant::now();
-    let (powers, zkey) = match (&args.files[..], args.development) {
-        ([powers, zkey], false) => (Some(powers), zkey),
-        ([zkey], true) => (None, zkey),
-        _ => bail!(
-            "give either powers of tau or --development: CIRCUIT.r1cs POWERS.ptau OUT.zkey, or CIRCUIT.r1cs OUT.zkey --development"
-        ),
-    };
+    let powers = args.zkey.is_some().then_some(&args.powers_or_zkey);
+    let zkey = args.zkey.as_ref().unwrap_or(&args.powers_or_zkey);
     let json_path = args.verification_key.as_deref();
     let is_same =
         json_path.is_some_and(|path| WholeFile::target(path).ok() == WholeFile::target(zkey).ok());
@@ -120,17 +126,22 @@ pub(super) fn setup(args: SetupArgs) -> Result<()> {
         }
         None => "warning: this is a development key: anyone can forge proofs under it",
     });
-    report_made("zkey", zkey, start, args.json);
+    report_made(
+        zkey,
+        start,
+        args.json.then(|| json!({"zkey": zkey.to_string_lossy(), "production_key": false})),
+    );
     Ok(())
 }
 
-fn report_made(field: &str, path: &Path, start: Instant, is_json: bool) {
+/// Prints a line, or the JSON report that has these `fields`.
+fn report_made(path: &Path, start: Instant, fields: Option<Value>) {
     let time = start.elapsed();
-    print_line(match is_json {
-        true => {
-            json!({"format": 1, field: path.to_string_lossy(), "total_ms": time.as_millis() as u64})
-                .to_string()
+    print_line(match fields {
+        Some(mut report) => {
+            (report["format"], report["total_ms"]) = (json!(1), json!(time.as_millis() as u64));
+            report.to_string()
         }
-        false => format!("made {} in {time:.1?}", path.display()),
+        None => format!("made {} in {time:.1?}", path.display()),
     });
 }
