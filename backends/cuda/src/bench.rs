@@ -64,7 +64,11 @@ impl Card {
     /// Transforms `values` into bit-reversed order, and then times `repeats` more transforms.
     pub fn ntt(&self, values: &mut [Scalar], repeats: usize) -> Result<Vec<Duration>> {
         let mut loader = self.0.loader();
-        let ntt = Ntt::load(&mut loader, &Domain::new(values.len()), self.0.profile.twiddles())?;
+        let ntt = Ntt::load(
+            &mut loader,
+            &Domain::new(values.len()),
+            self.0.profile.twiddles(values.len()),
+        )?;
         let data = loader.upload(values)?;
         self.0.streams.run_setup(|stream| {
             let transform = || ntt.dif(&stream.compute, data).and_then(|()| stream.compute.wait());

@@ -45,7 +45,7 @@ impl Requirements {
         let least = tables + NttTables::bytes(n, Twiddles::Split) + min_workspace;
         // A large table saves less time than its memory would in the MSMs of a small card.
         let has_room = |&form: &Twiddles| usable >= least + 4 * NttTables::bytes(n, form);
-        let forms = [Twiddles::Tensor, Twiddles::Whole].map(|form| profile.twiddles().max(form));
+        let forms = [Twiddles::Tensor, Twiddles::Whole].map(|form| profile.twiddles(n).max(form));
         let twiddles = forms.into_iter().find(has_room).unwrap_or(Twiddles::Split);
         let b_on_host = || 2 * size_of::<Term>() * in_b + bucket_bytes(in_b, profile.b_threads());
         let mut own = Self {

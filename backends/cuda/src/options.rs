@@ -134,9 +134,9 @@ impl Options {
             ),
             OptionSpec::new(
                 "overlap",
-                "off",
-                &["off", "auto"],
-                "How many of a call's MSMs and quotients run at once, if the card has the memory: off, auto, or 2 to 8.",
+                "auto",
+                &["auto", "off"],
+                "How many of a call's MSMs and quotients run at once, if the card has the memory: auto, off, or 2 to 8.",
             ),
             OptionSpec::new(
                 "memory_limit",

@@ -6,6 +6,9 @@ use crate::driver::kernels::{Kernels, NTT_DIF, NTT_DIT};
 use crate::driver::{CONTEXT_BYTES, DRIVER_BYTES, Gpu};
 use crate::options::{MAX_TRACKS, Options, Twiddles};
 
+/// The smallest domain for which `twiddles=auto` takes the tensor cores.
+const MIN_TENSOR_DOMAIN: usize = 1 << 20;
+
 pub(crate) struct Profile {
     pub(crate) options: Options,
     /// How many threads of the affine additions in G1 and in G2 the card runs at once.
@@ -58,13 +61,13 @@ impl Profile {
         (profile, usable as usize)
     }
 
-    /// The form of the twiddles, if the card has the memory for it.
-    pub(crate) fn twiddles(&self) -> Twiddles {
+    /// The form for a domain of `size` points, if the card has the memory for it.
+    pub(crate) fn twiddles(&self, size: usize) -> Twiddles {
         match self.options.twiddles {
             Some(Twiddles::Tensor) => self.fastest_twiddles,
             Some(form) => form,
-            // The tensor cores' kernels have run only in the emulator, so they have to be asked for.
-            None => self.fastest_twiddles.max(Twiddles::Stored),
+            None if size < MIN_TENSOR_DOMAIN => self.fastest_twiddles.max(Twiddles::Stored),
+            None => self.fastest_twiddles,
         }
     }
 
