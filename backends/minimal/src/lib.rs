@@ -1,4 +1,4 @@
-//! A minimal, complete backend: textbook Groth16 on blstrs. See `docs/writing-a-backend.md`.
+//! A minimal, complete backend: textbook Groth16 on blstrs. See `docs/guides/writing-a-backend.md`.
 
 use blst::{blst_fp, blst_fp2, blst_fr, blst_p1_affine, blst_p2_affine};
 use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective, Scalar as Fr};

@@ -1,4 +1,4 @@
-//! Prepared keys, whose format is in `docs/keys.md`.
+//! Prepared keys, whose format is in `docs/reference/keys.md`.
 //!
 //! An input is a byte and a file, without the padding that follows the file's header. If that byte is
 //! even, the file's length and both checksums are put right.

@@ -193,7 +193,7 @@ fn a_file_that_is_damaged_or_not_this_keys_is_refused_by_name() {
     key.load(&key.circuit).unwrap();
 }
 
-/// Gives a small prepared file the checksums of what it now holds. `docs/keys.md` has the offsets.
+/// Gives a small prepared file the checksums of what it now holds. `docs/reference/keys.md` has the offsets.
 fn with_right_checksums(mut file: Vec<u8>) -> Vec<u8> {
     let body = xxh3_64(&xxh3_64(&file[4096..]).to_le_bytes());
     file[200..208].copy_from_slice(&body.to_le_bytes());

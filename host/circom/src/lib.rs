@@ -1,6 +1,6 @@
 //! circom circuits on BLS12-381: from snarkjs's files to a circuit, a key and a witness, and back.
 //!
-//! Start at [`Key`], which is a `.zkey` with the files that go with it. `docs/circom.md` is the guide.
+//! Start at [`Key`], which is a `.zkey` with the files that go with it. `docs/guides/circom.md` is the guide.
 
 mod container;
 mod curve;

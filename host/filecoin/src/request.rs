@@ -7,7 +7,7 @@ use crate::{Kind, SectorSize};
 /// The largest request or request file. A non-interactive 32 GiB PoRep's file takes 650 MB.
 pub const MAX_REQUEST_BYTES: usize = 1 << 30;
 
-/// The protocol's `SubmitProofRequest`, not yet checked. `docs/requests.md` explains each field.
+/// The protocol's `SubmitProofRequest`, not yet checked. `docs/reference/requests.md` explains each field.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the protocol defines the fields")]
 pub struct Request {

@@ -1,4 +1,4 @@
-//! What a run found, in JSON and in JUnit's XML. `docs/conformance.md` describes the JSON.
+//! What a run found, in JSON and in JUnit's XML. `docs/reference/conformance.md` describes the JSON.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -1,4 +1,4 @@
-//! The config file as it is written. It takes cuzk's keys; `docs/configuration.md` lists them all.
+//! The config file as it is written. It takes cuzk's keys; `docs/reference/configuration.md` lists them all.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -123,7 +123,7 @@ fn problem(key: &str, value: &Value) -> Option<String> {
     if known().all(|known| known != key) {
         let hint = match nearest_key(key, known) {
             Some(near) => format!("did you mean {near}?"),
-            None => "docs/configuration.md lists them".into(),
+            None => "docs/reference/configuration.md lists them".into(),
         };
         return Some(format!("there is no key {key:?}; {hint}"));
     }

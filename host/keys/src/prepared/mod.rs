@@ -1,7 +1,7 @@
 //! Prepared keys: files whose points are checked, decoded and laid out as backends take them.
 //!
 //! A file is a [`Header`](header::Header), and from byte 4,096 a [`ProvingKey`](super::ProvingKey)'s
-//! buffer. `docs/keys.md` has the format.
+//! buffer. `docs/reference/keys.md` has the format.
 
 mod error;
 mod from_coset;

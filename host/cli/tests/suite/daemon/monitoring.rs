@@ -35,7 +35,7 @@ fn the_routes_answer_and_change_nothing() {
             "{names:?} in {metrics}"
         );
     }
-    let manual = include_str!("../../../../../docs/monitoring.md");
+    let manual = include_str!("../../../../../docs/reference/monitoring.md");
     for line in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
         assert!(manual.contains(&format!("`{}`", line.split(' ').next().unwrap())), "{line}");
     }
