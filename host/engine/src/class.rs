@@ -1,42 +1,46 @@
-//! How the engine treats a job. Whoever submits the job says so, and the engine infers none of it.
+//! How the engine treats a job. The submitter states the job's class; the engine infers none of it.
 
 use proofbay_plugin_api::Priority;
 
-/// A kind of job. Devices are reserved for kinds, and the queue can keep a kind's jobs together.
+/// A kind of job. A device can be reserved for certain kinds, and the queue can group jobs by kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kind {
-    /// Its name in [`BackendChoice::reserved`](crate::BackendChoice::reserved) and in messages.
+    /// The kind's name, as used in [`BackendChoice::reserved`](crate::BackendChoice::reserved) and in
+    /// messages.
     pub name: &'static str,
 }
 
 /// How a job is scheduled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct JobClass {
-    /// Its kind.
+    /// The job's kind.
     pub kind: Kind,
-    /// Its place in the queue. A higher priority also has a larger share of the memory budget.
+    /// Decides the job's place in the queue. A higher priority may also use more of the memory budget.
     ///
-    /// During a swap, the old backend holds the devices' memory until it has shut down. Until then,
-    /// only jobs of [`Priority::CRITICAL`] start on the new backend's devices.
+    /// During a swap, the old backend holds the devices' memory until it has shut down. Until then, only
+    /// jobs of [`Priority::CRITICAL`] start on the new backend's devices.
     pub priority: Priority,
-    /// Whether a late proof is worthless. Such a job may interrupt the calls of lower priorities,
-    /// evicts any idle key that is in its way, and never waits for a batch or a retired device.
+    /// Whether a late proof is worthless. Such a job may interrupt calls of lower priority, and evicts
+    /// any idle key whose memory it needs. It never waits for a batch to fill, or for a retired device's
+    /// next trial.
     pub has_deadline: bool,
-    /// Whether its partitions may share a call to the backend.
+    /// Whether several of the job's partitions may be proved in one call to the backend.
     pub batches: bool,
     /// Whether the job shares its call with other jobs that are ready and have the same key and
     /// priority. The call never waits for more jobs. The backend limits the size of such a batch, and
     /// [`Settings::max_batch`](crate::Settings::max_batch) does not. This needs [`Self::batches`].
     pub joins_ready_jobs: bool,
-    /// Whether it gets [backups](crate::Settings::backups). The CPU must be able to prove it in time.
+    /// Whether the job gets [backups](crate::Settings::backups). Set this only if the CPU can prove the
+    /// job in time.
     pub is_backed_up: bool,
-    /// Whether a key that is read for it stays in memory and on every device, and is never evicted.
-    /// That key must be small, since it is always copied and waits for no other key.
+    /// Whether the job's key stays in memory and on every device, and is never evicted. Such a key must
+    /// be small, because it is always copied into memory (never mapped) and is loaded ahead of other
+    /// keys.
     pub keeps_key: bool,
 }
 
 impl JobClass {
-    /// An ordinary job of the kind with this name: of normal priority, and with all flags off.
+    /// The class of an ordinary job of the kind `name`: normal priority, and all flags off.
     pub const fn new(name: &'static str) -> Self {
         Self {
             kind: Kind { name },

@@ -29,13 +29,14 @@ pub struct Engine(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     scheduler: Mutex<Scheduler>,
     actions: mpsc::UnboundedSender<Action<EnginePayloads>>,
-    /// Signals each update of the scheduler, with its next timeout.
+    /// Signals each update of the scheduler. The value is the scheduler's next timeout.
     updated: watch::Sender<Option<Duration>>,
     /// The list is replaced whole, so that no lock is held while a subscriber runs.
     subscribers: RwLock<Arc<[Subscriber]>>,
     pub(crate) first_panic: FirstPanic,
     pub(crate) threads: Threads,
-    /// It changes together with the scheduler's devices, under the scheduler's lock.
+    /// The serving backend. It is replaced together with the scheduler's devices, under the scheduler's
+    /// lock.
     pub(crate) backend: Mutex<Arc<Backend>>,
     /// Held during a swap.
     pub(crate) swapping: tokio::sync::Mutex<()>,
@@ -45,7 +46,7 @@ type Subscriber = Arc<dyn Fn(&Event) + Send + Sync>;
 
 pub(crate) type Scheduler = scheduler::Scheduler<EnginePayloads>;
 
-/// What the scheduler holds outside a simulation.
+/// The scheduler's payload types in the real engine. The simulation and the tests have their own.
 pub(crate) enum EnginePayloads {}
 
 impl Payloads for EnginePayloads {
@@ -57,9 +58,10 @@ impl Payloads for EnginePayloads {
 }
 
 impl Engine {
-    /// Starts an executor on each device. It fails unless at least one works.
+    /// Starts an executor on each device. Fails unless at least one executor starts.
     ///
-    /// `threads` decode requests and keys and make witnesses; 0 is one for each CPU.
+    /// `threads` is the number of threads that decode requests and keys and make witnesses. 0 means one
+    /// for each CPU.
     pub async fn start(
         settings: Settings,
         threads: usize,
@@ -84,13 +86,14 @@ impl Engine {
         Ok(engine)
     }
 
-    /// Applies new settings to all that starts from now on.
+    /// Applies new settings to all work that starts from now on.
     pub fn configure(&self, settings: Settings) {
         self.update(|scheduler| scheduler.configure(settings));
     }
 
-    /// Has `subscriber` called with every event from now on. It runs on the engine's own threads, so
-    /// it should return soon. A job that completes has had all its events by then.
+    /// Registers `subscriber` to be called with every event from now on. It runs on the engine's own
+    /// threads, so it should return quickly. By the time a job completes, all of that job's events have
+    /// been delivered.
     pub fn subscribe(&self, subscriber: impl Fn(&Event) + Send + Sync + 'static) {
         let mut subscribers = self.0.subscribers.write();
         *subscribers =
@@ -115,8 +118,8 @@ impl Engine {
         });
     }
 
-    /// Tells the scheduler of something, and queues what it then decides. After a panic its state
-    /// cannot be trusted, so it decides nothing more.
+    /// Runs `tell` on the scheduler, and queues the actions that the scheduler then decides on. After a
+    /// panic the scheduler's state cannot be trusted, so no more decisions are made.
     pub(crate) fn update<T>(&self, tell: impl FnOnce(&mut Scheduler) -> T) -> T {
         let mut scheduler = self.0.scheduler.lock();
         let update = || {
@@ -160,13 +163,13 @@ impl Engine {
 
     /// Waits until the engine has panicked. Every job fails from then on, so the program should exit.
     ///
-    /// A panic in a backend, in a subscriber, or while a request is decoded, checked or packed costs
-    /// at most that job, and does not count.
+    /// A panic in a backend, in a subscriber, or while a request is decoded, checked or packed fails at
+    /// most the job concerned, and does not count as a panic of the engine.
     pub async fn until_failed(&self) -> Failure {
         self.0.first_panic.wait().await
     }
 
-    /// Waits for `work`, but not past a panic of the engine's, after which it might never end.
+    /// Waits for `work`, but fails as soon as the engine has panicked, since `work` might then never end.
     pub(crate) async fn unless_failed<T>(
         &self,
         work: impl Future<Output = T>,
@@ -188,7 +191,8 @@ impl Engine {
         tokio::spawn(async move { caught.await.map_err(|panic| first_panic.record(&*panic)) })
     }
 
-    /// Starts an action. Each that takes time gets a task, which reports back to the scheduler.
+    /// Starts an action. An action that takes time gets its own task, which reports the result to the
+    /// scheduler.
     fn perform(
         self,
         action: Action<EnginePayloads>,
@@ -208,7 +212,7 @@ impl Engine {
                 spawn(Box::pin(self.make_witness(id, job, partition, spent)));
             }
             Action::Prove(dispatch) => {
-                // A call cancels its own token as it returns.
+                // Forget the calls that have ended: each call cancels its own token when it returns.
                 calls.retain(|_, cancel| !cancel.is_cancelled());
                 let cancel = calls.entry(dispatch.call).or_default().clone();
                 spawn(Box::pin(self.call_backend(dispatch, cancel)));
@@ -234,8 +238,8 @@ impl Engine {
     }
 }
 
-/// Performs the scheduler's actions in order, and wakes it at its timeouts, until the engine is dropped.
-/// Then it returns `None`.
+/// Performs the scheduler's actions in order, and wakes the scheduler at its timeouts. Returns `None`
+/// once the engine has been dropped.
 async fn drive(
     engine: Weak<Shared>,
     mut actions: mpsc::UnboundedReceiver<Action<EnginePayloads>>,
@@ -254,7 +258,8 @@ async fn drive(
     }
 }
 
-/// Unmapping gigabytes takes up to seconds, which would stall one of the runtime's threads.
+/// Drops `memory` on a blocking thread. Unmapping gigabytes can take seconds, which would stall one of
+/// the runtime's threads.
 pub(crate) async fn drop_in_background(memory: impl Send + 'static) {
     let _ = tokio::task::spawn_blocking(move || drop(memory)).await;
 }

@@ -1,4 +1,4 @@
-//! What happens in the engine, as values that subscribers get.
+//! The events that the engine publishes to its subscribers.
 
 use std::fmt::{self, Write};
 use std::sync::Arc;
@@ -8,8 +8,8 @@ use proofbay_keys::KeyForm;
 
 use crate::Failure;
 
-/// The ordinal by which events name the standby: the built-in backend, which takes only
-/// [backups](crate::Settings::backups).
+/// The device ordinal that events use for the standby. The standby runs the built-in backend, and proves
+/// only [backups](crate::Settings::backups).
 pub const STANDBY_DEVICE: u32 = u32::MAX;
 
 /// A device's name in logs and metrics: its ordinal, or `standby`.
@@ -17,16 +17,17 @@ pub fn device_name(ordinal: u32) -> String {
     if ordinal == STANDBY_DEVICE { "standby".into() } else { ordinal.to_string() }
 }
 
-/// Something that has just happened. A job is named by the id that it was accepted under, a key by
-/// its circuit's name, and a device by its ordinal. An attempt is one of a partition's turns on a
-/// device, counted from 1.
+/// Something that has just happened. A job is identified by the id that it was accepted under, a key by
+/// its circuit's name, and a device by its ordinal. An attempt is one try at proving a partition on a
+/// device; attempts are counted from 1.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the fields are described above")]
 pub enum Event {
     /// A phase has ended.
     Phase(PhaseEvent),
-    /// A partition has gone to a device. `backend` is its library's SHA-256, or else its name.
+    /// A partition has been sent to a device. `backend` is the SHA-256 of the backend's library, or else
+    /// the backend's name.
     #[non_exhaustive]
     AttemptStarted {
         job: Arc<str>,
@@ -45,22 +46,23 @@ pub enum Event {
         key: String,
         duration: Duration,
     },
-    /// A device has failed a partition.
+    /// An attempt to prove a partition on a device has failed.
     #[non_exhaustive]
     AttemptFailed { job: Arc<str>, partition: usize, attempt: usize, device: u32, error: String },
     /// An urgent job is being started a second time, on another device or on the standby.
     #[non_exhaustive]
     BackupStarted { job: Arc<str>, reason: &'static str },
-    /// A backup has given a job's proof.
+    /// A backup has produced the job's proof before the original did.
     #[non_exhaustive]
     BackupWon { job: Arc<str> },
-    /// So many more bytes of a key's file have been read, of `total`.
+    /// Another `bytes` bytes of a key's file have been read, out of `total`.
     #[non_exhaustive]
     KeyProgress { name: String, bytes: u64, total: u64 },
-    /// A key is in the host's memory.
+    /// A key has been read into the host's memory.
     #[non_exhaustive]
     KeyRead { name: String, duration: Duration, form: KeyForm },
-    /// A key's mapped file has been cut or overwritten, or cannot be read. Its jobs start over, and it is read again.
+    /// A key's mapped file has been truncated or overwritten, or cannot be read. The key is read again,
+    /// and the jobs that use it start over.
     #[non_exhaustive]
     KeyChanged { name: String },
     /// A key cannot be read, can never fit, or has never given a proof that verifies.
@@ -69,7 +71,7 @@ pub enum Event {
     /// An idle key has been evicted, to make room for another or to meet a lower budget.
     #[non_exhaustive]
     KeyEvicted { name: String, for_key: Option<String> },
-    /// An idle worker has not given the known answer, and is being replaced.
+    /// An idle worker has failed the known-answer test, and is being replaced.
     #[non_exhaustive]
     ProbeFailed { device: u32, error: String },
     /// A device's worker has crashed, hung or been killed.
@@ -78,7 +80,8 @@ pub enum Event {
     /// A device's new executor could not start.
     #[non_exhaustive]
     DeviceStartFailed { device: u32, error: String },
-    /// A device has a new executor, in the process `worker` if it has one of its own.
+    /// A device has a new executor. `worker` is the executor's process id, if it runs in a process of its
+    /// own.
     #[non_exhaustive]
     DeviceRestarted { device: u32, worker: Option<u32> },
     /// A device has failed too often, and gets no work until its next trial.
@@ -87,7 +90,7 @@ pub enum Event {
 }
 
 impl Event {
-    /// The job whose event it is, if it is one job's.
+    /// The id of the job that this event belongs to, if any.
     pub fn job(&self) -> Option<&str> {
         match self {
             Self::Phase(phase) => phase.job.as_deref(),
@@ -105,15 +108,15 @@ impl Event {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PhaseEvent {
-    /// Which it is.
+    /// Which phase has ended.
     pub phase: Phase,
-    /// When it began, on [`proofbay_runtime::clock`].
+    /// When the phase began, on [`proofbay_runtime::clock`].
     pub start: Duration,
-    /// How long it took.
+    /// How long the phase took.
     pub duration: Duration,
-    /// Whose it is. A batch's phases are those of its first job and partition.
+    /// The job that the phase belongs to. A batch's phases are attributed to its first job and partition.
     pub job: Option<Arc<str>>,
-    /// The job's partition, unless the phase is of the whole job.
+    /// The partition, unless the phase covers the whole job.
     pub partition: Option<usize>,
     /// The client's own id for the job, if it has [given one](crate::JobHandle::set_request_id).
     pub request_id: Option<String>,
@@ -129,7 +132,7 @@ pub struct PhaseEvent {
 pub enum Phase {
     /// Decoding a request.
     Decode,
-    /// Checking all its partitions, before any is proved.
+    /// Checking all of a request's partitions, before any is proved.
     Check,
     /// Reading a key from its file.
     KeyRead,
@@ -139,15 +142,15 @@ pub enum Phase {
     KeyUpload,
     /// A whole call of the backend.
     Call,
-    /// A part of a call, under the name that the backend gave it. That can be any text.
+    /// A part of a call, under the name that the backend gave it. The name can be any text.
     Backend(String),
     /// Re-randomising and verifying a proof.
     Verify,
-    /// Making a job's bytes from its proofs.
+    /// Making a job's result from the proofs of its partitions.
     Pack,
 }
 
-/// Its name in logs and metrics: at most 40 lower-case letters, digits and underscores.
+/// The phase's name in logs and metrics: at most 40 lower-case letters, digits and underscores.
 impl fmt::Display for Phase {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = match self {
@@ -177,7 +180,7 @@ impl fmt::Display for PhaseEvent {
 }
 
 impl PhaseEvent {
-    /// A phase of no job and on no device.
+    /// A phase that is not yet attributed to a job or a device.
     pub(crate) fn ending_at(end: Duration, duration: Duration, phase: Phase) -> Self {
         let start = end.saturating_sub(duration);
         Self {

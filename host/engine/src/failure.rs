@@ -35,7 +35,8 @@ pub enum Failure {
     NoRoomForKey(String),
     KeyInUse(String),
     Backend(String),
-    /// It might start once another program has freed the devices' memory.
+    /// The backend could not start for lack of device memory. It might start once another program has
+    /// freed some.
     NoDeviceMemory(String),
     NoDeviceFits {
         name: String,
@@ -56,7 +57,7 @@ pub enum Failure {
     Other(String),
 }
 
-/// What a program's users call the settings that can cure a [`Failure`].
+/// The names under which a program's users know the settings that can fix a [`Failure`].
 #[derive(Clone, Copy, Debug)]
 pub struct SettingNames {
     /// For [`Settings::max_queue`](crate::Settings::max_queue).
@@ -81,7 +82,7 @@ impl fmt::Display for Failure {
 impl std::error::Error for Failure {}
 
 impl Failure {
-    /// Its message, with the program's own names for the settings in its remedy.
+    /// The failure's message. Where the remedy mentions a setting, the program's own name for it is used.
     pub fn describe(&self, SettingNames { max_queue, budget, reserved }: SettingNames) -> String {
         match self {
             Self::QueueFull(limit) => format!(

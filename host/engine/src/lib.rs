@@ -1,9 +1,9 @@
-//! Takes jobs from their requests to verified proofs: many at once, over a backend's devices, within
-//! a memory budget. What a request means is left to its [`DecodedRequest`].
+//! Turns requests into verified proofs. Many jobs run at once on a backend's devices, within a memory
+//! budget. The engine does not interpret a request; the request's [`DecodedRequest`] implementation does.
 //!
-//! Every proof that proofbay makes goes through an [`Engine`]. Its scheduler is a state machine that
-//! only decides. The engine carries those decisions out, on its threads and on an executor for each
-//! device, and publishes what happens as [`Event`]s.
+//! Every proof that proofbay makes goes through an [`Engine`]. The engine's scheduler is a state machine
+//! that only makes decisions. The engine carries those decisions out, on its own threads and on one
+//! executor for each device, and publishes what happens as [`Event`]s.
 //!
 //! Most programs want `proofbay-prover`, which wraps this in a blocking interface.
 

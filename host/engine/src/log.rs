@@ -1,11 +1,12 @@
-//! Events as lines of the log. Each line of a job has both its ids, and its attempt.
+//! Writes events to the log. Each line about a job has the job's id, the client's id for it, and the
+//! attempt.
 
 use tracing::{Value, error, info, warn};
 
 use crate::job::Job;
 use crate::{Event, STANDBY_DEVICE};
 
-/// `owner` is the job whose event it is.
+/// Logs an event. `owner` is the job that the event belongs to.
 pub(crate) fn event(event: &Event, owner: Option<&Job>) {
     let request_id = owner.and_then(|job| job.request_id.get()).map(String::as_str);
     let attempt = owner.map(Job::attempt);
@@ -66,7 +67,8 @@ pub(crate) fn event(event: &Event, owner: Option<&Job>) {
     }
 }
 
-/// An ordinal stays a number in a JSON log.
+/// The `device` field of a log line. An ordinal is kept as a number, so that it is a number in a JSON
+/// log.
 fn device_field(ordinal: u32) -> Box<dyn Value> {
     if ordinal == STANDBY_DEVICE { Box::new("standby") } else { Box::new(ordinal) }
 }

@@ -1,7 +1,7 @@
-//! The arithmetic of the budget for host memory. The scheduler decides by it, and plans are made with it.
+//! The arithmetic of the host memory budget. Both the scheduler and `proofbay plan` use it.
 //!
-//! Requests have a share of their own, so a long queue can never take the memory that the job at its
-//! head needs. Keys and witnesses have the rest.
+//! Requests have a share of their own, so that a long queue can never use up the memory that the job at
+//! its head needs. Keys and witnesses get the rest.
 
 use bytesize::GIB;
 use proofbay_groth16::CompiledCircuit;
@@ -9,7 +9,8 @@ use proofbay_plugin_api::{G1, G2, Priority};
 
 use crate::JobClass;
 
-/// A backend's absurd footprint must not overflow the budget's sums.
+/// A cap on the footprint that a backend reports, so that an absurd value cannot overflow the budget's
+/// sums.
 const MAX_FOOTPRINT_BYTES: u64 = 1 << 56;
 
 /// The memory that the host itself takes for a key.
@@ -17,12 +18,12 @@ const MAX_FOOTPRINT_BYTES: u64 = 1 << 56;
 pub struct KeyBytes {
     /// The circuit and the verifier.
     pub fixed: u64,
-    /// The points, unless their file is mapped.
+    /// The points. They do not count against the budget if their file is mapped.
     pub queries: u64,
 }
 
 impl KeyBytes {
-    /// For a key of `circuit`.
+    /// Computes the sizes for a key of `circuit`.
     pub fn of(circuit: &CompiledCircuit) -> Self {
         let shape = circuit.view();
         let g1_points = shape.domain_size() + shape.variables as usize + shape.in_a.count();
@@ -32,7 +33,8 @@ impl KeyBytes {
         Self { fixed: circuit.buffer().size() + verifier as u64, queries: queries as u64 }
     }
 
-    /// What counts against the budget, with the `backend_bytes` that each of so many devices takes.
+    /// The bytes that count against the budget, including the `backend_bytes` that the backend needs for
+    /// each of `devices` devices.
     pub fn counted(self, is_mapped: bool, backend_bytes: u64, devices: usize) -> u64 {
         let backend_bytes = backend_bytes.saturating_mul(devices as u64).min(MAX_FOOTPRINT_BYTES);
         self.fixed + if is_mapped { 0 } else { self.queries } + backend_bytes
@@ -44,14 +46,16 @@ pub fn request_share(budget: u64) -> u64 {
     (budget / 8).min(16 * GIB)
 }
 
-/// What keys and witnesses may take together, for a job of this priority to get more.
+/// The most memory that keys and witnesses may use together, when a job of this priority asks for more. A
+/// small reserve is kept for critical jobs.
 pub fn working_limit(budget: u64, priority: Priority) -> u64 {
     let reserve = if priority >= Priority::CRITICAL { 0 } else { (budget / 32).min(GIB) };
     budget - request_share(budget) - reserve
 }
 
-/// How much of the `spare` budget a mapped key that streams may keep page-locked. Some is always
-/// left for later keys. Jobs that batch pass over their key many times, and so gain most.
+/// How much of the `spare` budget may go to page-locking a mapped key that streams to the device. Some is
+/// always left for later keys. Jobs that batch get more, because they pass over their key many times and
+/// so gain most.
 pub fn lockable_share(spare: u64, class: JobClass) -> u64 {
     if class.batches { spare / 2 } else { spare / 8 }
 }

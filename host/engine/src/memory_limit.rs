@@ -3,7 +3,7 @@
 use std::fs::read_to_string;
 use std::path::Path;
 
-/// The machine's memory, or the tightest limit of this process's cgroups, v1 or v2, if that is less.
+/// The machine's memory, or the tightest limit of this process's cgroups (v1 or v2), whichever is less.
 pub fn memory_limit() -> u64 {
     let system = rustix::system::sysinfo();
     let machine = system.totalram * u64::from(system.mem_unit);
@@ -12,8 +12,9 @@ pub fn memory_limit() -> u64 {
         .map_or(machine, |limit| limit.min(machine))
 }
 
-/// `membership` has a line `id:controllers:path` for each hierarchy. A limit on any ancestor binds
-/// too, and in a container only the mount's root may exist.
+/// The tightest memory limit of the cgroups in `membership`, which has a line `id:controllers:path` for
+/// each hierarchy. All ancestors are checked too: their limits also apply, and in a container only the
+/// root of the mount may exist.
 fn cgroup_limit(membership: &str, mount: &Path) -> Option<u64> {
     let files = membership.lines().filter_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;

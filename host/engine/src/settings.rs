@@ -12,18 +12,22 @@ pub struct Settings {
     pub budget: u64,
     /// How long a key must have been idle to be evicted for a job without a deadline.
     pub eviction_min_idle: Duration,
-    /// The most partitions in one call to the backend.
+    /// The size of a batch, in partitions, that jobs wait to fill. A call can be larger because of
+    /// [`Self::batch_ready`], under a key that streams, or for
+    /// [joined jobs](crate::JobClass::joins_ready_jobs).
     pub max_batch: usize,
-    /// Whether, where that is 1, a job's partitions whose witnesses are ready share a call even so, on
-    /// a device with memory of its own. They wait for nothing.
+    /// Whether a job's partitions whose witnesses are ready share a call, even with a [`Self::max_batch`]
+    /// of one. This applies only on a device with memory of its own. Such a call never waits for more
+    /// partitions.
     pub batch_ready: bool,
     /// How long after it was accepted a job stops waiting for a batch to fill.
     pub max_batch_wait: Duration,
-    /// Whether a job may pass older ones of its priority, to follow one of its kind.
+    /// Whether a job may overtake older jobs of its priority, so that it runs right after a job of its
+    /// own kind.
     pub sort_by_type: bool,
-    /// For how many calls ahead of each device witnesses are made.
+    /// How many calls ahead of each device the witnesses are made.
     pub lookahead: usize,
-    /// The most jobs that can be ahead of a new one.
+    /// A new job is refused if this many jobs of the same or a higher priority have not ended.
     pub max_queue: usize,
     /// Whether a failed partition is tried again, and a device that keeps failing is retired.
     ///
@@ -32,10 +36,11 @@ pub struct Settings {
     /// in smaller batches.
     pub retry: bool,
     /// Whether a job that [is backed up](crate::JobClass::is_backed_up) is also started on another
-    /// device, or on the built-in backend, once it is late or has no sound device. This needs worker
+    /// device, or on the built-in backend, once it is late or has no healthy device. This needs worker
     /// processes.
     pub backups: bool,
-    /// How often an idle worker must give the known answer again, if at all.
+    /// How often an idle worker must pass the known-answer test again. With `None`, it is never tested
+    /// again.
     pub probe_interval: Option<Duration>,
     pub(crate) maps_in_process: bool,
 }
@@ -45,7 +50,7 @@ impl Settings {
     ///
     /// # Safety
     ///
-    /// No prepared key's file may be cut or written to while it is in use.
+    /// No prepared key's file may be truncated or written to while the key is in use.
     pub unsafe fn map_large_keys(&mut self) {
         self.maps_in_process = true;
     }

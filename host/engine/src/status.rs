@@ -19,7 +19,7 @@ pub struct Status {
     /// The condition of the standby, if there is one.
     pub standby: Option<Condition>,
     pub keys: Vec<KeyStatus>,
-    /// The memory budget, and below, what is counted against it.
+    /// The memory budget. The next three fields are what counts against it.
     pub budget_bytes: u64,
     pub request_bytes: u64,
     pub key_bytes: u64,
@@ -30,11 +30,11 @@ pub struct Status {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Condition {
-    /// It has an executor.
+    /// The device has an executor.
     Ready,
-    /// Its executor is being replaced.
+    /// The device's executor is being replaced.
     Restarting,
-    /// It kept failing, and gets no work until its next trial.
+    /// The device kept failing, and gets no work until its next trial.
     Retired,
 }
 
@@ -57,21 +57,21 @@ pub struct DeviceStatus {
     pub name: String,
     pub uuid: String,
     pub condition: Condition,
-    /// Whether it has not returned a call that was so late that its job got a backup.
+    /// Whether the device is still running a call that was late enough for its job to get a backup.
     pub is_stalled: bool,
-    /// Its last error.
+    /// The device's last error.
     pub trouble: Option<String>,
     pub worker_pid: Option<u32>,
     pub reserved_for: Vec<&'static str>,
     pub memory_bytes: u64,
     pub held_bytes: u64,
     pub free_bytes: u64,
-    /// The id and kind of the most urgent job that it is working on.
+    /// The id and kind of the most urgent job that the device is working on.
     pub job: Option<(String, Kind)>,
     pub restarts: u64,
-    /// Its partition proofs that verified.
+    /// How many of the device's partition proofs have verified.
     pub proofs: u64,
-    /// The time in which it has had a call.
+    /// The total time for which the device has been running a call.
     pub busy: Duration,
 }
 
@@ -79,20 +79,20 @@ pub struct DeviceStatus {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct KeyStatus {
-    /// Its circuit's name.
+    /// The name of the key's circuit.
     pub name: String,
-    /// What it takes of the budget.
+    /// The bytes that the key counts against the budget.
     pub bytes: u64,
-    /// False while it is being read.
+    /// False while the key is being read.
     pub is_read: bool,
-    /// Whether a device holds it too.
+    /// Whether any device holds the key too.
     pub on_device: bool,
-    /// The jobs that are using it.
+    /// How many jobs are using the key.
     pub users: usize,
 }
 
 impl Engine {
-    /// Its state now.
+    /// The engine's current state.
     pub fn status(&self) -> Status {
         let (mut status, executors) = self.read(|scheduler| {
             let backend = self.backend();
@@ -151,7 +151,7 @@ impl Engine {
         status
     }
 
-    /// Waits until some device can work or, with `false`, until none can.
+    /// With `true`, waits until some device can work. With `false`, waits until none can.
     pub async fn until_health_is(&self, healthy: bool) {
         self.wait_until(|scheduler| {
             scheduler.devices().iter().any(|device| device.executor.is_some()) == healthy

@@ -49,11 +49,11 @@ impl KeySource for SquareKey {
     }
 }
 
-/// Only the first of its partitions is sound, and it cannot be packed.
+/// A request of which only the first partition is sound. Reading its files and packing it both fail.
 struct Request {
     key: Arc<SquareKey>,
     partitions: usize,
-    /// Whether `has_files` panics, which runs on one of the engine's tasks.
+    /// Whether `has_files` panics. That method runs on one of the engine's own tasks.
     panics: bool,
 }
 
@@ -178,7 +178,7 @@ async fn a_caller_can_wait_for_room_even_after_a_stop() {
     let reservation = engine.reserve(4 << 20, Priority::NORMAL).unwrap();
     let mut room = Box::pin(engine.until_room_for_request(4 << 20, Priority::NORMAL));
     assert!((&mut room).now_or_never().is_none());
-    // No wait would help this one.
+    // This request can never fit, so the wait ends at once.
     assert!(engine.until_room_for_request(1 << 30, Priority::NORMAL).now_or_never().is_some());
     drop(reservation);
     room.await;
@@ -195,7 +195,7 @@ async fn a_panic_in_any_part_of_the_engine_fails_every_job() {
                 let caller = engine.clone();
                 std::thread::spawn(move || caller.update(|_| panic!())).join().unwrap_err();
             }
-            // No job may end twice.
+            // Ending a job twice makes the task that performs actions panic.
             _ => engine.update(|scheduler| {
                 let job = Arc::new(crate::job::Job::new(String::new(), CLASS));
                 job.finish(Ok(()));

@@ -8,8 +8,8 @@ use tokio::sync::oneshot;
 
 use crate::Failure;
 
-/// A pool for ordinary jobs, one for high ones and one for critical ones, so that no job's tasks
-/// queue behind those of a less urgent one.
+/// Three thread pools, for ordinary, high and critical priority, so that a job's tasks never queue behind
+/// those of a less urgent job.
 pub(crate) struct Threads {
     count: usize,
     pools: [ThreadPool; 3],
@@ -21,7 +21,8 @@ impl Threads {
         Ok(Self { count, pools: [pool(count)?, pool(count)?, pool(count)?] })
     }
 
-    /// Runs `work` to its end, even if the future is dropped. So `work` should own what it holds.
+    /// Runs `work` in the pool for `priority`. The work continues even if the future is dropped, so it
+    /// should own everything that it uses.
     pub(crate) async fn run<T: Send + 'static>(
         &self,
         priority: Priority,
@@ -32,7 +33,7 @@ impl Threads {
         run_in(&self.pools[urgency], work).await
     }
 
-    /// Runs long work, such as reading a key, in a pool of its own, where it holds up no other.
+    /// Runs long work, such as reading a key, in a new pool, where it delays no other work.
     pub(crate) async fn run_in_new_pool<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
@@ -41,8 +42,8 @@ impl Threads {
     }
 }
 
-/// Runs `work` on a thread of its own, which nothing else waits for. This is for touching storage,
-/// where a call can hang for ever: the caller can stop waiting, and no pool loses a thread.
+/// Runs `work` on a new thread, which nothing else waits for. Use this to access storage, where a call
+/// can hang for ever: the caller can stop waiting, and no pool loses a thread.
 pub async fn run_detached<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Failure> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{Phase, PhaseEvent};
 
-/// Times, summed over a statement's partitions. They overlap, so they add up to more than elapsed.
+/// Times, summed over a statement's partitions. Phases overlap, so the sums can exceed the elapsed time.
 #[derive(Clone, Debug, Default)]
 pub struct Timings {
     /// Checking the request's partitions before any is proved.
@@ -20,7 +20,7 @@ pub struct Timings {
 }
 
 impl Timings {
-    /// Adds a phase to its sum, if it has one here.
+    /// Adds a phase's duration to the matching sum. A phase without a field here is ignored.
     pub fn record(&mut self, event: &PhaseEvent) {
         let total = match &event.phase {
             Phase::Check => &mut self.check,

@@ -1,7 +1,7 @@
-//! Downloading a file so that it takes its name only once its digest is right.
+//! Downloading a file, which gets its final name only once its digest has been checked.
 //!
-//! It is written to `NAME.partial`, from which a later run resumes. An `flock` on that file keeps
-//! two processes apart, and the kernel releases it if its owner dies.
+//! The download is written to `NAME.partial`, from which a later run resumes. An `flock` on that file
+//! keeps two processes from writing to it at once, and the kernel releases the lock if its owner dies.
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
@@ -28,7 +28,7 @@ impl Downloader {
     /// Filecoin's public gateways, in the order in which go-paramfetch tries them.
     pub const DEFAULT_GATEWAYS: [&str; 2] =
         ["https://filecoin-proofs.chainsafe.dev/ipfs/", "https://vault.ezpdpz.net/ipfs/"];
-    /// The first of those.
+    /// The first of [`Self::DEFAULT_GATEWAYS`].
     pub const DEFAULT_GATEWAY: &str = Self::DEFAULT_GATEWAYS[0];
 
     /// `gateway` is the URL to which a file's CID is appended. `folder` is made if it is missing.
@@ -41,7 +41,7 @@ impl Downloader {
         Ok(downloader)
     }
 
-    /// Adds a gateway, which is tried for a file that those before it fail to give.
+    /// Adds a fallback gateway, which is tried when the earlier gateways fail to deliver a file.
     pub fn or(mut self, gateway: &str) -> Result<Self, FetchError> {
         let gateway = gateway.trim().trim_end_matches('/').to_owned();
         let lowercase = gateway.to_lowercase();
@@ -52,8 +52,8 @@ impl Downloader {
         Ok(self)
     }
 
-    /// Downloads the file of `listing`, unless it is there with the listed digest. Returns whether
-    /// it was downloaded. Another key in its place is [set aside](Event::SetAside).
+    /// Downloads the file of `listing`, unless the folder already has it with the listed digest. Returns
+    /// whether it was downloaded. A different key under the same name is [set aside](Event::SetAside).
     pub fn fetch(
         &self,
         listing: &Listing,
@@ -85,7 +85,8 @@ impl Downloader {
         on_event: &mut dyn FnMut(Event),
     ) -> Result<bool, FetchError> {
         let partial = path.with_added_extension("partial");
-        // The version of the file at `path` that has a wrong digest, so that it is hashed only once.
+        // The version of the file at `path` that was found to have a wrong digest, so that it is hashed
+        // only once.
         let mut rejected = None;
         let mut restarted = false;
         loop {
@@ -100,7 +101,7 @@ impl Downloader {
             rejected = present;
 
             let Some(mut file) = open_locked(&partial, on_event)? else { continue };
-            // Another process may have finished the file while this one hashed the old one.
+            // Another process may have finished the download while this process was hashing the old file.
             if version(&path) != rejected {
                 fs::remove_file(&partial)?;
                 continue;

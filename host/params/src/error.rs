@@ -67,7 +67,7 @@ pub enum TransferError {
         .unread.iter().map(|cause| format!(" ({cause})")).collect::<String>()
     )]
     UnknownAuthority {
-        /// Why some of the machine's authorities could not be read.
+        /// Why some of the machine's certificate authorities could not be read.
         unread: Vec<String>,
     },
     #[error("the server sends text, such as an error page, that begins {0:?}")]
@@ -84,7 +84,7 @@ pub enum TransferError {
 }
 
 impl TransferError {
-    /// Whether another request or gateway would meet the same.
+    /// Whether the local disk is at fault, so that another request or gateway would fail in the same way.
     pub(crate) fn is_the_disks(&self) -> bool {
         matches!(self, Self::DiskFull { .. } | Self::Write(_))
     }

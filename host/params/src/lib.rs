@@ -33,16 +33,16 @@ pub enum Event {
     Downloading {
         /// The position in the file that the server has reached.
         done: u64,
-        /// The file's length, once the server has told it.
+        /// The file's length, once the server has reported it.
         total: Option<u64>,
     },
-    /// Another process is downloading the file, and this one waits for it.
+    /// Another process is downloading the file, and this process waits for it to finish.
     Waiting,
     /// The server is busy, and has asked for this pause before the next request.
     Pausing(Duration),
     /// A gateway has failed with this message, and the next one is tried.
     GatewayFailed(String),
-    /// Another key was in the file's place, and now has this path.
+    /// A different key had the file's name, and has been moved to this path.
     SetAside(PathBuf),
 }
 

@@ -1,4 +1,4 @@
-//! Keeping a key that a download is about to replace, since nothing could make it again.
+//! Preserving a key that a download is about to replace, because that key could not be generated again.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use proofbay_keys::KeyFile;
 
-/// A `.params` and a `.vk` begin with α, β, γ and δ, which take so many bytes and differ for each
-/// setup. An SRS's first powers do too.
+/// How many leading bytes identify a key. A `.params` and a `.vk` begin with α, β, γ and δ, which take
+/// this many bytes and differ for each setup. The first powers in an SRS differ for each setup too.
 const IDENTITY_BYTES: u64 = 864;
 
 /// Renames the file at `path` to the first free one of `NAME.replaced-1`, `NAME.replaced-2` and so

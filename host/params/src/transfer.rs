@@ -13,9 +13,10 @@ use crate::{BLOCK_BYTES, Event, FetchError, TransferError};
 
 /// A download fails after this many requests in a row that bring no new byte.
 const MAX_FAILURES: u32 = 4;
-/// A download fails if a busy server asks for more than this in pauses, with no new byte between them.
+/// A download fails if a busy server asks for pauses that add up to more than this, with no new byte
+/// between them.
 const MAX_PAUSES: Duration = Duration::from_secs(600);
-/// The pause after a 429 that names none.
+/// The pause after a 429 response that has no usable `Retry-After` header.
 const DEFAULT_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
@@ -26,7 +27,7 @@ pub(crate) struct HttpClient {
     /// The pause before a retry, which grows fourfold with each request that brings no new byte.
     backoff: Duration,
     sleep: fn(Duration),
-    /// Why some of the machine's authorities could not be read.
+    /// Why some of the machine's certificate authorities could not be read.
     unread_authorities: Vec<String>,
 }
 
@@ -38,14 +39,14 @@ impl Default for HttpClient {
 
 impl HttpClient {
     fn new(proxy: Option<Proxy>, timeout: Duration, backoff: Duration) -> Self {
-        // tonic uses ring too. ureq's default would add a second cryptography library.
+        // Use ring, as tonic does. ureq's default provider would add a second cryptography library.
         #[allow(
             deprecated,
             reason = "it lacks post-quantum ciphers, and these files are public and checked"
         )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        // The machine's authorities, or those of SSL_CERT_FILE and SSL_CERT_DIR, and Mozilla's for a
-        // machine that has none.
+        // Trust the machine's certificate authorities, or those in SSL_CERT_FILE and SSL_CERT_DIR if set.
+        // Mozilla's are always trusted too, so that a machine without any still works.
         let machine = rustls_native_certs::load_native_certs();
         let authorities = machine.certs.iter().chain(webpki_root_certs::TLS_SERVER_ROOT_CERTS);
         let tls = TlsConfig::builder()
@@ -69,8 +70,8 @@ impl HttpClient {
         }
     }
 
-    /// Appends to `file` what it lacks of the file at `url`. Retries as long as that makes progress,
-    /// and pauses for as long as a busy server asks.
+    /// Appends to `file` the part of the file at `url` that it still lacks. Keeps retrying while the
+    /// requests make progress, and pauses for as long as a busy server asks.
     pub(crate) fn complete(
         &self,
         url: &str,
@@ -187,8 +188,8 @@ fn has_unknown_issuer(error: &ureq::Error) -> bool {
     cause == Some(&rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer))
 }
 
-/// The pause that a `Retry-After` header asks for, in seconds or as a date. It is at least a second,
-/// so that pauses add up to their limit.
+/// The pause that a `Retry-After` header asks for, in seconds or as a date. The result is at least a
+/// second, so that repeated pauses eventually reach [`MAX_PAUSES`].
 fn retry_after(value: &str) -> Option<Duration> {
     let pause = match value.trim().parse() {
         Ok(seconds) => Duration::from_secs(seconds),

@@ -1,4 +1,4 @@
-//! Proves knowledge of a SHA-256 preimage, under a key that bellperson makes and verifies with:
+//! Proves knowledge of a SHA-256 preimage. bellperson makes the key, and verifies the proof:
 //!
 //!     prove_circuit [BACKEND]
 

@@ -1,8 +1,8 @@
 //! Finding a backend by its name or path.
 //!
-//! The name `cuda` means `libproofbay_cuda.so`, in a folder of `PROOFBAY_BACKEND_PATH` or beside the
-//! running program. The CPU backend is built in. It answers to `built-in`, and to `cpu` unless a
-//! library has that name.
+//! The name `cuda` means `libproofbay_cuda.so`, in a folder of `PROOFBAY_BACKEND_PATH` or next to the
+//! running program. The CPU backend is built in. The name `built-in` always selects it, and so does `cpu`
+//! unless a library has that name.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use crate::Error;
 #[doc(hidden)]
 pub const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The file of this name or path, or none for the built-in backend.
+/// Finds the library file of the backend with this name or path. Returns `None` for the built-in backend.
 pub fn locate(backend: &str) -> Result<Option<PathBuf>, LoadError> {
     if backend.eq_ignore_ascii_case("built-in") {
         return Ok(None);
@@ -41,15 +41,16 @@ pub fn load(backend: &str) -> Result<Library, LoadError> {
     }
 }
 
-/// Describes the backend of this name or path from a worker process, which a broken library can
-/// crash without harm. The program must call [`run_worker`](proofbay_runtime::run_worker).
+/// Describes the backend of this name or path. The library is loaded in a worker process, so a broken
+/// library cannot crash the caller. The program must call [`run_worker`](proofbay_runtime::run_worker).
 pub async fn describe(backend: &str) -> Result<BackendInfo, Error> {
     let file = locate(backend)?.as_deref().map(LibraryFile::read).transpose()?;
     let info = BackendInfo::probe(file.as_ref(), DESCRIBE_TIMEOUT).await;
     Ok(info.map_err(|fault| Failure::Other(fault.to_string()))?)
 }
 
-/// The paths of the backends that can be found by name, after `cpu` if no library has that name.
+/// The paths of the backends that can be found by name. The list begins with `cpu`, for the built-in
+/// backend, unless a library has that name.
 pub fn installed() -> Vec<String> {
     let mut found = Vec::from_iter(matches!(locate("cpu"), Ok(None)).then(|| "cpu".into()));
     for folder in SearchPath::from_environment().0 {

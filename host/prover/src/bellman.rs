@@ -12,8 +12,8 @@ use proofbay_groth16::{CompileError, WitnessError, WitnessWriter};
 
 use crate::{CircuitKey, CompiledCircuit, Error, Fr, Matrices, PackedWitness, Prover, Variable};
 
-/// A circuit's matrices. Its `alloc` closures are not called, so it can be the blank circuit that the
-/// key was made from.
+/// Compiles a circuit's matrices. The circuit's `alloc` closures are not called, so it can be the blank
+/// circuit that the key was made from.
 pub fn compile<S: PrimeField>(circuit: impl Circuit<S>) -> Result<CompiledCircuit, Error> {
     expect_field::<S>()?;
     let mut system = System::new(Matrices::default());
@@ -21,7 +21,8 @@ pub fn compile<S: PrimeField>(circuit: impl Circuit<S>) -> Result<CompiledCircui
     Ok(system.sink.compile(system.inputs, system.privates)?)
 }
 
-/// A circuit's values. It is synthesised on the calling thread, and its constraints are skipped.
+/// Computes a circuit's witness. The circuit is synthesised on the calling thread, and its constraints
+/// are skipped.
 pub fn witness<S: PrimeField>(circuit: impl Circuit<S>) -> Result<PackedWitness, Error> {
     expect_field::<S>()?;
     let mut system = System::new(WitnessWriter::default());
@@ -47,7 +48,7 @@ fn expect_field<S: PrimeField>() -> Result<(), Error> {
 }
 
 fn convert<S: PrimeField>(value: &S) -> Fr {
-    // Most values and coefficients are one of these two, which need no change of form.
+    // Most values and coefficients are 0 or 1, and these need no conversion through bytes.
     if *value == S::ZERO {
         return Fr::ZERO;
     } else if *value == S::ONE {
@@ -57,7 +58,8 @@ fn convert<S: PrimeField>(value: &S) -> Fr {
     bytes.and_then(Fr::from_repr_vartime).expect("the two fields were compared")
 }
 
-/// What is kept of a circuit: its constraints or its values. The other closures are never called.
+/// Receives either a circuit's constraints or its values. The closures for the other part are never
+/// called.
 trait Sink<S: PrimeField> {
     fn input(
         &mut self,
@@ -114,10 +116,10 @@ fn terms<S: PrimeField>(
     })
 }
 
-/// Numbers a circuit's variables as bellman does, and gives the rest to a [`Sink`].
+/// A constraint system that numbers variables as bellman does, and passes values and rows to a [`Sink`].
 struct System<S, T> {
     sink: T,
-    /// Without the constant 1.
+    /// The number of public inputs, not counting the constant 1.
     inputs: usize,
     privates: usize,
     field: PhantomData<S>,

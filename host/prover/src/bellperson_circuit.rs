@@ -18,7 +18,7 @@ impl Prover {
         self.load_compiled(&CompiledCircuit::compile(circuit)?, params)
     }
 
-    /// Proves a bellperson circuit with its values. It is synthesised on the calling thread.
+    /// Proves a bellperson circuit with its values. The circuit is synthesised on the calling thread.
     pub fn prove_circuit(
         &self,
         key: &CircuitKey,

@@ -43,7 +43,8 @@ impl Builder {
         Self { backend: name_or_path.into(), ..self }
     }
 
-    /// An option for the backend. Others come from the device's tuning file, or have their defaults.
+    /// Sets an option of the backend. Options that are not set come from the device's tuning file, or
+    /// have their defaults.
     pub fn option(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.options.push((name.into(), value.into()));
         self
@@ -54,22 +55,23 @@ impl Builder {
         Self { device: ordinal, ..self }
     }
 
-    /// The folder of prepared keys. By default each is beside its `.params` file.
+    /// The folder of prepared keys. By default each prepared key is next to its `.params` file.
     pub fn prepared(self, folder: impl Into<PathBuf>) -> Self {
         Self { prepared: Some(folder.into()), ..self }
     }
 
-    /// The most host memory to use. Within it, keys stay loaded between proofs; an eighth of it, up
-    /// to 16 GiB, is left unused. The default is the machine's memory, or its cgroup's limit.
+    /// The most host memory to use. Keys stay loaded between proofs as long as they fit. An eighth of the
+    /// budget, up to 16 GiB, is left unused. The default is the machine's memory, or the cgroup's limit.
     pub fn memory_budget(self, bytes: u64) -> Self {
         Self { memory_budget: Some(bytes), ..self }
     }
 
-    /// Has a prepared key that is too large for the memory proved from its mapped file.
+    /// Lets the prover map a prepared key's file, instead of copying it, if the key is too large for the
+    /// memory.
     ///
     /// # Safety
     ///
-    /// No prepared key's file may be cut or written to while it is in use.
+    /// No prepared key's file may be truncated or written to while the key is in use.
     pub unsafe fn map_large_keys(self) -> Self {
         Self { maps_large_keys: true, ..self }
     }
@@ -82,24 +84,27 @@ impl Builder {
         choice.options = Some(options);
         choice.devices = vec![self.device.to_string()];
 
-        // There is no other device to try, and a caller that waits would rather hear of a fault.
+        // Do not retry: there is no other device to try, and a blocked caller is better served by a
+        // prompt error.
         let mut settings = Settings::default();
         settings.retry = false;
         settings.eviction_min_idle = Duration::ZERO;
         settings.budget = self.memory_budget.unwrap_or(settings.budget);
         if self.maps_large_keys {
-            // SAFETY: the caller of this builder's `map_large_keys` has answered for the files.
+            // SAFETY: only the unsafe `Builder::map_large_keys` sets this flag, and its caller has
+            // promised that no prepared key's file is truncated or written to while it is in use.
             unsafe { settings.map_large_keys() };
         }
         Prover::start(settings, choice, self.clone())
     }
 
-    /// Prepares any circuit's `.params`, so that [`Prover::load_compiled`] finds it in `form` from then
-    /// on. A [prepared](KeyForm::Prepared) key loads faster. A [derived](KeyForm::Derived) one also
-    /// proves faster, but takes long to make, and the backend must be able to.
+    /// Prepares any circuit's `.params`, so that [`Prover::load_compiled`] finds the key in `form` from
+    /// then on. A [prepared](KeyForm::Prepared) key loads faster. A [derived](KeyForm::Derived) key also
+    /// proves faster, but takes long to make, and needs a backend that can derive keys.
     ///
-    /// Returns the form that the key has now, and whether that was made. A sound file of that form or
-    /// a better one is kept, so asking for [`KeyForm::Params`] only checks that the key fits.
+    /// Returns the form that the key has now, and whether this call made it. An intact file of that form
+    /// or a better one is kept, so asking for [`KeyForm::Params`] only checks that the key fits the
+    /// circuit.
     pub fn prepare_compiled(
         &self,
         circuit: &CompiledCircuit,
@@ -119,7 +124,8 @@ impl Builder {
         Ok(paths.ensure_prepared(circuit, Some(&butterflies), progress)?)
     }
 
-    /// The files of the key whose `.params` is at this path. They do not move with the working folder.
+    /// The paths of the key whose `.params` is at this path. They are absolute, so a later change of the
+    /// working folder does not affect them.
     pub(crate) fn key_paths(&self, params: &Path) -> Result<KeyPaths, KeyError> {
         let absolute = |path: &Path| {
             std::path::absolute(path).map_err(|error| KeyDamage::from(error).in_file(path))

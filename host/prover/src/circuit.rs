@@ -1,4 +1,5 @@
-//! Proving any circuit, from its matrices, its key and a witness. The adapters all end here.
+//! Proving any circuit, from its matrices, its key and a witness. The adapters for bellperson, bellman
+//! and arkworks all call this module.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -18,8 +19,8 @@ const CLASS: JobClass =
 /// A compiled circuit and its key, from [`Prover::load_compiled`]. Dropping it frees the key.
 pub struct CircuitKey {
     source: Arc<ParamsFile>,
-    /// The variables that are in no row. Their true points in L are at infinity, which a `.params` file
-    /// cannot hold, so their values are taken as 0.
+    /// The variables that are in no row. Their true points in the L query are at infinity, which a
+    /// `.params` file cannot hold, so the prover sets their values to 0.
     unused: Vec<usize>,
     _loaded: Loaded,
 }
@@ -31,7 +32,8 @@ pub(crate) struct Loaded {
     runtime: Handle,
 }
 
-/// A name that no other key has. Two keys may have one path, before and after its file is replaced.
+/// Makes a name that no other key has. The path alone is not enough, because it can hold different keys
+/// before and after its file is replaced.
 pub(crate) fn unique_name(path: &Path) -> String {
     static NEXT_KEY: AtomicU64 = AtomicU64::new(1);
     format!("{path:?} (#{})", NEXT_KEY.fetch_add(1, Ordering::Relaxed))
@@ -53,10 +55,11 @@ impl Prover {
         })
     }
 
-    /// Loads a circuit's key from a `.params` file, as bellman and bellperson write it. If the key
-    /// [has been prepared](crate::Builder::prepare_compiled), the prepared file serves instead.
+    /// Loads a circuit's key from a `.params` file, in the format that bellman and bellperson write. If
+    /// the key [has been prepared](crate::Builder::prepare_compiled), the prepared file is used instead.
     ///
-    /// If the key is evicted to make room for another, its file is read again, and must still hold the same key.
+    /// If the key is evicted to make room for another, its file is read again when needed, and must then
+    /// still hold the same key.
     pub fn load_compiled(
         &self,
         circuit: &CompiledCircuit,
@@ -74,8 +77,8 @@ impl Prover {
 
     /// Proves that a witness satisfies the key's circuit.
     ///
-    /// While the backend is busy, the witnesses that threads bring for one key gather, and then share
-    /// its next call. None waits for others to come.
+    /// Witnesses that several threads submit for one key while the backend is busy are batched into its
+    /// next call. A witness never waits for others to arrive.
     pub fn prove_witness(&self, key: &CircuitKey, witness: &PackedWitness) -> Result<Proof, Error> {
         let circuit = &key.source.circuit;
         if !circuit.fits(witness) {
@@ -100,8 +103,8 @@ impl Prover {
         }
     }
 
-    /// As [`Self::prove_witness`], for the witness that an adapter got from a circuit. If its length
-    /// is wrong, the caller's mistake was to give another circuit.
+    /// Like [`Self::prove_witness`], for a witness that an adapter synthesised from a circuit. A wrong
+    /// length then means that the caller gave another circuit, and the error says so.
     #[cfg(any(feature = "arkworks", feature = "bellman", feature = "bellperson"))]
     pub(crate) fn prove_synthesised(
         &self,
@@ -144,14 +147,15 @@ impl KeySource for ParamsFile {
     }
 }
 
-/// A key's files, for as long as they hold the key that they first did. The caller has that verifying key.
+/// A key's files, which refuse to be read once they hold a different key than at first. The caller
+/// verifies with the original verifying key, so proofs under a new key would be useless.
 struct SameKey {
     paths: KeyPaths,
     verifying_key: Vec<u8>,
 }
 
 impl KeyReader for SameKey {
-    /// A change to the files is no reason to read them again.
+    /// Reports no time, so that a change to the files never makes the engine read the key again.
     fn modified(&self) -> Option<SystemTime> {
         None
     }

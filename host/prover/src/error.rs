@@ -14,7 +14,7 @@ pub enum Error {
     /// The backend's library cannot be found or loaded.
     #[error(transparent)]
     Load(#[from] LoadError),
-    /// The backend does not take an option.
+    /// The backend does not accept one of the options.
     #[error(transparent)]
     Option(#[from] OptionError),
     /// The request is malformed.
@@ -37,7 +37,7 @@ pub enum Error {
     WitnessLength {
         /// The witness's numbers of inputs and of private values.
         found: [usize; 2],
-        /// The circuit's.
+        /// The circuit's numbers of inputs and of private variables.
         expected: [usize; 2],
     },
     /// The witness is false.
@@ -77,7 +77,8 @@ pub enum Error {
     /// A key file cannot be used.
     #[error(transparent)]
     Key(#[from] KeyError),
-    /// The machine's own folder has a development key, and the caller has not named that folder.
+    /// The machine's default key folder has a development key, and the caller has not named that folder
+    /// explicitly.
     #[cfg(feature = "filecoin")]
     #[error(
         "{0:?} is a development key or another network's, so Filecoin's chain would not accept its proofs; get the real one with `proofbay params fetch`, name the folder with --params (Builder::params) to take this one, or give another network's --manifest (Builder::manifest)"
@@ -86,7 +87,7 @@ pub enum Error {
     /// The engine could not start the backend, or could not finish the job.
     #[error(transparent)]
     Engine(#[from] Failure),
-    /// The bytes are not the request's proof.
+    /// The bytes are not a valid proof of the request.
     #[cfg(feature = "filecoin")]
     #[error(transparent)]
     Proof(#[from] ProofError),

@@ -1,4 +1,5 @@
-//! Filecoin's requests and keys in the form that an engine takes, and verifying their proofs.
+//! Filecoin's requests and keys in the form that the engine accepts, and the verification of their
+//! proofs.
 
 mod make_keys;
 mod prove;
@@ -30,7 +31,8 @@ pub fn compile(circuit: CircuitId) -> Result<CompiledCircuit, CompileError> {
 
 /// Checks that `proof` holds for a request. If it does not, the error is [`Error::Proof`].
 ///
-/// A development key is logged as a warning, and refused unless the folder [is named](KeyFolder::is_named).
+/// A development key is accepted, with a warning in the log, only if the folder
+/// [was named explicitly](KeyFolder::is_named).
 pub fn verify(job: &Job, proof: &[u8], keys: &KeyFolder) -> Result<(), Error> {
     refuse_unasked_development_key(keys, job.circuit())?;
     let verifier = keys.verifier(job.circuit())?;
@@ -43,8 +45,8 @@ pub fn verify(job: &Job, proof: &[u8], keys: &KeyFolder) -> Result<(), Error> {
     Ok(())
 }
 
-/// Fails if the machine's own folder has a development key for `circuit`. A missing or damaged key
-/// passes here, so that whatever reads the key reports that cause.
+/// Fails if the machine's default key folder has a development key for `circuit`. A missing or damaged
+/// key passes here, so that whatever reads the key reports that cause.
 pub(crate) fn refuse_unasked_development_key(
     keys: &KeyFolder,
     circuit: CircuitId,
@@ -75,9 +77,9 @@ pub fn engine_kind(kind: Kind) -> proofbay_engine::Kind {
 
 /// How a job of this kind is scheduled at a priority that its client has chosen.
 pub fn job_class(kind: Kind, priority: Priority) -> JobClass {
-    // The protocol has no field for a deadline, so a client asks for a high priority.
+    // The protocol has no field for a deadline, so a client signals one by asking for a high priority.
     let has_deadline = priority >= Priority::HIGH;
-    // Only a WinningPoSt's key is small enough to stay loaded, and for the CPU to be in time.
+    // Only a WinningPoSt is small enough for its key to stay loaded, and for the CPU to prove it in time.
     let is_winning = kind == Kind::WinningPoSt;
     JobClass {
         kind: engine_kind(kind),
@@ -104,19 +106,20 @@ pub fn usual_priority(kind: Kind) -> Priority {
     }
 }
 
-/// Where keys are taken from, and which are refused. Two policies differ if their folders, the
-/// contents of their manifests or their refusals do.
+/// Where keys come from, and which keys are refused. Two policies are equal if they have the same folder,
+/// the same manifest contents and the same `require_production`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KeyPolicy {
-    /// The folder, with the [manifest](KeyFolder::with_manifest) that judges its files.
+    /// The folder, with the [manifest](KeyFolder::with_manifest) that its files are checked against.
     pub folder: KeyFolder,
     /// Whether to refuse a key that is not the one in that manifest.
     pub require_production: bool,
 }
 
 impl KeyPolicy {
-    /// Whichever keys a named folder has, and only the production keys of the machine's own.
+    /// The default policy. It accepts any key from a folder that was named explicitly, but only
+    /// production keys from the machine's default folder.
     pub fn new(folder: KeyFolder) -> Self {
         Self { require_production: !folder.is_named(), folder }
     }
@@ -146,13 +149,13 @@ pub struct FilecoinKey {
 }
 
 impl FilecoinKey {
-    /// The folder's key for the circuit, as [`KeyPolicy::new`] allows it.
+    /// The folder's key for the circuit, under the default policy of [`KeyPolicy::new`].
     pub fn new(circuit: CircuitId, folder: &KeyFolder) -> Self {
         Self::following(circuit, Arc::new(KeyPolicy::new(folder.clone()).into()))
     }
 
-    /// The key that `policy` gives at the time when it is read. After a change to the policy, call
-    /// [`Engine::forget_keys`](proofbay_engine::Engine::forget_keys).
+    /// A key that follows a shared `policy`, which is consulted each time the key is read. After changing
+    /// the policy, call [`Engine::forget_keys`](proofbay_engine::Engine::forget_keys).
     pub fn following(circuit: CircuitId, policy: Arc<RwLock<KeyPolicy>>) -> Self {
         Self { circuit, policy }
     }
@@ -191,12 +194,12 @@ pub struct FilecoinRequest {
 }
 
 impl FilecoinRequest {
-    /// This touches no file.
+    /// Pairs a job with its key. No file is read yet.
     pub fn new(job: Job, key: FilecoinKey) -> Self {
         Self { job, key: Arc::new(key) }
     }
 
-    /// If the proof is an aggregate, this reads the SRS, which the key's folder keeps for later.
+    /// For an aggregate proof this reads the SRS, which the key's folder then caches.
     fn envelope(&self) -> Result<Envelope<'_>, KeyError> {
         Envelope::new(&self.job, &self.key.policy().folder)
     }

@@ -31,8 +31,9 @@
 //! | `arkworks` | no | the module `arkworks` |
 //! | `circom` | no | the module `circom` |
 //!
-//! The backend runs in the calling process. To outlive one that crashes, or to use several devices,
-//! give a [`proofbay_engine::Engine`] the types in the module `filecoin`, as proofbay's daemon does.
+//! The backend runs in the calling process. To survive a backend's crash, or to use several devices, run
+//! a [`proofbay_engine::Engine`] directly, with the types in the module `filecoin`, as proofbay's daemon
+//! does.
 
 #[cfg(feature = "arkworks")]
 pub mod arkworks;

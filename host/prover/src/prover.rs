@@ -14,23 +14,23 @@ use crate::{Builder, Error};
 
 /// A backend with an open device, and the keys that it has loaded.
 ///
-/// Several threads can share one. Their proofs are queued, with PoSts ahead of the rest. Every method
-/// blocks, so async code should call it through its runtime's `spawn_blocking`.
+/// Several threads can share one prover. Their proofs are queued, with PoSts ahead of the rest. Every
+/// method blocks, so async code should call the prover through its runtime's `spawn_blocking`.
 pub struct Prover {
     pub(crate) engine: Engine,
-    /// The choices that it was built with.
+    /// The choices that the prover was built with.
     pub(crate) builder: Builder,
     #[cfg(feature = "filecoin")]
     pub(crate) filecoin: crate::filecoin::Keys,
     /// The phases so far of each running job, by its id.
     timings: Arc<Mutex<HashMap<String, Timings>>>,
     next_job: AtomicU64,
-    /// Last, since the engine's tasks run on it.
+    /// Declared last so that it is dropped last, because the engine's tasks run on it.
     pub(crate) background: Background,
 }
 
 impl Prover {
-    /// The defaults: the built-in CPU backend and, for Filecoin, its usual folder of keys.
+    /// A builder with the defaults: the built-in CPU backend and, for Filecoin, the usual folder of keys.
     pub fn builder() -> Builder {
         Builder::new()
     }
@@ -68,8 +68,8 @@ impl Prover {
         self.engine.status().backend.name
     }
 
-    /// Has `subscriber` called with every event from now on, such as a phase's end or a key's
-    /// progress. It runs on the prover's own threads, so it should return soon.
+    /// Registers `subscriber` to be called with every event from now on, such as a phase's end or a key's
+    /// progress. It runs on the prover's own threads, so it should return quickly.
     pub fn subscribe(&self, subscriber: impl Fn(&Event) + Send + Sync + 'static) {
         self.engine.subscribe(subscriber);
     }
@@ -80,7 +80,7 @@ impl Prover {
         class: JobClass,
     ) -> Result<(Vec<u8>, JobTimes, Timings), Failure> {
         let id = self.next_job.fetch_add(1, Ordering::Relaxed).to_string();
-        // The request is the caller's memory, and is not counted.
+        // The request is the caller's own memory, so it is not counted against the budget.
         let job = self.engine.accept(id.clone(), class)?;
         self.timings.lock().insert(id.clone(), Timings::default());
         let engine = self.engine.clone();
@@ -122,7 +122,7 @@ impl Background {
         self.wait(task).unwrap_or(Err(Failure::Stopped))
     }
 
-    /// None if the task panicked.
+    /// Runs `task` on the runtime, and blocks until it ends. Returns `None` if the task panicked.
     pub(crate) fn wait<T: Send + 'static>(
         &self,
         task: impl Future<Output = T> + Send + 'static,

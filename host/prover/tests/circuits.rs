@@ -13,12 +13,12 @@ use proofbay_prover::{
 };
 use tempfile::NamedTempFile;
 
-/// The input is the secret, squared so many times.
+/// A circuit whose public input is the secret, squared `count` times.
 #[derive(Clone, Copy)]
 struct Squarings {
     count: usize,
     secret: Option<u64>,
-    /// Added to the input, which makes the last row false.
+    /// A value that is added to the public input. Anything but 0 makes the last row false.
     error: u64,
 }
 

@@ -1,4 +1,4 @@
-//! A backend as the engine runs it: its library, the devices to use, and starting an executor on one.
+//! A backend as the engine runs it: its library, the devices to use, and how an executor is started.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -17,61 +17,67 @@ use crate::Settings;
 use crate::scheduler::BackendLimits;
 use crate::threads::threads_or_all;
 
-/// The watchdog's default limit on a device with memory of its own, and on the processor.
+/// The watchdog's default timeouts: for a device with memory of its own, and for the CPU.
 const GPU_WATCHDOG: Duration = Duration::from_secs(60);
 const CPU_WATCHDOG: Duration = Duration::from_secs(3600);
 
-/// Takes a device's model and the value of each option there. Its error refuses the backend.
+/// A check that is given a device's model and the option values for that device. If the check returns an
+/// error, the backend is refused.
 type Approval = Box<dyn Fn(&str, &BTreeMap<String, String>) -> Result<(), String> + Send + Sync>;
 
 /// Which backend to run, and where.
 ///
 /// By default each device gets a worker process, so the program must call
-/// [`run_worker`](proofbay_runtime::run_worker). A worker must pass a known-answer test before it
-/// gets work, and takes the options that are not given from its device's tuning file.
+/// [`run_worker`](proofbay_runtime::run_worker). A worker must pass a known-answer test before it gets
+/// work. Options that are not given here come from the device's tuning file.
 #[derive(Default)]
 #[non_exhaustive]
 pub struct BackendChoice {
-    /// The library for the workers, or none for their built-in backend.
+    /// The library that the workers load. With `None`, they use the built-in backend.
     pub library: Option<LibraryFile>,
     /// A library to call in this process instead. Then there are no workers, no watchdog, no
     /// known-answer test and no tuning file, and a backend that crashes ends the program.
     pub in_process: Option<Library>,
-    /// Its options. With none, it keeps those of the backend that it replaces, if that has its name.
+    /// The backend's options. With `None`, a backend that replaces one of the same name keeps the old
+    /// options.
     pub options: Option<Vec<(String, String)>>,
-    /// Ordinals or UUIDs. With none, all devices are used.
+    /// The devices to use, each as an ordinal or a UUID. If this is empty, all devices are used.
     pub devices: Vec<String>,
-    /// Pairs of a [`Kind`](crate::Kind)'s name and a device that takes no kind but those named for it.
+    /// Reservations, each a [`Kind`](crate::Kind)'s name and a device. A device that is listed here
+    /// accepts only the kinds that it is paired with.
     pub reserved: Vec<(&'static str, String)>,
     /// The backend's threads for each device, or 0 for one per CPU.
     pub threads: usize,
-    /// How long a worker's call may go without ending a phase. With none, that depends on the device.
+    /// How long a worker's call may run without finishing a phase. With `None`, the timeout depends on
+    /// whether the device is a card or the CPU.
     pub watchdog: Option<Duration>,
-    /// For how many partitions it is a [`Canary`](crate::Canary) after a swap.
+    /// After a swap, the new backend is a [`Canary`](crate::Canary) for this many partitions.
     pub canary: usize,
-    /// Whether that canary may be slower than the backend before.
+    /// Whether the canary may be slower than the previous backend, and still pass.
     pub may_be_slower: bool,
-    /// Whether it replaces a backend that has failed. Then the swap goes on even if a key in memory has no
-    /// form that it takes, and that key's jobs fail.
+    /// Whether this swap is a rollback from a backend that has failed. A rollback goes ahead even if a
+    /// loaded key has no file in a form that this backend accepts. The jobs that need such a key then
+    /// fail.
     pub is_return: bool,
-    /// Asked about each device before it is opened.
+    /// Called for each device before the device is opened. An error refuses the backend.
     #[doc(hidden)]
     pub approval: Option<Approval>,
 }
 
-/// The backend that serves.
+/// A description of the backend that is currently serving.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct BackendStatus {
-    /// The name that it gives itself.
+    /// The name that the backend reports.
     pub name: String,
-    /// Its own version.
+    /// The version that the backend reports.
     pub version: String,
-    /// The file that its workers loaded and its SHA-256, unless it is built in or runs in this process.
+    /// The path and SHA-256 of the library that the workers loaded. It is `None` if the backend is built
+    /// in or runs in this process.
     pub file: Option<(PathBuf, String)>,
-    /// The options that it was given.
+    /// The options that the backend was given.
     pub options: Vec<(String, String)>,
-    /// The forms of key that it takes.
+    /// The key forms that the backend accepts.
     pub key_forms: KeyForms,
 }
 
@@ -89,7 +95,7 @@ enum Host {
 }
 
 impl Backend {
-    /// Asks the library what it is and which devices it has.
+    /// Asks the library to describe itself and its devices.
     pub(crate) async fn new(
         mut choice: BackendChoice,
         previous: Option<&Self>,
@@ -125,8 +131,8 @@ impl Backend {
         }
     }
 
-    /// Whether keys are read with their queries. For workers they always are, so that a swap need
-    /// not read a `.params` again.
+    /// Whether the host must read a key's queries, and cannot leave that to the backend. With workers the
+    /// host always reads them, so that a swap need not read a `.params` again.
     pub(crate) fn needs_queries(&self) -> bool {
         self.has_workers() || !self.info.can(Capabilities::READS_KEY_FILE)
     }
@@ -143,13 +149,13 @@ impl Backend {
         self.info.limits_locking()
     }
 
-    /// Whether a key that was read for another backend will do.
+    /// Whether this backend can use a key that was read for another backend.
     pub(crate) fn takes(&self, key: &ProvingKey, settings: &Settings) -> bool {
         let may_map = self.has_workers() || settings.maps_in_process;
         self.key_forms().contains(key.form()) && (may_map || !key.is_mapped())
     }
 
-    /// How events name it.
+    /// The backend's name in events: its library's SHA-256, or else its own name.
     pub(super) fn label(&self) -> Arc<str> {
         self.info.sha256.as_deref().unwrap_or(&self.info.name).into()
     }
@@ -162,7 +168,7 @@ impl Backend {
         self.choice.canary
     }
 
-    /// The test that its executors must pass, if they are workers.
+    /// The known-answer test that this backend's workers must pass. `None` if it runs in this process.
     pub(super) fn known_answer(&self) -> Option<&Arc<KnownAnswer>> {
         match &self.host {
             Host::InProcess(_) => None,
@@ -190,7 +196,7 @@ impl Backend {
         self.choice.placements(&self.info.name, &Vec::from_iter(devices))
     }
 
-    /// An executor that has opened the device and, if it is a worker, given the known answer.
+    /// Starts an executor and opens the device. A worker must also pass the known-answer test.
     pub(super) async fn start_executor(&self, ordinal: u32) -> Result<Arc<dyn Executor>, Fault> {
         let threads = threads_or_all(self.choice.threads);
         let known_answer = match &self.host {

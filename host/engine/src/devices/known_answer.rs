@@ -27,14 +27,16 @@ use crate::BoxError;
 /// the worker instead.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// A small circuit, a key that is new for each engine, and bellperson's proof under it.
+/// A small circuit, a random key that is generated for each engine, and the expected proof, which
+/// bellperson makes.
 pub(super) struct KnownAnswer {
     key: SharedKey,
     /// The same key in coset form, which gives the same proof.
     coset_key: SharedKey,
     witness: Arc<PackedWitness>,
     proof: Proof,
-    /// What the key's path names, for a backend that reads its key itself.
+    /// Keeps open the in-memory file that the key's path names, for a backend that reads the key file
+    /// itself.
     _file: File,
 }
 
@@ -44,8 +46,8 @@ impl KnownAnswer {
         let (g1, g2) = (G1Projective::generator(), G2Projective::generator());
         let parameters =
             generate_parameters::<Bls12, _>(Chain, g1, g2, alpha, beta, gamma, delta, tau)?;
-        // Workers inherit the descriptor, so the path holds in each of them. They could not open it
-        // through this process's `/proc/PID/fd`, which is closed where core dumps are forbidden.
+        // Workers inherit the descriptor, so this path is valid in each of them. They could not open the
+        // file through this process's `/proc/PID/fd`, which is inaccessible when core dumps are disabled.
         let file =
             File::from(rustix::fs::memfd_create("proofbay-known-answer", MemfdFlags::empty())?);
         parameters.write(&file)?;
@@ -73,7 +75,8 @@ impl KnownAnswer {
         })
     }
 
-    /// Tests an idle worker. A lack of device memory is no fault of the worker's.
+    /// Tests an idle worker. Running out of device memory is not the worker's fault, and counts as a
+    /// pass.
     pub(super) async fn probe(&self, executor: &dyn Executor) -> Result<(), Fault> {
         let mut test = std::pin::pin!(self.test(executor));
         let mut was_alone = false;
@@ -90,13 +93,15 @@ impl KnownAnswer {
         }
     }
 
-    /// The key stays on the device until another needs its room, and never evicts one itself.
+    /// Runs the test. Its key stays on the device until another key needs the memory, and never evicts
+    /// another key.
     pub(super) async fn test(&self, executor: &dyn Executor) -> Result<(), Fault> {
         self.test_under(&self.key, executor).await
     }
 
-    /// Under a real coset key a wrong proof looks like a false witness, and so counts against no
-    /// backend. This test is what keeps a backend that is wrong under such keys from serving.
+    /// Runs the test under the coset key. Under a real coset key a wrong proof looks like a false
+    /// witness, so the backend is not blamed for it. Only this test keeps a backend that is wrong under
+    /// such keys from serving.
     pub(super) async fn test_coset_form(&self, executor: &dyn Executor) -> Result<(), Fault> {
         self.test_under(&self.coset_key, executor).await?;
         executor.drop_key(self.coset_key.id).await
@@ -107,7 +112,7 @@ impl KnownAnswer {
         let call = ProveCall {
             key: key.clone(),
             witnesses: vec![self.witness.clone()],
-            // The way that the most urgent jobs take.
+            // Exercise the code path that the most urgent jobs use.
             priority: Priority::CRITICAL,
             cancel: CancellationToken::new(),
             on_phase: Box::new(drop),
@@ -144,7 +149,7 @@ fn in_coset_form(
     })
 }
 
-/// x ← x·(x + bit), 120 times: zeros, ones and wide values in every query.
+/// The test circuit: x ← x·(x + bit), 120 times. It gives every query zeros, ones and full-width scalars.
 #[derive(Clone, Copy)]
 struct Chain;
 

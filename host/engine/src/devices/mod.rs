@@ -1,4 +1,5 @@
-//! Backends and their devices: starting an executor on each, keeping it there, and swapping them all.
+//! Backends and their devices: starting an executor on each device, restarting it after a failure, and
+//! swapping the backend.
 
 mod backend;
 mod known_answer;
@@ -23,13 +24,14 @@ use crate::scheduler::DeviceId;
 const FREEING_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Engine {
-    /// Gives every retired device a trial now.
+    /// Gives every retired device its next trial now, without the usual wait.
     pub fn recall_retired(&self) {
         self.update(|scheduler| scheduler.put_retired_devices_on_trial());
     }
 
-    /// Fails every job, shuts every executor down, and waits until those and the keys' memory have
-    /// gone. It waits at most ten seconds for the keys, since storage can hang while one is read.
+    /// Fails every job, shuts down every executor, and waits until the executors have exited and the keys
+    /// are freed. It waits at most ten seconds for the keys, because storage can hang while a key is
+    /// being read.
     pub async fn stop(&self) {
         let executors = self.update(|scheduler| scheduler.stop());
         shut_down_all(executors.iter().map(|(_, executor)| executor)).await;
@@ -41,7 +43,7 @@ impl Engine {
         self.0.backend.lock().clone()
     }
 
-    /// The devices that can work.
+    /// The devices that currently have an executor, each with that executor.
     pub(crate) fn executors(&self) -> Vec<(DeviceId, Arc<dyn Executor>)> {
         self.read(|scheduler| {
             let devices = scheduler.devices().iter();

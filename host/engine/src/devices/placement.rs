@@ -5,7 +5,7 @@ use crate::{BackendChoice, Failure, Kind};
 /// A device that is to be used.
 pub(super) struct Placement {
     pub(super) ordinal: u32,
-    /// The only kinds that it takes, unless this is empty.
+    /// The only kinds that the device accepts. If this is empty, it accepts all kinds.
     pub(super) reserved_for: Vec<&'static str>,
 }
 
@@ -13,7 +13,7 @@ pub(super) struct Placement {
 type Device<'a> = (&'a str, &'a str);
 
 impl BackendChoice {
-    /// The ordinals of those of a backend's `devices` that would take `kind`.
+    /// The ordinals of the `devices` that would accept jobs of `kind` under this choice.
     #[doc(hidden)]
     pub fn ordinals_for(
         &self,
@@ -56,7 +56,7 @@ impl BackendChoice {
     }
 }
 
-/// The ordinal of the device with this ordinal or UUID.
+/// Finds the device whose ordinal or UUID is `wanted`, and returns its ordinal.
 fn find(wanted: &str, backend: &str, devices: &[Device<'_>]) -> Result<u32, Failure> {
     let all = || (0..).zip(devices);
     let is_wanted = |(ordinal, (_, uuid)): &(u32, &Device<'_>)| {

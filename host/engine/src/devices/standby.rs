@@ -1,4 +1,4 @@
-//! The standby: a worker with the built-in backend, which takes the backups that no device can.
+//! The standby: a worker that runs the built-in CPU backend, for the backups that no device can prove.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,13 +8,13 @@ use super::{Backend, next_device_id};
 use crate::scheduler::DeviceId;
 use crate::{BackendChoice, Engine, Event, STANDBY_DEVICE};
 
-/// The pause after a standby could not even be described.
+/// The pause before the next try, if even describing the standby's backend has failed.
 const RETRY_DELAY: Duration = Duration::from_secs(10);
-/// It proves only small circuits, so it does not need a CPU backend's usual hour.
+/// The standby proves only small circuits, so it does not need a CPU backend's usual timeout of an hour.
 const WATCHDOG: Duration = Duration::from_secs(60);
 
 impl Engine {
-    /// Keeps a standby for as long as the settings ask for backups, until the engine stops.
+    /// Keeps a standby running whenever the settings ask for backups, until the engine stops.
     pub(crate) async fn keep_standby(self) {
         loop {
             self.wait_until(|scheduler| {
@@ -25,7 +25,7 @@ impl Engine {
             if self.read(|scheduler| scheduler.is_stopped()) {
                 return;
             }
-            // The scheduler knows of the standby before it starts, so that a job can wait for it.
+            // Register the standby with the scheduler before starting it, so that a job can wait for it.
             let device = next_device_id();
             if self.update(|scheduler| scheduler.add_standby(device)) {
                 self.supervise_standby(device).await;

@@ -1,4 +1,4 @@
-//! The task that keeps an executor on one device, probes it, and replaces it whenever it exits.
+//! The task that keeps an executor running on one device, probes it, and replaces it whenever it exits.
 
 use std::future::pending;
 use std::sync::Arc;
@@ -12,14 +12,15 @@ use super::Backend;
 use crate::scheduler::{DeviceId, DeviceState};
 use crate::{Engine, Event, STANDBY_DEVICE};
 
-/// The first restart is at once. Then the back-off doubles from the first of these to the second.
+/// The first restart is immediate. After that, the back-off doubles from `MIN_BACKOFF` up to
+/// `MAX_BACKOFF`.
 const MIN_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
-/// An executor that lives so long, or gives a good proof, resets the back-off.
+/// The back-off is reset once an executor has lived this long, or has made a valid proof.
 const STABLE_LIFETIME: Duration = Duration::from_secs(60);
 /// How long a retired device waits for its next trial.
 const RETIREMENT: Duration = Duration::from_secs(300);
-/// How often a worker's latest report of its device's memory is looked at.
+/// How often the supervisor reads a worker's latest report of its device's memory.
 const MEMORY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Supervisor {
@@ -30,7 +31,8 @@ pub(super) struct Supervisor {
 }
 
 impl Supervisor {
-    /// Runs until a swap, or the engine's stop, takes the device away. Then it returns `None`.
+    /// Runs until the device is removed by a swap or because the engine stops. Always returns `None`; the
+    /// `Option` is there so that the body can use `?`.
     pub(super) async fn run(self, mut executor: Option<Arc<dyn Executor>>) -> Option<()> {
         let mut backoff = Duration::ZERO;
         loop {
@@ -53,8 +55,8 @@ impl Supervisor {
         }
     }
 
-    /// Gives an executor the keys in memory, and waits until it is gone. Returns whether it
-    /// served well, or `None` if the device has been taken away.
+    /// Preloads the keys that are in memory onto an executor, and waits until the executor exits. Returns
+    /// whether it served well enough to reset the back-off, or `None` if the device has been removed.
     async fn watch(&self, executor: &Arc<dyn Executor>) -> Option<bool> {
         let proofs = || self.engine.read(|scheduler| Some(scheduler.device(self.device)?.proofs));
         let proofs_before = proofs()?;
@@ -90,8 +92,8 @@ impl Supervisor {
         Some(has_proved || was_stable)
     }
 
-    /// Tells the scheduler how much memory the device has, until the executor exits. A backend in
-    /// this process is asked only once here, and then after each call.
+    /// Reports the device's memory to the scheduler at intervals, until the executor exits. The standby
+    /// and a backend in this process are asked only once here, and after that at the end of each call.
     async fn watch_memory(&self, executor: &Arc<dyn Executor>) {
         loop {
             let memory = executor.memory();
@@ -113,7 +115,7 @@ impl Supervisor {
             if timeout(interval, changed).await.is_ok() || executor.pending_calls() > 0 {
                 continue;
             }
-            // An exit is reported by `watch`.
+            // If the executor has exited, `watch` reports that.
             if let Err(fault) = known_answer.probe(&**executor).await
                 && executor.is_alive()
             {
@@ -125,7 +127,8 @@ impl Supervisor {
     }
 
     async fn preload_keys(&self, executor: &Arc<dyn Executor>) {
-        // Until the backend before has let go of the device, only the small, urgent keys are tried.
+        // Until the previous backend has released the device, preload only the small keys that are never
+        // evicted.
         for key in self.engine.lease_each().filter(|key| key.spec.class.keeps_key) {
             key.preload_on(self.device, executor).await;
         }
@@ -137,14 +140,15 @@ impl Supervisor {
         }
     }
 
-    /// Starts another executor. If that fails at the end of the back-off, it counts against the device.
+    /// Starts a new executor. A failed start counts against the device once the back-off is at its
+    /// maximum.
     async fn restart(&self, is_backoff_at_maximum: bool) -> Option<Arc<dyn Executor>> {
         let ordinal = if self.ordinal == STANDBY_DEVICE { 0 } else { self.ordinal };
         let executor = match self.backend.start_executor(ordinal).await {
             Ok(executor) => executor,
             Err(fault) => {
                 let error = fault.to_string();
-                // A lack of memory is another program's doing.
+                // A lack of memory is caused by another program, so it does not count against the device.
                 let counts = is_backoff_at_maximum && fault.class() != ErrorClass::OUT_OF_MEMORY;
                 self.engine.update(|scheduler| match counts {
                     true => scheduler.strike(self.device, error.clone()),
@@ -154,8 +158,9 @@ impl Supervisor {
                 return None;
             }
         };
-        // The urgent keys go on the device before any other work can. Their leases are held until
-        // the scheduler knows the executor, and so would tell it of an eviction.
+        // Put the urgent keys on the device before any other work can reach it. Their leases are held
+        // until the scheduler knows of the executor, because only then would the executor be told when a
+        // key is freed.
         let urgent: Vec<_> =
             self.engine.lease_each().filter(|key| key.spec.class.keeps_key).collect();
         for key in &urgent {

@@ -1,4 +1,4 @@
-//! Installing a backend: at the start, and in place of the one that serves.
+//! Installing a backend, either when the engine starts or in place of the current backend.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,20 +14,23 @@ use super::{Backend, next_device_id, shut_down_all};
 use crate::scheduler::DeviceState;
 use crate::{BackendChoice, BackendStatus, Canary, Engine, Failure, run_detached};
 
-/// How long the calls of a replaced backend may go on. Then the new one does them again.
+/// How long the running calls of a replaced backend may continue. After that, the new backend repeats
+/// them.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a new backend has to say what a key costs. Then the old cost stands.
+/// How long a new backend has to report what a key costs. If it does not answer, the old cost is kept.
 const FOOTPRINT_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Started = Result<Arc<dyn Executor>, Fault>;
 
 impl Engine {
-    /// Replaces the backend. The new one gets work only once its executors have started; if fewer
-    /// do than work now, the old one serves on. No job is lost, and a key is read again only if
-    /// the new backend does not take its form.
+    /// Replaces the backend. The new backend gets work only once its executors have started. If it starts
+    /// on fewer devices than are working now (or than it has, if that is fewer), the swap fails and the
+    /// old backend keeps serving.
+    ///
+    /// No job is lost. A key is read again only if the new backend does not accept its form.
     pub async fn swap(&self, choice: BackendChoice) -> Result<BackendStatus, Failure> {
         let engine = self.clone();
-        // In a task of its own, so that a caller who leaves does not leave it half done.
+        // Run in a separate task, so that the swap is not left half done if the caller drops this future.
         let swap = self.spawn(async move {
             let _swapping = engine.0.swapping.lock().await;
             let working = engine.read(|scheduler| {
@@ -52,13 +55,13 @@ impl Engine {
         .await;
     }
 
-    /// Has the backend serve on like any other, however its canary stands.
+    /// Ends the canary, whatever its verdict. The backend then serves like any other.
     pub fn end_canary(&self) {
         self.update(|scheduler| scheduler.end_canary());
     }
 
-    /// Takes the evictable keys off the devices, and starts no ordinary work until `until` is ready.
-    /// Another process can open the devices meanwhile.
+    /// Removes the evictable keys from the devices, and starts no ordinary work until the future `until`
+    /// completes. Another process can open the devices in the meantime.
     pub async fn lend_devices<T>(&self, until: impl Future<Output = T>) -> T {
         let _swapping = self.0.swapping.lock().await;
         self.empty_devices().await;
@@ -67,7 +70,8 @@ impl Engine {
         output
     }
 
-    /// Makes `backend` the one that serves, if `needed` of its devices work, or all if it has fewer.
+    /// Makes `backend` the serving backend, provided that at least `needed` of its devices start. If it
+    /// has fewer devices than that, all of them must start.
     pub(crate) async fn install(
         &self,
         backend: &Arc<Backend>,
@@ -125,7 +129,8 @@ impl Engine {
         Ok(())
     }
 
-    /// Fails if a key in memory has a form that `backend` does not take, and no file in another form.
+    /// Fails if a loaded key is in a form that `backend` does not accept, and has no file in an accepted
+    /// form.
     async fn check_keys_for(&self, backend: &Backend) -> Result<(), Failure> {
         let forms = backend.key_forms();
         let unfit = self.lease_each().filter(|key| !forms.contains(key.key.points().form()));
@@ -175,8 +180,8 @@ impl Engine {
         Ok(started)
     }
 
-    /// For a card that the serving backend has filled: holds ordinary work back, and drops the
-    /// evictable keys from the devices, so that another backend has room to start.
+    /// Makes room on a card that the serving backend has filled, so that another backend can start: holds
+    /// back ordinary work, and drops the evictable keys from the devices.
     async fn empty_devices(&self) {
         self.update(|scheduler| scheduler.set_handing_over(true));
         let executors = self.executors();
@@ -186,10 +191,12 @@ impl Engine {
         executors.iter().for_each(|(device, executor)| self.sync_device_keys(*device, executor));
     }
 
-    /// Another backend has another footprint.
+    /// Estimates the cost of each loaded key again, because the new backend's memory footprint may
+    /// differ.
     async fn update_key_costs(&self) {
         for key in self.lease_each() {
-            // A key that was counted in full may be locked in full.
+            // `IN_MEMORY` marks a key whose points were all counted against the budget. The backend may
+            // page-lock all of such a key, so it must not be estimated as a mapped file now.
             let is_mapped = key.key.shared.lockable_bytes != Loading::IN_MEMORY;
             let cost = self.key_cost(&key.spec, key.key.circuit(), is_mapped);
             if let Ok(Ok(cost)) = timeout(FOOTPRINT_TIMEOUT, cost).await {

@@ -39,7 +39,7 @@ impl Engine {
         let emit_part = emit.clone();
         let engine = self.clone();
         let on_phase = Box::new(move |CallPhase { name, end, duration }| {
-            // Only an urgent job's signs of life are worth the scheduler's time.
+            // The scheduler watches for progress only in urgent jobs, so other jobs do not report it.
             if class.has_deadline || class.is_backed_up {
                 engine.update(|scheduler| scheduler.call_advanced(call));
             }
@@ -63,7 +63,8 @@ impl Engine {
             }
             CallTimes { loading: proved.loading, proving: proved.proving }
         });
-        // These may be the jobs' last references, which must not be dropped under the lock.
+        // The tasks may hold the last references to their jobs. Keep the jobs alive here, so that they
+        // are not dropped under the scheduler's lock.
         let _jobs: Vec<_> = tasks.iter().map(|task| task.job.clone()).collect();
         // This may call the backend, so it is done outside the scheduler's lock.
         let memory = executor.memory();

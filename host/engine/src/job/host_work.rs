@@ -1,4 +1,5 @@
-//! A job's steps on the host's threads. Each ends by telling the scheduler its result.
+//! The steps of a job that run on the host's threads. Each step ends by reporting its result to the
+//! scheduler.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,8 @@ use crate::scheduler::{JobId, Needs, Task, Verdict};
 use crate::{Engine, Event, Failure, Phase, PhaseEvent};
 
 impl Engine {
-    /// Decodes and checks a request as soon as it comes, so that a bad one does not wait to be told.
+    /// Decodes and checks a request as soon as it arrives, so that a bad request fails without waiting in
+    /// the queue.
     pub(crate) async fn decode(self, id: JobId, job: Arc<Job>) {
         let needs = async {
             let decoder = job.decoder.lock().take().expect("the job was submitted with one");
@@ -74,7 +76,8 @@ impl Engine {
             self.check_for_damage(&shared).await;
         }
         drop(shared);
-        // This may be the job's last reference, which must not be dropped under the lock.
+        // The task may hold the last reference to its job. Keep the job alive here, so that it is not
+        // dropped under the scheduler's lock.
         let _job = task.job.clone();
         self.update(|scheduler| scheduler.proof_checked(id, task, verdict));
     }
@@ -89,8 +92,9 @@ impl Engine {
         self.update(|scheduler| scheduler.job_packed(id, outcome.and_then(|(packed, _)| packed)));
     }
 
-    /// Runs `work` on the threads of its job's priority, and publishes and returns its time. `part` is
-    /// the partition and the attempt, unless the phase is of the whole job.
+    /// Runs `work` on the thread pool for the job's priority, publishes it as a phase, and returns its
+    /// output and duration. `part` is the partition and the attempt, or `None` if the phase covers the
+    /// whole job.
     async fn run_phase<T: Send + 'static>(
         &self,
         id: JobId,
@@ -131,7 +135,8 @@ impl Engine {
 fn needs(job: &Job) -> Result<Needs, Failure> {
     let request = job.request();
     let partitions = if job.is_trial { 1 } else { request.statement().partitions() };
-    // A lone partition is checked by making its witness, which comes before any device is needed.
+    // A single partition needs no separate check: making its witness checks it, before any device is
+    // used.
     let check_all = || if partitions > 1 { check(request.statement()) } else { Ok(()) };
     let (checked, witness_bytes) = rayon::join(check_all, || request.witness_bytes());
     let witness_bytes = checked.and(witness_bytes)?;
@@ -139,7 +144,7 @@ fn needs(job: &Job) -> Result<Needs, Failure> {
     Ok(Needs { key: source.spec(job.class), partitions, witness_bytes })
 }
 
-/// Checks all partitions in parallel, and returns the earliest one's error.
+/// Checks all partitions in parallel, and returns the error of the lowest-numbered one that fails.
 fn check(statement: &dyn Statement) -> Result<(), WitnessError> {
     let partitions = (0..statement.partitions()).into_par_iter();
     partitions.find_map_first(|k| statement.check(k).err()).map_or(Ok(()), Err)

@@ -23,13 +23,14 @@ use crate::engine::Scheduler;
 use crate::scheduler::JobId;
 use crate::{BoxError, Engine, Failure, JobClass, JobTimes, KeySource, WaitReason};
 
-/// A request's share of the memory budget. Dropping it gives that back.
+/// The memory that is reserved in the budget for one request. Dropping the reservation releases it.
 pub struct Reservation {
     engine: Engine,
     bytes: u64,
 }
 
-/// A job that the engine has accepted. Dropping it cancels the job, and gives up its place.
+/// A job that the engine has accepted. Dropping the handle cancels the job, and frees its place in the
+/// queue.
 pub struct JobHandle {
     engine: Engine,
     id: JobId,
@@ -52,20 +53,21 @@ pub(crate) struct Job {
     decoder: Mutex<Option<Decoder>>,
     request: OnceLock<Arc<dyn DecodedRequest>>,
     key_source: OnceLock<Arc<dyn KeySource>>,
-    /// By partition. All have verified.
+    /// The verified proofs so far, by partition.
     proofs: Mutex<BTreeMap<usize, Proof>>,
     packed: Mutex<Vec<u8>>,
     outcome: SetOnce<Result<(), Failure>>,
 }
 
-/// A partition's witness and, after a call, the backend's unchecked proof of it.
+/// A partition's witness and, after a call, the backend's unverified proof for that witness.
 pub(crate) struct Witness {
     packed: Arc<PackedWitness>,
     raw_proof: Option<proofbay_plugin_api::Proof>,
 }
 
 impl Engine {
-    /// Counts a request of so many bytes against the budget before it is read, or refuses it at once.
+    /// Reserves memory in the budget for a request of `request_bytes`, before the request is read. Fails
+    /// at once if there is no room.
     pub fn reserve(&self, request_bytes: u64, priority: Priority) -> Result<Reservation, Failure> {
         let bytes = request_bytes.saturating_mul(Scheduler::DECODING_FACTOR);
         self.update(|scheduler| scheduler.budget.reserve_request(bytes, priority))?;
@@ -83,10 +85,10 @@ impl Engine {
         .await;
     }
 
-    /// Takes a job into the queue, or refuses it at once. `id` names it in events and in the log.
+    /// Adds a job to the queue, or refuses it at once. `id` names the job in events and in the log.
     ///
-    /// A caller whose requests count against the budget holds their [`Reservation`] for as long as
-    /// it keeps them.
+    /// If the request is to count against the budget, the caller must hold its [`Reservation`] for as
+    /// long as it keeps the request in memory.
     pub fn accept(&self, id: String, class: JobClass) -> Result<Arc<JobHandle>, Failure> {
         let job = Arc::new(Job::new(id, class));
         let (id, position) =
@@ -106,7 +108,7 @@ impl Engine {
         self.wait_until(|scheduler| scheduler.has_room_in_queue(priority)).await;
     }
 
-    /// Takes a job to its end. Dropping the future cancels it.
+    /// Runs a job to completion. Dropping the future cancels the job.
     ///
     /// `decode` reads the request. Every proof in the result has been re-randomised and verified.
     pub async fn prove(
@@ -114,7 +116,8 @@ impl Engine {
         handle: Arc<JobHandle>,
         decode: impl FnOnce() -> Result<Arc<dyn DecodedRequest>, BoxError> + Send + 'static,
     ) -> Result<Vec<u8>, Failure> {
-        /// The caller may keep another reference to the handle.
+        /// Cancels the job when the future is dropped. Dropping the handle is not enough, because the
+        /// caller may keep another reference to it.
         struct CancelOnDrop<'a>(&'a JobHandle);
         impl Drop for CancelOnDrop<'_> {
             fn drop(&mut self) {
@@ -134,39 +137,39 @@ impl Engine {
 }
 
 impl Reservation {
-    /// What it counts against the budget.
+    /// The bytes that this reservation counts against the budget.
     pub fn bytes(&self) -> u64 {
         self.bytes
     }
 }
 
 impl JobHandle {
-    /// How many jobs were ahead of it when it was accepted.
+    /// How many jobs were ahead of this job when it was accepted.
     pub fn position(&self) -> usize {
         self.position
     }
 
-    /// Whether its turn has come, so that it holds its key and memory for its witnesses.
+    /// Whether the job has been admitted, so that it holds its key and memory for its witnesses.
     pub fn is_running(&self) -> bool {
         self.engine.read(|scheduler| scheduler.is_running(self.id))
     }
 
-    /// Its times so far.
+    /// Where the job's time has gone so far.
     pub fn times(&self) -> JobTimes {
         self.engine.read(|scheduler| scheduler.job_times(self.id))
     }
 
-    /// What keeps it from going on, if anything does.
+    /// What the job is waiting for, if anything.
     pub fn wait_reason(&self) -> Option<WaitReason> {
         self.engine.read(|scheduler| scheduler.wait_reason(self.id))
     }
 
-    /// The highest attempt that any of its partitions has come to, from 1.
+    /// The highest attempt number that any of the job's partitions has reached, counted from 1.
     pub fn attempt(&self) -> usize {
         self.job.attempt()
     }
 
-    /// Gives it the client's own id, which each of its lines in the log then has too.
+    /// Sets the client's own id for the job. The job's log lines then include that id too.
     pub fn set_request_id(&self, request_id: String) {
         self.job.request_id.get_or_init(|| request_id);
     }

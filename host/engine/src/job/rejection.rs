@@ -8,12 +8,12 @@ pub enum Rejection {
         "the request's data does not satisfy row {0} of the circuit; make the request again from its source"
     )]
     Unsatisfied(usize),
-    /// The request is at fault: it proves something, but not what it says.
+    /// The request is at fault: its witness has other public inputs than its statement.
     #[error(
         "the request's data answers other challenges than its statement asks; make the request again from its source"
     )]
     OtherInputs,
-    /// The request is at fault or may be, for a reason in its own family's words.
+    /// The request is, or may be, at fault. The text comes from the request's family of circuits.
     #[error("{0}")]
     Refused(String),
     /// The witness is sound, so the backend or the key is at fault.

@@ -12,25 +12,26 @@ pub trait DecodedRequest: Send + Sync {
     /// What is to be proved.
     fn statement(&self) -> &dyn Statement;
 
-    /// The key that it is proved under.
+    /// The key that the request is proved under.
     fn key(&self) -> Arc<dyn KeySource>;
 
     /// The memory that a partition's witness takes.
     fn witness_bytes(&self) -> Result<u64, WitnessError>;
 
-    /// Whether it needs files other than its key's. If so, [`Self::read_files`] and [`Self::pack`]
-    /// run on threads of their own, where slow storage holds up no other job.
+    /// Whether the request needs files other than its key's. If so, [`Self::read_files`] and
+    /// [`Self::pack`] run on threads of their own, so that slow storage delays no other job.
     fn has_files(&self) -> bool {
         false
     }
 
-    /// Reads those files before any proof is made, so that a missing one costs no device's time.
+    /// Reads the request's extra files before any proof is made, so that a missing file wastes no device
+    /// time.
     fn read_files(&self) -> Result<(), BoxError> {
         Ok(())
     }
 
-    /// Whose fault it is that the proof of `witness` does not verify. Only [`Rejection::WrongProof`]
-    /// counts against a device or a backend.
+    /// Finds out why the proof of `witness` does not verify. Only [`Rejection::WrongProof`] counts
+    /// against a device or a backend.
     fn diagnose(&self, circuit: &CompiledCircuit, witness: &PackedWitness) -> Rejection {
         circuit.first_violation(witness).map_or(Rejection::WrongProof, Rejection::Unsatisfied)
     }

@@ -6,16 +6,17 @@ use super::{DecodedRequest, Job, JobHandle};
 use crate::{BoxError, Engine, Failure, JobClass};
 
 impl Engine {
-    /// Proves and verifies the first partition of a request on a device of the backend that serves,
-    /// and then puts the key on the other devices that have room. Dropping the future cancels it.
+    /// Proves and verifies the first partition of a request on a device of the serving backend, and then
+    /// puts the key on the other devices that have room. Dropping the future cancels the trial.
     ///
-    /// A trial waits for memory and for a device like any job of its `class`, and its fault fails
-    /// a running [`Canary`](crate::Canary). It differs from other jobs in these ways:
+    /// A trial waits for memory and for a device like any job of its `class`, and a fault during a trial
+    /// fails a running [`Canary`](crate::Canary). A trial differs from other jobs in these ways:
     ///
     /// - It counts against neither the queue's limit nor the requests' share of the budget.
     /// - It has two attempts, and no backup.
-    /// - It changes nothing in a device's record, and is none of a canary's partitions.
-    /// - Only its key has events. Its phases, attempts and proof have none.
+    /// - It does not change a device's counts of proofs and failures, and does not count as one of a
+    ///   canary's partitions.
+    /// - Events are published only for its key, and not for its phases, attempts or proof.
     pub async fn try_key(
         &self,
         id: String,

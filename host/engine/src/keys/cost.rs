@@ -1,4 +1,4 @@
-//! What a key costs: of the host's memory, and on the backend's devices.
+//! What a key costs, in host memory and on the backend's devices.
 
 use std::time::Duration;
 
@@ -12,17 +12,19 @@ use super::{KeyCost, KeySpec};
 use crate::memory::{KeyBytes, working_limit};
 use crate::{Engine, Failure, memory_limit};
 
-/// How often a backend may fail to give a footprint before the job does.
+/// How many times a backend may fail to report a key's footprint before the job fails.
 const FOOTPRINT_ATTEMPTS: usize = 3;
 
-/// How long an urgent key waits for a device to give its footprint.
+/// How long the estimate of an urgent key waits for a device to report the key's footprint.
 const URGENT_FOOTPRINT_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Engine {
     /// Whether a key's prepared file should be mapped, and not copied.
     ///
-    /// Reading a file that has been cut kills the reader. So as a rule only workers map one, until one
-    /// has died that way. A key that is too large to copy has no choice.
+    /// A process that reads a mapped file after it has been truncated dies of SIGBUS. So normally a key
+    /// is mapped only if workers read it, and only until a worker has died that way. A key that is too
+    /// large to copy is still mapped after that. In this process such a key is mapped only if the
+    /// settings allow it.
     pub(crate) fn should_map(&self, spec: &KeySpec, circuit: &CompiledCircuit) -> bool {
         let (settings, has_been_safe) =
             self.read(|scheduler| (scheduler.settings, scheduler.keys.may_map));
@@ -36,7 +38,8 @@ impl Engine {
             }
     }
 
-    /// The host's memory for a key, and the backend's for every device that may get it.
+    /// Estimates a key's cost: the host's own copy, plus the host memory that the backend needs for each
+    /// device that may load the key.
     pub(crate) async fn key_cost(
         &self,
         spec: &KeySpec,
@@ -68,8 +71,9 @@ impl Engine {
                 }
             }))
         };
-        // A non-evictable key is small and urgent. It does not wait for a device that is frozen or,
-        // without overlap, has a call.
+        // A non-evictable key is small and urgent, so its estimate must not wait for a device that is
+        // frozen, or that is busy and cannot overlap calls. In those cases only the host's own share is
+        // counted.
         match (spec.is_evictable(), overlaps) {
             (true, _) => asked.await,
             (false, true) => {
@@ -79,7 +83,8 @@ impl Engine {
         }
     }
 
-    /// If a device can never hold the key, a larger one is asked.
+    /// Asks a device for the key's footprint. If that device can never hold the key, a larger one is
+    /// asked.
     async fn footprint(
         &self,
         spec: &KeySpec,
@@ -112,7 +117,8 @@ impl Engine {
                     }
                 })
                 .await?;
-            // Where a busy device answers late, all are asked and the first answer counts.
+            // A backend that overlaps calls answers even while it is busy, so one device is enough.
+            // Otherwise all devices are asked, and the first answer is used.
             if overlaps {
                 devices.truncate(1);
             }
@@ -125,7 +131,8 @@ impl Engine {
                 Err(_) if attempts + 1 < FOOTPRINT_ATTEMPTS => attempts += 1,
                 Err(fault) => return Err(Failure::Backend(fault.to_string())),
             }
-            // The scheduler hears of an executor's exit a moment after its calls do.
+            // The scheduler learns of an executor's exit a moment after the executor's calls fail. Wait
+            // for that, so that the dead executor is not asked again.
             self.wait_until(|scheduler| {
                 scheduler
                     .devices()

@@ -1,4 +1,4 @@
-//! Leases on keys for work that is no job's: getting keys onto devices ahead of need.
+//! Leases on keys for work outside any job, such as putting keys on devices before they are needed.
 
 use std::sync::Arc;
 
@@ -10,11 +10,11 @@ use super::{EstimatedKey, Key, KeySpec, KeyStore};
 use crate::Engine;
 use crate::scheduler::DeviceId;
 
-/// Keeps a key in memory. Without one, a device could be given a key that the host has just freed.
+/// Keeps a key in memory. Without a lease, a device could be given a key that the host has just freed.
 pub(crate) struct KeyLease {
     pub(crate) key: Arc<Key>,
     pub(crate) spec: KeySpec,
-    /// After `key`, so that no reference to the key is left when the lease ends.
+    /// Declared after `key`, so that the reference to the key is dropped before the lease ends.
     guard: LeaseGuard,
 }
 
@@ -30,7 +30,7 @@ impl Drop for LeaseGuard {
 }
 
 impl Engine {
-    /// Leases the key that `find` picks, if that is in memory.
+    /// Leases the key that `find` picks, if that key is in memory.
     pub(crate) fn lease(
         &self,
         find: impl FnOnce(&KeyStore<EstimatedKey, Arc<Key>>) -> Option<KeyId>,
@@ -44,13 +44,15 @@ impl Engine {
         })
     }
 
-    /// The keys in memory, the most important first. Each is leased only when it is reached.
+    /// Iterates over the keys in memory, the most important first. Each key is leased only when the
+    /// iterator reaches it.
     pub(crate) fn lease_each(&self) -> impl Iterator<Item = KeyLease> {
         let ids = self.read(|scheduler| scheduler.keys.resident_by_importance());
         ids.into_iter().filter_map(|id| self.lease(|keys| keys.is_current(id).then_some(id)))
     }
 
-    /// Brings the store up to date on what a device holds, if `executor` is still that device's.
+    /// Records in the store which keys a device holds, unless `executor` has been replaced on that
+    /// device.
     pub(crate) fn sync_device_keys(&self, device: DeviceId, executor: &Arc<dyn Executor>) {
         self.update(|scheduler| {
             let current = scheduler.device(device).and_then(|device| device.executor.as_ref());
@@ -72,8 +74,8 @@ impl KeyLease {
             .await;
     }
 
-    /// Puts the key on a device that takes its kind. If the device has no room now, the first call
-    /// that needs the key tries again.
+    /// Puts the key on a device, if the device accepts the key's kind. If the device has no room now, the
+    /// first call that needs the key tries again.
     pub(crate) async fn preload_on(&self, device: DeviceId, executor: &Arc<dyn Executor>) {
         let engine = &self.guard.engine;
         let is_wanted = engine.read(|scheduler| {

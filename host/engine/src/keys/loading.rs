@@ -1,4 +1,4 @@
-//! The work behind the store's steps: estimating a key, reading it, and freeing it.
+//! The work that the key store's state changes stand for: estimating a key, reading it, and freeing it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,12 +18,12 @@ use crate::{
     BoxError, Engine, Event, Failure, JobClass, Phase, PhaseEvent, memory_limit, run_detached,
 };
 
-/// How long a job whose key is in memory waits to hear whether the key's file has changed.
+/// How long to wait for storage to say whether a loaded key's file has changed.
 const STAT_TIMEOUT: Duration = Duration::from_millis(250);
 
 impl Engine {
-    /// Has a key read again if nothing has verified under it, and its file has changed. Storage that
-    /// does not answer counts as unchanged.
+    /// Invalidates a loaded key if no proof has verified under it and its file has changed, so that the
+    /// repaired file is read. If storage does not answer in time, the file counts as unchanged.
     pub(crate) async fn check_for_repair(&self, source: &Arc<dyn KeySource>) {
         let name = source.name();
         let source = source.clone();
@@ -35,8 +35,9 @@ impl Engine {
         }
     }
 
-    /// Revokes each key in memory whose mapped file has been cut or overwritten, with an
-    /// [`Event::KeyChanged`]. Storage that does not answer within a moment counts as unchanged.
+    /// Revokes each loaded key whose mapped file has been truncated or overwritten, and publishes an
+    /// [`Event::KeyChanged`] for it. If storage does not answer within a moment, the file counts as
+    /// unchanged.
     pub async fn check_mapped_keys(&self) {
         let mapped = self.read(|scheduler| {
             let mapped = scheduler.keys.all_resident().filter(|(_, key)| key.points().is_mapped());
@@ -47,8 +48,8 @@ impl Engine {
         join_all(leases.iter().map(|lease| self.check_for_damage(&lease.key.shared))).await;
     }
 
-    /// Revokes `key` if its mapped file has changed. This follows each failure under a key, so that
-    /// nothing else is blamed.
+    /// Revokes `key` if its mapped file has changed. This is called after each failure under a key, so
+    /// that neither the device nor the request is blamed for a damaged file.
     pub(crate) async fn check_for_damage(&self, key: &SharedKey) {
         let material = key.material.clone();
         if material.points.is_mapped()
@@ -59,8 +60,9 @@ impl Engine {
         }
     }
 
-    /// After a worker's SIGBUS, which any mapped file may have caused: revokes the mapped keys, and has
-    /// keys copied from now on where there is room. The next SIGBUS counts as the backend's own.
+    /// Called after a worker has died of SIGBUS, which any mapped file may have caused. Revokes the
+    /// mapped keys. From now on keys are copied if there is room, and another SIGBUS is blamed on the
+    /// backend.
     pub(crate) fn stop_mapping_keys(&self) {
         self.update(|scheduler| {
             let mapped = scheduler.keys.all_resident().filter(|(_, key)| key.points().is_mapped());
@@ -109,7 +111,7 @@ impl Engine {
         let backend = self.backend();
         let lockable_bytes = self.read(|scheduler| match scheduler.keys[id].cost.mapped_bytes {
             0 => Loading::IN_MEMORY,
-            // A library's budget can be more than the machine has.
+            // A program that uses the library can set a budget larger than the machine's memory.
             _ => scheduler.keys[id].lockable_bytes.min(memory_limit() / 2),
         });
         let may_copy = lockable_bytes == Loading::IN_MEMORY;
@@ -129,8 +131,10 @@ impl Engine {
             options.may_copy = may_copy;
             options.progress = &progress;
             if !may_copy || engine.should_map(&spec, &circuit) {
-                // SAFETY: `should_map` has held, now or when the key was counted as a mapped file. So
-                // only workers read the points, or the program has promised that the file stays.
+                // SAFETY: `should_map` has returned true, either just now or when the key was estimated
+                // as a mapped file. So either only worker processes read the points, or the program has
+                // promised, through `Settings::map_large_keys`, that the file is not truncated or written
+                // to.
                 unsafe { options.map_prepared() };
             }
             if options.forms.best == KeyForm::Derived
@@ -171,7 +175,7 @@ impl Engine {
         }
     }
 
-    /// Runs work that reads a key's files, and publishes its failure.
+    /// Runs `work`, which reads a key's files, in a pool of its own. A failure is published as an event.
     async fn work_on_key<T: Send + 'static>(
         &self,
         name: String,
@@ -189,7 +193,7 @@ impl Engine {
         executors: Vec<Arc<dyn Executor>>,
     ) {
         join_all(executors.iter().map(async |executor| {
-            // A worker that has died maps the key until it has been reaped.
+            // A worker that has died keeps the key mapped until it has been reaped, so reap it now.
             if executor.drop_key(id).await.is_err() {
                 executor.shut_down().await;
             }

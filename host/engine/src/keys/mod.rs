@@ -16,16 +16,16 @@ use crate::{BoxError, Engine, Failure, JobClass, JobHandle};
 
 /// Where one circuit's key comes from. Its methods run on threads that may block.
 pub trait KeySource: Send + Sync {
-    /// The circuit's name. Sources of one name give one key.
+    /// The circuit's name. Sources with the same name must give the same key.
     fn name(&self) -> String;
 
-    /// Its files, where they are now.
+    /// The key's files, at their current location.
     fn files(&self) -> Arc<dyn KeyReader>;
 
-    /// The circuit. This should fail if it is plain already that the key cannot be used.
+    /// Compiles the circuit. This should fail early if it is already clear that the key cannot be used.
     fn compile(&self) -> Result<CompiledCircuit, BoxError>;
 
-    /// The command that prepares the key, if the log should suggest that.
+    /// The command that prepares the key, if the log should suggest running it.
     fn prepare_command(&self) -> Option<String> {
         None
     }
@@ -61,10 +61,11 @@ impl Key {
 }
 
 impl Engine {
-    /// Reads a key and puts it on the devices that have room. Returns whether it had been read already.
+    /// Reads a key and puts it on the devices that have room. Returns whether the key was in memory
+    /// already.
     ///
-    /// `class` is that of the jobs that will use the key. This fails, and does not wait, if the budget
-    /// has no room.
+    /// `class` is the class of the jobs that will use the key. If the budget has no room, this fails
+    /// instead of waiting.
     pub async fn preload(
         &self,
         source: Arc<dyn KeySource>,
@@ -81,7 +82,8 @@ impl Engine {
     /// Puts a key that is in memory on each device that has room for it.
     pub(crate) async fn put_on_devices(&self, name: &str) {
         if let Some(key) = self.lease(|keys| keys.find_resident(name)) {
-            // In a task of its own, so that the lease outlasts the calls even if the caller leaves.
+            // Run in a separate task, so that the lease outlasts the calls even if the caller drops this
+            // future.
             let engine = self.clone();
             let load = async move {
                 key.preload_on_all_devices().await;
@@ -91,8 +93,9 @@ impl Engine {
         }
     }
 
-    /// A key's circuit, and what the key would take of the budget. This reads none of its points. It
-    /// fails if no device can ever hold the key beside those that are never evicted.
+    /// Returns a key's circuit, and the bytes that the key would count against the budget, without
+    /// reading any of its points. Fails if no device can ever hold the key together with the keys that
+    /// are never evicted.
     pub async fn estimate(
         &self,
         source: Arc<dyn KeySource>,
@@ -103,7 +106,7 @@ impl Engine {
             .map(|(key, cost)| (key.circuit, cost.bytes))
     }
 
-    /// Drops a key that no job is using, and returns the memory that this has freed, if it was there.
+    /// Drops a key that no job is using. Returns the bytes freed, or `None` if the key was not in memory.
     pub async fn evict(&self, name: &str) -> Result<Option<u64>, Failure> {
         let Some((id, bytes)) = self.update(|scheduler| scheduler.keys.evict(name))? else {
             return Ok(None);
@@ -120,14 +123,14 @@ impl Engine {
         }
     }
 
-    /// Has every key read again by the next job that needs it. A job that has been on a device keeps
-    /// the key that it has.
+    /// Invalidates every key, so that the next job that needs a key reads it again. A job that has
+    /// already reached a device finishes under its old key.
     pub fn forget_keys(&self) {
         self.update(|scheduler| scheduler.forget_keys());
     }
 
-    /// Has jobs wait whose key is evictable, is not in memory, and takes more than `bytes`. This is
-    /// for a time in which another process still has the memory. `u64::MAX` ends it.
+    /// Makes a job wait if its key is larger than `bytes`, is evictable, and is not in memory yet. Use
+    /// this while another process still holds the memory. `u64::MAX` lifts the limit.
     pub fn limit_key_size(&self, bytes: u64) {
         self.update(|scheduler| scheduler.key_size_limit = bytes);
     }

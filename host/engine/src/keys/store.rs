@@ -1,11 +1,11 @@
 //! The key store: the one owner of each key, from its file to the devices.
 //!
-//! A key is estimated, read when a job is admitted, and then resident until it is invalidated: by
-//! eviction, by a reload or by a change to its file. New jobs never find an invalidated key, and it
-//! is freed when its last lease is released. Like the scheduler, the store does no I/O.
+//! A key is first estimated, and is read when a job is admitted. It then stays resident until it is
+//! invalidated by an eviction, a reload or a change to its file. New jobs never get an invalidated key,
+//! and such a key is freed when its last lease is released. Like the scheduler, the store does no I/O.
 //!
-//! Nothing else holds a key in the host's memory, and only [`KeyStore::eviction_candidate`] picks one
-//! to evict. An executor may take a key off its own device, which frees nothing on the host.
+//! Nothing else keeps a key in the host's memory, and only [`KeyStore::eviction_candidate`] picks a key
+//! to evict. An executor may drop a key from its own device, but that frees nothing on the host.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,31 +30,33 @@ impl KeySpec {
     }
 }
 
-/// What a key costs under the backend that serves.
+/// What a key costs under the serving backend.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct KeyCost {
-    /// Of the budget.
+    /// The host memory that counts against the budget.
     pub(crate) bytes: u64,
-    /// The size of its points if they are a mapped file, and else 0. `bytes` leaves them out, since
-    /// the kernel can drop their pages.
+    /// The size of the key's points if they are in a mapped file, and otherwise 0. `bytes` does not
+    /// include mapped points, because the kernel can drop their pages.
     pub(crate) mapped_bytes: u64,
-    /// Whether a device is too small to hold it, so that each call streams it from the host.
+    /// Whether some device is too small to hold the key, so that each call streams the key from the host.
     pub(crate) streams: bool,
-    /// A device with less memory cannot prove with it. It is 0 where devices have none of their own.
+    /// The least device memory with which the key can be used. It is 0 for devices without memory of
+    /// their own.
     pub(crate) least_device_bytes: u64,
 }
 
-/// `C` is a compiled circuit, and `K` a key in memory.
+/// A key's stage on its way into memory and out again. `C` is a compiled circuit, and `K` a key in
+/// memory.
 pub(crate) enum KeyState<C, K> {
-    /// Its circuit is being compiled, and its cost found.
+    /// The key's circuit is being compiled, and its cost estimated.
     Estimating,
-    /// Its cost is known. It has no circuit if that cost was remembered from an earlier time.
+    /// The key's cost is known. There is no circuit if the cost was remembered from an earlier estimate.
     Estimated(Option<C>),
     Reading,
     Resident(K),
-    /// It is leaving the devices and the host's memory.
+    /// The key is being dropped from the devices and from the host's memory.
     Freeing,
-    /// It could not be estimated or read.
+    /// The key could not be estimated or read.
     Failed,
 }
 
@@ -62,17 +64,20 @@ pub(crate) struct KeyEntry<C, K> {
     pub(crate) spec: KeySpec,
     pub(crate) state: KeyState<C, K>,
     pub(crate) cost: KeyCost,
-    /// How much of its mapped file backends may page-lock. That counts against the budget too.
+    /// How much of the key's mapped file the backends may page-lock. These bytes count against the budget
+    /// too.
     pub(crate) lockable_bytes: u64,
     pub(crate) last_used: Duration,
-    /// Whether any proof under it has verified. Until then a failure may be its fault.
+    /// Whether any proof under this key has verified. Until then, a failure may be the key's fault.
     pub(crate) has_verified: bool,
-    /// Whether a worker died as it preloaded this key, which is then loaded only for a call.
+    /// Whether a worker died while preloading this key. If so, the key goes to a device only when a call
+    /// needs it.
     pub(crate) is_excluded_from_preload: bool,
-    /// When its file had last changed, before it was read.
+    /// The modification time of the key's file, taken just before the file was read.
     modified: Option<SystemTime>,
     is_invalidated: bool,
-    /// Whether even the jobs that hold it must take another.
+    /// Whether the key is unusable even for the jobs that hold it. Those jobs start over under a new
+    /// copy.
     pub(crate) is_revoked: bool,
     leases: usize,
     devices: BTreeSet<DeviceId>,
@@ -81,20 +86,21 @@ pub(crate) struct KeyEntry<C, K> {
 /// Something that the store no longer needs, and that takes long to drop.
 pub(crate) enum Unused<C, K> {
     Circuit(C),
-    /// Its memory is counted until [`KeyStore::remove`].
+    /// The key's memory stays counted until [`KeyStore::remove`] is called.
     Key(KeyId, K),
 }
 
 pub(crate) struct KeyStore<C, K> {
     entries: BTreeMap<KeyId, KeyEntry<C, K>>,
-    /// By name, under this backend. They outlast eviction, so a key that is needed again is estimated
-    /// at once, without a compiler or a device.
+    /// The keys' costs under the current backend, by name. They are kept after an eviction, so that a key
+    /// that is needed again is estimated at once, without compiling its circuit or asking a device.
     costs: BTreeMap<String, KeyCost>,
     /// Ids begin at 1, which leaves 0 to the known-answer test.
     last_id: KeyId,
     /// Whether a prepared file may be mapped, and not copied.
     pub(crate) may_map: bool,
-    /// The names of keys whose prepared file has just failed, and that are next estimated as copies.
+    /// The names of the keys whose prepared file has just failed to be mapped. The next estimate of such
+    /// a key assumes that it is copied.
     pub(crate) not_mappable: BTreeSet<String>,
 }
 
@@ -110,7 +116,7 @@ impl<C, K> KeyEntry<C, K> {
         matches!(self.state, KeyState::Estimating | KeyState::Reading)
     }
 
-    /// What it takes of the budget now.
+    /// The bytes that the key counts against the budget now.
     pub(crate) fn counted_bytes(&self) -> u64 {
         match self.state {
             KeyState::Reading | KeyState::Resident(_) | KeyState::Freeing => {
@@ -128,7 +134,8 @@ impl<C, K> KeyEntry<C, K> {
         !self.devices.is_empty()
     }
 
-    /// Whether, leases aside, it may be evicted by a job that takes keys last used up to `idle_since`.
+    /// Whether the key is evictable, and was last used at or before `idle_since`. Leases are not
+    /// considered.
     pub(crate) fn may_evict(&self, idle_since: Option<Duration>) -> bool {
         self.spec.is_evictable() && Some(self.last_used) <= idle_since
     }
@@ -155,8 +162,8 @@ impl<C, K> KeyStore<C, K> {
         self.find(name).filter(|&id| self[id].resident().is_some())
     }
 
-    /// The resident keys, in the order in which a device should get them: those that are never
-    /// evicted, those in use, and then the most recently used.
+    /// The resident keys, in the order in which a device should get them: first the keys that are never
+    /// evicted, then the keys in use, and then the rest, most recently used first.
     pub(crate) fn resident_by_importance(&self) -> Vec<KeyId> {
         let mut keys: Vec<_> = self.current().filter(|(_, e)| e.resident().is_some()).collect();
         keys.sort_by_key(|(_, e)| (e.spec.is_evictable(), e.is_idle(), Reverse(e.last_used)));
@@ -171,19 +178,19 @@ impl<C, K> KeyStore<C, K> {
         self.entries.contains_key(&id)
     }
 
-    /// What all keys take of the budget.
+    /// The bytes that all keys count against the budget.
     pub(crate) fn total_bytes(&self) -> u64 {
         self.entries.values().map(KeyEntry::counted_bytes).sum()
     }
 
-    /// The part of that which comes back without any job having to end.
+    /// The part of [`Self::total_bytes`] that will be freed without any job having to end.
     pub(crate) fn freeing_bytes(&self) -> u64 {
         let leaving =
             self.entries.values().filter(|entry| entry.is_invalidated && entry.leases == 0);
         leaving.map(KeyEntry::counted_bytes).sum()
     }
 
-    /// What those current keys take that `matches` picks, apart from `except`.
+    /// The counted bytes of the current keys that `matches` selects, apart from the key `except`.
     pub(crate) fn bytes_of_others(
         &self,
         except: KeyId,
@@ -239,7 +246,8 @@ impl<C, K> KeyStore<C, K> {
         }
     }
 
-    /// Counts the memory of a key that is only estimated, and returns its circuit if it has one.
+    /// Marks an estimated key as being read, so that its memory counts from now on. Returns its compiled
+    /// circuit, if there is one.
     pub(crate) fn start_reading(&mut self, id: KeyId, lockable_bytes: u64) -> Option<C> {
         self.entry(id).lockable_bytes = lockable_bytes;
         match std::mem::replace(&mut self.entry(id).state, KeyState::Reading) {
@@ -259,7 +267,8 @@ impl<C, K> KeyStore<C, K> {
         self.invalidate(id);
     }
 
-    /// Takes a lease, which keeps the key in memory. With a time, that counts as a use of the key.
+    /// Takes a lease, which keeps the key in memory. If `used_at` is given, it becomes the time of the
+    /// key's last use.
     pub(crate) fn acquire(&mut self, id: KeyId, used_at: Option<Duration>) {
         let entry = self.entry(id);
         entry.leases += 1;
@@ -272,7 +281,7 @@ impl<C, K> KeyStore<C, K> {
         entry.last_used = used_at.unwrap_or(entry.last_used);
     }
 
-    /// Starts a key's idle time anew.
+    /// Restarts a key's idle time.
     pub(crate) fn mark_used(&mut self, id: KeyId, now: Duration) {
         self.entry(id).last_used = now;
     }
@@ -297,7 +306,8 @@ impl<C, K> KeyStore<C, K> {
         }
     }
 
-    /// No device of a new backend holds a key, or has died of one.
+    /// Forgets what held only for the old backend: the keys' costs, which devices hold each key, and
+    /// which keys have killed a worker.
     pub(crate) fn backend_changed(&mut self) {
         self.forget_costs();
         for entry in self.entries.values_mut() {
@@ -306,7 +316,8 @@ impl<C, K> KeyStore<C, K> {
         }
     }
 
-    /// Has each key that has not been read estimated again.
+    /// Forgets the remembered costs, and invalidates each key that has not been read, so that it is
+    /// estimated again.
     pub(crate) fn forget_costs(&mut self) {
         self.costs.clear();
         for entry in self.entries.values_mut() {
@@ -325,7 +336,7 @@ impl<C, K> KeyStore<C, K> {
         self.entry(id).is_revoked = true;
     }
 
-    /// The keys in memory, with those that have been invalidated.
+    /// The keys in memory, including invalidated ones.
     pub(crate) fn all_resident(&self) -> impl Iterator<Item = (KeyId, &K)> {
         self.entries.iter().filter_map(|(&id, entry)| Some((id, entry.resident()?)))
     }
@@ -341,7 +352,7 @@ impl<C, K> KeyStore<C, K> {
         self.entries.values_mut().for_each(|entry| entry.is_invalidated = true);
     }
 
-    /// A key in memory under which nothing has verified, and which may therefore be damaged.
+    /// Finds the key if it is in memory and no proof has verified under it. Such a key may be damaged.
     pub(crate) fn find_unverified(&self, name: &str) -> Option<KeyId> {
         self.find_resident(name).filter(|&id| !self[id].has_verified)
     }
@@ -366,7 +377,8 @@ impl<C, K> KeyStore<C, K> {
         }
     }
 
-    /// Takes out invalidated keys that have no lease, and circuits that are not `wanted` by name.
+    /// Takes out, for the caller to drop, the invalidated keys that have no lease, and the circuits of
+    /// estimated keys that are invalidated or whose name `is_wanted` rejects.
     pub(crate) fn take_unused(&mut self, is_wanted: impl Fn(&str) -> bool) -> Vec<Unused<C, K>> {
         let mut unused = Vec::new();
         self.entries.retain(|&id, entry| {

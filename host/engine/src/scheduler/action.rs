@@ -5,9 +5,9 @@ use proofbay_runtime::executor::KeyId;
 use super::{CallId, DeviceId, JobId};
 use crate::{Event, Failure, JobClass};
 
-/// The things that the scheduler owns and hands out, but never looks into.
+/// The types that the scheduler stores and hands out, but never inspects.
 pub(crate) trait Payloads {
-    /// A job's request, and whatever is made of it.
+    /// A job's request, and all data that is made from it.
     type Job: Clone;
     /// A compiled circuit whose key has not been read yet.
     type Circuit;
@@ -23,16 +23,16 @@ pub(crate) trait Payloads {
 pub(crate) struct Task<P: Payloads> {
     pub(crate) job: P::Job,
     pub(crate) partition: usize,
-    /// Which of the partition's turns on a device this is, from 1.
+    /// The number of this attempt at the partition, counted from 1.
     pub(crate) attempt: usize,
     pub(crate) witness: P::Witness,
 }
 
-/// A batch of tasks, all under one key, and where it goes.
+/// A batch of tasks under one key, and the device that it goes to.
 pub(crate) struct Dispatch<P: Payloads> {
     pub(crate) call: CallId,
     pub(crate) device: DeviceId,
-    /// The device's.
+    /// The device's ordinal.
     pub(crate) ordinal: u32,
     pub(crate) executor: P::Executor,
     pub(crate) key: P::Key,
@@ -41,15 +41,16 @@ pub(crate) struct Dispatch<P: Payloads> {
     pub(crate) tasks: Vec<Task<P>>,
 }
 
-/// Something for the scheduler's caller to do. Where a method is named, it takes the result.
+/// Something for the scheduler's caller to do. Where a variant's comment ends with a method's name, the
+/// caller reports the result through that method of the scheduler.
 pub(crate) enum Action<P: Payloads> {
     /// Decode and check a request: `job_decoded`.
     Decode { id: JobId, job: P::Job },
     /// Compile the circuit of a job's key, and find what the key costs: `key_estimated`.
     EstimateKey { key_id: KeyId, id: JobId, job: P::Job },
-    /// Read a job's key from its file, after compiling its circuit if there is none: `key_read`.
+    /// Read a job's key from its file, compiling the circuit first if `circuit` is `None`: `key_read`.
     ReadKey { key_id: KeyId, job: P::Job, circuit: Option<P::Circuit> },
-    /// Make a witness, in the memory of a `spent` one if there is one: `witness_made`.
+    /// Make a witness, reusing the memory of the `spent` witness if there is one: `witness_made`.
     MakeWitness { id: JobId, job: P::Job, partition: usize, spent: Option<P::Witness> },
     /// Call the backend on a batch: `call_ended`.
     Prove(Dispatch<P>),
@@ -57,9 +58,9 @@ pub(crate) enum Action<P: Payloads> {
     CancelCall(CallId),
     /// Verify a partition's proof: `proof_checked`.
     Verify { id: JobId, key: P::Key, task: Task<P> },
-    /// Make a job's bytes from its verified proofs: `job_packed`.
+    /// Make a job's result from its verified proofs: `job_packed`.
     Pack { id: JobId, job: P::Job, key: P::Key },
-    /// Tell the job's owner that it has ended. This comes once for each job.
+    /// Tell the job's owner that the job has ended. This action comes exactly once for each job.
     Finish { job: P::Job, outcome: Result<(), Failure> },
     /// Drop a witness: `witness_freed`.
     FreeWitness { witness: P::Witness, bytes: u64 },
@@ -71,6 +72,6 @@ pub(crate) enum Action<P: Payloads> {
     ShutDown(P::Executor),
     /// Publish an event.
     Emit(Event),
-    /// Publish an event of this job's.
+    /// Publish an event that belongs to this job.
     EmitFor(P::Job, Event),
 }

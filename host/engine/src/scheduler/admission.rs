@@ -1,9 +1,12 @@
 //! Admission: which jobs get a key and memory for witnesses.
 //!
-//! Two things are scarce. *Slots* bound how many witnesses are made ahead of the devices, and the
-//! budget bounds memory. Jobs get both in queue order, and one that lacks either holds up those
-//! behind it. There are two exceptions, so that no device idles for nothing: a job whose key is
-//! still being read holds up nobody, and later jobs may pass one that waits for a key to grow idle.
+//! Two resources are scarce. *Slots* limit how many witnesses are made ahead of the devices, and the
+//! budget limits memory. Jobs get both in queue order, and a job that lacks either blocks the jobs behind
+//! it.
+//!
+//! There are two exceptions, so that no device idles needlessly. A job whose key is still being read
+//! blocks nobody. And later jobs may overtake a job that waits for another key to be idle long enough to
+//! be evicted.
 
 use std::time::Duration;
 
@@ -16,15 +19,16 @@ use super::{Action, JobId, Kind, Payloads, Scheduler};
 use crate::Failure;
 use crate::memory::lockable_share;
 
-/// The kinds that have devices reserved have slots of their own. All others share the pool `None`.
+/// A pool of slots. A kind with reserved devices has its own pool, named after the kind. All other kinds
+/// share the pool `None`.
 type Pool = Option<&'static str>;
 
-/// What the jobs so far in one pass over the queue are waiting for.
+/// What the jobs seen so far in one pass over the queue are waiting for.
 #[derive(Default)]
 struct Blocked {
     pools: Vec<Pool>,
     memory: MemoryWait,
-    /// The keys that have no room until others have been idle for longer.
+    /// The keys that cannot be loaded until other keys have been idle long enough to be evicted.
     keys: Vec<KeyId>,
     /// The keys that the budget can never hold.
     too_large: Vec<KeyId>,
@@ -34,9 +38,9 @@ struct Blocked {
 enum MemoryWait {
     #[default]
     None,
-    /// A job waits for `eviction_min_idle` to pass. Later ones may run meanwhile.
+    /// A job waits for `eviction_min_idle` to pass. Later jobs may run in the meantime.
     ForIdleTime,
-    /// A job waits for running ones to end. Later ones get no memory.
+    /// A job waits for running jobs to end. Later jobs get no memory.
     ForJobs,
 }
 
@@ -51,7 +55,8 @@ impl<P: Payloads> Scheduler<P> {
             }
             while self.jobs[id].stage == Stage::Running && self.try_add_witness(id, &mut blocked) {}
         }
-        // The next job estimates such a key anew, since it may have been prepared by then.
+        // Forget the keys that were too large. The next job estimates such a key again, because it may
+        // have been prepared by then.
         for key in blocked.too_large {
             if self.keys[key].counted_bytes() == 0 {
                 self.keys.forget(&self.keys[key].spec.name.clone());
@@ -112,8 +117,8 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// How much of a key that is about to be read may be page-locked: none, unless it is a mapped
-    /// file that streams.
+    /// How much of a key that is about to be read may be page-locked. This is 0 unless the key is a
+    /// mapped file that streams to the device.
     fn lockable_bytes(&self, id: JobId, key: KeyId) -> u64 {
         let entry = &self.keys[key];
         let used = self.keys.total_bytes() + self.budget.witness_bytes();
@@ -123,7 +128,7 @@ impl<P: Payloads> Scheduler<P> {
         streamed.min(lockable_share(spare, entry.spec.class))
     }
 
-    /// Lets a running job have one more witness at a time, if a slot and memory are to spare.
+    /// Lets a running job hold one more witness concurrently, if a slot and memory are free.
     fn try_add_witness(&mut self, id: JobId, blocked: &mut Blocked) -> bool {
         let job = &self.jobs[id];
         let key = job.key();
@@ -146,7 +151,8 @@ impl<P: Payloads> Scheduler<P> {
         self.jobs[id].start_partition(None);
     }
 
-    /// Whether the job may have another witness. If not, no later job of its pool may either.
+    /// Whether a slot is free for another witness of this job. If not, the later jobs in the same pool
+    /// are blocked too.
     fn has_slot(&self, id: JobId, key: KeyId, blocked: &mut Blocked) -> bool {
         let job = &self.jobs[id];
         let pool = self.pool(job.class.kind);
@@ -163,7 +169,8 @@ impl<P: Payloads> Scheduler<P> {
         has_slot
     }
 
-    /// The witnesses that count against a job: those of running jobs that are as urgent.
+    /// The number of witnesses that count against a job's slots: those of the running jobs in its pool
+    /// that have the same or a higher priority, and whose key is in memory.
     fn slots_in_use(&self, id: JobId, key: KeyId, pool: Pool) -> usize {
         let rivals = self.jobs.in_stage(Stage::Running).filter(|(other, job)| {
             other.priority() >= id.priority()
@@ -172,8 +179,9 @@ impl<P: Payloads> Scheduler<P> {
         });
         let partitions = rivals.clone().flat_map(|(_, job)| job.partitions.values());
 
-        // Calls have been dispatched already. So if a device is still idle, the witnesses so far
-        // are in other devices' calls, or wait for a batch to fill, and it needs another.
+        // Calls are dispatched before jobs are admitted. So if a device is still idle, the existing
+        // witnesses are in other devices' calls or wait for a batch to fill, and the idle device needs
+        // another witness.
         let is_starving = self.has_idle_device(self.jobs[id].class.kind, key)
             && !rivals.clone().any(|(_, job)| job.has_witness_coming());
         let counted = partitions.filter(|partition| match partition.state {
@@ -191,7 +199,8 @@ impl<P: Payloads> Scheduler<P> {
         is_reserved.then_some(kind.name)
     }
 
-    /// Fails if the job would have no room even with all others ended, and all keys evicted that can be.
+    /// Fails if the job would not fit even after all other jobs had ended and all evictable keys were
+    /// evicted.
     fn check_could_fit(&self, id: JobId, key: KeyId) -> Result<(), Failure> {
         let entry = &self.keys[key];
         let staying = self.keys.bytes_of_others(key, |other| other.spec.class.keeps_key);
@@ -204,8 +213,8 @@ impl<P: Payloads> Scheduler<P> {
         Ok(())
     }
 
-    /// Whether a job's key and first witness fit now. If not, this evicts idle keys, whose memory
-    /// comes back later.
+    /// Returns whether a job's key and first witness fit now. If they do not, this starts evicting idle
+    /// keys, whose memory is freed later.
     fn make_room(&mut self, id: JobId, key: KeyId) -> bool {
         let entry = &self.keys[key];
         let wanted = entry.cost.bytes.saturating_sub(entry.counted_bytes())
@@ -218,7 +227,8 @@ impl<P: Payloads> Scheduler<P> {
             let Some(victim) = self.keys.eviction_candidate(Some(key), idle_since) else { break };
             self.evict(victim, Some(self.keys[key].spec.name.clone()));
         }
-        // After the budget has been lowered, the key's own locked pages can be what is in the way.
+        // After the budget has been lowered, the key's own page-locked memory can be what leaves no room.
+        // The key is then evicted, and read again with less of it locked.
         let entry = &self.keys[key];
         let staying = self.keys.bytes_of_others(key, |other| other.spec.class.keeps_key);
         let limit = self.budget.working_limit(id.priority());
@@ -235,13 +245,14 @@ impl<P: Payloads> Scheduler<P> {
         self.shortfall(id, bytes) == 0
     }
 
-    /// By how much `bytes` more would pass the job's limit.
+    /// By how much the job's memory limit would be exceeded if another `bytes` were used.
     fn shortfall(&self, id: JobId, bytes: u64) -> u64 {
         let used = self.keys.total_bytes() + self.budget.witness_bytes();
         used.saturating_add(bytes).saturating_sub(self.budget.working_limit(id.priority()))
     }
 
-    /// Whether a job would lack room even if all running jobs had ended, for keys used too lately.
+    /// Whether a job would lack room even after all running jobs had ended, because other keys were used
+    /// too recently to be evicted.
     fn waits_for_idle_time(&self, id: JobId, key: KeyId) -> bool {
         let idle_since = self.idle_since(id);
         let staying = self.keys.bytes_of_others(key, |other| !other.may_evict(idle_since));
@@ -254,7 +265,8 @@ impl<P: Payloads> Scheduler<P> {
         self.now.checked_sub(self.min_idle(&self.jobs[id]))
     }
 
-    /// A deadline outweighs the cost of reading another key again.
+    /// How long a key must have been idle for this job to evict it. A job with a deadline does not wait,
+    /// because the deadline outweighs the cost of reading the other key again.
     fn min_idle(&self, job: &Job<P>) -> Duration {
         match job.class.has_deadline {
             true => Duration::ZERO,
@@ -262,7 +274,8 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// When each key will have been idle for long enough, if any job is queued.
+    /// The times at which each key will have been idle long enough to be evicted. Empty if no job is
+    /// queued.
     pub(super) fn eviction_timeouts(&self) -> impl Iterator<Item = Duration> {
         let is_wanted = self.jobs.in_stage(Stage::Queued).next().is_some();
         let keys = self.keys.current().filter(move |_| is_wanted);

@@ -1,4 +1,4 @@
-//! What follows a call: verifying its proofs, retrying its failures, and blaming its device.
+//! What follows a call: verifying its proofs or, after a failure, retrying and blaming the device.
 
 use std::time::Duration;
 
@@ -12,34 +12,36 @@ use crate::{Event, Failure, Rejection, STANDBY_DEVICE};
 
 pub(super) const MAX_ATTEMPTS: usize = 4;
 const MAX_TRIAL_ATTEMPTS: usize = 2;
-/// How long a partition waits for a device's memory to come free, unless the
-/// [shortage](super::shortage) cannot pass. That costs no attempts.
+/// How long a partition waits for device memory to become free, unless the [shortage](super::shortage) is
+/// permanent. The wait costs no attempts.
 const MAX_MEMORY_WAIT: Duration = Duration::from_secs(600);
-/// A canary fails when a partition has waited so long. The backend before it has gone by then.
+/// A canary fails once a partition has waited this long for device memory. By then the previous backend
+/// has released its memory.
 const CANARY_MEMORY_WAIT: Duration = Duration::from_secs(15);
-/// Each pause in that wait is half the wait so far, within these bounds.
+/// While a partition waits for memory, each pause between tries is half of the wait so far, within these
+/// bounds.
 const MIN_PAUSE: Duration = Duration::from_millis(50);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
 
 /// The times of a call that returned proofs.
 #[derive(Clone, Copy)]
 pub(crate) struct CallTimes {
-    /// Getting the key onto the device.
+    /// The time spent getting the key onto the device.
     pub(crate) loading: Duration,
     pub(crate) proving: Duration,
 }
 
-/// What the host makes of a backend's proof.
+/// The result of the host's check of a backend's proof.
 pub(crate) enum Verdict {
     Valid,
     Rejected(Rejection),
-    /// The host could not check it.
+    /// The host could not check the proof.
     Unchecked(Failure),
 }
 
 impl<P: Payloads> Scheduler<P> {
-    /// `tasks` are the call's own. `device_keys` are those on its device now, or none if the
-    /// executor has exited.
+    /// Records the end of a call. `tasks` are the tasks that the call was given. `device_keys` are the
+    /// keys that are on the device now, or `None` if the executor has exited.
     pub(crate) fn call_ended(
         &mut self,
         id: CallId,
@@ -152,7 +154,8 @@ impl<P: Payloads> Scheduler<P> {
                 self.canary.iter_mut().for_each(|run| run.partition_proved(&key, attempt.proving));
             }
         } else if !is_serving {
-            // The proof shows nothing about the backend that serves now, so the trial goes again.
+            // This proof came from a replaced backend, and shows nothing about the serving one. So the
+            // trial is repeated.
             return;
         }
         let job = &self.jobs[id];
@@ -175,7 +178,8 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// The partition is ready again. This decides whether it may go, when, and who is to blame.
+    /// Handles a failed attempt, after the partition has been made ready again. Decides whether and when
+    /// the partition is retried, and what is to blame.
     fn attempt_failed(
         &mut self,
         id: JobId,
@@ -233,8 +237,8 @@ impl<P: Payloads> Scheduler<P> {
             attempts >= max_attempts
         };
 
-        // A device may decline work. And under a key that has never given a good proof the fault
-        // may be the key's, so the whole job counts as one failure.
+        // Declining work is no strike against a device. And under a key that has never given a valid
+        // proof, the key may be at fault, so only the last attempt counts as a strike.
         let declined = [ErrorClass::BAD_INPUT, ErrorClass::UNSUPPORTED, ErrorClass::OUT_OF_MEMORY];
         if !declined.contains(&class)
             && !is_trial
@@ -256,7 +260,7 @@ impl<P: Payloads> Scheduler<P> {
     }
 }
 
-/// Whether a call ended because the host had it end, which is nobody's failure.
+/// Whether a call ended because the host stopped it. That does not count as a failure.
 fn was_interrupted(call: &Call, fault: &Fault) -> bool {
     matches!(fault, Fault::ShutDown) || call.is_preempted && fault.class() == ErrorClass::CANCELLED
 }

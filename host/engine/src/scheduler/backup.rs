@@ -1,12 +1,13 @@
-//! Backups: an urgent job that is late, or has no sound device, is also started somewhere else.
+//! Backups: an urgent job that is late, or has no healthy device, is also started somewhere else.
 //!
-//! This is request hedging. A backup is a second entry in the queue, with the original's payload and
-//! a witness of its own. Each copy goes to the free executor that has failed the job least often.
-//! Among equals, the first backup prefers a device, and a later one the *standby*, which is the
-//! built-in CPU backend. The first verified proof ends all copies.
+//! This is request hedging. A backup is a second entry in the queue, with the original's payload and a
+//! witness of its own. The original and its backups are called *copies*. Each copy goes to the free
+//! executor that has failed the job least often. In a tie, the first backup prefers a device, and a later
+//! backup prefers the *standby*, which is the built-in CPU backend. The first verified proof ends all
+//! copies.
 //!
-//! Backups go on for as long as some executor has no copy. What follows then is the
-//! [last resort](super::last_resort).
+//! More backups are started for as long as some executor has no copy of the job. After that, the
+//! [last resort](super::last_resort) applies.
 
 use std::time::Duration;
 
@@ -15,8 +16,9 @@ use super::state::Backups;
 use super::{DeviceId, DeviceState, JobId, Payloads, Scheduler};
 use crate::{Event, Failure, STANDBY_DEVICE};
 
-/// A job is late after so many times its key's usual call, within the next two bounds. The upper
-/// one gives way to twice the usual call, since a backup only slows a CPU that is already at work.
+/// A job is late after this many times the usual duration of its calls, clamped to the range from
+/// `MIN_DELAY` to `MAX_DELAY`. The upper bound is raised to twice the usual duration if that is more,
+/// because a backup would only slow down a CPU that is already proving the job.
 const LATENESS_FACTOR: u32 = 4;
 const MIN_DELAY: Duration = Duration::from_millis(500);
 const MAX_DELAY: Duration = Duration::from_secs(3);
@@ -41,7 +43,7 @@ impl<P: Payloads> Scheduler<P> {
         self.jobs_with_backups().into_iter().filter_map(|id| self.backups(id).due)
     }
 
-    /// The running jobs that may get a backup now, and those that are one.
+    /// The running jobs that are eligible for a backup now. Backups themselves are included.
     pub(super) fn jobs_with_backups(&self) -> Vec<JobId> {
         let running = self.jobs.in_stage(Stage::Running);
         let eligible = running
@@ -49,7 +51,7 @@ impl<P: Payloads> Scheduler<P> {
         eligible.map(|(id, _)| id).collect()
     }
 
-    /// The record that a live copy shares with the others.
+    /// The record of backups that all copies of a job share. The original holds it.
     pub(super) fn backups(&self, id: JobId) -> &Backups {
         &self.jobs[self.original(id)].backups
     }
@@ -59,12 +61,13 @@ impl<P: Payloads> Scheduler<P> {
         &mut self.jobs[original].backups
     }
 
-    /// The job that the engine's user knows. It stays for as long as any of its copies is live.
+    /// The original of a copy, which is the job that the engine's user knows. The original stays in the
+    /// queue for as long as any of its copies is live.
     pub(super) fn original(&self, id: JobId) -> JobId {
         self.jobs[id].backup_of.unwrap_or(id)
     }
 
-    /// Those of an original and its backups that have not ended.
+    /// The copies of a job that have not ended, among the original and its backups.
     pub(super) fn live_copies(&self, original: JobId) -> Vec<JobId> {
         let job = &self.jobs[original];
         if job.backups.count == 0 {
@@ -74,7 +77,7 @@ impl<P: Payloads> Scheduler<P> {
         copies.map(|(id, _)| id).collect()
     }
 
-    /// Ends one copy that its devices have failed. The job fails only with its last copy.
+    /// Ends one copy that could not be proved. The job itself fails only when its last copy does.
     pub(super) fn give_up(&mut self, id: JobId, failure: Failure) {
         if !self.jobs[id].has_ended && self.live_copies(self.original(id)).len() > 1 {
             self.jobs[id].has_ended = true;
@@ -87,7 +90,7 @@ impl<P: Payloads> Scheduler<P> {
         self.backups(id).faults.iter().filter(|&&other| other == device).count()
     }
 
-    /// The standby, if this copy should go there and not to `device`, which is the best free one.
+    /// Returns the standby if this copy should go there instead of to `device`, the best free device.
     pub(super) fn standby_for(
         &self,
         id: JobId,
@@ -99,10 +102,11 @@ impl<P: Payloads> Scheduler<P> {
                 && !self.is_busy(standby.id)
                 && !self.has_used_up(id, standby.id)
         })?;
-        // Backups are started before calls. So one that is still wanted has found no memory for its
-        // witness, and the original goes in its place.
+        // Backups are started before calls are dispatched. So if a backup is still wanted here, there was
+        // no memory for its witness, and the original goes to the standby instead.
         let may_go = self.jobs[id].backup_of.is_some() || self.reason_for_backup(id).is_some();
-        // If an earlier backup has not helped, the fault is likely the driver's, and every device's.
+        // If an earlier backup has not helped, the fault is probably in the driver, and so affects every
+        // device.
         let wins_ties = self.backups(id).count > 1;
         let is_better = device.is_none_or(|device| {
             let on_standby = self.faults_on(id, standby.id);
@@ -112,7 +116,8 @@ impl<P: Payloads> Scheduler<P> {
         (may_go && is_better).then_some(standby)
     }
 
-    /// There is a standby, in whatever condition, for as long as backups are on.
+    /// Whether a job is eligible for backups. The standby exists, working or not, for as long as backups
+    /// are on, so its presence stands for that setting.
     pub(super) fn may_back_up(&self, id: JobId) -> bool {
         let job = &self.jobs[id];
         job.class.is_backed_up && self.standby.is_some() && job.purpose == Purpose::Proof
@@ -138,7 +143,8 @@ impl<P: Payloads> Scheduler<P> {
         self.would_backup_help(id).then_some(reason)
     }
 
-    /// Whether some executor has no copy of the job, and no copy is on its way there.
+    /// Whether some executor has no copy of the job, either running or on its way there. A backup is also
+    /// useless once any copy may have its proof.
     fn would_backup_help(&self, id: JobId) -> bool {
         let original = self.original(id);
         let copies = self.live_copies(original);
@@ -152,7 +158,8 @@ impl<P: Payloads> Scheduler<P> {
             && self.remaining_executors(id).any(lacks_copy)
     }
 
-    /// Whether a job has failed twice, or every device is down, is stalled or has failed it.
+    /// Whether a job that still needs a device cannot rely on one: a partition has failed twice, the
+    /// canary has failed, or every device is down, is stalled or has already failed this job.
     fn lacks_sound_device(&self, job: &Job<P>) -> bool {
         let failures = || job.partitions.values().map(|partition| &partition.failures);
         let is_sound = |device: &DeviceState<_>| {

@@ -1,13 +1,14 @@
 //! The batch size that a device has memory for.
 
-/// The most good calls that a device must give before full batches are tried again.
+/// The most successful calls that a device must make before full batches are tried again.
 const MAX_PENALTY: usize = 256;
 
-/// A batch that runs out of memory halves the limit. That lasts for one good call at first, and for
-/// four times as many each time that the shortage returns at once.
+/// When a batch runs out of memory, the limit becomes half of that batch's size. At first the lower limit
+/// lasts for one successful call. It lasts four times as many calls each time that memory runs out again
+/// before a larger batch has succeeded.
 pub(super) struct BatchLimit {
     lowered_to: usize,
-    /// The good calls for which it stays lowered.
+    /// For how many more successful calls the limit stays lowered.
     calls_left: usize,
     next_penalty: usize,
 }

@@ -1,18 +1,19 @@
-//! What is counted against the one [budget](crate::memory) for host memory. Urgent jobs can use more
-//! of each share than others.
+//! What is counted against the [budget](crate::memory) for host memory. Urgent jobs may use more of each
+//! share of the budget than other jobs.
 
 use bytesize::ByteSize;
 use proofbay_plugin_api::Priority;
 
 use crate::{Failure, memory};
 
-/// The total, and what is counted against it. The key store counts the keys.
+/// The budget's total, and the requests and witnesses that count against it. The key store counts the
+/// keys.
 pub(crate) struct Budget {
     pub(crate) total: u64,
     pub(crate) request_bytes: u64,
-    /// Of witnesses that jobs have, or have been promised.
+    /// The memory of the witnesses that jobs hold, or have been granted.
     pub(super) live_witness_bytes: u64,
-    /// Of witnesses that are being dropped.
+    /// The memory of the witnesses that are being dropped.
     pub(super) freeing_witness_bytes: u64,
 }
 
@@ -48,7 +49,7 @@ impl Budget {
         }
     }
 
-    /// Counts a request, or refuses it at once.
+    /// Counts a request against the budget, or refuses it at once.
     pub(crate) fn reserve_request(
         &mut self,
         bytes: u64,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-/// The usual time is the median of so many.
+/// The usual time is the median of this many recent times.
 const SAMPLES: usize = 9;
 
 /// The latest times under one backend, by the key's name.

@@ -1,7 +1,7 @@
 //! A canary: judging a new backend by its first partitions.
 //!
-//! Its faults cost no job an attempt. From the first of them the devices get no more work, so that
-//! the engine's user can swap the backend back before any job is lost.
+//! A canary's faults cost no job an attempt. After the first fault the devices get no more work, so that
+//! the engine's user can swap back to the previous backend before any job is lost.
 
 use super::{Canary, DeviceId, Payloads, Scheduler};
 
@@ -10,7 +10,7 @@ impl<P: Payloads> Scheduler<P> {
         self.canary.as_ref().map(|run| &run.state)
     }
 
-    /// Has only faults fail the canary.
+    /// Makes the canary ignore speed, so that only a fault can fail it.
     pub(crate) fn allow_slow_canary(&mut self) {
         self.canary.iter_mut().for_each(|run| run.is_timed = false);
     }
@@ -23,7 +23,8 @@ impl<P: Payloads> Scheduler<P> {
         matches!(self.canary(), Some(Canary::Failed(_)))
     }
 
-    /// Counts a device's fault against the canary. Returns whether the device is a canary's.
+    /// Fails a running canary because of a device's fault. Returns whether the device belongs to a canary
+    /// that has failed, now or earlier.
     pub(super) fn fail_canary(&mut self, device: DeviceId, error: &str) -> bool {
         let is_serving = self.is_serving(device);
         let Some(run) = self.canary.as_mut().filter(|_| is_serving) else { return false };

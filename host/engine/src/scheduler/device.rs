@@ -12,7 +12,7 @@ impl<P: Payloads> Scheduler<P> {
         &self.devices
     }
 
-    /// None once a swap has taken the device away.
+    /// Returns `None` once a swap has removed the device.
     pub(crate) fn device(&self, id: DeviceId) -> Option<&DeviceState<P::Executor>> {
         self.devices.iter().chain(&self.standby).find(|device| device.id == id)
     }
@@ -21,7 +21,7 @@ impl<P: Payloads> Scheduler<P> {
         self.devices.iter_mut().chain(&mut self.standby).find(|device| device.id == id)
     }
 
-    /// Whether a device is one of the backend that serves.
+    /// Whether a device belongs to the serving backend.
     pub(super) fn is_serving(&self, id: DeviceId) -> bool {
         self.devices.iter().any(|device| device.id == id)
     }
@@ -30,7 +30,8 @@ impl<P: Payloads> Scheduler<P> {
         self.standby.as_ref()
     }
 
-    /// Adds the standby, which has no executor yet. Returns false if it is not wanted.
+    /// Adds the standby, which has no executor yet. Returns false if backups are off or the engine has
+    /// stopped.
     pub(crate) fn add_standby(&mut self, id: DeviceId) -> bool {
         let device = DeviceState::new(id, STANDBY_DEVICE, Vec::new(), Err(String::new()));
         let device = DeviceState { strikes: 0, last_error: None, ..device };
@@ -38,7 +39,8 @@ impl<P: Payloads> Scheduler<P> {
         self.standby.is_some()
     }
 
-    /// `outcome` is how events name the standby's backend. Without one, the standby is retired.
+    /// Records the name that events use for the standby's backend. If `outcome` is an error, the standby
+    /// is retired.
     pub(crate) fn standby_described(&mut self, outcome: Result<Arc<str>, String>) {
         let Some(standby) = &mut self.standby else { return };
         match outcome {
@@ -50,9 +52,9 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// Changes the backend, and returns the executors of the one before. The caller shuts those
-    /// down, and then ends the [handover](Self::set_handing_over). The new backend is a
-    /// [canary](super::canary) for its first `canary_partitions`.
+    /// Switches to a new backend's devices, and returns the previous backend's executors. The caller
+    /// shuts those executors down, and then ends the [handover](Self::set_handing_over). The new backend
+    /// is a [canary](super::canary) for its first `canary_partitions` partitions.
     pub(crate) fn replace_devices(
         &mut self,
         limits: BackendLimits,
@@ -76,17 +78,18 @@ impl<P: Payloads> Scheduler<P> {
         self.handing_over
     }
 
-    /// Whether a call is running on a device, even one that a swap has taken away.
+    /// Whether a call is running on a device. This also works for a device that a swap has removed.
     pub(crate) fn is_busy(&self, device: DeviceId) -> bool {
         self.calls_on(device).next().is_some()
     }
 
-    /// Whether a device still has a call that was so late that its job got a backup.
+    /// Whether a device is still running a call that was late enough for its job to get a backup.
     pub(crate) fn is_stalled(&self, device: DeviceId) -> bool {
         self.calls_on(device).any(|call| call.is_overdue)
     }
 
-    /// Fails every job, now and from now on, and frees every key. Returns the executors, for the caller to shut down.
+    /// Fails every job, present and future, and frees every key. Returns the executors, for the caller to
+    /// shut down.
     pub(crate) fn stop(&mut self) -> Vec<(DeviceId, P::Executor)> {
         self.keys.invalidate_all();
         self.stopped = true;
@@ -98,7 +101,8 @@ impl<P: Payloads> Scheduler<P> {
         self.stopped
     }
 
-    /// A device's executor has exited, for the given reason unless it was told to.
+    /// Records that a device's executor has exited. `error` is the cause, or `None` if the exit is not
+    /// the executor's fault, as after a shutdown.
     pub(crate) fn executor_exited(&mut self, id: DeviceId, error: Option<String>) {
         self.take_executor(id);
         if let Some(error) = &error {
@@ -109,7 +113,8 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// Returns false, and leaves the executor to the caller, if the device is gone or retired.
+    /// Gives a device its new executor. Returns false if the device is gone or retired; the caller must
+    /// then shut the executor down.
     pub(crate) fn executor_started(&mut self, id: DeviceId, executor: P::Executor) -> bool {
         let Some(device) = self.device_mut(id).filter(|device| !device.is_retired()) else {
             return false;
@@ -123,8 +128,8 @@ impl<P: Payloads> Scheduler<P> {
         self.devices.iter_mut().chain(&mut self.standby).for_each(DeviceState::put_on_trial);
     }
 
-    /// Counts a failure against a device. One may be chance; from the second on, its executor is
-    /// replaced.
+    /// Counts a failure (a *strike*) against a device. A single failure may be chance, so the executor is
+    /// replaced only from the second strike on.
     pub(crate) fn strike(&mut self, id: DeviceId, error: String) {
         self.fail_canary(id, &error);
         let Some(device) = self.device_mut(id) else { return };
@@ -146,7 +151,7 @@ impl<P: Payloads> Scheduler<P> {
         self.device_mut(id)?.executor.take()
     }
 
-    /// Fails unless some device takes this kind, and works or may again soon.
+    /// Fails unless some device accepts this kind and is not retired.
     pub(crate) fn check_devices(&self, kind: Kind) -> Result<(), Failure> {
         let mut devices = self.devices.iter().filter(|device| device.takes(kind));
         if devices.clone().any(|device| !device.is_retired()) {
@@ -159,13 +164,14 @@ impl<P: Payloads> Scheduler<P> {
         })
     }
 
-    /// How many devices take this kind, whatever their condition; at least 1.
+    /// How many devices accept this kind, whatever their condition. The result is at least 1.
     pub(crate) fn device_count(&self, kind: Kind) -> usize {
         self.devices.iter().filter(|device| device.takes(kind)).count().max(1)
     }
 
-    /// The devices of a kind that have `bytes` of memory. If all those are retired, it is all of the
-    /// kind, so that the job is refused by one and does not wait.
+    /// The devices that accept `kind` and have at least `bytes` of memory. If no such device is left
+    /// unretired, all devices that accept `kind` are returned, so that one of them refuses the job and
+    /// the job does not wait for ever.
     pub(crate) fn devices_holding(
         &self,
         kind: Kind,
@@ -176,7 +182,8 @@ impl<P: Payloads> Scheduler<P> {
         able.filter(move |device| device.holds(bytes) || !is_possible)
     }
 
-    /// A job whose proofs are all made needs no device, and goes on.
+    /// Fails the jobs that no device can prove. A job whose proofs are all made needs no device, and
+    /// continues.
     pub(super) fn fail_jobs_without_a_device(&mut self) {
         for id in self.jobs.select(|job| job.stage == Stage::Queued || job.needs_more_calls()) {
             if self.may_back_up(id) {

@@ -1,4 +1,4 @@
-//! Dispatch: which partitions go to which device, alone or in a batch, and which calls make way.
+//! Dispatch: which partitions go to which device, alone or in a batch, and which calls are preempted.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,8 +20,9 @@ struct Candidate<'a, P: Payloads> {
 }
 
 impl<P: Payloads> Candidate<'_, P> {
-    /// A retry goes alone: that needs the least memory, and risks no other job's attempt. So does
-    /// a trial, since a batch's phases are those of its first job.
+    /// A retry is not batched: alone it needs the least memory, and cannot cost another job an attempt. A
+    /// trial is not batched either, because a batch's phases are attributed to its first job, and a trial
+    /// publishes none.
     fn may_batch(&self) -> bool {
         self.job.class.batches
             && !self.job.class.has_deadline
@@ -29,7 +30,7 @@ impl<P: Payloads> Candidate<'_, P> {
             && !self.job.is_trial()
     }
 
-    /// Whether less urgent calls must leave the device first, to give it their memory.
+    /// Whether less urgent calls must leave the device first, so that this partition gets their memory.
     fn needs_their_memory(&self) -> bool {
         self.job.class.has_deadline && self.failures.ran_out_of_memory()
     }
@@ -60,7 +61,7 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// When batches stop waiting to fill, and when paused partitions may go again.
+    /// The times at which batches stop waiting to fill, and at which paused partitions may be retried.
     pub(super) fn dispatch_timeouts(&self) -> impl Iterator<Item = Duration> {
         self.jobs.in_stage(Stage::Running).flat_map(|(_, job)| {
             let pauses = job.partitions.values().map(|partition| partition.failures.paused_until);
@@ -80,14 +81,17 @@ impl<P: Payloads> Scheduler<P> {
         self.settings.max_batch.clamp(1, self.limits.largest_batch())
     }
 
-    /// How many partitions a job wants in one call: each device's part of the job, unless it joins
-    /// other jobs. A batch shares one pass over the key, and the sums of its witnesses' ones.
+    /// How many partitions a job wants in one call. If the job batches under this key, that is one
+    /// device's share of its partitions. A job that joins other jobs wants the largest batch possible.
+    ///
+    /// Batching pays because the witnesses share one pass over the key, and share the work of summing the
+    /// points whose scalar is 1.
     pub(super) fn own_batch_size(&self, job: &Job<P>, key: KeyId) -> usize {
         if job.class.batches && job.class.joins_ready_jobs {
             return self.limits.largest_batch();
         }
         let cost = self.keys[key].cost;
-        // Without overlap, an urgent job would cancel a whole batch.
+        // If the backend cannot overlap calls, an urgent job would have to cancel a whole batch.
         let takes_ready = self.settings.batch_ready
             && self.shared_batch_size() == 1
             && self.limits.overlaps
@@ -118,7 +122,7 @@ impl<P: Payloads> Scheduler<P> {
         self.calls.values().filter(move |call| call.device == device)
     }
 
-    /// In queue order.
+    /// The partitions that could be dispatched now, in queue order.
     fn candidates(&self) -> impl Iterator<Item = Candidate<'_, P>> {
         let running = self.jobs.in_stage(Stage::Running);
         let has_key = |job: &Job<P>| {
@@ -152,7 +156,7 @@ impl<P: Payloads> Scheduler<P> {
         })
     }
 
-    /// The batch that `first` goes in, unless that should wait to fill.
+    /// The batch that `first` belongs in, or `None` if that batch should wait to fill.
     fn batch(
         &self,
         first: &Candidate<'_, P>,
@@ -160,7 +164,8 @@ impl<P: Payloads> Scheduler<P> {
     ) -> Option<Vec<(JobId, usize)>> {
         let own_size = self.own_batch_size(first.job, first.job.key());
         let size = own_size.max(self.shared_batch_size()).min(device.batch_limit.get());
-        // Under a key that is on the device, the gain is not worth delaying a job for.
+        // If the key fits on the device, batching gains too little to delay a job for. So the batch waits
+        // only if the key streams, or the operator has asked for batches.
         let waits = self.keys[first.job.key()].cost.streams || self.shared_batch_size() > 1;
         let joins = first.job.class.joins_ready_jobs;
         let members = self.candidates().filter(|other| {
@@ -182,14 +187,15 @@ impl<P: Payloads> Scheduler<P> {
         job.accepted.saturating_add(self.settings.max_batch_wait)
     }
 
-    /// A job with backups takes the device that has failed it least. Otherwise an idle device is
-    /// best, then one reserved for the kind, then one that has the key.
+    /// The best free device for a partition. A job with backups prefers the device that has failed it
+    /// least often. After that, an idle device is best, then a device reserved for the kind, then one
+    /// that holds the key.
     fn best_device(&self, candidate: &Candidate<'_, P>) -> Option<&DeviceState<P::Executor>> {
         let priority = candidate.id.priority();
         if self.has_canary_failed() || self.handing_over && priority < Priority::CRITICAL {
             return None;
         }
-        // Only a job with a deadline is worth interrupting for.
+        // Only a job with a deadline may interrupt another call.
         let may_interrupt = self.limits.can_interrupt()
             && candidate.job.class.has_deadline
             && !candidate.needs_their_memory();
@@ -208,8 +214,9 @@ impl<P: Payloads> Scheduler<P> {
         })
     }
 
-    /// A partition goes back to a device that has failed it only if no other can work. A job with
-    /// backups cannot wait for another, and goes wherever it has attempts left.
+    /// Whether a partition may run on `device`. It returns to a device that has failed it only if no
+    /// untried device is working. A job with backups cannot wait for another device, so it may use any
+    /// device on which it has attempts left.
     fn may_use(&self, candidate: &Candidate<'_, P>, device: &DeviceState<P::Executor>) -> bool {
         let kind = candidate.job.class.kind;
         if self.may_back_up(candidate.id) {
@@ -293,7 +300,7 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// Has the calls on a device that are less urgent than `priority` make way.
+    /// Marks for preemption the calls on a device that are less urgent than `priority`.
     fn preempt(&mut self, device: DeviceId, priority: Priority) {
         for call in self.calls.values_mut() {
             call.is_preempted |= call.device == device && call.priority() < priority;

@@ -8,7 +8,8 @@ use proofbay_plugin_api::Priority;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct JobId {
     pub(super) priority: Reverse<Priority>,
-    /// The number of the first job in its group, which is its own unless jobs are sorted by kind.
+    /// The number of the first job in this job's group. That is the job's own number, unless jobs are
+    /// sorted by kind.
     pub(super) group: u64,
     pub(super) place_in_group: usize,
     /// No other job has this number.

@@ -14,23 +14,25 @@ use crate::keys::KeySpec;
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct JobTimes {
-    /// Waiting for other jobs, until a device first had work of this one.
+    /// Waiting for other jobs, until this job first reached a device.
     pub queue: Duration,
-    /// Waiting for its key: to be read, and to get onto devices.
+    /// Waiting for the job's key to be read and put on devices, and for any other files that the job
+    /// reads.
     pub key: Duration,
     /// Making witnesses.
     pub witness: Duration,
-    /// In the backend's calls that gave it proofs. The jobs of a batch share that call's time.
+    /// Time in the backend's calls that produced the job's proofs. The jobs of a batch split that call's
+    /// time.
     pub backend: Duration,
-    /// Since it was accepted.
+    /// The time since the job was accepted.
     pub total: Duration,
 }
 
-/// What keeps a job from going on.
+/// What a job is waiting for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WaitReason {
-    /// Other jobs, or the memory that they have.
+    /// Other jobs are ahead of this job, or hold the memory that it needs.
     Queue,
     /// The key of this name is being read, or its circuit compiled.
     Key(String),
@@ -38,7 +40,7 @@ pub enum WaitReason {
     KeySizeLimit(String),
     /// [`DecodedRequest::read_files`](crate::DecodedRequest::read_files) has not returned.
     Files,
-    /// No device that takes its kind can work now.
+    /// No device that accepts the job's kind is working now.
     Device,
 }
 
@@ -47,48 +49,48 @@ pub enum WaitReason {
 pub(crate) struct Needs {
     pub(crate) key: KeySpec,
     pub(crate) partitions: usize,
-    /// Of one partition.
+    /// The size of one partition's witness.
     pub(crate) witness_bytes: u64,
 }
 
 pub(super) struct Job<P: Payloads> {
     pub(super) payload: P::Job,
-    /// Its id in logs.
+    /// The job's id in logs.
     pub(super) name: Arc<str>,
     pub(super) class: JobClass,
     pub(super) accepted: Duration,
     /// The original, if this is a [backup](super::backup).
     pub(super) backup_of: Option<JobId>,
     pub(super) backups: Backups,
-    /// How many attempts each partition has begun, with those of its backups.
+    /// How many attempts each partition has begun, including the attempts of the job's backups.
     pub(super) attempts: BTreeMap<usize, usize>,
     pub(super) purpose: Purpose,
     pub(super) stage: Stage,
     /// Known from [`Stage::Queued`] on.
     pub(super) needs: Option<Needs>,
-    /// Held from [`Stage::Running`] on, until no work of the job is left.
+    /// Held from [`Stage::Running`] on, until none of the job's work is left.
     pub(super) lease: Option<Lease>,
     /// The partitions that have memory for a witness, and no verified proof yet.
     pub(super) partitions: BTreeMap<usize, Partition<P::Witness>>,
     /// The first partition that has not been given memory.
     pub(super) next_partition: usize,
     pub(super) has_reached_a_device: bool,
-    /// Whether it wants no more work. Work that is under way still has to come back.
+    /// Whether the job has ended. No new work starts for it, but work under way still has to return.
     pub(super) has_ended: bool,
-    /// Whether its owner has let go of it.
+    /// Whether the job's owner has released it, so that it can be removed once its work has returned.
     pub(super) is_released: bool,
-    /// Without the present wait, and without `total`.
+    /// The times so far, without the current wait. `total` is not kept here.
     pub(super) times: JobTimes,
-    /// What it waits for, and since when.
+    /// What the job is waiting for, and since when.
     pub(super) wait: Option<(Wait, Duration)>,
 }
 
 /// What a job is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
-    /// Somebody wants its result.
+    /// An ordinary job, whose result a caller is waiting for.
     Proof,
-    /// It has no partitions, and ends when its key has been read.
+    /// A preload has no partitions, and ends when its key has been read.
     Preload,
     /// A [trial](crate::Engine::try_key) has one partition, and ends when its proof has verified.
     Trial,
@@ -96,14 +98,14 @@ pub(super) enum Purpose {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stage {
-    /// It has a place in the queue, and no request yet.
+    /// The job has a place in the queue, but no request yet.
     Accepted,
-    /// Its request waits to be decoded.
+    /// The job's request waits to be decoded.
     Submitted,
     Decoding,
-    /// It reads files of its own, which holds up no other job.
+    /// The job is reading files of its own, which blocks no other job.
     ReadingFiles,
-    /// It waits for its turn, and for memory.
+    /// The job waits for its turn, and for memory.
     Queued,
     Running,
     Packing,
@@ -114,10 +116,11 @@ pub(super) enum Stage {
 #[derive(Clone, Copy)]
 pub(super) struct Lease {
     pub(super) key: KeyId,
-    /// Whether the job passed one that waits for a key to grow idle. If so, its use of its key does
-    /// not restart that wait.
+    /// Whether this job overtook an older job that waits for a key to be idle long enough to be evicted.
+    /// If so, this job's use of its key does not restart the key's idle time.
     pub(super) is_backfill: bool,
-    /// Whether all keys have been forgotten since the job got this one.
+    /// Whether the key has been forgotten since the job got it. The job then queues again for a fresh
+    /// key, unless it has already reached a device.
     pub(super) is_stale: bool,
 }
 
@@ -133,10 +136,11 @@ pub(super) struct Partition<W> {
 }
 
 pub(super) enum PartitionState<W> {
-    /// It waits for the host's threads, perhaps with the spent witness of an earlier partition.
+    /// The partition waits for the host's threads. It may hold an earlier partition's spent witness, for
+    /// reuse.
     Pending(Option<W>),
     Synthesizing,
-    /// It waits for a device.
+    /// The witness is made, and waits for a device.
     Ready(W),
     Proving,
     Verifying(Attempt),
@@ -177,7 +181,7 @@ impl<P: Payloads> Job<P> {
         }
     }
 
-    /// Whether it is one of the jobs that the engine's user counts: no preload, trial or backup.
+    /// Whether the engine's user asked for this job's proof: it is not a preload, a trial or a backup.
     pub(super) fn is_requested(&self) -> bool {
         self.purpose == Purpose::Proof && self.backup_of.is_none()
     }
@@ -210,7 +214,7 @@ impl<P: Payloads> Job<P> {
         self.partitions.get_mut(&index).expect("a partition stays while its work is under way")
     }
 
-    /// Returns the state before.
+    /// Sets a partition's state, and returns the previous state.
     pub(super) fn set_state(
         &mut self,
         partition: usize,
@@ -243,7 +247,7 @@ impl<P: Payloads> Job<P> {
         self.find_partition(is_waiting).is_some()
     }
 
-    /// Whether another of its witnesses will be ready without any device doing more.
+    /// Whether another of the job's witnesses will become ready without any more work by a device.
     pub(super) fn has_witness_coming(&self) -> bool {
         self.partitions.values().any(|partition| match partition.state {
             PartitionState::Pending(_) | PartitionState::Synthesizing => true,

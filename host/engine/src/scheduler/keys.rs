@@ -11,7 +11,7 @@ use crate::keys::{KeyCost, KeyState, Unused};
 use crate::{Event, Failure};
 
 impl<P: Payloads> Scheduler<P> {
-    /// `asker` is the job that the action named.
+    /// Records the result of [`Action::EstimateKey`]. `asker` is the job that the action named.
     pub(crate) fn key_estimated(
         &mut self,
         key: KeyId,
@@ -20,7 +20,8 @@ impl<P: Payloads> Scheduler<P> {
     ) {
         match outcome {
             Ok((circuit, cost)) => self.keys.set_estimated(key, circuit, cost),
-            // Each of the other jobs that need the key tries for itself, and may find it repaired.
+            // Only the asker fails. Each other job that needs the key estimates it again, and may find it
+            // repaired.
             Err(failure) => {
                 self.keys.set_failed(key);
                 if self.jobs.get(asker).is_some() {
@@ -30,7 +31,8 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// `outcome` has the time at which the key's file had last changed, before it was read.
+    /// Records the result of [`Action::ReadKey`]. `outcome` includes the modification time that the key's
+    /// file had just before it was read.
     pub(crate) fn key_read(
         &mut self,
         key: KeyId,
@@ -62,8 +64,8 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// A key that was counted as a mapped file would have to be copied. Its jobs queue again, so
-    /// that it is estimated as a copy.
+    /// Handles a key that was estimated as a mapped file, but turns out to need copying. Its jobs queue
+    /// again, so that the key is estimated as a copy.
     pub(crate) fn key_not_mappable(&mut self, key: KeyId) {
         let name = self.keys[key].spec.name.clone();
         self.keys.forget(&name);
@@ -74,7 +76,7 @@ impl<P: Payloads> Scheduler<P> {
         leases.filter(|lease| lease.key == key).for_each(|lease| lease.is_stale = true);
     }
 
-    /// A key's memory has changed under the jobs that hold it.
+    /// Revokes a key whose mapped file has changed while jobs may be using it.
     pub(crate) fn key_damaged(&mut self, key: KeyId) {
         if !self.keys[key].is_revoked {
             self.keys.revoke(key);
@@ -87,13 +89,14 @@ impl<P: Payloads> Scheduler<P> {
         self.keys.remove(key);
     }
 
-    /// The proving jobs that hold a lease on a key.
+    /// How many requested jobs hold a lease on a key. Preloads, trials and backups are not counted.
     pub(crate) fn key_users(&self, key: KeyId) -> usize {
         let users = self.jobs.live().filter(|(_, job)| job.is_requested());
         users.filter(|(_, job)| job.lease.is_some_and(|lease| lease.key == key)).count()
     }
 
-    /// Has every key read again. Only a job that has been on a device keeps the one that it has.
+    /// Invalidates every key, so that it is read again. Only a job that has reached a device keeps its
+    /// old key.
     pub(crate) fn forget_keys(&mut self) {
         self.keys.invalidate_all();
         let leases = self.jobs.all_mut().filter_map(|(_, job)| job.lease.as_mut());
@@ -106,7 +109,8 @@ impl<P: Payloads> Scheduler<P> {
                 return false;
             };
             let is_unused = lease.is_stale && job.backup_of.is_none() && !job.has_reached_a_device;
-            // Its proofs so far are made again too: the next key may have another verifying key.
+            // The proofs that the job already has are made again too, because the next key may have
+            // another verifying key.
             let is_stuck = self.keys[lease.key].is_revoked && job.needs_more_calls();
             (is_unused || is_stuck) && !job.has_work_under_way()
         });
@@ -118,7 +122,7 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// After the budget has been lowered, idle keys go until the rest are within it.
+    /// After the budget has been lowered, evicts idle keys until the remaining keys fit.
     pub(super) fn evict_keys_over_budget(&mut self) {
         let limit = self.budget.working_limit(Priority::CRITICAL);
         while self.keys.total_bytes() - self.keys.freeing_bytes() > limit
@@ -140,7 +144,7 @@ impl<P: Payloads> Scheduler<P> {
         entry.spec.is_evictable() && entry.resident().is_none() && bytes > self.key_size_limit
     }
 
-    /// Tells that `failure` would meet any job under this key.
+    /// Publishes that the key is at fault, so that any job under it would meet `failure`.
     pub(super) fn blame_key(&mut self, key: KeyId, failure: &Failure) {
         let name = self.keys[key].spec.name.clone();
         self.actions.push(Action::Emit(Event::KeyFailed { name, failure: failure.clone() }));

@@ -1,11 +1,12 @@
-//! What is done for a job with [backups](super::backup) when those have not helped.
+//! The last resort: what is done for an urgent job when its [backups](super::backup) have not helped.
 //!
-//! Such a job is proved whenever any executor could prove it:
+//! These rules get such a job proved whenever any executor could prove it:
 //!
-//! - It has [`MAX_ATTEMPTS`] on *each* device and on the standby, and fails only when none is left.
-//! - If none of its calls shows a sign of life, the executors in its way are replaced. The job
+//! - The job has [`MAX_ATTEMPTS`] on *each* device and on the standby, and fails only when all are used
+//!   up.
+//! - If none of the job's calls reports progress, the executors that block the job are replaced. The job
 //!   cannot wait for their watchdogs.
-//! - Before it fails, or when it is stuck, retired devices get another trial.
+//! - Before the job fails, or when it is stuck, retired devices get another trial.
 
 use std::time::Duration;
 
@@ -15,18 +16,19 @@ use super::state::Call;
 use super::{Action, CallId, DeviceId, DeviceState, JobId, Payloads, Scheduler};
 use crate::{Event, Failure};
 
-/// The least time for which a job's calls may be silent before their executors are replaced.
+/// The shortest time for which a job's calls may report no progress before their executors are replaced.
 const MIN_PATIENCE: Duration = Duration::from_secs(5);
 
 impl<P: Payloads> Scheduler<P> {
-    /// A call has ended a phase, which is a sign of life.
+    /// Records that a call has finished a phase, which shows that its executor is making progress.
     pub(crate) fn call_advanced(&mut self, call: CallId) {
         if let Some(call) = self.calls.get_mut(&call) {
             call.silent_since = self.now;
         }
     }
 
-    /// Costs the job one of its attempts on `device`. `failure` is given the attempts on all.
+    /// Uses up one of the job's attempts on `device`. `failure` is called with the number of failed
+    /// attempts on all executors together.
     pub(super) fn use_attempt(
         &mut self,
         id: JobId,
@@ -44,7 +46,7 @@ impl<P: Payloads> Scheduler<P> {
         failed_on.iter().filter(|&&other| other == device).count() >= MAX_ATTEMPTS
     }
 
-    /// The devices and the standby on which the job has attempts left, and which work or may again soon.
+    /// The devices, and the standby, that are not retired and on which the job has attempts left.
     pub(super) fn remaining_executors(
         &self,
         id: JobId,
@@ -55,7 +57,8 @@ impl<P: Payloads> Scheduler<P> {
         able.filter(move |device| !device.is_retired() && !self.has_used_up(id, device.id))
     }
 
-    /// Ends a copy that needs an executor, if none is left for it.
+    /// Ends a copy that still needs an executor, if none is left for it even after recalling retired
+    /// devices.
     pub(super) fn give_up_if_hopeless(&mut self, id: JobId) {
         if self.remaining_executors(id).next().is_none() {
             self.recall_devices_once(id);
@@ -102,7 +105,7 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// When each job, and each call, will have been silent for too long.
+    /// The times at which each job, and each call, will have gone too long without progress.
     pub(super) fn last_resort_timeouts(&self) -> impl Iterator<Item = Duration> {
         self.jobs_with_backups().into_iter().flat_map(|id| {
             let patience = self.patience(id);
@@ -112,8 +115,9 @@ impl<P: Payloads> Scheduler<P> {
         })
     }
 
-    /// It doubles with each replacement. So a backend that is only slow gets to finish, and one that
-    /// always hangs is left to the watchdog in the end, which costs attempts.
+    /// How long the job may go without progress before executors are replaced. The time doubles with each
+    /// replacement. So a backend that is merely slow gets to finish, and one that always hangs is
+    /// eventually stopped by the watchdog, which uses up attempts.
     fn patience(&self, id: JobId) -> Duration {
         let factor = 2u32.saturating_pow(self.backups(id).last_resort.replacements);
         MIN_PATIENCE.max(2 * self.backup_delay(id)).saturating_mul(factor)
@@ -123,7 +127,8 @@ impl<P: Payloads> Scheduler<P> {
         self.now >= since.saturating_add(self.patience(id))
     }
 
-    /// Whether the job has long waited for executors alone, and none of its calls shows a sign of life.
+    /// Whether all copies of the job wait only for executors, and neither the job nor its calls have made
+    /// progress within its patience.
     fn is_stuck(&self, id: JobId) -> bool {
         let copies = self.live_copies(self.original(id));
         let waits_for_executors = |&copy: &JobId| {
@@ -139,7 +144,8 @@ impl<P: Payloads> Scheduler<P> {
             && starts.all(|start| self.has_lost_patience(id, start))
     }
 
-    /// Whether an executor has calls that the job cannot pass, and all those are silent.
+    /// Whether an executor is running calls that the job cannot interrupt, and none of those calls has
+    /// made progress within the job's patience.
     fn is_in_the_way(&self, id: JobId, device: &DeviceState<P::Executor>) -> bool {
         let blocks = |call: &&Call| {
             call.generation == device.restarts
@@ -151,7 +157,8 @@ impl<P: Payloads> Scheduler<P> {
         device.executor.is_some() && latest.is_some_and(|start| self.has_lost_patience(id, start))
     }
 
-    /// Its calls lose no attempt, and its supervisor starts another.
+    /// Shuts down a silent executor. Its calls lose no attempt, and the device's supervisor starts a new
+    /// executor.
     fn replace_executor(&mut self, id: DeviceId, patience: Duration) {
         let error = format!(
             "the worker showed no sign of life for {patience:.0?} while an urgent job waited"

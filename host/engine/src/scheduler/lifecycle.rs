@@ -1,4 +1,4 @@
-//! A job's way in and out, and its work on the host: decoding, witnesses and packing.
+//! How a job enters and leaves the scheduler, and its work on the host: decoding, witnesses and packing.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,10 +11,11 @@ use crate::keys::KeySpec;
 use crate::{Event, Failure};
 
 impl<P: Payloads> Scheduler<P> {
-    /// A request counts so many times its size: once as it came, and once decoded.
+    /// A request counts against the budget at this multiple of its size: once as received, and once
+    /// decoded.
     pub(crate) const DECODING_FACTOR: u64 = 2;
 
-    /// Gives a new job its place, and says how many are ahead of it.
+    /// Adds a new job to the queue. Returns its id, and how many jobs are ahead of it.
     pub(crate) fn accept(
         &mut self,
         payload: P::Job,
@@ -33,7 +34,7 @@ impl<P: Payloads> Scheduler<P> {
         self.jobs.count_while(|id| id.priority() >= priority) < self.settings.max_queue
     }
 
-    /// Adds a [trial](crate::Engine::try_key), whose request is there to be decoded.
+    /// Adds a [trial](crate::Engine::try_key), whose request is ready to be decoded.
     pub(crate) fn accept_trial(
         &mut self,
         payload: P::Job,
@@ -46,9 +47,10 @@ impl<P: Payloads> Scheduler<P> {
         self.jobs.push(job, false)
     }
 
-    /// Adds a job that only reads a key. It fails, and does not wait, if there is no room.
+    /// Adds a job that only reads a key. If there is no room for the key, the job fails instead of
+    /// waiting.
     pub(crate) fn accept_preload(&mut self, payload: P::Job, key: KeySpec) -> JobId {
-        // Reading ahead of need is urgent only for a key that must always be there.
+        // A preload is urgent only for a key that must always be in memory.
         let priority = if key.class.keeps_key { key.class.priority } else { Priority::NORMAL };
         let class = JobClass { priority, has_deadline: false, ..key.class };
         let mut job = Job::new(payload, key.name.as_str().into(), class, self.now);
@@ -58,25 +60,27 @@ impl<P: Payloads> Scheduler<P> {
         self.jobs.push(job, false)
     }
 
-    /// The job's request is there to be decoded.
+    /// Records that the job's request has arrived, and can be decoded.
     pub(crate) fn submit(&mut self, id: JobId) {
         let job = &mut self.jobs[id];
         job.stage = job.stage.max(Stage::Submitted);
     }
 
-    /// Ends a job, unless it has ended.
+    /// Cancels a job, unless it has already ended.
     pub(crate) fn cancel(&mut self, id: JobId) {
         if let Some(&copy) = self.live_copies(id).first() {
             self.end(copy, Err(Failure::Cancelled));
         }
     }
 
-    /// The job's request is decoded, and `job_decoded` follows once it has read its files.
+    /// Records that the job's request is decoded and its files are being read. `job_decoded` follows
+    /// after that.
     pub(crate) fn job_reads_files(&mut self, id: JobId) {
         self.jobs[id].stage = Stage::ReadingFiles;
     }
 
-    /// The job's owner will not ask about it again. One that has not ended is cancelled.
+    /// Records that the owner will not ask about the job again. If the job has not ended, it is
+    /// cancelled.
     pub(crate) fn release(&mut self, id: JobId) {
         self.cancel(id);
         self.jobs[id].is_released = true;
@@ -98,7 +102,8 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// `outcome` has the time that the witness took.
+    /// Records the result of [`Action::MakeWitness`]. `outcome` includes the time that making the witness
+    /// took.
     pub(crate) fn witness_made(
         &mut self,
         id: JobId,
@@ -137,7 +142,7 @@ impl<P: Payloads> Scheduler<P> {
         self.jobs[id].times(self.now)
     }
 
-    /// What keeps a job from going on, if anything does.
+    /// What a job is waiting for, if anything.
     pub(crate) fn wait_reason(&self, id: JobId) -> Option<WaitReason> {
         let job = &self.jobs[id];
         let key = match job.stage {
@@ -160,7 +165,7 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// Ends a job with all its copies, unless this copy has ended.
+    /// Ends a job and all its copies. Does nothing if the copy `id` has already ended.
     pub(super) fn end(&mut self, id: JobId, outcome: Result<(), Failure>) {
         if self.jobs[id].has_ended {
             return;
@@ -176,7 +181,7 @@ impl<P: Payloads> Scheduler<P> {
         self.actions.push(Action::Finish { job: self.jobs[id].payload.clone(), outcome });
     }
 
-    /// Gives up the memory of one of a job's witnesses, which may never have been allocated.
+    /// Releases the budget of one of a job's witnesses. `witness` is `None` if there is nothing to drop.
     pub(super) fn free_witness(&mut self, id: JobId, witness: Option<P::Witness>) {
         let bytes = self.jobs[id].needs().witness_bytes;
         self.budget.live_witness_bytes -= bytes;
@@ -186,7 +191,7 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// An ended job gives back each thing that it holds, as soon as no running work is using it.
+    /// Releases each resource of an ended job, as soon as no running work uses that resource.
     pub(super) fn clean_up_ended_jobs(&mut self) {
         let ended = self.jobs.all().filter(|(_, job)| job.has_ended).map(|(id, _)| id);
         for id in ended.collect::<Vec<_>>() {
@@ -204,7 +209,7 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// Drops those of a job's partitions that no work is using.
+    /// Drops a job's partitions that no running work is using, and frees their witnesses.
     pub(super) fn free_idle_witnesses(&mut self, id: JobId) {
         let idle = self.jobs[id].partitions.extract_if(.., |_, partition| {
             matches!(partition.state, PartitionState::Pending(_) | PartitionState::Ready(_))
@@ -220,8 +225,9 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// Decoding and witnesses each use all threads, so they run one at a time, and the oldest job's
-    /// is done soonest. But a job never waits for the work of a less urgent one.
+    /// Starts decoding, witness generation and packing. Decoding a request and making a witness each use
+    /// all threads. So only one of each runs at a time, which finishes the oldest job's work soonest. But
+    /// a job never waits for the work of a less urgent job.
     pub(super) fn start_host_work(&mut self) {
         let first_submitted = self.jobs.in_stage(Stage::Submitted).next().map(|(id, _)| id);
         if let Some(id) = first_submitted
@@ -276,7 +282,8 @@ impl<P: Payloads> Scheduler<P> {
         as_urgent.any(|(_, job)| matches(job))
     }
 
-    /// Notes what each job waits for from now on. Only waits before its first call count.
+    /// Records what each job is waiting for now, for its [`JobTimes`]. Only waits before its first call
+    /// count.
     pub(super) fn account_waits(&mut self) {
         for (_, job) in self.jobs.all_mut() {
             let is_loading = |key| self.keys[key].is_loading();

@@ -1,13 +1,13 @@
 //! The scheduler: a state machine that decides what runs when and where.
 //!
-//! It has no threads, clock or I/O. Its caller sets the time, tells it what has happened, and then
-//! carries out the [`Action`]s that [`Scheduler::decide`] returns. Each action's result comes back
-//! as another event. So a [simulation] can drive it through any order of events.
+//! The scheduler has no threads, clock or I/O. Its caller sets the time, reports what has happened, and
+//! then carries out the [`Action`]s that [`Scheduler::decide`] returns. The caller reports each action's
+//! result as another event. So a [simulation] can drive the scheduler through any order of events.
 //!
-//! A job is decoded, is [admitted](admission) when there is memory for its key and a witness, has
-//! each partition [dispatched](dispatch) to a device and [retried](attempts) until its proof
-//! verifies, and is packed. An urgent one that is late gets a [backup] and, if that does not help,
-//! the [last resort](last_resort).
+//! A job is first decoded. It is [admitted](admission) when there is memory for its key and a witness.
+//! Each partition is then [dispatched](dispatch) to a device, and [retried](attempts) until its proof
+//! verifies. Finally the proofs are packed into the job's result. An urgent job that is late gets a
+//! [backup] and, if that does not help, the [last resort](last_resort).
 
 mod action;
 mod admission;
@@ -50,7 +50,7 @@ use crate::keys::KeyStore;
 use crate::{Event, JobClass, Kind, Settings};
 
 pub(crate) struct Scheduler<P: Payloads> {
-    /// On any monotonic clock.
+    /// The current time, on any monotonic clock.
     now: Duration,
     pub(crate) settings: Settings,
     jobs: JobQueue<P>,
@@ -58,11 +58,11 @@ pub(crate) struct Scheduler<P: Payloads> {
     pub(crate) budget: Budget,
     limits: BackendLimits,
     devices: Vec<DeviceState<P::Executor>>,
-    /// The device that takes only backups. It stays through swaps.
+    /// The device that proves only backups. A swap does not replace it.
     standby: Option<DeviceState<P::Executor>>,
     call_times: CallTimeHistory,
     canary: Option<CanaryRun>,
-    /// Evictable keys that are larger than this are not read yet.
+    /// An evictable key that is larger than this is not read until the limit is raised.
     pub(crate) key_size_limit: u64,
     /// Calls that have not returned. Those of a replaced backend outlive their devices.
     calls: BTreeMap<CallId, Call>,
@@ -101,7 +101,8 @@ impl<P: Payloads> Scheduler<P> {
         self.now = now;
     }
 
-    /// New settings hold for every decision from now on. Nothing that runs is stopped for them.
+    /// Applies new settings to every decision from now on. Running work is not stopped, except that
+    /// turning backups off shuts the standby down.
     pub(crate) fn configure(&mut self, settings: Settings) {
         self.settings = settings;
         self.budget.total = settings.budget;
@@ -119,7 +120,8 @@ impl<P: Payloads> Scheduler<P> {
             self.clean_up_ended_jobs();
             self.requeue_jobs_with_stale_keys();
             self.fail_jobs_without_a_device();
-            // Before the calls, or a retry would take the job's need for a backup away.
+            // Backups come before calls. Otherwise a failed partition would be retried first, and its job
+            // would no longer appear to need a backup.
             self.start_backups();
             self.dispatch_calls();
             self.replace_silent_executors();
@@ -147,7 +149,7 @@ impl<P: Payloads> Scheduler<P> {
         self.actions.push(Action::EmitFor(self.jobs[id].payload.clone(), event));
     }
 
-    /// Publishes how a partition fares, unless it is a trial's.
+    /// Publishes an event about a partition's progress, unless the job is a trial.
     fn emit_progress(&mut self, id: JobId, event: Event) {
         if !self.jobs[id].is_trial() {
             self.emit_for(id, event);

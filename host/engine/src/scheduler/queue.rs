@@ -1,4 +1,4 @@
-//! Every job, in the order of service.
+//! The queue of all jobs, in the order in which they are served.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -7,7 +7,8 @@ use std::ops::{Index, IndexMut};
 use super::job::{Job, Purpose, Stage};
 use super::{JobId, Payloads};
 
-/// The most jobs that `sort_by_type` keeps together, and so lets pass an older one.
+/// The largest group of jobs that `sort_by_type` keeps together. This limits how many jobs can overtake
+/// an older one.
 pub(super) const MAX_GROUP: usize = 8;
 
 pub(super) struct JobQueue<P: Payloads> {
@@ -16,7 +17,8 @@ pub(super) struct JobQueue<P: Payloads> {
 }
 
 impl<P: Payloads> JobQueue<P> {
-    /// Adds a job after those of its priority or, with `sort_by_type`, after the last of its kind.
+    /// Adds a job behind the other jobs of its priority. With `sort_by_type`, it goes right behind the
+    /// last job of its kind and priority, unless that job's group is full.
     pub(super) fn push(&mut self, job: Job<P>, sort_by_type: bool) -> JobId {
         let priority = job.class.priority;
         self.last_number += 1;
@@ -46,7 +48,7 @@ impl<P: Payloads> JobQueue<P> {
         self.jobs.get(&id)
     }
 
-    /// All jobs, with those that have ended but are not gone yet.
+    /// All jobs, including those that have ended but have not been removed yet.
     pub(super) fn all(&self) -> impl DoubleEndedIterator<Item = (JobId, &Job<P>)> + Clone {
         self.jobs.iter().map(|(&id, job)| (id, job))
     }
@@ -69,7 +71,7 @@ impl<P: Payloads> JobQueue<P> {
         self.live().filter(|(_, job)| matches(job)).map(|(id, _)| id).collect()
     }
 
-    /// How many proving jobs lead the queue, for as long as their ids are `ahead`.
+    /// Counts the requested jobs at the head of the queue, up to the first id for which `ahead` is false.
     pub(super) fn count_while(&self, ahead: impl Fn(JobId) -> bool) -> usize {
         let leading = self.live().take_while(|&(id, _)| ahead(id));
         leading.filter(|(_, job)| job.is_requested()).count()

@@ -1,8 +1,8 @@
-//! Telling a lack of device memory that can pass from one that cannot.
+//! Distinguishing a temporary lack of device memory from a permanent one.
 //!
-//! Nobody knows how long another program will keep its memory, so the past decides. If a device
-//! has ever had room for a key, a partition waits for that room to come back. If it never has,
-//! although it was watched for a while, the device is too small for the key.
+//! There is no way to know how long another program will keep its memory, so the device's history
+//! decides. If a device has ever had room for a key, a partition waits for that room to return. If the
+//! device has been watched for a while and has never had room, it is too small for the key.
 
 use std::time::Duration;
 
@@ -13,12 +13,12 @@ use super::state::MemoryHistory;
 use super::{DeviceId, JobId, Payloads, Scheduler};
 use crate::Failure;
 
-/// A device may yet get more memory until its most has stood for so long.
+/// A device's peak of usable memory is trusted only once it has not grown for this long.
 const SETTLING_TIME: Duration = Duration::from_secs(10);
 /// The driver's own use of a device changes by up to this much.
 const NOISE_BYTES: u64 = 64 * MIB;
 impl<P: Payloads> Scheduler<P> {
-    /// What the backend says of a device's memory now.
+    /// Records the backend's latest report of a device's memory.
     pub(crate) fn device_memory_seen(&mut self, id: DeviceId, memory: DeviceMemory) {
         let now = self.now;
         let Some(device) = self.device_mut(id) else { return };
@@ -31,7 +31,8 @@ impl<P: Payloads> Scheduler<P> {
         history.latest = memory;
     }
 
-    /// A partition has run out of memory on a device. Returns whether waiting would not help there.
+    /// Records that a partition has run out of memory on a device. Returns whether the shortage is
+    /// permanent, so that waiting would not help on that device.
     pub(super) fn judge_shortage(&mut self, id: JobId, partition: usize, device: DeviceId) -> bool {
         let reason = self.why_too_small(id, device);
         let shortages = &mut self.jobs[id].partition(partition).failures.shortages;
@@ -43,7 +44,8 @@ impl<P: Payloads> Scheduler<P> {
     /// Fails a job if one of its partitions has found every device too small.
     pub(super) fn fail_if_no_device_has_room(&mut self, id: JobId) {
         let job = &self.jobs[id];
-        // A canary that has failed is about to be replaced, and its devices with it.
+        // A failed canary is about to be replaced along with its devices, so the job waits for the next
+        // backend.
         if self.has_canary_failed() {
             return;
         }
@@ -66,7 +68,8 @@ impl<P: Payloads> Scheduler<P> {
         let MemoryHistory { latest, most_bytes, most_since } = device.memory;
         let holds_evictable_key =
             self.keys.current().any(|(_, key)| key.spec.is_evictable() && key.is_on(device.id));
-        // The backend before a swap, and the process before a take-over, will give their memory up.
+        // The previous backend during a swap, and the previous process during a take-over, will release
+        // their memory.
         let more_may_come = self.handing_over
             || self.key_size_limit < u64::MAX
             || self.now < most_since + SETTLING_TIME

@@ -2,9 +2,10 @@
 //!
 //!     compare [LOG_ROWS] [RUNS]
 //!
-//! A time is the median of the runs, from the circuit with its values to the proof. Keys are in memory
-//! by then. proofbay uses the other library's key, neither prepared nor derived, and its time includes
-//! its own check of the proof. Each library's verifier checks every proof.
+//! Each time is the median of the runs, and covers the way from the circuit with its values to the proof.
+//! The keys are already in memory. proofbay uses the other library's key, neither prepared nor derived,
+//! and proofbay's time includes its own verification of the proof. The other library's verifier checks
+//! every proof.
 //!
 //! arkworks uses its assembly only if it is built for a CPU with ADX, as scripts/bench-library does.
 
@@ -39,7 +40,7 @@ fn main() -> Result<()> {
 
     let prover = Prover::builder().build()?;
     let file = tempfile::NamedTempFile::new()?;
-    // blstrs makes the key soonest, and both engines read it.
+    // blstrs generates the key fastest, and both of bellman's engines can read it.
     let parameters =
         groth16::generate_random_parameters::<blstrs::Bls12, _, _>(circuit, &mut thread_rng())?;
     let mut writer = BufWriter::new(file.as_file());

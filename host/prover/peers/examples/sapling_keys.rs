@@ -2,7 +2,7 @@
 //!
 //!     sapling_keys FOLDER
 //!
-//! It is a program of its own, so that `sapling` need not hold their 51 MB.
+//! This is a separate program, so that the `sapling` example need not embed the keys' 51 MB.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! Circuits with which bellman and arkworks judge proofbay's library, and are timed against it.
+//! Circuits for testing and timing proofbay's library against bellman and arkworks.
 
 pub mod mimc;
 pub mod sapling;

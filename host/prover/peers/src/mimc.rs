@@ -1,5 +1,5 @@
-//! One circuit for both libraries: rounds of MiMC, as in bellman's own example. It has no bits, which
-//! proofbay proves faster than other values.
+//! One circuit for both libraries: rounds of MiMC, as in bellman's own example. It has no boolean
+//! variables, which would favour proofbay, since it proves bits faster than other values.
 //!
 //! Each round is (left, right) ← (right + (left + k)³, left), where k is the round's number, and takes
 //! two rows. The public input is the last `left`.
@@ -14,11 +14,11 @@ type ArkFr = ark_bls12_381::Fr;
 /// Knowledge of a preimage.
 #[derive(Clone, Copy)]
 pub struct Mimc {
-    /// At least 1.
+    /// The number of rounds, which must be at least 1.
     pub rounds: u64,
     /// The first `left`. The first `right` is the same variable.
     pub secret: Option<u64>,
-    /// Added to the input, which makes the last row false.
+    /// A value that is added to the public input. Anything but 0 makes the last row false.
     pub error: u64,
 }
 

@@ -1,4 +1,4 @@
-//! Zcash's Sapling circuits with random notes, proved under the keys of its ceremony.
+//! Zcash's Sapling circuits with random notes, proved under the keys from Zcash's ceremony.
 //!
 //! The public inputs are computed as a verifier does, and not taken from the circuit.
 
@@ -25,7 +25,7 @@ use sapling_crypto::{Diversifier, Note, ProofGenerationKey, Rseed, merkle_hash};
 
 const TREE_DEPTH: usize = 32;
 
-/// A circuit without and with its values, and the public inputs of those.
+/// A circuit, both blank and with its values, and the public inputs that belong to those values.
 pub struct Claim<C> {
     blank: C,
     circuit: C,
@@ -99,8 +99,9 @@ pub fn output() -> Claim<Output> {
 }
 
 impl<C: Circuit<Scalar> + Clone> Claim<C> {
-    /// Proves the claim under `params`, after preparing that in `form`. Fails unless the backend got
-    /// the key in that form, and bellman accepts the proof for the claim's inputs but not for others.
+    /// Prepares the key `params` in `form`, and proves the claim under it. Fails unless the backend got
+    /// the key in that form, and bellman accepts the proof for the claim's inputs but not for other
+    /// inputs.
     pub fn check(
         &self,
         builder: &proofbay_prover::Builder,

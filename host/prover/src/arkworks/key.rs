@@ -28,12 +28,13 @@ pub enum WriteKeyError {
     Write { path: PathBuf, error: io::Error },
 }
 
-/// Writes `circuit`'s key as a file for [`Prover::load_compiled`](crate::Prover::load_compiled), whole
-/// or not at all. It replaces no file but an earlier copy of the same key.
+/// Writes `circuit`'s key as a file for [`Prover::load_compiled`](crate::Prover::load_compiled). The file
+/// is written whole or not at all. An existing file is replaced only if it holds the same key.
 ///
-/// arkworks keeps a point at infinity for each variable that a matrix does not use, and a `.params`
-/// file has none. So they are left out of A and B. L must keep its length: a variable that is in no
-/// row gets the generator there, and the prover takes 0 as its value.
+/// arkworks keeps a point at infinity for each variable that a matrix does not use, but a `.params` file
+/// holds no such points. So they are left out of the A and B queries. The L query must keep its length:
+/// there, a variable that is in no row gets the generator, and the prover uses 0 as that variable's
+/// value.
 pub fn write_key(
     circuit: &CompiledCircuit,
     key: &ProvingKey<Bls12_381>,

@@ -21,8 +21,8 @@ use crate::{CircuitKey, CompiledCircuit, Error, Fr, Matrices, PackedWitness, Pro
 
 type ArkFr = ark_bls12_381::Fr;
 
-/// A circuit's matrices. It is synthesised in setup mode, so it can be the blank circuit that the key
-/// was made from.
+/// Compiles a circuit's matrices. The circuit is synthesised in setup mode, so it can be the blank
+/// circuit that the key was made from.
 pub fn compile(circuit: impl ConstraintSynthesizer<ArkFr>) -> Result<CompiledCircuit, Error> {
     let refused = |error: SynthesisError| CompileError::Refused(error.to_string());
     let system = synthesise(circuit, SynthesisMode::Setup).map_err(refused)?;
@@ -52,7 +52,8 @@ pub fn compile(circuit: impl ConstraintSynthesizer<ArkFr>) -> Result<CompiledCir
     Ok(matrices.compile(inputs, system.num_witness_variables())?)
 }
 
-/// A circuit's values. It is synthesised on the calling thread, and its constraints are skipped.
+/// Computes a circuit's witness. The circuit is synthesised on the calling thread, and its constraints
+/// are skipped.
 pub fn witness(circuit: impl ConstraintSynthesizer<ArkFr>) -> Result<PackedWitness, Error> {
     let mode = SynthesisMode::Prove { construct_matrices: false, generate_lc_assignments: false };
     let system =
@@ -90,6 +91,7 @@ fn synthesise(
 }
 
 fn convert(value: &ArkFr) -> Fr {
-    // Leaving Montgomery form gives at most the modulus, and that only for an unreduced zero.
+    // Converting out of Montgomery form gives at most the modulus. Only an unreduced zero gives the
+    // modulus itself, so the fallback of 0 is correct.
     Fr::from_u64s_le(&value.into_bigint().0).into_option().unwrap_or_default()
 }

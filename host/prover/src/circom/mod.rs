@@ -48,30 +48,30 @@ pub struct CircomKey {
 pub struct CircomProof {
     /// The proof.
     pub proof: ProofFile,
-    /// The public signals that it holds for.
+    /// The public signals that the proof holds for.
     pub public: PublicFile,
-    /// False under a key without a contribution, whose proofs anyone can forge.
+    /// False if the key has no ceremony contribution, in which case anyone can forge proofs under it.
     pub production_key: bool,
     /// The time of each phase.
     pub timings: Timings,
 }
 
 impl CircomKey {
-    /// Its files, which also [check and pack](Key::witness) a `.wtns`.
+    /// The key's files. Use them to [check and pack](Key::witness) a `.wtns`.
     pub fn files(&self) -> &Arc<Key> {
         self.source.key()
     }
 
-    /// The form that its files offered the backend when it was loaded.
+    /// The form in which the key was available to the backend when it was loaded.
     pub fn form(&self) -> KeyForm {
         self.form
     }
 }
 
 impl Prover {
-    /// Loads a key. If it [has been prepared](Builder::prepare_circom), the prepared file serves.
+    /// Loads a key. If the key [has been prepared](Builder::prepare_circom), the prepared file is used.
     ///
-    /// A key without a contribution is taken, and logged as a warning.
+    /// A key without a ceremony contribution is accepted, with a warning in the log.
     pub fn load_circom(&self, key: impl Into<Arc<Key>>) -> Result<CircomKey, Error> {
         let key = key.into();
         let forms = self.engine.status().backend.key_forms;
@@ -88,7 +88,8 @@ impl Prover {
         Ok(CircomKey { source, form, _loaded: loaded })
     }
 
-    /// Proves a witness from [`Key::witness`]. Those that several threads bring share the backend's calls.
+    /// Proves a witness from [`Key::witness`]. Witnesses that several threads submit concurrently are
+    /// batched into shared calls to the backend.
     pub fn prove_circom(
         &self,
         key: &CircomKey,
@@ -109,9 +110,9 @@ impl Prover {
 impl Builder {
     /// Makes a key's prepared file, which loads faster. Returns the file's form, and whether it is new.
     ///
-    /// With [its `.r1cs`](Key::with_r1cs) the key gets the best form that this builder's backend takes. That is
-    /// the derived form, which also proves faster, or else the plain one, which needs no extension.
-    /// Both take long without a card.
+    /// With [its `.r1cs`](Key::with_r1cs), the key gets the best form that this builder's backend
+    /// accepts. That is the derived form, which also proves faster, or else the plain form, which needs
+    /// no ABI extension. Making either form takes long without a card.
     pub fn prepare_circom(
         &self,
         key: &Key,
@@ -155,7 +156,7 @@ impl Builder {
         Ok(proofbay_circom::development_powers(power, ptau, &backend)?)
     }
 
-    /// Writes the bytes of `snarkjs powersoftau prepare phase2`. It replaces no file.
+    /// Writes the same bytes as `snarkjs powersoftau prepare phase2`. It never replaces a file.
     pub fn prepare_powers(
         &self,
         ptau: &Path,
@@ -165,8 +166,8 @@ impl Builder {
         self.with_groups(|groups| proofbay_circom::prepare_powers(ptau, prepared, groups, progress))
     }
 
-    /// Writes the bytes of `snarkjs groth16 setup`. Anyone can forge proofs under that key until it has a
-    /// contribution. It replaces no file.
+    /// Writes the same bytes as `snarkjs groth16 setup`. Anyone can forge proofs under that key until it
+    /// has a contribution. This never replaces a file.
     pub fn setup_circom_from_powers(
         &self,
         r1cs: &Path,
@@ -179,7 +180,8 @@ impl Builder {
         })
     }
 
-    /// The built-in backend computes in a group for which this builder's backend has no butterflies.
+    /// Runs `work` with butterflies for G1 and G2. If this builder's backend has none for a group, the
+    /// built-in backend computes in that group.
     fn with_groups<T>(
         &self,
         work: impl FnOnce(Groups<'_>) -> Result<T, SetupError>,

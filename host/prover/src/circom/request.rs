@@ -1,4 +1,4 @@
-//! A circom key and a witness, as the engine takes them.
+//! A circom key and a witness, in the form that the engine accepts.
 
 use std::sync::Arc;
 
@@ -15,8 +15,8 @@ use crate::Error;
 pub const CLASS: JobClass =
     JobClass { batches: true, joins_ready_jobs: true, ..JobClass::new("circom") };
 
-/// Why a job is rejected whose witness satisfies the `.r1cs`. Even then no device is blamed, because
-/// nothing shows that the `.r1cs` is the key's.
+/// The message for a proof that does not verify although its witness satisfies the `.r1cs`. Even then no
+/// device is blamed, because nothing shows that the key was made from that `.r1cs`.
 pub const UNEXPLAINED: &str = "the proof does not verify, although its witness satisfies the .r1cs; check that the key was made from that .r1cs, and then try another backend";
 
 /// A key under the name that the engine knows it by.
@@ -26,12 +26,12 @@ pub struct CircomSource {
 }
 
 impl CircomSource {
-    /// No other key may ever have this name in the engine.
+    /// `name` must be unique: no other key may ever have it in the same engine.
     pub fn new(name: String, key: Arc<Key>) -> Self {
         Self { name, key }
     }
 
-    /// Its files.
+    /// The key's files.
     pub fn key(&self) -> &Arc<Key> {
         &self.key
     }
@@ -51,15 +51,15 @@ impl KeySource for CircomSource {
     }
 }
 
-/// A witness, and the key that it is proved under. [`unpack`] reads its job's result.
+/// A witness, and the key that it is proved under. Read the job's result with [`unpack`].
 pub struct CircomRequest {
     source: Arc<CircomSource>,
     witness: PackedWitness,
 }
 
 impl CircomRequest {
-    /// Fails if the witness has other sizes than the key's circuit. The backend would refuse it, and
-    /// with it the others of its batch.
+    /// Fails if the witness has other sizes than the key's circuit. The backend would refuse such a
+    /// witness, and that would fail the other witnesses in its batch too.
     pub fn new(source: Arc<CircomSource>, witness: PackedWitness) -> Result<Self, Error> {
         let counts = |inputs: usize, wires: usize| [inputs - 1, wires - inputs];
         let found = counts(witness.inputs(), witness.variables());

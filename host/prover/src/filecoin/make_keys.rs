@@ -20,7 +20,7 @@ pub(crate) struct Choices {
 impl Builder {
     /// The folder of Filecoin's keys. The default is [`filecoin::default_params_folder`].
     ///
-    /// A development key is made in, and taken from, only a folder that is named here.
+    /// Development keys are made in, and accepted from, only a folder that is named here.
     pub fn params(mut self, folder: impl Into<PathBuf>) -> Self {
         self.filecoin.params = Some(folder.into());
         self
@@ -32,8 +32,8 @@ impl Builder {
         self
     }
 
-    /// Makes development keys for a Filecoin circuit in the [folder](Self::params), unless it has
-    /// them, and says whether it did. Whoever makes a key can forge proofs under it.
+    /// Makes development keys for a Filecoin circuit in the [folder](Self::params), unless the folder
+    /// already has them. Returns whether keys were made. Whoever makes a key can forge proofs under it.
     pub fn make_development_key(
         &self,
         circuit: CircuitId,
@@ -45,8 +45,8 @@ impl Builder {
         Ok(self.key_folder().setup(circuit, &compiled, &multiplier, progress)?.is_some())
     }
 
-    /// As [`Self::make_development_key`]. The key is also prepared. If it is new, its trapdoor gives
-    /// the file of [`Self::prepare_key`] in a fraction of the time.
+    /// Like [`Self::make_development_key`], but also prepares the key. For a new key, the trapdoor gives
+    /// the same file as [`Self::prepare_key`] in a fraction of the time.
     pub fn make_prepared_development_key(
         &self,
         circuit: CircuitId,
@@ -67,8 +67,8 @@ impl Builder {
         Ok(true)
     }
 
-    /// As [`Self::make_prepared_development_key`], but a new key gets no `.params`. That takes half
-    /// the disk.
+    /// Like [`Self::make_prepared_development_key`], but writes no `.params` for a new key, which halves
+    /// the disk space.
     pub fn make_prepared_only_key(
         &self,
         circuit: CircuitId,
@@ -88,8 +88,9 @@ impl Builder {
         Ok(made)
     }
 
-    /// Prepares a circuit's `.params`: in derived form if the backend can make that, which takes
-    /// long. Returns the form, and whether it was made; a sound file of that form is kept.
+    /// Prepares a circuit's `.params`. If the backend can derive keys, the key gets the derived form,
+    /// which takes long. Returns the form, and whether this call made the file; an intact file of that
+    /// form is kept.
     pub fn prepare_key(
         &self,
         circuit: CircuitId,
@@ -111,7 +112,7 @@ impl Builder {
         Ok(self.key_folder().paths(circuit).ensure_prepared(compiled, butterflies, progress)?)
     }
 
-    /// The keys that these choices name.
+    /// The key folder that this builder's choices describe.
     pub fn key_folder(&self) -> KeyFolder {
         let folder =
             self.filecoin.params.as_ref().map_or_else(KeyFolder::of_machine, KeyFolder::new);

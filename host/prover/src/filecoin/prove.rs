@@ -16,7 +16,7 @@ use crate::{Error, Prover};
 /// A prover's Filecoin keys.
 pub(crate) struct Keys {
     folder: KeyFolder,
-    /// What each key was when it was last read. Its files may have changed since.
+    /// Each key's form and production status when it was last read. Its files may have changed since.
     read: Arc<Mutex<HashMap<CircuitId, ReadKey>>>,
 }
 
@@ -30,26 +30,27 @@ struct ReadKey {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct FilecoinProof {
-    /// What the chain takes.
+    /// The proof, in the encoding that the chain accepts.
     pub bytes: Vec<u8>,
-    /// The circuit of its partitions.
+    /// The circuit of the proof's partitions.
     pub circuit: CircuitId,
-    /// How many partitions it has.
+    /// How many partitions the proof has.
     pub partitions: usize,
     /// The time from the decoded request to the verified proof, without `key_load`.
     pub time: Duration,
-    /// The time in which it waited for its circuit and its key.
+    /// The time spent waiting for the circuit, the key and, for an aggregate, the SRS.
     pub key_load: Duration,
-    /// The form of its key.
+    /// The form of the key that was used.
     pub key_form: KeyForm,
-    /// Whether its key is in the manifest. If not, no chain accepts the proof.
+    /// Whether the key is in the manifest. If not, no chain accepts the proof.
     pub production_key: bool,
-    /// Its phases.
+    /// The time of each phase.
     pub timings: Timings,
 }
 
 impl Keys {
-    /// Follows which of the folder's keys `engine` reads.
+    /// Subscribes to `engine`, to record each of the folder's keys as it is read, and to warn of
+    /// development keys.
     pub(crate) fn watch(folder: KeyFolder, engine: &Engine) -> Self {
         let keys = Self { folder: folder.clone(), read: Arc::default() };
         let by_circuit = keys.read.clone();
@@ -69,8 +70,9 @@ impl Keys {
 }
 
 impl Prover {
-    /// Proves a request. A development key, whose proofs no chain accepts, is taken only from a
-    /// folder that [`Builder::params`](crate::Builder::params) has named, and is logged as a warning.
+    /// Proves a request. No chain accepts proofs under a development key. So such a key is used only from
+    /// a folder that [`Builder::params`](crate::Builder::params) has named, and with a warning in the
+    /// log.
     ///
     /// ```no_run
     /// use proofbay_prover::{Prover, Request};
@@ -113,8 +115,8 @@ impl Prover {
         })
     }
 
-    /// Frees a Filecoin circuit's key before another needs its memory. This waits for the proofs that
-    /// are using it.
+    /// Frees a Filecoin circuit's key now, instead of when another key needs the memory. This waits for
+    /// the proofs that are using the key.
     pub fn unload_key(&self, circuit: CircuitId) {
         let engine = self.engine.clone();
         self.background.wait(async move { engine.unload(&circuit.to_string()).await });

@@ -126,7 +126,8 @@ impl Simulation {
         }
     }
 
-    /// Of the ends that have been planned for a call, the first counts.
+    /// Ends a call. Several ends may be planned for one call, such as a result and a cancellation; the
+    /// first wins.
     pub(super) fn end_call(&mut self, call: CallId, outcome: Result<(), Fault>) {
         let Some(CallRecord { executor, mut tasks, .. }) = self.calls.remove(&call) else { return };
         for task in &mut tasks {
@@ -164,8 +165,8 @@ impl Simulation {
         self.scheduler.proof_checked(id, task, verdict);
     }
 
-    /// Moves a partition on, unless its job has ended. So none is worked on twice at once, or again
-    /// after it was proved.
+    /// Advances a partition from the step `from` to the step `to`, unless its job has ended. The
+    /// assertion shows that no partition is worked on twice at once, or again after it was proved.
     fn step(&mut self, job: usize, partition: usize, from: PartitionStep, to: PartitionStep) {
         if let Some(job) = self.jobs.get_mut(&job) {
             assert_eq!(std::mem::replace(&mut job.partitions[partition].step, to), from);

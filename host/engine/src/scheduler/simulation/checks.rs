@@ -41,7 +41,7 @@ impl Simulation {
         assert!(passed.is_none(), "job {number} was decoded out of order");
     }
 
-    /// No job starts while one that precedes it, and needs just the same, is still queued.
+    /// No job starts while a job that precedes it, and has the same circuit, is still queued.
     pub(super) fn check_admission_order(&mut self) {
         let admitted = self
             .jobs
@@ -59,7 +59,7 @@ impl Simulation {
         }
     }
 
-    /// A call is within the backend's limits, and passes no partition that could have had the device.
+    /// A call is within the backend's limits, and overtakes no partition that could have used the device.
     pub(super) fn check_dispatch(&self, dispatch: &Dispatch<Simulated>) {
         let device = self.devices.iter().find(|device| device.id == dispatch.executor.device);
         let device = device.expect("a call goes to a device of the backend that serves");
@@ -82,7 +82,7 @@ impl Simulation {
         }
     }
 
-    /// The memory that really exists is all counted, and what is counted was granted within a budget.
+    /// All memory that really exists is counted, and all counted memory was granted within some budget.
     pub(super) fn check_budget(&mut self) {
         let counted = self.counted_bytes();
         let working_share = |budget: u64| budget - budget / 8;
@@ -97,7 +97,8 @@ impl Simulation {
         assert!(counted <= self.memory_ceiling, "{counted} bytes are over the budget");
     }
 
-    /// An idle device has no partition that it could prove, and no job whose witness could be made for it.
+    /// No device is idle while there is a partition that it could prove, or a witness that could be made
+    /// for it.
     pub(super) fn check_no_device_idles(&self) {
         let is_idle = |device: &&DeviceRecord| {
             device.executor.as_ref().is_some_and(|executor| executor.is_alive.get())
@@ -143,7 +144,7 @@ impl Simulation {
 
     fn could_make_witness(&self, job: &JobRecord) -> bool {
         let mut partitions = self.jobs.values().flat_map(|job| &job.partitions);
-        // Those ahead get memory first, if there is any that can come back for them.
+        // The jobs ahead get memory first, as long as some memory can still be freed for them.
         let yields_memory = self
             .ahead_of(job)
             .any(|other| other.step == JobStep::Decoded && self.lacks_room(other))

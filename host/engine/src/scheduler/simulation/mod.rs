@@ -1,8 +1,8 @@
 //! A seeded simulation of everything around the scheduler: clients, threads, key files and devices.
 //!
-//! It carries out each action after a random delay and with a random outcome, and meanwhile cancels
-//! jobs, crashes workers, reloads settings and swaps backends. It keeps its own record of what every
-//! job is doing, against which [`checks`] judges each decision.
+//! The simulation carries out each action after a random delay and with a random outcome. Meanwhile it
+//! cancels jobs, crashes workers, reloads settings and swaps backends. It keeps its own record of what
+//! every job is doing, and [`checks`] judges each decision against that record.
 
 mod actions;
 mod checks;
@@ -29,7 +29,7 @@ struct Simulation {
     scheduler: Scheduler<Simulated>,
     rng: ChaCha8Rng,
     now: Duration,
-    /// By time, and then by the order in which they were planned.
+    /// The planned occurrences, sorted by time and then by the order in which they were planned.
     agenda: BTreeMap<(Duration, u64), Occurrence>,
     planned: u64,
     settings: Settings,
@@ -40,7 +40,7 @@ struct Simulation {
     accepted: usize,
     devices: Vec<DeviceRecord>,
     calls: BTreeMap<CallId, CallRecord>,
-    /// What keys and witnesses really take.
+    /// The memory that keys and witnesses really use.
     memory: Memory,
     /// The largest budget under which any of that memory can have been granted.
     memory_ceiling: u64,
@@ -106,7 +106,7 @@ impl Simulation {
         }
     }
 
-    /// Plans something for a random number of milliseconds from now.
+    /// Plans `occurrence` after a random delay, drawn from the range `delay` in milliseconds.
     fn after(&mut self, delay: std::ops::Range<u64>, occurrence: impl FnOnce(&mut Self) + 'static) {
         let at = self.now + Duration::from_millis(self.rng.gen_range(delay));
         self.planned += 1;
@@ -122,7 +122,7 @@ impl Simulation {
     }
 }
 
-/// A failed check shows what was going on.
+/// Prints the simulation's state when a check has failed.
 impl Drop for Simulation {
     fn drop(&mut self) {
         if std::thread::panicking() {
@@ -152,7 +152,7 @@ fn a_hundred_thousand_jobs_end_once_in_order_within_the_budget_on_busy_devices()
     println!("{tally:#?}");
     assert_eq!(tally["ended"], 100_000);
     assert!(tally["completed"] > 60_000);
-    // A fault that never came would have been tested by nothing.
+    // Each kind of event must really have occurred, or its handling was not tested.
     for what in [
         "batch",
         "cancelled",

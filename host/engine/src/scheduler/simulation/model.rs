@@ -14,7 +14,7 @@ use crate::{JobClass, Kind};
 pub(super) enum Simulated {}
 
 impl Payloads for Simulated {
-    /// Its number in the order of arrival, and its circuit.
+    /// The job's number in the order of arrival, and its circuit.
     type Job = (usize, &'static Circuit);
     type Circuit = &'static Circuit;
     type Key = Rc<(&'static Circuit, Allocation)>;
@@ -32,7 +32,7 @@ pub(super) struct Circuit {
     pub(super) witness_bytes: u64,
 }
 
-/// Like Filecoin's, in units of about 10 MB. The first's key is streamed.
+/// Circuits like Filecoin's, with sizes in units of about 10 MB. The first circuit's key is streamed.
 pub(super) static CIRCUITS: [Circuit; 5] = [
     circuit("porep", "seal", Priority::NORMAL, 5, (4400, true), 10),
     circuit("small-porep", "seal", Priority::NORMAL, 1, (100, false), 2),
@@ -99,7 +99,7 @@ impl Drop for Allocation {
 
 pub(super) struct Witness {
     pub(super) memory: Allocation,
-    /// Whether its last call's proof is right.
+    /// Whether the proof from the last call on this witness is correct.
     pub(super) has_right_proof: bool,
 }
 
@@ -113,7 +113,7 @@ pub(super) struct Executor {
 pub(super) struct DeviceRecord {
     pub(super) id: DeviceId,
     pub(super) reserved_for: Vec<&'static str>,
-    /// Until the scheduler has been told of its exit.
+    /// The device's executor. It is kept here until the scheduler has been told of its exit.
     pub(super) executor: Option<Rc<Executor>>,
     pub(super) is_broken: bool,
 }
@@ -135,7 +135,7 @@ pub(super) struct JobRecord {
     pub(super) accepted: Duration,
     pub(super) step: JobStep,
     pub(super) partitions: Vec<PartitionRecord>,
-    /// Whether the simulation has given the scheduler a reason of the job's own to fail it.
+    /// Whether the simulation has failed one of this job's own steps, which justifies failing the job.
     pub(super) is_doomed: bool,
     pub(super) is_cancelled: bool,
 }
@@ -153,7 +153,7 @@ pub(super) enum JobStep {
 pub(super) struct PartitionRecord {
     pub(super) step: PartitionStep,
     pub(super) failed_on: Vec<DeviceId>,
-    /// After a lack of device memory, it may be held back until then.
+    /// After a lack of device memory, the partition may be held back until this time.
     pub(super) may_pause_until: Duration,
 }
 
@@ -175,7 +175,8 @@ impl DeviceRecord {
 }
 
 impl JobRecord {
-    /// Whether it must be served before `other`. Sorted by kind, the queue defines who is older.
+    /// Whether this job must be served before `other`. When jobs are sorted by kind, the scheduler's ids
+    /// give the order within a priority.
     pub(super) fn precedes(&self, other: &Self, sort_by_type: bool) -> bool {
         match sort_by_type && self.priority == other.priority {
             true => self.id < other.id,

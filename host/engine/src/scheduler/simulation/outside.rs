@@ -1,4 +1,4 @@
-//! What comes unasked: new jobs, cancels, crashes, reloads and swaps.
+//! The events that no action causes: new jobs, cancellations, crashes, reloads and swaps.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -14,7 +14,7 @@ use super::{JOBS_PER_SEED, Simulation};
 use crate::Settings;
 use crate::scheduler::{BackendLimits, DeviceId, DeviceState};
 
-/// The budgets hold no large key, one, two and all.
+/// The budgets are chosen to hold no large key, one large key, two, or all of them.
 pub(super) fn random_settings(sort_by_type: bool, rng: &mut impl Rng) -> Settings {
     Settings {
         budget: *[5000, 6400, 6400, 10_500, 10_500, 20_000].choose(rng).unwrap(),
@@ -140,7 +140,7 @@ impl Simulation {
         });
     }
 
-    /// An executor exits. Its calls and its supervisor find that out in any order.
+    /// Makes an executor exit. Its calls and its supervisor learn of the exit in a random order.
     pub(super) fn exit(&mut self, executor: &Rc<Executor>, fault: Fault) {
         if !executor.is_alive.replace(false) {
             return;
@@ -164,7 +164,7 @@ impl Simulation {
         if self.scheduler.executor_started(id, executor.clone()) {
             self.device(id).unwrap().executor = Some(executor);
         } else {
-            // It is retired. By its next trial, somebody has repaired it.
+            // The device is retired. Assume that somebody repairs it before its next trial.
             self.after(5000..10_000, move |simulation| {
                 if let Some(device) = simulation.device(id) {
                     device.is_broken = false;

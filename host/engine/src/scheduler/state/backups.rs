@@ -9,9 +9,9 @@ use crate::scheduler::DeviceId;
 #[derive(Default)]
 pub(crate) struct Backups {
     pub(crate) count: usize,
-    /// When the next is due.
+    /// When the next backup is due.
     pub(crate) due: Option<Duration>,
-    /// The device of each fault that any copy has met, even of one that costs no attempt.
+    /// The device of each fault that any copy has met, including faults that cost no attempt.
     pub(crate) faults: Vec<DeviceId>,
     pub(crate) last_resort: LastResort,
 }
@@ -24,7 +24,7 @@ pub(crate) struct LastResort {
     pub(crate) last_failure: Option<Failure>,
     /// When the job could first be proved, or when executors were last replaced for it.
     pub(crate) waiting_since: Option<Duration>,
-    /// How often they have been.
+    /// How many times executors have been replaced for this job.
     pub(crate) replacements: u32,
     pub(crate) has_recalled_devices: bool,
 }

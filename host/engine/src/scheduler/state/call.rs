@@ -12,13 +12,14 @@ pub(crate) struct Call {
     pub(crate) ordinal: u32,
     /// The device's `restarts` when the call began.
     pub(crate) generation: u64,
-    /// Each is a job and its partition. All have one key and one priority.
+    /// The partitions in the call, each as a job and an index. All have the same key and priority.
     pub(crate) partitions: Vec<(JobId, usize)>,
-    /// Whether it should make way for more urgent work. Its partitions then lose no attempt.
+    /// Whether the call is to be cancelled for more urgent work. Its partitions then lose no attempt.
     pub(crate) is_preempted: bool,
-    /// Whether its job has got a backup while it ran.
+    /// Whether the call's job got a backup while the call was running.
     pub(crate) is_overdue: bool,
-    /// When it began or, if it is of high priority, when it last ended a phase.
+    /// When the call began or, if its job has a deadline or is backed up, when the call last finished a
+    /// phase.
     pub(crate) silent_since: Duration,
     pub(crate) is_cancelled: bool,
 }
@@ -33,7 +34,8 @@ impl Call {
     }
 }
 
-/// One fault of a device. However many partitions it costs an attempt, it counts once.
+/// Identifies one fault of a device. The fault counts as one strike, however many partitions lose an
+/// attempt.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Incident {
     Call(CallId),
@@ -41,13 +43,13 @@ pub(crate) enum Incident {
     Crash(u64),
 }
 
-/// A partition's turn on a device.
+/// One try at proving a partition on a device.
 #[derive(Clone, Copy)]
 pub(crate) struct Attempt {
     pub(crate) number: usize,
     pub(crate) device: DeviceId,
     pub(crate) ordinal: u32,
     pub(crate) incident: Incident,
-    /// Its share of the call's time.
+    /// The partition's share of the call's time.
     pub(crate) proving: Duration,
 }

@@ -4,31 +4,34 @@ use std::time::Duration;
 
 use crate::scheduler::call_times::CallTimeHistory;
 
-/// A partition is clearly slower if it exceeds the earlier usual time by both of these.
+/// A partition is clearly slower if its time exceeds the previous backend's usual time by both of these
+/// margins.
 const SLOWDOWN_PERCENT: u32 = 25;
 const MIN_SLOWDOWN: Duration = Duration::from_millis(100);
-/// Speed is judged from so many partitions on, and at the last.
+/// Speed is judged once this many partitions have been compared, and also after the canary's last
+/// partition.
 const MIN_SAMPLES: usize = 5;
 
-/// How a new backend's trial stands.
+/// The state of a canary, which is a new backend whose first partitions are being watched.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Canary {
-    /// So many more partitions are to be watched.
+    /// This many partitions are still to be watched.
     Running(usize),
-    /// All verified, and they were not clearly slower.
+    /// All watched partitions verified, and most of them were not clearly slower than before.
     Passed,
-    /// It has failed, for this reason. No device gets work until a swap, or the canary's end.
+    /// The canary has failed, for this reason. No device gets work until the backend is swapped or the
+    /// canary is ended.
     Failed(String),
 }
 
 pub(in crate::scheduler) struct CanaryRun {
     pub(in crate::scheduler) state: Canary,
-    /// The times of the backend before.
+    /// The previous backend's times.
     baseline: CallTimeHistory,
-    /// How many partitions had a baseline, and how many of those were clearly slower.
     /// False for a backend that is known to be slower, and is watched only for faults.
     pub(in crate::scheduler) is_timed: bool,
+    /// How many partitions had a baseline time. `slower` counts those of them that were clearly slower.
     compared: usize,
     slower: usize,
 }
@@ -55,7 +58,7 @@ impl CanaryRun {
         self.judge();
     }
 
-    /// A call was so late that its job's backup has beaten it.
+    /// Counts a call as slower, because it was so late that its job's backup finished first.
     pub(in crate::scheduler) fn call_overtaken(&mut self) {
         if let Canary::Running(_) = self.state {
             self.compared += 1;

@@ -10,17 +10,17 @@ use crate::scheduler::DeviceId;
 use crate::scheduler::batch_limit::BatchLimit;
 use crate::{Kind, STANDBY_DEVICE};
 
-/// A device is retired at so many failures without a good proof between them.
+/// A device is retired after this many failures without a valid proof between them.
 pub(crate) const MAX_STRIKES: u32 = 6;
 
 /// What the backend can do with calls.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct BackendLimits {
-    /// Whether a call can run beside another.
+    /// Whether two calls can run concurrently on one device.
     pub(crate) overlaps: bool,
     /// Whether a call can be cancelled.
     pub(crate) cancels: bool,
-    /// The most witnesses that it takes in a call.
+    /// The most witnesses that the backend accepts in one call.
     pub(crate) max_batch: usize,
 }
 
@@ -29,7 +29,8 @@ impl BackendLimits {
         self.overlaps || self.cancels
     }
 
-    /// If nothing can interrupt a call, it is kept short.
+    /// The largest batch to use. If a call cannot be interrupted, it gets one partition, so that it stays
+    /// short.
     pub(in crate::scheduler) fn largest_batch(self) -> usize {
         if self.can_interrupt() { self.max_batch.max(1) } else { 1 }
     }
@@ -38,25 +39,26 @@ impl BackendLimits {
 pub(crate) struct DeviceState<E> {
     pub(crate) id: DeviceId,
     pub(crate) ordinal: u32,
-    /// How events name its backend.
+    /// The name that events use for the device's backend.
     pub(crate) backend: Arc<str>,
-    /// Its own memory, or 0 if it works in the host's.
+    /// The size of the device's own memory, or 0 if it works in the host's memory.
     pub(crate) memory_bytes: u64,
-    /// The only kinds that it takes, unless this is empty.
+    /// The only kinds that the device accepts. If this is empty, it accepts all kinds.
     pub(crate) reserved_for: Vec<&'static str>,
-    /// It has one exactly when it can work.
+    /// The device has an executor exactly when it can work.
     pub(crate) executor: Option<E>,
-    /// How often its executor has been replaced, which also tells one executor from the next.
+    /// How many times the executor has been replaced. The count also distinguishes one executor from the
+    /// next.
     pub(crate) restarts: u64,
-    /// Its partition proofs that verified.
+    /// How many of the device's partition proofs have verified.
     pub(crate) proofs: u64,
     pub(crate) last_error: Option<String>,
     pub(in crate::scheduler) batch_limit: BatchLimit,
     pub(in crate::scheduler) memory: MemoryHistory,
-    /// Its failures since its last good proof.
+    /// The number of failures since the device's last valid proof.
     pub(in crate::scheduler) strikes: u32,
     pub(in crate::scheduler) last_incident: Option<Incident>,
-    /// The time in which it has had a call, up to `busy_since`.
+    /// The total time for which the device has been running a call, up to `busy_since`.
     pub(in crate::scheduler) busy: Duration,
     pub(in crate::scheduler) busy_since: Option<Duration>,
 }
@@ -92,7 +94,8 @@ impl<E> DeviceState<E> {
         self.strikes >= MAX_STRIKES
     }
 
-    /// The standby takes only backups, whatever their kind.
+    /// Whether the device accepts jobs of this kind. The standby accepts no kind, because it proves only
+    /// backups.
     pub(crate) fn takes(&self, kind: Kind) -> bool {
         self.ordinal != STANDBY_DEVICE
             && (self.reserved_for.is_empty() || self.reserved_for.contains(&kind.name))
@@ -116,11 +119,11 @@ impl<E> DeviceState<E> {
     }
 }
 
-/// How much memory the backend has had on a device, held or free.
+/// How much of a device's memory has been usable by the backend, whether held or free.
 #[derive(Default)]
 pub(crate) struct MemoryHistory {
     pub(crate) latest: DeviceMemory,
     pub(crate) most_bytes: u64,
-    /// When that last grew by more than noise.
+    /// When `most_bytes` last grew by more than noise.
     pub(crate) most_since: Duration,
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::scheduler::DeviceId;
 
-/// A device is too small once so many attempts in a row have found that. A single finding could
+/// A device counts as too small once this many attempts in a row have found it so. A single finding could
 /// come from a moment in which another key was being loaded.
 const FINDINGS_NEEDED: usize = 2;
 
@@ -13,9 +13,9 @@ const FINDINGS_NEEDED: usize = 2;
 #[derive(Default)]
 pub(crate) struct Failures {
     pub(crate) devices: Vec<DeviceId>,
-    /// Those that count towards its limit of attempts.
+    /// How many of the failures count towards the partition's limit of attempts.
     pub(crate) count: usize,
-    /// The sum of its pauses for a lack of device memory.
+    /// The total time for which the partition has been paused for lack of device memory.
     pub(crate) memory_wait: Duration,
     pub(crate) paused_until: Duration,
     pub(crate) shortages: Shortages,
@@ -39,7 +39,8 @@ impl Failures {
     }
 }
 
-/// The devices that a partition's latest attempts have found too small: how often in a row, and why.
+/// The devices that a partition's latest attempts have found too small. Each has the number of such
+/// findings in a row, and the reason.
 #[derive(Default)]
 pub(crate) struct Shortages(pub(crate) BTreeMap<DeviceId, (usize, String)>);
 

@@ -8,7 +8,7 @@ use crate::{Rejection, STANDBY_DEVICE};
 
 const MS: Duration = Duration::from_millis(1);
 
-/// Its usual call takes `usual`, and from now on calls are held.
+/// A rig with backups on, in which a call usually takes `usual`. All further calls are held.
 fn rig(devices: u32, usual: Duration) -> Rig {
     let mut rig = Rig::new(devices, |settings| settings.backups = true);
     rig.call_time = usual;
@@ -108,16 +108,16 @@ fn executors_are_replaced_only_when_no_call_of_the_job_shows_a_sign_of_life() {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Behaviour {
     Sound,
-    /// Sound after so many failures.
+    /// Sound after this many failures.
     Flaky(u32),
-    /// Its executor hangs, and the next one is sound.
+    /// The first executor hangs, and its replacement is sound.
     FrozenOnce,
-    /// It is retired, and would be sound.
+    /// The device is retired, but would be sound if it were tried again.
     Repaired,
     Frozen,
     Failing(ErrorClass),
     Lying,
-    /// No executor starts on it.
+    /// No executor can start on the device.
     Dead,
 }
 
@@ -198,7 +198,7 @@ impl Actor {
     }
 }
 
-/// Each device and the standby do as they like, amid a swap and a reload.
+/// Each device and the standby behave at random, while a swap and a reload happen.
 #[test]
 fn a_job_is_proved_within_the_chains_time_whenever_any_executor_could_prove_it() {
     let mut provable_seeds = 0;

@@ -1,8 +1,9 @@
-//! A new backend on trial.
+//! Judging a new backend as a canary.
 
 use super::*;
 
-/// The verdict on a canary whose partitions take these milliseconds, where they took 1,000 before.
+/// The verdict on a canary whose partitions take `times` milliseconds, against 1,000 under the previous
+/// backend.
 fn verdict(partitions: usize, times: &[u64]) -> Canary {
     let mut rig = Rig::new(1, |_| ());
     rig.call_time = Duration::from_secs(1);

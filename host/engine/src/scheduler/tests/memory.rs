@@ -4,7 +4,7 @@ use super::*;
 
 const BUDGET: u64 = 32 * KEY_BYTES;
 
-/// Its keys are mapped files that stream, and each is larger than the budget.
+/// A rig whose keys are mapped files that stream. Each key is larger than the budget.
 fn rig_with_mapped_keys() -> Rig {
     let mut rig = Rig::new(1, |settings| settings.budget = BUDGET);
     rig.cost.mapped_bytes = 2 * BUDGET;

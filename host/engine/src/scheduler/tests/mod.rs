@@ -72,7 +72,7 @@ fn a_cold_circuit_is_compiled_once_and_its_key_read_for_that_compilation() {
     assert_eq!((rig.logged("compile"), rig.logged("read")), (vec!["k a"], vec!["k a"]));
     assert_eq!(rig.logged("complete").len(), 3);
 
-    // Its cost is remembered, so after an eviction it is not estimated again.
+    // The key's cost is remembered, so after an eviction the key is not estimated again.
     rig.scheduler.keys.evict("k").unwrap();
     rig.submit("k d", Priority::NORMAL);
     assert_eq!(

@@ -1,4 +1,4 @@
-//! A scheduler with everything around it made up.
+//! A test rig: the real scheduler, with its surroundings faked.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -24,7 +24,8 @@ fn class(name: &str, kind: Kind, priority: Priority) -> JobClass {
     JobClass { priority, has_deadline, batches: true, is_backed_up, keeps_key, ..usual }
 }
 
-/// A job is its name, a circuit the name of the job that asked for it, and a key its id.
+/// Payloads for tests: a job is its name, a circuit is the name of the job that asked for it, and a key
+/// is its id.
 pub(super) enum Names {}
 
 impl Payloads for Names {
@@ -35,13 +36,13 @@ impl Payloads for Names {
     type Executor = ();
 }
 
-/// A scheduler whose actions succeed at once, unless `hold` picks them.
+/// A scheduler whose actions succeed at once. The actions that `hold` selects wait in `held` instead.
 pub(super) struct Rig {
     pub(super) scheduler: Scheduler<Names>,
     pub(super) hold: fn(&Action<Names>) -> bool,
     pub(super) held: Vec<Action<Names>>,
     pub(super) cost: KeyCost,
-    /// How long a call that succeeds says it took.
+    /// The duration that a successful call reports.
     pub(super) call_time: Duration,
     /// Each action that has been decided, in a few words.
     log: Vec<String>,
@@ -107,8 +108,9 @@ impl Rig {
         self.scheduler.accept(name, name.into(), class(name, kind, priority)).ok()
     }
 
-    /// A job's name is its key's name, a space, and its number of partitions or any other word.
-    /// Only a job under the key `winning` keeps its key, and can be backed up.
+    /// Submits a job. Its name is the key's name, a space, and then the number of partitions; any other
+    /// word there means one partition. Only a job under the key `winning` keeps its key and can be backed
+    /// up.
     pub(super) fn submit(&mut self, name: &'static str, priority: Priority) -> JobId {
         let (id, _) = self.accept(name, SEAL, priority).unwrap();
         self.scheduler.submit(id);
@@ -116,7 +118,7 @@ impl Rig {
         id
     }
 
-    /// A trial, named like a job.
+    /// Submits a trial, whose name has the same format as a job's.
     pub(super) fn try_key(&mut self, name: &'static str, priority: Priority) {
         self.scheduler.accept_trial(name, name.into(), class(name, SEAL, priority));
         self.run(Vec::new());

@@ -1,4 +1,4 @@
-//! A lack of device memory that can pass, and one that cannot.
+//! A temporary lack of device memory, and a permanent one.
 
 use bytesize::{GIB, MIB};
 use proofbay_runtime::executor::DeviceMemory;
@@ -9,7 +9,7 @@ use super::*;
 const TOO_LITTLE: DeviceMemory = DeviceMemory { held_bytes: 200 * MIB, free_bytes: 8700 * MIB };
 const ENOUGH: DeviceMemory = DeviceMemory { held_bytes: 200 * MIB, free_bytes: 9000 * MIB };
 
-/// Its devices have begun with these amounts of memory.
+/// A rig whose devices have first reported these amounts of memory.
 fn rig(memory: &[DeviceMemory]) -> Rig {
     let mut rig = Rig::new(memory.len() as u32, |_| ());
     rig.cost.least_device_bytes = 8800 * MIB;
@@ -21,7 +21,7 @@ fn rig(memory: &[DeviceMemory]) -> Rig {
     rig
 }
 
-/// For so many seconds, every call runs out of memory.
+/// Makes every call run out of memory for `seconds` seconds.
 fn starve(rig: &mut Rig, seconds: u32) {
     for _ in 0..10 * seconds {
         while let Some(call) = rig.next_call() {

@@ -50,7 +50,8 @@ fn is_accepted_under_every_form_of_key(circuit: Circuit<'_>, inputs: &[Fr]) {
 
 #[test]
 fn the_domain_is_the_same_on_both_sides_of_a_power_of_two() {
-    // With the inputs' rows these have 4, 12, 16 and 18. arkworks also knows domains of 3·2ⁿ rows.
+    // Counting the inputs' rows, these circuits have 4, 12, 16 and 18 rows. 12 is included because
+    // arkworks also supports domains of 3·2ⁿ rows.
     for rounds in [1, 5, 7, 8] {
         let mimc = Mimc::blank(rounds).with(3);
         let circuit = |cs| mimc.generate_constraints(cs);
