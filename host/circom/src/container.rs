@@ -13,10 +13,10 @@ use proofbay_lanes::modulus;
 
 use crate::error::{Damage, require};
 
-/// Real files have at most fifteen.
+/// A file that claims more sections is refused as damaged. Real files have at most fifteen.
 const MAX_SECTIONS: u32 = 1024;
 
-/// How the files begin that a user might give in the wrong place.
+/// The first bytes and the name of each kind of file that a user might give in the wrong place.
 const KINDS: [(&[u8], &str); 6] = [
     (b"zkey", "a .zkey"),
     (b"r1cs", "a .r1cs"),
@@ -29,7 +29,7 @@ const KINDS: [(&[u8], &str); 6] = [
 /// The lowest 64 bits of the two primes of BN254, which is circom's default curve.
 const BN254: [u64; 2] = [0x43e1_f593_f000_0001, 0x3c20_8c16_d87c_fd47];
 
-/// A file, or its bytes.
+/// Reading at any offset, from an open file or from a file's contents in memory.
 pub(crate) trait Bytes: Sync {
     fn length(&self) -> io::Result<u64>;
     fn read_into(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
@@ -55,7 +55,8 @@ impl Bytes for &[u8] {
     }
 }
 
-/// Where a section's data is. All of it lies within the file.
+/// The position of a section's data in the file. [`Sections::read`] has checked that the whole range lies
+/// within the file.
 #[derive(Clone, Copy)]
 pub(crate) struct Section {
     pub(crate) id: u32,
@@ -67,7 +68,8 @@ pub(crate) struct Section {
 pub(crate) struct Sections(Vec<Section>);
 
 impl Sections {
-    /// Reads only the heads of the sections.
+    /// Checks the file's magic bytes and version, and reads each section's id and length but none of its
+    /// data.
     pub(crate) fn read(
         file: &impl Bytes,
         magic: &[u8; 4],
@@ -111,7 +113,8 @@ impl Sections {
         self.find(id)?.ok_or_else(|| Damage::Malformed(format!("it lacks section {id}")))
     }
 
-    /// A section that must have this length. That bounds a header's counts by the file's size.
+    /// Returns the section `id`, or fails if its length is not `expected`. Callers compute `expected` from
+    /// counts in the file's header, so a header cannot claim more items than the file holds.
     pub(crate) fn sized(&self, id: u32, expected: u64) -> Result<Section, Damage> {
         let section = self.get(id)?;
         let found = section.length;
@@ -123,7 +126,7 @@ impl Sections {
     }
 }
 
-/// What a file is that begins so, if it is any of circom's or snarkjs's.
+/// Names the kind of file that begins with `start`, if it is one of circom's or snarkjs's formats.
 pub(crate) fn known_kind(start: &[u8]) -> Option<&'static str> {
     KINDS.iter().find(|(magic, _)| start.starts_with(magic)).map(|(_, name)| *name)
 }
@@ -150,7 +153,7 @@ impl<B: Bytes> Read for Cursor<'_, B> {
     }
 }
 
-/// The fields of a section, in their order.
+/// Methods that read the next field of a section.
 pub(crate) trait Fields: Read {
     fn array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
         let mut bytes = [0; N];
@@ -161,7 +164,8 @@ pub(crate) trait Fields: Read {
         self.array().map(u32::from_le_bytes)
     }
 
-    /// Reads a prime's length and the prime, which must be BLS12-381's of `WORDS` words.
+    /// Reads a prime's length in bytes, and then the prime. Fails unless it is the BLS12-381 prime of `WORDS`
+    /// 64-bit words: 4 for the scalar field, or 6 for the base field.
     fn prime<const WORDS: usize>(&mut self) -> Result<(), Damage> {
         let length = self.u32()? as usize;
         require!((8..=128).contains(&length), "its prime has {length} bytes");
@@ -179,22 +183,22 @@ pub(crate) trait Fields: Read {
 
 impl<R: Read> Fields for R {}
 
-/// The first bytes of a file.
+/// Encodes a file's header: its magic bytes, version and count of sections.
 pub(crate) fn file_head(magic: &[u8; 4], version: u32, sections: u32) -> Vec<u8> {
     [*magic, version.to_le_bytes(), sections.to_le_bytes()].concat()
 }
 
-/// The bytes before a section's data.
+/// Encodes a section's header: its id, and the length of its data.
 pub(crate) fn section_head(id: u32, length: u64) -> Vec<u8> {
     [&id.to_le_bytes()[..], &length.to_le_bytes()].concat()
 }
 
-/// A whole section.
+/// Encodes a section's header, followed by its data.
 pub(crate) fn section(id: u32, data: &[u8]) -> Vec<u8> {
     [&section_head(id, data.len() as u64), data].concat()
 }
 
-/// What [`Fields::prime`] reads.
+/// Encodes a prime in the form that [`Fields::prime`] reads.
 pub(crate) fn prime<const WORDS: usize>() -> Vec<u8> {
     [&(8 * WORDS as u32).to_le_bytes(), bytemuck::bytes_of(&modulus::<WORDS>())].concat()
 }

@@ -10,19 +10,20 @@ use rustc_hash::FxHashMap;
 use crate::error::Damage;
 use crate::rows::Domain;
 
-/// A value as a file holds it.
+/// A field element as the files store it: 32 little-endian bytes, not yet checked to be below the prime.
 pub(crate) type Number = [u8; 32];
 
 #[derive(Clone, Copy)]
 struct Entry {
-    /// 3·row + matrix, as in the ABI's `offsets`.
+    /// Which linear combination the entry is in: 3·row + matrix, as the ABI's `offsets` are indexed.
     combination: u32,
     wire: u32,
-    /// An index into the distinct numbers.
+    /// The entry's value, as an index into the `numbers` of [`Entries`].
     number: u32,
 }
 
-/// Circuits have few distinct coefficients, so each is decoded once.
+/// The matrix entries that have been read so far. Circuits have few distinct coefficients, so each distinct
+/// number is stored and decoded only once.
 pub(crate) struct Entries {
     domain: Domain,
     entries: Vec<Entry>,
@@ -34,7 +35,7 @@ impl Entries {
         Self { domain, entries: Vec::new(), numbers: Distinct::default() }
     }
 
-    /// The constraint must lie in the domain.
+    /// Adds one entry. `constraint` is numbered as in the file, and must be less than the domain's size.
     pub(crate) fn push(&mut self, constraint: usize, matrix: Matrix, wire: u32, number: Number) {
         let combination = (3 * self.domain.row(constraint) + matrix as usize) as u32;
         self.entries.push(Entry { combination, wire, number: self.numbers.index(number) });
@@ -47,7 +48,8 @@ impl Entries {
         self.entries.extend(other.entries.into_iter().map(renumber));
     }
 
-    /// Each number times `factor` is a coefficient. Entries at one position add up.
+    /// Builds the circuit. An entry's coefficient is its number times `factor`. Entries with the same
+    /// constraint, matrix and wire are added together.
     pub(crate) fn compile(
         mut self,
         inputs: usize,
@@ -64,7 +66,7 @@ impl Entries {
 
         let mut coefficients = Distinct::<Scalar>::default();
         let mut index = |value: Fr| (value != Fr::ZERO).then(|| coefficients.index(to_abi(value)));
-        // The ABI's first two.
+        // The ABI requires the table of coefficients to begin with 1 and −1.
         index(Fr::ONE);
         index(-Fr::ONE);
         let indices = Vec::from_iter(values.iter().copied().map(&mut index));
@@ -84,7 +86,7 @@ impl Entries {
             ends[equals[0].combination as usize] = terms.len() as u32;
         }
         drop(self.entries);
-        // An empty combination ends where the one before it does.
+        // The loop has set no end for an empty linear combination, which ends where the previous one ends.
         (1..ends.len()).for_each(|k| ends[k] = ends[k].max(ends[k - 1]));
 
         CompiledCircuit::from_rows(inputs, wires, ends, terms, coefficients.values).map_err(
@@ -97,7 +99,7 @@ impl Entries {
     }
 }
 
-/// Values in the order in which each first came.
+/// A set that numbers its distinct values in the order of their first appearance.
 struct Distinct<T> {
     values: Vec<T>,
     indices: FxHashMap<T, u32>,

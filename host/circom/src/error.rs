@@ -43,14 +43,14 @@ impl fmt::Display for FileKind {
 pub struct FileError {
     /// What the file should have been.
     pub kind: FileKind,
-    /// Where it is, unless its bytes were given.
+    /// The file's path, or `None` if the caller gave only the file's bytes.
     pub path: Option<PathBuf>,
     /// What is wrong with it.
     pub damage: Damage,
 }
 
 impl FileError {
-    /// The same error, for bytes that came from `path`.
+    /// Adds the file's path to the error, for a caller that read the bytes from `path` itself.
     pub fn at(self, path: &Path) -> Self {
         Self { path: Some(path.into()), ..self }
     }
@@ -110,7 +110,7 @@ pub enum Damage {
 }
 
 impl Damage {
-    /// The error for this cause in a file of that kind.
+    /// Makes a [`FileError`] with this cause, for a file of the given `kind`. It has no path yet.
     pub fn of(self, kind: FileKind) -> FileError {
         FileError { kind, path: None, damage: self }
     }

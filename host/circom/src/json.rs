@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use crate::container::known_kind;
 use crate::error::{Damage, FileError, FileKind, require};
 
-/// A coordinate has at most 115 digits. Parsing a far longer number would take quadratic time.
+/// The most digits that a number may have. A valid coordinate has at most 115, and parsing takes time
+/// quadratic in a number's length.
 const MAX_DIGITS: usize = 256;
 const COORDINATE_BYTES: usize = 48;
 
@@ -24,13 +25,14 @@ pub struct ProofFile(pub Proof);
 pub struct PublicFile(pub Vec<Fr>);
 
 impl ProofFile {
-    /// What such a file may replace.
+    /// Recognises an earlier `proof.json`, which a new one may overwrite.
     pub const OUTPUT: OutputKind = OutputKind {
         name: "a proof.json",
         recognises: |bytes| parse(bytes).is_ok_and(|json| json.get("pi_a").is_some()),
     };
 
-    /// Fails unless all three points are finite, on their curves and in their subgroups.
+    /// Reads a `proof.json`. Fails unless all three points are finite, on their curves and in their
+    /// subgroups.
     pub fn parse(bytes: &[u8]) -> Result<Self, FileError> {
         let read = || {
             let json = parse(bytes)?;
@@ -52,7 +54,8 @@ impl ProofFile {
 }
 
 impl PublicFile {
-    /// What such a file may replace. Only the start of a large one is seen.
+    /// Recognises an earlier `public.json`, which a new one may overwrite. Only the start of a large file is
+    /// available to the check, so it looks at the characters and does not parse them.
     pub const OUTPUT: OutputKind = OutputKind {
         name: "a public.json",
         recognises: |bytes| {
@@ -63,7 +66,7 @@ impl PublicFile {
         },
     };
 
-    /// Fails unless every signal is below the prime.
+    /// Reads a `public.json`. Fails unless every signal is below the prime.
     pub fn parse(bytes: &[u8]) -> Result<Self, FileError> {
         let signal = |(index, json): (usize, &Value)| {
             let value = number(json)
@@ -89,7 +92,7 @@ impl PublicFile {
     }
 }
 
-/// Takes UTF-8 or, after a byte-order mark, UTF-16.
+/// Parses JSON in UTF-8 or, after a byte-order mark, in UTF-16.
 pub(crate) fn parse(bytes: &[u8]) -> Result<Value, Damage> {
     serde_json::from_str(&encoding_rs::UTF_8.decode(bytes).0).map_err(|error| {
         match known_kind(bytes).filter(|_| !bytes.starts_with(b"{")) {
@@ -99,7 +102,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Value, Damage> {
     })
 }
 
-/// Other provers leave these two fields out.
+/// Checks the fields `protocol` and `curve`. Either may be absent, because other provers leave them out.
 pub(crate) fn expect_groth16_on_bls12_381(json: &Value) -> Result<(), Damage> {
     if !json.is_object() {
         return Err(Damage::OtherKind("not a JSON object"));
@@ -121,13 +124,13 @@ pub(crate) fn expect_groth16_on_bls12_381(json: &Value) -> Result<(), Damage> {
     }
 }
 
-/// The point in an object's field.
+/// Reads the point in the field `name` of a JSON object.
 pub(crate) fn field<P: JsonPoint>(json: &Value, name: &str) -> Result<P, Damage> {
     require!(json.get(name).is_some(), "it has no {name}");
     point(&json[name], name)
 }
 
-/// A finite point of the subgroup.
+/// Reads a point, which must be finite and in the subgroup. `name` is for the error message.
 pub(crate) fn point<P: JsonPoint>(json: &Value, name: &str) -> Result<P, Damage> {
     let bad = |problem| Damage::Malformed(format!("its {name} {problem}"));
     let numbers =
@@ -135,7 +138,7 @@ pub(crate) fn point<P: JsonPoint>(json: &Value, name: &str) -> Result<P, Damage>
     let numbers = numbers.ok_or_else(|| bad("is not a finite point in affine coordinates"))?;
     let mut encoding = P::Uncompressed::default();
     for (target, number) in encoding.as_mut().chunks_mut(COORDINATE_BYTES).zip(&numbers) {
-        // A larger number would set the encoding's flags.
+        // The encoding keeps its flags in the top three bits, which a number of over 381 bits would set.
         let bytes = big_endian::<COORDINATE_BYTES>(number).filter(|_| number.bits() <= 381);
         target.copy_from_slice(
             &bytes.ok_or_else(|| bad("has a coordinate that is not below the prime"))?,
@@ -149,7 +152,8 @@ pub(crate) fn point<P: JsonPoint>(json: &Value, name: &str) -> Result<P, Damage>
 }
 
 pub(crate) trait JsonPoint: UncompressedEncoding {
-    /// The numbers in the order of the uncompressed encoding, if `json` has the form of a finite point.
+    /// Returns the coordinates in the order of the uncompressed encoding, or `None` if `json` does not have
+    /// the form of a finite point.
     fn coordinates(json: &Value) -> Option<Vec<&Value>>;
 
     fn to_json(&self) -> Value;
@@ -184,7 +188,8 @@ fn items<const N: usize>(json: &Value) -> Option<&[Value; N]> {
     json.as_array()?[..].try_into().ok()
 }
 
-/// A decimal or `0x` string, or a JSON number that is exact.
+/// Reads a decimal or `0x` string, or a JSON integer that fits in a `u64`. A larger JSON number would have
+/// been rounded.
 fn number(json: &Value) -> Option<BigUint> {
     let Some(text) = json.as_str() else { return json.as_u64().map(Into::into) };
     let (digits, radix) = text.strip_prefix("0x").map_or((text, 10), |digits| (digits, 16));

@@ -17,7 +17,8 @@ use crate::r1cs::R1cs;
 use crate::zkey::Zkey;
 use crate::{VerifyingKey, wtns};
 
-/// An open `.zkey`. Renaming another file onto its path does not change it.
+/// An open `.zkey`. The key keeps reading the file that it opened, even if another file is renamed to that
+/// path.
 pub struct Key {
     zkey: Zkey,
     r1cs: Option<R1cs>,
@@ -32,7 +33,8 @@ pub enum Diagnosis {
     Unsatisfied(usize),
     /// The witness satisfies every constraint.
     Sound,
-    /// A `.zkey` lacks the matrix C, so a false witness cannot be told from a wrong proof.
+    /// The `.r1cs` was not given, and a `.zkey` lacks the matrix C. So a false witness cannot be
+    /// distinguished from a wrong proof.
     Unknown,
 }
 
@@ -57,8 +59,8 @@ impl Key {
         Ok(Self { zkey, r1cs: None, prepared, unused_wires: OnceLock::new() })
     }
 
-    /// Adds the circuit's `.r1cs`. With it a false witness's first failing constraint is known, and the
-    /// key can be prepared for every backend.
+    /// Adds the circuit's `.r1cs`, which has the matrix C that a `.zkey` lacks. [`Self::diagnose`] can then
+    /// find a false witness's first failing constraint, and the key can be prepared for every backend.
     pub fn with_r1cs(self, r1cs: impl AsRef<Path>) -> Result<Self, FileError> {
         let r1cs = R1cs::open(r1cs.as_ref())?;
         let sizes = [
@@ -79,49 +81,51 @@ impl Key {
         &self.zkey.path
     }
 
-    /// The path of its prepared file, which need not exist.
+    /// The path of the key's prepared file, which need not exist.
     pub fn prepared_path(&self) -> &Path {
         &self.prepared
     }
 
-    /// Whether it was given its `.r1cs`.
+    /// Whether [`Self::with_r1cs`] has added the circuit's `.r1cs`.
     pub fn has_r1cs(&self) -> bool {
         self.r1cs.is_some()
     }
 
-    /// How many values a witness has, with the constant.
+    /// How many values a witness has, including the constant 1.
     pub fn wires(&self) -> usize {
         self.zkey.wires
     }
 
-    /// How many of those are public, without the constant.
+    /// How many of a witness's values are public, not counting the constant 1.
     pub fn public_signals(&self) -> usize {
         self.zkey.inputs - 1
     }
 
-    /// Its verification key.
+    /// The verification key that the `.zkey` holds.
     pub fn verifying_key(&self) -> &VerifyingKey {
         &self.zkey.verifying_key
     }
 
-    /// Whether it has no contribution, so that proofs under it can be forged.
+    /// Whether the key has had no ceremony contribution, so that proofs under it can be forged.
     pub fn is_development(&self) -> bool {
         !self.zkey.has_contributions || self.zkey.verifying_key.is_development()
     }
 
-    /// Fails if it is a development key.
+    /// Fails if this is a development key.
     pub fn require_production(&self) -> Result<(), FileError> {
         if self.is_development() { Err(self.zkey.error(Damage::Development)) } else { Ok(()) }
     }
 
-    /// Checks and packs the bytes of a `.wtns` file. Only the key's proof shows whether it is a true witness.
+    /// Checks the format of a `.wtns` file's bytes, and packs its values. This does not check that the values
+    /// satisfy the circuit; only proving and verifying shows that.
     pub fn witness(&self, bytes: &[u8]) -> Result<PackedWitness, FileError> {
         let of_witness = |damage: Damage| damage.of(FileKind::Witness);
         let values = wtns::values(bytes, self.zkey.wires).map_err(of_witness)?;
         wtns::pack(values, self.zkey.inputs, self.unused_wires()?).map_err(of_witness)
     }
 
-    /// The wires that are in no constraint. After the first call, [`Self::witness`] reads no file.
+    /// The wires that are in no constraint. The first call reads them from the `.zkey` and caches them; after
+    /// that, [`Self::witness`] reads no file.
     pub fn unused_wires(&self) -> Result<&[usize], FileError> {
         if let Some(unused) = self.unused_wires.get() {
             return Ok(unused);
@@ -130,7 +134,11 @@ impl Key {
         Ok(self.unused_wires.get_or_init(|| unused))
     }
 
-    /// The circuit: from the prepared file, unless the `.r1cs` knows more, or else from the sources.
+    /// Returns the compiled circuit.
+    ///
+    /// The circuit is read from the prepared file, if there is a usable one. Otherwise it is compiled from
+    /// the `.zkey`, and from the `.r1cs` if that was given. A prepared file in coset form may lack the matrix
+    /// C, so the `.r1cs` is preferred to such a file.
     pub fn compile(&self) -> Result<CompiledCircuit, FileError> {
         let prepared = self.open_prepared().and_then(Result::ok);
         match prepared
@@ -144,7 +152,7 @@ impl Key {
         self.compile_sources()
     }
 
-    /// For a proof under `circuit`, which is from [`Self::compile`], that has not verified.
+    /// Finds out why the proof of `witness` did not verify. `circuit` must come from [`Self::compile`].
     pub fn diagnose(&self, circuit: &CompiledCircuit, witness: &PackedWitness) -> Diagnosis {
         let offsets = circuit.view().offsets;
         let has_c = offsets[1..].par_chunks(3).any(|ends| ends[1] != ends[2]);
@@ -156,8 +164,11 @@ impl Key {
         first.map_or(Diagnosis::Sound, Diagnosis::Unsatisfied)
     }
 
-    /// Makes the prepared file, unless a sound one has that form already. Returns the file's form, and
-    /// whether it is new. Only [`Conversion::None`] does without the `.r1cs`, and it keeps a file of any form.
+    /// Makes the prepared file, unless an undamaged one already has the form that `conversion` gives. Returns
+    /// the file's form, and whether the file is new.
+    ///
+    /// [`Conversion::None`] keeps an undamaged file of any form. Every other conversion needs the `.r1cs`,
+    /// and panics without it.
     pub fn prepare(
         &self,
         conversion: Conversion<'_>,
@@ -184,7 +195,8 @@ impl Key {
         Ok((wanted, true))
     }
 
-    /// A `.zkey` holds nothing that the matrix C could be checked against, so only A and B are compared.
+    /// Compiles the circuit from the `.r1cs`, and checks it against the `.zkey`. Only the matrices A and B
+    /// are compared, because a `.zkey` has no C. Without an `.r1cs`, compiles the `.zkey`'s A and B alone.
     fn compile_sources(&self) -> Result<CompiledCircuit, FileError> {
         let Some(r1cs) = &self.r1cs else { return self.zkey.compile() };
         let (whole, of_key) = rayon::join(|| r1cs.compile(), || self.zkey.compile());

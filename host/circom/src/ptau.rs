@@ -9,9 +9,11 @@
 //! | 7 | The contributions |
 //! | 12 to 15 | In a prepared file: sections 2 to 5 in the Lagrange basis of each domain of 1, 2, 4 … n points |
 //!
-//! Section 12 also has the domain of 2n points, for which the missing power counts as infinity.
-//! Points are as in the ABI. Each is checked to be on its curve when it is read. Whether the points
-//! are powers of one τ is for `snarkjs powersoftau verify` to say.
+//! Section 12 also has the domain of 2n points. Section 2 is one power short for that domain, and the missing
+//! power counts as the point at infinity.
+//!
+//! Points are stored as in the ABI. Each point is checked to be on its curve when it is read. This module
+//! does not check that the points are powers of one τ; `snarkjs powersoftau verify` does.
 
 use std::fs::File;
 use std::marker::PhantomData;
@@ -26,7 +28,8 @@ use crate::container::{Bytes, Fields, Section, Sections, prime, section};
 use crate::curve::{OnCurve, is_infinity, is_sound};
 use crate::error::{Damage, FileError, FileKind, require};
 
-/// Section 12 needs a root of unity of the order 2^(power + 1), and the field has none above 2^32.
+/// The largest `power` that a file can have. Section 12 needs a root of unity of the order 2^(power + 1), and
+/// the field has none of an order above 2^32.
 pub(crate) const MAX_POWER: u32 = 31;
 
 /// A section of powers, whose points are `P`.
@@ -52,7 +55,7 @@ impl<P> Series<P> {
         self.id + 10
     }
 
-    /// Its number of points in a file of this power.
+    /// How many points the series has in a file of this `power`.
     pub(crate) fn count(&self, power: u32) -> usize {
         match self.id {
             2 => (2 << power) - 1,
@@ -61,7 +64,7 @@ impl<P> Series<P> {
         }
     }
 
-    /// The size of its largest domain.
+    /// The size of the largest domain for which a prepared file has this series in the Lagrange basis.
     pub(crate) fn largest_domain(&self, power: u32) -> usize {
         self.count(power).next_power_of_two()
     }
@@ -71,12 +74,12 @@ impl<P> Series<P> {
     }
 }
 
-/// Section 1 of a file that holds a whole ceremony.
+/// Encodes section 1 for a file that holds a whole ceremony, so that the file's power is the ceremony's.
 pub(crate) fn header(power: u32) -> Vec<u8> {
     section(1, &[&prime::<6>(), bytes_of(&[power; 2])].concat())
 }
 
-/// An open `.ptau` whose header is sound, and whose sections of powers have the lengths that it implies.
+/// An open `.ptau`. Its header is valid, and its sections of powers have the lengths that the header implies.
 pub(crate) struct Ptau {
     pub(crate) file: File,
     path: PathBuf,
@@ -115,7 +118,8 @@ impl Ptau {
         self.sections.get(id).map_err(|damage| self.error(damage))
     }
 
-    /// Fails unless a key with a domain of `n` points can be made from it.
+    /// Fails unless a key with a domain of `n` points can be made from this file. The file must have enough
+    /// powers, have a contribution, and be prepared for phase 2.
     pub(crate) fn check_serves(&self, n: usize) -> Result<(), FileError> {
         let (found, needed) = (self.power, n.ilog2());
         let damage = if found < needed {
@@ -137,7 +141,7 @@ impl Ptau {
         Ok(self.power > 0 && self.powers(TAU_G1, 0..1)? == self.powers(TAU_G1, 1..2)?)
     }
 
-    /// The bytes of all sections after the header, once it is prepared.
+    /// The total bytes of data that the prepared file will have in the sections after its header.
     pub(crate) fn prepared_data_bytes(&self) -> Result<u64, FileError> {
         let copied = (TAU_G1.id..=CONTRIBUTIONS).map(|id| Ok(self.section(id)?.length));
         copied.chain(self.bases().map(|(_, bytes)| Ok(bytes))).sum()
@@ -159,7 +163,7 @@ impl Ptau {
         section.and_then(|it| self.read(it, range)).map_err(|damage| self.error(damage))
     }
 
-    /// Some of the points for the domain of `n` points, in snarkjs's order.
+    /// Reads a `range` of the series in the Lagrange basis for the domain of `n` points, in snarkjs's order.
     pub(crate) fn lagrange<P: OnCurve>(
         &self,
         series: Series<P>,
@@ -171,7 +175,8 @@ impl Ptau {
         section.and_then(|it| self.read(it, range)).map_err(|damage| self.error(damage))
     }
 
-    /// The bytes that follow the last power of τ in G1, as if they were one more.
+    /// Reads the bytes that follow the last power of τ in G1, as if they were one more point. snarkjs does
+    /// this when it hashes some large circuits, and the hash here must match.
     pub(crate) fn past_tau_g1(&self) -> Result<G1, FileError> {
         let (section, mut bytes) = (self.section(TAU_G1.id)?, G1::default());
         let read = self.file.read_into(bytes_of_mut(&mut bytes), section.start + section.length);
@@ -182,7 +187,8 @@ impl Ptau {
         self.sections.sized(series.id, (series.count(self.power) * size_of::<P>()) as u64)
     }
 
-    /// Only a secret of 0, or a τ in the domain, gives a point at infinity. So zeros are damage too.
+    /// Reads points, and fails if one is off the curve or at infinity. Only a secret of 0, or a τ in the
+    /// domain, would give a point at infinity, so a point of all zeros means that the file is damaged.
     fn read<P: OnCurve>(&self, section: Section, range: Range<usize>) -> Result<Vec<P>, Damage> {
         let mut points = bytemuck::try_zeroed_vec::<P>(range.len())
             .map_err(|()| Damage::Memory(std::io::ErrorKind::OutOfMemory.into()))?;

@@ -3,7 +3,7 @@
 //! | Section | Holds |
 //! |---|---|
 //! | 1 | The prime; `u32` counts of wires, outputs, public inputs and private inputs; a `u64` count of labels; a `u32` count of constraints |
-//! | 2 | For each constraint A, B and C: a `u32` count, and so many pairs of a `u32` wire and a plain value |
+//! | 2 | For each constraint, its A, B and C. Each is a `u32` count, then that many pairs of a `u32` wire and a value that is not in Montgomery form |
 //! | 3 | A `u64` label for each wire |
 //! | 4, 5 | Custom gates and their uses, each after a `u32` count |
 
@@ -22,16 +22,17 @@ use crate::rows::Domain;
 
 /// The ABI's limit on rows and on variables.
 pub(crate) const MAX_SIZE: usize = 1 << 30;
-/// The constant and the public signals. The verifier keeps a table of 24 KB for each.
+/// The limit on a circuit's inputs, which are the constant and the public signals. The verifier keeps a table
+/// of 24 KB for each input.
 pub(crate) const MAX_INPUTS: usize = 1 + (1 << 16);
 
-/// An open `.r1cs` whose header is sound.
+/// An open `.r1cs` whose header is valid.
 pub(crate) struct R1cs {
     file: File,
     path: PathBuf,
-    /// With the constant.
+    /// The number of wires, including the constant 1.
     pub(crate) wires: usize,
-    /// The constant, the outputs and the public inputs.
+    /// The number of Groth16 inputs: the constant, the outputs and the public inputs.
     pub(crate) inputs: usize,
     constraints: usize,
     body: Section,
@@ -69,12 +70,12 @@ impl R1cs {
         Ok(Self { file, path: path.into(), wires, inputs, constraints, body })
     }
 
-    /// The domain that snarkjs gives its key.
+    /// The domain that snarkjs chooses for this circuit's key.
     pub(crate) fn domain(&self) -> Domain {
         Domain { n: (self.constraints + self.inputs).next_power_of_two().max(2) }
     }
 
-    /// Its matrices, with the row that Groth16 adds for each input.
+    /// Compiles the circuit's matrices, including the row that Groth16 adds for each input.
     pub(crate) fn compile(&self) -> Result<CompiledCircuit, FileError> {
         self.read_entries()
             .and_then(|entries| entries.compile(self.inputs, self.wires, Fr::ONE))
@@ -93,8 +94,8 @@ impl R1cs {
         Ok(entries)
     }
 
-    /// Gives `take` each term's constraint, matrix, wire and value, in the file's order. The rows that
-    /// Groth16 adds come last.
+    /// Calls `take` with each term's constraint, matrix, wire and value, in the file's order. The rows that
+    /// Groth16 adds for the inputs come last.
     pub(crate) fn for_each_term(
         &self,
         mut take: impl FnMut(usize, Matrix, u32, Number),

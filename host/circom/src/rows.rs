@@ -1,12 +1,14 @@
 //! From snarkjs's order of a domain's points to the ABI's.
 //!
-//! snarkjs takes its roots of unity from the generator 5, and the ABI from 7. Each root is an odd power
-//! of the other. So moving the rows, and the points of H, leaves every polynomial as it is.
+//! snarkjs derives its roots of unity from the generator 5, and the ABI from 7. Each root is an odd power of
+//! the other, so both list the same points in different orders. Permuting the rows and the points of H into
+//! the ABI's order therefore leaves every polynomial unchanged.
 
 use proofbay_groth16::Fr;
 use proofbay_groth16::powers::root_of_unity;
 
-/// The e for which 5^((r − 1)/2³²) = 7^(e·(r − 1)/2³²). It holds for every smaller order too.
+/// The e for which 5^((r − 1)/2³²) = 7^(e·(r − 1)/2³²): snarkjs's root of the order 2³² is the ABI's root to
+/// the power e. The same e relates the roots of every smaller order.
 const EXPONENT: usize = 0xe25f_4955;
 
 /// A domain of `n` points, a power of two.
@@ -16,13 +18,13 @@ pub(crate) struct Domain {
 }
 
 impl Domain {
-    /// The row of the compiled circuit that holds one of the files' constraints.
+    /// The row of the compiled circuit that holds the constraint with this index in the `.r1cs` or `.zkey`.
     pub(crate) fn row(self, constraint: usize) -> usize {
         (constraint * EXPONENT) & (self.n - 1)
     }
 
-    /// The position in a backend's H of a `.zkey`'s point. In both orders, point k is for the (2k + 1)-th
-    /// power of that order's root of unity.
+    /// The position in a backend's H of the point with this `index` in a `.zkey`'s H. On both sides, point k
+    /// belongs to the (2k + 1)-th power of that side's root of unity of the order 2n.
     pub(crate) fn h_position(self, index: usize) -> usize {
         (((2 * index + 1) * EXPONENT) & (2 * self.n - 1)) / 2
     }

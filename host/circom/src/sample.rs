@@ -11,41 +11,45 @@ use crate::container::{file_head, prime, section, section_head};
 use crate::entries::Number;
 use crate::wtns;
 
-/// In a circuit of bits, the last constraint of every so many gives a wide value.
+/// In a circuit of bits, the constraints come in blocks of this many. A block's last constraint gives a
+/// full-width field element, and the others give bits.
 const BLOCK: usize = 64;
-/// The wire of the private input. Constraint k gives the wire k + 1 after it, and the last the output.
+/// The wire of the private input. Constraint k defines the wire `FIRST + 1 + k`, except that the last
+/// constraint defines the output, which is wire 1.
 const FIRST: usize = 2;
 
 /// What a sample's wires hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SampleShape {
-    /// Each is the square of the one before, so all are wide.
+    /// Each wire is the square of the one before, so all values are full-width field elements.
     Dense,
-    /// 63 in 64 are bits, each the XOR of two earlier ones. The others absorb 32 bits each.
+    /// 63 of every 64 wires are bits, and after the first 63 each is the XOR of two earlier bits. Every 64th
+    /// wire is a full-width value that absorbs the 32 bits before it.
     Bits,
 }
 
 /// A circuit with one output, whose rows fill a domain.
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
-    /// What its wires hold.
+    /// What the circuit's wires hold.
     pub shape: SampleShape,
     /// log₂ of the domain's size: at least 2.
     pub log_rows: u32,
 }
 
-/// What one constraint says of its new wire.
+/// How one constraint defines its new wire. The fields are the wires that it reads.
 enum Gate {
     Square(usize),
     /// A bit that the prover chooses.
     Bit,
     Xor(usize, usize),
-    /// The wire w becomes w·(w + the number that the 32 wires before the new one spell).
+    /// The new wire is w·(w + x), where w is the given wire, and x is the number whose bits are the 32 wires
+    /// before the new one.
     Absorb(usize),
 }
 
 impl Sample {
-    /// The other two rows are Groth16's, for the constant and the output.
+    /// The number of constraints. Groth16 fills the domain's other two rows, for the constant and the output.
     fn constraints(self) -> usize {
         (1 << self.log_rows) - 2
     }
@@ -54,17 +58,17 @@ impl Sample {
         FIRST + self.constraints()
     }
 
-    /// A constraint, and the wire that it gives.
+    /// Returns a constraint's gate, and the wire that the gate defines.
     fn gate(self, constraint: usize) -> (Gate, usize) {
         let wire = FIRST + 1 + constraint;
         let place = constraint % BLOCK;
         let gate = match self.shape {
             SampleShape::Dense => Gate::Square(wire - 1),
             SampleShape::Bits if place == BLOCK - 1 => Gate::Absorb(wire - BLOCK),
-            // The output is the latest wide value, squared.
+            // The output is the square of the latest full-width value.
             SampleShape::Bits if wire == self.wires() => Gate::Square(wire - place - 1),
             SampleShape::Bits if constraint < BLOCK => Gate::Bit,
-            // A shift register, whose feedback is x⁶³ + x + 1. It steps over the wide wire.
+            // The bits form a shift register with the feedback x⁶³ + x + 1, which skips the full-width wires.
             SampleShape::Bits => {
                 Gate::Xor(wire - BLOCK, wire - BLOCK + 1 + usize::from(place == BLOCK - 2))
             }
@@ -72,7 +76,7 @@ impl Sample {
         (gate, if wire == self.wires() { 1 } else { wire })
     }
 
-    /// Writes its `.r1cs`.
+    /// Writes the circuit's `.r1cs`.
     pub fn write_r1cs(self, mut output: impl Write) -> io::Result<()> {
         let constraints =
             || (0..self.constraints()).map(|constraint| self.combinations(constraint));
@@ -94,7 +98,7 @@ impl Sample {
         output.flush()
     }
 
-    /// The `.wtns` of a witness. Each seed gives another.
+    /// Returns the bytes of a `.wtns` that satisfies the circuit. Each seed gives a different witness.
     pub fn witness(self, seed: u64) -> Vec<u8> {
         let rng = &mut ChaCha8Rng::seed_from_u64(seed);
         let mut values: Vec<Number> = vec![[0; 32]; self.wires()];

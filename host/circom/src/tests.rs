@@ -1,5 +1,5 @@
-//! Keys, witnesses and proofs of the samples, through the CPU backend. The tests of the `proofbay` binary
-//! have snarkjs judge the same with real circuits.
+//! Keys, witnesses and proofs of the sample circuits, through the CPU backend. The tests of the `proofbay`
+//! binary check the same things on real circuits, against snarkjs.
 
 use std::fs;
 use std::path::PathBuf;
@@ -64,7 +64,8 @@ impl Files {
 
 type Outcome = Result<(KeyForm, PublicFile, ProofFile), Box<dyn std::error::Error>>;
 
-/// The backend's own proof, which has no randomness, and the form of the key that served.
+/// Proves a witness. Returns the form of the key that was used, the public signals, and the backend's proof,
+/// which has not been re-randomised.
 pub(crate) fn prove(key: &Key, forms: KeyForms, witness: &[u8]) -> Outcome {
     let witness = key.witness(witness)?;
     let mut options = ReadOptions::default();
@@ -132,7 +133,7 @@ fn a_prepared_file_that_is_damaged_or_of_an_earlier_key_is_passed_over_and_repla
     prepare();
     let path = files.key().prepared_path().to_owned();
     let sound = fs::read(&path).unwrap();
-    // In the header, among the points, and in the circuit.
+    // Flip a bit in the header, among the points, and in the circuit.
     for place in [30, 4400, sound.len() - 200] {
         let mut damaged = sound.clone();
         damaged[place] ^= 1;
@@ -151,7 +152,7 @@ fn only_the_r1cs_names_the_first_constraint_that_a_false_witness_fails() {
     let sample = Sample { log_rows: 6, ..TINY };
     let files = Files::of(sample);
     let mut witness = sample.witness(0);
-    // Wire 40 comes from constraint 37, and goes into the next.
+    // Constraint 37 defines wire 40, and constraint 38 reads it. So both fail, and 37 is the first.
     let start = witness.len() - 32 * (64 - 40);
     witness[start] ^= 1;
     let (_, public, proof) = prove(&files.key(), KeyForms::ALL, &witness).unwrap();
@@ -177,7 +178,8 @@ fn each_damage_gets_its_cause() {
     let [zkey, r1cs, wtns] =
         [fs::read(&files.zkey).unwrap(), fs::read(&files.r1cs).unwrap(), TINY.witness(0)];
     let huge = u32::MAX.to_le_bytes();
-    /// A file, a section, an offset in that, the bytes that go there, and the cause.
+    /// A valid file, a section's id, an offset in that section, the bytes to write there, and the expected
+    /// cause.
     type Case<'a> = (&'a [u8], u32, usize, &'a [u8], &'a str);
     let cases: [Case<'_>; 16] = [
         (&zkey, 1, 0, &[2], "it is a PLONK key"),
@@ -288,7 +290,8 @@ fn json_goes_both_ways_and_refuses_what_snarkjs_lets_through() {
         assert!(PublicFile::parse(&saved(json!([signal]))).is_err(), "{signal}");
     }
 
-    // The curve has far more points than the subgroup.
+    // Find a point outside the subgroup. The curve has far more points than the subgroup, so a small x will
+    // do.
     let outside = (0..=u8::MAX).find_map(|x| {
         let encoding = std::array::from_fn(|index| {
             if index == 0 {

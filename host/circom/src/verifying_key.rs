@@ -27,7 +27,8 @@ pub enum VerifyError {
 }
 
 impl VerifyingKey {
-    /// What a `verification_key.json` may replace: nothing, since contracts may depend on an earlier key.
+    /// A new `verification_key.json` overwrites only an empty file, since deployed contracts may depend on an
+    /// earlier key.
     pub const OUTPUT: OutputKind = crate::setup::ONLY_EMPTY;
 
     pub(crate) fn new(
@@ -74,7 +75,7 @@ impl VerifyingKey {
         read().map_err(|damage: Damage| damage.of(FileKind::VerifyingKey))
     }
 
-    /// As snarkjs exports it, without `vk_alphabeta_12`, which verifiers do not read.
+    /// The key's JSON as snarkjs exports it, but without `vk_alphabeta_12`, which verifiers do not read.
     pub fn to_json(&self) -> Value {
         json!({
             "protocol": "groth16",
@@ -102,7 +103,7 @@ impl VerifyingKey {
         self.verifier().verify(&proof.0, &public.0).then_some(()).ok_or(VerifyError::Invalid)
     }
 
-    /// The key, prepared for many proofs.
+    /// A verifier for this key. Its precomputation can be reused for many proofs.
     pub fn verifier(&self) -> Verifier {
         Verifier::new(&self.0)
     }

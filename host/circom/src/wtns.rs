@@ -1,7 +1,7 @@
 //! circom's `.wtns` files.
 //!
-//! Section 1 holds the prime and a `u32` count. Section 2 holds so many plain values: 1, the outputs,
-//! the public inputs, and the rest.
+//! Section 1 holds the prime and a `u32` count. Section 2 holds that many values, not in Montgomery form: the
+//! constant 1, the outputs, the public inputs, and then the other wires.
 
 use ff::Field;
 use proofbay_groth16::{Fr, PackedWitness, Variable, WitnessError};
@@ -12,12 +12,13 @@ use crate::error::{Damage, require};
 
 const MAGIC: &[u8; 4] = b"wtns";
 
-/// Whether a file that begins so is meant to be a `.wtns`.
+/// Whether `bytes` begins with the magic bytes of a `.wtns` file.
 pub fn is_witness(bytes: &[u8]) -> bool {
     bytes.starts_with(MAGIC)
 }
 
-/// The values of a file for a circuit of so many `wires`. This reads only its header.
+/// Returns the values of a `.wtns` file, which must have `wires` of them. Only the header and the constant 1
+/// are checked; [`pack`] checks the other values.
 pub(crate) fn values(bytes: &[u8], wires: usize) -> Result<&[Number], Damage> {
     let sections = Sections::read(&bytes, MAGIC, 1..=2)?;
     let mut header = sections.get(1)?.cursor(&bytes);
@@ -34,7 +35,8 @@ pub(crate) fn values(bytes: &[u8], wires: usize) -> Result<&[Number], Damage> {
     Ok(values)
 }
 
-/// The first `inputs` of the values are public, and the `unused` wires are taken as 0.
+/// Packs a witness. The first `inputs` values are the constant and the public signals. The `unused` wires are
+/// set to 0.
 pub(crate) fn pack(
     values: &[Number],
     inputs: usize,
@@ -56,7 +58,7 @@ pub(crate) fn pack(
     })
 }
 
-/// The file with these values.
+/// Encodes a `.wtns` file with these values.
 pub(crate) fn write(values: &[Number]) -> Vec<u8> {
     let header = [container::prime::<4>(), (values.len() as u32).to_le_bytes().into()].concat();
     let body_head = container::section_head(2, size_of_val(values) as u64);

@@ -7,17 +7,18 @@ use anyhow::Result;
 use proofbay_client::Address;
 use proofbay_client::{Client, Credentials};
 
-/// For a command that asks a daemon something, and must not wait for ever.
+/// The flags of a command that queries a daemon, and so needs a time limit.
 #[derive(clap::Args)]
 pub(crate) struct ClientArgs {
     #[command(flatten)]
     daemon: DaemonArgs,
-    /// How long the daemon has for each answer [default: 30s; 15m for a swap, a rollback, a reload or a saved request]
+    /// How long to wait for each answer [default: 30s; 15m for a swap, a rollback, a reload or a saved
+    /// request]
     #[arg(global = true, long, value_name = "TIME", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
 }
 
-/// For a command that waits for proofs.
+/// The flags of a command that waits for proofs, and so has no default time limit.
 #[derive(clap::Args)]
 pub(crate) struct DaemonArgs {
     /// The daemon: host:port or unix:///path
@@ -36,7 +37,7 @@ pub(crate) struct CredentialArgs {
     /// This client's certificate
     #[arg(global = true, long, value_name = "PEM", requires_all = ["tls_ca", "tls_key"])]
     tls_cert: Option<PathBuf>,
-    /// That certificate's key
+    /// The private key of --tls-cert
     #[arg(global = true, long, value_name = "PEM", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
     /// A file that holds the daemon's bearer token

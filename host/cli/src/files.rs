@@ -13,8 +13,8 @@ pub(crate) use proofbay_daemon::logging::eprint_line;
 use proofbay_filecoin::{MAX_REQUEST_BYTES, Request, cache_folder};
 use proofbay_groth16::{OutputKind, WholeFile};
 
-/// Where upstream keeps the graphs of sample sectors. Its own default is a real sealer's folder,
-/// which samples should neither need nor touch.
+/// The folder in which upstream caches the graphs of sample sectors. Upstream's own default is a real
+/// sealer's folder, which samples should neither need nor touch.
 pub(crate) fn parent_cache() -> PathBuf {
     cache_folder().unwrap_or_else(|| std::env::temp_dir().join("proofbay")).join("parents")
 }
@@ -31,7 +31,7 @@ pub(crate) fn is_folder(out: &Path) -> bool {
     out.is_dir() || out.as_os_str().as_encoded_bytes().ends_with(b"/")
 }
 
-/// Where each request's proof goes. No proof may land on a request or on another proof.
+/// Returns the path of each request's proof. Fails if a proof would overwrite a request or another proof.
 pub(crate) fn proof_paths(requests: &[PathBuf], out: &Path) -> Result<Vec<PathBuf>> {
     let paths = if requests.len() == 1 && !is_folder(out) {
         vec![out.to_owned()]
@@ -115,7 +115,8 @@ pub(crate) fn print_line(text: impl std::fmt::Display) {
     }
 }
 
-/// Others' text, made safe to print within a line.
+/// Replaces control characters with spaces, so that text from a client, a backend or a daemon is safe to
+/// print within a line.
 pub(crate) fn one_line(text: &str) -> String {
     text.replace(char::is_control, " ")
 }

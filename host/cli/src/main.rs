@@ -1,6 +1,7 @@
 //! The `proofbay` command.
 
-// These macros panic when an output is closed or full. `files` has functions in their place.
+// `println!` and `eprintln!` panic when an output is closed or full. Use `files::print_line` and
+// `files::eprint_line` instead.
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
 mod backend;
@@ -48,32 +49,33 @@ enum Command {
     Status(status::Args),
     /// List a daemon's jobs, or show, cancel or save one.
     Jobs(jobs::Args),
-    /// Have a daemon hold sealing work back, and go on taking PoSts.
+    /// Have a daemon hold back sealing jobs, while it still accepts PoSts.
     Drain(drain::Args),
-    /// Have a drained daemon take all work again.
+    /// Have a drained daemon accept all work again.
     Resume(drain::ResumeArgs),
-    /// Have a daemon read its config again, and tell whether a restart would work.
+    /// Have a daemon read its config again, and report whether a restart would work.
     Reload(reload::Args),
-    /// List backends, swap a daemon's, or roll it back.
+    /// List backends, or swap or roll back a daemon's backend.
     #[command(subcommand)]
     Backend(commands::backend::Args),
-    /// Fetch or check the production keys.
+    /// Fetch or check the production keys, or prepare keys.
     #[command(subcommand)]
     Params(params::Args),
-    /// Tell whether this machine will do, and what to change if not.
+    /// Check whether this machine can run the daemon, and say what to change if not.
     Doctor(doctor::Args),
-    /// Tell what each kind needs of cards, memory and disk, on this machine or a described one.
+    /// Show the cards, memory and disk that each kind of proof needs, on this machine or a described one.
     Plan(plan::Args),
-    /// Serve as an external processor for damocles, by way of a daemon.
+    /// Serve as an external processor for damocles, and send its tasks to a daemon.
     Processor(processor::Args),
     #[command(name = proofbay_runtime::WORKER_ARGUMENT, hide = true)]
     Worker,
 }
 
 fn main() -> ExitCode {
-    // SAFETY: no other thread has started yet.
+    // SAFETY: `isolate_upstream` requires that no other thread is running, and none has started yet.
     unsafe { proofbay_filecoin::isolate_upstream(&files::parent_cache()) };
-    // SAFETY: ignoring a signal is always sound. A write past `ulimit -f` then fails like any other.
+    // SAFETY: ignoring a signal is always sound. With SIGXFSZ ignored, a write past `ulimit -f` returns an
+    // error instead of killing the process.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     let outcome = run().inspect_err(|error| files::eprint_line(format_args!("error: {error:#}")));
     logging::flush();
@@ -84,7 +86,7 @@ fn run() -> Result<()> {
     proofbay_runtime::forbid_core_dumps().context("cannot turn core dumps off")?;
     let command = Command::parse();
     match command {
-        // The daemon has a log of its own, and doctor's findings say all that its log would.
+        // The daemon sets up its own log. `doctor` needs none, since its findings say all that a log would.
         Command::Serve(_) | Command::Doctor(_) => {}
         Command::Processor(_) => logging::for_service(),
         _ => logging::to_terminal(),

@@ -8,7 +8,8 @@ use proofbay_prover::{Builder, Prover};
 
 #[derive(clap::Args)]
 pub(crate) struct ParamsArgs {
-    /// The folder of keys. A development key is taken only if this is given [default: FIL_PROOFS_PARAMETER_CACHE, or /var/tmp/filecoin-proof-parameters]
+    /// The folder of keys. A development key is accepted only if this flag is given [default:
+    /// FIL_PROOFS_PARAMETER_CACHE, or /var/tmp/filecoin-proof-parameters]
     #[arg(long, value_name = "DIR")]
     params: Option<PathBuf>,
     /// Another network's parameters.json, whose entries replace Filecoin's
@@ -29,7 +30,7 @@ impl ParamsArgs {
 
 #[derive(clap::Args)]
 pub(crate) struct PreparedArgs {
-    /// The folder of prepared keys [default: that of --params]
+    /// The folder of prepared keys [default: the --params folder]
     #[arg(long, value_name = "DIR")]
     pub(crate) prepared_dir: Option<PathBuf>,
 }

@@ -1,5 +1,5 @@
-//! Progress on standard error. A terminal gets a bar, which is cleared when it is dropped. A log
-//! gets a line now and then, for as long as the work lasts.
+//! Progress on standard error. A terminal gets a bar, which is cleared when the bar is dropped. Any other
+//! output, such as a log file, gets a line at intervals for as long as the work lasts.
 
 use std::io::{self, Write};
 use std::sync::{Arc, LazyLock};
@@ -11,7 +11,7 @@ use proofbay_prover::{Error, Event, FilecoinProof, Job, Prover};
 
 const SPINNER: &str = "{spinner} {msg} ({elapsed})";
 const PERCENT: &str = "{msg} [{bar:30}] {percent}% ({eta} left)";
-/// Work that ends sooner leaves nothing in a log.
+/// The wait before the first line of progress in a log. Work that ends sooner logs nothing.
 const FIRST_LINE_AFTER: Duration = Duration::from_secs(5);
 const LINE_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -28,7 +28,7 @@ fn start(message: String, template: &str) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear);
     if bar.is_hidden() {
         let watched = bar.downgrade();
-        // The work goes on even if no thread can report it.
+        // If the reporting thread cannot start, the work goes on without lines of progress.
         let _ = std::thread::Builder::new().spawn(move || log_until_dropped(&watched));
     } else {
         bar.enable_steady_tick(Duration::from_millis(120));
@@ -65,18 +65,18 @@ pub(crate) fn byte_bar(message: String) -> ProgressBar {
     start(message, "{msg} [{bar:30}] {bytes}/{total_bytes} ({eta} left)")
 }
 
-/// A listener for work that is measured in bytes.
+/// A progress callback for work that is measured in bytes.
 pub(crate) fn bytes(message: String) -> impl Fn(u64, u64) + Sync {
     listener(byte_bar(message))
 }
 
-/// A listener for work in any unit. It shows nothing until that work begins.
+/// A progress callback for work in any unit. It shows nothing until it is first called.
 pub(crate) fn percent(message: String) -> impl Fn(u64, u64) + Sync {
     let shown = LazyLock::new(|| listener(start(message, PERCENT)));
     move |done, total| shown(done, total)
 }
 
-/// As [`percent`], but it shows a spinner until the counted work begins.
+/// Like [`percent`], but shows a spinner until the callback is first called.
 pub(crate) fn spinner_then_percent(message: String) -> impl Fn(u64, u64) + Sync {
     let bar = start(message, SPINNER);
     let shown = LazyLock::new(|| listener(bar.with_style(style(PERCENT))));
@@ -114,7 +114,8 @@ impl<'a> ProofProgress<'a> {
 }
 
 fn advance(bar: &mut ProgressBar, event: &Event) {
-    // Only a spinner has no length, and each stage with a length follows one.
+    // A spinner is shown before each stage that has a length, and only a spinner has no length. So an event
+    // that finds a spinner is the first of its stage.
     let is_spinner = bar.length().is_none();
     match event {
         Event::KeyProgress { name, bytes, total, .. } => {

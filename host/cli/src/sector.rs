@@ -32,7 +32,7 @@ impl SectorArgs {
             );
             *field = given;
         }
-        // A commit input has its sector's number, and its size. A bare output has neither.
+        // A commit input has its sector's number and size. A bare Commit1 output has neither.
         let is_bare = request.sector_size == 0 && request.sector_number == 0;
         ensure!(
             !is_bare || self.miner.is_none() || self.sector.is_some(),

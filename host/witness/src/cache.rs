@@ -1,8 +1,8 @@
 //! Compiled circuits on disk.
 //!
-//! A file's name is a hash of the wasm, of wasmtime's version and settings, and of the processor's
-//! features. The file has [`MAGIC`], the SHA-256 of the machine code, and the machine code. A file that
-//! differs from this in any way is compiled again.
+//! A file's name is a hash of the wasm, of wasmtime's version and settings, and of the processor's features.
+//! The file has [`MAGIC`], the SHA-256 of the machine code, and the machine code. If a file does not have
+//! exactly this form, the wasm is compiled again.
 
 use std::fs::{self, DirBuilder};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -13,11 +13,11 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 use wasmtime::{Engine, Module};
 
-/// Ends in the format's version.
+/// The first bytes of a cache file. They end in the format's version.
 const MAGIC: &[u8] = b"proofbay compiled wasm v1\n";
 
-/// Reads the compiled circuit from `folder`, or else compiles it and stores it there. Trouble with the
-/// cache is no error, and comes back as a warning.
+/// Reads the compiled circuit from `folder`, or else compiles it and stores it there. A problem with the
+/// cache is not an error; it is returned as a warning, along with the module.
 pub(crate) fn compile(
     engine: &Engine,
     wasm: &[u8],
@@ -40,7 +40,8 @@ pub(crate) fn compile(
     Ok((module, written.err().map(cannot_keep).or(warning)))
 }
 
-/// The folder holds machine code that this process runs, so no other user may be able to write there.
+/// Creates the folder, and fails if another user can write to it. The folder holds machine code that this
+/// process runs.
 fn make_private(folder: &Path) -> io::Result<()> {
     folder.parent().map_or(Ok(()), fs::create_dir_all)?;
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;

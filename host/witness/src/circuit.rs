@@ -10,11 +10,12 @@ use crate::runtime::{self, Failure, State};
 /// The order r of BLS12-381's groups, in little-endian bytes.
 pub(crate) const PRIME: [u8; 32] =
     little_endian(0x73eda753299d7d483339d80809a1d805, 0x53bda402fffe5bfeffffffff00000001);
-/// The same for BN254, which is circom's default.
+/// The order of BN254's groups. BN254 is circom's default curve.
 const BN254_PRIME: [u8; 32] =
     little_endian(0x30644e72e131a029b85045b68181585d, 0x2833e84879b9709143e1f593f0000001);
 
-/// The table of inputs lies this many bytes after the start of the shared value.
+/// In the wasm's memory, the table of inputs begins this many bytes after the start of the shared value,
+/// which is the buffer through which the wasm exchanges values with its host.
 const INPUT_TABLE_OFFSET: usize = 40;
 
 /// The values of one input, and the 64-bit FNV-1a hash of its name.
@@ -64,8 +65,9 @@ impl Circuit {
         Ok(Self { linked, memory_limit, wires, input_table, warning })
     }
 
-    /// Runs the circuit in a new instance, so that nothing is left from an earlier witness. `inputs`
-    /// must give every input signal once, because the last signal starts the computation.
+    /// Runs the circuit in a new instance, so that nothing is left from an earlier witness. `inputs` must
+    /// give every input signal exactly once, because the wasm starts computing when its last input signal is
+    /// set.
     pub(crate) fn compute(&self, inputs: &[Input<'_>]) -> Result<Witness, Failure> {
         let mut instance = Instance::new(&self.linked, self.memory_limit)?;
         instance.call::<u32, ()>("init", 0)?;
@@ -89,7 +91,7 @@ pub(crate) struct Witness {
 }
 
 impl Witness {
-    /// The wire's plain value, in 32 little-endian bytes.
+    /// The wire's value, in 32 little-endian bytes and not in Montgomery form.
     pub(crate) fn value(&mut self, wire: u32) -> Result<&[u8], Failure> {
         self.get_wire.call(&mut self.instance.store, wire)?;
         Ok(self.instance.shared_value())
@@ -100,7 +102,8 @@ struct Instance {
     store: Store<State>,
     exports: wasmtime::Instance,
     memory: Memory,
-    /// The address of the 32 bytes through which the wasm takes and gives values.
+    /// The address of the shared value: the 32 bytes through which the wasm receives and returns field
+    /// elements.
     shared_start: usize,
 }
 
@@ -129,7 +132,8 @@ impl Instance {
         Ok(self.function(name)?.call(&mut self.store, with)?)
     }
 
-    /// Going straight to the memory saves the eight calls that would move a value limb by limb.
+    /// The shared value, in the wasm's memory. Accessing it directly saves the eight calls into the wasm that
+    /// would move a value limb by limb.
     fn shared_value(&mut self) -> &mut [u8] {
         &mut self.memory.data_mut(&mut self.store)[self.shared_start..self.shared_start + 32]
     }
@@ -148,15 +152,15 @@ impl Instance {
         )))
     }
 
-    /// Reads the wasm's hash table of inputs. No exported function lists the inputs, and without the list
-    /// nobody could say which one is missing.
+    /// Reads the hash table of inputs from the wasm's memory. No exported function lists the inputs, and
+    /// proofbay needs the list to say which input is missing.
     fn input_table(&mut self) -> Result<Vec<[u8; 16]>, Failure> {
         let signals = self.call::<_, u32>("getInputSize", ())?;
         if signals == 0 {
             return Ok(Vec::new());
         }
-        // `init` stores the count of input signals right after the table. Taken for an entry, the count
-        // has a first signal of 0, which no input has.
+        // `init` stores the count of input signals right after the table. Read as an entry, that count has a
+        // first signal of 0, which no input has, so it marks the table's end.
         self.call::<u32, ()>("init", 0)?;
         let field = |entry: &[u8; 16], index: usize| {
             u64::from(u32::from_le_bytes(entry.as_chunks().0[index]))

@@ -61,7 +61,7 @@ fn serve(memory: usize, cache_folder: Option<&Path>) -> io::Result<()> {
     std::thread::spawn(exit_when_stdin_closes);
 
     let mut requests = io::stdin().lock();
-    // `Stdout` itself would search every witness for line ends.
+    // Write through a `File`, because `Stdout` is line-buffered and would scan every witness for newlines.
     let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     let mut replies = BufWriter::with_capacity(1 << 16, stdout);
     replies.write_all(protocol::GREETING)?;
@@ -87,7 +87,7 @@ fn serve(memory: usize, cache_folder: Option<&Path>) -> io::Result<()> {
 /// Ends the process once proofbay has gone, even while a circuit is in an endless loop.
 fn exit_when_stdin_closes() {
     let stdin = io::stdin();
-    // `poll` reports a hang-up without being asked to.
+    // `poll` reports a hang-up even when no events are requested.
     while poll(&mut [PollFd::new(&stdin, PollFlags::empty())], None).is_err() {}
     std::process::exit(0);
 }

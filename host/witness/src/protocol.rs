@@ -20,7 +20,8 @@ use std::io::{self, ErrorKind, Read, Write};
 use crate::circuit::{Circuit, Input, PRIME, Witness};
 use crate::runtime::Failure;
 
-/// Ends in the protocol's version. Raise the version with any change to the protocol.
+/// The first bytes that this program writes. They end in the protocol's version, which must be raised with
+/// any change to the protocol.
 pub(crate) const GREETING: &[u8] = b"proofbay-witness protocol 001\n";
 
 const SUCCESS: u8 = 0;

@@ -34,7 +34,8 @@ impl fmt::Display for Failure {
 impl std::error::Error for Failure {}
 
 impl From<wasmtime::Error> for Failure {
-    /// Keeps only a trap's kind. The rest of its error has an address, which can depend on an input.
+    /// For a trap, keeps only its kind. The rest of wasmtime's error has an address, which can depend on a
+    /// secret input.
     fn from(error: wasmtime::Error) -> Self {
         if let Some(failure) = error.downcast_ref::<Self>() {
             failure.clone()
@@ -93,7 +94,8 @@ pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<State>> {
     let mut linker = Linker::new(engine);
     linker.func_wrap("runtime", "exceptionHandler", raise)?;
     linker.func_wrap("runtime", "printErrorMessage", keep_message)?;
-    // These two print what the circuit passes to `log()`. That can be a secret, so it is dropped.
+    // The wasm calls these two to print what the circuit passes to `log()`. That output can be secret, so
+    // both do nothing.
     linker.func_wrap("runtime", "writeBufferMessage", || {})?;
     linker.func_wrap("runtime", "showSharedRWMemory", || {})?;
     Ok(linker)

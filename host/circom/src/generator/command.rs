@@ -34,7 +34,8 @@ pub(super) struct CommandGenerator {
     arguments: Vec<String>,
     limits: Limits,
     slots: Pool<()>,
-    /// Read when a failure first needs them.
+    /// The circuit's input signals. They are read from the `.dat` file when an error message first needs
+    /// them.
     signals: OnceLock<Option<Signals>>,
 }
 
@@ -42,7 +43,7 @@ pub(super) struct CommandGenerator {
 struct Files {
     input: File,
     witness: File,
-    /// Both stdout and stderr. They can hold secrets, so they are never passed on.
+    /// The program's stdout and stderr. They can hold secrets, so they are never shown or logged.
     output: File,
 }
 
@@ -86,8 +87,9 @@ impl CommandGenerator {
     }
 
     fn spawn(&self, files: &Files) -> io::Result<Child> {
-        // The program inherits the two files, and opens them through its own folder in /proc. It could not
-        // open this process's folder, which is closed to others while core dumps are forbidden.
+        // The program inherits the input and witness files, and opens them through its own `/proc/self/fd`.
+        // It could not use this process's `/proc/PID/fd`, which other processes may not open while core dumps
+        // are forbidden.
         let inherited = [files.input.as_raw_fd(), files.witness.as_raw_fd()];
         let mut command = Command::new(&self.program);
         command.args(&self.arguments).args(inherited.map(|fd| format!("/proc/self/fd/{fd}")));
@@ -96,8 +98,9 @@ impl CommandGenerator {
             .stdout(files.output.try_clone()?)
             .stderr(files.output.try_clone()?);
 
-        // A failed assertion aborts the program, and its core would hold the input. A limit of 1 byte,
-        // unlike 0, also stops the kernel from sending the core to a program such as systemd-coredump.
+        // A failed assertion aborts the program, and the core dump would hold the secret input. A core limit
+        // of 1 byte, unlike 0, also stops the kernel from piping the dump to a handler such as
+        // systemd-coredump.
         let memory = self.limits.memory;
         let limits = [(Resource::Core, 1), (Resource::Data, memory), (Resource::Fsize, memory)];
         let prepare = move || {
@@ -112,7 +115,8 @@ impl CommandGenerator {
             super::process::lower_priority()?;
             Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
         };
-        // SAFETY: `prepare` only makes system calls. It neither allocates nor takes a lock.
+        // SAFETY: `prepare` runs between `fork` and `exec`, where it must not allocate or take a lock. It
+        // only makes system calls.
         unsafe { command.pre_exec(prepare) }.process_group(0).spawn()
     }
 
@@ -142,7 +146,8 @@ impl CommandGenerator {
             Some(Diagnosis::OutOfMemory) => too_much,
             Some(Diagnosis::Assertion(message)) => GeneratorError::Rejected(message),
             Some(Diagnosis::Input(message)) => {
-                // The program does not say which input is unknown or missing.
+                // The program does not say which input is unknown or missing. To name that input, check the
+                // inputs against the table in the program's `.dat` file.
                 let signals = self.signals.get_or_init(|| read_signals(&self.program));
                 let named = signals.as_ref().and_then(|signals| signals.check(inputs).err());
                 named.unwrap_or(GeneratorError::Input(message))
@@ -181,7 +186,8 @@ impl Files {
     }
 }
 
-/// circom's program refuses negative strings and rounds large JSON numbers, but reads this form exactly.
+/// Writes the inputs as JSON, with flat arrays and reduced decimal strings. circom's program reads this form
+/// exactly, whereas it refuses negative strings and rounds large JSON numbers.
 fn plain_json(inputs: &[Input]) -> String {
     let decimal = |value: &[u8; 32]| Value::from(BigUint::from_bytes_le(value).to_string());
     let member = |input: &Input| match &input.values[..] {
@@ -191,7 +197,7 @@ fn plain_json(inputs: &[Input]) -> String {
     Value::from(inputs.iter().map(member).collect::<Map<_, _>>()).to_string()
 }
 
-/// The last `most` bytes of the file, or all of it.
+/// Reads the last `most` bytes of the file, or the whole file if it is shorter.
 fn read_tail(file: &mut File, most: u64) -> io::Result<Vec<u8>> {
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(most)))?;
     let mut bytes = Vec::new();
@@ -199,8 +205,11 @@ fn read_tail(file: &mut File, most: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Reads the hash table of inputs with which `PROGRAM.dat` begins. An entry has three u64: a name's hash,
-/// its first signal and its size. The list of wires follows, and begins with 0 and then another number.
+/// Reads the hash table of inputs at the start of `PROGRAM.dat`.
+///
+/// An entry has three `u64`s: the hash of an input's name, its first signal and its size. An empty slot is
+/// all zeros. The list of wires follows the table, and begins with 0 and then a nonzero number, which is how
+/// the table's end is recognised.
 fn read_signals(program: &Path) -> Option<Signals> {
     let mut file = BufReader::new(File::open(program.with_added_extension("dat")).ok()?);
     let mut number = || {

@@ -1,7 +1,8 @@
-//! Telling from the output of circom's C++ program why it failed.
+//! Finding out why circom's C++ program failed, from the program's output.
 //!
-//! The output also has whatever the circuit passed to `log()`. So no line is passed on: a message is built
-//! anew, from the few parts of a known line that come from the circuit's source.
+//! The output also has whatever the circuit passed to `log()`, which can be secret. So no line is copied into
+//! an error. Each message is built anew, and takes from a recognised line only the parts that come from the
+//! circuit's source, such as a template's name and a line number.
 
 use super::error::quoted;
 
@@ -50,7 +51,8 @@ fn diagnose_line(line: &str) -> Option<Diagnosis> {
     }
 }
 
-/// `rest` is like `/function Inner line 4. Followed trace of components: main.inner[2]`.
+/// Builds the message for a failed assertion. `rest` is the end of circom's line, such as
+/// `/function Inner line 4. Followed trace of components: main.inner[2]`.
 fn assertion(rest: &str) -> Option<String> {
     let words: Vec<_> = rest.trim_start_matches("/function").split_whitespace().collect();
     let is_name =

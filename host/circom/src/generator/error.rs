@@ -16,13 +16,13 @@ pub enum GeneratorError {
     /// The circuit stopped on this input, usually at a failed assertion.
     #[error("the circuit rejects this input: {0}")]
     Rejected(String),
-    /// The computation passed the time limit.
+    /// The computation exceeded the time limit.
     #[error(
         "making the witness took longer than its time limit of {0:?}; raise the limit, or check \
          whether the circuit loops for ever on this input"
     )]
     TimeLimit(Duration),
-    /// The computation passed the memory limit, which is given in bytes.
+    /// The computation exceeded the memory limit, which is given in bytes.
     #[error(
         "making the witness needs more than its memory limit of {}; raise the limit, and above \
          4 GiB use circom's C++ program in place of the wasm",
@@ -49,14 +49,14 @@ pub enum GeneratorError {
     Program {
         /// The program.
         program: PathBuf,
-        /// What it did.
+        /// What went wrong, as the end of a sentence that begins with the program's name.
         cause: String,
     },
 }
 
 impl GeneratorError {
-    /// Whether whoever gave the input must correct it. A passed limit does not count, because the limit
-    /// may be too low for the circuit.
+    /// Whether the input is at fault, so that its sender must correct it. An exceeded time or memory limit
+    /// does not count, because the limit may be too low for the circuit.
     pub fn is_input_fault(&self) -> bool {
         matches!(self, Self::Input(_) | Self::Rejected(_))
     }

@@ -15,7 +15,7 @@ use super::error::quoted;
 const MOST_BYTES: usize = 256 << 20;
 /// How deeply arrays and objects may be nested.
 const MOST_LEVELS: usize = 32;
-/// Converting a number takes time quadratic in its digits.
+/// The most digits that one number may have. Converting a number takes time quadratic in its length.
 const MOST_DIGITS: usize = 4096;
 
 /// The order r of BLS12-381's groups.
@@ -27,7 +27,7 @@ static PRIME: LazyLock<BigUint> = LazyLock::new(|| {
 /// One signal, or one array of signals. A bus's field has a name such as `points[1].x`.
 pub(super) struct Input {
     pub(super) name: String,
-    /// Reduced, in little-endian bytes, with nested arrays flattened.
+    /// The values, reduced modulo the prime and in little-endian bytes. Nested arrays are flattened.
     pub(super) values: Vec<[u8; 32]>,
     pub(super) is_array: bool,
 }
@@ -68,7 +68,7 @@ struct Parser {
 }
 
 impl Parser {
-    /// Goes down through objects and arrays of objects. Anything else is one input.
+    /// Descends into objects and arrays of objects, which stand for buses. Any other value becomes one input.
     fn read_inputs(&mut self, json: &RawValue) -> Result<(), String> {
         let innermost = json.get().trim_start_matches(|c: char| c == '[' || c.is_whitespace());
         if innermost.starts_with('{') {
@@ -97,7 +97,8 @@ impl Parser {
         if self.parsed_bytes > MOST_BYTES { Err(too_large()) } else { Ok(()) }
     }
 
-    /// Calls `read` for each element of an array or member of an object, with `path` leading to it.
+    /// Calls `read` for each element of an array or member of an object. During each call, `self.path` names
+    /// that element or member.
     fn for_each_child(
         &mut self,
         json: &RawValue,
@@ -164,7 +165,8 @@ impl<'de, F: FnMut(Step, &RawValue) -> bool> Visitor<'de> for Children<F> {
 const NOT_A_NUMBER: &str =
     r#"is not a whole number; write one as 12, "12", "-12" or "0x0c", without separators"#;
 
-/// Converts one JSON value. An error completes a sentence that begins with the input's name.
+/// Converts one JSON value to a field element. An error is the end of a sentence that begins with the input's
+/// name.
 fn field_element(json: &str) -> Result<[u8; 32], String> {
     let too_long = || format!("has more than {MOST_DIGITS} digits");
     if json.len() > MOST_DIGITS + r#""-0x""#.len() {
@@ -207,7 +209,7 @@ fn reduce(text: &str) -> Option<BigUint> {
         Some(("0b" | "0B", digits)) => (2, digits),
         _ => (10, unsigned),
     };
-    // `parse_bytes` would also take a second sign, and underscores.
+    // Check the digits here, because `parse_bytes` would also accept a second sign, and underscores.
     if !digits.chars().all(|digit| digit.is_digit(radix)) {
         return None;
     }

@@ -23,14 +23,13 @@ use self::command::CommandGenerator;
 pub use self::error::GeneratorError;
 use self::wasm::WasmGenerator;
 
-/// What the making of one witness may take.
+/// Limits on the time and memory for making one witness.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// The time from the start of the computation, without the wait for a free core. The default is
-    /// two minutes.
+    /// How long the computation may run. Waiting for a free core does not count. The default is two minutes.
     pub time: Duration,
-    /// The bytes of a wasm's memory, or of a command's data. The default is 4 GiB, which is all that a
-    /// wasm can address.
+    /// The most bytes that a wasm's memory, or a command's data segment, may have. The default is 4 GiB,
+    /// which is all that a wasm can address.
     pub memory: u64,
 }
 
@@ -54,9 +53,9 @@ enum Kind {
 impl Generator {
     /// Checks and compiles the circuit's wasm at `path`. Later changes to that file have no effect.
     ///
-    /// The program `proofbay-witness` runs the wasm. It is the file that `PROOFBAY_WITNESS` names, or else
-    /// it is looked for beside the current program and then on `PATH`. It keeps the compiled wasm in
-    /// `witness`, in proofbay's cache folder.
+    /// The program `proofbay-witness` runs the wasm. That program's path is taken from `PROOFBAY_WITNESS`;
+    /// without that variable, it is looked for in the current executable's folder and then on `PATH`. The
+    /// compiled wasm is kept in the subfolder `witness` of proofbay's cache folder.
     pub fn wasm(path: &Path, limits: Limits) -> Result<Self, GeneratorError> {
         Ok(Self(Kind::Wasm(WasmGenerator::new(wasm::Launcher::find()?, path, limits)?)))
     }
@@ -64,13 +63,14 @@ impl Generator {
     /// Uses circom's C++ program, or another with the same arguments. For each witness `argv` is run,
     /// without a shell, with two more arguments: the paths of the input and of the `.wtns` to write.
     ///
-    /// Both files are in memory. The input is first rewritten with flat arrays and reduced decimal
-    /// strings, so the program takes every input that a wasm takes.
+    /// Both files are in memory. The input is first rewritten with flat arrays and reduced decimal strings,
+    /// so the program accepts every input that a wasm accepts.
     pub fn command(argv: &[String], limits: Limits) -> Result<Self, GeneratorError> {
         Ok(Self(Kind::Command(CommandGenerator::new(argv, limits)?)))
     }
 
-    /// How many values a witness has, with the constant. A command does not tell.
+    /// How many values a witness has, including the constant 1. Returns `None` for a command, which does not
+    /// report that number.
     pub fn wires(&self) -> Option<usize> {
         match &self.0 {
             Kind::Wasm(wasm) => Some(wasm.wires()),
@@ -78,7 +78,8 @@ impl Generator {
         }
     }
 
-    /// Fails if no circuit could take these contents of an `input.json`.
+    /// Checks the contents of an `input.json` without a circuit. Fails only on faults that no circuit would
+    /// accept, such as invalid JSON or a value that is not a whole number.
     pub fn check_input(input_json: &[u8]) -> Result<(), GeneratorError> {
         input::parse(input_json).map(drop)
     }

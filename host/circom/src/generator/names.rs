@@ -13,15 +13,18 @@ const FNV_PRIME_INVERSE: u64 = 0xce965057aff6957b;
 /// The characters of circom's identifiers.
 const ALPHABET: &[u8; 64] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_$";
 
-/// The hash by which circom knows an input.
+/// The 64-bit FNV-1a hash of an input's name, by which circom identifies the input.
 pub(super) fn hash(name: impl AsRef<[u8]>) -> u64 {
     let step = |state: u64, &byte: &u8| (state ^ u64::from(byte)).wrapping_mul(FNV_PRIME);
     name.as_ref().iter().fold(FNV_START, step)
 }
 
-/// The names of the main component's first `signals` signals, and of the arrays and buses that hold them,
-/// by hash. `circom --sym` writes `NAME.sym` beside the folder that holds the wasm or the C++ program. A
-/// name counts only through its hash, so a `.sym` file of another circuit does no harm.
+/// Reads the names of the main component's first `signals` signals from the circuit's `.sym` file, together
+/// with the names of the arrays and buses that hold them. The result maps each name's hash to the name.
+///
+/// `NAME.sym` is looked for in the folder of `generator`, the wasm or C++ program, and in the folder above,
+/// where `circom --sym` writes it. A name is used only if its hash matches an input's, so the `.sym` file of
+/// another circuit does no harm.
 pub(super) fn from_symbols(generator: &Path, signals: usize) -> HashMap<u64, String> {
     let beside = generator.with_extension("sym");
     let above = beside.with_file_name("..").join(beside.file_name().unwrap_or_default());
@@ -43,8 +46,9 @@ pub(super) fn from_symbols(generator: &Path, signals: usize) -> HashMap<u64, Str
 
 /// Finds the identifier of up to seven characters that has this hash.
 ///
-/// Each step of FNV-1a can be undone. So this hashes every beginning of up to three characters, undoes
-/// every ending of up to three, and looks for two states that differ by one character in the middle.
+/// Each step of FNV-1a can be undone, so this is a meet-in-the-middle search. It hashes every prefix of up to
+/// three characters, undoes every suffix of up to three from `target`, and looks for a prefix and a suffix
+/// that one character in the middle joins.
 pub(super) fn short_name(target: u64) -> Option<String> {
     let undo = |state: u64| state.wrapping_mul(FNV_PRIME_INVERSE);
     // A character changes only the low seven bits of a state.
@@ -64,7 +68,8 @@ fn short_words() -> impl Iterator<Item = Vec<u8>> {
     (0..=3).flat_map(move |length| (0..1 << (6 * length)).map(move |number| word(length, number)))
 }
 
-/// Finds a name that `exists` and is one slip of the keyboard away from `name`.
+/// Finds a name whose hash `exists`, and that is one typo away from `name`: one character added, removed or
+/// replaced, or two neighbouring characters swapped.
 pub(super) fn with_one_slip(name: &str, exists: impl Fn(u64) -> bool) -> Option<String> {
     if !name.is_ascii() || name.len() > 100 {
         return None;

@@ -4,12 +4,12 @@ use parking_lot::{Condvar, Mutex};
 
 /// One slot for each core. A slot can keep a `T` between uses.
 pub(super) struct Pool<T> {
-    /// A stack, so that a light load keeps using the same few slots.
+    /// The free slots. They form a stack, so that a light load keeps reusing the same few slots.
     free: Mutex<Vec<Option<T>>>,
     freed: Condvar,
 }
 
-/// The use of one slot, which ends when this is dropped.
+/// A slot that is in use. Dropping it returns the slot to the pool, together with `kept`.
 pub(super) struct Slot<'a, T> {
     pool: &'a Pool<T>,
     pub(super) kept: Option<T>,

@@ -1,4 +1,4 @@
-//! One `proofbay-witness` process. `host/witness/src/protocol.rs` describes what is said to it.
+//! One `proofbay-witness` process. `host/witness/src/protocol.rs` describes the protocol that it speaks.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
@@ -7,9 +7,10 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-/// Ends in the version of the protocol.
+/// The first bytes that the process must write. They end in the protocol's version.
 const GREETING: &[u8; 30] = b"proofbay-witness protocol 001\n";
-/// The program greets before it does anything else, so only another program takes this long.
+/// How long to wait for the greeting. `proofbay-witness` greets before it does any work, so only some other
+/// program would take this long.
 const GREETING_TIME: Duration = Duration::from_secs(30);
 /// A wasm has at most 4 GiB of memory, and no reply is larger.
 const LONGEST_REPLY: u64 = 4 << 30;
@@ -33,7 +34,8 @@ pub(super) struct Process {
 }
 
 impl Process {
-    /// Starts the process, and checks its greeting. An error completes a sentence about the program.
+    /// Starts the process, and checks its greeting. An error is the end of a sentence that begins with the
+    /// program's name.
     pub(super) fn start(command: Command) -> Result<Self, String> {
         let mut process =
             Self::spawn(command).map_err(|error| format!("cannot be started: {error}"))?;
@@ -49,9 +51,11 @@ impl Process {
     fn spawn(mut command: Command) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
-        // SAFETY: the closure makes one system call.
+        // SAFETY: `lower_priority` runs between `fork` and `exec`, where it must not allocate or take a lock.
+        // It only makes system calls.
         unsafe { command.pre_exec(lower_priority) };
-        // In a group of its own, the process outlasts a Ctrl-C while a daemon finishes its jobs.
+        // In a process group of its own, the process does not get the terminal's Ctrl-C. So it keeps working
+        // while a stopping daemon finishes its jobs.
         let child = command.process_group(0).spawn()?;
         Ok(Self { child, socket, started: Instant::now(), time_limit: GREETING_TIME })
     }
@@ -82,7 +86,8 @@ impl Process {
         })
     }
 
-    /// Ends a process that has stopped answering, and completes a sentence about how it ended.
+    /// Kills a process that has stopped answering, and describes how it ended. The result is the end of a
+    /// sentence that begins with the program's name.
     pub(super) fn describe_end(mut self) -> String {
         let _ = self.child.kill();
         match self.child.wait() {
@@ -102,7 +107,7 @@ impl Process {
     }
 }
 
-/// A socket reports its timeout as `WouldBlock`.
+/// Turns `WouldBlock`, which is how a socket reports its timeout, into `TimedOut`.
 fn name_timeout(error: io::Error) -> io::Error {
     if error.kind() == ErrorKind::WouldBlock { ErrorKind::TimedOut.into() } else { error }
 }
@@ -132,7 +137,8 @@ impl Drop for Process {
     }
 }
 
-/// Lets proofs go before the making of witnesses, which anyone who sends inputs can keep busy.
+/// Lowers the calling process's CPU priority. Anyone who sends inputs can keep the witness programs busy, and
+/// proving should get the processor first.
 pub(super) fn lower_priority() -> io::Result<()> {
     Ok(rustix::process::nice(10).map(drop)?)
 }

@@ -23,18 +23,18 @@ struct Entry {
 
 /// The inputs that a circuit takes.
 pub(super) struct Signals {
-    /// In the order of the signals, with a bus before its fields.
+    /// The inputs, sorted by their first signal. A bus comes before its fields.
     entries: Vec<Entry>,
     by_hash: HashMap<u64, Range<usize>>,
-    /// From the first input signal to the last.
+    /// The range from the first input signal to the last.
     all: Range<usize>,
-    /// The wasm or the C++ program, near which a `.sym` file may lie.
+    /// The path of the wasm or the C++ program, from which the `.sym` file is looked for.
     generator: PathBuf,
     symbols: OnceLock<HashMap<u64, String>>,
 }
 
 impl Signals {
-    /// `by_hash` has the signals of each input, by the hash of its name.
+    /// `by_hash` maps the hash of each input's name to that input's range of signals.
     pub(super) fn new(by_hash: HashMap<u64, Range<usize>>, generator: &Path) -> Self {
         let entry = |(&hash, signals): (_, &Range<_>)| Entry {
             hash,
@@ -87,7 +87,8 @@ impl Signals {
         }
     }
 
-    /// The inputs of which no signal is `given`. A missing bus stands for all its fields.
+    /// The inputs that have no signal in `given`, which must be sorted. If a whole bus is missing, the bus is
+    /// listed and its fields are not.
     fn missing(&self, given: &[&Range<usize>]) -> Vec<&Entry> {
         let mut missing: Vec<&Entry> = Vec::new();
         for entry in self.entries.iter().filter(|entry| !entry.signals.is_empty()) {

@@ -15,9 +15,10 @@ use super::signals::Signals;
 use super::{GeneratorError, Limits, names};
 
 const PROGRAM: &str = "proofbay-witness";
-/// Node.js takes no larger wasm either.
+/// The largest wasm file that is accepted. Node.js has the same limit.
 const LARGEST_WASM: u64 = 1 << 30;
-/// Compiling a wasm may take this long, or as long as a witness may if that is longer.
+/// The time limit for compiling a wasm. If the time limit for a witness is longer, that limit applies
+/// instead.
 const COMPILE_TIME: Duration = Duration::from_secs(600);
 
 /// Where `proofbay-witness` is, and where it keeps compiled circuits.
@@ -46,7 +47,7 @@ pub(super) struct WasmGenerator {
     pub(super) processes: Pool<Process>,
 }
 
-/// All that it takes to start one more process for the circuit.
+/// Everything needed to start another process for the circuit.
 struct Recipe {
     launcher: Launcher,
     path: PathBuf,
@@ -192,7 +193,8 @@ pub(super) fn encode_request(inputs: &[Input]) -> Vec<u8> {
     request
 }
 
-/// Looks at the first bytes before it reads on, because a large key is easily given in the wasm's place.
+/// Reads a wasm file. The magic bytes are checked before the rest is read, because a user can easily give a
+/// large key in the wasm's place.
 fn read_wasm(path: &Path) -> Result<Vec<u8>, String> {
     let mut file = fs::File::open(path).map_err(|error| error.to_string())?.take(4);
     let mut wasm = Vec::new();

@@ -1,7 +1,8 @@
-//! The hash by which a ceremony knows its circuit.
+//! The hash that identifies a circuit throughout its ceremony.
 //!
-//! It is the BLAKE2b-512 of the key's first points, uncompressed, with zeros for infinity: the header's
-//! six, and then IC, H, L, A, B in G1 and B in G2, each after its count as a big-endian `u32`.
+//! It is the BLAKE2b-512 of the key's points before any contribution, uncompressed and with zeros for
+//! infinity. The header's six points come first. IC, H, L, A, B in G1 and B in G2 follow, each after its
+//! count as a big-endian `u32`.
 
 use std::array;
 
@@ -20,9 +21,10 @@ use crate::curve::is_infinity;
 use crate::ptau::{Ptau, TAU_G1};
 use crate::zkey::HeaderPoints;
 
-/// snarkjs hashes H in whole runs of this many points. So a larger domain has one point more than its count says.
+/// snarkjs hashes H in whole chunks of this many points. So for a domain of n points that is larger than one
+/// chunk, it hashes n points, although the count before them says n − 1.
 const H_RUN: usize = 1 << 14;
-/// The points that share an inversion.
+/// How many points one parallel task converts to affine form, with one shared inversion.
 const TASK: usize = 1 << 10;
 
 pub(super) struct CircuitHash(blake2b_simd::State);
@@ -42,7 +44,8 @@ impl CircuitHash {
         self.points(points);
     }
 
-    /// Hashes H for a domain of `n` points as bellman has it: τⁱ·(τⁿ − 1).
+    /// Hashes H for a domain of `n` points, in bellman's form τⁱ·(τⁿ − 1) and not in the `.zkey`'s coset
+    /// form.
     pub(super) fn h(&mut self, ptau: &Ptau, n: usize) -> Result<(), FileError> {
         self.0.update(&(n as u32 - 1).to_be_bytes());
         let hashed = if n > H_RUN { n } else { n - 1 };
@@ -81,11 +84,13 @@ impl CircuitHash {
     }
 }
 
-/// The sum that snarkjs gets when `first` is no point, and its coordinates may exceed the prime.
+/// Adds two points exactly as snarkjs does, even though `first` is not on the curve and its coordinates may
+/// exceed the prime.
 ///
-/// If a large circuit fills its powers, the extra point of H takes a power that the file lacks, and snarkjs
-/// reads the bytes that follow. The result depends on the formula, mmadd-2007-bl, and on how each
-/// operation in Montgomery form treats a number that is not reduced.
+/// If a large circuit uses all the powers of a `.ptau`, the extra point of H (see [`H_RUN`]) needs a power
+/// that the file lacks. snarkjs then reads the bytes that follow the section as that power. The result
+/// depends on the addition formula, mmadd-2007-bl, and on how each operation in Montgomery form treats a
+/// number that is not reduced.
 fn add_as_snarkjs(first: G1, second: G1) -> G1 {
     let number = |words: [u64; 6]| BigUint::from_bytes_le(bytemuck::bytes_of(&words));
     let (p, radix) = (&number(modulus::<6>()), &(BigUint::from(1u8) << 384));
@@ -121,7 +126,8 @@ mod tests {
     use super::*;
     use crate::container::section_head;
 
-    /// The first and last eight bytes of what snarkjs 0.7.6 gets for 1, 2, 3 and 4 times the generator.
+    /// The first and last eight bytes of snarkjs 0.7.6's results when it subtracts 1, 2, 3 and 4 times the
+    /// generator.
     const FROM_SNARKJS: [&str; 4] = [
         "078c45b954450b007d58507674994f1c",
         "01648f969f5f2258cb2252f21c332ae7",

@@ -1,4 +1,4 @@
-//! Keys and powers of tau from secrets that one party draws, and could forge proofs with.
+//! Development keys and powers of tau. One party draws all their secrets, and so could forge proofs.
 
 use std::ops::Range;
 use std::path::Path;
@@ -23,7 +23,7 @@ use crate::{FileKind, VerifyingKey};
 
 /// Writes a development key for the `.r1cs` to `target`, whole or not at all. `progress` counts bytes.
 ///
-/// The key has no contribution. No ceremony can take it up, since it comes from no powers of tau.
+/// The key has no contribution. A ceremony cannot start from it, since it is not made from powers of tau.
 pub fn setup(
     r1cs: &Path,
     target: &Path,

@@ -1,4 +1,4 @@
-//! A circuit's first key of a ceremony, as `snarkjs groth16 setup` makes it.
+//! The key with which a circuit's ceremony starts, as `snarkjs groth16 setup` makes it.
 //!
 //! γ and δ are 1. Each query is a sparse product of a matrix with a Lagrange basis of the powers.
 
@@ -23,7 +23,8 @@ use crate::r1cs::R1cs;
 use crate::rows::Domain;
 use crate::zkey::{self, HeaderPoints};
 
-/// What `progress` counts: the matrices, six products, and H.
+/// The steps that `progress` counts: one for reading the matrices, six for their products with a Lagrange
+/// basis, and one for H.
 const STEPS: u64 = 8;
 
 /// Writes the key for a `.r1cs` from prepared powers of tau to `target`, whole or not at all.
@@ -87,7 +88,8 @@ pub fn setup_from_powers(
     Ok(verifying_key)
 }
 
-/// A series in the Lagrange basis of a domain, in the order of the compiled circuit's rows.
+/// Reads a series in the Lagrange basis of a domain, and permutes it into the order of the compiled circuit's
+/// rows.
 fn basis<P: OnCurve + Element>(
     ptau: &Ptau,
     series: Series<P>,
@@ -99,7 +101,7 @@ fn basis<P: OnCurve + Element>(
             rows[domain.row(constraint)] = point;
         }
     }
-    // The Lagrange polynomials add up to 1.
+    // The Lagrange polynomials add up to 1, so these points must add up to the series's first point.
     if P::add_all(P::zeroed().lift(), &rows) != ptau.powers(series, 0..1)?[0].lift() {
         let cause = format!("section {} does not fit section {}", series.lagrange_id(), series.id);
         return Err(ptau.error(Damage::Malformed(cause)));
@@ -120,7 +122,8 @@ impl HashedKey<'_> {
         self.writer.append_computed(points)
     }
 
-    /// H is the odd half of the Lagrange basis for a domain of twice the size.
+    /// Writes and hashes H. Its points are those with odd indices in the Lagrange basis for a domain of 2n
+    /// points.
     fn h(&mut self, ptau: &Ptau, n: usize) -> Result<(), SetupError> {
         self.writer.begin_points::<G1>(9, n)?;
         for range in pieces(n) {

@@ -19,18 +19,19 @@ pub use self::from_powers::setup_from_powers;
 pub use self::prepare_powers::prepare_powers;
 use crate::FileError;
 
-/// A key replaces no file, since nothing could make that again.
+/// The kind of output that overwrites only an empty file. Keys use it, since an overwritten key could not be
+/// made again.
 pub(crate) const ONLY_EMPTY: OutputKind = OutputKind { name: "empty", recognises: |_| false };
 
-/// The points that are read, converted or written at once.
+/// How many points are read, converted or written at once.
 const PIECE: usize = if cfg!(test) { 4 } else { 1 << 16 };
 
 /// A backend's butterflies in both groups.
 #[derive(Clone, Copy)]
 pub struct Groups<'a> {
-    /// Those in G1.
+    /// The butterflies in G1.
     pub g1: &'a dyn Butterflies<G1>,
-    /// Those in G2.
+    /// The butterflies in G2.
     pub g2: &'a dyn Butterflies<G2>,
 }
 

@@ -46,7 +46,7 @@ impl Folder {
         (sample, path)
     }
 
-    /// The message of a failure, which must leave no file.
+    /// Asserts that `make` fails and leaves no new file, and returns its error message.
     fn refusal<T>(&self, make: impl FnOnce(&Path) -> std::result::Result<T, SetupError>) -> String {
         let files = || fs::read_dir(self.0.path()).unwrap().count();
         let before = files();
@@ -125,7 +125,8 @@ fn powers_that_cannot_serve_get_their_cause() {
 
 #[test]
 fn one_wrong_twiddle_gives_no_file() {
-    /// In the given call, the first butterfly gets another twiddle.
+    /// Butterflies that go wrong in one call, whose number is the field. That call's first twiddle is
+    /// replaced.
     struct Spoiled(AtomicIsize);
     impl Butterflies<G2> for Spoiled {
         fn apply(&self, x: &mut [G2], y: &mut [G2], twiddles: &[Scalar]) -> Result<()> {

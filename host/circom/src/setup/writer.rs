@@ -20,12 +20,12 @@ use crate::zkey::{GROTH16, HeaderPoints, Record, r_squared};
 pub(super) struct Writer<'a> {
     output: WholeFile,
     path: &'a Path,
-    /// The bytes so far.
+    /// How many bytes have been written, which is the offset of the next write.
     end: u64,
 }
 
 impl<'a> Writer<'a> {
-    /// It replaces no file.
+    /// Fails if a file that is not empty exists at `path`.
     pub(super) fn create(path: &'a Path) -> Result<Self, SetupError> {
         if path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
             return Err(SetupError::Exists(path.into()));
@@ -34,7 +34,8 @@ impl<'a> Writer<'a> {
         Ok(Self { output, path, end: 0 })
     }
 
-    /// Fails at once unless the disk has room for `bytes`, which the file must then reach.
+    /// Preallocates `bytes`, so that a full disk is reported before the slow work. This sets the file's
+    /// length, so the caller must then write at least that many bytes.
     pub(super) fn reserve(&self, bytes: u64) -> Result<(), SetupError> {
         reserve(self.output.file(), bytes).map_err(failed(self.path))
     }
@@ -62,7 +63,8 @@ impl<'a> Writer<'a> {
         self.append(&section_head(id, (count * size_of::<P>()) as u64))
     }
 
-    /// A section of `count` multiples of the generator, which have these `logarithms`. `progress` counts bytes.
+    /// Appends a section of `count` multiples of the generator. `logarithms` gives the scalars for a range of
+    /// those points, and `progress` counts bytes.
     pub(super) fn multiples<P: Multiple>(
         &mut self,
         backend: &dyn FixedBase,
@@ -82,7 +84,7 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    /// The start of a `.zkey`: sections 1, 2 and 4. Section 4 has the terms in the `.r1cs`'s order.
+    /// Writes the start of a `.zkey`: sections 1, 2 and 4. Section 4 has the terms in the `.r1cs`'s order.
     pub(super) fn begin_key(
         &mut self,
         r1cs: &R1cs,
@@ -104,7 +106,8 @@ impl<'a> Writer<'a> {
         let (mut count, factor) = (0, r_squared());
         r1cs.for_each_term(|constraint, matrix, wire, number| {
             if matrix != Matrix::C && written.is_ok() {
-                // Compiling the circuit has refused a value that is not below the prime.
+                // The fallback is never used: compiling the circuit has already refused any value that is not
+                // below the prime.
                 let value = Fr::from_bytes_le(&number).unwrap_or(0.into()) * factor;
                 let (matrix, constraint) = (matrix as u32, constraint as u32);
                 let record = Record { matrix, constraint, wire, value: value.to_bytes_le() };
@@ -120,7 +123,7 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    /// The end of a `.zkey`: section 10, with no contribution.
+    /// Writes the end of a `.zkey`, which is section 10 with no contribution, and commits the file.
     pub(super) fn finish_key(mut self, circuit_hash: &[u8; 64]) -> Result<(), SetupError> {
         self.append(&section(10, &[&circuit_hash[..], &[0; 4]].concat()))?;
         self.commit()

@@ -1,5 +1,5 @@
-//! Section 4 of a `.zkey`: a `u32` count, and so many [`Record`]s. They include the rows that Groth16
-//! adds for the inputs.
+//! Section 4 of a `.zkey`: a `u32` count, and then that many [`Record`]s. The records include the rows that
+//! Groth16 adds for the inputs.
 
 use bytemuck::{Pod, Zeroable};
 use ff::Field;
@@ -12,7 +12,7 @@ use crate::container::{Bytes, Fields};
 use crate::entries::{Entries, Number};
 use crate::error::{Damage, FileError, require};
 
-/// The records that one task reads.
+/// How many records one parallel task reads.
 const TASK: usize = 1 << 15;
 
 #[repr(C)]
@@ -32,7 +32,7 @@ pub(crate) fn r_squared() -> Fr {
 }
 
 impl Zkey {
-    /// The matrices A and B. C is empty.
+    /// Compiles the circuit from the matrices A and B. The file has no C, so the circuit's C is empty.
     pub(crate) fn compile(&self) -> Result<CompiledCircuit, FileError> {
         self.reading(|| {
             let section = self.sections.entries;

@@ -9,9 +9,9 @@
 //! | 5, 6, 7 | The queries A, B in G1 and B in G2: m points each |
 //! | 8 | L: m − l − 1 points |
 //! | 9 | H, in [coset form](proofbay_plugin_api::CosetKey): n points |
-//! | 10 | The circuit's hash, of 64 bytes; a `u32` count; and so many contributions |
+//! | 10 | The circuit's hash, of 64 bytes; a `u32` count; and that many contributions |
 //!
-//! Points are as in the ABI, with zeros for infinity.
+//! Points are stored as in the ABI, with zeros for infinity.
 
 mod matrices;
 mod points;
@@ -47,20 +47,20 @@ pub(crate) struct HeaderPoints {
     pub(crate) delta: G2,
 }
 
-/// An open `.zkey` whose header is sound, and whose sections have the lengths that it implies.
+/// An open `.zkey`. Its header is valid, and its sections have the lengths that the header implies.
 pub(crate) struct Zkey {
     file: File,
     pub(crate) path: PathBuf,
-    /// The file's length and time when it was opened.
+    /// The file's length and modification time when it was opened, to detect that it has been overwritten.
     version: (u64, SystemTime),
-    /// With the constant.
+    /// The number of wires, including the constant 1.
     pub(crate) wires: usize,
-    /// The constant and the public signals.
+    /// The number of Groth16 inputs: the constant and the public signals.
     pub(crate) inputs: usize,
     pub(crate) domain: Domain,
     pub(crate) verifying_key: VerifyingKey,
     pub(crate) has_contributions: bool,
-    /// Bytes that tell it from any other key: its verifying key, and its circuit's hash.
+    /// Bytes that distinguish this key from any other: its verifying key, and its circuit's hash.
     pub(crate) identity: Vec<u8>,
     sections: Body,
 }
@@ -136,7 +136,8 @@ impl Zkey {
         })
     }
 
-    /// Runs `work` on the file, and fails if that has been overwritten since it was opened.
+    /// Runs `work`, which reads the file, and then fails if the file has been overwritten since it was
+    /// opened.
     fn reading<T>(&self, work: impl FnOnce() -> Result<T, Damage>) -> Result<T, FileError> {
         let outcome = work();
         match version(&self.file) {

@@ -1,7 +1,7 @@
-//! The queries of a `.zkey`, checked and laid out as backends take them.
+//! The queries of a `.zkey`, checked and laid out as backends expect them.
 //!
-//! As in a `.params` file, each point must be on its curve. Membership of the subgroup is not checked:
-//! damage does not leave a point on the curve, and every proof is verified.
+//! As in a `.params` file, each point must be on its curve. Membership of the subgroup is not checked,
+//! because accidental damage moves a point off the curve, and every proof is verified anyway.
 
 use std::ops::Range;
 
@@ -21,7 +21,8 @@ use crate::container::{Bytes, Section};
 use crate::curve::{OnCurve, is_infinity, is_sound};
 use crate::error::{Damage, FileError, require};
 
-/// The points that one task reads: a multiple of 64, which is a word of a [`VariableSet`].
+/// How many points one parallel task reads. It is a multiple of 64, so that a task covers whole words of a
+/// [`VariableSet`].
 const TASK: usize = if cfg!(test) { 64 } else { 1 << 12 };
 
 /// One of the queries in the file.
@@ -29,13 +30,14 @@ struct Query<'a> {
     zkey: &'a Zkey,
     name: &'static str,
     section: Section,
-    /// Takes the bytes that have been read.
+    /// Called after each read, with the number of bytes read.
     progress: &'a (dyn Fn(u64) + Sync),
 }
 
 impl Zkey {
-    /// The wires that are in no constraint, in order. Their points of L are at infinity, which no
-    /// backend takes. So [`Self::read_points`] gives each another point, and a witness must have 0 for it.
+    /// The wires that are in no constraint, in order. Their points in L are at infinity, which no backend
+    /// accepts. So [`Self::read_points`] substitutes the generator for those points, and a witness must have
+    /// 0 on those wires.
     pub(crate) fn unused_wires(&self) -> Result<Vec<usize>, FileError> {
         let l = Query { zkey: self, name: "L", section: self.sections.l, progress: &|_| () };
         let unused_among = |range: Range<usize>| {
@@ -49,7 +51,7 @@ impl Zkey {
         })
     }
 
-    /// The key in coset form. `circuit` must have the matrices A and B of this file.
+    /// Reads the proving key, in coset form. `circuit` must have the matrices A and B of this file.
     pub(crate) fn read_points(
         &self,
         circuit: &CompiledCircuit,
@@ -97,7 +99,7 @@ impl Query<'_> {
         Ok(points)
     }
 
-    /// Each point is on its curve, or at infinity.
+    /// Reads points, and fails unless each is on its curve or at infinity.
     fn read<P: OnCurve>(&self, range: Range<usize>) -> Result<Vec<P>, Damage> {
         let points = self.read_unchecked::<P>(range.clone())?;
         for (index, point) in range.zip(&points) {
@@ -110,7 +112,8 @@ impl Query<'_> {
         Ok(points)
     }
 
-    /// Keeps the points of the wires in `set`. Those of all others must be at infinity.
+    /// Copies the points of the wires in `set` to `target`. Fails unless those points are finite, and the
+    /// points of all other wires are at infinity.
     fn read_members<P: OnCurve>(
         &self,
         set: VariableSet<'_>,
@@ -152,7 +155,8 @@ impl Query<'_> {
     fn read_h(&self, target: &mut [G1]) -> Result<(), Damage> {
         target.par_chunks_mut(TASK).for_each(populate);
         let domain = self.zkey.domain;
-        // The tasks share one lock, since each writes all over the query. Only the quick copying holds it.
+        // The tasks share one lock, since the permutation scatters each task's points over all of H. A task
+        // holds the lock only to copy its points, not to read and check them.
         let target = Mutex::new(target);
         tasks(domain.n).try_for_each(|range| {
             let points = self.read::<G1>(range.clone())?;

@@ -20,13 +20,13 @@ pub(crate) enum Args {
         /// Report in JSON, a line for each backend
         #[arg(long)]
         json: bool,
-        /// Accepted as for swap; the list is always this machine's
+        /// Ignored, since the list is always this machine's. It is accepted because swap has this flag
         #[arg(long, hide = true)]
         addr: Option<String>,
     },
     /// Describe one backend, with its devices and options.
     Show {
-        /// Its name or path
+        /// The backend's name or path
         #[arg(value_name = "LIB")]
         backend: String,
         /// Report in JSON
@@ -38,11 +38,11 @@ pub(crate) enum Args {
         /// A name, or the path of a library in the daemon's backend path
         #[arg(value_name = "LIB")]
         backend: String,
-        /// An option for it [default: those of the running backend, if that has its name]
+        /// An option for the new backend [default: the running backend's options, if both have the same name]
         #[arg(long = "option", value_name = "KEY=VALUE", value_parser = proofbay_runtime::parse_option)]
         options: Vec<(String, String)>,
-        /// Roll back if one of the next N partitions fails, or they are clearly slower than before; a
-        /// restart meanwhile rolls back too. 0 trusts the backend after its trial [default: backend.canary]
+        /// Roll back if one of the next N partitions fails, if they are clearly slower than before, or if the
+        /// daemon restarts meanwhile. 0 trusts the backend after its trial [default: backend.canary]
         #[arg(long, value_name = "N")]
         canary: Option<u32>,
         #[command(flatten)]
@@ -51,7 +51,7 @@ pub(crate) enum Args {
         #[arg(long)]
         json: bool,
     },
-    /// Have a running daemon return to its last good backend, from its own copy.
+    /// Have a running daemon return to its last good backend, of which it keeps a copy.
     Rollback {
         #[command(flatten)]
         client: ClientArgs,
@@ -155,7 +155,8 @@ fn summary_text(backend: &str, info: &BackendInfo) -> String {
     text
 }
 
-/// The daemon has another working folder. A bare file name is looked up in its backend path.
+/// Makes a library's path absolute, because the daemon has another working folder. A name is sent unchanged,
+/// and the daemon looks it up in its backend path.
 fn for_daemon(backend: String) -> Result<String> {
     let is_path = backend.contains('/') || backend.ends_with(".so") && Path::new(&backend).exists();
     Ok(if is_path { std::path::absolute(backend)?.to_string_lossy().into() } else { backend })

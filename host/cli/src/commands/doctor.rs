@@ -12,7 +12,7 @@ use crate::files::print_line;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The config to check it for [default: as for serve]
+    /// The config to check this machine against [default: as for serve]
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The folder of keys, in place of the config's

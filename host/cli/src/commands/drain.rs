@@ -17,7 +17,7 @@ const WAIT_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Return only when the last job has ended, apart from WinningPoSts
+    /// Wait until all jobs except WinningPoSts have ended
     #[arg(long)]
     wait: bool,
     #[command(flatten)]
@@ -57,7 +57,7 @@ pub(crate) fn resume(ResumeArgs { client, json }: ResumeArgs) -> Result<()> {
     })
 }
 
-/// The jobs that have yet to end, apart from those of these kinds.
+/// Counts the pending and running jobs, except those of the given `kinds`.
 fn jobs_but(state: &State, kinds: &[Kind]) -> u32 {
     let is_counted = |name: &str| kinds.iter().all(|&kind| engine_kind(kind).name != name);
     let queues = state.queues.iter().filter(|queue| is_counted(&queue.kind));

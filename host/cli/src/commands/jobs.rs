@@ -13,7 +13,7 @@ use super::block_on;
 use crate::client::ClientArgs;
 use crate::files::{Output, eprint_line, is_stdio, one_line, print_line};
 
-/// The most of a job's cause that its line in the list has.
+/// In the list of jobs, a job's error or reason for waiting is cut to this many characters.
 const MAX_CAUSE_CHARS: usize = 120;
 const YEAR_10000_UNIX_MS: u64 = 253_402_300_800_000;
 
@@ -27,7 +27,7 @@ pub(crate) struct Args {
     /// The most jobs to list
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     limit: u32,
-    /// Read this state folder, and ask no daemon
+    /// Read the jobs from this state folder instead of asking a daemon
     #[arg(long, global = true, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     #[command(flatten)]
@@ -135,7 +135,7 @@ pub(crate) fn run(Args { action, failed, limit, state_dir, client, json }: Args)
             Some(Action::Show { id }) => print(&source.job(&normal(id)).await?, print_details),
             Some(Action::Cancel { id }) => print(&source.cancel(&normal(id)).await?, print_summary),
             Some(Action::Save { id, out }) => {
-                // It holds parts of a sector's data.
+                // A request holds parts of a sector's data, so only this user may read the file.
                 let output = Output::request(&out)?.private()?;
                 let contents = source.request_file(&normal(id)).await?;
                 output.write(&contents)?;
@@ -220,7 +220,8 @@ fn print_details(job: &Job) {
     }
 }
 
-/// A damaged record can have no date, or one that cannot be written.
+/// Formats the time at which a job was accepted. In a damaged record that time can be missing, or too large
+/// to format.
 fn date(job: &Job) -> String {
     if !(1..YEAR_10000_UNIX_MS).contains(&job.accepted_unix_ms) {
         return "unknown".into();

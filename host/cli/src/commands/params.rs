@@ -14,13 +14,13 @@ use crate::progress;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Args {
-    /// Download what is missing or damaged. An interrupted download goes on where it stopped.
+    /// Download the files that are missing or damaged. An interrupted download resumes where it stopped.
     Fetch {
         #[command(flatten)]
         files: Files,
         #[command(flatten)]
         prepared: PreparedArgs,
-        /// Fetch a .params even if a sound prepared key stands in for it
+        /// Fetch a .params even if an undamaged prepared key stands in for it
         #[arg(long)]
         all: bool,
         /// The URL to which a file's CID is appended. Repeat it for several, which are tried in turn
@@ -34,7 +34,8 @@ pub(crate) enum Args {
         #[command(flatten)]
         prepared: PreparedArgs,
     },
-    /// Make keys that start in seconds and prove faster. An interrupted run goes on where it stopped.
+    /// Make prepared keys, which load in seconds and prove faster. An interrupted run resumes where it
+    /// stopped.
     Prepare(super::prepare::Args),
 }
 
@@ -82,7 +83,8 @@ pub(crate) fn run(args: Args) -> Result<()> {
     }
 }
 
-/// If `source` is a `.params` that has a prepared key: whether that is sound, and comes from it.
+/// Checks that the prepared key for `source` is undamaged, and was made from the file that the manifest
+/// lists. Returns `None` if `source` is not a `.params`, or has no prepared key.
 fn check_prepared(prepared: &PreparedArgs, folder: &Path, source: &Listing) -> Option<Result<()>> {
     let path = prepared.prepared_dir.as_deref().unwrap_or(folder).join(&source.name);
     let path = path.with_extension("prepared");
@@ -101,7 +103,8 @@ impl Files {
         work: impl Fn(&Listing, &mut dyn FnMut(Event)) -> Result<&'static str>,
     ) -> Result<()> {
         let mut listings = keys.manifest().listings(&self.circuits);
-        // A prepared key is judged by its `.vk`, so the `.vk` of a missing `.params` comes first.
+        // If a `.params` is missing, its prepared key may stand in for it. Checking the prepared key needs
+        // the `.vk`, so that `.vk` is handled first.
         listings.sort_by_cached_key(|listing| {
             let params = keys.path().join(&listing.name).with_extension("params");
             !listing.name.ends_with(".vk") || params.exists()

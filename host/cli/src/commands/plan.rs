@@ -24,16 +24,17 @@ pub(crate) struct Args {
     /// A backend's name or path, in place of the config's
     #[arg(long)]
     backend: Option<String>,
-    /// A card's memory, as in 10GiB, in place of this machine's cards. Repeat it for several
+    /// Plan for a card with this much memory, as in 10GiB, instead of this machine's cards. Repeat it for
+    /// several
     #[arg(long = "card", value_name = "SIZE", value_parser = size)]
     cards: Vec<u64>,
-    /// The host's memory, in place of this machine's
+    /// Plan for a host with this much memory, instead of this machine's
     #[arg(long, value_name = "SIZE", value_parser = size)]
     memory: Option<u64>,
     /// Plan for prepared keys, even if the key folder has none
     #[arg(long)]
     prepared: bool,
-    /// A run that `proofbay-bench run --out` stored, for sectors a day. Repeat it for several
+    /// A file from `proofbay-bench run --out`, to estimate sectors a day. Repeat it for several
     #[arg(long = "bench", value_name = "FILE")]
     runs: Vec<PathBuf>,
     /// Report in JSON: a line for each circuit, and one for the machine
@@ -41,7 +42,8 @@ pub(crate) struct Args {
     json: bool,
 }
 
-/// A card or a machine that is sold as having 10 GB has 10 GiB.
+/// Parses a size. GB and TB are read as GiB and TiB, because a card or a machine that is sold as having 10 GB
+/// has 10 GiB.
 fn size(text: &str) -> Result<u64, String> {
     let binary = text.trim().to_lowercase().replace("gb", "gib").replace("tb", "tib");
     let size = binary.parse::<ByteSize>().ok().filter(|size| (1 << 20..1 << 50).contains(&size.0));
@@ -50,7 +52,7 @@ fn size(text: &str) -> Result<u64, String> {
 
 /// # Safety
 ///
-/// No other thread may have started.
+/// No other thread may have started, because reading the config sets an environment variable.
 pub(crate) unsafe fn run(args: Args) -> Result<()> {
     let runs: Vec<_> = args.runs.iter().map(|path| read_run(path)).collect::<Result<_>>()?;
     let Args { circuits, config, backend, cards, memory, prepared, .. } = args;
@@ -81,7 +83,8 @@ pub(crate) unsafe fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// A stored run's circuit, and the seconds for which a partition holds its device.
+/// Reads a stored benchmark run. Returns its circuit, and the seconds that one partition takes in a full
+/// queue.
 fn read_run(path: &Path) -> Result<(CircuitId, f64)> {
     let read = || {
         let run: Value =
@@ -91,7 +94,8 @@ fn read_run(path: &Path) -> Result<(CircuitId, f64)> {
             let phase = run["phases"].as_array()?.iter().find(|phase| phase["name"] == name)?;
             phase["median_ms"].as_f64()
         };
-        // In a queue, witnesses are made while the device works.
+        // In a queue, witnesses are made while the device works, so the slower of the two stages sets the
+        // pace.
         let time = median("total")
             .zip(median("witness"))
             .map(|(total, witness)| witness.max(total - witness));

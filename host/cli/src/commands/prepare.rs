@@ -19,7 +19,7 @@ pub(crate) struct Args {
     circuits: Vec<CircuitId>,
     #[command(flatten)]
     params: ParamsArgs,
-    /// The folder for the prepared keys [default: that of --params]
+    /// The folder for the prepared keys [default: the --params folder]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(flatten)]

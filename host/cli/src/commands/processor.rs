@@ -15,7 +15,7 @@ pub(crate) struct Args {
     stage: Stage,
     #[command(flatten)]
     client: DaemonArgs,
-    /// How long a task waits for a daemon that is away
+    /// How long a task waits while the daemon is unreachable
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = humantime::parse_duration)]
     wait: Duration,
 }

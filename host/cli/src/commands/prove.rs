@@ -72,8 +72,8 @@ pub(crate) fn run(args: Args) -> Result<()> {
         }
     }
 
-    // Sorted so that each key is loaded once, and freed before the next: two large ones may not
-    // fit.
+    // Sort by circuit, so that each key is loaded once and freed before the next is loaded. Two large keys
+    // may not fit in memory together.
     tasks.sort_by_key(|task| task.job.circuit());
     let mut loaded = None;
     for Task { request, proof: path, job, decoding } in tasks {

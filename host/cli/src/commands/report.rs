@@ -16,12 +16,12 @@ pub(super) struct Report<'a> {
 }
 
 impl Report<'_> {
-    /// From reading the request to the verified proof, without loading the key.
+    /// The time from reading the request to the verified proof, not counting the loading of the key.
     fn total(&self) -> Duration {
         self.decoding + self.proof.time
     }
 
-    /// The host's phases and the backend's, in the order of a proof.
+    /// The times of the host's phases and the backend's, in the order in which a proof goes through them.
     fn phases(&self) -> impl Iterator<Item = (&str, Duration)> {
         let Timings { check, synthesis, verification, ref phases, .. } = self.proof.timings;
         let backends = phases.iter().map(|(name, time)| (name.as_str(), *time));

@@ -21,7 +21,7 @@ pub(crate) struct Args {
     /// The registered proof type [default: V1_1 for a PoRep, V1_2 for a WindowPoSt]
     #[arg(long, value_name = "N")]
     registered_proof: Option<u64>,
-    /// For a PoRep of over 8 MiB: a sector of zeros, as committed capacity is
+    /// For a PoRep of over 8 MiB: use a sector of zeros, like a committed-capacity sector
     #[arg(long)]
     no_data: bool,
 }

@@ -19,20 +19,20 @@ pub(crate) struct Args {
     /// error, warn, info, debug or trace, in place of the config's. RUST_LOG overrides both
     #[arg(long, value_name = "LEVEL", value_parser = parse_level)]
     log_level: Option<String>,
-    /// Write every phase to a trace that Perfetto opens
+    /// Write the timing of every phase to a trace file for Perfetto
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
-    /// Take the sockets of the daemon that has them, which then finishes its jobs and exits
+    /// Take over the sockets of the running daemon, which then finishes its jobs and exits
     #[arg(long)]
     take_over: bool,
 }
 
 /// # Safety
 ///
-/// No other thread may be running.
+/// No other thread may be running, because the process forks under socket activation.
 pub(crate) unsafe fn run(Args { config, listen, log_level, trace, take_over }: Args) -> Result<()> {
     let flags = Flags { config, listen, log_level, trace, take_over, ..Flags::default() };
-    // SAFETY: the caller has promised the same.
+    // SAFETY: `Server::new` requires that no other thread is running, which the caller guarantees.
     let server = unsafe { Server::new(flags) }?;
     block_on(server.run())
 }

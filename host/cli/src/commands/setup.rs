@@ -16,13 +16,14 @@ pub(crate) struct Args {
     /// porep, snap, wpost or winning, with -2k, -8m, -512m, -32g or -64g
     #[arg(required = true, value_name = "CIRCUIT")]
     circuits: Vec<CircuitId>,
-    /// The folder for the keys. It has no default, so that they never land among production keys
+    /// The folder for the keys. There is no default, so that development keys never land among production
+    /// keys
     #[arg(long, value_name = "DIR")]
     params: PathBuf,
-    /// Also prepare each key. For a new one, its trapdoor makes that quick
+    /// Also prepare each key. This is quick for a new key, whose trapdoor is known
     #[arg(long)]
     prepare: bool,
-    /// Give a new key its prepared file and no .params, in half the disk
+    /// Write only a new key's prepared file, and no .params, which halves the disk space
     #[arg(long)]
     prepare_only: bool,
     #[command(flatten)]

@@ -23,19 +23,19 @@ pub(crate) struct Args {
     /// How many jobs to send, taking the requests in turn [default: one for each]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     count: Option<u32>,
-    /// How many to keep in flight
+    /// How many jobs to keep in flight
     #[arg(short = 'j', long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     concurrency: u16,
-    /// In place of the requests' own
+    /// The jobs' priority, in place of the one in each request
     #[arg(long, value_parser = PRIORITIES, ignore_case = true)]
     priority: Option<String>,
-    /// Give a job up after this long, as in 30m
+    /// Give up on a job after this long, as in 30m
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
     /// The proof file; or the folder that gets NAME.proof for NAME.json, and NAME.2.proof for its second job
     #[arg(long, value_name = "PROOF")]
     out: Option<PathBuf>,
-    /// Report in JSON: a line for each job, and one for all
+    /// Report in JSON: a line for each job, and a summary line
     #[arg(long)]
     json: bool,
 }

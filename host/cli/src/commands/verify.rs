@@ -10,7 +10,8 @@ use crate::files::{self, print_line};
 use crate::params_folder::ParamsArgs;
 use crate::sector::SectorArgs;
 
-/// The longest proof, an aggregate of 128, is a twentieth of this.
+/// The largest proof file that is read. The longest real proof, an aggregate of 128, is a twentieth of this
+/// size.
 const MAX_PROOF_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]

@@ -1,4 +1,4 @@
-//! `proofbay circom`, with snarkjs as the judge.
+//! `proofbay circom`, checked against snarkjs.
 
 use std::fs;
 
@@ -20,7 +20,8 @@ fn report(sandbox: &Sandbox, arguments: &str) -> Value {
     serde_json::from_str(&sandbox.succeeds(&format!("{arguments} --json"))).unwrap()
 }
 
-/// Each program accepts the other's proof under snarkjs's key, and snarkjs proves under ours.
+/// Asserts that proofbay and snarkjs accept each other's proofs under snarkjs's key, and that snarkjs can
+/// prove under a key that proofbay made.
 fn both_ways(source: &str, flags: &str, input: &str) -> Option<Sandbox> {
     let sandbox = Sandbox::with_circuit(source, &format!("{BLS} {flags}"), input)?;
     sandbox.hold_ceremony();
@@ -49,7 +50,7 @@ fn both_ways(source: &str, flags: &str, input: &str) -> Option<Sandbox> {
     Some(sandbox)
 }
 
-/// Without simplification, the signal that is in no constraint keeps its wire.
+/// `--O0` turns circom's simplification off, so the signal that is in no constraint keeps its wire.
 #[test]
 fn one_constraint_no_public_signal_and_an_unused_wire() {
     let source =
@@ -60,7 +61,7 @@ fn one_constraint_no_public_signal_and_an_unused_wire() {
     assert_eq!(json(&sandbox, "public.json"), serde_json::json!([]));
 }
 
-/// 14 constraints, and the rows of the constant and the output.
+/// The 14 constraints, and Groth16's two rows for the constant and the output, fill a domain of 16.
 #[test]
 fn a_circuit_that_fills_its_domain() {
     let source = "
@@ -84,7 +85,7 @@ fn arrays_and_negative_inputs_under_every_form_of_a_key() {
     sandbox.tool("snarkjs", "wtns calculate c_js/c.wasm input.json w.wtns");
     let prove = format!("circom prove c.zkey w.wtns {OUTPUTS}");
 
-    // The tests' backend lacks the extension for coset keys, and takes no derived ones either.
+    // The faulty backend lacks the extension for coset keys, and does not accept derived keys either.
     let plain = format!("--backend {}", library("faulty").display());
     sandbox.fails(&format!("{prove} {plain}"), "proofbay circom prepare");
     for (how, backend, form) in

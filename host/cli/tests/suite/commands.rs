@@ -10,8 +10,8 @@ use serde_json::Value;
 use crate::sandbox::{PROOFBAY, Sandbox, example, library, text};
 
 impl Sandbox {
-    /// Proves a sample of each registered type in one command. Both verifiers must accept each
-    /// proof, and reject it for another request.
+    /// Proves a sample of each registered type in one command. Upstream's verifier and `proofbay verify` must
+    /// both accept each proof, and reject it for another request.
     fn assert_proves_every_type(&self, circuit: &str, types: &[u64], flags: &str) {
         for (registered, seed) in
             types.iter().flat_map(|registered| [(registered, 1), (registered, 2)])
@@ -51,8 +51,8 @@ impl Sandbox {
 #[ignore = "slow: sixteen PoRep partitions"]
 fn every_type_of_porep() {
     let _guard = crate::sandbox::POREP_LOCK.lock();
-    // The faulty backend with no fault, for its proof cache: the daemon's tests need the same
-    // proofs.
+    // Use the faulty backend with no fault set, because it caches proofs, and the daemon's tests need the
+    // same ones.
     let flags = format!("--backend {} --option script=script", library("faulty").display());
     Sandbox::with_keys("porep-2k").assert_proves_every_type("porep-2k", &[0, 5, 10, 15], &flags);
 }
@@ -177,7 +177,7 @@ fn damage_gets_a_cause_and_no_proof_file() {
     let circuit = "wpost-2k".parse().unwrap();
     let key = keys.params_path(circuit);
     let vk = fs::read(keys.vk_path(circuit)).unwrap();
-    // A point of the verifying key, and then its count of inputs.
+    // Damage a point of the verifying key, and then the key's count of inputs.
     for offset in [900, 867] {
         fs::write(
             keys.vk_path(circuit),
@@ -205,7 +205,8 @@ fn a_changed_request_is_refused_or_proves_and_verifies() {
     let good = fs::read(sandbox.path("good.json")).unwrap();
     let mut proved = 0;
     for seed in 0..60 {
-        // The file's short fields come first, and some of those do not matter to a proof.
+        // Every second run changes a byte near the start. The file's short fields are there, and some of them
+        // do not affect the proof.
         let rng = &mut ChaCha8Rng::seed_from_u64(seed);
         let mut bytes = good.clone();
         let reach = if seed % 2 == 0 { 300 } else { bytes.len() };
@@ -233,7 +234,8 @@ fn a_changed_request_is_refused_or_proves_and_verifies() {
 fn a_tuning_file_comes_before_the_defaults_and_after_the_command_line() {
     let sandbox = Sandbox::with_keys("wpost-2k");
     sandbox.succeeds("sample wpost-2k --out request.json");
-    // Under this fault the proof tells which value the switch had.
+    // With this fault, the proof is wrong unless the option `careful` is on. So the outcome shows which value
+    // the option had.
     let prove = format!(
         "prove request.json --params keys --out proof --backend {} --option fault=wrong_switch",
         library("faulty").display()

@@ -33,7 +33,8 @@ fn a_bare_commit1_output_is_the_same_job_and_its_miner_is_checked() {
     fs::write(sandbox.path("input.json"), &request.vanilla_proof).unwrap();
     fs::write(sandbox.path("request.json"), sample).unwrap();
     let sector = request.sector_number;
-    // The sandbox has no key, which is the first fault that a sound request meets.
+    // The sandbox has no key. So a request that passes every check fails on the missing key, with this
+    // message.
     let sound = "does not exist";
     for (arguments, cause) in [
         (format!("bare.json --miner f01000 --sector {sector}"), sound),

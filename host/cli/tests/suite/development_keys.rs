@@ -1,4 +1,4 @@
-//! When a key that is not Filecoin's is taken, and how that is said.
+//! When a key that is not Filecoin's is accepted, and how the commands report that.
 
 use std::fs;
 use std::path::Path;
@@ -53,7 +53,8 @@ fn a_manifest_makes_another_networks_keys_production_keys() {
         assert!(!text(&output.stderr).contains("WARN"), "{output:?}");
     }
 
-    // The prepared key was made from another file than the one that is listed now.
+    // List a different `.params` in the manifest, so that the prepared key no longer comes from the listed
+    // file.
     fs::write(&params, "another file").unwrap();
     sandbox.list_in_manifest(&[&params, &vk]);
     fs::remove_file(&params).unwrap();

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::sandbox::{Sandbox, library, text};
 
-/// The problems that it finds with this config, each as its subject, finding and remedy.
+/// The problems that `doctor` finds with this config, each as its subject, finding and remedy.
 fn problems(sandbox: &Sandbox, config: &str) -> Vec<String> {
     problems_with(sandbox, config, "")
 }

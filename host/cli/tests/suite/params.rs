@@ -16,11 +16,11 @@ const SIZE: usize = 3 << 20;
 
 enum Reply {
     Correct,
-    /// Closes the connection after so many bytes.
+    /// Closes the connection after this many bytes.
     Drops(usize),
     IgnoresRanges,
     ErrorPage(u16),
-    /// A 429 that asks for so many seconds.
+    /// A 429 that asks the client to wait this many seconds.
     AsksForPause(u64),
     Empty,
     Corrupt,
@@ -39,7 +39,8 @@ struct Gateway {
 }
 
 impl Gateway {
-    /// It gives these replies in turn, and then correct ones. The `.vk` is in place already.
+    /// Starts a gateway that gives these replies in turn, and correct ones after that. The sandbox already
+    /// has the `.vk`.
     fn new(replies: impl IntoIterator<Item = Reply, IntoIter: Send + 'static>) -> Self {
         let sandbox = Sandbox::with_keys("");
         let mut contents = vec![0; SIZE];

@@ -9,7 +9,7 @@ use crate::sandbox::{PROOFBAY, Sandbox, text};
 /// The built-in backend, for WindowPoSts, with prepared keys in `fast`.
 pub(crate) const CONFIG: &str = "backend.path = 'built-in'\nbackend.options = {}\ndaemon.kinds = ['wpost']\nsrs.prepared_dir = 'fast'";
 
-/// Its lines for the sandbox's config.
+/// The JSON lines that `proofbay plan` prints for the sandbox's config.
 pub(crate) fn plan(sandbox: &Sandbox, flags: &str) -> Vec<Value> {
     let output = sandbox.run(&format!("plan -c config.toml --json {flags}"));
     let lines: Vec<Value> =
@@ -73,7 +73,8 @@ fn more_threads_for_a_worker_need_more_memory() {
 
 #[test]
 fn a_card_without_the_cuda_library_is_told_how_to_get_that() {
-    // A backend is also looked for beside the program, so the program gets a folder of its own.
+    // Backends are also looked for in the program's own folder, so run the program from a folder that has
+    // none.
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let program = folder.path().join("proofbay");
     fs::hard_link(PROOFBAY, &program).unwrap();

@@ -7,7 +7,7 @@ use proofbay_prover::Prover;
 
 use crate::sandbox::{Sandbox, find_tool, text};
 
-/// With `c.r1cs`, which has 2^`log_rows` rows, and `c.wtns`.
+/// A sandbox with `c.r1cs`, which has 2^`log_rows` rows, and its witness `c.wtns`.
 fn with_sample(log_rows: u32) -> Sandbox {
     let (sandbox, sample) =
         (Sandbox::with_keys(""), Sample { shape: SampleShape::Dense, log_rows });
@@ -50,8 +50,8 @@ fn setup_warns_takes_one_source_of_secrets_and_replaces_no_file() {
     sandbox.succeeds("circom prove c.zkey c.wtns proof.json public.json");
 }
 
-/// From 2^15 rows on, snarkjs hashes one more point of H. If the circuit fills its powers, snarkjs
-/// computes that point from the bytes after section 2.
+/// From 2^15 rows on, snarkjs hashes one more point of H. If the circuit uses all the powers of the `.ptau`,
+/// snarkjs computes that point from the bytes after section 2.
 #[test]
 #[ignore = "slow: snarkjs makes a key of 2^15 rows"]
 fn a_large_key_has_snarkjss_hash() {

@@ -13,7 +13,8 @@ fn json(line: &str) -> Value {
     serde_json::from_str(line).unwrap()
 }
 
-/// The form of key that gave a valid proof, and the log.
+/// Proves `request.json`, and asserts that the proof is valid. Returns the form of the key that was used, and
+/// the log.
 fn prove(sandbox: &Sandbox, flags: &str) -> (String, String) {
     let output = sandbox.run(&format!("{PROVE} {flags}"));
     assert!(
@@ -40,10 +41,11 @@ fn a_prepared_key_serves_alone_and_the_params_serve_where_it_cannot() {
     let (form, log) = prove(&sandbox, "");
     assert!(form == "plain" && log.contains("checksum is wrong"), "{log}");
 
-    // A backend that cannot derive a key makes one with the same points, which any backend takes.
+    // A backend that cannot derive a key makes a prepared file with the `.params`'s own points, which any
+    // backend accepts.
     let made = json(&sandbox.succeeds(&format!("{PREPARE} {older}")));
     assert!(made["made"] == true && made["derived"] == false);
-    // Any other byte in the source makes it stale, even one that no proof needs.
+    // Any change to the `.params` makes the prepared key stale, even an added byte that no proof needs.
     fs::write(&params, [fs::read(&params).unwrap(), vec![0]].concat()).unwrap();
     assert_eq!(json(&sandbox.succeeds(&format!("{PREPARE} {older}")))["made"], true);
     fs::remove_file(params).unwrap();
@@ -60,7 +62,7 @@ fn a_prepared_key_serves_alone_and_the_params_serve_where_it_cannot() {
 fn a_key_that_is_only_prepared_serves_and_is_never_replaced() {
     const SETUP: &str = "setup wpost-2k --params keys --prepared-dir fast --prepare-only --json";
     let sandbox = Sandbox::with_keys("");
-    // Of two at once, one waits, and then keeps the other's key.
+    // When two setups run at once, one waits for the other, and then keeps the key that the other made.
     let (one, other) = std::thread::scope(|scope| {
         let other = scope.spawn(|| json(&sandbox.succeeds(SETUP)));
         (json(&sandbox.succeeds(SETUP)), other.join().unwrap())

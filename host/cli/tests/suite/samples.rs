@@ -15,7 +15,8 @@ fn sample(sandbox: &Sandbox, flags: &str, variables: &[(&str, &str)]) -> Vec<u8>
 
 #[test]
 fn a_damaged_cache_of_the_graph_is_made_again() {
-    // Upstream knows the digest of the first type's graph, and not of the second's.
+    // Upstream has a digest to check the graph of the default proof type against, but none for type 15's
+    // graph.
     for flags in ["", "--registered-proof 15"] {
         let sandbox = Sandbox::with_keys("");
         let expected = sample(&sandbox, flags, &[]);

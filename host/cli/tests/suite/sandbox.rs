@@ -14,7 +14,8 @@ pub(crate) const PROOFBAY: &str = env!("CARGO_BIN_EXE_proofbay");
 /// Held by tests that prove PoReps, so that the second finds the first's proofs in the cache.
 pub(crate) static POREP_LOCK: Mutex<()> = Mutex::new(());
 
-/// This run's keys, caches and memo. Those of runs that have ended are removed.
+/// The folder that all tests of this run share, for keys, caches and the faulty backend's cache of proofs
+/// (`memo`). The folders of runs that have ended are removed.
 pub(crate) static SHARED: LazyLock<PathBuf> = LazyLock::new(|| {
     let runs = Path::new(env!("CARGO_TARGET_TMPDIR")).join("runs");
     for run in runs.read_dir().into_iter().flatten().flatten() {
@@ -27,7 +28,8 @@ pub(crate) static SHARED: LazyLock<PathBuf> = LazyLock::new(|| {
     folder
 });
 
-/// Its keys are in `keys`, and the faulty backend's script in `script`.
+/// One test's temporary folder. The keys are in `keys`, and the files that control the faulty backend are in
+/// `script`.
 pub(crate) struct Sandbox(TempDir);
 
 impl Sandbox {
@@ -60,8 +62,8 @@ impl Sandbox {
         sandbox
     }
 
-    /// With a WindowPoSt key of its own in `keys`, which is prepared in `fast`. Returns the paths of
-    /// the `.params` and of the prepared file.
+    /// A sandbox with its own copy of a WindowPoSt key in `keys`, and of that key's prepared file in `fast`.
+    /// Also returns the paths of the `.params` and of the prepared file.
     pub(crate) fn with_prepared_key() -> (Self, [PathBuf; 2]) {
         static MADE: OnceLock<()> = OnceLock::new();
 
@@ -82,7 +84,8 @@ impl Sandbox {
         (sandbox, [params, prepared])
     }
 
-    /// Gives it copies of a circuit's two files, for a test to damage, and returns the key's path.
+    /// Replaces the links to a circuit's shared `.params` and `.vk` with copies, which a test may damage.
+    /// Returns the path of the `.params`.
     pub(crate) fn copy_key(&self, circuit: &str) -> PathBuf {
         let keys = KeyFolder::new(self.path("keys"));
         let circuit = circuit.parse().unwrap();
@@ -139,7 +142,7 @@ impl Sandbox {
     }
 }
 
-/// An example of any crate of the workspace.
+/// The path of a built example, from any crate of the workspace.
 pub(crate) fn example(name: &str) -> PathBuf {
     Path::new(PROOFBAY).with_file_name("examples").join(name)
 }
@@ -149,7 +152,8 @@ pub(crate) fn library(name: &str) -> PathBuf {
     std::env::current_exe().unwrap().with_file_name(format!("libproofbay_{name}.so"))
 }
 
-/// Another project's program, if it is installed. `.ci/run` installs them all, and insists on them.
+/// Finds another project's program on `PATH`, and reports the test as skipped if the program is missing. With
+/// `PROOFBAY_REQUIRE_TOOLS`, which `.ci/run` sets, a missing program fails the test instead.
 pub(crate) fn find_tool(name: &str) -> Option<PathBuf> {
     let folders = std::env::var_os("PATH").unwrap_or_default();
     let found =

@@ -1,4 +1,5 @@
-//! Circuits that circom compiles, with keys from snarkjs's ceremony, and snarkjs as the judge of proofs.
+//! Helpers that compile circuits with circom, make keys in a snarkjs ceremony, and have snarkjs verify
+//! proofs.
 
 use std::fs;
 use std::path::Path;
@@ -8,7 +9,7 @@ use proofbay_circom::{Sample, SampleShape};
 
 use crate::sandbox::{PROOFBAY, SHARED, Sandbox, find_tool, say_skipped, text};
 
-/// Its inputs are an array of two arrays of two, and a secret that must not be 13.
+/// A circuit whose inputs are a 2 × 2 array, and a secret that must not be 13.
 pub(crate) const ARRAYS: &str = "
     template Main() {
         signal input grid[2][2], secret;
@@ -25,7 +26,7 @@ pub(crate) const ARRAYS_INPUT: &str =
 pub(crate) const SAMPLE: Sample = Sample { shape: SampleShape::Bits, log_rows: 8 };
 
 impl Sandbox {
-    /// With `c.r1cs`, `c_js/c.wasm` and `input.json`, unless a tool is missing.
+    /// A sandbox with `c.r1cs`, `c_js/c.wasm` and `input.json`, or `None` if a tool is missing.
     pub(crate) fn with_circuit(source: &str, flags: &str, input: &str) -> Option<Self> {
         find_tool("circom2").and(find_tool("snarkjs"))?;
         let is_built = Path::new(PROOFBAY).with_file_name("proofbay-witness").is_file();
@@ -44,8 +45,8 @@ impl Sandbox {
         Some(sandbox)
     }
 
-    /// Adds `NAME.r1cs`, a development key `NAME.zkey` with its `NAME.json`, and the witnesses `NAME.wtns` and
-    /// `NAME-false.wtns`. They need no tool.
+    /// Adds `NAME.r1cs`, a development key `NAME.zkey` with its verification key `NAME.json`, and the
+    /// witnesses `NAME.wtns` and `NAME-false.wtns`. Making them needs neither circom nor snarkjs.
     pub(crate) fn add_sample(&self, name: &str) {
         SAMPLE.write_r1cs(fs::File::create(self.path(format!("{name}.r1cs"))).unwrap()).unwrap();
         self.succeeds(&format!(
@@ -53,14 +54,17 @@ impl Sandbox {
         ));
         let mut witness = SAMPLE.witness(1);
         fs::write(self.path(format!("{name}.wtns")), &witness).unwrap();
-        // The last wire is the bit that constraint 252 gives.
+        // The last wire is the bit that constraint 252 defines, so flipping it breaks that constraint.
         let last = witness.len() - 32;
         witness[last] ^= 1;
         fs::write(self.path(format!("{name}-false.wtns")), witness).unwrap();
     }
 
-    /// Makes `first.zkey` from powers of tau, `c.zkey` by snarkjs's contribution to that, and its `key.json`.
-    /// proofbay's powers and first key must be snarkjs's. Returns the path of the 2^4 powers.
+    /// Runs a ceremony for `c.r1cs`. It makes `first.zkey` from powers of tau, adds a contribution with
+    /// snarkjs to get `c.zkey`, and exports the verification key as `key.json`.
+    ///
+    /// Asserts that proofbay's prepared powers and `first.zkey` are byte for byte the same as snarkjs's.
+    /// Returns the path of the prepared `.ptau`, which has 2^4 powers.
     pub(crate) fn hold_ceremony(&self) -> String {
         static POWERS: OnceLock<()> = OnceLock::new();
         let powers = SHARED.join("powers.ptau").display().to_string();

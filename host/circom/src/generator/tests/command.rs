@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Compiled, UNLUCKY, input_fault, input_with};
 use crate::generator::{Generator, GeneratorError, Limits};
 
-/// In the script, `$1` is the input and `$2` is the witness.
+/// A generator that runs `script`, in which `$1` is the input's path and `$2` is the witness's path.
 fn mock(script: &str, limits: Limits) -> Generator {
     Generator::command(&["sh", "-c", script, "mock"].map(String::from), limits).unwrap()
 }

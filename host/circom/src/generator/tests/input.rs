@@ -66,7 +66,8 @@ fn inputs_past_a_limit_are_refused() {
     let deep = format!(r#"{{"a": {}1{}}}"#, "[".repeat(100_000), "]".repeat(100_000));
     assert!(refusal(deep).ends_with("is nested over 32 levels deep"));
     assert!(refusal(vec![0; (256 << 20) + 1]).contains("over the limit of 256 MiB"));
-    // Each field of a bus repeats the bus's name.
+    // Each field's parsed name repeats the bus's name, so this short text exceeds the limit once it is
+    // parsed.
     let fields = vec![r#""x": 1"#; 300].join(",");
     let swelling = format!(r#"{{"{}": {{{fields}}}}}"#, "a".repeat(1 << 20));
     assert!(refusal(swelling).contains("over the limit of 256 MiB"));

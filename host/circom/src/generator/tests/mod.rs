@@ -22,7 +22,8 @@ use super::{Generator, GeneratorError, Kind, Limits};
 /// The value of `secret` at which `features.circom` fails its assertion.
 const UNLUCKY: &str = "1313131313";
 
-/// Passes on a program that was found. `.ci/run` installs them all, and insists on them.
+/// Returns `found`, and reports the test as skipped if the program `name` is missing. With
+/// `PROOFBAY_REQUIRE_TOOLS`, which `.ci/run` sets, a missing program fails the test instead.
 fn require(name: &str, found: Option<PathBuf>) -> Option<PathBuf> {
     if found.is_none() {
         assert!(env::var_os("PROOFBAY_REQUIRE_TOOLS").is_none(), "{name} is not installed");
@@ -40,8 +41,8 @@ fn run_tool(name: &str, folder: &Path, arguments: &[&str]) -> Option<()> {
     Some(())
 }
 
-/// Finds the program also where `scripts/build-witness` puts it. The cache outlasts the tests, so that they
-/// seldom compile a wasm.
+/// Finds `proofbay-witness` in the usual places, or else where `scripts/build-witness` puts it. The cache
+/// folder is kept between runs, so that the tests seldom have to compile a wasm.
 fn launcher() -> Option<Launcher> {
     let tests = env::current_exe().unwrap();
     let built = Some(tests.with_file_name("../proofbay-witness")).filter(|path| path.is_file());
@@ -65,7 +66,7 @@ impl Compiled {
         Some(Self(folder))
     }
 
-    /// A copy of `features.circom`'s files, for which circom runs only once.
+    /// A fresh copy of the files that circom writes for `features.circom`. All tests share one run of circom.
     fn features() -> Option<Self> {
         const FILES: [&str; 3] = ["c_js/c.wasm", "c_cpp/c.dat", "c.sym"];
         static CONTENTS: OnceLock<Option<[Vec<u8>; 3]>> = OnceLock::new();
@@ -99,7 +100,7 @@ impl Compiled {
 }
 
 fn features(limits: Limits) -> Option<(Compiled, Generator)> {
-    // The first test fills the cache for the others.
+    // The tests load one at a time, so that the first compiles the wasm and the others find it in the cache.
     static ONE_AT_A_TIME: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
     let (compiled, launcher) = (Compiled::features()?, launcher()?);
     let _turn = ONE_AT_A_TIME.lock();
@@ -119,7 +120,8 @@ fn input_with(changes: Value) -> Vec<u8> {
     input.to_string().into()
 }
 
-/// The message with which the generator blames the input.
+/// Runs the good input with these `changes`, asserts that the error blames the input, and returns its
+/// message.
 fn input_fault(generator: &Generator, changes: Value) -> String {
     let error = generator.generate(&input_with(changes)).unwrap_err();
     assert!(error.is_input_fault(), "{error}");

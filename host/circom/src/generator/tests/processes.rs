@@ -93,7 +93,8 @@ fn another_program_in_its_place_is_refused() {
 #[test]
 fn the_cache_is_private_and_reused_and_mended() {
     let (Some(compiled), Some(found)) = (Compiled::features(), launcher()) else { return };
-    // The least wasm is compiled and cached too, in no time, before it is refused as no circuit.
+    // An empty wasm module compiles at once. It is cached like any other, and only then refused because it is
+    // not a circuit.
     fs::write(compiled.path("c_js/c.wasm"), b"\0asm\x01\0\0\0").unwrap();
     let folder = compiled.path("cache/witness");
     let load = || {

@@ -1,4 +1,4 @@
-//! Witnesses and errors from real circuits, with snarkjs as the judge.
+//! Witnesses and errors from real circuits. The witnesses are compared with snarkjs's.
 
 use std::fs;
 use std::time::{Duration, Instant};

@@ -15,10 +15,11 @@ use crate::progress;
 
 #[derive(clap::Args)]
 pub(crate) struct PrepareArgs {
-    /// The key. Its prepared file is written beside it, as CIRCUIT.zkey.prepared
+    /// The key. Its prepared file is written to the same folder, as CIRCUIT.zkey.prepared
     #[arg(value_name = "CIRCUIT.zkey")]
     zkey: PathBuf,
-    /// The circuit. With it the key gets the best form that --backend takes, which is slow to make on a CPU
+    /// The circuit's .r1cs, to convert the key to the best form that --backend supports. That is slow on a
+    /// CPU
     #[arg(long, value_name = "FILE")]
     r1cs: Option<PathBuf>,
     #[command(flatten)]
@@ -134,7 +135,7 @@ pub(super) fn setup(args: SetupArgs) -> Result<()> {
     Ok(())
 }
 
-/// Prints a line, or the JSON report that has these `fields`.
+/// Reports that `path` was made: as a JSON object with these `fields` if there are any, or else as text.
 fn report_made(path: &Path, start: Instant, fields: Option<Value>) {
     let time = start.elapsed();
     print_line(match fields {

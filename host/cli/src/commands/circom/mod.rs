@@ -1,4 +1,4 @@
-//! `proofbay circom`. Its files come in snarkjs's order.
+//! `proofbay circom`. Its subcommands take their file arguments in the same order as snarkjs's commands.
 
 mod keys;
 mod prove;
@@ -15,7 +15,7 @@ pub(crate) enum Args {
     Fullprove(prove::FullproveArgs),
     /// Check that a proof holds for its public signals.
     Verify(verify::Args),
-    /// Make a file from which a key loads at once and, with --r1cs, proves faster.
+    /// Prepare a key, so that it loads at once and, with --r1cs, proves faster.
     Prepare(keys::PrepareArgs),
     /// Prepare powers of tau for phase 2, byte for byte as snarkjs does.
     PreparePowers(keys::PowersArgs),

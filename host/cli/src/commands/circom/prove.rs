@@ -20,7 +20,7 @@ use crate::commands::block_on;
 use crate::files::{self, Output, eprint_line, print_line};
 use crate::progress;
 
-/// A witness of 2^30 values, with room for its header.
+/// The size of the largest witness, which has 2^30 values, plus room for its header.
 const MAX_WITNESS_BYTES: usize = (32 << 30) + (1 << 20);
 
 #[derive(clap::Args)]
@@ -51,7 +51,7 @@ pub(crate) struct FullproveArgs {
     /// The most time that making the witness may take [default: 2m]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     witness_timeout: Option<Duration>,
-    /// The most memory that it may take [default: 4GiB]
+    /// The most memory that making the witness may take [default: 4GiB]
     #[arg(long, value_name = "SIZE")]
     witness_memory: Option<ByteSize>,
 }
@@ -64,12 +64,12 @@ struct ProofArgs {
     /// Where the public signals go
     #[arg(value_name = "PUBLIC.json")]
     public: PathBuf,
-    /// The circuit, with which a false witness's first failing constraint is named
+    /// The circuit's .r1cs, to name the first constraint that a false witness fails
     #[arg(long, value_name = "FILE")]
     r1cs: Option<PathBuf>,
     #[command(flatten)]
     backend: BackendArgs,
-    /// Have this daemon prove it: host:port or unix:///path. It gets the witness
+    /// Send the witness to this daemon for proving: host:port or unix:///path
     #[arg(long, conflicts_with_all = ["r1cs", "backend", "options", "device"])]
     addr: Option<Address>,
     /// The circuit's name in that daemon's config [default: the key's file name, up to its first dot]
@@ -82,7 +82,7 @@ struct ProofArgs {
     json: bool,
 }
 
-/// A proof that has verified, with what the report says of its making.
+/// A verified proof, with what the report says about who made it and how long that took.
 struct Proved {
     proof: ProofFile,
     public: PublicFile,
@@ -129,7 +129,8 @@ pub(super) fn from_input(args: FullproveArgs) -> Result<()> {
     run(&args.zkey, args.rest, path, generate)
 }
 
-/// `witness` gives the bytes of a `.wtns`, which come from the file at `source`.
+/// Proves, writes both output files, and reports. `witness` returns the bytes of a `.wtns`, and `source` is
+/// the file to name if those bytes are refused.
 fn run(
     zkey: &Path,
     args: ProofArgs,
@@ -147,7 +148,8 @@ fn run(
     );
     let proof_file = Output::new(&args.proof, ProofFile::OUTPUT)?;
     let public_file = Output::new(&args.public, PublicFile::OUTPUT)?;
-    // A witness that snarkjs has exported is a list of numbers too, and begins with the constant 1.
+    // Never overwrite a witness that snarkjs has exported as JSON. Like a `public.json` it is a list of
+    // numbers, but it begins with the constant 1 and has another length.
     if args.public.is_file()
         && let Ok(PublicFile(earlier)) = PublicFile::parse(&std::fs::read(&args.public)?)
     {
@@ -175,7 +177,7 @@ fn run(
             }
         })?;
 
-    // The proof comes last, so that a new proof never stands beside an earlier one's signals.
+    // The proof is written last, so that a failure never leaves a new proof with an earlier proof's signals.
     public_file.write(format!("{:#}\n", proved.public.to_json()).as_bytes())?;
     proof_file.write(format!("{:#}\n", proved.proof.to_json()).as_bytes())?;
     let total_ms = start.elapsed().as_millis() as u64;
@@ -203,7 +205,8 @@ fn run(
     Ok(())
 }
 
-/// The key loads while the witness is made. A bad witness does not wait for the key.
+/// Proves in this process. The key loads on another thread while the witness is made, and a bad witness fails
+/// at once, without waiting for the key.
 fn prove_here(
     key: &Arc<Key>,
     backend: BackendArgs,
@@ -237,7 +240,7 @@ fn prove_here(
     Ok(Proved { proof: proved.proof, public: proved.public, prover, details })
 }
 
-/// The daemon's proof is verified here too, under this machine's copy of the key.
+/// Has a daemon prove the witness. Its proof is verified here too, under this machine's copy of the key.
 fn prove_at(
     address: &Address,
     credentials: &CredentialArgs,

@@ -8,7 +8,8 @@ use proofbay_circom::{Damage, FileError, ProofFile, PublicFile, VerifyingKey};
 use super::key_sort;
 use crate::files::{self, eprint_line, print_line};
 
-/// A key for the most public signals has a quarter of this.
+/// The largest JSON file that is read. A verification key with the most public signals allowed is a quarter
+/// of this size.
 const MAX_JSON_BYTES: usize = 64 << 20;
 
 #[derive(clap::Args)]
@@ -36,7 +37,9 @@ pub(super) fn run(args: Args) -> Result<()> {
             args.key
         ));
     }
-    // A file that can be read and holds no sound proof is an invalid proof, like any other.
+    // A readable file with malformed contents gets the verdict "not valid", like a proof that does not
+    // verify. The exception is another kind of file given as the public signals, which is an error with no
+    // verdict.
     let public = match parse(&args.public, PublicFile::parse)? {
         Err(error @ FileError { damage: Damage::OtherKind(_), .. }) => return Err(error.into()),
         public => public,
@@ -53,7 +56,8 @@ pub(super) fn run(args: Args) -> Result<()> {
     verdict.with_context(|| format!("the proof {:?} is not valid", args.proof))
 }
 
-/// The outer error is for a file that cannot be read.
+/// Reads and parses a file. The outer error means that the file cannot be read, and the inner one that its
+/// contents are refused.
 fn parse<T>(path: &Path, parse: fn(&[u8]) -> Result<T, FileError>) -> Result<Result<T, FileError>> {
     let bytes =
         files::read(path, MAX_JSON_BYTES).with_context(|| format!("cannot read {path:?}"))?;

@@ -39,7 +39,7 @@ fn on_tcp_a_token_is_needed_for_all_but_health() {
         daemon.http_with(&format!("GET {path}"), header)[9..12].to_owned()
     };
     for path in ["/", "/page.js", "/status", "/timeline", "/jobs"] {
-        // The last is how a browser sends the token as a password.
+        // The last header is how a browser sends the token, as the password of basic authentication.
         let headers = ["Bearer wrong", "Bearer 0123456789abcdef", "Basic eDowMTIzNDU2Nzg5YWJjZGVm"];
         let codes = headers.map(|value| get(path, &format!("Authorization: {value}\r\n")));
         assert!(get(path, "") == "401" && codes == ["401", "200", "200"], "{path}");
@@ -131,7 +131,7 @@ fn a_burst_stays_within_the_budget_loses_no_job_and_leaves_room_for_a_post() {
     const BUDGET: u64 = 4 << 30;
     let daemon = Daemon::start(&format!("memory.total_budget = {BUDGET}"));
     daemon.submit_held();
-    // A PoSt has no use for this field, so these are good requests of 50 MB.
+    // A PoSt ignores `vanilla_proof`, so padding that field gives valid requests of 50 MB.
     let large =
         SubmitProofRequest { vanilla_proof: vec![7; 50_000_000], ..daemon.normal_request(1) };
     let calls = Vec::from_iter((0..40).map(|_| daemon.start_call(large.clone())));

@@ -154,7 +154,7 @@ fn a_lack_of_device_memory_costs_no_attempt_and_the_device_stays() {
     let worker = daemon.worker();
     daemon.inject("out_of_memory", "7");
     daemon.assert_proves();
-    // The key is dropped and loaded again for each retry, and the non-evictable one stays.
+    // The WindowPoSt key is dropped and loaded again for each retry. The WinningPoSt key is never evicted.
     assert_eq!((daemon.calls("drop").len(), daemon.calls("load").len()), (7, 9));
     assert_eq!((daemon.worker(), daemon.is_healthy()), (worker, true));
 }

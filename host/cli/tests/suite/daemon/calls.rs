@@ -220,7 +220,7 @@ fn one_answer_names_every_damaged_sector() {
     let name =
         |proof: &Vec<u8>| format!("sector {}", u64::from_le_bytes(proof[..8].try_into().unwrap()));
     let names: Vec<_> = good.vanilla_proofs.iter().map(name).collect();
-    // The first shows only in a hash, and the second as the sector is decoded.
+    // The first damage is found only when a hash is checked, and the second as soon as the sector is decoded.
     let damages: [fn(&mut Vec<u8>); 2] = [|proof| proof[9] ^= 1, |proof| proof.truncate(100)];
     for pair in [[0, 0], [0, 1], [1, 0], [1, 1]] {
         let mut request = good.clone();

@@ -14,7 +14,7 @@ use crate::snarkjs::{ARRAYS, ARRAYS_INPUT, SAMPLE};
 
 const CIRCUIT: &str = "circuits.c = { zkey = 'c.zkey', sample = 'c.wtns' }";
 
-/// On the CPU backend, with the status server and a state folder.
+/// A config with these `lines`, the CPU backend, the status server and a state folder.
 fn config(lines: &str) -> String {
     format!(
         "backend.path = {:?}\nbackend.options = {{}}\n{STATUS_LISTEN}\n{STATE_DIR}\n{lines}",
@@ -49,7 +49,8 @@ impl Daemon {
         self.succeeds(&format!("circom verify {key} public.json proof.json"));
     }
 
-    /// The reply's status and its JSON. Each line of `headers` ends in CRLF.
+    /// Posts `body` to a circuit's HTTP route, and returns the reply's status and JSON. Each line of
+    /// `headers` ends in CRLF.
     fn post(&self, circuit: &str, headers: &str, body: &[u8]) -> (u16, Value) {
         let mut stream = TcpStream::connect(self.wait_for_log("status is at http://")).unwrap();
         let head = format!(
@@ -212,12 +213,14 @@ fn a_reload_takes_a_new_key_and_a_successor_serves_it_too() {
     assert_eq!(daemon.prove_circuit("c", SAMPLE.witness(1)).unwrap_err().code(), Code::NotFound);
 }
 
-/// A `.zkey` cannot show that its `.r1cs` has another matrix C.
+/// A `.zkey` has no matrix C, so the daemon cannot detect an `.r1cs` that differs from the key's circuit only
+/// in C.
 #[test]
 fn another_circuits_r1cs_retires_no_device() {
     let sandbox = Sandbox::with_keys("");
     sandbox.add_sample("c");
-    // The output of the last constraint is doubled in C. That is its last term, before the labels.
+    // Double the output's coefficient in the last constraint's C. It is the last term before the section of
+    // labels.
     let mut r1cs = fs::read(sandbox.path("c.r1cs")).unwrap();
     let coefficient = r1cs.len() - 8 * 256 - 12 - 32;
     r1cs[coefficient] = 2;

@@ -1,4 +1,4 @@
-//! No process dumps its tokens, requests and witnesses.
+//! No process writes a core dump, which would hold its tokens, requests and witnesses.
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -9,8 +9,8 @@ use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 
 use super::harness::*;
 
-/// A command that may dump as large a core as the machine allows. Even under root, it has no more
-/// right to other processes than an ordinary user's has.
+/// Lets the command dump as large a core as the machine allows. Also drops the capabilities with which root
+/// could inspect other processes, so that the test behaves as it does for an ordinary user.
 fn unprivileged(mut command: Command) -> Command {
     let prepare = || {
         let maximum = getrlimit(Resource::Core).maximum;
@@ -18,7 +18,7 @@ fn unprivileged(mut command: Command) -> Command {
         for right in
             [CapabilitySet::SYS_PTRACE, CapabilitySet::DAC_OVERRIDE, CapabilitySet::DAC_READ_SEARCH]
         {
-            // This fails for an ordinary user, who has none of them.
+            // This fails for an ordinary user, who has none of these capabilities anyway.
             let _ = remove_capability_from_bounding_set(right);
         }
         Ok(())
@@ -55,7 +55,8 @@ fn a_command_dumps_no_core_and_is_closed_to_its_user_unless_it_is_debuggable() {
         let ready = BufReader::new(process.stdout.take().unwrap()).lines().next();
         assert!(ready.unwrap().unwrap().contains("ready"));
 
-        // The flag that keeps a core from a pipe is the one that closes this folder.
+        // The "not dumpable" flag stops a core dump from being piped to a handler, and also closes
+        // `/proc/PID/fd` to other processes. So reading that folder shows whether the flag is set.
         let path = format!("/proc/{}/fd/0", process.id());
         let mut look = unprivileged(sandbox.command("readlink", &path));
         assert_eq!(look.output().unwrap().status.success(), debuggable == "1");

@@ -22,8 +22,9 @@ const ALL_KINDS: &str = "porep-2k snap-2k wpost-2k winning-2k";
 /// The pause between one job's end and the next job of its kind.
 const PAUSE: Duration = Duration::from_millis(300);
 
-/// Keeps one job of each circuit open, all on one connection. Curio tries a job a few times without
-/// a pause, and a WinningPoSt once, so here a single error counts as a lost job.
+/// A client that keeps one job of each circuit in flight, all on one connection. The real Curio retries a job
+/// a few times without a pause, and tries a WinningPoSt only once. So here a single error counts as a lost
+/// job.
 pub(super) struct Curio {
     stop: Arc<AtomicBool>,
     results: Arc<Mutex<BTreeMap<String, Vec<tonic::Result<AwaitProofResponse>>>>>,
@@ -91,8 +92,9 @@ impl Curio {
     }
 }
 
-/// One try. Go's gRPC, like this, moves a call to a new connection if the old one closed before the
-/// call was sent. It does not wait for a connection, and does not send a request twice.
+/// Makes one `Prove` call, the way Go's gRPC client does. If the connection closed before the call was sent,
+/// the call moves to a new connection. It never waits for a daemon to appear, and never sends a request
+/// twice.
 async fn prove(
     mut client: ProvingEngineClient<Channel>,
     request: &ProveRequest,
@@ -126,7 +128,8 @@ fn no_job_of_any_kind_is_lost_through_a_drain_and_a_restart_under_systemd_or_a_t
     sandbox.configure("srs.preload = ['winning-2k']\ndaemon.listen = 'unix://run/socket'");
     fs::create_dir(sandbox.path("run")).unwrap();
     let listener = UnixListener::bind(sandbox.path("run/socket")).unwrap();
-    // As systemd does: the socket is descriptor 3, and LISTEN_PID the main process's own id.
+    // Start the daemon as systemd's socket activation does: the socket is descriptor 3, and LISTEN_PID is the
+    // main process's own id.
     let activate = |sandbox: &Sandbox| -> Command {
         let mut command = sandbox.command("sh", "-c");
         command
@@ -150,7 +153,8 @@ fn no_job_of_any_kind_is_lost_through_a_drain_and_a_restart_under_systemd_or_a_t
     daemon.wait_until("the old daemon's end", || old_log().contains("stopped"));
     assert!(old_log().matches("the next daemon has proved it").count() >= 2);
 
-    // The PoRep key is large, so the old daemon frees it before the new one tries it.
+    // The PoRep key is large, so the old daemon frees its copy before the new daemon loads the key for its
+    // trial.
     drain(&daemon);
     let mut old = daemon.take_over();
     assert!(

@@ -1,4 +1,4 @@
-//! The files of `configs/`, each in the program that reads it.
+//! The files of `configs/`, each tested with the program that reads it.
 
 use std::fs;
 use std::os::unix::net::UnixDatagram;
@@ -36,7 +36,7 @@ fn every_config_of_the_daemon_loads() {
         .flatten()
         .filter(|file| file.path().extension().is_some_and(|end| end == "toml"));
     let mut configs: Vec<_> = files.map(|file| fs::read_to_string(file.path()).unwrap()).collect();
-    // The ConfigMap is the first of the manifests.
+    // The daemon's config is in the ConfigMap, which is the first document of `kubernetes.yaml`.
     configs.push(
         read("kubernetes.yaml")
             .split_once("proofbay.toml: |")
@@ -77,7 +77,7 @@ fn the_unit_is_sound_and_the_daemon_says_when_it_is_ready() {
             output.status.success() && !text(&output.stderr).contains("proofbay"),
             "{output:?}"
         );
-        // The threshold is ten times the exposure that it prints.
+        // systemd-analyze's threshold is ten times the exposure score that it prints, so this allows 3.9.
         let arguments = "security --offline=true --threshold=39 ./proofbay.service";
         let output = sandbox.command(&analyze, arguments).output().unwrap();
         assert!(output.status.success(), "{}", text(&output.stdout));
@@ -96,7 +96,7 @@ fn the_unit_is_sound_and_the_daemon_says_when_it_is_ready() {
 #[test]
 fn the_alerts_fire_when_they_should() {
     let Some(promtool) = find_tool("promtool") else { return };
-    // As recording rules, the dashboard's queries go through Prometheus's own parser.
+    // Wrap the dashboard's queries in recording rules, so that Prometheus's own parser checks them.
     let rule = |query: String| serde_json::json!({"record": format!("query_{:x}", rand::random::<u64>()), "expr": query.replace("$__rate_interval", "5m")});
     let group =
         |(name, query)| serde_json::json!({"name": format!("{name}"), "rules": [rule(query)]});
@@ -130,7 +130,7 @@ impl Drop for Balancer {
     }
 }
 
-/// Starts HAProxy with the shipped config, at the socket `front` of the first daemon's folder.
+/// Starts HAProxy with the shipped config. It listens on the socket `front` in the first daemon's folder.
 fn balance(first: &Daemon, second: &Daemon) -> Option<Balancer> {
     let haproxy = find_tool("haproxy")?;
     let valid = first.command(&haproxy, "-c -f").arg(config("haproxy.cfg")).output().unwrap();
@@ -138,7 +138,7 @@ fn balance(first: &Daemon, second: &Daemon) -> Option<Balancer> {
     let front = first.path("front");
     let local = read("haproxy.cfg")
         .replace("127.0.0.1:9820", &format!("unix@{}", front.display()))
-        // The test's daemons have addresses, and it asks no name server.
+        // The test's daemons have IP addresses, so remove the resolvers; HAProxy then asks no name server.
         .replace("resolvers system\n    parse-resolv-conf", "")
         .replace("resolvers system init-addr none", "")
         .replace("prover-1.example:9820", &first.tcp())
@@ -176,7 +176,8 @@ fn behind_haproxy_a_daemon_without_keys_costs_no_job() {
     send();
     assert!(good.upstream_accepts("wpost-2k-1.json", "proof"));
     assert_eq!((good.status().total_proofs_completed, empty.status().total_proofs_failed), (20, 0));
-    // To the daemons, all its clients would look like HAProxy's own machine.
+    // HAProxy must not forward control calls, because to a daemon every client behind HAProxy would seem to
+    // be on HAProxy's own machine.
     good.fails("drain --addr unix://front", "error: ");
     assert_eq!(good.state()["draining"], false);
 }
@@ -198,7 +199,7 @@ fn behind_haproxy_requests_that_wait_for_memory_do_not_hold_up_a_post_on_their_c
         let mut client = client.clone();
         RUNTIME.spawn(async move { client.prove(ProveRequest { submit: Some(request) }).await })
     };
-    // There is room for two of these.
+    // The memory budget has room for two of these requests.
     let large = SubmitProofRequest { vanilla_proof: vec![7; 20 << 20], ..daemon.normal_request(1) };
     let _waiting = [(); 7].map(|()| send(large.clone()));
     daemon.wait_until("the calls", || daemon.state()["queues"][2]["held"] == 5);
@@ -222,7 +223,8 @@ fn behind_haproxy_calls_go_to_the_daemons_that_can_work() {
     send();
     assert!(served(&first) > 0 && served(&second) > 0);
 
-    // A daemon that answers, but has no working device, is taken out, and later put back.
+    // HAProxy stops using a daemon that answers but has no working device, and uses it again once it
+    // recovers.
     second.inject("no_kernel", "");
     kill(second.worker(), Signal::KILL);
     logged("prover-2 is DOWN");
@@ -238,7 +240,7 @@ fn behind_haproxy_calls_go_to_the_daemons_that_can_work() {
     send();
     assert_eq!(served(&second), before + 4);
 
-    // With none healthy, a PoSt still reaches one that is stopping.
+    // With no healthy daemon left, a PoSt still reaches the daemon that is stopping.
     second.submit_held();
     second.signal(Signal::TERM);
     first.wait_until("the last resort", || {

@@ -1,4 +1,5 @@
-//! A device that another program shares, beside the WinningPoSt key, which is never evicted.
+//! A device whose memory is partly taken by another program, and partly by the WinningPoSt key, which is
+//! never evicted.
 
 use super::harness::*;
 
@@ -30,7 +31,8 @@ fn room_that_another_program_has_taken_since_the_start_is_waited_for() {
     let daemon = serve_with_winning_key(Sandbox::with_keys("wpost-2k winning-2k"));
     daemon.inject("other_program", "");
     let job = daemon.submit(daemon.normal_request(1));
-    // By this attempt, a shortage that had always been there would have failed the job.
+    // If the device had lacked the memory from the start, the job would have failed before this many
+    // attempts.
     daemon.wait_until("the attempts", || daemon.log().matches("an attempt failed").count() > 16);
     daemon.clear("other_program");
     daemon.assert_valid("wpost-2k-1", &daemon.result(&job));

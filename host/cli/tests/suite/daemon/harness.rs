@@ -46,7 +46,7 @@ pub(super) struct Daemon {
 /// What is added to the config, and to the environment, of a daemon on the faulty backend.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Setup<'a> {
-    /// Lines such as `gpus.devices = [1]`, which replace the usual ones of their keys.
+    /// Lines such as `gpus.devices = [1]`. A line replaces the harness's default for the same config key.
     pub(super) config: &'a str,
     pub(super) env: &'a [(&'a str, &'a str)],
 }
@@ -56,7 +56,8 @@ impl Sandbox {
         let usual = [
             "daemon.listen = ['127.0.0.1:0', 'unix://run/socket']".into(),
             "srs.allow_development = true".into(),
-            // A backup starts by the clock, so only the tests of backups have them.
+            // A backup starts after a delay, which would make tests depend on timing. So only the tests of
+            // backups turn them on.
             "scheduler.winning_backup = false".into(),
             format!("backend.path = {:?}", library("faulty")),
             "backend.options = { script = 'script' }".to_owned(),
@@ -84,7 +85,8 @@ impl Sandbox {
         daemon
     }
 
-    /// A daemon that still runs goes on writing to its log, which becomes `log.before`.
+    /// Starts a command with its output in the file `log`. The earlier log is renamed to `log.before`, and a
+    /// daemon that is still running goes on writing there.
     pub(super) fn spawn(&self, mut command: Command) -> Child {
         let _ = fs::rename(self.path("log"), self.path("log.before"));
         let log = File::create(self.path("log")).unwrap();
@@ -121,7 +123,8 @@ impl Sandbox {
         )
     }
 
-    /// Turns a fault on, for so many times or, with an empty string, until it is [cleared](Self::clear).
+    /// Turns on a fault of the faulty backend. `times` is how often the fault occurs; with an empty string,
+    /// it lasts until it is [cleared](Self::clear).
     pub(super) fn inject(&self, fault: &str, times: &str) {
         fs::write(self.path("script/new"), times).unwrap();
         fs::rename(self.path("script/new"), self.path("script").join(fault)).unwrap();
@@ -149,7 +152,7 @@ impl Daemon {
         self.wait_until_listening();
     }
 
-    /// Starts a successor, and returns the old daemon's process once that has been relieved.
+    /// Starts a successor, waits until it has taken over, and returns the old daemon's process.
     pub(super) fn take_over(&mut self) -> Child {
         let successor = self.spawn(self.command(PROOFBAY, TAKE_OVER));
         let old = std::mem::replace(&mut self.process, successor);
@@ -179,7 +182,7 @@ impl Daemon {
         text(&fs::read(self.path("log")).unwrap())
     }
 
-    /// The rest of the first line of the log that has `start`.
+    /// Waits until the log has `start`, and returns the rest of the line after its first occurrence.
     #[track_caller]
     pub(super) fn wait_for_log(&self, start: &str) -> String {
         self.wait_until(start, || self.log().contains(start));
@@ -203,7 +206,7 @@ impl Daemon {
         ProvingEngineClient::new(self.channel())
     }
 
-    /// As `/healthz`: it is not stopping, and some device can work.
+    /// What `/healthz` reports: the daemon is not stopping, and some device can work.
     pub(super) fn is_healthy(&self) -> bool {
         self.state()["healthy"] == true
     }
@@ -225,7 +228,7 @@ impl Daemon {
         self.http_with(request, "")
     }
 
-    /// Each line of `headers` ends in CRLF.
+    /// Like [`Self::http`], with extra `headers`, each of which ends in CRLF.
     pub(super) fn http_with(&self, request: &str, headers: &str) -> String {
         let mut stream =
             std::net::TcpStream::connect(self.wait_for_log("status is at http://")).unwrap();
@@ -236,7 +239,7 @@ impl Daemon {
         reply
     }
 
-    /// The value of a series, which is written with its labels.
+    /// The value of a metric. `series` is the metric's name with its labels, as in the Prometheus text.
     #[track_caller]
     pub(super) fn metric(&self, series: &str) -> f64 {
         let text = call!(self, get_metrics(GetMetricsRequest {})).unwrap().prometheus_text;
@@ -307,7 +310,7 @@ impl Daemon {
         result
     }
 
-    /// Makes a `Prove` call that goes on beside the test. The result waits for its answer.
+    /// Starts a `Prove` call in the background. Calling the returned closure waits for the answer.
     pub(super) fn start_call(
         &self,
         request: SubmitProofRequest,
@@ -318,7 +321,8 @@ impl Daemon {
         || Ok(RUNTIME.block_on(call).unwrap()?.into_inner().result.unwrap())
     }
 
-    /// Sends a PoRep, and waits until the daemon holds it. It is an empty one, so it fails once it is taken.
+    /// Sends a PoRep, and waits until the daemon holds the call. The request is empty, so the job fails as
+    /// soon as a daemon decodes it.
     pub(super) fn start_held_sealing(
         &self,
     ) -> impl FnOnce() -> tonic::Result<AwaitProofResponse> + use<> {

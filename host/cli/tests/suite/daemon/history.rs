@@ -94,7 +94,8 @@ fn what_happened_to_each_job_outlives_the_daemon() {
 fn a_successor_leaves_the_old_daemons_jobs_to_it() {
     let mut daemon = Daemon::start(STATE_DIR);
     let job = daemon.submit_held();
-    // The answer comes after all earlier records have been written.
+    // The daemon answers `jobs` only after it has written all earlier records, so the job is on disk after
+    // this.
     assert_eq!(daemon.jobs("").len(), 1);
     let stored_state = |daemon: &Daemon| {
         let shown = daemon.succeeds(&format!("jobs show {job} --json --state-dir state"));

@@ -146,7 +146,8 @@ fn a_damaged_key_is_named_and_a_repair_needs_no_restart() {
         );
     }
 
-    // Two points of H change places, which only a proof can show. The device is not retired for that.
+    // Two points of H change places, which only a failed proof reveals. The key is at fault, so the device
+    // must not be retired.
     let h = fs::metadata(path.with_extension("vk")).unwrap().len() as usize + 4;
     swapped[h..h + 192].rotate_left(96);
     fs::write(&path, swapped).unwrap();

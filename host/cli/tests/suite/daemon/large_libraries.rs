@@ -1,4 +1,4 @@
-//! A library's file is judged before it is read.
+//! A backend's library is checked for its format and size before the whole file is read.
 
 use std::fs::File;
 

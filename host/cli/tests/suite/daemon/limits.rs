@@ -44,7 +44,7 @@ impl RawCall {
     }
 }
 
-/// A message behind a prefix that announces `length` bytes.
+/// A gRPC frame whose prefix announces `length` bytes, whatever the real length of `message`.
 fn frame(length: usize, message: &[u8]) -> Vec<u8> {
     [&[0][..], &(length as u32).to_be_bytes(), message].concat()
 }
@@ -90,12 +90,13 @@ fn slow_uploads_that_fill_the_budget_never_keep_a_post_out() {
     let reserved = |bytes: u64| {
         daemon.wait_until("the uploads", || daemon.state()["memory"]["request_bytes"] == bytes)
     };
-    // They claim to be WinningPoSts, and so may take the whole of the requests' share.
+    // These two uploads claim to be WinningPoSts, and so may take all of the budget's share for requests.
     let _slow = [(); 2].map(|()| RawCall::start(&daemon, PROVE, head(4, 128 << 20), false));
     reserved(512 << 20);
     let large = SubmitProofRequest { vanilla_proof: vec![7; 3 << 20], ..daemon.normal_request(2) };
     let waiting = daemon.start_call(large);
-    // On a busy machine the uploads count as slow by now, and this call takes the room of one.
+    // On a busy machine the two uploads may already count as slow. This call then takes the memory of one of
+    // them, and is not held.
     daemon.wait_until("the waiting call", || {
         let state = daemon.state();
         state["queues"][2]["held"] == 1 || state["memory"]["request_bytes"] != 512 << 20
@@ -104,7 +105,7 @@ fn slow_uploads_that_fill_the_budget_never_keep_a_post_out() {
         "wpost-2k-1",
         &daemon.prove(SubmitProofRequest { priority: 4, ..daemon.request("wpost-2k", 1) }),
     );
-    // Each slow upload that has lost its memory goes on, into a file.
+    // A slow upload that has lost its memory is not ended; it continues into a file.
     daemon.assert_valid("wpost-2k-2", &waiting().unwrap());
     reserved(256 << 20);
     assert_eq!(daemon.state()["queues"][3]["held"], 2);
@@ -118,7 +119,7 @@ fn a_request_waits_for_memory_unless_it_can_never_fit() {
         ..daemon.normal_request(seed)
     };
     daemon.submit_held();
-    // There is room for two of these.
+    // The memory budget has room for two of these requests.
     let calls = [1, 2, 3, 4].map(|seed| (seed, daemon.start_call(large(20 << 20, seed))));
     daemon.wait_until("the calls", || {
         daemon.jobs("").len() == 3 && daemon.state()["queues"][2]["held"] == 2
@@ -144,7 +145,8 @@ fn a_message_is_refused_by_its_count_of_items_and_so_is_a_second_one() {
         };
         ProveRequest { submit: Some(submit) }.encode_to_vec()
     };
-    // Protobuf merges a field that comes many times, so each part is within the limit.
+    // Protobuf merges all occurrences of a field. Each part here is within the limit on items, but the merged
+    // message is not.
     let many = part(4096).repeat(3500);
     let refusal = RawCall::start(&daemon, PROVE, frame(many.len(), &many), true).refusal();
     assert!(
@@ -209,7 +211,7 @@ fn a_limit_that_fails_a_job_or_ends_the_daemon_is_named() {
     limit(&daemon, Resource::Fsize, None);
     daemon.assert_proves();
     limit(&daemon, Resource::Cpu, Some(1));
-    // The kernel sends this once that second is used.
+    // The kernel would send SIGXCPU once that second of CPU time is used. Send it now instead of waiting.
     daemon.signal(rustix::process::Signal::XCPU);
     assert!(
         daemon.wait_for_log("stopping at SIGXCPU").contains("ulimit -t") && daemon.exit().success()

@@ -1,6 +1,6 @@
 //! `proofbay serve`, over real sockets.
 //!
-//! No test measures speed. Where order matters, the faulty backend holds a call until it is told.
+//! No test measures speed. Where order matters, the faulty backend blocks a call until the test releases it.
 
 mod access;
 mod backends;

@@ -20,7 +20,8 @@ fn the_routes_answer_and_change_nothing() {
             && metrics.contains(r#"{device="host",phase="witness",le="#)
     );
 
-    // Every series that an alert or a panel of the dashboard reads exists, and each is in the manual.
+    // Every series that an alert or a dashboard panel reads must exist, and every metric must be in the
+    // manual.
     let rules = fs::read_to_string(super::deployment::config("alerts.yml")).unwrap();
     let queries = super::deployment::dashboard_queries();
     let exists =
@@ -40,7 +41,7 @@ fn the_routes_answer_and_change_nothing() {
         assert!(manual.contains(&format!("`{}`", line.split(' ').next().unwrap())), "{line}");
     }
     if let Some(promtool) = find_tool("promtool") {
-        // Status 3 is for style, which cuzk's names do not follow. A parser's complaint gives 1.
+        // promtool exits with 3 for faults of style, which cuzk's metric names have. A parse error gives 1.
         fs::write(daemon.path("metrics"), metrics.split_once("\r\n\r\n").unwrap().1).unwrap();
         let mut check = daemon.command(promtool, "check metrics");
         let output = check.stdin(fs::File::open(daemon.path("metrics")).unwrap()).output().unwrap();

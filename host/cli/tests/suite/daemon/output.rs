@@ -22,14 +22,14 @@ fn closed_pipe() -> io::PipeWriter {
     io::pipe().unwrap().1
 }
 
-/// Writes empty lines into an output until it takes no more.
+/// Writes empty lines to an output until its buffer is full, so that the next write would block.
 fn fill(output: &mut File) {
     rustix::io::ioctl_fionbio(&*output, true).unwrap();
     while output.write(b"\n").is_ok() {}
     rustix::io::ioctl_fionbio(&*output, false).unwrap();
 }
 
-/// A pipe, a socket and a terminal: the end to read, and the end to write.
+/// A pipe, a socket and a terminal, each as a pair of its reading end and its writing end.
 fn outputs() -> [(File, File); 3] {
     let pipe = io::pipe().unwrap();
     let socket = UnixStream::pair().unwrap();
@@ -48,7 +48,8 @@ fn outputs() -> [(File, File); 3] {
 fn serve_into(log: File) -> Daemon {
     let sandbox = Sandbox::with_keys("winning-2k");
     sandbox.configure(STATUS_LISTEN);
-    // The harness sets standard error itself, so the shell takes the log by way of standard input.
+    // The harness sets standard error itself. So `log` is passed as standard input, and the shell redirects
+    // standard error to it.
     let mut command = sandbox.command("sh", "-c");
     command.args([r#"exec "$0" serve -c config.toml 2>&0 </dev/null"#, PROOFBAY]).stdin(log);
     sandbox.serve_with(command)

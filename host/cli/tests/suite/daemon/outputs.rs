@@ -1,4 +1,4 @@
-//! The outputs of the commands that ask a daemon.
+//! The output files of the commands that call a daemon.
 
 use std::fs;
 

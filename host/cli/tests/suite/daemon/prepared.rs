@@ -22,7 +22,8 @@ fn a_file_that_is_replaced_cut_or_overwritten_in_use_costs_at_most_an_attempt() 
     let failures = || daemon.log().matches("attempt=2").count().min(1);
     daemon.assert_proves();
 
-    // In place, so that the workers see it: first with a wrong proof, and then as too short to map.
+    // Change the file in place, so that the workers' mappings see the change. First move points, which gives
+    // a wrong proof; further down, cut the file short.
     let mut swapped = good.clone();
     swapped[8192..][..96 * 100].rotate_left(96);
     fs::write(&prepared, swapped).unwrap();
@@ -86,7 +87,8 @@ fn a_bus_error_is_blamed_once_on_the_mapped_file_and_then_on_the_backend() {
     let crash = || {
         daemon.assert_proves();
         let worker = daemon.worker();
-        // Rust's handler for stack overflows takes the first.
+        // Rust's handler for stack overflows swallows the first SIGBUS, so keep sending until the worker is
+        // gone.
         daemon.wait_until("the crash", || {
             let pid = rustix::process::Pid::from_raw(worker as i32).unwrap();
             rustix::process::kill_process(pid, Signal::BUS).is_err()
@@ -108,14 +110,16 @@ fn a_prepared_key_serves_in_the_budget_that_plan_gives_and_its_params_does_not()
     sandbox.configure(CONFIG);
     let planned = plan(&sandbox, "").remove(0);
     let needed = planned["memory_bytes"].as_u64().unwrap();
-    // Requests get an eighth, and critical jobs a thirty-second.
+    // Requests get an eighth of the budget and critical jobs a thirty-second, which leaves 27/32 for this
+    // job.
     let config = format!("{CONFIG}\nmemory.total_budget = {}", needed * 32 / 27 + 4);
     let daemon = sandbox.serve(Setup { config: &config, env: &[] });
     daemon.assert_proves();
     let counted = daemon.status().loaded_srs[0].size_bytes;
     assert!((needed * 4 / 5..needed).contains(&counted), "{counted} of {planned}");
 
-    // The damage is found only as the file is read, when the key has been counted as a mapped one.
+    // This damage is found only while the file is read. By then the budget has counted the key as a mapped
+    // one, and has no room to fall back to the `.params`.
     let sound = fs::read(&prepared).unwrap();
     let mut damaged = sound.clone();
     *damaged.last_mut().unwrap() ^= 1;

@@ -17,7 +17,8 @@ use vc_processors::core::{Processor, Task};
 
 use super::harness::*;
 
-// The published crate's own tasks need an old filecoin-proofs. These have the fields of today's damocles.
+// The task types in the published vc-processors need an old filecoin-proofs. The types below replace them,
+// and have the fields that damocles sends today.
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct C2 {
@@ -98,7 +99,8 @@ fn a_bad_task_gets_its_error_and_a_good_one_waits_for_the_daemon() {
     daemon.signal(Signal::TERM);
     assert!(daemon.exit().success());
     std::thread::scope(|scope| {
-        // This daemon has no key for a PoRep, which it finds only after checking all of the request.
+        // This daemon has no PoRep key. It finds that out only after checking the whole request, so this
+        // error shows that the request arrived and is valid.
         scope.spawn(|| assert_refused(&parent, task, "does not exist"));
         daemon.restart();
     });

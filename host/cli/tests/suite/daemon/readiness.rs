@@ -1,4 +1,5 @@
-//! Readiness by kind, on each of its faces.
+//! Readiness by kind of proof, in each place that reports it: `/readyz`, `proofbay status`, gRPC health and
+//! the metrics.
 
 use std::fs;
 
@@ -10,7 +11,8 @@ use tonic_health::pb::health_client::HealthClient;
 
 use super::harness::*;
 
-/// Waits until a kind is ready or, with a `cause`, is not; and checks that all faces agree.
+/// Waits until `kind` is ready or, if a `cause` is given, is not ready for that cause. Then checks that every
+/// place that reports readiness agrees.
 #[track_caller]
 fn expect(daemon: &Daemon, kind: &str, cause: Option<&str>) {
     let line = format!("{kind}: {}", if cause.is_some() { "not " } else { "ready" });
@@ -64,7 +66,8 @@ fn a_key_that_is_missing_or_damaged_shows_without_a_job_and_so_does_its_repair()
         proofbay_groth16::WholeFile::write(&path, bytes).unwrap();
         expect(&daemon, "window-post", cause);
         if bytes == flipped {
-            // A swap forgets the fault and finds it again, and so does the passing of time.
+            // The daemon tries the damaged key again after a swap, and again after some time. Each try finds
+            // the same fault.
             let failures = || daemon.metric("proofbay_key_failures_total");
             let before = failures();
             daemon.install("other", "cpu");
@@ -91,7 +94,8 @@ fn a_preloaded_key_is_ready_only_once_it_has_given_a_proof() {
     expect(&daemon, "window-post", None);
     daemon.succeeds(&format!("status {ADDR}"));
 
-    // Without the memo, which knows a key only by a few of its points.
+    // Turn off the faulty backend's cache of proofs. It identifies a key by only a few points, so it would
+    // not notice the damage.
     daemon.inject("no_memo", "");
     daemon.swap_two_points("wpost-2k");
     call!(daemon, evict_srs(EvictSrsRequest { circuit_id: "wpost-2k".into() })).unwrap();

@@ -1,4 +1,4 @@
-//! `proofbay reload`: its verdict, and what it finds that a restart would trip over.
+//! `proofbay reload`: whether it accepts a config, and the problems that it finds which would stop a restart.
 
 use std::fs;
 

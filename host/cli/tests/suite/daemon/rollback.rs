@@ -1,4 +1,5 @@
-//! Swaps that are safe to try: they last, they can be undone, and a canary undoes itself.
+//! Swaps are safe to try: a swap survives a restart and can be undone, and a failing canary is rolled back
+//! automatically.
 
 use std::fs;
 
@@ -17,7 +18,7 @@ pub(super) fn backend(daemon: &Daemon, field: &str) -> String {
     daemon.state()["backend"][field].as_str().unwrap().into()
 }
 
-/// Overwrites the library with another build of it, and returns that one's hash.
+/// Simulates a new build of the library by appending a byte to its file, and returns the new file's SHA-256.
 pub(super) fn rebuild(daemon: &Daemon) -> String {
     let mut bytes = fs::read(daemon.path(LIBRARY)).unwrap();
     bytes.push(0);
@@ -39,13 +40,14 @@ fn a_swap_and_its_rollback_both_last_over_a_restart() {
     daemon.stop_and_restart();
     assert_eq!(backend(&daemon, "name"), "cpu", "the swapped file stands in for its lost copy");
 
-    // The file of the backend before is another by now, and the rollback does not need it.
+    // The previous backend's file now holds another build. The rollback still works, from the daemon's own
+    // copy.
     let second = rebuild(&daemon);
     daemon.fails(&format!("backend rollback --addr {}", daemon.tcp()), "only on a Unix socket");
     assert!(daemon.succeeds(&format!("backend rollback {ADDR}")).contains("script=script"));
     assert_eq!(backend(&daemon, "sha256"), first);
 
-    // A build that was rolled back is still in the file, and a restart does not take it.
+    // After this rollback the file still holds the rejected build, and a restart must not load that build.
     daemon.succeeds(&format!("backend swap mine {ADDR}"));
     assert_eq!(backend(&daemon, "sha256"), second);
     daemon.succeeds(&format!("backend rollback {ADDR}"));

@@ -1,4 +1,4 @@
-//! Which job goes when, and where.
+//! The order in which jobs run, and the devices that they run on.
 
 use super::harness::*;
 
@@ -10,7 +10,7 @@ fn jobs_with(daemon: &Daemon, phase: &str) -> Vec<String> {
 
 #[test]
 fn the_most_urgent_ends_first_and_then_the_oldest() {
-    // A backend that nothing can interrupt, so that the order is the queue's alone.
+    // This backend can neither overlap nor cancel calls, so the queue alone decides the order.
     let setup =
         Setup { config: "pipeline.synthesis_lookahead = 9", env: &[("FAULTY_CAPABILITIES", "0")] };
     let daemon = Sandbox::with_keys("wpost-2k").serve(setup);
@@ -56,7 +56,8 @@ fn witnesses_are_made_while_the_device_works_as_far_as_the_lookahead() {
 
 #[test]
 fn a_winning_post_overtakes_a_full_queue_and_a_running_call() {
-    // With overlapping calls; and with a backend that can only cancel, whose call is done again.
+    // First with a backend that can overlap calls. Then with one that can only cancel, so that the running
+    // call is cancelled and repeated.
     for (capabilities, cancelled) in [("7", 0), ("1", 1)] {
         let setup = Setup {
             config: "scheduler.max_queue = 3",
@@ -107,7 +108,8 @@ fn sectors_are_batched_a_post_does_not_wait_and_partitions_spread_over_devices()
         [false, true]
     );
 
-    // Thirteen partitions: the last has no partner, and goes when the wait is over.
+    // This PoRep has thirteen partitions. The last has no partner for a batch of two, and runs alone when the
+    // wait for one is over.
     daemon.reload(&config.replace("1000000", "500"));
     daemon.inject("hold", "");
     let many = submit(15);

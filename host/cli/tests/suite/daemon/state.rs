@@ -48,7 +48,8 @@ fn libraries_that_an_operator_keeps_beside_the_copies_are_left_alone() {
 
 #[test]
 fn a_build_that_was_rolled_back_never_returns_unasked() {
-    // The successor gets the record from the old daemon, so it needs no folder for that.
+    // The old daemon passes its record of rejected builds to the successor, so this works without a state
+    // folder too.
     for state in ["", "daemon.state_dir = ''"] {
         let mut daemon = start(state);
         let good = backend(&daemon, "sha256");

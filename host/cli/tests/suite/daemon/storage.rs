@@ -6,7 +6,7 @@ use rustix::process::Signal;
 
 use super::harness::*;
 
-/// A sandbox in which `faults.so` is `storage_faults.c`.
+/// A sandbox with `storage_faults.c` compiled to `faults.so`.
 fn sandbox() -> Sandbox {
     let sandbox = Sandbox::with_keys("wpost-2k winning-2k");
     fs::write(sandbox.path("faults.c"), include_str!("storage_faults.c")).unwrap();

@@ -19,7 +19,8 @@ fn a_swap_loses_no_job_and_reads_no_key_again() {
     assert!(!is_alive(old));
     jobs.iter().for_each(|job| daemon.assert_valid("wpost-2k-1", &daemon.result(job)));
 
-    // A restarted worker has the library that was swapped in, whatever its file is by now.
+    // A restarted worker loads the library that was swapped in, even if that library's file has changed
+    // since.
     fs::write(daemon.path("backends/libproofbay_new.so"), "overwritten in place").unwrap();
     kill(daemon.worker(), Signal::KILL);
     daemon.assert_proves();
@@ -47,7 +48,7 @@ fn the_old_backend_serves_on_if_the_new_one_fails() {
     daemon.assert_valid("wpost-2k-1", &daemon.result(&job));
     assert_eq!((daemon.worker(), daemon.calls("prove").len()), (worker, 1));
 
-    // A library of the same name keeps the options.
+    // A new backend with the same name as the running one inherits its options.
     assert!(
         daemon.succeeds(&format!("{SWAP} backends/libproofbay_bad.so")).contains("script=script")
     );

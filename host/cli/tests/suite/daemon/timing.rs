@@ -100,7 +100,7 @@ fn the_replys_times_are_where_the_time_went() {
     let [first, second] = [first, second].map(|job| daemon.result(&job));
     assert!(first.gpu_compute_ms >= HELD && first.srs_load_ms > 0, "{first:?}");
     assert!(second.queue_wait_ms >= HELD && second.srs_load_ms == 0, "{second:?}");
-    // One partition's parts do not overlap.
+    // In a job of one partition these four times do not overlap, so their sum is at most the total.
     for result in [first, second] {
         let parts =
             result.queue_wait_ms + result.srs_load_ms + result.synthesis_ms + result.gpu_compute_ms;

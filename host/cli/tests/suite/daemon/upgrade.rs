@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use super::curio::Curio;
 use super::harness::*;
 
-/// Whether the job was decoded, which shows that a daemon has taken it.
+/// Whether the empty PoRep failed in decoding, which shows that a daemon accepted the held call.
 fn was_taken(empty_sealing: tonic::Result<AwaitProofResponse>) -> bool {
     empty_sealing.unwrap().error_message.contains("vanilla_proof")
 }
@@ -46,7 +46,7 @@ fn through_hand_overs_no_winning_post_is_lost_and_the_old_daemon_finishes_its_jo
     assert!(first.wait().unwrap().success());
     assert_eq!(daemon.jobs(&format!("show {held}"))[0]["state"], "completed");
 
-    // The next finds the card full, and is given room.
+    // The next successor finds the card full, and the old daemon drops keys to make room for it.
     daemon.assert_proves();
     let dropped = daemon.calls("drop").len();
     daemon.inject("full_card", "2");
@@ -109,7 +109,7 @@ fn the_successor_answers_a_job_that_was_queued_or_had_no_time_to_end() {
     daemon.assert_valid("wpost-2k-2", &waiting().unwrap());
     let id = RUNTIME.block_on(submitted).unwrap().unwrap().into_inner().job_id;
     daemon.assert_valid("wpost-2k-3", &daemon.result(&id));
-    // The old daemon's own job hangs, until a signal has that passed on too.
+    // The old daemon's running job hangs, until SIGTERM makes the old daemon pass that job on too.
     assert!(old.try_wait().unwrap().is_none());
     kill(old.id(), Signal::TERM);
     assert!(old.wait().unwrap().success());
@@ -174,7 +174,7 @@ fn a_daemon_of_the_first_release_hands_over_and_its_state_folder_opens() {
     assert_eq!(daemon.jobs(&format!("show {first}"))[0]["state"], "completed");
     assert!(daemon.succeeds(&format!("backend rollback {ADDR}")).contains("faulty"));
 
-    // The way back works too.
+    // The old release can also take over from this one.
     let successor = daemon.spawn(daemon.command(&released, TAKE_OVER));
     assert!(std::mem::replace(&mut daemon.process, successor).wait().unwrap().success());
     assert_eq!(daemon.state()["backend"]["name"], "faulty");

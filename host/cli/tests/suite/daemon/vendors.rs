@@ -37,7 +37,8 @@ fn libraries_in_c_are_swapped_in_and_broken_ones_leave_the_daemon_serving() {
     assert!(daemon.log().contains("opened in C, with a byte that is no UTF-8: \u{fffd}"));
 }
 
-/// A passing report that matches the daemon's first device, for the library that this installs.
+/// Installs the CPU backend as `new`, and returns a passing conformance report for it that matches the
+/// daemon's first device.
 fn report(daemon: &Daemon) -> Value {
     daemon.install("new", "cpu");
     let facts: Value = serde_json::from_str(&daemon.succeeds("backend show new --json")).unwrap();

@@ -34,7 +34,8 @@ fn with_the_only_worker_frozen_lying_or_gone_the_cpu_proves_it() {
     kill(frozen, Signal::KILL);
     daemon.assert_proves();
 
-    // Two jobs' lies retire the device. It then cannot start for the trial that a WinningPoSt gives it.
+    // Wrong proofs in two jobs retire the device. A WinningPoSt would give it a new trial, but `no_kernel`
+    // keeps the device from starting.
     daemon.inject("lie", "");
     for _ in 0..2 {
         daemon.assert_job_fails(daemon.normal_request(1), &["does not verify"]);
