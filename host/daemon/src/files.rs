@@ -11,7 +11,8 @@ use rustix::fs::Access;
 
 /// Fails unless this user can write in `folder`, or could make it.
 pub(crate) fn check_writable_folder(folder: &Path) -> Result<()> {
-    // Without its trailing slash, a file in the folder's place is seen to exist.
+    // Collecting the components drops a trailing slash. With the slash, `exists` would miss a regular file at
+    // the folder's path.
     let folder: PathBuf = std::path::absolute(folder)?.components().collect();
     let existing = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder);
     ensure!(existing.is_dir(), "{existing:?} is no folder");
@@ -19,7 +20,7 @@ pub(crate) fn check_writable_folder(folder: &Path) -> Result<()> {
         .with_context(|| format!("this user cannot write in {existing:?}"))
 }
 
-/// Makes a folder, and those above it, for this user alone.
+/// Creates a folder and any missing parents, accessible only to this user.
 pub(crate) fn create_private_folder(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }

@@ -1,7 +1,8 @@
 //! The daemon that Curio calls, and what `doctor` and `plan` do.
 //!
-//! This is the inside of the `proofbay` binary, and no part of the stable interface: that is the
-//! daemon's flags, config keys, routes and metrics. Programs that prove use `proofbay-prover`.
+//! This crate is internal to the `proofbay` binary, and its Rust API is not stable. The daemon's stable
+//! interface is its flags, config keys, routes and metrics. A program that wants to prove should use
+//! `proofbay-prover`.
 //!
 //! Each folder imports only those below it in this table. `serve`, `doctor` and `plan` stand above all.
 //!

@@ -1,5 +1,6 @@
-//! What a config needs of cards, memory and disk, worked out without a key or a card. The backend
-//! gives its own estimates, and the budget's arithmetic is the scheduler's.
+//! `proofbay plan`: the card memory, host memory and disk that a config needs, worked out without a key or a
+//! card. The estimates come from the backend, and the budget is calculated with the scheduler's own
+//! functions.
 
 use anyhow::{Context, Result, anyhow};
 use bytesize::ByteSize;
@@ -16,14 +17,14 @@ use crate::config::{Config, Flags};
 use crate::lifecycle::KeyFiles;
 use crate::lifecycle::{has_card, loadable_copy};
 
-/// Where the machine to plan for differs from this one.
+/// Describes the machine to plan for. Whatever is left unset is taken from this machine and the config.
 #[derive(Default)]
 pub struct Machine {
     /// The memory of each of its cards, by ordinal.
     pub cards: Vec<u64>,
-    /// Its own memory.
+    /// Its host memory, in bytes.
     pub memory: Option<u64>,
-    /// Whether its keys are prepared, whatever the key folder holds.
+    /// Whether to assume prepared keys, even if the key folder has none.
     pub is_prepared: bool,
     /// The circuits to plan for, in place of those that the config serves.
     pub circuits: Vec<CircuitId>,
@@ -39,19 +40,20 @@ pub struct CircuitPlan {
     pub prepared: bool,
     /// The ordinals of the devices that would prove it.
     pub devices: Vec<u32>,
-    /// The least of a card with which it runs.
+    /// The least card memory with which the circuit can be proved.
     pub least_card_bytes: u64,
-    /// What it takes of a card with nothing streamed.
+    /// The card memory that the circuit uses when nothing has to be streamed.
     pub full_card_bytes: u64,
-    /// What streams to the smallest of its cards.
+    /// How much of the key must be streamed to the smallest card that can prove the circuit.
     pub streamed_bytes: u64,
-    /// Of the budget: its key, and one witness.
+    /// The share of the host memory budget that the circuit needs: its key, and one witness.
     pub memory_bytes: u64,
-    /// How much more of the budget it gets, to keep a mapped key page-locked.
+    /// The additional share of the budget that the circuit gets, to keep its memory-mapped key page-locked.
     pub locked_bytes: u64,
-    /// Its key's file. A prepared one can replace the `.params`.
+    /// The size of the key's file. If the key is prepared, only the prepared file counts, because it can
+    /// replace the `.params`.
     pub disk_bytes: u64,
-    /// Why it cannot be proved, with the remedy.
+    /// Why the circuit cannot be proved, with the remedy.
     pub problem: Option<String>,
     #[serde(skip)]
     witness_bytes: u64,
@@ -69,7 +71,7 @@ pub struct Plan {
     pub budget: u64,
     /// The least budget in which all keys stay loaded, with a witness for each.
     pub budget_for_all: u64,
-    /// WinningPoSt's comes first.
+    /// The plan for each circuit, with WinningPoSt first.
     pub circuits: Vec<CircuitPlan>,
 }
 
@@ -78,9 +80,10 @@ struct Planner<'a> {
     machine: &'a Machine,
     library: Library,
     info: BackendInfo,
-    /// Each one's model, UUID and memory.
+    /// Each device's model, UUID and memory.
     devices: Vec<(String, String, u64)>,
-    /// What the keys that are never evicted take of each device, and of the budget.
+    /// The memory that the never-evicted keys take on each device and, in the next field, of the host's
+    /// budget.
     staying_on_card: Vec<u64>,
     staying_in_memory: u64,
 }
@@ -89,7 +92,8 @@ struct Planner<'a> {
 pub struct PlanConfig(Config);
 
 impl PlanConfig {
-    /// Reads the config, and gives this process's backends the threads that a worker would have.
+    /// Reads the config. Also makes a backend that is loaded into this process assume the same number of
+    /// threads as a worker would have.
     ///
     /// # Safety
     ///
@@ -97,17 +101,19 @@ impl PlanConfig {
     pub unsafe fn read(flags: Flags, machine: &Machine) -> Result<Self> {
         let memory = machine.memory.unwrap_or_else(memory_limit);
         let config = Config::read_for(&flags.with_default_config(), memory)?;
-        // An estimate is made without a device, so the ABI tells it no number of threads. A backend
-        // takes that of its own copy of rayon, which only this variable reaches.
+        // A backend estimates without an opened device, so the ABI does not pass it a number of threads. The
+        // backend uses the thread count of its own copy of rayon, which can be set only through this
+        // variable.
         if config.backend.threads > 0 {
-            // SAFETY: the caller has no other thread.
+            // SAFETY: the caller guarantees that no other thread is running, so nothing reads the environment
+            // concurrently.
             unsafe { std::env::set_var("RAYON_NUM_THREADS", config.backend.threads.to_string()) };
         }
         Ok(Self(config))
     }
 }
 
-/// This compiles each circuit that the cache lacks.
+/// Works out the plan. This compiles each circuit that is not in the circuit cache.
 pub fn plan(PlanConfig(config): PlanConfig, machine: &Machine) -> Result<Plan> {
     let mut planner = Planner::new(&config, machine)?;
     let mut circuits = Vec::new();
@@ -172,12 +178,13 @@ impl<'a> Planner<'a> {
         Ok(Self { config, machine, library, info, devices, staying_on_card, staying_in_memory: 0 })
     }
 
-    /// In the order in which a daemon would load their keys. A kind without a key gets the size of the others.
+    /// The circuits to plan for, in the order in which a daemon would load their keys. A kind without a key
+    /// is planned at the largest sector size of the other keys, or at 32 GiB if there are none.
     fn circuits(&self) -> Vec<CircuitId> {
         let mut circuits = self.machine.circuits.clone();
         let files = KeyFiles::scan(self.config, self.info.key_forms(), &KeyFiles::default());
         if !circuits.is_empty() {
-            // A daemon keeps this key loaded, whatever else it proves.
+            // Add the WinningPoSt key, because a daemon keeps it loaded whatever else it proves.
             let is_kept = |circuit: &CircuitId| {
                 circuit.kind == Kind::WinningPoSt && self.config.takes(circuit.kind)
             };

@@ -31,7 +31,7 @@ use crate::observe::trace::Trace;
 use crate::observe::ulimit;
 use crate::signals::StopSignals;
 
-/// How long a connection that was accepted last has for its handshake, before it is told to go.
+/// How long the last accepted connections get for their handshake, before the server asks them to disconnect.
 const HANDSHAKE_GRACE: Duration = Duration::from_millis(250);
 /// How long clients get to close their connections, and to fetch their last results.
 const CLOSING_TIMEOUT: Duration = Duration::from_secs(2);
@@ -55,20 +55,21 @@ struct Process {
     tls: Option<ServerTlsConfig>,
     keeper: Keeper,
     predecessor: Option<Arc<Mutex<Predecessor>>>,
-    /// Ends with the connection to the daemon that has taken over.
+    /// The task that offers the sockets to successors. Once a successor has taken over, the task returns the
+    /// connection to it.
     offer: Option<AbortOnDropHandle<Successor>>,
-    /// Set when the daemon takes calls. Those that come earlier wait for it.
+    /// Set when the daemon starts serving. Calls that arrive earlier wait until then.
     daemon: Arc<SetOnce<Arc<Daemon>>>,
     trace: Option<Arc<Trace>>,
     connections: Arc<Connections>,
     servers: TaskTracker,
     closed: CancellationToken,
-    /// An error or a panic of any of these ends the daemon.
+    /// An error or a panic in any of these tasks ends the daemon.
     tasks: JoinSet<Result<()>>,
 }
 
 impl Server {
-    /// Reads the config. Under socket activation, it first forks, and returns only in the child.
+    /// Reads the config. Under socket activation, this first forks, and returns only in the child.
     ///
     /// # Safety
     ///
@@ -76,7 +77,8 @@ impl Server {
     pub unsafe fn new(flags: Flags) -> Result<Self> {
         let (keeper, activated) = match Socket::activated()? {
             none if none.is_empty() => (Keeper::default(), none),
-            // SAFETY: the caller has promised the same.
+            // SAFETY: `fork` requires that no other thread is running, which this function's caller
+            // guarantees.
             activated => unsafe { Keeper::fork(activated) }.context("cannot fork")?,
         };
         ulimit::raise_open_files();
@@ -86,8 +88,8 @@ impl Server {
         Ok(Self { flags, config, set_level, activated, keeper, tight_limits: ulimit::log_new(&[]) })
     }
 
-    /// Serves until SIGTERM, SIGINT or a successor. The config is read again at each SIGHUP. The thread
-    /// that called [`Self::new`] must poll this.
+    /// Serves until SIGTERM or SIGINT arrives, or a successor takes over. Each SIGHUP reloads the config.
+    /// This future must be polled by the thread that called [`Self::new`].
     pub async fn run(self) -> Result<()> {
         self.serve().await.map_err(|error| anyhow!(ulimit::explain(format!("{error:#}"))))
     }
@@ -96,13 +98,15 @@ impl Server {
         let Self { flags, config, set_level, activated, keeper, tight_limits } = self;
         let mut hangups = signal(SignalKind::hangup())?;
         let mut stop_signals = StopSignals::new()?;
-        // With a handler, a write past the limit on a file's size is an error, and not the end.
+        // With a handler for SIGXFSZ, a write past the limit on file size returns an error instead of killing
+        // the process.
         let _file_size = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
         tokio::spawn(ulimit::watch(tight_limits));
         config.warnings.iter().for_each(|note| tracing::warn!("{note}"));
 
         let tls = config.startup.tls.as_ref().map(net::tls).transpose()?;
-        // The trace is made once the old daemon has given way, when a failure would leave no daemon.
+        // Check the trace's path early. The trace is created only after the old daemon has handed over, and a
+        // failure at that point would leave no daemon running.
         if let Some(path) = config.startup.trace.as_ref().filter(|_| flags.take_over) {
             Trace::check_path(path).with_context(|| format!("cannot write the trace {path:?}"))?;
         }
@@ -168,7 +172,8 @@ impl Server {
     }
 }
 
-/// Gets the sockets and the state, in that order: a second daemon must stop before it touches a folder or a device.
+/// Gets the sockets, and then the state. The order matters: a second daemon that is started by mistake must
+/// fail on the sockets before it touches the state folder or a device.
 async fn prepare(
     config: Arc<Config>,
     takes_over: bool,
@@ -217,8 +222,8 @@ impl Process {
         });
         let lifecycle = self.lifecycle.clone();
         self.tasks.spawn(async move { Err(lifecycle.watch_keys().await.into()) });
-        // Curio gives a connection 20 s to be answered, and then fails every call for a while. So
-        // connections are accepted while the backend starts, unless a predecessor still accepts them.
+        // If a connection is not answered within 20 s, Curio fails every call for a while. So connections are
+        // accepted even while the backend starts, unless a predecessor is still accepting them.
         match self.predecessor {
             None => self.start_grpc_servers(),
             Some(_) => Ok(()),
@@ -323,7 +328,8 @@ impl Process {
 
     fn reload(&mut self) {
         let lifecycle = self.lifecycle.clone();
-        // The log and `proofbay status` have the verdict.
+        // Ignore the outcome here: the log and `proofbay status` report it, and a refused reload must not end
+        // the daemon.
         self.tasks.spawn(async move { lifecycle.reload().await.map(drop).or(Ok(())) });
     }
 
@@ -343,7 +349,8 @@ impl Process {
 
     fn close(&mut self) {
         self.connections.stop_accepting.cancel();
-        // If the successor dies, a new daemon must find the addresses free.
+        // After a hand-over, close this daemon's copies of the sockets. If the successor then dies, a new
+        // daemon finds the addresses free.
         if !self.lifecycle.read(Machine::owns_state) {
             self.sockets.iter().for_each(|socket| socket.close(true));
         }
@@ -378,7 +385,7 @@ impl Process {
         }
     }
 
-    /// Returns when each job has its result and its client has had time to fetch that.
+    /// Returns once each job has its result, and the clients have had time to fetch those results.
     async fn until_all_is_answered(&self) {
         let Some(Daemon { jobs, .. }) = self.daemon.get().map(Arc::as_ref) else { return };
         jobs.tasks.close();

@@ -5,8 +5,9 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::observe::ulimit;
 
-/// SIGTERM and SIGINT, and the first SIGXCPU. The kernel sends that each second from the soft limit on
-/// CPU time, and kills at the hard one.
+/// SIGTERM, SIGINT and SIGXCPU. The kernel sends SIGXCPU every second once the soft limit on CPU time is
+/// reached, and kills the process at the hard limit. SIGXCPU counts only as the first stop signal, because a
+/// repeat would end the jobs at once.
 pub(crate) struct StopSignals {
     terminate: Signal,
     interrupt: Signal,

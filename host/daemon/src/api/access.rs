@@ -1,7 +1,8 @@
 //! Who may call what.
 //!
-//! A Unix socket is guarded by its file's permissions. On TCP, a caller who has the token or a client
-//! certificate may do the same. A daemon without either guard goes by the caller's address.
+//! A Unix socket is guarded by its file's permissions. On TCP, a caller with the token or a client
+//! certificate may use and control the daemon. A daemon with neither of those guards decides by the caller's
+//! IP address. [`Right::Own`] is granted only on a Unix socket, to the daemon's user and root.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use crate::config::Config;
 use crate::net::connections::{Caller, Peer};
 use crate::net::{Role, Socket, is_own_user_or_root};
 
-/// What a call does.
+/// The permission that a call needs, from the least to the most powerful.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Right {
     /// Health and readiness, which load balancers ask for.
@@ -29,7 +30,8 @@ pub(super) enum Right {
 }
 
 impl Right {
-    /// For a gRPC method's path. A method of `Control` that is not listed here controls.
+    /// The right that the gRPC method at `path` needs. A method of the `Control` service that is not listed
+    /// here needs [`Right::Control`].
     pub(super) fn of(path: &str) -> Self {
         match path.rsplit_once('/').unwrap_or_default() {
             ("/grpc.health.v1.Health", _) => Self::Probe,
@@ -48,7 +50,7 @@ pub(super) fn caller(extensions: &tonic::Extensions) -> tonic::Result<Caller> {
     peer.map(|peer| peer.caller).ok_or_else(|| Status::internal("the caller is unknown"))
 }
 
-/// Fails unless the caller of a socket with this role has the right.
+/// Fails unless `caller` has `right`. `role` is the role of the socket on which the call arrived.
 pub(super) fn check(
     right: Right,
     caller: Caller,
@@ -78,7 +80,8 @@ pub(super) fn check(
         Right::Control => denied(format!(
             "{address} may not control this daemon; ask from its own machine, or give it access.token_file"
         )),
-        // The status page has no TLS, and must not be a way round the certificates.
+        // The status port has no TLS. If client certificates are required, a private address is therefore not
+        // enough, or that port would be a way round the certificates.
         _ if is_listed || is_private(address) && !has_certificates => Ok(()),
         _ => denied(format!(
             "{address} may not use this daemon; add it to access.allow, or give the daemon access.token_file"
@@ -108,7 +111,8 @@ fn check_token(headers: &HeaderMap, token: &str) -> tonic::Result<()> {
     }
 }
 
-/// Only a Unix socket tells who is asking.
+/// The error for a call that needs [`Right::Own`] and came over TCP. Only a Unix socket reveals which user is
+/// calling.
 fn unix_socket_advice(config: &Config) -> String {
     let is_unix = |address: &&_| matches!(address, proofbay_client::Address::Unix(_));
     match config.startup.listen.iter().find(is_unix) {
@@ -117,10 +121,10 @@ fn unix_socket_advice(config: &Config) -> String {
     }
 }
 
-/// Whether the internet routes nothing from that address.
+/// Whether `address` is in a range that is not routed on the public internet.
 fn is_private(address: IpAddr) -> bool {
     match address {
-        // The last is the shared space 100.64.0.0/10, which VPNs use.
+        // The last test is for the shared address space 100.64.0.0/10, which VPNs use.
         IpAddr::V4(v4) => {
             v4.is_private() || v4.is_link_local() || v4.to_bits() >> 22 == 100 << 2 | 1
         }

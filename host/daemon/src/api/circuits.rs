@@ -70,7 +70,8 @@ async fn prove(
     Err(Status::new(code, result.error_message.clone()))
 }
 
-/// The HTTP route, for a server with this role. It has its own guard.
+/// The HTTP route, for a server with this role. The handler checks access itself, so the route needs no guard
+/// in front of it.
 pub(super) fn route(daemon: &Arc<Daemon>, role: Role) -> Router {
     let handler = async move |State(daemon): State<Arc<Daemon>>,
                               Path(name): Path<String>,
@@ -99,7 +100,8 @@ async fn post_proof(
     let config = daemon.lifecycle.config();
     access::check(Right::Use, caller, &parts.headers, role, &config)?;
     let text = |name| parts.headers.get(name).and_then(|value| value.to_str().ok());
-    // A browser lets any site post to this machine, from an address that the guard trusts.
+    // Refuse cross-site requests. A browser lets any web page post to this machine, and the request then
+    // comes from an address that the access check trusts.
     let host = parts.uri.authority().map(|it| it.as_str()).or(text("host"));
     if text("origin")
         .is_some_and(|origin| origin.split_once("://").map(|it| it.1) != host || host.is_none())

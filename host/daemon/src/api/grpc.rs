@@ -1,5 +1,5 @@
-//! The gRPC server: the three services, health and reflection. It also has circom's HTTP route, for
-//! clients of HTTP/2 who want its TLS or its Unix sockets.
+//! The gRPC server: `ProvingEngine`, `Circuits` and `Control`, plus health and reflection. It also serves the
+//! HTTP route for circom proofs, so that HTTP/2 clients can use this server's TLS or Unix sockets.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,13 +29,14 @@ use super::request_limits::{self, SMALL_MESSAGE_BYTES};
 use crate::net::Role;
 use crate::net::acceptor::Acceptor;
 
-/// A request is tens of megabytes, which the default window of 64 KiB would slow.
+/// The HTTP/2 flow-control window of each stream. A request is tens of megabytes, and the default window of
+/// 64 KiB would slow its upload.
 const WINDOW_BYTES: u32 = 4 << 20;
 
 /// Holds calls until the daemon has started.
 pub(crate) struct Gate {
     pub(crate) daemon: Arc<SetOnce<Arc<Daemon>>>,
-    /// Cancelled when the server should tell its clients to go.
+    /// Cancelled when the server should shut down gracefully, and ask its clients to disconnect.
     pub(crate) closed: CancellationToken,
 }
 
@@ -84,7 +85,7 @@ pub(crate) async fn serve(
         let router = router.get_or_init(async || routes(daemon.wait().await)).await;
         router.clone().oneshot(request).await
     });
-    // Pings find a client that has vanished, whose job is then cancelled.
+    // Keep-alive pings detect a client that has vanished, so that its job can be cancelled.
     let server = server
         .http2_keepalive_interval(Some(Duration::from_secs(30)))
         .http2_keepalive_timeout(Some(Duration::from_secs(60)))

@@ -1,5 +1,6 @@
-//! `grpc.health.v1.Health`. The name of a kind or a circom circuit stands for its readiness. The empty name and the
-//! proving service's stand for the readiness of all kinds that the daemon serves.
+//! The standard service `grpc.health.v1.Health`. If the service name in a request is a kind or a circom
+//! circuit, the answer is the readiness of that kind or circuit. For the empty name and for
+//! `cuzk.v1.ProvingEngine`, the answer is whether every kind that the daemon serves is ready.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,10 +18,11 @@ use super::proving::ProvingService;
 use crate::lifecycle::are_ready;
 use proofbay_client::proto::cuzk::proving_engine_server::ProvingEngineServer;
 
-/// For a load balancer that has no ready daemon left. It is good if the daemon has a usable key for
-/// some kind, even while it is drained, stopping, trying a backend or without a device.
+/// A service name for a load balancer to fall back on when no daemon is ready. It reports `SERVING` if the
+/// daemon has a usable key for some kind, even while the daemon is drained, is stopping, is trying a backend
+/// or has no working device.
 const HAS_KEYS: &str = "has-keys";
-/// How soon a watcher hears of a change. Readiness also changes with time alone.
+/// How often `Watch` polls for a change. It polls because readiness can change with time alone.
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]

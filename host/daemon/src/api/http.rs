@@ -1,4 +1,4 @@
-//! The HTTP server at `status_listen`. All its routes only read, but for that of circom's proofs.
+//! The HTTP server at `status_listen`. Every route is read-only, except the route for circom proofs.
 
 use std::sync::Arc;
 
@@ -20,11 +20,11 @@ use crate::net::acceptor::Acceptor;
 use crate::net::connections::HttpPeer;
 use proofbay_client::proto::control::Readiness;
 
-/// The page may load nothing from elsewhere, and run no script but its own.
+/// The Content-Security-Policy: the page may load nothing from elsewhere, and run only its own script.
 const POLICY: &str =
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:";
 
-/// The timeline shows at most so many jobs that have ended, and so many that have not.
+/// The timeline shows at most this many finished jobs, and as many unfinished jobs.
 const TIMELINE_JOBS: usize = 12;
 
 type Shared = State<Arc<Daemon>>;
@@ -74,7 +74,8 @@ pub(crate) async fn serve(daemon: Arc<Daemon>, acceptor: Acceptor) -> Result<()>
         .route("/status", get(status))
         .route("/jobs", get(jobs))
         .route_layer(from_fn_with_state(daemon.clone(), guard))
-        // These show no miner and no sector, and are for load balancers and scrapers.
+        // The routes below have no guard. They are for load balancers and scrapers, and reveal no miner or
+        // sector.
         .route("/metrics", get(metrics))
         .route("/healthz", get(health))
         .route("/readyz", get(ready))

@@ -1,4 +1,4 @@
-//! Reading the one message of a gRPC call, at no less than the minimum pace.
+//! Reads the single message of a gRPC call, and fails an upload that is too slow.
 
 use std::time::Duration;
 
@@ -8,20 +8,21 @@ use proofbay_client::proto::MAX_REQUEST_BYTES;
 use tokio::time::{Instant, timeout_at};
 use tonic::{Result, Status};
 
-/// A compression flag and a length.
+/// The prefix of every gRPC message: one byte for the compression flag, and four for the length.
 pub(super) const PREFIX_BYTES: usize = 5;
 /// Enough of a request to hold its kind and priority, unless its id is very long.
 const HEAD_BYTES: usize = 1024;
-/// An upload must bring so much more within each `daemon.upload_timeout`.
+/// An upload must deliver this many more bytes within each `daemon.upload_timeout`.
 const MIN_PROGRESS_BYTES: usize = 1 << 16;
 
 pub(super) struct MessageReader {
     body: BodyDataStream,
-    /// What has come and has not been taken away. At first it begins with the prefix.
+    /// The bytes received so far, less any that the caller has removed. Until the caller removes some, they
+    /// begin with the prefix.
     pub(super) bytes: Vec<u8>,
-    /// What the prefix says, or 0 before that has come.
+    /// The message's length according to the prefix, or 0 until the prefix has arrived.
     length: usize,
-    /// With the prefix.
+    /// How many bytes have been received, including the prefix.
     received: usize,
     has_ended: bool,
     timeout: Duration,
@@ -44,7 +45,8 @@ impl MessageReader {
         }
     }
 
-    /// For a body of so many bytes that has no prefix, as in plain HTTP. The reader makes one up.
+    /// A reader for a body of `length` bytes that has no gRPC prefix, as in plain HTTP. The reader puts a
+    /// dummy prefix in front, so that both sorts of body are handled alike.
     pub(super) fn of_length(body: Body, length: usize, timeout: Duration) -> Result<Self> {
         check_length(length, MAX_REQUEST_BYTES)?;
         Ok(Self {
@@ -55,12 +57,13 @@ impl MessageReader {
         })
     }
 
-    /// As much of the message as has come.
+    /// The part of the message that has arrived, without the prefix.
     pub(super) fn message(&self) -> &[u8] {
         self.bytes.get(PREFIX_BYTES..).unwrap_or_default()
     }
 
-    /// Reads the first bytes, and returns the message's length if that is within `limit`.
+    /// Reads the prefix and the first [`HEAD_BYTES`] of the message, and returns the message's length. Fails
+    /// if the length is above `limit`.
     pub(super) async fn read_head(&mut self, limit: usize) -> Result<usize> {
         while self.received < PREFIX_BYTES + self.length.min(HEAD_BYTES) && self.length <= limit {
             self.receive().await?;
@@ -70,7 +73,7 @@ impl MessageReader {
         check_length(self.length, limit).map(|()| self.length)
     }
 
-    /// Reads on. Returns false once the message and the call have both ended.
+    /// Reads the next chunk. Returns false once the message is complete and the client has ended its stream.
     pub(super) async fn read_more(&mut self) -> Result<bool> {
         if !self.has_ended && self.received <= PREFIX_BYTES + self.length {
             self.receive().await?;
@@ -81,11 +84,13 @@ impl MessageReader {
         }
     }
 
-    /// Reads the rest into memory, and tells `progress` how many bytes are missing.
+    /// Reads the rest of the message into memory. After each chunk, calls `progress` with the number of bytes
+    /// still missing.
     pub(super) async fn read_rest(&mut self, progress: impl Fn(usize)) -> Result<()> {
         self.bytes.reserve_exact(self.missing());
         while self.read_more().await? {
-            // The end of the call counts as a byte, since a client could withhold it.
+            // The end of the stream counts as one more byte, because a client could send the whole message
+            // and then never end the stream.
             progress(self.missing() + 1);
         }
         progress(0);

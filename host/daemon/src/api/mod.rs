@@ -27,6 +27,6 @@ pub(crate) struct Daemon {
     pub(crate) jobs: Arc<Jobs>,
     pub(crate) timeline: Timeline,
     pub(crate) started: Instant,
-    /// Cancelled when the servers should tell their clients to go.
+    /// Cancelled when the servers should shut down gracefully, and ask their clients to disconnect.
     pub(crate) closed: CancellationToken,
 }

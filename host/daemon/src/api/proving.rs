@@ -87,7 +87,7 @@ impl ProvingEngine for ProvingService {
         request: Request<CancelProofRequest>,
     ) -> Result<Response<CancelProofResponse>> {
         let job = self.find(&request.get_ref().job_id)?;
-        // Ids are easy to guess, so ending the job of another machine is control.
+        // Job ids are easy to guess, so cancelling another caller's job needs the `Control` right.
         let caller = access::caller(request.extensions())?;
         let right = if caller == job.caller { Right::Use } else { Right::Control };
         access::check(

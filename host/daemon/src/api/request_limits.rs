@@ -1,8 +1,8 @@
-//! What a call must pass before its message is decoded: the guards, the limits on its size, its
-//! items and its pace, and the memory budget.
+//! The checks that a call must pass before its message is decoded: access rights, the limits on size, number
+//! of items and upload speed, and the memory budget.
 //!
-//! A gRPC message begins with its length. So a request that could never fit is refused at its first
-//! bytes, and a burst of requests never reaches memory.
+//! A gRPC message begins with its length. So a request that could never fit is refused as soon as its first
+//! bytes arrive, and the part of a burst that exceeds the budget is never held in memory.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -26,7 +26,7 @@ use crate::jobs::{Arrival, Jobs, priority};
 use crate::net::Role;
 use crate::net::connections::{Caller, OpenCall, Peer};
 
-/// The limit on any message that is no request.
+/// The size limit for every message other than a proof request.
 pub(crate) const SMALL_MESSAGE_BYTES: usize = 1 << 16;
 /// The most `vanilla_proofs` items. The largest WindowPoSt has 2,349.
 const MAX_VANILLA_PROOFS: usize = 4096;
@@ -38,7 +38,7 @@ const SUBMIT: u32 = 1;
 const PROOF_KIND: u32 = 2;
 const PRIORITY: u32 = 5;
 const VANILLA_PROOFS: u32 = 11;
-/// Of `CircuitRequest`.
+/// The field number of `CircuitRequest.circuit`.
 const CIRCUIT: u32 = 1;
 
 /// The middleware in front of every gRPC call.
@@ -95,7 +95,7 @@ pub(crate) async fn enforce(
     }
 }
 
-/// What [`enforce`] has left with a call that brings a request.
+/// Takes the [`Arrival`] that [`enforce`] stored in the extensions of a call that carries a proof request.
 pub(super) fn take_arrival(extensions: &tonic::Extensions) -> tonic::Result<Arrival> {
     let arrival = extensions.get::<Arc<Mutex<Option<Arrival>>>>().and_then(|it| it.lock().take());
     arrival.ok_or_else(|| Status::internal("the request has not been counted"))
@@ -127,8 +127,8 @@ async fn read_job(
     read.await.inspect_err(|status| jobs.note_refusal(head.kind.map(Into::into), None, status))
 }
 
-/// Reads an input or a witness of `length` bytes. An input gets the memory of its witness at once,
-/// since waiting for more later could deadlock.
+/// Reads a circom input or witness of `length` bytes. For an input, the memory of its future witness is
+/// reserved now, because waiting for more memory while holding some could deadlock.
 pub(super) async fn read_circom_job(
     daemon: &Daemon,
     reader: &mut MessageReader,
@@ -177,7 +177,8 @@ struct Claim {
     is_post: bool,
 }
 
-/// Reads a request into memory. While there is no room for it, it goes to a file.
+/// Reads a request into memory, and returns its reservation in the budget. If the budget has no room, or a
+/// PoSt takes the room during the upload, the request is spooled to a file until there is room.
 async fn read_within_budget(
     jobs: &Jobs,
     reader: &mut MessageReader,
@@ -212,8 +213,8 @@ async fn read_within_budget(
     Ok(reservation)
 }
 
-/// What a request's bytes say without being decoded. Encoders write the short fields first, so the
-/// first bytes tell the kind and the priority.
+/// The fields that admission needs, scanned from a request's bytes without decoding the whole message.
+/// Encoders write the short fields first, so the first bytes are enough for the kind and the priority.
 #[derive(Default)]
 struct Summary {
     kind: Option<Kind>,
@@ -222,10 +223,11 @@ struct Summary {
 }
 
 impl Summary {
-    /// `is_wrapped` is for a `ProveRequest`, whose field is the request.
+    /// `is_wrapped` is true for a `ProveRequest`, which has the `SubmitProofRequest` in its `submit` field.
     fn of(message: &[u8], is_wrapped: bool) -> Self {
         let mut summary = Self::default();
-        // The first bytes end in the middle of a field. Any other error is the decoder's to tell.
+        // An error is expected here, because a partial message usually ends in the middle of a field. If the
+        // message is really malformed, the decoder reports that later.
         let _ = summary.scan(message, is_wrapped);
         summary
     }
@@ -233,7 +235,8 @@ impl Summary {
     fn scan(&mut self, mut bytes: &[u8], is_wrapped: bool) -> Result<(), DecodeError> {
         while !bytes.is_empty() {
             match (is_wrapped, decode_key(&mut bytes)?) {
-                // A message field can come many times, and its parts are merged.
+                // Protobuf allows a field of a message type to occur several times, and merges the
+                // occurrences.
                 (true, (SUBMIT, WireType::LengthDelimited)) => {
                     let length = decode_varint(&mut bytes)? as usize;
                     let (request, rest) = bytes.split_at(length.min(bytes.len()));

@@ -1,4 +1,4 @@
-//! The daemon at one moment, for `proofbay status`, `/status` and the metrics.
+//! A snapshot of the daemon, for `proofbay status`, `/status` and the metrics.
 
 use proofbay_client::proto::control::{
     Backend, Device, Key, Memory, Queue, Readiness, Setting, State,
@@ -51,7 +51,7 @@ impl Daemon {
         self.lifecycle.read_with_engine(|machine, status| of_shown_kinds(machine, &status))
     }
 
-    /// That of a kind, or of a circom circuit.
+    /// The readiness of the kind or circom circuit called `name`, or `None` if there is no such name.
     pub(super) fn readiness_by_name(&self, name: &str) -> Option<Readiness> {
         self.lifecycle.read_with_engine(|machine, status| readiness_by_name(name, machine, &status))
     }

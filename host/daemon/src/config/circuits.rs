@@ -36,7 +36,7 @@ impl fmt::Display for CircuitName {
     }
 }
 
-/// The table as it is written.
+/// A `[circuits.NAME]` table as it is written in the file.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Table {
@@ -50,7 +50,8 @@ struct Table {
     sample: Option<PathBuf>,
 }
 
-/// Two are equal only if no file of theirs has changed between their readings.
+/// One circuit's settings. Two values are equal only if none of the circuit's files changed between the two
+/// readings of the config, which is how a reload detects a replaced file.
 #[derive(Clone, PartialEq)]
 pub(crate) struct CircuitConfig {
     pub(crate) zkey: PathBuf,
@@ -60,7 +61,7 @@ pub(crate) struct CircuitConfig {
     /// An input or a witness, for the key's trial.
     pub(crate) sample: Option<PathBuf>,
     pub(super) allows_development: bool,
-    /// When each of its files had last changed.
+    /// When each of the circuit's files had last changed, as of the reading of the config.
     versions: Vec<Option<SystemTime>>,
 }
 
@@ -73,7 +74,7 @@ pub(crate) enum Witnesses {
 }
 
 impl CircuitConfig {
-    /// Keys can be in any letter case.
+    /// Parses one `[circuits.NAME]` table. The table's keys can be in any letter case.
     pub(super) fn parse(value: Value) -> Result<Self, String> {
         let Value::Table(table) = value else { return Err("it takes a table with a zkey".into()) };
         let table = toml::Table::from_iter(

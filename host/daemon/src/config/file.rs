@@ -1,4 +1,5 @@
-//! The config file as it is written. It takes cuzk's keys; `docs/reference/configuration.md` lists them all.
+//! The config file as it is written. cuzk's keys are accepted too. `docs/reference/configuration.md` lists
+//! every key.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -163,7 +164,7 @@ fn flatten(text: &str) -> Result<(Table, BTreeMap<String, usize>)> {
     Ok((values, lines))
 }
 
-/// Suggests a known key: one of the same name in another section, or else the closest spelling.
+/// Suggests a known key: a key of the same name in another section, or else the closest spelling.
 fn nearest_key<I>(key: &str, known: impl Fn() -> I) -> Option<&'static str>
 where
     I: Iterator<Item = &'static str>,

@@ -1,4 +1,4 @@
-//! The kinds of proof and the names of keys, as the config, statuses and metrics have them.
+//! The kinds of proof and the names of proving keys, as they appear in the config, statuses and metrics.
 
 use std::fmt;
 use std::str::FromStr;
@@ -53,7 +53,8 @@ pub(crate) fn kind_name(kind: impl Into<Kind>) -> &'static str {
     kind.into().class(Priority::NORMAL).kind.name
 }
 
-/// Parses a kind from its circuits' prefix (`wpost`), or its name in statuses or metrics.
+/// Parses a kind from the prefix of its circuits' names (`wpost`), or from its name in statuses
+/// (`window-post`) or in metrics (`window_post`).
 pub(crate) fn parse_kind(name: &str) -> Option<Kind> {
     let by_circuit =
         format!("{name}-2k").parse().ok().map(|circuit: CircuitId| circuit.kind.into());
@@ -66,7 +67,7 @@ pub(crate) fn is_post(kind: Kind) -> bool {
     matches!(kind, Kind::WindowPoSt | Kind::WinningPoSt)
 }
 
-/// One circuit's key.
+/// Names the proving key of one circuit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum KeyName {
     Filecoin(CircuitId),
@@ -101,7 +102,8 @@ impl fmt::Display for KeyName {
     }
 }
 
-/// From a key's name in the engine. There a circom key that has been opened again is `NAME#2`.
+/// Parses the name that a key has in the engine. There, a circom key that was reopened has a suffix, as in
+/// `NAME#2`, which is dropped.
 impl FromStr for KeyName {
     type Err = &'static str;
 

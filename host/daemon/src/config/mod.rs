@@ -29,7 +29,7 @@ use self::value::KindName;
 pub use self::value::parse_level;
 
 const MAX_BYTES: usize = 1 << 20;
-/// For how many partitions a new backend is a canary: two large PoReps.
+/// The default of `backend.canary`: 20 partitions, which is two large PoReps.
 const DEFAULT_CANARY: usize = 20;
 
 /// Where cuzk looks for its config, so that its command line works unchanged.
@@ -52,16 +52,17 @@ pub struct Flags {
 pub(crate) struct Config {
     pub(crate) startup: StartupConfig,
     pub(crate) backend: BackendConfig,
-    /// For how many partitions a new backend is a canary.
+    /// The number of partitions that a new backend must prove as a canary.
     pub(crate) canary: usize,
     pub(crate) engine: Settings,
     pub(crate) params: PathBuf,
     pub(crate) prepared: PathBuf,
-    /// Another network's list of keys.
+    /// A manifest that lists the keys of a network other than Filecoin's.
     pub(crate) manifest: Option<PathBuf>,
-    /// Its folder is the one that those three describe, and keeps the SRS that it has read.
+    /// Where Filecoin's keys are, and which are accepted. Its `folder` is built from `params`, `prepared` and
+    /// `manifest`, and caches the SRS once that has been read.
     pub(crate) keys: KeyPolicy,
-    /// The only kinds that the daemon takes, unless this is empty.
+    /// The kinds that the daemon accepts. An empty list means no restriction.
     pub(crate) kinds: Vec<Kind>,
     pub(crate) preload: Vec<CircuitId>,
     pub(crate) circuits: BTreeMap<CircuitName, CircuitConfig>,
@@ -69,7 +70,7 @@ pub(crate) struct Config {
     pub(crate) reports: Option<ReportPolicy>,
     /// What clients on TCP must send as their bearer token.
     pub(crate) token: Option<String>,
-    /// The networks beside the private ones that may send jobs without a token or a certificate.
+    /// The networks, in addition to the private ranges, that may send jobs without a token or a certificate.
     pub(crate) allow: Vec<IpNet>,
     pub(crate) keep_results: Duration,
     pub(crate) shutdown_timeout: Duration,
@@ -82,7 +83,7 @@ pub(crate) struct Config {
 /// The settings that change only at a restart.
 #[derive(Clone, PartialEq)]
 pub(crate) struct StartupConfig {
-    /// Empty if none is given.
+    /// The gRPC addresses. Empty if neither the flags nor the file give any.
     pub(crate) listen: Vec<Address>,
     pub(crate) socket_access: SocketAccess,
     pub(crate) status_listen: Option<String>,
@@ -93,18 +94,20 @@ pub(crate) struct StartupConfig {
     pub(crate) state: Option<StateConfig>,
 }
 
-/// Who may open a Unix socket that the daemon binds. What is not given follows from the daemon's umask and group.
+/// Who may open a Unix socket that the daemon binds. Without `mode` the daemon's umask applies, and without
+/// `group` the daemon's own group.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct SocketAccess {
     pub(crate) mode: Option<u32>,
     pub(crate) group: Option<u32>,
 }
 
-/// The folder in which the daemon keeps what should outlast it, and how much it may keep.
+/// The folder for data that should outlast the daemon, and the size limits of that data.
 #[derive(Clone, PartialEq)]
 pub(crate) struct StateConfig {
     pub(crate) folder: PathBuf,
-    /// Whether the config names the folder. If not, another may be taken while that one is in use.
+    /// Whether `daemon.state_dir` names the folder. If not, `folder` is a default, and the daemon may use a
+    /// numbered subfolder while another daemon owns the default.
     pub(crate) is_named: bool,
     pub(crate) history_bytes: u64,
     pub(crate) request_bytes: u64,
@@ -131,7 +134,7 @@ pub(crate) struct BackendConfig {
 }
 
 impl Flags {
-    /// Names cuzk's config file, if no other is named and that exists.
+    /// Falls back to cuzk's config file, if the flags name no config and cuzk's file exists.
     pub(crate) fn with_default_config(self) -> Self {
         let default = || Path::new(CUZK_CONFIG).exists().then(|| CUZK_CONFIG.into());
         Self { config: self.config.or_else(default), ..self }
@@ -139,12 +142,12 @@ impl Flags {
 }
 
 impl Config {
-    /// Without a file, every key has its default.
+    /// Reads the config file that `flags` name. Without a file, every key has its default.
     pub(crate) fn read(flags: &Flags) -> Result<Self> {
         Self::read_for(flags, memory_limit())
     }
 
-    /// For a machine with so much `memory`.
+    /// Like [`Self::read`], for a machine with `memory` bytes.
     pub(crate) fn read_for(flags: &Flags, memory: u64) -> Result<Self> {
         let Some(path) = &flags.config else { return Self::parse("", flags, memory) };
         let read = || Self::parse(&files::read_text(path, MAX_BYTES)?, flags, memory);
@@ -170,7 +173,8 @@ impl Config {
             .chain(self.circuits.keys().copied().map(KeyName::Circom))
     }
 
-    /// Whether a key of Filecoin that was read under `other` would be read, and taken, under this config too.
+    /// Whether both configs read Filecoin's keys from the same files and accept the same keys, so that a key
+    /// loaded under `other` remains valid.
     pub(crate) fn has_same_keys(&self, other: &Self) -> bool {
         self.keys == other.keys
     }
@@ -195,7 +199,8 @@ impl Config {
         let is_named = file.state_dir.is_some();
         let state_folder = file.state_dir.map_or_else(|| default_state_folder(&listen), |it| it.0);
         let group = file.socket_group.map(|group| group.0);
-        // A group is named so that its members can connect, which the usual umask would forbid.
+        // An operator names a group so that its members can connect. The usual umask would forbid that, so
+        // with a group the mode defaults to 0660.
         let mode = file.socket_mode.map(|mode| mode.0).or(group.map(|_| 0o660));
         let startup = StartupConfig {
             listen,
@@ -272,7 +277,8 @@ impl Config {
     }
 }
 
-/// systemd's folder for the unit, or else one under `XDG_STATE_HOME` that is named after the first address.
+/// The unit's `STATE_DIRECTORY` under systemd. Otherwise a folder under `XDG_STATE_HOME` that is named after
+/// the first listening address.
 fn default_state_folder(listen: &[Address]) -> Option<PathBuf> {
     let of_unit = std::env::var_os("STATE_DIRECTORY").unwrap_or_default();
     let of_unit = std::env::split_paths(&of_unit).find(|folder| folder.is_absolute());
@@ -332,7 +338,7 @@ fn engine_settings(file: &File, budget: u64) -> Settings {
     settings
 }
 
-/// A failure's message for an operator, whose remedy names the config's keys.
+/// Describes a failure for an operator, with the config's keys named in the remedy.
 pub(crate) fn explain(failure: &Failure) -> String {
     failure.describe(SettingNames {
         max_queue: "scheduler.max_queue",

@@ -1,4 +1,5 @@
-//! `backend.require_report` and its kin: only a library with a passing conformance report is loaded.
+//! `backend.require_report` and the related settings, which allow only a library with a passing conformance
+//! report to be loaded.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -9,17 +10,19 @@ use proofbay_client::files;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// The oldest list of cases that counts.
+/// The oldest version of the conformance suite's case list whose reports are accepted.
 const MIN_LIST_VERSION: u64 = 1;
-/// The newest list with cases that every backend must pass. List 3 adds only those of an extension.
+/// The newest version of the case list that added cases which every backend must pass. Version 3 adds only
+/// cases for an optional extension.
 const LIST_VERSION: u64 = 2;
 const MAX_REPORT_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct ReportPolicy {
-    /// minisign's public keys. If there are any, only a report that one of them has signed counts.
+    /// minisign public keys. If there are any, a report is accepted only if one of these keys has signed it.
     pub(crate) trusted_keys: Vec<String>,
-    /// Whether a report of another device, other options or an older list is refused.
+    /// Whether to refuse a report that was made on another device, with other options or with an older case
+    /// list. Otherwise such a report only causes a warning.
     pub(crate) must_match: bool,
 }
 
@@ -39,8 +42,8 @@ impl ReportPolicy {
             || report.signer.as_ref().is_some_and(|key| self.trusted_keys.contains(key))
     }
 
-    /// Looks among the JSON files beside the library for trusted reports on these very bytes. The
-    /// newest must pass.
+    /// Searches the JSON files in the library's folder for trusted reports whose hash is `sha256`, and
+    /// returns the newest. Fails if there is no such report, or if the newest did not pass.
     pub(crate) fn find(&self, library: &Path, sha256: &str) -> Result<Report> {
         let folder = std::path::absolute(library)?.with_file_name("");
         let paths = folder.read_dir()?.flatten().map(|entry| entry.path());

@@ -1,6 +1,7 @@
 //! The types of the config's values that TOML and serde do not have.
 //!
-//! Each is written as a string, or as a number where that makes sense. Each error says what is taken.
+//! Each value is written as a string, or as a number where that makes sense. Each error says which values are
+//! accepted.
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -76,7 +77,7 @@ parsed!(TcpOrOff(Option<String>), r#""host:port", or """#, |text| {
 });
 parsed!(PathOrOff(Option<PathBuf>), r#"a path, or """#, |text| unless_keyword("", text, from_str));
 parsed!(Circuit(CircuitId), r#"circuits such as ["porep-32g", "winning-32g"]"#, from_str);
-// The name is kept, so that a table can have one kind under both its names.
+// The spelling is kept with the kind, so that `wpost` and `window-post` remain distinct keys of one table.
 parsed!(
     KindName((Kind, String)),
     "kinds of proof: porep, snap, wpost, winning or circom",
@@ -125,7 +126,8 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for List<T> {
     }
 }
 
-/// A level, or a list of `RUST_LOG`'s directives. A bare word that is no level would silence the log.
+/// Checks and normalises a log level, or a list of directives in the syntax of `RUST_LOG`. A bare word that
+/// is not a level is refused, because it would be read as a module's name and silence the log.
 pub fn parse_level(text: &str) -> Result<String, String> {
     let text = text.trim().to_lowercase().replace("warning", "warn");
     let valid =
@@ -156,7 +158,8 @@ fn time(text: &str) -> Option<Duration> {
         .filter(|&time| time <= YEAR)
 }
 
-/// What `parse` makes of the text, or no value if the text is `keyword`.
+/// Returns `Some(None)` if the text is `keyword`, the parsed value if `parse` accepts the text, and `None` if
+/// the text is invalid.
 fn unless_keyword<T>(
     keyword: &str,
     text: &str,

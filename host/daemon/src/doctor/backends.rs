@@ -1,4 +1,4 @@
-//! The driver, the installed libraries, and the devices of the one that would serve.
+//! Checks the driver, the installed backend libraries, and the devices of the backend that would serve.
 
 use std::sync::Arc;
 
@@ -11,8 +11,8 @@ use crate::config::{Config, Kind};
 use crate::lifecycle::devices_for;
 use crate::lifecycle::{has_card, loadable_copy, start_for_doctor};
 
-/// What every 32 GiB circuit needs of a card beside the WinningPoSt key, by the CUDA backend's estimates.
-/// The CUDA context and the driver's margin come on top.
+/// The card memory that is enough for any 32 GiB circuit while the WinningPoSt key stays loaded, by the CUDA
+/// backend's estimates. The CUDA context and the driver's margin need more on top of this.
 const USABLE_BYTES: u64 = 29 * GIB / 4;
 
 pub(super) fn driver(findings: &mut Findings<'_>) {
@@ -35,7 +35,8 @@ pub(super) fn driver(findings: &mut Findings<'_>) {
     }
 }
 
-/// Loading a library runs its code, so one that the daemon would refuse is not loaded here either.
+/// Checks that each installed library loads. Loading runs the library's code, so a library that the daemon
+/// would refuse is not loaded here either.
 pub(super) async fn libraries(findings: &mut Findings<'_>, config: &Config) {
     for backend in backend::installed() {
         let described = async {
@@ -60,8 +61,8 @@ pub(super) async fn libraries(findings: &mut Findings<'_>, config: &Config) {
     }
 }
 
-/// Starts the backend as the daemon would, with a known-answer proof on each device. A daemon that
-/// is running holds memory that it would give up to its successor.
+/// Starts the backend as the daemon would, with a known-answer proof on each device. If a daemon is running,
+/// all of a card's memory counts as usable, because that daemon would free its share for a successor.
 pub(super) async fn devices(
     findings: &mut Findings<'_>,
     config: &Arc<Config>,

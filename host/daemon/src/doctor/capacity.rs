@@ -12,7 +12,8 @@ use super::Findings;
 use crate::config::Config;
 use crate::lifecycle::KeyFiles;
 
-/// A fault of a key's files or of a device is left to the checks of those.
+/// Reports each served key that cannot fit. Faults in a key's files or in a device are ignored here, because
+/// other checks report them.
 pub(super) async fn check(
     findings: &mut Findings<'_>,
     config: &Config,
@@ -47,7 +48,7 @@ pub(super) async fn check(
                 "prepare the key, or raise memory.total_budget or the memory; `proofbay plan` tells by how much",
             );
         } else if class.keeps_key && engine.preload(key, class).await.is_ok() {
-            // As in a daemon, it now stays on the devices beside the others.
+            // As in a daemon, this key now stays loaded, and leaves less room for the keys that follow.
             staying += key_bytes;
         }
     }

@@ -7,7 +7,7 @@ use super::Findings;
 use crate::config::{CircuitName, Config, KeyName, explain};
 use crate::lifecycle::{Circuits, KeyFiles};
 
-/// With `proves`, each also gets its trial.
+/// Opens each circuit. If `proves` is set, also runs each circuit's trial.
 pub(super) async fn check(
     findings: &mut Findings<'_>,
     config: &Config,

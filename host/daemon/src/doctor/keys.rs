@@ -1,4 +1,4 @@
-//! The keys: those that are there, and those that the config needs and lacks.
+//! Checks Filecoin's keys: the keys that are present, and any that the config needs but are missing.
 
 use anyhow::Result;
 use proofbay_filecoin::{CircuitId, Kind, SectorSize};
@@ -30,7 +30,7 @@ pub(super) fn check(
         let text = format!("{circuit} is to be preloaded, and its key is missing");
         findings.problem("keys", text, &fetch(config, circuit));
     }
-    // A daemon with circom circuits and none of Filecoin's keys is meant to serve only those.
+    // A daemon that has circom circuits and none of Filecoin's keys is assumed to serve only circom.
     if config.kinds.is_empty() && !config.circuits.is_empty() && files.circuits().next().is_none() {
         return;
     }
@@ -95,7 +95,8 @@ fn check_prepared(
     form > KeyForm::Params
 }
 
-/// Only upstream's large Snap circuit is, and is not worth the wait here.
+/// Only the large Snap circuits, which come from upstream's code, are slow to compile. `doctor` skips the
+/// checks that need them compiled.
 fn is_slow_to_compile(circuit: CircuitId) -> bool {
     circuit.kind == Kind::Snap && circuit.size > SectorSize::MiB8
 }
@@ -138,7 +139,7 @@ fn fetch(config: &Config, circuit: CircuitId) -> String {
     format!("run `proofbay params fetch {circuit} {}`", folder_flags(config))
 }
 
-/// The flags with which a command takes the config's folder and manifest.
+/// The flags that point a `proofbay params` command at the config's key folder and manifest.
 fn folder_flags(config: &Config) -> String {
     let manifest = config.manifest.as_ref().map(|path| format!(" --manifest {}", path.display()));
     format!("--params {}{}", config.params.display(), manifest.unwrap_or_default())

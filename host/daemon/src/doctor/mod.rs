@@ -1,5 +1,5 @@
-//! The checks of `proofbay doctor`: whether this machine will do for a config. Wherever the daemon
-//! has a check of its own, that is the one that is run.
+//! The checks of `proofbay doctor`, which finds out whether this machine can run a config. Where the daemon
+//! has a check of its own, `doctor` calls that same code.
 
 mod backends;
 mod capacity;
@@ -30,7 +30,7 @@ pub struct Finding {
     pub subject: &'static str,
     /// What was found, on one line.
     pub text: String,
-    /// Empty if all is well.
+    /// What to do about the finding. Empty if all is well.
     pub remedy: String,
 }
 
@@ -39,9 +39,9 @@ pub struct Finding {
 pub enum Level {
     /// All is well.
     Ok,
-    /// It limits this machine.
+    /// The daemon would run, but with a limitation.
     Warning,
-    /// It would stop the daemon, or fail its jobs.
+    /// The daemon would not run, or its jobs would fail.
     Problem,
 }
 
@@ -76,7 +76,8 @@ pub async fn examine(
     crate::observe::ulimit::raise_open_files();
     let flags = flags.with_default_config();
     let read = Config::read(&flags);
-    // The config may forbid some libraries, and loading one runs its code.
+    // Loading a library runs its code, and the config may forbid some libraries. So if the config cannot be
+    // read, no library is loaded.
     let may_load = read.is_ok();
     let mut config = read.or_else(|error| {
         let remedy = "correct it; the rest is checked with the defaults, and no backend is loaded";

@@ -20,7 +20,7 @@ pub(super) async fn prove_each_kind(
     files: &KeyFiles,
     engine: &Engine,
 ) {
-    // A fault that a retry has made good would otherwise go unseen.
+    // Collect the failed attempts. Otherwise a fault would go unnoticed whenever the retry succeeds.
     let faults = Arc::new(Mutex::new(BTreeMap::new()));
     let own_faults = faults.clone();
     engine.subscribe(move |event| {
@@ -28,7 +28,8 @@ pub(super) async fn prove_each_kind(
             own_faults.lock().insert(*device, error.clone());
         }
     });
-    // The most urgent first: it is quickest, and its key stays beside the others as in a daemon.
+    // WinningPoSt goes first. It is the quickest, and its key then stays loaded while the other kinds are
+    // proved, as in a daemon.
     let kinds = Kind::ALL.into_iter().rev().filter(|&kind| config.takes(kind));
     for circuit in kinds.flat_map(|kind| files.served(config, kind)) {
         match prove(config, engine, circuit).await {

@@ -1,4 +1,4 @@
-//! The sockets, the files that the daemon opens as it starts, and memory and other limits.
+//! Checks the sockets, the files that the daemon opens as it starts, memory, and the process's limits.
 
 use std::path::Path;
 
@@ -17,7 +17,8 @@ use crate::observe::ulimit;
 /// The least budget with which every 32 GiB circuit can be proved, one at a time and with prepared keys.
 const BUDGET_BYTES: u64 = 8 * GIB;
 
-/// Returns whether a daemon, or systemd for one, may have the sockets.
+/// Checks each address. Returns true if a daemon may be running: either a daemon answers there, or an address
+/// is in use, for example by a systemd socket unit.
 pub(super) async fn sockets(findings: &mut Findings<'_>, config: &Config) -> bool {
     let addresses = net::configured(&config.startup, false);
     for (_, address) in &addresses {
@@ -51,7 +52,8 @@ pub(super) async fn sockets(findings: &mut Findings<'_>, config: &Config) -> boo
     is_in_use
 }
 
-/// Whether the socket is in the folder that the shipped units make, and that is not there.
+/// Whether the socket is under `/run/proofbay` and that folder does not exist yet. The shipped systemd units
+/// create the folder.
 fn is_in_runtime_folder_to_come(address: &Address) -> bool {
     let folder = Path::new("/run/proofbay");
     matches!(address, Address::Unix(path) if path.starts_with(folder)) && !folder.exists()

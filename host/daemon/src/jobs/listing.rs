@@ -1,4 +1,4 @@
-//! Jobs as `proofbay jobs` and the page show them: those in memory, and older ones from the history.
+//! Lists jobs for `proofbay jobs` and the status page: the jobs in memory, and older jobs from the history.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
@@ -13,7 +13,7 @@ use proofbay_client::proto::control::{Job, JobList};
 use proofbay_client::proto::cuzk::await_proof_response::Status as JobStatus;
 
 impl Jobs {
-    /// The newest first. With `failed`, only those that ended without a proof.
+    /// Lists up to `limit` jobs, newest first. With `failed`, lists only jobs that ended without a proof.
     pub(crate) async fn list(&self, failed: bool, limit: usize) -> JobList {
         let limit = limit.min(MAX_RESULTS);
         let stored = match &self.history {

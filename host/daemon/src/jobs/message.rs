@@ -1,4 +1,4 @@
-//! The protocol's request in the library's terms, and back.
+//! Conversions between the protocol's `SubmitProofRequest` and the library's `Request`.
 
 use proofbay_client::proto::cuzk::{self, SubmitProofRequest};
 use proofbay_filecoin::{Kind, Request};
@@ -8,7 +8,7 @@ use proofbay_prover::filecoin::usual_priority;
 const _: () =
     assert!(proofbay_client::proto::MAX_REQUEST_BYTES == proofbay_filecoin::MAX_REQUEST_BYTES);
 
-/// The two types have the same fields.
+/// Converts in either direction, field by field: the two types have the same fields.
 macro_rules! convert {
     ($from:ident => $to:ident) => {
         convert!($from => $to: request_id proof_kind sector_size registered_proof priority
@@ -20,7 +20,7 @@ macro_rules! convert {
     };
 }
 
-/// A request as it is sent to a daemon.
+/// Converts a request to the message that is sent to a daemon.
 pub fn to_message(request: Request) -> SubmitProofRequest {
     convert!(request => SubmitProofRequest)
 }

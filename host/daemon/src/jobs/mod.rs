@@ -1,7 +1,7 @@
-//! A call's way from its request to its result.
+//! Everything that happens to a call, from its request to its result.
 //!
-//! A request first needs room in [memory](uploads), and waits for that [on disk](spool). It then becomes a
-//! job, which is [held, proved or passed on](run) as the lifecycle says.
+//! A request first needs room in [memory](uploads), and waits [on disk](spool) while there is none. The
+//! request then becomes a job, which is [held, proved or passed on](run) as the lifecycle decides.
 
 mod listing;
 mod message;
@@ -44,14 +44,15 @@ pub(crate) struct Jobs {
     pub(crate) history: Option<History>,
     pub(crate) uploads: Uploads,
     pub(crate) spools: Spools,
-    /// For a place in the queue, by kind and priority.
+    /// The lines in which jobs wait to enter the engine's queue, one for each kind and priority.
     turns: Turns<(Kind, proofbay_plugin_api::Priority)>,
     relay: Relay,
     /// The task of each job.
     pub(crate) tasks: TaskTracker,
 }
 
-/// Counts a call as open in the lifecycle, from its first bytes until this is dropped.
+/// A guard that makes the lifecycle count a call as open, from the call's first bytes until the guard is
+/// dropped.
 pub(crate) struct OpenCall {
     lifecycle: Arc<Lifecycle>,
     kind: Kind,
@@ -85,7 +86,8 @@ impl Jobs {
         Ok(jobs)
     }
 
-    /// Fails if waiting would not help the call, or too many wait already.
+    /// Registers a new call. Fails if waiting could never get the call served, or if too many calls of its
+    /// kind are waiting already.
     pub(crate) fn open_call(&self, kind: Kind) -> tonic::Result<OpenCall> {
         self.lifecycle.update_quietly(|machine| {
             refusal(machine.admission(kind)).map_or(Ok(()), Err)?;

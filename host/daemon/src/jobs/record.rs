@@ -17,25 +17,27 @@ use proofbay_client::proto::cuzk::await_proof_response::Status;
 use proofbay_client::proto::cuzk::{AwaitProofResponse, SubmitProofResponse};
 
 const MAX_ATTEMPTS: usize = 500;
-/// Backends name their own phases.
+/// A limit on the distinct phase names of a job. It is needed because backends choose the names.
 const MAX_PHASES: usize = 64;
 const MAX_LABEL_CHARS: usize = 200;
 
 pub(crate) struct JobRecord {
     pub(crate) id: String,
-    /// The start of its `request_id`, which is a user's text.
+    /// The first [`MAX_LABEL_CHARS`] characters of the job's `request_id`. This is untrusted text from the
+    /// client.
     pub(crate) label: String,
     pub(crate) kind: Kind,
     pub(crate) circuit: OnceLock<KeyName>,
     pub(super) miner_id: u64,
     pub(super) sector_number: u64,
-    /// On the clock of the engine's events.
+    /// When the job was accepted, on the clock that the engine's events use.
     pub(crate) accepted: Duration,
     accepted_date: SystemTime,
     pub(crate) caller: Caller,
     place: Mutex<Place>,
     has_had_backup: AtomicBool,
-    /// These three are for a circom job, whose call tells the status of a failure, and the sort of its key.
+    /// This field and the next two are only for circom jobs. Their reply needs a gRPC code for a failure, the
+    /// reason for a refused input, and whether the key is a production key.
     failure_code: OnceLock<tonic::Code>,
     refusal: OnceLock<String>,
     has_production_key: AtomicBool,
@@ -43,12 +45,14 @@ pub(crate) struct JobRecord {
     phases: Mutex<Vec<PhaseTime>>,
     /// Set to cancel the job, with the reason.
     pub(crate) cancelled: SetOnce<&'static str>,
-    /// Set when the job has a place in a queue, here or with the next daemon, or when it never will.
+    /// Set once the job has entered a queue, in this daemon or the next, or once it is clear that it never
+    /// will.
     pub(crate) admitted: SetOnce<tonic::Result<SubmitProofResponse>>,
     pub(crate) result: SetOnce<AwaitProofResponse>,
 }
 
-/// Cancels a job, unless it is taken out. A call's future is dropped when the client goes or its deadline passes.
+/// Cancels a job when dropped, unless the job was first taken out of the `Option`. A handler holds this guard
+/// because its future is dropped when the client disconnects or the call's deadline passes.
 pub(crate) struct CancelOnDrop<'a>(pub(crate) Option<&'a JobRecord>);
 
 impl Drop for CancelOnDrop<'_> {
@@ -64,7 +68,7 @@ struct Place {
     handle: Option<Arc<JobHandle>>,
     /// How long the job had waited when the engine last took it.
     waited: Duration,
-    /// The times and the attempt as they were when it last left the engine.
+    /// `times` and `attempt` are copied from the handle each time the job leaves the engine.
     times: JobTimes,
     attempt: usize,
     is_passed_on: bool,
@@ -103,8 +107,9 @@ impl JobRecord {
         self.failure_code.get_or_init(|| code);
     }
 
-    /// Keeps why an input or a witness was refused for its sender alone, since even a name or a failing
-    /// constraint can tell of a secret. Returns what the log and the history say.
+    /// Stores the reason why an input or a witness was refused. Only the sender gets that reason, because
+    /// even a signal's name or a failing constraint can reveal a secret. Returns a neutral message for the
+    /// log and the history.
     pub(super) fn refuse(&self, cause: String) -> String {
         self.refusal.get_or_init(|| cause);
         "its input or witness was refused; only its sender is told why".into()
@@ -142,7 +147,7 @@ impl JobRecord {
         self.has_had_backup.load(Ordering::Relaxed)
     }
 
-    /// The highest attempt that any of its partitions has come to, from 1.
+    /// The highest attempt number that any of the job's partitions has reached, counting from 1.
     pub(super) fn attempt(&self) -> usize {
         self.handle().map_or_else(|| self.place.lock().attempt.max(1), |handle| handle.attempt())
     }
@@ -159,7 +164,7 @@ impl JobRecord {
         }));
     }
 
-    /// Lets go of the handle, which frees the job's place in the queue.
+    /// Drops the engine's handle, which frees the job's place in the queue.
     pub(super) fn leave_engine(&self) {
         let mut place = self.place.lock();
         if let Some(handle) = place.handle.take() {

@@ -18,7 +18,8 @@ use crate::config::CircuitName;
 
 pub(super) enum Request {
     Filecoin(Arc<proofbay_filecoin::Request>),
-    /// An input or a witness. It is a secret, so it goes nowhere but to the engine or the next daemon.
+    /// An input or a witness. It is secret, so it goes only to the prover or the next daemon, and never to
+    /// the log or the history.
     Circom(CircuitName, Bytes),
 }
 
@@ -94,7 +95,7 @@ impl Jobs {
         })
     }
 
-    /// Has the next daemon prove it.
+    /// Passes a circom job on to the next daemon, and returns that daemon's result.
     pub(super) async fn pass_on_circom(
         &self,
         record: &JobRecord,

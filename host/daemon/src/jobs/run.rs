@@ -20,14 +20,15 @@ use crate::net::connections::Caller;
 use crate::observe::timing::TIMING_TARGET;
 use crate::observe::ulimit;
 
-/// After this long, and after each doubling of it, a job that is held up says by what.
+/// A job that is blocked logs what it waits for after this long, and again each time its age doubles.
 const FIRST_WAIT_NOTICE: Duration = Duration::from_secs(5);
 
-/// What comes with a request's bytes.
+/// What was reserved and learned while a request's bytes were read.
 pub(crate) struct Arrival {
-    /// The request is kept until its job ends, so that another backend or daemon can get it.
+    /// The request's share of the memory budget. The request stays in memory until its job ends, so that
+    /// another backend or daemon can prove it if need be.
     pub(crate) reservation: Reservation,
-    /// None if the first bytes did not tell the kind.
+    /// `None` if the request's first bytes did not show its kind.
     pub(crate) call: Option<OpenCall>,
     pub(crate) caller: Caller,
 }
@@ -36,11 +37,12 @@ pub(crate) struct Arrival {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Wants {
     Proof,
-    /// The id of a job, which must be known to the daemon that the client will ask next.
+    /// Only the job's id, as in `SubmitProof`. The id must be valid in the daemon that the client will ask
+    /// next, so a job that is passed on returns the next daemon's id.
     Id,
 }
 
-/// A job's time in the engine.
+/// One stay of a job in the engine. Dropping this takes the job out of the engine.
 struct Turn {
     lifecycle: Arc<Lifecycle>,
     record: Arc<JobRecord>,
@@ -49,7 +51,7 @@ struct Turn {
 }
 
 impl Jobs {
-    /// Starts a job. [`JobRecord::admitted`] tells when it has a place in a queue.
+    /// Starts a job. [`JobRecord::admitted`] is set once the job has entered a queue.
     pub(crate) fn submit(
         self: &Arc<Self>,
         request: SubmitProofRequest,
@@ -143,7 +145,7 @@ impl Jobs {
         };
 
         log(&result, &record);
-        // The daemon that has proved a job counts it.
+        // A job that was passed on is counted in the next daemon's metrics, not here.
         if !record.is_passed_on() {
             self.lifecycle.metrics.count(record.kind, &result);
         }
@@ -160,7 +162,8 @@ impl Jobs {
         self.table.expire(self.lifecycle.config().keep_results);
     }
 
-    /// A job goes back to its admission if it has to leave the engine, or its backend was rejected.
+    /// Runs a job until it has a result. The job goes through admission again if it must leave the engine
+    /// because the daemon is stopping, or if it failed under a backend that has since been replaced.
     async fn result(
         &self,
         record: &Arc<JobRecord>,
@@ -187,7 +190,8 @@ impl Jobs {
             drop(turn);
             match outcome {
                 Ok(proof) => {
-                    // The standby's proof says nothing about the backend that serves.
+                    // If a backup ran, the proof may be the standby's, which says nothing about the serving
+                    // backend.
                     if !record.has_had_backup() {
                         self.note_key(record, epoch, Ok(()));
                     }
@@ -207,12 +211,14 @@ impl Jobs {
         }
     }
 
-    /// Waits until the engine has taken the job, or returns why it never will.
+    /// Waits until the engine has accepted the job. If the engine never will, returns the [`Admission`] that
+    /// says why.
     async fn admit(&self, record: &Arc<JobRecord>, priority: Priority) -> Result<Turn, Admission> {
         let kind = record.kind;
         let _turn = self.turns.wait((kind, priority)).await;
         loop {
-            // Under the lifecycle's lock, so that the daemon cannot stop between the two steps.
+            // Check the admission and accept the job under the lifecycle's lock, so that the daemon cannot
+            // stop between the two steps.
             let taken = self.lifecycle.update_quietly(|machine| match machine.admission(kind) {
                 Admission::Take => {
                     let accepted = self.engine.accept(record.id.clone(), kind.class(priority));
@@ -247,8 +253,8 @@ impl Jobs {
         }
     }
 
-    /// Whether a job that has failed gets another chance. It does if the backend may be to blame, and
-    /// another has taken its place. A backend that is on trial is judged first.
+    /// Whether a failed job should run again. It should if the backend may be to blame and another backend
+    /// has replaced it. If a change of backend is under way, this first waits for the outcome.
     async fn is_forgiven(&self, record: &JobRecord, epoch: Epoch, failure: &Failure) -> bool {
         if !failure.may_be_the_backends() {
             return false;
@@ -324,7 +330,7 @@ impl Jobs {
         Ok(record.response(Status::Cancelled, message))
     }
 
-    /// Waiting in the queue is usual, and is not logged.
+    /// Logs what a blocked job waits for, at growing intervals. An ordinary wait in the queue is not logged.
     async fn log_waits(&self, record: &JobRecord) -> std::convert::Infallible {
         loop {
             tokio::time::sleep(record.age().max(FIRST_WAIT_NOTICE)).await;

@@ -1,8 +1,8 @@
 //! Files in which requests wait for room in memory.
 //!
-//! A request cannot be left unread until there is room. Curio sends all its calls over one
-//! connection, and a proxy stops reading a connection on which one call is stuck. So an unread PoRep
-//! would hold up a WinningPoSt.
+//! The daemon cannot simply leave a request unread until there is room. Curio sends all its calls over one
+//! connection, and a proxy stops reading a connection on which one call is stuck. So an unread PoRep would
+//! hold up a WinningPoSt.
 //!
 //! A circom request is a secret. So each file is encrypted, with a key that is only ever in memory.
 
@@ -17,21 +17,21 @@ use rand_chacha::ChaCha20Rng;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_blocking;
 
-/// The most that sealing work, and that PoSts, may have waiting on disk.
+/// The most bytes that may wait on disk. PoSts have one such allowance, and all other kinds share another.
 const MAX_BYTES: u64 = 16 * GIB;
 
 pub(crate) struct Spools {
     folder: PathBuf,
-    /// In KiB, for sealing work and for PoSts.
+    /// The allowance that is left, in KiB: first for the kinds other than PoSts, then for PoSts.
     room: [Arc<Semaphore>; 2],
 }
 
-/// One request's file. It has no name, so it is gone once this is dropped or the daemon has died.
+/// One request's file. The file has no name, so it disappears when this is dropped or the daemon dies.
 pub(crate) struct Spool {
     folder: PathBuf,
-    /// None until the first write. A small request never needs one.
+    /// `None` until the first write. A small request never needs a file.
     file: Option<File>,
-    /// Each write is encrypted with the stream of this key that has the write's number.
+    /// The ChaCha20 key. Write number n is encrypted with stream n of this key.
     key: [u8; 32],
     /// The length of each write.
     pieces: Vec<usize>,
@@ -76,7 +76,7 @@ impl Spool {
         Ok(())
     }
 
-    /// All that has been written, with room for `capacity` bytes.
+    /// Reads back all that was written, into a vector with a capacity of at least `capacity` bytes.
     pub(crate) async fn read(mut self, capacity: usize) -> Result<Vec<u8>, String> {
         let mut bytes = Vec::with_capacity(capacity);
         let Some(mut file) = self.file.take() else { return Ok(bytes) };

@@ -14,7 +14,8 @@ use proofbay_client::proto::cuzk::AwaitProofResponse;
 pub(super) const MAX_RESULTS: usize = 10_000;
 
 pub(crate) struct JobTable {
-    /// Random, so that an id from before a restart never finds another job's proof.
+    /// The start of every job id. It is random, so that an id from before a restart never finds another job's
+    /// proof.
     pub(super) prefix: u32,
     table: Mutex<Table>,
 }
@@ -65,7 +66,7 @@ impl JobTable {
         self.table.lock().records.get(id).cloned()
     }
 
-    /// The last `count` that have ended.
+    /// The last `count` jobs that have ended, newest first.
     pub(crate) fn latest(&self, count: usize) -> Vec<Arc<JobRecord>> {
         let table = self.table.lock();
         table

@@ -1,4 +1,4 @@
-//! Lines in which calls wait, so that the one that came first goes first.
+//! First-come, first-served waiting lines for calls.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 pub(super) struct Turns<K>(parking_lot::Mutex<BTreeMap<K, Arc<Mutex<()>>>>);
 
 impl<K: Ord> Turns<K> {
-    /// Returns at the head of the line. The turn lasts until the result is dropped.
+    /// Waits until the caller is at the head of `line`. The caller's turn lasts until the guard is dropped.
     pub(super) async fn wait(&self, line: K) -> OwnedMutexGuard<()> {
         self.line(line).lock_owned().await
     }

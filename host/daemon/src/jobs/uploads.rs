@@ -1,4 +1,5 @@
-//! Memory for the requests that are arriving. A PoSt can take it from one that has not arrived yet.
+//! Memory for the requests that are arriving. A PoSt can take memory away from an upload that has not
+//! finished.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
@@ -11,13 +12,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::turns::Turns;
 
-/// An upload that has taken this long is slow: a PoSt takes less on a local network.
+/// An upload counts as slow after this long. A PoSt's request arrives sooner than that on a local network.
 const SLOW: Duration = Duration::from_secs(2);
 
 pub(crate) struct Uploads {
     engine: Engine,
     unfinished: Mutex<Vec<Weak<Upload>>>,
-    /// For the requests that wait for room.
+    /// The lines in which requests wait for memory, one for each priority.
     turns: Turns<Priority>,
 }
 
@@ -28,7 +29,7 @@ pub(crate) struct Upload {
     start: Instant,
     pub(crate) missing: AtomicUsize,
     reservation: Mutex<Option<Reservation>>,
-    /// Cancelled when a PoSt has taken its memory.
+    /// Cancelled when a PoSt has taken this upload's memory.
     pub(crate) displaced: CancellationToken,
 }
 
@@ -72,14 +73,16 @@ impl Uploads {
             if let Some(reservation) = self.reserve(bytes, priority, is_post)? {
                 return Ok(reservation);
             }
-            // An upload that is in the way may have become slow by then.
+            // Retry after a timeout too: by then, an upload that holds the memory may count as slow, so that
+            // a PoSt can displace it.
             let room = self.engine.until_room_for_request(bytes as u64, priority);
             let _ = tokio::time::timeout(SLOW, room).await;
         }
     }
 
-    /// If there is no room, a PoSt takes that of unfinished uploads that are less urgent, larger or
-    /// slow, beginning with the one that is furthest from its end.
+    /// Reserves memory, or returns `None` if there is no room now. When there is no room for a PoSt, the PoSt
+    /// takes memory from unfinished uploads that are less urgent, larger or slow. The upload with the most
+    /// bytes missing is displaced first.
     fn reserve(
         &self,
         bytes: usize,
@@ -120,7 +123,7 @@ impl Uploads {
 }
 
 impl Upload {
-    /// None if it has been displaced.
+    /// Takes the reservation out. Returns `None` if a PoSt has displaced this upload.
     pub(crate) fn take_reservation(&self) -> Option<Reservation> {
         self.reservation.lock().take()
     }

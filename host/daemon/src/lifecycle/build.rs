@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::record::Record;
 use crate::config::{Config, Report};
 
-/// A backend with its options: all that is needed to run it again, whatever becomes of its file.
+/// A backend's library and options. This is enough to run the backend again, even if its file is replaced or
+/// removed.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Build {
     /// None for the built-in backend.
@@ -25,16 +26,17 @@ pub(crate) struct Build {
 pub(super) struct Library {
     pub(super) path: PathBuf,
     pub(super) sha256: String,
-    /// The passing report that was found for it. Its file may have been replaced since.
+    /// The passing conformance report that was found for this library. It is kept here because the report's
+    /// file may be replaced later.
     #[serde(default)]
     pub(super) report: Option<Report>,
-    /// Stored in a file of their own.
+    /// The library's contents. The state folder keeps them in a separate file, not in the record's JSON.
     #[serde(skip)]
     pub(super) bytes: Arc<[u8]>,
 }
 
 impl Build {
-    /// Of the library at `path` as it is now, or of the built-in backend.
+    /// Takes a snapshot of the library at `path`. Without a path, returns the built-in backend.
     fn take(path: Option<&Path>, options: Vec<(String, String)>, config: &Config) -> Result<Self> {
         let read = |path: &Path| {
             let file = LibraryFile::read(path)?;
@@ -60,7 +62,7 @@ impl Build {
         Self::take(configured_path(config)?.as_deref(), config.backend.options.clone(), config)
     }
 
-    /// The backend of a name or a path, if the daemon may load it.
+    /// The backend with this name or path. Fails if the daemon may not load it.
     pub(super) fn named(
         name: &str,
         options: Vec<(String, String)>,
@@ -70,7 +72,7 @@ impl Build {
         Self::take(path.as_deref(), options, config)
     }
 
-    /// What the engine takes, with the config's devices.
+    /// This build in the form that the engine starts, with the devices and other settings of `config`.
     pub(crate) fn choice(&self, config: &Config) -> Result<BackendChoice> {
         let mut choice = BackendChoice::default();
         if let Some(library) = &self.library {
@@ -122,7 +124,8 @@ impl Library {
     }
 }
 
-/// A copy of the library at `path`, unless the daemon would refuse it. None of its code has run.
+/// Copies the library at `path` without running any of its code. Fails if the config requires a conformance
+/// report that the library lacks.
 pub(crate) fn loadable_copy(path: Option<&Path>, config: &Config) -> Result<Option<LibraryFile>> {
     let Some(path) = path else { return Ok(None) };
     let file = LibraryFile::read(path)?;
@@ -145,12 +148,13 @@ fn has_card_under(root: &Path) -> bool {
         read("vendor").starts_with("0x10de") && read("class").starts_with("0x03")
     };
     let mut bus = root.join("sys/bus/pci/devices").read_dir().into_iter().flatten().flatten();
-    // The second is the driver's device under WSL.
+    // `/dev/dxg` is the driver's device under WSL.
     ["dev/nvidiactl", "dev/dxg"].iter().any(|node| root.join(node).exists())
         || bus.any(|device| is_card(&device.path()))
 }
 
-/// The config's library. If it names none: `cuda` on a machine with an NVIDIA card, and else the built-in.
+/// The path of the config's library, or `None` for the built-in backend. If the config names no backend, a
+/// machine with an NVIDIA card uses `cuda`, and any other machine uses the built-in backend.
 fn configured_path(config: &Config) -> Result<Option<PathBuf>> {
     match &config.backend.path {
         Some(backend) => Ok(locate(backend)?),
@@ -161,7 +165,7 @@ fn configured_path(config: &Config) -> Result<Option<PathBuf>> {
     }
 }
 
-/// A library from outside the backend path.
+/// The error for a library that is outside the backend search path.
 #[derive(Debug)]
 pub(crate) struct NotAllowed(String);
 

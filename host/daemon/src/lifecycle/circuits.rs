@@ -1,7 +1,8 @@
 //! The circom circuits that the daemon has open.
 //!
-//! A circuit is opened for its first trial or job. Its key and its wasm then stay as they are, whatever
-//! happens to their paths, until a reload finds that its config or its files have changed.
+//! A circuit is opened for its first trial or job. The daemon then keeps using the key and the wasm that it
+//! opened, even if their files are replaced, until a reload finds that the circuit's config or files have
+//! changed.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,11 +25,13 @@ use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 use crate::config::{CircuitConfig, CircuitName, Config, Witnesses, explain};
 use crate::observe::ulimit;
 
-/// One permit for each client's witness that may be in the making. A core is left for samples and PoSts.
+/// Limits how many witnesses are generated at once from clients' inputs. One core is left free for samples
+/// and PoSts.
 static CORES: LazyLock<Semaphore> = LazyLock::new(|| {
     Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from).max(2) - 1)
 });
-/// One for each job in the engine. Its witness takes a descriptor, which a PoSt must never lack.
+/// Limits the circom jobs in the engine. Each job's witness takes a file descriptor, and a PoSt must never
+/// find that the descriptors have run out.
 static PLACES: LazyLock<Semaphore> =
     LazyLock::new(|| Semaphore::new((ulimit::open_files() / 4).clamp(1, 1024) as usize));
 
@@ -51,7 +54,7 @@ pub(crate) struct OpenCircuit {
     source: Arc<CircomSource>,
     generator: Option<Generator>,
     sample: Option<Bytes>,
-    /// Whether the sample has ever been proved. If it fails after that, the backend is at fault.
+    /// Whether the sample has ever been proved. If so, a later failure of the sample is the backend's fault.
     has_proved: AtomicBool,
     engine: Engine,
     runtime: Handle,
@@ -94,7 +97,7 @@ impl Circuits {
         slot.circuit.get_or_try_init(open).await.cloned()
     }
 
-    /// The bytes of a witness's values, or 0 while the circuit is not open. This never waits.
+    /// The size in bytes of a witness's values, or 0 while the circuit is not open. This never waits.
     pub(super) fn witness_bytes(&self, name: CircuitName) -> usize {
         let slots = self.slots.lock();
         let open =
@@ -102,8 +105,8 @@ impl Circuits {
         open.map(|circuit| 32 * circuit.source.key().wires()).max().unwrap_or(0)
     }
 
-    /// Opens each circuit that differs between the two configs, and gives it its trial. The circuits of
-    /// `running` serve on meanwhile. The trial is left out if the backend changes too.
+    /// Opens each circuit that is new or changed in `new`, and runs its trial. The circuits of `running` keep
+    /// serving meanwhile. The trial is skipped if the backend changes too.
     pub(super) async fn try_changed(
         &self,
         running: &Config,
@@ -125,12 +128,12 @@ impl Circuits {
         Ok(())
     }
 
-    /// Closes those that `config` lacks or has changed, as soon as their jobs have ended.
+    /// Closes the circuits that `config` lacks or has changed. Each is freed once its jobs have ended.
     pub(super) fn retain(&self, config: &Config) {
         self.slots.lock().retain(|slot| config.circuits.get(&slot.name) == Some(&slot.config));
     }
 
-    /// Has the circuit's files opened again for its next trial or job.
+    /// Closes the circuit, so that its next trial or job opens the files again.
     pub(super) fn close(&self, name: CircuitName) {
         self.slots.lock().retain(|slot| slot.name != name);
     }
@@ -188,7 +191,8 @@ impl OpenCircuit {
         PLACES.acquire().await.ok()
     }
 
-    /// The `.wtns` for what a client has sent, which is one already or else an input.
+    /// Returns the `.wtns` for what a client has sent. A `.wtns` is returned unchanged. Anything else is
+    /// treated as an input, and the witness is generated from it.
     pub(crate) async fn witness(self: &Arc<Self>, sent: Bytes) -> Result<Bytes, NoWitness> {
         let core = if is_witness(&sent) { None } else { CORES.acquire().await.ok() };
         self.make_witness(sent, core).await
@@ -229,9 +233,10 @@ impl OpenCircuit {
         Ok(Arc::new(CircomRequest::new(self.source.clone(), witness)?))
     }
 
-    /// Proves the sample, and returns true. Without a sample it only loads the key.
+    /// Runs the key's trial: proves the sample, and returns true. Without a sample, only loads the key, and
+    /// returns false.
     pub(crate) async fn try_key(self: &Arc<Self>) -> Result<bool, Failure> {
-        // A trial goes before the queue, and may evict any idle key.
+        // A trial goes ahead of the queued jobs, and may evict any idle key.
         let class = JobClass { priority: Priority::HIGH, has_deadline: true, ..CLASS };
         let Some(sample) = self.sample.clone() else {
             return self.engine.preload(self.source.clone(), class).await.map(|_| false);

@@ -14,8 +14,8 @@ use super::{Lifecycle, devices_for};
 use crate::config::{Config, Kind};
 
 impl Lifecycle {
-    /// Starts an effect, or returns it if it concerns the sockets or the process. Each that takes
-    /// time is given to `spawn`, and reports back to the machine.
+    /// Starts an effect. An effect that concerns the sockets or the process is returned for the caller to
+    /// perform. An effect that takes time is spawned on `tasks`, and reports its result to the machine.
     pub(crate) fn perform(
         self: &Arc<Self>,
         effect: Effect,
@@ -83,7 +83,8 @@ impl Lifecycle {
         }
     }
 
-    /// Tells the machine how a canary ends, unless another backend comes first.
+    /// Waits for the engine's verdict on a canary, and reports it to the machine. Gives up if another backend
+    /// is installed first.
     async fn watch_canary(&self, backend: Epoch) {
         tokio::select! {
             () = self.engine().until_canary_is_judged() => {}
@@ -182,7 +183,8 @@ impl Lifecycle {
     }
 }
 
-/// Starts the backend that a daemon would want, without falling back or recording anything.
+/// Starts the backend that a daemon would choose. Unlike a daemon, this does not fall back if the start
+/// fails, and records nothing.
 pub(crate) async fn start_for_doctor(config: &Arc<Config>) -> Result<Engine> {
     let folder = config.startup.state.as_ref().map(|state| &*state.folder);
     let (record, wanted) = state::with_wanted(State::default().load(folder).await, config).await;

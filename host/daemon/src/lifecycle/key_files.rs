@@ -1,4 +1,4 @@
-//! What a look at the key folder shows of each key, without reading its points.
+//! Scans the key folder, and checks each key's files without reading its points.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
@@ -10,10 +10,12 @@ use proofbay_keys::{KeyForm, KeyForms, KeyReader};
 
 use crate::config::{CircuitConfig, Config, KeyName, Kind};
 
-/// Two daemons never hold a key of more than this at once.
+/// A key above this size is *large*. During a take-over, the two daemons never hold large keys at the same
+/// time.
 pub(crate) const LARGE_KEY_BYTES: u64 = GIB;
 
-/// Filecoin's circuits that have a `.params` or a prepared file, and the config's circom circuits.
+/// The result of a scan. It has an entry for each Filecoin circuit with a `.params` or a prepared file, and
+/// for each circom circuit of the config.
 #[derive(Clone, Default)]
 pub(crate) struct KeyFiles(pub(super) BTreeMap<KeyName, KeyFile>);
 
@@ -21,18 +23,20 @@ type Version = Option<(u64, u64, i64, i64)>;
 
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct KeyFile {
-    /// The inode, length and ctime of the `.params`, the `.vk` and the prepared file, or of the `.zkey`,
-    /// the `.r1cs` and the prepared file.
+    /// The inode, length and ctime of three files, by which a change is detected. For Filecoin they are the
+    /// `.params`, the `.vk` and the prepared file. For circom they are the `.zkey`, the `.r1cs` and the
+    /// prepared file.
     pub(super) version: [Version; 3],
     pub(super) problem: Option<String>,
     pub(super) is_large: bool,
-    /// Whether a prepared file would make the key much faster under this backend, and there is none.
+    /// Whether the key has no prepared file, although one would make proofs much faster under this backend.
     pub(super) lacks_prepared: bool,
 }
 
 impl KeyFiles {
-    /// Checks the files that differ from those `known`, as far as that needs no circuit. `forms` are
-    /// the backend's.
+    /// Checks each key's files, as far as that is possible without compiling the circuit. A key is not
+    /// checked again if `known` found it sound and its files have not changed. `forms` are the key forms that
+    /// the backend accepts.
     pub(crate) fn scan(config: &Config, forms: KeyForms, known: &Self) -> Self {
         let state = |name| {
             let version = version(config, name)?;
@@ -53,12 +57,13 @@ impl KeyFiles {
         Self(config.key_names().filter_map(state).collect())
     }
 
-    /// Those of Filecoin.
+    /// The Filecoin circuits whose keys were found.
     pub(crate) fn circuits(&self) -> impl Iterator<Item = CircuitId> {
         self.0.keys().filter_map(|name| name.filecoin())
     }
 
-    /// The circuits that stand for one of Filecoin's kinds: those to be preloaded or, with none, the largest here.
+    /// The circuits by which one of Filecoin's kinds is judged: the kind's circuits in `srs.preload` or, if
+    /// there are none, its largest circuit with a key in the folder.
     pub(crate) fn served(&self, config: &Config, kind: proofbay_filecoin::Kind) -> Vec<CircuitId> {
         let mut circuits = config.preload.clone();
         circuits.retain(|circuit| circuit.kind == kind);
@@ -90,7 +95,8 @@ impl KeyFiles {
     }
 }
 
-/// None for a key of Filecoin that is not there.
+/// The versions of a key's three files. `None` for a Filecoin key with neither a `.params` nor a prepared
+/// file.
 fn version(config: &Config, name: KeyName) -> Option<[Version; 3]> {
     let of = |path: &Path| {
         path.metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()))

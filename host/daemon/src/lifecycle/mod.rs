@@ -48,7 +48,8 @@ pub(crate) struct Lifecycle {
     /// Set when the first backend has started.
     engine: SetOnce<Engine>,
     pub(crate) state: State,
-    /// The config's, shared with every job. So one that waits gets its key as the config says then.
+    /// The config's key policy, shared with every job. After a reload, a job that is still waiting therefore
+    /// reads its key under the new config.
     key_policy: Arc<RwLock<KeyPolicy>>,
     circuits: Circuits,
     scan_now: Notify,
@@ -58,7 +59,7 @@ pub(crate) struct Lifecycle {
 }
 
 impl Lifecycle {
-    /// Also returns the machine's effects, which the caller must see to.
+    /// Also returns the receiver of the machine's effects, which the caller must carry out.
     pub(crate) fn new(
         start: Start,
         state: State,
@@ -84,15 +85,16 @@ impl Lifecycle {
         (lifecycle, receiver)
     }
 
-    /// Tells the machine of something, and queues what it then decides.
+    /// Reports an event to the machine, queues the effects that the machine then decides on, and wakes every
+    /// task that waits in [`Self::until`].
     pub(crate) fn update<T>(&self, tell: impl FnOnce(&mut Machine) -> T) -> T {
         let output = self.update_quietly(tell);
         self.updated.send_replace(());
         output
     }
 
-    /// As [`Self::update`], for what happens with every job. Thousands of jobs may be watching the
-    /// machine, so they are woken only if it has decided something.
+    /// Like [`Self::update`], for the events that occur with every job. Thousands of jobs may be waiting on
+    /// the machine, so they are woken only if the event leads to an effect.
     pub(crate) fn update_quietly<T>(&self, tell: impl FnOnce(&mut Machine) -> T) -> T {
         let mut machine = self.machine.lock();
         machine.set_time(clock());
@@ -109,7 +111,8 @@ impl Lifecycle {
         read(&self.machine.lock())
     }
 
-    /// Reads the machine together with the engine's status, which tells it the keys in memory.
+    /// Reads the machine together with the engine's status. First it tells the machine which keys are in
+    /// memory according to that status, and some callers use it for this alone.
     pub(crate) fn read_with_engine<T>(&self, read: impl FnOnce(&Machine, Status) -> T) -> T {
         self.update_quietly(|machine| {
             let status = self.engine().status();
@@ -119,7 +122,7 @@ impl Lifecycle {
         })
     }
 
-    /// Waits until `holds` does.
+    /// Waits until `holds` returns true for the machine.
     pub(crate) async fn until(&self, holds: impl Fn(&Machine) -> bool) {
         let mut updates = self.updated.subscribe();
         while !self.read(&holds) {
@@ -134,7 +137,8 @@ impl Lifecycle {
             let delay = timeout.map_or(Duration::MAX, |at| at.saturating_sub(clock()));
             let moved = self.until(|machine| machine.next_timeout() != timeout);
             let _ = tokio::time::timeout(delay, moved).await;
-            // A quiet update may have passed the timeout, and its watchers have yet to hear of that.
+            // Wake the waiting tasks in any case. A quiet update may have moved the machine past the timeout
+            // without waking them.
             self.update(|_| ());
         }
     }
@@ -148,12 +152,12 @@ impl Lifecycle {
         self.engine.get()
     }
 
-    /// For all that runs only once the first backend has started.
+    /// The engine. Panics if the first backend has not started yet.
     pub(crate) fn engine(&self) -> &Engine {
         self.started_engine().expect("a backend has started")
     }
 
-    /// A circom circuit as the config has it now.
+    /// Opens a circom circuit as the current config describes it, or returns it if it is open already.
     pub(crate) async fn circuit(&self, name: CircuitName) -> anyhow::Result<Arc<OpenCircuit>> {
         self.circuits.get(name, &self.config(), self.engine()).await
     }

@@ -20,12 +20,12 @@ use crate::files::check_writable_folder;
 use crate::net::{self, bind};
 use crate::observe::trace::Trace;
 
-/// How long the files of a restart may take to answer.
+/// The time limit for checking, after a reload, the files that a restart would need.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Lifecycle {
-    /// Swaps in the backend of this name or path. With no `options`, it keeps those of the one that
-    /// it replaces if that has its name.
+    /// Swaps in the backend with this name or path. If `options` is empty and the new backend has the same
+    /// name as the old, the new backend inherits the old one's options.
     pub(crate) async fn swap(
         &self,
         backend: String,
@@ -96,8 +96,9 @@ impl Lifecycle {
         Ok(Reloaded { notes, restart_problems })
     }
 
-    /// Looks at what the running daemon has no need of, and a new one would read: the library, the
-    /// TLS files, the keys that are in memory, and any new address or folder.
+    /// Finds what would go wrong at a restart. It checks what a new daemon would read and the running daemon
+    /// no longer needs: the library, the TLS files, the files of keys that are already in memory, and any new
+    /// address or folder.
     async fn restart_problems(&self, config: Arc<Config>, restart: StartupConfig) -> Vec<String> {
         let mut checks = vec![self.check_library(&config).await];
         let bound = net::configured(&config.startup, false);
@@ -125,7 +126,8 @@ impl Lifecycle {
         Ok(())
     }
 
-    /// The change goes on if the operator stops waiting.
+    /// Gives a request to the machine, and waits for the answer. The change continues even if the operator
+    /// stops waiting.
     async fn ask(&self, request: Request) -> Result<()> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let ticket = NEXT.fetch_add(1, Ordering::Relaxed);

@@ -21,7 +21,7 @@ pub(crate) fn readiness(kind: Kind, machine: &Machine, status: &Status) -> Readi
     judge(kind, machine.standing(kind), machine, status)
 }
 
-/// That of the kind or the circom circuit with this name, if there is one.
+/// The readiness of the kind or circom circuit called `name`, or `None` if there is no such name.
 pub(crate) fn readiness_by_name(
     name: &str,
     machine: &Machine,

@@ -13,11 +13,12 @@ const MAX_REJECTED: usize = 256;
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
 pub(crate) struct Record {
-    /// The newest first. Behind the newest stand the one before it and, if that is a canary, the last
-    /// that is none.
+    /// At most three backends: the newest, the previous one and, if the previous one is still a canary, the
+    /// latest backend that is not a canary.
     backends: Vec<Backend>,
-    /// The config's `[backend]` and `[gpus]` at the time when an operator or a rollback chose the
-    /// newest backend. Until those change, a start takes that backend in place of the config's.
+    /// A copy of the config's `[backend]` and `[gpus]` settings, made when an operator or a rollback chose
+    /// the newest backend. While the config still matches this copy, a start runs the newest backend instead
+    /// of the one that the config names.
     pin: Option<Value>,
     /// The hashes of libraries that have been rolled back, or whose swap has not ended.
     rejected: Vec<String>,
@@ -27,7 +28,7 @@ pub(crate) struct Record {
 struct Backend {
     #[serde(flatten)]
     build: Build,
-    /// Whether it has passed its trial, but not yet its partitions as a canary.
+    /// Whether the backend has passed its trial, but has yet to prove all its partitions as a canary.
     #[serde(default)]
     is_canary: bool,
 }
@@ -63,7 +64,8 @@ impl Record {
         self.backends.iter().map(|backend| &backend.build)
     }
 
-    /// Keeps the backends for which `keep` holds. It may complete each.
+    /// Keeps the backends for which `keep` returns true. `keep` may modify a build, to fill in its library's
+    /// bytes. If the newest backend is removed, the pin goes with it.
     pub(super) fn retain(&mut self, mut keep: impl FnMut(&mut Build) -> bool) {
         let newest = self.newest().cloned();
         self.backends.retain_mut(|backend| keep(&mut backend.build));
@@ -82,7 +84,8 @@ impl Record {
         self.has_other_than(build) && !self.backends.first().is_some_and(has_passed)
     }
 
-    /// The build whose file and options a start should read, if they are not the config's.
+    /// The pinned build, if there is one. A start then reads this build's file and options instead of the
+    /// config's.
     pub(crate) fn pinned(&self, config: &Config) -> Option<&Build> {
         self.newest().filter(|_| self.is_pinned(config))
     }
@@ -95,10 +98,11 @@ impl Record {
         self.pin = under.map(fingerprint);
     }
 
-    /// Makes `build` the newest. The one that was the newest stays behind it if it `was_sound`.
+    /// Makes `build` the newest backend. The previous backend stays in the record if it `was_sound`.
     pub(crate) fn push(&mut self, build: Build, is_canary: bool, was_sound: bool) {
         self.forgive(&build);
-        // A canary always needs a backend to return to.
+        // An unsound backend is dropped only if another remains, because a canary always needs a backend to
+        // return to.
         if !was_sound && self.backends.iter().skip(1).any(|other| !other.build.is_same(&build)) {
             self.backends.remove(0);
         }
@@ -116,7 +120,8 @@ impl Record {
         self.reject(build);
     }
 
-    /// A library that a backend of the record uses is not rejected: only its options can be at fault.
+    /// Marks the library of `build` as rejected, unless a backend in the record uses the same library. In
+    /// that case the library is known to work, and only the options can be at fault.
     pub(crate) fn reject(&mut self, build: &Build) {
         if self.builds().all(|other| other.sha256() != build.sha256()) {
             self.forgive(build);

@@ -1,4 +1,5 @@
-//! The state folder as the daemon uses it: from a thread of its own, and never for long.
+//! The daemon's access to the state folder. All I/O runs on other threads and has a timeout, so storage that
+//! hangs cannot stop the daemon.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,22 +18,26 @@ use crate::observe::writer_thread::WriterThread;
 
 /// How long anything waits for the state folder.
 const STATE_TIMEOUT: Duration = Duration::from_secs(3);
-/// A start also reads and hashes the saved libraries, perhaps from a cold disk.
+/// Loading has a longer timeout, because it also reads and hashes the saved libraries, perhaps from a cold
+/// disk.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct State {
-    /// None if the config has no folder, or that could not be claimed.
+    /// `None` if the config has no state folder, or the folder could not be claimed.
     folder: Option<(PathBuf, WriterThread<StateFolder>)>,
     /// Whether the last write failed. Only the first of a run of failures is logged.
     is_failing: AtomicBool,
-    /// Whether the folder may hold a record that this daemon could not read. No write replaces that.
+    /// Whether the folder may hold a record that this daemon could not read. If so, the daemon never saves,
+    /// so that the unread record is not overwritten.
     has_unread_record: AtomicBool,
 }
 
 impl State {
-    /// This fails only if another daemon owns the folder that the config names. After any other
-    /// trouble the daemon runs without a folder, since it would otherwise prove nothing at all.
+    /// Claims the state folder. `predecessors` is the folder of the daemon being replaced, if there is one.
+    ///
+    /// This fails only if another daemon owns the folder that the config names. After any other error the
+    /// daemon runs without a state folder, because refusing to start would mean no proofs at all.
     pub(crate) async fn claim(config: &Config, predecessors: Option<PathBuf>) -> Result<Self> {
         let Some(state) = config.startup.state.clone() else { return Ok(Self::default()) };
         let claimed = within_time(STATE_TIMEOUT, move || {
@@ -55,7 +60,7 @@ impl State {
         self.folder.as_ref().map(|(path, _)| &**path)
     }
 
-    /// The record in a folder, or an empty one if that cannot be read.
+    /// Loads the record from `folder`. Returns an empty record if it cannot be read.
     pub(crate) async fn load(&self, folder: Option<&Path>) -> Record {
         let Some(folder) = folder.map(Path::to_owned) else { return Record::default() };
         let loaded = within_time(LOAD_TIMEOUT, move || state_folder::load(&folder)).await;
@@ -94,7 +99,7 @@ impl State {
     }
 }
 
-/// Returns the record that a start goes by, and the library that it wants.
+/// Reads the backend that a start should run, and returns it with the record that the start should use.
 pub(crate) async fn with_wanted(
     mut record: Record,
     config: &Arc<Config>,
@@ -104,8 +109,9 @@ pub(crate) async fn with_wanted(
     let wanted =
         wanted.map_err(anyhow::Error::from).flatten().map_err(|error| format!("{error:#}"));
 
-    // A machine with a card never falls to the CPU unasked: sealing would take hours there. The CPU
-    // stays in the record only if an operator chose it, or the alternative is a rejected build.
+    // A machine with a card must never fall back to the CPU unasked, because sealing would take hours there.
+    // So the built-in backend stays in the record only if an operator chose it, or if the wanted build has
+    // been rejected.
     let is_cpu_pinned = record.pinned(config).is_some_and(|build| build.path().is_none());
     let is_rejected = wanted.as_ref().is_ok_and(|build| record.is_rejected(build));
     if has_card() && !is_cpu_pinned && !is_rejected {

@@ -29,8 +29,9 @@ pub(crate) struct StateFolder {
 }
 
 impl StateFolder {
-    /// Makes and locks the config's folder. The folder of the predecessor is locked only when that
-    /// has let go of it. While another daemon owns a default folder, `FOLDER/2` is taken, and so on.
+    /// Creates and locks the config's folder. If that is the predecessor's folder, the lock is taken later,
+    /// by the first save after the predecessor has let go. If the folder is a default and another daemon owns
+    /// it, this uses `FOLDER/2`, then `FOLDER/3`, and so on.
     pub(crate) fn claim(config: &StateConfig, predecessors: Option<&Path>) -> Result<Self> {
         let predecessors = predecessors.and_then(|folder| folder.canonicalize().ok());
         let others = (2..).map(|number: u32| config.folder.join(number.to_string()));
@@ -54,7 +55,8 @@ impl StateFolder {
         self.lock = None;
     }
 
-    /// The copies are written first, so the record never names one that is not there.
+    /// Saves the record and a copy of each of its libraries. The copies are written first, so the record
+    /// never names a copy that is missing.
     pub(super) fn save(&mut self, record: &Record) -> Result<()> {
         create_private_folder(&self.path.join(COPIES))?;
         self.lock()?;
@@ -70,7 +72,8 @@ impl StateFolder {
         }
         write_private(&self.path.join(FILE), &serde_json::to_vec_pretty(record)?)?;
 
-        // Only a copy that a record has named is ours to delete. An operator may keep libraries there too.
+        // Delete only copies that the old record named, because an operator may keep other libraries in this
+        // folder.
         let is_kept = |sha256| record.builds().any(|build| build.sha256() == Some(sha256));
         for sha256 in old.builds().filter_map(|build| build.sha256()).filter(|it| !is_kept(it)) {
             let path = copy_path(&self.path, sha256);
@@ -86,7 +89,8 @@ impl StateFolder {
             let folder = File::open(&self.path)?;
             match folder.try_lock() {
                 Err(TryLockError::WouldBlock) => bail!(InUse(self.path.clone())),
-                // Some network file systems lock no folder, and the state is worth more than the check.
+                // Some network file systems cannot lock a folder. Go on without the lock there: keeping the
+                // state matters more than detecting a second daemon.
                 Ok(()) | Err(TryLockError::Error(_)) => self.lock = Some(folder),
             }
         }
@@ -94,7 +98,8 @@ impl StateFolder {
     }
 }
 
-/// A folder's record. A library whose copy is missing or damaged is taken from its own file, or else left out.
+/// Loads a folder's record, with its libraries. If a library's copy is missing or damaged, the library is
+/// read from its original path. If that fails too, the backend is left out of the record.
 pub(crate) fn load(folder: &Path) -> Result<Record> {
     let mut record = read(folder)?;
     record.retain(|build| {
@@ -112,7 +117,8 @@ pub(crate) fn load(folder: &Path) -> Result<Record> {
     Ok(record)
 }
 
-/// The hash comes from a file, so it must not lead out of the folder.
+/// The path of a library's copy. `sha256` was read from a file and could be any text, so slashes are replaced
+/// to keep the path inside the folder.
 fn copy_path(folder: &Path, sha256: &str) -> PathBuf {
     folder.join(COPIES).join(format!("{}.so", sha256.replace('/', "_")))
 }

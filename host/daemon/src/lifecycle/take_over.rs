@@ -1,5 +1,5 @@
-//! Both daemons' parts in a take-over: between the [machine's steps](super::machine) and the
-//! [messages](crate::net::handover) that the two exchange.
+//! Carries out a take-over, on both sides. This connects the [machine's steps](super::machine) to the
+//! [messages](crate::net::handover) that the two daemons exchange.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,8 +15,8 @@ use crate::config::{Kind, kind_name, parse_kind};
 use crate::net::Socket;
 use crate::net::handover::{Inheritance, Predecessor, Rendezvous, Step, Successor};
 
-/// How long a successor may keep the memory that it has borrowed. Then the take-over fails, so that
-/// the WindowPoSts that have waited meanwhile are still in time.
+/// How long a successor may keep the memory that it has borrowed. After this the take-over fails, so that the
+/// WindowPoSts that have been waiting can still meet their deadlines.
 const LENDING_TIMEOUT: Duration = Duration::from_secs(600);
 /// How often the machine is asked again for a step that it has put off.
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
@@ -46,7 +46,8 @@ impl Lifecycle {
         }
     }
 
-    /// Returns false for a peer that only looked whether a daemon is here.
+    /// Serves one connection. Returns true once the successor has taken over, and false if the peer was only
+    /// checking whether a daemon is here.
     async fn serve_successor(
         &self,
         successor: &mut Successor,
@@ -61,7 +62,8 @@ impl Lifecycle {
         tracing::info!("a new daemon is starting, to take over");
 
         let mut step = successor.next_step().await?;
-        // Release 0.1 does not ask for this, and takes no calls from this daemon.
+        // A successor of release 0.1 does not ask for the inheritance, and cannot accept calls that this
+        // daemon passes on.
         let takes_calls = step == Step::INHERITANCE;
         if takes_calls {
             let (abilities, record) = self.retry(Machine::successor_came).await;
@@ -76,7 +78,8 @@ impl Lifecycle {
         }
         let record = self.retry(|machine| machine.hand_over(takes_calls)).await;
         self.state.unlock().await;
-        // From here on there is no way back. A successor that has died is a daemon that has died.
+        // The hand-over cannot be undone from here on, so errors are ignored. If the successor dies now, that
+        // is like the crash of any serving daemon.
         let _ = successor.confirm(Step::FINISH).await;
         if takes_calls {
             let _ = successor.send(&inheritance(&Abilities::default(), &record)?).await;
@@ -84,8 +87,8 @@ impl Lifecycle {
         Ok(true)
     }
 
-    /// Frees the devices until the successor's next step, which this returns. If the successor will
-    /// take this daemon's calls, the large keys leave the host's memory too.
+    /// Lends the devices to the successor until it sends its next step, and returns that step. If the
+    /// successor will accept this daemon's calls, the large keys are freed from host memory too.
     async fn lend_memory(&self, successor: &mut Successor, takes_calls: bool) -> Result<u8> {
         let engine = self.engine();
         let deadline = Instant::now() + LENDING_TIMEOUT;
@@ -117,7 +120,7 @@ impl Lifecycle {
         }
     }
 
-    /// Has jobs under a large key wait for as long as another daemon needs the memory.
+    /// Makes jobs that need a large key wait while another daemon needs the memory, or lifts that limit.
     fn limit_key_size(&self) {
         let has_room = self.read(Machine::has_room_for_large_keys);
         self.engine().limit_key_size(if has_room { u64::MAX } else { LARGE_KEY_BYTES });
@@ -128,7 +131,8 @@ impl Lifecycle {
 impl Lifecycle {
     pub(crate) async fn ask_for_room(&self, predecessor: &mut Predecessor) -> Result<()> {
         tracing::info!("the old daemon is asked for room");
-        // Longer than the predecessor's own limit, so that its refusal is heard.
+        // Wait longer than the predecessor's own timeout, so that its refusal arrives before this side gives
+        // up.
         predecessor.ask(Step::ROOM, 2 * LENDING_TIMEOUT).await?;
         self.update(Machine::room_given);
         Ok(())
@@ -150,7 +154,7 @@ impl Lifecycle {
     }
 }
 
-/// What a successor starts from.
+/// Gets what a successor starts from: the predecessor's abilities and its record.
 pub(crate) async fn inherit(
     predecessor: &mut Predecessor,
     state: &State,

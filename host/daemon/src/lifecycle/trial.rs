@@ -1,7 +1,7 @@
-//! Finding out about keys: watching their files, and proving a sample under one.
+//! Watches the keys' files, and runs the keys' trials.
 //!
-//! The key folder may be on storage that hangs. So only a thread of this module's looks at it, and
-//! readiness is judged from what that thread has last seen.
+//! The key folder may be on storage that hangs. So the folder is scanned on a separate thread, and readiness
+//! is judged from the latest scan.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::config::{CircuitName, KeyName};
 const SCAN_INTERVAL: Duration = Duration::from_secs(2);
 /// A scan takes milliseconds, so after this long the folder counts as not answering.
 const SCAN_TIMEOUT: Duration = Duration::from_secs(3);
-/// How often a trial looks whether a retired device is back.
+/// How often a trial checks whether a retired device has come back.
 const DEVICE_INTERVAL: Duration = Duration::from_secs(1);
 
 impl KeyFailure {
@@ -33,7 +33,7 @@ impl KeyFailure {
 }
 
 impl Lifecycle {
-    /// Tells the machine what becomes of the keys, for ever. Returns only if the engine has failed.
+    /// Keeps the machine informed about the keys. Returns only if the engine has failed.
     pub(crate) async fn watch_keys(self: Arc<Self>) -> Failure {
         let engine = self.engine.wait().await;
         let subscriber = Arc::downgrade(&self);
@@ -64,7 +64,8 @@ impl Lifecycle {
     async fn scan_repeatedly(&self) -> std::convert::Infallible {
         let mut known = KeyFiles::default();
         loop {
-            // Only a new backend or config asks for a scan, and either can judge the same files otherwise.
+            // A scan is requested after a new backend or config, which may judge the same files differently,
+            // or after a mapped key was damaged. So a requested scan discards the earlier results.
             tokio::select! {
                 biased;
                 () = self.scan_now.notified() => known = KeyFiles::default(),
@@ -120,7 +121,8 @@ impl Lifecycle {
                 KeyName::Circom(name) => self.try_circom(name).await,
             };
             match outcome {
-                // That says nothing about the key, and the kind is not ready for as long as it lasts.
+                // With every device retired, the failure says nothing about the key, so wait and try again.
+                // The kind is not ready meanwhile.
                 Err(Failure::AllRetired(_)) => sleep(DEVICE_INTERVAL).await,
                 outcome => return outcome,
             }
@@ -128,7 +130,7 @@ impl Lifecycle {
     }
 
     async fn try_filecoin(&self, circuit: CircuitId) -> Result<(), Failure> {
-        // A trial goes before the queue of sealing work, and may evict any idle key.
+        // A trial goes ahead of the queued sealing work, and may evict any idle key.
         let priority = usual_priority(circuit.kind).max(Priority::HIGH);
         let key = self.key(circuit);
         let request = run_detached(move || proofbay_filecoin::trial_request(circuit)).await?;
@@ -145,7 +147,8 @@ impl Lifecycle {
         let circuit =
             self.circuit(name).await.map_err(|error| Failure::Other(format!("{error:#}")))?;
         let outcome = circuit.try_key().await;
-        // The files may have been repaired by the next trial.
+        // Close the circuit, so that the next trial opens its files again. They may have been repaired by
+        // then.
         if outcome.as_ref().is_err_and(|failure| !failure.may_be_the_backends()) {
             self.circuits.close(name);
         }

@@ -16,7 +16,7 @@ use super::connections::{Caller, Connection, Connections, HttpPeer, RETRY_DELAY}
 use super::private::{self, Purpose, is_own_user_or_root};
 use crate::config::SocketAccess;
 
-/// How often a Unix socket's file is looked at.
+/// How often the daemon checks that a Unix socket's file is still there.
 const FILE_INTERVAL: Duration = Duration::from_secs(1);
 
 type Listener = Either<TcpListener, UnixListener>;
@@ -35,7 +35,7 @@ struct FileWatch {
     ticks: Interval,
     /// The inode of the file that is known to lead to the socket.
     inode: Option<u64>,
-    /// Whether the log says that the socket cannot be reached.
+    /// Whether the daemon has already logged that the socket cannot be reached.
     has_complained: bool,
 }
 
@@ -102,7 +102,8 @@ impl FileWatch {
                 self.has_complained = false;
                 return listener(&self.socket).ok();
             }
-            // At the first look, what answers there is this daemon's own socket.
+            // On the first check the inode is not known yet, and the listener that answers at the path is
+            // this daemon's own.
             Err(error) if error.is::<InUse>() && self.inode.is_none() => self.inode = inode(),
             Err(error) if !std::mem::replace(&mut self.has_complained, true) => {
                 tracing::error!("clients cannot reach this daemon at {address}: {error:#}");

@@ -1,4 +1,5 @@
-//! Binding an address. There is no lock file: a socket that answers is a live daemon's.
+//! Binds an address. There is no lock file: if an existing socket accepts a connection, a live daemon owns
+//! it.
 
 use std::fs::Permissions;
 use std::io::{self, ErrorKind};
@@ -15,7 +16,7 @@ use tokio::net::{TcpSocket, UnixSocket, UnixStream};
 use crate::config::SocketAccess;
 use crate::files;
 
-/// The connections that can wait for a daemon that is starting, or has no descriptor left.
+/// How many connections can wait to be accepted, while the daemon is starting or has run out of descriptors.
 const BACKLOG: u32 = 4096;
 
 /// The error for an address at which another program listens.
@@ -23,7 +24,7 @@ const BACKLOG: u32 = 4096;
 #[error("{0}")]
 pub(crate) struct InUse(String);
 
-/// A socket's file, which is removed when this is dropped unless another daemon has put its own there.
+/// A Unix socket's file. Dropping this removes the file, unless another daemon has replaced it with its own.
 pub(super) struct SocketFile {
     path: PathBuf,
     inode: u64,
@@ -57,7 +58,8 @@ pub(super) async fn bind(address: &Address, access: SocketAccess) -> Result<Owne
         path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
         let socket = UnixSocket::new_stream()?;
         socket.bind(path)?;
-        // Nobody can connect before `listen`, so nobody gets in under the permissions of the umask.
+        // The file is created with the umask's permissions. Nobody can connect before `listen`, so setting
+        // the permissions here leaves no gap.
         set_access(path, access).inspect_err(|_| drop(std::fs::remove_file(path)))?;
         anyhow::Ok(socket.listen(BACKLOG)?.into_std()?.into())
     };

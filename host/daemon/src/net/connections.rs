@@ -1,7 +1,7 @@
-//! The open connections, and closing those that only take up a descriptor.
+//! Tracks the open connections, and closes those that are idle or silent.
 //!
-//! Connections may have half of the process's descriptors, which leaves the rest to witnesses and
-//! workers. Past that, an idle one is closed for each new one.
+//! Connections may use half of the process's file descriptors, which leaves the rest for witnesses and
+//! workers. Past that limit, an idle connection is closed for each new connection.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -25,8 +25,9 @@ use tokio_util::sync::CancellationToken;
 use super::Socket;
 use crate::observe::ulimit;
 
-/// A connection is closed if it sends nothing for this long: at first, and later. A gRPC client
-/// answers the server's pings, so it is never silent.
+/// A connection is closed if it sends nothing for `FIRST_BYTE_TIMEOUT` after it opens, or for
+/// `SILENCE_TIMEOUT` at any later time. A live gRPC client is never silent, because it answers the server's
+/// pings.
 const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(10);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(120);
 /// A new connection has this long to make its first call, before it counts as idle.
@@ -78,7 +79,7 @@ impl fmt::Display for Caller {
 #[derive(Clone, Copy, Default)]
 struct Activity {
     open_calls: usize,
-    /// Those of the open calls that are in plain HTTP, whose client is silent while it waits.
+    /// How many of the open calls are in plain HTTP, where the client sends nothing while it waits.
     silent_calls: usize,
     last_call: Option<Instant>,
     last_read: Option<Instant>,
@@ -96,7 +97,7 @@ impl OpenCall {
         Self { peer, is_silent: false }
     }
 
-    /// Also keeps it from being closed as silent.
+    /// Like [`Self::new`], but also keeps the connection from being closed for sending nothing.
     pub(crate) fn silent(peer: Arc<Peer>) -> Self {
         let mut call = Self::new(peer);
         call.peer.activity.lock().silent_calls += 1;
@@ -130,7 +131,8 @@ impl Peer {
 }
 
 impl Connections {
-    /// `socket` is the one that has accepted the stream, unless that is private.
+    /// Registers an accepted stream. `socket` is the listening socket that accepted it, or `None` for the
+    /// private socket on which a predecessor passes calls on.
     pub(super) fn add(
         self: &Arc<Self>,
         stream: Either<TcpStream, UnixStream>,
@@ -150,14 +152,14 @@ impl Connections {
         self.open.lock().len()
     }
 
-    /// Closes an idle connection, if there is one. Those that have never made a call go first, and
-    /// then the one whose last call is oldest.
+    /// Closes one idle connection, and returns whether there was one. Connections that have never made a call
+    /// go first, and then the connection whose last call is oldest.
     pub(super) fn evict_one(&self) -> bool {
         let mut open = self.open.lock();
         let idle = open.iter().map(|(&id, peer)| (id, peer.opened, *peer.activity.lock()));
         let idle = idle.filter(|(.., activity)| activity.open_calls == 0);
         let victim = idle.min_by_key(|&(_, opened, activity)| (activity.last_call, opened));
-        // The grace also lets the reply to a call that has just ended get out.
+        // The grace period also gives the reply to a call that has just ended time to be sent.
         let victim = victim.filter(|&(_, opened, activity)| {
             activity.last_call.unwrap_or(opened).elapsed() > FIRST_CALL_GRACE
         });
@@ -195,7 +197,8 @@ pub(crate) struct Connection {
     unwanted: Fuse<BoxFuture<'static, ()>>,
     id: u64,
     connections: Arc<Connections>,
-    /// The socket that accepted it, until the first bytes have marked that as used.
+    /// The listening socket that accepted this connection. It is kept only until the first bytes arrive,
+    /// which mark the socket as used.
     socket: Option<Arc<Socket>>,
 }
 
@@ -204,7 +207,8 @@ impl Connection {
         self.peer.clone()
     }
 
-    /// Polls the stream and, if that has to wait, whether the connection is still wanted.
+    /// Polls the stream. If the stream is not ready and the connection has been evicted or silent for too
+    /// long, fails with `TimedOut`.
     fn poll<T>(
         &mut self,
         context: &mut Context<'_>,

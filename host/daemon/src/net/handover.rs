@@ -1,9 +1,10 @@
 //! The messages by which a daemon hands its sockets to a new one, so that no connection is refused.
 //!
-//! For each gRPC address, a daemon listens on an abstract Unix socket named after it. A successor
-//! connects there, and both check that the other is the same user or root. The successor then sends
-//! one-byte [`Step`]s. The connection stays open until the old daemon has freed its memory.
-//! Releases must understand each other, so this only ever grows.
+//! For each gRPC address, a daemon listens on an abstract Unix socket named after that address. A successor
+//! connects there, and each side checks that the other runs as the same user or as root. The successor then
+//! sends one-byte [`Step`]s. The connection stays open until the old daemon has freed its memory.
+//!
+//! Different releases must understand each other, so this protocol may only be extended, never changed.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -32,34 +33,36 @@ const FORMAT: u32 = 1;
 /// The most descriptors that Linux passes in one message.
 const MAX_SOCKETS: usize = 253;
 const MAX_OFFER_BYTES: usize = 1 << 16;
-/// How long either side waits for the other's next step, apart from the successor's start.
+/// How long either side waits for the other's next step. The limit does not apply while the successor starts
+/// its backend.
 const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a successor waits for a swap that its predecessor has begun.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(900);
 
-/// What a successor asks for, in this order. It may leave out the second and the third.
+/// The requests that a successor sends, in this order. It may skip `INHERITANCE` and `ROOM`.
 pub(crate) struct Step;
 
 impl Step {
-    /// The answer is an [`Offer`].
+    /// Asks for the listening sockets. The answer is an [`Offer`].
     const SOCKETS: u8 = b'S';
-    /// The answer is an [`Inheritance`].
+    /// Asks what the old daemon can prove, and for its record. The answer is an [`Inheritance`].
     pub(crate) const INHERITANCE: u8 = b'I';
-    /// Room for the successor's workers and keys. The answer is this byte.
+    /// Asks the old daemon to free memory for the successor's workers and keys. The answer is the same byte.
     pub(crate) const ROOM: u8 = b'D';
-    /// The old daemon should stop accepting connections. The answer is this byte and, if the
-    /// successor has asked for one before, another [`Inheritance`].
+    /// Asks the old daemon to stop accepting connections. The answer is the same byte. If the successor asked
+    /// for an [`Inheritance`] earlier, an up-to-date one follows.
     pub(crate) const FINISH: u8 = b'F';
 }
 
-/// JSON, which comes with a descriptor for each of its sockets.
+/// The old daemon's first answer. It is sent as JSON, together with a file descriptor for each socket.
 #[derive(Serialize, Deserialize)]
 struct Offer {
     format: u32,
     sockets: Vec<OfferedSocket>,
-    /// The kinds of proof for which the old daemon has sound keys and a device, drained or not.
+    /// The kinds of proof for which the old daemon has sound keys and a device, regardless of whether it is
+    /// drained.
     ready: Vec<String>,
-    /// Whether it knows [`Step::INHERITANCE`], which release 0.1 does not.
+    /// Whether the old daemon understands [`Step::INHERITANCE`]. Release 0.1 does not.
     #[serde(default)]
     has_inheritance: bool,
     #[serde(default)]
@@ -71,19 +74,19 @@ struct OfferedSocket {
     role: Role,
     address: String,
     is_activated: bool,
-    /// Whether no client has ever sent anything to it.
+    /// Whether the socket has never received anything from a client.
     #[serde(default)]
     is_unused: bool,
 }
 
-/// What a successor needs to know beside the sockets. It is sent as JSON and then the libraries,
-/// each after its length.
+/// What a successor needs in addition to the sockets. On the wire, one byte gives the number of parts. The
+/// first part is the JSON, and the others are the libraries. Each part is preceded by its length.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Inheritance {
     /// The kinds that the old daemon can prove, and the keys that it has proved under.
     pub(crate) kinds: Vec<String>,
     pub(crate) keys: Vec<String>,
-    /// As in `backend.json`.
+    /// The record of backends, in the format of `backend.json`.
     pub(crate) record: Value,
     /// The bytes of each library that the record names.
     #[serde(skip)]
@@ -93,16 +96,16 @@ pub(crate) struct Inheritance {
 /// The old daemon, as its successor sees it.
 pub(crate) struct Predecessor {
     stream: UnixStream,
-    /// Where it was found.
+    /// The gRPC address at which the old daemon was found.
     address: Address,
-    /// The kinds of proof that it was fit for as it was found.
+    /// The kinds of proof that the old daemon could prove when it was found.
     pub(crate) kinds: Vec<String>,
     pub(crate) state_folder: Option<PathBuf>,
     has_inheritance: bool,
 }
 
 impl Predecessor {
-    /// Finds the daemon at any of `addresses`, and gets its sockets. It serves on meanwhile.
+    /// Finds the daemon at any of `addresses`, and gets duplicates of its sockets. That daemon keeps serving.
     pub(crate) async fn find(addresses: &[Address]) -> Result<Option<(Self, Vec<Socket>)>> {
         for address in addresses {
             if let Some(stream) = private::connect(address, Purpose::TakeOver).await {
@@ -139,7 +142,7 @@ impl Predecessor {
         Ok((Self { stream, address, kinds: ready, state_folder, has_inheritance }, sockets))
     }
 
-    /// None from a daemon that has none to give, or has died.
+    /// Asks for the inheritance. Returns `None` if the old daemon is too old to send one, or has died.
     pub(crate) async fn inheritance(&mut self) -> Result<Option<Inheritance>> {
         if !self.has_inheritance {
             return Ok(None);
@@ -149,8 +152,9 @@ impl Predecessor {
         Ok(received.context("the old daemon has not ended its swap; try again after that")?.ok())
     }
 
-    /// Has it stop accepting connections, finish its jobs and exit. Returns its last inheritance,
-    /// unless it has none to give or has died. Fails if it has called the take-over off.
+    /// Asks the old daemon to stop accepting connections, finish its jobs and exit. Returns its final
+    /// inheritance, or `None` if it is too old to send one or has died. Fails if the old daemon has called
+    /// the take-over off.
     pub(crate) async fn finish(&mut self) -> Result<Option<Inheritance>> {
         self.ask(Step::FINISH, STEP_TIMEOUT).await?;
         if !self.has_inheritance {
@@ -159,12 +163,15 @@ impl Predecessor {
         Ok(timeout(STEP_TIMEOUT, self.receive_inheritance()).await.ok().and_then(Result::ok))
     }
 
-    /// Fails if it has called the take-over off. A daemon that has died needs no asking, and one that
-    /// is frozen will do what was asked.
+    /// Sends a step, and waits up to `limit` for the confirmation. Fails only if the old daemon has called
+    /// the take-over off. If that daemon has died, the step is no longer needed. If it is frozen, it will
+    /// carry the step out when it resumes.
     pub(crate) async fn ask(&mut self, step: u8, limit: Duration) -> Result<()> {
         let _ = self.stream.write_u8(step).await;
         if let Ok(Err(_closed)) = timeout(limit, self.stream.read_u8()).await {
-            // The sockets of a process that dies are closed one after another.
+            // The connection has closed, so the old daemon has either died or called the take-over off. A
+            // dying process closes its sockets one after another, so wait a moment before checking whether it
+            // still listens.
             tokio::time::sleep(Duration::from_millis(250)).await;
             ensure!(
                 !is_daemon_at(&self.address).await,
@@ -225,7 +232,7 @@ impl Rendezvous {
 pub(crate) struct Successor(UnixStream);
 
 impl Successor {
-    /// False for a peer that only looks whether a daemon is here.
+    /// Reads the peer's first step. Returns false if the peer was only checking whether a daemon is here.
     pub(crate) async fn asks_for_sockets(&mut self) -> Result<bool> {
         let user = self.0.peer_cred()?.uid();
         ensure!(is_own_user_or_root(user), "user {user} may not have the sockets");

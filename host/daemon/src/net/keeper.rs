@@ -1,10 +1,12 @@
 //! The process that systemd watches, so that a daemon's calls can outlast a restart.
 //!
-//! systemd starts the next daemon only when the main process of the last has exited. But a held call
-//! lives in the process that has its connection, and only the next daemon can answer it. So under socket
-//! activation the main process forks. The child is the daemon. The parent, its *keeper*, passes signals
-//! down and notifications up, and exits as soon as the daemon has freed all that the next one needs.
-//! If the keeper is killed before that, the daemon dies with it.
+//! systemd starts the next daemon only after the previous daemon's main process has exited. But a held call
+//! needs the old process to stay alive, because that process has the connection, and it needs the next daemon
+//! to start, because only that daemon can answer.
+//!
+//! So under socket activation the main process forks. The child is the daemon. The parent, its *keeper*,
+//! forwards signals to the daemon and notifications to systemd, and exits as soon as the daemon has freed all
+//! that the next daemon needs. If the keeper is killed before that, the daemon dies with it.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -21,7 +23,8 @@ use sd_notify::NotifyState;
 pub(crate) struct Keeper(Option<Pid>);
 
 impl Keeper {
-    /// Returns only in the child. The parent drops `sockets`, which it has no use for.
+    /// Forks, and returns only in the child. The parent drops `sockets` and runs as the keeper until it
+    /// exits.
     ///
     /// # Safety
     ///
@@ -54,15 +57,16 @@ impl Keeper {
         }
     }
 
-    /// A keeper says this by itself, as it passes the signal on.
+    /// Tells systemd that the daemon is stopping. With a keeper this does nothing, because the keeper
+    /// notifies systemd when it forwards the stop signal.
     pub(crate) fn notify_stopping(self) {
         if self.0.is_none() {
             let _ = sd_notify::notify(false, &[NotifyState::Stopping]);
         }
     }
 
-    /// Lets systemd go on to the next daemon. This must run on the thread that called [`Self::fork`],
-    /// since the signal at the parent's death is a setting of that thread.
+    /// Makes the keeper exit, so that systemd can start the next daemon. This must run on the thread that
+    /// called [`Self::fork`], because the parent-death signal, which it clears, is a setting of that thread.
     pub(crate) fn release(self) {
         if let Some(keeper) = self.0 {
             let _ = set_parent_process_death_signal(None);
@@ -71,7 +75,8 @@ impl Keeper {
     }
 }
 
-/// Returns the status to exit with.
+/// The keeper's loop. The daemon sends SIGUSR1 when it is ready, and SIGUSR2 when the keeper should exit.
+/// Returns the keeper's exit status.
 fn keep(daemon: Pid, signals: &libc::sigset_t) -> i32 {
     loop {
         let mut signal = 0;
@@ -108,6 +113,6 @@ fn signal_set(signals: &[i32]) -> libc::sigset_t {
 }
 
 fn mask(how: i32, signals: &libc::sigset_t) {
-    // SAFETY: the set is initialised, and the old mask is not asked for.
+    // SAFETY: `signals` is an initialised set, and a null pointer is allowed for the old mask.
     unsafe { libc::sigprocmask(how, signals, std::ptr::null_mut()) };
 }

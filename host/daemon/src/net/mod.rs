@@ -17,7 +17,7 @@ pub(crate) use self::private::is_own_user_or_root;
 pub(crate) use self::socket::{Role, Socket, configured};
 use crate::config::Tls;
 
-/// Reads the files, and fails now if they do not fit together.
+/// Reads the TLS files. If they do not fit together, this fails at once, not later when a server starts.
 pub(crate) fn tls(Tls { certificate, key, client_ca }: &Tls) -> Result<ServerTlsConfig> {
     let mut tls =
         ServerTlsConfig::new().identity(Identity::from_pem(read_pem(certificate)?, read_pem(key)?));

@@ -8,7 +8,7 @@ use proofbay_client::Address;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{Instant, sleep};
 
-/// How long a daemon waits for its predecessor to give a name up, and how often it looks.
+/// How long a daemon waits for its predecessor to release a socket's name, and how often it retries.
 const PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 
@@ -45,7 +45,8 @@ pub(super) async fn connect(address: &Address, purpose: Purpose) -> Option<UnixS
     UnixStream::connect(name(address, purpose)?).await.ok()
 }
 
-/// A port of 0 has no name, since it is no one daemon's.
+/// The abstract socket's name. An address with port 0 has none, because many daemons can be configured with
+/// that address.
 fn name(address: &Address, purpose: Purpose) -> Option<String> {
     let is_unique = !matches!(address, Address::Tcp(tcp) if tcp.ends_with(":0"));
     let hash = blake2b_simd::blake2b(address.absolute().to_string().as_bytes());

@@ -1,7 +1,8 @@
 //! Passing a call on to the next daemon.
 //!
-//! A call stays on the connection that it came by, and gRPC's clients do not send a large one again.
-//! So a daemon that cannot prove a call any more becomes a client of its successor, and returns the answer.
+//! A call cannot move to another connection, and gRPC clients do not resend a large request by themselves. So
+//! a daemon that can no longer prove a call sends the request to its successor as a client, and returns the
+//! successor's answer.
 
 use std::time::Duration;
 
@@ -20,7 +21,8 @@ use tonic::{Code, Response, Result, Status};
 
 use super::private::{self, Purpose, is_own_user_or_root};
 
-/// How long a call waits for a next daemon to appear. The shipped unit gives a start as long.
+/// How long a call waits for the next daemon to appear. This equals `TimeoutStartSec` in the shipped systemd
+/// unit.
 const PATIENCE: Duration = Duration::from_secs(300);
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -67,7 +69,8 @@ impl Relay {
         .await
     }
 
-    /// If the next daemon dies or stops with the call, the one after it gets the call.
+    /// Makes a call to the next daemon. If that daemon dies or stops before it answers, the call is repeated
+    /// with the daemon after it.
     async fn call<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
@@ -89,7 +92,8 @@ impl Relay {
         for address in &self.0 {
             let Some(stream) = private::connect(address, Purpose::Calls).await else { continue };
             let peer = stream.peer_cred().ok()?;
-            // For a moment after a take-over, the name is still this daemon's own.
+            // For a moment after a take-over, this daemon still listens on the name itself, and must not pass
+            // the call to itself.
             if is_own_user_or_root(peer.uid()) && peer.pid() != Some(std::process::id() as i32) {
                 let mut stream = Some(TokioIo::new(stream));
                 let connector = tower::service_fn(move |_| {

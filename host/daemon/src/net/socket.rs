@@ -30,15 +30,16 @@ pub(crate) struct Socket {
     pub(crate) role: Role,
     /// As it was configured, so a port of 0 stays 0.
     pub(crate) address: Address,
-    /// With the port that the system chose. None for a Unix socket.
+    /// The bound address, with the port that the system chose. `None` for a Unix socket.
     pub(crate) tcp_address: Option<SocketAddr>,
-    /// Whether systemd made it. Such a socket is served whatever the config says, and its file stays.
+    /// Whether systemd created the socket. The daemon serves such a socket whatever the config says, and
+    /// never removes its file.
     pub(crate) is_activated: bool,
-    /// None once the daemon has closed it.
+    /// `None` once the daemon has closed the socket.
     fd: Mutex<Option<OwnedFd>>,
     /// Set while this daemon is the one to remove the socket's file.
     file: Mutex<Option<SocketFile>>,
-    /// Whether a client has ever sent anything to it, under this daemon or an earlier one.
+    /// Whether a client has ever sent anything to this socket, under this daemon or an earlier one.
     is_used: AtomicBool,
 }
 
@@ -59,7 +60,8 @@ impl Socket {
     pub(crate) fn activated() -> Result<Vec<Self>> {
         let passed = sd_notify::listen_fds_with_names(false).context("cannot read LISTEN_FDS")?;
         let socket = |(fd, name): (_, String)| {
-            // SAFETY: the protocol gives these descriptors to this process, which takes them once.
+            // SAFETY: socket activation passes these open descriptors to this process. This function is
+            // called only once, so nothing else owns them.
             let fd = unsafe { OwnedFd::from_raw_fd(fd) };
             ensure!(
                 rustix::net::sockopt::socket_acceptconn(&fd) == Ok(true),
@@ -71,8 +73,8 @@ impl Socket {
         passed.map(socket).collect()
     }
 
-    /// The config's sockets. Those that are not among the `inherited` are bound now. It is an error
-    /// if the config leaves out an inherited socket that clients use.
+    /// Returns the sockets to serve. A configured address that is not among the `inherited` sockets is bound
+    /// now. Fails if the config leaves out a socket that the predecessor bound and its clients use.
     pub(crate) async fn open_all(
         config: &StartupConfig,
         mut inherited: Vec<Self>,
@@ -103,12 +105,13 @@ impl Socket {
         Ok(sockets.into_iter().map(Arc::new).collect())
     }
 
-    /// With the port that the system chose, if it was asked to.
+    /// The socket's address. If port 0 was configured, this has the port that the system chose.
     pub(crate) fn bound_address(&self) -> Address {
         self.tcp_address.map_or(self.address.clone(), |tcp| Address::Tcp(tcp.to_string()))
     }
 
-    /// Makes a socket of the predecessor's this daemon's own, under this daemon's config.
+    /// Takes ownership of a socket from the predecessor, and gives its file the mode and group in this
+    /// daemon's config.
     pub(crate) fn adopt(&self, access: SocketAccess) {
         self.adopt_file();
         if let (Address::Unix(path), false) = (&self.address, self.is_activated)
@@ -118,7 +121,7 @@ impl Socket {
         }
     }
 
-    /// Makes this daemon the one that removes the socket's file as it stops.
+    /// Makes this daemon responsible for removing the socket's file when it stops.
     fn adopt_file(&self) {
         if !self.is_activated {
             let mut file = self.file.lock();
@@ -127,7 +130,7 @@ impl Socket {
         }
     }
 
-    /// Closes this daemon's descriptor. The file goes too, unless a successor has the socket.
+    /// Closes this daemon's descriptor. Also removes the socket's file, unless a successor has the socket.
     pub(crate) fn close(&self, has_successor: bool) {
         let file = self.file.lock().take();
         if has_successor {
@@ -165,7 +168,8 @@ impl Socket {
     }
 }
 
-/// The config's addresses. With none for gRPC, that has the default unless it `is_activated`.
+/// The config's addresses. If the config has no gRPC address, the default is added, unless systemd supplies a
+/// gRPC socket (`is_activated`).
 pub(crate) fn configured(config: &StartupConfig, is_activated: bool) -> Vec<(Role, Address)> {
     let default = (config.listen.is_empty() && !is_activated).then(Address::default);
     let grpc = config.listen.iter().cloned().chain(default).map(|address| (Role::Grpc, address));

@@ -1,7 +1,8 @@
-//! Where the log goes: to standard error, a line at a time, with no buffer to die with the process.
+//! The log. It goes to standard error a line at a time, with no buffer that would be lost if the process
+//! died.
 //!
-//! A program that serves others must never wait for its log, so its lines go through a [`LineQueue`].
-//! Other commands write directly. An error in writing stops neither.
+//! A command that serves other programs must never block on its log, so its lines go through a [`LineQueue`].
+//! Other commands write directly. In both cases, a failed write does not stop the program.
 
 mod queue;
 #[cfg(test)]
@@ -25,7 +26,7 @@ use super::timing::TIMING_TARGET;
 /// How long a program that is about to exit waits for its last lines.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Set in a program that serves others.
+/// Set only in a command that serves other programs.
 static QUEUE: OnceLock<Arc<LineQueue>> = OnceLock::new();
 
 use crate::config::parse_level;
@@ -33,7 +34,8 @@ use crate::config::parse_level;
 /// Changes the daemon's log level.
 pub(crate) type SetLevel = Box<dyn Fn(&str) + Send + Sync>;
 
-/// For other commands than `serve`: writes warnings to standard error, or what `RUST_LOG` asks for.
+/// Sets up the log for commands other than `serve`. Warnings and errors go to standard error, unless
+/// `RUST_LOG` chooses another level.
 pub fn to_terminal() {
     let format = fmt().with_env_filter(filter("warn")).without_time().with_target(false);
     format.with_writer(|| Log).with_ansi(stderr().is_terminal()).init();
@@ -57,7 +59,7 @@ pub(crate) fn for_daemon(level: &str, json: bool) -> Result<SetLevel> {
     let (level, handle) = reload::Layer::new(filter(level));
     let at_any_level = filter_fn(|event| [TIMING_TARGET, OUTPUT_TARGET].contains(&event.target()));
 
-    // In text a timing line is its message alone, as cuzk's are.
+    // In a text log, a timing line is only its message, without a time or a level, to match cuzk's lines.
     let is_bare = filter_fn(move |event| !json && event.target() == TIMING_TARGET);
     let message = fmt::format::debug_fn(|line, field, value| match field.name() {
         "message" => write!(line, "{value:?}"),
@@ -81,14 +83,14 @@ pub fn eprint_line(text: impl Display) {
     write_line(format!("{text}\n").as_bytes());
 }
 
-/// Gives the lines that still wait a moment to be written. Call it before the program exits.
+/// Waits briefly for the queued lines to be written. Call this before the program exits.
 pub fn flush() {
     if let Some(queue) = QUEUE.get() {
         queue.flush(FLUSH_TIMEOUT);
     }
 }
 
-/// How many lines standard error has refused, or was too slow for.
+/// How many lines were dropped because standard error failed or was too slow.
 pub(crate) fn dropped_lines() -> u64 {
     QUEUE.get().map_or(0, |queue| queue.dropped())
 }
@@ -115,10 +117,12 @@ fn write_line(line: &[u8]) {
 }
 
 fn start_queue(describe_gap: fn(u64) -> String) {
-    // A process that cannot start a thread cannot serve either. It says why by writing directly.
+    // A process that cannot start a thread cannot serve either. Without a queue, it writes its error directly
+    // to standard error.
     let Ok(queue) = LineQueue::start(stderr(), describe_gap) else { return };
     QUEUE.get_or_init(|| queue);
-    // The usual hook would wait for standard error, and a job's thread can panic and go on.
+    // The default panic hook can block on standard error. That must not happen, because the daemon carries on
+    // after a panic in a job's thread.
     std::panic::set_hook(Box::new(|panic| {
         let backtrace = Some(Backtrace::capture())
             .filter(|backtrace| backtrace.status() == BacktraceStatus::Captured)
@@ -148,7 +152,8 @@ fn gap_as_json(lines: u64) -> String {
     notice.to_string()
 }
 
-/// A plain level is for proofbay and its backend. Other crates log only warnings and errors.
+/// Builds the filter from `RUST_LOG` if that is valid, and otherwise from `level`. A plain level such as
+/// `debug` applies to proofbay and its backend, while other crates log at most warnings and errors.
 fn filter(level: &str) -> EnvFilter {
     let asked = std::env::var("RUST_LOG").ok().and_then(|asked| parse_level(&asked).ok());
     let level = asked.as_deref().unwrap_or(level);

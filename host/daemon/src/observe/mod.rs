@@ -1,4 +1,4 @@
-//! What tells operators how the daemon fares: the log, metrics, the history, the timeline and the trace.
+//! How operators see what the daemon is doing: the log, metrics, the history, the timeline and the trace.
 //!
 //! Nothing here decides anything, and nothing here makes a job wait.
 

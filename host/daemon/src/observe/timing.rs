@@ -9,7 +9,8 @@ use tracing::Value;
 /// `start_us` and `us`, and, where they apply, `job`, `request_id`, `attempt`, `partition` and `device`.
 pub(crate) const TIMING_TARGET: &str = "timing";
 
-/// A subscriber to the engine. It logs each phase as that ends, on the engine's own thread.
+/// A subscriber to the engine's events. It logs each phase when the phase ends, and runs on the engine's own
+/// thread.
 pub(crate) fn log_phase(event: &Event) {
     let Event::Phase(event) = event else { return };
     let mut line = format!("CUZK_TIMING: {}_ms={}", event.phase, event.duration.as_millis());
@@ -40,7 +41,7 @@ pub(crate) fn log_phase(event: &Event) {
     );
 }
 
-/// An ordinal stays a number in a JSON log.
+/// The value of the `device` field: `standby`, or an ordinal that stays a number in a JSON log.
 fn device_field(ordinal: u32) -> Box<dyn Value> {
     if ordinal == STANDBY_DEVICE { Box::new("standby") } else { Box::new(ordinal) }
 }

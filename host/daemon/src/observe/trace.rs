@@ -1,7 +1,7 @@
 //! A trace that Perfetto opens, in Chrome's JSON format.
 //!
-//! The file is valid JSON after every event: each overwrites the closing bracket and adds a new
-//! one.
+//! The file is valid JSON after every event, because each write overwrites the closing bracket and ends with
+//! a new bracket.
 
 use std::fs::File;
 use std::io;
@@ -16,7 +16,7 @@ use crate::observe::writer_thread::WriterThread;
 
 const END: &str = "\n]\n";
 
-/// A trace's first event names the process.
+/// Recognises an earlier trace by its first event, which names the process.
 const TRACE: OutputKind = OutputKind {
     name: "a trace of proofbay's",
     recognises: |head| {
@@ -35,9 +35,10 @@ pub(crate) struct Trace(WriterThread<Writer>);
 
 struct Writer {
     file: File,
-    /// Where [`END`] is.
+    /// The offset of [`END`] in the file, where the next event is written.
     length: u64,
-    /// Each row's track, and when its last phase ended. Phases that overlap get rows of their own.
+    /// For each row of the display: its track's name, and when its last phase ended. Phases of one track that
+    /// overlap in time go on separate rows.
     rows: Vec<(String, u64)>,
 }
 
@@ -60,7 +61,8 @@ impl Trace {
         WriterThread::spawn("trace", writer).map(Self)
     }
 
-    /// On a full or slow disk this loses the event and nothing else.
+    /// Queues an event without waiting. If the disk is full or slow, the event is lost, and nothing else is
+    /// affected.
     pub(crate) fn record(&self, event: &PhaseEvent) {
         let event = event.clone();
         self.0.try_run(move |writer| writer.record(&event));

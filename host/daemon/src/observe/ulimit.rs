@@ -1,21 +1,22 @@
-//! The operating system's limits on this process, named before they bite and when they have.
+//! The operating system's resource limits on this process. This warns of limits that are too low, and names
+//! the limit that may have caused an error.
 
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// How often [`watch`] looks for a change, such as `prlimit` makes.
+/// How often [`watch`] checks for a changed limit. `prlimit` can change the limits of a running process.
 const INTERVAL: Duration = Duration::from_secs(5);
 
 struct Limit {
     resource: Resource,
     what: &'static str,
-    /// Its flag for `ulimit`, and its key in a systemd unit.
+    /// The limit's flag for `ulimit`, and its key in a systemd unit without the prefix `Limit`.
     flag: char,
     unit_key: &'static str,
-    /// Below this it can end the daemon, or fail its jobs.
+    /// A limit below this value can kill the daemon, or fail its jobs.
     enough: u64,
-    /// What an error says that it has caused.
+    /// The text that appears in an error caused by this limit.
     symptom: &'static str,
 }
 
@@ -32,7 +33,7 @@ const LIMITS: [Limit; 7] = [
 ];
 
 impl Limit {
-    /// Its value and how to raise it, if the value is below `enough`.
+    /// If the limit is below `enough`, returns a message with its value and how to raise it.
     fn describe_below(&self, enough: u64) -> Option<String> {
         let Self { what, flag, unit_key, .. } = self;
         let value = getrlimit(self.resource).current.filter(|&value| value < enough)?;
@@ -42,8 +43,8 @@ impl Limit {
     }
 }
 
-/// Takes all the descriptors that the hard limit allows: each call has a socket, and each witness
-/// a file.
+/// Raises the soft limit on open files to the hard limit, because each connection needs a socket and each
+/// witness needs a file.
 pub(crate) fn raise_open_files() {
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
@@ -58,8 +59,8 @@ pub(crate) fn tight_limits() -> Vec<String> {
     LIMITS.iter().filter_map(|limit| limit.describe_below(limit.enough)).collect()
 }
 
-/// Logs those tight limits that are not `known`, and returns all. Some end a process without a word,
-/// so this is logged as an error, which no level hides.
+/// Logs the tight limits that are not in `known`, and returns all the tight limits. Some limits kill a
+/// process without any message, so each is logged as an error, which no log level hides.
 pub(crate) fn log_new(known: &[String]) -> Vec<String> {
     let limits = tight_limits();
     for limit in limits.iter().filter(|limit| !known.contains(limit)) {
@@ -75,8 +76,8 @@ pub(crate) async fn watch(mut known: Vec<String>) {
     }
 }
 
-/// Adds the limits that may have caused an error to its message. An error from a worker arrives
-/// as text, so this goes by the text.
+/// Appends to an error message the limits that may have caused the error. This matches on the message's text,
+/// because an error from a worker arrives only as text.
 pub(crate) fn explain(message: String) -> String {
     let causes = LIMITS.iter().filter(|limit| message.contains(limit.symptom));
     let causes: Vec<_> = causes.filter_map(|limit| limit.describe_below(u64::MAX)).collect();

@@ -28,13 +28,14 @@ impl<W: Send + 'static> WriterThread<W> {
         self.0.try_send(Box::new(task)).is_ok()
     }
 
-    /// The result of `task`, after all that were queued before it. None if the queue is full.
+    /// Runs `task` after the tasks queued before it, and returns its result. Returns `None` if the queue is
+    /// full.
     pub(crate) async fn ask<T: Send + 'static>(
         &self,
         task: impl FnOnce(&mut W) -> T + Send + 'static,
     ) -> Option<T> {
         let (sender, answer) = oneshot::channel();
-        // A caller that has stopped waiting needs no answer.
+        // Skip the task if the caller has stopped waiting for the result.
         self.try_run(|writer| {
             if !sender.is_closed() {
                 let _ = sender.send(task(writer));

@@ -1,4 +1,5 @@
-// Draws /status, /timeline and /jobs every second. Whatever comes from the daemon goes in as text.
+// Draws /status, /timeline and /jobs every second. Data from the daemon is always inserted as text, never as
+// HTML.
 "use strict";
 
 const GROUPS = [

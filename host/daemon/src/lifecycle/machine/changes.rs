@@ -2,13 +2,13 @@
 //!
 //! A start, a swap and a reload all take the same steps:
 //!
-//! 1. Whatever the change has written into the record is saved.
-//! 2. The backend is installed, as a canary, whose faults cost no job anything.
+//! 1. The record is saved, if beginning the change has altered it.
+//! 2. The backend is installed as a canary, so that its faults cost no job an attempt.
 //! 3. The backend proves a sample under each key that it [must serve](Machine::keys_to_try).
-//! 4. The record names the backend, and is saved. Only then does the operator get an answer.
+//! 4. The backend is added to the record, and the record is saved. Only then does the operator get an answer.
 //!
-//! A backend that fails step 3, or later fails as a canary, is rejected, and the daemon returns to the
-//! newest backend in the record. A return takes steps 2 and 4.
+//! A backend that fails step 3, or later fails as a canary, is rejected. The daemon then *returns* to the
+//! newest backend in the record. A return takes only steps 2 and 4.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,27 +17,28 @@ use super::{Effect, Epoch, Install, Machine, Report, Saving, Setback, Stage};
 use crate::config::{Config, KeyName, Kind};
 use crate::lifecycle::build::Build;
 
-/// Tells one operator's request from another.
+/// Identifies an operator's request, so that the answer reaches the right caller.
 pub(crate) type Ticket = u64;
 
 /// What an operator asks for.
 pub(crate) enum Request {
     Swap {
         build: Build,
-        /// For how many partitions it is a canary, if the operator has said.
+        /// The number of partitions that the backend must prove as a canary, if the operator has given one.
         canary: Option<usize>,
-        /// Whether the backend that it replaces is worth returning to.
+        /// Whether the backend being replaced works, and so should stay in the record for a rollback.
         replaces_sound: bool,
     },
     RollBack,
-    /// The config as its file is now, with the library that it names.
+    /// The config as it was just read from its file, and the library that it names. Reading either may have
+    /// failed.
     Reload(Result<(Arc<Config>, Result<Build, String>), String>),
 }
 
 /// A backend that has started.
 pub(crate) struct Installed {
     pub(crate) options: Vec<(String, String)>,
-    /// The kinds that no device takes, each with the reason.
+    /// The kinds that no device accepts, each with the reason.
     pub(crate) unserved: Vec<(Kind, String)>,
 }
 
@@ -52,22 +53,23 @@ pub(crate) struct StartFailure {
 pub(super) struct Serving {
     pub(super) build: Build,
     pub(super) unserved: Vec<(Kind, String)>,
-    /// When it was installed.
+    /// The epoch in which the backend was installed.
     pub(super) since: Epoch,
     pub(super) is_canary: bool,
-    /// How its canary has ended, until that has been acted on.
+    /// The engine's verdict on the canary, kept until the machine has acted on it.
     pub(super) verdict: Option<Result<(), String>>,
 }
 
 pub(super) struct Change {
     pub(super) build: Build,
-    /// The config whose devices it gets.
+    /// The config that gives the backend its devices.
     pub(super) config: Arc<Config>,
     pub(super) origin: Origin,
     pub(super) step: Step,
-    /// For how many partitions it is a canary.
+    /// The number of partitions that the backend must prove as a canary.
     pub(super) canary: usize,
-    /// Those who wait for the change to end, each with the answer to give if the backend then serves.
+    /// The operators' requests that wait for this change, each with the answer that it gets if the change
+    /// succeeds.
     pub(super) waiting: Vec<(Ticket, Result<(), String>)>,
 }
 
@@ -75,7 +77,8 @@ pub(super) struct Change {
 pub(super) enum Origin {
     Start,
     Swap {
-        /// Whether the operator has asked for a canary, so that the swap lasts only once that has passed.
+        /// Whether the operator has asked for a canary explicitly. Such a swap is recorded, and so survives a
+        /// restart, only after the canary has passed.
         is_provisional: bool,
         /// Whether the operator has asked for no canary.
         is_trusted: bool,
@@ -95,7 +98,8 @@ pub(super) enum Step {
     Installing,
     /// The predecessor has been asked to free the devices.
     AwaitingRoom,
-    /// With the keys that it must prove under, once the key folder has been looked at.
+    /// The backend is in its trial. This holds the keys that it must prove under, or `None` until the key
+    /// folder has been scanned.
     Trying(Option<BTreeSet<KeyName>>),
     /// The predecessor has been asked for the sockets.
     TakingOver,
@@ -107,7 +111,8 @@ impl Machine {
         self.requests.push_back((ticket, request));
     }
 
-    /// The result of [`Effect::Install`]. Returns what [`Self::canary_judged`] knows the backend by.
+    /// Receives the result of [`Effect::Install`]. Returns the epoch that identifies the new backend in a
+    /// later call of [`Self::canary_judged`].
     pub(crate) fn installed(&mut self, outcome: Result<Installed, StartFailure>) -> Epoch {
         match (self.change.take(), outcome) {
             (Some(change), Ok(installed)) => self.begin_trial(change, installed),
@@ -128,17 +133,18 @@ impl Machine {
         self.serving.as_ref().is_some_and(|serving| serving.since > epoch)
     }
 
-    /// Whether the backend that serves may be gone in a moment.
+    /// Whether a change is under way and undecided, so that the serving backend may soon be replaced.
     pub(crate) fn is_changing_backend(&self) -> bool {
         self.change.as_ref().is_some_and(|change| !matches!(change.step, Step::Committing))
     }
 
-    /// Whether the backend that serves would serve after a restart too, by the state folder.
+    /// Whether the state folder records the serving backend, so that the backend would also serve after a
+    /// restart.
     pub(crate) fn is_saved(&self) -> bool {
         self.saving == Saving::Done && self.is_recorded()
     }
 
-    /// Whether the backend is the built-in one although nobody has asked for that.
+    /// Whether the built-in backend serves only as the default: neither the config nor an operator chose it.
     pub(crate) fn is_cpu_by_default(&self) -> bool {
         self.is_recorded()
             && self.record.newest().is_some_and(|build| build.path().is_none())
@@ -146,7 +152,8 @@ impl Machine {
             && !self.record.is_pinned(&self.config)
     }
 
-    /// Whether the daemon has returned to the built-in backend by itself, from the config's library.
+    /// Whether the built-in backend serves only because the daemon fell back or rolled back from the config's
+    /// library by itself.
     pub(super) fn is_cpu_by_setback(&self) -> bool {
         let is_cpu =
             |name: &str| ["cpu", "built-in"].iter().any(|it| it.eq_ignore_ascii_case(name));
@@ -176,8 +183,9 @@ impl Machine {
         }
     }
 
-    /// Goes on with the start, now that the predecessor's last record is known. That names the
-    /// backend which has passed its trial here, unless the predecessor has rolled back meanwhile.
+    /// Continues the start, now that the predecessor's final record is known. The record normally leads to
+    /// the same backend that has just passed its trial here. If the predecessor has rolled back meanwhile,
+    /// another backend must be installed.
     pub(super) fn resume_start(&mut self, wanted: Result<Build, String>) {
         let tried = self.change.take().expect("a start is under way");
         self.begin_start(wanted);
@@ -188,7 +196,7 @@ impl Machine {
         }
     }
 
-    /// The devices may have been freed.
+    /// Retries an installation that was waiting for the predecessor to free the devices.
     pub(super) fn retry_install(&mut self) {
         if let Some(change) =
             self.change.as_mut().filter(|it| matches!(it.step, Step::AwaitingRoom))
@@ -197,19 +205,22 @@ impl Machine {
         }
     }
 
-    /// Ends the change that is under way. The record stays as it is, so a swap's build stays rejected.
+    /// Abandons the change that is under way. The record stays as it is, so the build of an unfinished swap
+    /// stays rejected.
     pub(super) fn abandon_change(&mut self) {
         for (ticket, _) in self.change.take().into_iter().flat_map(|change| change.waiting) {
             self.effects.push(Effect::Answer(ticket, Err("the daemon has stopped".into())));
         }
     }
 
-    /// Takes the next step, if one can be taken.
+    /// Takes the next step of the current change, or begins a new change. Returns false if there is nothing
+    /// to do now.
     pub(super) fn advance_change(&mut self) -> bool {
         let Some(mut change) = self.change.take() else {
             return self.act_on_canary() || self.begin_request();
         };
-        // Jobs wait for a return, and must not wait for storage too.
+        // A return does not wait for the record to be saved. Jobs are waiting for the return, and must not be
+        // held up by storage too.
         let is_return = matches!(change.origin, Origin::Return { .. });
         match change.step {
             Step::Saving if is_return || !self.awaits_save() => {
@@ -239,7 +250,7 @@ impl Machine {
         Change { build, config, origin, step: Step::Saving, canary, waiting: Vec::new() }
     }
 
-    /// A rejected build is taken only if the record has no other.
+    /// Fails for a rejected build, unless the record has no backend to use instead.
     fn unless_rejected(&self, build: Build) -> Result<Build, String> {
         match self.record.is_rejected(&build) && self.record.newest().is_some() {
             true => Err(format!(
@@ -284,8 +295,8 @@ impl Machine {
             replaces_sound,
             was_rejected: self.record.is_rejected(&build),
         };
-        // The file may have replaced the good library. If the daemon is killed during the swap, the
-        // next start must not take the file for good.
+        // Mark the build as rejected until the swap succeeds. Its file may have overwritten the good library,
+        // and if the daemon is killed during the swap, the next start must not trust that file.
         self.record_mut().reject(&build);
         let change = self.change_to(build, self.config.clone(), origin);
         self.change = Some(Change { canary: canary.unwrap_or(change.canary), ..change });
@@ -317,7 +328,9 @@ impl Machine {
             return Err("no good backend has served before this one".into());
         }
         self.record_mut().withdraw(&failed);
-        // Without a hash to go by, only a pin keeps the config from bringing the backend back.
+        // Pin the earlier backend if an operator asked for the rollback, or if the failed build could not be
+        // rejected by its hash (it is built in, or only its options differ). Without a pin, the next start
+        // would take the failed backend from the config again.
         if is_asked_for || !self.record.is_rejected(&failed) {
             let config = self.config.clone();
             self.record_mut().pin(Some(&config));
@@ -365,7 +378,8 @@ impl Machine {
             Origin::Return { depth, setback } => {
                 return self.return_to(depth + 1, setback, change.waiting);
             }
-            // Any later start would find this failure by itself, and it may be the options' fault.
+            // Undo the rejection that `begin_swap` made. A later start would detect this failure by itself,
+            // and the options may be at fault rather than the library.
             Origin::Swap { was_rejected: false, .. } => self.record_mut().forgive(&change.build),
             Origin::Swap { .. } | Origin::Reload => {}
         }
@@ -405,7 +419,8 @@ impl Change {
         })
     }
 
-    /// Even a backend that is to be no canary is watched as one until it has passed its trial.
+    /// The number of partitions for which the engine watches the backend as a canary. After a swap or a
+    /// reload this is at least 1, so that even a trusted backend is watched until it has passed its trial.
     pub(super) fn watched_partitions(&self) -> usize {
         match self.origin {
             Origin::Swap { .. } | Origin::Reload => self.canary.max(1),

@@ -6,8 +6,8 @@ use std::time::Duration;
 use crate::config::{Config, KeyName};
 use crate::lifecycle::key_files::{KeyFile, KeyFiles};
 
-/// Counts the events that outdate a proof. A proof says nothing about a key if its job was begun in
-/// an epoch before the key's last such event.
+/// A counter that rises at each event that makes earlier proofs irrelevant, such as a new backend or a
+/// changed key file. A job's outcome counts for a key only if the job began after the key's last such event.
 pub(crate) type Epoch = u64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,11 +25,11 @@ pub(crate) struct KeyFailure {
 }
 
 pub(super) struct Keys {
-    /// None until the key folder of this config has answered.
+    /// The latest scan. `None` until the current config's key folder has been scanned.
     pub(super) files: Option<KeyFiles>,
-    /// Whether the folder has failed to answer the scan that is under way.
+    /// Whether the scan that is under way has timed out, so that the folder's storage seems to hang.
     pub(super) is_silent: bool,
-    /// For each key that the config knows.
+    /// The state of each key that the config knows.
     pub(super) states: BTreeMap<KeyName, Key>,
     pub(super) epoch: Epoch,
     pub(super) trial: Option<Trial>,
@@ -38,16 +38,16 @@ pub(super) struct Keys {
 #[derive(Default)]
 pub(super) struct Key {
     pub(super) verdict: Option<Result<(), KeyFailure>>,
-    /// Whether that verdict comes from a trial without a sample, which has proved nothing.
+    /// Whether `verdict` comes from a trial without a sample, which loaded the key but proved nothing.
     pub(super) is_only_loaded: bool,
     /// Proofs from before this epoch do not count.
     pub(super) valid_from: Epoch,
     pub(super) is_in_memory: bool,
-    /// Whether its files have changed since it was read. The copy in memory serves on.
+    /// Whether the key's files have changed since the key was read. The copy in memory keeps serving.
     pub(super) is_stale: bool,
-    /// Whether it gets a trial even though it is not preloaded.
+    /// Whether the key gets a trial even though it is not preloaded.
     pub(super) is_wanted: bool,
-    /// When it gets another trial after a failure, and the pause that led up to that.
+    /// After a failure: the time of the key's next trial, and the length of the pause before that trial.
     pub(super) retry: Option<(Duration, Duration)>,
 }
 
@@ -77,7 +77,8 @@ impl Keys {
         self.states.values().filter_map(|key| Some(key.retry?.0))
     }
 
-    /// Forgets all proofs, and has the `wanted` keys tried. Returns the new backend's first epoch.
+    /// Forgets all verdicts, and schedules trials for the `wanted` keys. Returns the new backend's first
+    /// epoch.
     pub(super) fn backend_changed(&mut self, wanted: &BTreeSet<KeyName>) -> Epoch {
         self.forget(|_, _| true);
         self.want(wanted);
@@ -107,12 +108,13 @@ impl Keys {
         self.states.retain(|name, _| new.key_names().any(|it| it == *name));
     }
 
-    /// Has the preloaded keys that have left memory come back.
+    /// Forgets the verdicts of the keys that have left memory. The preloaded keys among them then get a new
+    /// trial, which loads them again.
     pub(super) fn forget_absent(&mut self) {
         self.forget(|_, key| !key.is_in_memory);
     }
 
-    /// Forgets what is known of the keys that `matches` picks.
+    /// Begins a new epoch. For each key that `matches` selects, forgets the verdict and calls off any trial.
     pub(super) fn forget(&mut self, matches: impl Fn(KeyName, &Key) -> bool) {
         self.epoch += 1;
         let valid_from = self.epoch;

@@ -1,8 +1,9 @@
 //! Which keys have been proved under the backend that serves, and which gets the next trial.
 //!
-//! A key is *proved* from a verified proof until something contradicts that: another backend, other
-//! files, another budget, or a job that fails under it. A *trial* is a proof of a sample, made to find out.
-//! A circom circuit has a sample only if its config gives one. Without, its trial only loads the key.
+//! A key counts as *proved* once a proof under it has verified. It stays so until something casts doubt on
+//! that proof: a new backend, changed files, a smaller budget, or a job that fails under the key. A *trial*
+//! tests a key by proving a sample. A circom circuit has a sample only if its config gives one. Without a
+//! sample, the trial only loads the key.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -14,17 +15,17 @@ use super::{Effect, Machine, Report};
 use crate::config::{Config, KeyName, Kind};
 use crate::lifecycle::key_files::KeyFiles;
 
-/// A failed key is tried again after pauses that double, from the first of these to the second.
+/// A failed key is tried again after a pause, which doubles each time from `MIN_PAUSE` up to `MAX_PAUSE`.
 const MIN_PAUSE: Duration = Duration::from_secs(2);
 const MAX_PAUSE: Duration = Duration::from_secs(3600);
 
-/// Whether a key, or all the keys of a kind, can be relied on. The worst comes last.
+/// Whether a key, or all the keys of a kind, can be relied on. The variants are ordered from best to worst.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Standing {
     Proved,
-    /// Its files look sound, and nothing has been proved under it.
+    /// The key's files look sound, but nothing has been proved under the key.
     Untried(KeyName),
-    /// It waits for its trial, or is in it.
+    /// The key's trial is due or under way.
     Pending(KeyName),
     Unusable(String),
 }
@@ -34,14 +35,14 @@ impl Machine {
         self.keys.epoch
     }
 
-    /// The served keys that would prove faster from a prepared file, and have none.
+    /// The served keys that have no prepared file, and would prove faster with one.
     pub(crate) fn unprepared_keys(&self) -> impl Iterator<Item = KeyName> {
         let taken = Kind::ALL.into_iter().filter(|&kind| self.config.takes(kind));
         let served = taken.flat_map(|kind| self.served_circuits(kind));
         served.filter(|&circuit| self.keys.file(circuit).is_some_and(|file| file.lacks_prepared))
     }
 
-    /// The key folder of `config` has been looked at.
+    /// Receives the result of a scan of `config`'s key folder.
     pub(crate) fn keys_scanned(&mut self, config: &Config, files: KeyFiles) {
         if !config.has_same_keys(&self.config) {
             return;
@@ -72,7 +73,7 @@ impl Machine {
         self.keys.is_silent = true;
     }
 
-    /// These keys are in memory now, and no others.
+    /// Records that exactly these keys are in memory now.
     pub(crate) fn keys_in_memory(&mut self, circuits: &BTreeSet<KeyName>) {
         for circuit in self.keys.names() {
             let key = self.keys.key(circuit);
@@ -83,14 +84,15 @@ impl Machine {
         }
     }
 
-    /// A key's mapped file has changed under it, so that the copy in memory is gone too.
+    /// A key's file has changed while it was memory-mapped, so the key in memory is lost too.
     pub(crate) fn key_damaged(&mut self, circuit: KeyName) {
         self.keys.states.entry(circuit).and_modify(|key| key.is_in_memory = false);
         self.keys.forget(|other, _| other == circuit);
         self.effects.push(Effect::Scan);
     }
 
-    /// The engine has failed to read a key. A trial under way reports that by itself.
+    /// The engine has failed to read a key. This is ignored during the key's trial, because the trial reports
+    /// the failure itself.
     pub(crate) fn key_unreadable(&mut self, circuit: KeyName, cause: String) {
         let is_tried = self.keys.trial.is_some_and(|trial| trial.circuit == circuit);
         if !is_tried
@@ -101,7 +103,8 @@ impl Machine {
         }
     }
 
-    /// What a job that was begun in `epoch` has shown about its key.
+    /// Records the outcome of a job or trial under a key. The outcome is ignored if `epoch`, in which the job
+    /// began, is older than the key's `valid_from`.
     pub(crate) fn key_used(
         &mut self,
         circuit: KeyName,
@@ -126,7 +129,7 @@ impl Machine {
         self.keys.trial == Some(trial) && self.may_try(trial.circuit)
     }
 
-    /// The result of [`Effect::Try`], or none if the trial was called off.
+    /// Receives the result of [`Effect::Try`]. `outcome` is `None` if the trial was called off.
     pub(crate) fn trial_ended(&mut self, trial: Trial, outcome: Option<Result<(), KeyFailure>>) {
         let circuit = trial.circuit;
         if self.keys.trial.take_if(|running| *running == trial).is_some()
@@ -147,8 +150,8 @@ impl Machine {
         }
     }
 
-    /// The circuits that stand for a kind: those to be preloaded, or else the largest in the folder,
-    /// or else those in memory.
+    /// The circuits by which a kind is judged: the kind's preloaded circuits, or else its largest circuit
+    /// with a key in the folder, or else its circuits whose keys are in memory.
     pub(crate) fn served_circuits(&self, kind: Kind) -> Vec<KeyName> {
         let no_files = KeyFiles::default();
         let mut circuits =
@@ -160,7 +163,7 @@ impl Machine {
         circuits
     }
 
-    /// That of the kind's worst key.
+    /// The standing of the kind's worst key.
     pub(crate) fn standing(&self, kind: Kind) -> Standing {
         let standings = self.served_circuits(kind).into_iter().map(|it| self.key_standing(it));
         standings.max().unwrap_or_else(|| {
@@ -169,7 +172,7 @@ impl Machine {
         })
     }
 
-    /// Says so if the key folder does not answer.
+    /// A message if the key folder hangs or has not been scanned yet.
     pub(crate) fn folder_problem(&self) -> Option<String> {
         let folder = &self.config.params;
         match (self.keys.is_silent, &self.keys.files) {
@@ -181,7 +184,8 @@ impl Machine {
         }
     }
 
-    /// Refuses what would take hours on a CPU that nobody has asked for.
+    /// Fails for a circuit that would take hours on the CPU, if the CPU backend serves without anyone having
+    /// chosen it.
     pub(crate) fn check_cpu_size(&self, circuit: KeyName) -> Result<(), String> {
         let is_too_large = has_large_sectors(circuit) && circuit.kind() != Kind::WinningPoSt;
         let (cause, remedy) = match is_too_large {
@@ -219,7 +223,7 @@ impl Machine {
         self.key_standing(circuit) == Standing::Pending(circuit)
     }
 
-    /// How the backend has failed under a key, unless the key's files are to blame.
+    /// Describes the key's latest failure, if the backend may be to blame for it.
     pub(super) fn backend_fault_under(&self, circuit: KeyName) -> Option<String> {
         let failure = self.keys.failure(circuit).filter(|failure| failure.may_be_the_backends)?;
         Some(format!("under the {circuit} key, {}", failure.cause))
@@ -284,8 +288,9 @@ impl Machine {
         self.serving.is_some() && self.wants_trials() && self.may_read(circuit)
     }
 
-    /// The config's keys, and any 32 or 64 GiB WinningPoSt key in the folder even if it is not listed:
-    /// loading that on demand could miss a block's deadline.
+    /// Whether a key is loaded ahead of its first job. That holds for the keys that the config lists. It also
+    /// holds for any 32 or 64 GiB WinningPoSt key in the folder, because loading such a key on demand could
+    /// miss a block's deadline.
     fn is_preloaded(&self, circuit: KeyName) -> bool {
         let is_urgent = circuit.kind() == Kind::WinningPoSt
             && has_large_sectors(circuit)
@@ -297,7 +302,8 @@ impl Machine {
         self.config.takes(circuit.kind()) && (is_urgent || is_listed)
     }
 
-    /// What is sure to fail a job under the key. A key in memory does not need its files.
+    /// A problem that would certainly fail a job under the key. Problems with the files do not count while
+    /// the key is in memory.
     fn obstacle(&self, circuit: KeyName) -> Option<String> {
         let needs_files = !self.keys.has(circuit, |key| key.is_in_memory);
         let of_files = || self.folder_problem().or_else(|| self.file_problem(circuit));

@@ -1,9 +1,9 @@
 //! The state machine that decides the daemon's lifecycle.
 //!
-//! It has no threads, clock or I/O. Its caller sets the time, tells it what has happened, and then
-//! carries out the [`Effect`]s that [`Machine::decide`] returns. Each effect's result comes back
-//! through the method that the effect names. So a simulation can drive several machines through any
-//! order of events, and kill one at any step.
+//! The machine has no threads, clock or I/O. Its caller sets the time, reports what has happened, and then
+//! carries out the [`Effect`]s that [`Machine::decide`] returns. The caller reports each effect's result
+//! through the method named in that effect's documentation. This lets a simulation drive several machines
+//! through any order of events, and kill any of them at any step.
 //!
 //! | Module | Decides |
 //! |---|---|
@@ -42,7 +42,7 @@ use crate::config::{Config, KeyName};
 const SAVE_RETRY: Duration = Duration::from_secs(5);
 
 pub(crate) struct Machine {
-    /// On any monotonic clock.
+    /// The current time, on a monotonic clock of the caller's choice.
     now: Duration,
     config: Arc<Config>,
     stage: Stage,
@@ -60,19 +60,19 @@ pub(crate) struct Machine {
     change: Option<Change>,
     /// What operators have asked for while a change was under way.
     requests: VecDeque<(Ticket, Request)>,
-    /// Why the backend that serves is not the one that a start wanted, or that served before it.
+    /// Why an earlier backend serves, if the daemon has fallen back or rolled back.
     setback: Option<Setback>,
-    /// A build that a start has rejected for failing under a key, with that key. If the backend before
-    /// fails under the key too, the key is at fault, and the build is forgiven.
+    /// A build that was rejected at a start because it failed under a key, together with that key. If the
+    /// previous backend fails under the same key, the key is at fault, and the build's rejection is lifted.
     doubted: Option<(Build, KeyName)>,
-    /// Why the latest reload was refused, unless it was applied.
+    /// Why the latest reload was refused. `None` if it was applied, or there has been none.
     refused_reload: Option<String>,
 
-    /// The daemon that this one replaces, for as long as that has the memory of its keys.
+    /// The daemon that this one replaces. It is set until that daemon has freed its memory.
     predecessor: Option<Predecessor>,
-    /// Whether a new daemon is starting beside this one.
+    /// Whether a new daemon is starting, in order to take over from this one.
     has_successor: bool,
-    /// Whether the large keys have left memory, to make room for that daemon's trials.
+    /// Whether this daemon keeps its large keys out of memory, to make room for the successor's trials.
     is_lending: bool,
     effects: Vec<Effect>,
 }
@@ -81,7 +81,8 @@ pub(crate) struct Machine {
 pub(crate) struct Start {
     pub(crate) config: Arc<Config>,
     pub(crate) record: Record,
-    /// The library that [`Record::wanted`] names, as its file is now.
+    /// The backend that [`Build::wanted`] chose, with its library as the file is now, or why that could not
+    /// be read.
     pub(crate) wanted: Result<Build, String>,
     pub(crate) has_state_folder: bool,
     pub(crate) is_activated: bool,
@@ -91,42 +92,46 @@ pub(crate) struct Start {
 /// A backend to start.
 pub(crate) struct Install {
     pub(crate) build: Build,
-    /// Whether it takes the options of the backend that serves.
+    /// Whether the new backend inherits the options of the serving backend.
     pub(crate) keeps_options: bool,
-    /// Whether it replaces a backend that has failed.
+    /// Whether this is a return to an earlier backend, in place of one that has failed.
     pub(crate) is_return: bool,
     pub(crate) config: Arc<Config>,
-    /// If above 0, watch so many of its partitions: `canary_judged`.
+    /// If above 0, watch the backend as a canary for this many partitions, and report the verdict to
+    /// [`Machine::canary_judged`].
     pub(crate) canary: usize,
-    /// Whether only a fault fails those.
+    /// Whether the canary may be slower than the previous backend, so that only a fault fails it.
     pub(crate) may_be_slower: bool,
 }
 
-/// Something for the machine's caller to do. Where a method is named, it takes the result.
+/// Something for the machine's caller to do. Where a variant names a method of [`Machine`], the caller
+/// reports the result to that method.
 pub(crate) enum Effect {
-    /// Write the record to the state folder: `saved`.
+    /// Write the record to the state folder. Report to [`Machine::saved`].
     Save(Record),
-    /// Start a backend in place of the one that serves: `installed`.
+    /// Start a backend in place of the one that serves. Report to [`Machine::installed`].
     Install(Install),
-    /// Let the backend serve on like any other.
+    /// Stop watching the serving backend as a canary.
     EndCanary,
-    /// Prove a sample under a key, for as long as [`Machine::is_trying`] it: `trial_ended`.
+    /// Prove a sample under a key, and give up if [`Machine::is_trying`] becomes false. Report to
+    /// [`Machine::trial_ended`].
     Try(Trial),
-    /// Look at the key folder now: `keys_scanned`.
+    /// Scan the key folder now. Report to [`Machine::keys_scanned`].
     Scan,
-    /// Put the config, which has replaced `old`, into effect.
+    /// Apply the machine's current config, which has replaced `old`.
     Configure { old: Arc<Config> },
     /// Tell an operator how a request has ended.
     Answer(Ticket, Result<(), String>),
-    /// Log and count.
+    /// Write a decision to the log, and count it in the metrics.
     Report(Report),
-    /// Ask the predecessor to free its memory: `room_given`.
+    /// Ask the predecessor to free its memory. Report to [`Machine::room_given`].
     AskForRoom,
-    /// Have the predecessor give up the sockets and the state: `took_over`.
+    /// Ask the predecessor to give up the sockets and the state folder. Report to [`Machine::took_over`].
     TakeOver,
-    /// Take calls.
+    /// Start serving calls.
     Open,
-    /// Leave new connections to the next daemon, and tell clients to go: `connections_closed`.
+    /// Stop accepting connections, which leaves new ones to the next daemon, and ask clients to disconnect.
+    /// Report to [`Machine::connections_closed`].
     Close,
     /// Stop the engine, and free all that the next daemon needs. Exit when the last call has its answer.
     Release,
@@ -147,7 +152,7 @@ pub(crate) enum Report {
     Setback(Setback),
     /// A build is no longer rejected, because the key under which it failed is at fault.
     Forgiven(Build),
-    /// A backend has failed, and serves on because no earlier one starts.
+    /// A backend has failed, but keeps serving because no earlier backend can start.
     Stuck(String),
     Reloaded(Result<(), String>),
     KeyProved(KeyName),
@@ -165,7 +170,7 @@ pub(crate) enum Setback {
     Rollback(String),
 }
 
-/// How far the state folder has the record.
+/// Whether the state folder has the current record.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Saving {
     /// There is no state folder.
@@ -256,7 +261,7 @@ impl Machine {
         };
     }
 
-    /// The record, for a change to it.
+    /// Returns the record for changing, and marks it as needing to be saved.
     fn record_mut(&mut self) -> &mut Record {
         self.saving = match self.saving {
             Saving::Never => Saving::Never,
@@ -266,7 +271,8 @@ impl Machine {
         &mut self.record
     }
 
-    /// Whether a write is worth waiting for. One that has failed is not: storage never stops the daemon.
+    /// Whether a write of the record is due or under way, and should be waited for. After a write has failed,
+    /// nothing waits for the pause before its retry: broken storage must never stop the daemon.
     fn awaits_save(&self) -> bool {
         match self.saving {
             Saving::Writing { .. } => true,

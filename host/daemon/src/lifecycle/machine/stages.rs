@@ -1,7 +1,8 @@
 //! Which calls the daemon takes, holds or passes on, and how it stops without losing one.
 //!
-//! Curio gives a job up after a few tries without a pause. So a call that waiting would cure is never
-//! refused: the daemon holds it, and either proves it later or passes it on to the next daemon.
+//! Curio retries a failed call only a few times, without a pause, and then gives the job up. So the daemon
+//! never refuses a call that could succeed after a wait. It holds the call, and later either proves it or
+//! passes it on to the next daemon.
 
 use std::time::Duration;
 
@@ -10,25 +11,25 @@ use crate::config::{Kind, is_post};
 
 /// How long a WinningPoSt may go on after `daemon.shutdown_timeout`.
 const WINNING_GRACE: Duration = Duration::from_secs(10);
-/// How long any PoSt may go on after that timeout, once a successor takes the new calls.
+/// How long any PoSt may go on after `daemon.shutdown_timeout`, if a successor is accepting the new calls.
 const HANDED_OVER_GRACE: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
-    /// It takes no calls yet.
+    /// The daemon is starting, and holds any calls that arrive.
     Starting,
     Serving,
-    /// It has been told to stop, and takes PoSts for as long as it has other work.
+    /// The daemon has been told to stop. It still accepts PoSts for as long as it has other work to finish.
     Finishing {
         deadline: Duration,
     },
-    /// It accepts no more connections, and ends the jobs that it has.
+    /// The daemon accepts no more connections, and finishes the jobs that it has.
     Closing {
         deadline: Duration,
         next: Next,
         are_connections_closed: bool,
     },
-    /// Its engine has stopped.
+    /// The daemon's engine has stopped.
     Released {
         next: Next,
     },
@@ -40,7 +41,8 @@ pub(super) enum Next {
     Nobody,
     /// systemd keeps the sockets, and may start another daemon once this one has been released.
     Restart,
-    /// A successor has the sockets. One of release 0.1 takes no calls from this daemon.
+    /// A successor has the sockets. `takes_calls` is false for a successor of release 0.1, which cannot
+    /// accept calls that this daemon passes on.
     Successor {
         takes_calls: bool,
     },
@@ -56,22 +58,22 @@ impl Next {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Admission {
     Take,
-    /// Wait, for what the text says.
+    /// Hold the call. The text says what the call waits for.
     Hold(&'static str),
-    /// Have the next daemon answer it.
+    /// Pass the call on to the next daemon.
     PassOn,
-    /// No daemon follows.
+    /// Refuse the call: this daemon is stopping, and no other daemon follows.
     Stopped,
-    /// The config leaves the kind out.
+    /// Refuse the call: the config leaves its kind out.
     NotServed,
 }
 
 /// The open calls, by kind.
 #[derive(Default)]
 pub(super) struct Calls {
-    /// From their first bytes to their answers.
+    /// A call is open from its first bytes until its answer.
     open: [usize; Kind::ALL.len()],
-    /// Those of them that the engine has.
+    /// The open calls whose jobs are in the engine.
     taken: [usize; Kind::ALL.len()],
 }
 
@@ -91,7 +93,8 @@ impl Machine {
                 Next::Successor { takes_calls: true } => Admission::PassOn,
                 _ if self.is_overdue(kind) && next == Next::Restart => SUCCESSOR,
                 _ if self.is_overdue(kind) => Admission::Stopped,
-                // Anything longer would keep the WinningPoSts of new connections waiting for the restart.
+                // Only WinningPoSts are still proved. A longer job would delay the restart, and the
+                // WinningPoSts on new connections are waiting for that restart.
                 Next::Restart if kind != Kind::WinningPoSt => SUCCESSOR,
                 Next::Nobody if !is_post(kind) => Admission::Stopped,
                 _ => Admission::Take,
@@ -101,8 +104,9 @@ impl Machine {
         }
     }
 
-    /// Whether a job must leave the engine, and be admitted anew. A job that has not had its turn is
-    /// better off with a successor, which gets the memory only when this daemon has ended its jobs.
+    /// Whether a job must leave the engine, and go through admission again. That holds for any job past its
+    /// shutdown deadline. It also holds for a job that has not started running and can be passed on, because
+    /// the successor gets this daemon's memory only after this daemon's last job has ended.
     pub(crate) fn must_leave(&self, kind: Kind, has_had_its_turn: bool) -> bool {
         self.is_overdue(kind) || !has_had_its_turn && self.admission(kind) == Admission::PassOn
     }
@@ -123,19 +127,20 @@ impl Machine {
         self.calls.taken[kind as usize] -= 1;
     }
 
-    /// The open calls of a kind that the engine does not have.
+    /// The number of open calls of a kind whose jobs are not in the engine.
     pub(crate) fn held_calls(&self, kind: Kind) -> usize {
         self.calls.open[kind as usize] - self.calls.taken[kind as usize]
     }
 
-    /// Whether the process must live on after its release, until the next daemon has answered.
+    /// Whether calls are being passed on. If so, the process must outlive its release until the next daemon
+    /// has answered them.
     pub(crate) fn has_calls_to_pass_on(&self) -> bool {
         let is_waiting =
             |kind| self.held_calls(kind) > 0 && self.admission(kind) == Admission::PassOn;
         Kind::ALL.into_iter().any(is_waiting)
     }
 
-    /// Returns whether that is a change.
+    /// Starts or ends a drain. Returns whether the setting has changed.
     pub(crate) fn set_draining(&mut self, is_draining: bool) -> bool {
         std::mem::replace(&mut self.is_draining, is_draining) != is_draining
     }
@@ -152,7 +157,7 @@ impl Machine {
         matches!(self.stage, Stage::Released { .. })
     }
 
-    /// Whether the sockets are this daemon's, and with them the state folder.
+    /// Whether this daemon owns the sockets, and with them the state folder.
     pub(crate) fn owns_state(&self) -> bool {
         match self.stage {
             Stage::Starting | Stage::Released { .. } => false,
@@ -161,7 +166,7 @@ impl Machine {
         }
     }
 
-    /// SIGTERM or SIGINT. The first lets jobs finish, and a second ends them.
+    /// Handles SIGTERM or SIGINT. The first signal lets the jobs finish, and a second ends them at once.
     pub(crate) fn stop(&mut self) {
         let is_first = !std::mem::replace(&mut self.was_told_to_stop, true);
         match self.stage {
@@ -169,7 +174,7 @@ impl Machine {
                 self.stage = Stage::Finishing { deadline: self.now + self.config.shutdown_timeout };
             }
             Stage::Closing { next: next @ Next::Successor { .. }, .. } => self.release(next),
-            // All that is left are the calls that wait for the successor's answers.
+            // Only calls that wait for the successor's answers remain, and a first signal lets them finish.
             Stage::Released { next: Next::Successor { .. } } if is_first => {}
             _ => self.abort(),
         }
@@ -180,7 +185,7 @@ impl Machine {
         self.release(Next::Nobody);
     }
 
-    /// The result of [`Effect::Close`]: the calls that were on their way have arrived.
+    /// Receives the result of [`Effect::Close`]: the calls that were in transit have arrived.
     pub(crate) fn connections_closed(&mut self) {
         if let Stage::Closing { are_connections_closed, .. } = &mut self.stage {
             *are_connections_closed = true;
@@ -215,7 +220,8 @@ impl Machine {
         self.abort();
     }
 
-    /// A daemon that closes has no use for a verdict, and its trials would only delay its jobs.
+    /// Whether trials may run. A closing daemon has no use for their verdicts, and they would only delay its
+    /// jobs.
     pub(super) fn wants_trials(&self) -> bool {
         matches!(self.stage, Stage::Starting | Stage::Serving | Stage::Finishing { .. })
     }
@@ -225,7 +231,8 @@ impl Machine {
         let long_kinds = || Kind::ALL.into_iter().filter(|&kind| kind != Kind::WinningPoSt);
         match self.stage {
             Stage::Finishing { deadline } => {
-                // Without systemd, a held call can be answered only by a daemon that takes over.
+                // Without systemd, only a daemon that takes over can answer a held call. So held calls count
+                // as work too, which keeps the sockets open for such a daemon until the deadline.
                 let calls = if self.is_activated { self.calls.taken } else { self.calls.open };
                 let has_work = long_kinds().any(|kind| calls[kind as usize] > 0);
                 if self.now < deadline && (has_work || self.has_successor) {

@@ -2,11 +2,11 @@
 //!
 //! 1. The successor gets the sockets, a copy of the record, and what the predecessor is able to prove.
 //!    From then on the predecessor refuses swaps and reloads.
-//! 2. The successor starts its backend, and proves a sample of each of those kinds. If that needs a
-//!    large key, the predecessor first frees its own. After any failure the successor exits.
-//! 3. The predecessor stops accepting connections and writing the state. The successor gets the
-//!    record again, since a canary may have failed meanwhile, and takes calls.
-//! 4. The predecessor passes its waiting calls on, ends its running jobs, and exits.
+//! 2. The successor starts its backend, and proves a sample of each of those kinds. If that needs a large
+//!    key, the predecessor first frees its own large keys. After any failure the successor exits.
+//! 3. The predecessor stops accepting connections and writing the state. The successor gets the record again,
+//!    because a canary may have failed meanwhile, and starts serving calls.
+//! 4. The predecessor passes its waiting calls on, finishes its running jobs, and exits.
 
 use std::collections::BTreeSet;
 
@@ -16,17 +16,19 @@ use crate::config::{KeyName, Kind, kind_name};
 use crate::lifecycle::build::Build;
 use crate::lifecycle::record::Record;
 
-/// What a daemon can prove, drained or not. Its successor must be able to prove the same.
+/// What a daemon can prove, regardless of whether it is drained. Its successor must be able to prove the
+/// same.
 #[derive(Clone, Default)]
 pub(crate) struct Abilities {
     pub(crate) kinds: Vec<Kind>,
-    /// The keys that it has proved under.
+    /// The keys under which the daemon has made a verified proof.
     pub(crate) keys: Vec<KeyName>,
 }
 
 pub(crate) struct Predecessor {
     abilities: Abilities,
-    /// Whether it frees its large keys when asked. Release 0.1 only takes them off the devices.
+    /// Whether the predecessor frees its large keys from host memory when asked. Release 0.1 only takes them
+    /// off the devices.
     lends_memory: bool,
     room: Room,
     has_sockets: bool,
@@ -47,7 +49,7 @@ impl Predecessor {
 
 /// The predecessor's side.
 impl Machine {
-    /// Step 1. Returns none while a change of the backend is under way.
+    /// Step 1: returns what the successor inherits, or `None` while a change of the backend is under way.
     pub(crate) fn successor_came(&mut self) -> Option<(Abilities, Record)> {
         self.has_successor = true;
         self.change.is_none().then(|| (self.abilities(), self.record.clone()))
@@ -70,7 +72,8 @@ impl Machine {
         }
     }
 
-    /// Step 3. Returns the last record, or none while that is being written.
+    /// Step 3: gives up the sockets, and returns the final record. Returns `None`, and does nothing, while
+    /// the record is still being saved.
     pub(crate) fn hand_over(&mut self, successor_takes_calls: bool) -> Option<Record> {
         if self.awaits_save() {
             return None;
@@ -88,7 +91,7 @@ impl Machine {
         Abilities { kinds, keys }
     }
 
-    /// What keeps a kind from being proved until somebody mends it.
+    /// Why a kind cannot be proved, if the cause is one that an operator must fix.
     fn inability(&self, kind: Kind) -> Option<String> {
         if let Standing::Unusable(problem) = self.standing(kind) {
             return Some(problem);
@@ -106,7 +109,8 @@ impl Machine {
         self.retry_install();
     }
 
-    /// The result of [`Effect::TakeOver`], with the predecessor's last record and the library that it wants.
+    /// Receives the result of [`Effect::TakeOver`]: the predecessor's final record, and the backend that a
+    /// start should run according to that record.
     pub(crate) fn took_over(&mut self, record: Record, wanted: Result<Build, String>) {
         if self.is_taking_over() {
             self.predecessor.iter_mut().for_each(|predecessor| predecessor.has_sockets = false);
@@ -115,12 +119,12 @@ impl Machine {
         }
     }
 
-    /// After [`Self::took_over`], the predecessor has freed all its memory.
+    /// The predecessor has freed all its memory. This comes after [`Self::took_over`].
     pub(crate) fn predecessor_gone(&mut self) {
         self.predecessor = None;
     }
 
-    /// Whether large keys may be read, since no other daemon needs the memory.
+    /// Whether large keys may be read. They may not while another daemon needs the memory.
     pub(crate) fn has_room_for_large_keys(&self) -> bool {
         let has_lent = |it: &Predecessor| it.lends_memory && it.room == Room::Given;
         !self.is_lending && self.predecessor.as_ref().is_none_or(has_lent)
@@ -138,13 +142,14 @@ impl Machine {
         asks
     }
 
-    /// The keys of step 2.
+    /// The keys that the successor must prove under in step 2. If any of them is large, this also asks the
+    /// predecessor for room.
     pub(super) fn keys_for_take_over(&mut self) -> BTreeSet<KeyName> {
         let predecessor = self.predecessor.as_ref().expect("it is taking over");
         let lends_memory = predecessor.lends_memory;
         let kinds = Vec::from_iter(self.inherited_kinds());
         let mut keys = self.keys_to_try();
-        // A circuit that the config no longer has is given up on purpose.
+        // Skip a circuit that the new config lacks: the operator has removed it on purpose.
         keys.extend(predecessor.abilities.keys.iter().filter(|&&key| self.keys.knows(key)));
         keys.retain(|&key| kinds.contains(&key.kind()) && (lends_memory || !self.is_large(key)));
         if keys.iter().any(|&key| self.is_large(key)) {
@@ -153,7 +158,7 @@ impl Machine {
         keys
     }
 
-    /// Something that the predecessor can prove, and this daemon cannot.
+    /// Describes a kind or key that the predecessor can prove and this daemon cannot, if there is one.
     pub(super) fn take_over_problem(&self, keys: &BTreeSet<KeyName>) -> Option<String> {
         let of_key = |&key: &KeyName| match self.key_standing(key) {
             Standing::Unusable(problem) => Some((key.kind(), problem)),

@@ -36,8 +36,9 @@ impl Machine {
         self.change = Some(change);
     }
 
-    /// The keys that the backend of a start must prove under. With nothing to return to, there are
-    /// none: a key that fails only makes its kind not ready.
+    /// The keys that a backend must prove under when the daemon starts. Outside a take-over, there are none
+    /// unless the backend is new and the record has another to return to. A key that fails then only makes
+    /// its kind not ready.
     pub(super) fn keys_for_start(&mut self, change: &Change) -> BTreeSet<KeyName> {
         let keys = match self.is_taking_over() {
             true => self.keys_for_take_over(),
@@ -66,7 +67,8 @@ impl Machine {
         match failure {
             Some(cause) if self.is_taking_over() => self.give_up(cause),
             Some(cause) => {
-                // A start cannot know whether the backend before could prove under the key.
+                // At a start, it is not known whether the previous backend could prove under this key. So
+                // remember the build and the key, in case the key turns out to be at fault.
                 self.doubted =
                     failed_key.filter(|_| is_start).map(|key| (change.build.clone(), key));
                 self.trial_failed(change, cause);
@@ -80,7 +82,8 @@ impl Machine {
                 self.change = Some(change);
                 self.effects.push(Effect::TakeOver);
             }
-            // An operator may be replacing a backend whose trial hangs, so a start makes way.
+            // A start does not wait for its trial while an operator's request is queued, because the operator
+            // may be replacing a backend whose trial hangs.
             None if is_done || is_start && !self.requests.is_empty() => self.commit(change),
             None => {
                 self.change = Some(change);
@@ -90,7 +93,9 @@ impl Machine {
         true
     }
 
-    /// A proof under a key, begun in `epoch`, has ended.
+    /// Called when a proof under `key` that began in `epoch` has ended. If a build was rejected for failing
+    /// under `key`, and the backend that replaced it has failed too, the key is at fault and the build is
+    /// forgiven.
     pub(super) fn judge_doubted_build(&mut self, key: KeyName, epoch: Epoch, has_failed: bool) {
         let Some(serving) = self.serving.as_ref().filter(|serving| serving.since <= epoch) else {
             return;
@@ -131,7 +136,8 @@ impl Machine {
             }
             Origin::Swap { is_provisional: true, .. } => {}
             Origin::Swap { is_trusted, replaces_sound, .. } => {
-                // Without options a swap keeps those in use, so it may have brought nothing new.
+                // A swap without options inherits the current options, so it may turn out to be the very
+                // build that has already passed. That build need not be a canary again.
                 if !is_trusted && !self.record.would_be_canary(build) {
                     *canary = 0;
                 }

@@ -1,4 +1,4 @@
-//! Reading a state folder, with a daemon or without one.
+//! Reads the history in a state folder, whether or not a daemon is running.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,7 @@ use proofbay_client::proto::control::Job;
 /// How many jobs are read at a time.
 const PAGE_JOBS: u32 = 100;
 
-/// What a state folder holds.
+/// The jobs and the failed jobs' requests that a state folder holds.
 pub struct Archive {
     pub(super) database: Database,
     requests: Requests,
@@ -20,7 +20,7 @@ pub struct Archive {
 }
 
 impl Archive {
-    /// This changes no record.
+    /// Opens the history in `folder`, read-only.
     pub fn open(folder: &Path) -> Result<Self> {
         Ok(Self::new(folder, Database::open_existing(folder)?))
     }
@@ -29,8 +29,8 @@ impl Archive {
         Self { database, requests: Requests::new(folder), folder: folder.into() }
     }
 
-    /// The latest jobs, or the latest that ended without a proof; newest first, and without their
-    /// attempts and phases.
+    /// The latest `limit` jobs, newest first, without their attempts and phases. With `failed`, only jobs
+    /// that ended without a proof.
     pub fn list(&self, failed: bool, limit: usize) -> Result<Vec<Job>> {
         let mut jobs = Vec::new();
         let mut before = i64::MAX;
@@ -54,7 +54,7 @@ impl Archive {
         self.database.find(id)?.map(|job| self.complete(job)).transpose()
     }
 
-    /// The file of a failed job's request.
+    /// The contents of a failed job's request file.
     pub fn request(&self, id: &str) -> Result<Vec<u8>> {
         self.requests.read(id)
     }

@@ -11,7 +11,8 @@ use proofbay_client::proto::control::Job;
 
 pub(super) const FILE: &str = "history.sqlite";
 
-/// Each takes the schema from the version of its index to the next. A released one never changes.
+/// `MIGRATIONS[n]` upgrades the schema from version n to version n + 1. Never change a migration that has
+/// been released.
 const MIGRATIONS: [&str; 1] = ["
     CREATE TABLE jobs (
         sequence INTEGER PRIMARY KEY,
@@ -23,31 +24,33 @@ const MIGRATIONS: [&str; 1] = ["
     CREATE INDEX unproved ON jobs (sequence) WHERE state != 'completed';
 "];
 
-/// The first release's index makes SQLite parse each job, so that one damaged row fails every
-/// statement that touches it. This index only searches the text, where a quote within a string is
-/// escaped. Either release works with either index, so the schema's version stays.
+/// Replaces the first release's index. That index made SQLite parse each job's JSON, so one damaged row
+/// failed every statement that touched it. The new index only searches the text. No string value can match by
+/// accident, because JSON escapes the quotes within a string. Either release works with either index, so the
+/// schema's version is unchanged.
 const INDEX: &str = r#"
     DROP INDEX IF EXISTS unproved;
     CREATE INDEX IF NOT EXISTS not_completed ON jobs (sequence) WHERE instr(job, '"state":"completed"') = 0;
 "#;
-/// Selects the rows of that index.
+/// The condition that selects the rows of the `not_completed` index.
 const NOT_COMPLETED: &str = r#"instr(job, '"state":"completed"') = 0"#;
 
-/// How many of the oldest jobs go at a time, when the file is over its size.
+/// How many of the oldest jobs are deleted at a time, while the file is over its size limit.
 const DELETE_BATCH: u32 = 16;
 
 pub(super) struct Database {
     connection: Connection,
     path: PathBuf,
-    /// Of the file that was opened.
+    /// The inode of the file that was opened, for [`Self::has_moved`].
     inode: u64,
 }
 
 impl Database {
-    /// Opens the folder's database, after making it or bringing the schema up to date.
+    /// Opens the folder's database. Creates it, or upgrades its schema, if necessary.
     pub(super) fn create(folder: &Path) -> Result<Self> {
         let path = folder.join(FILE);
-        // Closing a descriptor would drop SQLite's locks, so an existing file is not opened here.
+        // Create the file with private permissions. An existing file must not be opened here, because closing
+        // any descriptor of a file drops the process's POSIX locks on it, including SQLite's.
         let _ = File::options().write(true).create_new(true).mode(0o600).open(&path);
         let mut connection = Connection::open(&path)?;
         let inode = path.metadata()?.ino();
@@ -84,13 +87,15 @@ impl Database {
         !self.path.metadata().is_ok_and(|file| file.ino() == self.inode)
     }
 
-    /// Gives a damaged database the first name that is free, and returns its new path.
+    /// Renames a damaged database to `history.damaged.sqlite`, or to the first free numbered name, and
+    /// returns the new path.
     pub(super) fn set_aside(folder: &Path) -> Result<PathBuf> {
         let numbered = (2u64..).map(|number| format!("history.damaged.{number}.sqlite"));
         let mut names = std::iter::once("history.damaged.sqlite".into()).chain(numbered);
         let is_free = |name: &String| folder.join(name).symlink_metadata().is_err();
         let kept = names.find(is_free).expect("the numbers never end");
-        // The write-ahead log has the latest jobs. It moves first, or a new database could find it.
+        // The write-ahead log has the latest jobs, so it is kept too. It is renamed first, or a new database
+        // could pick it up as its own.
         let _ =
             std::fs::rename(folder.join(format!("{FILE}-wal")), folder.join(format!("{kept}-wal")));
         let _ = std::fs::remove_file(folder.join(format!("{FILE}-shm")));
@@ -140,7 +145,8 @@ pub(super) fn is_damaged(error: &anyhow::Error) -> bool {
     matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
 }
 
-/// Fails for a schema that is newer than this release's, which is then left as it is.
+/// Returns the schema's version. Fails if a later release wrote the schema, so that such a database is left
+/// unchanged.
 fn version(connection: &Connection) -> Result<usize> {
     let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
     ensure!(
@@ -150,7 +156,8 @@ fn version(connection: &Connection) -> Result<usize> {
     Ok(version as usize)
 }
 
-/// Reads a row that begins with `id` and `job`. One that makes no sense is a job in the state `damaged`.
+/// Parses a row whose first columns are `id` and `job`. A row that cannot be parsed becomes a job in the
+/// state `damaged`.
 fn parse(row: &Row<'_>) -> Job {
     let bytes = |column| row.get_ref(column).ok().and_then(|value| value.as_bytes().ok());
     let id = String::from_utf8_lossy(bytes(0).unwrap_or_default()).into_owned();

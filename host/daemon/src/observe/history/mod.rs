@@ -1,10 +1,12 @@
 //! The record of jobs in the state folder: `history.sqlite`, and failed jobs' `requests`.
 //!
-//! Each of the two has a thread of its own, so that writing large requests never costs a record. If a
-//! thread falls behind or fails, what it should have written is lost and counted, and no job notices.
+//! The database and the requests each have their own writer thread, so that writing large requests never
+//! causes a job's record to be lost. If a thread falls behind or fails, its writes are dropped and counted,
+//! and no job is affected.
 //!
-//! Several daemons can share the folder, as they do in a take-over. Each writes only its own jobs.
-//! That a job was interrupted is never written: a reader works it out, with `owners`.
+//! Several daemons can share the folder, as they do in a take-over. Each writes only its own jobs. The state
+//! `interrupted` is never stored: a reader infers it when `owners` shows that an unfinished job's daemon has
+//! gone.
 
 mod archive;
 mod database;
@@ -30,26 +32,28 @@ use super::writer_thread::WriterThread;
 use crate::config::StateConfig;
 use proofbay_client::proto::control::Job;
 
-/// The requests that wait to be written are outside the memory budget, so they may take only this
-/// much. A larger one goes alone.
+/// The most bytes of requests that may wait to be written. They need their own limit because they are outside
+/// the memory budget. A larger request is accepted only while no other is waiting.
 const MAX_PENDING_BYTES: usize = 256 << 20;
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
-/// A request can be large, and can be waiting to be written.
+/// Reading a request has a longer timeout than a query, because the request can be large and may still be
+/// queued for writing.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The daemon's handle to its history.
 pub(crate) struct History {
     jobs: WriterThread<JobWriter>,
     requests: WriterThread<RequestWriter>,
-    /// The jobs whose requests wait to be written. They count as kept already.
+    /// The jobs whose requests wait to be written. Listings already report these requests as kept.
     pending_ids: Arc<Mutex<HashSet<String>>>,
     pending_bytes: Arc<Semaphore>,
     errors: IntCounter,
 }
 
 impl History {
-    /// `job_prefix` is the number with which the ids of this daemon's jobs begin. Its unfinished jobs
-    /// count as interrupted once this is dropped, or the process has ended.
+    /// Starts the writer threads. `job_prefix` is the number with which the ids of this daemon's jobs begin.
+    /// The daemon's unfinished jobs count as interrupted once the `History` is dropped or the process has
+    /// ended.
     pub(crate) fn start(config: StateConfig, job_prefix: u32, errors: IntCounter) -> Result<Self> {
         let requests = RequestWriter::new(&config, errors.clone());
         let jobs = JobWriter::new(config, job_prefix, errors.clone());
@@ -114,7 +118,8 @@ impl History {
         &self,
         query: impl Fn(&Archive) -> Result<Vec<Job>> + Send + 'static,
     ) -> Result<Vec<Job>> {
-        // This comes first, so that a request that is written meanwhile is seen in one of the two places.
+        // Copy the pending ids before the query. A request that is written in between is then seen either in
+        // this copy or on disk.
         let pending_ids = self.pending_ids.lock().clone();
         let answer = self.jobs.ask(move |writer| writer.with_archive(query));
         let mut jobs = within(QUERY_TIMEOUT, answer).await?;
@@ -128,7 +133,7 @@ async fn within<T>(limit: Duration, answer: impl Future<Output = Option<Result<T
     answer.context("the state folder does not answer in time; check its storage")?
 }
 
-/// The daemon's prefix in an id such as `3fa9c2d1-17`. None for text that no daemon gives as an id.
+/// The daemon's prefix in an id such as `3fa9c2d1-17`. `None` if the text is not a well-formed job id.
 fn prefix_of(id: &str) -> Option<u32> {
     let (prefix, number) = id.split_once('-')?;
     let prefix = u32::from_str_radix(prefix, 16).ok()?;

@@ -1,8 +1,9 @@
 //! Which daemons still run, and so may yet finish their jobs.
 //!
-//! A job's id begins with its daemon's random prefix. Each daemon locks the byte at that offset of an
-//! empty file, and the kernel unlocks it when the daemon ends, however it ends. The locks belong to
-//! the open file, so closing another descriptor of that file in the same process does not drop them.
+//! A job's id begins with its daemon's random prefix. Each daemon locks one byte of an empty file, at the
+//! offset equal to its prefix. The kernel releases the lock when the daemon ends, even after a crash. These
+//! are open file description (OFD) locks, so closing another descriptor of the file in the same process does
+//! not release them.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -14,7 +15,7 @@ use anyhow::{Context, Result};
 
 pub(super) const FILE: &str = "history.lock";
 
-/// Says, until it is dropped, that the daemon with some prefix runs.
+/// A lock that shows, until it is dropped, that the daemon with a given prefix is running.
 pub(super) struct Claim {
     _locked: File,
 }
@@ -25,7 +26,8 @@ impl Claim {
         let claim = || {
             let mut options = File::options();
             let file = options.read(true).append(true).create(true).mode(0o600).open(&path)?;
-            // A shared lock, since a second claim is made before the first is dropped.
+            // The lock is shared because a daemon that reopens its history makes the new claim before it
+            // drops the old claim.
             lock_byte(&file, libc::F_OFD_SETLK, libc::F_RDLCK, prefix)?;
             io::Result::Ok(Self { _locked: file })
         };
@@ -44,7 +46,8 @@ pub(super) fn is_claimed(folder: &Path, prefix: u32) -> Result<bool> {
     }
 }
 
-/// Returns the lock's kind as the call leaves it: after a query, that of a lock that is in the way.
+/// Sets or queries a lock on one byte, and returns `l_type` as the call leaves it. After a query, that is the
+/// type of a conflicting lock, or `F_UNLCK` if there is none.
 fn lock_byte(file: &File, command: i32, kind: i32, offset: u32) -> io::Result<i32> {
     let mut lock = libc::flock {
         l_type: kind as i16,

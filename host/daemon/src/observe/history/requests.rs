@@ -13,11 +13,11 @@ use anyhow::{Context, Result};
 use super::prefix_of;
 use crate::files::{create_private_folder, write_private};
 
-/// Every file takes a block of the disk, so each counts as at least this.
+/// Every file takes at least one disk block, so each counts as at least this many bytes.
 const MIN_FILE_BYTES: u64 = 4096;
 
-/// The folder is read again after this long, for the changes of an operator or another daemon. Reading
-/// it for each request would be too slow, since it can hold hundreds of thousands.
+/// The folder is listed again after this long, to pick up changes by an operator or another daemon. Listing
+/// it for each request would be too slow, because it can hold hundreds of thousands of files.
 const INVENTORY_LIFETIME: Duration = Duration::from_secs(60);
 
 pub(super) struct Requests {
@@ -38,7 +38,8 @@ impl Requests {
         Self { folder: state_folder.join("requests"), inventory: None }
     }
 
-    /// The oldest go, until all are within `quota`. One that is larger than that is not kept.
+    /// Writes a request, after deleting the oldest requests as needed to stay within `quota`. A request that
+    /// is itself larger than `quota` is not kept.
     pub(super) fn write(&mut self, id: &str, contents: &[u8], quota: u64) -> Result<()> {
         let bytes = MIN_FILE_BYTES.max(contents.len() as u64);
         let Some(path) = self.path(id).filter(|_| bytes <= quota) else { return Ok(()) };
@@ -66,7 +67,8 @@ impl Requests {
         std::fs::read(&path).with_context(|| format!("cannot read {path:?}"))
     }
 
-    /// None for text that is no job's id, and so might name another file.
+    /// The path of a job's request. `None` if `id` is not a well-formed job id, because such text could name
+    /// any other file.
     fn path(&self, id: &str) -> Option<PathBuf> {
         prefix_of(id).map(|_| self.folder.join(format!("{id}.json")))
     }

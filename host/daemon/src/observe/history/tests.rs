@@ -32,7 +32,7 @@ fn writer(folder: &Path, prefix: u32) -> JobWriter {
     JobWriter::new(config(folder), prefix, counter())
 }
 
-/// Newest first, as a command finds them in the folder.
+/// The states of the jobs, newest first, as a command that reads the folder would see them.
 fn states(folder: &Path, failed: bool) -> Vec<String> {
     let jobs = Archive::open(folder).unwrap().list(failed, usize::MAX).unwrap();
     jobs.into_iter().map(|job| job.state).collect()
@@ -68,7 +68,8 @@ fn the_quota_counts_and_deletes_only_the_requests_of_jobs() {
         ["notes.txt", "2024-01.json", "face.json", "0badcafe-1.json.bak", "0BADCAFE-1.json"];
     others.iter().for_each(|name| fs::write(path(name), [0; 50_000]).unwrap());
 
-    // Each is the only write of its daemon, which so has to find the others in the folder.
+    // Each write uses a new `Requests`, as a restarted daemon would, and so must find the earlier requests by
+    // listing the folder.
     for number in 1..=3 {
         Requests::new(folder.path()).write(&id(1, number), &[0; 40_000], 100_000).unwrap();
     }
@@ -140,7 +141,7 @@ fn a_flipped_bit_anywhere_in_a_row_stops_neither_recording_nor_listing() {
     let row = find(br#"{"id":"0badcafe-1""#);
     let state = find(br#""state":"failed""#);
 
-    // No JSON; no UTF-8; another id; no state.
+    // The four flips give invalid JSON, invalid UTF-8, a different id, and a missing state.
     for (offset, bit) in [(row, 1), (row + 9, 0x80), (row + 9, 1), (state + 1, 1)] {
         let mut bytes = sound.clone();
         bytes[offset] ^= bit;
@@ -199,7 +200,7 @@ fn a_claim_outlasts_a_reader_in_its_own_process() {
 #[tokio::test]
 async fn ten_thousand_failures_are_all_recorded_however_slowly_their_requests_are_written() {
     const FAILURES: usize = 10_000;
-    /// Few enough that their records fit into the queue, at any speed of the machine.
+    /// A burst is small enough that its records fit into the writer's queue, however slow the machine is.
     const BURST: usize = 2000;
     let folder = tempfile::tempdir().unwrap();
     let history = History::start(config(folder.path()), 1, counter()).unwrap();
@@ -217,6 +218,6 @@ async fn ten_thousand_failures_are_all_recorded_however_slowly_their_requests_ar
     }
     assert_eq!(states(folder.path(), true), ["failed"; FAILURES]);
     assert!(history.pending_ids.lock().contains(&id(1, BURST)));
-    // The folder is about to go, and nothing should be written into it afterwards.
+    // Leave the request writer stalled for ever, so that it writes nothing after the folder is removed.
     std::mem::forget(resume);
 }

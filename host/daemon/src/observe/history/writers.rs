@@ -1,4 +1,4 @@
-//! What the history's two threads do: write, and go on after an error.
+//! The work of the history's two threads. Each writes its files, and carries on after an error.
 
 use anyhow::Result;
 use prometheus::IntCounter;
@@ -16,7 +16,7 @@ pub(super) struct JobWriter {
     job_prefix: u32,
     /// Made before the first job is written, and kept while the database is closed.
     claim: Option<Claim>,
-    /// None until it is opened, and after an error.
+    /// `None` until the database is opened, and again after an error.
     archive: Option<Archive>,
     failures: Failures,
 }
@@ -31,7 +31,8 @@ impl JobWriter {
         self.write(|_| Ok(()));
     }
 
-    /// SQLite folds its write-ahead log into the database when the last connection closes.
+    /// Closes the database. When the last connection closes, SQLite merges the write-ahead log into the
+    /// database file.
     pub(super) fn close(&mut self) {
         self.archive = None;
     }
@@ -49,7 +50,8 @@ impl JobWriter {
         self.failures.note(outcome);
     }
 
-    /// A damaged database is set aside, and a new one begun.
+    /// Runs `task` on the archive. If the database is damaged, sets it aside and runs `task` again on a new
+    /// database.
     pub(super) fn with_archive<T>(&mut self, task: impl Fn(&Archive) -> Result<T>) -> Result<T> {
         let error = match self.archive().and_then(&task) {
             Err(error) if database::is_damaged(&error) => error,
@@ -72,7 +74,8 @@ impl JobWriter {
             Some(archive) => archive,
             None => {
                 create_private_folder(folder)?;
-                // If the folder was removed, so was the file of the earlier claim.
+                // Claim again at each opening: if the folder was removed, the earlier claim's lock file went
+                // with it.
                 self.claim = Some(Claim::new(folder, self.job_prefix)?);
                 Archive::new(folder, Database::create(folder)?)
             }
@@ -105,7 +108,7 @@ impl RequestWriter {
     }
 }
 
-/// Counts every failed write, and logs the start and the end of each run of them.
+/// Counts every failed write. Logs only the first of a series of failures, and the recovery.
 struct Failures {
     subject: &'static str,
     folder: std::path::PathBuf,

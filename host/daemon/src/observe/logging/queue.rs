@@ -1,10 +1,11 @@
 //! Lines on their way to an output that may stall or fail.
 //!
-//! One thread writes the lines. While the output keeps up, a caller waits for its own line, so that
-//! killing the process loses no line of finished work. Otherwise the caller goes on at once, and the
-//! line waits here. When too many wait, lines are dropped and counted.
+//! One thread writes the lines. While the output keeps up, a caller waits until its line is written, so that
+//! killing the process loses no line about finished work. When the output falls behind, the caller continues
+//! at once, and the line waits in this queue. When the queue is full, lines are dropped and counted.
 //!
-//! `O_NONBLOCK` would not do: files ignore it, and it would reach every process that shares the output.
+//! `O_NONBLOCK` is no alternative: regular files ignore the flag, and it would affect every process that
+//! shares the output.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Write};
@@ -15,13 +16,14 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustix::event::{PollFd, PollFlags};
 
-/// The most that can wait: some tens of thousands of lines.
+/// The most bytes that can wait in the queue, which is some tens of thousands of lines.
 pub(super) const MAX_BYTES: usize = 4 << 20;
-/// An output keeps up if it has taken every line so far, and the last one within this time.
+/// The output is keeping up if it has taken every line so far, and the last write took no longer than this.
 const QUICK_WRITE: Duration = Duration::from_millis(2);
-/// The longest wait for a line. Only callers that meet the start of a stall wait this long.
+/// The longest that a caller waits for its line. Only the callers at the start of a stall wait this long.
 const MAX_WAIT: Duration = Duration::from_millis(50);
-/// Small, so that the thread starts under a tight limit on memory, which the log must then name.
+/// The stack is small so that the thread can start even under a tight memory limit, which the log must be
+/// able to report.
 const STACK_BYTES: usize = 128 << 10;
 
 pub(super) struct LineQueue {
@@ -37,7 +39,7 @@ struct State {
     bytes: usize,
     /// How many entries were ever added.
     added: u64,
-    /// How many of those the thread is done with.
+    /// How many of the added entries the thread has finished with.
     finished: u64,
     is_behind: bool,
     dropped: u64,
@@ -45,12 +47,13 @@ struct State {
 
 enum Entry {
     Line(Vec<u8>),
-    /// So many lines found no room at this place.
+    /// This many lines were dropped here, because the queue was full.
     Gap(u64),
 }
 
 impl LineQueue {
-    /// Starts the thread. `describe_gap` makes the line that stands for so many dropped ones.
+    /// Starts the writer thread. `describe_gap` formats the notice that replaces a given number of dropped
+    /// lines.
     pub(super) fn start(
         output: impl Write + AsFd + Send + 'static,
         describe_gap: fn(u64) -> String,
@@ -72,7 +75,8 @@ impl LineQueue {
     /// Adds a line, which ends in a newline.
     pub(super) fn push(&self, line: &[u8]) {
         let mut state = self.state.lock();
-        // A gap lasts until half of the room is free, or a slow output would get mostly gaps.
+        // Once lines are being dropped, keep dropping until the queue is half empty. Otherwise a slow output
+        // would receive mostly notices of gaps.
         let is_in_gap = matches!(state.entries.back(), Some(Entry::Gap(_)));
         let room = if is_in_gap { MAX_BYTES / 2 } else { MAX_BYTES };
         let entry = if state.bytes + line.len() <= room {
@@ -134,7 +138,7 @@ impl LineQueue {
 struct Writer<W> {
     output: W,
     describe_gap: fn(u64) -> String,
-    /// The dropped lines that the output has not been told of.
+    /// How many dropped lines have not yet been reported in a notice.
     unreported: u64,
     /// Whether a failed write has left half a line.
     is_mid_line: bool,
@@ -190,8 +194,8 @@ impl<W: Write + AsFd> Writer<W> {
     }
 }
 
-/// Keeps this thread's writes from stopping the process, as one from the background to a terminal
-/// can (SIGTTOU), and from killing it, as one past the limit on a file's size does (SIGXFSZ).
+/// Blocks two signals that this thread's writes can cause. SIGTTOU would stop a background process that
+/// writes to its terminal. SIGXFSZ would kill a process that writes past its limit on file size.
 fn block_output_signals() {
     // SAFETY: `sigemptyset` initialises the set before it is read, and only this thread's mask changes.
     unsafe {

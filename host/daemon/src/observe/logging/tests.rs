@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::queue::{LineQueue, MAX_BYTES};
 
-/// It only keeps a failing test from hanging.
+/// This timeout only keeps a failing test from hanging.
 const TIMEOUT: Duration = Duration::from_secs(600);
 
 fn gap(lines: u64) -> String {
@@ -53,7 +53,7 @@ fn an_output_that_nobody_reads_blocks_no_caller_and_each_line_is_written_or_coun
     }
 }
 
-/// A file on a disk with so many bytes free.
+/// A file on a simulated disk. The counter holds the disk's free bytes.
 struct SmallDisk(File, Arc<AtomicUsize>);
 
 impl Write for SmallDisk {

@@ -8,7 +8,8 @@ use proofbay_client::proto::control::{Device, Queue, Readiness, State};
 struct Series(Registry);
 
 impl Series {
-    /// Each row has a value for each label. A name that ends in `_total` is a counter's.
+    /// Adds one metric. Each row holds the labels' values and the sample. The metric is a counter if its name
+    /// ends in `_total`, and otherwise a gauge.
     fn add<const N: usize>(
         &self,
         name: &str,

@@ -1,5 +1,5 @@
-//! Prometheus metrics: cuzk's, under its names, and proofbay's own. These count events; those in
-//! [`gauges`] show the daemon's state.
+//! Prometheus metrics: cuzk's metrics under their original names, and proofbay's own. The metrics in this
+//! file count events. The metrics in [`gauges`] show the daemon's current state.
 
 mod gauges;
 
@@ -18,7 +18,8 @@ use proofbay_client::proto::control::State;
 use proofbay_client::proto::cuzk::AwaitProofResponse;
 use proofbay_client::proto::cuzk::await_proof_response::Status;
 
-/// Backends name their own phases. Past so many names, the rest are `other`.
+/// Backends choose the names of their phases, so the number of label values needs a limit. Further names are
+/// counted as `other`.
 const MAX_PHASES: usize = 64;
 const VALID: &str = "the names and labels here are valid and distinct";
 

@@ -1,4 +1,5 @@
-//! What must hold. Each check goes by what the daemons have told operators and clients.
+//! The invariants of the simulation. Each check compares the world with what the daemons have told operators
+//! and clients.
 
 use std::fmt;
 
@@ -12,7 +13,7 @@ impl World {
         panic!("seed {}: {complaint}", self.seed)
     }
 
-    /// After every step.
+    /// Checks the invariants that must hold after every step.
     pub(super) fn check(&mut self) {
         let has_calls = |id: &usize| self.calls.iter().any(|call| call.daemon == *id);
         let has_exited = |id: &usize, machine: &Machine| machine.is_released() && !has_calls(id);
@@ -31,7 +32,8 @@ impl World {
         }
         for kind in KINDS {
             let daemon = &self.daemons[&id];
-            // A change to a key's file is a new fault until the next scan.
+            // A daemon cannot know of a change to a key's file before its next scan, so readiness is checked
+            // only if the daemon has scanned the current version.
             if daemon.machine.admission(kind) == Admission::Take
                 && daemon.machine.standing(kind) == Standing::Proved
                 && daemon.scanned.get(&kind) == Some(&self.keys[&kind].1)
@@ -73,13 +75,13 @@ impl World {
     pub(super) fn rolled_back(&mut self, cause: &str) {
         let named = cause.split_once("SHA-256 ").and_then(|(_, rest)| rest.split_once(':'));
         let failed = named.expect("the cause names the build").0.to_owned();
-        // A library that an earlier backend has too is not at fault.
+        // If an earlier backend in the record uses the same library, the library is not at fault.
         if self.disk.builds().all(|build| hash(build) != failed) {
             self.rejected.insert(failed);
         }
     }
 
-    /// A rollback may end a confirmed swap as soon as it has begun.
+    /// Stops expecting a confirmed swap to last once a rollback has begun to undo it.
     pub(super) fn note_rollback_begun(&mut self, id: usize) {
         let machine = &self.daemons[&id].machine;
         if machine.owns_state() {
@@ -100,7 +102,8 @@ impl World {
         }
     }
 
-    /// A successor is about to get the sockets.
+    /// Called just before a successor gets the sockets. Checks that the successor can prove whatever its
+    /// predecessor had proved, unless the key's file has changed since.
     pub(super) fn check_take_over(&self, id: usize) {
         for &(kind, version) in self.daemons[&id].predecessor.iter().flat_map(|(_, kinds)| kinds) {
             if self.keys[&kind].1 == version && self.outcome(id, kind).is_err() {
@@ -109,7 +112,7 @@ impl World {
         }
     }
 
-    /// A call may be refused only by a daemon that closes, and that no other can follow.
+    /// A daemon may refuse a call only while it is closing, and only if no other daemon can follow it.
     pub(super) fn check_refusal(&self, id: usize) {
         let stage = self.daemons[&id].machine.stage;
         if !matches!(

@@ -1,4 +1,4 @@
-//! A daemon around its machine: a model of the engine, and of each effect.
+//! A simulated daemon: a real machine, with a model of the engine and of each effect.
 
 use std::collections::BTreeMap;
 
@@ -19,20 +19,22 @@ pub(super) struct Daemon {
     pub(super) machine: Machine,
     /// The effects that have begun, and end at some later step.
     pub(super) pending: Vec<Effect>,
-    /// The backend in the engine, and what the machine knows it by.
+    /// The backend in the engine, and the epoch by which the machine identifies it.
     pub(super) backend: Option<(Build, Epoch)>,
     pub(super) is_canary: bool,
     /// The keys in memory, as their files were when they were read.
     pub(super) memory: BTreeMap<Kind, Contents>,
     /// The version of each key's file at the last scan.
     pub(super) scanned: BTreeMap<Kind, u64>,
-    /// The swaps that have been asked for, and whether each is to last at once.
+    /// The swaps that operators have asked for. The flag says whether the swap must survive a restart as soon
+    /// as it is confirmed, without waiting for its canary.
     pub(super) swaps: BTreeMap<Ticket, (Build, bool)>,
-    /// The daemon that it replaces, and the kinds that it had to prove for that, with their files' versions.
+    /// The id of the daemon that this one replaces, and the kinds which that daemon had proved, each with the
+    /// version of its key's file.
     pub(super) predecessor: Option<(usize, Vec<(Kind, u64)>)>,
-    /// A build that it has forgiven before it has told of that build's rollback.
+    /// The hash of a build that this daemon forgave before it had reported the build's rollback.
     forgiven: Option<String>,
-    /// A write that a flaw has put off.
+    /// A write of the record that an injected [`Flaw`] has postponed.
     late_write: Option<Record>,
 }
 
@@ -54,7 +56,8 @@ impl Daemon {
 }
 
 impl World {
-    /// Tells a daemon's machine of something, unless the daemon has gone, and begins what it decides.
+    /// Reports an event to a daemon's machine, and begins the effects that the machine decides on. Does
+    /// nothing if the daemon has gone.
     pub(super) fn tell<T>(&mut self, id: usize, tell: impl FnOnce(&mut Machine) -> T) -> Option<T> {
         let machine = &mut self.daemons.get_mut(&id)?.machine;
         machine.set_time(self.now);
@@ -70,7 +73,7 @@ impl World {
         self.owner.and_then(|owner| self.tell(owner, tell));
     }
 
-    /// Returns false if no effect is under way.
+    /// Completes one pending effect, chosen at random. Returns false if no effect is under way.
     pub(super) fn end_an_effect(&mut self) -> bool {
         let pending =
             self.daemons.iter().flat_map(|(&id, it)| (0..it.pending.len()).map(move |k| (id, k)));
@@ -107,11 +110,12 @@ impl World {
         self.tell(id, |machine| machine.keys_in_memory(&circuits));
     }
 
-    /// What a proof under a key would come to now.
+    /// The outcome that a proof of `kind` would have now in daemon `id`.
     pub(super) fn outcome(&self, id: usize, kind: Kind) -> Result<(), KeyFailure> {
         let daemon = &self.daemons[&id];
         let (backend, _) = daemon.backend.as_ref().expect("a backend has started");
-        // The engine keeps a key under which a proof has verified, and reads any other again.
+        // The engine keeps a key under which a proof has verified, and reads any other key from its file
+        // again.
         let contents = daemon.memory.get(&kind).copied().filter(|&it| it == Contents::Sound);
         let failure =
             |may_be_the_backends| Err(KeyFailure { cause: "no".into(), may_be_the_backends });
@@ -175,7 +179,7 @@ impl World {
             Effect::GiveUp(cause) => self.fail(format_args!("a daemon cannot start: {cause}")),
             effect => {
                 daemon.pending.push(effect);
-                // It has stopped accepting connections.
+                // The owner has stopped accepting connections.
                 if is_owner && !daemon.machine.owns_state() && daemon.machine.is_stopping() {
                     self.owner = None;
                 }
@@ -223,7 +227,8 @@ impl World {
     }
 
     fn write(&mut self, id: usize, record: Record) {
-        // An abort does not wait for a write, and the folder's lock stays until that has ended.
+        // A released daemon may still write: an abort does not wait for a write in progress, but the folder
+        // stays locked until that write has ended.
         if self.owner != Some(id) && !self.daemon(id).machine.is_released() {
             self.fail(format_args!("daemon {id} writes the state of another daemon"));
         }
@@ -257,7 +262,8 @@ impl World {
         }
     }
 
-    /// None once that daemon has gone.
+    /// The id of the predecessor of daemon `id`, or `None` once the predecessor has been released or has
+    /// gone.
     fn predecessor_of(&self, id: usize) -> Option<usize> {
         let (predecessor, _) = self.daemons[&id].predecessor.as_ref()?;
         self.daemons.get(predecessor).filter(|it| !it.machine.is_released()).map(|_| *predecessor)
@@ -293,7 +299,7 @@ impl World {
         self.tell_neighbours(id);
     }
 
-    /// Tells a daemon's predecessor and successor that the connection to it has closed.
+    /// Tells the predecessor and the successor of daemon `id` that their connection to it has closed.
     pub(super) fn tell_neighbours(&mut self, id: usize) {
         if let Some(predecessor) = self
             .predecessor_of(id)
@@ -308,7 +314,7 @@ impl World {
         }
     }
 
-    /// The kinds that a daemon is ready for by a proof, with the versions of their keys' files.
+    /// The kinds whose keys a daemon has proved, each with the version of its key's file.
     pub(super) fn proved_kinds(&self, id: usize) -> Vec<(Kind, u64)> {
         let keys = self.daemons[&id].machine.abilities().keys;
         let proved = KINDS.into_iter().filter(|&kind| keys.contains(&circuit(kind)));

@@ -47,7 +47,8 @@ fn the_rules_hold_through_any_order_of_events_and_a_kill_at_any_step() {
     }
 }
 
-/// Each flaw is one of release 0.1, put back between the machine and the world.
+/// Each flaw is a fault that release 0.1 had. It is injected between the machine and the world, to show that
+/// the checks can detect it.
 #[test]
 fn the_simulation_finds_each_fault_of_the_first_release() {
     for (flaw, complaint) in [

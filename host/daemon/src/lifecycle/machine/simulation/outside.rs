@@ -48,7 +48,7 @@ impl World {
         }
     }
 
-    /// Whether the address is free. A daemon has it until it has handed over or been released.
+    /// Whether the address is free. A daemon holds the address until it has handed over or been released.
     pub(super) fn may_start(&self) -> bool {
         let is_done = |daemon: &Daemon| {
             daemon.machine.is_stopping()
@@ -166,7 +166,7 @@ impl World {
             Quality::Dead,
         ];
         self.library = build(*qualities.choose(&mut self.rng).unwrap(), self.rng.r#gen());
-        // A start takes the file as it is now.
+        // A start reads the library's file as it is then, so an earlier swap is no longer expected to last.
         self.confirmed = None;
     }
 
@@ -193,7 +193,7 @@ impl World {
         self.tell_owner(|machine| machine.request(ticket, request));
     }
 
-    /// The daemon's calls are lost with its connections.
+    /// Kills a daemon. Its calls are lost with its connections.
     fn kill(&mut self, id: usize) {
         self.note_kill(id);
         self.owner.take_if(|owner| *owner == id);

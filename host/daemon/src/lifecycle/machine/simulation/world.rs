@@ -29,13 +29,13 @@ pub(super) enum Flaw {
     RefusesWhileDrained,
 }
 
-/// How a build behaves. Its hash says so, followed by a number.
+/// How a build behaves. A simulated build's hash is the name of its quality and a number, as in `Good-7`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Quality {
     Good,
-    /// It gives no known answer.
+    /// It fails the known-answer test, and so never starts.
     Dead,
-    /// It gives the known answer, and is wrong on real circuits.
+    /// It passes the known-answer test, but its proofs for real circuits are wrong.
     Wrong,
     /// It passes its trial, and fails at some time as a canary.
     Flaky,
@@ -54,7 +54,7 @@ pub(super) struct Call {
     pub(super) kind: Kind,
     /// The daemon that has the call.
     pub(super) daemon: usize,
-    /// Set while that daemon's engine has it.
+    /// The epoch in which that daemon's engine accepted the call. Set only while the engine has the call.
     pub(super) taken_in: Option<Epoch>,
 }
 
@@ -72,17 +72,19 @@ pub(super) struct World {
     pub(super) disk: Record,
     /// The one library's file, which operators overwrite in place.
     pub(super) library: Build,
-    /// Each key's file, and how often that has been written.
+    /// The contents of each key's file, and a version that counts the writes to the file.
     pub(super) keys: BTreeMap<Kind, (Contents, u64)>,
-    /// `gpus.gpu_threads` in the config's file. A change to it ends a swap.
+    /// `gpus.gpu_threads` in the config's file. Changing it ends a swap's pin, so that the config's backend
+    /// serves again.
     pub(super) threads: usize,
     pub(super) calls: Vec<Call>,
 
-    /// The hashes that a daemon has said it has rejected, and that no operator has asked for since.
+    /// The builds that a daemon has reported as rejected, and that no operator has swapped in since, by hash.
     pub(super) rejected: BTreeSet<String>,
     /// The hashes of swaps that were cut off before their trial had ended.
     pub(super) untried: BTreeSet<String>,
-    /// The swap that an operator was last told has lasted, until anything rightly ends it.
+    /// The latest swap that was confirmed to an operator. It must survive restarts, until a rollback, a
+    /// reload or a new library legitimately ends it.
     pub(super) confirmed: Option<Build>,
     pub(super) counts: BTreeMap<&'static str, usize>,
 }
@@ -107,7 +109,7 @@ pub(super) fn is(build: &Build, quality: Quality) -> bool {
 }
 
 impl World {
-    /// It begins with one daemon that has served a good backend.
+    /// A world with one daemon, which serves a good backend.
     pub(super) fn new(seed: u64, flaw: Option<Flaw>) -> Self {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         let mut world = Self {
@@ -173,7 +175,7 @@ impl World {
         self.daemons.keys().copied().choose(&mut self.rng)
     }
 
-    /// Each daemon looks at the key folder meanwhile.
+    /// Advances the clock, and has each daemon scan the key folder.
     fn pass_time(&mut self) {
         self.now += Duration::from_secs(self.rng.gen_range(2..30));
         for id in Vec::from_iter(self.daemons.keys().copied()) {
