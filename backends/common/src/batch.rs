@@ -1,11 +1,12 @@
-//! Gathers additions into batches, in which no two go into the same sum.
+//! Gathers point additions into batches that share one field inversion. The additions of a batch
+//! must be independent, so no two of them go into the same sum.
 
 use group::Group;
 
 use crate::Curve;
 use crate::chords::Addition;
 
-/// The most additions that share an inversion.
+/// The maximum number of additions that share one inversion.
 pub(crate) const BATCH: usize = 1024;
 /// If this many deferred additions hit one sum, they are done at once in projective form.
 const PROJECTIVE_THRESHOLD: usize = 4;
@@ -23,7 +24,7 @@ impl<P: Curve> Accumulators<P> {
         Self { sums: Sums::new(count), points: Vec::new(), queue: Vec::new() }
     }
 
-    /// Adds `point` to sum number `index`, or with `subtract` its opposite.
+    /// Adds `point` to sum number `index`, or subtracts it if `subtract` is set.
     #[inline]
     pub fn add(&mut self, index: usize, point: &P, subtract: bool) {
         self.queue.push(Addition::new(index, self.points.len(), subtract));
@@ -41,10 +42,11 @@ impl<P: Curve> Accumulators<P> {
     }
 }
 
-/// An array of sums, whose additions name their points by position in a slice, and so copy none.
+/// An array of sums of points. Unlike in [`Accumulators`], an addition refers to its point by an
+/// index into the caller's slice, so no point is copied.
 pub(crate) struct Sums<P> {
     pub(crate) totals: Vec<P>,
-    /// Whether each sum has an addition in the batch.
+    /// For each sum, whether the current batch already has an addition into it.
     busy: Vec<bool>,
     batch: Vec<Addition>,
     /// Additions that found their sum busy, and go into the next batch.
@@ -64,8 +66,10 @@ impl<P: Curve> Sums<P> {
 
     /// Does all the additions: none is left waiting for a later call.
     pub(crate) fn add_all(&mut self, points: &[P], additions: impl IntoIterator<Item = Addition>) {
-        // Once a quarter as many additions are deferred as there are sums, the batch hardly grows.
-        // Very few sums make no useful batch, and are left to the projective form.
+        // The batch is flushed early when this many additions are deferred. Once the deferred
+        // additions number a quarter of the sums, many new additions find their sum busy, so the
+        // batch hardly grows. With fewer than 64 sums no batch is large enough to be useful, so the
+        // additions are left to pile up, and `flush` does them in projective form.
         let most_deferred = match self.totals.len() {
             count @ 64..BATCH => count / 4,
             _ => BATCH / 2,
@@ -89,8 +93,9 @@ impl<P: Curve> Sums<P> {
         }
     }
 
-    /// Does the batch, and starts the next with the deferred additions. Many on one sum would take
-    /// a batch each, so those are summed in projective form instead.
+    /// Does the additions of the current batch, and starts the next batch with the deferred
+    /// additions. Many deferred additions into one sum would need a batch each, so they are done at
+    /// once in projective form instead.
     fn flush(&mut self, points: &[P]) {
         P::add_batch(&mut self.totals, points, &self.batch);
         self.batch.drain(..).for_each(|addition| self.busy[addition.sum()] = false);

@@ -8,7 +8,7 @@ use proofbay_lanes::{LANES, Lanes};
 
 use crate::{Curve, Field};
 
-/// How many additions ahead the operands are prefetched.
+/// The operands of an addition are prefetched this many additions before they are needed.
 const LOOKAHEAD: usize = 24;
 
 /// Which point is added to which sum.
@@ -30,7 +30,7 @@ impl Addition {
         self.sum as usize
     }
 
-    /// The point, with its sign.
+    /// The point to add: negated if this addition is a subtraction.
     pub(crate) fn addend<P: Curve>(&self, points: &[P]) -> P {
         let mut point = points[self.point as usize];
         self.subtract.then(|| point.negate());
@@ -43,11 +43,14 @@ impl Addition {
         prefetch(points.as_ptr().wrapping_add(self.point as usize));
     }
 
-    /// Whether it takes the chord through two points. Any other addition is done here.
+    /// Whether this addition needs the general formula, the chord through two finite points with
+    /// different x. If not (an operand is at infinity, or the points are equal or opposite), this
+    /// function does the addition itself.
     #[inline(always)]
     fn needs_chord<P: Curve>(&self, sums: &mut [P], points: &[P]) -> bool {
         let (sum, point) = (&mut sums[self.sum()], &points[self.point as usize]);
-        // One word of x settles the usual case, in which neither is at infinity and they differ.
+        // Comparing the first word of each x is enough to recognise the usual case: neither point
+        // is at infinity, and their x differ.
         let [ours, theirs] =
             [&*sum, point].map(|it| bytemuck::cast_slice::<P, u64>(std::slice::from_ref(it))[0]);
         if ours != theirs && ours != 0 && theirs != 0 {
@@ -67,8 +70,8 @@ impl Addition {
     }
 }
 
-/// Does additions into distinct sums, with Montgomery's trick for the inverses of x₂ − x₁. Each lane
-/// keeps a running product of its own.
+/// Does `additions`, which must all go into different sums. Montgomery's batch inversion gives the
+/// inverse of each x₂ − x₁, with a separate running product in each lane.
 #[inline(always)]
 pub(crate) fn add_batch<L: Lanes<Element = P::Field>, P: Curve>(
     sums: &mut [P],
@@ -77,7 +80,8 @@ pub(crate) fn add_batch<L: Lanes<Element = P::Field>, P: Curve>(
 ) {
     let mut chords = Vec::with_capacity(additions.len() + L::WIDTH);
     let mut products: Vec<L> = Vec::with_capacity(additions.len().div_ceil(L::WIDTH));
-    // The operands are first touched here, so that the products hide the wait for them.
+    // The operands are first read in the loop that computes the running products, so that the
+    // multiplications hide the latency of the cache misses.
     let mut rest = additions;
     loop {
         let start = chords.len();
@@ -107,7 +111,7 @@ pub(crate) fn add_batch<L: Lanes<Element = P::Field>, P: Curve>(
     let mut inverse = L::load(|lane| &inverses[lane]);
 
     for (number, group) in chords.chunks_exact(L::WIDTH).enumerate().rev() {
-        // A batch's operands are too many for the nearest cache.
+        // The operands of a whole batch do not fit in the L1 cache, so they are prefetched again.
         for next in chords[..number * L::WIDTH].iter().rev().take(L::WIDTH) {
             next.prefetch(sums, points);
         }
@@ -155,7 +159,7 @@ fn prefetch<P>(point: *const P) {
     }
 }
 
-/// Montgomery's trick again, across the lanes.
+/// Inverts each of `elements`, the lanes' total products, by Montgomery's batch inversion.
 fn invert<F: Field>(elements: &[F]) -> Vec<F> {
     let mut results = elements.to_vec();
     for i in 1..elements.len() {

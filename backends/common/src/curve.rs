@@ -9,8 +9,8 @@ use proofbay_plugin_api::{G1, G2, Points, Proof};
 use crate::chords::{Addition, add_batch};
 use crate::{Field, Fr};
 
-/// Builds a proof by adding α and β. `a` and `b` are the MSMs over the A and B queries, and `c` is
-/// the sum of those over L and H.
+/// Builds a proof from the results of its MSMs, by adding α to `a` and β to `b`. `a` and `b` are
+/// the MSMs over the A and B queries, and `c` is the sum of the MSMs over L and H.
 pub fn assemble(points: &Points<'_>, a: G1Projective, b: G2Projective, c: G1Projective) -> Proof {
     Proof {
         a: G1::from_group(a + points.alpha.to_affine()),
@@ -26,15 +26,15 @@ pub trait Curve: Pod + PartialEq + Send + Sync {
     /// blstrs's projective point.
     type Group: group::Curve<Scalar = Fr>;
 
-    /// Its coordinates.
+    /// The coordinates x and y.
     fn xy(&self) -> (&Self::Field, &Self::Field);
-    /// Its coordinates, mutably.
+    /// Mutable references to the coordinates x and y.
     fn xy_mut(&mut self) -> (&mut Self::Field, &mut Self::Field);
-    /// blstrs's affine point.
+    /// Converts to blstrs's affine point.
     fn to_affine(&self) -> <Self::Group as group::Curve>::AffineRepr;
     /// Converts from blstrs's projective point.
     fn from_group(point: Self::Group) -> Self;
-    /// The point with these Jacobian coordinates, which is at infinity if the last is zero.
+    /// The point with the Jacobian coordinates `xyz`. It is at infinity if z is zero.
     fn jacobian(xyz: [Self::Field; 3]) -> Self::Group;
 
     /// Whether it is the point at infinity.
@@ -43,13 +43,14 @@ pub trait Curve: Pod + PartialEq + Send + Sync {
         bytemuck::cast_slice::<_, u64>(bytemuck::bytes_of(self)).iter().all(|&word| word == 0)
     }
 
-    /// Replaces it with its opposite.
+    /// Negates the point in place.
     #[inline]
     fn negate(&mut self) {
         self.xy_mut().1.subtract_from(&bytemuck::Zeroable::zeroed());
     }
 
-    /// A batch of additions into distinct sums. G1 and G2 do them in vector lanes.
+    /// Does a batch of additions, which must all go into different sums. G1 and G2 override this to
+    /// use vector lanes.
     #[doc(hidden)]
     fn add_batch(sums: &mut [Self], points: &[Self], additions: &[Addition]) {
         add_batch::<Self::Field, Self>(sums, points, additions);

@@ -32,19 +32,23 @@ use crate::Fr;
 pub struct Domain {
     /// log₂ n.
     pub log_size: u32,
-    /// The [`bit_products`] of these are the n/2 twiddles: block k of any stage uses number k.
+    /// The factors whose [`bit_products`] are the n/2 twiddles. Block k of any stage uses twiddle
+    /// k.
     pub twiddle_factors: Vec<Fr>,
-    /// The [`bit_products`] of these are g⁻ʲ, in bit-reversed order.
+    /// The factors whose [`bit_products`] are the powers g⁻ʲ, in bit-reversed order.
     pub coset_factors: Vec<Fr>,
     /// g⁻ⁿ, the factor for j = 0 in step 2.
     pub first_coset_factor: Fr,
-    /// hⱼ is this times g⁻ʲ times the result of step 3, less `c_weight` times that of step 4.
+    /// The weight of step 3's result in the quotient: hⱼ = `product_weight`·g⁻ʲ·(the result of step
+    /// 3) − `c_weight`·(the result of step 4).
     pub product_weight: Fr,
-    /// See `product_weight`.
+    /// The weight of step 4's result in the quotient; see `product_weight`.
     pub c_weight: Fr,
-    /// For a coset key, the [`bit_products`] of these are γʲ, in bit-reversed order.
+    /// For a coset key: the factors whose [`bit_products`] are the powers γʲ, in bit-reversed
+    /// order.
     pub odd_factors: Vec<Fr>,
-    /// −1/n, which scales those. The factor for j = 0 is its opposite.
+    /// For a coset key: −1/n, by which each power γʲ is multiplied. The factor for j = 0 is +1/n
+    /// instead.
     pub odd_weight: Fr,
 }
 
@@ -76,7 +80,8 @@ impl Domain {
         }
     }
 
-    /// D(a) is this times what the two transforms give: 2²⁵⁶/n.
+    /// 2²⁵⁶/n. For a derived key, the result of the two transforms is multiplied by this to give
+    /// D(a).
     pub fn derivative_weight(&self) -> Fr {
         Fr::from(2).pow_vartime([u64::from(256 - self.log_size)])
     }

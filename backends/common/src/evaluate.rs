@@ -5,15 +5,16 @@ use rayon::prelude::*;
 
 use crate::{Field, pages};
 
-/// The rows of one task.
+/// The number of rows that one parallel task evaluates.
 const CHUNK: usize = 1 << 12;
 
-/// The product's entry for each point of the domain, as the words of a scalar.
+/// Multiplies `matrix` by `witness`. The result has one scalar for each point of the domain, and is
+/// zero past the circuit's last row.
 pub fn evaluate(circuit: &Circuit<'_>, matrix: Matrix, witness: &Witness<'_>) -> Vec<[u64; 4]> {
     evaluate_from(0, circuit, matrix, witness)
 }
 
-/// As [`evaluate`], without the variables before `first`.
+/// As [`evaluate`], but treats the variables numbered below `first` as zero.
 pub fn evaluate_from(
     first: usize,
     circuit: &Circuit<'_>,
@@ -29,7 +30,8 @@ pub fn evaluate_from(
                 instance = circuit.instance_at(row);
             }
             let own_row = row - instance.first_row as usize;
-            // A page that is read before it is written faults twice.
+            // Sum in a local, not in `*sum`: a fresh page that is read before it is written takes
+            // two page faults.
             let mut total = [0; 4];
             for term in circuit.combination(circuit.template(instance), own_row, matrix) {
                 let variable = circuit.variable(instance, term.column);

@@ -1,4 +1,5 @@
-//! The NTTs and MSMs of a proof: the one point at which the CPU's prover varies.
+//! The NTTs and MSMs of a proof. They are the only part of the CPU's prover that a backend can
+//! replace.
 
 use blstrs::{G1Projective, G2Projective};
 use proofbay_plugin_api::{Call, G1, G2, Result, Scalar, Witness};
@@ -9,7 +10,7 @@ use crate::{Domain, Ntt, Term, fr, msm, witness_sum};
 /// A scalar in Montgomery form, as [`Field`](crate::Field) works on it.
 pub type Words = [u64; 4];
 
-/// The NTTs and MSMs for one key. Each fails if the call is cancelled.
+/// The NTTs and MSMs for one key. Each method that gets a `call` fails if the call is cancelled.
 pub trait Kernels: Sync {
     /// Whether [`Self::dif`] leaves its output in bit-reversed order, and not in natural order.
     fn is_bit_reversed(&self) -> bool;
@@ -17,13 +18,15 @@ pub trait Kernels: Sync {
     /// The NTT of values in natural order.
     fn dif(&self, values: &mut [Words], call: &Call<'_>) -> Result<()>;
 
-    /// The same NTT, from the order that [`Self::dif`] leaves to natural order.
+    /// The same NTT, with its input in the order that [`Self::dif`] produces and its output in
+    /// natural order.
     fn dit(&self, values: &mut [Words], call: &Call<'_>) -> Result<()>;
 
     /// The MSM over the H query, with a scalar for each point.
     fn quotient_sum(&self, scalars: Vec<Words>, call: &Call<'_>) -> Result<G1Projective>;
 
-    /// Σ zᵢ·Pᵢ over the L or the A query. `position` gives a variable's point, if it has one.
+    /// Σ zᵢ·Pᵢ over the L or the A query. `position` gives the index of a variable's point in
+    /// `points`, or `None` if the query has no point for the variable.
     fn witness_sum_g1(
         &self,
         points: &[G1],
@@ -32,7 +35,7 @@ pub trait Kernels: Sync {
         call: &Call<'_>,
     ) -> Result<G1Projective>;
 
-    /// The same over the B query.
+    /// As [`Self::witness_sum_g1`], over the B query in G2.
     fn witness_sum_g2(
         &self,
         points: &[G2],
@@ -49,7 +52,7 @@ pub struct CpuKernels<'a> {
 }
 
 impl<'a> CpuKernels<'a> {
-    /// For a key with this H query and this size of domain.
+    /// The kernels for a key whose H query is `h` and whose domain has `domain_size` points.
     pub fn new(h: &'a [G1], domain_size: usize) -> Self {
         Self { h, ntt: Ntt::new(&Domain::new(domain_size)) }
     }
@@ -69,7 +72,8 @@ impl Kernels for CpuKernels<'_> {
     }
 
     fn quotient_sum(&self, scalars: Vec<Words>, call: &Call<'_>) -> Result<G1Projective> {
-        // A derived key's scalars have many zeros. Where there is none, a filter would only cost a copy.
+        // Under a derived key many scalars are zero, and are filtered out. If no scalar is zero the
+        // filter is skipped, because collecting a filtered iterator costs an extra copy.
         let has_zeros = scalars.par_iter().any(|scalar| *scalar == [0; 4]);
         let scalars = scalars.into_par_iter().enumerate();
         let term = |(point, scalar)| Term::new(fr(Scalar(scalar)), point);

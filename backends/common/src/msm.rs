@@ -11,16 +11,19 @@ use crate::batch::{BATCH, Sums};
 use crate::chords::Addition;
 use crate::{Curve, Fr, fr};
 
-/// The bits that the windows cover: a term's 254, and one for the carry out of the signed digits.
+/// The number of bits that the windows cover: the 254 of a term's magnitude, and one for the carry
+/// out of the signed digits.
 const BITS: usize = 255;
 /// How many terms are added between two checks of the cancel flag.
 const STRIDE: usize = 1 << 16;
-/// Fewer would have more than 17 bits each, and their buckets would fit no cache.
+/// The minimum number of windows. With fewer, a window would have more than 17 bits, and its
+/// buckets would not fit in any cache.
 const LEAST_WINDOWS: usize = 15;
-/// A smaller grid of buckets has too few additions for each inversion.
+/// The minimum number of rows for the grid in [`weighted_sum`]. A smaller grid has too few
+/// additions to share each inversion.
 const LEAST_GRID_ROWS: usize = 8;
 
-/// One product of an MSM.
+/// One term of an MSM: a scalar, and the index of the point that it multiplies.
 #[derive(Clone, Copy)]
 pub struct Term {
     /// A magnitude below 2^254, little-endian, with the sign in the top bit.
@@ -39,7 +42,8 @@ impl Term {
         Self { scalar: bytes, point: point as u32 }
     }
 
-    /// Its addition to a bucket of the window with these bits, unless its digit there is zero.
+    /// The bucket addition that this term makes in the window that covers `bits`, or `None` if the
+    /// term's digit in that window is zero.
     #[inline]
     fn addition(&self, bits: &Range<usize>) -> Option<Addition> {
         let digit = digit_at(&self.scalar, bits.start, bits.len());
@@ -52,8 +56,9 @@ impl Term {
     }
 }
 
-/// Digit number `window` of a little-endian scalar, in Booth's recoding with `width` ≤ 24 bits. It
-/// lies between ±2^(width − 1); 256 bits' worth of digits make up the scalar.
+/// Digit number `window` of a little-endian scalar, in Booth's recoding with windows of
+/// `width` ≤ 24 bits. A digit lies between ±2^(width − 1). The digits of the windows that cover 256
+/// bits together represent the scalar.
 #[inline]
 pub fn signed_digit(scalar: &[u8; 32], window: usize, width: usize) -> i32 {
     digit_at(scalar, window * width, width)
@@ -66,7 +71,7 @@ fn digit_at(scalar: &[u8; 32], start: usize, width: usize) -> i32 {
         let word = u32::from_le_bytes(std::array::from_fn(|i| scalar[first + i]));
         word.unbounded_shr((start - 8 * first) as u32)
     };
-    // The window's bits, above the top bit of the window below.
+    // The window's bits, with the top bit of the next lower window appended as bit 0.
     let bits =
         start.checked_sub(1).map_or_else(|| bits_from(0) << 1, bits_from) & ((2 << width) - 1);
     ((bits + 1) >> 1) as i32 - ((bits >> width) << width) as i32
@@ -86,27 +91,30 @@ pub fn msm<P: Curve>(points: &[P], terms: &[Term], call: &Call<'_>) -> Result<P:
     }))
 }
 
-/// The memory that `threads` threads take for MSMs of up to `terms` terms, apart from the terms. Each
-/// has a window's buckets, and its allocator keeps those of G1 while it has those of G2.
+/// The bytes of buckets that `threads` threads need for MSMs of up to `terms` terms. The terms
+/// themselves are not counted. Each thread holds the buckets of one window. Both groups are
+/// counted, because the allocator still holds a thread's freed G1 buckets while the thread uses G2
+/// buckets.
 pub fn bucket_bytes(terms: usize, threads: usize) -> usize {
     let buckets = 1 << (BITS.div_ceil(plan(terms, threads).0) - 1);
     threads * buckets * (size_of::<G1>() + size_of::<G2>())
 }
 
-/// The bits of each window. Their widths differ by at most one, since a short last window would
-/// have too few buckets to fill a batch.
+/// The range of bits of each of `count` windows. Their widths differ by at most one, since a short
+/// last window would have too few buckets to fill a batch.
 fn windows(count: usize) -> impl DoubleEndedIterator<Item = Range<usize>> {
     (0..count).map(move |window| window * BITS / count..(window + 1) * BITS / count)
 }
 
-/// The quickest number of windows, and of parts of the terms. A task is one window of one part.
+/// Chooses how many windows to use and into how many parts to split the terms, for the least
+/// estimated time. One parallel task handles one window of one part.
 fn plan(terms: usize, threads: usize) -> (usize, usize) {
-    // In additions. Summing a bucket takes two.
+    // Costs are in units of one point addition. Reducing the buckets takes two additions for each.
     const BUCKET_COST: usize = 2;
     const INVERSION_COST: usize = 32;
     let time = |&(count, parts): &(usize, usize)| {
         let (additions, buckets) = (terms.div_ceil(parts), 1 << (BITS / count - 1));
-        // Some of the windows have twice as many.
+        // The windows that are one bit wider have twice as many buckets, so take the average.
         let buckets = buckets + buckets * (BITS % count) / count;
         let inversions = additions / BATCH.min(buckets / 2);
         let task = additions + BUCKET_COST * buckets + INVERSION_COST * inversions;
@@ -132,8 +140,9 @@ fn window_sum<P: Curve>(
     Ok(weighted_sum(&buckets.totals))
 }
 
-/// Σ (i + 1)·`buckets[i]`. With the buckets in a grid, a bucket's weight is its column's plus its
-/// row's. So batched additions sum the rows and the columns, and only those few are weighted.
+/// Σ (i + 1)·`buckets[i]`. If the buckets are arranged in a grid, a bucket's weight is the weight
+/// of its column plus the weight of its row. So batched affine additions sum each row and each
+/// column, and only those few sums go through the slower running sum that applies the weights.
 fn weighted_sum<P: Curve>(buckets: &[P]) -> P::Group {
     let running_sum = |points: &[P]| {
         let mut running = P::Group::identity();
@@ -161,8 +170,8 @@ fn weighted_sum<P: Curve>(buckets: &[P]) -> P::Group {
     running_sum(&sums[..columns]) + by_row
 }
 
-/// Where a variable's point is in L. A derived key has its set `in_l`; any other has a point for
-/// each private variable.
+/// The index of a variable's point in the L query, if it has one. A derived key has points for the
+/// variables in the set `in_l`. Any other key has a point for each private variable.
 #[inline]
 pub fn position_in_l(
     circuit: &Circuit<'_>,
@@ -184,7 +193,7 @@ pub fn witness_sum<P: Curve>(
     Ok(ones + msm(points, &terms.collect::<Vec<_>>(), call)?)
 }
 
-/// The part of [`witness_sum`] that the packed ones give.
+/// The part of [`witness_sum`] that comes from the variables that the witness stores as the bit 1.
 pub fn sum_of_ones<P: Curve>(
     points: &[P],
     position: impl Fn(usize) -> Option<usize> + Sync,
@@ -204,7 +213,8 @@ pub fn sum_of_ones<P: Curve>(
     witness.ones.par_chunks(WORDS).enumerate().map(sum).sum()
 }
 
-/// The position and the value of each wide variable that has a position.
+/// The position and the value of each variable that has a position and is wide, that is, stored as
+/// a whole scalar and not as a bit.
 pub fn wide_values(
     position: &(impl Fn(usize) -> Option<usize> + Sync),
     witness: &Witness<'_>,
@@ -218,7 +228,7 @@ pub fn wide_values(
     witness.wide.words.par_iter().enumerate().flat_map_iter(of_word)
 }
 
-/// The variables in word number `index` of a set.
+/// The variables whose bits are set in `word`, which is word number `index` of a bitmap.
 fn members((index, &word): (usize, &u64)) -> impl Iterator<Item = usize> + use<> {
     let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
     rests.take_while(|&rest| rest != 0).map(move |rest| 64 * index + rest.trailing_zeros() as usize)
@@ -243,7 +253,7 @@ mod tests {
         let distinct: Vec<_> = (0..=seed % 9).map(|_| P::Group::random(&mut rng)).collect();
         let signed = distinct.iter().flat_map(|point| [*point, -*point]);
         let points: Vec<_> = signed.chain([P::Group::identity()]).map(P::from_group).collect();
-        // From 2^254 on, a term holds its scalar's opposite.
+        // For a scalar of 2^254 or more, a term stores the negated scalar and a sign bit.
         let edge = Fr::from(2).pow_vartime([254]);
         let random = Fr::random(&mut rng);
         let common = [Fr::ZERO, Fr::ONE, -Fr::ONE, Fr::TWO_INV, edge, edge - Fr::ONE, random];

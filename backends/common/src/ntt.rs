@@ -1,7 +1,8 @@
 //! The two forms of NTT that [`Domain`] describes, on the CPU.
 //!
-//! A pass does three stages on eight rows of a block, in registers. The lanes hold neighbouring
-//! elements, and so share their twiddles, except in the last pass: there each lane is a block of eight.
+//! A pass splits a block into eight rows, and does three stages on them in registers. The lanes
+//! hold neighbouring elements of a row, and so share their twiddles. The last pass is the
+//! exception: there each lane holds a separate block of eight elements, with its own twiddles.
 
 use proofbay_lanes::{Lanes, in_lanes};
 use rayon::prelude::*;
@@ -12,7 +13,7 @@ use crate::{Domain, Field, bit_products, pages, scalar};
 type Words = [u64; 4];
 
 const RADIX: usize = 8;
-/// The block that the last two passes finish.
+/// The size of a block that the last two passes transform completely.
 const LEAF: usize = RADIX * RADIX;
 /// Blocks up to this size fit a core's cache, and are not split among threads.
 const SERIAL: usize = 1 << 13;
@@ -27,7 +28,7 @@ enum Form {
 }
 
 impl Ntt {
-    /// For transforms of the domain's size, or of any smaller one.
+    /// Computes the twiddles for transforms of the domain's size, or of any smaller size.
     pub fn new(domain: &Domain) -> Self {
         let factors = &domain.twiddle_factors;
         let (low, high) = factors.split_at(factors.len().min(SERIAL.ilog2() as usize));
@@ -50,18 +51,20 @@ impl Ntt {
         self.transform(Form::Dit, x, 0);
     }
 
-    /// `x` is block number `block` of its stage.
+    /// Runs all remaining stages on `x`, which is block number `block` of its stage.
     fn transform(&self, form: Form, x: &mut [Words], block: usize) {
         match x.len() {
             ..LEAF => self.one_by_one(form, x, block),
             LEAF => in_lanes!(leaf::<Words>(self, form, x, block)),
-            // Passes of one stage come first, until a whole number of full ones is left.
+            // Single-stage passes come first, until the number of remaining stages is a multiple of
+            // three.
             len if len.ilog2().is_multiple_of(RADIX.ilog2()) => self.split::<RADIX>(form, x, block),
             _ => self.split::<2>(form, x, block),
         }
     }
 
-    /// One pass over the `R` rows of `x`, and the transform of each row.
+    /// Splits `x` into `R` rows, runs one pass across the rows, and transforms each row
+    /// recursively. DIF runs the pass first, and DIT runs it last.
     fn split<const R: usize>(&self, form: Form, x: &mut [Words], block: usize) {
         let len = x.len() / R;
         let is_parallel = x.len() > SERIAL;
@@ -90,7 +93,8 @@ impl Ntt {
         }
     }
 
-    /// The simple way, for a block that is too small for the lanes.
+    /// The plain recursive transform, one butterfly at a time, for a block that is too small for
+    /// the lanes.
     fn one_by_one(&self, form: Form, x: &mut [Words], block: usize) {
         if x.len() == 1 {
             return;
@@ -115,8 +119,8 @@ impl Ntt {
         };
     }
 
-    /// The twiddles of a pass form a binary tree. Node 1 is `block`, and the halves of node t are
-    /// 2t and 2t + 1.
+    /// The twiddle of one sub-block in a pass. The sub-blocks form a binary tree: node 1 is `block`
+    /// itself, and nodes 2t and 2t + 1 are the halves of node t.
     #[inline(always)]
     fn twiddle(&self, block: usize, node: usize) -> &Words {
         let depth = node.ilog2();

@@ -1,10 +1,11 @@
 //! Long vectors in huge pages, which spare a proof most of its page faults and TLB misses.
 
 const HUGE_PAGE: usize = 2 << 20;
-/// A shorter vector may lie in the allocator's heap, where the advice would outlive it.
+/// Shorter vectors get no huge pages. They may lie in the allocator's heap, where the `madvise`
+/// setting would stay in effect after the vector is freed.
 const LEAST_BYTES: usize = 32 << 20;
 
-/// `count` scalars that are zero, in huge pages if the kernel has them.
+/// A vector of `count` zero scalars, backed by huge pages if it is long and the kernel has them.
 pub(crate) fn zeros(count: usize) -> Vec<[u64; 4]> {
     let mut scalars = vec![[0; 4]; count];
     let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut scalars);

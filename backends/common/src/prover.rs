@@ -1,4 +1,4 @@
-//! A whole proof on the CPU, phase by phase, around some [`Kernels`].
+//! Computes a whole proof on the CPU, phase by phase. A [`Kernels`] supplies the NTTs and MSMs.
 
 use proofbay_plugin_api::{Basis, Call, Key, Matrix, Proof, Result, Witness};
 
@@ -15,7 +15,7 @@ pub struct Prover<'a, K> {
 }
 
 impl<'a, K: Kernels> Prover<'a, K> {
-    /// For a key whose H query is in that basis.
+    /// A prover for `key`, whose H query is in `basis`.
     pub fn new(key: Key<'a>, basis: Basis<'a>, kernels: K) -> Self {
         let quotient = Quotient::new(key.circuit.domain_size(), kernels.is_bit_reversed());
         Self { key, basis, quotient, kernels }
@@ -40,7 +40,9 @@ impl<'a, K: Kernels> Prover<'a, K> {
                 call.phase("ntt", || quotient.coset_scalars(kernels, rows, call))?
             }
         };
-        // The rest are zero: the quotient's degree is below n − 1, and a derived key has a point for each row.
+        // The scalars past the end of the H query are zero. Under a plain key, the quotient's
+        // degree is below n − 1. A derived key has a point for each row, and only the padding rows
+        // are cut.
         scalars.truncate(points.h.len());
         let h = call.phase("msm_h", || kernels.quotient_sum(scalars, call))?;
 

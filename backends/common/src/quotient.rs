@@ -7,27 +7,30 @@ use rayon::prelude::*;
 use crate::kernels::{Kernels, Words};
 use crate::{Domain, Field, Fr, bit_products, fr, scalar};
 
-/// The scalars of one task.
+/// The number of scalars that one parallel task handles.
 const SERIAL: usize = 1 << 12;
 
-/// A domain, with tables for the order in which some [`Kernels`] leave coefficients.
+/// A domain, with tables of powers in the order in which the [`Kernels`] leave coefficients:
+/// bit-reversed or natural.
 pub(crate) struct Quotient {
     domain: Domain,
     is_bit_reversed: bool,
-    /// g⁻ʲ.
+    /// The powers g⁻ʲ.
     coset: Powers,
-    /// γʲ.
+    /// The powers γʲ, for a coset key.
     odd: Powers,
 }
 
-/// A factor for each coefficient. The one at position p is `high[p / SERIAL]` times `low[p % SERIAL]`.
+/// A factor for each coefficient, stored as two short tables. The factor at position p is
+/// `high[p / SERIAL]` times `low[p % SERIAL]`.
 struct Powers {
     low: Vec<Words>,
     high: Vec<Words>,
 }
 
 impl Powers {
-    /// The [`bit_products`] of `factors` are the powers in bit-reversed order.
+    /// The [`bit_products`] of `factors` must be the powers in bit-reversed order. Reversing
+    /// `factors` gives the powers in natural order.
     fn new(factors: &[Fr], is_bit_reversed: bool) -> Self {
         let mut factors = factors.to_vec();
         if !is_bit_reversed {
@@ -81,7 +84,8 @@ impl Quotient {
         if !self.is_bit_reversed {
             return Ok(a);
         }
-        // The look-ups miss the cache. In a loop of their own, the misses overlap.
+        // Undo the bit reversal. These reads miss the cache, so they get a loop of their own, in
+        // which the processor can overlap the misses.
         c.par_iter_mut().enumerate().for_each(|(j, h)| *h = a[self.domain.reverse(j)]);
         Ok(c)
     }
@@ -94,7 +98,8 @@ impl Quotient {
         call: &Call<'_>,
     ) -> Result<Vec<Words>> {
         let derivative = |rows: &[Words]| {
-            // This copy has negated indices. One thread would take seconds to fault its pages in.
+            // Copy the rows to negated indices. The copy is parallel because one thread would take
+            // seconds to fault in the new vector's pages.
             let n = rows.len();
             let mut x: Vec<_> = (0..n).into_par_iter().map(|k| rows[(n - k) & (n - 1)]).collect();
             kernels.dif(&mut x, call)?;

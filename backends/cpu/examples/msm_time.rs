@@ -1,4 +1,4 @@
-//! Times the MSM in G1 beside blst's Pippenger, and checks that they agree.
+//! Times proofbay's MSM in G1 and blst's Pippenger MSM, and checks that their results agree.
 //!
 //! Usage: msm_time [LARGEST_LOG_SIZE]
 

@@ -1,4 +1,5 @@
-//! Multiples of a generator, as sums of one table entry for each signed digit.
+//! Fixed-base multiplication of a group's generator. Each scalar is split into signed digits, and
+//! its product is the sum of one precomputed table entry for each digit.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -9,11 +10,11 @@ use proofbay_plugin_api::Scalar;
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
-/// The scalars of one task.
+/// The number of scalars that one parallel task handles.
 const CHUNK: usize = 1024;
 
-/// A group's generator G, with the widest table that has been needed so far:
-/// `table[w][d − 1]` = d·2^(w·width)·G.
+/// The precomputed multiples of a group's generator G: a window width, and a table with
+/// `table[w][d − 1]` = d·2^(w·width)·G. The table is rebuilt whenever a call wants wider windows.
 #[derive(Default)]
 pub(crate) struct Generator<P> {
     table: Mutex<(usize, Vec<Vec<P>>)>,
@@ -21,7 +22,8 @@ pub(crate) struct Generator<P> {
 
 impl<P: Curve> Generator<P> {
     pub(crate) fn multiply(&self, pool: &ThreadPool, scalars: &[Scalar], products: &mut [P]) {
-        // A call for a million scalars is probably one of many, so a table of 650 MB in G1 is worth it.
+        // A larger call gets wider windows. A call with a million scalars is probably one of many,
+        // so it justifies 20-bit windows, whose table takes 650 MB in G1.
         let wanted: usize = match scalars.len() {
             0..4096 => 8,
             4096..0x1_0000 => 13,
@@ -51,7 +53,8 @@ fn multiples<P: Curve>(table: &[Vec<P>], width: usize, scalars: &[Scalar]) -> Ve
     let mut digits = Vec::new();
     let mut entries = Vec::new();
     for (window, multiples) in table.iter().enumerate() {
-        // The table look-ups miss the cache. In a loop of their own, the misses overlap.
+        // The table look-ups miss the cache, so they get a loop of their own, in which the
+        // processor can overlap the misses.
         digits.extend(scalars.iter().map(|scalar| signed_digit(scalar, window, width)));
         entries.extend(
             digits.iter().map(|digit| multiples[digit.unsigned_abs().saturating_sub(1) as usize]),
@@ -66,8 +69,8 @@ fn multiples<P: Curve>(table: &[Vec<P>], width: usize, scalars: &[Scalar]) -> Ve
     sums.finish()
 }
 
-/// One window's table. Each round extends it by adding its last entry to its first few thousand, as
-/// one batch of affine additions.
+/// Builds the table of one window. Each round appends the sums of the table's last entry with each
+/// of its first few thousand entries, which are computed by batched affine additions.
 fn window_table<P: Curve>(window: usize, width: usize) -> Vec<P> {
     let base = (0..window * width).fold(P::Group::generator(), |point, _| point.double());
     let count = 1 << (width.min(256 - window * width) - 1);

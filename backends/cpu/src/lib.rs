@@ -18,7 +18,7 @@ use crate::fixed_base::Generator;
 
 const ARITHMETIC: &str = "arithmetic";
 
-/// The processor, opened for proving.
+/// The CPU backend, opened for proving.
 pub struct Cpu {
     pool: ThreadPool,
     /// Critical calls have threads of their own, so they never queue behind a long call's tasks.
@@ -27,12 +27,13 @@ pub struct Cpu {
     g2: Generator<G2>,
 }
 
-/// A key. Its points stay in the host's buffers.
+/// A key that the CPU backend has loaded. Its points stay in the host's buffers.
 pub struct CpuKey<'a>(Prover<'a, CpuKernels<'a>>);
 
 impl Cpu {
     fn load<'a>(&self, key: Key<'a>, basis: Basis<'a>) -> CpuKey<'a> {
-        // A small key may be an urgent one, which must not queue behind a running call.
+        // The key may be needed for an urgent proof, so its twiddles are computed on the urgent
+        // pool, where they do not queue behind a running call.
         let kernels = || CpuKernels::new(key.points.h.as_slice(), key.circuit.domain_size());
         CpuKey(Prover::new(key, basis, self.urgent_pool.install(kernels)))
     }
@@ -129,7 +130,8 @@ impl Backend for Cpu {
     }
 }
 
-/// A program that opens this backend directly may pass no options.
+/// Parses the `arithmetic` option. The option can be missing, because a program that opens this
+/// backend directly may pass no options.
 fn arithmetic(options: &Options<'_>) -> Result<Arithmetic> {
     if !options.0.iter().any(|setting| setting.name == ARITHMETIC) {
         return Ok(Arithmetic::usual());
@@ -150,7 +152,8 @@ fn arithmetic(options: &Options<'_>) -> Result<Arithmetic> {
 }
 
 fn footprint(circuit: &Circuit<'_>, threads: usize) -> Footprint {
-    // The twiddles, and then a, b and c, or the terms of a dense witness as they are collected.
+    // The peak is the twiddles plus the larger of two things: the vectors a, b and c, or the MSM
+    // terms of a dense witness, which exist twice while they are collected.
     let n = circuit.domain_size();
     let terms = 2 * size_of::<Term>() * circuit.variables as usize;
     let vectors = size_of::<Scalar>() * n / 2 + terms.max(3 * size_of::<Scalar>() * n);

@@ -1,5 +1,5 @@
-//! Keeps the aggregators that a key folder has read, because reading one decompresses hundreds of
-//! points and, beside a production key, hashes the whole SRS file.
+//! Caches the aggregators that a key folder has read. Reading one is slow: it decompresses hundreds
+//! of points and, if the circuit's key is a production key, hashes the whole SRS file.
 
 use std::collections::HashMap;
 use std::io;
@@ -17,12 +17,13 @@ use crate::CircuitId;
 pub(crate) struct AggregatorCache(Mutex<HashMap<(CircuitId, usize), Entry>>);
 
 struct Entry {
-    /// The SRS file and the verifying key, as they were before the aggregator was read.
+    /// The versions of the SRS file and of the verifying key's file, taken just before the
+    /// aggregator was read.
     versions: [Option<FileVersion>; 2],
     aggregator: Arc<Aggregator>,
 }
 
-/// Changes when a file is replaced or written to.
+/// File metadata that changes when the file is replaced or written to.
 #[derive(PartialEq)]
 struct FileVersion {
     device: u64,
@@ -40,8 +41,9 @@ impl FileVersion {
 }
 
 impl AggregatorCache {
-    /// The aggregator for `key`. Calls `read` if there is none, or if `srs` or `vk` has changed
-    /// since it was read. Other callers wait meanwhile. A failure is not cached.
+    /// The cached aggregator for `key`. Calls `read` if none is cached, or if the file `srs` or
+    /// `vk` has changed since the aggregator was read. Other callers wait meanwhile. A failure is
+    /// not cached.
     pub(crate) fn get_or_read(
         &self,
         key: (CircuitId, usize),
@@ -64,9 +66,9 @@ impl AggregatorCache {
 
 /// Runs `work`, which uses rayon, while the caller holds a lock.
 ///
-/// On a shared pool that could deadlock: all its threads may be waiting for the lock, and a rayon
-/// thread that waits for a pool steals other tasks, which may want the lock too. So `work` gets a
-/// pool of its own, and a plain thread waits for it.
+/// Running `work` on a shared pool could deadlock in two ways. All of the pool's threads may be
+/// waiting for the lock. And a rayon thread that waits for another pool steals tasks meanwhile,
+/// which may need the lock too. So `work` gets a pool of its own, and a plain thread waits for it.
 fn in_own_pool<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> {
     let pool = rayon::ThreadPoolBuilder::new().build().map_err(io::Error::other)?;
     std::thread::scope(|scope| {

@@ -10,13 +10,13 @@ use crate::SectorSize;
 /// A kind of proof.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
-    /// That a sector was sealed.
+    /// Proves that a sector was sealed.
     PoRep,
-    /// That an empty sector was updated with data.
+    /// Proves that an empty sector was updated with data.
     Snap,
-    /// That a partition of sectors is still stored.
+    /// Proves that a partition of sectors is still stored.
     WindowPoSt,
-    /// That a block producer's challenged sector is still stored.
+    /// Proves that a block producer's challenged sector is still stored.
     WinningPoSt,
 }
 
@@ -52,13 +52,14 @@ impl CircuitId {
         Kind::ALL.into_iter().flat_map(|kind| SectorSize::ALL.map(|size| Self { kind, size }))
     }
 
-    /// At least the memory of one witness, for plans that are made without a request. A PoSt's is
-    /// dense. In the other kinds, under one variable in 32 is more than a bit.
+    /// An upper bound on the bytes of one witness, for planning memory without a request. For a
+    /// PoSt it counts every variable as a whole scalar. In PoRep and Snap, fewer than one variable
+    /// in 32 needs a whole scalar, and the rest are bits.
     pub fn witness_bytes(self, compiled: &CompiledCircuit) -> u64 {
         let variables = u64::from(compiled.view().variables);
         let wide =
             if matches!(self.kind, Kind::PoRep | Kind::Snap) { variables / 32 } else { variables };
-        // Two bitmaps and the ranks of one take 20 bytes for each 64 variables.
+        // For each 64 variables, the two bitmaps take 8 bytes each and the rank table takes 4.
         32 * wide + 20 * variables.div_ceil(64) + 8
     }
 }

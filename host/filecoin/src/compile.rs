@@ -7,7 +7,7 @@ use proofbay_groth16::{CompileError, CompiledCircuit};
 use crate::{CircuitId, Kind, porep, post, snap};
 
 impl CircuitId {
-    /// Compiles upstream's circuit, or takes it from the folder `cache`.
+    /// Compiles upstream's circuit, or reads the compiled circuit from the folder `cache`.
     pub fn compile(self, cache: Option<&Path>) -> Result<CompiledCircuit, CompileError> {
         let compile = || {
             let builder = match self.kind {
@@ -25,7 +25,8 @@ impl CircuitId {
         }
     }
 
-    /// The partitions of one proof. For a PoRep it is those of the interactive types.
+    /// The number of partitions in one proof. For a PoRep this is the number of the interactive
+    /// proof types.
     pub fn partitions(self) -> usize {
         match self.kind {
             Kind::PoRep => porep::seal_proof(1, self.size).partitions().into(),

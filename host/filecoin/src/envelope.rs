@@ -1,4 +1,5 @@
-//! The bytes that the chain takes: the partitions' proofs concatenated, or an aggregate of them.
+//! A job's proof in the form that the chain accepts: the partitions' proofs concatenated, or an
+//! aggregate of them.
 
 use std::sync::Arc;
 
@@ -32,7 +33,7 @@ pub enum ProofError {
 }
 
 impl<'a> Envelope<'a> {
-    /// Loads the SRS if `job` needs an aggregate, so that a missing one is found before proving.
+    /// Loads the SRS if `job` needs an aggregate, so that a missing SRS is reported before proving.
     /// `keys` and its clones read the SRS once, and again only after its file has changed.
     pub fn new(job: &'a Job, keys: &KeyFolder) -> Result<Self, KeyError> {
         let transcript = match &job.decoded {

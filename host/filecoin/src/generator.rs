@@ -1,10 +1,12 @@
-//! The two ways to a witness: proofbay's own generators, and upstream's circuits.
+//! The traits behind the two ways to make a witness: with proofbay's own generators, and with
+//! upstream's circuits.
 
 use proofbay_groth16::{Fr, WitnessWriter};
 
 use crate::CircuitId;
 
-/// What each kind of proof implements. Its circuit is a prefix and a number of equal blocks.
+/// The witness generator that each kind of proof implements. Its circuit consists of a prefix,
+/// followed by a number of blocks of the same shape.
 ///
 /// `prefix` and `block` write the witness. They compute every hash that the circuit constrains, so
 /// they also check the request, and their errors say where it is damaged.
@@ -21,13 +23,15 @@ pub(crate) trait WitnessGenerator: Send + Sync {
         writer: &mut WitnessWriter,
     ) -> Result<(), String>;
 
-    /// What is wrong with each damaged sector, if the request has several sectors.
+    /// For a request with several sectors, a message that names every damaged sector. `None` if no
+    /// sector is damaged, or if this kind of proof has no list of sectors.
     fn damaged_sectors(&self) -> Option<String> {
         None
     }
 }
 
-/// Takes one of upstream's circuits, whose type depends on the kind of proof and the sector size.
+/// A callback that receives one of upstream's circuits. It is a trait and not a closure because the
+/// circuit's type depends on the kind of proof and the sector size.
 pub trait CircuitVisitor {
     /// The result of a visit.
     type Output;

@@ -19,7 +19,8 @@ pub enum WitnessPath {
     Generic,
 }
 
-/// A decoded request whose every part has the right size and opens the right nodes.
+/// A decoded request. Each of its parts has been checked to have the right size, and its Merkle
+/// proofs to open the challenged nodes.
 ///
 /// Its hashes are checked as its witnesses are made.
 pub struct Job {
@@ -46,12 +47,13 @@ impl Job {
         Ok(Self { decoded, witness_path })
     }
 
-    /// The circuit of its partitions.
+    /// The circuit that each of the job's partitions is proved under.
     pub fn circuit(&self) -> CircuitId {
         self.generator().circuit()
     }
 
-    /// The memory that a partition's witness takes. This computes one block of it.
+    /// The bytes that one partition's witness takes. To find out, this computes the witness's
+    /// prefix and its first block.
     pub fn witness_bytes(&self) -> Result<u64, WitnessError> {
         let mut block = WitnessWriter::default();
         self.generator().block(0, 0, &mut block).map_err(|e| self.name_all(refused(e)))?;
@@ -81,7 +83,8 @@ impl Job {
         }
     }
 
-    /// Widens the first sector's refusal to all, so that the client needs only one more try.
+    /// Replaces a refusal that names the first damaged sector with one that names all damaged
+    /// sectors, so that the client can fix them all before its next try.
     fn name_all(&self, error: WitnessError) -> WitnessError {
         match error {
             WitnessError::Refused(_) => self.generator().damaged_sectors().map_or(error, refused),

@@ -2,7 +2,7 @@
 //!
 //! A [`Request`] is decoded and checked into a [`Job`], which names its [`CircuitId`] and gives the
 //! witnesses and public inputs of its partitions. A [`KeyFolder`] has that circuit's keys. An
-//! [`Envelope`] turns the partitions' proofs into the bytes that the chain takes.
+//! [`Envelope`] turns the partitions' proofs into the bytes that the chain accepts.
 //!
 //! "Upstream" means Filecoin's reference implementation, rust-fil-proofs: the `filecoin-proofs` and
 //! `storage-proofs-*` crates. A "vanilla proof" is its name for the Merkle openings that a SNARK

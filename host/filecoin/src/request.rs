@@ -4,7 +4,8 @@ use std::fmt::Display;
 
 use crate::{Kind, SectorSize};
 
-/// The largest request or request file. A non-interactive 32 GiB PoRep's file takes 650 MB.
+/// The size limit for a request or a request file, in bytes. The file of a non-interactive 32 GiB
+/// PoRep takes 650 MB.
 pub const MAX_REQUEST_BYTES: usize = 1 << 30;
 
 /// The protocol's `SubmitProofRequest`, not yet checked. `docs/reference/requests.md` explains each field.
@@ -62,13 +63,13 @@ impl Request {
         })
     }
 
-    /// The size of its vanilla proofs, which is nearly all of it.
+    /// The bytes of the vanilla proofs, which make up nearly all of a request.
     pub fn payload_bytes(&self) -> usize {
         self.vanilla_proofs.iter().chain([&self.vanilla_proof]).map(Vec::len).sum()
     }
 
-    /// The group and size of `registered_proof`, which must be in `groups` and agree with
-    /// `sector_size` unless that is 0.
+    /// Splits `registered_proof` into its group of types and its sector size. Fails unless the
+    /// group is in `groups`, and `sector_size` is either that size or 0.
     pub(crate) fn registered(
         &self,
         groups: std::ops::Range<u64>,

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-/// A sector size. Each group of five registered proof types has these in this order.
+/// A sector size. Registered proof types are numbered in groups of five, and each group has the
+/// sizes in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum SectorSize {

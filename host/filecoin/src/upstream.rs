@@ -13,8 +13,9 @@ use crate::{Job, Request};
 /// Whether filecoin-proofs-api's verifier for this kind of proof accepts `proof` for `request`,
 /// which `job` was decoded from.
 ///
-/// That verifier reads the folder's name from `FIL_PROOFS_PARAMETER_CACHE`, once per process. It
-/// cannot verify a lone partition of a V1 WindowPoSt other than the first.
+/// Upstream's verifier reads the path of the key folder from `FIL_PROOFS_PARAMETER_CACHE`, once per
+/// process. It cannot verify a single partition of a V1 WindowPoSt, unless that partition is the
+/// first.
 pub fn upstream_verifies(request: &Request, job: &Job, proof: &[u8]) -> anyhow::Result<bool> {
     match &job.decoded {
         Decoded::PoRep(porep) => porep.upstream_verifies(request, proof),
@@ -26,17 +27,18 @@ pub fn upstream_verifies(request: &Request, job: &Job, proof: &[u8]) -> anyhow::
 /// Fixes upstream's settings at their defaults, with its cache of sector graphs in `parent_cache`.
 /// Call it first in `main`.
 ///
-/// Otherwise upstream reads them at first use, from `FIL_PROOFS_*` variables and from
+/// Otherwise upstream reads its settings at first use, from `FIL_PROOFS_*` variables and from
 /// `rust-fil-proofs.config.toml` in the working folder, and panics on a value that it cannot parse.
-/// Those settings are for the machine's real sealer, and only `FIL_PROOFS_PARAMETER_CACHE` bears on
-/// proofbay. The environment and the working folder are left as they were.
+/// Those settings are meant for the machine's real sealer, and only `FIL_PROOFS_PARAMETER_CACHE`
+/// matters to proofbay. The environment and the working folder are restored before this returns.
 ///
 /// # Safety
 ///
 /// No other thread may be running.
 pub unsafe fn isolate_upstream(parent_cache: &Path) {
     const PARENT_CACHE: &str = "FIL_PROOFS_PARENT_CACHE";
-    // Upstream takes names in any letter case, and panics on any variable that is not Unicode.
+    // Upstream accepts variable names in any letter case, and panics on any variable that is not
+    // Unicode.
     let is_hidden = |(name, value): &(OsString, OsString)| match name.to_str().zip(value.to_str()) {
         Some((name, _)) => {
             name.to_uppercase().starts_with("FIL_PROOFS_") && name != "FIL_PROOFS_PARAMETER_CACHE"
@@ -44,10 +46,12 @@ pub unsafe fn isolate_upstream(parent_cache: &Path) {
         None => true,
     };
     let hidden: Vec<_> = env::vars_os().filter(is_hidden).collect();
-    // The working folder is left only if it can be entered again.
+    // The process moves to `/` below, so that upstream finds no config file in the working folder.
+    // It does so only if it can return to the working folder afterwards.
     let working = env::current_dir().ok().filter(|folder| env::set_current_dir(folder).is_ok());
 
-    // SAFETY: by the caller's promise, nothing else reads the environment meanwhile.
+    // SAFETY: the caller guarantees that no other thread is running, so nothing else reads the
+    // environment.
     unsafe {
         hidden.iter().for_each(|(name, _)| env::remove_var(name));
         env::set_var(PARENT_CACHE, &*parent_cache.to_string_lossy());
@@ -55,7 +59,7 @@ pub unsafe fn isolate_upstream(parent_cache: &Path) {
     working.as_ref().inspect(|_| drop(env::set_current_dir("/")));
     std::hint::black_box(&*SETTINGS);
     working.map_or(Ok(()), env::set_current_dir).expect("the folder was entered a moment ago");
-    // SAFETY: as above.
+    // SAFETY: no other thread is running, as the caller guarantees.
     unsafe {
         env::remove_var(PARENT_CACHE);
         hidden.iter().for_each(|(name, value)| env::set_var(name, value));

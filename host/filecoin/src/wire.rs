@@ -35,7 +35,7 @@ impl From<Node> for [u8; 32] {
 }
 
 impl Node {
-    /// The node in a request's `field` of raw bytes.
+    /// Parses `bytes`, the value of the request's field named `field`, as a node.
     pub(crate) fn from_field(field: &str, bytes: &[u8]) -> Result<Self, RequestError> {
         let bytes: [u8; 32] = bytes.try_into().map_err(|_| {
             RequestError::field(field, format_args!("has {} bytes; it needs 32", bytes.len()))
@@ -44,8 +44,8 @@ impl Node {
     }
 }
 
-/// A list that fails to deserialise if it has more than `N` items. This bounds the memory for items
-/// that are far larger than their text, such as empty lists.
+/// A list that fails to deserialise if it has more than `N` items. The limit bounds the memory of
+/// items that take far more room in memory than in JSON, such as empty lists.
 #[derive(Serialize)]
 pub(crate) struct AtMost<T, const N: usize>(pub(crate) Vec<T>);
 
@@ -145,7 +145,8 @@ impl MerkleProof {
         parts.into_iter().flatten().flat_map(|part| &part.path)
     }
 
-    /// The number of the leaf, in a proof that has passed [`Self::check`].
+    /// The index of the leaf in its tree. The proof's shape must be valid, as [`Self::check`]
+    /// ensures.
     pub(crate) fn position(&self) -> u64 {
         let step = |(position, stride), level: &Level| {
             (position + stride * level.index as u64, stride * (level.hashes.len() as u64 + 1))
@@ -196,7 +197,8 @@ pub(crate) fn to_bincode(value: &impl Serialize) -> Vec<u8> {
     bincode().serialize(value).expect("proofs hold nothing that bincode refuses")
 }
 
-/// Converts a value to upstream's type with the same bincode layout, whose fields can be private.
+/// Converts a value to the upstream type that has the same bincode layout. Going through bincode
+/// works even where upstream's fields are private.
 pub(crate) fn to_upstream<T: DeserializeOwned>(value: &impl Serialize) -> T {
     from_bincode(&to_bincode(value)).expect("these types mirror upstream's")
 }
@@ -223,7 +225,8 @@ pub(crate) fn from_json<'a, T: Deserialize<'a>>(
     })
 }
 
-/// Cuts a parser's message to one short line, because it can quote any amount of the input.
+/// Shortens a parser's error message to one short line, because the message can quote any amount of
+/// the input.
 pub(crate) fn one_line(message: impl Display) -> String {
     message.to_string().chars().take(200).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }

@@ -21,7 +21,7 @@ pub struct Aggregator {
 pub struct AggregateError(#[from] bellperson::SynthesisError);
 
 impl Aggregator {
-    /// Specialises `srs` to `proofs` proofs. Panics unless each of its lists has
+    /// Specialises `srs` to `proofs` proofs. Panics unless each list of `srs` has at least
     /// [`Self::powers_needed`] points.
     pub fn new(srs: &GenericSRS<Bls12>, proofs: usize) -> Self {
         let (prover, verifier) = srs.specialize(Self::powers_needed(proofs) / 2);
@@ -33,7 +33,8 @@ impl Aggregator {
         2 * proofs.next_power_of_two().max(2)
     }
 
-    /// The serialised SnarkPack V2 aggregate of `proofs`, padded to a power of two with the last.
+    /// The serialised SnarkPack V2 aggregate of `proofs`. Their number is padded to a power of two
+    /// by repeating the last proof.
     pub fn aggregate(
         &self,
         transcript: &[u8],

@@ -1,9 +1,9 @@
 //! Groth16 over BLS12-381, except the prover's NTTs and MSMs, which backends compute.
 //!
 //! A circuit is [compiled](CompiledCircuit) once. A [`Statement`] gives a [`PackedWitness`] for
-//! each of its partitions. A backend turns that and a proving key into a proof with
-//! r = s = 0, which the [`Verifier`] re-randomises and checks. Keys and their files are in
-//! `proofbay-keys`.
+//! each of its partitions. From a witness and a proving key, a backend computes a proof without
+//! blinding (r = s = 0), which the [`Verifier`] re-randomises and checks. Keys and their files are
+//! in `proofbay-keys`.
 
 mod aggregate;
 mod circuit;
@@ -46,5 +46,6 @@ pub type Proof = bellperson::groth16::Proof<blstrs::Bls12>;
 /// The length of a serialised [`Proof`].
 pub const PROOF_BYTES: usize = 192;
 
-/// A progress callback. It takes the bytes finished since its last call, and the total bytes.
+/// A progress callback. Its arguments are the work finished since its last call, and the total
+/// work. The unit is bytes, unless the function that calls it names another.
 pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);

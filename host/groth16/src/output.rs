@@ -1,5 +1,5 @@
-//! The rule for a file that a user names as an output: it replaces only an empty file, or an
-//! earlier output of its own kind. So a mistyped path cannot destroy a key.
+//! Protects existing files from output paths that a user names. An output may replace only an empty
+//! file, or an earlier output of the same kind. So a mistyped path cannot destroy a key.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -7,13 +7,13 @@ use std::path::Path;
 
 use crate::{Aggregator, PROOF_BYTES, Proof};
 
-/// How much of an existing file is read to tell its kind.
+/// How many bytes of an existing file are read to recognise its kind.
 const HEAD_BYTES: u64 = 4 << 20;
 
 /// A kind of file that a command writes.
 #[derive(Clone, Copy, Debug)]
 pub struct OutputKind {
-    /// The kind in a message, as in "a proof".
+    /// How error messages name this kind, such as "a proof".
     pub name: &'static str,
     /// Whether a file is of this kind. It gets the file's first 4 MiB, without a byte-order mark.
     pub recognises: fn(&[u8]) -> bool,
@@ -32,13 +32,14 @@ impl OutputKind {
 
 /// Fails if an output of `kind`, written to `path`, would replace a file of another kind.
 pub fn check_replaceable(path: &Path, kind: OutputKind) -> io::Result<()> {
-    // Only a regular file has contents to lose. Whatever writes the output reports other faults.
+    // Only a non-empty regular file has contents to lose. Any other problem with the path is
+    // reported later, by the code that writes the output.
     if !path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
         return Ok(());
     }
     let mut head = Vec::new();
     File::open(path)?.take(HEAD_BYTES).read_to_end(&mut head)?;
-    // An editor may have added the mark to a text file.
+    // An editor may have added a byte-order mark to a text file.
     let without_mark = head.strip_prefix("\u{feff}".as_bytes()).filter(|rest| !rest.is_empty());
     if (kind.recognises)(without_mark.unwrap_or(&head)) {
         return Ok(());

@@ -1,7 +1,8 @@
-//! Getting the pages of shared memory quickly.
+//! Faulting in the pages of shared memory quickly.
 //!
-//! The kernel gives them out at about 4 GB/s, however many threads ask. Huge pages come ten times as
-//! fast, but most kernels give shared memory none unless they are asked to collapse a range.
+//! The kernel allocates small pages at about 4 GB/s, however many threads ask. Huge pages are ten
+//! times as fast, but most kernels use them for shared memory only when `MADV_COLLAPSE` asks for
+//! them.
 
 use std::fs::File;
 use std::io;
@@ -12,13 +13,16 @@ use rustix::mm::{MapFlags, ProtFlags};
 
 const HUGE_PAGE: usize = 2 << 20;
 
-/// Maps `file` for writing, where a huge page could begin. Returns the address space that it has
-/// taken, and the offset of the file's first byte in that.
+/// Maps `file` for writing, at an address that is aligned to a huge page. Returns the reserved
+/// address range, which is larger than the file, and the offset of the file's first byte in that
+/// range.
 pub(crate) fn map_aligned(file: &File, len: usize) -> io::Result<(MmapRaw, usize)> {
     let space =
         MmapRaw::from(MmapOptions::new().len(len + HUGE_PAGE).no_reserve_swap().map_anon()?);
     let skip = space.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
-    // SAFETY: this replaces a part of `space`, to which nothing refers yet, and which unmaps it later.
+    // SAFETY: `MAP_FIXED` replaces only pages inside `space`, since `skip` is less than the extra
+    // huge page that was reserved. Nothing refers to those pages yet, and `space` unmaps them when
+    // it is dropped.
     unsafe {
         rustix::mm::mmap(
             space.as_mut_ptr().add(skip).cast(),
@@ -32,10 +36,12 @@ pub(crate) fn map_aligned(file: &File, len: usize) -> io::Result<(MmapRaw, usize
     Ok((space, skip))
 }
 
-/// Backs `bytes`, which are from [`map_aligned`], with huge pages as far as the kernel has any.
+/// Backs `bytes` with huge pages, as far as the kernel has any. `bytes` must start where
+/// [`map_aligned`] put the file.
 pub(crate) fn make_huge(bytes: &mut [u8]) {
     bytes.par_chunks_exact_mut(8 * HUGE_PAGE).for_each(|run| {
-        // The kernel leaves a range alone that has no page at all.
+        // `MADV_COLLAPSE` skips a huge page's range if no page in it is present, so fault in one
+        // page of each.
         run.chunks_mut(HUGE_PAGE).for_each(|page| populate(&mut page[..1]));
         // SAFETY: this advice changes no contents. Before Linux 6.1 it fails, and the pages stay small.
         unsafe { libc::madvise(run.as_mut_ptr().cast(), run.len(), libc::MADV_COLLAPSE) };
@@ -47,8 +53,8 @@ pub fn populate<T>(part: &mut [T]) {
     let page = rustix::param::page_size();
     let start = part.as_mut_ptr().cast::<u8>();
     let skip = start.addr() % page;
-    // SAFETY: this advice changes no contents, and the pages are mapped because `part` touches
-    // them. Where the kernel lacks it, the pages fault in as they are written.
+    // SAFETY: this advice changes no contents, and every page of the range is mapped, because it
+    // overlaps `part`. If the kernel lacks this advice, the pages fault in as they are written.
     let _ = unsafe {
         rustix::mm::madvise(
             start.wrapping_sub(skip).cast(),

@@ -9,7 +9,7 @@ pub fn powers(first: Fr, ratio: Fr) -> impl Iterator<Item = Fr> {
     std::iter::successors(Some(first), move |power| Some(power * ratio))
 }
 
-/// The ω of a domain of `n` points.
+/// The primitive `n`-th root of unity ω that generates the domain of `n` points, a power of two.
 pub fn root_of_unity(n: usize) -> Fr {
     Fr::ROOT_OF_UNITY.pow_vartime([1 << (Fr::S - n.ilog2())])
 }
@@ -19,7 +19,8 @@ pub fn one_over(n: usize) -> Fr {
     Fr::TWO_INV.pow_vartime([n.ilog2().into()])
 }
 
-/// Gives any of a scalar's first powers with one product, from two short tables.
+/// Gives any of the first `count` powers of a scalar with one multiplication, from two tables of
+/// about √`count` entries each.
 pub struct PowerTable {
     low: Vec<Fr>,
     high: Vec<Fr>,

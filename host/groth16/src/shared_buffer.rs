@@ -24,10 +24,10 @@ pub type Lengths = [u64; MAX_SECTIONS];
 /// The shared memory behind a circuit, a key or a witness.
 pub struct SharedBuffer {
     file: File,
-    /// Where it begins in `file`.
+    /// The offset at which the buffer begins in `file`.
     offset: u64,
     map: MmapRaw,
-    /// Where it begins in `map`.
+    /// The offset at which the buffer begins in `map`.
     skip: usize,
     writable: bool,
     sections: [Range<usize>; MAX_SECTIONS],
@@ -47,8 +47,9 @@ impl SharedBuffer {
         // Access to a mapping raises SIGBUS if its file has shrunk, so the size is sealed.
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
         let (map, skip) = map_aligned(&file, sections[MAX_SECTIONS - 1].end)?;
-        // From here on only this mapping can write, whoever gets the descriptor. Every kernel since
-        // Linux 5.1 has this seal; some sandboxes lack it.
+        // After this seal, only the existing mapping can write, so a process that gets the
+        // descriptor cannot. A failure is ignored: every kernel since Linux 5.1 has the seal, but
+        // some sandboxes lack it.
         let _ = rustix::fs::fcntl_add_seals(&file, SealFlags::FUTURE_WRITE);
         // Only a hint: most kernels keep shared memory in small pages.
         let _ = map.advise(Advice::HugePage);
@@ -57,13 +58,13 @@ impl SharedBuffer {
         Ok(buffer)
     }
 
-    /// Maps, read-only, a buffer that another process has made, and that has this
+    /// Maps a buffer that another process has made, read-only. `offset` is that buffer's
     /// [`offset`](Self::offset).
     ///
     /// # Safety
     ///
-    /// `fd` came from [`SharedBuffer::fd`], and its owner does not write to it while this buffer
-    /// is in use. If the file is cut meanwhile, reading the buffer raises SIGBUS.
+    /// `fd` must come from [`SharedBuffer::fd`], and its owner must not write to it while this
+    /// buffer is in use. If the file is truncated meanwhile, reading the buffer raises SIGBUS.
     pub unsafe fn from_fd(fd: OwnedFd, offset: u64) -> io::Result<Self> {
         let file = File::from(fd);
         let sections = lay_out(read_lengths(&file, offset)?)?;
@@ -75,7 +76,8 @@ impl SharedBuffer {
         Ok(Self { file, offset, map, skip: 0, writable: false, sections })
     }
 
-    /// A zeroed buffer with the sections of the one at `offset` in `file`.
+    /// A zeroed buffer with the same section lengths as the buffer that is stored at `offset` in
+    /// `file`.
     pub fn shaped_like(name: &str, file: &File, offset: u64) -> io::Result<Self> {
         Self::new(name, &read_lengths(file, offset)?.map(|length| length as usize))
     }
@@ -92,31 +94,33 @@ impl SharedBuffer {
         self.file.as_fd()
     }
 
-    /// Where it begins in the file of its descriptor. Only a prepared key's is not 0.
+    /// The offset at which the buffer begins in the file behind [`Self::fd`]. It is 0 except for a
+    /// mapped prepared key, whose file starts with a header.
     pub fn offset(&self) -> u64 {
         self.offset
     }
 
-    /// The metadata of the file of its descriptor.
+    /// The metadata of the file behind [`Self::fd`].
     pub fn metadata(&self) -> io::Result<Metadata> {
         self.file.metadata()
     }
 
-    /// Its size in bytes.
+    /// The buffer's size in bytes, including its header.
     pub fn size(&self) -> u64 {
         self.sections[MAX_SECTIONS - 1].end as u64
     }
 
-    /// All of it, with its header.
+    /// The whole buffer, including its header.
     pub fn bytes(&self) -> &[u8] {
-        // SAFETY: the mapping lives as long as `self`. It is written only through `bytes_mut` of
-        // the buffer that made it, which `&self` or the contract of `from_fd` rules out.
+        // SAFETY: the mapping lives as long as `self`. Only `bytes_mut` of the buffer that created
+        // the memory writes to it. In this process `&self` excludes that, and for another process's
+        // buffer the contract of `from_fd` does.
         unsafe {
             std::slice::from_raw_parts(self.map.as_ptr().add(self.skip), self.size() as usize)
         }
     }
 
-    /// All of it, with its header. Panics unless this process made the buffer.
+    /// The whole buffer, including its header. Panics unless this process made the buffer.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         assert!(self.writable, "only the process that made a buffer writes to it");
         // SAFETY: the mapping is writable, and `&mut self` makes this the only view of it here.
@@ -139,7 +143,8 @@ impl SharedBuffer {
         self.bytes_mut().get_disjoint_mut(ranges).expect("sections do not overlap")
     }
 
-    /// Whether it can be written again, as a buffer with sections of these lengths.
+    /// Whether this buffer can be reused: it is writable, and its sections have exactly these
+    /// lengths.
     pub(crate) fn can_hold(&self, lengths: &[usize]) -> bool {
         self.writable
             && self.sections.iter().zip(lengths).all(|(section, &length)| section.len() == length)
@@ -161,7 +166,7 @@ pub fn read_lengths(file: &File, offset: u64) -> io::Result<Lengths> {
     file.read_exact_at(bytemuck::bytes_of_mut(&mut lengths), offset).map(|()| lengths)
 }
 
-/// Where each section is. The buffer ends with the last.
+/// The byte range of each section. The buffer ends where the last section does.
 pub fn lay_out(lengths: Lengths) -> io::Result<[Range<usize>; MAX_SECTIONS]> {
     if lengths.iter().any(|&length| length > 1 << 48) {
         return Err(io::ErrorKind::InvalidData.into());

@@ -1,10 +1,11 @@
-//! The prover's interface to what is to be proved, which keeps it independent of Filecoin.
+//! The interface through which the prover gets witnesses and public inputs. It keeps the prover
+//! independent of Filecoin.
 
 use std::io;
 
 use crate::{Fr, PackedWitness};
 
-/// A claim that takes one proof for each of its partitions, all under one circuit.
+/// A claim that needs one proof for each of its partitions, all under one circuit.
 pub trait Statement: Send + Sync {
     /// The number of partitions: at least 1.
     fn partitions(&self) -> usize;
@@ -15,10 +16,10 @@ pub trait Statement: Send + Sync {
     /// Fails if [`Statement::witness`] would refuse this partition, without storing a witness.
     fn check(&self, partition: usize) -> Result<(), WitnessError>;
 
-    /// A partition's witness. It overwrites `reusable`, an earlier witness, if that has the same
-    /// size, which saves allocating and faulting in new memory.
+    /// Generates a partition's witness. If `reusable`, an earlier witness, has the same size, its
+    /// memory is overwritten, which saves allocating and faulting in new memory.
     ///
-    /// A job that starts over asks for the same partition again.
+    /// This can be called more than once for the same partition, because a job can start over.
     fn witness(
         &self,
         partition: usize,
@@ -51,7 +52,7 @@ pub enum WitnessError {
     /// The prover's data does not satisfy the statement. The text says where.
     #[error("{0}")]
     Refused(String),
-    /// Its shared memory could not be allocated.
+    /// The witness's shared memory could not be allocated.
     #[error("cannot get memory for a witness: {0}")]
     Memory(#[from] io::Error),
 }

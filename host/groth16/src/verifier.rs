@@ -12,7 +12,7 @@ use rand::rngs::OsRng;
 use crate::convert::Point;
 use crate::{Fr, Proof};
 
-/// A prepared verifying key.
+/// A verifying key, with the values that bellperson precomputes for verifying.
 pub struct Verifier {
     pub(crate) prepared: PreparedVerifyingKey<Bls12>,
     delta: G2Affine,
@@ -20,12 +20,12 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    /// Prepares `key`.
+    /// Does the precomputation for `key`.
     pub fn new(key: &VerifyingKey<Bls12>) -> Self {
         Self { prepared: prepare_verifying_key(key), delta: key.delta_g2, inputs: key.ic.len() }
     }
 
-    /// The number of its circuit's inputs, with the constant 1.
+    /// The number of the circuit's inputs, counting the constant 1.
     pub fn inputs(&self) -> usize {
         self.inputs
     }
@@ -35,9 +35,9 @@ impl Verifier {
         verify_proof(&self.prepared, proof, inputs).unwrap_or(false)
     }
 
-    /// A proof of the same statement, drawn uniformly from all of them: (A/u, u·(B + v·δ), C + v·A)
-    /// for fresh u ≠ 0 and v. See Baghery, Kohlweiss, Siim and Volkhov, "Another Look at Extraction
-    /// and Randomization of Groth's zk-SNARK".
+    /// A new proof of the same statement, drawn uniformly from all its valid proofs: (A/u,
+    /// u·(B + v·δ), C + v·A) for fresh random u ≠ 0 and v. See Baghery, Kohlweiss, Siim and
+    /// Volkhov, "Another Look at Extraction and Randomization of Groth's zk-SNARK".
     pub fn rerandomise(&self, proof: &Proof) -> Proof {
         let (u, u_inverse) = loop {
             let u = Fr::random(OsRng);
@@ -57,8 +57,8 @@ impl Verifier {
 /// Converts a backend's proof. Returns `None` unless its points are finite, reduced, on their
 /// curves and in the right subgroups, as a verifier requires when it parses a proof.
 ///
-/// Only C may be at infinity, as it is for r = s = 0 when a witness is all zeros. Re-randomising
-/// makes it finite.
+/// The one exception is that C may be at infinity, which happens for r = s = 0 when a witness is
+/// all zeros. Re-randomising makes C finite.
 pub fn from_backend(proof: &proofbay_plugin_api::Proof) -> Option<Proof> {
     fn checked<P: Point>(point: &P) -> Option<P::Affine> {
         use group::UncompressedEncoding;

@@ -11,18 +11,18 @@ use tempfile::{Builder, TempPath};
 
 use crate::{OutputKind, check_replaceable};
 
-/// As many as Linux follows.
+/// The maximum number of symbolic links to follow, which is Linux's own limit.
 const MAX_LINKS: usize = 40;
 
 /// A temporary file, which [`WholeFile::commit`] renames to its target.
 ///
-/// Where the file system has `O_TMPFILE`, it has no name until then, so not even SIGKILL leaves it
-/// behind.
+/// If the file system supports `O_TMPFILE`, the file has no name until the commit, so not even
+/// SIGKILL leaves it behind.
 pub struct WholeFile {
     file: File,
     temporary: Option<TempPath>,
     target: PathBuf,
-    /// Set if it may replace only a file of this kind.
+    /// If set, the commit may replace only a file of this kind.
     kind: Option<OutputKind>,
 }
 
@@ -58,8 +58,8 @@ impl WholeFile {
         Ok(Self { kind: Some(kind), ..Self::create(path)? })
     }
 
-    /// Where a file that is written to `path` belongs: at the end of its symbolic links, even if
-    /// nothing is there yet. Renaming onto `path` itself would replace the link.
+    /// The path that a write to `path` should replace: the end of its chain of symbolic links, even
+    /// if no file is there yet. Renaming onto `path` itself would replace the link.
     pub fn target(path: &Path) -> io::Result<PathBuf> {
         let mut target = std::path::absolute(path)?;
         for _ in 0..MAX_LINKS {

@@ -7,8 +7,8 @@ use proofbay_lanes::{Lanes, in_lanes, modulus};
 
 type Fp = [u64; 6];
 
-/// Replaces encodings with their points. Fails with the position of the first that is not a finite
-/// point on the curve.
+/// Decodes points in place: each element holds an uncompressed encoding before, and the point
+/// afterwards. Fails with the index of the first encoding that is not a finite point on the curve.
 pub(crate) fn decode_in_place<P: Point>(points: &mut [P]) -> Result<(), usize> {
     let done = in_lanes!(decode_groups::<P::Field, P>(points));
     for (index, point) in points.iter_mut().enumerate().skip(done) {
@@ -17,7 +17,7 @@ pub(crate) fn decode_in_place<P: Point>(points: &mut [P]) -> Result<(), usize> {
     Ok(())
 }
 
-/// The simple way, which is blst's.
+/// Decodes one point with blst. This is the slow path, and the reference for the vectorised one.
 fn decode<P: Point>(bytes: &[u8]) -> Option<P> {
     // The top three bits flag a compressed point and infinity.
     if bytes[0] >> 5 != 0 {
@@ -31,8 +31,9 @@ fn decode<P: Point>(bytes: &[u8]) -> Option<P> {
         .map(|point| P::from_affine(&point))
 }
 
-/// Decodes whole groups of lanes up to the first with a doubtful point, and returns how many points
-/// that made.
+/// The fast path, which decodes `L::WIDTH` points at a time. It stops at the first group that has
+/// an unusual or invalid point, and returns the number of points decoded. The caller decodes the
+/// rest with [`decode`].
 #[inline(always)]
 fn decode_groups<L: Lanes<Element = P::Field>, P: Point>(points: &mut [P]) -> usize {
     // The curves are y² = x³ + 4 and y² = x³ + 4 + 4u. A product with R² gives the Montgomery form.
@@ -53,7 +54,9 @@ fn decode_groups<L: Lanes<Element = P::Field>, P: Point>(points: &mut [P]) -> us
                 .zip(big_endian)
                 .for_each(|(word, &encoded)| *word = u64::from_be(encoded));
         }
-        // This also sends a point with a flag, or with x = 0, the simple way.
+        // Require each coordinate's top word to be nonzero and below the modulus's. Apart from
+        // unreduced coordinates, this sends a point with a flag bit, or with x = 0, to the slow
+        // path.
         let is_usual = |number: &Fp| (1..modulus::<6>()[5]).contains(&number[5]);
         if !cast_slice(&numbers).iter().all(is_usual) {
             break;
@@ -75,7 +78,8 @@ fn decode_groups<L: Lanes<Element = P::Field>, P: Point>(points: &mut [P]) -> us
 
 fn montgomery(number: Fp) -> Fp {
     let mut element = blst::blst_fp::default();
-    // SAFETY: blst reads six words, and writes one element.
+    // SAFETY: blst reads six words, which is the length of `number`, and writes one element to
+    // `element`.
     unsafe { blst::blst_fp_from_uint64(&mut element, number.as_ptr()) };
     element.l
 }

@@ -1,4 +1,4 @@
-//! What reading and writing key files share.
+//! Helpers that the readers and the writers of key files share.
 
 use std::fs::File;
 use std::io::{self, Read};

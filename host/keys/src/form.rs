@@ -1,18 +1,19 @@
-//! The forms of a key, and which of them a backend takes.
+//! The forms of a key, and which of them a backend accepts.
 
-/// Where a key's points come from. A backend that takes `Derived` also takes `Prepared` and `Params`.
+/// The kind of file that a key's points come from. A backend that accepts `Derived` also accepts
+/// `Prepared` and `Params`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum KeyForm {
     /// A `.params` file.
     Params,
-    /// A prepared file that holds the same points.
+    /// A prepared file that holds the same points as a `.params` file.
     Prepared,
     /// A prepared file that holds a [`DerivedKey`](proofbay_plugin_api::DerivedKey).
     Derived,
     /// A file of another program that holds a [`CosetKey`](proofbay_plugin_api::CosetKey), as a `.zkey` does.
     Coset,
-    /// A prepared file that holds the same points as that.
+    /// A prepared file that holds the same points as a [`Self::Coset`] file.
     PreparedCoset,
 }
 
@@ -28,20 +29,21 @@ impl KeyForm {
     }
 }
 
-/// The forms of key that a backend takes.
+/// The forms of key that a backend accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KeyForms {
-    /// The last that it takes of [`KeyForm::Params`], [`KeyForm::Prepared`] and [`KeyForm::Derived`].
+    /// The best form that the backend accepts, in the order [`KeyForm::Params`],
+    /// [`KeyForm::Prepared`], [`KeyForm::Derived`]. It accepts the earlier forms too.
     pub best: KeyForm,
-    /// Whether it takes coset keys.
+    /// Whether the backend accepts coset keys.
     pub has_coset: bool,
 }
 
 impl KeyForms {
-    /// Those of proofbay's own backends.
+    /// Every form, which is what proofbay's own backends accept.
     pub const ALL: Self = Self { best: KeyForm::Derived, has_coset: true };
 
-    /// Whether `form` is among them.
+    /// Whether the backend accepts `form`.
     pub fn contains(self, form: KeyForm) -> bool {
         if form.is_coset() { self.has_coset } else { form <= self.best }
     }

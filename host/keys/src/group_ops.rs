@@ -11,10 +11,11 @@ use rayon::prelude::*;
 
 use crate::derive::{Arithmetic, Element};
 
-/// The points of a linear combination that are copied at once.
+/// A linear combination is computed in parts of this many points, because each part must be copied.
 const DOT_PART: usize = 1 << 21;
 
-/// A backend's butterflies in one group. The host computes one butterfly of each call again.
+/// A backend's butterflies in one group, G1 or G2. As a spot check, the host recomputes one random
+/// butterfly of each call.
 #[derive(Clone, Copy)]
 pub struct GroupOps<'a, P>(pub &'a dyn Butterflies<P>);
 
@@ -22,8 +23,9 @@ impl<P> GroupOps<'_, P>
 where
     P: Element + Point<Affine: PrimeCurveAffine<Scalar = Fr>>,
 {
-    /// Turns the multiples of a point by τ⁰, τ¹, … into its multiples by the Lagrange polynomials at τ, in
-    /// the order of the ABI's rows. Their number is a power of two. `progress` counts butterflies.
+    /// Converts `powers`, the multiples of a point by τ⁰, τ¹, …, into the point's multiples by the
+    /// Lagrange polynomials at τ, in the order of the ABI's rows. The length of `powers` must be a
+    /// power of two. `progress` counts butterflies.
     ///
     /// A random linear combination checks the whole result.
     pub fn lagrange(&self, mut powers: Vec<P>, progress: Progress<'_>) -> Result<Vec<P>> {
@@ -49,8 +51,8 @@ where
         if dot(&rows, &|k| r[k].into())? == expected { Ok(rows) } else { Err(wrong_butterfly()) }
     }
 
-    /// Adds to each variable's point in `sums` the points of the `rows`, each times the variable's
-    /// coefficient in that row of a matrix.
+    /// Adds Mᵀ·`rows` to `sums`, where M is the circuit's `matrix`. That is, each variable's point
+    /// in `sums` gains the point of each row, times the variable's coefficient in that row.
     pub fn add_columns(
         &self,
         sums: &mut [P],

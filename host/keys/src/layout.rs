@@ -1,8 +1,9 @@
 //! The byte offsets in bellperson's key files.
 //!
-//! A `.vk` file is α in G1, β in G1 and G2, γ in G2, δ in G1 and G2, and the list IC. A `.params`
-//! file is that, then the lists H, L, A, B in G1 and B in G2. A list is a big-endian `u32` count
-//! and uncompressed points. Files from a ceremony carry more bytes after the last list.
+//! A `.vk` file holds α in G1, β in G1 and G2, γ in G2, δ in G1 and G2, and the list IC. A
+//! `.params` file holds the same, followed by the lists H, L, A, B in G1 and B in G2. A list is a
+//! big-endian `u32` count, followed by uncompressed points. Files from a ceremony carry more bytes
+//! after the last list.
 
 use proofbay_plugin_api::{Circuit, G1, G2};
 
@@ -14,7 +15,8 @@ pub(crate) const HEAD_BYTES: u64 = 3 * (size_of::<G1>() + size_of::<G2>()) as u6
 pub(crate) struct List {
     pub(crate) name: &'static str,
     pub(crate) count: usize,
-    /// Where its first point is. The count is in the four bytes before.
+    /// The file offset of the list's first point. The list's count is in the four bytes before
+    /// that.
     pub(crate) start: u64,
     pub(crate) end: u64,
 }

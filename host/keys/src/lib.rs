@@ -1,9 +1,10 @@
 //! Every form of a Groth16 key: reading, checking, preparing and making one.
 //!
-//! A key has up to three files: bellperson's `.params`, its `.vk`, and a prepared file. [`KeyPaths`]
-//! names them for any circuit, and decides which of them serves. A family of circuits only says
-//! where those files are, and which [`Digests`] it trusts. A family whose keys have another format
-//! implements [`KeyReader`] itself, and prepares them with [`prepare_coset`].
+//! A key has up to three files: bellperson's `.params`, its `.vk`, and a prepared file.
+//! [`KeyPaths`] holds their paths for any circuit, and decides which file to read the points from.
+//! A family of circuits, such as Filecoin's, only has to say where those files are, and which
+//! [`Digests`] it trusts. A family whose keys have another format, such as circom, implements
+//! [`KeyReader`] itself, and prepares its keys with [`prepare_coset`].
 
 mod decode;
 mod derive;

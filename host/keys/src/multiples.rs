@@ -12,14 +12,14 @@ const CHUNK: usize = 1 << 20;
 
 /// A group whose generator a backend can multiply.
 pub trait Multiple: Point {
-    /// Makes each of `products` the generator times its scalar.
+    /// Sets `products[i]` to the generator times `scalars[i]`.
     fn multiply(
         backend: &dyn FixedBase,
         scalars: &[Scalar],
         products: &mut [Self],
     ) -> proofbay_plugin_api::Result<()>;
 
-    /// One such product.
+    /// The generator times `scalar`.
     fn single(backend: &dyn FixedBase, scalar: Fr) -> proofbay_plugin_api::Result<Self> {
         let mut point = [Self::zeroed()];
         Self::multiply(backend, &[to_abi(scalar)], &mut point).map(|()| point[0])
@@ -46,9 +46,9 @@ impl Multiple for G2 {
     }
 }
 
-/// Has `make` fill each chunk of `count` points, while another thread has `write` store the one
-/// before. `write` gets the position of the chunk's first point. It must not use rayon, whose threads
-/// may all be waiting here.
+/// Produces `count` points in chunks. `make` fills each chunk on this thread, while `write` stores
+/// the previous chunk on another thread. `write` gets the index of the chunk's first point. `write`
+/// must not use rayon, because all of rayon's threads may be blocked in this function.
 pub fn make_and_write<P: Point, E: Send>(
     count: usize,
     make: impl Fn(Range<usize>, &mut [P]) -> Result<(), E>,

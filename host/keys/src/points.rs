@@ -1,4 +1,4 @@
-//! A proving key's points, as backends take them.
+//! A proving key's points, in the layout that backends use.
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -9,8 +9,9 @@ use proofbay_plugin_api::{Basis, Circuit, G1, G2, Points, VariableSet};
 
 use crate::KeyForm;
 
-/// The sections of a key's buffer, and so of a prepared file. The two for `in_l` are empty unless
-/// the key is derived. L is last, since only deriving it shows its length.
+/// The sections of a key's buffer, and so of a prepared file. The two sections for `in_l` are empty
+/// unless the key is derived. L is last, because the length of a derived L is known only after the
+/// derivation.
 #[derive(Clone, Copy)]
 pub(crate) enum Section {
     Alpha,
@@ -35,9 +36,10 @@ pub(crate) fn section_lengths(circuit: &Circuit<'_>, basis: Basis<'_>) -> [usize
 /// The decoded points of a proving key, in shared memory or in a mapped file.
 pub struct ProvingKey {
     buffer: SharedBuffer,
-    /// Known only in the process that read the key.
+    /// The form that the key was read from. It is accurate only in the process that read the key.
     form: KeyForm,
-    /// Of a mapped file, as it was before its checksum was compared.
+    /// For a mapped file: its version from just before its checksum was verified. `None` for a copy
+    /// in shared memory.
     version: Option<FileVersion>,
 }
 
@@ -57,7 +59,8 @@ impl ProvingKey {
         Self { buffer, form: KeyForm::Params, version: None }
     }
 
-    /// A key for `circuit` whose points `fill` writes: α, H, L and A, and then β and B.
+    /// A key for `circuit` whose points `fill` writes. `fill` gets the sections in G1 (α, H, L and
+    /// A) and the sections in G2 (β and B).
     #[doc(hidden)]
     pub fn generate(
         circuit: &Circuit<'_>,
@@ -90,29 +93,29 @@ impl ProvingKey {
         Self { buffer, form, version }
     }
 
-    /// Its memory.
+    /// The memory that holds the points.
     pub fn buffer(&self) -> &SharedBuffer {
         &self.buffer
     }
 
-    /// What it was read from, if this process read it.
+    /// The form that the key was read from. It is accurate only in the process that read the key.
     pub fn form(&self) -> KeyForm {
         self.form
     }
 
-    /// Whether it is a mapped file, which others could change.
+    /// Whether the points are in a mapped file, which other programs could change.
     pub fn is_mapped(&self) -> bool {
         self.version.is_some()
     }
 
-    /// Whether its mapped file has been written to or cut since it was checked. This asks the file's
-    /// storage, and so can block.
+    /// Whether the mapped file has been written to or truncated since it was checked. This reads
+    /// the file's metadata, and so can block on its storage.
     pub fn has_changed(&self) -> bool {
         self.version
             .is_some_and(|version| self.buffer.metadata().ok().map(Into::into) != Some(version))
     }
 
-    /// The points as a backend takes them.
+    /// The points in the form that is passed to a backend.
     pub fn view(&self) -> Points<'_> {
         Points {
             alpha: self.section::<G1>(Section::Alpha)[0],
@@ -131,7 +134,7 @@ impl ProvingKey {
         (!words.is_empty()).then_some(VariableSet { words: words.into(), ranks })
     }
 
-    /// The basis of its H query, which the sizes of its sections tell.
+    /// The basis of the H query, inferred from the sizes of the key's sections.
     pub fn basis(&self, circuit: &Circuit<'_>) -> Basis<'_> {
         match self.in_l() {
             Some(in_l) => Basis::Derived(in_l),

@@ -22,7 +22,7 @@ use crate::{KeyDamage, KeyError, ProvingKey};
 
 /// The number of points that one task reads and decodes.
 const CHUNK: usize = 1 << 16;
-/// The bytes at the start of a file that tell text from a key.
+/// How many bytes at the start of a file are examined to distinguish text from a key.
 const TEXT_PROBE_BYTES: usize = 64;
 
 /// An open `.params` file whose sizes fit its circuit.
@@ -68,8 +68,8 @@ impl KeyFile {
         Ok(Self { file, path: path.to_owned(), layout })
     }
 
-    /// What can be checked without the circuit: that the key at `path` begins with the verifying key
-    /// at `vk_path`, and is as long as its own counts say. This reads only a few of its bytes.
+    /// The checks that need no circuit: that the key at `path` begins with the verifying key at
+    /// `vk_path`, and is as long as its own counts say. This reads only a few of its bytes.
     pub fn check_length(path: &Path, vk_path: &Path) -> Result<(), KeyError> {
         let vk = read_verifying_key_bytes(vk_path).map_err(|damage| damage.in_file(vk_path))?;
         let check = || {
@@ -102,12 +102,12 @@ impl KeyFile {
         Layout::of(&circuit.view()).ic.end
     }
 
-    /// The first characters of `start`, if a file that begins so is text, such as a server's error
-    /// page. A key begins with a curve point, whose bytes look random.
+    /// If `start`, the first bytes of a file, is text such as a server's error page, returns its
+    /// first characters. A real key begins with a curve point, whose bytes look random.
     pub fn leading_text(start: &[u8]) -> Option<&str> {
         let start = &start[..start.len().min(TEXT_PROBE_BYTES)];
         let text = match str::from_utf8(start) {
-            // The last character is cut.
+            // The probe ends in the middle of a character.
             Err(error) if error.error_len().is_none() => {
                 str::from_utf8(&start[..error.valid_up_to()])
             }
@@ -117,8 +117,8 @@ impl KeyFile {
         text.ok().filter(|text| !text.is_empty() && text.chars().all(is_printable))
     }
 
-    /// Checks that every point is on its curve, and decodes them. Without `keep_queries`, which
-    /// suits a backend that reads the file itself, only α and β are kept.
+    /// Checks that every point is on its curve, and decodes the points. If `keep_queries` is false,
+    /// only α and β are kept, which is enough for a backend that reads the file itself.
     ///
     /// Membership of the subgroup is not checked: it would take hours, damage does not leave a
     /// point on the curve, and every proof is verified.
@@ -147,7 +147,9 @@ impl KeyFile {
         self.read_chunk::<G2>(Layout::BETA, 0, cast_slice_mut(beta))?;
 
         let total = self.layout.file_bytes() - h.start;
-        // The page cache would hold a large key a second time, and push out everything else.
+        // If the key is larger than a quarter of the machine's memory, drop each chunk from the
+        // page cache after reading it. Otherwise the cache would hold a second copy of the key, and
+        // evict everything else.
         let system = rustix::system::sysinfo();
         let uncache = total > system.totalram * u64::from(system.mem_unit) / 4;
         let done = |offset: u64, bytes: u64| {
@@ -172,7 +174,8 @@ impl KeyFile {
         Ok(ProvingKey::from_buffer(buffer))
     }
 
-    /// The file's BLAKE2b-512, unless that `is_abandoned` meanwhile.
+    /// The file's BLAKE2b-512. Stops with an `Interrupted` error if `is_abandoned` is set
+    /// meanwhile.
     pub(crate) fn digest(&self, is_abandoned: &AtomicBool) -> io::Result<[u8; 64]> {
         let mut state = blake2b_simd::State::new();
         let mut block = vec![0; 1 << 20];
@@ -189,7 +192,8 @@ impl KeyFile {
         KeyDamage::from(error).in_file(&self.path)
     }
 
-    /// Reads `list` into `points`, or only checks it if that is empty.
+    /// Reads and decodes `list` into `points`. If `points` is empty, the list is only checked.
+    /// `done` is called with the file offset and the byte length of each finished chunk.
     pub(crate) fn read_list<P: Point>(
         &self,
         list: List,
@@ -234,7 +238,7 @@ impl KeyFile {
     }
 }
 
-/// Fails unless `verifier` is for a circuit with `count` inputs beside the constant 1.
+/// Fails unless `verifier` is for a circuit with `count` inputs, not counting the constant 1.
 pub fn expect_inputs(verifier: &Verifier, count: usize) -> Result<(), KeyDamage> {
     let found = verifier.inputs();
     let expected = count + 1;
@@ -268,7 +272,8 @@ pub(crate) fn read_verifying_key_bytes(path: &Path) -> Result<Vec<u8>, KeyDamage
     Ok(bytes)
 }
 
-/// Opens a file and finds its length. Refuses what a failed download leaves: nothing, or text.
+/// Opens a file, and returns it with its length. Refuses an empty file and a text file, which are
+/// what a failed download leaves.
 fn open_binary(path: &Path) -> Result<(File, u64), KeyDamage> {
     let file = File::open(path)?;
     let mut start = Vec::new();

@@ -1,4 +1,4 @@
-//! The one way from a key's files to a backend.
+//! The interface through which every key is read from its files for a backend.
 
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -7,19 +7,20 @@ use proofbay_groth16::{CompiledCircuit, Progress, Verifier};
 
 use crate::{KeyError, KeyForm, KeyForms, PreparedError, ProvingKey};
 
-/// Chooses among a key's files, and reads the one that serves. Every method may block on storage.
+/// Chooses which of a key's files to use, and reads it. Every method may block on storage.
 pub trait KeyReader: Send + Sync {
-    /// When a file that it might read last changed.
+    /// The latest time at which any file that the points might be read from changed.
     fn modified(&self) -> Option<SystemTime>;
 
-    /// The form that a backend which takes `forms` would get, as far as headers show.
+    /// The form of key that a backend would get if it accepts `forms`, judging only by the files'
+    /// headers.
     fn form_for(&self, forms: KeyForms) -> KeyForm;
 
     /// Fails if [`Self::read`] would, as far as the headers and lengths of the files show.
     fn check_for(&self, forms: KeyForms) -> Result<(), ReadError>;
 
-    /// Reads and checks the key. Its prepared file serves if that is sound and the backend takes its
-    /// form. Otherwise the file that was prepared does.
+    /// Reads and checks the key. The prepared file is used if it is valid and the backend accepts
+    /// its form. Otherwise the original key file, such as the `.params`, is used.
     fn read(
         &self,
         circuit: CompiledCircuit,
@@ -33,20 +34,22 @@ pub struct KeyMaterial {
     pub circuit: CompiledCircuit,
     /// The points, decoded and checked against that circuit.
     pub points: ProvingKey,
-    /// The file that they came from.
+    /// The path of the original key file, for a backend that reads the file itself. It names the
+    /// `.params` even if the points came from a prepared file.
     pub path: PathBuf,
 }
 
 /// How a key should be read. The default copies all points of the best form that the key has.
 #[derive(Clone, Copy)]
 pub struct ReadOptions<'a> {
-    /// Whether its queries are needed in memory. They are not for a backend that reads the file.
+    /// Whether the key's queries must be kept in memory. A backend that reads the file itself does
+    /// not need them.
     pub queries: bool,
-    /// The forms that the backend takes.
+    /// The forms that the backend accepts.
     pub forms: KeyForms,
     /// Whether there is memory for a copy of the `.params` file's points.
     pub may_copy: bool,
-    /// To be told of the bytes as they are read.
+    /// Reports the bytes as they are read.
     pub progress: Progress<'a>,
     pub(crate) maps: bool,
 }
@@ -64,7 +67,7 @@ impl Default for ReadOptions<'_> {
 }
 
 impl ReadOptions<'_> {
-    /// Has a prepared file mapped, and not copied.
+    /// Asks for a prepared file to be mapped instead of copied.
     ///
     /// # Safety
     ///
@@ -84,10 +87,10 @@ pub enum ReadError {
     /// The prepared file cannot be used, and there is no `.params`.
     #[error(transparent)]
     Prepared(#[from] PreparedError),
-    /// Only the `.params` can serve, and [`ReadOptions::may_copy`] forbids that.
+    /// Only the `.params` is usable, and [`ReadOptions::may_copy`] forbids copying its points.
     #[error("the key's prepared file cannot be mapped")]
     NotMappable,
-    /// A family's own file cannot be used.
+    /// A key file in another format, such as a `.zkey`, cannot be used.
     #[error(transparent)]
     Other(Box<dyn std::error::Error + Send + Sync>),
 }

@@ -38,8 +38,9 @@ pub enum SetupError {
     },
 }
 
-/// Writes a `.params` file for `circuit`, and returns the contents of its `.vk` file and its trapdoor.
-/// The trapdoor lets [`prepare`](crate::prepare) take a short cut.
+/// Writes a `.params` file for `circuit`, and returns the contents of its `.vk` file and its
+/// trapdoor. With the trapdoor, [`prepare`](crate::prepare) can derive the key without the slow
+/// NTTs over points.
 pub fn setup(
     circuit: &CompiledCircuit,
     backend: &dyn FixedBase,

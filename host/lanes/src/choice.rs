@@ -8,14 +8,15 @@ use std::sync::LazyLock;
 pub enum Arithmetic {
     /// AVX-512 IFMA.
     Ifma,
-    /// Any processor's.
+    /// blst's arithmetic on one element at a time, which runs on any processor.
     Portable,
 }
 
 thread_local!(static CURRENT: Cell<Arithmetic> = Cell::new(Arithmetic::usual()));
 
 impl Arithmetic {
-    /// The fastest that the processor has, unless `PROOFBAY_ARITHMETIC` is `portable`.
+    /// The default: the fastest arithmetic that the processor supports, unless
+    /// `PROOFBAY_ARITHMETIC` is `portable`.
     pub fn usual() -> Self {
         static USUAL: LazyLock<Arithmetic> = LazyLock::new(|| {
             let wanted = std::env::var("PROOFBAY_ARITHMETIC").unwrap_or_default();
@@ -27,7 +28,7 @@ impl Arithmetic {
         *USUAL
     }
 
-    /// Whether this processor has it.
+    /// Whether this processor supports the arithmetic.
     #[inline(always)]
     pub fn is_available(self) -> bool {
         #[cfg(target_arch = "x86_64")]
@@ -36,20 +37,22 @@ impl Arithmetic {
         return self == Self::Portable;
     }
 
-    /// Has this thread use it from now on. It panics unless it [is available](Self::is_available).
+    /// Makes this thread use the arithmetic from now on. Panics unless it [is
+    /// available](Self::is_available).
     pub fn use_on_this_thread(self) {
         assert!(self.is_available());
         CURRENT.set(self);
     }
 }
 
-/// Runs `work` if this thread uses IFMA. What is inlined into it is compiled for AVX-512.
+/// Runs `work` if this thread uses IFMA, and otherwise returns `None`. Code that is inlined into
+/// `work` is compiled with AVX-512 enabled.
 #[inline]
 pub fn with_ifma<T>(work: impl FnOnce() -> T) -> Option<T> {
     #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx512ifma"))]
     unsafe fn run<T>(work: impl FnOnce() -> T) -> T {
         work()
     }
-    // SAFETY: a thread uses IFMA only where the processor has it.
+    // SAFETY: `CURRENT` is set to `Ifma` only after checking that the processor supports IFMA.
     (CURRENT.get() == Arithmetic::Ifma).then(|| unsafe { run(work) })
 }

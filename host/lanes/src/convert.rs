@@ -8,13 +8,13 @@ use proofbay_plugin_api::{G1, G2, Scalar};
 
 use crate::Vectorised;
 
-/// blstrs's scalar as the ABI's.
+/// Converts a blstrs scalar to the ABI's.
 #[inline]
 pub fn to_abi(value: Fr) -> Scalar {
     Scalar(blst_fr::from(value).l)
 }
 
-/// The ABI's scalar as blstrs's.
+/// Converts one of the ABI's scalars to blstrs's.
 #[inline]
 pub fn from_abi(value: Scalar) -> Fr {
     blst_fr { l: value.0 }.into()
@@ -32,10 +32,10 @@ pub trait Point: bytemuck::Pod + Send + Sync {
     /// Converts from blstrs's affine point.
     fn from_affine(point: &Self::Affine) -> Self;
 
-    /// Does not check that the point is on the curve.
+    /// Converts to blstrs's affine point, without checking that the point is on the curve.
     fn to_affine(&self) -> Self::Affine;
 
-    /// The point with these Jacobian coordinates, which is at infinity if the last is zero.
+    /// The point with the Jacobian coordinates `xyz`. It is at infinity if z is zero.
     fn from_jacobian(xyz: [Self::Field; 3]) -> Self::Projective;
 }
 

@@ -1,8 +1,9 @@
 //! blst's field arithmetic on the ABI's words.
 //!
-//! Copying a result that blst has just written stalls the processor, which cannot forward 8-byte
-//! stores to a 16-byte load, for about a third of a product. So results are written in place, or
-//! returned by a function that is not inlined, which writes them straight to the caller's place.
+//! Copying a result that blst has just written stalls the processor for about a third of the time
+//! of a multiplication, because it cannot forward blst's 8-byte stores to a 16-byte load. So a
+//! result is either written in place, or returned by a function that is never inlined, in which
+//! blst writes straight to the caller's return slot.
 
 use bytemuck::Pod;
 
@@ -11,7 +12,8 @@ use crate::Lanes;
 use crate::ifma::Ifma;
 use crate::quadratic::Quadratic;
 
-/// Other architectures never run it, but compile its callers.
+/// A placeholder for other architectures. They never run the IFMA code, but must compile its
+/// callers.
 #[cfg(not(target_arch = "x86_64"))]
 type Ifma<const W: usize, const L: usize> = [u64; W];
 
@@ -84,7 +86,8 @@ macro_rules! field {
         #[inline(never)]
         fn $name($($parameter: &Self),*) -> Self {
             let mut result = std::mem::MaybeUninit::<Self>::uninit();
-            // SAFETY: blst's element is a `repr(C)` wrapper of these words, and it writes them all.
+            // SAFETY: blst's element type is a `repr(C)` wrapper of these words, and blst's
+            // function writes every word of `result`.
             unsafe {
                 blst::$function(result.as_mut_ptr().cast(), $(($parameter as *const Self).cast()),*);
                 result.assume_init()

@@ -1,7 +1,8 @@
 //! A prime field in limbs of 52 bits, which is the width that IFMA multiplies.
 //!
-//! A value keeps blst's Montgomery form, so loading and storing only move bits. In Fp it may be up to
-//! twice the modulus until it is stored, which spares each product its final subtraction.
+//! A value keeps blst's Montgomery form, so loading and storing only move bits. A value in Fp may
+//! be up to twice the modulus until it is stored, which saves the final subtraction of each
+//! multiplication.
 
 use std::arch::x86_64::*;
 use std::array::from_fn;
@@ -11,8 +12,9 @@ use bytemuck::cast;
 use crate::modulus::modulus;
 use crate::{Arithmetic, Field, LANES, Lanes};
 
-/// A sum of n products reduces to less than (n·BOUND·m/R + 1)·m, for the modulus m and Montgomery's
-/// R. That must stay below 8m, from which [`Lanes::dot`] lowers it: it is 7.9m in Fr, and 4.1m in Fp.
+/// The maximum number of terms in [`Lanes::dot`]. A sum of n products reduces to less than
+/// (n·BOUND·m/R + 1)·m, for the modulus m and Montgomery's R. The final subtractions handle only
+/// values below 8m. With 15 terms the bound is 7.9m in Fr, and 4.1m in Fp.
 pub(crate) const MAX_TERMS: usize = 15;
 
 const BITS: usize = 52;
@@ -20,7 +22,8 @@ const MASK: u64 = (1 << BITS) - 1;
 
 /// Eight elements of `W` words, in `L` limbs. Vector i holds limb i of each lane.
 ///
-/// Making one panics on a processor without IFMA. The unsafe calls on one rest on that check.
+/// Every constructor panics on a processor without IFMA. So a value of this type proves that the
+/// processor has IFMA, and the unsafe calls in its methods rely on that.
 #[derive(Clone, Copy)]
 pub struct Ifma<const W: usize, const L: usize>([__m512i; L]);
 
@@ -34,7 +37,7 @@ where
     #[inline(always)]
     fn load<'a>(element: impl Fn(usize) -> &'a [u64; W]) -> Self {
         assert!(Arithmetic::Ifma.is_available());
-        // SAFETY: the processor has IFMA.
+        // SAFETY: the assertion above has checked that the processor has IFMA.
         unsafe { Self::gather(from_fn(element)) }
     }
 
@@ -46,7 +49,8 @@ where
 
     #[inline(always)]
     fn store<T: ?Sized>(&self, owner: &mut T, place: impl Fn(&mut T, usize) -> &mut [u64; W]) {
-        // SAFETY: `self` exists, and the mask lets only the element's words be written.
+        // SAFETY: a value of this type exists only if the processor has IFMA. The mask limits each
+        // store to the element's `W` words.
         unsafe {
             for (lane, words) in self.lowered(Self::BOUND, 1).rows().into_iter().enumerate() {
                 _mm512_mask_storeu_epi64(
@@ -60,38 +64,38 @@ where
 
     #[inline(always)]
     fn plus(&self, other: &Self) -> Self {
-        // SAFETY: `self` exists.
+        // SAFETY: a value of this type exists only if the processor has IFMA.
         unsafe { self.sum(other) }
     }
 
     #[inline(always)]
     fn minus(&self, other: &Self) -> Self {
-        // SAFETY: `self` exists.
+        // SAFETY: a value of this type exists only if the processor has IFMA.
         unsafe { self.difference(other) }
     }
 
     #[inline(always)]
     fn times(&self, other: &Self) -> Self {
-        // SAFETY: `self` exists.
+        // SAFETY: a value of this type exists only if the processor has IFMA.
         unsafe { Self::products([self], [other]) }
     }
 
     #[inline(always)]
     fn two_products(a: [&Self; 2], b: [&Self; 2]) -> Self {
-        // SAFETY: the factors exist.
+        // SAFETY: the factors are values of this type, which exist only if the processor has IFMA.
         unsafe { Self::products(a, b) }
     }
 
     #[inline(always)]
     fn negated_where(&self, mask: u8) -> Self {
-        // SAFETY: `self` exists.
+        // SAFETY: a value of this type exists only if the processor has IFMA.
         unsafe { self.blend(mask, &self.opposite()) }
     }
 
     #[inline(always)]
     fn dot<'a>(terms: impl Iterator<Item = (&'a Self, [u64; W])>) -> Self {
         assert!(Arithmetic::Ifma.is_available());
-        // SAFETY: the processor has IFMA.
+        // SAFETY: the assertion above has checked that the processor has IFMA.
         unsafe { Self::sum_of_products(terms) }
     }
 }
@@ -108,8 +112,9 @@ impl<const W: usize, const L: usize> Ifma<W, L> {
         }
         inverse.wrapping_neg() & MASK
     };
-    /// Reducing by whole limbs divides by this many bits more than blst does. So one factor of each
-    /// product is first shifted up by them.
+    /// Montgomery reduction by `L` limbs divides by 2^(52·L), but blst's form needs a division by
+    /// 2^(64·W). This is the difference in bits. To make up for it, one factor of each product is
+    /// first shifted left by this many bits.
     const SPARE_BITS: usize = BITS * L - 64 * W;
     /// Every value is below this multiple of the modulus m. A sum of two products of such values
     /// reduces to less than (2·BOUND²·m/R + 1)·m, which is below 2m in both fields: m/R is under
@@ -162,8 +167,9 @@ impl<const W: usize, const L: usize> Ifma<W, L> {
         Self::carry(from_fn(|i| _mm512_maskz_sub_epi64(is_nonzero, limb(i), self.0[i])))
     }
 
-    /// Σ aᵢ·bᵢ, for one or two products. Each row is reduced at once, so that the next row's
-    /// multiplications fill the wait for Montgomery's quotient.
+    /// Σ aᵢ·bᵢ, for one or two products. Each row of partial products is followed at once by its
+    /// step of Montgomery's reduction, so that the next row's multiplications hide the latency of
+    /// computing that step's quotient.
     #[inline]
     #[target_feature(enable = "avx512ifma")]
     fn products<const N: usize>(a: [&Self; N], b: [&Self; N]) -> Self {
@@ -181,7 +187,7 @@ impl<const W: usize, const L: usize> Ifma<W, L> {
         Self::carry(columns[0]).lowered(2, Self::BOUND)
     }
 
-    /// One reduction serves all the products.
+    /// Σ termᵢ·weightᵢ, with a single Montgomery reduction for all the products.
     #[inline]
     #[target_feature(enable = "avx512ifma")]
     fn sum_of_products<'a>(terms: impl Iterator<Item = (&'a Self, [u64; W])>) -> Self {
@@ -198,8 +204,8 @@ impl<const W: usize, const L: usize> Ifma<W, L> {
         Self::carry(columns[1]).lowered(8, Self::BOUND)
     }
 
-    /// A step of Montgomery's reduction: adds the multiple of the modulus that clears the first
-    /// column, and carries from that.
+    /// A step of Montgomery's reduction: adds the multiple of the modulus that clears the low 52
+    /// bits of the first column, and carries the rest of that column into the second.
     #[inline]
     #[target_feature(enable = "avx512ifma")]
     fn clear_first(columns: &mut [__m512i]) {
@@ -218,7 +224,7 @@ impl<const W: usize, const L: usize> Ifma<W, L> {
         self
     }
 
-    /// Subtracts `multiple` times the modulus in the lanes that are at least that.
+    /// Subtracts `multiple` times the modulus from each lane in which the result is not negative.
     #[inline]
     #[target_feature(enable = "avx512ifma")]
     fn less_if_possible(&self, multiple: u64) -> Self {
@@ -245,7 +251,7 @@ impl<const W: usize, const L: usize> Ifma<W, L> {
         _mm512_cmplt_epi64_mask(self.0[L - 1], splat(0))
     }
 
-    /// Takes the lanes of `mask` from `other`.
+    /// Takes lane i from `other` if bit i of `mask` is set, and from `self` otherwise.
     #[inline]
     #[target_feature(enable = "avx512ifma")]
     fn blend(&self, mask: u8, other: &Self) -> Self {
@@ -282,7 +288,8 @@ fn bits_from(digits: &[__m512i], width: usize, start: isize) -> __m512i {
     _mm512_or_si512(_mm512_or_si512(part(first), part(first + 1)), part(first + 2))
 }
 
-/// A column has 12 spare bits, so carries can wait. IFMA ignores all but the low 52 bits of `factor`.
+/// Adds `limbs`·`factor` to `columns`. A column has 12 spare bits, so carries are propagated later.
+/// IFMA ignores all but the low 52 bits of `factor`.
 #[inline]
 #[target_feature(enable = "avx512ifma")]
 fn add_row<const L: usize>(columns: &mut [__m512i], limbs: &[__m512i; L], factor: __m512i) {
@@ -292,7 +299,8 @@ fn add_row<const L: usize>(columns: &mut [__m512i], limbs: &[__m512i; L], factor
     }
 }
 
-/// Of 64 words, taking the even ones and then the odd ones, three times over, transposes them.
+/// Transposes an 8×8 matrix of words. Reordering the 64 words into the even-numbered ones followed
+/// by the odd-numbered ones, three times over, has that effect.
 #[inline]
 #[target_feature(enable = "avx512ifma")]
 fn transpose(rows: [__m512i; LANES]) -> [__m512i; LANES] {

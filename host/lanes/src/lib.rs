@@ -1,10 +1,11 @@
 //! Field arithmetic on eight elements at once, for Fr, Fp and Fp2.
 //!
-//! An algorithm is written once, over [`Lanes`], and called through [`in_lanes!`]. It runs with
-//! AVX-512 IFMA where the processor has that, and else on a portable twin that uses blst.
+//! An algorithm is written once, generic over [`Lanes`], and called through [`in_lanes!`]. It runs
+//! with AVX-512 IFMA if the processor supports that, and otherwise on a portable implementation
+//! that uses blst.
 //!
-//! The host and the backends both import this crate, so it also has the one module that converts
-//! between the ABI's types and blstrs's, [`convert`]. It is no part of the stable interface.
+//! The host and the backends both import this crate, so it also holds [`convert`], the conversions
+//! between the ABI's types and blstrs's. The crate is not part of the stable interface.
 
 #![doc(hidden)]
 
@@ -23,32 +24,34 @@ pub use self::field::{Field, Vectorised};
 pub use self::modulus::modulus;
 pub use self::scalars::{Fr8, Scalars};
 
-/// The most elements in [`Lanes`].
+/// The maximum number of elements in a [`Lanes`] value.
 pub const LANES: usize = 8;
 
-/// Some elements of a field. They are loaded and stored in blst's Montgomery form, fully reduced.
+/// A vector of field elements, one in each lane, whose operations apply to all lanes at once.
+/// Elements are loaded and stored in blst's Montgomery form, fully reduced.
 ///
-/// Mark code that is generic over this `#[inline(always)]`, so that it is compiled for AVX-512 too.
+/// Mark every function that is generic over this trait `#[inline(always)]`. It is then inlined into
+/// [`with_ifma`], and compiled with AVX-512 enabled.
 pub trait Lanes: Copy {
-    /// One of them.
+    /// The type of one element.
     type Element: Field;
-    /// How many there are: [`LANES`], or 1.
+    /// The number of lanes: [`LANES`], or 1.
     const WIDTH: usize;
 
     /// Lane i gets `element(i)`.
     fn load<'a>(element: impl Fn(usize) -> &'a Self::Element) -> Self;
     /// Writes lane i to `place(owner, i)`.
     fn store<T: ?Sized>(&self, owner: &mut T, place: impl Fn(&mut T, usize) -> &mut Self::Element);
-    /// The sums.
+    /// Adds lane by lane.
     fn plus(&self, other: &Self) -> Self;
-    /// The differences.
+    /// Subtracts lane by lane.
     fn minus(&self, other: &Self) -> Self;
-    /// The products.
+    /// Multiplies lane by lane.
     fn times(&self, other: &Self) -> Self;
     /// Negates lane i if bit i of `mask` is set.
     fn negated_where(&self, mask: u8) -> Self;
 
-    /// Replaces them with the products.
+    /// Multiplies lane by lane, in place.
     #[inline(always)]
     fn multiply_by(&mut self, other: &Self) {
         *self = self.times(other);
@@ -60,7 +63,7 @@ pub trait Lanes: Copy {
         a[0].times(b[0]).plus(&a[1].times(b[1]))
     }
 
-    /// The squares.
+    /// Squares each lane.
     #[inline(always)]
     fn squared(&self) -> Self {
         self.times(self)
@@ -85,7 +88,7 @@ pub trait Lanes: Copy {
         Self::load(|_| element)
     }
 
-    /// The elements, and then zeros.
+    /// The elements of the lanes, padded with zeros to [`LANES`] entries.
     #[inline(always)]
     fn to_array(&self) -> [Self::Element; LANES] {
         let mut elements = [bytemuck::Zeroable::zeroed(); LANES];
@@ -107,8 +110,9 @@ pub trait Lanes: Copy {
     }
 }
 
-/// Calls a function whose first type parameter is [`Lanes`], with this thread's [`Arithmetic`]. In
-/// that parameter's place, name the [`Vectorised`] field.
+/// Calls a function whose first type parameter implements [`Lanes`], using this thread's
+/// [`Arithmetic`]. Write the [`Vectorised`] field in place of that parameter, and the macro
+/// substitutes the field's lanes type.
 #[macro_export]
 macro_rules! in_lanes {
     ($function:ident::<$field:ty $(, $other:tt)*>($($argument:expr),*)) => {

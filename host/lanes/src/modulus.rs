@@ -1,4 +1,5 @@
-//! The two primes of BLS12-381, told apart by their number of words.
+//! The two primes of BLS12-381. The number of 64-bit words selects one: four for Fr, and six for
+//! Fp.
 
 const R: [u64; 4] =
     [0xffffffff00000001, 0x53bda402fffe5bfe, 0x3339d80809a1d805, 0x73eda753299d7d48];

@@ -1,5 +1,5 @@
-//! The portable twin, on blst: an element is its own single lane. Copying eight about would cost more
-//! than it gains.
+//! The portable implementation of [`Lanes`], on blst. It has a single lane, so an element is its
+//! own vector. Emulating eight lanes would cost more in copying than it gains.
 
 use crate::{Field, Lanes};
 

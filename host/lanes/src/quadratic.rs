@@ -31,7 +31,8 @@ impl<L: Lanes<Element = [u64; 6]>> Lanes for Quadratic<L> {
         Self(self.0.minus(&other.0), self.1.minus(&other.1))
     }
 
-    /// Four products with two reductions cost less than Karatsuba's three with three, and five sums.
+    /// Uses four multiplications and two reductions. That is faster than Karatsuba's method, which
+    /// needs three multiplications, three reductions and five additions.
     #[inline(always)]
     fn times(&self, other: &Self) -> Self {
         let (ours, negated) = ([&self.0, &self.1], other.1.negated_where(u8::MAX));

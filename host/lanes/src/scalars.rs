@@ -24,8 +24,8 @@ impl Scalars for Fr {
     }
 }
 
-/// Eight scalars, on x86-64. Making one panics on a processor without IFMA, so do that only inside
-/// [`with_ifma`](crate::with_ifma).
+/// Eight scalars, on x86-64. Constructing this type panics on a processor without IFMA, so use it
+/// only inside [`with_ifma`](crate::with_ifma).
 #[derive(Clone, Copy)]
 pub struct Fr8(<[u64; 4] as Vectorised>::Ifma);
 

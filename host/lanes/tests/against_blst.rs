@@ -1,4 +1,4 @@
-//! Both kinds of lanes against blst.
+//! Compares the IFMA lanes and the portable lanes with blst.
 
 use std::array::from_fn;
 use std::process::ExitCode;
@@ -8,7 +8,8 @@ use proofbay_lanes::{Arithmetic, Field, Lanes, Vectorised, in_lanes, modulus};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-/// Random words below the modulus, or some next to 0, to the modulus, or to a power of two.
+/// A test element: either random and below the modulus, or an edge case next to 0, to the modulus
+/// or to a power of two.
 fn element<const W: usize>(rng: &mut impl Rng) -> [u64; W]
 where
     [u64; W]: Field,
@@ -44,7 +45,8 @@ fn operations<L: Lanes>(
         .map(|lanes| lanes.to_array())
 }
 
-/// Results go on into further operations, as lanes may hold them less than fully reduced.
+/// Feeds each result into further operations without storing it, because lanes may hold values that
+/// are not fully reduced.
 #[inline(always)]
 fn chain<L: Lanes>(a: &[L::Element; 8], b: &[L::Element; 8], steps: &[u8]) -> [L::Element; 8] {
     let (mut x, mut y) = (L::load(|lane| &a[lane]), L::load(|lane| &b[lane]));
@@ -104,7 +106,8 @@ fn equals_blst<F: Vectorised>(
             "{arithmetic:?}, seed {seed}"
         );
 
-        // The first seeds have the largest sums.
+        // The first 16 seeds use the largest element everywhere, to reach the largest possible
+        // sums.
         let mut next = || if seed < 16 { largest } else { element(rng) };
         let terms: Vec<[F; 8]> = (0..seed % 16).map(|_| from_fn(|_| next())).collect();
         let weights: Vec<_> = terms.iter().map(|_| next()).collect();

@@ -1,5 +1,6 @@
 //! The CPU backend as `libproofbay_cpu.so`.
 //!
-//! It is a crate of its own so that programs which link the backend in export no symbol.
+//! The export is in a separate crate so that a program that links the backend statically does not
+//! export the plugin's symbol.
 
 proofbay_plugin_api::export_backend!(proofbay_backend_cpu::Cpu);

@@ -9,7 +9,7 @@ use super::poseidon::{self, Trace};
 use super::sha256;
 use crate::wire::{Level, MerkleProof, Node};
 
-/// The hash of a tree.
+/// The hash function of a Merkle tree.
 #[derive(Clone, Copy)]
 pub(crate) enum Hasher {
     /// For the data tree, which is binary.
@@ -26,8 +26,9 @@ impl Hasher {
         }
     }
 
-    /// `PoRCircuit`, for a leaf that is allocated already: the path is private, and the leaf's
-    /// position becomes an input. Fails unless the path leads from `leaf` to the proof's root.
+    /// Writes the variables of upstream's `PoRCircuit`, for a leaf that is allocated already. The
+    /// path is private, and the leaf's position becomes an input. Fails unless the path leads from
+    /// `leaf` to the proof's root.
     pub(crate) fn open(
         self,
         writer: &mut WitnessWriter,
@@ -37,7 +38,8 @@ impl Hasher {
         open_with(writer, leaf, proof, |writer, _, children| self.hash(writer, children))
     }
 
-    /// `por_no_challenge_input`, for a position and siblings that are allocated already.
+    /// Writes the variables of upstream's `por_no_challenge_input`, for a position and siblings
+    /// that are allocated already. Returns the root that the path leads to.
     pub(crate) fn hash_path<'a>(
         self,
         writer: &mut WitnessWriter,
@@ -50,12 +52,14 @@ impl Hasher {
     }
 }
 
-/// Proofs of Poseidon trees of one shape that have passed [`MerkleProof::check`], to be opened in
-/// turn. With AVX-512 IFMA, eight paths are hashed at a time.
+/// A list of Merkle proofs whose variables are written one proof after another. The proofs must be
+/// for Poseidon trees of one shape, and must have passed [`MerkleProof::check`]. With AVX-512 IFMA,
+/// eight paths are hashed at a time.
 pub(crate) struct Paths<'a> {
     proofs: Vec<&'a MerkleProof>,
     opened: usize,
-    /// Of the group of eight that is being opened.
+    /// The hashes, one `Trace` for each height, of the eight paths that include the next proof.
+    /// `None` if the paths are hashed one at a time.
     traces: Option<Vec<Trace>>,
 }
 
@@ -64,12 +68,12 @@ impl<'a> Paths<'a> {
         Self { proofs: Vec::from_iter(proofs), opened: 0, traces: None }
     }
 
-    /// Allocates the next proof's leaf, and opens it.
+    /// Allocates the next proof's leaf, and then writes its path as [`Hasher::open`] does.
     pub(crate) fn open_next(&mut self, writer: &mut WitnessWriter) -> Result<(), &'static str> {
         let (rest, lane) = (&self.proofs[self.opened..], self.opened % 8);
         self.opened += 1;
         if lane == 0 {
-            // One path alone is no faster in lanes.
+            // Hashing a single path in vector lanes is no faster than hashing it the plain way.
             self.traces = if rest.len() > 1 { trace_paths(rest) } else { None };
         }
         let leaf = writer.scalar(rest[0].leaf());
@@ -80,7 +84,8 @@ impl<'a> Paths<'a> {
     }
 }
 
-/// The hashes of the first eight paths, from the leaves up. Spare lanes repeat a path.
+/// Hashes the first eight paths together, from the leaves up. With fewer than eight, the spare
+/// lanes repeat paths. Returns `None` without AVX-512 IFMA.
 fn trace_paths(proofs: &[&MerkleProof]) -> Option<Vec<Trace>> {
     let proofs: [_; 8] = from_fn(|lane| proofs[lane % proofs.len()]);
     let paths = proofs.map(|proof| Vec::from_iter(proof.levels()));
@@ -95,7 +100,7 @@ fn trace_paths(proofs: &[&MerkleProof]) -> Option<Vec<Trace>> {
     (0..paths[0].len()).map(trace).collect()
 }
 
-/// [`Hasher::open`], with the gadget that hashes the children at each height.
+/// As [`Hasher::open`], but calls `hash` to hash the children at each height.
 fn open_with(
     writer: &mut WitnessWriter,
     leaf: Fr,
@@ -111,7 +116,7 @@ fn open_with(
     expect_root(root, proof.root())
 }
 
-/// Puts `node` among its siblings, and hashes them.
+/// Inserts `node` among its siblings, and hashes all the children to get their parent.
 fn parent(
     writer: &mut WitnessWriter,
     node: Fr,
@@ -149,14 +154,16 @@ pub(crate) fn expect_root(found: Fr, root: Fr) -> Result<(), &'static str> {
     if found == root { Ok(()) } else { Err("its leaf and path do not hash to the root") }
 }
 
-/// `insert_8`, which finds each of the eight children by a chain of two or three choices.
+/// Writes the variables of upstream's `insert_8`, which selects each of the eight children by a
+/// chain of two or three conditional choices. Returns the children.
 fn insert_8(writer: &mut WitnessWriter, node: Fr, index: usize, siblings: &[Node]) -> [Fr; 8] {
     let low_bits = index % 4;
     writer.bit(low_bits == 0);
     writer.bit(low_bits == 3);
     let child = |position, index| child(siblings, node, index, position);
     from_fn(|position| {
-        // Each intermediate choice is the child as if the index's higher bits were `position`'s.
+        // An intermediate choice has looked only at the low bits of `index`. Its value is the child
+        // that `position` would hold if the higher bits of `index` equalled those of `position`.
         if matches!(position % 4, 1 | 2) {
             writer.scalar(child(position, position & 6 | low_bits & 1));
         }
@@ -165,7 +172,8 @@ fn insert_8(writer: &mut WitnessWriter, node: Fr, index: usize, siblings: &[Node
     })
 }
 
-/// `select`: halves `choices` by each bit of `index`, from the highest down.
+/// Writes the variables of upstream's `select`, and returns the selected choice. Each bit of
+/// `index`, from the highest down, keeps one half of the remaining choices.
 pub(crate) fn select(writer: &mut WitnessWriter, choices: &[Node], index: usize) -> Fr {
     let mut rest = choices;
     while rest.len() > 1 {

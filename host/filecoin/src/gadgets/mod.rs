@@ -1,4 +1,5 @@
-//! Witness generators for upstream's gadgets, which build no linear combinations.
+//! Witness generators for upstream's gadgets. Unlike the gadgets, they compute only values, and
+//! build no linear combinations.
 //!
 //! Each function appends to a [`WitnessWriter`] exactly the variables that its gadget would
 //! allocate, in that order. The tests compare whole witnesses with upstream's circuits.
@@ -10,7 +11,7 @@ pub(crate) mod sha256;
 use ff::PrimeField;
 use proofbay_groth16::{Fr, WitnessWriter};
 
-/// `AllocatedNum::to_bits_le`. Returns the number's little-endian bytes.
+/// Writes the variables of `AllocatedNum::to_bits_le`. Returns the number's little-endian bytes.
 pub(crate) fn decompose(writer: &mut WitnessWriter, number: Fr) -> [u8; 32] {
     let bytes = number.to_repr();
     for (word, count) in bytes.as_chunks().0.iter().zip([64, 64, 64, Fr::NUM_BITS - 192]) {

@@ -1,4 +1,4 @@
-//! neptune's `circuit::poseidon_hash`, on neptune's own constants.
+//! The witness of neptune's gadget `circuit::poseidon_hash`, computed with neptune's own constants.
 
 use ff::Field;
 use filecoin_hashers::{POSEIDON_CONSTANTS_2, POSEIDON_CONSTANTS_8, POSEIDON_CONSTANTS_11};
@@ -11,7 +11,8 @@ use storage_proofs_update::constants::POSEIDON_CONSTANTS_GEN_RANDOMNESS;
 /// The widest state: a column of 11 labels and the tag.
 const MAX_WIDTH: usize = 12;
 
-/// The hash of a tree's node or of a column: 2, 8 or 11 numbers.
+/// Hashes the 2 or 8 children of a tree's node, or the 2 or 11 labels of a column, and writes the
+/// gadget's variables.
 pub(crate) fn hash(writer: &mut WitnessWriter, preimage: &[Fr]) -> Fr {
     let allocate = |x| writer.scalar(x);
     match preimage.len() {
@@ -26,8 +27,8 @@ pub(crate) fn hash(writer: &mut WitnessWriter, preimage: &[Fr]) -> Fr {
 pub(crate) struct Trace(Vec<[Fr; 8]>);
 
 impl Trace {
-    /// Hashes eight nodes of a tree, each with the 2 or 8 children in its lane. It is `None` on a
-    /// processor without AVX-512 IFMA.
+    /// Computes eight hashes at once. `children` has 2 or 8 entries, and entry i holds child i of
+    /// each of the eight hashes. Returns `None` unless this thread uses AVX-512 IFMA.
     pub(crate) fn of(children: &[[Fr; 8]]) -> Option<Self> {
         with_ifma(|| {
             let children: Vec<_> = children.iter().copied().map(Fr8::from).collect();
@@ -49,7 +50,7 @@ impl Trace {
         *self.0.last().expect("a hash is its gadget's last variable")
     }
 
-    /// Does what [`hash`] does for the children in `lane`.
+    /// Writes the variables of the hash in `lane` and returns its result, just as [`hash`] would.
     pub(crate) fn replay(&self, writer: &mut WitnessWriter, lane: usize) -> Fr {
         writer.scalars(self.0.iter().map(|variable| variable[lane]));
         self.hashes()[lane]
@@ -63,14 +64,14 @@ pub fn warm_up() {
     }
 }
 
-/// The hash from which Snap draws its randomness. It has another domain tag.
+/// The hash from which Snap draws its randomness. Its domain tag differs from that of [`hash`].
 pub(crate) fn hash_for_randomness(writer: &mut WitnessWriter, preimage: [Fr; 2]) -> Fr {
     permute(|x| writer.scalar(x), &POSEIDON_CONSTANTS_GEN_RANDOMNESS, &preimage)
 }
 
-/// Runs Poseidon's permutation on `preimage`, and returns the hash. `allocate` is given each of
-/// the gadget's variables, and returns it. This is always inlined, as its helpers are, so that it
-/// is compiled for the instructions that its lanes need.
+/// Runs Poseidon's permutation on `preimage`, and returns the hash. `allocate` is called with each
+/// of the gadget's variables, and must return its argument. This function and its helpers are
+/// always inlined, so that they are compiled with AVX-512 enabled when `L` is a vector type.
 #[inline(always)]
 fn permute<L: Scalars, A: Arity<Fr>>(
     mut allocate: impl FnMut(L) -> L,

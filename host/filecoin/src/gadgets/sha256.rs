@@ -1,7 +1,8 @@
-//! bellperson's SHA-256 gadget, a word at a time.
+//! The witness of bellperson's SHA-256 gadget, computed on 32-bit words and not bit by bit.
 //!
-//! To the gadget a bit is a constant, a variable or a variable's negation, and what it allocates
-//! depends on which. A [`Word`] keeps that for 32 bits in two masks.
+//! In the gadget, each bit is a constant, a variable or a negated variable, and the variables that
+//! an operation allocates depend on the kinds of its operands. A [`Word`] records the kinds of its
+//! 32 bits in two masks.
 
 use std::ops::Not;
 
@@ -12,7 +13,7 @@ use super::decompose;
 
 /// FIPS 180-4, 5.3.3: the first 32 bits of the fractions of the square roots of the first primes.
 const IV: [u32; 8] = fractions_of_roots(2);
-/// FIPS 180-4, 4.2.2: the same of the cube roots.
+/// FIPS 180-4, 4.2.2: the first 32 bits of the fractions of the cube roots of the first primes.
 const ROUND_CONSTANTS: [u32; 64] = fractions_of_roots(3);
 
 const fn fractions_of_roots<const N: usize>(degree: u32) -> [u32; N] {
@@ -56,7 +57,7 @@ impl Word {
         Self { raw: 0, negated: value, variable: 0 }
     }
 
-    /// Bits that have all been allocated.
+    /// A word whose 32 bits are all variables, none of them negated.
     pub(crate) const fn variable(value: u32) -> Self {
         Self { raw: value, negated: 0, variable: !0 }
     }
@@ -77,8 +78,8 @@ impl Word {
         self.map(|bits| bits >> by)
     }
 
-    /// Allocates only where both bits are variables. It allocates the XOR of the values before
-    /// negation, as `Boolean::xor` does.
+    /// XORs two words. A variable is allocated only at the positions where both bits are variables.
+    /// Its value is the XOR of the two values before negation, as in `Boolean::xor`.
     #[inline]
     fn xor(self, writer: &mut WitnessWriter, other: Self) -> Self {
         let raw = self.raw ^ other.raw;
@@ -185,7 +186,8 @@ fn choose(writer: &mut WitnessWriter, e: Word, f: Word, g: Word) -> Word {
     })
 }
 
-/// Where all three are variables, each bit allocates the majority and then b ∧ c.
+/// SHA-256's Maj function. At each position where all three bits are variables, the gadget
+/// allocates the majority and then b ∧ c.
 #[inline]
 fn majority(writer: &mut WitnessWriter, a: Word, b: Word, c: Word) -> Word {
     let both = b.value() & c.value();
@@ -237,7 +239,8 @@ impl Sum {
         }
     }
 
-    /// Allocates as many bits as the largest such sum has, unless all operands are constant.
+    /// Allocates the bits of the sum: as many as the largest possible sum of this many operands
+    /// needs. Allocates nothing if all operands are constant.
     #[inline]
     fn finish(self, writer: &mut WitnessWriter) -> Word {
         if !self.variable {

@@ -10,8 +10,8 @@ use storage_proofs_core::parameter_cache::{PARAMETERS, SRS_PARAMETERS};
 use super::SRS_FILE;
 use crate::{CircuitId, Kind};
 
-/// Filecoin's list of key files, in which another network's entries can replace Filecoin's. The
-/// default replaces none.
+/// The list of production key files. It starts from Filecoin's list, and another network's
+/// `parameters.json` can override entries. The default is Filecoin's list unchanged.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Manifest {
     overrides: BTreeMap<String, Entry>,
@@ -53,7 +53,7 @@ pub enum ManifestError {
 }
 
 impl Manifest {
-    /// The largest manifest file.
+    /// The size limit for a manifest file, in bytes.
     pub const MAX_BYTES: usize = 16 << 20;
 
     /// Reads the `parameters.json` at `path`.
@@ -84,7 +84,8 @@ impl Manifest {
         Ok(Self { overrides })
     }
 
-    /// The files that `circuits` need, in their order. A file that several need is listed once.
+    /// The files that `circuits` need, in the order of the circuits. A file that several circuits
+    /// need is listed once.
     pub fn listings(&self, circuits: &[CircuitId]) -> Vec<Listing> {
         let mut listings: Vec<Listing> = Vec::new();
         for circuit in circuits {
@@ -99,7 +100,8 @@ impl Manifest {
         listings
     }
 
-    /// The entry for a circuit's file or the SRS, all of which upstream lists.
+    /// The entry for the file `name`, which must be a circuit's key file or the SRS. Upstream lists
+    /// all of those, so the look-up cannot fail.
     pub(super) fn listing(&self, name: String) -> Listing {
         let Entry { cid, digest } = self.overrides.get(&name).cloned().unwrap_or_else(|| {
             let listed = if name == SRS_FILE { &SRS_PARAMETERS[&name] } else { &PARAMETERS[&name] };
@@ -110,7 +112,8 @@ impl Manifest {
 }
 
 impl CircuitId {
-    /// Its proving key, its verifying key, and for a PoRep the SRS of the non-interactive type.
+    /// The production files that this circuit needs: its proving key, its verifying key, and for a
+    /// PoRep the SRS, which non-interactive proofs use.
     pub fn listings(self) -> Vec<Listing> {
         Manifest::default().listings(&[self])
     }

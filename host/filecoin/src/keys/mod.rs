@@ -1,4 +1,5 @@
-//! A folder of keys under upstream's names, and telling production keys from development ones.
+//! A folder of key files that have upstream's names. It also distinguishes production keys from
+//! development keys.
 
 mod manifest;
 
@@ -26,13 +27,13 @@ const SRS_PROOFS: usize = 128;
 
 /// The folder that holds `.params`, `.vk` and `.srs` files.
 ///
-/// A key is a production key if the folder's [`Manifest`] lists it, and otherwise a development key.
-/// Two folders are equal if they give the same files and judge them alike. Clones share the SRS
-/// that any of them has read.
+/// A key is a production key if the folder's [`Manifest`] lists it, and otherwise a development
+/// key. Two `KeyFolder`s are equal if they have the same paths and the same manifest, and agree on
+/// [`Self::is_named`]. Clones share one cache of the SRS.
 #[derive(Clone)]
 pub struct KeyFolder {
     path: PathBuf,
-    /// The folder of its `.prepared` files.
+    /// The folder that holds the `.prepared` files.
     prepared: PathBuf,
     manifest: Arc<Manifest>,
     is_named: bool,
@@ -71,14 +72,14 @@ impl KeyFolder {
         }
     }
 
-    /// The machine's own folder: `FIL_PROOFS_PARAMETER_CACHE`, or else [`Self::DEFAULT`]. It is for
-    /// production keys, so no development key is made in it or taken from it.
+    /// The machine's default folder: `FIL_PROOFS_PARAMETER_CACHE`, or else [`Self::DEFAULT`]. It is
+    /// meant for production keys, so no development key is made in it or loaded from it.
     pub fn of_machine() -> Self {
         let chosen = std::env::var_os("FIL_PROOFS_PARAMETER_CACHE").filter(|path| !path.is_empty());
         Self { is_named: false, ..Self::new(chosen.unwrap_or(Self::DEFAULT.into())) }
     }
 
-    /// The same folder, with its keys and its SRS judged by another network's manifest.
+    /// The same folder, but its keys and its SRS are checked against another network's manifest.
     pub fn with_manifest(self, manifest: Manifest) -> Self {
         Self { manifest: manifest.into(), aggregators: Arc::default(), ..self }
     }
@@ -88,17 +89,17 @@ impl KeyFolder {
         &self.path
     }
 
-    /// The list by which its files are judged.
+    /// The manifest that the folder's files are checked against.
     pub fn manifest(&self) -> &Manifest {
         &self.manifest
     }
 
-    /// Whether the caller gave its path. Only [`Self::of_machine`] is not named.
+    /// Whether the caller chose the folder's path. This is false only for [`Self::of_machine`].
     pub fn is_named(&self) -> bool {
         self.is_named
     }
 
-    /// The same folder, with its prepared keys in another.
+    /// The same folder, but its prepared keys are kept in `folder`.
     pub fn with_prepared_folder(self, folder: impl Into<PathBuf>) -> Self {
         Self { prepared: folder.into(), ..self }
     }
@@ -140,7 +141,8 @@ impl KeyFolder {
         self.paths(circuit).is_production()
     }
 
-    /// [`KeyPaths::setup`] for a circuit's key. A PoRep also gets an SRS, unless that is there.
+    /// Runs [`KeyPaths::setup`] for a circuit's key. For a PoRep it also writes a development SRS,
+    /// unless the folder already has an SRS.
     pub fn setup(
         &self,
         circuit: CircuitId,
@@ -175,7 +177,8 @@ impl KeyFolder {
             });
         }
         let made = make_key(self.paths(circuit))?;
-        // Two setups must not each write an SRS. Some network file systems cannot lock a folder.
+        // Lock the folder, so that two concurrent setups do not each write an SRS. A failure to
+        // lock is ignored, because some network file systems cannot lock a folder.
         let _lock = File::open(self.path.join(".")).inspect(|folder| drop(folder.lock()));
         let path = self.path.join(SRS_FILE);
         if circuit.kind == Kind::PoRep && !path.exists() {
@@ -195,8 +198,8 @@ impl KeyFolder {
         let vk = self.vk_path(circuit);
         self.aggregators.get_or_read((circuit, proofs), &srs, &vk, || {
             let aggregator = read_srs(&srs, proofs)?;
-            // The chain verifies with the production SRS, and would reject an aggregate made with
-            // another, although that verifies here.
+            // The chain verifies with the production SRS. It would reject an aggregate made with
+            // any other SRS, even though that aggregate verifies here.
             if self.is_production(circuit)
                 && !has_digest(&srs, u64::MAX, &self.manifest.listing(SRS_FILE.into()).digest)
             {
@@ -233,7 +236,7 @@ mod tests {
 
         assert!(read().is_err());
         write_srs();
-        // From rayon's threads, which the reading also uses.
+        // Call from rayon's threads. Reading the SRS uses rayon too, so a deadlock would show here.
         let all: Vec<_> = (0..64).into_par_iter().map(|_| read().unwrap()).collect();
         assert!(all.iter().all(|aggregator| Arc::ptr_eq(aggregator, &all[0])));
         assert!(!Arc::ptr_eq(&keys.aggregator(circuit, 4).unwrap(), &all[0]));

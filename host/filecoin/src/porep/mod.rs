@@ -24,18 +24,21 @@ use crate::size::with_tree;
 use crate::wire::{Node, expect_count, to_upstream};
 use crate::{CircuitId, CircuitVisitor, Kind, Request, RequestError, SectorSize};
 
-/// A node's parents in its own layer, and then in the layer before.
+/// The number of a node's parents: its DRG parents in its own layer, and then its expander parents
+/// in the previous layer.
 pub(crate) const DEGREE: usize = BASE_DEGREE + EXP_DEGREE;
 
 type Compound<Tree> = StackedCompound<Tree, Sha256Hasher>;
 type Inputs = PublicInputs<filecoin_proofs::DefaultTreeDomain, filecoin_proofs::DefaultPieceDomain>;
 
-/// The registered type in one of the four groups: V1, V1_1, synthetic and non-interactive.
+/// The registered proof type for `size` in `group`. Groups 0 to 3 are V1, V1_1, synthetic and
+/// non-interactive.
 pub(crate) fn seal_proof(group: u64, size: SectorSize) -> RegisteredSealProof {
     to_upstream(&(5 * group as u32 + size as u32))
 }
 
-/// The layers, graph and challenges of a registered type. The graph is the same for every tree.
+/// The layers, graph and challenges of a registered proof type. The graph does not depend on the
+/// shape of the Merkle trees, so `params` uses the base shape at every sector size.
 pub(crate) struct Scheme {
     params: PublicParams<SectorShapeBase>,
     pub(crate) size: SectorSize,
@@ -122,7 +125,9 @@ pub(crate) struct PoRep {
 impl PoRep {
     pub(crate) fn decode(request: &Request) -> Result<Self, RequestError> {
         let output = wire::from_commit_input(&request.vanilla_proof)?;
-        // The chain derives the replica id itself. A commit input names no miner to derive it from.
+        // The chain derives the replica id from the miner and the sector, so a proof with another
+        // id would be rejected there. The check is skipped for miner 0, since lotus-bench's commit
+        // input names no miner.
         if request.miner_id != 0
             && output.replica_id.0
                 != replica_id(request, output.registered_proof, &output.ticket, output.comm_d.0)
@@ -191,7 +196,8 @@ impl PoRep {
         }
     }
 
-    /// comm_c and comm_r_last, as a partition's first challenge names them.
+    /// The roots comm_c and comm_r_last, taken from the Merkle proofs of a partition's first
+    /// challenge.
     fn roots(&self, partition: usize) -> [Fr; 2] {
         let first = &self.output.vanilla_proofs.get()[partition][0];
         [first.replica_column_proofs.c_x.inclusion_proof.root(), first.comm_r_last_proof.root()]

@@ -25,10 +25,11 @@ pub(crate) struct Phase1Output {
     pub(crate) ticket: [u8; 32],
 }
 
-/// A non-interactive PoRep has the most partitions.
+/// The challenges of each partition. The limit is that of a non-interactive PoRep, which has the
+/// most partitions.
 type Challenges = AtMost<Vec<Challenge>, 126>;
 
-/// Each partition's challenges, under the name of their sector size.
+/// Each partition's challenges, in a variant that is named after the sector size.
 #[derive(Serialize, Deserialize)]
 #[allow(clippy::enum_variant_names, reason = "these are upstream's names")]
 pub(crate) enum Partitions {
@@ -101,7 +102,7 @@ pub(crate) struct Column {
     pub(crate) _h: (),
 }
 
-/// Upstream's `LabelingProof`: a label's preimage. The circuit takes only `node` from it.
+/// Upstream's `LabelingProof`: a label's preimage. The circuit uses only its `node`.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Labeling {
     pub(crate) parents: Vec<Node>,
@@ -109,8 +110,8 @@ pub(crate) struct Labeling {
     pub(crate) node: u64,
 }
 
-/// A request's `vanilla_proof`, which is lotus-bench's commit input: a JSON object that holds the
-/// base64 of the JSON of a [`Phase1Output`].
+/// Builds a request's `vanilla_proof`. Its format is lotus-bench's commit input: a JSON object that
+/// holds the base64 of the JSON of a [`Phase1Output`].
 pub(crate) fn to_commit_input(sector: u64, sector_size: u64, phase1_output: &[u8]) -> Vec<u8> {
     let encoded = STANDARD.encode(phase1_output);
     format!(r#"{{"SectorNum":{sector},"Phase1Out":"{encoded}","SectorSize":{sector_size}}}"#)
@@ -118,7 +119,8 @@ pub(crate) fn to_commit_input(sector: u64, sector_size: u64, phase1_output: &[u8
 }
 
 /// The inverse of [`to_commit_input`]. It ignores `SectorNum` and `SectorSize`, because the request
-/// and the proof's type give those. A bare Commit1 output, which lacks the wrapper, is taken too.
+/// gives the sector's number and the proof's type gives its size. A bare Commit1 output, which
+/// lacks the wrapper, is accepted too.
 pub(crate) fn from_commit_input(vanilla_proof: &[u8]) -> Result<Phase1Output, RequestError> {
     #[derive(Deserialize)]
     struct CommitInput<'a> {
@@ -142,7 +144,7 @@ pub(crate) fn from_commit_input(vanilla_proof: &[u8]) -> Result<Phase1Output, Re
     from_json(FIELD, &json)
 }
 
-/// Either alphabet of base64, padded or not, on one line or several.
+/// Decodes base64 in the standard or the URL-safe alphabet, padded or not, on one line or several.
 fn decode_base64(text: &str) -> Result<Vec<u8>, String> {
     STANDARD_PAD_INDIFFERENT.decode(text).or_else(|error| {
         let text: String = text.split_ascii_whitespace().collect();

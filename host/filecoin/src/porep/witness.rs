@@ -75,7 +75,8 @@ pub(super) fn challenge(
         .map_err(|problem| format!("c_x: {problem}"))
 }
 
-/// A node's label in `layer`, counted from 0. `parent_label` gives a parent's label in a layer.
+/// Computes a node's label in `layer`, counted from 0, and writes the gadget's variables.
+/// `parent_label(i, layer)` must give the label of the node's parent number i in that layer.
 pub(crate) fn label(
     writer: &mut WitnessWriter,
     replica_id: Fr,

@@ -1,7 +1,9 @@
-//! Proofs of spacetime. Both kinds have one circuit, with a block for each of its sectors.
+//! Proofs of spacetime. Both kinds use the same upstream circuit, which repeats one instance of a
+//! template for each of its sectors.
 //!
-//! A WindowPoSt has a block for each sector, with ten challenges, and repeats the last to fill the
-//! partition. A WinningPoSt has 66 blocks of one sector, with one challenge each.
+//! A WindowPoSt has an instance for each sector, with ten challenges, and repeats the last sector
+//! to fill the partition. A WinningPoSt has 66 instances of the same sector, with one challenge
+//! each.
 
 pub(crate) mod wire;
 
@@ -27,7 +29,8 @@ use crate::size::with_tree;
 use crate::wire::{MerkleProof, Node, expect_count, from_bincode, to_upstream};
 use crate::{CircuitId, CircuitVisitor, Kind, Request, RequestError, SectorSize};
 
-// The groups of registered types.
+// The groups of registered proof types. A type's number is 5 times its group, plus the index of its
+// sector size.
 pub(crate) const WINNING: u64 = 0;
 pub(crate) const WINDOW_V1: u64 = 1;
 pub(crate) const WINDOW_V1_2: u64 = 2;
@@ -168,8 +171,8 @@ impl PoSt {
         Ok(Self { scheme, sectors })
     }
 
-    /// The index of an instance's sector in the request, and the range of its challenges that the instance
-    /// opens.
+    /// Which sector and challenges an instance of the circuit opens: the sector's index in the
+    /// request, and a range of that sector's challenges.
     fn opened_by(&self, instance: usize) -> (usize, Range<usize>) {
         match self.scheme.circuit.kind {
             Kind::WinningPoSt => (0, instance..instance + 1),
@@ -177,8 +180,9 @@ impl PoSt {
         }
     }
 
-    /// How many of the circuit's instances are written together. One alone would leave lanes idle: ten
-    /// paths take sixteen, where thirty take thirty-two.
+    /// How many of the circuit's instances make one block of the witness. Merkle paths are hashed
+    /// eight at a time, so a block of one instance would leave lanes idle: its 10 paths occupy 16
+    /// lanes, whereas the 30 paths of three instances occupy 32.
     fn instances_in_block(&self) -> usize {
         [6, 4, 3]
             .into_iter()
@@ -260,7 +264,8 @@ fn check_hashes(sector: &SectorProof) -> Result<(), String> {
     write_sectors(&[(sector, challenges)], &mut WitnessWriter::default())
 }
 
-/// The witnesses of some of upstream's `Sector`s, each with the given challenges.
+/// Writes the variables of upstream's `Sector` circuit for each of `sectors`, with the given range
+/// of that sector's challenges.
 fn write_sectors(
     sectors: &[(&SectorProof, Range<usize>)],
     writer: &mut WitnessWriter,
@@ -287,7 +292,8 @@ fn write_sectors(
     Ok(())
 }
 
-/// Names further damaged sectors, the first few with their problems.
+/// The rest of an error message, which lists further damaged sectors. Only the first few are listed
+/// with their problems.
 fn list_more(damage: &[(String, String)]) -> String {
     const DETAILED: usize = 9;
     let item = |(index, (sector, problem)): (usize, &(String, String))| match index {
@@ -310,7 +316,8 @@ impl WitnessGenerator for PoSt {
         self.scheme.params.sector_count / self.instances_in_block()
     }
 
-    /// Upstream's own function cannot give these for a lone partition after the first.
+    /// These are computed here because upstream's function cannot compute them from the sectors of
+    /// a single partition, unless that partition is the first.
     fn public_inputs(&self, _: usize) -> Vec<Fr> {
         let of_instance = |instance| {
             let (sector_index, challenges) = self.opened_by(instance);

@@ -9,7 +9,7 @@ use crate::wire::{MerkleProof, Node};
 pub(crate) struct SectorProof {
     pub(crate) sector_id: u64,
     pub(crate) comm_r: Node,
-    /// Upstream's type allows a list, but there is always one.
+    /// Upstream's type is a list, but a valid proof has exactly one entry.
     pub(crate) openings: Vec<Openings>,
 }
 

@@ -1,7 +1,8 @@
 //! Reads the one JSON object of a request file, in memory that is bounded by the file's size.
 //!
-//! A `serde_json::Value` of `[0,0,…]` takes 16 times the memory of its text. So the object's values
-//! can only be scalars and short lists of strings, and anything else is refused where it begins.
+//! A `serde_json::Value` of `[0,0,…]` takes 16 times the memory of its text. So this parser accepts
+//! only scalars and short lists of strings as the object's values, and refuses anything else at its
+//! first token.
 
 use std::fmt;
 

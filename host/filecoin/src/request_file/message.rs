@@ -12,7 +12,8 @@ pub(super) static DESCRIPTOR: LazyLock<MessageDescriptor> = LazyLock::new(|| {
     pool.get_message_by_name("cuzk.v1.SubmitProofRequest").expect("proving.proto has the message")
 });
 
-/// Takes the fields other than the list `vanilla_proofs`, each with its variant of [`Value`].
+/// Defines the conversions in both directions. Its arguments are all the fields except the list
+/// `vanilla_proofs`, each with its variant of [`Value`].
 macro_rules! conversions {
     ($($field:ident: $variant:ident,)*) => {
         pub(super) fn from_request(request: &Request) -> DynamicMessage {

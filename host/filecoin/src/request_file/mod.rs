@@ -23,7 +23,8 @@ use crate::wire::one_line;
 use crate::{Kind, MAX_REQUEST_BYTES, Request, RequestError, porep};
 
 impl Request {
-    /// The files that [`Self::to_file`] gives. Their short fields come before the vanilla proofs.
+    /// Recognises the files that [`Self::to_file`] writes. The start of a file is enough for that,
+    /// because the short fields come before the vanilla proofs.
     pub const FILE: OutputKind = OutputKind {
         name: "a request file that proofbay wrote",
         recognises: |head| {
@@ -77,9 +78,10 @@ impl Request {
         Ok(request)
     }
 
-    /// The request in protobuf's JSON form, as grpcurl takes it.
+    /// The request in protobuf's JSON form, which grpcurl accepts.
     pub fn to_file(&self) -> Vec<u8> {
-        // Zeros are written, because type 0 and partition 0 are meant. Empty fields are left out.
+        // Fields that are zero are written, because proof type 0 and partition 0 are real values.
+        // Empty strings and lists are left out.
         let options = SerializeOptions::new().skip_default_fields(false);
         let mut file = message::from_request(self)
             .serialize_with_options(serde_json::value::Serializer, &options)
@@ -91,13 +93,15 @@ impl Request {
     }
 }
 
-/// The error for a field of the file, whose name can be any text of any length.
+/// The error for a field of the file. The field's name is shortened and quoted, because it can be
+/// any text of any length.
 fn field_error(name: &str, problem: impl Display) -> RequestError {
     RequestError::field(format_args!("{:?}", one_line(name)), problem)
 }
 
-/// Whether `text` is, or begins as, a `SealCommitPhase1Output`. That has its `vanilla_proofs` in an
-/// object, under the name of their sector size, where a request has a list.
+/// Whether `text` is a `SealCommitPhase1Output`, or the start of one. In that format
+/// `vanilla_proofs` is an object whose key names the sector size, whereas in a request it is a
+/// list.
 fn is_commit1_output(text: &str) -> bool {
     let after_name = text.split_once(r#""vanilla_proofs""#).map(|(_, rest)| rest);
     let skip = |rest, token| str::trim_ascii_start(rest).strip_prefix(token);
@@ -111,7 +115,7 @@ fn request_field(name: &str) -> Result<FieldDescriptor, String> {
     field.ok_or_else(|| "is not a field of a SubmitProofRequest; check its spelling".into())
 }
 
-/// The request's field that takes the value of a commit input's field.
+/// The field of a request that corresponds to the field `name` of a commit input.
 fn commit_input_field(name: &str) -> Result<FieldDescriptor, String> {
     match name {
         "sectornum" => request_field("sectornumber"),
@@ -122,7 +126,7 @@ fn commit_input_field(name: &str) -> Result<FieldDescriptor, String> {
     }
 }
 
-/// A message in which only `field` is set.
+/// Decodes `value` into a message in which only `field` is set.
 fn decode(field: &FieldDescriptor, value: Value) -> Result<DynamicMessage, String> {
     let value = normalise::value(field, value).ok_or_else(|| expectation(field))?;
     let object = Value::from_iter([(field.name(), value)]);
@@ -141,7 +145,7 @@ fn decode(field: &FieldDescriptor, value: Value) -> Result<DynamicMessage, Strin
     })
 }
 
-/// What the error for a wrong value of `field` asks for.
+/// Describes the values that `field` accepts, for an error message.
 fn expectation(field: &FieldDescriptor) -> String {
     let integer =
         |bits| format!("must be a whole number that fits in {bits} bits, and not negative");

@@ -1,4 +1,5 @@
-//! Spellings that people and their tools write, rewritten to those of protobuf's JSON form.
+//! Rewrites the spellings that people and their tools use into the spellings of protobuf's JSON
+//! form.
 
 use prost_reflect::{FieldDescriptor, Kind};
 use serde_json::Value;
@@ -8,8 +9,9 @@ pub(super) fn name(name: &str) -> String {
     name.replace('_', "").to_ascii_lowercase()
 }
 
-/// `value` as the decoder takes it for `field`. `None` where the decoder would accept a wrong
-/// value: it rounds large floats, and takes any number for an enum.
+/// Rewrites `value` into the form that prost-reflect's decoder accepts for `field`. Returns `None`
+/// for a wrong integer or enum value. Those are checked here because the decoder is too lenient: it
+/// rounds large floats, and accepts any number for an enum.
 pub(super) fn value(field: &FieldDescriptor, mut value: Value) -> Option<Value> {
     match field.kind() {
         Kind::Uint32 | Kind::Uint64 => integer(&value).map(Value::from),
@@ -40,7 +42,8 @@ fn integer(value: &Value) -> Option<u64> {
 /// Removes the white space from base64 that is wrapped over several lines.
 fn join_lines(value: &mut Value) {
     match value {
-        // A PoRep has 70 MB of base64. This scan vectorises, which `any` and `retain` do not.
+        // A PoRep has 70 MB of base64, so first check whether there is any white space. The
+        // compiler vectorises this `fold`, but not `any` or `retain`.
         Value::String(text) if text.bytes().fold(u8::MAX, u8::min) <= b' ' => {
             text.retain(|c| !c.is_ascii_whitespace());
         }

@@ -28,8 +28,8 @@ pub enum SampleError {
     Sealing(anyhow::Error),
 }
 
-/// A request for `circuit`, the same for the same `seed`. Its registered proof type defaults to
-/// the one that Curio uses most. Its sectors hold random data.
+/// A valid request for `circuit`. The same `seed` gives the same request. `registered_proof`
+/// defaults to the proof type that Curio uses most. The sectors hold random data.
 pub fn sample(
     circuit: CircuitId,
     registered_proof: Option<u64>,
@@ -38,8 +38,8 @@ pub fn sample(
     make(circuit, registered_proof, seed, Purpose::Sample { has_data: true })
 }
 
-/// As [`sample`], but a PoRep of over 8 MiB is of a sector that holds only zeros, as committed
-/// capacity does.
+/// As [`sample`], but for a PoRep above 8 MiB the sector holds only zeros, as a committed-capacity
+/// sector does.
 pub fn sample_without_data(
     circuit: CircuitId,
     registered_proof: Option<u64>,
@@ -48,8 +48,8 @@ pub fn sample_without_data(
     make(circuit, registered_proof, seed, Purpose::Sample { has_data: false })
 }
 
-/// The cheapest valid request for `circuit`, with which a daemon tries a key. It is simulated at every
-/// size, so making it touches no file.
+/// The cheapest valid request for `circuit`, which a daemon proves as a key's trial. No sector is
+/// sealed for it, even at the small sizes, so making it touches no file.
 pub fn trial_request(circuit: CircuitId) -> Request {
     make(circuit, None, 0, Purpose::Trial).expect("the usual type of a circuit needs no sealing")
 }
@@ -112,7 +112,8 @@ mod tests {
     use super::*;
     use crate::{Job, WitnessPath};
 
-    /// The sizes of 32 GiB and more take the way of their samples, which the circuits' tests judge.
+    /// At 32 GiB and above, a trial is made by the same code as a sample, and the tests in
+    /// `tests/suite/circuits.rs` cover the samples.
     #[test]
     fn a_small_circuits_trial_passes_its_checks() {
         for circuit in CircuitId::all().filter(|circuit| circuit.size < SectorSize::GiB32) {

@@ -18,7 +18,7 @@ use crate::porep::{DEGREE, Scheme};
 /// A node's parents, as little-endian `u32`s.
 const NODE_BYTES: usize = DEGREE * size_of::<u32>();
 
-/// Makes the cache for a type of sector if it is missing, and again if it is damaged.
+/// Generates the cache for a proof type if it is missing, and regenerates it if it is damaged.
 pub(super) fn make_sound(proof: RegisteredSealProof) -> Result<()> {
     let config = proof.as_v1_config();
     let graph = filecoin_proofs::parameters::public_params::<SectorShapeBase>(&config)?.graph;
@@ -28,7 +28,8 @@ pub(super) fn make_sound(proof: RegisteredSealProof) -> Result<()> {
     let damaged = match opened {
         Ok(path) if is_sound(&path, &Scheme::new(proof)) => return Ok(()),
         Ok(path) => path,
-        // Upstream gives the path of a file that is too short to open only in its message.
+        // Upstream refuses to open a file that is too short, and gives the file's path only in the
+        // text of its error.
         Err(error) => {
             let message = format!("{error:#}");
             let mut paths = folder.read_dir()?.flatten().map(|file| file.path());
@@ -45,7 +46,8 @@ pub(super) fn make_sound(proof: RegisteredSealProof) -> Result<()> {
     })?
 }
 
-/// Runs `work` while other samples wait, so that a file that is being made is not taken for damaged.
+/// Runs `work` with `folder` locked, so that another sample does not mistake a half-written file
+/// for a damaged one.
 fn locked<T>(folder: &Path, work: impl FnOnce() -> T) -> Result<T> {
     let lock = fs::create_dir_all(folder).and_then(|()| File::open(folder));
     let lock = lock.with_context(|| format!("cannot use the cache folder {folder:?}"))?;

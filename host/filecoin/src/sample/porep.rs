@@ -1,6 +1,10 @@
-//! A large interactive PoRep. Its challenges depend only on the replica id and the seed, so all
-//! labels but the challenged nodes' can be random. The replica id depends on the data's root, so
-//! tree D must be whole: each of its regions repeats a random pattern of its own.
+//! Simulates the request of a large interactive PoRep. Its challenges depend only on the replica id
+//! and the seed, so only the challenged nodes' labels are computed, and all other labels are
+//! random.
+//!
+//! The replica id depends on the root of the data tree (tree D), so that tree must be complete
+//! before the challenges are known. To make that cheap, the data is divided into regions, each of
+//! which repeats a short random pattern of its own.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +24,8 @@ use crate::porep::{Scheme, inputs, label, replica_id, seal_proof, to_commit_inpu
 use crate::wire::Node;
 use crate::{Request, SectorSize};
 
-/// With so many, the challenges of a sector share hardly a node of tree D below its top.
+/// The number of regions in the data. With this many, the Merkle paths of a sector's challenges
+/// share hardly any node of tree D below its top levels.
 const REGIONS: usize = 4096;
 const PERIOD: usize = 16;
 
@@ -59,7 +64,8 @@ pub(super) fn fill(request: &mut Request, has_data: bool, rng: &mut impl Rng) {
     let mut columns: BTreeMap<_, Vec<_>> = opened
         .map(|&node| (node, (0..scheme.layers()).map(|_| Fr::random(&mut *rng)).collect()))
         .collect();
-    // In the order of sealing, because one challenged node can be another's parent.
+    // Compute the labels in the order of sealing, by layer and then by node, because one challenged
+    // node can be another's parent.
     let mut labelings = BTreeMap::<_, Vec<_>>::new();
     for (layer, (&node, parents)) in
         (0..scheme.layers()).flat_map(|layer| parents.iter().map(move |entry| (layer, entry)))

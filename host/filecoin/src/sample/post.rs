@@ -1,4 +1,5 @@
-//! A large PoSt: a full partition of distinct sectors, each random but for its challenged paths.
+//! Simulates the request of a large PoSt: a full partition of distinct sectors. Only the nodes on
+//! each sector's challenged paths are hashed, and their leaves and siblings are random.
 
 use ff::Field;
 use proofbay_groth16::Fr;

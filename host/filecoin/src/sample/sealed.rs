@@ -192,7 +192,8 @@ struct Files {
 }
 
 impl Files {
-    /// One piece of random data that fills the sector, and a blank replica.
+    /// Creates a sector's files: one piece of random data that fills the sector, a blank replica
+    /// and an empty cache folder.
     fn stage(config: &PoRepConfig, rng: &mut impl Rng) -> Result<Self> {
         let mut files = Self { folder: TempDir::new()?, pieces: Default::default() };
         let length = UnpaddedBytesAmount::from(PaddedBytesAmount::from(config.sector_size));

@@ -1,6 +1,7 @@
-//! A large Snap. Its challenges depend on the new commitment, so its trees must be whole: each part
-//! of the sector repeats a random pattern of its own. All its nodes are encoded with the same ρ, so the
-//! new replica repeats too.
+//! Simulates the request of a large Snap. Its challenges depend on the new commitment, so its trees
+//! must be complete before the challenges are known. To make that cheap, each part of the sector
+//! repeats a short random pattern of its own. All nodes of one part are encoded with the same
+//! factor ρ, so the new replica is periodic too.
 
 use ff::Field;
 use proofbay_groth16::Fr;
@@ -20,7 +21,8 @@ const PERIOD: usize = 64;
 pub(super) fn fill(size: SectorSize, request: &mut Request, rng: &mut impl Rng) {
     let params = params(size);
     let subtree_bits = params.partition_bit_len + params.apex_leaf_bit_len;
-    // A pattern lies within one apex subtree, and within one region of ρ.
+    // Each part with its own pattern lies within one apex subtree, and within one region of
+    // constant ρ.
     let pattern_bits = subtree_bits.max(h_default(params.sector_nodes));
     let period = PERIOD.min(params.sector_nodes >> pattern_bits);
     let [old, data] = [(); 2]

@@ -45,7 +45,8 @@ pub(super) struct Tree {
 }
 
 impl Tree {
-    /// A tree C or R with these leaves. The subtrees without any get random roots.
+    /// A tree C or R with the given leaves. Each subtree that has none of those leaves gets a
+    /// random root.
     pub(super) fn sparse(
         size: SectorSize,
         mut nodes: BTreeMap<u64, Fr>,
@@ -69,7 +70,8 @@ impl Tree {
         tree
     }
 
-    /// A whole tree whose leaves are equal regions, each filled with its `period` of `patterns`.
+    /// A complete tree whose leaves are divided into regions of equal size. `patterns` holds
+    /// `period` values for each region, which the region repeats.
     pub(super) fn periodic(
         size: SectorSize,
         hasher: Hasher,

@@ -24,14 +24,15 @@ pub(crate) fn params(size: SectorSize) -> PublicParams {
     PublicParams::from_sector_size(size.bytes())
 }
 
-/// The circuit's part of its key files' names. filecoin-proofs-api's `RegisteredUpdateProof` is not
-/// asked, because it gives PoRep's identifier.
+/// The circuit's identifier, which is part of the names of its key files. It does not come from
+/// filecoin-proofs-api's `RegisteredUpdateProof`, because that type returns PoRep's identifier.
 pub(crate) fn identifier(size: SectorSize) -> String {
     with_tree!(size, Tree => Compound::<Tree>::cache_identifier(&params(size)))
 }
 
-/// Records the whole circuit. One block cannot be repeated: upstream cannot build the circuit with
-/// fewer challenges, and each challenge imports different bits of the prefix.
+/// Records the whole circuit. Unlike for the other kinds, it is not possible to record one
+/// challenge and repeat its block: upstream cannot build the circuit with fewer challenges, and
+/// each challenge imports different bits of the prefix.
 pub(crate) fn record(size: SectorSize) -> Result<CircuitBuilder, CompileError> {
     with_tree!(size, Tree => CircuitBuilder::record(Compound::<Tree>::blank_circuit(&params(size)), |name| name.starts_with("get_challenge_high_bits")))
 }
@@ -161,7 +162,8 @@ impl WitnessGenerator for Snap {
         self.params.challenge_count
     }
 
-    /// These do not depend on the type of tree.
+    /// The public inputs do not depend on the shape of the trees, so the base shape is used at
+    /// every sector size.
     fn public_inputs(&self, k: usize) -> Vec<Fr> {
         Compound::<SectorShapeBase>::generate_public_inputs(&self.inputs(k), &self.params, Some(k))
             .expect("this only gathers its arguments")

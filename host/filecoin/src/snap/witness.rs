@@ -76,7 +76,8 @@ pub(super) fn challenge(
         &snap.partitions[k].challenge_proofs[index];
     let node = proof_d_new.position();
 
-    // The circuit takes the node's high bits for each allowed h, and then selects one.
+    // h is the number of a node's high bits that determine its encoding factor ρ. The circuit packs
+    // the high bits for each allowed h, and then selects the value for the h in use.
     let h = h_default(sector_nodes);
     let high_bits = |h: usize| Fr::from(node >> (challenge_bit_len - h));
     for (choice, allowed) in hs(sector_nodes).into_iter().enumerate() {

@@ -14,12 +14,12 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promises are passed on.
+        // SAFETY: the caller upholds the contract of `GlobalAlloc::alloc`, which `System` shares.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: as above.
+        // SAFETY: `pointer` came from `alloc` above, and so from `System`, with this `layout`.
         unsafe { System.dealloc(pointer, layout) }
     }
 }
@@ -32,7 +32,8 @@ fn a_native_witness_takes_hundreds_of_allocations_and_a_generic_one_millions() {
     let request = crate::sample("porep-2k");
     let count = |path| {
         let job = Job::new(&request, path).unwrap();
-        // The first witness makes the hashes' constants. One thread then does, and counts, it all.
+        // Run `check` first, so that initialising the hashes' constants is not counted. The counter
+        // is thread-local, so the witness is then made on a pool of one thread.
         job.check(0).unwrap();
         rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| {
             let before = ALLOCATIONS.get();

@@ -12,7 +12,7 @@ use crate::{compile, job, sample};
 struct Comparer<'a> {
     compiled: &'a CompiledCircuit,
     witness: &'a PackedWitness,
-    /// After this many rows it ends the synthesis.
+    /// The synthesis is stopped after this many rows.
     row_limit: usize,
     inputs: usize,
     privates: usize,
@@ -115,7 +115,8 @@ impl CircuitVisitor for Comparer<'_> {
     }
 }
 
-/// Compares the last partition's first `instances` instances, or all of it.
+/// Compares the witness and the rows of the job's last partition with upstream's: the first
+/// `instances` instances, or the whole partition for `None`.
 fn compare(job: &Job, instances: Option<usize>) -> CompiledCircuit {
     let compiled = compile(job.circuit());
     let partition = job.partitions() - 1;
@@ -203,8 +204,9 @@ fn snap_with_partitions_and_apex_leaves() {
     assert_eq!(compiled.view().templates.len(), 3);
 }
 
-/// Each takes minutes and gigabytes. `cargo test --release -- --ignored whole_partition` runs them,
-/// and `--ignored --skip whole_partition` the other slow tests.
+/// Each of these tests takes minutes, and gigabytes of memory.
+/// `cargo test --release -- --ignored whole_partition` runs them, and
+/// `--ignored --skip whole_partition` runs the other slow tests.
 mod whole_partition {
     macro_rules! tests {
         ($($name:ident: $circuit:literal,)*) => {$(

@@ -10,7 +10,8 @@ use std::sync::{LazyLock, OnceLock};
 use proofbay_filecoin::{CircuitId, Job, Request, SectorSize, WitnessPath};
 use proofbay_groth16::CompiledCircuit;
 
-/// What several tests need of one circuit. The first to ask makes it.
+/// The sample request and the compiled form of one circuit, which several tests share. Each is made
+/// by the first test that asks for it.
 #[derive(Default)]
 struct Fixture {
     request: OnceLock<Request>,

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::{compile, sample};
 
-/// Every check that comes before device work.
+/// Runs every check that a request goes through before it reaches a device.
 fn admit(request: &Request) -> Result<Job, String> {
     let job = Job::new(request, WitnessPath::Native).map_err(|error| error.to_string())?;
     (0..job.partitions()).try_for_each(|k| job.check(k)).map_err(|error| error.to_string())?;
@@ -77,7 +77,8 @@ fn a_porep_is_told_the_field_or_the_challenge() {
         "challenge 1: comm_d_proofs: its path has an index out of range",
     );
 
-    // cuzk's benchmark client sends these with any sector.
+    // cuzk's benchmark client sends this proof type and size whatever the sector is, so they must
+    // be ignored.
     admit(&Request { registered_proof: 0, sector_size: 1 << 35, ..request }).unwrap();
 }
 
@@ -144,8 +145,8 @@ fn a_snap_is_told_the_field_or_the_challenge() {
     admit(&Request { sector_size: 0, ..request }).unwrap();
 }
 
-/// Groth16 is complete, so a witness that satisfies the circuit for the statement's inputs proves
-/// and verifies. The command's tests also prove some.
+/// This test makes no proofs. Groth16 is complete, so it is enough that the witness satisfies the
+/// circuit for the statement's inputs. The command line's tests also prove some damaged requests.
 #[test]
 fn a_request_with_any_byte_changed_or_cut_is_refused_or_provable() {
     for (circuit, rounds) in
@@ -176,7 +177,8 @@ fn a_request_with_any_byte_changed_or_cut_is_refused_or_provable() {
     }
 }
 
-/// Changes or cuts one byte of the file, of a payload, or of a field.
+/// Flips one bit in, or truncates, the request's file, one of its vanilla proofs or one of its
+/// other fields.
 fn damaged(mut request: Request, rng: &mut ChaCha8Rng) -> Result<Request, String> {
     let layer = rng.gen_range(0..8);
     let cut = rng.gen_ratio(1, 10);

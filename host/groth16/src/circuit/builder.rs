@@ -16,11 +16,11 @@ use crate::{Fr, SharedBuffer};
 /// first its imports, then its own inputs, then its own private variables.
 #[derive(Default)]
 pub(super) struct Block {
-    /// The variables of earlier blocks that it uses.
+    /// The variables of earlier blocks that this block uses.
     pub(super) imports: Vec<Index>,
     pub(super) inputs: usize,
     pub(super) privates: usize,
-    /// Where each linear combination ends in `terms`: three for each row.
+    /// The end of each linear combination in `terms`. A row has three combinations, for A, B and C.
     pub(super) ends: Vec<u32>,
     pub(super) terms: Vec<Term>,
 }
@@ -104,7 +104,8 @@ impl CircuitBuilder {
         self.blocks.iter().map(|&(template, _)| of(&self.templates[template])).sum()
     }
 
-    /// Adds Groth16's rows for the inputs, numbers the variables, and writes the ABI's arrays.
+    /// Appends the row that Groth16 needs for each input, numbers the variables, and writes the
+    /// ABI's arrays.
     pub fn link(mut self) -> Result<CompiledCircuit, CompileError> {
         let inputs = 1 + self.total(|block| block.inputs);
         let rows = inputs + self.total(Block::rows);

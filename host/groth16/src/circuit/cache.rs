@@ -1,7 +1,8 @@
 //! Compiled circuits on disk.
 //!
-//! A cache file is [`MAGIC`], the XXH3-128 of the buffer as a little-endian number, and the buffer.
-//! One that differs from this in any way is compiled again, as is one with an index out of range.
+//! A cache file holds [`MAGIC`], the XXH3-128 of the circuit's buffer as a little-endian number,
+//! and the buffer. If a file does not match this format, or has an index out of range, the circuit
+//! is compiled again.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -11,7 +12,8 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::{CompileError, CompiledCircuit};
 use crate::{SharedBuffer, WholeFile};
 
-/// Ends in the format's version. Raise it if the layout or the compiler's output changes.
+/// The first bytes of a cache file, which end in the format's version. Raise the version if the
+/// layout or the compiler's output changes.
 const MAGIC: &[u8; 20] = b"proofbay circuit v1\n";
 
 /// The folder for compiled circuits and other caches: `PROOFBAY_CACHE`, or else `proofbay` in the

@@ -1,8 +1,8 @@
 //! A number that identifies a circuit's matrices, however they are divided into templates.
 //!
-//! It is Σ M[row][variable]·xʳᵒʷ·yᵛᵃʳⁱᵃᵇˡᵉ·zᵐ over the matrices m = 0, 1, 2, at a fixed point. That
-//! tells circuits apart that differ by accident, and not those made to collide. Prepared keys store
-//! it, so it must never change.
+//! The fingerprint is Σ M[row][variable]·xʳᵒʷ·yᵛᵃʳⁱᵃᵇˡᵉ·zᵐ over the matrices m = 0, 1, 2, evaluated
+//! at a fixed point (x, y, z). It distinguishes circuits that differ by accident, but is not
+//! resistant to deliberate collisions. Prepared keys store it, so its definition must never change.
 
 use ff::{Field, PrimeField};
 use proofbay_plugin_api::{Circuit, Instance, Matrix, Template};
@@ -13,7 +13,7 @@ use crate::powers::{PowerTable, powers};
 use crate::{CompiledCircuit, Fr};
 
 impl CompiledCircuit {
-    /// A number that tells this circuit's matrices from another's.
+    /// A number that identifies this circuit's matrices. It is not a cryptographic hash.
     pub fn fingerprint(&self) -> [u8; 32] {
         let circuit = self.view();
         let [x, y, z] = [3, 5, 7].map(|base| Fr::from(base).pow_vartime([u64::MAX]));
@@ -36,8 +36,9 @@ impl CompiledCircuit {
     }
 }
 
-/// The sum of each column that is an import or an input, without its power of y; and the sum over
-/// the private variables, as if the first were variable 0.
+/// The parts of the fingerprint that all instances of a template share. The first result has the
+/// sum of each import or input column, not yet multiplied by its power of y. The second is the sum
+/// over all private variables, as if the template's first private variable were variable 0.
 fn template_sums(circuit: &Circuit<'_>, template: &Template, [x, y, z]: [Fr; 3]) -> (Vec<Fr>, Fr) {
     let shared = (template.imports + template.inputs) as usize;
     let mut columns = vec![Fr::ZERO; shared + template.privates as usize];

@@ -12,7 +12,8 @@ use super::{CompileError, CompiledCircuit, SIZE_LIMIT};
 use crate::Fr;
 use crate::convert::to_abi;
 
-/// Marks a private variable's column until the number of inputs, which come before it, is known.
+/// A flag on the column of a private variable. Inputs are numbered before private variables, so the
+/// final column is known only when `compile` gets the number of inputs.
 const PRIVATE: u32 = 1 << 31;
 
 /// A column of the matrices.
@@ -44,8 +45,9 @@ pub struct Matrices {
     builder: CircuitBuilder,
     block: Block,
     coefficient_indices: FxHashMap<Scalar, u32>,
-    /// The highest input and the highest private variable so far, each with the number of the first
-    /// linear combination that used it. A row has three.
+    /// The highest input and the highest private variable used so far, each with the index of the
+    /// first linear combination that used it, for error messages. A row has three linear
+    /// combinations.
     highest: [(Variable, usize); 2],
     /// The terms of the linear combination that is being added.
     scratch: Vec<(Variable, Fr)>,
@@ -80,8 +82,8 @@ impl Matrices {
         self.end_combination();
     }
 
-    /// The circuit with these rows and so many variables beside the constant 1. Fails if a row uses
-    /// a variable beyond those.
+    /// Compiles the rows to a circuit that has `inputs` public inputs and `privates` private
+    /// variables, not counting the constant 1. Fails if a row uses a variable beyond those counts.
     pub fn compile(
         mut self,
         inputs: usize,
@@ -109,7 +111,8 @@ impl Matrices {
         self.scratch.sort_unstable_by_key(|&(variable, _)| variable);
         for terms in self.scratch.chunk_by(|first, second| first.0 == second.0) {
             let variable = terms[0].0;
-            // An index that is cut short here is out of range, so `compile` fails.
+            // These casts can truncate an index, but only one that is out of range, which makes
+            // `compile` fail.
             let (column, highest) = match variable {
                 Variable::One => (0, &mut self.highest[0]),
                 Variable::Input(index) => ((index as u32).wrapping_add(1), &mut self.highest[0]),
@@ -118,7 +121,8 @@ impl Matrices {
             if variable > highest.0 {
                 *highest = (variable, self.block.ends.len());
             }
-            // A key has a point in A or B only for a variable whose terms there do not cancel.
+            // Terms that cancel are dropped, because a key has a point in its A or B query only for
+            // a variable with a nonzero coefficient in that matrix.
             let sum: Fr = terms.iter().map(|(_, coefficient)| coefficient).sum();
             if sum != Fr::ZERO {
                 let coefficients = &mut self.builder.coefficients;
@@ -136,9 +140,11 @@ impl Matrices {
 }
 
 impl CompiledCircuit {
-    /// A circuit whose rows are in their final order, with those for the inputs among them. The
-    /// arguments are as in the ABI's [`Circuit`](proofbay_plugin_api::Circuit), but a column is a
-    /// variable, and `ends` has no first 0. Fails if any index is out of range.
+    /// Builds a circuit from rows that are in their final order, and that already include Groth16's
+    /// rows for the inputs. The arguments are as in the ABI's
+    /// [`Circuit`](proofbay_plugin_api::Circuit), except that a term's column is the number of a
+    /// variable, and `ends` is the ABI's `offsets` without the leading 0. Fails if any index is out
+    /// of range.
     #[doc(hidden)]
     pub fn from_rows(
         inputs: usize,

@@ -1,4 +1,5 @@
-//! Compiled circuits: recorded from bellperson's, linked, and cached on disk.
+//! Compiled circuits: recording them from bellperson circuits, linking them, and caching them on
+//! disk.
 
 mod builder;
 mod cache;
@@ -47,10 +48,10 @@ pub enum CompileError {
     /// Another library's circuit gave no matrices. The text says why.
     #[error("the circuit cannot be synthesised: {0}")]
     Refused(String),
-    /// It exceeds the ABI's limits.
+    /// The circuit exceeds the ABI's limits.
     #[error("the circuit has more than 2^30 rows or variables, or 2^32 distinct terms")]
     TooLarge,
-    /// Its shared memory could not be allocated.
+    /// The circuit's shared memory could not be allocated.
     #[error("cannot get memory for the circuit: {0}")]
     Memory(#[from] io::Error),
 }
@@ -71,24 +72,24 @@ impl CompiledCircuit {
         Ok(circuit)
     }
 
-    /// As [`Self::from_buffer`], without its pass over the whole buffer.
+    /// As [`Self::from_buffer`], but skips the validation, which reads the whole buffer.
     ///
     /// # Safety
     ///
-    /// The buffer holds the bytes of a [`CompiledCircuit::buffer`]. Backends read a circuit without
-    /// bounds checks.
+    /// `buffer` must hold the bytes of a [`CompiledCircuit::buffer`], because backends read a
+    /// circuit without bounds checks.
     pub unsafe fn from_buffer_unchecked(buffer: SharedBuffer) -> Self {
         Self(Arc::new(buffer))
     }
 
-    /// Its shared memory.
+    /// The shared memory that holds the circuit.
     pub fn buffer(&self) -> &SharedBuffer {
         &self.0
     }
 
-    /// The circuit as a backend takes it.
+    /// The circuit in the form that is passed to a backend.
     pub fn view(&self) -> Circuit<'_> {
-        // The sections are in the order in which `CircuitBuilder::link` writes them.
+        // The sections are in the order in which `CircuitBuilder::write` stores them.
         let buffer = &self.0;
         let set = |first| VariableSet {
             words: buffer.section(first).into(),
@@ -130,8 +131,8 @@ impl CompiledCircuit {
         self.first_violation_in(witness, |row| row)
     }
 
-    /// As [`Self::first_violation`], for rows in another order. `row_at` gives the row at each place
-    /// in that order, and the result is a place.
+    /// As [`Self::first_violation`], but checks the rows in another order. `row_at` maps a position
+    /// in that order to a row of this circuit, and the result is such a position.
     pub fn first_violation_in(
         &self,
         witness: &PackedWitness,

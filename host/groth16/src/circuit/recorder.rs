@@ -9,8 +9,9 @@ use super::builder::{Block, CircuitBuilder};
 use crate::Fr;
 use crate::convert::to_abi;
 
-// A column's number depends on the block's counts of imports and inputs, which are known only at
-// its end. Until then, the top two bits of a column tag its class, and the rest count within it.
+// A column's number depends on how many imports and inputs the block has, which is known only at
+// the block's end. Until then, the top two bits of a column say whether it is an import, an input
+// or a private variable, and the other bits are its index within that class.
 const TAG_SHIFT: u32 = 30;
 const IMPORT: u32 = 0;
 const INPUT: u32 = 1;
@@ -23,13 +24,14 @@ pub(super) struct Recorder<'a> {
     block: Block,
     import_columns: FxHashMap<Index, u32>,
     coefficient_indices: FxHashMap<Scalar, u32>,
-    /// The block's first own input and private variable, as bellperson counts them.
+    /// The indices, in bellperson's numbering, of the first input and the first private variable
+    /// that the open block allocates.
     first_input: usize,
     first_private: usize,
     /// The number of linear combinations so far, in all blocks: three for each row.
     combinations: usize,
-    /// Variables that the open block used before it allocated them, each with the number of the
-    /// linear combination that did.
+    /// Variables that the open block used before it allocated them, each with the index of the
+    /// linear combination that used it.
     forward_references: Vec<(Index, usize)>,
     /// The first variable that was still not allocated at the end of the block that used it.
     unallocated: Option<(Index, usize)>,

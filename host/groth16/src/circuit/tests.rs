@@ -1,4 +1,4 @@
-//! Circuits that are unusual or wrong compile, or give an error. None causes a panic.
+//! An unusual or wrong circuit must either compile or give an error, and never cause a panic.
 
 use bellperson::{ConstraintSystem, Index, LinearCombination, SynthesisError, Variable};
 use ff::Field;
@@ -53,8 +53,8 @@ fn assert_unallocated<T>(outcome: Result<T, CompileError>, cause: &str) {
 
 #[test]
 fn an_unallocated_variable_is_an_error_in_every_matrix() {
-    // Input 2 has the column of private variable 0. The large numbers reach the tag bits, or are
-    // in range when they are cut to 32 bits.
+    // Input 2 would get the same column as private variable 0. The large numbers overflow into the
+    // recorder's tag bits, or come back into range when they are truncated to 32 bits.
     for number in [2, 1 << 30, (1 << 30) + 1, 1 << 31, 1 << 32, (1 << 32) + 1, usize::MAX] {
         for (index, name) in [(Index::Input(number), "input"), (Index::Aux(number), "variable")] {
             for matrix in Matrix::ALL {

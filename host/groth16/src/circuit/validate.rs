@@ -66,14 +66,16 @@ impl CompiledCircuit {
     }
 }
 
-/// Whether the first two are 1 and −1, which backends assume, and all are reduced and not zero.
+/// Whether the first two coefficients are 1 and −1, as backends assume, and all are reduced and
+/// nonzero.
 fn coefficients_in_range(coefficients: &[Scalar]) -> bool {
     let is_reduced = |k: &Scalar| k.0.into_iter().rev().lt(modulus::<4>().into_iter().rev());
     coefficients.starts_with(&[to_abi(Fr::ONE), to_abi(-Fr::ONE)])
         && coefficients.iter().all(|k| k.0 != [0; 4] && is_reduced(k))
 }
 
-/// A template's readers allocate by these counts, even if no instance uses the template.
+/// Whether a template's column counts fit the circuit. Code that reads a template allocates memory
+/// by these counts, so they are checked even if no instance uses the template.
 fn columns_in_range(circuit: &Circuit<'_>, template: &Template) -> bool {
     template.imports as usize <= circuit.imports.len()
         && template.inputs <= circuit.inputs

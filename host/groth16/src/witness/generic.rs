@@ -20,8 +20,8 @@ impl PackedWitness {
     }
 }
 
-/// Keeps values and ignores constraints. It is not extensible, on purpose: upstream's PoSt circuit
-/// numbers its inputs differently for a system that is.
+/// A constraint system that stores values and ignores constraints. It leaves `is_extensible` false
+/// on purpose: upstream's PoSt circuit numbers its inputs differently in an extensible system.
 struct Assignment(WitnessWriter);
 
 impl ConstraintSystem<Fr> for Assignment {

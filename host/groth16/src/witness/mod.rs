@@ -32,14 +32,16 @@ const WIDE: usize = 2;
 const RANKS: usize = 3;
 const VALUES: usize = 4;
 
-/// From this size on, small pages would take longer than the witness's arithmetic. A smaller witness
-/// may be urgent, and should not wait while the kernel compacts memory.
+/// A witness of at least this many bytes gets huge pages, because faulting in small pages would
+/// take longer than computing the witness. A smaller witness gets none: it may be urgent, and
+/// should not wait while the kernel compacts memory.
 const HUGE_WITNESS: u64 = 1 << 28;
 
 impl PackedWitness {
-    /// Joins the writer of a circuit's prefix and those of its `blocks` blocks, which `fill` writes
-    /// in parallel. Every block must allocate the same numbers of inputs, bits and scalars. Of
-    /// several failures, the earliest block's is returned.
+    /// Builds a witness from the values of a circuit's `prefix`, followed by those of `blocks`
+    /// blocks. `fill` writes one block, and is called for several blocks in parallel. Every block
+    /// must allocate the same numbers of inputs, bits and scalars. If several blocks fail, the
+    /// earliest block's error is returned.
     ///
     /// The memory of `reusable`, an earlier witness, is overwritten if it has the same size and no
     /// clone.
@@ -52,7 +54,8 @@ impl PackedWitness {
         Self::join(prefix, blocks, &fill, reusable)
     }
 
-    /// Not generic, so that this and its rayon code are compiled once, not for each circuit type.
+    /// The body of [`Self::from_writers`]. It is not generic, so that it and its rayon code are
+    /// compiled once, and not once for each circuit type.
     fn join(
         prefix: &WitnessWriter,
         blocks: usize,
@@ -127,7 +130,8 @@ impl PackedWitness {
         Ok(Self(buffer.into()))
     }
 
-    /// The memory that [`Self::from_writers`] takes for a prefix and `blocks` blocks like `block`.
+    /// The bytes of the witness that [`Self::from_writers`] makes from `prefix` and `blocks` blocks
+    /// of the same size as `block`.
     pub fn bytes_for(prefix: &WitnessWriter, block: &WitnessWriter, blocks: usize) -> u64 {
         let [_, variables, values] = count(prefix, block, blocks);
         section_lengths(variables, values).iter().sum::<usize>() as u64
@@ -137,18 +141,18 @@ impl PackedWitness {
     ///
     /// # Safety
     ///
-    /// The buffer holds the bytes of a [`PackedWitness::buffer`]. Backends read a witness without
-    /// bounds checks.
+    /// `buffer` must hold the bytes of a [`PackedWitness::buffer`], because backends read a witness
+    /// without bounds checks.
     pub unsafe fn from_buffer_unchecked(buffer: SharedBuffer) -> Self {
         Self(buffer.into())
     }
 
-    /// Its shared memory.
+    /// The shared memory that holds the witness.
     pub fn buffer(&self) -> &SharedBuffer {
         &self.0
     }
 
-    /// The witness as a backend takes it.
+    /// The witness in the form that is passed to a backend.
     pub fn view(&self) -> Witness<'_> {
         let wide =
             VariableSet { words: self.0.section(WIDE).into(), ranks: self.0.section(RANKS).into() };
@@ -175,7 +179,8 @@ impl PackedWitness {
         value(&self.view(), variable)
     }
 
-    /// The first variable that has another value in `other`, however each is packed.
+    /// The first variable whose value differs in `other`. It does not matter whether a value is
+    /// stored as a bit or as a scalar.
     pub fn first_difference(&self, other: &Self) -> Option<usize> {
         let ours = self.view();
         let theirs = other.view();
@@ -193,7 +198,8 @@ struct Destination<'a> {
     privates: std::ops::Range<usize>,
 }
 
-/// The inputs, variables and wide values of a prefix and `blocks` blocks like `block`.
+/// The numbers of inputs, of variables and of wide values (those stored as whole scalars), for
+/// `prefix` and `blocks` blocks of the same size as `block`.
 fn count(prefix: &WitnessWriter, block: &WitnessWriter, blocks: usize) -> [usize; 3] {
     let all = |part: fn(&WitnessWriter) -> usize| part(prefix) + blocks * part(block);
     let inputs = 1 + all(|writer| writer.inputs.len());
@@ -205,7 +211,8 @@ fn section_lengths(variables: usize, values: usize) -> [usize; 5] {
     [8, 8 * words, 8 * words, 4 * words, size_of::<Scalar>() * values]
 }
 
-/// A buffer of the right shape, and whether it is new.
+/// A buffer for a witness of this size, which is that of `reusable` if possible. The flag says
+/// whether the buffer is newly allocated.
 fn allocate(
     variables: usize,
     values: usize,

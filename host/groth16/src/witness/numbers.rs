@@ -10,14 +10,15 @@ use crate::convert::to_abi;
 use crate::pages::populate;
 use crate::{Fr, Variable, WitnessError};
 
-/// The words of the bitmaps that one task converts the values of.
+/// One parallel task handles the variables of this many 64-bit words of the bitmaps.
 const TASK_WORDS: usize = if cfg!(test) { 2 } else { 256 };
 
 impl PackedWitness {
     /// The witness with these inputs and private variables, without the constant 1.
     ///
-    /// The private variables in `zeroed` are taken as 0. Those are numbered as in a witness, after
-    /// the constant and the inputs. `too_large` gives the error for a value that is no scalar.
+    /// The private variables listed in `zeroed` are set to 0. They are numbered as in a witness,
+    /// after the constant and the inputs. `too_large` makes the error for a value that is not less
+    /// than the field's modulus.
     #[doc(hidden)]
     pub fn from_numbers(
         inputs: &[[u8; 32]],
@@ -48,7 +49,8 @@ impl Numbers<'_> {
         }
     }
 
-    /// The inner error is the first variable whose number is no scalar.
+    /// Packs the numbers. The inner error is the first variable whose value is not less than the
+    /// field's modulus.
     fn pack(&self, zeroed: &[usize]) -> Result<Result<PackedWitness, usize>, WitnessError> {
         let inputs = 1 + self.inputs.len();
         let variables = inputs + self.privates.len();
@@ -89,7 +91,8 @@ impl Numbers<'_> {
         Ok(failure.map_or(Ok(PackedWitness(buffer.into())), Err))
     }
 
-    /// Fills `values` with those of the variables in `words`, whose first bit is for variable `first`.
+    /// Converts the values of the variables whose bits are set in `words`, and stores them in
+    /// `values`. The first bit of `words` stands for variable `first`.
     fn convert(&self, first: usize, words: &[u64], values: &mut [Scalar]) -> Result<(), usize> {
         populate(values);
         let members = (first..).step_by(64).zip(words).flat_map(|(first, &word)| {

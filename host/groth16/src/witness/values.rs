@@ -40,7 +40,8 @@ impl PackedWitness {
         })
     }
 
-    /// The same witness with 0 for some private variables, which are listed in order.
+    /// A witness like this one, but with the private `variables` set to 0. They must be listed in
+    /// ascending order.
     pub fn with_zeros(&self, variables: &[usize]) -> Result<Self, WitnessError> {
         if variables.iter().all(|&variable| self.get(variable) == Fr::ZERO) {
             return Ok(self.clone());
@@ -55,7 +56,8 @@ impl PackedWitness {
 }
 
 impl WitnessWriter {
-    /// Allocates a private variable: as a bit if it is 0 or 1, which backends prove much faster.
+    /// Allocates a private variable. A value of 0 or 1 is stored as a bit, which backends process
+    /// much faster than a scalar.
     #[inline]
     pub fn value(&mut self, value: Fr) {
         if value == Fr::ZERO || value == Fr::ONE {

@@ -5,7 +5,8 @@ use proofbay_plugin_api::Scalar;
 use crate::Fr;
 use crate::convert::to_abi;
 
-/// Takes the values of one block of a circuit, in the order of its `alloc` and `alloc_input` calls.
+/// Receives the values of one block of a circuit, in the order of the circuit's `alloc` and
+/// `alloc_input` calls.
 #[derive(Default)]
 pub struct WitnessWriter {
     pub(super) inputs: Vec<Scalar>,
@@ -13,7 +14,8 @@ pub struct WitnessWriter {
     pub(super) privates: usize,
     /// A bitmap of the private variables that are the bit 1. Words past its end are zero.
     pub(super) ones: Vec<u64>,
-    /// The same for the private variables that are stored as field elements, in `values`.
+    /// A bitmap, like `ones`, of the private variables that are stored as field elements in
+    /// `values`.
     pub(super) wide: Vec<u64>,
     pub(super) values: Vec<Scalar>,
 }

@@ -4,7 +4,8 @@
 //!
 //! Σ rᵢ·Λᵢ + Σ sₖ·L′ₖ = Σ sₖ·Lₖ + Σ wⱼ·Hⱼ, where w = INTT(r + α∘D(b) + D(α)∘b − D(c))/n.
 //!
-//! That needs no NTT over points, and with weights of 64 bits a wrong point passes once in 2⁶⁴.
+//! Checking this equation needs no NTT over points. With random 64-bit weights, a wrong point
+//! passes with probability 2⁻⁶⁴.
 
 use ff::Field;
 use proofbay_groth16::Fr;
@@ -16,8 +17,9 @@ use rayon::prelude::*;
 use super::{Arithmetic, Deriver, Element, row_times};
 
 impl<E: Element> Deriver<'_, E> {
-    /// `read` gives Λ, L′, L and H in turn, so that only one is in memory. Both Ls have an element
-    /// for each variable.
+    /// Whether the derived key matches its source. The four functions read Λ, L′, L and H. They are
+    /// called one at a time, so that only one of those vectors is in memory. Both L′ and L must
+    /// have an element for each variable.
     pub(crate) fn check<Error: From<proofbay_plugin_api::Error>>(
         &self,
         [lagrange, derived_l, l, h]: [&dyn Fn() -> Result<Vec<E>, Error>; 4],

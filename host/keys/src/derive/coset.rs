@@ -1,4 +1,4 @@
-//! From the H of a coset key to that of a plain key.
+//! Converts the H query of a coset key to the H query of a plain key.
 //!
 //! A plain key's Hⱼ stands for Xʲ·(Xⁿ − 1). On the coset γ·ωᵏ the second factor is −2, so with the coset
 //! key's points Λₖ it follows that Hⱼ = −2·γʲ·NTT(Λ)ⱼ.
@@ -14,7 +14,8 @@ use rayon::prelude::*;
 use super::{Arithmetic, Element};
 
 impl<E: Element> Arithmetic<'_, E> {
-    /// The n − 1 elements of the plain H, or none if they fail a check by a random linear combination.
+    /// Computes the n − 1 elements of the plain H. Returns `None` if the result fails a check by a
+    /// random linear combination.
     pub(crate) fn plain_from_coset(
         &self,
         coset_h: &[E],

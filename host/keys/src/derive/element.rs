@@ -12,22 +12,23 @@ use proofbay_lanes::{Fr8, Scalars, with_ifma};
 use proofbay_plugin_api::{G1, G2, Result, Scalar};
 use rayon::prelude::*;
 
-/// A point, or its discrete logarithm. All zeros is the identity.
+/// A point, or a scalar that stands for a point as its discrete logarithm. The value whose bytes
+/// are all zero is the identity.
 pub trait Element: Pod + PartialEq + Send + Sync {
-    /// The form in which elements are added.
+    /// The representation in which elements are added. For points it is projective.
     type Sum: Add<Output = Self::Sum> + Sum + PartialEq + Send;
 
     /// How many butterflies make one task: enough to fill a card with points, or a core's cache
     /// with scalars.
     const BATCH: usize;
 
-    /// Converts it to a sum.
+    /// Converts the element to the representation for sums.
     fn lift(&self) -> Self::Sum;
     /// Adds an element to a sum.
     fn plus(sum: Self::Sum, term: &Self) -> Self::Sum;
     /// Converts sums to elements.
     fn normalise(sums: &[Self::Sum]) -> Vec<Self>;
-    /// Its opposite.
+    /// The negated element.
     fn negated(&self) -> Self;
 
     /// Whether it is the identity.
@@ -80,7 +81,8 @@ macro_rules! point_element {
                 sum + term.to_affine()
             }
 
-            /// With one inversion for all. It leaves a z of zero as it is, and so infinity becomes zeros.
+            /// Converts all the sums with one batch inversion. The inversion leaves a z of zero
+            /// unchanged, so the point at infinity becomes all zeros, as the ABI requires.
             fn normalise(sums: &[$projective]) -> Vec<Self> {
                 let mut inverses: Vec<_> = sums.iter().map(<$projective>::z).collect();
                 inverses.iter_mut().batch_invert();
@@ -105,7 +107,8 @@ macro_rules! point_element {
 point_element!(G1, G1Affine, G1Projective);
 point_element!(G2, G2Affine, G2Projective);
 
-/// Replaces each x and y with x + w·y and x − w·y. All else is built on this.
+/// A function that replaces each x and y with x + w·y and x − w·y, where w is the pair's twiddle.
+/// Every multiplication of elements in [`Arithmetic`] goes through it.
 type Butterflies<'a, E> = &'a (dyn Fn(&mut [E], &mut [E], &[Scalar]) -> Result<()> + Sync);
 
 #[derive(Clone, Copy)]
@@ -138,7 +141,7 @@ fn butterfly<L: Scalars>(x: L, y: L, twiddle: L) -> (L, L) {
 }
 
 impl<E: Element> Arithmetic<'_, E> {
-    /// The butterflies of two whole vectors, with the twiddle of each index.
+    /// Applies a butterfly to each pair `x[i]`, `y[i]`, with the twiddle `twiddle(i)`.
     pub(super) fn butterflies(
         &self,
         x: &mut [E],
@@ -152,8 +155,8 @@ impl<E: Element> Arithmetic<'_, E> {
         })
     }
 
-    /// Multiplies each element by the factor of its index. Most of a circuit's are 0 or ±1, and
-    /// take no butterfly.
+    /// Multiplies element i by `factor(i)`. Most of a circuit's coefficients are 0 or ±1, and such
+    /// a factor needs no butterfly.
     pub(crate) fn scale(
         &self,
         vector: &mut [E],

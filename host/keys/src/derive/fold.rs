@@ -1,4 +1,5 @@
-//! Folding a weight for each row of a matrix into a weight for each variable.
+//! Multiplies the transpose of a circuit's matrix by a vector. This "folds" a weight for each row
+//! into a weight for each variable.
 
 use std::ops::Range;
 
@@ -8,11 +9,11 @@ use rayon::prelude::*;
 
 use super::{Arithmetic, Deriver, Element};
 
-/// The terms that are in memory together, unless one block has more.
+/// The maximum number of matrix terms that are processed at once, unless a single block has more.
 const TERMS: usize = if cfg!(test) { 16 } else { 1 << 23 };
-/// The rows of a block, whose terms stay together.
+/// The number of rows in a block. The terms of one block are always processed together.
 const BLOCK: usize = if cfg!(test) { 4 } else { 1 << 10 };
-/// The sums that share an inversion.
+/// The number of sums that are converted to affine form with one shared inversion.
 const RUN: usize = 4096;
 
 struct Entry {

@@ -1,7 +1,9 @@
-//! Deriving a key: moving H to the Lagrange basis, and folding into L all of the quotient that is
-//! linear in the witness. `docs/design.md` proves the identity, and has the names.
+//! Deriving a key: moving H to the Lagrange basis, and folding into L the part of the quotient that
+//! is linear in the witness. "The derived key" in `docs/design.md` proves the identity, and defines
+//! the symbols used here.
 //!
-//! It is written over an [`Element`]: the key's points or, for the tests, their discrete logarithms.
+//! The code is generic over [`Element`]: the key's points or, in the tests, their discrete
+//! logarithms.
 
 mod check;
 mod coset;
@@ -46,7 +48,8 @@ impl<'a, E: Element> Deriver<'a, E> {
         self.elements.forward(lagrange, progress)
     }
 
-    /// U = INTT(j·W) + D(α)∘Λ, the weight of each row of Bz. Λ is asked for once W is gone.
+    /// U = INTT(j·W) + D(α)∘Λ, the weight of each row of Bz. To save memory, `lagrange` is called
+    /// to read Λ only after W has been freed.
     pub(super) fn b_weights<Error: From<proofbay_plugin_api::Error>>(
         &self,
         mut spectrum: Vec<E>,
@@ -72,7 +75,8 @@ impl<'a, E: Element> Deriver<'a, E> {
         alpha(&self.circuit, row)
     }
 
-    /// D(v) = NTT(j·INTT(v)), for the vector that has these rows and then zeros.
+    /// D(v) = NTT(j·INTT(v)), where v has `rows(i)` for each row i of the circuit, and is padded
+    /// with zeros to the domain's size.
     fn derivative(&self, rows: impl Fn(usize) -> Fr + Sync) -> Vec<proofbay_plugin_api::Scalar> {
         let n = self.circuit.domain_size();
         let value = |row| to_abi(if row < self.rows() { rows(row) } else { Fr::ZERO });
@@ -101,7 +105,8 @@ pub(super) fn alpha(circuit: &Circuit<'_>, row: usize) -> Fr {
     row_times(circuit, row, Matrix::A, |variable| (variable == 0).then_some(Fr::ONE))
 }
 
-/// A row's product with a vector, whose zeros may be `None`.
+/// The dot product of one row of `matrix` with a vector. `vector` gives each variable's entry, and
+/// may return `None` for zero.
 fn row_times(
     circuit: &Circuit<'_>,
     row: usize,
@@ -113,8 +118,9 @@ fn row_times(
     circuit.entries(row, matrix).filter_map(term).sum()
 }
 
-/// The discrete logarithm of the point that follows H's n − 1. The quotient's last coefficient is
-/// zero, so any would do. With this one, no real key has a Λ at infinity, however small its domain.
+/// The discrete logarithm of the point that pads H from n − 1 points to n. The quotient's last
+/// coefficient is zero, so any point would give correct proofs. With this one, no real key has a
+/// point of Λ at infinity, however small its domain is.
 pub(super) fn padding() -> Fr {
     Fr::from(2).pow_vartime([64])
 }

@@ -26,7 +26,8 @@ impl<E: Element> Arithmetic<'_, E> {
         self.transform(x, count, |j| (n - j) % n, progress)
     }
 
-    /// `progress` counts butterflies.
+    /// Computes the NTT of `x`, and returns `count` of its outputs: result j is Σ xₖ·ωᵉᵏ for
+    /// e = `exponent(j)`. `progress` counts butterflies.
     fn transform(
         &self,
         mut x: Vec<E>,
@@ -37,7 +38,8 @@ impl<E: Element> Arithmetic<'_, E> {
         let n = x.len();
         let bits = n.ilog2();
         let total = (n / 2) as u64 * u64::from(bits);
-        // From natural to bit-reversed order. Each stage's block k has the same twiddle.
+        // The stages go from natural to bit-reversed order. Block k uses the same twiddle in every
+        // stage.
         let omega_powers = PowerTable::new(root_of_unity(n), n / 2);
         let twiddle = |block: usize| omega_powers.get(reverse(2 * block, bits));
 
@@ -50,8 +52,9 @@ impl<E: Element> Arithmetic<'_, E> {
             })?;
             progress(n as u64 / 2, total);
         }
-        // Smaller blocks would make small batches. So a piece does its stages in Pease's constant
-        // geometry: it always pairs its halves, and then interleaves them.
+        // In the remaining stages, one batch for each block would be too small. So each piece of
+        // the vector runs them in Pease's constant geometry, with one batch a stage: pair the
+        // piece's first half with its second half, and then interleave the halves.
         x.par_chunks_mut(piece).enumerate().try_for_each(|(block, x)| {
             let mut halves = x.to_vec();
             for stage in 0..piece.ilog2() {

@@ -1,4 +1,5 @@
-//! The derivation over scalars, against the definitions.
+//! Runs the derivation on scalars in place of points, and compares the results with the
+//! definitions.
 
 use bellperson::{ConstraintSystem, SynthesisError, Variable};
 use proofbay_groth16::CompiledCircuit;
@@ -32,7 +33,7 @@ impl bellperson::Circuit<Fr> for RandomRows {
                     sum + (coefficient, variables[rng.gen_range(0..variables.len())])
                 })
             });
-            // A key has no variable that is in no row.
+            // Use the new variable in this row, because setup refuses a variable that is in no row.
             let mut row = [a, b, c];
             let side = &mut row[rng.gen_range(0..3)];
             *side = side.clone() + (Fr::random(&mut *rng), variables[variables.len() - 1]);
@@ -47,7 +48,7 @@ fn noise(count: usize, rng: &mut impl Rng) -> Vec<Scalar> {
     (0..count).map(|_| to_abi(Fr::random(&mut *rng))).collect()
 }
 
-/// Λ and L′.
+/// Runs every step of a derivation, and returns Λ and L′.
 fn all_steps(
     deriver: &Deriver<'_, Scalar>,
     h: &[Scalar],

@@ -1,4 +1,4 @@
-//! Choosing among a key's files, and reading the one that serves.
+//! Choosing which of a key's files to use, and reading it.
 
 use std::time::SystemTime;
 
@@ -27,7 +27,8 @@ impl KeyReader for KeyPaths {
         circuit: CompiledCircuit,
         options: ReadOptions<'_>,
     ) -> Result<(KeyMaterial, Verifier), ReadError> {
-        // A backend that reads the file itself may do so from another working folder.
+        // The path is made absolute because a backend that reads the file itself may have another
+        // working folder.
         let path = std::path::absolute(&self.params)
             .map_err(|error| KeyDamage::from(error).in_file(&self.params))?;
         if let Some(key) = self.open_prepared_for(options.forms.best) {
@@ -61,7 +62,8 @@ impl KeyPaths {
         }
     }
 
-    /// The prepared file, unless there is none or the backend takes only a `.params`.
+    /// Opens the prepared file for a backend that accepts forms up to `best_form`. Returns `None`
+    /// if there is no such file, or if the backend accepts only a `.params`.
     pub fn open_prepared_for(
         &self,
         best_form: KeyForm,

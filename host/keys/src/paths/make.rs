@@ -29,7 +29,8 @@ pub enum MakeKeyError {
 }
 
 impl KeyPaths {
-    /// Makes the prepared file from the `.params`, in place of any that the key has.
+    /// Makes the prepared file from the `.params`, replacing any prepared file that the key already
+    /// has.
     pub fn prepare(
         &self,
         circuit: &CompiledCircuit,
@@ -43,8 +44,9 @@ impl KeyPaths {
         crate::prepare(&source, circuit, derivation, self.params_digest(), &self.prepared, progress)
     }
 
-    /// Makes the prepared file unless the key has a sound one: derived with `butterflies`, and plain
-    /// without. Returns the file's form, and whether the file is new.
+    /// Makes the prepared file, unless the key already has a valid one. With `butterflies` the file
+    /// is derived, and without it holds the points of the `.params`. Returns the file's form, and
+    /// whether the file is new.
     pub fn ensure_prepared(
         &self,
         circuit: &CompiledCircuit,
@@ -55,7 +57,8 @@ impl KeyPaths {
             Some(butterflies) => (KeyForm::Derived, Derivation::Points(butterflies)),
             None => (KeyForm::Prepared, Derivation::None),
         };
-        // A derived file has cost too much to be replaced by a plain one unasked.
+        // Deriving is slow, so an existing derived file is kept even if only a plain one is asked
+        // for.
         if let Some(Ok(key)) = self.open_prepared()
             && key.form() >= form
             && key.expect_circuit(circuit).and_then(|()| key.verify(&|_, _| ())).is_ok()
@@ -98,8 +101,8 @@ impl KeyPaths {
         Ok(made)
     }
 
-    /// Makes a development key that has a derived prepared file and a `.vk`, and no `.params`. A key
-    /// that is there is kept as it is. Returns whether it made the key.
+    /// Makes a development key that has a derived prepared file and a `.vk`, and no `.params`. An
+    /// existing key is left unchanged. Returns whether a new key was made.
     pub fn setup_prepared(
         &self,
         circuit: &CompiledCircuit,
@@ -124,8 +127,9 @@ impl KeyPaths {
         Ok(is_new)
     }
 
-    /// Makes the folder, and fails if the production key is there. Other setups in that folder wait
-    /// until the result is dropped, so that a key's files are all of one setup.
+    /// Creates and locks the folder of the `.params`, and fails if the production key is there.
+    /// Other setups in that folder wait until the returned file is dropped, so that all of a key's
+    /// files come from one setup.
     fn begin_setup(&self, circuit: &CompiledCircuit) -> Result<File, MakeKeyError> {
         let path = folder_of(&self.params);
         let folder = std::fs::create_dir_all(path).and_then(|()| File::open(path));
@@ -140,8 +144,9 @@ impl KeyPaths {
         }
     }
 
-    /// Fails if a key without a `.params` still has other files. Nothing could restore those, and
-    /// its prepared file may be serving from another folder.
+    /// Fails if an earlier key has left a prepared file or a `.vk` here. Without the `.params`,
+    /// nothing could restore those files after a new setup overwrote them. A `.vk` alone counts
+    /// too, because its prepared file may be in use from another folder.
     fn refuse_earlier_key(&self) -> Result<(), MakeKeyError> {
         let Self { params, vk, prepared, .. } = self;
         if prepared.exists() {

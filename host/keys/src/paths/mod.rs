@@ -1,4 +1,4 @@
-//! A key as a set of files, and what can be told of it without reading its points.
+//! A key as a set of files, and what can be learned about the key without reading its points.
 
 mod load;
 mod make;
@@ -13,14 +13,16 @@ use crate::{
     KeyDamage, KeyError, KeyFile, KeyForm, PreparedError, PreparedKey, has_digest, read_verifier,
 };
 
-/// Where one key's files are. The key needs its verifying key, and either of the other two.
+/// The paths of one key's files. A usable key has its verifying key, and at least one of the
+/// `.params` and the prepared file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeyPaths {
     /// The proving key, in bellperson's format.
     pub params: PathBuf,
-    /// The verifying key. A `.params` file begins with that, so this can be the same path.
+    /// The verifying key. A `.params` file begins with its verifying key, so this can be the same
+    /// path as `params`.
     pub vk: PathBuf,
-    /// The prepared file, which serves in place of the `.params` where it can.
+    /// The prepared file, which is used instead of the `.params` whenever possible.
     pub prepared: PathBuf,
     /// The digests of the circuit's production key, if it has one.
     pub production: Option<Digests>,
@@ -29,15 +31,16 @@ pub struct KeyPaths {
 /// The first hex digits of the BLAKE2b-512 of a key's files.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Digests {
-    /// Of the `.params` file.
+    /// The digest of the `.params` file.
     pub params: String,
-    /// Of the `.vk` file.
+    /// The digest of the `.vk` file.
     pub vk: String,
 }
 
 impl KeyPaths {
-    /// A `.params` file that also serves as the `.vk`. Its prepared file is beside it, with the
-    /// extension `.prepared` in place of `.params`, or after any other.
+    /// The paths for a `.params` file that is also used as the `.vk`. The prepared file is in the
+    /// same folder. Its name has `.prepared` in place of the extension `.params`, or appended if
+    /// the name has any other ending.
     pub fn of_params(params: impl Into<PathBuf>) -> Self {
         let params = params.into();
         let prepared = match params.extension().is_some_and(|it| it.eq_ignore_ascii_case("params"))
@@ -48,22 +51,22 @@ impl KeyPaths {
         Self { vk: params.clone(), prepared, params, production: None }
     }
 
-    /// Whether its `.vk` file is the production key's.
+    /// Whether the `.vk` file has the production key's digest.
     pub fn is_production(&self) -> bool {
         self.starts_with_production_vk(&self.vk, u64::MAX)
     }
 
-    /// Reads its verifying key.
+    /// Reads the verifying key.
     pub fn verifier(&self) -> Result<Verifier, KeyError> {
         read_verifier(&self.vk)
     }
 
-    /// The bytes of its verifying key, which tell it from any other key.
+    /// The bytes of the verifying key, which distinguish this key from any other.
     pub fn verifying_key_bytes(&self) -> Result<Vec<u8>, KeyError> {
         crate::read::read_verifying_key_bytes(&self.vk).map_err(|damage| damage.in_file(&self.vk))
     }
 
-    /// Fails if it lacks a file that it needs. This reads none of them.
+    /// Fails if a file that the key needs is missing or cannot be opened. No file is read.
     pub fn require(&self) -> Result<(), KeyError> {
         let open = |path: &Path| {
             File::open(path).map(drop).map_err(|error| KeyDamage::from(error).in_file(path))
@@ -74,13 +77,13 @@ impl KeyPaths {
         open(&self.vk)
     }
 
-    /// Opens its `.params` file.
+    /// Opens the `.params` file.
     pub fn open_params(&self, circuit: &CompiledCircuit) -> Result<KeyFile, KeyError> {
         KeyFile::open(&self.params, &self.vk, circuit)
     }
 
-    /// Opens its prepared file, if it has one. A production key's prepared file must have been made
-    /// from the production `.params`.
+    /// Opens the prepared file, if there is one. A production key's prepared file must have been
+    /// made from the production `.params`.
     pub fn open_prepared(&self) -> Option<Result<PreparedKey, PreparedError>> {
         self.prepared.exists().then(|| {
             let key = PreparedKey::open(&self.prepared, &self.vk)?;
@@ -89,13 +92,14 @@ impl KeyPaths {
         })
     }
 
-    /// The form that a backend which takes up to `best_form` would get, as far as headers show.
+    /// The form of key that a backend would get if it accepts forms up to `best_form`, judging only
+    /// by the files' headers.
     pub fn form(&self, best_form: KeyForm) -> KeyForm {
         let prepared = self.open_prepared_for(best_form).and_then(Result::ok);
         prepared.map_or(KeyForm::Params, |key| key.form())
     }
 
-    /// The digest that its `.params` must have, if it is the production key.
+    /// The digest that the `.params` must have, or `None` if this is not the production key.
     fn params_digest(&self) -> Option<&str> {
         let digests = self.production.as_ref().filter(|_| self.is_production())?;
         Some(&digests.params)

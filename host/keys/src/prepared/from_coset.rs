@@ -1,5 +1,6 @@
-//! Making a prepared file from a coset key. The file holds the circuit too, since the key's own file
-//! is slow to compile, or lacks the matrix C.
+//! Making a prepared file from a coset key. The prepared file also stores the compiled circuit,
+//! because compiling the circuit from the source file is slow, and the source file may lack the
+//! matrix C.
 
 use std::path::Path;
 
@@ -14,20 +15,20 @@ use crate::derive::{Arithmetic, Element};
 use crate::points::Section;
 use crate::{KeyForm, ProvingKey};
 
-/// What becomes of a coset key's H and L. The last two need the circuit's matrix C, and an NTT over
-/// points or five.
+/// How a coset key's H and L are converted for its prepared file. `Plain` and `Derived` need the
+/// circuit's matrix C. `Plain` takes one NTT over points, and `Derived` takes five.
 #[derive(Clone, Copy)]
 pub enum Conversion<'a> {
-    /// They stay as they are.
+    /// H and L are stored unchanged.
     None,
-    /// H becomes that of a plain key.
+    /// H is converted to the H of a plain key.
     Plain(&'a dyn Butterflies),
-    /// Both become those of a derived key.
+    /// H and L are converted to those of a derived key.
     Derived(&'a dyn Butterflies),
 }
 
 impl Conversion<'_> {
-    /// The form of the file that it gives.
+    /// The form of the prepared file that this conversion produces.
     pub fn form(self) -> KeyForm {
         match self {
             Self::None => KeyForm::PreparedCoset,
@@ -37,10 +38,12 @@ impl Conversion<'_> {
     }
 }
 
-/// Writes the prepared file of the coset key `source` to `target`, whole or not at all. An interrupted
-/// derivation converts H again, and goes on from its last step.
+/// Writes the prepared file of the coset key `source` to `target`, whole or not at all. After an
+/// interrupted derivation, the next call converts H again, and then resumes after the last saved
+/// step.
 ///
-/// `identity` is any bytes that tell the key from all others. `progress` counts butterflies.
+/// `identity` can be any bytes that distinguish this key from all others. `progress` counts
+/// butterflies.
 pub fn prepare_coset(
     source: &ProvingKey,
     identity: &[u8],

@@ -74,12 +74,12 @@ struct Writer<'a> {
     circuit: &'a Circuit<'a>,
     backend: &'a dyn FixedBase,
     progress: Progress<'a>,
-    /// The points that it will write.
+    /// The total number of points to write, for `progress`.
     total: usize,
 }
 
 impl Writer<'_> {
-    /// The sections that are the same in every form of a key.
+    /// Writes the sections that are the same in every form of a key: α, β, A and B.
     fn unchanged(&self, trapdoor: &Trapdoor) -> Result<()> {
         let &Self { partial, circuit, backend, .. } = self;
         partial.write_points(Section::Alpha, 0, &[G1::single(backend, trapdoor.alpha)?])?;

@@ -14,26 +14,29 @@ use super::PreparedDamage;
 use crate::KeyForm;
 
 const MAGIC: [u8; 16] = *b"proofbay key\0\r\n\x1a";
-/// Format 2 is format 1 with the compiled circuit after the points. Only a key that needs it has it.
+/// The number of format 2, which is format 1 with the compiled circuit appended after the points.
+/// It is used only for keys that need to store their circuit.
 const WITH_CIRCUIT: u32 = 2;
 pub(super) const PREPARED_KEY: OutputKind =
     OutputKind { name: "a prepared key", recognises: |head| head.starts_with(&MAGIC) };
-/// Where the points' buffer begins.
+/// The file offset of the body, which is the buffer that holds the points.
 pub(super) const BODY: u64 = 4096;
-/// The body's checksum is that of the checksums of its blocks, so that threads can share the work.
+/// The body is hashed in blocks of this size, so that threads can share the work. The body's
+/// checksum is the checksum of the blocks' checksums.
 const BLOCK_BYTES: usize = 1 << 22;
 /// A block is read and hashed in pieces that stay in a core's cache.
 const PIECE_BYTES: usize = 1 << 18;
 
 const FORMS: [KeyForm; 3] = [KeyForm::Prepared, KeyForm::Derived, KeyForm::PreparedCoset];
 
-/// What a file was made from. All numbers are little-endian.
+/// Identifies a prepared file's format and form, and the key and circuit that it is for. All
+/// numbers are little-endian.
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 pub(super) struct Identity {
     magic: [u8; 16],
     format: u32,
-    /// The index of its form in [`FORMS`].
+    /// The index of the file's form in [`FORMS`].
     form: u32,
     /// The BLAKE2b-512 of the verifying key.
     pub(super) verifying_key: [u8; 64],
@@ -47,17 +50,18 @@ pub(super) struct Header {
     pub(super) identity: Identity,
     /// The BLAKE2b-512 of the `.params` file, or zeros for a development key that never had one.
     pub(super) source: [u8; 64],
-    /// Where the points end, or 0 while it is unfinished.
+    /// The file offset at which the points end, or 0 while the file is unfinished.
     pub(super) bytes: u64,
-    /// While it is unfinished, the steps of the derivation that it holds. Then 0.
+    /// The number of derivation steps that an unfinished file has saved. It is 0 in a finished
+    /// file.
     pub(super) steps: u64,
     pub(super) body_checksum: u64,
-    /// Of the fields above.
+    /// The checksum of the fields above.
     checksum: u64,
 }
 
 impl Header {
-    /// For a file of format 1.
+    /// The header of a new file in format 1.
     pub(super) fn new(verifying_key: &[u8], circuit: [u8; 32], form: KeyForm) -> Self {
         let verifying_key = *blake2b_simd::blake2b(verifying_key).as_array();
         let form =
@@ -66,7 +70,7 @@ impl Header {
         Self { identity, ..Self::zeroed() }
     }
 
-    /// For a file that holds `circuit` too.
+    /// The header of a new file in format 2, which also holds `circuit`.
     pub(super) fn with_circuit(
         verifying_key: &[u8],
         circuit: &SharedBuffer,
@@ -108,14 +112,15 @@ impl Header {
     }
 }
 
-/// The XXH3-128 of a compiled circuit's buffer, and zeros.
+/// The XXH3-128 of a compiled circuit's buffer, padded with zeros to 32 bytes.
 pub(super) fn circuit_checksum(circuit: &SharedBuffer) -> [u8; 32] {
     bytemuck::cast([xxh3_128(circuit.bytes()).to_le_bytes(), [0; 16]])
 }
 
-/// The checksum of the body of a file of so many `bytes`. Unless `copy` is empty, it gets that body.
+/// Computes the checksum of a file's body, which ends at the offset `bytes`. If `copy` is not
+/// empty, the body is also read into it.
 ///
-/// The file is read and not mapped, so one that is cut meanwhile gives an error and no SIGBUS.
+/// The file is read and not mapped, so that truncating it meanwhile causes an error and not SIGBUS.
 pub(super) fn body_checksum(
     file: &File,
     bytes: u64,

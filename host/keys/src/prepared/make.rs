@@ -23,19 +23,20 @@ use crate::{KeyDamage, KeyError, KeyFile, KeyForm, Trapdoor};
 
 type Result<T> = std::result::Result<T, PrepareError>;
 
-/// How a prepared key's H and L are made. The last two ways give the same file.
+/// How a prepared key's H and L are made. `Points` and `Trapdoor` give the same file.
 #[non_exhaustive]
 pub enum Derivation<'a> {
-    /// They stay as they are.
+    /// H and L are copied unchanged.
     None,
-    /// They are derived from the points, which takes long.
+    /// H and L are derived from the source's points, which is slow.
     Points(&'a dyn Butterflies),
-    /// They are derived from their discrete logarithms.
+    /// H and L are derived from their discrete logarithms, which a development key's trapdoor
+    /// gives.
     Trapdoor(Trapdoor, &'a dyn FixedBase),
 }
 
-/// Writes the prepared file of `source` to `target`, whole or not at all. An interrupted derivation
-/// goes on from its last step.
+/// Writes the prepared file of `source` to `target`, whole or not at all. After an interrupted
+/// derivation, the next call resumes after the last saved step.
 ///
 /// With a `digest`, the source's BLAKE2b-512 must begin with those hex digits. `progress` counts a
 /// derivation's butterflies, or the points that come from a trapdoor.
@@ -54,12 +55,14 @@ pub fn prepare(
     let circuit = circuit.view();
     let needs_scratch = matches!(derivation, Derivation::Points(_));
     if let Derivation::Points(backend) = derivation {
-        // The backend takes its memory at the first call, and so tells a lack of it now.
+        // The backend allocates its memory at its first call. Make a trivial call now, so that a
+        // lack of memory is reported before any work is done.
         backend.apply(&mut [G1::zeroed()], &mut [G1::zeroed()], &[Scalar::zeroed()])?;
     }
     let partial = Partial::open(target, header, &circuit, needs_scratch)?;
 
-    // The digest takes one thread most of a minute, so the rest goes on beside it.
+    // Hashing a large source takes one thread most of a minute, so it runs concurrently with the
+    // rest.
     let hashed = OnceLock::new();
     let is_abandoned = AtomicBool::new(false);
     let check_digest = |hashed: &io::Result<[u8; 64]>| match hashed {
@@ -104,7 +107,7 @@ impl Maker<'_> {
         progress: Progress<'_>,
     ) -> Result<()> {
         let layout = &self.source.layout;
-        // These come first, so that damage in them shows before the long work.
+        // Copy these sections first, so that damage in them is found before the slow derivation.
         self.copy::<G1>(Layout::ALPHA, Section::Alpha)?;
         self.copy::<G2>(Layout::BETA, Section::Beta)?;
         self.copy::<G1>(layout.a, Section::A)?;

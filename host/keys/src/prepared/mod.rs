@@ -1,7 +1,9 @@
-//! Prepared keys: files whose points are checked, decoded and laid out as backends take them.
+//! Prepared keys: files whose points are already checked, decoded and in the layout that backends
+//! use.
 //!
-//! A file is a [`Header`](header::Header), and from byte 4,096 a [`ProvingKey`](super::ProvingKey)'s
-//! buffer. `docs/reference/keys.md` has the format.
+//! A file starts with a [`Header`](header::Header). The buffer of a
+//! [`ProvingKey`](super::ProvingKey) follows at byte 4,096. `docs/reference/keys.md` describes the
+//! format.
 
 mod error;
 mod from_coset;

@@ -1,7 +1,9 @@
-//! A prepared file while it is made: `NAME.partial`, which a later run goes on with.
+//! An unfinished prepared file, `NAME.partial`. If the work is interrupted, a later run resumes
+//! from it.
 //!
-//! It has the final layout from the start. Behind that are two slots, each for a vector of points
-//! between two steps. The first is where L will be.
+//! The file has the final layout from the start, except that it ends in two slots. Each slot can
+//! hold a vector of points from one step of a derivation to the next. The first slot is where L
+//! will be in the finished file, and the second, the scratch slot, follows it.
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -23,7 +25,7 @@ use crate::derive::Element;
 use crate::disk::reserve;
 use crate::points::Section;
 
-/// The bytes that one task reads.
+/// The number of bytes that one parallel task reads.
 const PIECE_BYTES: usize = 1 << 24;
 
 pub(super) struct Partial {
@@ -31,13 +33,16 @@ pub(super) struct Partial {
     path: PathBuf,
     target: PathBuf,
     header: Header,
-    /// Of the sections, with L as long as a slot.
+    /// The byte lengths of the sections. The entry for L is the length of a slot, and not L's final
+    /// length.
     lengths: Lengths,
 }
 
 impl Partial {
-    /// Opens and locks it, and reserves its room: with the second slot if it `needs_scratch`. One
-    /// that was begun for anything else than `header` starts over.
+    /// Opens and locks the partial file for `target`, and reserves its disk space, including the
+    /// second slot if `needs_scratch` is set. An existing partial file is resumed if its identity
+    /// is that of `header`, and is otherwise emptied. But if it holds steps of a derivation and
+    /// `header` is not for a derived key, this fails so that the steps are not lost.
     pub(super) fn open(
         target: &Path,
         header: Header,
@@ -47,8 +52,10 @@ impl Partial {
         let target = check_replaceable(target, PREPARED_KEY)
             .and_then(|()| WholeFile::target(target))
             .map_err(|error| PrepareError::Write { path: target.into(), error })?;
-        // The other key's `.params` may be gone, and then nothing could make its file again. A file
-        // with its circuit serves only beside its source, so it is of no use once that has changed.
+        // Do not overwrite another key's prepared file: that key's `.params` may be gone, and then
+        // nothing could make the file again. A file that stores its circuit is the exception. It is
+        // only ever used together with its source file, so it is useless once the source has
+        // changed.
         if let Ok(file) = File::open(&target)
             && let Ok(found) = Header::read(&file)
             && found.identity.verifying_key != header.identity.verifying_key
@@ -86,12 +93,14 @@ impl Partial {
         Ok(partial)
     }
 
-    /// How many steps it holds. One that was only not renamed holds them all.
+    /// The number of derivation steps that the file has saved. It is `u64::MAX` for a file that was
+    /// finished but not yet renamed.
     pub(super) fn steps(&self) -> u64 {
         if self.header.bytes == 0 { self.header.steps } else { u64::MAX }
     }
 
-    /// Records one more step, once all that it has written is on the disk.
+    /// Records that one more step is finished. The step's data is synced to disk before the header
+    /// is updated.
     pub(super) fn finish_step(&mut self) -> Result<(), PrepareError> {
         self.header.steps += 1;
         self.io(|file| {
@@ -135,8 +144,8 @@ impl Partial {
         self.write(self.offset(section) + (first * size_of::<P>()) as u64, points)
     }
 
-    /// Takes a derived L with an element for each variable. Keeps those that are not zero, and writes
-    /// the set of their variables.
+    /// Removes the zero elements from `l`, a derived L with an element for each variable. Writes
+    /// `in_l`, the set of the variables that remain, and the table of the sections' lengths.
     pub(super) fn retain_in_l<E: Element>(&self, l: &mut Vec<E>) -> Result<(), PrepareError> {
         let word =
             |run: &[E]| run.iter().rev().fold(0, |word, e| word << 1 | u64::from(!e.is_zero()));
@@ -149,7 +158,8 @@ impl Partial {
         self.set_l_points(l.len())
     }
 
-    /// The derived L, with a point for each variable again.
+    /// Reads the derived L back, expanded to a point for each variable. A variable outside `in_l`
+    /// gets the point at infinity.
     pub(super) fn read_l(&self, variables: usize) -> Result<Vec<G1>, PrepareError> {
         let words = self.read(self.offset(Section::InLWords), variables.div_ceil(64))?;
         let ranks = self.read(self.offset(Section::InLRanks), words.len())?;
@@ -159,19 +169,20 @@ impl Partial {
         Ok((0..variables).into_par_iter().map(|k| point(k).unwrap_or_default()).collect())
     }
 
-    /// Writes the table of the sections' lengths.
+    /// Writes the table of the sections' lengths, with `count` points in L.
     pub(super) fn set_l_points(&self, count: usize) -> Result<(), PrepareError> {
         let mut lengths = self.lengths;
         lengths[Section::L as usize] = (count * size_of::<G1>()) as u64;
         self.write(BODY, &lengths)
     }
 
-    /// Cuts the slots off, writes the checksums and any `circuit`, and gives the file its name.
+    /// Finishes the file: truncates it after L, appends `circuit` (which may be empty), writes the
+    /// checksums, and renames the file to its target. `source` is the digest of the `.params`.
     pub(super) fn commit(self, source: [u8; 64], circuit: &[u8]) -> Result<(), PrepareError> {
         self.io(|file| {
             let sections = lay_out(read_lengths(file, BODY)?)?;
             let bytes = BODY + sections[sections.len() - 1].end as u64;
-            // In two steps, so that the padding after L is zeros.
+            // Truncate to the end of L and then extend, so that the padding after L is zeros.
             file.set_len(BODY + sections[Section::L as usize].end as u64)?;
             file.set_len(bytes)?;
             file.write_all_at(circuit, bytes)?;
@@ -199,7 +210,8 @@ impl Partial {
     }
 }
 
-/// About the room that a derived file takes while it is made without the second slot.
+/// The approximate disk space that a derived file takes while it is being made, without the second
+/// slot.
 pub(super) fn bytes_at_most(circuit: &Circuit<'_>) -> u64 {
     BODY + lengths(circuit, KeyForm::Derived).iter().sum::<u64>()
 }

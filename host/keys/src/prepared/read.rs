@@ -1,4 +1,5 @@
-//! Opening a prepared file. Nothing in it is used before all of it has matched its checksum.
+//! Opening a prepared file. None of its points is used until the whole body has matched its
+//! checksum.
 
 use std::fs::File;
 use std::io;
@@ -16,7 +17,7 @@ use crate::points::{FileVersion, Section, section_lengths};
 use crate::read::read_verifying_key_bytes;
 use crate::{KeyFile, KeyForm, ProvingKey, ReadOptions};
 
-/// An open prepared file, whose header and length are sound.
+/// An open prepared file, whose header and length have been checked.
 pub struct PreparedKey {
     file: File,
     path: PathBuf,
@@ -72,12 +73,12 @@ impl PreparedKey {
         open().map_err(|damage| damage.in_file(path))
     }
 
-    /// The form of its points.
+    /// The form of the file's points.
     pub fn form(&self) -> KeyForm {
         self.header.form()
     }
 
-    /// The circuit in a file from [`Self::open_with_circuit`].
+    /// Reads the circuit that is stored in a file opened with [`Self::open_with_circuit`].
     pub fn circuit(&self) -> Result<CompiledCircuit, PreparedError> {
         let damaged = || PreparedDamage::Checksum.in_file(&self.path);
         let start = self.header.bytes;
@@ -92,33 +93,37 @@ impl PreparedKey {
         CompiledCircuit::from_buffer(buffer).map_err(|_| damaged())
     }
 
-    /// [Maps](Self::map) it or [copies](Self::read) it, as the options say.
+    /// [Maps](Self::map) the file or [copies](Self::read) its points, as `options` says.
     pub fn load(
         &self,
         circuit: &CompiledCircuit,
         options: ReadOptions<'_>,
     ) -> Result<ProvingKey, PreparedError> {
         match options.maps {
-            // SAFETY: the caller of `map_prepared` has answered for changes to the file.
+            // SAFETY: only the unsafe `ReadOptions::map_prepared` sets `maps`, and its contract is
+            // that of `map`.
             true => unsafe { self.map(circuit, options.progress) },
             false => self.read(circuit, options.progress),
         }
     }
 
-    /// Fails unless the BLAKE2b-512 of the `.params` that it was made from begins with these hex digits.
+    /// Fails unless the file was made from a `.params` whose BLAKE2b-512 begins with the hex digits
+    /// `digest`.
     pub fn expect_source(&self, digest: &str) -> Result<(), PreparedError> {
         self.expect(has_digest(&self.header.source, digest), PreparedDamage::OtherSource)
     }
 
-    /// Whether it was made from these very bytes. This reads all of `source`.
+    /// Whether the file was made from a `.params` with exactly the bytes of `source`. This reads
+    /// all of `source`.
     pub fn is_made_from(&self, source: &KeyFile) -> bool {
         source.digest(&false.into()).is_ok_and(|digest| digest == self.header.source)
     }
 
-    /// Fails unless it was made for `circuit`, and has as many points as that needs.
+    /// Fails unless the file was made for `circuit`, and has as many points as `circuit` needs.
     pub fn expect_circuit(&self, circuit: &CompiledCircuit) -> Result<(), PreparedError> {
         let is_same = match self.header.has_circuit() {
-            // Its points do not depend on the matrix C, which is all that the two could differ in.
+            // The stored circuit and `circuit` can differ only in the matrix C, and a coset key's
+            // points do not depend on C.
             true if self.form().is_coset() => true,
             true => self.header.identity.circuit == circuit_checksum(circuit.buffer()),
             false => self.header.identity.circuit == circuit.fingerprint(),
@@ -131,8 +136,9 @@ impl PreparedKey {
         self.expect(fits, PreparedDamage::Sections)
     }
 
-    /// A checksum shows only that a file is as it was written, so the sections are checked too. This
-    /// reads the file and no mapping of it, which would raise SIGBUS if the file were cut meanwhile.
+    /// Whether the sections have the sizes that `circuit` needs. The checksum cannot show that: it
+    /// shows only that the file is as it was written. This reads the file and does not map it,
+    /// because a mapping would raise SIGBUS if the file were truncated meanwhile.
     fn sections_fit(&self, circuit: &Circuit<'_>) -> io::Result<bool> {
         let lengths = read_lengths(&self.file, BODY)?;
         let Ok(sections) = lay_out(lengths) else { return Ok(false) };
@@ -161,12 +167,13 @@ impl PreparedKey {
         self.file.read_exact_at(cast_slice_mut(&mut array), offset).map(|()| array)
     }
 
-    /// Reads all of it, and compares its checksum.
+    /// Reads the whole body of the file, and verifies its checksum.
     pub fn verify(&self, progress: Progress<'_>) -> Result<(), PreparedError> {
         self.verify_into(&mut [], progress)
     }
 
-    /// Checks it, and copies its points, so that later changes to the file do no harm.
+    /// Checks the file, and copies its points to shared memory, so that later changes to the file
+    /// do no harm.
     pub fn read(
         &self,
         circuit: &CompiledCircuit,
@@ -180,12 +187,13 @@ impl PreparedKey {
         Ok(ProvingKey::prepared(buffer, self.form(), None))
     }
 
-    /// Checks it, and maps it. Its pages are then the page cache's.
+    /// Checks the file, and maps it. The points then live in the page cache, and are not copied.
     ///
     /// # Safety
     ///
-    /// Another program can cut or overwrite the file. So the key's points must be read only by a
-    /// process whose crash or wrong result is survived, as a worker's is.
+    /// Another program can truncate or overwrite the file while it is mapped. So the key's points
+    /// must be read only by a process whose crash or wrong result the caller can recover from, such
+    /// as a worker.
     pub unsafe fn map(
         &self,
         circuit: &CompiledCircuit,
@@ -194,7 +202,8 @@ impl PreparedKey {
         let (circuit, body) =
             rayon::join(|| self.expect_circuit(circuit), || self.verify(progress));
         circuit.and(body)?;
-        // SAFETY: the caller answers for changes to the file.
+        // SAFETY: the file holds a buffer at `BODY`, as checked above. By this function's contract,
+        // the caller accepts the risk of later changes to the file.
         let map = |file: File| unsafe { SharedBuffer::from_fd(file.into(), BODY) };
         let buffer = self.file.try_clone().and_then(map).map_err(|error| self.failed(error))?;
         Ok(ProvingKey::prepared(buffer, self.form(), Some(self.version)))

@@ -1,4 +1,5 @@
-//! Deriving a key from its points, in steps that the partial file keeps.
+//! Deriving a key from its points. Each step saves its result in the partial file, so that an
+//! interrupted derivation can resume.
 
 use blstrs::G1Projective;
 use group::Group;
@@ -13,7 +14,7 @@ use crate::points::Section;
 
 type Result<T> = std::result::Result<T, PrepareError>;
 
-/// The steps that have an NTT over points. One more checks their result.
+/// The number of steps that each run one NTT over points. A final step checks their result.
 pub(super) const NTT_STEPS: u64 = 4;
 
 /// The butterflies of one NTT over a circuit's domain.
@@ -51,7 +52,7 @@ impl Steps<'_> {
         Ok(())
     }
 
-    /// No step overwrites what it reads, so each can be done again.
+    /// Runs one step. No step overwrites its own input, so an interrupted step can be run again.
     fn run_step(&self, step: u64, deriver: &Deriver<'_, G1>, progress: Progress<'_>) -> Result<()> {
         let Self { circuit, partial, .. } = self;
         let first_slot = partial.offset(Section::L);
@@ -88,7 +89,7 @@ impl Steps<'_> {
         }
     }
 
-    /// H, with a point for each of the domain's.
+    /// The source's H, padded with one point so that it has the domain's size.
     fn source_h(&self) -> Result<Vec<G1>> {
         let last = self.circuit.domain_size() - 1;
         let mut h = bytemuck::zeroed_vec(last + 1);
@@ -97,7 +98,7 @@ impl Steps<'_> {
         Ok(h)
     }
 
-    /// L, with a point for each variable. Those of the inputs are at infinity.
+    /// The source's L, expanded to a point for each variable. The inputs get the point at infinity.
     fn source_l(&self) -> Result<Vec<G1>> {
         let mut l = bytemuck::zeroed_vec(self.circuit.variables as usize);
         (self.read_source)(Section::L, &mut l[self.circuit.inputs as usize..])?;

@@ -13,7 +13,8 @@ use rayon::prelude::*;
 use super::{Trapdoor, in_batches};
 
 /// The secrets of a key whose γ and δ are 1, as they are before a ceremony's first contribution.
-/// A logarithm is 0 where a variable is not in the matrices.
+/// Its methods return the discrete logarithms of the key's points. A logarithm is 0 for a variable
+/// that does not occur in the matrices.
 pub struct CosetTrapdoor(Trapdoor);
 
 impl CosetTrapdoor {
@@ -27,19 +28,22 @@ impl CosetTrapdoor {
         [self.0.alpha, self.0.beta, self.0.tau]
     }
 
-    /// The query of a matrix, for these variables.
+    /// The logarithms of the query of `matrix`, for `variables`: each variable's column as a
+    /// polynomial, evaluated at τ.
     pub fn columns(&self, matrix: Matrix, variables: Range<usize>) -> Vec<Scalar> {
         self.0.uvw[variables].par_iter().map(|sums| to_abi(sums[matrix as usize])).collect()
     }
 
-    /// IC for the inputs among these variables, and L for the others.
+    /// β·u + α·v + w for each of `variables`. This is the logarithm of an input's point in IC, or
+    /// of a private variable's point in L.
     pub fn combined(&self, variables: Range<usize>) -> Vec<Scalar> {
         self.0.combined(variables, Fr::ONE)
     }
 }
 
-/// The H of a coset key with δ = 1, for a domain of `n`. Point k belongs to `root`^(2k + 1), where
-/// `root` has the order 2n. It is that point's Lagrange polynomial over all powers of `root`, at `tau`.
+/// The logarithms of the points at `positions` in the H query of a coset key with δ = 1, for a
+/// domain of `n` points. `root` must have the order 2n. Logarithm k is the Lagrange polynomial of
+/// `root`^(2k + 1) over all 2n powers of `root`, evaluated at `tau`.
 pub fn coset_logarithms(n: usize, root: Fr, tau: Fr, positions: Range<usize>) -> Vec<Scalar> {
     let scale = (tau.pow_vartime([2 * n as u64]) - Fr::ONE) * one_over(2 * n);
     in_batches(positions, |batch| {

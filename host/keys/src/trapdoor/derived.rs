@@ -1,7 +1,9 @@
-//! The derived key in closed form, which takes no NTT. `docs/design.md` has the names.
+//! The derived key in closed form, which needs no NTT. "The derived key" in `docs/design.md`
+//! defines the symbols.
 //!
-//! Hⱼ is n·s·τʲ/δ, and the point that pads it is e more than that. So Λ maps a polynomial's values to
-//! s/δ times its value at τ, plus e/n times its last coefficient. With ℓᵢ for ℓᵢ(τ):
+//! Let s = (τⁿ − 1)/n. The logarithm of Hⱼ is n·s·τʲ/δ, and that of the point which pads H exceeds
+//! this formula by some e. So Λ maps a polynomial's values to s/δ times its value at τ, plus e/n
+//! times its last coefficient. Writing ℓᵢ for the Lagrange polynomial ℓᵢ(τ):
 //!
 //! - Λᵢ = s·ℓᵢ/δ + e·ωⁱ/n².
 //! - Vᵢ, which is Λ of D(ℓᵢ), is (τⁿ − s − ℓᵢ)·ℓᵢ/δ + (n − 1)·e·ωⁱ/n².
@@ -29,7 +31,7 @@ pub(crate) struct Derived {
 }
 
 impl Derived {
-    /// Also returns L′, for each variable.
+    /// Also returns the logarithms of L′, one for each variable.
     pub(crate) fn new(trapdoor: Trapdoor, circuit: &Circuit<'_>) -> (Self, Vec<Scalar>) {
         let n = circuit.domain_size();
         let basis = Lagrange::new(n, trapdoor.tau);
@@ -47,7 +49,7 @@ impl Derived {
         (derived, l)
     }
 
-    /// Λ, for these rows.
+    /// The logarithms of Λ for `rows`.
     pub(crate) fn lagrange(&self, rows: Range<usize>) -> Vec<Scalar> {
         let scale = self.basis.scale * self.one_over_delta;
         in_batches(rows, |rows| {
@@ -56,7 +58,7 @@ impl Derived {
         })
     }
 
-    /// U and V, for these rows.
+    /// The logarithms of U and V for `rows`.
     fn weights(&self, circuit: &Circuit<'_>, alpha_at_tau: Fr, rows: Range<usize>) -> Vec<[Fr; 2]> {
         let degree = Fr::from(circuit.domain_size() as u64 - 1);
         // τⁿ − s

@@ -28,7 +28,7 @@ pub struct Trapdoor {
     pub(super) gamma: Fr,
     pub(super) delta: Fr,
     tau: Fr,
-    /// For each variable, its column of A, B and C as a polynomial, at τ.
+    /// For each variable, its columns of A, B and C as polynomials, evaluated at τ.
     uvw: Vec<[Fr; 3]>,
 }
 
@@ -45,7 +45,7 @@ impl Trapdoor {
         }
     }
 
-    /// As [`Self::draw`], also for a circuit with variables that are in no row.
+    /// As [`Self::draw`], but also accepts a circuit with variables that are in no row.
     fn draw_for_any(circuit: &Circuit<'_>, rng: &mut (impl RngCore + CryptoRng)) -> Self {
         // A zero, or a τ in the domain, is not checked for: its probability is below 2⁻²²⁴.
         let [alpha, beta, gamma, delta, tau] = std::array::from_fn(|_| Fr::random(&mut *rng));
@@ -55,12 +55,13 @@ impl Trapdoor {
         Self { alpha, beta, gamma, delta, tau, uvw }
     }
 
-    /// The points of the verifying key's `inputs`.
+    /// The logarithms of the verifying key's list IC, for a circuit with `inputs` inputs.
     pub(super) fn ic(&self, inputs: usize) -> Vec<Scalar> {
         self.combined(0..inputs, self.gamma)
     }
 
-    /// This and the next three give the points at some `positions` of a query.
+    /// The logarithms of the points at `positions` in the H query. `l`, `a` and `b` do the same for
+    /// the other queries.
     pub(super) fn h(&self, circuit: &Circuit<'_>, positions: Range<usize>) -> Vec<Scalar> {
         let vanishing = self.tau.pow_vartime([circuit.domain_size() as u64]) - Fr::ONE;
         let scale = vanishing * inverse(self.delta);
@@ -93,7 +94,8 @@ fn inverse(secret: Fr) -> Fr {
     secret.invert().unwrap_or(Fr::ZERO)
 }
 
-/// A value for each index of `range`. Each batch of them is made by one thread.
+/// Computes a value for each index of `range`. The range is split into batches that run in
+/// parallel, and `values` computes one batch.
 fn in_batches<Values: IntoIterator<Item = Fr>>(
     range: Range<usize>,
     values: impl Fn(Range<usize>) -> Values + Sync,

@@ -12,8 +12,8 @@ use rayon::prelude::*;
 /// The number of rows whose Lagrange polynomials share one batch inversion.
 pub(super) const BATCH: usize = 4096;
 
-/// For each variable, the sum of its column in each of `matrices`. `weights` gives a run of rows
-/// their weight in each.
+/// For each variable, the weighted sum of its column in each of `matrices`. `weights` gets a range
+/// of rows, and returns each row's weight in each matrix.
 pub(super) fn column_sums<const N: usize>(
     circuit: &Circuit<'_>,
     matrices: [Matrix; N],
@@ -51,7 +51,8 @@ pub(super) fn column_sums<const N: usize>(
     sums
 }
 
-/// Adds up an instance's rows: into `privates`, and into the result for its other columns.
+/// Sums the weighted terms of one instance. The sums of its private variables are added to
+/// `privates`, and the sums of its imports and inputs are returned.
 fn accumulate<const N: usize>(
     circuit: &Circuit<'_>,
     instance: &Instance,
