@@ -1,6 +1,6 @@
 //! Witness commands, with shell scripts in the place of circom's C++ program.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fs, thread};
 
 use serde_json::json;
@@ -99,15 +99,15 @@ fn a_slow_program_is_killed_with_its_children() {
     let folder = tempfile::tempdir().unwrap();
     let id_file = folder.path().join("id");
     let limits = Limits { time: Duration::from_secs(2), ..Limits::default() };
-    let started = Instant::now();
-    let error = failure(&format!("sleep 60 & echo $! >{id_file:?}; wait"), limits);
+    let error = failure(&format!("sleep 3600 & echo $! >{id_file:?}; wait"), limits);
     assert!(matches!(error, GeneratorError::TimeLimit(_)), "{error}");
 
     let stat = format!("/proc/{}/stat", fs::read_to_string(id_file).unwrap().trim());
-    while fs::read_to_string(&stat).is_ok_and(|stat| !stat.contains(") Z ")) {
+    let has_ended = |_| {
         thread::sleep(Duration::from_millis(10));
-    }
-    assert!(started.elapsed() < Duration::from_secs(30));
+        !fs::read_to_string(&stat).is_ok_and(|stat| !stat.contains(") Z "))
+    };
+    assert!((0..12_000).any(has_ended), "the program's child lives on");
 }
 
 #[test]

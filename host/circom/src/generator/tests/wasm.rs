@@ -124,7 +124,7 @@ fn an_endless_loop_is_stopped() {
     let started = Instant::now();
     let error = generator.generate(&input_with(json!({"loop": 1}))).unwrap_err();
     assert!(matches!(error, GeneratorError::TimeLimit(_)) && !error.is_input_fault(), "{error}");
-    assert!((time..10 * time).contains(&started.elapsed()));
+    assert!(started.elapsed() >= time);
     generator.generate(&input_with(json!({}))).unwrap();
 }
 

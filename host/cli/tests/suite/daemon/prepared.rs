@@ -33,17 +33,20 @@ fn a_file_that_is_replaced_cut_or_overwritten_in_use_costs_at_most_an_attempt() 
         daemon.log().contains("has changed or failed in use") && daemon.log().contains("checksum")
     );
 
-    let evict =
-        || call!(daemon, evict_srs(EvictSrsRequest { circuit_id: "wpost-2k".into() })).unwrap();
+    // A preloaded key that has been read again gets a trial proof, and cannot be evicted during it.
+    let wait_for_trial = || daemon.wait_until("the trial", || daemon.is_serving("wpost"));
+    let evict = || {
+        let request = EvictSrsRequest { circuit_id: "wpost-2k".into() };
+        daemon.wait_until("the eviction", || call!(daemon, evict_srs(request.clone())).is_ok());
+    };
+    wait_for_trial();
     fs::write(&prepared, &good).unwrap();
-    daemon.wait_until("the eviction", || {
-        daemon.status().loaded_srs.iter().all(|key| key.ref_count == 0)
-    });
     evict();
     daemon.assert_proves();
     fs::File::options().write(true).open(&prepared).unwrap().set_len(5000).unwrap();
     daemon.assert_proves();
-    assert!(!daemon.log().contains("attempt=3") && daemon.is_serving("wpost"));
+    wait_for_trial();
+    assert!(!daemon.log().contains("attempt=3"));
 
     fs::write(&prepared, &good).unwrap();
     evict();
