@@ -6,6 +6,7 @@
 #include "msm_digits.cu"
 #include "msm_sort.cu"
 #include "msm_sum.cu"
+#include "msm_terms.cu"
 #include "ntt.cu"
 #include "ntt_tensor.cu"
 #include "pointwise.cu"

@@ -1,5 +1,26 @@
-// sppark's MSM in G1 and its NTT, unchanged, as a backend of kernels. The host does the MSM in G2.
+// sppark's MSM in G1, unchanged, as a replacement for that of the cuda backend.
+// It shows how to wrap a kernel that was written for no such ABI.
+#include <algorithm>
 #include <cstdio>
+#include <cstring>
+#include <mutex>
+
+#include <cuda_runtime.h>
+
+#include "proofbay.h"
+
+// sppark allocates its own scratch memory, and the base may have filled the card. So its allocations are
+// redirected to the part of the slab's workspace that is still free.
+static thread_local uint64_t workspace_start, workspace_end;
+
+template <class T> static cudaError_t take_workspace(T **address, size_t bytes, cudaStream_t) {
+    *address = reinterpret_cast<T *>(workspace_start);
+    workspace_start += (bytes + 255) / 256 * 256;
+    return workspace_start <= workspace_end ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+static cudaError_t leave_workspace(void *, cudaStream_t) { return cudaSuccess; }
+#define cudaMallocAsync take_workspace
+#define cudaFreeAsync leave_workspace
 
 #include <ff/bls12-381.hpp>
 
@@ -12,25 +33,21 @@ using affine_t = bucket_t::affine_t;
 using scalar_t = fr_t;
 
 #include <msm/pippenger.cuh>
-#include <ntt/ntt.cuh>
-
-#include "proofbay.h"
 
 #ifndef __CUDA_ARCH__
-static_assert(sizeof(affine_t) == sizeof(proofbay_g1) && sizeof(scalar_t) == sizeof(proofbay_scalar));
+#include <util/all_gpus.cpp>
+
+static_assert(sizeof(affine_t) == sizeof(proofbay_g1) && sizeof(scalar_t) == sizeof(proofbay_integer));
+
+const char proofbay_base[] = "cuda";
 
 namespace {
 
-using Msm = msm_t<bucket_t, point_t, affine_t, scalar_t>;
-
-// A device's handle is sppark's own object for the card.
-const gpu_t &select(void *device) { return select_gpu(static_cast<gpu_t *>(device)->id()); }
-
-// Its destructor ends the process if the card is lost. This throws instead, and leaves it behind.
-void destroy(const gpu_t &gpu, Msm *msm) {
-    gpu.sync();
-    delete msm;
-}
+struct Handle {
+    const gpu_t &gpu;
+    // The most terms in one call to sppark. The MSM yields between two calls.
+    size_t part;
+};
 
 proofbay_status fail(proofbay_error *error, proofbay_status status, const char *message) {
     snprintf(error->message, sizeof error->message, "%s", message ? message : "sppark failed");
@@ -56,108 +73,91 @@ template <class Work> proofbay_status attempt(proofbay_error *error, Work work) 
     return status;
 }
 
-proofbay_status list_devices(proofbay_device *devices, size_t capacity, size_t *count, proofbay_error *error) {
-    const proofbay_status status = attempt(error, [&] {
-        for (*count = 0; *count < std::min(capacity, ngpus()); ++*count) {
-            const cudaDeviceProp &card = gpu_props(*count);
-            snprintf(devices[*count].name, sizeof devices->name, "%.127s", card.name);
-            devices[*count].memory_bytes = card.totalGlobalMem;
-        }
-        return RustError{};
-    });
-    if (status != PROOFBAY_OK || *count > 0) return status;
-    return fail(error, PROOFBAY_UNSUPPORTED, "this backend needs the NVIDIA driver and a card, and found none");
-}
-
 proofbay_status open_device(const proofbay_settings *settings, void **device, proofbay_error *error) {
-    // sppark opens every card when it is first asked for one.
+    char *end;
+    const long part_bits = strtol(settings->values[0], &end, 10);
+    if (*end || part_bits < 10 || part_bits > 26)
+        return fail(error, PROOFBAY_BAD_INPUT, "option part takes a number from 10 to 26");
+    *device = nullptr;
+    // sppark opens every card when it is first asked for one, and numbers only those that it can use.
     const proofbay_status status = attempt(error, [&] {
-        if (settings->ordinal < ngpus()) *device = const_cast<gpu_t *>(all_gpus()[settings->ordinal]);
+        for (const gpu_t *gpu : all_gpus())
+            if (gpu->cid() == int(settings->ordinal)) *device = new Handle{select_gpu(gpu->id()), size_t(1) << part_bits};
         return RustError{};
     });
-    if (status != PROOFBAY_OK || settings->ordinal < ngpus()) return status;
-    return fail(error, PROOFBAY_BAD_INPUT, "there is no such device");
+    return status != PROOFBAY_OK || *device ? status : fail(error, PROOFBAY_UNSUPPORTED, "sppark cannot use this card");
 }
 
-void close_device(void *) {}
+void close_device(void *device) { delete static_cast<Handle *>(device); }
 
-proofbay_status msm_g1(void *device, void *kept, const proofbay_g1 *bases, const proofbay_integer *scalars, size_t count,
-                       const proofbay_call *, proofbay_g1 *sum, proofbay_error *error) {
-    return attempt(error, [&] {
-        const gpu_t &gpu = select(device);
-        const auto *points = kept ? nullptr : reinterpret_cast<const affine_t *>(bases);
-        Msm *msm = kept ? static_cast<Msm *>(kept) : new Msm{nullptr, count, sizeof(affine_t), gpu.id()};
-        point_t total;
-        const RustError outcome = msm->invoke(total, points, count, reinterpret_cast<const scalar_t *>(scalars), false);
-        if (!kept) destroy(gpu, msm);
-        *sum = {};
-        if (outcome.code == 0 && !total.is_inf()) *reinterpret_cast<affine_t *>(sum) = total.operator affine_t();
-        return outcome;
-    });
+// An upper bound on what sppark allocates for one part: its buckets, and each term's digits and sorting space.
+size_t workspace_bytes(void *device, size_t count) {
+    const Handle &handle = *static_cast<Handle *>(device);
+    const size_t terms = std::min(count, handle.part) + 2 * WARP_SZ;
+    const int window_bits = std::clamp(63 - __builtin_clzll(terms + terms / 2) - 8, 10, 18);
+    const size_t most_windows = 26;
+    const size_t buckets = (size_t(254 / window_bits + 1) << (window_bits - 1)) +
+                           handle.gpu.sm_count() * BATCH_ADD_BLOCK_SIZE / WARP_SZ;
+    return buckets * (sizeof(bucket_t) + sizeof(uint32_t)) + terms * (most_windows * sizeof(uint32_t) + 2 * sizeof(uint2)) + 1024;
 }
 
-// Page-locks a large buffer while it lives, if the driver can. Copies are then several times as fast.
-struct Pinned {
-    void *const start;
-    const bool is_locked;
+// Adds the MSM of `count` terms from `first` on to `total`. sppark works on streams of its own, and waits for them.
+RustError add_part(const gpu_t &gpu, const proofbay_slab &slab, size_t first, size_t count, point_t &total) {
+    // Two handles of one card share sppark's streams, and its kernels' counters.
+    static std::mutex turn;
+    const std::lock_guard guard(turn);
+    workspace_start = slab.workspace;
+    workspace_end = slab.workspace + slab.workspace_bytes;
+    const dev_ptr_t<affine_t> bases{reinterpret_cast<affine_t *>(slab.bases) + first, count};
+    const dev_ptr_t<scalar_t> scalars{reinterpret_cast<scalar_t *>(slab.scalars) + first, count};
+    auto *msm = new msm_t<bucket_t, point_t, affine_t, scalar_t>{nullptr, count, sizeof(affine_t), gpu.id()};
+    point_t part;
+    const RustError outcome = msm->invoke(part, bases, count, scalars, /* in Montgomery form */ false);
+    // The destructor would end the process if the card were lost. This throws instead, and leaves the object behind.
+    gpu.sync();
+    delete msm;
+    total.add(part);
+    return outcome;
+}
 
-    Pinned(void *start, size_t bytes)
-        : start(start), is_locked(bytes >= 1 << 28 && cudaHostRegister(start, bytes, 0) == cudaSuccess) {
-        (void)cudaGetLastError();
+proofbay_status msm_g1(void *device, const proofbay_slab *slab, proofbay_g1 *sum, proofbay_error *error) {
+    // sppark's streams have no priority, so a WinningPoSt stays with the base.
+    if (slab->priority >= PROOFBAY_CRITICAL) return PROOFBAY_UNSUPPORTED;
+    const Handle &handle = *static_cast<Handle *>(device);
+    point_t total;
+    total.inf();
+    for (size_t first = 0; first < slab->count; first += handle.part) {
+        const size_t count = std::min(handle.part, slab->count - first);
+        if (const auto status = attempt(error, [&] { return add_part(handle.gpu, *slab, first, count, total); })) return status;
+        if (const auto status = slab->yield(slab->host)) return fail(error, status, "the base has ended the MSM");
     }
-    ~Pinned() {
-        if (is_locked) cudaHostUnregister(start);
-    }
-};
-
-proofbay_status ntt(void *device, proofbay_scalar *values, uint32_t log_size, const proofbay_call *, proofbay_error *error) {
-    if (log_size > MAX_LG_DOMAIN_SIZE) return fail(error, PROOFBAY_UNSUPPORTED, "the domain is too large for sppark");
-    return attempt(error, [&] {
-        const gpu_t &gpu = select(device);
-        const Pinned pinned(values, sizeof *values << log_size);
-        return NTT::Base(gpu, reinterpret_cast<scalar_t *>(values), log_size, NTT::InputOutputOrder::NN,
-                         NTT::Direction::forward, NTT::Type::standard);
-    });
-}
-
-// An NTT's values, or an MSM's digits and points for one batch; and its buckets.
-uint64_t workspace_bytes(size_t count) {
-    const uint64_t gib = 1 << 30;
-    return std::max(count * sizeof(scalar_t), std::min(284 * count, 6 * gib)) + gib / 2;
-}
-
-proofbay_status keep_g1(void *device, const proofbay_g1 *bases, size_t count, const proofbay_loading *, void **kept,
-                        proofbay_error *error) {
-    return attempt(error, [&] {
-        const gpu_t &gpu = select(device);
-        size_t free_bytes, total_bytes;
-        CUDA_OK(cudaMemGetInfo(&free_bytes, &total_bytes));
-        if (free_bytes >= count * sizeof(affine_t) + workspace_bytes(count)) {
-            *kept = new Msm{reinterpret_cast<const affine_t *>(bases), count, sizeof(affine_t), gpu.id()};
-            gpu.sync();
-        }
-        return RustError{};
-    });
-}
-
-void drop_g1(void *device, void *kept) {
-    proofbay_error ignored;
-    attempt(&ignored, [&] {
-        destroy(select(device), static_cast<Msm *>(kept));
-        return RustError{};
-    });
-}
-
-proofbay_status footprint(void *, size_t count, proofbay_footprint *footprint, proofbay_error *) {
-    *footprint = {0, workspace_bytes(count) + count * sizeof(affine_t), workspace_bytes(count)};
+    *sum = {};
+    if (!total.is_inf()) *reinterpret_cast<affine_t *>(sum) = total.operator affine_t();
     return PROOFBAY_OK;
 }
 
-const proofbay_kernels kernels = {sizeof kernels, msm_g1, nullptr, ntt, keep_g1, drop_g1, footprint};
-const proofbay_backend backend = {sizeof backend, PROOFBAY_ABI_MAJOR, "sppark", "0.1.16", list_devices,
-                                  open_device,    close_device,       &kernels};
+const void *find_extension(const char *name) {
+    static const proofbay_device_msm_extension table = {sizeof table, workspace_bytes, msm_g1};
+    return strcmp(name, PROOFBAY_DEVICE_MSM) == 0 ? &table : nullptr;
+}
+
+const char *const part_choices[] = {"23", "24", "22", nullptr};
+const proofbay_option part = {"part", "23", part_choices,
+                              "The base-2 logarithm of the most terms in one call to sppark, from 10 to 26. "
+                              "A WinningPoSt can wait for as long as one call takes."};
 
 } // namespace
 
-const proofbay_backend *proofbay_c_backend() { return &backend; }
+const proofbay_backend *proofbay_c_backend() {
+    static const proofbay_backend backend = [] {
+        proofbay_backend table = {sizeof table, PROOFBAY_ABI_MAJOR, "sppark", "0.1.16"};
+        table.open = open_device;
+        table.close = close_device;
+        table.options = &part;
+        table.option_count = 1;
+        table.extension = find_extension;
+        return table;
+    }();
+    return &backend;
+}
 #endif

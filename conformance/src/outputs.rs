@@ -57,11 +57,16 @@ pub const CIRCOM_RUN: OutputKind = OutputKind {
     recognises: |head| has_member(head, "proofs_per_second"),
 };
 
+/// `proofbay-bench kernel --out`
+pub const KERNEL_RUN: OutputKind =
+    OutputKind { name: "a report of kernel", recognises: |head| has_member(head, "msm_sizes") };
+
 /// What `proofbay-bench tune` stores for the backend. One that a user wrote has only two members.
 pub const TUNING: OutputKind = OutputKind {
     name: "a tuning file",
     recognises: |head| {
-        has_member(head, "options") && !has_member(head, "phases") && !has_member(head, "cases")
+        let of_reports = ["phases", "cases", "msm_sizes"];
+        has_member(head, "options") && !of_reports.iter().any(|name| has_member(head, name))
     },
 };
 

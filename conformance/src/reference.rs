@@ -12,7 +12,7 @@ use proofbay_backend_common::{Accumulators, Curve};
 use proofbay_groth16::{CompiledCircuit, Fr};
 use proofbay_keys::{Derivation, KeyFile, KeyMaterial, PreparedKey, prepare};
 use proofbay_plugin_api::{G1, G2};
-use proofbay_runtime::Device;
+use proofbay_runtime::OpenDevice;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
@@ -43,7 +43,7 @@ impl Fixture {
         circuit: CompiledCircuit,
         sort: KeyPoints,
         seed: u64,
-        device: &Device,
+        device: &OpenDevice,
     ) -> Result<Self> {
         let shape = circuit.view();
         let rng = &mut ChaCha8Rng::seed_from_u64(seed);

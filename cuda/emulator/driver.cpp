@@ -234,3 +234,7 @@ CUresult cuMemcpyDtoHAsync(void *target, CUdeviceptr source, size_t length, CUst
     std::memcpy(target, bytes(source), length);
     return CUDA_SUCCESS;
 }
+
+CUresult cuMemcpyDtoH(void *target, CUdeviceptr source, size_t length) {
+    return cuMemcpyDtoHAsync(target, source, length, nullptr);
+}

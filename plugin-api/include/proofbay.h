@@ -1,16 +1,22 @@
 /* The C ABI of a proofbay backend, for C99 and C++.
  *
- * A library exports proofbay_c_backend. Its table offers one of two levels:
+ * A library exports proofbay_c_backend. Its table offers one of three levels:
  *
- *   kernels  MSMs, an NTT or both. The host does the rest of a proof.
- *   prover   Whole Groth16 proofs over BLS12-381, for r = s = 0.
+ *   one kernel  The MSM in G1, on device pointers. A base backend does the rest of a proof on the card.
+ *   kernels     MSMs, an NTT or both, on host pointers. The host does the rest of a proof on the CPU.
+ *   prover      Whole Groth16 proofs over BLS12-381, for r = s = 0.
  *
  * Ownership. The host owns every buffer that it passes, and lends it until the call returns, unless
  * a comment says otherwise. Inputs can be mapped read-only. Nothing is freed across the boundary.
  *
+ * Alignment. A buffer in the host's memory is aligned for its type, which is at most 8 bytes, and no
+ * further. proofbay_slab gives the alignment of the buffers on a card.
+ *
  * Threads. Any thread may make any call. Calls on one handle from `open` come one at a time, apart from
- * `memory` and unless a prover claims PROOFBAY_OVERLAP. `devices` and `open` can come at any time and in
- * any order, and a device can be open twice. No call may throw, exit or print.
+ * `memory` and `workspace_bytes`, and unless a prover claims PROOFBAY_OVERLAP. Calls on two handles can
+ * run at the same time, even if both handles are of one device. So keep scratch memory in the handle,
+ * and not in a global. `devices` and `open` can come at any time and in any order. No call may throw,
+ * exit or print.
  *
  * Failure. A call that fails must free what it made: the host ignores its outputs.
  *
@@ -36,7 +42,7 @@ extern "C" {
 
 /* Numbers and points
  *
- * Words are least significant first, and every number is fully reduced. */
+ * Words are least significant first. Every number is fully reduced, and a backend's outputs must be too. */
 
 /* x in Montgomery form: x * 2^256 mod r. This is blst_fr. */
 typedef struct proofbay_scalar { uint64_t words[4]; } proofbay_scalar;
@@ -122,7 +128,9 @@ typedef struct proofbay_footprint {
 typedef struct proofbay_kernels {
     size_t size;
     /* sum = scalars[0] * bases[0] + ... There are 1 to 2^30 terms. No base is at infinity, but bases
-     * can be equal or opposite, and scalars zero. `kept` is null, or what keep_g1 gave for these bases. */
+     * can be equal or opposite, and scalars zero. `kept` is null, or what keep_g1 gave for exactly these
+     * `bases` and this `count`: an MSM is never shorter than its kept bases. An address says nothing of
+     * the contents, since the host reuses a buffer after a call and after drop_g1. */
     proofbay_status (*msm_g1)(void *device, void *kept, const proofbay_g1 *bases, const proofbay_integer *scalars,
                               size_t count, const proofbay_call *call, proofbay_g1 *sum, proofbay_error *error);
     proofbay_status (*msm_g2)(void *device, const proofbay_g2 *bases, const proofbay_integer *scalars, size_t count,
@@ -132,13 +140,62 @@ typedef struct proofbay_kernels {
     proofbay_status (*ntt)(void *device, proofbay_scalar *values, uint32_t log_size, const proofbay_call *call,
                            proofbay_error *error);
     /* Offers bases that many MSMs will use, to upload or to precompute from. They stay valid until drop_g1.
-     * Leave *kept null to decline. Give both functions or neither. */
+     * If the card has no room, decline: leave *kept null and return PROOFBAY_OK. Each MSM then comes with a
+     * null `kept`. Any other status fails the loading of the key. Give both functions or neither. */
     proofbay_status (*keep_g1)(void *device, const proofbay_g1 *bases, size_t count, const proofbay_loading *loading,
                                void **kept, proofbay_error *error);
     void (*drop_g1)(void *device, void *kept);
-    /* What the kernels take for up to `count` terms or values, with that many bases kept. */
+    /* The memory that the kernels take for one key. `count` bounds the terms of each MSM in either group,
+     * the values of each NTT, and the bases that the key offers to keep_g1, which it calls once. */
     proofbay_status (*footprint)(void *device, size_t count, proofbay_footprint *footprint, proofbay_error *error);
 } proofbay_kernels;
+
+/* One kernel on a base backend
+ *
+ * The library names its base, and has a table for PROOFBAY_DEVICE_MSM. The host loads both libraries. The
+ * base lists the devices, holds the keys and the card's memory, and calls the library for its MSMs over H,
+ * L and A. The base's CUDA context, which is the card's primary context, is current during `open`, `close`
+ * and `msm_g1`. The settings' ordinal is CUDA's.
+ *
+ * Take no memory on the card but the workspace: the base may have filled the rest. */
+
+/* Define this as the base's name: const char proofbay_base[] = "cuda";
+ * The host reads the name from the library's file, so that it can check both files before it runs either. */
+__attribute__((visibility("default"))) extern const char proofbay_base[];
+
+/* The terms of one MSM. Each address is a CUdeviceptr. All of it is lent until msm_g1 returns. */
+typedef struct proofbay_slab {
+    size_t size;
+    /* `count` of proofbay_g1, read-only, aligned to 32 bytes. None is at infinity, but they can be equal
+     * or opposite. The same address holds other bases in the next call. */
+    uint64_t bases;
+    /* A proofbay_integer for each base, read-only, aligned to 256 bytes. Any can be zero. */
+    uint64_t scalars;
+    size_t count; /* 1 to 2^26. */
+    /* As many bytes as workspace_bytes has asked for, aligned to 256 bytes. It comes with any contents. */
+    uint64_t workspace;
+    size_t workspace_bytes;
+    /* A CUstream, which is idle when the call begins. Work on another stream must have ended when the call
+     * yields or returns. */
+    void *stream;
+    uint32_t priority; /* As in proofbay_call. A WinningPoSt has PROOFBAY_CRITICAL. */
+    /* Waits for the stream, and then for a WinningPoSt that wants the card. The buffers keep their
+     * contents. A WinningPoSt waits behind your kernels, so call yield(host) after each 50 ms or so of
+     * work. Any status but PROOFBAY_OK ends the MSM: return that status. */
+    proofbay_status (*yield)(const void *host);
+    const void *host;
+} proofbay_slab;
+
+#define PROOFBAY_DEVICE_MSM "proofbay/device-msm/1"
+typedef struct proofbay_device_msm_extension {
+    size_t size;
+    /* The workspace for a slab of `count` terms, or SIZE_MAX to decline such slabs. If the base has less
+     * room, it asks again for smaller slabs. This can come at any time, and must not wait or use the card. */
+    size_t (*workspace_bytes)(void *device, size_t count);
+    /* sum = scalars[0] * bases[0] + ..., written to the host's memory. Return PROOFBAY_UNSUPPORTED to
+     * decline. The base then computes this slab, and the rest of the MSM that the slab is part of. */
+    proofbay_status (*msm_g1)(void *device, const proofbay_slab *slab, proofbay_g1 *sum, proofbay_error *error);
+} proofbay_device_msm_extension;
 
 /* Whole provers */
 
@@ -257,7 +314,9 @@ typedef struct proofbay_coset_key_extension {
 typedef struct proofbay_option {
     const char *name; /* In lower case. */
     const char *default_value;
-    /* Null, or a list that ends in null: the values for a benchmark to try, with the default. */
+    /* Null, or a list that ends in null and has the default. The conformance suite and the benchmarks try
+     * each choice. If no choice is a number, the host refuses any other value, and passes a choice in the
+     * list's own spelling. Otherwise, and without a list, `open` must check the value. */
     const char *const *choices;
     const char *help;
 } proofbay_option;
@@ -281,13 +340,14 @@ typedef struct proofbay_backend {
     uint32_t abi_major; /* PROOFBAY_ABI_MAJOR */
     const char *name;   /* Short, and in lower case. */
     const char *version;
-    /* Describes up to `capacity` devices, and says how many. The error says why there are none. */
+    /* Describes up to `capacity` devices, and says how many. The error says why there are none. A library
+     * with a base leaves this null. */
     proofbay_status (*devices)(proofbay_device *devices, size_t capacity, size_t *count, proofbay_error *error);
     /* *device can be any value, null too. It is passed to the other functions. */
     proofbay_status (*open)(const proofbay_settings *settings, void **device, proofbay_error *error);
     /* No key is loaded and no call is running. */
     void (*close)(void *device);
-    /* Exactly one of these two is null. */
+    /* Exactly one of these two is null. A library with a base leaves both null. */
     const proofbay_kernels *kernels;
     const proofbay_prover *prover;
     /* Optional from here on. */

@@ -10,10 +10,10 @@ use abi_stable::sabi_types::VersionStrings;
 use abi_stable::std_types::{RResult, RSlice, RSliceMut, RStr, RVec};
 use abi_stable::{StableAbi, declare_root_module_statics, package_version_strings};
 
-pub use crate::export::{device, header, into_device_handle, module};
+pub use crate::export::{OnBase, device, guard, header, into_device_handle, module};
 use crate::{
     Call, Circuit, CosetKey, DerivedKey, Description, Device, Error, Estimate, Footprint, G1, G2,
-    Key, Loading, Memory, Options, Proof, Scalar, Settings, VariableSet, Witness,
+    Key, Loading, Memory, Options, Proof, Scalar, Settings, Slab, VariableSet, Witness,
 };
 
 /// The symbol under which a library exports its abi_stable [`LibHeader`].
@@ -199,4 +199,76 @@ impl ButterfliesTable {
     pub const NAME: &str = "proofbay/butterflies/1";
     /// The name of a `ButterfliesTable<G2>`.
     pub const G2_NAME: &str = "proofbay/butterflies-g2/1";
+}
+
+/// The symbol that holds the name of a library's base, as bytes that end in a zero. The host reads it
+/// from the library's file.
+pub const BASE_SYMBOL: &str = "proofbay_base";
+
+/// The table of a library that replaces its base's MSM. It is an extension of the library itself, and
+/// each entry is the [`DeviceMsm`](crate::DeviceMsm) method of its name.
+#[repr(C)]
+pub struct DeviceMsmTable {
+    /// Gives `usize::MAX` to decline.
+    pub workspace_bytes: unsafe extern "C" fn(DeviceHandle, usize) -> usize,
+    /// Fails with [`UNSUPPORTED`](crate::ErrorClass::UNSUPPORTED) to decline.
+    pub msm_g1: unsafe extern "C" fn(DeviceHandle, &Slab<'_>) -> RResult<G1, Error>,
+}
+
+impl DeviceMsmTable {
+    /// The name that [`Module::extension`] knows it by.
+    pub const NAME: &str = "proofbay/device-msm/1";
+}
+
+/// The table of a backend that can be another library's base. It is an extension of the library itself.
+/// The first argument of each entry is an open device of the base.
+#[repr(C)]
+pub struct BaseTable {
+    /// Makes the device's context current on this thread, for the other library's `open` and `close`.
+    pub make_current: unsafe extern "C" fn(DeviceHandle) -> RResult<(), Error>,
+    /// Sends the device's MSMs in G1 to an open device of the other library. The host calls this once,
+    /// before it loads a key, and closes that device only after its last call to the base.
+    pub replace_msm: unsafe extern "C" fn(DeviceHandle, &'static DeviceMsmTable, DeviceHandle),
+    /// Uploads the bases and their scalars, and computes their MSM once for each of the runs.
+    ///
+    /// The other library gets all terms as one slab, between guard bytes. The call fails if the library
+    /// changes the guard bytes or its inputs, and with [`UNSUPPORTED`](crate::ErrorClass::UNSUPPORTED)
+    /// if the library declines.
+    pub run_msm: unsafe extern "C" fn(
+        DeviceHandle,
+        MsmKernel,
+        RSlice<'_, G1>,
+        RSlice<'_, Scalar>,
+        RSliceMut<'_, MsmRun>,
+        &Call<'_>,
+    ) -> RResult<(), Error>,
+}
+
+impl BaseTable {
+    /// The name that [`Module::extension`] knows it by.
+    pub const NAME: &str = "proofbay/base/1";
+}
+
+/// Whose MSM [`BaseTable::run_msm`] runs.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MsmKernel(pub u32);
+
+impl MsmKernel {
+    /// The base's own.
+    pub const BASE: Self = Self(0);
+    /// The one from [`BaseTable::replace_msm`].
+    pub const REPLACEMENT: Self = Self(1);
+}
+
+/// The result of one MSM of [`BaseTable::run_msm`].
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MsmRun {
+    /// The sum.
+    pub sum: G1,
+    /// The MSM's time, from terms that are on the card to the sum.
+    pub nanoseconds: u64,
+    /// The longest time in which a replacement did not yield. It is 0 for the base's own MSM.
+    pub unyielding_nanoseconds: u64,
 }

@@ -26,7 +26,7 @@ pub struct Settings<'a> {
 }
 
 /// Every option that the backend declares, once, with the operator's value or else the default.
-/// The host refuses other names.
+/// The host refuses other names. A library and its base each get the options of both.
 #[repr(transparent)]
 #[derive(Clone, Copy, StableAbi)]
 pub struct Options<'a>(pub RSlice<'a, Setting<'a>>);

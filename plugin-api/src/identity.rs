@@ -61,8 +61,10 @@ pub struct OptionSpec {
     pub name: RString,
     /// The value that it has when none is given.
     pub default: RString,
-    /// Values worth comparing, the default among them; a benchmark tries each. The option may take
-    /// others too. Empty for an option that benchmarks should not vary.
+    /// Its values, the default among them. The conformance suite and the benchmarks try each.
+    ///
+    /// If no choice is a number, the host refuses any other value, and passes a choice in this spelling.
+    /// Otherwise, and if the list is empty, the backend must check the value.
     pub choices: RVec<RString>,
     /// One sentence on what it chooses, and the values that it takes.
     pub help: RString,
@@ -73,6 +75,12 @@ impl OptionSpec {
     pub fn new(name: &str, default: &str, choices: &[&str], help: &str) -> Self {
         let choices = choices.iter().map(|&choice| choice.into()).collect();
         Self { name: name.into(), default: default.into(), choices, help: help.into() }
+    }
+
+    /// Whether the [choices](Self::choices) are all the values that the option takes.
+    pub fn lists_every_value(&self) -> bool {
+        let is_number = |choice: &RString| choice.starts_with(|first: char| first.is_ascii_digit());
+        !self.choices.is_empty() && !self.choices.iter().any(is_number)
     }
 }
 

@@ -102,7 +102,7 @@ pub enum Basis<'a> {
 
 impl<'a> Basis<'a> {
     /// The variables that have a point in L, unless those are the private ones.
-    pub fn in_l(&self) -> Option<VariableSet<'a>> {
+    pub fn l_density(&self) -> Option<VariableSet<'a>> {
         match self {
             Self::Derived(in_l) => Some(*in_l),
             Self::Plain | Self::Coset => None,

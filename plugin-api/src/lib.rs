@@ -7,6 +7,9 @@
 //! To write one, implement [`Backend`] in a `cdylib` crate and name the type in
 //! [`export_backend!`]. Neither needs `unsafe`. The raw function table is in [`abi`].
 //!
+//! To replace only the MSM in G1 of the `cuda` backend, implement [`DeviceMsm`] instead, and name the
+//! type in [`export_device_msm!`].
+//!
 //! # Stability
 //!
 //! A host loads every backend whose ABI has its major version. So no type here ever gains a field
@@ -18,6 +21,7 @@ mod backend;
 mod call;
 mod circuit;
 mod curve;
+mod device_msm;
 mod error;
 mod export;
 mod identity;
@@ -25,12 +29,13 @@ mod key;
 mod loading;
 mod witness;
 
-pub use abi_stable::std_types::{RSlice, RStr, RString, RVec};
+pub use abi_stable::std_types::{RResult, RSlice, RSliceMut, RStr, RString, RVec};
 
 pub use backend::{Backend, Butterflies, FixedBase};
 pub use call::{Call, Level, Logger, Options, Phase, Priority, Setting, Settings};
 pub use circuit::{Circuit, Instance, Matrix, Template, Term};
 pub use curve::{G1, G2, Proof, Scalar};
+pub use device_msm::{DeviceMsm, Slab};
 pub use error::{Error, ErrorClass, Result};
 pub use identity::{Capabilities, Description, Device, Memory, OptionSpec};
 pub use key::{Basis, CosetKey, DerivedKey, Estimate, Footprint, Key, Points};

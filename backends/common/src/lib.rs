@@ -5,6 +5,7 @@ mod chords;
 mod curve;
 mod domain;
 mod evaluate;
+mod foreign;
 mod kernels;
 mod msm;
 mod ntt;
@@ -18,6 +19,8 @@ pub use batch::Accumulators;
 pub use curve::{Curve, assemble};
 pub use domain::{Domain, bit_products};
 pub use evaluate::{evaluate, evaluate_from};
+#[doc(hidden)]
+pub use foreign::{check_point, is_reduced, unwritten};
 #[doc(hidden)]
 pub use kernels::{CpuKernels, Kernels, Words};
 pub use msm::{Term, msm, signed_digit, witness_sum};

@@ -171,14 +171,14 @@ fn weighted_sum<P: Curve>(buckets: &[P]) -> P::Group {
 }
 
 /// The index of a variable's point in the L query, if it has one. A derived key has points for the
-/// variables in the set `in_l`. Any other key has a point for each private variable.
+/// variables in the set `l_density`. Any other key has a point for each private variable.
 #[inline]
 pub fn position_in_l(
     circuit: &Circuit<'_>,
-    in_l: Option<&VariableSet<'_>>,
+    l_density: Option<&VariableSet<'_>>,
     variable: usize,
 ) -> Option<usize> {
-    in_l.map_or(variable.checked_sub(circuit.inputs as usize), |set| set.position(variable))
+    l_density.map_or(variable.checked_sub(circuit.inputs as usize), |set| set.position(variable))
 }
 
 /// Σ zᵢ·`points[position(i)]` over the variables that have a position.

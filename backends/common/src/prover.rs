@@ -46,13 +46,16 @@ impl<'a, K: Kernels> Prover<'a, K> {
         scalars.truncate(points.h.len());
         let h = call.phase("msm_h", || kernels.quotient_sum(scalars, call))?;
 
-        let derived_l = basis.in_l();
-        let in_l = |i| position_in_l(circuit, derived_l.as_ref(), i);
-        let in_a = |i| circuit.in_a.position(i);
-        let in_b = |i| circuit.in_b.position(i);
-        let l = call.phase("msm_l", || kernels.witness_sum_g1(&points.l, in_l, witness, call))?;
-        let a = call.phase("msm_a", || kernels.witness_sum_g1(&points.a, in_a, witness, call))?;
-        let b = call.phase("msm_b", || kernels.witness_sum_g2(&points.b, in_b, witness, call))?;
+        let derived_l = basis.l_density();
+        let l_position = |i| position_in_l(circuit, derived_l.as_ref(), i);
+        let a_position = |i| circuit.in_a.position(i);
+        let b_position = |i| circuit.in_b.position(i);
+        let l =
+            call.phase("msm_l", || kernels.witness_sum_g1(&points.l, l_position, witness, call))?;
+        let a =
+            call.phase("msm_a", || kernels.witness_sum_g1(&points.a, a_position, witness, call))?;
+        let b =
+            call.phase("msm_b", || kernels.witness_sum_g2(&points.b, b_position, witness, call))?;
         Ok(assemble(points, a, b, h + l))
     }
 }

@@ -47,12 +47,16 @@ impl Backend for Cpu {
     fn describe() -> Description {
         let help =
             "How fields compute: ifma, portable, or auto for the fastest that the processor has.";
+        let mut choices = vec!["auto", "portable"];
+        if Arithmetic::Ifma.is_available() {
+            choices.insert(1, "ifma");
+        }
         Description {
             name: "cpu".into(),
             version: env!("CARGO_PKG_VERSION").into(),
             capabilities: Capabilities::CANCEL | Capabilities::OVERLAP | Capabilities::TIMINGS,
             max_batch: 16,
-            options: vec![OptionSpec::new(ARITHMETIC, "auto", &["auto", "portable"], help)].into(),
+            options: vec![OptionSpec::new(ARITHMETIC, "auto", &choices, help)].into(),
         }
     }
 

@@ -4,14 +4,12 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use blstrs::G1Projective;
-use proofbay_backend_common::Domain;
+use proofbay_backend_common::{Curve, Domain};
+use proofbay_plugin_api::abi::{MsmKernel, MsmRun};
 use proofbay_plugin_api::{Call, FixedBase, G1, Priority, Result, Scalar};
 
 use crate::card::Cuda;
-use crate::memory::arena::Arena;
-use crate::memory::host_query::H;
-use crate::memory::uploader::Uploader;
-use crate::phases::msm::{Msm, MsmConfig, Order};
+use crate::lone_msm;
 use crate::phases::ntt::Ntt;
 
 pub struct Card(Cuda);
@@ -25,40 +23,20 @@ impl Card {
         self.0.multiply_g1(scalars, products)
     }
 
-    /// Each repeat's sum and time. There are 2ᵏ points, and their scalars are in bit-reversed order.
+    /// Each repeat's sum and time.
     pub fn msm(
         &self,
         points: &[G1],
         scalars: &[Scalar],
         repeats: usize,
     ) -> Result<Vec<(G1Projective, Duration)>> {
-        let mut loader = self.0.loader();
-        let config = MsmConfig::new(&self.0.profile, H);
         let never = AtomicBool::new(false);
-        let uploader = Uploader::Cached(loader.upload(points)?);
-        let scalars = loader.upload(scalars)?;
-        let workspace = loader.arena.alloc(config.workspace_bytes::<G1>(points.len())[1])?;
-        self.0.streams.run_setup(|stream| {
-            let msm = Msm {
-                stream: &stream.compute,
-                call: &Call::new(Priority::NORMAL, &never, &|_| ()),
-                config,
-                yields_to: None,
-            };
-            (0..repeats)
-                .map(|_| {
-                    timed(|| {
-                        msm.quotient_sum(
-                            Arena::Bump(workspace),
-                            &uploader,
-                            points.len(),
-                            scalars,
-                            Order::BitReversed,
-                        )
-                    })
-                })
-                .collect()
-        })
+        let call = Call::new(Priority::NORMAL, &never, &|_| ());
+        let mut runs = vec![MsmRun::default(); repeats];
+        lone_msm::run(&self.0, MsmKernel::BASE, (points, scalars), &mut runs, &call)?;
+        let result =
+            |run: &MsmRun| (run.sum.to_affine().into(), Duration::from_nanos(run.nanoseconds));
+        Ok(runs.iter().map(result).collect())
     }
 
     /// Transforms `values` into bit-reversed order, and then times `repeats` more transforms.

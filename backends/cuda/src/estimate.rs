@@ -5,13 +5,14 @@ use proofbay_backend_common::{Term, bucket_bytes};
 use proofbay_plugin_api::{Circuit, Error, ErrorClass, G1, G2, Result};
 
 use crate::card::Cuda;
+use crate::driver::Ptr;
 use crate::driver::kernels::MAX_GROUP;
 use crate::memory::arena::ALIGN;
 use crate::memory::host_query::{A, B, H, L};
 use crate::memory::requirements::{HEADROOM, Requirements, SMALL_GROUP, TIGHT_CARD, most_parked};
 use crate::memory::streams::PINNED_BYTES;
 use crate::options::{G2Placement, Twiddles};
-use crate::phases::msm::MsmConfig;
+use crate::phases::msm::{Bases, MsmConfig};
 use crate::phases::quotient::NttTables;
 use crate::phases::tables::CircuitTables;
 use crate::phases::witness::{dense_bytes, scalar_bytes};
@@ -24,6 +25,9 @@ const SMALL_BYTES: usize = 3 << 29;
 const TIGHT_WORKSPACE: usize = 64 << 20;
 /// A small circuit gets up to this much, on each track and for witnesses, so that its batches share MSMs.
 const GROUP_BYTES: usize = 64 << 20;
+/// The most that an MSM's workspace grows for a replacement. This serves a small circuit, whose own workspace
+/// is tiny, without making a WinningPoSt's key too large to stay on the card.
+const REPLACEMENT_BYTES: usize = 128 << 20;
 
 impl Requirements {
     /// On an open card. It fails if the card can never hold such a key.
@@ -35,7 +39,7 @@ impl Requirements {
     /// On a card of which keys can have `usable` bytes.
     pub(crate) fn of(profile: &Profile, circuit: &Circuit<'_>, usable: usize) -> Self {
         let n = circuit.domain_size();
-        let in_b = circuit.in_b.count();
+        let b_points = circuit.in_b.count();
         let b_on_card = profile.options.b_g2 == G2Placement::Gpu;
         let g1 = [n - 1, (circuit.variables - circuit.inputs) as usize, circuit.in_a.count()];
         let [h, l, a] = g1.map(|points| points * size_of::<G1>());
@@ -47,12 +51,13 @@ impl Requirements {
         let has_room = |&form: &Twiddles| usable >= least + 4 * NttTables::bytes(n, form);
         let forms = [Twiddles::Tensor, Twiddles::Whole].map(|form| profile.twiddles(n).max(form));
         let twiddles = forms.into_iter().find(has_room).unwrap_or(Twiddles::Split);
-        let b_on_host = || 2 * size_of::<Term>() * in_b + bucket_bytes(in_b, profile.b_threads());
+        let b_on_host =
+            || 2 * size_of::<Term>() * b_points + bucket_bytes(b_points, profile.b_threads());
         let mut own = Self {
             tables,
             twiddles,
             ntt: NttTables::bytes(n, twiddles),
-            queries: [h, l, a, if b_on_card { in_b * size_of::<G2>() } else { 0 }],
+            queries: [h, l, a, if b_on_card { b_points * size_of::<G2>() } else { 0 }],
             least,
             host: PINNED_BYTES + if b_on_card { 0 } else { b_on_host() },
             ..workspaces
@@ -125,10 +130,10 @@ fn workspaces(profile: &Profile, circuit: &Circuit<'_>) -> Requirements {
     let variables = circuit.variables as usize;
     let [witness, streamed_witness] = dense_bytes(circuit);
     let column = scalar_bytes(n);
-    let h = MsmConfig::new(profile, H).workspace_bytes::<G1>(n);
+    let h = g1_workspace(profile, H, n);
     let queries = [
-        MsmConfig::new(profile, L).workspace_bytes::<G1>(variables),
-        MsmConfig::new(profile, A).workspace_bytes::<G1>(circuit.in_a.count()),
+        g1_workspace(profile, L, variables),
+        g1_workspace(profile, A, circuit.in_a.count()),
         MsmConfig::new(profile, B).workspace_bytes::<G2>(circuit.in_b.count()),
     ];
     let sums = [0, 1].map(|level| queries.iter().map(|bytes| bytes[level]).fold(0, usize::max));
@@ -152,6 +157,19 @@ fn workspaces(profile: &Profile, circuit: &Circuit<'_>) -> Requirements {
         overlapped: if tracks > 1 { tracks * for_track + witnesses } else { 0 },
         ..Requirements::default()
     }
+}
+
+/// The minimum and the full-speed workspace for the MSM over a query of `points` points in G1. The minimum
+/// does not depend on a replacement, since this backend takes over any MSM for which that has no room.
+fn g1_workspace(profile: &Profile, query: usize, points: usize) -> [usize; 2] {
+    let config = MsmConfig::new(profile, query);
+    let [least, own] = config.workspace_bytes::<G1>(points);
+    let count = points.clamp(1, config.chunk);
+    let bases = if query == H { Bases::InPlace(Ptr::NULL) } else { Bases::Copied };
+    let asked =
+        profile.replacement.get().and_then(|replacement| replacement.workspace_bytes(count));
+    let replaced = asked.map_or(0, |workspace_bytes| bases.bytes(count, workspace_bytes));
+    [least, replaced.clamp(own, own + REPLACEMENT_BYTES)]
 }
 
 #[cfg(test)]

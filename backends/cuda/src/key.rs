@@ -102,7 +102,7 @@ impl<'a> LoadedKey<'a> {
         let ntt = shared
             .map_or_else(|| NttTables::load(cuda.loader(), size, twiddles).map(Arc::new), Ok)?;
         lock(&cuda.ntt_cache).insert((size, twiddles), Arc::downgrade(&ntt));
-        let tables = CircuitTables::load(cuda.loader(), &host.circuit, basis.in_l())?;
+        let tables = CircuitTables::load(cuda.loader(), &host.circuit, basis.l_density())?;
         let lease = device_keys.register(requirements);
         // A large key has now allocated all that it reserved. Holding the reservation during the
         // seconds of page-locking would count those bytes twice, and make other keys evict queries.

@@ -7,15 +7,18 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `prover` | the order of a proof's phases |
+//! | `base` | serving as the base of a library that replaces the MSM in G1 |
+//! | `prover`, `lone_msm` | the order of a proof's phases, and one MSM outside any proof |
 //! | `key` | loading a key |
 //! | `estimate` | the memory that a key needs |
 //! | `card` | an open card |
 //! | `phases`, `setup` | launching the kernels of a proof, and those that make keys |
 //! | `memory` | who has the card's memory and streams, and uploads |
 //! | `profile` | the card's properties |
+//! | `replacement` | calling another library's MSM |
 //! | `driver`, `options`, `lock` | the CUDA driver with the kernels' arguments, the options, and locking |
 
+mod base;
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub mod bench;
@@ -24,15 +27,18 @@ mod driver;
 mod estimate;
 mod key;
 mod lock;
+mod lone_msm;
 mod memory;
 mod options;
 mod phases;
 mod profile;
 mod prover;
+mod replacement;
 mod setup;
 #[cfg(test)]
 mod testing;
 
+use proofbay_plugin_api::abi::{BaseTable, Extension};
 use proofbay_plugin_api::{
     Backend, Basis, Butterflies, Call, Capabilities, Circuit, CosetKey, DerivedKey, Description,
     Device, Estimate, FixedBase, Footprint, G1, G2, Key, Loading, Memory, Proof, Result, Scalar,
@@ -154,6 +160,11 @@ impl Backend for Cuda {
 
     fn butterflies_g2(&self) -> Option<&dyn Butterflies<G2>> {
         Some(self)
+    }
+
+    fn extension(_: Option<&Self>, name: &str) -> Option<Extension> {
+        // SAFETY: the name is this table's, and its functions do not unwind.
+        (name == BaseTable::NAME).then(|| unsafe { Extension::new(&base::TABLE) })
     }
 }
 

@@ -135,7 +135,7 @@ impl Options {
             OptionSpec::new(
                 "overlap",
                 "auto",
-                &["auto", "off"],
+                &["auto", "2", "off"],
                 "How many of a call's MSMs and quotients run at once, if the card has the memory: auto, off, or 2 to 8.",
             ),
             OptionSpec::new(

@@ -1,16 +1,21 @@
-//! What the backend's choices depend on: its options, and the card's properties.
+//! What the backend's choices depend on: its options, the card's properties, and any replaced kernel.
+
+use std::sync::OnceLock;
 
 use proofbay_plugin_api::{G1, G2, Result};
 
 use crate::driver::kernels::{Kernels, NTT_DIF, NTT_DIT};
 use crate::driver::{CONTEXT_BYTES, DRIVER_BYTES, Gpu};
 use crate::options::{MAX_TRACKS, Options, Twiddles};
+use crate::replacement::Replacement;
 
 /// The smallest domain for which `twiddles=auto` takes the tensor cores.
 const MIN_TENSOR_DOMAIN: usize = 1 << 20;
 
 pub(crate) struct Profile {
     pub(crate) options: Options,
+    /// Another library's MSM in G1. The host sets it before it loads a key.
+    pub(crate) replacement: OnceLock<Replacement>,
     /// How many threads of the affine additions in G1 and in G2 the card runs at once.
     pub(crate) affine_threads: [usize; 2],
     /// Whether the memory bus has 2,048 bits or more, as HBM does. Affine additions need that bandwidth.
@@ -35,6 +40,7 @@ impl Profile {
             };
         Ok(Self {
             options,
+            replacement: OnceLock::new(),
             affine_threads: [
                 gpu.resident_threads(G1::ADD_AFFINE)?,
                 gpu.resident_threads(G2::ADD_AFFINE)?,
@@ -53,6 +59,7 @@ impl Profile {
         let is_large = memory_bytes > 64 << 30;
         let profile = Self {
             options,
+            replacement: OnceLock::new(),
             affine_threads: [512, 256].map(|threads| 100 * threads),
             has_wide_bus: is_large,
             fastest_twiddles: if is_large { Twiddles::Tensor } else { Twiddles::Whole },

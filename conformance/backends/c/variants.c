@@ -1,38 +1,61 @@
-/* The example in C, changed as a test asks: other tables, broken ones, and wrong kernels.
- *
- * The tests build it once, and write a variant's name over the placeholder in a copy of the file. */
+/* The example in C, changed as a test asks: other tables, broken ones, and wrong kernels. */
+#define _POSIX_C_SOURCE 200809L
+#include <time.h>
+
 #include "proofbay.h"
 #define proofbay_c_backend example_backend
 #include "../../../backends/minimal-c/backend.c"
 #undef proofbay_c_backend
 #include "prover.h"
-
-static volatile char variant[32] = "the variant's name goes here";
-
-static bool is(const char *name) {
-    size_t i = 0;
-    while (name[i] && variant[i] == name[i]) i++;
-    return variant[i] == name[i];
-}
+#include "variant.h"
 
 /* The planted bugs. No proof of the suite has an MSM of these sizes, or such an NTT. */
 static bool is_unlucky(size_t count) {
     return (is("planted") && count == (1 << 12) + 1) || (is("planted_large") && count == (1 << 17) + 1);
 }
 
+/* The variants "tail_g1" and "tail_g2" lose the terms after the last whole chunk. */
+static size_t without_tail(size_t count, size_t chunk) { return count < chunk ? count : count - count % chunk; }
+
+/* Adds a modulus to a number of so many words. */
+static void add_words(uint64_t *number, const uint64_t *modulus, int words) {
+    for (int i = 0, carry = 0; i < words; i++) {
+        number[i] += modulus[i] + carry;
+        carry = number[i] < modulus[i];
+    }
+}
+
+static const uint64_t R[4] = {0xffffffff00000001, 0x53bda402fffe5bfe, 0x3339d80809a1d805, 0x73eda753299d7d48};
+static const uint64_t P[6] = {0xb9feffffffffaaab, 0x1eabfffeb153ffff, 0x6730d2a0f6b0f624,
+                              0x64774b84f38512bf, 0x4b1ba7b6434bacd7, 0x1a0111ea397fe69a};
+
+/* The variant "stale" takes kept bases for the last ones if their address and their count are the same. */
+static struct { const proofbay_g1 *address; size_t count; proofbay_g1 *copy; } last_kept;
+
 static proofbay_status faulty_msm_g1(void *device, void *kept, const proofbay_g1 *bases, const proofbay_integer *scalars,
                                      size_t count, const proofbay_call *call, proofbay_g1 *sum, proofbay_error *error) {
+    /* The variant "race" adds up in a global, which two handles share. */
+    static proofbay_g1 shared_sum;
     if (is("unwritten")) return PROOFBAY_OK;
     if (is("silent")) return PROOFBAY_INTERNAL;
     int *uses = kept;
     const bool is_wrong = is_unlucky(count) ? (!uses || ++*uses == 2) : is("from_777") && count >= 777;
+    if (is("tail_g1")) count = without_tail(count, 1 << 18);
+    if (is("stale") && kept) bases = last_kept.copy;
     const proofbay_status status = msm_g1(device, NULL, bases, scalars, count - is_wrong, call, sum, error);
+    if (is("race")) {
+        shared_sum = *sum;
+        nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL);
+        *sum = shared_sum;
+    }
     if (is("bad_point")) sum->y[0] ^= 1;
+    if (is("unreduced")) add_words(sum->x, P, 6);
     return status;
 }
 
 static proofbay_status faulty_msm_g2(void *device, const proofbay_g2 *bases, const proofbay_integer *scalars, size_t count,
                                      const proofbay_call *call, proofbay_g2 *sum, proofbay_error *error) {
+    if (is("tail_g2")) count = without_tail(count, 1 << 14);
     return msm_g2(device, bases, scalars, count - is_unlucky(count), call, sum, error);
 }
 
@@ -40,18 +63,25 @@ static proofbay_status faulty_ntt(void *device, proofbay_scalar *values, uint32_
                                   proofbay_error *error) {
     const bool is_largest = values[0].words[0] == 0xffffffff00000000 && values[0].words[3] == 0x73eda753299d7d48;
     const bool is_skipped = (is("planted") && is_largest && log_size == 9) || (is("planted_large") && log_size == 23);
-    return is_skipped ? PROOFBAY_OK : ntt(device, values, log_size, call, error);
+    const proofbay_status status = is_skipped ? PROOFBAY_OK : ntt(device, values, log_size, call, error);
+    if (is("unreduced") && log_size > 4 && values[1].words[3] == 0) add_words(values[1].words, R, 4);
+    return status;
 }
 
 static proofbay_status keep_g1(void *device, const proofbay_g1 *bases, size_t count, const proofbay_loading *loading,
                                void **kept, proofbay_error *error) {
+    if (is("stale") && (bases != last_kept.address || count != last_kept.count)) {
+        last_kept.address = bases;
+        last_kept.count = count;
+        last_kept.copy = memcpy(realloc(last_kept.copy, count * sizeof *bases), bases, count * sizeof *bases);
+    }
     *kept = calloc(1, sizeof(int));
     return PROOFBAY_OK;
 }
 
 static proofbay_status open_with_option(const proofbay_settings *settings, void **device, proofbay_error *error) {
     const char *colour = settings->values[0];
-    if (strcmp(colour, "red") && strcmp(colour, "blue")) return fail(error, PROOFBAY_BAD_INPUT, "colour is red or blue");
+    if (strcmp(colour, "red") && strcmp(colour, "blue")) return fail(error, PROOFBAY_INTERNAL, "the host let a colour pass");
     settings->log(settings->logger, PROOFBAY_LOG_INFO, "opened in C, with a byte that is no UTF-8: \xff");
     return open_device(settings, device, error);
 }

@@ -57,7 +57,7 @@ pub fn run(input: &[u8]) -> Outcome {
     assert_eq!(mapped.is_ok(), copied.is_ok());
     for key in [mapped?, copied?] {
         assert!(key.fits(&CIRCUIT.view()));
-        assert_eq!(key.in_l().is_some(), key.form() == KeyForm::Derived);
+        assert_eq!(key.l_density().is_some(), key.form() == KeyForm::Derived);
         assert_eq!(key.buffer().size(), (file.len() - BODY) as u64);
     }
     Ok(())

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use proofbay_plugin_api::{Call, Capabilities, ErrorClass, Phase, Priority};
 
-use super::{Case, Subject, TestCircuit, prove};
+use super::{Case, Subject, TestCircuit, prove, prove_in};
 
 pub(super) fn cases() -> Vec<Case> {
     vec![
@@ -34,7 +34,7 @@ fn cancel(subject: &Subject) -> Result<()> {
             flag.store(true, Ordering::Relaxed);
             phases.lock().map(|mut phases| *phases += 1).unwrap_or_default();
         };
-        match key.prove(&batch, &Call::new(Priority::NORMAL, &flag, &listener)) {
+        match prove_in(&key, &batch, &Call::new(Priority::NORMAL, &flag, &listener)) {
             Err(error) => {
                 ensure!(error.class == ErrorClass::CANCELLED, "a cancelled call gave {error}")
             }
@@ -80,13 +80,17 @@ fn urgent_call(subject: &Subject) -> Result<()> {
     std::thread::scope(|scope| {
         let running = scope.spawn(|| {
             let _ = (!has_phases).then(|| begun.send(()));
-            let proofs = long_key
-                .prove(&batch, &Call::new(Priority::NORMAL, &never_cancelled, &slow_listener));
+            let proofs = prove_in(
+                &long_key,
+                &batch,
+                &Call::new(Priority::NORMAL, &never_cancelled, &slow_listener),
+            );
             (proofs, urgent_is_done.load(Ordering::Relaxed))
         });
         let _ = has_begun.recv_timeout(Duration::from_secs(60));
         std::thread::sleep(head_start);
-        let urgent = short_key.prove(
+        let urgent = prove_in(
+            &short_key,
             &[&short.witness],
             &Call::new(Priority::CRITICAL, &never_cancelled, &no_listener),
         );
@@ -116,7 +120,8 @@ fn timings(subject: &Subject) -> Result<()> {
             (phase.name.to_string(), Duration::from_nanos(phase.nanoseconds), start.elapsed());
         reported.lock().map(|mut reported| reported.push(entry)).unwrap_or_default();
     };
-    let proofs = key.prove(
+    let proofs = prove_in(
+        &key,
         &[&test_circuit.witness],
         &Call::new(Priority::NORMAL, &AtomicBool::new(false), &listener),
     )?;

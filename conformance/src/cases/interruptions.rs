@@ -8,7 +8,7 @@ use proofbay_plugin_api::{Call, Capabilities, ErrorClass, Phase, Priority};
 use proofbay_runtime::LoadedKey;
 
 use super::problem::{AT_SIZE, Example, SMALL};
-use super::{Case, Subject};
+use super::{Case, Subject, prove_in};
 use crate::tiled::Layout;
 
 /// How long a call is held for another, which may rightly wait for it.
@@ -26,7 +26,7 @@ pub(super) fn cases() -> Vec<Case> {
 
 /// A call that may be cancelled gives the right proof, or says that it was. Returns which.
 fn was_cancelled(example: &Example, key: &LoadedKey, call: &Call<'_>) -> Result<bool> {
-    match key.prove(&[&example.witness], call) {
+    match prove_in(key, &[&example.witness], call) {
         Ok(proofs) => example.check(&proofs[0]).map(|()| false),
         Err(error) if error.class == ErrorClass::CANCELLED => Ok(true),
         Err(error) => Err(error).context("in a cancelled call"),

@@ -1,10 +1,11 @@
-//! Cases for the kernels of a C library that has only those, each by itself.
+//! Cases for the kernels of a C library that works on host pointers, each kernel by itself.
 
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, bail};
+use bytemuck::{cast_slice, cast_slice_mut};
 use ff::Field;
-use proofbay_backend_common::{fr, scalar};
+use proofbay_backend_common::{Domain, Ntt, fr, is_reduced, scalar};
 use proofbay_c_abi::Kernels;
 use proofbay_groth16::Fr;
 use proofbay_plugin_api::{Call, G1, G2, Loading, Priority, Scalar};
@@ -13,139 +14,187 @@ use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 
 use super::{Case, Subject, Unclaimed};
-use crate::oracle::{Generated, Lagrange, Query, multiple};
-use crate::{KeyPoints, Values};
+use crate::difference::difference;
+use crate::oracle::{Generated, Lagrange};
+use crate::terms::{Sizes, Terms, check_each_size, first_failure, sample};
+use crate::{KeyPoints, Values, inputs};
 
 /// Above 2 to this power, only distinct points and random values are tried.
 const THOROUGH_BITS: u32 = 13;
+/// The terms of the long MSMs. Both are primes, so a kernel that works in chunks of any smaller size is
+/// left with a tail.
+const LONG_G1: usize = (1 << 22) + 15;
+const LONG_G2: usize = (1 << 21) + 17;
+
+/// A case named `kernel::NAME`, for a library that has one of these `functions`.
+fn case(
+    name: &'static str,
+    functions: &'static [&str],
+    check: impl Fn(&Kernels, &Call<'_>, u64) -> Result<()> + Send + Sync + 'static,
+) -> Case {
+    Case::new(format!("kernel::{name}"), move |subject: &Subject| {
+        let device = subject.open()?;
+        let has_one = |kernels: &&Kernels| functions.iter().any(|function| kernels.has(function));
+        let kernels = device.kernels().filter(has_one).ok_or(Unclaimed)?;
+        let never = AtomicBool::new(false);
+        check(kernels, &Call::new(Priority::NORMAL, &never, &|_| ()), subject.seed).context(name)
+    })
+}
 
 /// Sizes go up to 2 to the power of `bits` in G1, and to an eighth of that in G2.
 pub(super) fn cases(bits: u32) -> Vec<Case> {
-    let case = |name: &'static str, check: fn(&Kernels, &Call<'_>, u32, u64) -> Result<()>| {
-        Case::new(format!("kernel::{name}"), move |subject: &Subject| {
-            let device = subject.open()?;
-            let kernels = device.kernels().filter(|kernels| kernels.has(name)).ok_or(Unclaimed)?;
-            let never = AtomicBool::new(false);
-            check(kernels, &Call::new(Priority::NORMAL, &never, &|_| ()), bits, subject.seed)
-                .context(name)
-        })
-    };
+    let up_to = |bits| Sizes { powers: 5..=bits, thorough_power: THOROUGH_BITS };
     vec![
-        case("msm_g1", |kernels, call, bits, seed| {
-            msm::<G1>(bits, seed, |points, scalars| {
-                Ok(vec![kernels.lend(points).msm(scalars, call)?])
+        case("msm_g1", &["msm_g1"], move |kernels, call, seed| {
+            check_each_size(up_to(bits), seed, |terms, size| lent_g1(kernels, call, terms, size))
+        }),
+        case("msm_g2", &["msm_g2"], move |kernels, call, seed| {
+            check_each_size(up_to(bits - 3), seed, |terms, size| {
+                lent_g2(kernels, call, terms, size)
             })
         }),
-        case("msm_g2", |kernels, call, bits, seed| {
-            msm::<G2>(bits - 3, seed, |points, scalars| {
-                Ok(vec![kernels.msm_g2(points, scalars, call)?])
-            })
+        case("keep_g1", &["keep_g1"], move |kernels, call, seed| {
+            check_each_size(up_to(bits), seed, |terms, size| kept_g1(kernels, call, terms, size))
         }),
-        case("keep_g1", |kernels, call, bits, seed| {
-            msm::<G1>(bits, seed, |points, scalars| {
-                let mut loading = Loading::default();
-                let [first, last] = [points[0].x, points[points.len() - 1].x];
-                let all = points.iter().fold(0, |all: u64, point| all.rotate_left(1) ^ point.y[0]);
-                loading.digest = bytemuck::cast([first[0], last[0], all, points.len() as u64]);
-                let kept = kernels.keep(points, &loading)?;
-                Ok(vec![kept.msm(scalars, call)?, kept.msm(scalars, call)?])
-            })
-        }),
-        case("ntt", ntt),
+        case("ntt", &["ntt"], move |kernels, call, seed| ntt(kernels, call, bits, seed)),
     ]
 }
 
-fn sample(values: Values, count: usize, seed: u64) -> Vec<Fr> {
-    let mut samples = vec![Fr::ZERO; count];
-    samples.par_chunks_mut(1 << 12).enumerate().for_each(|(chunk, samples)| {
-        let rng = &mut ChaCha8Rng::seed_from_u64(seed.wrapping_add(chunk as u64));
-        samples.fill_with(|| values.sample(rng));
-    });
-    samples
+pub(super) fn cases_of_list_4() -> Vec<Case> {
+    vec![
+        case("long_msm_g1", &["msm_g1"], |kernels, call, seed| {
+            let terms = long_terms(LONG_G1, seed);
+            check_long(&terms, |size| lent_g1(kernels, call, &terms, size))?;
+            let kept = || check_long(&terms, |size| kept_g1(kernels, call, &terms, size));
+            if kernels.has("keep_g1") { kept().context("with kept bases") } else { Ok(()) }
+        }),
+        case("long_msm_g2", &["msm_g2"], |kernels, call, seed| {
+            let terms = long_terms(LONG_G2, seed);
+            check_long(&terms, |size| lent_g2(kernels, call, &terms, size))
+        }),
+        case("reused_addresses", &["msm_g1", "msm_g2"], |kernels, call, seed| {
+            reused_address(seed, |terms, size| kept_g1(kernels, call, terms, size))
+                .context("after drop_g1, and keep_g1 of other bases at the same address")?;
+            reused_address(seed, |terms, size| lent_g1(kernels, call, terms, size))
+                .context("in msm_g1, with other bases at the same address")?;
+            reused_address(seed, |terms, size| lent_g2(kernels, call, terms, size))
+                .context("in msm_g2, with other bases at the same address")
+        }),
+        case("reduced_ntt", &["ntt"], reduced_ntt),
+    ]
 }
 
-/// `sums` gives the results of one or more MSMs.
-fn msm<P: Generated>(
-    bits: u32,
-    seed: u64,
-    sums: impl Fn(&[P], &[[u64; 4]]) -> Result<Vec<P>>,
+fn lent_g1(kernels: &Kernels, call: &Call<'_>, terms: &Terms<G1>, size: usize) -> Result<Vec<G1>> {
+    Ok(vec![kernels.lend(&terms.points[..size]).msm(&terms.integers[..size], call)?])
+}
+
+fn lent_g2(kernels: &Kernels, call: &Call<'_>, terms: &Terms<G2>, size: usize) -> Result<Vec<G2>> {
+    Ok(vec![kernels.msm_g2(&terms.points[..size], &terms.integers[..size], call)?])
+}
+
+/// Two MSMs over bases that the library was offered, and which it is then told to drop.
+fn kept_g1(kernels: &Kernels, call: &Call<'_>, terms: &Terms<G1>, size: usize) -> Result<Vec<G1>> {
+    let points = &terms.points[..size];
+    let mut loading = Loading::default();
+    let all = points.iter().fold(0, |all: u64, point| all.rotate_left(1) ^ point.y[0]);
+    loading.digest = bytemuck::cast([points[0].x[0], points[size - 1].x[0], all, size as u64]);
+    let kept = kernels.keep(points, &loading)?;
+    (0..2).map(|_| Ok(kept.msm(&terms.integers[..size], call)?)).collect()
+}
+
+/// Most scalars are zero, which spares a slow kernel. The others lie at both ends, at both sides of each
+/// multiple of 1,024, where a chunk is likely to end, and evenly in between.
+fn long_terms<P: Generated>(count: usize, seed: u64) -> Terms<P> {
+    let mut scalars = sample(Values::Dense, count, seed);
+    let is_kept =
+        |i: usize| i.is_multiple_of(61) || (i + 1) % 1024 < 2 || !(64..count - 64).contains(&i);
+    scalars
+        .iter_mut()
+        .enumerate()
+        .filter(|(i, _)| !is_kept(*i))
+        .for_each(|(_, scalar)| *scalar = Fr::ZERO);
+    Terms::new(KeyPoints::Distinct, scalars, seed)
+}
+
+fn check_long<P: Generated>(
+    terms: &Terms<P>,
+    sums: impl Fn(usize) -> Result<Vec<P>>,
 ) -> Result<()> {
-    let inputs = [
-        (KeyPoints::Distinct, Values::Dense),
-        (KeyPoints::Distinct, Values::Edges),
-        (KeyPoints::Distinct, Values::Zeros),
-        (KeyPoints::Distinct, Values::Mixed),
-        (KeyPoints::Repeated, Values::Dense),
-        (KeyPoints::Opposite, Values::Equal),
-    ];
-    for (number, (sort, values)) in inputs.into_iter().enumerate() {
-        let bits = if number == 0 { bits } else { bits.min(THOROUGH_BITS) };
-        let largest = (1 << bits) + 1;
-        let query = Query::new(largest, sort, &mut ChaCha8Rng::seed_from_u64(seed));
-        let mut points = vec![P::zeroed(); largest];
-        query.fill(&mut points);
-        let scalars = sample(values, largest, seed);
-        let integers: Vec<_> = scalars.par_iter().copied().map(Kernels::integer).collect();
-        let check = |size: usize| {
-            let logarithm = scalars[..size]
-                .par_iter()
-                .enumerate()
-                .map(|(i, scalar)| query.logarithm(i) * scalar)
-                .sum();
-            let is_right = sums(&points[..size], &integers[..size])?
-                .iter()
-                .all(|sum| *sum == multiple(logarithm));
-            is_right.then_some(()).context("the sum is wrong")
-        };
-        let around_powers =
-            (5..=bits).flat_map(|bits| [(1 << bits) - 1, 1 << bits, (1 << bits) + 1]);
-        let mut good = 0;
-        for size in (1..=20).chain(around_powers) {
-            if let Err(error) = check(size) {
-                let (size, error) = bisect(good, size, error, check);
+    match first_failure([terms.points.len()], |size| terms.check(size, || sums(size))) {
+        Some((size, error)) => bail!("it fails at the size {size}, and not at one less: {error:#}"),
+        None => Ok(()),
+    }
+}
+
+fn reused_address<P: Generated>(
+    seed: u64,
+    sums: impl Fn(&Terms<P>, usize) -> Result<Vec<P>>,
+) -> Result<()> {
+    [100, 5000].into_iter().try_for_each(|size| {
+        let mut terms = Terms::new(KeyPoints::Distinct, sample(Values::Dense, size, seed), seed);
+        terms.check(size, || sums(&terms, size))?;
+        terms.replace_points(!seed);
+        terms.check(size, || sums(&terms, size))
+    })
+}
+
+/// Its Montgomery form is r − 1, which makes the most carries.
+fn largest_scalar() -> Fr {
+    -fr(Scalar([1, 0, 0, 0]))
+}
+
+fn transform(kernels: &Kernels, call: &Call<'_>, input: &[Fr]) -> Result<Vec<Scalar>> {
+    let mut values: Vec<_> = input.par_iter().copied().map(scalar).collect();
+    inputs::save([("values", cast_slice(&values))])?;
+    kernels.ntt(&mut values, call)?;
+    Ok(values)
+}
+
+/// The input is a polynomial's coefficients, and the output its values. The two must agree at a random point.
+fn ntt(kernels: &Kernels, call: &Call<'_>, bits: u32, seed: u64) -> Result<()> {
+    for bits in 1..=bits {
+        let at_point = Lagrange::new(1 << bits, Fr::random(ChaCha8Rng::seed_from_u64(!seed)));
+        let mut inputs = vec![sample(Values::Dense, 1 << bits, seed)];
+        if bits <= THOROUGH_BITS {
+            inputs
+                .extend([sample(Values::Bits, 1 << bits, seed), vec![largest_scalar(); 1 << bits]]);
+        }
+        for input in inputs {
+            let failing = || format!("the smallest failing size is 2^{bits}");
+            let output = transform(kernels, call, &input).with_context(failing)?;
+            if at_point.of_values(|j| fr(output[j])) != at_point.of_coefficients(|k| input[k]) {
                 bail!(
-                    "the smallest failing size is {size}, with {sort:?} points and {values:?} scalars: {error:#}"
+                    "{}: the transform is wrong{}",
+                    failing(),
+                    first_wrong_value(&input, &output)
                 );
             }
-            good = size;
         }
     }
     Ok(())
 }
 
-/// A size that fails just after one that works.
-fn bisect(
-    mut good: usize,
-    mut bad: usize,
-    mut error: anyhow::Error,
-    check: impl Fn(usize) -> Result<()>,
-) -> (usize, anyhow::Error) {
-    while bad - good > 1 {
-        let middle = good.midpoint(bad);
-        match check(middle) {
-            Ok(()) => good = middle,
-            Err(failure) => (bad, error) = (middle, failure),
-        }
-    }
-    (bad, error)
+/// Compares with the host's own NTT, which runs only to explain a failure.
+fn first_wrong_value(input: &[Fr], output: &[Scalar]) -> String {
+    let domain = Domain::new(input.len());
+    let mut expected: Vec<_> = input.par_iter().copied().map(scalar).collect();
+    Ntt::new(&domain).dif(cast_slice_mut(&mut expected));
+    let at =
+        |j: usize| difference(&format!("values[{j}]"), &expected[domain.reverse(j)], &output[j]);
+    (0..output.len()).find_map(at).unwrap_or_default()
 }
 
-/// The input is a polynomial's coefficients, and the output its values. The two must agree at a random point.
-fn ntt(kernels: &Kernels, call: &Call<'_>, bits: u32, seed: u64) -> Result<()> {
-    // Its Montgomery form is r − 1, which makes the most carries.
-    let largest = -fr(Scalar([1, 0, 0, 0]));
-    for bits in 1..=bits {
-        let at_point = Lagrange::new(1 << bits, Fr::random(ChaCha8Rng::seed_from_u64(!seed)));
-        let mut inputs = vec![sample(Values::Dense, 1 << bits, seed)];
-        if bits <= THOROUGH_BITS {
-            inputs.extend([sample(Values::Bits, 1 << bits, seed), vec![largest; 1 << bits]]);
-        }
-        for input in inputs {
-            let mut output: Vec<_> = input.par_iter().copied().map(scalar).collect();
-            let failing = || format!("the smallest failing size is 2^{bits}");
-            kernels.ntt(&mut output, call).with_context(failing)?;
-            if at_point.of_values(|j| fr(output[j])) != at_point.of_coefficients(|k| input[k]) {
-                bail!("{}: the transform is wrong", failing());
+/// Equal inputs give zeros as all outputs but the first, and a lazy reduction leaves r in place of a zero.
+fn reduced_ntt(kernels: &Kernels, call: &Call<'_>, seed: u64) -> Result<()> {
+    for bits in 1..=16 {
+        let random = sample(Values::Dense, 1 << bits, seed);
+        for input in [vec![random[0]; 1 << bits], vec![largest_scalar(); 1 << bits], random] {
+            let output = transform(kernels, call, &input)?;
+            if let Some(j) = output.iter().position(|value| !is_reduced(&value.0)) {
+                let values = first_wrong_value(&input, &output);
+                bail!(
+                    "at the size 2^{bits}, values[{j}] is not fully reduced; each must be below r{values}"
+                );
             }
         }
     }

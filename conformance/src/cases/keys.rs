@@ -44,6 +44,20 @@ fn same_shape(subject: &Subject) -> Result<()> {
     })
 }
 
+/// The system usually maps a key where the last one was, so an address says nothing of the points.
+pub(super) fn same_address(subject: &Subject) -> Result<()> {
+    let device = subject.open()?;
+    let problem = subject.problem(Layout::dense(SMALL))?;
+    (1..=8).try_for_each(|number| {
+        let key = problem.with_other_key(subject, number)?;
+        let example = Example::new(&key, problem.circuit.witness(0, Writing::Packed, None)?);
+        let outcome = example.prove(&device.load_key(key.material.clone(), Loading::default())?);
+        outcome.with_context(|| {
+            format!("under key {number} for one circuit, after the others were dropped")
+        })
+    })
+}
+
 /// They are dropped from the middle out, and the rest go on working.
 fn many(subject: &Subject) -> Result<()> {
     let device = subject.open()?;

@@ -6,7 +6,9 @@ use proofbay_groth16::Statement;
 use proofbay_plugin_api::Loading;
 
 use super::problem::Example;
-use super::{Case, Subject, batches, interruptions, kernels, keys, resources, settings, shapes};
+use super::{
+    Case, Subject, batches, device_msm, interruptions, kernels, keys, resources, settings, shapes,
+};
 use crate::KeyPoints;
 use crate::oracle::KnownKey;
 use crate::tiled::Layout;
@@ -35,6 +37,7 @@ pub(super) fn cases() -> Vec<Case> {
         Case::new("prepared::rows", |subject| keys::derived_at_size(subject, 1 << 27)),
     ]);
     cases.extend(kernels::cases(27));
+    cases.push(device_msm::large_case());
     cases.extend(Kind::ALL.map(|kind| {
         let circuit = CircuitId { kind, size: SectorSize::GiB32 };
         Case::new(format!("filecoin::{circuit}"), move |subject| filecoin(subject, circuit))

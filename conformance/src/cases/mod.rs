@@ -4,6 +4,7 @@ mod batches;
 mod behaviour;
 mod coset;
 mod derived;
+mod device_msm;
 mod interruptions;
 mod kernels;
 mod keys;
@@ -22,11 +23,11 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 use proofbay_groth16::PackedWitness;
-use proofbay_plugin_api::{Call, Capabilities, Loading, Priority, Proof};
-use proofbay_runtime::{Device, Library, LoadedKey};
+use proofbay_plugin_api::{Call, Capabilities, Error, ErrorClass, Loading, Priority, Proof};
+use proofbay_runtime::{Library, LoadedKey, OpenDevice};
 
 pub use self::timings::{PhaseTimes, Timings};
-use crate::{Fixture, KeyPoints, Shape, Spec, Synthetic, Values};
+use crate::{Fixture, KeyPoints, Shape, Spec, Synthetic, Values, inputs};
 
 /// The version of the list, which grows by one whenever a case is added or made stricter.
 pub const LIST_VERSION: u32 = proofbay_runtime::CONFORMANCE_LIST;
@@ -47,17 +48,22 @@ pub struct Subject {
 }
 
 impl Subject {
-    fn open(&self) -> Result<Arc<Device>> {
-        Ok(Device::open(&self.library, self.ordinal, rayon::current_num_threads(), &self.options)?)
+    fn open(&self) -> Result<Arc<OpenDevice>> {
+        Ok(OpenDevice::open(
+            &self.library,
+            self.ordinal,
+            rayon::current_num_threads(),
+            &self.options,
+        )?)
     }
 
     /// The outer error is the host's, and the inner the backend's.
     fn open_with(
         &self,
         changes: &[(String, String)],
-    ) -> Result<proofbay_plugin_api::Result<Arc<Device>>> {
+    ) -> Result<proofbay_plugin_api::Result<Arc<OpenDevice>>> {
         let options = self.library.complete_options(&[&self.options[..], changes].concat())?;
-        Ok(Device::open(&self.library, self.ordinal, rayon::current_num_threads(), &options))
+        Ok(OpenDevice::open(&self.library, self.ordinal, rayon::current_num_threads(), &options))
     }
 
     fn require(&self, capability: Capabilities) -> Result<(), Unclaimed> {
@@ -117,7 +123,16 @@ pub fn list(version: u32) -> Vec<Case> {
     ];
     let third =
         [coset::cases(), vec![Case::new("extension::butterflies_g2", derived::butterflies_g2)]];
-    let lists = [Vec::from(first), second.into(), third.into()];
+    let fourth = [
+        vec![
+            Case::new("keys::same_address", keys::same_address),
+            Case::new("devices::at_once", settings::devices_at_once),
+            Case::new("options::colliding_points", settings::colliding_points),
+        ],
+        kernels::cases_of_list_4(),
+        device_msm::cases(),
+    ];
+    let lists = [Vec::from(first), second.into(), third.into(), fourth.into()];
     lists.into_iter().take(version as usize).flatten().flatten().collect()
 }
 
@@ -133,7 +148,18 @@ pub fn derived() -> Vec<Case> {
 
 /// Proves at normal priority, with no cancellation and no phase listener.
 fn prove(key: &LoadedKey, witnesses: &[&PackedWitness]) -> proofbay_plugin_api::Result<Vec<Proof>> {
-    key.prove(witnesses, &Call::new(Priority::NORMAL, &AtomicBool::new(false), &|_| ()))
+    prove_in(key, witnesses, &Call::new(Priority::NORMAL, &AtomicBool::new(false), &|_| ()))
+}
+
+/// Every case proves through this function, so that `--save-inputs` sees each call.
+fn prove_in(
+    key: &LoadedKey,
+    witnesses: &[&PackedWitness],
+    call: &Call<'_>,
+) -> proofbay_plugin_api::Result<Vec<Proof>> {
+    inputs::save_proof(key.material(), witnesses)
+        .map_err(|error| Error::new(ErrorClass::INTERNAL, format_args!("{error:#}")))?;
+    key.prove(witnesses, call)
 }
 
 /// A circuit with its key and a witness, for cases that test behaviour rather than arithmetic.
@@ -148,13 +174,13 @@ impl TestCircuit {
         Spec { rows, blocks: 0, shape: Shape::Short, values: Values::Mixed }
     }
 
-    fn new(rows: usize, seed: u64, device: &Device) -> Result<Self> {
+    fn new(rows: usize, seed: u64, device: &OpenDevice) -> Result<Self> {
         let circuit = Synthetic::new(Self::spec(rows), seed, seed);
         let fixture = Fixture::new(circuit.compile()?, KeyPoints::Distinct, seed, device)?;
         Ok(Self { witness: circuit.witness()?, circuit, fixture })
     }
 
-    fn load(&self, device: &Arc<Device>) -> Result<LoadedKey> {
+    fn load(&self, device: &Arc<OpenDevice>) -> Result<LoadedKey> {
         Ok(device.load_key(self.fixture.material.clone(), Loading::default())?)
     }
 

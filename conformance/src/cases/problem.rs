@@ -8,9 +8,9 @@ use anyhow::{Context, Result, ensure};
 use proofbay_groth16::{CompiledCircuit, PackedWitness};
 use proofbay_keys::KeyForm;
 use proofbay_plugin_api::{Call, Capabilities, Loading, Phase, Priority, Proof};
-use proofbay_runtime::{BackendInfo, Device, LoadedKey};
+use proofbay_runtime::{BackendInfo, LoadedKey, OpenDevice};
 
-use super::{Subject, Unclaimed, prove};
+use super::{Subject, Unclaimed, prove, prove_in};
 use crate::KeyPoints;
 use crate::oracle::{Form, KnownKey, compare};
 use crate::tiled::{Layout, Tiled, Writing};
@@ -71,7 +71,7 @@ impl Problem {
         &self.key.material.circuit
     }
 
-    pub(crate) fn load(&self, device: &Arc<Device>) -> Result<LoadedKey> {
+    pub(crate) fn load(&self, device: &Arc<OpenDevice>) -> Result<LoadedKey> {
         Ok(device.load_key(self.key.material.clone(), Loading::default())?)
     }
 
@@ -84,7 +84,7 @@ impl Problem {
     }
 
     /// Loads the key, and proves one witness.
-    pub(super) fn solve(&self, device: &Arc<Device>) -> Result<()> {
+    pub(super) fn solve(&self, device: &Arc<OpenDevice>) -> Result<()> {
         self.example(0)?.prove(&self.load(device)?)
     }
 }
@@ -104,7 +104,7 @@ impl Example {
 
     pub(super) fn prove_at(&self, priority: Priority, key: &LoadedKey) -> Result<()> {
         let never = AtomicBool::new(false);
-        self.check(&key.prove(&[&self.witness], &Call::new(priority, &never, &|_| ()))?[0])
+        self.check(&prove_in(key, &[&self.witness], &Call::new(priority, &never, &|_| ()))?[0])
     }
 
     /// Proves, and runs `meanwhile` on another thread. The call is held after its first phase until that
@@ -133,7 +133,8 @@ impl Example {
                 let _ = has_phases.then(|| has_begun.recv_timeout(Duration::from_secs(60)));
                 meanwhile()
             });
-            let proofs = key.prove(
+            let proofs = prove_in(
+                key,
                 &[&self.witness],
                 &Call::new(Priority::NORMAL, &AtomicBool::new(false), &listener),
             );

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use proofbay_runtime::Device;
+use proofbay_runtime::OpenDevice;
 
 use super::problem::{AT_SIZE, SMALL, TINY};
 use super::{Case, Subject, TestCircuit, prove};
@@ -14,7 +14,7 @@ const MIB: i64 = 1 << 20;
 
 /// Something that a backend can leak: its name, how much it may grow in a round, and how to read it.
 #[derive(Clone, Copy)]
-struct Gauge(&'static str, i64, fn(&Device) -> Result<i64>);
+struct Gauge(&'static str, i64, fn(&OpenDevice) -> Result<i64>);
 
 const HOST: Gauge = Gauge("bytes of the host's memory", MIB, |_| resident_bytes());
 const HELD: Gauge =
@@ -49,7 +49,7 @@ fn entries(folder: &str) -> Result<i64> {
 
 /// Pools fill and other processes share the device, so only growth in every round counts as a leak.
 fn stays_flat(
-    device: &Device,
+    device: &OpenDevice,
     gauges: &[Gauge],
     what: &str,
     round: impl Fn() -> Result<()>,

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use proofbay_plugin_api::ErrorClass;
-use proofbay_runtime::Device;
+use proofbay_runtime::OpenDevice;
 
 use super::resources::memory_given_back;
 use super::{Case, SILENT_CASE, Subject, TestCircuit, prove};
@@ -19,7 +19,7 @@ pub(super) fn cases() -> Vec<Case> {
 
 fn error_classes(subject: &Subject) -> Result<()> {
     let past_the_last = subject.library.devices()?.len() as u32;
-    match Device::open(&subject.library, past_the_last, 1, &subject.options) {
+    match OpenDevice::open(&subject.library, past_the_last, 1, &subject.options) {
         Err(error) if error.class == ErrorClass::BAD_INPUT && !error.message.is_empty() => {}
         Err(error) => {
             bail!("a device that does not exist must be bad input, and is {:?}", error.to_string())
@@ -41,8 +41,8 @@ fn error_classes(subject: &Subject) -> Result<()> {
     test_circuit.prove_and_compare(&key).context("after an unsatisfied circuit")
 }
 
-/// The backend must refuse unknown option values. The host refuses unknown names, by the backend's
-/// list, so that list must be well formed.
+/// The host checks names and listed values against the backend's list of options, so that list must be well
+/// formed. Where an option takes more values than it lists, the backend must refuse a wrong one.
 fn unknown_options(subject: &Subject) -> Result<()> {
     let specs = &subject.library.description().options;
     for (index, spec) in specs.iter().enumerate() {
@@ -59,6 +59,9 @@ fn unknown_options(subject: &Subject) -> Result<()> {
             spec.choices.contains(&spec.default),
             "the default of {name} is not among its choices"
         );
+        if spec.lists_every_value() {
+            continue;
+        }
         match subject.open_with(&[(name.into(), "no such value".into())])? {
             Err(error) if error.class == ErrorClass::BAD_INPUT && error.message.contains(name) => {}
             Err(error) => bail!(

@@ -2,11 +2,12 @@
 
 use anyhow::{Context, Result, ensure};
 use proofbay_plugin_api::ErrorClass;
-use proofbay_runtime::Device;
+use proofbay_runtime::OpenDevice;
 
-use super::problem::{AT_SIZE, SMALL};
+use super::problem::{AT_SIZE, Problem, SMALL};
 use super::{Case, Subject, Unclaimed};
 use crate::tiled::Layout;
+use crate::{KeyPoints, Values};
 
 pub(super) fn cases() -> Vec<Case> {
     vec![
@@ -57,11 +58,11 @@ fn estimate(subject: &Subject) -> Result<()> {
     })
 }
 
-/// All are open at once.
+/// All are open together, and prove one after another.
 fn each_device(subject: &Subject) -> Result<()> {
     let problem = subject.problem(Layout::dense(SMALL))?;
     let load =
-        |ordinal| problem.load(&Device::open(&subject.library, ordinal, 2, &subject.options)?);
+        |ordinal| problem.load(&OpenDevice::open(&subject.library, ordinal, 2, &subject.options)?);
     let ordinals = 0..subject.library.devices()?.len() as u32;
     let keys: Vec<_> = ordinals
         .map(|n| load(n).with_context(|| format!("on device {n}")))
@@ -70,6 +71,31 @@ fn each_device(subject: &Subject) -> Result<()> {
     keys.iter()
         .enumerate()
         .try_for_each(|(n, key)| example.prove(key).with_context(|| format!("on device {n}")))
+}
+
+/// Every device is opened twice, and all handles prove at the same time, each with a witness of its own.
+pub(super) fn devices_at_once(subject: &Subject) -> Result<()> {
+    const ROUNDS: usize = 20;
+    let problem = subject.problem(Layout::dense(SMALL))?;
+    let ordinals = (0..subject.library.devices()?.len() as u32).flat_map(|ordinal| [ordinal; 2]);
+    let mut handles = Vec::new();
+    for (number, ordinal) in (0..).zip(ordinals) {
+        let device = OpenDevice::open(&subject.library, ordinal, 2, &subject.options)?;
+        handles.push((ordinal, problem.load(&device)?, problem.example(number)?));
+    }
+    (0..ROUNDS).try_for_each(|_| {
+        std::thread::scope(|scope| {
+            let threads = handles.iter().map(|(ordinal, key, example)| {
+                let context =
+                    move || format!("on device {ordinal}, while other handles were proving");
+                scope.spawn(move || example.prove(key).with_context(context))
+            });
+            let threads = Vec::from_iter(threads);
+            threads
+                .into_iter()
+                .try_for_each(|thread| thread.join().ok().context("a thread panicked")?)
+        })
+    })
 }
 
 /// As in a swap: the new opening serves on after the old one is closed.
@@ -93,10 +119,9 @@ fn changes(subject: &Subject) -> Vec<(String, String)> {
 
 fn under_each(
     subject: &Subject,
-    rows: usize,
+    problem: &Problem,
     settings: impl Iterator<Item = Vec<(String, String)>>,
 ) -> Result<()> {
-    let problem = subject.problem(Layout { wide: 0.5, ..Layout::sparse(rows) })?;
     let example = problem.example(0)?;
     for changes in settings {
         let named = Vec::from_iter(changes.iter().map(|(name, value)| format!("{name}={value}")));
@@ -110,9 +135,44 @@ fn pairs(subject: &Subject) -> Result<()> {
     let changes = changes(subject);
     let pairs = changes.iter().flat_map(|first| changes.iter().map(move |second| (first, second)));
     let pairs = pairs.filter(|(first, second)| first.0 < second.0);
-    under_each(subject, SMALL, pairs.map(|(first, second)| vec![first.clone(), second.clone()]))
+    under_each(
+        subject,
+        &half_wide(subject, SMALL)?,
+        pairs.map(|(first, second)| vec![first.clone(), second.clone()]),
+    )
 }
 
 pub(super) fn at_size(subject: &Subject, rows: usize) -> Result<()> {
-    under_each(subject, rows, changes(subject).into_iter().map(|change| vec![change]))
+    under_each_choice(subject, &half_wide(subject, rows)?)
+}
+
+/// Another choice often means other addition formulas, with their own special cases. So each choice meets
+/// equal and opposite points: among the ones, in random buckets, and all in one bucket.
+pub(super) fn colliding_points(subject: &Subject) -> Result<()> {
+    if changes(subject).is_empty() {
+        return Ok(());
+    }
+    for rows in [SMALL, AT_SIZE] {
+        for sort in [KeyPoints::Repeated, KeyPoints::Opposite] {
+            for values in [Values::Dense, Values::Equal] {
+                let layout = Layout { wide: 0.6, values, ..Layout::sparse(rows) };
+                under_each_choice(
+                    subject,
+                    &subject.problem_with(layout, sort, subject.plain_form())?,
+                )
+                .with_context(|| {
+                    format!("at {rows} rows, with {sort:?} points and {values:?} values")
+                })?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn under_each_choice(subject: &Subject, problem: &Problem) -> Result<()> {
+    under_each(subject, problem, changes(subject).into_iter().map(|change| vec![change]))
+}
+
+fn half_wide(subject: &Subject, rows: usize) -> Result<Problem> {
+    subject.problem(Layout { wide: 0.5, ..Layout::sparse(rows) })
 }

@@ -5,7 +5,7 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use proofbay_plugin_api::{Capabilities, Priority};
-use proofbay_runtime::Device;
+use proofbay_runtime::OpenDevice;
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
@@ -83,7 +83,7 @@ fn any_thread(subject: &Subject) -> Result<()> {
         thread::scope(|scope| scope.spawn(work).join().ok().context("a thread panicked")?)
     }
     let problem = subject.problem(Layout::dense(SMALL))?;
-    let device: Arc<Device> = apart(|| subject.open())?;
+    let device: Arc<OpenDevice> = apart(|| subject.open())?;
     for example in problem.examples(2)? {
         apart(|| Ok(device.footprint(problem.compiled())?))?;
         let key = apart(|| problem.load(&device))?;
@@ -97,7 +97,8 @@ fn any_thread(subject: &Subject) -> Result<()> {
 fn thread_counts(subject: &Subject) -> Result<()> {
     let problem = subject.problem(Layout::dense(SMALL))?;
     [1, 3, 61].into_iter().try_for_each(|threads| {
-        let device = Device::open(&subject.library, subject.ordinal, threads, &subject.options)?;
+        let device =
+            OpenDevice::open(&subject.library, subject.ordinal, threads, &subject.options)?;
         problem.solve(&device).with_context(|| format!("with {threads} threads"))
     })
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use proofbay_plugin_api::{Call, Phase, Priority};
 use serde::{Deserialize, Serialize};
 
-use super::Subject;
+use super::{Subject, prove_in};
 use crate::tiled::Layout;
 
 const REPEATS: usize = 7;
@@ -54,8 +54,11 @@ impl Timings {
                     .map(|mut all| all.push((name, phase.nanoseconds)))
                     .unwrap_or_default();
             };
-            let proofs =
-                key.prove(&[&example.witness], &Call::new(Priority::NORMAL, &never, &listener))?;
+            let proofs = prove_in(
+                &key,
+                &[&example.witness],
+                &Call::new(Priority::NORMAL, &never, &listener),
+            )?;
             let total = ("total".into(), start.elapsed().as_nanos() as u64);
             example.check(&proofs[0])?;
             for (name, nanoseconds) in reported.into_inner()?.into_iter().chain([total]) {

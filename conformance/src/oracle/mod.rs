@@ -26,6 +26,7 @@ use tempfile::TempPath;
 pub(crate) use self::lagrange::Lagrange;
 pub(crate) use self::query::{BUILT_IN, Generated, Query, multiple};
 use crate::KeyPoints;
+use crate::difference::difference;
 
 /// How a key is handed to a backend.
 #[derive(Clone, Copy, PartialEq)]
@@ -105,21 +106,22 @@ impl KnownKey {
     /// The proof for a witness that satisfies the circuit or, under a coset key, for any.
     pub(crate) fn proof(&self, witness: &PackedWitness) -> Proof {
         let (circuit, z) = (self.material.circuit.view(), witness.view());
-        let in_l = self.material.points.in_l();
+        let l_density = self.material.points.l_density();
         let sum = |query: &Query, position: &(dyn Fn(usize) -> Option<usize> + Sync)| -> Fr {
             let term = |i| times(&z, i, || Some(query.logarithm(position(i)?)));
             (0..circuit.variables as usize).into_par_iter().filter_map(term).sum()
         };
         let [l, a, b] = &self.queries;
-        let l =
-            sum(l, &|i| in_l.map_or(i.checked_sub(circuit.inputs as usize), |set| set.position(i)));
+        let l = sum(l, &|i| {
+            l_density.map_or(i.checked_sub(circuit.inputs as usize), |set| set.position(i))
+        });
         let a = sum(a, &|i| circuit.in_a.position(i));
         let b = sum(b, &|i| circuit.in_b.position(i));
 
         let row = |row, matrix| {
             // A derived key leaves A's constant column out.
             let is_counted = |&(variable, _): &(usize, usize)| {
-                variable > 0 || matrix != Matrix::A || in_l.is_none()
+                variable > 0 || matrix != Matrix::A || l_density.is_none()
             };
             let entries = circuit.entries(row, matrix).filter(is_counted);
             entries
@@ -155,11 +157,14 @@ fn times(
 
 /// Fails with the points in which `proof` is not `expected`, which is `judge`'s.
 pub(crate) fn compare(proof: &Proof, expected: &Proof, judge: &str) -> Result<()> {
-    let points =
-        [("A", proof.a != expected.a), ("B", proof.b != expected.b), ("C", proof.c != expected.c)];
-    let wrong =
-        Vec::from_iter(points.iter().filter(|(_, differs)| *differs).map(|(name, _)| *name));
-    ensure!(wrong.is_empty(), "the proof differs from {judge} in {}", wrong.join(" and "));
+    let points = [
+        ("A", difference("A", &expected.a, &proof.a)),
+        ("B", difference("B", &expected.b, &proof.b)),
+        ("C", difference("C", &expected.c, &proof.c)),
+    ];
+    let wrong = points.into_iter().filter_map(|(name, values)| Some((name, values?)));
+    let (names, values): (Vec<_>, String) = wrong.unzip();
+    ensure!(names.is_empty(), "the proof differs from {judge} in {}{values}", names.join(" and "));
     Ok(())
 }
 

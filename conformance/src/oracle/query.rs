@@ -8,7 +8,7 @@ use group::Group;
 use proofbay_backend_common::{Accumulators, Curve, scalar};
 use proofbay_groth16::Fr;
 use proofbay_plugin_api::{FixedBase, G1, G2, Result, Scalar};
-use proofbay_runtime::Device;
+use proofbay_runtime::OpenDevice;
 use rand::Rng;
 use rayon::prelude::*;
 
@@ -19,9 +19,9 @@ pub(super) const COLUMNS: usize = 2039;
 const SLAB: usize = 1 << 22;
 
 /// The built-in backend, which makes the points so that the one under test has no part in that.
-pub(crate) static BUILT_IN: LazyLock<Arc<Device>> = LazyLock::new(|| {
+pub(crate) static BUILT_IN: LazyLock<Arc<OpenDevice>> = LazyLock::new(|| {
     let library = proofbay_prover::backend::load("built-in").expect("it is linked in");
-    Device::open(&library, 0, rayon::current_num_threads(), &[]).expect("its threads start")
+    OpenDevice::open(&library, 0, rayon::current_num_threads(), &[]).expect("its threads start")
 });
 
 pub(crate) fn multiple<P: Curve>(logarithm: Fr) -> P {

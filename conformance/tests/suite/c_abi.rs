@@ -1,6 +1,8 @@
 //! Libraries with the C ABI.
 
-use proofbay_runtime::{Device, Library};
+use proofbay_backend_common::{Curve, Fr};
+use proofbay_plugin_api::G1;
+use proofbay_runtime::{Library, OpenDevice};
 
 use crate::c_library::c_library;
 use crate::conformance::{only, run_on};
@@ -45,8 +47,8 @@ fn kernels_take_coset_keys_and_a_prover_does_through_the_extension() {
 fn members_past_a_tables_size_are_not_used_and_two_libraries_stay_apart() {
     let [older, newer, prover] =
         ["older", "newer", "prover"].map(|name| Library::load(&c_library(name)).unwrap());
-    let open = |library| Device::open(library, 0, 1, &[]).unwrap();
-    let facts = |device: &Device| {
+    let open = |library| OpenDevice::open(library, 0, 1, &[]).unwrap();
+    let facts = |device: &OpenDevice| {
         (device.memory().unwrap().free_bytes, device.kernels().map(|it| it.has("ntt")))
     };
     let devices = [&prover, &older, &newer].map(open);
@@ -82,10 +84,56 @@ fn a_faulty_kernel_is_named_with_its_smallest_failing_size() {
         ("unwritten", "rows::33", "msm_g1 gave a point that is not on the curve"),
         ("silent", "rows::33", "msm_g1 failed, and gave no reason"),
         ("from_777", "kernel::msm_g1", "msm_g1: the smallest failing size is 777,"),
-        ("planted", "kernel::ntt", "ntt: the smallest failing size is 2^9"),
+        ("planted", "kernel::ntt", "2^9: the transform is wrong\n  expected values[0] = 0x"),
+        ("unreduced", "kernel::msm_g1", "coordinates are not fully reduced"),
+        ("unreduced", "kernel::reduced_ntt", "at the size 2^5, values[1] is not fully reduced"),
+        ("stale", "kernel::reused_addresses", "keep_g1 of other bases at the same address"),
+        ("race", "devices::at_once", "while other handles were proving"),
     ] {
         let (passed, output) = run_on(&c_library(variant), &format!("--exact {case}"), &[]);
         assert!(!passed && output.contains(cause), "{variant}: {output}");
+    }
+}
+
+#[test]
+fn the_host_checks_a_listed_value_and_passes_the_listed_spelling() {
+    let library = Library::load(&c_library("prover")).unwrap();
+    let complete = |value: &str| library.complete_options(&[("Colour".into(), value.into())]);
+    OpenDevice::open(&library, 0, 1, &complete("BLUE").unwrap()).unwrap();
+    let message = complete("green").unwrap_err().to_string();
+    assert!(
+        message.ends_with("no value \"green\" for its option colour; it takes red, blue"),
+        "{message}"
+    );
+}
+
+#[test]
+fn a_failure_shows_both_values_and_saves_inputs_that_give_the_expected_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let arguments = format!("--exact kernel::msm_g1 --save-inputs {}", folder.path().display());
+    let (_, output) = run_on(&c_library("from_777"), &arguments, &[]);
+    let [bases, scalars] =
+        ["bases.bin", "scalars.bin"].map(|name| std::fs::read(folder.path().join(name)).unwrap());
+    assert_eq!([bases.len(), scalars.len()], [777 * 96, 777 * 32]);
+    let term = |(base, scalar): (&[u8], &[u8])| {
+        bytemuck::pod_read_unaligned::<G1>(base).to_affine()
+            * Fr::from_bytes_le(scalar.try_into().unwrap()).unwrap()
+    };
+    let sum = G1::from_group(bases.chunks(96).zip(scalars.chunks(32)).map(term).sum());
+    let expected = format!("expected sum = 0x{:016x}{:016x}", sum.x[5], sum.x[4]);
+    assert!(output.contains(&expected) && output.contains("got      sum = 0x"), "{output}");
+
+    let (passed, output) = run_on(&c_library("example"), &arguments, &[]);
+    assert!(!passed && output.contains("is not empty"), "{output}");
+}
+
+#[test]
+#[ignore = "slow: MSMs of millions of terms"]
+fn a_tail_that_is_lost_after_a_large_chunk_is_caught() {
+    for group in ["g1", "g2"] {
+        let arguments = format!("--exact kernel::long_msm_{group}");
+        let (passed, output) = run_on(&c_library(&format!("tail_{group}")), &arguments, &[]);
+        assert!(!passed && output.contains("it fails at the size"), "{output}");
     }
 }
 

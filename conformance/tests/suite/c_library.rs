@@ -7,8 +7,9 @@ use std::sync::OnceLock;
 
 const PLACEHOLDER: &[u8] = b"the variant's name goes here";
 
-/// The variant of this name of `conformance/backends/c/variants.c`, or with "example" the example itself.
-pub(crate) fn c_library(variant: &str) -> PathBuf {
+/// The variant of this name of `conformance/backends/c/variants.c`, or with "example" the example itself. The
+/// name `on_base_NAME` gives the variant NAME of `on_base.c`.
+pub(crate) fn c_library(name: &str) -> PathBuf {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     let folder = FOLDER.get_or_init(|| {
         let manifest = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -18,9 +19,11 @@ pub(crate) fn c_library(variant: &str) -> PathBuf {
             .find(|path| path.exists());
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("c");
         fs::create_dir_all(&folder).unwrap();
-        for (name, source) in
-            [("example", "backend.c"), ("variants", "../../conformance/backends/c/variants.c")]
-        {
+        for (name, source) in [
+            ("example", "backend.c"),
+            ("variants", "../../conformance/backends/c/variants.c"),
+            ("on_base", "../../conformance/backends/c/on_base.c"),
+        ] {
             let library = folder.join(format!("{name}.so"));
             let _ = fs::remove_file(&library);
             let mut make = Command::new("make");
@@ -36,9 +39,11 @@ pub(crate) fn c_library(variant: &str) -> PathBuf {
         }
         folder
     });
-    let path = folder.join(format!("{variant}.so"));
-    if variant != "example" {
-        let mut bytes = fs::read(folder.join("variants.so")).unwrap();
+    let path = folder.join(format!("{name}.so"));
+    if name != "example" {
+        let (built, variant) =
+            name.strip_prefix("on_base_").map_or(("variants.so", name), |it| ("on_base.so", it));
+        let mut bytes = fs::read(folder.join(built)).unwrap();
         let start =
             bytes.windows(PLACEHOLDER.len()).position(|window| window == PLACEHOLDER).unwrap();
         bytes[start..=start + variant.len()].copy_from_slice(format!("{variant}\0").as_bytes());

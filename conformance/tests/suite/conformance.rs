@@ -97,7 +97,7 @@ fn passes_every_case(arithmetic: &str) {
         reports("cpu", &format!("--test-threads 2 --option arithmetic={arithmetic}"));
     let count = cases::all().len();
     // It has no kernels of its own to test.
-    assert!(output.contains(&format!("{} passed; 0 failed; 4 ignored", count - 4)), "{output}");
+    assert!(output.contains(&format!("{} passed; 0 failed; 11 ignored", count - 11)), "{output}");
     let phases = report["timings"]["phases"].as_array().unwrap();
     assert!(
         phases[0]["name"] == "matrices"
@@ -193,6 +193,19 @@ fn a_failure_prints_the_command_that_repeats_it() {
     };
     assert!(!passed && reason(&output).is_some(), "{output}");
     assert_eq!(reason(&String::from_utf8_lossy(&again.stdout)), reason(&output));
+}
+
+#[test]
+fn the_inputs_of_a_call_that_crashes_are_saved() {
+    let folder = tempfile::tempdir().unwrap();
+    let arguments =
+        format!("--option fault=abort --save-inputs {} rows::33", folder.path().display());
+    let (_, output) = run("faulty", &arguments);
+    let size = |name| fs::metadata(folder.path().join(name)).expect(&output).len();
+    assert_eq!([size("points.h.bin"), size("points.beta.bin")], [63 * 96, 192]);
+    assert!(size("witness0.values.bin") > 0 && output.contains("SIGABRT"), "{output}");
+    let (passed, output) = run("faulty", &arguments.replace("rows::33", "rows::"));
+    assert!(!passed && output.contains("is for one case"), "{output}");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use proofbay_runtime::{Device, Library, SearchPath};
+use proofbay_runtime::{Library, OpenDevice, SearchPath};
 
 use crate::library_path;
 
@@ -70,7 +70,7 @@ fn two_versions_of_a_library_stay_loaded_after_its_file_is_overwritten() {
     assert_ne!(first.sha256(), second.sha256());
     for library in [first, second] {
         assert_eq!(library.description().name, "cpu");
-        Device::open(&library, 0, 1, &[]).unwrap();
+        OpenDevice::open(&library, 0, 1, &[]).unwrap();
         let unknown = library.complete_options(&[("window".into(), "9".into())]).unwrap_err();
         assert!(unknown.to_string().contains(r#"no option "window""#));
     }
@@ -80,7 +80,7 @@ fn two_versions_of_a_library_stay_loaded_after_its_file_is_overwritten() {
 fn what_the_host_does_not_know_of_a_later_backend_is_ignored() {
     let library = Library::load(&library_path("extended")).unwrap();
     assert!(library.description().capabilities.0 >> 63 == 1);
-    assert!(Device::open(&library, 0, 1, &[]).unwrap().fixed_base().is_some());
+    assert!(OpenDevice::open(&library, 0, 1, &[]).unwrap().fixed_base().is_some());
     let (passed, output) = crate::conformance::run(
         "extended",
         &crate::conformance::only(&["rows::33", "extension::fixed_base"]),

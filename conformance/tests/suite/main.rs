@@ -19,12 +19,13 @@ mod reports;
 use std::sync::Arc;
 
 use proofbay_backend_cpu::Cpu;
-use proofbay_runtime::{Device, Library};
+use proofbay_runtime::{Library, OpenDevice};
 
 use crate::program::library_path;
 
 /// The built-in backend, opened once: its fixed-base tables take a moment to make.
-fn cpu() -> &'static Arc<Device> {
-    static DEVICE: std::sync::OnceLock<Arc<Device>> = std::sync::OnceLock::new();
-    DEVICE.get_or_init(|| Device::open(&Library::built_in::<Cpu>().unwrap(), 0, 2, &[]).unwrap())
+fn cpu() -> &'static Arc<OpenDevice> {
+    static DEVICE: std::sync::OnceLock<Arc<OpenDevice>> = std::sync::OnceLock::new();
+    DEVICE
+        .get_or_init(|| OpenDevice::open(&Library::built_in::<Cpu>().unwrap(), 0, 2, &[]).unwrap())
 }

@@ -1,4 +1,6 @@
-//! Each case that lists 2 and 3 add has a planted bug, which no other case catches.
+//! Each case that lists 2 to 4 add has a planted bug, which no other case of its list catches.
+
+use std::collections::BTreeSet;
 
 use proofbay_conformance::cases;
 
@@ -6,7 +8,7 @@ use crate::program::{ALWAYS_AT_WORK, assert_caught, survey};
 
 /// Those for kernels have their bugs in C.
 fn new_cases() -> Vec<String> {
-    let new = cases::list(3).into_iter().skip(cases::list(1).len()).map(|case| case.name);
+    let new = cases::all().into_iter().skip(cases::list(1).len()).map(|case| case.name);
     new.filter(|name| !name.starts_with("kernel::")).collect()
 }
 
@@ -20,6 +22,9 @@ fn quick_cases_catch_their_bugs() {
         "options::pairs",
         "coset::false_witness",
         "coset::without_c",
+        "keys::same_address",
+        "devices::at_once",
+        "options::colliding_points",
     ];
     bugs.into_iter().for_each(assert_caught);
 }
@@ -36,6 +41,16 @@ fn every_new_case_catches_its_bug() {
 fn no_other_case_catches_a_bug() {
     let [failed, notes] = survey("--test-threads 2");
     assert_eq!(failed, ALWAYS_AT_WORK.map(String::from).into());
+    // A case of a later list may well meet an earlier list's bug.
+    let list_of = |name| {
+        (1..=cases::LIST_VERSION)
+            .find(|&list| cases::list(list).iter().any(|case| case.name == name))
+    };
+    let is_early = |note: &&String| {
+        note.split_once(' ')
+            .is_some_and(|(bug, case)| list_of(case.to_owned()) <= list_of(bug.to_owned()))
+    };
     let triggered = new_cases().into_iter().filter(|case| !failed.contains(case));
-    assert_eq!(notes, triggered.map(|case| format!("{case} {case}")).collect());
+    let expected = BTreeSet::from_iter(triggered.map(|case| format!("{case} {case}")));
+    assert_eq!(BTreeSet::from_iter(notes.iter().filter(is_early).cloned()), expected);
 }

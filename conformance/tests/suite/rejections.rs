@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use proofbay_conformance::{Shape, Spec, Synthetic, Values};
 use proofbay_engine::{
-    BackendChoice, BoxError, DecodedRequest, Engine, Failure, JobClass, KeySource, Rejection,
-    Settings,
+    BackendChoice, BoxError, DecodedRequest, Engine, EngineSettings, Failure, JobClass, KeySource,
+    Rejection,
 };
 use proofbay_groth16::{
     CompiledCircuit, Fr, PROOF_BYTES, PackedWitness, Proof, Statement, Verifier, WitnessError,
@@ -47,7 +47,7 @@ impl Partitions {
         choice.in_process = Some(crate::cpu().library().clone());
         let key = self.key.clone();
         let bytes = tokio::runtime::Runtime::new().unwrap().block_on(async {
-            let engine = Engine::start(Settings::default(), 0, choice).await?;
+            let engine = Engine::start(EngineSettings::default(), 0, choice).await?;
             let job = engine.accept("".into(), CLASS)?;
             engine.prove(job, || Ok(Arc::new(self))).await
         })?;

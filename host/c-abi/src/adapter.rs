@@ -1,13 +1,14 @@
 //! A C library's device as a [`Backend`].
 
 use bytemuck::Zeroable;
-use proofbay_plugin_api::abi::{self, DeviceHandle, ModuleRef};
+use proofbay_plugin_api::abi::{self, DeviceHandle, DeviceMsmTable, Extension, ModuleRef};
 use proofbay_plugin_api::{
-    Backend, Basis, Call, Circuit, CosetKey, DerivedKey, Description, Device, Footprint, Key,
-    Loading, Memory, Proof, Result, Settings, VariableSet, Witness,
+    Backend, Basis, Call, Circuit, CosetKey, DerivedKey, Description, Device, Error, Footprint, G1,
+    Key, Loading, Memory, Proof, RResult, Result, Settings, Slab, VariableSet, Witness,
 };
 
 use crate::callbacks::with_settings;
+use crate::device_msm::DeviceMsm;
 use crate::kernel_key::KernelKey;
 use crate::kernels::Kernels;
 use crate::library::{CHECKED, CLibrary, Level};
@@ -15,19 +16,21 @@ use crate::prover::{Prover, ProverKey};
 use crate::raw::{self, Handle, attempt, text};
 
 const MAX_DEVICES: usize = 256;
+const ASKS_THE_BASE: &str = "the loader sends keys to the base";
 
 pub(crate) struct Adapter {
     work: Work,
-    device: OpenDevice,
+    device: DeviceGuard,
 }
 
 enum Work {
     Kernels(Kernels),
     Prover(Prover),
+    DeviceMsm(DeviceMsm),
 }
 
 /// Closes the device when it is dropped.
-struct OpenDevice(&'static CLibrary, Handle);
+struct DeviceGuard(&'static CLibrary, Handle);
 
 pub(crate) enum LoadedKey<'a> {
     Kernels(Box<KernelKey<'a>>),
@@ -73,12 +76,13 @@ impl CLibrary {
             // SAFETY: the settings are as the header says.
             attempt("open", |error| unsafe { open(settings, &mut handle, error) })
         })?;
-        let device = OpenDevice(self, handle);
+        let device = DeviceGuard(self, handle);
         let work = match self.level {
             Level::Kernels(table) => Work::Kernels(Kernels::new(table, handle, settings.threads)?),
             Level::Prover(table, coset_keys) => {
                 Work::Prover(Prover { table, coset_keys, device: handle })
             }
+            Level::DeviceMsm(table) => Work::DeviceMsm(DeviceMsm { table, device: handle }),
         };
         Ok(abi::into_device_handle(Adapter { work, device }))
     }
@@ -92,7 +96,7 @@ impl CLibrary {
         // SAFETY: as above.
         match &unsafe { abi::device::<Adapter>(device) }.work {
             Work::Kernels(kernels) => Some(kernels),
-            Work::Prover(_) => None,
+            Work::Prover(_) | Work::DeviceMsm(_) => None,
         }
     }
 }
@@ -109,6 +113,7 @@ impl Adapter {
                 LoadedKey::Kernels(KernelKey::load(kernels, key, basis, loading)?.into())
             }
             Work::Prover(prover) => LoadedKey::Prover(prover.load_key(key, basis, loading)?),
+            Work::DeviceMsm(_) => unreachable!("{ASKS_THE_BASE}"),
         })
     }
 }
@@ -132,7 +137,7 @@ impl Backend for Adapter {
     }
 
     fn memory(&self) -> Result<Memory> {
-        let (OpenDevice(library, handle), mut memory) = (&self.device, Memory::default());
+        let (DeviceGuard(library, handle), mut memory) = (&self.device, Memory::default());
         if let Some(ask) = library.root.memory {
             // SAFETY: the device is open.
             attempt("memory", |error| unsafe { ask(*handle, &mut memory, error) })?;
@@ -144,6 +149,7 @@ impl Backend for Adapter {
         match &self.work {
             Work::Kernels(kernels) => KernelKey::footprint(kernels, circuit),
             Work::Prover(prover) => prover.footprint(circuit),
+            Work::DeviceMsm(_) => unreachable!("{ASKS_THE_BASE}"),
         }
     }
 
@@ -185,9 +191,36 @@ impl Backend for Adapter {
             LoadedKey::Prover(key) => key.prove(witnesses, call),
         }
     }
+
+    fn extension(_: Option<&Self>, name: &str) -> Option<Extension> {
+        // SAFETY: the name is this table's, and its functions do not unwind.
+        (name == DeviceMsmTable::NAME)
+            .then(|| unsafe { Extension::new(&DeviceMsmTable { workspace_bytes, msm_g1 }) })
+    }
 }
 
-impl Drop for OpenDevice {
+/// # Safety
+///
+/// `handle` came from [`CLibrary::open`], and is not closed during `'a`.
+unsafe fn device_msm<'a>(handle: DeviceHandle) -> &'a DeviceMsm {
+    // SAFETY: such a handle is an adapter's.
+    match &unsafe { abi::device::<Adapter>(handle) }.work {
+        Work::DeviceMsm(msm) => msm,
+        _ => unreachable!("the loader gives a base only a library that replaces its MSM"),
+    }
+}
+
+unsafe extern "C" fn workspace_bytes(handle: DeviceHandle, count: usize) -> usize {
+    // SAFETY: the caller passes a live handle of this table.
+    unsafe { device_msm(handle) }.workspace_bytes(count)
+}
+
+unsafe extern "C" fn msm_g1(handle: DeviceHandle, slab: &Slab<'_>) -> RResult<G1, Error> {
+    // SAFETY: the caller passes a live handle of this table.
+    abi::guard(|| unsafe { device_msm(handle) }.msm_g1(slab))
+}
+
+impl Drop for DeviceGuard {
     fn drop(&mut self) {
         // SAFETY: keys and calls borrow the adapter, so none is left.
         unsafe { self.0.root.close.expect(CHECKED)(self.1) }

@@ -1,9 +1,8 @@
 //! Calls into a library that has only kernels. The CPU stands in for an MSM that it lacks.
 
-use bytemuck::Pod;
 use ff::PrimeField;
 use parking_lot::Mutex;
-use proofbay_backend_common::{Curve, Field, Fr, Term, msm};
+use proofbay_backend_common::{Curve, Fr, Term, check_point, msm, unwritten};
 use proofbay_plugin_api::{Call, Error, ErrorClass, Footprint, G1, G2, Loading, Result, Scalar};
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -180,31 +179,4 @@ impl Drop for Bases<'_> {
             unsafe { drop(*self.kernels.device.lock(), self.kept) }
         }
     }
-}
-
-/// What an output holds before a call. [`check_point`] refuses it.
-pub(crate) fn unwritten<T: Pod>() -> T {
-    let mut output = T::zeroed();
-    bytemuck::bytes_of_mut(&mut output).fill(1);
-    output
-}
-
-/// Fails unless the point that `function` gave is at infinity, or has the generator's y² − x³.
-pub(crate) fn check_point<P: Curve>(function: &str, point: &P) -> Result<()> {
-    let constant = |point: &P| {
-        let (&(mut cube), &(mut square)) = point.xy();
-        cube.multiply(point.xy().0);
-        cube.multiply(point.xy().0);
-        square.multiply(point.xy().1);
-        square.subtract(&cube);
-        square
-    };
-    if point.is_infinity() || constant(point) == constant(&P::from_group(group::Group::generator()))
-    {
-        return Ok(());
-    }
-    let message = format_args!(
-        "{function} gave a point that is not on the curve; a result must be affine, and in Montgomery form"
-    );
-    Err(Error::new(ErrorClass::INTERNAL, message))
 }

@@ -6,6 +6,7 @@
 
 mod adapter;
 mod callbacks;
+mod device_msm;
 mod kernel_key;
 mod kernels;
 mod library;

@@ -1,6 +1,6 @@
 //! A library's tables, copied and checked.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::mem::{MaybeUninit, offset_of};
 
 use proofbay_plugin_api::{Capabilities, Description, OptionSpec};
@@ -33,6 +33,7 @@ unsafe impl Sync for CLibrary {}
 pub(crate) enum Level {
     Kernels(raw::Kernels),
     Prover(raw::Prover, Option<raw::CosetKeyExtension>),
+    DeviceMsm(raw::DeviceMsmExtension),
 }
 
 /// What is wrong with a library's tables.
@@ -67,9 +68,19 @@ impl CLibrary {
         // SAFETY: the library's pointers are as the header says.
         let root: raw::Backend =
             unsafe { copy("backend", table.cast(), offset_of!(raw::Backend, options)) }?;
-        check(&functions!(root: devices, open, close), &functions!(root: memory, extension))?;
-        let level = match (root.kernels.is_null(), root.prover.is_null()) {
-            (false, true) => {
+        check(&functions!(root: open, close), &functions!(root: memory, extension))?;
+        // SAFETY: the name stands for this table.
+        let device_msm = unsafe { extension(&root, raw::DEVICE_MSM, "device_msm_extension") }?;
+        if device_msm.is_none() {
+            check(&functions!(root: devices), &[])?;
+        }
+        let level = match (root.kernels.is_null(), root.prover.is_null(), device_msm) {
+            (true, true, Some(table)) => {
+                let table: raw::DeviceMsmExtension = table;
+                check(&functions!(table: workspace_bytes, msm_g1), &[])?;
+                Level::DeviceMsm(table)
+            }
+            (false, true, None) => {
                 // SAFETY: as above.
                 let table =
                     unsafe { copy("kernels", root.kernels, offset_of!(raw::Kernels, msm_g2)) }?;
@@ -84,15 +95,22 @@ impl CLibrary {
                 }
                 Level::Kernels(table)
             }
-            (true, false) => {
+            (true, false, None) => {
                 let required = offset_of!(raw::Prover, takes_derived_keys);
                 // SAFETY: as above.
                 let table = unsafe { copy("prover", root.prover, required) }?;
                 check(&functions!(table: footprint, load_key, drop_key, prove), &[])?;
-                // SAFETY: as above.
-                Level::Prover(table, unsafe { coset_key_extension(&root) }?)
+                // SAFETY: the name stands for this table.
+                let coset_keys: Option<raw::CosetKeyExtension> =
+                    unsafe { extension(&root, raw::COSET_KEY, "coset_key_extension") }?;
+                coset_keys.map_or(Ok(()), |table| check(&functions!(table: load_key), &[]))?;
+                Level::Prover(table, coset_keys)
             }
-            _ => return malformed("exactly one of `kernels` and `prover` must be null"),
+            _ => {
+                return malformed(
+                    "it must have exactly one of `kernels`, `prover` and a table for PROOFBAY_DEVICE_MSM",
+                );
+            }
         };
         if root.name.is_null() {
             return malformed("its name is null");
@@ -107,7 +125,7 @@ impl CLibrary {
     /// Whether it takes derived keys. Around kernels, the host proves under every form of key.
     pub fn takes_derived_keys(&self) -> bool {
         match self.level {
-            Level::Kernels(_) => true,
+            Level::Kernels(_) | Level::DeviceMsm(_) => true,
             Level::Prover(table, _) => table.takes_derived_keys != 0,
         }
     }
@@ -116,22 +134,28 @@ impl CLibrary {
     pub fn takes_coset_keys(&self) -> bool {
         !matches!(self.level, Level::Prover(_, None))
     }
+
+    /// Whether it replaces the MSM of a base backend.
+    pub fn replaces_msm(&self) -> bool {
+        matches!(self.level, Level::DeviceMsm(_))
+    }
 }
 
+/// A copy of the table of the extension `name`, if the library has one. Errors call it `struct_name`.
+///
 /// # Safety
 ///
-/// The library's `extension` is as the header says.
-unsafe fn coset_key_extension(
+/// The library's `extension` is as the header says, `name` stands for a `T`, and any bytes are a valid `T`.
+unsafe fn extension<T>(
     root: &raw::Backend,
-) -> Result<Option<raw::CosetKeyExtension>, TableError> {
-    // SAFETY: as above.
-    let table = root.extension.map(|find| unsafe { find(raw::COSET_KEY.as_ptr()) });
-    let Some(table) = table.filter(|table| !table.is_null()) else { return Ok(None) };
-    let required = size_of::<raw::CosetKeyExtension>();
-    // SAFETY: that name stands for this table.
-    let table: raw::CosetKeyExtension =
-        unsafe { copy("coset_key_extension", table.cast(), required) }?;
-    check(&functions!(table: load_key), &[]).map(|()| Some(table))
+    name: &CStr,
+    struct_name: &str,
+) -> Result<Option<T>, TableError> {
+    // SAFETY: the function takes any name.
+    let table = root.extension.map(|find| unsafe { find(name.as_ptr()) });
+    let table = table.filter(|table| !table.is_null());
+    // SAFETY: an extension's table begins with its size.
+    table.map(|table| unsafe { copy(struct_name, table.cast(), size_of::<T>()) }).transpose()
 }
 
 /// As much of a table as both sides know, with zeros after that.
@@ -197,6 +221,8 @@ unsafe fn describe(root: &raw::Backend, level: &Level) -> Description {
     let (capabilities, max_batch) = match level {
         Level::Kernels(_) => (Capabilities::CANCEL | Capabilities::TIMINGS, 1),
         Level::Prover(table, _) => (Capabilities(table.capabilities), table.max_batch),
+        // The loader takes these from the base.
+        Level::DeviceMsm(_) => (Capabilities::NONE, 1),
     };
     let options = (0..root.option_count).map(option).collect();
     Description {

@@ -1,9 +1,9 @@
 //! Calls into a library that makes whole proofs.
 
+use proofbay_backend_common::{check_point, unwritten};
 use proofbay_plugin_api::{Basis, Call, Circuit, Footprint, Key, Loading, Proof, Result, Witness};
 
 use crate::callbacks::{with_call, with_loading};
-use crate::kernels::{check_point, unwritten};
 use crate::library::CHECKED;
 use crate::raw::{self, Handle, attempt};
 
@@ -41,7 +41,14 @@ impl Prover {
                     let load = self.table.load_key.expect(CHECKED);
                     // SAFETY: as above.
                     unsafe {
-                        load(self.device, &key, basis.in_l().as_ref(), loading, &mut loaded, error)
+                        load(
+                            self.device,
+                            &key,
+                            basis.l_density().as_ref(),
+                            loading,
+                            &mut loaded,
+                            error,
+                        )
                     }
                 }
             })

@@ -4,8 +4,8 @@ use std::ffi::{CStr, c_char, c_void};
 
 use bytemuck::Zeroable;
 use proofbay_plugin_api::{
-    Circuit, Error, ErrorClass, Footprint, G1, G2, Key, Memory, Proof, Result, Scalar, VariableSet,
-    Witness,
+    Circuit, Error, ErrorClass, Footprint, G1, G2, Key, Memory, Proof, Result, Scalar, Slab,
+    VariableSet, Witness,
 };
 
 pub(crate) const ABI_MAJOR: u32 = 1;
@@ -100,6 +100,16 @@ pub(crate) const COSET_KEY: &CStr = c"proofbay/coset-key/1";
 pub(crate) struct CosetKeyExtension {
     pub(crate) size: usize,
     pub(crate) load_key: fallible!(Handle, &Key<'_>, &Loading, &mut Handle),
+}
+
+pub(crate) const DEVICE_MSM: &CStr = c"proofbay/device-msm/1";
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct DeviceMsmExtension {
+    pub(crate) size: usize,
+    pub(crate) workspace_bytes: Option<unsafe extern "C" fn(Handle, usize) -> usize>,
+    pub(crate) msm_g1: fallible!(Handle, &Slab<'_>, &mut G1),
 }
 
 #[repr(C)]

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use proofbay_plugin_api::{
     Capabilities, Circuit, ErrorClass, Footprint, G1, G2, Instance, Key, Level, Memory, Points,
-    Priority, Proof, Scalar, Template, Term, VariableSet, Witness,
+    Priority, Proof, Scalar, Slab, Template, Term, VariableSet, Witness,
 };
 
 use crate::raw;
@@ -58,6 +58,8 @@ fn facts() -> Vec<(String, usize)> {
         memory = Memory { held_bytes, free_bytes }
         backend = raw::Backend { size, abi_major, name, version, devices, open, close, kernels, prover, options, option_count, memory, extension }
         coset_key_extension = raw::CosetKeyExtension { size, load_key }
+        slab = Slab<'_> { bases, scalars, count, workspace, workspace_bytes, stream, priority }
+        device_msm_extension = raw::DeviceMsmExtension { size, workspace_bytes, msm_g1 }
     }
     macro_rules! constants {
         ($($prefix:literal $rust:ident: $($name:ident)*;)*) => {$($(

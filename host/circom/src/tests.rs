@@ -77,7 +77,7 @@ pub(crate) fn prove(key: &Key, forms: KeyForms, witness: &[u8]) -> Outcome {
         proofbay_plugin_api::Key { circuit, points: material.points.view(), file: RSlice::EMPTY };
     let loaded = match material.points.basis(&circuit) {
         Basis::Coset => CPU.load_coset_key(CosetKey { key: view }, &Loading::default()),
-        basis => CPU.load_key_with(view, basis.in_l(), &Loading::default()),
+        basis => CPU.load_key_with(view, basis.l_density(), &Loading::default()),
     }?;
     let never = AtomicBool::new(false);
     let proofs =

@@ -28,7 +28,7 @@ pub struct JobClass {
     pub batches: bool,
     /// Whether the job shares its call with other jobs that are ready and have the same key and
     /// priority. The call never waits for more jobs. The backend limits the size of such a batch, and
-    /// [`Settings::max_batch`](crate::Settings::max_batch) does not. This needs [`Self::batches`].
+    /// [`EngineSettings::max_batch`](crate::Settings::max_batch) does not. This needs [`Self::batches`].
     pub joins_ready_jobs: bool,
     /// Whether the job gets [backups](crate::Settings::backups). Set this only if the CPU can prove the
     /// job in time.

@@ -14,13 +14,13 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::devices::Backend;
-use crate::job::{Job, Witness};
+use crate::devices::InstalledBackend;
+use crate::job::{SubmittedJob, Witness};
 use crate::keys::{EstimatedKey, Key};
 use crate::panics::FirstPanic;
 use crate::scheduler::{self, Action, CallId, Payloads};
 use crate::threads::Threads;
-use crate::{BackendChoice, Event, Failure, Settings, log};
+use crate::{BackendChoice, EngineSettings, Event, Failure, log};
 
 /// A handle to the engine, which runs until [`Engine::stop`]. It needs a multi-threaded tokio runtime.
 #[derive(Clone)]
@@ -37,7 +37,7 @@ pub(crate) struct Shared {
     pub(crate) threads: Threads,
     /// The serving backend. It is replaced together with the scheduler's devices, under the scheduler's
     /// lock.
-    pub(crate) backend: Mutex<Arc<Backend>>,
+    pub(crate) backend: Mutex<Arc<InstalledBackend>>,
     /// Held during a swap.
     pub(crate) swapping: tokio::sync::Mutex<()>,
 }
@@ -50,7 +50,7 @@ pub(crate) type Scheduler = scheduler::Scheduler<EnginePayloads>;
 pub(crate) enum EnginePayloads {}
 
 impl Payloads for EnginePayloads {
-    type Job = Arc<Job>;
+    type Job = Arc<SubmittedJob>;
     type Circuit = EstimatedKey;
     type Key = Arc<Key>;
     type Witness = Witness;
@@ -63,11 +63,11 @@ impl Engine {
     /// `threads` is the number of threads that decode requests and keys and make witnesses. 0 means one
     /// for each CPU.
     pub async fn start(
-        settings: Settings,
+        settings: EngineSettings,
         threads: usize,
         choice: BackendChoice,
     ) -> Result<Self, Failure> {
-        let backend = Arc::new(Backend::new(choice, None).await?);
+        let backend = Arc::new(InstalledBackend::new(choice, None).await?);
         let (actions, action_receiver) = mpsc::unbounded_channel();
         let (updated, timeout_receiver) = watch::channel(None);
         let engine = Self(Arc::new(Shared {
@@ -87,7 +87,7 @@ impl Engine {
     }
 
     /// Applies new settings to all work that starts from now on.
-    pub fn configure(&self, settings: Settings) {
+    pub fn configure(&self, settings: EngineSettings) {
         self.update(|scheduler| scheduler.configure(settings));
     }
 
@@ -105,7 +105,7 @@ impl Engine {
         self.publish(&event);
     }
 
-    pub(crate) fn emit_for(&self, job: &Job, event: Event) {
+    pub(crate) fn emit_for(&self, job: &SubmittedJob, event: Event) {
         log::event(&event, Some(job));
         self.publish(&event);
     }

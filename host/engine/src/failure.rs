@@ -60,9 +60,9 @@ pub enum Failure {
 /// The names under which a program's users know the settings that can fix a [`Failure`].
 #[derive(Clone, Copy, Debug)]
 pub struct SettingNames {
-    /// For [`Settings::max_queue`](crate::Settings::max_queue).
+    /// For [`EngineSettings::max_queue`](crate::Settings::max_queue).
     pub max_queue: &'static str,
-    /// For [`Settings::budget`](crate::Settings::budget).
+    /// For [`EngineSettings::budget`](crate::Settings::budget).
     pub budget: &'static str,
     /// For [`BackendChoice::reserved`](crate::BackendChoice::reserved).
     pub reserved: &'static str,
@@ -132,7 +132,7 @@ impl Failure {
     }
 
     /// Whether the same job might succeed under another backend.
-    pub fn may_be_the_backends(&self) -> bool {
+    pub fn may_be_backend_fault(&self) -> bool {
         matches!(
             self,
             Self::NeverFits { .. }

@@ -36,7 +36,7 @@ pub use job::{DecodedRequest, JobHandle, Rejection, Reservation};
 pub use keys::KeySource;
 pub use memory_limit::memory_limit;
 pub use scheduler::{Canary, JobTimes, WaitReason};
-pub use settings::Settings;
+pub use settings::EngineSettings;
 pub use status::{Condition, DeviceStatus, KeyStatus, Status};
 pub use threads::run_detached;
 pub use timings::Timings;

@@ -3,13 +3,13 @@
 
 use tracing::{Value, error, info, warn};
 
-use crate::job::Job;
+use crate::job::SubmittedJob;
 use crate::{Event, STANDBY_DEVICE};
 
 /// Logs an event. `owner` is the job that the event belongs to.
-pub(crate) fn event(event: &Event, owner: Option<&Job>) {
+pub(crate) fn event(event: &Event, owner: Option<&SubmittedJob>) {
     let request_id = owner.and_then(|job| job.request_id.get()).map(String::as_str);
-    let attempt = owner.map(Job::attempt);
+    let attempt = owner.map(SubmittedJob::attempt);
     match event {
         Event::AttemptFailed { job, partition, attempt, device, error } => {
             let device = device_field(*device);

@@ -7,7 +7,7 @@ use crate::memory_limit;
 /// The engine's limits and policies.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Settings {
+pub struct EngineSettings {
     /// The bytes of host memory for keys, witnesses and requests.
     pub budget: u64,
     /// How long a key must have been idle to be evicted for a job without a deadline.
@@ -45,7 +45,7 @@ pub struct Settings {
     pub(crate) maps_in_process: bool,
 }
 
-impl Settings {
+impl EngineSettings {
     /// Lets a backend in this process prove from a mapped file, if the key is too large to copy.
     ///
     /// # Safety
@@ -56,7 +56,7 @@ impl Settings {
     }
 }
 
-impl Default for Settings {
+impl Default for EngineSettings {
     fn default() -> Self {
         Self {
             budget: memory_limit(),

@@ -17,7 +17,7 @@ use proofbay_runtime::Library;
 use tempfile::NamedTempFile;
 
 use crate::{BackendChoice, BoxError, DecodedRequest, Engine, Event, Failure, JobClass, KeySource};
-use crate::{Phase, Settings};
+use crate::{EngineSettings, Phase};
 
 const CLASS: JobClass = JobClass { batches: true, ..JobClass::new("square") };
 
@@ -116,7 +116,7 @@ impl DecodedRequest for Request {
     }
 }
 
-async fn start(settings: Settings) -> Engine {
+async fn start(settings: EngineSettings) -> Engine {
     let in_process = Some(Library::built_in::<proofbay_backend_cpu::Cpu>().unwrap());
     Engine::start(settings, 1, BackendChoice { in_process, ..Default::default() }).await.unwrap()
 }
@@ -128,7 +128,7 @@ async fn prove(engine: &Engine, panics: bool) -> Result<Vec<u8>, Failure> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_trial_proves_only_the_first_partition_and_stopping_frees_its_key() {
-    let engine = start(Settings::default()).await;
+    let engine = start(EngineSettings::default()).await;
     let events = Arc::new(Mutex::new(Vec::new()));
     let seen = events.clone();
     engine.subscribe(move |event| seen.lock().push(event.clone()));
@@ -146,7 +146,7 @@ async fn a_trial_proves_only_the_first_partition_and_stopping_frees_its_key() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_subscriber_can_subscribe() {
-    let engine = start(Settings::default()).await;
+    let engine = start(EngineSettings::default()).await;
     let heard = Arc::new(Mutex::new(Vec::new()));
     let own_heard = heard.clone();
     let once = Mutex::new(Some(engine.clone()));
@@ -167,7 +167,9 @@ async fn a_subscriber_can_subscribe() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_caller_can_wait_for_room_even_after_a_stop() {
-    let engine = start(Settings { budget: 128 << 20, max_queue: 1, ..Settings::default() }).await;
+    let engine =
+        start(EngineSettings { budget: 128 << 20, max_queue: 1, ..EngineSettings::default() })
+            .await;
     let job = engine.accept("job".into(), CLASS).unwrap();
     let mut place = Box::pin(engine.until_room_in_queue(Priority::NORMAL));
     assert!((&mut place).now_or_never().is_none());
@@ -187,7 +189,7 @@ async fn a_caller_can_wait_for_room_even_after_a_stop() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_panic_in_any_part_of_the_engine_fails_every_job() {
     for part in ["a job's task", "the task that performs actions", "the scheduler"] {
-        let engine = start(Settings::default()).await;
+        let engine = start(EngineSettings::default()).await;
         let waiting = engine.accept("waiting".into(), CLASS).unwrap();
         match part {
             "a job's task" => drop(prove(&engine, true).await),
@@ -197,7 +199,7 @@ async fn a_panic_in_any_part_of_the_engine_fails_every_job() {
             }
             // Ending a job twice makes the task that performs actions panic.
             _ => engine.update(|scheduler| {
-                let job = Arc::new(crate::job::Job::new(String::new(), CLASS));
+                let job = Arc::new(crate::job::SubmittedJob::new(String::new(), CLASS));
                 job.finish(Ok(()));
                 let id = scheduler.accept_trial(job, "".into(), CLASS);
                 scheduler.cancel(id);

@@ -56,7 +56,9 @@ impl Job {
     /// prefix and its first block.
     pub fn witness_bytes(&self) -> Result<u64, WitnessError> {
         let mut block = WitnessWriter::default();
-        self.generator().block(0, 0, &mut block).map_err(|e| self.name_all(refused(e)))?;
+        self.generator()
+            .block(0, 0, &mut block)
+            .map_err(|e| self.name_damaged_sectors(refused(e)))?;
         Ok(PackedWitness::bytes_for(&self.prefix(0)?, &block, self.generator().blocks()))
     }
 
@@ -85,7 +87,7 @@ impl Job {
 
     /// Replaces a refusal that names the first damaged sector with one that names all damaged
     /// sectors, so that the client can fix them all before its next try.
-    fn name_all(&self, error: WitnessError) -> WitnessError {
+    fn name_damaged_sectors(&self, error: WitnessError) -> WitnessError {
         match error {
             WitnessError::Refused(_) => self.generator().damaged_sectors().map_or(error, refused),
             _ => error,
@@ -117,7 +119,7 @@ impl Statement for Job {
         let outcomes =
             (0..self.generator().blocks()).into_par_iter().map_init(WitnessWriter::default, check);
         let first = outcomes.find_map_first(Result::err);
-        first.map_or(Ok(()), |problem| Err(self.name_all(refused(problem))))
+        first.map_or(Ok(()), |problem| Err(self.name_damaged_sectors(refused(problem))))
     }
 
     fn witness(
@@ -145,7 +147,7 @@ impl Statement for Job {
                     block,
                     reusable,
                 )
-                .map_err(|error| self.name_all(error))
+                .map_err(|error| self.name_damaged_sectors(error))
             }
             WitnessPath::Generic => self
                 .check(partition)

@@ -76,10 +76,14 @@ impl SharedBuffer {
         Ok(Self { file, offset, map, skip: 0, writable: false, sections })
     }
 
-    /// A zeroed buffer with the same section lengths as the buffer that is stored at `offset` in
-    /// `file`.
-    pub fn shaped_like(name: &str, file: &File, offset: u64) -> io::Result<Self> {
-        Self::new(name, &read_lengths(file, offset)?.map(|length| length as usize))
+    /// A zeroed buffer with the same section lengths as the buffer that is stored in a range of `file`.
+    /// Lengths that do not fill exactly that range are `InvalidData`, and nothing is allocated for them.
+    pub fn shaped_like(name: &str, file: &File, stored: Range<u64>) -> io::Result<Self> {
+        let lengths = read_lengths(file, stored.start)?;
+        if stored.start + lay_out(lengths)?[MAX_SECTIONS - 1].end as u64 != stored.end {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        Self::new(name, &lengths.map(|length| length as usize))
     }
 
     /// A new buffer from a copy of another's [`bytes`](Self::bytes).

@@ -9,7 +9,7 @@ use proofbay_plugin_api::{Basis, Circuit, G1, G2, Points, VariableSet};
 
 use crate::KeyForm;
 
-/// The sections of a key's buffer, and so of a prepared file. The two sections for `in_l` are empty
+/// The sections of a key's buffer, and so of a prepared file. The two sections for `l_density` are empty
 /// unless the key is derived. L is last, because the length of a derived L is known only after the
 /// derivation.
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ pub(crate) enum Section {
 /// The bytes in each [`Section`] of a key for `circuit`.
 pub(crate) fn section_lengths(circuit: &Circuit<'_>, basis: Basis<'_>) -> [usize; 8] {
     let [h, l] = h_and_l_points(circuit, basis);
-    let words = basis.in_l().map_or(0, |set| set.words.len());
+    let words = basis.l_density().map_or(0, |set| set.words.len());
     let [g1, g2] = [size_of::<G1>(), size_of::<G2>()];
     let [a, b] = [circuit.in_a.count(), circuit.in_b.count()];
     [g1, g2, g1 * h, g1 * a, g2 * b, 8 * words, 4 * words, g1 * l]
@@ -68,11 +68,11 @@ impl ProvingKey {
         fill: impl FnOnce([&mut [G1]; 4], [&mut [G2]; 2]),
     ) -> std::io::Result<Self> {
         let lengths = section_lengths(circuit, basis);
-        let in_l = basis.in_l().map_or(&[][..], |set| set.words.as_slice());
+        let l_density = basis.l_density().map_or(&[][..], |set| set.words.as_slice());
         let mut buffer = SharedBuffer::new("proofbay-key", &lengths)?;
         let [alpha, beta, h, a, b, words, ranks, l] = buffer.sections_mut();
-        words.copy_from_slice(bytemuck::cast_slice(in_l));
-        proofbay_groth16::layout::rank(in_l, bytemuck::cast_slice_mut(ranks));
+        words.copy_from_slice(bytemuck::cast_slice(l_density));
+        proofbay_groth16::layout::rank(l_density, bytemuck::cast_slice_mut(ranks));
         fill(
             [alpha, h, l, a].map(bytemuck::cast_slice_mut),
             [beta, b].map(bytemuck::cast_slice_mut),
@@ -128,7 +128,7 @@ impl ProvingKey {
     }
 
     /// The variables that have a point in L, if the key is derived.
-    pub fn in_l(&self) -> Option<VariableSet<'_>> {
+    pub fn l_density(&self) -> Option<VariableSet<'_>> {
         let words = self.section(Section::InLWords);
         let ranks = self.section(Section::InLRanks).into();
         (!words.is_empty()).then_some(VariableSet { words: words.into(), ranks })
@@ -136,8 +136,8 @@ impl ProvingKey {
 
     /// The basis of the H query, inferred from the sizes of the key's sections.
     pub fn basis(&self, circuit: &Circuit<'_>) -> Basis<'_> {
-        match self.in_l() {
-            Some(in_l) => Basis::Derived(in_l),
+        match self.l_density() {
+            Some(l_density) => Basis::Derived(l_density),
             None if self.section::<G1>(Section::H).len() == circuit.domain_size() => Basis::Coset,
             None => Basis::Plain,
         }
@@ -146,7 +146,8 @@ impl ProvingKey {
     /// Whether its queries have the sizes that `circuit` needs.
     pub fn fits(&self, circuit: &Circuit<'_>) -> bool {
         let Points { h, l, a, b, .. } = self.view();
-        self.in_l().is_none_or(|in_l| set_in_range(&in_l, circuit.variables as usize))
+        self.l_density()
+            .is_none_or(|l_density| set_in_range(&l_density, circuit.variables as usize))
             && [h.len(), l.len()] == h_and_l_points(circuit, self.basis(circuit))
             && [a.len(), b.len()] == [circuit.in_a.count(), circuit.in_b.count()]
     }
@@ -160,7 +161,7 @@ fn h_and_l_points(circuit: &Circuit<'_>, basis: Basis<'_>) -> [usize; 2] {
     let privates = (circuit.variables - circuit.inputs) as usize;
     match basis {
         Basis::Plain => [circuit.domain_size() - 1, privates],
-        Basis::Derived(in_l) => [circuit.rows as usize, in_l.count()],
+        Basis::Derived(l_density) => [circuit.rows as usize, l_density.count()],
         Basis::Coset => [circuit.domain_size(), privates],
     }
 }

@@ -85,7 +85,7 @@ pub enum TransferError {
 
 impl TransferError {
     /// Whether the local disk is at fault, so that another request or gateway would fail in the same way.
-    pub(crate) fn is_the_disks(&self) -> bool {
+    pub(crate) fn is_disk_fault(&self) -> bool {
         matches!(self, Self::DiskFull { .. } | Self::Write(_))
     }
 }

@@ -84,7 +84,7 @@ impl HttpClient {
             let before = file.metadata()?.len();
             on_event(Event::Downloading { done: before, total: None });
             let Err(error) = self.request_rest(url, file, on_event) else { return Ok(()) };
-            if error.is_the_disks() {
+            if error.is_disk_fault() {
                 return Err(FetchError::Disk(error));
             }
             if file.metadata()?.len() > before {

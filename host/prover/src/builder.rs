@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use proofbay_engine::{BackendChoice, Failure, Settings};
+use proofbay_engine::{BackendChoice, EngineSettings, Failure};
 use proofbay_groth16::{CompiledCircuit, Progress};
 use proofbay_keys::{KeyDamage, KeyError, KeyForm, KeyPaths};
-use proofbay_runtime::{Device, Library};
+use proofbay_runtime::{Library, OpenDevice};
 
 use crate::{Error, Prover, backend};
 
@@ -86,7 +86,7 @@ impl Builder {
 
         // Do not retry: there is no other device to try, and a blocked caller is better served by a
         // prompt error.
-        let mut settings = Settings::default();
+        let mut settings = EngineSettings::default();
         settings.retry = false;
         settings.eviction_min_idle = Duration::ZERO;
         settings.budget = self.memory_budget.unwrap_or(settings.budget);
@@ -137,9 +137,10 @@ impl Builder {
         Ok(paths)
     }
 
-    pub(crate) fn open_device(&self) -> Result<Arc<Device>, Error> {
+    pub(crate) fn open_device(&self) -> Result<Arc<OpenDevice>, Error> {
         let (library, options) = self.load_backend()?;
-        let device = Device::open(&library, self.device, rayon::current_num_threads(), &options);
+        let device =
+            OpenDevice::open(&library, self.device, rayon::current_num_threads(), &options);
         Ok(device.map_err(|error| Failure::Backend(format!("device {}: {error}", self.device)))?)
     }
 

@@ -6,7 +6,8 @@ use std::sync::{Arc, mpsc};
 
 use parking_lot::Mutex;
 use proofbay_engine::{
-    BackendChoice, DecodedRequest, Engine, Event, Failure, JobClass, JobTimes, Settings, Timings,
+    BackendChoice, DecodedRequest, Engine, EngineSettings, Event, Failure, JobClass, JobTimes,
+    Timings,
 };
 use tokio::runtime::Runtime;
 
@@ -36,7 +37,7 @@ impl Prover {
     }
 
     pub(crate) fn start(
-        settings: Settings,
+        settings: EngineSettings,
         choice: BackendChoice,
         builder: Builder,
     ) -> Result<Self, Error> {

@@ -19,6 +19,8 @@ pub struct BackendInfo {
     pub version: String,
     /// The SHA-256 of its file, in hex, unless it is built in.
     pub sha256: Option<String>,
+    /// The backend of which it replaces one kernel, if it has one.
+    pub base: Option<BaseInfo>,
     /// The most witnesses that one call takes.
     pub max_batch: u32,
     /// The options that it takes.
@@ -29,6 +31,20 @@ pub struct BackendInfo {
     takes_coset_keys: bool,
     limits_locking: bool,
     capabilities: u64,
+}
+
+/// The base of a library that replaces one kernel.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct BaseInfo {
+    /// The name that it gives itself.
+    pub name: String,
+    /// Its own version.
+    pub version: String,
+    /// The file that it was copied from.
+    pub path: String,
+    /// The SHA-256 of that file, in hex.
+    pub sha256: String,
 }
 
 /// A device that a backend can open.
@@ -83,6 +99,7 @@ impl BackendInfo {
             name: one_line(&description.name),
             version: one_line(&description.version),
             sha256: library.sha256().map(String::from),
+            base: library.base().cloned(),
             max_batch: description.max_batch,
             options: description.options.iter().map(OptionInfo::of).collect(),
             devices: match library.devices() {

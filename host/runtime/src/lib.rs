@@ -1,8 +1,9 @@
 //! Loads a backend, and calls it in this process or in a worker process.
 //!
-//! A [`Library`] opens a [`Device`], which loads a [`LoadedKey`]. These are safe owners of the ABI's
+//! A [`Library`] opens a [`OpenDevice`], which loads a [`LoadedKey`]. These are safe owners of the ABI's
 //! handles, and return a backend's proofs unchecked. The engine reaches them through an executor.
 
+mod base;
 mod core_dumps;
 mod device;
 #[doc(hidden)]
@@ -10,17 +11,19 @@ pub mod executor;
 mod info;
 mod library;
 mod loader;
+mod options;
 mod tuning;
 
 use std::time::Duration;
 
 pub use core_dumps::forbid_core_dumps;
-pub use device::{Device, LoadedKey};
+pub use device::{LoadedKey, OpenDevice};
 pub use executor::Fault;
 pub use executor::worker::{OUTPUT_TARGET, WORKER_ARGUMENT, run_worker};
-pub use info::{BackendInfo, DeviceInfo, OptionInfo};
-pub use library::{Library, OptionError, nearest, parse_option};
+pub use info::{BackendInfo, BaseInfo, DeviceInfo, OptionInfo};
+pub use library::Library;
 pub use loader::{LibraryFile, LoadError, SEARCH_PATH_VARIABLE, SearchPath};
+pub use options::{OptionError, nearest, parse_option};
 
 /// The time on the system's monotonic clock. Unlike an `Instant`, it means the same in every process.
 pub fn clock() -> Duration {
@@ -34,4 +37,4 @@ fn one_line(text: &str) -> String {
 
 /// The version of the newest list of conformance cases, which the suite runs.
 #[doc(hidden)]
-pub const CONFORMANCE_LIST: u32 = 3;
+pub const CONFORMANCE_LIST: u32 = 4;

@@ -1,6 +1,7 @@
 //! Turns a safe [`Backend`] into the raw tables of [`abi`](crate::abi).
 
 mod extensions;
+mod on_base;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -8,6 +9,7 @@ use abi_stable::library::{CheckTypeLayout, LibHeader, RootModuleResult};
 use abi_stable::prefix_type::{PrefixRefTrait, PrefixTypeTrait};
 use abi_stable::std_types::{ROk, RResult, RSlice, RVec};
 
+pub use self::on_base::OnBase;
 use crate::abi::{DeviceHandle, KeyHandle, Module, ModuleRef};
 use crate::{
     Backend, Call, Circuit, Description, Device, Error, ErrorClass, Footprint, Key, Memory, Proof,
@@ -51,7 +53,7 @@ pub fn module<B: Backend>() -> ModuleRef {
 }
 
 /// Runs an entry's body, and turns a panic into an error: none may cross the boundary.
-fn guard<T>(body: impl FnOnce() -> Result<T>) -> RResult<T, Error> {
+pub fn guard<T>(body: impl FnOnce() -> Result<T>) -> RResult<T, Error> {
     let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");

@@ -60,14 +60,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         let count = 1 << bits;
         let points = &points[..count];
         let scalars = &scalars[..count];
-        let expected = |place: &(dyn Fn(usize) -> usize + Sync)| {
-            let terms =
-                (0..count).into_par_iter().map(|i| fr(logarithms[i]) * fr(scalars[place(i)]));
-            G1Projective::generator() * terms.sum::<Fr>()
-        };
+        let terms = (0..count).into_par_iter().map(|i| fr(logarithms[i]) * fr(scalars[i]));
+        let expected = G1Projective::generator() * terms.sum::<Fr>();
         let (sums, msm): (Vec<_>, Vec<_>) = card.msm(points, scalars, REPEATS)?.into_iter().unzip();
-        let sum = expected(&|i| domain.reverse(i));
-        check(sums.iter().all(|found| *found == sum), "our MSM")?;
+        check(sums.iter().all(|found| *found == expected), "our MSM")?;
 
         let place = rand::random::<usize>() % count;
         let mut values = scalars.to_vec();
@@ -93,7 +89,7 @@ fn main() -> Result<(), Box<dyn Error>> {
                     REPEATS,
                 ) && peer_ntt(theirs.as_mut_ptr(), bits, peer_ntt_ms.as_mut_ptr(), REPEATS)
             };
-            check(worked && sum == expected(&|i| i) && theirs == values, "sppark's result")?;
+            check(worked && sum == expected && theirs == values, "sppark's result")?;
         }
         let milliseconds =
             |times: Vec<Duration>| times.iter().map(|time| time.as_secs_f64() * 1e3).collect();

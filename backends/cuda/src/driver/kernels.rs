@@ -218,6 +218,34 @@ pub(crate) const PATTERN_DIGITS: Kernel<PatternDigits> = Kernel::new("pattern_di
 pub(crate) const LIST_ONES: Kernel<Ones> = Kernel::new("list_ones", 256);
 pub(crate) const SPLIT_ONES: Kernel<Ones> = Kernel::new("split_ones", 256);
 
+// msm_terms.cu
+
+#[repr(C)]
+pub(crate) struct QuotientTerms {
+    pub(crate) quotient: Ptr<Scalar>,
+    pub(crate) scalars: Ptr<Scalar>,
+    pub(crate) first: u32,
+    pub(crate) count: u32,
+    pub(crate) reversed_bits: u32,
+    pub(crate) inverted: u32,
+}
+
+#[repr(C)]
+pub(crate) struct WitnessTerms {
+    pub(crate) witness: Witness,
+    pub(crate) query: VariableSet,
+    pub(crate) points: Ptr<G1>,
+    pub(crate) bases: Ptr<G1>,
+    pub(crate) scalars: Ptr<Scalar>,
+    pub(crate) first: u32,
+    pub(crate) count: u32,
+    pub(crate) words: u32,
+    pub(crate) filler: u32,
+}
+
+pub(crate) const QUOTIENT_TERMS: Kernel<QuotientTerms> = Kernel::new("quotient_terms", 256);
+pub(crate) const WITNESS_TERMS: Kernel<WitnessTerms> = Kernel::new("witness_terms", 256);
+
 // msm_sort.cu
 
 const SORT_THREADS: u32 = 512;

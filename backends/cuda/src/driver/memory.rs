@@ -23,7 +23,6 @@ pub(crate) struct Span<T> {
 impl<T> Ptr<T> {
     pub(crate) const NULL: Self = Self(0, PhantomData);
 
-    #[cfg(test)]
     pub(crate) fn address(self) -> usize {
         self.0 as usize
     }

@@ -40,6 +40,11 @@ impl Stream {
         Ok(Self { gpu: gpu.clone(), raw })
     }
 
+    /// The driver's handle, for another library to queue its kernels on.
+    pub(crate) fn as_raw(&self) -> raw::CUstream {
+        self.raw
+    }
+
     /// Queues a kernel. Wrong arguments can fault the context, but not the host's memory.
     pub(crate) fn launch<Args>(&self, kernel: Kernel<Args>, grid: Grid, args: &Args) -> Result<()> {
         let blocks = |threads: usize| threads.div_ceil(kernel.threads as usize);
@@ -76,10 +81,15 @@ impl Stream {
 
     /// Queues setting `span` to zeros.
     pub(crate) fn zero<T>(&self, span: Span<T>) -> Result<()> {
+        self.fill(span, 0)
+    }
+
+    /// Queues setting each four bytes of `span` to `word`.
+    pub(crate) fn fill<T>(&self, span: Span<T>, word: u32) -> Result<()> {
         match span.cast::<u32>() {
             Span { len: 0, .. } => Ok(()),
             // SAFETY: the stream is live, and a memset writes only device memory, never the host's.
-            words => unsafe { call!(cuMemsetD32Async(words.ptr.0, 0, words.len, self.raw)) },
+            words => unsafe { call!(cuMemsetD32Async(words.ptr.0, word, words.len, self.raw)) },
         }
     }
 

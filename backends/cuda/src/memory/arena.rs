@@ -15,7 +15,7 @@ pub(crate) enum Arena {
     /// One `cuMemAlloc` for each buffer. It is slower, but compute-sanitizer sees each one's bounds.
     Allocate { gpu: Arc<Gpu>, buffers: Vec<Buffer>, remaining: usize },
     /// Allocates nothing and sums the sizes, so the same code both allocates and predicts its memory.
-    Measure(usize),
+    Estimate(usize),
 }
 
 impl Arena {
@@ -24,13 +24,13 @@ impl Arena {
     }
 
     /// The bytes that `allocate` asks for, with padding.
-    pub(crate) fn measure<T>(allocate: impl FnOnce(&mut Self) -> Result<T>) -> usize {
-        let mut arena = Self::Measure(0);
-        allocate(&mut arena).map_or(0, |_| arena.measured())
+    pub(crate) fn estimate<T>(allocate: impl FnOnce(&mut Self) -> Result<T>) -> usize {
+        let mut arena = Self::Estimate(0);
+        allocate(&mut arena).map_or(0, |_| arena.estimated())
     }
 
-    pub(crate) fn measured(&self) -> usize {
-        if let Self::Measure(bytes) = self { *bytes } else { 0 }
+    pub(crate) fn estimated(&self) -> usize {
+        if let Self::Estimate(bytes) = self { *bytes } else { 0 }
     }
 
     /// A child arena whose memory is free again when it is dropped. The parent must not allocate
@@ -41,7 +41,7 @@ impl Arena {
             Self::Allocate { gpu, remaining, .. } => {
                 Self::Allocate { gpu: gpu.clone(), buffers: Vec::new(), remaining: *remaining }
             }
-            Self::Measure(_) => Self::Measure(0),
+            Self::Estimate(_) => Self::Estimate(0),
         }
     }
 
@@ -83,7 +83,7 @@ impl Arena {
         match self {
             Self::Bump(rest) => *rest = Span { ptr: rest.ptr.offset(skipped as isize), len: bytes },
             Self::Allocate { remaining, .. } => *remaining = bytes,
-            Self::Measure(_) => {}
+            Self::Estimate(_) => {}
         }
     }
 
@@ -92,7 +92,7 @@ impl Arena {
         match self {
             Self::Bump(rest) => rest.len,
             Self::Allocate { remaining, .. } => *remaining,
-            Self::Measure(_) => usize::MAX,
+            Self::Estimate(_) => usize::MAX,
         }
     }
 
@@ -106,7 +106,7 @@ impl Arena {
             Self::Allocate { gpu, buffers, .. } => {
                 buffers.push_mut(Buffer::new(gpu, bytes)?).span()
             }
-            Self::Measure(total) => {
+            Self::Estimate(total) => {
                 *total += padded;
                 Span { len, ..Span::EMPTY }
             }

@@ -9,7 +9,7 @@ use super::arena::Arena;
 use super::streams::Streams;
 use crate::driver::{Gpu, Span, Stream};
 
-/// Allocates and uploads on the setup stream. [`Self::measuring`] only counts the bytes.
+/// Allocates and uploads on the setup stream. [`Self::estimating`] only counts the bytes.
 pub(crate) struct Loader<'a> {
     streams: Option<&'a Streams>,
     pub(crate) arena: Arena,
@@ -20,8 +20,8 @@ impl<'a> Loader<'a> {
         Self { streams: Some(streams), arena: Arena::allocating(gpu) }
     }
 
-    pub(crate) fn measuring() -> Self {
-        Self { streams: None, arena: Arena::Measure(0) }
+    pub(crate) fn estimating() -> Self {
+        Self { streams: None, arena: Arena::Estimate(0) }
     }
 
     pub(crate) fn upload<T: Pod>(&mut self, data: &[T]) -> Result<Span<T>> {

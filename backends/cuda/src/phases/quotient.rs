@@ -65,7 +65,7 @@ impl NttTables {
 
     /// The memory that [`Self::load`] takes.
     pub(crate) fn bytes(size: usize, form: Twiddles) -> usize {
-        Self::load(Loader::measuring(), size, form).map_or(0, |ntt| ntt.memory.measured())
+        Self::load(Loader::estimating(), size, form).map_or(0, |ntt| ntt.memory.estimated())
     }
 
     /// Queues a transform.

@@ -17,14 +17,15 @@ pub(crate) struct CircuitTables {
 
 impl CircuitTables {
     pub(crate) fn bytes(circuit: &Circuit<'_>) -> usize {
-        Self::load(Loader::measuring(), circuit, None).map_or(0, |tables| tables.memory.measured())
+        Self::load(Loader::estimating(), circuit, None)
+            .map_or(0, |tables| tables.memory.estimated())
     }
 
-    /// Without `in_l`, the private variables are those with a point in L.
+    /// Without `l_density`, the private variables are those with a point in L.
     pub(crate) fn load(
         mut loader: Loader<'_>,
         circuit: &Circuit<'_>,
-        in_l: Option<VariableSet<'_>>,
+        l_density: Option<VariableSet<'_>>,
     ) -> Result<Self> {
         let (words, ranks) = private_variables(circuit);
         let matrices = Matrices::load(&mut loader, circuit)?;
@@ -35,8 +36,9 @@ impl CircuitTables {
             };
             Ok(QueryDensity::new(device, set))
         };
-        let in_l = in_l.unwrap_or(VariableSet { words: words[..].into(), ranks: ranks[..].into() });
-        let densities = [density(&in_l)?, density(&circuit.in_a)?, density(&circuit.in_b)?];
+        let l_density =
+            l_density.unwrap_or(VariableSet { words: words[..].into(), ranks: ranks[..].into() });
+        let densities = [density(&l_density)?, density(&circuit.in_a)?, density(&circuit.in_b)?];
         Ok(Self { matrices, densities, memory: loader.arena })
     }
 }

@@ -49,8 +49,13 @@ impl<'a> DeviceWitness<'a> {
     }
 
     /// The number of wide variables before a 64-variable word.
-    pub(crate) fn wide_before(&self, word: usize) -> usize {
+    fn wide_before(&self, word: usize) -> usize {
         self.host.wide.ranks.get(word).map_or(self.host.values.len(), |&rank| rank as usize)
+    }
+
+    /// The positions of the wide values of these 64-variable words.
+    pub(crate) fn wide_in(&self, words: &Range<usize>) -> Range<usize> {
+        self.wide_before(words.start)..self.wide_before(words.end)
     }
 
     /// The positions of an instance's values that the copy lacks.
@@ -104,12 +109,12 @@ pub(crate) fn least_slab(circuit: &Circuit<'_>) -> usize {
 }
 
 pub(crate) fn scalar_bytes(len: usize) -> usize {
-    Arena::measure(|arena| arena.alloc::<Scalar>(len))
+    Arena::estimate(|arena| arena.alloc::<Scalar>(len))
 }
 
 fn bytes(words: usize, values: usize) -> usize {
     let bitmaps = |arena: &mut Arena| {
         arena.alloc::<u64>(words).and(arena.alloc::<u64>(words)).and(arena.alloc::<u32>(words))
     };
-    scalar_bytes(values) + Arena::measure(bitmaps)
+    scalar_bytes(values) + Arena::estimate(bitmaps)
 }

@@ -1,18 +1,31 @@
 //! A proof's four MSMs, each on one track.
 
+use std::ops::Range;
+
 use blstrs::G1Projective;
 use group::Group;
-use proofbay_plugin_api::{Basis, G1, G2, Result, Scalar};
+use proofbay_backend_common::Curve;
+use proofbay_plugin_api::{Basis, G2, Result, Scalar};
 
 use super::{Prover, Sums};
-use crate::driver::Span;
 use crate::driver::kernels::Kernels;
+use crate::driver::{Ptr, Span};
 use crate::memory::arena::Arena;
 use crate::memory::host_query::{A, H, L};
 use crate::memory::track::Track;
 use crate::memory::uploader::Uploader;
-use crate::phases::msm::{Msm, MsmConfig, Order};
+use crate::phases::msm::{Msm, MsmConfig, Order, QueryDensity};
 use crate::phases::witness::DeviceWitness;
+
+/// [`Msm::sums_of_wide`], or its variant for G1.
+type SumsOfWide<'a, P> = fn(
+    &Msm<'a>,
+    Arena,
+    &QueryDensity,
+    Ptr<P>,
+    &[DeviceWitness<'_>],
+    &Range<usize>,
+) -> Result<Vec<<P as Curve>::Group>>;
 
 impl Prover<'_, '_> {
     /// Each witness's sum over the query L, A or B.
@@ -26,28 +39,50 @@ impl Prover<'_, '_> {
         let zero = Sums::zero();
         Ok(match query {
             L => {
-                let sums = self.sums::<G1>(track, arena, query, ["ones_l", "msm_l"], group)?;
+                let sums = self.sums(
+                    track,
+                    arena,
+                    query,
+                    ["ones_l", "msm_l"],
+                    group,
+                    Msm::sums_of_wide_g1,
+                )?;
                 sums.into_iter().map(|c| Sums { c, ..zero }).collect()
             }
             A => {
-                let sums = self.sums::<G1>(track, arena, query, ["ones_a", "msm_a"], group)?;
+                let sums = self.sums(
+                    track,
+                    arena,
+                    query,
+                    ["ones_a", "msm_a"],
+                    group,
+                    Msm::sums_of_wide_g1,
+                )?;
                 sums.into_iter().map(|a| Sums { a, ..zero }).collect()
             }
             _ => {
-                let sums = self.sums::<G2>(track, arena, query, ["ones_b", "msm_b"], group)?;
+                let sums = self.sums(
+                    track,
+                    arena,
+                    query,
+                    ["ones_b", "msm_b"],
+                    group,
+                    Msm::sums_of_wide::<G2>,
+                )?;
                 sums.into_iter().map(|b| Sums { b, ..zero }).collect()
             }
         })
     }
 
     /// Σ zᵢ·Pᵢ over one query for each witness, in two phases: the packed ones, and the wide values.
-    fn sums<P: Kernels>(
-        &self,
-        track: Track<'_>,
+    fn sums<'a, P: Kernels>(
+        &'a self,
+        track: Track<'a>,
         mut arena: Arena,
         query: usize,
         [ones, wide]: [&str; 2],
         group: &[DeviceWitness<'_>],
+        sums_of_wide: SumsOfWide<'a, P>,
     ) -> Result<Vec<P::Group>> {
         let mut sums = vec![P::Group::identity(); group.len()];
         if self.key.lease.requirements.queries[query] == 0 {
@@ -65,7 +100,7 @@ impl Prover<'_, '_> {
         uploader.for_each(&slabs, Some(self.call), |words, points| {
             let packed = || msm.sums_of_ones(arena.scope(), density, points, group, words);
             let packed = track.phase(self.call, ones, packed)?;
-            let values = || msm.sums_of_wide(arena.scope(), density, points, group, words);
+            let values = || sums_of_wide(&msm, arena.scope(), density, points, group, words);
             let values = track.phase(self.call, wide, values)?;
             for (sum, (packed, values)) in sums.iter_mut().zip(packed.into_iter().zip(values)) {
                 *sum += packed + values;
@@ -110,6 +145,7 @@ impl Prover<'_, '_> {
             call: self.call,
             config: MsmConfig::new(&self.cuda.profile, query),
             yields_to,
+            replacement: self.cuda.profile.replacement.get(),
         }
     }
 }

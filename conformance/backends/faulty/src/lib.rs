@@ -5,6 +5,7 @@
 //! The device count and the capabilities are needed before any option is passed, so they come from
 //! the environment: `FAULTY_DEVICES` and `FAULTY_CAPABILITIES`.
 
+mod base;
 mod script;
 
 use std::sync::Mutex;
@@ -12,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use proofbay_backend_cpu::{Cpu, CpuKey};
+use proofbay_plugin_api::abi::{BaseTable, Extension};
 use proofbay_plugin_api::{
     Backend, Call, Capabilities, Circuit, Description, Device, Error, ErrorClass, Footprint, Key,
     Memory, OptionSpec, Phase, Priority, Proof, Result, Scalar, Settings, Witness, export_backend,
@@ -40,6 +42,7 @@ struct Faulty {
     /// The fingerprint of the key that was loaded last, and whether any has been dropped.
     newest_key: AtomicU64,
     has_dropped: AtomicBool,
+    replacement: Mutex<Option<base::Replacement>>,
 }
 
 struct FaultyKey<'a> {
@@ -72,6 +75,7 @@ impl Backend for Faulty {
                 "Under the fault slow_switch, on is slow.",
             ),
             OptionSpec::new("colour", "red", &["red", "blue"], "It changes nothing."),
+            OptionSpec::new("size", "1", &["1"], "Any number. It changes nothing."),
             OptionSpec::new("script", "", &[], "A folder whose files turn faults on."),
         ];
         let capabilities = env_number("FAULTY_CAPABILITIES").map_or(cpu.capabilities, Capabilities);
@@ -101,14 +105,10 @@ impl Backend for Faulty {
             return Err(Error::new(class, "there is no such device"));
         }
         let fault = text("fault")?;
-        let choice = |name, choices: [&str; 2]| {
-            let known = |text: &str| {
-                choices.iter().position(|&known| known == text || fault == "any_option")
-            };
-            settings.options.parse(name, &choices.join(" or "), known)
-        };
-        let careful = choice("careful", ["on", "off"])? == 0;
-        choice("colour", ["red", "blue"])?;
+        let careful = text("careful")? == "on";
+        let is_number =
+            |text: &str| (text.parse::<u32>().is_ok() || fault == "any_option").then_some(());
+        settings.options.parse("size", "a number", is_number)?;
         let device = Self {
             cpu: Cpu::open(&Settings { ordinal: 0, ..*settings })?,
             fault,
@@ -118,6 +118,7 @@ impl Backend for Faulty {
             script: (!folder.is_empty()).then(|| Script { folder: folder.into(), ordinal }),
             held_bytes: 0.into(),
             call_lock: Mutex::default(),
+            replacement: Mutex::default(),
         };
         if device.has_fault("full_card") {
             return Err(Error::new(ErrorClass::OUT_OF_MEMORY, "there is no room for a context"));
@@ -253,7 +254,10 @@ impl Backend for Faulty {
             "wrong_switch" => !self.careful,
             _ => has_fault("lie") || self.has_fault("always_lie"),
         };
-        if is_wrong {
+        let replacement = self.replacement.lock().unwrap();
+        let is_msm_right =
+            replacement.as_ref().map_or(Ok(true), |it| it.is_right_for(&proofs[0].a, call))?;
+        if is_wrong || !is_msm_right {
             // A point of the right group, so that only the pairing can tell.
             proofs[0].c = proofs[0].a;
         }
@@ -264,6 +268,11 @@ impl Backend for Faulty {
             proofs[0].b.x[0][0] ^= 1;
         }
         Ok(proofs)
+    }
+
+    fn extension(_: Option<&Self>, name: &str) -> Option<Extension> {
+        // SAFETY: the name is this table's.
+        (name == BaseTable::NAME).then(|| unsafe { Extension::new(&base::TABLE) })
     }
 }
 

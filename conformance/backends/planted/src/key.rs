@@ -47,7 +47,7 @@ impl<'a> PlantedKey<'a> {
         let circuit = key.circuit;
         let identity = Identity {
             rows: circuit.rows,
-            is_derived: basis.in_l().is_some(),
+            is_derived: basis.l_density().is_some(),
             is_coset: matches!(basis, Basis::Coset),
             digest: loading.digest,
         };
@@ -59,7 +59,7 @@ impl<'a> PlantedKey<'a> {
         device.keys.lock().push(identity);
         let inner = match basis {
             Basis::Coset => device.cpu.load_coset_key(CosetKey { key }, loading)?,
-            _ => device.cpu.load_key_with(key, basis.in_l(), loading)?,
+            _ => device.cpu.load_key_with(key, basis.l_density(), loading)?,
         };
         Ok(Self {
             device,
@@ -165,7 +165,15 @@ impl Planted {
         let neighbours = || points.l.windows(2).filter(|pair| pair[0].x == pair[1].x);
         let has_opposites = neighbours().any(|pair| pair[0].y != pair[1].y);
         let has_repeats = !has_opposites && neighbours().next().is_some();
+        let place = (points.h.as_ptr().addr(), points.h.len());
+        let (last_place, last_digest) =
+            std::mem::replace(&mut *self.last_key.lock(), (place, identity.digest));
         self.spoil_if([
+            (
+                "keys::same_address",
+                place == last_place && identity.digest != last_digest && points.h.len() == 2047,
+            ),
+            ("options::colliding_points", self.is_blue && has_opposites),
             ("keys::same_shape", has_namesake(identity.is_derived)),
             ("prepared::beside_plain", has_namesake(!identity.is_derived)),
             ("keys::many", others.len() >= 8),

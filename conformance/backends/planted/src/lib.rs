@@ -1,4 +1,4 @@
-//! The CPU backend on two pretended devices, with a [bug](bugs) for each case that lists 2 and 3 add.
+//! The CPU backend on two pretended devices, with a [bug](bugs) for each case that lists 2 to 4 add.
 
 mod bugs;
 mod key;
@@ -23,6 +23,11 @@ export_backend!(Planted);
 /// How many times each device has been closed.
 static CLOSINGS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
+/// How many handles are open.
+static HANDLES: AtomicUsize = AtomicUsize::new(0);
+/// The calls that are running on all handles together.
+static RUNNING_CALLS: AtomicUsize = AtomicUsize::new(0);
+
 thread_local!(static THREAD_LIFE: Arc<()> = Arc::default());
 
 struct Planted {
@@ -34,6 +39,8 @@ struct Planted {
     opener: Weak<()>,
     closings_before: usize,
     keys: Mutex<Vec<Identity>>,
+    /// The address and the length of the last key's H, and that key's digest.
+    last_key: Mutex<((usize, usize), [u8; 32])>,
     running_calls: AtomicUsize,
     /// Set by a bug that spoils every later proof.
     is_spoiled: AtomicBool,
@@ -73,6 +80,7 @@ impl Backend for Planted {
         if is_on("resources::over_openings") {
             std::mem::forget(std::fs::File::open("/dev/null"));
         }
+        HANDLES.fetch_add(1, SeqCst);
         Ok(Self {
             cpu: Cpu::open(&Settings { ordinal: 0, ..*settings })?,
             ordinal,
@@ -85,6 +93,7 @@ impl Backend for Planted {
             opener: THREAD_LIFE.with(Arc::downgrade),
             closings_before: closings.load(SeqCst),
             keys: Mutex::default(),
+            last_key: Mutex::default(),
             running_calls: 0.into(),
             is_spoiled: false.into(),
             has_given_footprint: false.into(),
@@ -146,12 +155,15 @@ impl Backend for Planted {
         call: &Call<'_>,
     ) -> Result<Vec<Proof>> {
         let others = self.running_calls.fetch_add(1, SeqCst);
+        let on_all_handles = RUNNING_CALLS.fetch_add(1, SeqCst);
         self.spoil_if([
+            ("devices::at_once", others == 0 && on_all_handles > 0 && HANDLES.load(SeqCst) > 1),
             ("capability::overlapping_calls", others >= 2),
             ("stress::any_thread", self.opener.strong_count() == 0),
             ("devices::opened_twice", CLOSINGS[self.ordinal].load(SeqCst) > self.closings_before),
         ]);
         let proofs = key.prove(witnesses, call);
+        RUNNING_CALLS.fetch_sub(1, SeqCst);
         let others = self.running_calls.fetch_sub(1, SeqCst) - 1;
         self.spoil_if([("capability::cancel_one_of_two", proofs.is_err() && others > 0)]);
         let mut proofs = proofs?;
@@ -212,6 +224,7 @@ pub fn module() -> abi::ModuleRef {
 
 impl Drop for Planted {
     fn drop(&mut self) {
+        HANDLES.fetch_sub(1, SeqCst);
         CLOSINGS[self.ordinal].fetch_add(1, SeqCst);
     }
 }

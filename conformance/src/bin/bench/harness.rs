@@ -6,8 +6,8 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 use proofbay_engine::{
-    BackendChoice, BoxError, DecodedRequest, Engine, Event, JobClass, KeySource, PhaseEvent,
-    Settings, Timings,
+    BackendChoice, BoxError, DecodedRequest, Engine, EngineSettings, Event, JobClass, KeySource,
+    PhaseEvent, Timings,
 };
 use proofbay_filecoin::{CircuitId, Job, KeyFolder, Request, WitnessPath};
 use proofbay_groth16::{Fr, PackedWitness, Proof, Statement, Verifier, WitnessError};
@@ -135,7 +135,7 @@ impl Harness {
 
     fn start(&self, choice: BackendChoice, reads_key_file: bool) -> Result<RunningEngine> {
         // A partition's steps run one after another, so that none slows another down.
-        let mut settings = Settings::default();
+        let mut settings = EngineSettings::default();
         settings.lookahead = 0;
         settings.retry = false;
         settings.budget = u64::MAX;

@@ -10,6 +10,7 @@ mod figure;
 mod harness;
 mod hold_card;
 mod html;
+mod kernel;
 mod run;
 mod setting;
 mod stats;
@@ -98,6 +99,8 @@ enum Command {
     },
     /// Time a circom circuit of any size, from a witness to a verified proof, here or in a daemon.
     Circom(circom::Args),
+    /// Time a library's MSM beside that of its base, at each size.
+    Kernel(kernel::Args),
 }
 
 #[derive(clap::Args)]
@@ -153,6 +156,7 @@ fn execute(Args { task, harness_args, json, out, html, threshold }: Args) -> Res
         Command::Ablate { .. } => outputs::ABLATION,
         Command::Tune { .. } => outputs::TUNING_REPORT,
         Command::Circom(_) => outputs::CIRCOM_RUN,
+        Command::Kernel(_) => outputs::KERNEL_RUN,
     };
     let files = [
         out.map(|path| outputs::create(&path, kind)).transpose()?,
@@ -184,6 +188,7 @@ fn execute(Args { task, harness_args, json, out, html, threshold }: Args) -> Res
             tune::run(&mut harness, setting, &switches, threshold)?
         }
         Command::Circom(args) => circom::run(&harness_args, &args)?,
+        Command::Kernel(args) => kernel::run(&harness_args, &args)?,
     };
 
     let _ = writeln!(

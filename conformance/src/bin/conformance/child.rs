@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use proofbay_conformance::cases::{self, Subject, Timings};
+use proofbay_conformance::inputs;
 use proofbay_plugin_api::{Error, ErrorClass};
-use proofbay_runtime::{Device, Library};
+use proofbay_runtime::{Library, OpenDevice};
 use serde::{Deserialize, Serialize};
 
 use crate::report::{self, Outcome};
@@ -17,8 +18,8 @@ pub(crate) const ARGUMENT: &str = "--child";
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ChildRequest {
     pub(crate) library: PathBuf,
-    /// The library's expected digest, so that all cases of a report ran on the same file.
-    pub(crate) sha256: Option<String>,
+    /// The expected [hashes](report::Target::hashes), so that all cases of a report run on the same files.
+    pub(crate) hashes: Option<Vec<String>>,
     pub(crate) options: Vec<(String, String)>,
     pub(crate) device: u32,
     pub(crate) seed: u64,
@@ -26,6 +27,8 @@ pub(crate) struct ChildRequest {
     pub(crate) case: Option<String>,
     /// Set to measure a report's timings instead: whether those are of the large circuit.
     pub(crate) time_large: Option<bool>,
+    /// The folder for the inputs of each call to the backend.
+    pub(crate) inputs: Option<PathBuf>,
 }
 
 pub(crate) type ChildResponse = Result<report::Target, (Outcome, String)>;
@@ -89,11 +92,6 @@ pub(crate) fn run() -> Result<()> {
 
 fn execute(request: &ChildRequest) -> Result<report::Target> {
     let library = Library::load(&request.library)?;
-    let sha256 = library.sha256().unwrap_or_default();
-    ensure!(
-        request.sha256.as_ref().is_none_or(|first| first == sha256),
-        "the library's file changed during the run"
-    );
     let options = library.complete_options(&request.options)?;
     let description = library.description();
     let devices = library.devices()?;
@@ -105,9 +103,10 @@ fn execute(request: &ChildRequest) -> Result<report::Target> {
             name: description.name.to_string(),
             version: description.version.to_string(),
             path: request.library.display().to_string(),
-            sha256: sha256.into(),
+            sha256: library.sha256().unwrap_or_default().into(),
         },
-        device: report::Device {
+        base: library.base().cloned(),
+        device: report::TestedDevice {
             ordinal: request.device,
             name: device.name.to_string(),
             uuid: device.uuid.to_string(),
@@ -117,11 +116,18 @@ fn execute(request: &ChildRequest) -> Result<report::Target> {
         options: options.iter().cloned().collect(),
         timings: None,
     };
+    ensure!(
+        request.hashes.as_ref().is_none_or(|first| *first == target.hashes()),
+        "the file of the library, or of its base, changed during the run"
+    );
+    request.inputs.clone().into_iter().for_each(inputs::save_into);
     let subject = Subject { library, ordinal: request.device, options, seed: request.seed };
     match (request.find_case(), request.time_large) {
         (Some(case), _) => (case.check)(&subject)?,
         (None, Some(is_large)) => target.timings = Some(Timings::measure(subject, is_large)?),
-        (None, None) => drop(Device::open(&subject.library, request.device, 1, &subject.options)?),
+        (None, None) => {
+            drop(OpenDevice::open(&subject.library, request.device, 1, &subject.options)?)
+        }
     }
     Ok(target)
 }

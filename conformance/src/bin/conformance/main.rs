@@ -24,7 +24,7 @@ use proofbay_groth16::check_replaceable;
 use proofbay_runtime::SearchPath;
 
 use crate::child::ChildRequest;
-use crate::report::{CaseResult, Outcome, Report, Selection};
+use crate::report::{CaseResult, Outcome, Report, Selection, Target};
 use crate::signature::Signer;
 
 /// Checks that a proofbay backend gives bellperson's proofs, and behaves as the ABI asks.
@@ -55,6 +55,9 @@ struct Args {
     /// Write a JUnit report
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
+    /// For one case: write the inputs of its last call to the backend into this new folder
+    #[arg(long, value_name = "DIR")]
+    save_inputs: Option<PathBuf>,
     /// Run the cases for derived keys, in place of the list
     #[arg(long, conflicts_with_all = ["report", "junit", "large"])]
     derived: bool,
@@ -99,16 +102,27 @@ fn run(mut args: Args) -> Result<ExitCode> {
     );
     let mut request = ChildRequest {
         library: SearchPath::from_environment().resolve(&args.backend)?,
-        sha256: None,
+        hashes: None,
         options: args.options.clone(),
         device: args.device,
         seed: args.seed,
         case: None,
         time_large: None,
+        inputs: None,
     };
     let target =
         (!args.libtest.list).then(|| subprocess::describe(&request, args.timeout)).transpose()?;
-    request.sha256 = target.as_ref().map(|target| target.library.sha256.clone());
+    request.hashes = target.as_ref().map(Target::hashes);
+    if let Some(folder) = &args.save_inputs {
+        let is_one_case = cases.iter().filter(|case| is_selected(case)).count() == 1;
+        ensure!(is_one_case, "--save-inputs is for one case; name it with --exact");
+        std::fs::create_dir_all(folder).with_context(|| format!("cannot make {folder:?}"))?;
+        ensure!(
+            folder.read_dir()?.next().is_none(),
+            "{folder:?} is not empty; name a new folder for the inputs"
+        );
+        request.inputs = Some(folder.clone());
+    }
 
     let results = Arc::new(Mutex::new(BTreeMap::new()));
     let trial = |case: cases::Case| {
@@ -124,8 +138,9 @@ fn run(mut args: Args) -> Result<ExitCode> {
                 Outcome::Passed => Ok(Completion::Completed),
                 Outcome::Unsupported if is_optional => Ok(Completion::ignored_with("unsupported")),
                 _ => {
-                    Err(format!("{outcome}: {message}\nRepeat it with: {}", request.command())
-                        .into())
+                    let command = request.command();
+                    let hint = "To get its inputs as files, add: --save-inputs FOLDER";
+                    Err(format!("{outcome}: {message}\nRepeat it with: {command}\n{hint}").into())
                 }
             }
         })

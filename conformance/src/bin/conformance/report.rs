@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use proofbay_conformance::cases::{self, Case, Timings};
+use proofbay_runtime::BaseInfo;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +46,10 @@ impl Selection {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Target {
     pub(crate) library: Library,
-    pub(crate) device: Device,
+    /// The backend of which the library replaces one kernel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) base: Option<BaseInfo>,
+    pub(crate) device: TestedDevice,
     pub(crate) options: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) timings: Option<Timings>,
@@ -60,12 +64,20 @@ pub(crate) struct Library {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Device {
+pub(crate) struct TestedDevice {
     pub(crate) ordinal: u32,
     pub(crate) name: String,
     pub(crate) uuid: String,
     pub(crate) driver: String,
     pub(crate) memory_bytes: u64,
+}
+
+impl Target {
+    /// The SHA-256 of the library, and then of any base.
+    pub(crate) fn hashes(&self) -> Vec<String> {
+        let base = self.base.iter().map(|base| &base.sha256);
+        [&self.library.sha256].into_iter().chain(base).cloned().collect()
+    }
 }
 
 #[derive(Serialize)]
@@ -148,6 +160,7 @@ impl Report {
             ("device", &device.name),
             ("driver", &device.driver),
         ]);
+        suite.add_properties(self.target.base.iter().map(|base| ("base_sha256", &*base.sha256)));
         for entry @ Entry { name, result, .. } in &self.cases {
             let mut status = match result.outcome {
                 Outcome::Passed => TestCaseStatus::success(),

@@ -6,7 +6,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use proofbay_client::proto::control::{Backend, Setting, SwapBackendRequest};
 use proofbay_prover::backend::{describe, installed};
-use proofbay_runtime::{BackendInfo, DeviceInfo, OptionInfo};
+use proofbay_runtime::{BackendInfo, BaseInfo, DeviceInfo, OptionInfo};
 use serde_json::{Value, json};
 
 use super::block_on;
@@ -132,6 +132,7 @@ fn summary_json(backend: &str, info: &BackendInfo) -> Value {
         "name": info.name,
         "version": info.version,
         "sha256": info.sha256,
+        "base": info.base,
         "devices": info.devices.iter().flatten().map(device).collect::<Value>(),
         "error": info.devices.as_ref().err(),
     })
@@ -140,6 +141,9 @@ fn summary_json(backend: &str, info: &BackendInfo) -> Value {
 fn summary_text(backend: &str, info: &BackendInfo) -> String {
     let source = if info.sha256.is_none() { "built in".into() } else { one_line(backend) };
     let mut text = format!("{} {} ({source})", info.name, info.version);
+    if let Some(BaseInfo { name, version, path, .. }) = &info.base {
+        text += &format!("\n  replaces the MSM in G1 of {name} {version} ({})", one_line(path));
+    }
     for (ordinal, device) in info.devices.iter().flatten().enumerate() {
         let memory = match device.memory_bytes {
             0 => String::new(),

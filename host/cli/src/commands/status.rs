@@ -37,9 +37,13 @@ pub(crate) fn run(args: Args) -> Result<()> {
     })
 }
 
-pub(super) fn describe(Backend { name, version, path, sha256, options, .. }: &Backend) -> String {
-    let source =
+pub(super) fn describe(backend: &Backend) -> String {
+    let Backend { name, version, path, sha256, options, base_path, base_sha256, .. } = backend;
+    let mut source =
         if path.is_empty() { "built in".into() } else { format!("{path:?}, SHA-256 {sha256:.12}") };
+    if !base_path.is_empty() {
+        source += &format!(", on the base {base_path:?}, SHA-256 {base_sha256:.12}");
+    }
     let options = options.iter().map(|option| format!(" {}={}", option.name, option.value));
     format!("{name} {version} ({source}){}", options.collect::<String>())
 }

@@ -18,7 +18,7 @@ impl ControlService {
         match (self.0.lifecycle.update(|machine| machine.set_draining(is_draining)), is_draining) {
             (true, true) => {
                 tracing::warn!(
-                    "drained: sealing work waits for `proofbay resume` or the next daemon"
+                    "drained: every job but a PoSt waits for `proofbay resume` or the next daemon"
                 )
             }
             (true, false) => tracing::info!("resumed: every kind is taken"),

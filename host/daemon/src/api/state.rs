@@ -84,6 +84,8 @@ fn of_shown_kinds(machine: &Machine, status: &Status) -> Vec<Readiness> {
 fn backend(machine: &Machine, status: &Status) -> Backend {
     let backend = status.backend.clone();
     let (path, sha256) = backend.file.unwrap_or_default();
+    let (base_path, base_sha256) =
+        backend.base.map(|base| (base.path, base.sha256)).unwrap_or_default();
     let (fallback_reason, rollback_reason) = match machine.setback().cloned() {
         Some(Setback::Fallback(reason)) => (reason, String::new()),
         Some(Setback::Rollback(reason)) => (String::new(), reason),
@@ -102,6 +104,8 @@ fn backend(machine: &Machine, status: &Status) -> Backend {
         fallback_reason,
         rollback_reason,
         saved: machine.is_saved(),
+        base_path,
+        base_sha256,
     }
 }
 

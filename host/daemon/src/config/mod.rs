@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bytesize::{ByteSize, GIB, MIB};
 use ipnet::IpNet;
 use proofbay_client::{Address, files};
-use proofbay_engine::{Failure, SettingNames, Settings, memory_limit};
+use proofbay_engine::{EngineSettings, Failure, SettingNames, memory_limit};
 use proofbay_filecoin::{CircuitId, KeyFolder, Manifest};
 use proofbay_prover::filecoin::{KeyPolicy, default_params_folder};
 use serde::Serialize;
@@ -54,7 +54,7 @@ pub(crate) struct Config {
     pub(crate) backend: BackendConfig,
     /// The number of partitions that a new backend must prove as a canary.
     pub(crate) canary: usize,
-    pub(crate) engine: Settings,
+    pub(crate) engine: EngineSettings,
     pub(crate) params: PathBuf,
     pub(crate) prepared: PathBuf,
     /// A manifest that lists the keys of a network other than Filecoin's.
@@ -309,8 +309,8 @@ fn budget(file: &File, limit: u64, warnings: &mut Vec<String>) -> Result<u64> {
     Ok(asked.min(limit))
 }
 
-fn engine_settings(file: &File, budget: u64) -> Settings {
-    let mut settings = Settings::default();
+fn engine_settings(file: &File, budget: u64) -> EngineSettings {
+    let mut settings = EngineSettings::default();
     settings.budget = budget;
     settings.sort_by_type = file.sort_by_type;
     settings.backups = file.winning_backup.unwrap_or(true);

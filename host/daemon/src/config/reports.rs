@@ -12,8 +12,8 @@ use serde_json::Value;
 
 /// The oldest version of the conformance suite's case list whose reports are accepted.
 const MIN_LIST_VERSION: u64 = 1;
-/// The newest version of the case list that added cases which every backend must pass. Version 3 adds only
-/// cases for an optional extension.
+/// A report of an older case list than this one counts as a difference in [`ReportPolicy::compare`]. Raising
+/// it would make `report_must_match` refuse the reports that vendors have already shipped.
 const LIST_VERSION: u64 = 2;
 const MAX_REPORT_BYTES: usize = 4 << 20;
 
@@ -34,6 +34,9 @@ pub(crate) struct Report {
     list_version: u64,
     device: String,
     options: BTreeMap<String, String>,
+    /// If the library runs on another base than the one it was tested on, a phrase that names both.
+    #[serde(default)]
+    other_base: Option<String>,
 }
 
 impl ReportPolicy {
@@ -44,7 +47,41 @@ impl ReportPolicy {
 
     /// Searches the JSON files in the library's folder for trusted reports whose hash is `sha256`, and
     /// returns the newest. Fails if there is no such report, or if the newest did not pass.
-    pub(crate) fn find(&self, library: &Path, sha256: &str) -> Result<Report> {
+    ///
+    /// `base` is the path and the hash of the library's base. Reports that name this base come first. Any
+    /// other report counts only if the base has a passing report of its own, so that no untested code is loaded.
+    pub(crate) fn find(
+        &self,
+        library: &Path,
+        sha256: &str,
+        base: Option<(&Path, &str)>,
+    ) -> Result<Report> {
+        let base_sha256 = base.map(|(_, sha256)| sha256);
+        let (mut report, json) = self.newest_passing(library, sha256, base_sha256)?;
+        if let Some((path, sha256)) = base
+            && tested_base(&json) != Some(sha256)
+        {
+            let tested = tested_base(&json).unwrap_or("none").escape_debug().to_string();
+            let difference =
+                format!("the base with the SHA-256 {tested:.12}…, not {path:?} with {sha256:.12}…");
+            if self.newest_passing(path, sha256, None).is_err() {
+                bail!(
+                    "backend.require_report is on, and the report {:?} is for {difference}, which has no passing report of its own; install the base that was tested, or {}",
+                    report.path,
+                    self.remedy(library)
+                );
+            }
+            report.other_base = Some(difference);
+        }
+        Ok(report)
+    }
+
+    fn newest_passing(
+        &self,
+        library: &Path,
+        sha256: &str,
+        base_sha256: Option<&str>,
+    ) -> Result<(Report, Value)> {
         let folder = std::path::absolute(library)?.with_file_name("");
         let paths = folder.read_dir()?.flatten().map(|entry| entry.path());
         let is_json = |path: &PathBuf| {
@@ -54,13 +91,12 @@ impl ReportPolicy {
             .filter(is_json)
             .filter_map(|path| self.read(path, sha256))
             .partition(|(report, _)| self.trusts(report));
-        let problem = match trusted
-            .into_iter()
-            .max_by_key(|(_, json)| json["date"].as_str().map(String::from))
-        {
+        let problem = match trusted.into_iter().max_by_key(|(_, json)| {
+            (tested_base(json) == base_sha256, json["date"].as_str().map(String::from))
+        }) {
             Some((report, json)) => match failure(&json) {
                 Some(failure) => format!("in {:?}, {failure}", report.path),
-                None => return Ok(report),
+                None => return Ok((report, json)),
             },
             None => match others.first() {
                 Some((report, _)) => format!(
@@ -70,9 +106,13 @@ impl ReportPolicy {
                 None => format!("no report in {folder:?} is for its SHA-256, {sha256:.12}…"),
             },
         };
+        bail!("backend.require_report is on, and {problem}; {}", self.remedy(library))
+    }
+
+    fn remedy(&self, library: &Path) -> String {
         let sign = if self.trusted_keys.is_empty() { "" } else { " --sign KEY" };
-        bail!(
-            "backend.require_report is on, and {problem}; run `proofbay-conformance --backend {0} --report {0}.json{sign}`",
+        format!(
+            "run `proofbay-conformance --backend {0} --report {0}.json{sign}`",
             library.display()
         )
     }
@@ -89,6 +129,7 @@ impl ReportPolicy {
             differences
                 .push(format!("list {} of the cases, not {LIST_VERSION}", report.list_version));
         }
+        differences.extend(report.other_base.clone());
         if report.device != device {
             differences.push(format!("the device {:?}, not {device:?}", report.device));
         }
@@ -129,6 +170,7 @@ impl ReportPolicy {
             list_version: json["list_version"].as_u64().unwrap_or(0),
             device: json["device"]["name"].as_str().unwrap_or_default().into(),
             options: Deserialize::deserialize(&json["options"]).unwrap_or_default(),
+            other_base: None,
         };
         Some((report, json))
     }
@@ -146,4 +188,8 @@ fn failure(report: &Value) -> Option<String> {
     } else {
         (cases.is_empty() || report["passed"] != true).then(|| "the library has not passed".into())
     }
+}
+
+fn tested_base(report: &Value) -> Option<&str> {
+    report["base"]["sha256"].as_str()
 }

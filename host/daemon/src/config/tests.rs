@@ -48,7 +48,7 @@ fn every_key_of_cuzk_is_taken() {
         format = "json"
         "#,
     );
-    let Settings { budget, eviction_min_idle, max_batch, lookahead, .. } = config.engine;
+    let EngineSettings { budget, eviction_min_idle, max_batch, lookahead, .. } = config.engine;
     assert_eq!(
         (budget, eviction_min_idle.as_secs(), max_batch, lookahead),
         (500_000_000, 300, 2, 0)

@@ -200,7 +200,7 @@ impl Jobs {
                         ..record.response(Status::Completed, String::new())
                     };
                 }
-                Err(failure) if self.is_forgiven(record, epoch, &failure).await => {}
+                Err(failure) if self.should_retry(record, epoch, &failure).await => {}
                 Err(failure) => {
                     return record.response(
                         Status::Failed,
@@ -255,8 +255,8 @@ impl Jobs {
 
     /// Whether a failed job should run again. It should if the backend may be to blame and another backend
     /// has replaced it. If a change of backend is under way, this first waits for the outcome.
-    async fn is_forgiven(&self, record: &JobRecord, epoch: Epoch, failure: &Failure) -> bool {
-        if !failure.may_be_the_backends() {
+    async fn should_retry(&self, record: &JobRecord, epoch: Epoch, failure: &Failure) -> bool {
+        if !failure.may_be_backend_fault() {
             return false;
         }
         if !matches!(failure, Failure::AllRetired(_)) {

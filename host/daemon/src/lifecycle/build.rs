@@ -33,19 +33,21 @@ pub(super) struct Library {
     /// The library's contents. The state folder keeps them in a separate file, not in the record's JSON.
     #[serde(skip)]
     pub(super) bytes: Arc<[u8]>,
+    /// The backend of which this library replaces one kernel. It is part of the build, so that a rollback
+    /// does not depend on which base is installed by then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) base: Option<Box<Self>>,
 }
 
 impl Build {
-    /// Takes a snapshot of the library at `path`. Without a path, returns the built-in backend.
-    fn take(path: Option<&Path>, options: Vec<(String, String)>, config: &Config) -> Result<Self> {
-        let read = |path: &Path| {
-            let file = LibraryFile::read(path)?;
-            let library = Library {
-                path: std::path::absolute(path)?,
-                sha256: file.sha256().into(),
-                report: None,
-                bytes: file.to_bytes()?.into(),
-            };
+    /// Takes a snapshot of the library at `path`, and of its base. Without a path, returns the built-in backend.
+    fn snapshot(
+        path: Option<&Path>,
+        options: Vec<(String, String)>,
+        config: &Config,
+    ) -> Result<Self> {
+        let read = |path| {
+            let library = Library::of(&LibraryFile::read(path)?.with_installed_base()?)?;
             anyhow::Ok(Library { report: library.required_report(config)?, ..library })
         };
         Ok(Self { library: path.map(read).transpose()?, options })
@@ -55,11 +57,11 @@ impl Build {
     pub(crate) fn wanted(record: &Record, config: &Config) -> Result<Self> {
         let Some(build) = record.pinned(config) else { return Self::configured(config) };
         let path = build.path().map(|path| resolve_allowed(path, config)).transpose()?;
-        Self::take(path.as_deref(), build.options.clone(), config)
+        Self::snapshot(path.as_deref(), build.options.clone(), config)
     }
 
     pub(super) fn configured(config: &Config) -> Result<Self> {
-        Self::take(configured_path(config)?.as_deref(), config.backend.options.clone(), config)
+        Self::snapshot(configured_path(config)?.as_deref(), config.backend.options.clone(), config)
     }
 
     /// The backend with this name or path. Fails if the daemon may not load it.
@@ -69,7 +71,7 @@ impl Build {
         config: &Config,
     ) -> Result<Self> {
         let path = locate(name)?.map(|path| resolve_allowed(&path, config)).transpose()?;
-        Self::take(path.as_deref(), options, config)
+        Self::snapshot(path.as_deref(), options, config)
     }
 
     /// This build in the form that the engine starts, with the devices and other settings of `config`.
@@ -82,7 +84,7 @@ impl Build {
                 choice.approval =
                     Some(Box::new(move |device, options| policy.compare(&report, device, options)));
             }
-            choice.library = Some(LibraryFile::from_bytes(&library.path, &library.bytes)?);
+            choice.library = Some(library.to_file()?);
         }
         choice.options = Some(self.options.clone());
         choice.devices.clone_from(&config.backend.devices);
@@ -92,8 +94,25 @@ impl Build {
         Ok(choice)
     }
 
-    pub(super) fn sha256(&self) -> Option<&str> {
-        self.library.as_ref().map(|library| &*library.sha256)
+    /// The library, and then any base.
+    pub(super) fn files(&self) -> impl Iterator<Item = &Library> {
+        std::iter::successors(self.library.as_ref(), |library| library.base.as_deref())
+    }
+
+    /// Sets the contents of each of [`Self::files`]. Returns false if `read` finds none for one.
+    pub(super) fn read_files(&mut self, mut read: impl FnMut(&Library) -> Option<Vec<u8>>) -> bool {
+        let mut next = self.library.as_mut();
+        while let Some(library) = next {
+            let Some(bytes) = read(library) else { return false };
+            library.bytes = bytes.into();
+            next = library.base.as_deref_mut();
+        }
+        true
+    }
+
+    /// What identifies the build's code: its library's SHA-256, followed by `+` and its base's if it has one.
+    pub(super) fn hashes(&self) -> Option<String> {
+        self.files().map(|file| file.sha256.clone()).reduce(|own, base| format!("{own}+{base}"))
     }
 
     pub(super) fn path(&self) -> Option<&Path> {
@@ -101,24 +120,44 @@ impl Build {
     }
 
     pub(super) fn is_same(&self, other: &Self) -> bool {
-        self.sha256() == other.sha256() && self.options == other.options
+        self.hashes() == other.hashes() && self.options == other.options
     }
 }
 
 impl fmt::Display for Build {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.library {
-            Some(Library { path, sha256, .. }) => write!(f, "{path:?}, SHA-256 {sha256}"),
-            None => f.write_str("built in"),
-        }
+        let files = self.files().map(|file| format!("{:?}, SHA-256 {}", file.path, file.sha256));
+        let text = files.reduce(|own, base| format!("{own}, on the base {base}"));
+        f.write_str(text.as_deref().unwrap_or("built in"))
     }
 }
 
 impl Library {
+    fn of(file: &LibraryFile) -> Result<Self> {
+        Ok(Self {
+            path: std::path::absolute(file.path())?,
+            sha256: file.sha256().into(),
+            report: None,
+            bytes: file.to_bytes()?.into(),
+            base: file.base().map(Self::of).transpose()?.map(Box::new),
+        })
+    }
+
+    fn to_file(&self) -> Result<LibraryFile> {
+        let file = LibraryFile::from_bytes(&self.path, &self.bytes)?;
+        Ok(match &self.base {
+            Some(base) => file.with_base(base.to_file()?),
+            None => file,
+        })
+    }
+
     fn required_report(&self, config: &Config) -> Result<Option<Report>> {
         let Some(policy) = &config.reports else { return Ok(None) };
         match self.report.clone().filter(|report| policy.trusts(report)) {
-            None => policy.find(&self.path, &self.sha256).map(Some),
+            None => {
+                let base = self.base.as_ref().map(|base| (&*base.path, &*base.sha256));
+                policy.find(&self.path, &self.sha256, base).map(Some)
+            }
             known => Ok(known),
         }
     }
@@ -128,9 +167,10 @@ impl Library {
 /// report that the library lacks.
 pub(crate) fn loadable_copy(path: Option<&Path>, config: &Config) -> Result<Option<LibraryFile>> {
     let Some(path) = path else { return Ok(None) };
-    let file = LibraryFile::read(path)?;
+    let file = LibraryFile::read(path)?.with_installed_base()?;
     if let Some(policy) = &config.reports {
-        policy.find(&std::path::absolute(path)?, file.sha256())?;
+        let base = file.base().map(|base| (base.path(), base.sha256()));
+        policy.find(&std::path::absolute(path)?, file.sha256(), base)?;
     }
     Ok(Some(file))
 }

@@ -47,13 +47,13 @@ impl Lifecycle {
     }
 
     async fn install(&self, install: Install) {
-        let Install { build, keeps_options, is_return, config, canary, may_be_slower } = install;
+        let Install { build, keeps_options, is_rollback, config, canary, may_be_slower } = install;
         let started = async {
             let mut choice = choice(build, config.clone()).await?;
             choice.options.take_if(|_| keeps_options);
             choice.canary = canary;
             choice.may_be_slower = may_be_slower;
-            choice.is_return = is_return;
+            choice.is_rollback = is_rollback;
             match self.started_engine() {
                 Some(engine) => drop(engine.swap(choice).await?),
                 None => {
@@ -174,6 +174,7 @@ impl Lifecycle {
         tracing::info!(
             path,
             sha256,
+            base_sha256 = backend.base.map(|base| base.sha256),
             "the backend is {} {}, on {}; the memory budget is {}",
             backend.name,
             backend.version,

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::build::Build;
+use super::build::{Build, Library};
 use crate::config::Config;
 
 pub(super) const FORMAT: u64 = 1;
@@ -15,7 +15,7 @@ const MAX_REJECTED: usize = 256;
 pub(crate) struct Record {
     /// At most three backends: the newest, the previous one and, if the previous one is still a canary, the
     /// latest backend that is not a canary.
-    backends: Vec<Backend>,
+    backends: Vec<RecordedBackend>,
     /// A copy of the config's `[backend]` and `[gpus]` settings, made when an operator or a rollback chose
     /// the newest backend. While the config still matches this copy, a start runs the newest backend instead
     /// of the one that the config names.
@@ -25,7 +25,7 @@ pub(crate) struct Record {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Backend {
+struct RecordedBackend {
     #[serde(flatten)]
     build: Build,
     /// Whether the backend has passed its trial, but has yet to prove all its partitions as a canary.
@@ -38,10 +38,10 @@ struct Backend {
 struct Stored {
     #[serde(default)]
     format: u64,
-    current: Option<Backend>,
-    previous: Option<Backend>,
+    current: Option<RecordedBackend>,
+    previous: Option<RecordedBackend>,
     #[serde(default)]
-    before_previous: Option<Backend>,
+    before_previous: Option<RecordedBackend>,
     swapped_under: Option<Value>,
     rejected: Vec<String>,
 }
@@ -64,6 +64,11 @@ impl Record {
         self.backends.iter().map(|backend| &backend.build)
     }
 
+    /// The libraries of all its builds, bases included.
+    pub(super) fn files(&self) -> impl Iterator<Item = &Library> {
+        self.builds().flat_map(Build::files)
+    }
+
     /// Keeps the backends for which `keep` returns true. `keep` may modify a build, to fill in its library's
     /// bytes. If the newest backend is removed, the pin goes with it.
     pub(super) fn retain(&mut self, mut keep: impl FnMut(&mut Build) -> bool) {
@@ -80,7 +85,8 @@ impl Record {
 
     /// Whether `build` has yet to pass as a canary, and there is a backend to return to if it fails.
     pub(crate) fn would_be_canary(&self, build: &Build) -> bool {
-        let has_passed = |backend: &Backend| backend.build.is_same(build) && !backend.is_canary;
+        let has_passed =
+            |backend: &RecordedBackend| backend.build.is_same(build) && !backend.is_canary;
         self.has_other_than(build) && !self.backends.first().is_some_and(has_passed)
     }
 
@@ -110,7 +116,7 @@ impl Record {
         let last_good = self.backends.iter().position(|other| !other.is_canary);
         let kept = self.backends.drain(..).enumerate();
         let kept = kept.filter(|&(depth, _)| depth == 0 || Some(depth) == last_good);
-        let newest = Backend { build, is_canary };
+        let newest = RecordedBackend { build, is_canary };
         self.backends = [newest].into_iter().chain(kept.map(|(_, backend)| backend)).collect();
     }
 
@@ -123,20 +129,20 @@ impl Record {
     /// Marks the library of `build` as rejected, unless a backend in the record uses the same library. In
     /// that case the library is known to work, and only the options can be at fault.
     pub(crate) fn reject(&mut self, build: &Build) {
-        if self.builds().all(|other| other.sha256() != build.sha256()) {
+        if self.builds().all(|other| other.hashes() != build.hashes()) {
             self.forgive(build);
-            self.rejected.splice(..0, build.sha256().map(String::from));
+            self.rejected.splice(..0, build.hashes());
             self.rejected.truncate(MAX_REJECTED);
         }
     }
 
     pub(crate) fn forgive(&mut self, build: &Build) {
-        self.rejected.retain(|sha256| Some(&**sha256) != build.sha256());
+        self.rejected.retain(|hashes| Some(hashes) != build.hashes().as_ref());
     }
 
     pub(crate) fn is_rejected(&self, build: &Build) -> bool {
-        let is_listed = self.rejected.iter().any(|sha256| Some(&**sha256) == build.sha256());
-        is_listed && self.builds().all(|other| other.sha256() != build.sha256())
+        let is_listed = build.hashes().is_some_and(|hashes| self.rejected.contains(&hashes));
+        is_listed && self.builds().all(|other| other.hashes() != build.hashes())
     }
 }
 

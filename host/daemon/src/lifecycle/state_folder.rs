@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use proofbay_runtime::LibraryFile;
 use serde_json::Value;
 
+use super::build::Library;
 use super::record::{FORMAT, Record};
 use crate::config::StateConfig;
 use crate::files::{create_private_folder, write_private};
@@ -64,7 +65,7 @@ impl StateFolder {
             Err(error) if error.is::<serde_json::Error>() => Record::default(),
             old => old?,
         };
-        for library in record.builds().flat_map(|build| &build.library) {
+        for library in record.files() {
             let path = copy_path(&self.path, &library.sha256);
             if !LibraryFile::read(&path).is_ok_and(|file| file.sha256() == library.sha256) {
                 write_private(&path, &library.bytes)?;
@@ -74,10 +75,10 @@ impl StateFolder {
 
         // Delete only copies that the old record named, because an operator may keep other libraries in this
         // folder.
-        let is_kept = |sha256| record.builds().any(|build| build.sha256() == Some(sha256));
-        for sha256 in old.builds().filter_map(|build| build.sha256()).filter(|it| !is_kept(it)) {
-            let path = copy_path(&self.path, sha256);
-            if old.builds().chain(record.builds()).all(|build| build.path() != Some(&path)) {
+        let is_kept = |sha256: &str| record.files().any(|file| file.sha256 == sha256);
+        for library in old.files().filter(|library| !is_kept(&library.sha256)) {
+            let path = copy_path(&self.path, &library.sha256);
+            if old.files().chain(record.files()).all(|file| file.path != path) {
                 let _ = std::fs::remove_file(path);
             }
         }
@@ -102,8 +103,7 @@ impl StateFolder {
 /// read from its original path. If that fails too, the backend is left out of the record.
 pub(crate) fn load(folder: &Path) -> Result<Record> {
     let mut record = read(folder)?;
-    record.retain(|build| {
-        let Some(library) = &mut build.library else { return true };
+    let contents = |library: &Library| {
         let copy = copy_path(folder, &library.sha256);
         let sound = [&copy, &library.path].into_iter().find_map(|path| {
             let file = LibraryFile::read(path).ok().filter(|file| file.sha256() == library.sha256);
@@ -112,8 +112,9 @@ pub(crate) fn load(folder: &Path) -> Result<Record> {
         if sound.is_none() {
             tracing::error!("the saved library {copy:?} is missing or damaged");
         }
-        sound.map(|bytes| library.bytes = bytes.into()).is_some()
-    });
+        sound
+    };
+    record.retain(|build| build.read_files(contents));
     Ok(record)
 }
 
@@ -153,7 +154,7 @@ mod tests {
             "current": {"library": null, "options": [["a", "b"]]},
             "previous": {"library": {"path": "/lib.so", "sha256": "cd", "has_report": true}, "options": []}}"#;
         std::fs::write(path.join(FILE), released).unwrap();
-        assert_eq!(read(path).unwrap().at(1).unwrap().sha256(), Some("cd"));
+        assert_eq!(read(path).unwrap().at(1).unwrap().hashes().unwrap(), "cd");
         let record = load(path).unwrap();
         assert_eq!(record.newest().unwrap().options, [("a".into(), "b".into())]);
         assert!(record.at(1).is_none(), "its copy is missing");

@@ -177,12 +177,11 @@ fn names(kinds: &[Kind]) -> Vec<String> {
 }
 
 fn inheritance(abilities: &Abilities, record: &Record) -> Result<Inheritance> {
-    let libraries = record.builds().flat_map(|build| &build.library);
     Ok(Inheritance {
         kinds: names(&abilities.kinds),
         keys: abilities.keys.iter().map(ToString::to_string).collect(),
         record: serde_json::to_value(record)?,
-        libraries: libraries.map(|library| library.bytes.to_vec()).collect(),
+        libraries: record.files().map(|library| library.bytes.to_vec()).collect(),
     })
 }
 
@@ -195,10 +194,7 @@ async fn inherited_record(
     let sent = inheritance.and_then(|Inheritance { record, libraries, .. }| {
         let mut record: Record = serde_json::from_value(record).ok()?;
         let mut libraries = libraries.into_iter();
-        record.retain(|build| match &mut build.library {
-            Some(library) => libraries.next().map(|bytes| library.bytes = bytes.into()).is_some(),
-            None => true,
-        });
+        record.retain(|build| build.read_files(|_| libraries.next()));
         Some(record)
     });
     match sent {

@@ -27,7 +27,7 @@ impl KeyFailure {
     pub(crate) fn new(failure: &Failure) -> Self {
         Self {
             cause: crate::config::explain(failure),
-            may_be_the_backends: failure.may_be_the_backends(),
+            may_be_backend_fault: failure.may_be_backend_fault(),
         }
     }
 }
@@ -149,7 +149,7 @@ impl Lifecycle {
         let outcome = circuit.try_key().await;
         // Close the circuit, so that the next trial opens its files again. They may have been repaired by
         // then.
-        if outcome.as_ref().is_err_and(|failure| !failure.may_be_the_backends()) {
+        if outcome.as_ref().is_err_and(|failure| !failure.may_be_backend_fault()) {
             self.circuits.close(name);
         }
         outcome.map(drop)

@@ -56,12 +56,16 @@ impl Socket {
         }
     }
 
-    /// The sockets that systemd has passed to this process.
+    /// The sockets that systemd has passed to this process. Only the first call gets them.
     pub(crate) fn activated() -> Result<Vec<Self>> {
+        static ARE_TAKEN: AtomicBool = AtomicBool::new(false);
+        if ARE_TAKEN.swap(true, Ordering::Relaxed) {
+            return Ok(Vec::new());
+        }
         let passed = sd_notify::listen_fds_with_names(false).context("cannot read LISTEN_FDS")?;
         let socket = |(fd, name): (_, String)| {
-            // SAFETY: socket activation passes these open descriptors to this process. This function is
-            // called only once, so nothing else owns them.
+            // SAFETY: socket activation passes these open descriptors to this process. Only one call
+            // gets here, so nothing else owns them.
             let fd = unsafe { OwnedFd::from_raw_fd(fd) };
             ensure!(
                 rustix::net::sockopt::socket_acceptconn(&fd) == Ok(true),

@@ -8,12 +8,12 @@ use std::time::Duration;
 use proofbay_keys::{KeyForms, ProvingKey};
 use proofbay_plugin_api::Capabilities;
 use proofbay_runtime::executor::{Executor, Fault, InProcess, MAX_BATCH, Worker};
-use proofbay_runtime::{BackendInfo, DeviceInfo, Library, LibraryFile};
+use proofbay_runtime::{BackendInfo, BaseInfo, DeviceInfo, Library, LibraryFile};
 
 use super::known_answer::KnownAnswer;
 use super::placement::Placement;
+use crate::EngineSettings;
 use crate::Failure;
-use crate::Settings;
 use crate::scheduler::BackendLimits;
 use crate::threads::threads_or_all;
 
@@ -58,7 +58,7 @@ pub struct BackendChoice {
     /// Whether this swap is a rollback from a backend that has failed. A rollback goes ahead even if a
     /// loaded key has no file in a form that this backend accepts. The jobs that need such a key then
     /// fail.
-    pub is_return: bool,
+    pub is_rollback: bool,
     /// Called for each device before the device is opened. An error refuses the backend.
     #[doc(hidden)]
     pub approval: Option<Approval>,
@@ -75,13 +75,15 @@ pub struct BackendStatus {
     /// The path and SHA-256 of the library that the workers loaded. It is `None` if the backend is built
     /// in or runs in this process.
     pub file: Option<(PathBuf, String)>,
+    /// The backend of which it replaces one kernel, if it has one.
+    pub base: Option<BaseInfo>,
     /// The options that the backend was given.
     pub options: Vec<(String, String)>,
     /// The key forms that the backend accepts.
     pub key_forms: KeyForms,
 }
 
-pub(crate) struct Backend {
+pub(crate) struct InstalledBackend {
     choice: BackendChoice,
     info: BackendInfo,
     devices: Vec<DeviceInfo>,
@@ -90,19 +92,22 @@ pub(crate) struct Backend {
 
 /// Where a backend's code runs.
 enum Host {
-    InProcess(Library),
+    InProcess(Box<Library>),
     Workers(Arc<KnownAnswer>),
 }
 
-impl Backend {
+impl InstalledBackend {
     /// Asks the library to describe itself and its devices.
     pub(crate) async fn new(
         mut choice: BackendChoice,
         previous: Option<&Self>,
     ) -> Result<Self, Failure> {
         let (info, host) = match choice.in_process.take() {
-            Some(library) => (BackendInfo::of(&library), Host::InProcess(library)),
+            Some(library) => (BackendInfo::of(&library), Host::InProcess(library.into())),
             None => {
+                // Every worker gets this copy of the base, even if the installed file is replaced later.
+                let file = choice.library.take().map(LibraryFile::with_installed_base).transpose();
+                choice.library = file.map_err(|error| Failure::Backend(error.to_string()))?;
                 let timeout = choice.watchdog.unwrap_or(GPU_WATCHDOG);
                 let info = BackendInfo::probe(choice.library.as_ref(), timeout).await;
                 let info = info.map_err(|fault| Failure::Backend(fault.to_string()))?;
@@ -150,7 +155,7 @@ impl Backend {
     }
 
     /// Whether this backend can use a key that was read for another backend.
-    pub(crate) fn takes(&self, key: &ProvingKey, settings: &Settings) -> bool {
+    pub(crate) fn takes(&self, key: &ProvingKey, settings: &EngineSettings) -> bool {
         let may_map = self.has_workers() || settings.maps_in_process;
         self.key_forms().contains(key.form()) && (may_map || !key.is_mapped())
     }
@@ -186,6 +191,7 @@ impl Backend {
             name: self.info.name.clone(),
             version: self.info.version.clone(),
             file: file.map(|file| (file.path().into(), file.sha256().into())),
+            base: self.info.base.clone(),
             options: self.options().into(),
             key_forms: self.key_forms(),
         }
@@ -201,7 +207,8 @@ impl Backend {
         let threads = threads_or_all(self.choice.threads);
         let known_answer = match &self.host {
             Host::InProcess(library) => {
-                let executor = InProcess::open(library.clone(), ordinal, threads, self.options());
+                let executor =
+                    InProcess::open((**library).clone(), ordinal, threads, self.options());
                 return Ok(Arc::new(executor.await?));
             }
             Host::Workers(known_answer) => known_answer,
@@ -229,8 +236,8 @@ impl Backend {
     }
 }
 
-async fn known_answer(previous: Option<&Backend>) -> Result<Arc<KnownAnswer>, Failure> {
-    if let Some(known_answer) = previous.and_then(Backend::known_answer) {
+async fn known_answer(previous: Option<&InstalledBackend>) -> Result<Arc<KnownAnswer>, Failure> {
+    if let Some(known_answer) = previous.and_then(InstalledBackend::known_answer) {
         return Ok(known_answer.clone());
     }
     let made = tokio::task::spawn_blocking(KnownAnswer::new).await;

@@ -15,7 +15,7 @@ use std::time::Duration;
 use proofbay_runtime::executor::Executor;
 use tokio::time::timeout;
 
-pub(crate) use self::backend::Backend;
+pub(crate) use self::backend::InstalledBackend;
 pub use self::backend::{BackendChoice, BackendStatus};
 use crate::Engine;
 use crate::scheduler::DeviceId;
@@ -39,7 +39,7 @@ impl Engine {
         let _ = timeout(FREEING_TIMEOUT, self.unless_failed(keys_freed)).await;
     }
 
-    pub(crate) fn backend(&self) -> Arc<Backend> {
+    pub(crate) fn backend(&self) -> Arc<InstalledBackend> {
         self.0.backend.lock().clone()
     }
 

@@ -10,7 +10,7 @@ pub(super) struct Placement {
 }
 
 /// A device's model and its UUID, which may be empty.
-type Device<'a> = (&'a str, &'a str);
+type NameAndUuid<'a> = (&'a str, &'a str);
 
 impl BackendChoice {
     /// The ordinals of the `devices` that would accept jobs of `kind` under this choice.
@@ -19,7 +19,7 @@ impl BackendChoice {
         &self,
         kind: Kind,
         backend: &str,
-        devices: &[Device<'_>],
+        devices: &[NameAndUuid<'_>],
     ) -> Result<Vec<u32>, Failure> {
         let takes = |placement: &Placement| {
             placement.reserved_for.is_empty() || placement.reserved_for.contains(&kind.name)
@@ -35,7 +35,7 @@ impl BackendChoice {
     pub(super) fn placements(
         &self,
         backend: &str,
-        devices: &[Device<'_>],
+        devices: &[NameAndUuid<'_>],
     ) -> Result<Vec<Placement>, Failure> {
         let chosen = self.devices.iter().map(|wanted| find(wanted, backend, devices));
         let chosen: Vec<_> = chosen.collect::<Result<_, _>>()?;
@@ -57,9 +57,9 @@ impl BackendChoice {
 }
 
 /// Finds the device whose ordinal or UUID is `wanted`, and returns its ordinal.
-fn find(wanted: &str, backend: &str, devices: &[Device<'_>]) -> Result<u32, Failure> {
+fn find(wanted: &str, backend: &str, devices: &[NameAndUuid<'_>]) -> Result<u32, Failure> {
     let all = || (0..).zip(devices);
-    let is_wanted = |(ordinal, (_, uuid)): &(u32, &Device<'_>)| {
+    let is_wanted = |(ordinal, (_, uuid)): &(u32, &NameAndUuid<'_>)| {
         wanted.trim().parse() == Ok(*ordinal) || !uuid.is_empty() && bare(uuid) == bare(wanted)
     };
     all().find(is_wanted).map(|(ordinal, _)| ordinal).ok_or_else(|| {

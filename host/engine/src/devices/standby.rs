@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::supervisor::Supervisor;
-use super::{Backend, next_device_id};
+use super::{InstalledBackend, next_device_id};
 use crate::scheduler::DeviceId;
 use crate::{BackendChoice, Engine, Event, STANDBY_DEVICE};
 
@@ -35,7 +35,7 @@ impl Engine {
 
     async fn supervise_standby(&self, device: DeviceId) {
         let choice = BackendChoice { watchdog: Some(WATCHDOG), ..BackendChoice::default() };
-        match Backend::new(choice, Some(&self.backend())).await.map(Arc::new) {
+        match InstalledBackend::new(choice, Some(&self.backend())).await.map(Arc::new) {
             Ok(backend) => {
                 self.update(|scheduler| scheduler.standby_described(Ok(backend.label())));
                 let engine = self.clone();

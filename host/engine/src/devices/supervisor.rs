@@ -8,7 +8,7 @@ use proofbay_plugin_api::ErrorClass;
 use proofbay_runtime::executor::{Executor, Fault};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Backend;
+use super::InstalledBackend;
 use crate::scheduler::{DeviceId, DeviceState};
 use crate::{Engine, Event, STANDBY_DEVICE};
 
@@ -25,7 +25,7 @@ const MEMORY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Supervisor {
     pub(super) engine: Engine,
-    pub(super) backend: Arc<Backend>,
+    pub(super) backend: Arc<InstalledBackend>,
     pub(super) device: DeviceId,
     pub(super) ordinal: u32,
 }
@@ -49,7 +49,7 @@ impl Supervisor {
             });
             let _ = timeout(RETIREMENT, is_recalled).await;
             self.engine.update(|scheduler| {
-                scheduler.device_mut(self.device).map(DeviceState::put_on_trial)
+                scheduler.device_mut(self.device).map(DeviceState::recall_from_retirement)
             })?;
             executor = self.restart(backoff == MAX_BACKOFF).await;
         }
@@ -68,9 +68,9 @@ impl Supervisor {
             if fault.is_bus_error() {
                 self.engine.stop_mapping_keys();
             }
-            let is_a_files_fault = fault.is_bus_error() && could_map && !may_map();
+            let is_file_fault = fault.is_bus_error() && could_map && !may_map();
             let error = matches!(fault, Fault::Died(_)).then(|| fault.to_string());
-            let blame = error.clone().filter(|_| !is_a_files_fault);
+            let blame = error.clone().filter(|_| !is_file_fault);
             self.engine.update(|scheduler| scheduler.executor_exited(self.device, blame));
             error
         };

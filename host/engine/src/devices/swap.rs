@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::placement::Placement;
 use super::supervisor::Supervisor;
-use super::{Backend, next_device_id, shut_down_all};
+use super::{InstalledBackend, next_device_id, shut_down_all};
 use crate::scheduler::DeviceState;
 use crate::{BackendChoice, BackendStatus, Canary, Engine, Failure, run_detached};
 
@@ -36,9 +36,9 @@ impl Engine {
             let working = engine.read(|scheduler| {
                 scheduler.devices().iter().filter(|device| !device.is_retired()).count()
             });
-            let is_return = choice.is_return;
-            let backend = Arc::new(Backend::new(choice, Some(&engine.backend())).await?);
-            if !is_return {
+            let is_rollback = choice.is_rollback;
+            let backend = Arc::new(InstalledBackend::new(choice, Some(&engine.backend())).await?);
+            if !is_rollback {
                 engine.check_keys_for(&backend).await?;
             }
             engine.install(&backend, working).await?;
@@ -74,7 +74,7 @@ impl Engine {
     /// has fewer devices than that, all of them must start.
     pub(crate) async fn install(
         &self,
-        backend: &Arc<Backend>,
+        backend: &Arc<InstalledBackend>,
         needed: usize,
     ) -> Result<(), Failure> {
         let placements = backend.placements()?;
@@ -131,7 +131,7 @@ impl Engine {
 
     /// Fails if a loaded key is in a form that `backend` does not accept, and has no file in an accepted
     /// form.
-    async fn check_keys_for(&self, backend: &Backend) -> Result<(), Failure> {
+    async fn check_keys_for(&self, backend: &InstalledBackend) -> Result<(), Failure> {
         let forms = backend.key_forms();
         let unfit = self.lease_each().filter(|key| !forms.contains(key.key.points().form()));
         let files = Vec::from_iter(unfit.map(|key| key.key.files.clone()));
@@ -144,7 +144,7 @@ impl Engine {
 
     async fn start_executors(
         &self,
-        backend: &Backend,
+        backend: &InstalledBackend,
         placements: &[Placement],
         needed: usize,
     ) -> Result<Vec<Started>, Failure> {

@@ -8,7 +8,7 @@ use proofbay_groth16::{Statement, WitnessError};
 use proofbay_runtime::clock;
 use rayon::prelude::*;
 
-use super::{Job, Witness, verify};
+use super::{SubmittedJob, Witness, verify};
 use crate::engine::EnginePayloads;
 use crate::keys::Key;
 use crate::scheduler::{JobId, Needs, Task, Verdict};
@@ -17,7 +17,7 @@ use crate::{Engine, Event, Failure, Phase, PhaseEvent};
 impl Engine {
     /// Decodes and checks a request as soon as it arrives, so that a bad request fails without waiting in
     /// the queue.
-    pub(crate) async fn decode(self, id: JobId, job: Arc<Job>) {
+    pub(crate) async fn decode(self, id: JobId, job: Arc<SubmittedJob>) {
         let needs = async {
             let decoder = job.decoder.lock().take().expect("the job was submitted with one");
             let (request, _) = self.run_phase(id, &job, Phase::Decode, None, |_| decoder()).await?;
@@ -39,12 +39,12 @@ impl Engine {
     pub(crate) async fn make_witness(
         self,
         id: JobId,
-        job: Arc<Job>,
+        job: Arc<SubmittedJob>,
         partition: usize,
         spent: Option<Witness>,
     ) {
         let spent = spent.and_then(|witness| Arc::into_inner(witness.packed));
-        let make = move |job: &Job| job.request().statement().witness(partition, spent);
+        let make = move |job: &SubmittedJob| job.request().statement().witness(partition, spent);
         let made =
             self.run_phase(id, &job, Phase::Witness, Some((partition, job.attempt())), make).await;
         let outcome = made.and_then(|(packed, time)| {
@@ -58,7 +58,7 @@ impl Engine {
         let witness = task.witness.packed.clone();
         let raw = task.witness.raw_proof.take().expect("its call gave a proof");
         let shared = key.shared.clone();
-        let check = move |job: &Job| {
+        let check = move |job: &SubmittedJob| {
             let proof =
                 verify(&raw, &key.verifier, key.circuit(), job.request(), partition, &witness)?;
             job.proofs.lock().insert(partition, proof);
@@ -82,8 +82,8 @@ impl Engine {
         self.update(|scheduler| scheduler.proof_checked(id, task, verdict));
     }
 
-    pub(crate) async fn pack(self, id: JobId, job: Arc<Job>, key: Arc<Key>) {
-        let pack = move |job: &Job| {
+    pub(crate) async fn pack(self, id: JobId, job: Arc<SubmittedJob>, key: Arc<Key>) {
+        let pack = move |job: &SubmittedJob| {
             let proofs: Vec<_> = job.proofs.lock().values().cloned().collect();
             *job.packed.lock() = job.request().pack(&proofs, &key.verifier)?;
             Ok(())
@@ -98,10 +98,10 @@ impl Engine {
     async fn run_phase<T: Send + 'static>(
         &self,
         id: JobId,
-        job: &Arc<Job>,
+        job: &Arc<SubmittedJob>,
         phase: Phase,
         part: Option<(usize, usize)>,
-        work: impl FnOnce(&Job) -> T + Send + 'static,
+        work: impl FnOnce(&SubmittedJob) -> T + Send + 'static,
     ) -> Result<(T, Duration), Failure> {
         let may_block = phase == Phase::Pack && job.request().has_files();
         let owner = job.clone();
@@ -122,7 +122,7 @@ impl Engine {
         Ok((output, duration))
     }
 
-    pub(super) fn emit_phase(&self, job: &Job, event: PhaseEvent) {
+    pub(super) fn emit_phase(&self, job: &SubmittedJob, event: PhaseEvent) {
         if !job.is_trial {
             let request_id = job.request_id.get().cloned();
             let attempt = event.attempt.or(Some(job.attempt()));
@@ -132,7 +132,7 @@ impl Engine {
 }
 
 /// Checks a decoded request, and finds what it needs.
-fn needs(job: &Job) -> Result<Needs, Failure> {
+fn needs(job: &SubmittedJob) -> Result<Needs, Failure> {
     let request = job.request();
     let partitions = if job.is_trial { 1 } else { request.statement().partitions() };
     // A single partition needs no separate check: making its witness checks it, before any device is

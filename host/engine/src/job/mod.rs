@@ -34,7 +34,7 @@ pub struct Reservation {
 pub struct JobHandle {
     engine: Engine,
     id: JobId,
-    job: Arc<Job>,
+    job: Arc<SubmittedJob>,
     position: usize,
     is_submitted: AtomicBool,
 }
@@ -42,7 +42,7 @@ pub struct JobHandle {
 type Decoder = Box<dyn FnOnce() -> Result<Arc<dyn DecodedRequest>, BoxError> + Send>;
 
 /// A job's data, filled in as its steps end.
-pub(crate) struct Job {
+pub(crate) struct SubmittedJob {
     name: Arc<str>,
     pub(crate) class: JobClass,
     /// A [trial](Engine::try_key) publishes no phases.
@@ -90,7 +90,7 @@ impl Engine {
     /// If the request is to count against the budget, the caller must hold its [`Reservation`] for as
     /// long as it keeps the request in memory.
     pub fn accept(&self, id: String, class: JobClass) -> Result<Arc<JobHandle>, Failure> {
-        let job = Arc::new(Job::new(id, class));
+        let job = Arc::new(SubmittedJob::new(id, class));
         let (id, position) =
             self.update(|scheduler| scheduler.accept(job.clone(), job.name.clone(), class))?;
         Ok(Arc::new(JobHandle {
@@ -177,7 +177,10 @@ impl JobHandle {
     /// Queues a job that ends as soon as `source`'s key is in memory.
     pub(crate) fn preload(engine: &Engine, source: Arc<dyn KeySource>, class: JobClass) -> Self {
         let spec = source.spec(class);
-        let job = Arc::new(Job { key_source: source.into(), ..Job::new(String::new(), class) });
+        let job = Arc::new(SubmittedJob {
+            key_source: source.into(),
+            ..SubmittedJob::new(String::new(), class)
+        });
         let id = engine.update(|scheduler| scheduler.accept_preload(job.clone(), spec));
         Self { engine: engine.clone(), id, job, position: 0, is_submitted: true.into() }
     }
@@ -187,7 +190,7 @@ impl JobHandle {
     }
 }
 
-impl Job {
+impl SubmittedJob {
     pub(crate) fn new(name: String, class: JobClass) -> Self {
         Self {
             name: name.into(),

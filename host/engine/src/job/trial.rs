@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{DecodedRequest, Job, JobHandle};
+use super::{DecodedRequest, JobHandle, SubmittedJob};
 use crate::{BoxError, Engine, Failure, JobClass};
 
 impl Engine {
@@ -23,7 +23,7 @@ impl Engine {
         class: JobClass,
         decode: impl FnOnce() -> Result<Arc<dyn DecodedRequest>, BoxError> + Send + 'static,
     ) -> Result<(), Failure> {
-        let job = Arc::new(Job { is_trial: true, ..Job::new(id, class) });
+        let job = Arc::new(SubmittedJob { is_trial: true, ..SubmittedJob::new(id, class) });
         *job.decoder.lock() = Some(Box::new(decode));
         let id =
             self.update(|scheduler| scheduler.accept_trial(job.clone(), job.name.clone(), class));

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::{EstimatedKey, Key, KeyCost, KeySource};
 use crate::engine::drop_in_background;
-use crate::job::Job;
+use crate::job::SubmittedJob;
 use crate::scheduler::JobId;
 use crate::{
     BoxError, Engine, Event, Failure, JobClass, Phase, PhaseEvent, memory_limit, run_detached,
@@ -74,7 +74,7 @@ impl Engine {
         });
     }
 
-    pub(crate) async fn estimate_key(self, key_id: KeyId, id: JobId, job: Arc<Job>) {
+    pub(crate) async fn estimate_key(self, key_id: KeyId, id: JobId, job: Arc<SubmittedJob>) {
         let source = job.key_source();
         let must_copy = self.update(|scheduler| scheduler.keys.not_mappable.remove(&source.name()));
         let estimated = self.compile_and_estimate(source, job.class, !must_copy).await;
@@ -102,7 +102,12 @@ impl Engine {
         Ok((EstimatedKey { source, circuit }, cost?))
     }
 
-    pub(crate) async fn read_key(self, id: KeyId, job: Arc<Job>, estimated: Option<EstimatedKey>) {
+    pub(crate) async fn read_key(
+        self,
+        id: KeyId,
+        job: Arc<SubmittedJob>,
+        estimated: Option<EstimatedKey>,
+    ) {
         let (source, circuit) = estimated.map(|key| (key.source, key.circuit)).unzip();
         let source = source.unwrap_or_else(|| job.key_source());
         drop(job);
@@ -133,7 +138,7 @@ impl Engine {
             if !may_copy || engine.should_map(&spec, &circuit) {
                 // SAFETY: `should_map` has returned true, either just now or when the key was estimated
                 // as a mapped file. So either only worker processes read the points, or the program has
-                // promised, through `Settings::map_large_keys`, that the file is not truncated or written
+                // promised, through `EngineSettings::map_large_keys`, that the file is not truncated or written
                 // to.
                 unsafe { options.map_prepared() };
             }

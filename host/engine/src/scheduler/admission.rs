@@ -14,7 +14,7 @@ use bytesize::ByteSize;
 use proofbay_plugin_api::Priority;
 use proofbay_runtime::executor::KeyId;
 
-use super::job::{Job, Lease, PartitionState, Purpose, Stage};
+use super::job::{Lease, PartitionState, Purpose, ScheduledJob, Stage};
 use super::{Action, JobId, Kind, Payloads, Scheduler};
 use crate::Failure;
 use crate::memory::lockable_share;
@@ -267,7 +267,7 @@ impl<P: Payloads> Scheduler<P> {
 
     /// How long a key must have been idle for this job to evict it. A job with a deadline does not wait,
     /// because the deadline outweighs the cost of reading the other key again.
-    fn min_idle(&self, job: &Job<P>) -> Duration {
+    fn min_idle(&self, job: &ScheduledJob<P>) -> Duration {
         match job.class.has_deadline {
             true => Duration::ZERO,
             false => self.settings.eviction_min_idle,

@@ -11,7 +11,7 @@
 
 use std::time::Duration;
 
-use super::job::{Job, PartitionState, Purpose, Stage};
+use super::job::{PartitionState, Purpose, ScheduledJob, Stage};
 use super::state::Backups;
 use super::{DeviceId, DeviceState, JobId, Payloads, Scheduler};
 use crate::{Event, Failure, STANDBY_DEVICE};
@@ -160,7 +160,7 @@ impl<P: Payloads> Scheduler<P> {
 
     /// Whether a job that still needs a device cannot rely on one: a partition has failed twice, the
     /// canary has failed, or every device is down, is stalled or has already failed this job.
-    fn lacks_sound_device(&self, job: &Job<P>) -> bool {
+    fn lacks_sound_device(&self, job: &ScheduledJob<P>) -> bool {
         let failures = || job.partitions.values().map(|partition| &partition.failures);
         let is_sound = |device: &DeviceState<_>| {
             device.can_prove(job.class.kind)
@@ -185,11 +185,11 @@ impl<P: Payloads> Scheduler<P> {
         let job = &self.jobs[id];
         let lease = job.lease.expect("the job is running");
         let name = job.name.clone();
-        let backup = Job {
+        let backup = ScheduledJob {
             backup_of: Some(original),
             needs: job.needs.clone(),
             is_released: true,
-            ..Job::new(job.payload.clone(), name.clone(), job.class, self.now)
+            ..ScheduledJob::new(job.payload.clone(), name.clone(), job.class, self.now)
         };
         let backup = self.jobs.push(backup, false);
         self.start_job(backup, lease);
@@ -199,7 +199,7 @@ impl<P: Payloads> Scheduler<P> {
 }
 
 /// Whether a copy has all its proofs, or has one that is being verified.
-fn may_have_proof<P: Payloads>(job: &Job<P>) -> bool {
+fn may_have_proof<P: Payloads>(job: &ScheduledJob<P>) -> bool {
     job.stage >= Stage::Running && job.partitions.is_empty()
         || job.find_partition(|state| matches!(state, PartitionState::Verifying(_))).is_some()
 }

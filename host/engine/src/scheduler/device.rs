@@ -125,7 +125,10 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     pub(crate) fn put_retired_devices_on_trial(&mut self) {
-        self.devices.iter_mut().chain(&mut self.standby).for_each(DeviceState::put_on_trial);
+        self.devices
+            .iter_mut()
+            .chain(&mut self.standby)
+            .for_each(DeviceState::recall_from_retirement);
     }
 
     /// Counts a failure (a *strike*) against a device. A single failure may be chance, so the executor is

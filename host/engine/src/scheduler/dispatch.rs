@@ -6,7 +6,7 @@ use std::time::Duration;
 use proofbay_plugin_api::Priority;
 use proofbay_runtime::executor::KeyId;
 
-use super::job::{Job, PartitionState, Stage};
+use super::job::{PartitionState, ScheduledJob, Stage};
 use super::state::{Call, Failures};
 use super::{Action, DeviceId, DeviceState, Dispatch, JobId, Kind, Payloads, Scheduler, Task};
 use crate::Event;
@@ -14,7 +14,7 @@ use crate::Event;
 /// A partition whose witness and key are ready.
 struct Candidate<'a, P: Payloads> {
     id: JobId,
-    job: &'a Job<P>,
+    job: &'a ScheduledJob<P>,
     partition: usize,
     failures: &'a Failures,
 }
@@ -86,7 +86,7 @@ impl<P: Payloads> Scheduler<P> {
     ///
     /// Batching pays because the witnesses share one pass over the key, and share the work of summing the
     /// points whose scalar is 1.
-    pub(super) fn own_batch_size(&self, job: &Job<P>, key: KeyId) -> usize {
+    pub(super) fn own_batch_size(&self, job: &ScheduledJob<P>, key: KeyId) -> usize {
         if job.class.batches && job.class.joins_ready_jobs {
             return self.limits.largest_batch();
         }
@@ -125,7 +125,7 @@ impl<P: Payloads> Scheduler<P> {
     /// The partitions that could be dispatched now, in queue order.
     fn candidates(&self) -> impl Iterator<Item = Candidate<'_, P>> {
         let running = self.jobs.in_stage(Stage::Running);
-        let has_key = |job: &Job<P>| {
+        let has_key = |job: &ScheduledJob<P>| {
             let key = &self.keys[job.key()];
             key.resident().is_some() && !key.is_revoked
         };
@@ -183,7 +183,7 @@ impl<P: Payloads> Scheduler<P> {
         (members.len() == size || joins || !(waits && may_grow)).then_some(members)
     }
 
-    fn batch_deadline(&self, job: &Job<P>) -> Duration {
+    fn batch_deadline(&self, job: &ScheduledJob<P>) -> Duration {
         job.accepted.saturating_add(self.settings.max_batch_wait)
     }
 

@@ -53,7 +53,7 @@ pub(crate) struct Needs {
     pub(crate) witness_bytes: u64,
 }
 
-pub(super) struct Job<P: Payloads> {
+pub(super) struct ScheduledJob<P: Payloads> {
     pub(super) payload: P::Job,
     /// The job's id in logs.
     pub(super) name: Arc<str>,
@@ -157,7 +157,7 @@ impl<W> PartitionState<W> {
     }
 }
 
-impl<P: Payloads> Job<P> {
+impl<P: Payloads> ScheduledJob<P> {
     pub(super) fn new(payload: P::Job, name: Arc<str>, class: JobClass, now: Duration) -> Self {
         Self {
             payload,

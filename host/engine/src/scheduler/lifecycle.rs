@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use proofbay_plugin_api::Priority;
 
-use super::job::{Job, PartitionState, Purpose, Stage, Wait};
+use super::job::{PartitionState, Purpose, ScheduledJob, Stage, Wait};
 use super::{Action, JobClass, JobId, JobTimes, Needs, Payloads, Scheduler, WaitReason};
 use crate::keys::KeySpec;
 use crate::{Event, Failure};
@@ -25,7 +25,7 @@ impl<P: Payloads> Scheduler<P> {
         if !self.has_room_in_queue(class.priority) {
             return Err(Failure::QueueFull(self.settings.max_queue));
         }
-        let job = Job::new(payload, name, class, self.now);
+        let job = ScheduledJob::new(payload, name, class, self.now);
         let id = self.jobs.push(job, self.settings.sort_by_type);
         Ok((id, self.jobs.count_while(|other| other < id)))
     }
@@ -41,7 +41,7 @@ impl<P: Payloads> Scheduler<P> {
         name: Arc<str>,
         class: JobClass,
     ) -> JobId {
-        let mut job = Job::new(payload, name, class, self.now);
+        let mut job = ScheduledJob::new(payload, name, class, self.now);
         job.purpose = Purpose::Trial;
         job.stage = Stage::Submitted;
         self.jobs.push(job, false)
@@ -53,7 +53,7 @@ impl<P: Payloads> Scheduler<P> {
         // A preload is urgent only for a key that must always be in memory.
         let priority = if key.class.keeps_key { key.class.priority } else { Priority::NORMAL };
         let class = JobClass { priority, has_deadline: false, ..key.class };
-        let mut job = Job::new(payload, key.name.as_str().into(), class, self.now);
+        let mut job = ScheduledJob::new(payload, key.name.as_str().into(), class, self.now);
         job.purpose = Purpose::Preload;
         job.stage = Stage::Queued;
         job.needs = Some(Needs { key, partitions: 0, witness_bytes: 0 });
@@ -242,7 +242,7 @@ impl<P: Payloads> Scheduler<P> {
             Some((id, job.find_partition(|state| matches!(state, PartitionState::Pending(_)))?))
         });
         if let Some((id, partition)) = first_pending
-            && !self.any_as_urgent(id, Job::is_synthesizing)
+            && !self.any_as_urgent(id, ScheduledJob::is_synthesizing)
         {
             let job = &mut self.jobs[id];
             let spent = job.set_state(partition, PartitionState::Synthesizing).into_witness();
@@ -254,7 +254,7 @@ impl<P: Payloads> Scheduler<P> {
             });
         }
 
-        let is_proved = |job: &Job<P>| {
+        let is_proved = |job: &ScheduledJob<P>| {
             job.stage == Stage::Running
                 && job.partitions.is_empty()
                 && !job.has_unstarted_partitions()
@@ -276,7 +276,7 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    fn any_as_urgent(&self, id: JobId, matches: impl Fn(&Job<P>) -> bool) -> bool {
+    fn any_as_urgent(&self, id: JobId, matches: impl Fn(&ScheduledJob<P>) -> bool) -> bool {
         let mut as_urgent =
             self.jobs.all().take_while(|(other, _)| other.priority() >= id.priority());
         as_urgent.any(|(_, job)| matches(job))

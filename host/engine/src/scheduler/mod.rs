@@ -47,12 +47,12 @@ pub use self::state::Canary;
 pub(crate) use self::state::{BackendLimits, DeviceState};
 use self::state::{Call, CanaryRun};
 use crate::keys::KeyStore;
-use crate::{Event, JobClass, Kind, Settings};
+use crate::{EngineSettings, Event, JobClass, Kind};
 
 pub(crate) struct Scheduler<P: Payloads> {
     /// The current time, on any monotonic clock.
     now: Duration,
-    pub(crate) settings: Settings,
+    pub(crate) settings: EngineSettings,
     jobs: JobQueue<P>,
     pub(crate) keys: KeyStore<P::Circuit, P::Key>,
     pub(crate) budget: Budget,
@@ -75,7 +75,7 @@ pub(crate) struct Scheduler<P: Payloads> {
 
 impl<P: Payloads> Scheduler<P> {
     /// A scheduler without devices.
-    pub(crate) fn new(settings: Settings) -> Self {
+    pub(crate) fn new(settings: EngineSettings) -> Self {
         Self {
             now: Duration::ZERO,
             settings,
@@ -103,7 +103,7 @@ impl<P: Payloads> Scheduler<P> {
 
     /// Applies new settings to every decision from now on. Running work is not stopped, except that
     /// turning backups off shuts the standby down.
-    pub(crate) fn configure(&mut self, settings: Settings) {
+    pub(crate) fn configure(&mut self, settings: EngineSettings) {
         self.settings = settings;
         self.budget.total = settings.budget;
         if !settings.backups {

@@ -130,8 +130,8 @@ impl CircuitBuilder {
         }
 
         let (instances, imports) = self.instances(inputs);
-        let (in_a, a_ranks) = self.variables_in(Matrix::A, &instances, &imports, variables);
-        let (in_b, b_ranks) = self.variables_in(Matrix::B, &instances, &imports, variables);
+        let (a_density, a_ranks) = self.variables_in(Matrix::A, &instances, &imports, variables);
+        let (b_density, b_ranks) = self.variables_in(Matrix::B, &instances, &imports, variables);
         let mut templates = Vec::new();
         let mut offsets = vec![0];
         let mut terms = Vec::with_capacity(terms);
@@ -156,9 +156,9 @@ impl CircuitBuilder {
             cast_slice(&offsets),
             cast_slice(&terms),
             cast_slice(&self.coefficients),
-            cast_slice(&in_a),
+            cast_slice(&a_density),
             cast_slice(&a_ranks),
-            cast_slice(&in_b),
+            cast_slice(&b_density),
             cast_slice(&b_ranks),
         ];
         let mut buffer = SharedBuffer::new("proofbay-circuit", &sections.map(<[u8]>::len))?;

@@ -87,7 +87,7 @@ fn write_points(
     let write = |h| {
         partial.write_points::<G1>(Section::H, 0, h)?;
         partial.write_points(Section::L, 0, l)?;
-        partial.set_l_points(l.len())
+        partial.write_section_lengths(l.len())
     };
     match conversion {
         Conversion::None => write(h),

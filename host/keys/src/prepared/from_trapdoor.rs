@@ -91,7 +91,7 @@ impl Writer<'_> {
     fn derived(&self, trapdoor: Trapdoor) -> Result<()> {
         let (derived, mut l) = Derived::new(trapdoor, self.circuit);
         self.section::<G1>(Section::H, self.circuit.rows as usize, |rows| derived.lagrange(rows))?;
-        self.partial.retain_in_l(&mut l)?;
+        self.partial.write_l_density(&mut l)?;
         (self.progress)(u64::from(self.circuit.variables) - l.len() as u64, self.total as u64);
         self.section::<G1>(Section::L, l.len(), |range| l[range].to_vec())
     }

@@ -117,7 +117,7 @@ impl Maker<'_> {
             Derivation::None => {
                 self.copy::<G1>(layout.h, Section::H)?;
                 self.copy::<G1>(layout.l, Section::L)?;
-                self.partial.set_l_points(layout.l.count)
+                self.partial.write_section_lengths(layout.l.count)
             }
             Derivation::Trapdoor(trapdoor, backend) => {
                 from_trapdoor::derive(&self.partial, &self.circuit, trapdoor, backend, progress)

@@ -145,8 +145,8 @@ impl Partial {
     }
 
     /// Removes the zero elements from `l`, a derived L with an element for each variable. Writes
-    /// `in_l`, the set of the variables that remain, and the table of the sections' lengths.
-    pub(super) fn retain_in_l<E: Element>(&self, l: &mut Vec<E>) -> Result<(), PrepareError> {
+    /// `l_density`, the set of the variables that remain, and the table of the sections' lengths.
+    pub(super) fn write_l_density<E: Element>(&self, l: &mut Vec<E>) -> Result<(), PrepareError> {
         let word =
             |run: &[E]| run.iter().rev().fold(0, |word, e| word << 1 | u64::from(!e.is_zero()));
         let words: Vec<_> = l.par_chunks(64).map(word).collect();
@@ -155,22 +155,22 @@ impl Partial {
         self.write(self.offset(Section::InLWords), &words)?;
         self.write(self.offset(Section::InLRanks), &ranks)?;
         l.retain(|element| !element.is_zero());
-        self.set_l_points(l.len())
+        self.write_section_lengths(l.len())
     }
 
-    /// Reads the derived L back, expanded to a point for each variable. A variable outside `in_l`
+    /// Reads the derived L back, expanded to a point for each variable. A variable outside `l_density`
     /// gets the point at infinity.
     pub(super) fn read_l(&self, variables: usize) -> Result<Vec<G1>, PrepareError> {
         let words = self.read(self.offset(Section::InLWords), variables.div_ceil(64))?;
         let ranks = self.read(self.offset(Section::InLRanks), words.len())?;
-        let in_l = VariableSet { words: words[..].into(), ranks: ranks[..].into() };
-        let points = self.read(self.offset(Section::L), in_l.count().min(variables))?;
-        let point = |variable| in_l.position(variable).and_then(|i| points.get(i).copied());
+        let l_density = VariableSet { words: words[..].into(), ranks: ranks[..].into() };
+        let points = self.read(self.offset(Section::L), l_density.count().min(variables))?;
+        let point = |variable| l_density.position(variable).and_then(|i| points.get(i).copied());
         Ok((0..variables).into_par_iter().map(|k| point(k).unwrap_or_default()).collect())
     }
 
     /// Writes the table of the sections' lengths, with `count` points in L.
-    pub(super) fn set_l_points(&self, count: usize) -> Result<(), PrepareError> {
+    pub(super) fn write_section_lengths(&self, count: usize) -> Result<(), PrepareError> {
         let mut lengths = self.lengths;
         lengths[Section::L as usize] = (count * size_of::<G1>()) as u64;
         self.write(BODY, &lengths)

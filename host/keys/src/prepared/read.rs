@@ -2,7 +2,8 @@
 //! checksum.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -83,14 +84,24 @@ impl PreparedKey {
         let damaged = || PreparedDamage::Checksum.in_file(&self.path);
         let start = self.header.bytes;
         let length = self.file.metadata().map_err(|error| self.failed(error))?.len();
-        let buffer = SharedBuffer::shaped_like("proofbay-circuit", &self.file, start).ok();
-        let mut buffer = buffer.filter(|it| start + it.size() == length).ok_or_else(damaged)?;
+        let mut buffer = self.buffer_for("proofbay-circuit", start..length)?;
         self.file.read_exact_at(buffer.bytes_mut(), start).map_err(|error| self.failed(error))?;
         self.expect(
             circuit_checksum(&buffer) == self.header.identity.circuit,
             PreparedDamage::Checksum,
         )?;
         CompiledCircuit::from_buffer(buffer).map_err(|_| damaged())
+    }
+
+    /// Memory for the buffer that is stored in this range of the file. Only lengths that do not fit the
+    /// range count as damage: a sound key must not be called damaged because memory or descriptors ran out.
+    fn buffer_for(&self, name: &str, stored: Range<u64>) -> Result<SharedBuffer, PreparedError> {
+        SharedBuffer::shaped_like(name, &self.file, stored).map_err(|error| match error.kind() {
+            ErrorKind::InvalidData | ErrorKind::UnexpectedEof => {
+                PreparedDamage::Checksum.in_file(&self.path)
+            }
+            _ => self.failed(error),
+        })
     }
 
     /// [Maps](Self::map) the file or [copies](Self::read) its points, as `options` says.
@@ -148,11 +159,11 @@ impl PreparedKey {
                 let start = |section: Section| BODY + sections[section as usize].start as u64;
                 let words = self.read_array(start(Section::InLWords), variables.div_ceil(64))?;
                 let ranks = self.read_array(start(Section::InLRanks), words.len())?;
-                let in_l = VariableSet { words: words[..].into(), ranks: ranks[..].into() };
-                if !set_in_range(&in_l, variables) {
+                let l_density = VariableSet { words: words[..].into(), ranks: ranks[..].into() };
+                if !set_in_range(&l_density, variables) {
                     return Ok(false);
                 }
-                section_lengths(circuit, Basis::Derived(in_l))
+                section_lengths(circuit, Basis::Derived(l_density))
             }
             KeyForm::PreparedCoset => section_lengths(circuit, Basis::Coset),
             _ => section_lengths(circuit, Basis::Plain),
@@ -180,9 +191,7 @@ impl PreparedKey {
         progress: Progress<'_>,
     ) -> Result<ProvingKey, PreparedError> {
         self.expect_circuit(circuit)?;
-        let buffer = SharedBuffer::shaped_like("proofbay-key", &self.file, BODY).ok();
-        let buffer = buffer.filter(|buffer| BODY + buffer.size() == self.header.bytes);
-        let mut buffer = buffer.ok_or_else(|| PreparedDamage::Checksum.in_file(&self.path))?;
+        let mut buffer = self.buffer_for("proofbay-key", BODY..self.header.bytes)?;
         self.verify_into(buffer.bytes_mut(), progress)?;
         Ok(ProvingKey::prepared(buffer, self.form(), None))
     }

@@ -77,7 +77,7 @@ impl Steps<'_> {
                 let weights = deriver.c_weights(self.source_h()?, progress)?;
                 let mut l = partial.read(partial.scratch(), circuit.variables as usize)?;
                 deriver.fold(&mut l, Matrix::C, &weights)?;
-                partial.retain_in_l(&mut l)?;
+                partial.write_l_density(&mut l)?;
                 partial.write_points(Section::L, 0, &l)
             }
             _ => {

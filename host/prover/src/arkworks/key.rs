@@ -50,15 +50,15 @@ fn check(circuit: &CompiledCircuit, key: &ProvingKey<Bls12_381>) -> Result<(), W
     let circuit = circuit.view();
     let inputs = circuit.inputs as usize;
     let variables = circuit.variables as usize;
-    let in_a = |variable| circuit.in_a.position(variable).is_some();
-    let in_b = |variable| circuit.in_b.position(variable).is_some();
-    let in_l = |private| unused.binary_search(&(inputs + private)).is_err();
+    let has_a_point = |variable| circuit.in_a.position(variable).is_some();
+    let has_b_point = |variable| circuit.in_b.position(variable).is_some();
+    let has_l_point = |private| unused.binary_search(&(inputs + private)).is_err();
     check_query("gamma_abc_g1", &key.vk.gamma_abc_g1, inputs, |_| true)?;
     check_query("h_query", &key.h_query, circuit.domain_size() - 1, |_| true)?;
-    check_query("l_query", &key.l_query, variables - inputs, in_l)?;
-    check_query("a_query", &key.a_query, variables, in_a)?;
-    check_query("b_g1_query", &key.b_g1_query, variables, in_b)?;
-    check_query("b_g2_query", &key.b_g2_query, variables, in_b)
+    check_query("l_query", &key.l_query, variables - inputs, has_l_point)?;
+    check_query("a_query", &key.a_query, variables, has_a_point)?;
+    check_query("b_g1_query", &key.b_g1_query, variables, has_b_point)?;
+    check_query("b_g2_query", &key.b_g2_query, variables, has_b_point)
 }
 
 fn check_query(

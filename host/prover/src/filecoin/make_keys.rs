@@ -6,7 +6,7 @@ use proofbay_filecoin::{CircuitId, KeyFolder, Manifest};
 use proofbay_groth16::{CompiledCircuit, Progress};
 use proofbay_keys::{Derivation, KeyForm};
 use proofbay_plugin_api::Butterflies;
-use proofbay_runtime::Device;
+use proofbay_runtime::OpenDevice;
 
 use crate::{Builder, Error, filecoin};
 
@@ -102,7 +102,7 @@ impl Builder {
 
     fn prepare_on(
         &self,
-        device: &Device,
+        device: &OpenDevice,
         circuit: CircuitId,
         compiled: &CompiledCircuit,
         progress: Progress<'_>,

@@ -3,15 +3,15 @@
 use proofbay_groth16::CompiledCircuit;
 use proofbay_plugin_api::abi::{
     ButterfliesTable, CosetKeyTable, DerivedKeyTable, DeviceHandle, EstimateTable, FixedBaseTable,
-    KeyHandle, LoadingTable,
+    KeyHandle, LoadingTable, MsmKernel, MsmRun,
 };
 use proofbay_plugin_api::{
-    Basis, Butterflies, CosetKey, DerivedKey, Error, ErrorClass, Estimate, FixedBase, G1, G2, Key,
-    Loading, Options, Result, Scalar,
+    Basis, Butterflies, Call, CosetKey, DerivedKey, Error, ErrorClass, Estimate, FixedBase, G1, G2,
+    Key, Loading, Options, Result, Scalar,
 };
 
 use super::settings;
-use crate::{Device, Library};
+use crate::{Library, OpenDevice};
 
 impl Library {
     /// What a key for `circuit` would cost on a device of `memory_bytes`, which need not exist. The
@@ -22,8 +22,8 @@ impl Library {
         options: &[(String, String)],
         memory_bytes: u64,
     ) -> Result<Estimate> {
-        // SAFETY: a null handle is always allowed, and the name is this table's.
-        let table = unsafe { self.table(DeviceHandle(std::ptr::null_mut()), EstimateTable::NAME) };
+        // SAFETY: the name is this table's.
+        let table = unsafe { self.table.extension(None, EstimateTable::NAME) };
         let Some(EstimateTable { estimate }) = table else {
             return Err(Error::new(ErrorClass::UNSUPPORTED, "this backend gives no estimates"));
         };
@@ -52,7 +52,7 @@ impl Library {
             // SAFETY: the caller's promises are those that the entry asks for.
             return unsafe { (table.load_key)(device, &CosetKey { key }, loading) }.into_result();
         }
-        let in_l = basis.in_l();
+        let in_l = basis.l_density();
         let no_derived_keys = || Error::new(ErrorClass::UNSUPPORTED, "it takes no derived keys");
         let derived_table = in_l.map(|_| self.derived_key_table().ok_or_else(no_derived_keys));
         // SAFETY: the caller's promises are those that each entry asks for.
@@ -67,41 +67,55 @@ impl Library {
     }
 
     pub(crate) fn loading_table(&self) -> Option<&'static LoadingTable> {
-        // SAFETY: a null handle is always allowed, and the name is this table's.
-        unsafe { self.table(DeviceHandle(std::ptr::null_mut()), LoadingTable::NAME) }
+        // SAFETY: the name is this table's.
+        unsafe { self.table.extension(None, LoadingTable::NAME) }
     }
 
     pub(crate) fn derived_key_table(&self) -> Option<&'static DerivedKeyTable> {
         if self.table.c_library.is_some_and(|library| !library.takes_derived_keys()) {
             return None;
         }
-        // SAFETY: a null handle is always allowed, and the name is this table's.
-        unsafe { self.table(DeviceHandle(std::ptr::null_mut()), DerivedKeyTable::NAME) }
+        // SAFETY: the name is this table's.
+        unsafe { self.table.extension(None, DerivedKeyTable::NAME) }
     }
 
     pub(crate) fn coset_key_table(&self) -> Option<&'static CosetKeyTable> {
         if self.table.c_library.is_some_and(|library| !library.takes_coset_keys()) {
             return None;
         }
-        // SAFETY: a null handle is always allowed, and the name is this table's.
-        unsafe { self.table(DeviceHandle(std::ptr::null_mut()), CosetKeyTable::NAME) }
-    }
-
-    /// # Safety
-    ///
-    /// `device` is live or null, and `name` is that of a `T`.
-    unsafe fn table<T>(&self, device: DeviceHandle, name: &str) -> Option<&'static T> {
-        // SAFETY: the name fixes the table's type, and it lives for ever.
-        unsafe { self.table.module.extension()(device, name.into()).cast::<T>().as_ref() }
+        // SAFETY: the name is this table's.
+        unsafe { self.table.extension(None, CosetKeyTable::NAME) }
     }
 }
 
-impl Device {
+impl OpenDevice {
     /// The backend's own MSMs and NTT, if it is a C library that has only those.
     #[doc(hidden)]
     pub fn kernels(&self) -> Option<&proofbay_c_abi::Kernels> {
         // SAFETY: the handle is this library's, and lives as long as `self`.
         unsafe { self.library.table.c_library?.kernels(self.handle) }
+    }
+
+    /// Computes one MSM `repeats` times, with the base's own kernel or with its replacement. See
+    /// [`BaseTable::run_msm`](proofbay_plugin_api::abi::BaseTable::run_msm).
+    #[doc(hidden)]
+    pub fn run_msm(
+        &self,
+        kernel: MsmKernel,
+        (bases, scalars): (&[G1], &[Scalar]),
+        repeats: usize,
+        call: &Call<'_>,
+    ) -> Result<Vec<MsmRun>> {
+        let no_base = || Error::new(ErrorClass::BAD_INPUT, "the backend replaces no base's MSM");
+        let run = self.library.replacement.as_ref().ok_or_else(no_base)?.base_table.run_msm;
+        let mut runs = vec![MsmRun::default(); repeats];
+        let _call = self.serialize_calls();
+        // SAFETY: the handle is a live one of the base, which checks the slices' lengths.
+        unsafe {
+            run(self.handle, kernel, bases.into(), scalars.into(), (&mut runs[..]).into(), call)
+        }
+        .into_result()?;
+        Ok(runs)
     }
 
     /// The backend's fixed-base multiplication, if it has that extension.
@@ -128,13 +142,14 @@ impl Device {
     unsafe fn extension<T>(&self, name: &str) -> Option<Extension<'_, T>> {
         let _call = self.serialize_calls();
         // SAFETY: the handle is live.
-        Some(Extension { device: self, table: unsafe { self.library.table(self.handle, name) }? })
+        let table = unsafe { self.library.table.extension(Some(self.handle), name) }?;
+        Some(Extension { device: self, table })
     }
 }
 
 /// A table, with the device that gave it.
 struct Extension<'a, T: 'static> {
-    device: &'a Device,
+    device: &'a OpenDevice,
     table: &'static T,
 }
 

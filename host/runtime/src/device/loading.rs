@@ -11,14 +11,14 @@ use proofbay_keys::KeyMaterial;
 use proofbay_plugin_api::{Error, ErrorClass, Key, Loading, Points, RSlice, Result};
 use sha2::{Digest, Sha256};
 
-use super::{Device, LoadedKey};
+use super::{LoadedKey, OpenDevice};
 
 /// How many points of each query go into a key's digest.
 const DIGEST_POINTS: usize = 16;
 /// A key's file begins with its verifying key, of which so many bytes hold δ and an input's point.
 const DIGEST_FILE_BYTES: u64 = 1024;
 
-impl Device {
+impl OpenDevice {
     /// Has the backend load a key of any form. This fills in the digest and the cache folder of
     /// `loading`.
     pub fn load_key(

@@ -19,31 +19,33 @@ use crate::{Library, one_line};
 pub(crate) const TRACING_LOGGER: Logger = Logger(forward_to_tracing);
 
 /// An open device. It closes when it and its keys are dropped.
-pub struct Device {
+pub struct OpenDevice {
     library: Library,
     handle: DeviceHandle,
+    /// The handle of the library that replaces the MSM, if `handle` is a base's.
+    replacement: Option<DeviceHandle>,
     /// Held during calls, for a backend that cannot overlap them.
     call_lock: Option<Mutex<()>>,
 }
 
 // SAFETY: the ABI lets any thread use a handle, and `call_lock` keeps calls apart where it must.
-unsafe impl Send for Device {}
+unsafe impl Send for OpenDevice {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for Device {}
+unsafe impl Sync for OpenDevice {}
 
 /// A key that a device can prove with.
 pub struct LoadedKey {
-    device: Arc<Device>,
+    device: Arc<OpenDevice>,
     handle: KeyHandle,
     material: Arc<KeyMaterial>,
 }
 
-// SAFETY: as for `Device`.
+// SAFETY: as for `OpenDevice`.
 unsafe impl Send for LoadedKey {}
-// SAFETY: as for `Device`.
+// SAFETY: as for `OpenDevice`.
 unsafe impl Sync for LoadedKey {}
 
-impl Device {
+impl OpenDevice {
     /// Opens a device with the options from [`Library::complete_options`].
     pub fn open(
         library: &Library,
@@ -70,11 +72,17 @@ impl Device {
         };
         let handle = library.table.open(&settings)?;
         let overlaps = library.description().capabilities.contains(Capabilities::OVERLAP);
-        Ok(Arc::new(Self {
+        let mut device = Self {
             library: library.clone(),
             handle,
+            replacement: None,
             call_lock: (!overlaps).then(Mutex::default),
-        }))
+        };
+        if let Some(replacement) = &library.replacement {
+            // SAFETY: the handle is new, and `drop` closes the replacement just before it.
+            device.replacement = Some(unsafe { replacement.open(handle, &settings) }?);
+        }
+        Ok(Arc::new(device))
     }
 
     /// The backend.
@@ -105,11 +113,15 @@ impl Device {
     }
 }
 
-impl Drop for Device {
+impl Drop for OpenDevice {
     fn drop(&mut self) {
+        let replacement = self.library.replacement.as_ref().zip(self.replacement);
         // SAFETY: every key and call holds a reference to the device, so none is left.
-        let closed = unsafe { self.library.table.module.close()(self.handle) };
-        if let Err(error) = closed.into_result() {
+        let closed = unsafe {
+            let first = replacement.map_or(Ok(()), |(it, own)| it.close(self.handle, own));
+            first.and(self.library.table.module.close()(self.handle).into_result())
+        };
+        if let Err(error) = closed {
             tracing::warn!("the backend could not close its device: {:?}", error.to_string());
         }
     }
@@ -117,8 +129,13 @@ impl Drop for Device {
 
 impl LoadedKey {
     /// The device that has it.
-    pub fn device(&self) -> &Device {
+    pub fn device(&self) -> &OpenDevice {
         &self.device
+    }
+
+    /// The key as the backend got it.
+    pub fn material(&self) -> &KeyMaterial {
+        &self.material
     }
 
     /// The key's circuit.
@@ -128,7 +145,7 @@ impl LoadedKey {
 
     /// The backend's proofs for `witnesses`, as it returned them: unchecked and without randomness.
     pub fn prove(&self, witnesses: &[&PackedWitness], call: &Call<'_>) -> Result<Vec<Proof>> {
-        let Device { library, handle, .. } = &*self.device;
+        let OpenDevice { library, handle, .. } = &*self.device;
         let bad_input = |message| Err(Error::new(ErrorClass::BAD_INPUT, message));
         if !(1..=library.description().max_batch.max(1) as usize).contains(&witnesses.len()) {
             return bad_input("the backend does not take a batch of that size");

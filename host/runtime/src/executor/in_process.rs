@@ -9,7 +9,7 @@ use proofbay_plugin_api::{Error, ErrorClass, Loading};
 use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 
-use super::open_device::OpenDevice;
+use super::device_with_keys::DeviceWithKeys;
 use super::{DeviceMemory, Executor, Fault, KeyFootprint, KeyId, ProveCall, Proved, SharedKey};
 use crate::Library;
 use crate::device::TRACING_LOGGER;
@@ -17,7 +17,7 @@ use crate::device::TRACING_LOGGER;
 /// Calls a backend on tokio's blocking threads.
 pub struct InProcess {
     /// Each call holds a read lock. Shutting down takes the write lock, and the device.
-    device: Arc<RwLock<Option<OpenDevice>>>,
+    device: Arc<RwLock<Option<DeviceWithKeys>>>,
     shutting_down: CancellationToken,
 }
 
@@ -32,20 +32,21 @@ impl InProcess {
         let options = library
             .complete_options(options)
             .map_err(|error| Fault::Backend(Error::new(ErrorClass::BAD_INPUT, error)))?;
-        let open = move || OpenDevice::new(&library, ordinal, threads, &options, TRACING_LOGGER);
+        let open =
+            move || DeviceWithKeys::new(&library, ordinal, threads, &options, TRACING_LOGGER);
         let device = blocking(open).await?.map_err(Fault::Backend)?;
         Ok(Self { device: Arc::new(Some(device).into()), shutting_down: CancellationToken::new() })
     }
 
     /// The default once it is shutting down.
-    fn inspect<T: Default>(&self, read: impl FnOnce(&OpenDevice) -> T) -> T {
+    fn inspect<T: Default>(&self, read: impl FnOnce(&DeviceWithKeys) -> T) -> T {
         let device = self.device.try_read().ok();
         device.and_then(|device| device.as_ref().map(read)).unwrap_or_default()
     }
 
     async fn call<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&OpenDevice) -> Result<T, Error> + Send + 'static,
+        work: impl FnOnce(&DeviceWithKeys) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Fault> {
         let device = self.device.clone().read_owned().await;
         match blocking(move || device.as_ref().map(work)).await? {
@@ -105,7 +106,7 @@ impl Executor for InProcess {
     }
 
     fn memory(&self) -> DeviceMemory {
-        self.inspect(OpenDevice::memory)
+        self.inspect(DeviceWithKeys::memory)
     }
 
     fn pid(&self) -> Option<u32> {

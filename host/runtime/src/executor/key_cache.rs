@@ -11,10 +11,10 @@ use proofbay_groth16::CompiledCircuit;
 use proofbay_plugin_api::{Error, ErrorClass, Footprint, Loading, Result};
 
 use super::{KeyId, SharedKey};
-use crate::{Device, LoadedKey};
+use crate::{LoadedKey, OpenDevice};
 
 pub(super) struct KeyCache {
-    device: Arc<Device>,
+    device: Arc<OpenDevice>,
     /// The device's own memory, or 0 if it works in the host's.
     capacity: u64,
     /// The least recently used comes first.
@@ -43,7 +43,7 @@ impl std::ops::Deref for KeyGuard {
 }
 
 impl KeyCache {
-    pub(super) fn new(device: Arc<Device>, capacity: u64) -> Self {
+    pub(super) fn new(device: Arc<OpenDevice>, capacity: u64) -> Self {
         Self { device, capacity, entries: Mutex::default(), loading: Default::default() }
     }
 

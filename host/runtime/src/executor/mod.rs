@@ -3,9 +3,9 @@
 //!
 //! This module is the engine's way to a backend, and no part of the stable interface.
 
+mod device_with_keys;
 mod in_process;
 mod key_cache;
-mod open_device;
 pub(crate) mod worker;
 
 use std::sync::Arc;

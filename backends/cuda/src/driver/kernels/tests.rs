@@ -137,6 +137,8 @@ fn checks() -> Checks {
         WitnessDigits { append, witness, query, words }
         PatternDigits { append, ones, query, witnesses }
         Ones { ones, query, entries, entry_count, ranges, words, slots }
+        QuotientTerms { quotient, scalars, first, count, reversed_bits, inverted }
+        WitnessTerms { witness, query, points, bases, scalars, first, count, words, filler }
         Sort { chunk, bins, binned, entries, ranges, pieces, piece_count, sizes, order, bin_bits, buckets, slots, slot_capacity }
         Scan { numbers, count }
         Transpose { entries, order, ranges, sizes, rows, slot_capacity, ranks, rounds }
@@ -172,7 +174,7 @@ fn checks() -> Checks {
     launches! { checks;
         EVALUATE EXPAND_TABLE STORE_FACTORS MOVE_TO_COSET MULTIPLY FINISH_QUOTIENT ADD
         SUBTRACT MAKE_MATRICES
-        QUOTIENT_DIGITS WITNESS_DIGITS PATTERN_DIGITS LIST_ONES SPLIT_ONES
+        QUOTIENT_TERMS WITNESS_TERMS QUOTIENT_DIGITS WITNESS_DIGITS PATTERN_DIGITS LIST_ONES SPLIT_ONES
         COUNT_BINS FILL_BINS SORT_BINS COUNT_SIZES ORDER_SLOTS SCAN TRANSPOSE
     }
     [NTT_DIF, NTT_DIT].concat().into_iter().for_each(|kernel| checks.kernel(kernel));

@@ -19,9 +19,9 @@ fn buffers_are_aligned_and_do_not_overlap() {
 }
 
 #[test]
-fn the_measured_size_is_exactly_enough() {
+fn the_estimated_size_is_exactly_enough() {
     let allocate = |arena: &mut Arena| arena.alloc::<u64>(33).and(arena.alloc::<u8>(1));
-    let bytes = Arena::measure(allocate);
+    let bytes = Arena::estimate(allocate);
     assert_eq!(bytes, 3 * ALIGN);
     assert!(allocate(&mut bump(bytes)).is_ok());
     assert!(allocate(&mut bump(bytes - 1)).is_err());

@@ -41,7 +41,7 @@ impl Load {
 #[derive(Clone, Copy)]
 pub(crate) struct MsmConfig {
     window: Option<u32>,
-    pub(super) chunk: usize,
+    pub(crate) chunk: usize,
     additions: Additions,
     affine_threads: [usize; 2],
 }
@@ -108,7 +108,7 @@ impl MsmConfig {
     /// The minimum and the full-speed workspace for an MSM over `points` points. The minimum holds
     /// whether the points are cached or streamed.
     pub(crate) fn workspace_bytes<P: Kernels>(&self, points: usize) -> [usize; 2] {
-        let ones = Arena::measure(|arena| OnesMemory::<P>::alloc(arena, points));
+        let ones = Arena::estimate(|arena| OnesMemory::<P>::alloc(arena, points));
         let smallest = self.choose::<P>(Load::single(points), 0).bytes::<P>();
         let best = self.choose::<P>(Load::single(points), usize::MAX).bytes::<P>();
         // Streaming takes up to half of the arena, and each slab must hold at least 64 points.
@@ -132,6 +132,6 @@ impl Layout {
     }
 
     pub(super) fn bytes<P: Kernels>(&self) -> usize {
-        Arena::measure(|arena| Buckets::<P>::alloc(arena, *self))
+        Arena::estimate(|arena| Buckets::<P>::alloc(arena, *self))
     }
 }

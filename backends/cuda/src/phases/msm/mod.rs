@@ -5,6 +5,7 @@ mod layout;
 mod ones;
 mod ones_memory;
 mod patterns;
+mod replaced;
 mod rounds;
 mod windows;
 
@@ -12,11 +13,13 @@ use std::ops::Range;
 use std::time::Duration;
 
 use blstrs::G1Projective;
+use group::Group;
 use proofbay_plugin_api::{Call, G1, Phase, Result, Scalar, VariableSet};
 
 use self::buckets::Buckets;
 use self::layout::Load;
 pub(crate) use self::layout::MsmConfig;
+pub(crate) use self::replaced::Bases;
 use crate::driver::kernels::{
     self, Append, Kernels, QUOTIENT_DIGITS, QuotientDigits, WITNESS_DIGITS, WitnessDigits,
 };
@@ -25,6 +28,7 @@ use crate::memory::arena::Arena;
 use crate::memory::queue::StreamQueue;
 use crate::memory::uploader::Uploader;
 use crate::phases::witness::DeviceWitness;
+use crate::replacement::Replacement;
 
 /// The longest that an MSM waits for critical calls between two chunks, so that they cannot starve it.
 const MAX_YIELD: Duration = Duration::from_millis(250);
@@ -79,6 +83,18 @@ pub(crate) enum Order {
     Descending,
 }
 
+impl Order {
+    /// How the kernels turn a point's index into its scalar's, among `len` scalars: the number of bits
+    /// that they reverse, and a mask of the bits that they then invert.
+    fn index_map(self, len: usize) -> (u32, u32) {
+        match self {
+            Self::Natural => (0, 0),
+            Self::BitReversed => (len.ilog2(), 0),
+            Self::Descending => (0, len as u32 - 1),
+        }
+    }
+}
+
 /// The stream, call and configuration of one query's MSMs.
 pub(crate) struct Msm<'a> {
     pub(crate) stream: &'a Stream,
@@ -86,6 +102,8 @@ pub(crate) struct Msm<'a> {
     pub(crate) config: MsmConfig,
     /// The critical stream, unless this MSM runs on it.
     pub(crate) yields_to: Option<&'a StreamQueue>,
+    /// Another library's MSM in G1, which gets the terms first.
+    pub(crate) replacement: Option<&'a Replacement>,
 }
 
 impl Msm<'_> {
@@ -102,44 +120,76 @@ impl Msm<'_> {
         let slabs = Vec::from_iter(slabs);
         let full_slabs = count.div_ceil(uploader.slab().max(1)).max(1);
         let load = Load { slabs: full_slabs, ..Load::single(count) };
-        let buckets = self.buckets(&mut arena, load)?;
-        let reversed_bits = if order == Order::BitReversed { quotient.len.ilog2() } else { 0 };
-        let inverted = if order == Order::Descending { quotient.len as u32 - 1 } else { 0 };
+        let (reversed_bits, inverted) = order.index_map(quotient.len);
+        let mut replaced = G1Projective::identity();
+        // The buckets take the memory that a replacement would use, so it gets no terms after them.
+        let mut buckets = None;
         uploader.for_each(&slabs, None, |slab, points| {
             if slabs.len() > 1 {
                 // A sign of life, in case the points come from a slow disk. The time is this MSM's.
                 self.call.report(Phase { name: "stream".into(), nanoseconds: 0 });
             }
-            self.add_all(&buckets, points, &mut [slab.clone()], QUOTIENT_DIGITS, |append| {
-                QuotientDigits { append, quotient: quotient.ptr, reversed_bits, inverted }
+            let mut terms = slab.clone();
+            if buckets.is_none() {
+                replaced += self.offer_quotient(&arena, points, (quotient, order), &mut terms)?;
+            }
+            let buckets = match &mut buckets {
+                Some(buckets) => buckets,
+                None if terms.is_empty() => return Ok(()),
+                None => buckets.insert(self.buckets(&mut arena, load)?),
+            };
+            self.add_all(buckets, points, &mut [terms], QUOTIENT_DIGITS, |append| QuotientDigits {
+                append,
+                quotient: quotient.ptr,
+                reversed_bits,
+                inverted,
             })
         })?;
-        Ok(buckets.totals(self.stream)?[0])
+        buckets.map_or(Ok(replaced), |buckets| Ok(replaced + buckets.totals(self.stream)?[0]))
     }
 
     /// For each witness of `group`, Σ zᵢ·Pᵢ over the wide variables of these `words` of its sets.
     /// Together the MSMs have enough buckets for affine additions, and wait for one reduction.
     pub(crate) fn sums_of_wide<P: Kernels>(
         &self,
-        mut arena: Arena,
+        arena: Arena,
         density: &QueryDensity,
         points: Ptr<P>,
         group: &[DeviceWitness<'_>],
         words: &Range<usize>,
     ) -> Result<Vec<P::Group>> {
-        let own = |witness: &DeviceWitness<'_>| {
-            witness.wide_before(words.start)..witness.wide_before(words.end)
-        };
-        let mut values: Vec<_> = group.iter().map(own).collect();
+        let mut values = Vec::from_iter(group.iter().map(|witness| witness.wide_in(words)));
+        self.sums_of_values(arena, density, points, group, &mut values, density.points(words).len())
+    }
+
+    /// The same over a range of each witness's wide `values`. At most `point_count` of them have a point.
+    fn sums_of_values<P: Kernels>(
+        &self,
+        mut arena: Arena,
+        density: &QueryDensity,
+        points: Ptr<P>,
+        group: &[DeviceWitness<'_>],
+        values: &mut [Range<usize>],
+        point_count: usize,
+    ) -> Result<Vec<P::Group>> {
         let most = values.iter().map(Range::len).max().unwrap_or(0);
-        let scalars = most.min(density.points(words).len()).max(most / SPARSEST);
+        let scalars = most.min(point_count).max(most / SPARSEST);
         let load = Load { sums: group.len(), ..Load::single(scalars) };
         if group.len() > 1 && !self.config.is_faster_together::<P>(load, arena.remaining()) {
-            let alone = |one| self.sums_of_wide(arena.scope(), density, points, one, words);
-            return group.chunks(1).map(alone).map(|sums| Ok(sums?[0])).collect();
+            let alone = |(witness, values)| {
+                Ok(self.sums_of_values(
+                    arena.scope(),
+                    density,
+                    points,
+                    witness,
+                    values,
+                    point_count,
+                )?[0])
+            };
+            return group.chunks(1).zip(values.chunks_mut(1)).map(alone).collect();
         }
         let buckets = self.buckets(&mut arena, load)?;
-        self.add_all(&buckets, points, &mut values, WITNESS_DIGITS, |append| WitnessDigits {
+        self.add_all(&buckets, points, values, WITNESS_DIGITS, |append| WitnessDigits {
             witness: group[append.sum as usize].device,
             append,
             query: density.device,

@@ -26,8 +26,7 @@ impl Msm<'_> {
     ) -> Result<P::Group> {
         let stream = self.stream;
         let first = words.start as isize;
-        let packed =
-            64 * words.len() - (witness.wide_before(words.end) - witness.wide_before(words.start));
+        let packed = 64 * words.len() - witness.wide_in(words).len();
         let OnesMemory { entries, entry_count, ranges, sums } =
             OnesMemory::<P>::alloc(&mut arena, packed.min(density.points(words).len()))?;
         stream.zero(entry_count)?;

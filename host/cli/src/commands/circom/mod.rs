@@ -48,6 +48,6 @@ fn form_name(form: KeyForm) -> &'static str {
     }
 }
 
-fn key_sort(is_production: bool) -> &'static str {
+fn key_class(is_production: bool) -> &'static str {
     if is_production { "production" } else { "development" }
 }

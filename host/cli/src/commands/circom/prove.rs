@@ -13,7 +13,7 @@ use proofbay_client::{Address, Client};
 use proofbay_groth16::{PackedWitness, WholeFile};
 use serde_json::{Value, json};
 
-use super::{form_name, key_sort};
+use super::{form_name, key_class};
 use crate::backend::BackendArgs;
 use crate::client::CredentialArgs;
 use crate::commands::block_on;
@@ -191,7 +191,7 @@ fn run(
         report["total_ms"] = total_ms.into();
         report.to_string()
     } else {
-        let (path, sort) = (args.proof.display(), key_sort(is_production));
+        let (path, sort) = (args.proof.display(), key_class(is_production));
         format!(
             "{path}: made by {} and verified in {total_ms} ms, under a {sort} key",
             proved.prover

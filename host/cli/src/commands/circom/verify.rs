@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use proofbay_circom::{Damage, FileError, ProofFile, PublicFile, VerifyingKey};
 
-use super::key_sort;
+use super::key_class;
 use crate::files::{self, eprint_line, print_line};
 
 /// The largest JSON file that is read. A verification key with the most public signals allowed is a quarter
@@ -51,7 +51,7 @@ pub(super) fn run(args: Args) -> Result<()> {
             serde_json::json!({"format": 1, "valid": verdict.is_ok(), "production_key": is_production}),
         );
     } else if verdict.is_ok() {
-        print_line(format_args!("The proof is valid, under a {} key.", key_sort(is_production)));
+        print_line(format_args!("The proof is valid, under a {} key.", key_class(is_production)));
     }
     verdict.with_context(|| format!("the proof {:?} is not valid", args.proof))
 }

@@ -4,6 +4,7 @@
 
 mod access;
 mod backends;
+mod bases;
 mod calls;
 mod circom;
 mod core_dumps;

@@ -9,7 +9,7 @@ use minisign::KeyAlgorithm::Ed25519;
 use minisign::KeyPair;
 use serde_json::{Value, json};
 
-use self::c_library::c_library;
+pub(super) use self::c_library::c_library;
 use super::harness::Daemon;
 
 const BUILT_IN: &str = "backend.path = 'built-in'\nbackend.options = {}";

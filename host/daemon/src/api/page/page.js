@@ -47,7 +47,7 @@ function showStatus({ version, uptime_ms, healthy, stopping, draining, ready, re
   showHealth(stopping ? "stopping" : healthy && ready ? "healthy" : "unhealthy");
   byId("summary").textContent = `${version}, up ${duration(uptime_ms)}, on ${backend.name} ${backend.version}`;
   byId("notice").textContent = [
-    draining && "Drained: only PoSts are taken, and sealing work waits.",
+    draining && "Drained: only PoSts are taken, and other jobs wait.",
     refused_reload && `The last reload was refused: ${refused_reload}.`,
     backend.rollback_reason && `Rolled back from ${backend.rollback_reason}.`,
     ...unprepared_keys.map((circuit) => `The ${circuit} key is not prepared.`),

@@ -221,9 +221,9 @@ impl Machine {
         };
         // A return does not wait for the record to be saved. Jobs are waiting for the return, and must not be
         // held up by storage too.
-        let is_return = matches!(change.origin, Origin::Return { .. });
+        let is_rollback = matches!(change.origin, Origin::Return { .. });
         match change.step {
-            Step::Saving if is_return || !self.awaits_save() => {
+            Step::Saving if is_rollback || !self.awaits_save() => {
                 self.effects.push(change.install());
                 change.step = Step::Installing;
             }
@@ -412,7 +412,7 @@ impl Change {
             build: self.build.clone(),
             keeps_options: matches!(self.origin, Origin::Swap { .. })
                 && self.build.options.is_empty(),
-            is_return: matches!(self.origin, Origin::Return { .. }),
+            is_rollback: matches!(self.origin, Origin::Return { .. }),
             config: self.config.clone(),
             canary: self.watched_partitions(),
             may_be_slower: self.canary == 0,

@@ -21,7 +21,7 @@ pub(crate) struct Trial {
 pub(crate) struct KeyFailure {
     pub(crate) cause: String,
     /// False if the key's files cannot be read, which no backend would change.
-    pub(crate) may_be_the_backends: bool,
+    pub(crate) may_be_backend_fault: bool,
 }
 
 pub(super) struct Keys {

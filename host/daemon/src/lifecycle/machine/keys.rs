@@ -98,7 +98,7 @@ impl Machine {
         if !is_tried
             && matches!(self.key_standing(circuit), Standing::Proved | Standing::Untried(_))
         {
-            let failure = KeyFailure { cause, may_be_the_backends: false };
+            let failure = KeyFailure { cause, may_be_backend_fault: false };
             self.key_used(circuit, self.keys.epoch, Err(failure));
         }
     }
@@ -225,7 +225,7 @@ impl Machine {
 
     /// Describes the key's latest failure, if the backend may be to blame for it.
     pub(super) fn backend_fault_under(&self, circuit: KeyName) -> Option<String> {
-        let failure = self.keys.failure(circuit).filter(|failure| failure.may_be_the_backends)?;
+        let failure = self.keys.failure(circuit).filter(|failure| failure.may_be_backend_fault)?;
         Some(format!("under the {circuit} key, {}", failure.cause))
     }
 

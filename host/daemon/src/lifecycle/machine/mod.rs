@@ -95,7 +95,7 @@ pub(crate) struct Install {
     /// Whether the new backend inherits the options of the serving backend.
     pub(crate) keeps_options: bool,
     /// Whether this is a return to an earlier backend, in place of one that has failed.
-    pub(crate) is_return: bool,
+    pub(crate) is_rollback: bool,
     pub(crate) config: Arc<Config>,
     /// If above 0, watch the backend as a canary for this many partitions, and report the verdict to
     /// [`Machine::canary_judged`].

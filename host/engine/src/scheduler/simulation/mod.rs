@@ -17,7 +17,7 @@ use rand_chacha::ChaCha8Rng;
 
 use self::model::{CallRecord, DeviceRecord, JobRecord, Memory, Simulated};
 use super::{BackendLimits, CallId, Scheduler};
-use crate::Settings;
+use crate::EngineSettings;
 
 const SEEDS: u64 = 200;
 const JOBS_PER_SEED: usize = 500;
@@ -32,7 +32,7 @@ struct Simulation {
     /// The planned occurrences, sorted by time and then by the order in which they were planned.
     agenda: BTreeMap<(Duration, u64), Occurrence>,
     planned: u64,
-    settings: Settings,
+    settings: EngineSettings,
     limits: BackendLimits,
     handing_over: bool,
     /// The jobs that have not ended, by the order of their arrival.

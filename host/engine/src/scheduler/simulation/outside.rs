@@ -11,12 +11,12 @@ use rand::seq::{IteratorRandom, SliceRandom};
 
 use super::model::{CIRCUITS, DeviceRecord, Executor, JobRecord, JobStep, PartitionRecord};
 use super::{JOBS_PER_SEED, Simulation};
-use crate::Settings;
+use crate::EngineSettings;
 use crate::scheduler::{BackendLimits, DeviceId, DeviceState};
 
 /// The budgets are chosen to hold no large key, one large key, two, or all of them.
-pub(super) fn random_settings(sort_by_type: bool, rng: &mut impl Rng) -> Settings {
-    Settings {
+pub(super) fn random_settings(sort_by_type: bool, rng: &mut impl Rng) -> EngineSettings {
+    EngineSettings {
         budget: *[5000, 6400, 6400, 10_500, 10_500, 20_000].choose(rng).unwrap(),
         eviction_min_idle: Duration::from_secs(*[0, 2, 20].choose(rng).unwrap()),
         max_batch: *[1, 1, 2, 4].choose(rng).unwrap(),
@@ -25,7 +25,7 @@ pub(super) fn random_settings(sort_by_type: bool, rng: &mut impl Rng) -> Setting
         sort_by_type,
         lookahead: rng.gen_range(0..3),
         max_queue: rng.gen_range(4..24),
-        ..Settings::default()
+        ..EngineSettings::default()
     }
 }
 
@@ -169,7 +169,7 @@ impl Simulation {
                 if let Some(device) = simulation.device(id) {
                     device.is_broken = false;
                 }
-                simulation.scheduler.device_mut(id).map(DeviceState::put_on_trial);
+                simulation.scheduler.device_mut(id).map(DeviceState::recall_from_retirement);
                 simulation.restart(id);
             });
         }

@@ -114,7 +114,7 @@ impl<E> DeviceState<E> {
     }
 
     /// Gives a retired device one more chance.
-    pub(crate) fn put_on_trial(&mut self) {
+    pub(crate) fn recall_from_retirement(&mut self) {
         self.strikes = self.strikes.min(MAX_STRIKES - 1);
     }
 }

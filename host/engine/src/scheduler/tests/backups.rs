@@ -54,7 +54,7 @@ fn only_an_urgent_job_under_a_small_key_gets_a_backup_and_only_if_that_is_on() {
         ("winning off", Priority::CRITICAL, false),
     ] {
         let mut rig = rig(1, MS);
-        rig.scheduler.configure(Settings { backups, ..rig.scheduler.settings });
+        rig.scheduler.configure(EngineSettings { backups, ..rig.scheduler.settings });
         rig.submit(name, priority);
         rig.advance(Duration::from_secs(60));
         assert_eq!(rig.logged("prove"), ["1 on 0"; 2], "{name}");

@@ -34,7 +34,8 @@ fn mapped_keys_share_the_spare_budget_and_none_evicts_another() {
 fn a_key_whose_locked_pages_leave_no_room_for_a_witness_is_read_again() {
     let mut rig = rig_with_mapped_keys();
     rig.submit("k first", Priority::NORMAL);
-    rig.scheduler.configure(Settings { budget: BUDGET / 2 + 100, ..Settings::default() });
+    rig.scheduler
+        .configure(EngineSettings { budget: BUDGET / 2 + 100, ..EngineSettings::default() });
     rig.submit("k second", Priority::NORMAL);
     assert_eq!(rig.logged("pack"), ["k first under 1", "k second under 2"]);
     assert!(lockable(&rig)[0] < BUDGET / 4);

@@ -171,8 +171,8 @@ fn a_lone_partition_waits_for_a_batch_until_its_time_is_up() {
     let mut rig = Rig::new(1, |settings| settings.max_batch = 2);
     rig.submit("k 3", Priority::NORMAL);
     assert_eq!(rig.logged("prove"), ["2 on 0"]);
-    assert_eq!(rig.scheduler.next_timeout(), Some(Settings::default().max_batch_wait));
-    rig.scheduler.set_time(Settings::default().max_batch_wait);
+    assert_eq!(rig.scheduler.next_timeout(), Some(EngineSettings::default().max_batch_wait));
+    rig.scheduler.set_time(EngineSettings::default().max_batch_wait);
     rig.run(Vec::new());
     assert_eq!(rig.logged("prove"), ["2 on 0", "1 on 0"]);
 }
@@ -191,7 +191,7 @@ fn jobs_whose_key_is_being_read_keep_no_other_from_the_device() {
 #[test]
 fn a_job_that_waits_for_an_idle_key_is_passed_but_not_delayed() {
     let mut rig = Rig::new(1, |settings| settings.budget = 2 * KEY_BYTES);
-    let min_idle = Settings::default().eviction_min_idle;
+    let min_idle = EngineSettings::default().eviction_min_idle;
     rig.submit("old a", Priority::NORMAL);
     rig.submit("new a", Priority::NORMAL);
     rig.scheduler.set_time(min_idle / 2);
@@ -277,7 +277,7 @@ fn idle_keys_go_when_the_budget_is_lowered() {
         rig.submit(name, Priority::NORMAL);
         rig.advance(Duration::from_secs(1));
     }
-    rig.scheduler.configure(Settings { budget: 2 * KEY_BYTES, ..Settings::default() });
+    rig.scheduler.configure(EngineSettings { budget: 2 * KEY_BYTES, ..EngineSettings::default() });
     rig.run(Vec::new());
     let kept = rig.scheduler.keys.current().map(|(_, key)| &*key.spec.name);
     assert_eq!(Vec::from_iter(kept), ["c"]);

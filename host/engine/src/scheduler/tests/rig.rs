@@ -9,7 +9,7 @@ use proofbay_runtime::executor::KeyId;
 
 use crate::keys::{KeyCost, KeySpec};
 use crate::scheduler::*;
-use crate::{Event, JobClass, Kind, Settings, device_name};
+use crate::{EngineSettings, Event, JobClass, Kind, device_name};
 
 pub(super) const SEAL: Kind = Kind { name: "seal" };
 pub(super) const UPDATE: Kind = Kind { name: "update" };
@@ -49,8 +49,8 @@ pub(super) struct Rig {
 }
 
 impl Rig {
-    pub(super) fn new(devices: u32, configure: impl FnOnce(&mut Settings)) -> Self {
-        let mut settings = Settings { budget: 1 << 20, ..Settings::default() };
+    pub(super) fn new(devices: u32, configure: impl FnOnce(&mut EngineSettings)) -> Self {
+        let mut settings = EngineSettings { budget: 1 << 20, ..EngineSettings::default() };
         configure(&mut settings);
         let mut rig = Self {
             scheduler: Scheduler::new(settings),

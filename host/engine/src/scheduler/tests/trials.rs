@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn rig_holding_calls(configure: impl FnOnce(&mut Settings)) -> Rig {
+fn rig_holding_calls(configure: impl FnOnce(&mut EngineSettings)) -> Rig {
     let mut rig = Rig::new(1, configure);
     rig.hold = |action| matches!(action, Action::Prove(_));
     rig

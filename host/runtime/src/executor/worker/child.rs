@@ -15,8 +15,10 @@ use proofbay_plugin_api::{
     Backend, Error, ErrorClass, Level, Loading, Logger, Priority, RStr, Result,
 };
 
-use super::wire::{self, CallId, Command, DeviceUsage, KeyHeader, Message, encode, truncate};
-use crate::executor::open_device::OpenDevice;
+use super::wire::{
+    self, CallId, Command, DeviceUsage, FileHeader, KeyHeader, Message, encode, truncate,
+};
+use crate::executor::device_with_keys::DeviceWithKeys;
 use crate::executor::{CallPhase, SharedKey};
 use crate::{BackendInfo, Library, LibraryFile, LoadError};
 
@@ -32,7 +34,7 @@ static SOCKET: OnceLock<OwnedFd> = OnceLock::new();
 struct State {
     built_in: fn() -> std::result::Result<Library, LoadError>,
     library: OnceLock<Library>,
-    device: OnceLock<OpenDevice>,
+    device: OnceLock<DeviceWithKeys>,
     cancel_flags: Mutex<BTreeMap<CallId, Arc<AtomicBool>>>,
 }
 
@@ -116,12 +118,10 @@ impl State {
             }
         };
         let run = || match command {
-            Command::LoadLibrary(header) => {
-                let library = match header.zip(descriptors.next()) {
-                    Some(((path, sha256), copy)) => {
-                        let file = LibraryFile { path: path.into(), sha256, copy: copy.into() };
-                        Library::from_file(file)
-                    }
+            Command::LoadLibrary(headers) => {
+                let files = headers.into_iter().zip(descriptors).map(library_file);
+                let library = match files.reduce(LibraryFile::with_base) {
+                    Some(file) => Library::from_file(file),
                     None => (self.built_in)(),
                 };
                 let library = library.map_err(bad_input)?;
@@ -130,7 +130,7 @@ impl State {
             Command::Open { ordinal, threads, options } => {
                 let library = self.library.get().ok_or_else(out_of_order)?;
                 let options = library.tuned_options(ordinal, &options).map_err(bad_input)?;
-                let device = OpenDevice::new(library, ordinal, threads, &options, Logger(log))?;
+                let device = DeviceWithKeys::new(library, ordinal, threads, &options, Logger(log))?;
                 self.device.get_or_init(|| device);
                 Ok(encode(&()))
             }
@@ -172,7 +172,7 @@ impl State {
         send(&Message::Reply(id, reply));
     }
 
-    fn device(&self) -> Result<&OpenDevice> {
+    fn device(&self) -> Result<&DeviceWithKeys> {
         self.device.get().ok_or_else(out_of_order)
     }
 
@@ -184,6 +184,11 @@ impl State {
             send(&Message::Usage(DeviceUsage { memory: device.memory(), keys: device.keys.ids() }));
         }
     }
+}
+
+fn library_file((header, copy): (FileHeader, OwnedFd)) -> LibraryFile {
+    let FileHeader { path, sha256, base_name } = header;
+    LibraryFile { path: path.into(), sha256, copy: copy.into(), base_name, base: None }
 }
 
 fn map_key(

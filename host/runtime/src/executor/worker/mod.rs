@@ -16,7 +16,7 @@ pub use self::child::run_worker;
 use self::connection::Connection;
 pub use self::process::{OUTPUT_TARGET, WORKER_ARGUMENT};
 pub use self::wire::MAX_BATCH;
-use self::wire::{Command, KeyHeader};
+use self::wire::{Command, FileHeader, KeyHeader};
 use super::{DeviceMemory, Executor, Fault, KeyFootprint, KeyId, ProveCall, Proved, SharedKey};
 use crate::{BackendInfo, LibraryFile};
 use proofbay_keys::KeyMaterial;
@@ -33,9 +33,15 @@ pub struct Worker {
 impl Worker {
     /// Has it load a library, or the built-in backend.
     pub async fn load_library(&self, library: Option<&LibraryFile>) -> Result<BackendInfo, Fault> {
-        let header = library.map(|file| (file.path.clone().into(), file.sha256.clone()));
-        let copy = library.map(|file| file.copy.as_fd());
-        self.connection.ask(Command::LoadLibrary(header), copy.as_slice()).await
+        let header = |file: &LibraryFile| FileHeader {
+            path: file.path.clone().into(),
+            sha256: file.sha256.clone(),
+            base_name: file.base_name.clone(),
+        };
+        let files = std::iter::successors(library, |file| file.base());
+        let (headers, copies): (_, Vec<_>) =
+            files.map(|file| (header(file), file.copy.as_fd())).unzip();
+        self.connection.ask(Command::LoadLibrary(headers), &copies).await
     }
 
     /// Has it open a device. Options that are not given come from the device's tuning file, or else

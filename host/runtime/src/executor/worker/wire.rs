@@ -32,9 +32,9 @@ pub(super) type Reply = Result<Vec<u8>, (u32, String)>;
 /// From the parent. Each but `Cancel` gets one [`Message::Reply`], of the type named here.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Command {
-    /// Loads the library whose descriptor comes with it, and whose path and SHA-256 these are; or
-    /// else the built-in backend: `BackendInfo`.
-    LoadLibrary(Option<(OsString, String)>),
+    /// Loads a library and any base, in that order and each with its descriptor. With no file, it loads
+    /// the built-in backend: `BackendInfo`.
+    LoadLibrary(Vec<FileHeader>),
     /// Opens a device: `()`.
     Open { ordinal: u32, threads: usize, options: Vec<(String, String)> },
     /// Comes with a circuit's descriptor: `KeyFootprint`.
@@ -47,6 +47,14 @@ pub(super) enum Command {
     DropKey(KeyId),
     /// Sets the cancel flag of the call with this command's number.
     Cancel,
+}
+
+/// What a library's copy has beside its descriptor.
+#[derive(Serialize, Deserialize)]
+pub(super) struct FileHeader {
+    pub(super) path: OsString,
+    pub(super) sha256: String,
+    pub(super) base_name: Option<String>,
 }
 
 /// What a key has beside its shared memory.

@@ -118,7 +118,7 @@ impl World {
         // again.
         let contents = daemon.memory.get(&kind).copied().filter(|&it| it == Contents::Sound);
         let failure =
-            |may_be_the_backends| Err(KeyFailure { cause: "no".into(), may_be_the_backends });
+            |may_be_backend_fault| Err(KeyFailure { cause: "no".into(), may_be_backend_fault });
         match contents.unwrap_or(self.keys[&kind].0) {
             Contents::CutShort => failure(false),
             Contents::Sound if !is(backend, Quality::Wrong) => Ok(()),

@@ -96,12 +96,13 @@ pub(super) fn circuit(kind: Kind) -> KeyName {
 
 pub(super) fn build(quality: Quality, number: u64) -> Build {
     let sha256 = format!("{quality:?}-{number}");
-    let library = Library { path: "lib.so".into(), sha256, report: None, bytes: Arc::default() };
+    let library =
+        Library { path: "lib.so".into(), sha256, report: None, bytes: Arc::default(), base: None };
     Build { library: Some(library), options: Vec::new() }
 }
 
 pub(super) fn hash(build: &Build) -> String {
-    build.sha256().expect("every build here has a library").into()
+    build.hashes().expect("every build here has a library")
 }
 
 pub(super) fn is(build: &Build, quality: Quality) -> bool {

@@ -11,15 +11,15 @@ use proofbay_plugin_api::{
 
 use super::key_cache::KeyCache;
 use super::{CallPhase, DeviceMemory, KeyFootprint, Proved, SharedKey};
-use crate::{Device, Library, clock};
+use crate::{Library, OpenDevice, clock};
 
 /// A device, and the keys on it.
-pub(super) struct OpenDevice {
+pub(super) struct DeviceWithKeys {
     pub(super) keys: KeyCache,
-    device: Arc<Device>,
+    device: Arc<OpenDevice>,
 }
 
-impl OpenDevice {
+impl DeviceWithKeys {
     pub(super) fn new(
         library: &Library,
         ordinal: u32,
@@ -27,7 +27,7 @@ impl OpenDevice {
         options: &[(String, String)],
         logger: Logger,
     ) -> Result<Self> {
-        let device = Device::open_with_logger(library, ordinal, threads, options, logger)?;
+        let device = OpenDevice::open_with_logger(library, ordinal, threads, options, logger)?;
         let listed = library.devices().unwrap_or_default();
         let capacity = listed.get(ordinal as usize).map_or(0, |device| device.memory_bytes);
         Ok(Self { keys: KeyCache::new(device.clone(), capacity), device })
