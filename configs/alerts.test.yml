@@ -47,6 +47,21 @@ tests:
     promql_expr_test:
       - { expr: 'ALERTS{alertstate="firing"}', eval_time: 20m, exp_samples: [] }
 
+  - name: an alert names its kind and its section of the runbook
+    interval: 1m
+    input_series:
+      - { series: 'proofbay_ready{proof_kind="window_post"}', values: 0x5 }
+      - { series: 'proofbay_served{proof_kind="window_post"}', values: 1x5 }
+    alert_rule_test:
+      - alertname: ProofbayPostNotReady
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: critical, proof_kind: window_post }
+            exp_annotations:
+              summary: window_post cannot be proved now.
+              description: Run proofbay status, which gives the cause and its remedy.
+              runbook: docs/guides/runbook.md#a-kind-is-not-ready
+
   # Each fault raises its own alert, and no other.
   - interval: 1m
     input_series:
