@@ -1,6 +1,6 @@
 # From the repository's root:
 #
-#     scripts/package && docker build -f configs/Dockerfile -t proofbay:0.1.0 dist/packages
+#     scripts/package && docker build -f configs/Dockerfile -t proofbay:0.2.0 dist/packages
 #
 # The NVIDIA container toolkit brings the driver's library, which is all that the backend needs.
 FROM debian:trixie-slim

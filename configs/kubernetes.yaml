@@ -35,7 +35,7 @@ spec:
       terminationGracePeriodSeconds: 110
       containers:
         - name: proofbay
-          image: proofbay:0.1.0
+          image: proofbay:0.2.0
           args: [serve, --config, /etc/proofbay/proofbay.toml]
           ports:
             - { name: grpc, containerPort: 9820 }
