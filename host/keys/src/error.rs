@@ -27,7 +27,7 @@ pub enum KeyDamage {
     Empty,
     #[error("it holds text, such as a server's error page, that begins {0:?}")]
     Text(String),
-    #[error("it is cut short, at {found} of {expected} bytes")]
+    #[error("it is cut short, at {found} bytes, where at least {expected} are needed")]
     Short { found: u64, expected: u64 },
     #[error("it ends too soon")]
     Ended,

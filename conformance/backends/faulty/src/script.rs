@@ -8,7 +8,9 @@ use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::path::PathBuf;
 
+use bytemuck::cast_slice;
 use proofbay_plugin_api::{Proof, Result, Witness};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub(crate) struct Script {
     pub(crate) folder: PathBuf,
@@ -41,7 +43,12 @@ impl Script {
         witness: &Witness<'_>,
         prove: impl FnOnce() -> Result<Proof>,
     ) -> Result<Proof> {
-        let hash = xxhash_rust::xxh3::xxh3_64_with_seed(bytemuck::cast_slice(&witness.values), key);
+        let parts = [
+            cast_slice(&witness.values),
+            cast_slice(&witness.ones),
+            cast_slice(&witness.wide.words),
+        ];
+        let hash = parts.into_iter().fold(key, |seed, part| xxh3_64_with_seed(part, seed));
         let path = self.folder.join(format!("memo/{hash:016x}"));
         match fs::read(&path) {
             Ok(bytes) if bytes.len() == size_of::<Proof>() => {

@@ -181,14 +181,13 @@ fn print_summary(job: &Job) {
 fn print_details(job: &Job) {
     let Job { queue_wait_ms, srs_load_ms, synthesis_ms, gpu_compute_ms, total_ms, .. } = job;
     let save = format!("kept; `proofbay jobs save {} --out FILE` gives it back", job.id);
+    // A request that could not be decoded has no circuit.
+    let kind = format!("{} {}", job.kind, job.circuit);
     let lines = [
         ("job", format!("{}, request id {:?}", job.id, job.request_id)),
         (
             "kind",
-            format!(
-                "{} {}, miner {}, sector {}",
-                job.kind, job.circuit, job.miner_id, job.sector_number
-            ),
+            format!("{}, miner {}, sector {}", kind.trim_end(), job.miner_id, job.sector_number),
         ),
         ("accepted", date(job)),
         ("state", job.state.clone()),
