@@ -20,8 +20,8 @@ use proofbay_backend_cpu::Cpu;
 use proofbay_daemon::logging;
 
 use crate::commands::{
-    circom, demo, doctor, drain, jobs, params, plan, processor, prove, reload, sample, serve,
-    setup, status, submit, verify,
+    circom, demo, doctor, drain, jobs, lotus_worker, params, plan, processor, prove, reload,
+    sample, serve, setup, status, submit, verify,
 };
 
 /// A Groth16 proving engine for Filecoin and circom.
@@ -67,6 +67,8 @@ enum Command {
     Plan(plan::Args),
     /// Serve as an external processor for damocles, and send its tasks to a daemon.
     Processor(processor::Args),
+    /// Serve as a worker for lotus-miner, by way of a daemon.
+    LotusWorker(lotus_worker::Args),
     #[command(name = proofbay_runtime::WORKER_ARGUMENT, hide = true)]
     Worker,
 }
@@ -88,7 +90,8 @@ fn run() -> Result<()> {
     match command {
         // The daemon sets up its own log. `doctor` needs none, since its findings say all that a log would.
         Command::Serve(_) | Command::Doctor(_) => {}
-        Command::Processor(_) => logging::for_service(),
+        Command::Processor(_) => logging::for_service("warn"),
+        Command::LotusWorker(_) => logging::for_service("info"),
         _ => logging::to_terminal(),
     }
     match command {
@@ -112,6 +115,7 @@ fn run() -> Result<()> {
         // SAFETY: nothing above starts a thread for this command.
         Command::Plan(args) => unsafe { plan::run(args) },
         Command::Processor(args) => processor::run(args),
+        Command::LotusWorker(args) => lotus_worker::run(args),
         Command::Worker => proofbay_runtime::run_worker::<Cpu>()
             .map(drop)
             .context("only `proofbay serve` starts workers"),

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use tonic::Code;
@@ -12,6 +12,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
 use crate::Address;
+use crate::backoff::Backoff;
 use crate::files::{read_pem, read_token};
 use crate::proto::STOPPED_MESSAGE;
 use crate::proto::circuits::circuits_client::CircuitsClient;
@@ -24,8 +25,7 @@ use crate::proto::cuzk::{
     AwaitProofResponse, CancelProofRequest, ProveRequest, SubmitProofRequest,
 };
 
-/// Each pause of a patient call is a quarter of its wait so far, within these bounds.
-const MIN_PAUSE: Duration = Duration::from_millis(100);
+/// Between the tries of a patient call.
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 
 /// For the connection, and again for its TLS handshake.
@@ -191,7 +191,7 @@ impl Client {
         request: &SubmitProofRequest,
         patience: Duration,
     ) -> Result<AwaitProofResponse> {
-        let mut first_refusal = None;
+        let mut backoff = None;
         let result = loop {
             let send = || async {
                 self.proving().prove(ProveRequest { submit: Some(request.clone()) }).await
@@ -205,11 +205,11 @@ impl Client {
                 },
                 Err(status) => status,
             };
-            let is_first = first_refusal.is_none();
-            let waited = first_refusal.get_or_insert_with(Instant::now).elapsed();
+            let is_first = backoff.is_none();
+            let backoff = backoff.get_or_insert_with(|| Backoff::new(MAX_PAUSE));
             let may_pass = matches!(status.code(), Code::Unavailable | Code::ResourceExhausted)
                 || std::error::Error::source(&status).is_some();
-            if !may_pass || waited >= patience {
+            if !may_pass || backoff.waited() >= patience {
                 return Err(status_to_error(status));
             } else if is_first {
                 tracing::warn!(
@@ -218,7 +218,7 @@ impl Client {
                     status_to_error(status)
                 );
             }
-            tokio::time::sleep((waited / 4).clamp(MIN_PAUSE, MAX_PAUSE)).await;
+            backoff.pause().await;
         };
         let error = result.error_message.replace(char::is_control, " ");
         ensure!(result.status() == Status::Completed, error);
@@ -232,13 +232,13 @@ impl Client {
         resending(|| async { client().prove(request.clone()).await }).await.map_err(status_to_error)
     }
 
-    async fn call<T>(
-        &self,
-        usual_limit: Duration,
-        call: impl AsyncFn() -> tonic::Result<tonic::Response<T>>,
-    ) -> Result<T> {
+    /// With an `AsyncFn` bound, the compiler could not show that the future is `Send`.
+    async fn call<T, F>(&self, usual_limit: Duration, call: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = tonic::Result<tonic::Response<T>>>,
+    {
         let limit = self.limit.unwrap_or(usual_limit);
-        let answer = tokio::time::timeout(limit, resending(|| call())).await.map_err(|_| {
+        let answer = tokio::time::timeout(limit, resending(call)).await.map_err(|_| {
             anyhow!("the daemon has not answered within {limit:?}, and may yet do what was asked; look at its log, or raise --timeout")
         })?;
         answer.map_err(status_to_error)

@@ -1,6 +1,6 @@
 //! The tasks that damocles, Venus's sealing stack, gives to an external processor, as requests.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
@@ -8,9 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::proto::cuzk::{ProofKind, SubmitProofRequest};
-
-/// A parser's message can quote any amount of its input.
-const MAX_ERROR_CHARS: usize = 300;
+use crate::requests::{self, parse};
 
 /// A stage of damocles's that proves.
 #[derive(Clone, Copy)]
@@ -64,8 +62,8 @@ impl Stage {
     /// The request for the JSON of one of its tasks.
     pub fn request(self, task: &str) -> Result<SubmitProofRequest> {
         match self {
-            Self::C2 => parse(task).and_then(porep_request),
-            Self::SnapProve => parse(task).map(snap_request),
+            Self::C2 => parse("task", task).and_then(porep_request),
+            Self::SnapProve => parse("task", task).map(snap_request),
         }
     }
 
@@ -78,15 +76,6 @@ impl Stage {
     }
 }
 
-fn parse<'a, T: Deserialize<'a>>(task: &'a str) -> Result<T> {
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(task)).map_err(
-        |error| {
-            let path = error.path().iter().map(|segment| format!(".{segment}")).collect::<String>();
-            anyhow!("{:.MAX_ERROR_CHARS$}", format!("task{path}: is damaged: {}", error.inner()))
-        },
-    )
-}
-
 fn porep_request(
     C2 { c1out, prover_id, sector_id, miner_id }: C2<'_>,
 ) -> Result<SubmitProofRequest> {
@@ -94,16 +83,7 @@ fn porep_request(
     let mut miners_id = [0; 32];
     leb128::write::unsigned(&mut &mut miners_id[..], miner_id)?;
     ensure!(prover_id == miners_id, "task.prover_id: is not that of miner {miner_id}");
-    let input =
-        json!({"SectorNum": sector_id, "Phase1Out": STANDARD.encode(c1out.get()), "SectorSize": 0});
-    Ok(SubmitProofRequest {
-        request_id: format!("s-t0{miner_id}-{sector_id}"),
-        proof_kind: ProofKind::PorepSealCommit.into(),
-        vanilla_proof: serde_json::to_vec(&input)?,
-        sector_number: sector_id,
-        miner_id,
-        ..SubmitProofRequest::default()
-    })
+    Ok(requests::porep(miner_id, sector_id, STANDARD.encode(c1out.get())))
 }
 
 fn snap_request(task: SnapProve) -> SubmitProofRequest {

@@ -6,11 +6,14 @@
 #![doc(hidden)]
 
 mod address;
+mod backoff;
 mod client;
 pub mod damocles;
 pub mod files;
+pub mod lotus;
 pub mod processor;
 pub mod proto;
+mod requests;
 
 pub use address::Address;
 pub use client::{Client, Credentials};

@@ -30,6 +30,6 @@ mod serve;
 mod signals;
 
 pub use config::{Flags, parse_level};
-pub use jobs::to_message;
+pub use jobs::{from_message, to_message};
 pub use observe::{history, logging};
 pub use serve::Server;

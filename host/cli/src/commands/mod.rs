@@ -6,6 +6,7 @@ pub(crate) mod demo;
 pub(crate) mod doctor;
 pub(crate) mod drain;
 pub(crate) mod jobs;
+pub(crate) mod lotus_worker;
 pub(crate) mod params;
 pub(crate) mod plan;
 mod prepare;

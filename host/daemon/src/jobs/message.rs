@@ -25,7 +25,8 @@ pub fn to_message(request: Request) -> SubmitProofRequest {
     convert!(request => SubmitProofRequest)
 }
 
-pub(super) fn from_message(message: SubmitProofRequest) -> Request {
+/// A request as a daemon takes it.
+pub fn from_message(message: SubmitProofRequest) -> Request {
     convert!(message => Request)
 }
 

@@ -21,7 +21,7 @@ use tokio_util::task::TaskTracker;
 use tonic::Status;
 
 pub(crate) use self::message::priority;
-pub use self::message::to_message;
+pub use self::message::{from_message, to_message};
 pub(crate) use self::record::{CancelOnDrop, JobRecord};
 pub(crate) use self::run::{Arrival, Wants};
 use self::spool::Spools;

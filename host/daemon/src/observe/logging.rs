@@ -37,14 +37,18 @@ pub(crate) type SetLevel = Box<dyn Fn(&str) + Send + Sync>;
 /// Sets up the log for commands other than `serve`. Warnings and errors go to standard error, unless
 /// `RUST_LOG` chooses another level.
 pub fn to_terminal() {
-    let format = fmt().with_env_filter(filter("warn")).without_time().with_target(false);
+    to_terminal_from("warn");
+}
+
+fn to_terminal_from(level: &str) {
+    let format = fmt().with_env_filter(filter(level)).without_time().with_target(false);
     format.with_writer(|| Log).with_ansi(stderr().is_terminal()).init();
 }
 
 /// As [`to_terminal`], for a command that serves another program, and so must not wait for its log.
-pub fn for_service() {
+pub fn for_service(level: &str) {
     start_queue(gap_as_text);
-    to_terminal();
+    to_terminal_from(level);
 }
 
 /// Writes the daemon's log to standard error. Timing lines, and what a backend prints, are written

@@ -17,6 +17,7 @@ mod keys;
 mod large_libraries;
 mod lifecycle;
 mod limits;
+mod lotus;
 mod manifest;
 mod monitoring;
 mod output;

@@ -6,13 +6,19 @@ use rustix::process::Signal;
 
 use super::harness::*;
 
-/// A sandbox with `storage_faults.c` compiled to `faults.so`.
-fn sandbox() -> Sandbox {
-    let sandbox = Sandbox::with_keys("wpost-2k winning-2k");
+/// Compiles `storage_faults.c` to the sandbox's `faults.so`, and returns that path.
+pub(super) fn compile_faults(sandbox: &Sandbox) -> std::path::PathBuf {
     fs::write(sandbox.path("faults.c"), include_str!("storage_faults.c")).unwrap();
     let compiled =
         sandbox.command("cc", "-shared -fPIC -o faults.so faults.c -ldl").output().unwrap();
     assert!(compiled.status.success(), "{compiled:?}");
+    sandbox.path("faults.so")
+}
+
+/// A sandbox in which `faults.so` is `storage_faults.c`.
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::with_keys("wpost-2k winning-2k");
+    compile_faults(&sandbox);
     fs::create_dir(sandbox.path("state")).unwrap();
     sandbox
 }
