@@ -115,7 +115,7 @@ impl Task {
                 })
             }
             _ => bail!(
-                "{} has come with {} parameters, which this worker does not know; upgrade proofbay",
+                "{} has an unknown number of parameters ({}); upgrade proofbay",
                 self.method(),
                 params.len() + 1
             ),

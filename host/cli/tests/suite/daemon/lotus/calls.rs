@@ -73,12 +73,12 @@ fn a_bad_call_is_accepted_and_then_fails_with_its_cause() {
         (with(&seal, 0, sector(0, 5)), "is not for sector 0"),
         (with(&seal, 1, Value::Null), "Commit1's output: is damaged"),
         (with(&seal, 1, "\"\n".into()), "Phase1Out"),
-        ((seal.0, json!([sector(1, 5)])), "with 1 parameters"),
+        ((seal.0, json!([sector(1, 5)])), "parameters (1)"),
         (with(&update, 0, sector(3, 20)), "ProofType: 20"),
         (with(&update, 1, update.1[3].clone()), "sectorKey: is not the CID"),
         (with(&update, 4, json!(["?"])), "vanillaProofs.[0]: is not base64"),
         // This one decodes, and only its hashes show the damage.
-        (with(&update, 1, update.1[2].clone()), "comm_r_old"),
+        (with(&update, 1, update.1[2].clone()), "the new replica's leaf"),
     ] {
         let message = failure(&miner, &task, &miner.assign(&worker.address, &task), 0);
         assert!(message.contains(cause), "{cause}: {message}");

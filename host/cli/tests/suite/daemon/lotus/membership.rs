@@ -41,13 +41,13 @@ fn the_worker_joins_each_session_of_the_miner_and_leaves_when_its_calls_have_end
     worker.terminate();
     worker.wait_until_paused("the worker is stopping");
     miner.state().actor = "t01000";
-    failure(&miner, &task, &id, 0);
     // The worker stays for this answer, which has the miner forget it.
     let session = wait_for("the last answer", || match worker.call("Session") {
         Err(error) if error.contains("the worker is stopping") => None,
         answer => Some(answer),
     });
     assert_eq!(session.unwrap(), "00000000-0000-0000-0000-000000000000");
+    assert!(miner.result(task.0, &id).is_some());
     worker.assert_exits_well();
     assert!(worker.log().contains("no call left") && files(&daemon, CALLS).is_empty());
 }

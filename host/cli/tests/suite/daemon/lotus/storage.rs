@@ -29,6 +29,7 @@ fn workers_share_a_folder_and_each_finishes_only_its_own_miners_abandoned_calls(
     // A worker leaves a running worker's calls alone, and takes them up when that one dies.
     let third = Worker::start(&sandbox, &miner);
     let own = miner.assign(&third.address, &task);
+    assert!(!third.log().contains("resumed"));
     drop(second);
     let daemon = sandbox.serve(Setup::default());
     for id in [&whole, &own] {
