@@ -126,7 +126,8 @@ fn under_each(
     for changes in settings {
         let named = Vec::from_iter(changes.iter().map(|(name, value)| format!("{name}={value}")));
         let check = || example.prove(&problem.load(&subject.open_with(&changes)??)?);
-        check().with_context(|| format!("with {}", named.join(" and ")))?;
+        let named = if named.is_empty() { "the given options".into() } else { named.join(" and ") };
+        check().with_context(|| format!("with {named}"))?;
     }
     Ok(())
 }
@@ -143,34 +144,30 @@ fn pairs(subject: &Subject) -> Result<()> {
 }
 
 pub(super) fn at_size(subject: &Subject, rows: usize) -> Result<()> {
-    under_each_choice(subject, &half_wide(subject, rows)?)
+    under_each(
+        subject,
+        &half_wide(subject, rows)?,
+        changes(subject).into_iter().map(|change| vec![change]),
+    )
 }
 
 /// Another choice often means other addition formulas, with their own special cases. So each choice meets
 /// equal and opposite points: among the ones, in random buckets, and all in one bucket.
 pub(super) fn colliding_points(subject: &Subject) -> Result<()> {
-    if changes(subject).is_empty() {
-        return Ok(());
-    }
+    let others = changes(subject).into_iter().map(|change| vec![change]);
+    let settings = Vec::from_iter([Vec::new()].into_iter().chain(others));
     for rows in [SMALL, AT_SIZE] {
         for sort in [KeyPoints::Repeated, KeyPoints::Opposite] {
             for values in [Values::Dense, Values::Equal] {
                 let layout = Layout { wide: 0.6, values, ..Layout::sparse(rows) };
-                under_each_choice(
-                    subject,
-                    &subject.problem_with(layout, sort, subject.plain_form())?,
-                )
-                .with_context(|| {
+                let problem = subject.problem_with(layout, sort, subject.plain_form())?;
+                under_each(subject, &problem, settings.iter().cloned()).with_context(|| {
                     format!("at {rows} rows, with {sort:?} points and {values:?} values")
                 })?;
             }
         }
     }
     Ok(())
-}
-
-fn under_each_choice(subject: &Subject, problem: &Problem) -> Result<()> {
-    under_each(subject, problem, changes(subject).into_iter().map(|change| vec![change]))
 }
 
 fn half_wide(subject: &Subject, rows: usize) -> Result<Problem> {
