@@ -1,7 +1,7 @@
-//! The function tables that cross the library boundary. Hosts call them; backends get theirs from
-//! [`export_backend!`](crate::export_backend).
+//! The function tables that cross the library boundary. The host calls them. A backend does not write them
+//! by hand: [`export_backend!`](crate::export_backend) generates them.
 //!
-//! abi_stable refuses a library whose table is shorter than the host's, so these never grow.
+//! abi_stable refuses a library whose table is shorter than the host's, so these tables never grow.
 
 use std::ffi::c_void;
 
@@ -31,29 +31,29 @@ pub struct DeviceHandle(pub *mut c_void);
 #[derive(Clone, Copy, Debug, StableAbi)]
 pub struct KeyHandle(pub *mut c_void);
 
-/// The root table. Each entry is the [`Backend`](crate::Backend) method of its name, and none
-/// unwinds.
+/// The root table. Each entry corresponds to the [`Backend`](crate::Backend) method of the same name,
+/// except `close` and `drop_key`, which drop the device and the key. No entry unwinds.
 ///
 /// # Safety
 ///
-/// A caller passes only live handles that came from this table, a key only with the device that
-/// loaded it, and data that is as its type describes.
+/// The caller must pass only live handles that came from this table, and must pass a key only with the
+/// device that loaded it. Every argument must meet the guarantees in its type's documentation.
 #[repr(C)]
 #[derive(StableAbi)]
 #[sabi(kind(Prefix(prefix_ref = ModuleRef, prefix_fields = ModuleFields)))]
 pub struct Module {
-    /// The backend's identity.
+    /// Returns the backend's identity.
     pub describe: extern "C" fn() -> RResult<Description, Error>,
-    /// The devices that it can open.
+    /// Lists the devices that the backend can open.
     pub devices: extern "C" fn() -> RResult<RVec<Device>, Error>,
     /// Opens a device.
     pub open: extern "C" fn(&Settings<'_>) -> RResult<DeviceHandle, Error>,
     /// Closes a device that has no key loaded and no call running. The handle is dead afterwards,
     /// whatever the result.
     pub close: unsafe extern "C" fn(DeviceHandle) -> RResult<(), Error>,
-    /// The state of the device's own memory.
+    /// Reports how much of the device's own memory is held and free.
     pub memory: unsafe extern "C" fn(DeviceHandle) -> RResult<Memory, Error>,
-    /// What a key will cost.
+    /// Reports how much memory a key for the circuit will need.
     pub footprint: unsafe extern "C" fn(DeviceHandle, &Circuit<'_>) -> RResult<Footprint, Error>,
     /// Loads a key. Its buffers must stay valid and unchanged until `drop_key` returns.
     pub load_key: unsafe extern "C" fn(DeviceHandle, &Key<'_>) -> RResult<KeyHandle, Error>,
@@ -66,9 +66,10 @@ pub struct Module {
         RSlice<'_, Witness<'_>>,
         &Call<'_>,
     ) -> RResult<RVec<Proof>, Error>,
-    /// The table of the extension with this name, or null. A name fixes its table's type for
-    /// ever, and the table lives as long as the process. A null handle asks for an extension of the
-    /// library itself, which needs no open device.
+    /// Returns the table of the extension with this name, or null. A name always stands for the same type
+    /// of table, and the table lives as long as the process.
+    ///
+    /// A null handle asks for a library-level extension, which can be looked up without an open device.
     #[sabi(last_prefix_field)]
     pub extension: unsafe extern "C" fn(DeviceHandle, RStr<'_>) -> *const c_void,
 }
@@ -87,19 +88,20 @@ pub struct Extension(pub(crate) *const c_void);
 impl Extension {
     /// # Safety
     ///
-    /// `table` has the type that the name under which it is returned stands for. None of its
-    /// functions unwinds.
+    /// `table` must have the type that the host expects for the extension's name. None of its functions may
+    /// unwind.
     pub unsafe fn new<T: Sync>(table: &'static T) -> Self {
         Self(std::ptr::from_ref(table).cast())
     }
 }
 
-/// The table of a backend that takes a [`Loading`]. It is an extension of the library itself.
+/// The extension for loading a key with a [`Loading`]. It is a library-level extension.
 #[repr(C)]
 #[derive(StableAbi)]
 pub struct LoadingTable {
-    /// As [`Module::load_key`]. A derived key comes with its [`DerivedKey::in_l`], and only to a
-    /// backend that has a [`DerivedKeyTable`].
+    /// Like [`Module::load_key`]. The third argument is the [`DerivedKey::in_l`] of a derived key, and
+    /// `None` for a plain key. The host passes a derived key only to a backend that has a
+    /// [`DerivedKeyTable`].
     pub load_key: unsafe extern "C" fn(
         DeviceHandle,
         &Key<'_>,
@@ -109,20 +111,20 @@ pub struct LoadingTable {
 }
 
 impl LoadingTable {
-    /// The name that [`Module::extension`] knows it by.
+    /// The name under which [`Module::extension`] returns this table.
     pub const NAME: &str = "proofbay/loading/1";
 }
 
-/// The table of [`Backend::estimate`](crate::Backend::estimate). It is an extension of the library itself.
+/// The table of [`Backend::estimate`](crate::Backend::estimate). It is a library-level extension.
 #[repr(C)]
 #[derive(StableAbi)]
 pub struct EstimateTable {
-    /// Takes the circuit, the options and the bytes of the device's memory.
+    /// The arguments are the circuit, the options, and the size of the device's memory in bytes.
     pub estimate: unsafe extern "C" fn(&Circuit<'_>, &Options<'_>, u64) -> RResult<Estimate, Error>,
 }
 
 impl EstimateTable {
-    /// The name that [`Module::extension`] knows it by.
+    /// The name under which [`Module::extension`] returns this table.
     pub const NAME: &str = "proofbay/estimate/1";
 }
 
@@ -146,28 +148,28 @@ pub struct FixedBaseTable {
 }
 
 impl FixedBaseTable {
-    /// The name that [`Module::extension`] knows it by.
+    /// The name under which [`Module::extension`] returns this table.
     pub const NAME: &str = "proofbay/fixed-base/1";
 }
 
-/// The table of a backend that takes [`DerivedKey`]s. It is an extension of the library itself.
+/// The table of a backend that accepts [`DerivedKey`]s. It is a library-level extension.
 #[repr(C)]
 #[derive(StableAbi)]
 pub struct DerivedKeyTable {
-    /// As [`Module::load_key`]. The handle is proved with and dropped like any other.
+    /// Like [`Module::load_key`]. `prove` and `drop_key` accept the returned handle like any other.
     pub load_key: unsafe extern "C" fn(DeviceHandle, &DerivedKey<'_>) -> RResult<KeyHandle, Error>,
 }
 
 impl DerivedKeyTable {
-    /// The name that [`Module::extension`] knows it by.
+    /// The name under which [`Module::extension`] returns this table.
     pub const NAME: &str = "proofbay/derived-key/1";
 }
 
-/// The table of a backend that takes [`CosetKey`]s. It is an extension of the library itself.
+/// The table of a backend that accepts [`CosetKey`]s. It is a library-level extension.
 #[repr(C)]
 #[derive(StableAbi)]
 pub struct CosetKeyTable {
-    /// As [`Module::load_key`]. The handle is proved with and dropped like any other.
+    /// Like [`Module::load_key`]. `prove` and `drop_key` accept the returned handle like any other.
     pub load_key: unsafe extern "C" fn(
         DeviceHandle,
         &CosetKey<'_>,
@@ -176,7 +178,7 @@ pub struct CosetKeyTable {
 }
 
 impl CosetKeyTable {
-    /// The name that [`Module::extension`] knows it by.
+    /// The name under which [`Module::extension`] returns this table.
     pub const NAME: &str = "proofbay/coset-key/1";
 }
 
@@ -185,7 +187,7 @@ impl CosetKeyTable {
 #[repr(C)]
 #[derive(StableAbi)]
 pub struct ButterfliesTable<P = G1> {
-    /// Takes x, y and the twiddles.
+    /// The slices are x, y and the twiddles, in that order.
     pub apply: unsafe extern "C" fn(
         DeviceHandle,
         RSliceMut<'_, P>,
@@ -195,45 +197,48 @@ pub struct ButterfliesTable<P = G1> {
 }
 
 impl ButterfliesTable {
-    /// The name that [`Module::extension`] knows it by.
+    /// The name under which [`Module::extension`] returns this table.
     pub const NAME: &str = "proofbay/butterflies/1";
-    /// The name of a `ButterfliesTable<G2>`.
+    /// The name under which [`Module::extension`] returns a `ButterfliesTable<G2>`.
     pub const G2_NAME: &str = "proofbay/butterflies-g2/1";
 }
 
-/// The symbol that holds the name of a library's base, as bytes that end in a zero. The host reads it
-/// from the library's file.
+/// The symbol that holds the name of a library's base backend, as a NUL-terminated string. The host reads
+/// the name from the library's file, without running the library.
 pub const BASE_SYMBOL: &str = "proofbay_base";
 
-/// The table of a library that replaces its base's MSM. It is an extension of the library itself, and
-/// each entry is the [`DeviceMsm`](crate::DeviceMsm) method of its name.
+/// The table of a library that replaces the MSM of its base backend. It is a library-level extension. Each
+/// entry calls the [`DeviceMsm`](crate::DeviceMsm) method of the same name.
 #[repr(C)]
 pub struct DeviceMsmTable {
-    /// Gives `usize::MAX` to decline.
+    /// Returns `usize::MAX` to decline slabs of this size.
     pub workspace_bytes: unsafe extern "C" fn(DeviceHandle, usize) -> usize,
-    /// Fails with [`UNSUPPORTED`](crate::ErrorClass::UNSUPPORTED) to decline.
+    /// Fails with [`UNSUPPORTED`](crate::ErrorClass::UNSUPPORTED) to decline the slab.
     pub msm_g1: unsafe extern "C" fn(DeviceHandle, &Slab<'_>) -> RResult<G1, Error>,
 }
 
 impl DeviceMsmTable {
-    /// The name that [`Module::extension`] knows it by.
+    /// The name under which [`Module::extension`] returns this table.
     pub const NAME: &str = "proofbay/device-msm/1";
 }
 
-/// The table of a backend that can be another library's base. It is an extension of the library itself.
-/// The first argument of each entry is an open device of the base.
+/// The table of a backend that can serve as a base: its MSM in G1 can be replaced by another library's. It
+/// is a library-level extension. The first argument of each entry is an open device of the base.
 #[repr(C)]
 pub struct BaseTable {
-    /// Makes the device's context current on this thread, for the other library's `open` and `close`.
+    /// Makes the device's CUDA context current on this thread. The host calls this before the other
+    /// library's `open` and `close`.
     pub make_current: unsafe extern "C" fn(DeviceHandle) -> RResult<(), Error>,
-    /// Sends the device's MSMs in G1 to an open device of the other library. The host calls this once,
-    /// before it loads a key, and closes that device only after its last call to the base.
+    /// Redirects the device's MSMs in G1 to an open device of the other library, which is the last
+    /// argument. The host calls this once, before it loads any key. It closes the other library's device
+    /// only when no call to the base's device remains but `close`.
     pub replace_msm: unsafe extern "C" fn(DeviceHandle, &'static DeviceMsmTable, DeviceHandle),
-    /// Uploads the bases and their scalars, and computes their MSM once for each of the runs.
+    /// Uploads the points and their scalars, and computes their MSM once for each [`MsmRun`] in the output
+    /// slice.
     ///
-    /// The other library gets all terms as one slab, between guard bytes. The call fails if the library
-    /// changes the guard bytes or its inputs, and with [`UNSUPPORTED`](crate::ErrorClass::UNSUPPORTED)
-    /// if the library declines.
+    /// The other library gets all terms as one slab, with guard bytes around the buffers. The call fails if
+    /// the library changes the guard bytes or its inputs. It fails with
+    /// [`UNSUPPORTED`](crate::ErrorClass::UNSUPPORTED) if the library declines the slab.
     pub run_msm: unsafe extern "C" fn(
         DeviceHandle,
         MsmKernel,
@@ -245,19 +250,19 @@ pub struct BaseTable {
 }
 
 impl BaseTable {
-    /// The name that [`Module::extension`] knows it by.
+    /// The name under which [`Module::extension`] returns this table.
     pub const NAME: &str = "proofbay/base/1";
 }
 
-/// Whose MSM [`BaseTable::run_msm`] runs.
+/// Selects which implementation of the MSM [`BaseTable::run_msm`] runs.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MsmKernel(pub u32);
 
 impl MsmKernel {
-    /// The base's own.
+    /// The base backend's own MSM.
     pub const BASE: Self = Self(0);
-    /// The one from [`BaseTable::replace_msm`].
+    /// The MSM that was installed with [`BaseTable::replace_msm`].
     pub const REPLACEMENT: Self = Self(1);
 }
 
@@ -267,8 +272,8 @@ impl MsmKernel {
 pub struct MsmRun {
     /// The sum.
     pub sum: G1,
-    /// The MSM's time, from terms that are on the card to the sum.
+    /// How long the MSM took, from when the terms were on the card until the sum was known.
     pub nanoseconds: u64,
-    /// The longest time in which a replacement did not yield. It is 0 for the base's own MSM.
+    /// The longest time that the replacement ran without yielding. It is 0 for the base's own MSM.
     pub unyielding_nanoseconds: u64,
 }

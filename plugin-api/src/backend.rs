@@ -9,40 +9,41 @@ use crate::{
 
 /// A prover. A value of this type is one open device; dropping it closes the device.
 ///
-/// The host calls it from any of its threads. A panic becomes an error of class
+/// The host may call the methods from any of its threads. A panic becomes an error of class
 /// [`INTERNAL`](crate::ErrorClass::INTERNAL).
 pub trait Backend: Sized + Send + Sync + 'static {
     /// A loaded key. It may borrow from the device and from the host's buffers, which both
     /// outlive it. Dropping it gives its memory back.
     type Key<'a>: Send + Sync;
 
-    /// Whether it implements [`Self::load_derived_key`].
+    /// Whether the backend implements [`Self::load_derived_key`].
     const TAKES_DERIVED_KEYS: bool = false;
 
-    /// Whether it implements [`Self::load_coset_key`].
+    /// Whether the backend implements [`Self::load_coset_key`].
     const TAKES_COSET_KEYS: bool = false;
 
     /// The backend's identity. This must work on a machine without a device.
     fn describe() -> Description;
 
-    /// The devices that it can open. The error says why there are none.
+    /// Lists the devices that the backend can open. If there are none, return an error that says why.
     fn devices() -> Result<Vec<Device>>;
 
     /// Opens a device.
     fn open(settings: &Settings<'_>) -> Result<Self>;
 
-    /// The state of the device's own memory. The host may ask at any time, so this must not wait
-    /// for a running call.
+    /// Reports how much of the device's own memory is held and free. The host may ask at any time, so this
+    /// must not wait for a running call.
     fn memory(&self) -> Result<Memory> {
         Ok(Memory::default())
     }
 
-    /// What a key for `circuit` will cost, asked before it is loaded. If the device can never hold
-    /// it, this may fail with [`ErrorClass::UNSUPPORTED`], and the host then reads no key.
+    /// Reports how much memory a key for `circuit` will need. The host asks before it loads the key. If the
+    /// device can never hold the key, this may fail with [`ErrorClass::UNSUPPORTED`], and the host then
+    /// does not read the key at all.
     fn footprint(&self, circuit: &Circuit<'_>) -> Result<Footprint>;
 
-    /// What that key would cost on a device of `memory_bytes`. This must work on a machine without
-    /// a device.
+    /// Estimates how much memory a key for `circuit` would need on a device with `memory_bytes` of memory.
+    /// This must work on a machine without a device.
     fn estimate(
         circuit: &Circuit<'_>,
         options: &Options<'_>,
@@ -55,14 +56,18 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Gets ready to prove with `key`. Several keys can be loaded at once.
     fn load_key<'a>(&'a self, key: Key<'a>) -> Result<Self::Key<'a>>;
 
-    /// As [`Self::load_key`], for a key in derived form. Its footprint is taken to be the same.
+    /// Like [`Self::load_key`], for a key in derived form. The host assumes that [`Self::footprint`] holds
+    /// for this form too.
     fn load_derived_key<'a>(&'a self, key: DerivedKey<'a>) -> Result<Self::Key<'a>> {
         let _ = key;
         Err(Error::new(ErrorClass::UNSUPPORTED, "this backend takes no derived keys"))
     }
 
-    /// What a newer host calls in place of those two: a derived key comes with its `in_l`. Implement
-    /// it to report progress, to be cancelled, to cache precomputation, or to page-lock a key.
+    /// A host that knows [`Loading`] calls this instead of [`Self::load_key`] and
+    /// [`Self::load_derived_key`]. `in_l` is `Some` if the key is derived.
+    ///
+    /// Implement it to report progress, to support cancellation, to cache precomputation, or to page-lock a
+    /// key.
     fn load_key_with<'a>(
         &'a self,
         key: Key<'a>,
@@ -76,7 +81,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
         }
     }
 
-    /// As [`Self::load_key_with`], for a key in coset form. Its footprint is taken to be the same.
+    /// Like [`Self::load_key_with`], for a key in coset form. The host assumes that [`Self::footprint`]
+    /// holds for this form too.
     fn load_coset_key<'a>(
         &'a self,
         key: CosetKey<'a>,
@@ -86,7 +92,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
         Err(Error::new(ErrorClass::UNSUPPORTED, "this backend takes no coset keys"))
     }
 
-    /// Proves each of 1 to [`max_batch`](Description::max_batch) witnesses, in their order.
+    /// Returns a proof for each witness, in the same order. There are 1 to
+    /// [`max_batch`](Description::max_batch) witnesses.
     fn prove(
         &self,
         key: &Self::Key<'_>,
@@ -109,18 +116,19 @@ pub trait Backend: Sized + Send + Sync + 'static {
         None
     }
 
-    /// An extension that this crate does not know, of an open device or of the library itself. Its
-    /// functions get the device back from its handle with [`abi::device`](crate::abi::device).
+    /// Looks up an extension that this crate does not define. `device` is `None` when the host asks for a
+    /// library-level extension. The extension's functions can turn a device handle back into `&Self` with
+    /// [`abi::device`](crate::abi::device).
     fn extension(device: Option<&Self>, name: &str) -> Option<Extension> {
         let _ = (device, name);
         None
     }
 }
 
-/// Multiples of the standard generators of BLS12-381, from which development keys are made.
+/// Computes multiples of the standard generators of BLS12-381. The host makes development keys with it.
 ///
-/// The two slices have one length, and `products[i]` becomes `scalars[i]` times the generator.
-/// Nothing here needs to run in constant time.
+/// The two slices have the same length, and `products[i]` becomes `scalars[i]` times the generator. Nothing
+/// here needs to run in constant time.
 pub trait FixedBase {
     /// Multiplies the generator of G1.
     fn multiply_g1(&self, scalars: &[Scalar], products: &mut [G1]) -> Result<()>;
@@ -129,12 +137,12 @@ pub trait FixedBase {
     fn multiply_g2(&self, scalars: &[Scalar], products: &mut [G2]) -> Result<()>;
 }
 
-/// The step of an NTT over points. A [`DerivedKey`] is made from those in G1, and a key from powers of
-/// tau from those in both groups.
+/// The butterfly step of an NTT over curve points. The host uses butterflies in G1 to make a
+/// [`DerivedKey`], and butterflies in both groups to make a key from powers of tau.
 pub trait Butterflies<P = G1>: Sync {
     /// Replaces each `x[i]` and `y[i]` with x + w·y and x − w·y, where w is `twiddles[i]`.
     ///
-    /// The three slices have one length. Any point can be at infinity, and the rest are in the
+    /// The three slices have the same length. Any point can be at infinity, and all others are in the
     /// subgroup of order r. Nothing here needs to run in constant time.
     fn apply(&self, x: &mut [P], y: &mut [P], twiddles: &[Scalar]) -> Result<()>;
 }

@@ -1,4 +1,4 @@
-//! What the host sends along when it opens a device and when it asks for proofs.
+//! The settings and callbacks that the host passes when it opens a device and when it asks for proofs.
 
 use std::ffi::c_void;
 use std::fmt::Display;
@@ -11,7 +11,7 @@ use abi_stable::std_types::{RSlice, RStr};
 
 use crate::{Error, ErrorClass, Result};
 
-/// How to open a device. The strings are the host's, and are lent until `open` returns.
+/// The settings for opening a device. The host owns the strings, which are valid until `open` returns.
 #[repr(C)]
 #[derive(Clone, Copy, StableAbi)]
 pub struct Settings<'a> {
@@ -21,12 +21,13 @@ pub struct Settings<'a> {
     pub threads: u32,
     /// The backend's options.
     pub options: Options<'a>,
-    /// Where the backend's messages go. It prints nothing itself.
+    /// Where the backend's messages go. A backend must not print anything itself.
     pub logger: Logger,
 }
 
-/// Every option that the backend declares, once, with the operator's value or else the default.
-/// The host refuses other names. A library and its base each get the options of both.
+/// Holds every option that the backend declares, exactly once, with the operator's value or else the
+/// default. The host refuses options that the backend does not declare. If a library has a base backend,
+/// both of them get the options of both.
 #[repr(transparent)]
 #[derive(Clone, Copy, StableAbi)]
 pub struct Options<'a>(pub RSlice<'a, Setting<'a>>);
@@ -56,7 +57,7 @@ impl Options<'_> {
     }
 }
 
-/// A message's severity. A host takes an unknown level as [`Self::DEBUG`].
+/// A message's severity. A host treats an unknown level as [`Self::DEBUG`].
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi)]
 pub struct Level(pub u32);
@@ -92,7 +93,7 @@ pub struct Priority(pub u32);
 impl Priority {
     /// Work that can wait.
     pub const LOW: Self = Self(100);
-    /// Sealing.
+    /// Ordinary work, such as sealing a Filecoin sector.
     pub const NORMAL: Self = Self(200);
     /// Work with a deadline of minutes.
     pub const HIGH: Self = Self(300);
@@ -104,14 +105,14 @@ impl Priority {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, StableAbi)]
 pub struct Phase<'a> {
-    /// Lower-case letters, digits and underscores, such as `msm_h`. The phases of one call should
-    /// not overlap; a name may come more than once.
+    /// The phase's name, made of lower-case letters, digits and underscores, such as `msm_h`. The phases of
+    /// one call should not overlap. The same name may be reported more than once.
     pub name: RStr<'a>,
     /// How long it took.
     pub nanoseconds: u64,
 }
 
-/// The priority, cancel flag and phase listener of one `prove`. Any thread may use it until that
+/// The priority, cancel flag and phase listener of one call to `prove`. Any thread may use it until `prove`
 /// returns.
 #[repr(C)]
 #[derive(Clone, Copy, StableAbi)]
@@ -125,11 +126,11 @@ pub struct Call<'a> {
 
 // SAFETY: `listener` is a shared reference to a `Sync` closure, and the rest is plain data.
 unsafe impl Send for Call<'_> {}
-// SAFETY: as for `Send`.
+// SAFETY: `listener` is a shared reference to a `Sync` closure, and no method changes a field.
 unsafe impl Sync for Call<'_> {}
 
 impl<'a> Call<'a> {
-    /// A call whose phases go to `listener`. A panic in the listener aborts the process.
+    /// Creates a call that reports its phases to `listener`. A panic in the listener aborts the process.
     pub fn new<F: Fn(Phase<'_>) + Sync>(
         priority: Priority,
         cancel: &'a AtomicBool,
@@ -156,9 +157,9 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Reports a phase that has just ended to the host.
+    /// Reports to the host that a phase has just ended.
     pub fn report(&self, phase: Phase<'_>) {
-        // SAFETY: the fields are private, so `new` made this pair.
+        // SAFETY: the fields are private, so `new` set both, and `report` expects this `listener`'s type.
         unsafe { (self.report)(self.listener, phase) }
     }
 

@@ -8,10 +8,10 @@ use crate::{Scalar, VariableSet};
 
 /// The sparse matrices A, B and C. An assignment z satisfies row i if (Az)ᵢ·(Bz)ᵢ = (Cz)ᵢ.
 ///
-/// Variables are numbered from 0: the constant 1, the other inputs, then the private variables.
-/// The rows include the one that Groth16 adds for each input, so they need no special case. Row i
-/// is the evaluation at ωⁱ, where ω = 7^((r − 1) / n) and n is [`Circuit::domain_size`]; the rows
-/// from `rows` to n are zero.
+/// Variables are numbered from 0: first the constant 1, then the other inputs, then the private variables.
+/// The rows include the extra row that Groth16 adds for each input, so a backend need not treat inputs
+/// specially. Row i is the evaluation at ωⁱ, where ω = 7^((r − 1) / n) and n is [`Circuit::domain_size`].
+/// The rows from `rows` to n are zero.
 ///
 /// The host owns the arrays, and every index in them is in range. They stay valid and unchanged
 /// as long as the [`Key`](crate::Key) that holds them.
@@ -24,14 +24,15 @@ pub struct Circuit<'a> {
     pub inputs: u32,
     /// The number of variables, counting the inputs: at most 2³⁰.
     pub variables: u32,
-    /// The distinct blocks of rows. Each instance is a copy of one.
+    /// The distinct blocks of rows. Each instance is a copy of one template.
     pub templates: RSlice<'a, Template>,
-    /// Together these cover every row once, in order. Each has at least one row.
+    /// The placed copies of the templates, in row order. Together they cover every row exactly once, and
+    /// each has at least one row.
     pub instances: RSlice<'a, Instance>,
     /// The variables that instances import.
     pub imports: RSlice<'a, u32>,
-    /// Linear combination k is `terms[offsets[k]..offsets[k + 1]]`. A stored row t has three:
-    /// k = 3t in A, 3t + 1 in B and 3t + 2 in C.
+    /// Linear combination k is `terms[offsets[k]..offsets[k + 1]]`. The rows of all templates are stored in
+    /// one list, and stored row t has three combinations: k = 3t in A, 3t + 1 in B and 3t + 2 in C.
     pub offsets: RSlice<'a, u32>,
     /// The terms of all linear combinations.
     pub terms: RSlice<'a, Term>,
@@ -43,16 +44,16 @@ pub struct Circuit<'a> {
     pub in_b: VariableSet<'a>,
 }
 
-/// A block of rows over local columns: first its imports, then its own inputs, then its own
-/// private variables.
+/// A block of rows that the circuit can repeat. Its columns are numbered locally: first the variables that
+/// it imports, then its own inputs, then its own private variables.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable, StableAbi)]
 pub struct Template {
-    /// Where its rows begin among the stored rows (see [`Circuit::offsets`]).
+    /// The index of the template's first row among the stored rows (see [`Circuit::offsets`]).
     pub first_stored_row: u32,
     /// The number of rows.
     pub rows: u32,
-    /// The number of columns that stand for variables from outside.
+    /// The number of columns that stand for variables from outside the instance.
     pub imports: u32,
     /// The number of inputs that each instance owns.
     pub inputs: u32,
@@ -68,11 +69,11 @@ pub struct Instance {
     pub template: u32,
     /// The circuit's row for the template's row 0.
     pub first_row: u32,
-    /// Where the variables that it imports begin in [`Circuit::imports`].
+    /// The index in [`Circuit::imports`] of the first variable that the instance imports.
     pub first_import: u32,
-    /// The variable that is its first own input.
+    /// The variable number of the instance's first own input.
     pub first_input: u32,
-    /// The variable that is its first own private variable.
+    /// The variable number of the instance's first own private variable.
     pub first_private: u32,
 }
 
@@ -98,7 +99,7 @@ pub enum Matrix {
 }
 
 impl Matrix {
-    /// The three, in the order in which they are stored.
+    /// All three matrices, in the order in which they are stored.
     pub const ALL: [Matrix; 3] = [Matrix::A, Matrix::B, Matrix::C];
 }
 
@@ -140,8 +141,8 @@ impl<'a> Circuit<'a> {
         variable as usize
     }
 
-    /// The entries that `matrix` has in `row` of the circuit, as variables and indices into
-    /// [`Circuit::coefficients`].
+    /// The entries that `matrix` has in `row` of the circuit. Each is a pair of a variable and an index
+    /// into [`Circuit::coefficients`].
     #[inline]
     pub fn entries(&self, row: usize, matrix: Matrix) -> impl Iterator<Item = (usize, usize)> {
         let instance = self.instance_at(row);

@@ -1,4 +1,4 @@
-//! Numbers and points of BLS12-381, laid out as blst lays them out.
+//! Scalars and points of BLS12-381, in the same memory layout as blst's.
 
 use abi_stable::StableAbi;
 use bytemuck::{Pod, Zeroable};
@@ -37,7 +37,7 @@ pub struct G2 {
 
 /// A Groth16 proof for r = s = 0, from the assignment z and the quotient h = (a·b − c) / (Xⁿ − 1).
 ///
-/// The queries are those of [`Points`](crate::Points).
+/// The points A, B, L and H in the formulas are the queries in [`Points`](crate::Points).
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable, StableAbi)]
 pub struct Proof {

@@ -8,7 +8,7 @@ use abi_stable::std_types::RString;
 /// The result of a call into a backend.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// What kind of failure an [`Error`] is. A host takes an unknown class as [`Self::INTERNAL`].
+/// What kind of failure an [`Error`] is. A host treats an unknown class as [`Self::INTERNAL`].
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi)]
 pub struct ErrorClass(pub u32);
@@ -41,7 +41,8 @@ impl fmt::Display for ErrorClass {
     }
 }
 
-/// A failure. Whoever receives one owns it; its message frees itself with the right allocator.
+/// A failure. The receiver owns it. Dropping it frees the message with the allocator that allocated it, so
+/// it can cross the library boundary.
 #[repr(C)]
 #[derive(Clone, Debug, PartialEq, Eq, StableAbi)]
 pub struct Error {
@@ -52,7 +53,7 @@ pub struct Error {
 }
 
 impl Error {
-    /// An error of `class` that reads as `message`.
+    /// Creates an error of `class` with the text `message`.
     pub fn new(class: ErrorClass, message: impl fmt::Display) -> Self {
         Self { class, message: message.to_string().into() }
     }

@@ -13,11 +13,11 @@ pub struct Description {
     pub name: RString,
     /// The backend's own version, in any form.
     pub version: RString,
-    /// What it can do beyond proving.
+    /// The optional features that the backend supports.
     pub capabilities: Capabilities,
-    /// The most witnesses in one call: at least 1.
+    /// The largest number of witnesses that one call to `prove` accepts: at least 1.
     pub max_batch: u32,
-    /// Every option that it takes.
+    /// Every option that the backend accepts.
     pub options: RVec<OptionSpec>,
 }
 
@@ -61,12 +61,13 @@ pub struct OptionSpec {
     pub name: RString,
     /// The value that it has when none is given.
     pub default: RString,
-    /// Its values, the default among them. The conformance suite and the benchmarks try each.
+    /// The values to choose from, including the default. The conformance suite and the benchmarks try each.
     ///
-    /// If no choice is a number, the host refuses any other value, and passes a choice in this spelling.
-    /// Otherwise, and if the list is empty, the backend must check the value.
+    /// If no choice is a number, the list is complete: the host refuses any other value, and passes the
+    /// chosen value spelled as it is here. If a choice is a number, or the list is empty, the operator can
+    /// give other values, and the backend must check the value itself.
     pub choices: RVec<RString>,
-    /// One sentence on what it chooses, and the values that it takes.
+    /// One sentence that says what the option controls and which values it accepts.
     pub help: RString,
 }
 
@@ -77,7 +78,7 @@ impl OptionSpec {
         Self { name: name.into(), default: default.into(), choices, help: help.into() }
     }
 
-    /// Whether the [choices](Self::choices) are all the values that the option takes.
+    /// Whether the [choices](Self::choices) are the only values that the option accepts.
     pub fn lists_every_value(&self) -> bool {
         let is_number = |choice: &RString| choice.starts_with(|first: char| first.is_ascii_digit());
         !self.choices.is_empty() && !self.choices.iter().any(is_number)
@@ -90,15 +91,16 @@ impl OptionSpec {
 pub struct Device {
     /// The model.
     pub name: RString,
-    /// An identifier that outlasts reboots and reordering, or empty if it has none.
+    /// An identifier that stays the same across reboots and changes in the order of devices. It is empty if
+    /// the device has none.
     pub uuid: RString,
-    /// The driver and its version, or empty if it has none.
+    /// The driver and its version, or empty if the device has no driver.
     pub driver: RString,
-    /// Bytes of the device's own memory; 0 for one that works in the host's.
+    /// The size of the device's own memory, or 0 for a device that works in host memory.
     pub memory_bytes: u64,
 }
 
-/// The state of an open device's own memory; zeros for one that works in the host's.
+/// The state of an open device's own memory. Both fields are 0 for a device that works in host memory.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, StableAbi)]
 pub struct Memory {

@@ -1,4 +1,4 @@
-//! A proving key, and what holding one costs.
+//! A proving key, and the memory that a backend needs for it.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -21,9 +21,9 @@ pub struct Key<'a> {
     /// The decoded points. For a backend with
     /// [`READS_KEY_FILE`](crate::Capabilities::READS_KEY_FILE) the four queries are empty.
     pub points: Points<'a>,
-    /// The path of the key's file, in bellperson's format, as the bytes of a Unix path. It is for
-    /// backends with [`READS_KEY_FILE`](crate::Capabilities::READS_KEY_FILE); others may find it
-    /// empty.
+    /// The path of the key's file, as the bytes of a Unix path. The file is in bellperson's format. This is
+    /// for backends with [`READS_KEY_FILE`](crate::Capabilities::READS_KEY_FILE); for other backends it can
+    /// be empty.
     pub file: RSlice<'a, u8>,
 }
 
@@ -43,30 +43,31 @@ pub struct Points<'a> {
     pub alpha: G1,
     /// β in G2.
     pub beta: G2,
-    /// One for each coefficient of the quotient, lowest first: [`Circuit::domain_size`] − 1.
+    /// The H query: a point for each coefficient of the quotient, lowest degree first. There are
+    /// [`Circuit::domain_size`] − 1 points.
     pub h: RSlice<'a, G1>,
-    /// One for each private variable.
+    /// The L query: a point for each private variable.
     pub l: RSlice<'a, G1>,
-    /// One for each member of [`Circuit::in_a`].
+    /// The A query: a point for each member of [`Circuit::in_a`].
     pub a: RSlice<'a, G1>,
-    /// One for each member of [`Circuit::in_b`].
+    /// The B query, in G2: a point for each member of [`Circuit::in_b`].
     pub b: RSlice<'a, G2>,
 }
 
-/// A key whose H query is in the Lagrange basis, and whose L query holds all of the quotient that is
-/// linear in the witness. It gives the same proof as the key that it was derived from.
+/// A key whose H query is in the Lagrange basis, and whose L query includes the part of the quotient that
+/// is linear in the witness. It gives the same proof as the key that it was derived from.
 ///
 /// Let b = Bz, and let a be Az without the terms of variable 0. For a vector v of n rows, let
 /// D(v) = NTT(j·INTT(v)): interpolate, multiply coefficient j by j, and evaluate again. Then
 ///
 /// C = Σ zᵢ·Lᵢ + Σ (aᵢ·D(b)ᵢ + bᵢ·D(a)ᵢ)·Hᵢ
 ///
-/// That takes four NTTs and no Cz, and a row in which a and b are both zero leaves the MSM.
+/// This needs four NTTs and no Cz. A row in which a and b are both zero drops out of the MSM over H.
 #[repr(C)]
 #[derive(Clone, Copy, StableAbi)]
 pub struct DerivedKey<'a> {
-    /// As any key, but [`Points::h`] has a point for each of [`Circuit::rows`], and [`Points::l`]
-    /// one for each member of `in_l`.
+    /// Like a plain key, except that [`Points::h`] has a point for each of [`Circuit::rows`], and
+    /// [`Points::l`] has a point for each member of `in_l`.
     pub key: Key<'a>,
     /// The variables that have a point in L. Inputs can be among them.
     pub in_l: VariableSet<'a>,
@@ -74,34 +75,36 @@ pub struct DerivedKey<'a> {
 
 /// A key whose H query is in the Lagrange basis of a coset of the domain, as in snarkjs's `.zkey` files.
 ///
-/// Let a, b and c be the polynomials through Az, Bz and the pointwise product Az∘Bz. Let g be
+/// Let a, b and c be the polynomials that interpolate Az, Bz and the pointwise product Az∘Bz. Let g be
 /// 7^((r − 1) / 2n), which is a square root of ω. Then, with no division by the vanishing polynomial,
 ///
 /// C = Σ zᵢ·Lᵢ + Σ (a·b − c)(g·ωᵏ)·Hₖ
 ///
-/// The circuit's matrix C has no part in that, and may be empty. So the proof is defined for every
-/// witness, also for one that does not satisfy the circuit.
+/// The formula does not use the circuit's matrix C, which may be empty. So the proof is defined for every
+/// witness, even one that does not satisfy the circuit.
 #[repr(C)]
 #[derive(Clone, Copy, StableAbi)]
 pub struct CosetKey<'a> {
-    /// As any key, but [`Points::h`] has [`Circuit::domain_size`] points.
+    /// Like a plain key, except that [`Points::h`] has [`Circuit::domain_size`] points.
     pub key: Key<'a>,
 }
 
-/// Which formula gives a key's sum over H. This is for proofbay's own crates, and can gain variants.
+/// The form of a key, which decides the formula for its sum over H. This type is for proofbay's own crates,
+/// and can gain variants.
 #[doc(hidden)]
 #[derive(Clone, Copy)]
 pub enum Basis<'a> {
-    /// That of a [`Key`].
+    /// A plain [`Key`].
     Plain,
-    /// That of a [`DerivedKey`], with its `in_l`.
+    /// A [`DerivedKey`], with its `in_l`.
     Derived(VariableSet<'a>),
-    /// That of a [`CosetKey`].
+    /// A [`CosetKey`].
     Coset,
 }
 
 impl<'a> Basis<'a> {
-    /// The variables that have a point in L, unless those are the private ones.
+    /// For a derived key, the variables that have a point in L. For the other forms this is `None`, since
+    /// their L has a point for each private variable.
     pub fn l_density(&self) -> Option<VariableSet<'a>> {
         match self {
             Self::Derived(in_l) => Some(*in_l),
@@ -109,31 +112,32 @@ impl<'a> Basis<'a> {
         }
     }
 
-    /// The basis of a key that has come to [`Backend::load_key_with`](crate::Backend::load_key_with).
+    /// The basis of a key, from the `in_l` argument of
+    /// [`Backend::load_key_with`](crate::Backend::load_key_with).
     pub fn of(in_l: Option<VariableSet<'a>>) -> Self {
         in_l.map_or(Self::Plain, Self::Derived)
     }
 }
 
-/// The memory that a backend takes to hold a key and prove with it. The buffers that the host
-/// lends are not counted.
+/// The memory that a backend needs to hold a key and prove with it. The buffers that the host lends are not
+/// counted.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, StableAbi)]
 pub struct Footprint {
     /// Bytes of host memory, at the peak.
     pub host_bytes: u64,
-    /// Bytes of device memory with which it runs at full speed.
+    /// Bytes of device memory that the backend needs to run at full speed.
     pub device_bytes: u64,
-    /// Bytes of device memory below which it cannot run at all.
+    /// Bytes of device memory that the backend needs to run at all.
     pub least_device_bytes: u64,
 }
 
-/// What a key would cost on a device that is known only by its size.
+/// The memory that a key would need on a device of which only the memory size is known.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, StableAbi)]
 pub struct Estimate {
-    /// The footprint there.
+    /// The key's footprint on such a device.
     pub footprint: Footprint,
-    /// The bytes of that device that keys can have, after what its driver takes.
+    /// Bytes of the device's memory that are left for keys, after the driver has taken its share.
     pub usable_bytes: u64,
 }

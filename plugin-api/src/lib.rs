@@ -4,17 +4,17 @@
 //! Groth16 [`Proof`] over BLS12-381 for r = s = 0, so two correct backends return the same bytes.
 //! The host adds the randomness afterwards, and verifies every proof.
 //!
-//! To write one, implement [`Backend`] in a `cdylib` crate and name the type in
-//! [`export_backend!`]. Neither needs `unsafe`. The raw function table is in [`abi`].
+//! To write a backend, implement [`Backend`] in a `cdylib` crate and pass the type to [`export_backend!`].
+//! Neither step needs `unsafe`. The raw function table is in [`abi`].
 //!
-//! To replace only the MSM in G1 of the `cuda` backend, implement [`DeviceMsm`] instead, and name the
-//! type in [`export_device_msm!`].
+//! To replace only the MSM in G1 of the `cuda` backend, implement [`DeviceMsm`] instead, and pass the type
+//! to [`export_device_msm!`].
 //!
 //! # Stability
 //!
-//! A host loads every backend whose ABI has its major version. So no type here ever gains a field
-//! or a variant: codes are integer newtypes whose unknown values must be tolerated, and new
-//! functions arrive as extensions, looked up by name.
+//! A host loads every backend whose ABI has the same major version as its own. So no type of the ABI ever
+//! gains a field or a variant. Codes are integer newtypes, and code that reads them must tolerate unknown
+//! values. New functions are added as extensions, which the host looks up by name.
 
 pub mod abi;
 mod backend;

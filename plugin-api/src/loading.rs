@@ -1,4 +1,4 @@
-//! What the host sends along with a key.
+//! The information and callbacks that the host passes along with a key.
 
 use std::ffi::{OsStr, c_void};
 use std::marker::PhantomData;
@@ -11,19 +11,21 @@ use abi_stable::std_types::RSlice;
 
 use crate::{Error, ErrorClass, Result};
 
-/// The circumstances of one key's loading. Any thread may use it until that returns.
+/// The context of one call that loads a key: the key's digest, a cache folder, a limit on page-locking, a
+/// cancel flag and a progress listener. Any thread may use it until the call returns.
 #[repr(C)]
 #[derive(Clone, Copy, StableAbi)]
 pub struct Loading<'a> {
-    /// The same for the same points, and different for another key or another form of this one. It
-    /// is no checksum: it does not cover every byte.
+    /// Identifies the key, for example in a cache. The same points always give the same digest. Another
+    /// key, or another form of this key, gives a different one. It is not a checksum: it does not cover
+    /// every byte.
     pub digest: [u8; 32],
     /// The backend's own folder for what it precomputes, as the bytes of a Unix path. It is empty if
     /// the host has none. The folder need not exist, and can be deleted at any time.
     pub cache: RSlice<'a, u8>,
-    /// How many bytes of the queries the backend may page-lock: the first so many of H, B, A and L,
-    /// in that order. It is [`Self::IN_MEMORY`] unless they are a mapped file, which can be larger
-    /// than the host's memory.
+    /// How many bytes of the queries the backend may page-lock, counted from the start of H and on through
+    /// B, A and L, in that order. It is [`Self::IN_MEMORY`] unless the queries are mapped from a file,
+    /// which can be larger than the host's memory.
     pub lockable_bytes: u64,
     cancel: &'a AtomicBool,
     progress: unsafe extern "C" fn(listener: *const c_void, done: u64, total: u64),
@@ -33,14 +35,16 @@ pub struct Loading<'a> {
 
 // SAFETY: `listener` is a shared reference to a `Sync` closure, and the rest is plain data.
 unsafe impl Send for Loading<'_> {}
-// SAFETY: as for `Send`.
+// SAFETY: `listener` is a shared reference to a `Sync` closure, and no method changes a field.
 unsafe impl Sync for Loading<'_> {}
 
 impl<'a> Loading<'a> {
-    /// The [`Self::lockable_bytes`] of a key that takes the host's memory whether it is locked or not.
+    /// The [`Self::lockable_bytes`] of a key that is held in host memory anyway, so all of it may be
+    /// locked.
     pub const IN_MEMORY: u64 = u64::MAX;
 
-    /// For a key in memory, without a digest or a cache. A panic in `listener` aborts the process.
+    /// Creates the context for a key that is in memory, with a zero digest and no cache folder. A panic in
+    /// `listener` aborts the process.
     pub fn new<F: Fn(u64, u64) + Sync>(cancel: &'a AtomicBool, listener: &'a F) -> Self {
         unsafe extern "C" fn progress<F: Fn(u64, u64)>(
             listener: *const c_void,
@@ -74,16 +78,16 @@ impl<'a> Loading<'a> {
         }
     }
 
-    /// Tells the host that `done` of `total` steps, of any size, are done. Each report restarts the
-    /// host's watchdog.
+    /// Reports that `done` of `total` steps are finished. The backend chooses the size of a step. Each
+    /// report restarts the host's watchdog.
     pub fn progress(&self, done: u64, total: u64) {
-        // SAFETY: these fields are private, so `new` made the pair.
+        // SAFETY: the fields are private, so `new` set both, and `progress` expects this `listener`'s type.
         unsafe { (self.progress)(self.listener, done, total) }
     }
 }
 
 impl Default for Loading<'_> {
-    /// As [`Self::new`], for a loading that nobody watches or cancels.
+    /// Like [`Self::new`], but progress reports are ignored and the load is never cancelled.
     fn default() -> Self {
         static NEVER: AtomicBool = AtomicBool::new(false);
         Self::new(&NEVER, &|_, _| ())

@@ -18,7 +18,7 @@ pub struct VariableSet<'a> {
 }
 
 impl VariableSet<'_> {
-    /// The number of members before `variable`, if it is one itself.
+    /// The number of members before `variable`, or `None` if `variable` is not a member.
     #[inline]
     pub fn position(&self, variable: usize) -> Option<usize> {
         let word = self.words[variable / 64];
@@ -34,8 +34,11 @@ impl VariableSet<'_> {
     }
 }
 
-/// The value of every variable of a [`Circuit`](crate::Circuit), which it satisfies. (For one that
-/// does not, a backend may return any proof, except under a [`CosetKey`](crate::CosetKey).)
+/// The value of every variable of a [`Circuit`](crate::Circuit). A variable is either packed, as one bit,
+/// or wide, as a whole field element.
+///
+/// The values should satisfy the circuit. If they do not, a backend may return any proof, except under a
+/// [`CosetKey`](crate::CosetKey).
 ///
 /// The host owns the arrays and lends them, read-only, until `prove` returns. They are secret:
 /// keep them out of logs.
@@ -47,7 +50,7 @@ pub struct Witness<'a> {
     /// The variables whose value is in `values`. Every input is among them. A wide value can be
     /// anything, 0 and 1 too.
     pub wide: VariableSet<'a>,
-    /// The values of the wide variables, in their order.
+    /// The values of the wide variables, in the order of the variables.
     pub values: RSlice<'a, Scalar>,
 }
 

@@ -22,7 +22,7 @@ pub(super) unsafe extern "C" fn find<B: Backend>(
     fn erased<T>(table: &'static T) -> *const c_void {
         ptr::from_ref(table).cast()
     }
-    // SAFETY: a handle that is not null is a live one of this table.
+    // SAFETY: the caller passes either null or a live handle of this table.
     let backend = (!handle.0.is_null()).then(|| unsafe { device::<B>(handle) });
     let offers = |has: fn(&B) -> bool| guard(|| Ok(backend.is_some_and(has))).unwrap_or(false);
     match name.as_str() {
@@ -56,7 +56,8 @@ unsafe extern "C" fn load_key_with<B: Backend>(
     in_l: Option<&VariableSet<'_>>,
     loading: &Loading<'_>,
 ) -> RResult<KeyHandle, Error> {
-    // SAFETY: as in `load_key`.
+    // SAFETY: the handle is live, and the caller keeps the device and the key's buffers alive until
+    // `drop_key`.
     let backend = unsafe { device::<B>(handle) };
     guard(|| backend.load_key_with(*key, in_l.copied(), loading).map(into_handle::<B>))
 }
@@ -73,7 +74,8 @@ unsafe extern "C" fn load_derived_key<B: Backend>(
     handle: DeviceHandle,
     key: &DerivedKey<'_>,
 ) -> RResult<KeyHandle, Error> {
-    // SAFETY: as in `load_key`.
+    // SAFETY: the handle is live, and the caller keeps the device and the key's buffers alive until
+    // `drop_key`.
     guard(|| unsafe { device::<B>(handle) }.load_derived_key(*key).map(into_handle::<B>))
 }
 
@@ -82,7 +84,8 @@ unsafe extern "C" fn load_coset_key<B: Backend>(
     key: &CosetKey<'_>,
     loading: &Loading<'_>,
 ) -> RResult<KeyHandle, Error> {
-    // SAFETY: as in `load_key`.
+    // SAFETY: the handle is live, and the caller keeps the device and the key's buffers alive until
+    // `drop_key`.
     guard(|| unsafe { device::<B>(handle) }.load_coset_key(*key, loading).map(into_handle::<B>))
 }
 
@@ -103,7 +106,7 @@ unsafe extern "C" fn butterflies_g2<B: Backend>(
     mut y: RSliceMut<'_, G2>,
     twiddles: RSlice<'_, Scalar>,
 ) -> RResult<(), Error> {
-    // SAFETY: as in `butterflies_g1`.
+    // SAFETY: the caller passes a live handle of this table.
     let backend = unsafe { device::<B>(handle) };
     guard(|| apply(backend.butterflies_g2(), &mut x, &mut y, &twiddles))
 }

@@ -35,7 +35,8 @@ pub const fn header<B: Backend>() -> LibHeader {
     unsafe { LibHeader::from_constructor::<ModuleRef>(construct::<B>, CheckTypeLayout::Yes) }
 }
 
-/// The table for `B`, with which a host can link a backend in. Each call leaks one table.
+/// Builds the function table for `B`, so that a host can link the backend in statically. Each call leaks
+/// one table.
 pub fn module<B: Backend>() -> ModuleRef {
     Module {
         describe: describe::<B>,
@@ -52,7 +53,8 @@ pub fn module<B: Backend>() -> ModuleRef {
     .leak_into_prefix()
 }
 
-/// Runs an entry's body, and turns a panic into an error: none may cross the boundary.
+/// Runs the body of a table's entry, and turns a panic into an error, because a panic must not cross the
+/// library boundary.
 pub fn guard<T>(body: impl FnOnce() -> Result<T>) -> RResult<T, Error> {
     let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
@@ -62,7 +64,7 @@ pub fn guard<T>(body: impl FnOnce() -> Result<T>) -> RResult<T, Error> {
     result.into()
 }
 
-/// The handle that the `open` of `B`'s table would return for this open device.
+/// Turns an open device into a handle, in the same way as the `open` entry of `B`'s table.
 #[doc(hidden)]
 pub fn into_device_handle<B: Backend>(device: B) -> DeviceHandle {
     DeviceHandle(Box::into_raw(Box::new(device)).cast())
@@ -74,7 +76,7 @@ pub fn into_device_handle<B: Backend>(device: B) -> DeviceHandle {
 ///
 /// `handle` came from the `open` of `B`'s table, and is not closed during `'a`.
 pub unsafe fn device<'a, B: Backend>(handle: DeviceHandle) -> &'a B {
-    // SAFETY: such a handle is a leaked `Box<B>`.
+    // SAFETY: `open` made the handle by leaking a `Box<B>`, which only `close` frees.
     unsafe { &*handle.0.cast() }
 }
 
@@ -117,8 +119,8 @@ unsafe extern "C" fn load_key<B: Backend>(
     key: &Key<'_>,
 ) -> RResult<KeyHandle, Error> {
     guard(|| {
-        // SAFETY: the caller keeps the device and the key's buffers alive until `drop_key`, which
-        // ends the borrows that the handle hides.
+        // SAFETY: the loaded key borrows the device and the key's buffers, and the handle erases that
+        // lifetime. The caller keeps both alive until `drop_key`, which ends the borrows.
         unsafe { device::<B>(handle) }.load_key(*key).map(into_handle::<B>)
     })
 }
@@ -142,8 +144,9 @@ unsafe extern "C" fn prove<B: Backend>(
     witnesses: RSlice<'_, Witness<'_>>,
     call: &Call<'_>,
 ) -> RResult<RVec<Proof>, Error> {
-    // SAFETY: the caller passes live handles of this table. `Backend::prove` takes a key of any
-    // lifetime, unrelated to its other arguments, so it cannot store one of them in the key.
+    // SAFETY: the caller passes live handles of this table. The key's real lifetime is erased, but
+    // `Backend::prove` must accept a key of any lifetime, so it cannot store a reference to one of its
+    // other arguments in the key.
     let (backend, key) = unsafe { (device::<B>(handle), &*key.0.cast::<B::Key<'_>>()) };
     guard(|| backend.prove(key, witnesses.as_slice(), call).map(RVec::from))
 }

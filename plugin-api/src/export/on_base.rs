@@ -62,7 +62,7 @@ impl<M: DeviceMsm> Backend for OnBase<M> {
 
     fn extension(_: Option<&Self>, name: &str) -> Option<Extension> {
         let table = &DeviceMsmTable { workspace_bytes: workspace_bytes::<M>, msm_g1: msm_g1::<M> };
-        // SAFETY: the name is this table's, and its functions catch panics.
+        // SAFETY: `DeviceMsmTable::NAME` stands for this type of table, and both functions catch panics.
         (name == DeviceMsmTable::NAME).then(|| unsafe { Extension::new(table) })
     }
 }
