@@ -1,12 +1,13 @@
-//! Showing the value that a case expected, beside the one that came.
+//! Formats the value that a case expected together with the value that the backend gave.
 
 use bytemuck::{Pod, bytes_of};
 
-/// The bytes of an element of the base field. A scalar is shorter, and is shown as one number.
+/// The size of an element of the base field. A point is shown as one number for each such element. A
+/// scalar is shorter, and is shown as one number.
 const COORDINATE_BYTES: usize = 48;
 
-/// Two lines, or none if the values are equal. Each number is in hex as the ABI holds it, which is in
-/// Montgomery form.
+/// Two lines that show the expected and the found value, or `None` if the two are equal. Each number is
+/// in hex, in the Montgomery form that the ABI uses.
 pub(crate) fn difference<T: Pod + PartialEq>(
     name: &str,
     expected: &T,

@@ -1,7 +1,7 @@
 //! `--save-inputs`: writing what a case passes to the backend, for the backend's author to replay.
 //!
-//! The inputs are written before each call, over those of the call before. So the folder ends with the
-//! inputs of the last call, also if that call crashes or hangs.
+//! The inputs are written before each call, and replace those of the previous call. So the folder ends up
+//! with the inputs of the last call, even if that call crashes or hangs.
 
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
@@ -19,13 +19,13 @@ struct Saved {
     files: Vec<PathBuf>,
 }
 
-/// From now on, this process writes each call's inputs into `folder`, which exists.
+/// From now on, this process writes each call's inputs into `folder`, which must exist.
 pub fn save_into(folder: PathBuf) {
     *SAVED.lock().unwrap_or_else(PoisonError::into_inner) =
         Some(Saved { folder, files: Vec::new() });
 }
 
-/// Saves each array as `NAME.bin`, if [`save_into`] has asked for that.
+/// Saves each array as `NAME.bin`. This does nothing unless [`save_into`] has been called.
 pub(crate) fn save<'a>(
     arrays: impl IntoIterator<Item = (impl AsRef<str>, &'a [u8])>,
 ) -> Result<()> {

@@ -1,5 +1,5 @@
-//! The kinds of file that `proofbay-conformance` and `proofbay-bench` write. Each replaces only an
-//! earlier file of its own kind.
+//! The kinds of file that `proofbay-conformance` and `proofbay-bench` write. An output overwrites an
+//! existing file only if that file is of the same kind.
 
 use std::path::Path;
 
@@ -19,7 +19,8 @@ pub const JUNIT: OutputKind = OutputKind {
     recognises: |head| line(head, 1).starts_with(b"<testsuites name=\"proofbay-conformance\""),
 };
 
-/// `proofbay-conformance --sign`. A secret key begins with a comment too, but has no third line.
+/// `proofbay-conformance --sign`. A signature is recognised by its third line, because a secret key has a
+/// similar first line but no third.
 pub const SIGNATURE: OutputKind = OutputKind {
     name: "a signature",
     recognises: |head| line(head, 2).starts_with(b"trusted comment: "),
@@ -61,7 +62,9 @@ pub const CIRCOM_RUN: OutputKind = OutputKind {
 pub const KERNEL_RUN: OutputKind =
     OutputKind { name: "a report of kernel", recognises: |head| has_member(head, "msm_sizes") };
 
-/// What `proofbay-bench tune` stores for the backend. One that a user wrote has only two members.
+/// The file that `proofbay-bench tune` stores for the backend. A tuning file that a user wrote may have
+/// only `format` and `options`. Reports have those members too, so they are ruled out by their other
+/// members.
 pub const TUNING: OutputKind = OutputKind {
     name: "a tuning file",
     recognises: |head| {

@@ -1,4 +1,4 @@
-//! One key in two forms: as a backend takes it, and as bellperson does.
+//! One key in two forms: for a backend, and for bellperson, which makes the reference proof.
 
 use std::io::{BufWriter, Write};
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 use tempfile::TempDir;
 
-/// The sort of points in a key. Proofs are compared and not verified, so any points will do.
+/// The kind of points in a key. Proofs are compared and not verified, so any points will do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyPoints {
     /// All different.
@@ -87,7 +87,7 @@ impl Fixture {
         Ok(Self { material: Arc::new(KeyMaterial { circuit, points, path }), parameters, folder })
     }
 
-    /// The same key as a prepared file gives it.
+    /// Writes this key as a prepared file, and reads it back.
     pub(crate) fn prepared(&self, derivation: Derivation<'_>) -> Result<Arc<KeyMaterial>> {
         let KeyMaterial { circuit, path, .. } = &*self.material;
         let [vk, target] = ["key.vk", "key.prepared"].map(|name| self.folder.path().join(name));
@@ -124,7 +124,8 @@ fn points<P: Curve>(count: usize, sort: KeyPoints, rng: &mut impl Rng) -> Vec<P>
     (0..count).map(|_| few[rng.gen_range(0..few.len())]).collect()
 }
 
-/// Each round doubles the number of points, by adding a fresh random one to all.
+/// Makes `count` distinct points. Each round doubles their number, by adding one new random point to
+/// every point so far.
 fn distinct<P: Curve>(count: usize, rng: &mut impl Rng) -> Vec<P> {
     let mut random = || P::from_group(P::Group::random(&mut *rng));
     let mut points = vec![random()];

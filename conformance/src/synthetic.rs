@@ -22,7 +22,8 @@ pub enum Values {
     Dense,
     /// Bits and random field elements.
     Mixed,
-    /// Numbers at the edges of windows of any width, and their negatives, such as r − 1.
+    /// Numbers at the boundaries of an MSM's windows, for many window widths, and their negatives, such
+    /// as r − 1.
     Edges,
     /// One number over and over, which crowds into a few buckets.
     Equal,
@@ -31,11 +32,11 @@ pub enum Values {
 /// The sort of rows in a circuit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
-    /// A few terms in each.
+    /// Every row has only a few terms.
     Short,
-    /// Some with a thousand terms.
+    /// Some rows have up to a thousand terms in each linear combination.
     Long,
-    /// Nothing in B, so that its query is empty.
+    /// The matrix B is empty, so the B query is empty too.
     EmptyB,
     /// No private variable, so that the L query is empty.
     NoPrivates,
@@ -44,9 +45,10 @@ pub enum Shape {
 /// What to generate.
 #[derive(Clone, Copy, Debug)]
 pub struct Spec {
-    /// The rows, counting those that Groth16 adds for the inputs.
+    /// The number of rows, including those that Groth16 adds for the inputs.
     pub rows: usize,
-    /// The equal blocks after the prefix. Each imports other variables of the prefix.
+    /// The number of identical blocks after the prefix. Each block imports different variables of the
+    /// prefix.
     pub blocks: usize,
     /// The sort of rows.
     pub shape: Shape,
@@ -78,7 +80,7 @@ impl Synthetic {
             privates: Vec::new(),
             rng: ChaCha8Rng::seed_from_u64(!witness_seed),
         };
-        // The constant takes a row, and the prefix what the blocks leave.
+        // The constant input takes one row. The prefix gets the rows that the blocks leave over.
         let block_rows = (spec.rows - 1) / (spec.blocks + 1);
         let constant = (spec.values != Values::Zeros).then_some(Index::Input(0));
         let prefix = builder.block(
@@ -95,7 +97,8 @@ impl Synthetic {
         Self(builder.steps)
     }
 
-    /// The same circuit with 1 added to every private value, which no longer satisfies it.
+    /// The same circuit with 1 added to every private value, so that the witness no longer satisfies the
+    /// circuit.
     pub fn spoiled(mut self) -> Self {
         for step in &mut self.0 {
             if let Step::Private(value) = step {
@@ -153,12 +156,14 @@ struct Builder {
     steps: Vec<Step>,
     inputs: Vec<Fr>,
     privates: Vec<Fr>,
-    /// For values only, so that one circuit can have many witnesses.
+    /// Draws only the values. The circuit's structure has a separate generator, so one circuit can have
+    /// many witnesses.
     rng: ChaCha8Rng,
 }
 
 impl Builder {
-    /// Adds `rows` rows over the variables in `pool` and new ones, and returns them all.
+    /// Adds `rows` rows, which use the variables in `pool` and new variables. Returns `pool` with the new
+    /// variables added.
     fn block(&mut self, mut rows: usize, mut pool: Vec<Index>, seed: u64) -> Vec<Index> {
         let Spec { shape, values, .. } = self.spec;
         let rng = &mut ChaCha8Rng::seed_from_u64(seed);

@@ -23,15 +23,15 @@ use crate::{KeyPoints, Values, inputs};
 pub(crate) struct Terms<P> {
     pub(crate) points: Vec<P>,
     scalars: Vec<Fr>,
-    /// The same scalars, as a kernel takes them.
+    /// The same scalars as plain integers, the form that a kernel accepts.
     pub(crate) integers: Vec<[u64; 4]>,
     query: Query,
 }
 
-/// Which sizes [`check_each_size`] tries: those around 2 to each of the `powers`.
+/// Which sizes [`check_each_size`] tries: 1 to 20, and then 2ᵖ − 1, 2ᵖ and 2ᵖ + 1 for each p in `powers`.
 pub(crate) struct Sizes {
     pub(crate) powers: RangeInclusive<u32>,
-    /// Above 2 to this power, only distinct points and random scalars are tried.
+    /// At sizes above 2 to this power, only distinct points and random scalars are tried.
     pub(crate) thorough_power: u32,
 }
 
@@ -53,7 +53,7 @@ impl<P: Generated> Terms<P> {
         Self { points, scalars, integers, query }
     }
 
-    /// Puts other points at the same addresses.
+    /// Overwrites the points with different ones, at the same addresses.
     pub(crate) fn replace_points(&mut self, seed: u64) {
         let rng = &mut ChaCha8Rng::seed_from_u64(seed);
         self.query = Query::new(self.points.len(), KeyPoints::Distinct, rng);
@@ -76,8 +76,8 @@ impl<P: Generated> Terms<P> {
 }
 
 impl Terms<G1> {
-    /// Runs a kernel of a base, or its replacement, on the first `size` terms. There are no runs if the
-    /// replacement declines.
+    /// Runs a base's own MSM, or a library's replacement for it, `repeats` times on the first `size`
+    /// terms. The list of runs is empty if the replacement declines.
     pub(crate) fn run_on_card(
         &self,
         device: &OpenDevice,
@@ -94,8 +94,8 @@ impl Terms<G1> {
     }
 }
 
-/// Checks a kernel at each size, with several sorts of points and scalars. `sums` gives the results of
-/// any number of MSMs over so many of the first terms.
+/// Checks a kernel at each size, with several kinds of points and scalars. `sums(terms, size)` runs the
+/// kernel any number of times on the first `size` terms, and returns every result.
 pub(crate) fn check_each_size<P: Generated>(
     Sizes { powers, thorough_power }: Sizes,
     seed: u64,
@@ -153,12 +153,13 @@ pub(crate) fn first_failure(
 pub struct MsmBenchmark(Terms<G1>);
 
 impl MsmBenchmark {
-    /// For sizes up to `count`.
+    /// Makes terms for MSMs of any size up to `count`.
     pub fn new(count: usize) -> Self {
         Self(Terms::new(KeyPoints::Distinct, sample(Values::Dense, count, 0), 0))
     }
 
-    /// Runs a kernel `repeats` times, and checks each sum. There are no runs if a replacement declines.
+    /// Runs a kernel `repeats` times, and checks each sum. The list of runs is empty if a replacement
+    /// declines.
     pub fn run(
         &self,
         device: &OpenDevice,

@@ -14,25 +14,25 @@ use crate::Values;
 /// What to generate.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layout {
-    /// Counting those that Groth16 adds for the inputs.
+    /// The number of rows, including those that Groth16 adds for the inputs.
     pub(crate) rows: usize,
     pub(crate) tiles: usize,
-    /// Of each tile.
+    /// The number of public inputs in each tile.
     pub(crate) inputs: usize,
-    /// The share of the rows whose variable is more than a bit.
+    /// The share of the rows whose new variable is a full field element, and not a bit.
     pub(crate) wide: f64,
-    /// Of the wide variables that no row determines.
+    /// The kind of values for the wide variables that no row determines.
     pub(crate) values: Values,
     /// How many distinct coefficients there are to draw from.
     pub(crate) coefficients: usize,
-    /// Variables of each tile that are in no row.
+    /// How many variables of each tile occur in no row.
     pub(crate) unused: usize,
     /// Whether a tile's last row sums all its variables.
     pub(crate) has_sum: bool,
 }
 
 impl Layout {
-    /// As a PoRep's or a Snap's: nearly all bits.
+    /// A layout like a PoRep's or a Snap's: nearly all variables are bits.
     pub(crate) fn sparse(rows: usize) -> Self {
         let tiles = (rows >> 16).max(3);
         let values = Values::Dense;
@@ -48,13 +48,14 @@ impl Layout {
         }
     }
 
-    /// As a PoSt's: hardly any.
+    /// A layout like a PoSt's: hardly any variables are bits.
     pub(crate) fn dense(rows: usize) -> Self {
         Self { wide: 0.95, ..Self::sparse(rows) }
     }
 }
 
-/// Columns of a block: the constant, the circuit's first private variable, and then its own.
+/// A linear combination, as (column, coefficient) pairs. Column 0 is the constant, column 1 is the
+/// circuit's first private variable, and the later columns are the block's own variables.
 type Combination = Vec<(usize, Fr)>;
 
 /// A new variable, with its row.
@@ -74,9 +75,9 @@ enum Step {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Writing {
     Packed,
-    /// Bits too are stored as field elements.
+    /// Every value is stored as a full field element, even a bit.
     Unpacked,
-    /// The products are wrong.
+    /// Each `Step::Product` is off by one, so the witness does not satisfy the circuit.
     Unsatisfying,
 }
 
@@ -95,7 +96,7 @@ impl Tiled {
             .chain(random)
             .take(layout.coefficients)
             .collect::<Vec<_>>();
-        // The constant takes a row, and the prefix what the tiles leave.
+        // The constant input takes one row. The prefix gets the rows that the tiles leave over.
         let tile_rows = (layout.rows - 1) / (layout.tiles + 1);
         let prefix_rows = layout.rows - 1 - layout.tiles * tile_rows;
         let [prefix, tile] =
@@ -107,7 +108,8 @@ impl Tiled {
         CircuitBuilder::record(self, |_| true)?.repeat_last(self.layout.tiles).link()
     }
 
-    /// It is written over `reusable`, if that has its size.
+    /// Makes the witness for `seed`. It reuses the buffer of `reusable`, if that buffer has the right
+    /// size.
     pub(crate) fn witness(
         &self,
         seed: u64,
@@ -183,7 +185,7 @@ fn block(layout: &Layout, rows: usize, coefficients: &[Fr], rng: &mut impl Rng) 
     steps
 }
 
-/// The prefix and one tile, without values.
+/// Synthesises the prefix and one tile, without values. `compile` then repeats the tile.
 impl Circuit<Fr> for &Tiled {
     fn synthesize<CS: ConstraintSystem<Fr>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
         let missing = || Err(SynthesisError::AssignmentMissing);

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# Shared by the scripts that run a daemon. They set $built to the folder of binaries, and may set $form to that
-# of their keys: plain or prepared. Each form has a folder of its own in KEYS.
+# Shared by the scripts that run a daemon. A script must first set $built to the folder of binaries. It may set $form to
+# the form of its keys: plain or prepared. Each form has a folder of its own in KEYS.
 
 : "${built:?}" "${form:=plain}"
 [[ $form == plain || $form == prepared ]] || { echo "the form is plain or prepared" >&2 && exit 2; }
@@ -16,7 +16,7 @@ daemon='' holder=''
 : >"$work/log"
 trap '[[ -z $daemon ]] || kill -KILL "$daemon"; [[ -z $holder ]] || kill "$holder"; next_log; rm -rf "$work"' EXIT
 
-# Empties the log, and keeps what it held in RESULTS.
+# Empties the log. If RESULTS names a folder, the log is first appended to a file there.
 next_log() {
     [[ -z ${RESULTS:-} ]] || cat "$work/log" >>"$RESULTS/${0##*/}.log"
     : >"$work/log"
@@ -28,14 +28,15 @@ fail() {
     exit 1
 }
 
-# make_keys BACKEND CIRCUIT...: makes those that are not there yet.
+# make_keys BACKEND CIRCUIT...: makes each circuit's key, unless it exists already.
 make_keys() {
     local how=()
     [[ $form == plain ]] || how=(--prepare-only)
     "$built/proofbay" setup --backend "$@" --params "$FIL_PROOFS_PARAMETER_CACHE" "${how[@]}"
 }
 
-# samples CIRCUIT NAME...: makes each $work/NAME.json. A name is a seed, or zeros for a sector without data.
+# samples CIRCUIT NAME...: makes a request $work/NAME.json for each name. A name is a seed, or "zeros" for a sector
+# without data.
 samples() {
     local name file making=()
     mkdir -p "$keys"
@@ -49,8 +50,8 @@ samples() {
     for name in "${making[@]}"; do wait "$name"; done
 }
 
-# serve BACKEND [CONFIG LINE...]: a daemon without earlier state. The scripts kill workers and swap in
-# slower options on purpose, so no backend is a canary.
+# serve BACKEND [CONFIG LINE...]: starts a daemon without earlier state. Canaries are turned off, because the scripts
+# kill workers and swap in slower options on purpose.
 serve() {
     rm -rf "$work/state"
     printf '%s\n' "backend.path = '$1'" "srs.allow_development = true" "backend.canary = 0" \
@@ -96,20 +97,21 @@ await_log() {
     done
 }
 
-# device NUMBER FIELD: that field of a device in the daemon's state, even if the daemon is not ready.
+# device NUMBER FIELD: prints that field of a device from the daemon's status, even if the daemon is not ready.
 device() {
     { "$built/proofbay" status --json 2>/dev/null || true; } | figure field "/devices/$1/$2"
 }
 
-# Waits for the first device to have a worker, and prints its process id. Until then the state has 0,
-# which to kill would mean this whole process group.
+# Waits for the first device to have a worker, and prints its process id. Until then the status shows the id 0, and
+# passing 0 to `kill` would signal this whole process group.
 worker() {
     local pid
     until pid=$(device 0 worker_pid 2>/dev/null) && ((pid > 0)); do sleep 0.05; done
     echo "$pid"
 }
 
-# judge NAME...: upstream's verifier must accept every proof of each $work/NAME.json, in $PROOFS if set.
+# judge NAME...: fails unless upstream's verifier accepts every proof of each $work/NAME.json. It looks for the proofs
+# in $PROOFS if that is set, or else in $work.
 judge() {
     local name judges=()
     for name in "$@"; do
@@ -123,7 +125,8 @@ needs_card() {
     nvidia-smi --list-gpus 2>/dev/null | grep '^GPU' || { echo "skipped: this machine has no NVIDIA card" && exit; }
 }
 
-# leave_free SIZE: has another process hold the rest of the card. With "all", none does.
+# leave_free SIZE: starts a process that occupies all of the card's memory except SIZE. With "all", it only stops the
+# previous such process.
 leave_free() {
     if [[ -n $holder ]]; then kill "$holder" && { wait "$holder" || true; }; fi
     holder=
@@ -137,13 +140,13 @@ leave_free() {
     done
 }
 
-# submit FOLDER NAME [ARGUMENTS...]: sends $work/NAME.json, and keeps its proofs for the judge.
+# submit FOLDER NAME [ARGUMENTS...]: sends $work/NAME.json, and keeps its proofs in $work/proofs-FOLDER for `judge`.
 submit() { "$built/proofbay" submit "$work/$2.json" --out "$work/proofs-$1/" "${@:3}" | sed "s|$work/||"; }
 
-# The place at which the trace ends now.
+# Prints a mark: the trace's current end. Later figures can then count only the events after the mark.
 mark() { figure mark "$work/trace.json"; }
 
-# await_calls MARK COUNT: waits until the backend has finished so many calls since the mark.
+# await_calls MARK COUNT: waits until the backend has finished COUNT calls since the mark.
 await_calls() {
     local calls
     while calls=$(figure calls "$work/trace.json" "$1") || fail "no trace"; ((calls < $2)); do
@@ -155,7 +158,7 @@ await_calls() {
 # profile MARK: each phase's milliseconds for one partition.
 profile() { figure profile "$work/trace.json" "$1"; }
 
-# swap_limit SIZE: restarts the backend with that much device memory, and waits for its keys.
+# swap_limit SIZE: restarts the backend with SIZE of device memory, and waits until its keys are on the card.
 swap_limit() {
     "$built/proofbay" backend swap cuda --option "memory_limit=$1" >/dev/null
     local deadline=$((SECONDS + 30))
@@ -168,7 +171,7 @@ swap_limit() {
 peak_memory() { figure peak-memory "$daemon"; }
 unreclaimable() { figure unreclaimable-memory "$daemon" "$(worker)"; }
 
-# steady FOLDER NAME NAME NAME: three PoReps at once.
+# steady FOLDER NAME NAME NAME: submits three PoReps at once, and prints their throughput and phase times.
 steady() {
     local start
     start=$(mark)

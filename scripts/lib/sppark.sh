@@ -5,12 +5,12 @@ CUDA_LIBRARY_PATH=$(scripts/cuda-toolkit)
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 export release=$target/release CARGO_TARGET_DIR=$target/apart CUDA_LIBRARY_PATH PATH=$CUDA_LIBRARY_PATH/bin:$PATH
 export LIBRARY_PATH=$CUDA_LIBRARY_PATH/lib:$CUDA_LIBRARY_PATH/lib64${LIBRARY_PATH:+:$LIBRARY_PATH}
-# Each architecture costs sppark minutes, so PROOFBAY_SPPARK_ARCHS can narrow its builds alone.
+# sppark takes minutes to build for each architecture. PROOFBAY_SPPARK_ARCHS shortens the list for sppark only.
 export PROOFBAY_SPPARK_ARCHS=${PROOFBAY_SPPARK_ARCHS:-${PROOFBAY_CUDA_ARCHS:-}}
 if [[ -n $PROOFBAY_SPPARK_ARCHS ]]; then
-    # Cargo watches CXXFLAGS, and so builds again when the list changes.
+    # The list also goes into CXXFLAGS, which Cargo watches, so that a changed list causes a rebuild.
     export NVCC=$PWD/scripts/lib/nvcc CXXFLAGS="${CXXFLAGS:-} -DARCHS_${PROOFBAY_SPPARK_ARCHS//[, ]/_}"
 else
-    # sppark has no code of its own for Hopper.
+    # sppark's own build does not compile for Hopper, so add that architecture.
     export NVCC_APPEND_FLAGS=${NVCC_APPEND_FLAGS--gencode=arch=compute_90,code=sm_90}
 fi

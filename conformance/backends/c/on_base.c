@@ -1,7 +1,8 @@
-/* A replacement for a base's MSM, which copies each slab to the host and gives it to the example in C.
- * It refuses a slab that breaks one of the header's promises. Its option `msm_fault` plants a bug or declines.
+/* A test library that replaces a base backend's MSM. It copies each slab to the host, and computes the sum there with
+ * the C example's kernel. It returns an error for a slab that breaks one of the promises in proofbay.h. The option
+ * `msm_fault` plants a bug, or makes the library decline slabs.
  *
- * On the tests' faulty backend, which has no stream, the slab's addresses are the host's. */
+ * When the base is the tests' faulty backend, a slab has no stream and its addresses point to host memory. */
 #define _POSIX_C_SOURCE 200809L
 #include <dlfcn.h>
 
@@ -37,7 +38,7 @@ static proofbay_status open_on_base(const proofbay_settings *settings, void **de
 
 static size_t workspace_bytes(void *device, size_t count) {
     if (has(device, "no_sizes")) return SIZE_MAX;
-    /* The base must then halve its slabs. */
+    /* A workspace this large never fits, so the base must halve its slabs until they are small enough. */
     if (has(device, "greedy") && count > 300) return (size_t)1 << 40;
     return 4 * count;
 }

@@ -1,4 +1,4 @@
-/* A whole prover for plain and coset keys, from the example's kernels and the header's comments alone. */
+/* A whole prover for plain and coset keys, written from only the C example's kernels and the comments in proofbay.h. */
 
 static blst_fr fr_of(uint64_t number) {
     blst_fr x;
@@ -11,7 +11,7 @@ static blst_fr inverse_of(blst_fr x) {
     return x;
 }
 
-/* 7^((r - 1) / order), for a power of two. */
+/* Returns 7^((r - 1) / order). `order` must be a power of two. */
 static blst_fr root_of_unity(size_t order) {
     static const uint64_t r_minus_one[4] = {0xffffffff00000000, 0x53bda402fffe5bfe, 0x3339d80809a1d805, 0x73eda753299d7d48};
     const blst_fr seven = fr_of(7);
@@ -49,7 +49,7 @@ static void evaluate(const proofbay_circuit *circuit, int matrix, const proofbay
     }
 }
 
-/* From values to coefficients, each times ratio^j. */
+/* Turns a polynomial's values into its coefficients, in place, and multiplies coefficient j by ratio^j. */
 static void interpolate(blst_fr *x, size_t n, blst_fr ratio, const proofbay_call *call, proofbay_error *error) {
     ntt(NULL, (proofbay_scalar *)x, __builtin_ctzll(n), call, error);
     for (size_t j = 1; j < n - j; j++) {
@@ -61,7 +61,7 @@ static void interpolate(blst_fr *x, size_t n, blst_fr ratio, const proofbay_call
     for (size_t j = 0; j < n; j++, blst_fr_mul(&factor, &factor, &ratio)) blst_fr_mul(&x[j], &x[j], &factor);
 }
 
-/* The values of the members of `set`, or without one those of the private variables. */
+/* Writes to `out` the values of the variables in `set`, or of all private variables if `set` is null. */
 static void select_values(const proofbay_circuit *circuit, const proofbay_variable_set *set, const proofbay_witness *z,
                           proofbay_integer *out) {
     for (size_t i = 0; i < circuit->variables; i++) {

@@ -1,4 +1,5 @@
-/* The example in C, changed as a test asks: other tables, broken ones, and wrong kernels. */
+/* Variants of the C example, which the tests choose by name: valid tables of other shapes, broken tables, and kernels
+ * that give wrong results. */
 #define _POSIX_C_SOURCE 200809L
 #include <time.h>
 
@@ -9,7 +10,8 @@
 #include "prover.h"
 #include "variant.h"
 
-/* The planted bugs. No proof of the suite has an MSM of these sizes, or such an NTT. */
+/* The MSM sizes at which the "planted" variants are wrong. No proof in the suite has an MSM of these sizes, or an NTT
+ * that faulty_ntt skips, so only the kernel cases can catch these bugs. */
 static bool is_unlucky(size_t count) {
     return (is("planted") && count == (1 << 12) + 1) || (is("planted_large") && count == (1 << 17) + 1);
 }
@@ -17,7 +19,7 @@ static bool is_unlucky(size_t count) {
 /* The variants "tail_g1" and "tail_g2" lose the terms after the last whole chunk. */
 static size_t without_tail(size_t count, size_t chunk) { return count < chunk ? count : count - count % chunk; }
 
-/* Adds a modulus to a number of so many words. */
+/* Adds `modulus` to `number`. Both are `words` 64-bit words long. */
 static void add_words(uint64_t *number, const uint64_t *modulus, int words) {
     for (int i = 0, carry = 0; i < words; i++) {
         number[i] += modulus[i] + carry;
@@ -29,12 +31,12 @@ static const uint64_t R[4] = {0xffffffff00000001, 0x53bda402fffe5bfe, 0x3339d808
 static const uint64_t P[6] = {0xb9feffffffffaaab, 0x1eabfffeb153ffff, 0x6730d2a0f6b0f624,
                               0x64774b84f38512bf, 0x4b1ba7b6434bacd7, 0x1a0111ea397fe69a};
 
-/* The variant "stale" takes kept bases for the last ones if their address and their count are the same. */
+/* The variant "stale" reuses its copy of the last kept bases whenever new bases have the same address and count. */
 static struct { const proofbay_g1 *address; size_t count; proofbay_g1 *copy; } last_kept;
 
 static proofbay_status faulty_msm_g1(void *device, void *kept, const proofbay_g1 *bases, const proofbay_integer *scalars,
                                      size_t count, const proofbay_call *call, proofbay_g1 *sum, proofbay_error *error) {
-    /* The variant "race" adds up in a global, which two handles share. */
+    /* The variant "race" passes its sum through this variable, which all handles share. */
     static proofbay_g1 shared_sum;
     if (is("unwritten")) return PROOFBAY_OK;
     if (is("silent")) return PROOFBAY_INTERNAL;
@@ -92,7 +94,7 @@ static proofbay_status memory(void *device, proofbay_memory *memory, proofbay_er
 }
 
 __attribute__((visibility("default"))) const proofbay_backend *proofbay_c_backend(void) {
-    /* What follows each table stands for the members of a later release. */
+    /* The words after each table simulate the members that a later release of the ABI would add. */
     static struct { proofbay_backend own; uintptr_t later[3]; } root = {.later = {1, 2, 3}};
     static struct { proofbay_kernels own; uintptr_t later[3]; } parts = {.later = {1, 2, 3}};
     static proofbay_prover whole = {sizeof whole, PROOFBAY_CANCEL, 3, footprint, load_key, drop_key, prove, false};

@@ -1,4 +1,5 @@
-//! The files of circom and snarkjs. An input's first byte says which of them the rest is.
+//! The file formats of circom and snarkjs. An input's first byte chooses a format, and the rest of the
+//! input is the file.
 
 use std::fs;
 use std::path::PathBuf;
@@ -52,7 +53,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     files.zip(0..).map(|(file, kind)| [vec![kind], file].concat()).collect()
 }
 
-/// Whatever is accepted must be fit for a backend, or be written and read again as it was.
+/// Parses the file. Whatever a parser accepts must be usable by a backend, or must stay the same when it
+/// is written and parsed again.
 pub fn run(input: &[u8]) -> Outcome {
     let (kind, file) = input.split_first().ok_or("the input is empty")?;
     match kind % 9 {

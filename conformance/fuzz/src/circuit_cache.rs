@@ -1,6 +1,7 @@
 //! The cache of a compiled circuit.
 //!
-//! An input is a byte and a file. If that byte is even, the file's size and checksum are put right.
+//! An input is one byte followed by a file. If the byte is even, the file's size and checksum are
+//! corrected first, so that the input gets past those checks.
 
 use std::fs;
 
@@ -40,7 +41,7 @@ pub fn run(input: &[u8]) -> Outcome {
     }
     assert!(circuit.coefficients.starts_with(&[to_abi(Fr::ONE), to_abi(-Fr::ONE)]));
     for &coefficient in circuit.coefficients {
-        // Only a reduced number survives the way to its bytes and back.
+        // A number stays the same through conversion to bytes and back only if it is fully reduced.
         let reduced = Fr::from_repr_vartime(from_abi(coefficient).to_repr());
         assert!(reduced.is_some_and(|value| value != Fr::ZERO && to_abi(value) == coefficient));
     }

@@ -1,6 +1,6 @@
 //! Keys in bellperson's formats: `.params`, `.vk` and the SRS.
 //!
-//! An input is a byte and a file. That byte chooses a [`Role`] for the file.
+//! An input is one byte followed by a file. The byte chooses a [`Role`] for the file.
 
 use std::sync::LazyLock;
 
@@ -20,11 +20,11 @@ use crate::{Outcome, scratch_file};
 /// What an input's file is read as.
 #[derive(Clone, Copy)]
 pub enum Role {
-    /// A `.params` that is its own `.vk`.
+    /// A `.params` that also serves as its own `.vk`.
     ParamsAlone,
-    /// A `.params` beside a sound `.vk`.
+    /// A `.params`, read together with a valid `.vk`.
     Params,
-    /// A `.vk` beside a sound `.params`.
+    /// A `.vk`, read together with a valid `.params`.
     VerifyingKey,
     /// An SRS.
     Srs,
@@ -35,7 +35,7 @@ const SRS_PROOFS: usize = 2;
 
 static KEY: LazyLock<Key> = LazyLock::new(Key::new);
 
-/// A sound file for each role.
+/// A valid file for each role.
 pub fn seeds() -> Vec<Vec<u8>> {
     let srs = development_srs(SRS_PROOFS, &mut ChaCha8Rng::seed_from_u64(1));
     let file = |role| match role {
@@ -57,7 +57,8 @@ pub fn run(input: &[u8]) -> Outcome {
     }
 }
 
-/// If proofbay takes the points, they must be those that bellperson reads.
+/// Reads a key. If proofbay accepts it, the points must equal those that bellperson reads from the same
+/// file.
 fn read_points(params: &[u8], vk: &[u8]) -> Outcome {
     let params_path = scratch_file("params", params);
     let vk_path = scratch_file("vk", vk);
@@ -67,7 +68,7 @@ fn read_points(params: &[u8], vk: &[u8]) -> Outcome {
     let key = file.decode(true, QUIET)?;
     assert!(key.fits(&CIRCUIT.view()));
 
-    // The host reads the verifying key beside the points, and needs both.
+    // The host uses a key only if it can read the verifying key as well as the points.
     read_verifier(&vk_path)?;
     let theirs = Parameters::<Bls12>::read(params, false).expect("bellperson takes it too");
     let ours = key.view();
@@ -84,7 +85,7 @@ fn assert_same<P: Point + PartialEq>(ours: &[P], theirs: &[P::Affine]) {
     assert!(theirs.iter().map(P::from_affine).eq(ours.iter().copied()));
 }
 
-/// Verifies an arbitrary proof. Its verdict is free, because the fuzzer chooses the key.
+/// Verifies an arbitrary proof. Either verdict is acceptable, because the fuzzer chooses the key.
 fn verify(vk: &[u8]) -> Outcome {
     let verifier = read_verifier(&scratch_file("vk", vk))?;
     let g1 = G1Affine::generator();

@@ -45,8 +45,9 @@ fn scratch_file(name: &str, contents: &[u8]) -> PathBuf {
     path
 }
 
-/// Cuts or pads the bytes of a `SharedBuffer` to the size that its section lengths add up to, unless
-/// that is large. Otherwise nearly every change to a length would be refused at once.
+/// Truncates or pads the bytes of a `SharedBuffer` to the size that its section lengths add up to, unless
+/// that size is over 64 KiB. Without this, the parser would refuse nearly every mutated length at its
+/// first check.
 fn resize_to_sections(buffer: &mut Vec<u8>) {
     let lengths = buffer.get(..size_of::<Lengths>()).map(bytemuck::pod_read_unaligned);
     if let Some(Ok([.., last])) = lengths.map(lay_out)

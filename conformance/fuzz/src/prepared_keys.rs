@@ -1,7 +1,8 @@
 //! Prepared keys, whose format is in `docs/reference/keys.md`.
 //!
-//! An input is a byte and a file, without the padding that follows the file's header. If that byte is
-//! even, the file's length and both checksums are put right.
+//! An input is one byte followed by a file, without the padding that follows the file's header. If the
+//! byte is even, the file's length field and both checksums are corrected first, so that the input gets
+//! past those checks.
 
 use std::fs;
 use std::path::PathBuf;
@@ -36,7 +37,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     [Derivation::None, Derivation::Trapdoor(trapdoor, &Blstrs)].map(seed).into()
 }
 
-/// Copies the key and maps it. Both ways must agree, and give a key that a backend can load.
+/// Loads the key twice, by mapping and by copying. Both must fail, or both must give a key that a backend
+/// can load.
 pub fn run(input: &[u8]) -> Outcome {
     let (mode, rest) = input.split_first().ok_or("the input is empty")?;
     let (header, body) = rest.split_at(rest.len().min(HEADER_END));
@@ -69,7 +71,7 @@ fn repair(header: &mut [u8], body: &mut Vec<u8>) {
     };
     resize_to_sections(body);
     set(header, LENGTH, (BODY + body.len()) as u64);
-    // The body is shorter than one block.
+    // The body's checksum is a hash of its blocks' hashes, and this body is shorter than one block.
     set(header, BODY_CHECKSUM, xxh3_64(&xxh3_64(body).to_le_bytes()));
     let checksum = xxh3_64(&header[..HEADER_CHECKSUM]);
     set(header, HEADER_CHECKSUM, checksum);

@@ -1,7 +1,8 @@
 //! Filecoin's requests, from their file to their witness.
 //!
-//! An input is a request file. Raw bytes for `vanilla_proof`, and then for each of `vanilla_proofs`, can
-//! follow it, each after a [`SEPARATOR`]. That lets the fuzzer change a vanilla proof without its base64.
+//! An input is a request file, optionally followed by raw bytes for `vanilla_proof` and then for each of
+//! `vanilla_proofs`. A [`SEPARATOR`] comes before each of these parts. That lets the fuzzer mutate a
+//! vanilla proof directly, instead of its base64 encoding.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -20,10 +21,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let circuit = |name: &str| name.parse::<CircuitId>().expect("the circuit exists");
     let trials = ["porep-2k", "snap-2k", "wpost-2k", "winning-2k", "wpost-32g", "wpost-64g"];
     let mut requests = Vec::from(trials.map(|name| trial_request(circuit(name))));
-    // A whole partition of a large WindowPoSt has 58 MB.
+    // Keep one sector of each large WindowPoSt, because a whole partition takes 58 MB.
     requests[4..].iter_mut().for_each(|request| request.vanilla_proofs.truncate(1));
     requests.push(sample(circuit("porep-2k"), Some(10), 1).expect("a sector can be sealed"));
-    // A WindowPoSt's is the shortest file. A PoRep's `vanilla_proof` is a request file too.
+    // Two seeds are plain files without raw parts: the WindowPoSt request, which is the shortest, and the
+    // PoRep's `vanilla_proof`, which is itself a valid request file.
     let files = [requests[2].to_file(), requests[0].vanilla_proof.clone()];
     requests.into_iter().map(with_raw_proofs).chain(files).collect()
 }
@@ -57,7 +59,8 @@ pub fn run(input: &[u8]) -> Outcome {
     job.witness_bytes()?;
     let last = job.partitions() - 1;
     job.public_inputs(last);
-    // A large circuit has thousands of blocks, of which `witness_bytes` has computed one.
+    // `witness_bytes` has already computed one block of the witness. Only small circuits are checked in
+    // full, because a large one has thousands of blocks.
     if job.circuit().size <= SectorSize::MiB8 {
         job.check(last)?;
     }
@@ -74,8 +77,8 @@ fn split(mut input: &[u8]) -> Vec<&[u8]> {
     parts
 }
 
-/// A refusal goes into logs, so it must be one short line, whatever it quotes from the request. It
-/// grows only with the `sectors` of a WindowPoSt, since it names each damaged one.
+/// An error goes into logs, so it must be one short line, whatever it quotes from the request. Its length
+/// may grow only with the number of `sectors` in a WindowPoSt, since it names each damaged sector.
 fn assert_short(error: &RequestError, sectors: usize) {
     let message = error.to_string();
     let is_short = message.len() < 4000 + 300 * sectors;

@@ -19,10 +19,12 @@ use crate::scratch_path;
 
 pub(crate) const QUIET: Progress<'_> = &|_, _| ();
 
-/// The circuit of [`Key`]. Its H query has 15 points: one group for the lanes' decoder, and a rest.
+/// The circuit of [`Key`]. Its H query has 15 points, so the decoder that works on eight lanes gets one
+/// full group and a remainder.
 pub(crate) static CIRCUIT: LazyLock<CompiledCircuit> = LazyLock::new(|| circuit(4));
 
-/// A prefix without rows, and then so many instances of one template that imports from it.
+/// A circuit with a prefix that has no rows, followed by `blocks` instances of one template that imports
+/// a variable from the prefix.
 pub(crate) fn circuit(blocks: usize) -> CompiledCircuit {
     let builder = CircuitBuilder::record(Block, |_| true).expect("the circuit is sound");
     builder.repeat_last(blocks).link().expect("the circuit is small")

@@ -7,7 +7,8 @@ use super::problem::{AT_SIZE, Example, SMALL, TINY, prove_batch};
 use super::{Case, Subject, prove};
 use crate::tiled::{Layout, Writing};
 
-/// A declared size above this is more than the daemon sends.
+/// The largest batch that the daemon sends. Larger batches are not tested, even if a backend declares a
+/// larger `max_batch`.
 const LARGEST_BATCH: usize = proofbay_runtime::executor::MAX_BATCH;
 
 pub(super) fn cases() -> Vec<Case> {
@@ -23,13 +24,15 @@ fn each_size(subject: &Subject) -> Result<()> {
     let problem = subject.problem(Layout { wide: 0.3, ..Layout::sparse(5 * TINY) })?;
     let key = problem.load(&subject.open()?)?;
     let examples = problem.examples(subject.max_batch().min(LARGEST_BATCH))?;
-    // Each batch begins with another witness, and the last is smaller than the one before it.
+    // Each size of batch begins with a different witness. A batch of one comes last, to check a small
+    // batch after a large one.
     (1..=examples.len())
         .chain([1])
         .try_for_each(|size| prove_batch(&key, &examples[examples.len() - size..]))
 }
 
-/// The witnesses of a batch need not have the same wide variables, nor be different.
+/// The witnesses of a batch may differ in which variables are wide, and one witness may occur several
+/// times.
 fn mixed_packing(subject: &Subject) -> Result<()> {
     let problem = subject.problem(Layout::sparse(SMALL))?;
     let key = problem.load(&subject.open()?)?;
@@ -39,7 +42,8 @@ fn mixed_packing(subject: &Subject) -> Result<()> {
     order.chunks(subject.max_batch()).try_for_each(|batch| prove_batch(&key, batch.iter().copied()))
 }
 
-/// One bad request must not spoil the others of its batch, unless the whole call is refused.
+/// A witness that does not satisfy the circuit must not spoil the other proofs of its batch. The backend
+/// may instead refuse the whole call as bad input.
 fn beside_unsatisfied(subject: &Subject) -> Result<()> {
     let problem = subject.problem(Layout::dense(SMALL))?;
     let (key, good) = (problem.load(&subject.open()?)?, problem.example(0)?);
@@ -59,7 +63,7 @@ fn beside_unsatisfied(subject: &Subject) -> Result<()> {
     good.prove(&key).context("after an unsatisfied circuit")
 }
 
-/// Ten, as a sector has.
+/// Proves a batch of up to ten witnesses, since the PoRep of a full-size sector has ten partitions.
 pub(super) fn at_size(subject: &Subject, rows: usize) -> Result<()> {
     let problem = subject.problem(Layout::sparse(rows))?;
     prove_batch(&problem.load(&subject.open()?)?, &problem.examples(subject.max_batch().min(10))?)

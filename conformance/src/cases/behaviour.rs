@@ -48,8 +48,8 @@ fn cancel(subject: &Subject) -> Result<()> {
     test_circuit.prove_and_compare(&key).context("after a cancelled call")
 }
 
-/// A critical call that begins during a long one ends first. The long call's listener sleeps after
-/// each phase, so that this holds on a fast device too.
+/// A critical call that begins during a long call must end first. The long call's listener sleeps after
+/// each phase, so that the call lasts long enough on a fast device too.
 fn urgent_call(subject: &Subject) -> Result<()> {
     subject.require(Capabilities::OVERLAP)?;
     let device = subject.open()?;

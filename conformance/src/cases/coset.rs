@@ -1,4 +1,4 @@
-//! Cases for coset keys, which is the form of snarkjs's `.zkey` files.
+//! Cases for coset keys, which are keys in the form that snarkjs's `.zkey` files have.
 
 use anyhow::{Context, Result, ensure};
 use ff::Field;
@@ -36,7 +36,7 @@ impl Subject {
     }
 }
 
-/// Proves the first witness alone, and then as many in a batch as the backend takes.
+/// Proves the first witness alone, and then as many of the witnesses in one batch as the backend accepts.
 fn prove_all(
     subject: &Subject,
     circuit: CompiledCircuit,
@@ -90,7 +90,8 @@ fn random_witnesses(circuit: &CompiledCircuit, rng: &mut ChaCha8Rng) -> Result<V
     Ok((0..2).map(witness).collect::<Result<_, _>>()?)
 }
 
-/// A backend that takes c from the matrix C is right only for a witness that satisfies the circuit.
+/// Under a coset key, c must be computed as the product of a and b. A backend that computes c from the
+/// matrix C instead is right only for a witness that satisfies the circuit.
 fn false_witness(subject: &Subject) -> Result<()> {
     let circuit = Synthetic::new(Spec { rows: 300, ..USUAL }, subject.seed, 0).compile()?;
     let witnesses = random_witnesses(&circuit, &mut ChaCha8Rng::seed_from_u64(subject.seed))?;
@@ -101,7 +102,7 @@ fn false_witness(subject: &Subject) -> Result<()> {
     prove_all(subject, circuit, KeyPoints::Distinct, witnesses)
 }
 
-/// As the circuit of a `.zkey`: C is empty, and rows without terms lie among the others.
+/// Proves a circuit like that of a `.zkey`: the matrix C is empty, and some rows have no terms at all.
 fn without_c(subject: &Subject) -> Result<()> {
     const PRIVATES: usize = 200;
     let rng = &mut ChaCha8Rng::seed_from_u64(subject.seed);
@@ -127,7 +128,8 @@ fn at_size(subject: &Subject) -> Result<()> {
     prove_batch(&key, &problem.examples(subject.max_batch().min(3))?)
 }
 
-/// Keys of one size may share tables, and each form needs its own.
+/// Loads a plain key and a coset key of the same size. A backend may share tables between keys of one
+/// size, but each form of key needs different tables.
 fn beside_plain(subject: &Subject) -> Result<()> {
     let coset =
         subject.problem_with(Layout::dense(SMALL), KeyPoints::Distinct, subject.coset_form()?)?;

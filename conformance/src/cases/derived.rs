@@ -1,6 +1,7 @@
-//! Cases for derived keys, whose proofs must equal bellperson's under the keys that they come from.
+//! Cases for derived keys. A proof under a derived key must equal bellperson's proof under the original
+//! key.
 //!
-//! The built-in backend derives them, so the circuits are small.
+//! The built-in backend derives the keys on the CPU, so the circuits are small.
 
 use anyhow::{Context, Result, ensure};
 use ff::Field;
@@ -57,7 +58,7 @@ pub(super) fn all_proofs(subject: &Subject) -> Result<()> {
     cases.try_for_each(|case| (case.check)(subject).context(case.name))
 }
 
-/// One witness alone and then a batch, under each form of prepared key.
+/// Proves one witness alone and then a batch, under each form of prepared key: derived and plain.
 fn proofs(subject: &Subject, spec: Spec, points: KeyPoints) -> Result<()> {
     subject.derived_form()?;
     let device = subject.open()?;
@@ -91,7 +92,8 @@ pub(super) fn butterflies_g2(subject: &Subject) -> Result<()> {
 
 fn check_butterflies<P: Curve>(subject: &Subject, backend: &dyn Butterflies<P>) -> Result<()> {
     let rng = &mut ChaCha8Rng::seed_from_u64(subject.seed);
-    // The edges of windows, and of the two halves into which an endomorphism splits a scalar.
+    // Twiddles at the boundaries of a scalar's windows, and of the two halves into which an endomorphism
+    // splits a scalar.
     let z_squared = Fr::from(0xd201_0000_0001_0000).square();
     let powers =
         [0, 3, 4, 63, 64, 127, 128, 254].map(|exponent| Fr::from(2).pow_vartime([exponent]));

@@ -1,5 +1,5 @@
-//! Cases for a library's replacement of its base's MSM, by itself. The base puts guard bytes around each
-//! buffer, and checks that the inputs stay unchanged.
+//! Cases for the MSM with which a library replaces its base's, called directly and not in a proof. The
+//! base puts guard bytes around each buffer, and checks that the inputs stay unchanged.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -25,7 +25,7 @@ pub(super) fn cases() -> Vec<Case> {
     ]
 }
 
-/// Its last size is past the largest slab that a base gives by default.
+/// The case for `--large`. Its last size exceeds the largest slab that a base passes by default.
 pub(super) fn large_case() -> Case {
     Case::new("kernel::device_msm", |subject| {
         each_size(subject, Sizes { powers: 23..=25, thorough_power: 18 })
@@ -44,7 +44,7 @@ impl Kernel {
         Ok(Self { device: subject.open()?, has_taken_a_slab: false.into() })
     }
 
-    /// The sum of the first `size` terms, unless the library declines them.
+    /// The library's sum of the first `size` terms. The list is empty if the library declines the slab.
     fn sums(&self, terms: &Terms<G1>, size: usize, is_cancelled: bool) -> Result<Vec<G1>> {
         let cancel = AtomicBool::new(is_cancelled);
         let call = Call::new(Priority::NORMAL, &cancel, &|_| ());
@@ -53,7 +53,8 @@ impl Kernel {
         Ok(runs.iter().map(|run| run.sum).collect())
     }
 
-    /// A case in which the library has declined everything has tested nothing, and must not count as passed.
+    /// Fails with [`Unclaimed`] if the library has declined every slab. Such a case has tested nothing,
+    /// and must not count as passed.
     fn finish(self) -> Result<()> {
         ensure!(self.has_taken_a_slab.into_inner(), Unclaimed);
         Ok(())
@@ -66,7 +67,8 @@ fn each_size(subject: &Subject, sizes: Sizes) -> Result<()> {
     kernel.finish()
 }
 
-/// In a cancelled call, each yield fails. The library passes that on, or else gives the right sum.
+/// In a cancelled call, the slab's `yield` always fails. The library must either return that status or
+/// give the right sum.
 fn cancelled(subject: &Subject) -> Result<()> {
     const SIZE: usize = 3000;
     let kernel = Kernel::open(subject)?;

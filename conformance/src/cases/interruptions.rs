@@ -1,4 +1,5 @@
-//! Cases for what a host does during a proof: cancelling, loading, and asking for the memory.
+//! Cases for what a host does during a proof: cancelling a call, loading a key, and asking how much
+//! memory is in use.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -11,7 +12,8 @@ use super::problem::{AT_SIZE, Example, SMALL};
 use super::{Case, Subject, prove_in};
 use crate::tiled::Layout;
 
-/// How long a call is held for another, which may rightly wait for it.
+/// How long a running call is paused while a second call is made. The pause must be limited, because the
+/// backend may legitimately make the second call wait for the first.
 const HOLD: Duration = Duration::from_secs(1);
 
 pub(super) fn cases() -> Vec<Case> {
@@ -24,7 +26,8 @@ pub(super) fn cases() -> Vec<Case> {
     ]
 }
 
-/// A call that may be cancelled gives the right proof, or says that it was. Returns which.
+/// Proves `example` in a call that may be cancelled, and returns whether it was. The call must either
+/// give the right proof or fail with `CANCELLED`.
 fn was_cancelled(example: &Example, key: &LoadedKey, call: &Call<'_>) -> Result<bool> {
     match prove_in(key, &[&example.witness], call) {
         Ok(proofs) => example.check(&proofs[0]).map(|()| false),
@@ -33,7 +36,8 @@ fn was_cancelled(example: &Example, key: &LoadedKey, call: &Call<'_>) -> Result<
     }
 }
 
-/// Whatever a cancelled call leaves behind, the next witness must not see.
+/// Cancels a call after each of its phases in turn. Nothing that a cancelled call leaves behind may
+/// affect the next proof.
 fn cancel_at_each_phase(subject: &Subject) -> Result<()> {
     subject.require(Capabilities::CANCEL | Capabilities::TIMINGS)?;
     let problem = subject.problem(Layout::dense(SMALL))?;
@@ -54,7 +58,7 @@ fn cancel_at_each_phase(subject: &Subject) -> Result<()> {
     Ok(())
 }
 
-/// A PoSt waits for as long as this takes.
+/// A cancelled call must stop soon, because an urgent PoSt may be waiting for the device.
 pub(super) fn cancel_is_prompt(subject: &Subject, rows: usize) -> Result<()> {
     subject.require(Capabilities::CANCEL)?;
     let problem = subject.problem(Layout::dense(rows))?;

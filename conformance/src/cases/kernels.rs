@@ -19,10 +19,10 @@ use crate::oracle::{Generated, Lagrange};
 use crate::terms::{Sizes, Terms, check_each_size, first_failure, sample};
 use crate::{KeyPoints, Values, inputs};
 
-/// Above 2 to this power, only distinct points and random values are tried.
+/// At sizes above 2 to this power, only distinct points and random values are tried.
 const THOROUGH_BITS: u32 = 13;
-/// The terms of the long MSMs. Both are primes, so a kernel that works in chunks of any smaller size is
-/// left with a tail.
+/// The numbers of terms in the long MSMs, in G1 and in G2. Both are primes, so a kernel that works in
+/// chunks of any smaller size is left with a partial last chunk.
 const LONG_G1: usize = (1 << 22) + 15;
 const LONG_G2: usize = (1 << 21) + 17;
 
@@ -41,7 +41,8 @@ fn case(
     })
 }
 
-/// Sizes go up to 2 to the power of `bits` in G1, and to an eighth of that in G2.
+/// The kernel cases, with sizes up to 2 to the power of `bits`. MSMs in G2 go up to an eighth of that
+/// size.
 pub(super) fn cases(bits: u32) -> Vec<Case> {
     let up_to = |bits| Sizes { powers: 5..=bits, thorough_power: THOROUGH_BITS };
     vec![
@@ -92,7 +93,8 @@ fn lent_g2(kernels: &Kernels, call: &Call<'_>, terms: &Terms<G2>, size: usize) -
     Ok(vec![kernels.msm_g2(&terms.points[..size], &terms.integers[..size], call)?])
 }
 
-/// Two MSMs over bases that the library was offered, and which it is then told to drop.
+/// Offers the bases to the library's `keep_g1`, runs two MSMs over them, and then has the library drop
+/// them.
 fn kept_g1(kernels: &Kernels, call: &Call<'_>, terms: &Terms<G1>, size: usize) -> Result<Vec<G1>> {
     let points = &terms.points[..size];
     let mut loading = Loading::default();
@@ -102,8 +104,9 @@ fn kept_g1(kernels: &Kernels, call: &Call<'_>, terms: &Terms<G1>, size: usize) -
     (0..2).map(|_| Ok(kept.msm(&terms.integers[..size], call)?)).collect()
 }
 
-/// Most scalars are zero, which spares a slow kernel. The others lie at both ends, at both sides of each
-/// multiple of 1,024, where a chunk is likely to end, and evenly in between.
+/// Makes the terms of a long MSM. Most scalars are zero, so that a slow kernel finishes in time. The
+/// non-zero scalars are the first and last 64, those on both sides of each multiple of 1,024 (where a
+/// chunk is likely to end), and every 61st in between.
 fn long_terms<P: Generated>(count: usize, seed: u64) -> Terms<P> {
     let mut scalars = sample(Values::Dense, count, seed);
     let is_kept =
@@ -138,7 +141,7 @@ fn reused_address<P: Generated>(
     })
 }
 
-/// Its Montgomery form is r − 1, which makes the most carries.
+/// The scalar whose Montgomery form is r − 1, which causes the most carries.
 fn largest_scalar() -> Fr {
     -fr(Scalar([1, 0, 0, 0]))
 }
@@ -150,7 +153,8 @@ fn transform(kernels: &Kernels, call: &Call<'_>, input: &[Fr]) -> Result<Vec<Sca
     Ok(values)
 }
 
-/// The input is a polynomial's coefficients, and the output its values. The two must agree at a random point.
+/// Checks the NTT at each size. Its input is a polynomial's coefficients, and its output is that
+/// polynomial's values on the domain. So both must give the same value at a random point.
 fn ntt(kernels: &Kernels, call: &Call<'_>, bits: u32, seed: u64) -> Result<()> {
     for bits in 1..=bits {
         let at_point = Lagrange::new(1 << bits, Fr::random(ChaCha8Rng::seed_from_u64(!seed)));
@@ -174,7 +178,8 @@ fn ntt(kernels: &Kernels, call: &Call<'_>, bits: u32, seed: u64) -> Result<()> {
     Ok(())
 }
 
-/// Compares with the host's own NTT, which runs only to explain a failure.
+/// Describes the first value of `output` that differs from the host's own NTT. This runs only to explain
+/// a failure.
 fn first_wrong_value(input: &[Fr], output: &[Scalar]) -> String {
     let domain = Domain::new(input.len());
     let mut expected: Vec<_> = input.par_iter().copied().map(scalar).collect();
@@ -184,7 +189,8 @@ fn first_wrong_value(input: &[Fr], output: &[Scalar]) -> String {
     (0..output.len()).find_map(at).unwrap_or_default()
 }
 
-/// Equal inputs give zeros as all outputs but the first, and a lazy reduction leaves r in place of a zero.
+/// Every output of the NTT must be fully reduced. Equal inputs test this well: all outputs but the first
+/// are then zero, and a lazy reduction leaves r in place of a zero.
 fn reduced_ntt(kernels: &Kernels, call: &Call<'_>, seed: u64) -> Result<()> {
     for bits in 1..=16 {
         let random = sample(Values::Dense, 1 << bits, seed);

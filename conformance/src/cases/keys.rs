@@ -44,7 +44,8 @@ fn same_shape(subject: &Subject) -> Result<()> {
     })
 }
 
-/// The system usually maps a key where the last one was, so an address says nothing of the points.
+/// Loads and drops several keys in turn. The system usually maps a new key at the address of the last
+/// one, so a backend must not identify points by their address.
 pub(super) fn same_address(subject: &Subject) -> Result<()> {
     let device = subject.open()?;
     let problem = subject.problem(Layout::dense(SMALL))?;
@@ -58,7 +59,8 @@ pub(super) fn same_address(subject: &Subject) -> Result<()> {
     })
 }
 
-/// They are dropped from the middle out, and the rest go on working.
+/// Loads twelve keys, and drops them one by one, starting in the middle. The remaining keys must keep
+/// working.
 fn many(subject: &Subject) -> Result<()> {
     let device = subject.open()?;
     let mut loaded = Vec::new();
@@ -74,7 +76,8 @@ fn many(subject: &Subject) -> Result<()> {
     Ok(())
 }
 
-/// A backend need not heed the flag, nor report progress.
+/// Cancels the loading of a key. A backend may ignore the flag, and need not report progress. Either way,
+/// its later proofs must be right.
 fn cancelled(subject: &Subject) -> Result<()> {
     let (device, problem) = (subject.open()?, subject.problem(Layout::dense(SMALL))?);
     let example = problem.example(0)?;
@@ -98,7 +101,8 @@ fn cancelled(subject: &Subject) -> Result<()> {
     Ok(())
 }
 
-/// What a backend has cached can be another key's, cut short by a crash, or deleted.
+/// A backend must give right proofs even if its cache holds another key's files, or if the files were
+/// truncated by a crash or deleted.
 fn cache(subject: &Subject) -> Result<()> {
     fn each_file(folder: &Path, act: fn(&Path) -> std::io::Result<()>) -> std::io::Result<()> {
         folder.read_dir().into_iter().flatten().try_for_each(|entry| match entry?.path() {
@@ -106,7 +110,8 @@ fn cache(subject: &Subject) -> Result<()> {
             path => act(&path),
         })
     }
-    // Only the folder that the runner has made for this case is ever changed.
+    // This case truncates and deletes files, so it accepts only the temporary folder that the runner has
+    // made for it.
     let folder =
         proofbay_groth16::cache_folder().filter(|folder| folder.starts_with(std::env::temp_dir()));
     let folder = folder.context("PROOFBAY_CACHE must be a temporary folder")?.join("backends");
@@ -139,7 +144,8 @@ fn mapped(subject: &Subject) -> Result<()> {
     })
 }
 
-/// The daemon writes a new witness over the last, so an address says nothing of the contents.
+/// The daemon writes each new witness over the last one, so a backend must not identify a witness by its
+/// address.
 fn reused_witness(subject: &Subject) -> Result<()> {
     let problem = subject.problem(Layout::sparse(SMALL))?;
     let (key, mut reusable) = (problem.load(&subject.open()?)?, None);
@@ -154,9 +160,10 @@ fn reused_witness(subject: &Subject) -> Result<()> {
     })
 }
 
-/// As a worker maps them. Writing to one, even its own value, is a crash.
+/// Maps the circuit, the key and the witness read-only, as a worker does. Any write to them crashes, even
+/// a write of the value that is already there.
 fn read_only(subject: &Subject) -> Result<()> {
-    // SAFETY: the descriptor is a buffer's, which nobody writes to again.
+    // SAFETY: the descriptor comes from `SharedBuffer::fd`, and nothing writes to that buffer again.
     let remap = |buffer: &SharedBuffer| unsafe {
         SharedBuffer::from_fd(buffer.fd().try_clone_to_owned()?, 0)
     };
@@ -168,7 +175,7 @@ fn read_only(subject: &Subject) -> Result<()> {
         path: path.clone(),
     };
     let buffer = remap(problem.example(0)?.witness.buffer())?;
-    // SAFETY: the buffer is a witness's.
+    // SAFETY: the buffer is a second mapping of a `PackedWitness`'s own buffer.
     let witness = unsafe { PackedWitness::from_buffer_unchecked(buffer) };
     Example::new(&problem.key, witness)
         .prove(&subject.open()?.load_key(Arc::new(material), Loading::default())?)

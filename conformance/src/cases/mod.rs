@@ -32,16 +32,17 @@ use crate::{Fixture, KeyPoints, Shape, Spec, Synthetic, Values, inputs};
 /// The version of the list, which grows by one whenever a case is added or made stricter.
 pub const LIST_VERSION: u32 = proofbay_runtime::CONFORMANCE_LIST;
 
-/// The case whose process must print nothing. The runner checks that, since a case cannot.
+/// The name of the case whose process must print nothing. The parent process checks that, since a case
+/// cannot see its own output.
 pub const SILENT_CASE: &str = "behaviour::nothing_printed";
 
 /// The backend under test.
 pub struct Subject {
-    /// Its library.
+    /// The backend's loaded library.
     pub library: Library,
     /// The device to open.
     pub ordinal: u32,
-    /// All its options.
+    /// A value for each of the backend's options.
     pub options: Vec<(String, String)>,
     /// The seed of the random cases.
     pub seed: u64,
@@ -57,7 +58,8 @@ impl Subject {
         )?)
     }
 
-    /// The outer error is the host's, and the inner the backend's.
+    /// Opens the device with some options changed. The outer error means that the host refused the
+    /// options, and the inner error that the backend's `open` failed.
     fn open_with(
         &self,
         changes: &[(String, String)],
@@ -80,14 +82,15 @@ type Check = Box<dyn Fn(&Subject) -> Result<()> + Send + Sync>;
 
 /// One thing that a backend must do.
 pub struct Case {
-    /// Its name, which begins with its group.
+    /// The case's name, which begins with its group, as in `batch::each_size`.
     pub name: String,
-    /// Fails with the reason.
+    /// Runs the case. An error says why the backend failed it.
     pub check: Check,
 }
 
 impl Case {
-    /// Whether a backend that does not claim what it tests may leave it [`Unclaimed`].
+    /// Whether this case tests an optional feature. A backend that does not claim the feature ends the
+    /// case with [`Unclaimed`], and still conforms.
     pub fn is_optional(&self) -> bool {
         let mut groups = self.name.rsplit("::").skip(1);
         groups.any(|group| {
@@ -108,7 +111,7 @@ pub fn all() -> Vec<Case> {
     list(LIST_VERSION)
 }
 
-/// The cases of one version of the list. Each version has all of those before it.
+/// The cases of one version of the list. Each version includes all cases of the earlier versions.
 pub fn list(version: u32) -> Vec<Case> {
     let first = [proofs::cases(), behaviour::cases(), robustness::cases()];
     let second = [
@@ -136,12 +139,13 @@ pub fn list(version: u32) -> Vec<Case> {
     lists.into_iter().take(version as usize).flatten().flatten().collect()
 }
 
-/// The cases at the sizes of real sectors, which a run may add to the newest list.
+/// The cases at the sizes of real sectors, which `--large` adds to the list.
 pub fn large() -> Vec<Case> {
     large::cases()
 }
 
-/// The cases of the two extensions for derived keys, one by one. The list has them as two cases.
+/// The cases for derived keys and for butterflies, with a separate case for each circuit, as `--derived`
+/// runs them. The list has the same checks as `prepared::small_circuits` and `extension::butterflies`.
 pub fn derived() -> Vec<Case> {
     derived::cases()
 }

@@ -15,9 +15,11 @@ use crate::KeyPoints;
 use crate::oracle::{Form, KnownKey, compare};
 use crate::tiled::{Layout, Tiled, Writing};
 
-/// Rows for thousands of proofs, for one that has phases, and for one that fills a CPU's buckets.
+/// Rows of a circuit that is cheap enough to prove thousands of times.
 pub(super) const TINY: usize = 60;
+/// Rows of a circuit whose proof takes long enough to have distinct phases.
 pub(super) const SMALL: usize = 2000;
+/// Rows of a circuit that is large enough to fill the buckets of an MSM on a CPU.
 pub(super) const AT_SIZE: usize = 60_000;
 
 pub(crate) struct Problem {
@@ -31,7 +33,7 @@ pub(crate) struct Example {
 }
 
 impl Subject {
-    /// The form in which it takes a key that is not derived.
+    /// The form in which this backend accepts a key that is not derived.
     pub(super) fn plain_form(&self) -> Form {
         self.require(Capabilities::READS_KEY_FILE).map_or(Form::Plain, |()| Form::File)
     }
@@ -107,8 +109,9 @@ impl Example {
         self.check(&prove_in(key, &[&self.witness], &Call::new(priority, &never, &|_| ()))?[0])
     }
 
-    /// Proves, and runs `meanwhile` on another thread. The call is held after its first phase until that
-    /// is done, for up to `patience`. Returns whether that was enough.
+    /// Proves this example while `meanwhile` runs on another thread. After its first phase, the call is
+    /// paused until `meanwhile` returns, for at most `patience`. Returns whether `meanwhile` returned in
+    /// that time.
     pub(super) fn prove_around(
         &self,
         key: &LoadedKey,
@@ -145,7 +148,7 @@ impl Example {
     }
 }
 
-/// Proves all in one call.
+/// Proves all `examples` in one call, and checks each proof.
 pub(super) fn prove_batch<'a>(
     key: &LoadedKey,
     examples: impl IntoIterator<Item = &'a Example>,

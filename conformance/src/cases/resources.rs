@@ -12,7 +12,8 @@ use crate::tiled::Layout;
 
 const MIB: i64 = 1 << 20;
 
-/// Something that a backend can leak: its name, how much it may grow in a round, and how to read it.
+/// A resource that a backend can leak: its name in messages, how much it may grow in one round, and a
+/// function that measures it.
 #[derive(Clone, Copy)]
 struct Gauge(&'static str, i64, fn(&OpenDevice) -> Result<i64>);
 
@@ -47,7 +48,9 @@ fn entries(folder: &str) -> Result<i64> {
     Ok(std::fs::read_dir(folder)?.count() as i64)
 }
 
-/// Pools fill and other processes share the device, so only growth in every round counts as a leak.
+/// Runs `round` four times, and fails if a gauge grows by more than its allowance from every round to the
+/// next. Occasional growth is not counted as a leak, because pools fill up and other processes share the
+/// device.
 fn stays_flat(
     device: &OpenDevice,
     gauges: &[Gauge],
@@ -56,7 +59,7 @@ fn stays_flat(
 ) -> Result<()> {
     let after_round = |_| {
         round()?;
-        // A thread that has been told to end may still be there.
+        // A thread that has been told to stop may need a moment to exit.
         std::thread::sleep(Duration::from_millis(100));
         gauges.iter().map(|Gauge(.., read)| read(device)).collect()
     };
@@ -91,12 +94,15 @@ fn over_openings(subject: &Subject) -> Result<()> {
     stays_flat(&crate::oracle::BUILT_IN, &[THREADS, DESCRIPTORS], "every three openings", round)
 }
 
-/// The host's budget rests on `footprint`, and so does the choice of a device.
+/// A backend must use no more memory than its `footprint` claims, because the host plans its memory
+/// budget and chooses a device from that figure.
 pub(super) fn footprint(subject: &Subject, rows: usize) -> Result<()> {
-    /// For stacks, and for what an allocator has not yet given back.
+    /// An allowance for thread stacks, and for freed memory that an allocator has not yet returned to the
+    /// system.
     const SLACK: i64 = 64 * MIB;
     let device = subject.open()?;
-    // What the first proof takes, such as a driver's own memory, is no key's.
+    // Make one proof first, so that one-time allocations, such as a driver's own memory, are not counted
+    // against the key.
     subject.problem(Layout::dense(SMALL))?.solve(&device)?;
     let problem = subject.problem(Layout::dense(rows))?;
     let (example, claimed) = (problem.example(0)?, device.footprint(problem.compiled())?);

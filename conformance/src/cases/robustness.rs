@@ -41,8 +41,9 @@ fn error_classes(subject: &Subject) -> Result<()> {
     test_circuit.prove_and_compare(&key).context("after an unsatisfied circuit")
 }
 
-/// The host checks names and listed values against the backend's list of options, so that list must be well
-/// formed. Where an option takes more values than it lists, the backend must refuse a wrong one.
+/// The host checks option names and listed values against the backend's list of options, so that list
+/// must be well formed. If an option accepts more values than it lists, the host cannot check them, and
+/// the backend itself must refuse a wrong value.
 fn unknown_options(subject: &Subject) -> Result<()> {
     let specs = &subject.library.description().options;
     for (index, spec) in specs.iter().enumerate() {

@@ -58,7 +58,7 @@ fn estimate(subject: &Subject) -> Result<()> {
     })
 }
 
-/// All are open together, and prove one after another.
+/// Opens all devices together, and then proves on each in turn.
 fn each_device(subject: &Subject) -> Result<()> {
     let problem = subject.problem(Layout::dense(SMALL))?;
     let load =
@@ -98,7 +98,8 @@ pub(super) fn devices_at_once(subject: &Subject) -> Result<()> {
     })
 }
 
-/// As in a swap: the new opening serves on after the old one is closed.
+/// Opens one device twice, as a backend swap does. The new handle must keep working after the old one is
+/// closed.
 fn opened_twice(subject: &Subject) -> Result<()> {
     let problem = subject.problem(Layout::dense(SMALL))?;
     let example = problem.example(0)?;
@@ -108,7 +109,7 @@ fn opened_twice(subject: &Subject) -> Result<()> {
     example.prove(&new).context("after another opening of the device was closed")
 }
 
-/// Each option's name, with each of its choices that the subject does not have.
+/// Every (option, choice) pair that differs from the subject's current options.
 fn changes(subject: &Subject) -> Vec<(String, String)> {
     let specs = subject.library.description().options.iter();
     let all = specs.flat_map(|spec| {
@@ -151,8 +152,9 @@ pub(super) fn at_size(subject: &Subject, rows: usize) -> Result<()> {
     )
 }
 
-/// Another choice often means other addition formulas, with their own special cases. So each choice meets
-/// equal and opposite points: among the ones, in random buckets, and all in one bucket.
+/// A different choice often selects different addition formulas, which have their own special cases. So
+/// each choice is tested with equal and opposite points: where the scalars are 1, where random scalars
+/// spread the points over the buckets, and where equal scalars put them all in one bucket.
 pub(super) fn colliding_points(subject: &Subject) -> Result<()> {
     let others = changes(subject).into_iter().map(|change| vec![change]);
     let settings = Vec::from_iter([Vec::new()].into_iter().chain(others));

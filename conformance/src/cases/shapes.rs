@@ -1,4 +1,4 @@
-//! Cases for circuits and keys that pass a limit of 16 bits, or stress a large MSM.
+//! Cases for circuits and keys whose counts do not fit in 16 bits, or that stress a large MSM.
 
 use anyhow::Result;
 
@@ -20,7 +20,7 @@ pub(super) fn cases() -> Vec<Case> {
                 ..Layout::sparse(3 * PAST_16_BITS + 4)
             },
         ),
-        // A WindowPoSt has this many sectors, and inputs in each.
+        // Like a 32 GiB WindowPoSt: a tile for each of 2,349 sectors, with public inputs in every tile.
         ("many_inputs", Layout { tiles: 2349, inputs: 30, ..Layout::dense(2350 * 50) }),
         ("many_coefficients", Layout { tiles: 1, coefficients: 1 << 18, ..Layout::dense(AT_SIZE) }),
         ("longest_row", Layout { tiles: 1, has_sum: true, ..Layout::sparse(2 * PAST_16_BITS) }),
@@ -40,7 +40,8 @@ pub(super) fn cases() -> Vec<Case> {
     shapes.into_iter().map(shape).chain(points).collect()
 }
 
-/// Equal or opposite points, among the ones, in random buckets, and all in one.
+/// Proves with equal or opposite points: where the scalars are 1, where random scalars spread the points
+/// over the buckets, and where equal scalars put them all in one bucket.
 pub(super) fn colliding(subject: &Subject, sort: KeyPoints, rows: usize) -> Result<()> {
     let device = subject.open()?;
     [Values::Dense, Values::Equal].into_iter().try_for_each(|values| {

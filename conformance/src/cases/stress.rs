@@ -66,7 +66,7 @@ fn overlapping_calls(subject: &Subject) -> Result<()> {
     })
 }
 
-/// A later host may use numbers that have no name today.
+/// A backend must accept any priority, because a later host may use numbers that have no name today.
 fn priorities(subject: &Subject) -> Result<()> {
     let problem = subject.problem(Layout::dense(SMALL))?;
     let (key, example) = (problem.load(&subject.open()?)?, problem.example(0)?);

@@ -13,7 +13,7 @@ use crate::tiled::Layout;
 
 const REPEATS: usize = 7;
 
-/// Proofs of one circuit that is shaped like a PoRep's. Each was right.
+/// The times of repeated proofs of one circuit that is shaped like a PoRep's. Every proof was checked.
 #[doc(hidden)]
 #[derive(Serialize, Deserialize)]
 pub struct Timings {
@@ -31,7 +31,8 @@ pub struct PhaseTimes {
 }
 
 impl Timings {
-    /// The circuit does not depend on the subject's seed, so any two reports compare.
+    /// Times the backend. The circuit does not depend on the subject's seed, so reports made with
+    /// different seeds can be compared.
     pub fn measure(subject: Subject, is_large: bool) -> Result<Self> {
         let bits = if is_large { 25 } else { 18 };
         let subject = Subject { seed: 0, ..subject };

@@ -1,4 +1,4 @@
-//! Polynomials at a point τ, from their values on a domain, in linear time.
+//! Evaluates polynomials at a point τ, from their values on a domain, in linear time.
 //!
 //! With the weights wᵢ = ωⁱ/(τ − ωⁱ), the polynomial through the values vᵢ is k·Σ vᵢ·wᵢ at τ, where
 //! k = (τⁿ − 1)/n.
@@ -9,7 +9,7 @@ use ff::{BatchInverter, Field, PrimeField};
 use proofbay_groth16::Fr;
 use rayon::prelude::*;
 
-/// The rows whose weights share an inversion.
+/// How many rows' weights are computed with one batched inversion.
 const CHUNK: usize = 1 << 12;
 
 pub(crate) struct Lagrange {
@@ -17,7 +17,7 @@ pub(crate) struct Lagrange {
     tau: Fr,
 }
 
-/// What two polynomials a and b give. Write a·b = r + h·(Xⁿ − 1), and D = X·d/dX.
+/// Two values computed from polynomials a and b. Here a·b = r + h·(Xⁿ − 1), and D = X·d/dX.
 pub(crate) struct Product {
     /// h(τ).
     pub(crate) quotient: Fr,
@@ -30,12 +30,12 @@ impl Lagrange {
         Self { n, tau }
     }
 
-    /// τʲ for these j.
+    /// τʲ for each j in `exponents`.
     pub(crate) fn powers(&self, exponents: Range<usize>) -> Vec<Fr> {
         powers(Fr::ONE, self.tau, exponents)
     }
 
-    /// wᵢ = 1/(τ·ω⁻ⁱ − 1) for these i.
+    /// wᵢ = 1/(τ·ω⁻ⁱ − 1) for each i in `rows`.
     pub(crate) fn weights(&self, rows: Range<usize>) -> Vec<Fr> {
         let omega_inverse = Fr::ROOT_OF_UNITY_INV.pow_vartime([1 << (Fr::S - self.n.ilog2())]);
         let mut scratch = powers(self.tau, omega_inverse, rows);
@@ -56,7 +56,8 @@ impl Lagrange {
         sum * self.k()
     }
 
-    /// `values` gives those of a and b in the first `rows`. The rest are zero.
+    /// Computes the [`Product`] of a and b. `values(i)` gives the values of a and b at ωⁱ, for i below
+    /// `rows`. All their later values are zero.
     pub(crate) fn product(&self, rows: usize, values: impl Fn(usize) -> [Fr; 2] + Sync) -> Product {
         let terms = |i, w: Fr| {
             let [a, b] = values(i);
@@ -71,13 +72,15 @@ impl Lagrange {
         Product { quotient, weighted_derivative: (derivative_of_r + n * quotient) * inverse(k) }
     }
 
-    /// The same at τ/g, where g² = ω. Its weights at τ are those for values on the coset g·ωⁱ.
+    /// The evaluator for the point τ/g, where g² = ω. Its weights evaluate a polynomial at τ from its
+    /// values on the coset g·ωⁱ.
     pub(crate) fn on_coset(&self) -> Self {
         let g_inverse = Fr::ROOT_OF_UNITY_INV.pow_vartime([1 << (Fr::S - self.n.ilog2() - 1)]);
         Self { n: self.n, tau: self.tau * g_inverse }
     }
 
-    /// Σ wᵢ·(a·b − r)(g·ωⁱ) with those weights, from h(τ). On the coset, Xⁿ − 1 is −2.
+    /// Σ wᵢ·(a·b − r)(g·ωⁱ), with the weights of [`Self::on_coset`]. It follows from `quotient`, which is
+    /// h(τ), because Xⁿ − 1 is −2 on the whole coset.
     pub(crate) fn weighted_on_coset(&self, quotient: Fr) -> Fr {
         -quotient.double() * inverse(self.on_coset().k())
     }

@@ -1,6 +1,6 @@
 //! Keys whose discrete logarithms are known, so that field arithmetic alone gives the expected proof.
 //!
-//! That takes no MSM, no NTT and no file, and so works at any size.
+//! Computing that proof needs no MSM, no NTT and no file, so it works at any size.
 
 mod lagrange;
 mod powers;
@@ -38,8 +38,10 @@ pub(crate) enum Form {
     Coset,
 }
 
-/// H is (τʲ + σʲ)·G. In derived form it is [`Lagrange`]'s weights at τ times G, and in coset form
-/// the coset's.
+/// A key together with the discrete logarithms of its points.
+///
+/// In plain form, point j of H is (τʲ + σʲ)·G. In derived form, H is G times the weights of [`Lagrange`]
+/// at τ. In coset form, H is G times the weights for the coset.
 pub(crate) struct KnownKey {
     pub(crate) material: Arc<KeyMaterial>,
     /// τ and σ.
@@ -64,7 +66,7 @@ impl KnownKey {
         let [alpha, beta] = [(); 2].map(|()| Fr::random(&mut *rng));
         let roots = powers::draw(shape.domain_size(), rng);
         let queries = [(); 3].map(|()| Query::new(variables, sort, rng));
-        // Three variables in four, inputs too.
+        // A derived key's L query gets a random three quarters of the variables, inputs included.
         let word = |first: usize| {
             (rng.r#gen::<u64>() | rng.r#gen::<u64>())
                 & u64::MAX >> (first + 64).saturating_sub(variables)
@@ -103,7 +105,8 @@ impl KnownKey {
         Ok(Self { material, roots, alpha, beta, queries, _file: file })
     }
 
-    /// The proof for a witness that satisfies the circuit or, under a coset key, for any.
+    /// The expected proof. `witness` must satisfy the circuit, unless this is a coset key, which defines
+    /// a proof for any witness.
     pub(crate) fn proof(&self, witness: &PackedWitness) -> Proof {
         let (circuit, z) = (self.material.circuit.view(), witness.view());
         let l_density = self.material.points.l_density();
@@ -142,7 +145,7 @@ impl KnownKey {
     }
 }
 
-/// A variable's value times `factor`, unless either is nothing.
+/// A variable's value times `factor`. The result is `None` if the value is zero or `factor` gives `None`.
 fn times(
     witness: &Witness<'_>,
     variable: usize,
@@ -155,7 +158,8 @@ fn times(
     }
 }
 
-/// Fails with the points in which `proof` is not `expected`, which is `judge`'s.
+/// Fails unless `proof` equals `expected`, and shows the points that differ. `judge` says in the message
+/// where `expected` came from, as in "bellperson's".
 pub(crate) fn compare(proof: &Proof, expected: &Proof, judge: &str) -> Result<()> {
     let points = [
         ("A", difference("A", &expected.a, &proof.a)),
@@ -168,7 +172,8 @@ pub(crate) fn compare(proof: &Proof, expected: &Proof, judge: &str) -> Result<()
     Ok(())
 }
 
-/// The points that no proof with r = s = 0 uses are the generators.
+/// Writes the key to a temporary `.params` file. The points that a proof with r = s = 0 never uses are
+/// filled in with the generators.
 fn write_file(points: Points<'_>, inputs: u32) -> Result<TempPath> {
     let (g1, g2) = (G1Affine::generator(), G2Affine::generator());
     let [h, l, a] = [points.h, points.l, points.a]

@@ -1,7 +1,8 @@
-//! The H query of a plain key, at one addition a point.
+//! Generates the H query of a plain key, with one curve addition for each point.
 //!
-//! Its logarithms are τʲ + σʲ, so a quotient h gives h(τ) + h(σ). τ and σ are roots of unity of small
-//! orders, so each has few powers. Their sums first repeat after 2³⁰.
+//! The discrete logarithm of point j is τʲ + σʲ, so the MSM with a quotient h has the logarithm
+//! h(τ) + h(σ). τ and σ are roots of unity of small orders, so each has few distinct powers, whose points
+//! are computed once. The sequence of sums still repeats only after more than 2³⁰ points.
 
 use ff::Field;
 use proofbay_groth16::Fr;
@@ -12,10 +13,10 @@ use rayon::prelude::*;
 use super::Lagrange;
 use super::query::{COLUMNS, add_pairs, multiples};
 
-/// Two primes that divide r − 1.
+/// The orders of τ and σ: two primes that divide r − 1.
 const ORDERS: [usize; 2] = [10_177, 125_527];
 
-/// τ and σ, for a domain of `n`.
+/// Draws τ and σ at random, and returns their evaluators for a domain of size `n`.
 pub(super) fn draw(n: usize, rng: &mut impl Rng) -> [Lagrange; 2] {
     ORDERS.map(|order| {
         let exponent = cofactor(order as u64);

@@ -15,10 +15,10 @@ use rayon::prelude::*;
 use crate::KeyPoints;
 
 pub(super) const COLUMNS: usize = 2039;
-/// The points of one call to the built-in backend.
+/// The most points that one call to the built-in backend makes.
 const SLAB: usize = 1 << 22;
 
-/// The built-in backend, which makes the points so that the one under test has no part in that.
+/// The built-in backend. It makes the keys' points, so that they do not depend on the backend under test.
 pub(crate) static BUILT_IN: LazyLock<Arc<OpenDevice>> = LazyLock::new(|| {
     let library = proofbay_prover::backend::load("built-in").expect("it is linked in");
     OpenDevice::open(&library, 0, rayon::current_num_threads(), &[]).expect("its threads start")
@@ -31,7 +31,8 @@ pub(crate) fn multiple<P: Curve>(logarithm: Fr) -> P {
 pub(crate) trait Generated: Curve {
     fn multiply(backend: impl FixedBase, scalars: &[Scalar], points: &mut [Self]) -> Result<()>;
 
-    /// Gives each range of `points` those logarithms.
+    /// Fills `points` with multiples of the generator. `logarithms` returns the multipliers for a range
+    /// of positions.
     fn fill(points: &mut [Self], logarithms: impl Fn(Range<usize>) -> Vec<Fr> + Sync) {
         for (first, slab) in (0..).step_by(SLAB).zip(points.chunks_mut(SLAB)) {
             let end = first + slab.len();
@@ -58,14 +59,15 @@ impl Generated for G2 {
     }
 }
 
-/// The points lie in a grid. Each is its column's point plus its row's, and so costs one addition.
+/// The discrete logarithms of a query's points, which are arranged in a grid. Each point is the sum of
+/// one point for its column and one for its row, and so costs one addition to make.
 pub(crate) struct Query {
     columns: Vec<Fr>,
     rows: Vec<Fr>,
 }
 
 impl Query {
-    /// For up to `count` points.
+    /// Draws the logarithms for up to `count` points.
     pub(crate) fn new(count: usize, sort: KeyPoints, rng: &mut impl Rng) -> Self {
         let [p, q, r, shift] = [(); 4].map(|()| Fr::random(&mut *rng));
         let mut draw = |count: usize, few: &[Fr]| {
@@ -101,7 +103,7 @@ pub(super) fn multiples<P: Generated>(logarithms: &[Fr]) -> Vec<P> {
     points
 }
 
-/// Makes each of `points` the sum of a pair, with one inversion for all.
+/// Sets each of `points` to the sum of the matching pair. All these additions share one field inversion.
 pub(super) fn add_pairs<'a, P: Curve>(points: &mut [P], pairs: impl Iterator<Item = [&'a P; 2]>) {
     let mut sums = Accumulators::new(points.len());
     for (index, pair) in (0..points.len()).zip(pairs) {

@@ -7,8 +7,8 @@ use std::sync::OnceLock;
 
 const PLACEHOLDER: &[u8] = b"the variant's name goes here";
 
-/// The variant of this name of `conformance/backends/c/variants.c`, or with "example" the example itself. The
-/// name `on_base_NAME` gives the variant NAME of `on_base.c`.
+/// Returns the path of a test library in C. "example" is the C example itself, and `on_base_NAME` is the
+/// variant NAME of `on_base.c`. Any other name is a variant of `conformance/backends/c/variants.c`.
 pub(crate) fn c_library(name: &str) -> PathBuf {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     let folder = FOLDER.get_or_init(|| {
@@ -47,7 +47,7 @@ pub(crate) fn c_library(name: &str) -> PathBuf {
         let start =
             bytes.windows(PLACEHOLDER.len()).position(|window| window == PLACEHOLDER).unwrap();
         bytes[start..=start + variant.len()].copy_from_slice(format!("{variant}\0").as_bytes());
-        // Another test may be reading the same variant.
+        // Replace the file atomically, because another test may be reading the same variant.
         let copy = tempfile::NamedTempFile::new_in(folder).unwrap();
         fs::write(&copy, bytes).unwrap();
         copy.persist(&path).unwrap();

@@ -1,4 +1,4 @@
-//! The conformance program, on sound and on broken libraries.
+//! Runs the conformance program on correct libraries and on broken ones.
 
 use std::fs;
 use std::process::Command;
@@ -9,12 +9,12 @@ use serde_json::Value;
 use crate::library_path;
 pub(crate) use crate::program::run_on;
 
-/// Whether it succeeded, and all that it printed.
+/// Runs the conformance program. Returns whether it succeeded, and all that it printed.
 pub(crate) fn run(backend: &str, arguments: &str) -> (bool, String) {
     run_on(&library_path(backend), arguments, &[])
 }
 
-/// What it printed, its JSON report, and its JUnit report.
+/// Runs the conformance program. Returns what it printed, its JSON report, and its JUnit report.
 fn reports(backend: &str, arguments: &str) -> (String, Value, String) {
     let folder = tempfile::tempdir().unwrap();
     let [json, junit] = ["report.json", "junit.xml"].map(|name| folder.path().join(name));
@@ -36,7 +36,7 @@ fn outcome<'a>(report: &'a Value, case: &str) -> &'a Value {
     &report["cases"].as_array().unwrap().iter().find(|entry| entry["name"] == case).unwrap()["outcome"]
 }
 
-/// The cases that take seconds or more each, most of it in bellperson.
+/// The cases that each take seconds or more, mostly for bellperson's reference proof.
 const LARGE_CASES: [&str; 8] = [
     "filecoin::porep-2k",
     "filecoin::snap-2k",
@@ -78,7 +78,8 @@ fn the_cpu_backend_proves_under_coset_keys_and_another_is_not_asked_to() {
     }
 }
 
-/// A few threads' buckets would hide in the case's slack.
+/// Uses 16 threads, because the buckets of only a few threads would fit within the 64 MiB that the case
+/// allows beyond the footprint.
 #[test]
 fn the_cpu_backends_footprint_counts_every_threads_buckets() {
     let threads = [("RAYON_NUM_THREADS", "16")];
@@ -96,7 +97,7 @@ fn passes_every_case(arithmetic: &str) {
     let (output, report, junit) =
         reports("cpu", &format!("--test-threads 2 --option arithmetic={arithmetic}"));
     let count = cases::all().len();
-    // It has no kernels of its own to test.
+    // The ignored cases are those for kernels, which the CPU backend does not export.
     assert!(output.contains(&format!("{} passed; 0 failed; 11 ignored", count - 11)), "{output}");
     let phases = report["timings"]["phases"].as_array().unwrap();
     assert!(
@@ -160,7 +161,8 @@ fn hangs_and_leaks_are_caught() {
     ]);
 }
 
-/// Each fault must give its case that outcome, with those words.
+/// Each entry is (fault, case, outcome, words). With the fault on, the case must end with that outcome,
+/// and the output must contain those words.
 fn assert_caught(faults: &[(&str, &str, &str, &str)]) {
     for &(fault, case, expected, words) in faults {
         let timeout = if fault == "hang" { "5s" } else { "20m" };

@@ -1,4 +1,5 @@
-//! Any circuit's key as a set of paths: making it, preparing it, and which of its files serves.
+//! `KeyPaths`, the files of any circuit's key: making the key, preparing it, and choosing which file to
+//! load.
 
 use std::fs;
 use std::sync::Arc;
@@ -24,7 +25,8 @@ fn new_key() -> (TempDir, KeyPaths, CompiledCircuit) {
     (folder, paths, compiled)
 }
 
-/// Reads the key for a backend that takes `best_form`, proves under it, and gives the form that served.
+/// Reads the key for a backend that accepts forms up to `best_form`, and proves under it. Returns the
+/// form that was loaded.
 fn served(paths: &KeyPaths, best_form: KeyForm) -> Result<KeyForm, ReadError> {
     let mut options = ReadOptions::default();
     options.forms.best = best_form;

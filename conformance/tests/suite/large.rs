@@ -12,7 +12,7 @@ use proofbay_conformance::cases;
 use crate::c_library::c_library;
 use crate::program::{LARGE, assert_caught, run_on, survey};
 
-/// These take up to 96 GiB of memory, and the others up to 22.
+/// These cases need up to 96 GiB of memory. The other large cases need up to 22 GiB.
 const LARGEST: [&str; 6] = [
     "large::rows::33554433",
     "large::rows::134217728",
@@ -35,8 +35,8 @@ fn main() -> ExitCode {
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 
-/// A test that runs only with `--ignored`, and with no other of these beside it. It is reported as
-/// ignored even then, if the machine has less than `gib` GiB of memory.
+/// A test that runs only with `--ignored`, and never concurrently with another test of this file. Even
+/// then it is reported as ignored if the machine has less than `gib` GiB of memory.
 fn slow_trial(name: &str, gib: u64, test: fn()) -> Trial {
     static TURN: Mutex<()> = Mutex::new(());
     let trial = Trial::ignorable_test(format!("large::{name}"), move || {
@@ -52,7 +52,8 @@ fn slow_trial(name: &str, gib: u64, test: fn()) -> Trial {
     trial.with_ignored_flag(true)
 }
 
-/// The case passes while the bugs do no harm, and of the large cases' bugs it triggers its own alone.
+/// Runs `case` in a survey, where triggered bugs are only recorded. The case must pass, and must trigger
+/// its own bug and no bug of another large case.
 fn assert_sound(case: &str) {
     let [failed, notes] = survey(&format!("{LARGE} --exact {case}"));
     assert_eq!(failed, [].into());
@@ -68,7 +69,8 @@ fn cases_pass_and_trigger_their_own_bugs() {
         .for_each(|name| assert_sound(&name));
 }
 
-/// The other bugs spoil a proof, which no case lets pass.
+/// Only these two bugs need a run of their own. Every other large bug makes a proof wrong, and every case
+/// fails on a wrong proof.
 fn cases_catch_the_bugs_that_leave_proofs_right() {
     let bugs = ["large::resources::footprint", "large::capability::cancel_is_prompt"];
     bugs.into_iter().for_each(assert_caught);

@@ -30,7 +30,8 @@ fn each_wrong_library_gets_its_own_message() {
     let whole = fs::read(library_path("cpu")).unwrap();
     fs::write(folder.join("text.so"), "<html>").unwrap();
     fs::write(folder.join("half.so"), &whole[..whole.len() / 2]).unwrap();
-    // A driver version that no machine has, so that this also holds on one with a card.
+    // Use a driver version that no machine has, so that the driver is missing on a machine with a card
+    // too.
     compile(folder, "driver.so", "int cuInit(void) { return 0; }", &["-Wl,-soname,libcuda.so.999"]);
     let calls_driver = "int cuInit(void); int start(void) { return cuInit(); }";
     for (path, cause) in [
@@ -104,7 +105,8 @@ fn a_backend_adds_an_extension_of_its_own() {
         logger: Logger(ignore),
     };
     let device = module.open()(&settings).unwrap();
-    // SAFETY: the handle is live until the last line, and the name stands for that type.
+    // SAFETY: the handle is live until the last line closes it. The planted backend defines
+    // "planted/ordinal/1" as a table of the type that it is cast to here.
     unsafe {
         assert!(module.extension()(device, "planted/other/1".into()).is_null());
         let table = module.extension()(device, "planted/ordinal/1".into());

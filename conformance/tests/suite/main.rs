@@ -23,7 +23,7 @@ use proofbay_runtime::{Library, OpenDevice};
 
 use crate::program::library_path;
 
-/// The built-in backend, opened once: its fixed-base tables take a moment to make.
+/// The built-in backend. It is opened only once, because its fixed-base tables take a moment to make.
 fn cpu() -> &'static Arc<OpenDevice> {
     static DEVICE: std::sync::OnceLock<Arc<OpenDevice>> = std::sync::OnceLock::new();
     DEVICE

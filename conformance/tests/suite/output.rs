@@ -1,4 +1,5 @@
-//! The two programs, with outputs that are full or closed.
+//! `proofbay-conformance` and `proofbay-bench`, when standard output and standard error are full or
+//! closed.
 
 use std::fs::{self, File};
 use std::process::{Command, Stdio};

@@ -1,4 +1,4 @@
-//! An output replaces only an earlier output of its own kind.
+//! An output file overwrites an existing file only if that file is of the same kind.
 
 use std::fs;
 use std::process::Command;
@@ -21,7 +21,8 @@ impl Folder {
         Self(folder)
     }
 
-    /// Runs `conformance ARGUMENTS` or `bench ARGUMENTS`. The error is all that a failure printed.
+    /// Runs `conformance ARGUMENTS` or `bench ARGUMENTS`. If the program fails, the error holds all that
+    /// it printed.
     pub(crate) fn run(&self, line: &str) -> Result<(), String> {
         let mut words = line.split(' ');
         let mut command = Command::new(match words.next() {

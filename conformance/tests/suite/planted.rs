@@ -6,7 +6,7 @@ use proofbay_conformance::cases;
 
 use crate::program::{ALWAYS_AT_WORK, assert_caught, survey};
 
-/// Those for kernels have their bugs in C.
+/// The cases that lists 2 to 4 add, except the kernel cases, whose bugs are planted in the C libraries.
 fn new_cases() -> Vec<String> {
     let new = cases::all().into_iter().skip(cases::list(1).len()).map(|case| case.name);
     new.filter(|name| !name.starts_with("kernel::")).collect()
@@ -41,7 +41,8 @@ fn every_new_case_catches_its_bug() {
 fn no_other_case_catches_a_bug() {
     let [failed, notes] = survey("--test-threads 2");
     assert_eq!(failed, ALWAYS_AT_WORK.map(String::from).into());
-    // A case of a later list may well meet an earlier list's bug.
+    // A case of a later list may also trigger an earlier list's bug, so the check below ignores such
+    // pairs.
     let list_of = |name| {
         (1..=cases::LIST_VERSION)
             .find(|&list| cases::list(list).iter().any(|case| case.name == name))

@@ -1,4 +1,4 @@
-//! Prepared keys: making them in every way, going on after a failure, and refusing damaged ones.
+//! Prepared keys: making them in every way, resuming after a failure, and refusing damaged files.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -46,7 +46,7 @@ impl Key {
         self.folder.path().join("key").with_extension(extension)
     }
 
-    /// The file's bytes.
+    /// Prepares the key, and returns the bytes of the prepared file.
     fn prepare(&self, how: Derivation<'_>, digest: Option<&str>) -> Result<Vec<u8>, PrepareError> {
         let source = KeyFile::open(&self.path("params"), &self.path("vk"), &self.circuit)?;
         prepare(&source, &self.circuit, how, digest, &self.path("prepared"), QUIET)?;
@@ -57,7 +57,7 @@ impl Key {
         self.prepare(Derivation::Trapdoor(trapdoor, &cpu().fixed_base().unwrap()), None).unwrap()
     }
 
-    /// Both ways of loading it must agree.
+    /// Loads the prepared file both by mapping and by copying. Both must succeed, or both must fail.
     fn load(&self, circuit: &CompiledCircuit) -> Result<(), PreparedError> {
         let key = PreparedKey::open(&self.path("prepared"), &self.path("vk"))?;
         // SAFETY: no point of the mapping is read.
@@ -72,7 +72,8 @@ impl Key {
     }
 }
 
-/// The built-in backend's butterflies, with something done after each call that has any.
+/// The built-in backend's butterflies, with a hook that runs after each call of two or more butterflies.
+/// The hook gets the number of the call and its outputs `x`, and can corrupt them or fail.
 struct Meddling<F>(AtomicUsize, F);
 
 impl<F: Fn(usize, &mut [G1]) -> Result<(), Error> + Sync> Butterflies for Meddling<F> {
@@ -90,7 +91,8 @@ fn the_points_and_the_trapdoor_give_the_same_file() {
         assert!(derived == key.prepare_by(trapdoor), "{rows} rows");
         assert_eq!(key.files(), 3);
 
-        // Without a `.params`, only the header's digest of that differs, and so its checksum.
+        // A key that is set up without a `.params` gives the same file, except for two header fields: the
+        // digest of the `.params`, and so the header's checksum.
         let (path, rng) = (key.path("prepared"), &mut ChaCha8Rng::seed_from_u64(1));
         let vk = setup_prepared(&key.circuit, &cpu().fixed_base().unwrap(), rng, &path, QUIET);
         assert_eq!(vk.unwrap(), fs::read(key.path("vk")).unwrap());
@@ -103,13 +105,14 @@ fn the_points_and_the_trapdoor_give_the_same_file() {
     }
 }
 
-/// Format 1, in both forms. Every later release must read these, and so the seeded setup pins them.
+/// Pins format 1, in its plain and derived forms, by the checksums of a seeded key. Every later release
+/// must still read these files.
 #[test]
 fn the_format_stays_and_does_not_depend_on_templates() {
     let circuit = synthetic(120, 3);
     let (key, trapdoor) = Key::new(&circuit, 1);
     let files = [key.prepare(Derivation::None, None).unwrap(), key.prepare_by(trapdoor)];
-    // The header's own checksum covers its body's.
+    // The header's checksum covers the body's checksum, so it pins the whole file.
     let checksums = files.map(|bytes| u64::from_le_bytes(bytes[208..216].try_into().unwrap()));
     assert_eq!(checksums, [1217890424416533095, 36898912788521753]);
 
@@ -123,7 +126,8 @@ fn a_derivation_that_fails_again_and_again_still_gets_to_its_end() {
     let (key, trapdoor) = Key::new(&synthetic(30, 0), 1);
     let expected = key.prepare_by(trapdoor);
     fs::remove_file(key.path("prepared")).unwrap();
-    // That is enough for any one step, and for no two.
+    // This backend fails after nine calls. Nine are enough for any one step of the derivation, but not
+    // for two, so each run must resume where the last one stopped.
     let tiring = || {
         Meddling(AtomicUsize::new(0), |call, _: &mut [G1]| match call {
             0..9 => Ok(()),
@@ -193,7 +197,7 @@ fn a_file_that_is_damaged_or_not_this_keys_is_refused_by_name() {
     key.load(&key.circuit).unwrap();
 }
 
-/// Gives a small prepared file the checksums of what it now holds. `docs/reference/keys.md` has the offsets.
+/// Recomputes both checksums of a small prepared file. `docs/reference/keys.md` has the offsets.
 fn with_right_checksums(mut file: Vec<u8>) -> Vec<u8> {
     let body = xxh3_64(&xxh3_64(&file[4096..]).to_le_bytes());
     file[200..208].copy_from_slice(&body.to_le_bytes());
@@ -219,7 +223,7 @@ fn right_checksums_do_not_excuse_sections_that_do_not_fit() {
     };
     for good in [&plain, &derived] {
         load(good.clone()).unwrap();
-        // The flag of the derived form, and then each section's length.
+        // Corrupt the flag that marks the derived form, and then each section's length.
         assert_refused(good, 20, 1);
         for section in 0..16 {
             assert_refused(good, 4096 + 8 * section, 1);
@@ -227,7 +231,7 @@ fn right_checksums_do_not_excuse_sections_that_do_not_fit() {
             assert_refused(good, 4096 + 8 * section + 7, 128);
         }
     }
-    // The set of the variables in L, and its ranks.
+    // Corrupt the set of the variables in L, and then that set's ranks.
     let sections = lay_out(bytemuck::pod_read_unaligned(&derived[4096..][..128])).unwrap();
     for section in &sections[5..7] {
         assert_refused(&derived, 4096 + section.start, 1);

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// The flags for a large case, which can take a few cores hours.
+/// The flags for a large case, which can take hours on a machine with few cores.
 pub(crate) const LARGE: &str = "--large --timeout 6h";
 
-/// These bugs are at work in every case, and have no trigger.
+/// The bugs that have no trigger, and so act in every case.
 pub(crate) const ALWAYS_AT_WORK: [&str; 7] = [
     "behaviour::description",
     "buffers::read_only",
@@ -23,7 +23,8 @@ pub(crate) fn library_path(name: &str) -> PathBuf {
     std::env::current_exe().unwrap().with_file_name(format!("libproofbay_{name}.so"))
 }
 
-/// Runs it on a library, with these variables set. Returns whether it succeeded, and all that it printed.
+/// Runs the conformance program on a library, with these environment variables set. Returns whether it
+/// succeeded, and all that it printed.
 pub(crate) fn run_on(
     library: &Path,
     arguments: &str,
@@ -52,7 +53,8 @@ fn failures(arguments: &str, variable: (&str, &str)) -> BTreeSet<String> {
         .collect()
 }
 
-/// The cases that fail, and for each bug that would have struck, `BUG CASE`.
+/// Runs the planted backend in a survey (`PLANTED_SURVEY`). Returns the names of the cases that failed,
+/// and a `BUG CASE` string for each bug that a case triggered.
 pub(crate) fn survey(arguments: &str) -> [BTreeSet<String>; 2] {
     let folder = tempfile::tempdir().unwrap();
     let failed = failures(arguments, ("PLANTED_SURVEY", folder.path().to_str().unwrap()));
@@ -62,7 +64,8 @@ pub(crate) fn survey(arguments: &str) -> [BTreeSet<String>; 2] {
 
 pub(crate) fn assert_caught(bug: &str) {
     let flags = if bug.starts_with("large::") { LARGE } else { "" };
-    // The leaks differ only in what they leak, so each must pass the others' cases.
+    // The leak bugs differ only in what they leak. So all leak cases run, and only the bug's own case may
+    // fail.
     let is_leak = bug.starts_with("resources::") && ALWAYS_AT_WORK.contains(&bug);
     let arguments = if is_leak { "over_".into() } else { format!("{flags} --exact {bug}") };
     assert_eq!(failures(&arguments, ("PLANTED_BUG", bug)), [bug.into()].into());

@@ -148,7 +148,8 @@ fn an_unsatisfied_row_is_the_requests_fault() {
 
 #[test]
 fn a_wrong_proof_of_a_valid_witness_is_the_backends_or_the_keys_fault() {
-    // The key begins with the verifying key of another setup.
+    // Overwrite the verifying key at the start of the `.params` with one from another setup, so that no
+    // proof verifies.
     let statement = Partitions::valid();
     let other_vk = std::fs::read(&Files::ours(&circuit(0)).vk).unwrap();
     let params = std::fs::File::options().write(true).open(&statement.key.files.params).unwrap();

@@ -1,4 +1,4 @@
-//! Signed reports, and comparing the timings of two.
+//! Signing a report, and comparing the timings of two reports.
 
 use std::fs;
 use std::process::Command;

@@ -21,7 +21,8 @@ unsafe extern "C" fn extension(device: DeviceHandle, name: RStr<'_>) -> *const c
     static TABLE: [u64; 4] = [0; 4];
     match name == "vendor/telemetry/1" {
         true => TABLE.as_ptr().cast(),
-        // SAFETY: the caller's handle is null or came from this table's `open`, which is the CPU's.
+        // SAFETY: the caller's handle is null or came from this table's `open`, which is the CPU
+        // backend's own function.
         false => unsafe { CPU.extension()(device, name) },
     }
 }

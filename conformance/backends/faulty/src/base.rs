@@ -1,7 +1,9 @@
-//! Serving as a base, so that the host's side of replacing a kernel can be tested without a card.
+//! Lets this backend serve as a base, so that the host's side of replacing a kernel can be tested without
+//! a card.
 //!
-//! The card's addresses are the host's, and there is no stream. Each proof has the other library multiply one
-//! point by 1, and is wrong if the product is.
+//! A slab's "device" addresses point to host memory, and there is no stream. In each call to `prove`, the
+//! replacing library is asked to multiply one point by 1. If the product is wrong, this backend returns a
+//! wrong proof.
 
 use proofbay_plugin_api::abi::{
     BaseTable, DeviceHandle, DeviceMsmTable, MsmKernel, MsmRun, device,
@@ -16,7 +18,7 @@ pub(crate) static TABLE: BaseTable = BaseTable { make_current, replace_msm, run_
 
 pub(crate) struct Replacement(&'static DeviceMsmTable, DeviceHandle);
 
-// SAFETY: the ABI lets any thread use a handle, and the mutex around this keeps the calls apart.
+// SAFETY: the ABI lets any thread use a handle, and the mutex that holds this value serialises the calls.
 unsafe impl Send for Replacement {}
 
 impl Replacement {
@@ -27,7 +29,8 @@ impl Replacement {
         slab.bases = std::ptr::from_ref(point).expose_provenance() as u64;
         slab.scalars = one.as_ptr().expose_provenance() as u64;
         slab.count = 1;
-        // SAFETY: the handle is live, and the tests' library takes such a slab without a workspace.
+        // SAFETY: the handle is live, and the slab's addresses are valid during the call. The tests'
+        // library accepts a slab with host addresses and no workspace.
         Ok(unsafe { (self.0.msm_g1)(self.1, &slab) }.into_result()? == *point)
     }
 }

@@ -1,9 +1,9 @@
 //! The CPU backend, with whichever fault a test asks for.
 //!
-//! The option `fault` turns one on permanently. The option `script` names a [folder](script) whose
-//! files turn faults on and off at run time; those do not affect the daemon's known-answer proof.
-//! The device count and the capabilities are needed before any option is passed, so they come from
-//! the environment: `FAULTY_DEVICES` and `FAULTY_CAPABILITIES`.
+//! The option `fault` turns one fault on permanently. The option `script` names a [folder](script) whose
+//! files turn faults on and off at run time. Most of those scripted faults spare the daemon's
+//! known-answer proof. The host asks for the device count and the capabilities before it passes any
+//! option, so these two come from the environment: `FAULTY_DEVICES` and `FAULTY_CAPABILITIES`.
 
 mod base;
 mod script;
@@ -26,7 +26,8 @@ export_backend!(Faulty);
 /// Each simulated device has this much memory, and each key takes [`KEY_BYTES`] of it.
 const DEVICE_BYTES: u64 = 8 << 30;
 const KEY_BYTES: u64 = 1 << 30;
-/// What the fault `other_program` takes of a device. It leaves room for one key, and not for two.
+/// The device memory that the fault `other_program` occupies. It leaves room for one key, but not for
+/// two.
 const OTHER_PROGRAM_BYTES: u64 = DEVICE_BYTES - 3 * KEY_BYTES / 2;
 /// The known-answer circuit has fewer rows than this, and every Filecoin circuit more.
 const MIN_FILECOIN_ROWS: u32 = 1000;
@@ -39,8 +40,9 @@ struct Faulty {
     held_bytes: AtomicU64,
     /// Serialises calls under the fault `no_overtaking`.
     call_lock: Mutex<()>,
-    /// The fingerprint of the key that was loaded last, and whether any has been dropped.
+    /// The fingerprint of the key that was loaded last.
     newest_key: AtomicU64,
+    /// Whether any key has been dropped on this device.
     has_dropped: AtomicBool,
     replacement: Mutex<Option<base::Replacement>>,
 }
@@ -49,9 +51,9 @@ struct FaultyKey<'a> {
     device: &'a Faulty,
     inner: CpuKey<'a>,
     rows: u32,
-    /// Tells one key from another.
+    /// Identifies the key: one word of its first H point.
     fingerprint: u64,
-    /// Whether two neighbouring points are equal.
+    /// Whether two neighbouring points of H are equal.
     has_repeated_points: bool,
     minus_one: Scalar,
     bytes: u64,
@@ -163,7 +165,8 @@ impl Backend for Faulty {
         }
         self.record(rows, "load");
         if self.script.as_ref().is_some_and(|script| script.folder.join("opens_key").exists()) {
-            // As a backend that reads its keys itself does, the known answer's too.
+            // Open the key's file, as a backend that reads its keys itself would. This applies to the
+            // known answer's key too.
             std::fs::File::open(key.path())
                 .map_err(|error| Error::new(ErrorClass::BAD_INPUT, error))?;
         }
@@ -258,7 +261,7 @@ impl Backend for Faulty {
         let is_msm_right =
             replacement.as_ref().map_or(Ok(true), |it| it.is_right_for(&proofs[0].a, call))?;
         if is_wrong || !is_msm_right {
-            // A point of the right group, so that only the pairing can tell.
+            // A is a valid point of G1, so only the pairing check can detect that this proof is wrong.
             proofs[0].c = proofs[0].a;
         }
         if has_fault("batch_order") {
@@ -271,12 +274,13 @@ impl Backend for Faulty {
     }
 
     fn extension(_: Option<&Self>, name: &str) -> Option<Extension> {
-        // SAFETY: the name is this table's.
+        // SAFETY: `base::TABLE` is a `BaseTable`, which is the type that this name stands for. Its
+        // functions are `extern "C"`, so none unwinds.
         (name == BaseTable::NAME).then(|| unsafe { Extension::new(&base::TABLE) })
     }
 }
 
-/// The faults that end a call, or the process.
+/// Injects the faults that fail or hang a call, crash the process, or print to standard output.
 fn inject_failures(has_fault: impl Fn(&'static str) -> bool) -> Result<()> {
     if has_fault("print") {
         // SAFETY: the format is a C string without conversions.
@@ -286,7 +290,8 @@ fn inject_failures(has_fault: impl Fn(&'static str) -> bool) -> Result<()> {
         std::process::abort();
     }
     if has_fault("segfault") {
-        // SAFETY: these calls only end the process. Rust's own handler would let it go on.
+        // SAFETY: these calls touch no memory, and only end the process. The default action is restored
+        // first, because Rust's own SIGSEGV handler would let the process continue.
         unsafe {
             libc::signal(libc::SIGSEGV, libc::SIG_DFL);
             libc::raise(libc::SIGSEGV);

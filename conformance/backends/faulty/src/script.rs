@@ -1,8 +1,8 @@
 //! A folder through which a test injects faults at run time, and reads the calls that were made.
 //!
-//! The file `NAME` or `NAME.ORDINAL` turns the fault `NAME` on, for all devices or for one. If it
-//! holds a number, the fault triggers that many times. The backend appends a line to `calls` for
-//! each thing that it does.
+//! The file `NAME` turns the fault `NAME` on for all devices, and the file `NAME.ORDINAL` for one device.
+//! If the file holds a number, the fault triggers that many times. The backend appends a line to the file
+//! `calls` whenever it loads a key, drops a key, begins to prove, or sees a held call cancelled.
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;

@@ -1,16 +1,18 @@
-//! Which bugs are on. Each has the name of the one case that catches it.
+//! Decides which bugs are on. Each bug is named after the one case that catches it.
 //!
-//! `PLANTED_BUG` turns one on. With `PLANTED_SURVEY` set to a folder, all are on, but those that wait
-//! for a trigger do no harm: each only notes, as the file `BUG CASE`, in which cases it would have struck.
+//! `PLANTED_BUG` names one bug to turn on. Setting `PLANTED_SURVEY` to a folder turns all bugs on, but
+//! makes the bugs that have a trigger harmless. Such a bug then only creates an empty file named
+//! `BUG CASE` in the folder, for each case that triggers it.
 
 use std::path::Path;
 
-/// Whether a bug that is at work all the time is on.
+/// Whether `bug` is on. This is for the bugs that have no trigger, and so act in every case.
 pub(crate) fn is_on(bug: &str) -> bool {
     std::env::var_os("PLANTED_SURVEY").is_some() || is_chosen(bug)
 }
 
-/// Whether a bug with this trigger strikes now.
+/// Whether `bug` takes effect now: it is the chosen bug, and its trigger holds. In a survey, this also
+/// records the trigger.
 pub(crate) fn strikes(bug: &str, is_triggered: bool) -> bool {
     if is_triggered && let Some(folder) = std::env::var_os("PLANTED_SURVEY") {
         let request = std::env::args().nth(2).unwrap_or_default();
@@ -21,7 +23,7 @@ pub(crate) fn strikes(bug: &str, is_triggered: bool) -> bool {
     is_triggered && is_chosen(bug)
 }
 
-/// Whether any of them strikes.
+/// Whether any of these bugs takes effect. Every trigger is checked, so that a survey records them all.
 pub(crate) fn any_strikes<const N: usize>(triggers: [(&str, bool); N]) -> bool {
     triggers.map(|(bug, is_triggered)| strikes(bug, is_triggered)).contains(&true)
 }

@@ -1,4 +1,4 @@
-//! The bugs that a key, or the calls under one, trigger.
+//! The bugs that are triggered by loading a key, or by proving under it.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -14,7 +14,8 @@ use proofbay_plugin_api::{
 use crate::Planted;
 use crate::bugs::{any_strikes, is_on};
 
-/// List 1 has no circuit with more rows that is proved in a batch, under options, or with equal points.
+/// Several bugs need a circuit with more rows than this. List 1 cannot trigger them, because it never
+/// proves such a circuit in a batch, under other options, or with equal points.
 const LARGE_ROWS: u32 = 1 << 15;
 /// Only the cases of `--large` have circuits with this many rows, or more.
 const HUGE_ROWS: u32 = 1 << 24;
@@ -107,7 +108,8 @@ impl<'a> PlantedKey<'a> {
         ]);
         leak(number);
         if is_on("buffers::read_only") {
-            // SAFETY: none. This is the bug, though it writes what is there already.
+            // SAFETY: this is unsound on purpose: the planted bug is a write to a read-only buffer. It
+            // writes the value that is already there.
             unsafe { values.as_ptr().cast_mut().write_volatile(values[0]) };
         }
         let has_given_footprint = device.has_given_footprint.load(SeqCst);
@@ -118,7 +120,8 @@ impl<'a> PlantedKey<'a> {
         let excess = (128 * circuit.rows as usize).max(1 << 28);
         let _scratch = std::hint::black_box(vec![1u8; usize::from(is_understated) * excess]);
 
-        // Each phase passes on a cancellation from the host's flag to this one.
+        // To count phases, the CPU backend gets a `Call` with another listener and another cancellation
+        // flag. The listener copies the host's flag to that flag after each phase.
         let (flag, phases) = (
             std::sync::atomic::AtomicBool::new(call.check_cancelled().is_err()),
             AtomicUsize::new(0),
@@ -140,7 +143,8 @@ impl<'a> PlantedKey<'a> {
             ("capability::cancel_is_prompt", proofs.is_err() && is_large),
             ("large::capability::cancel_is_prompt", proofs.is_err() && is_huge),
         ]) {
-            // The case cancels after an eighth of a call, and allows a third.
+            // The case cancels an eighth of the way into a call, and allows a third of the call's time
+            // for it to stop. This sleep is longer than that.
             std::thread::sleep(Duration::from_secs(5).max(4 * start.elapsed()));
         }
         proofs
@@ -227,7 +231,8 @@ impl Drop for PlantedKey<'_> {
     }
 }
 
-/// Writes a key's cache if there is none, and returns whether it found one that is cut short.
+/// Returns whether the key's cache file exists and is cut short. If there is no such file, this writes
+/// one.
 fn has_short_cache(loading: &Loading<'_>) -> bool {
     let Some(folder) = loading.cache_folder() else { return false };
     let path = folder.join(hex::encode(loading.digest));
@@ -249,7 +254,8 @@ fn satisfies(circuit: &Circuit<'_>, witness: &Witness<'_>) -> bool {
     a == c
 }
 
-/// A little of each, in every twentieth call under a key.
+/// Leaks a little memory, a thread or a file descriptor, whichever bugs are on, in every twentieth call
+/// under a key.
 fn leak(call: usize) {
     if call.is_multiple_of(20) {
         is_on("resources::memory_over_proofs")

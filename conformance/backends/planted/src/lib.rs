@@ -1,4 +1,4 @@
-//! The CPU backend on two pretended devices, with a [bug](bugs) for each case that lists 2 to 4 add.
+//! The CPU backend on two simulated devices, with a [bug](bugs) for each case that lists 2 to 4 add.
 
 mod bugs;
 mod key;
@@ -33,7 +33,8 @@ thread_local!(static THREAD_LIFE: Arc<()> = Arc::default());
 struct Planted {
     cpu: Cpu,
     ordinal: usize,
-    /// Whether its settings have made it wrong.
+    /// Whether the settings with which this device was opened have triggered a bug, so that all its
+    /// proofs are wrong.
     is_misconfigured: bool,
     is_blue: bool,
     opener: Weak<()>,
@@ -173,14 +174,15 @@ impl Backend for Planted {
         Ok(proofs)
     }
 
-    /// This is no bug. It shows a backend adding an extension of its own.
+    /// This is not a planted bug. It shows how a backend adds an extension of its own.
     fn extension(device: Option<&Self>, name: &str) -> Option<Extension> {
         unsafe extern "C" fn ordinal(handle: DeviceHandle) -> usize {
             // SAFETY: the caller passes the handle of the device that gave this table.
             unsafe { abi::device::<Planted>(handle) }.ordinal
         }
         static TABLE: unsafe extern "C" fn(DeviceHandle) -> usize = ordinal;
-        // SAFETY: that is the type for which this name stands.
+        // SAFETY: this backend defines "planted/ordinal/1" as a table of `TABLE`'s type, and `ordinal`
+        // does not unwind.
         (device.is_some() && name == "planted/ordinal/1").then(|| unsafe { Extension::new(&TABLE) })
     }
 

@@ -1,7 +1,8 @@
 //! `proofbay-bench ablate`
 //!
-//! One switch can mask another's effect, so each is measured twice: off while all others are on,
-//! and on while all others are off. It is reported if proving is slower with it on in either trial.
+//! One switch can mask another's effect, so each is measured twice: off while all others are on, and on
+//! while all others are off. A switch is reported if turning it on makes proving slower in either
+//! comparison.
 
 use anyhow::Result;
 use serde_json::json;
@@ -12,7 +13,7 @@ use crate::run::Run;
 use crate::setting::{Setting, Switch};
 use crate::stats::Threshold;
 
-/// A switch's two values, with everything else the same.
+/// One comparison: two settings that differ only in the value of one switch.
 struct Trial {
     /// Describes the setting that is neither all on nor all off.
     name: String,

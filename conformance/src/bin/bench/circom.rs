@@ -18,12 +18,13 @@ use crate::Report;
 use crate::harness::HarnessArgs;
 use crate::stats::Summary;
 
-/// The memory for distinct witnesses. There are always two, and no more than there are proofs.
+/// The memory budget for distinct witnesses. At least two are made, but otherwise no more than there are
+/// proofs.
 const WITNESSES_BYTES: usize = 512 << 20;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Shape {
-    /// Repeated squaring, so every value is wide
+    /// Repeated squaring, so every value is a full field element
     Dense,
     /// 63 of 64 values are bits
     Bits,
@@ -37,22 +38,24 @@ pub(crate) struct Args {
     /// The circuit has 2^LOG_ROWS rows
     #[arg(value_parser = clap::value_parser!(u32).range(2..=24))]
     log_rows: u32,
-    /// The backend's path or name. It also makes the key
+    /// The backend's path or name. This backend also makes the key, if it is missing
     #[arg(long, default_value = "cpu")]
     backend: String,
     /// An option for the backend
     #[arg(long = "option", value_name = "KEY=VALUE", value_parser = proofbay_runtime::parse_option)]
     options: Vec<(String, String)>,
-    /// Derive the key first. Otherwise any prepared file in --params serves, or else the .zkey
+    /// Derive the key first. Without this flag, a prepared file in --params is used if there is one, or
+    /// else the .zkey
     #[arg(long)]
     derived: bool,
     /// Make a missing key as a ceremony does, from test powers of tau, and say how long each step takes
     #[arg(long)]
     from_powers: bool,
-    /// How many clients send witnesses at once. Each sends --repeats
+    /// How many clients send witnesses at once. Each client sends as many as --repeats says
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
     clients: u16,
-    /// Time this daemon. Its config must have the key from --params, under a name such as dense-22
+    /// Prove through the daemon at this address. Its config must list the key from --params, under a name
+    /// such as dense-22
     #[arg(long, requires = "params")]
     addr: Option<Address>,
 }
@@ -132,7 +135,8 @@ pub(crate) fn run(harness: &HarnessArgs, args: &Args) -> Result<Report> {
     })
 }
 
-/// Makes those of `STEM.r1cs` and `STEM.zkey` that are not there. A new key also gets `STEM.key.json`.
+/// Makes `STEM.r1cs` and `STEM.zkey` if they are missing, and opens the key. With a new key, it also
+/// writes the verifying key to `STEM.key.json`.
 fn make_files(sample: Sample, stem: &Path, builder: &Builder, args: &Args) -> Result<Key> {
     let [r1cs, zkey] = ["r1cs", "zkey"].map(|extension| stem.with_extension(extension));
     if !r1cs.exists() {
@@ -157,7 +161,8 @@ fn make_files(sample: Sample, stem: &Path, builder: &Builder, args: &Args) -> Re
     Ok(Key::open(zkey)?)
 }
 
-/// The circuit fills its powers, which are deleted afterwards.
+/// Makes the key from test powers of tau that are just large enough for the circuit, and prints how long
+/// each step took. The powers are deleted afterwards.
 fn key_from_powers(
     builder: &Builder,
     power: u32,
@@ -185,7 +190,9 @@ fn write_json(stem: &Path, part: &str, kind: OutputKind, json: &serde_json::Valu
     Ok(file.finish(format!("{json:#}\n").as_bytes())?)
 }
 
-/// Each counted proof with its time, and the seconds for all. `prove` gets a client's and a proof's number.
+/// Runs all clients concurrently, first for the warm-up rounds and then for the counted rounds. Returns
+/// each counted proof with its latency, and the seconds that the counted rounds took in all. `prove` is
+/// called with the client's number and the proof's number.
 fn measure(
     harness: &HarnessArgs,
     clients: u16,

@@ -86,8 +86,8 @@ fn report(runs: Vec<Run>, threshold: Threshold) -> Report {
             ),
             _ => (String::new(), ""),
         };
-        // Time may move between phases, so a slower phase is a regression only if the total grew
-        // too.
+        // Time may move between phases, so a slower phase is a regression only if it grew by more than 1%
+        // of the total, and the total grew too.
         let [old, new] = pair.map(|summary| summary.unwrap_or_default().median);
         let slows_total = new - old > before.total().median / 100.0
             && after.total().median > before.total().median;

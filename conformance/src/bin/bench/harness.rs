@@ -28,10 +28,10 @@ pub(crate) struct HarnessArgs {
     /// The backend's device to use
     #[arg(long, global = true, value_name = "ORDINAL", default_value_t = 0)]
     pub(crate) device: u32,
-    /// Proofs that are made first and not counted
+    /// How many proofs to make first, without counting them
     #[arg(long, global = true, value_name = "N", default_value_t = 1)]
     pub(crate) warmup: u16,
-    /// Proofs that are counted
+    /// How many proofs to time
     #[arg(long, global = true, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) repeats: u16,
 }
@@ -42,7 +42,8 @@ pub(crate) struct Harness {
     request: Request,
     key: Arc<FilecoinKey>,
     runtime: Runtime,
-    /// Started by the first measurement. Later ones swap its backend, so the key stays loaded.
+    /// The engine, which the first measurement starts. Later measurements only swap its backend, so the
+    /// key stays loaded.
     running: Option<RunningEngine>,
     scratch: TempDir,
 }
@@ -50,7 +51,8 @@ pub(crate) struct Harness {
 struct RunningEngine {
     engine: Engine,
     phases: mpsc::Receiver<PhaseEvent>,
-    /// Whether its backend reads the key's file itself, so that the engine holds no queries.
+    /// Whether the current backend reads the key's file itself. The engine then holds none of the key's
+    /// queries in memory.
     reads_key_file: bool,
 }
 
@@ -80,7 +82,8 @@ impl Harness {
         Ok(Self { args: args.clone(), circuit, request, key, runtime, running: None, scratch })
     }
 
-    /// Each repeat proves the request's next partition, and fails unless the proof verifies.
+    /// Times `setting`. Each repeat proves the request's next partition. This fails unless every proof
+    /// verifies.
     pub(crate) fn measure(&mut self, setting: &Setting) -> Result<Run> {
         let mut run = Run::new(self.circuit, setting, self.args.device)?;
         let _ = writeln!(io::stderr(), "measuring {}", run.label());
@@ -124,8 +127,8 @@ impl Harness {
             self.running = Some(self.start(choice, reads_key_file)?);
             return Ok(());
         };
-        // The new backend needs the key in another form. The old form is unloaded first, because
-        // two copies of a large key do not fit in memory.
+        // If the new backend needs the key in another form, unload the old form first, because two copies
+        // of a large key do not fit in memory.
         if std::mem::replace(&mut running.reads_key_file, reads_key_file) != reads_key_file {
             self.runtime.block_on(running.engine.unload(&self.key.name()));
         }
@@ -166,7 +169,8 @@ impl Drop for Harness {
     }
 }
 
-/// A job's partitions, over and over, as one statement with a partition for each round.
+/// A statement with one partition for each round of the benchmark. It cycles through the partitions of a
+/// real job.
 struct RepeatedJob {
     job: Job,
     rounds: usize,

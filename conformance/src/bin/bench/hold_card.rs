@@ -1,6 +1,7 @@
 //! `proofbay-bench hold-card`: makes a large card stand in for a small one.
 //!
-//! The backend's option `memory_limit` leaves out the CUDA context, so it overstates what a small card can do.
+//! The backend's option `memory_limit` is no substitute. That limit does not count the CUDA context's own
+//! memory, so it overstates what a small card can do.
 
 use std::convert::Infallible;
 use std::ffi::c_void;
@@ -9,14 +10,16 @@ use std::io::{self, Write};
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
-/// Allocates all but `free` of the card, prints what is left, and waits for ever.
+/// Allocates all of the card's free memory except `free`, prints how much is left, and then blocks for
+/// ever.
 pub(crate) fn hold(ordinal: u32, free: ByteSize) -> Result<Infallible> {
     // SAFETY: this is NVIDIA's driver, whose initialisers have no preconditions.
     let driver =
         unsafe { libloading::Library::new("libcuda.so.1") }.context("there is no NVIDIA driver")?;
     macro_rules! call {
         ($name:literal, $($argument:expr => $type:ty),*) => {
-            // SAFETY: the types are those of `cuda.h`, and each output is a local.
+            // SAFETY: each call below gives the argument types that `cuda.h` declares, and each output
+            // pointer refers to a local variable.
             let status = unsafe { driver.get::<unsafe extern "C" fn($($type),*) -> i32>($name.as_bytes())?($($argument),*) };
             ensure!(status == 0, "{} has failed with CUDA error {status}", $name);
         };

@@ -9,7 +9,8 @@ const STYLE: &str = "body{font:15px system-ui,sans-serif;max-width:60em;margin:2
 pre{overflow-x:auto;padding:1em;background:#8881}svg{width:100%;font-size:12px}\
 text{fill:currentColor}rect{fill:#4a8fd4}circle{fill:#e08a1e}";
 
-/// The text, and a plot of each run on one scale: a bar for a phase's median, a dot for each sample.
+/// Renders the report's text, followed by a plot of each run. All plots have the same scale, with a bar
+/// for a phase's median and a dot for each sample.
 pub(crate) fn page(text: &str, runs: &[Run]) -> String {
     const ROW: usize = 20;
     const LEFT: f64 = 120.0;

@@ -1,4 +1,5 @@
-//! `proofbay-bench kernel`: a library's MSM beside its base's own, at each size.
+//! `proofbay-bench kernel`: compares the speed of a library's MSM with that of its base backend, at each
+//! size.
 
 use std::fmt::Write;
 
@@ -40,7 +41,7 @@ struct Size {
     base_samples_ms: Vec<f64>,
     /// Empty if the library declines this size.
     library_samples_ms: Vec<f64>,
-    /// The longest time for which the library did not yield.
+    /// The longest time that the library ran without calling the slab's `yield`.
     unyielding_ms: f64,
 }
 

@@ -1,6 +1,6 @@
 //! `proofbay-bench`: times backends phase by phase, on proofs that verified.
 
-// These macros panic when an output is closed or full.
+// `println!` and `eprintln!` panic when the output is closed or full.
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
 mod ablate;
@@ -31,7 +31,8 @@ use crate::run::Run;
 use crate::setting::Setting;
 use crate::stats::Threshold;
 
-/// Times proofbay backends. It exits with 3 if it finds a regression or a guilty switch.
+/// Times proofbay backends. The exit status is 3 after finding a regression, or a switch that makes
+/// proving slower.
 #[derive(Parser)]
 #[command(name = "proofbay-bench", version)]
 struct Args {
@@ -42,13 +43,13 @@ struct Args {
     /// Report in JSON
     #[arg(long, global = true)]
     json: bool,
-    /// Store the JSON report. That of `run` can be compared later
+    /// Write the JSON report to this file. A report stored by `run` can later be given to `compare`
     #[arg(long, global = true, value_name = "FILE")]
     out: Option<PathBuf>,
-    /// Write a page with plots, in one file
+    /// Write the report as a self-contained HTML page with plots
     #[arg(long, global = true, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// A change of less than so many percent is noise, however steady the runs
+    /// Treat a change of less than this percentage as noise, however steady the runs are
     #[arg(long, global = true, value_name = "PERCENT", default_value_t = Threshold(3.0))]
     threshold: Threshold,
 }
@@ -60,9 +61,9 @@ enum Task {
     /// Compute one figure for the scripts that measure a daemon.
     #[command(subcommand, hide = true)]
     Figure(Figure),
-    /// Take a card's memory, so that other programs see a smaller card. It holds that until it is killed.
+    /// Occupy a card's memory until this process is killed, so that other programs see a smaller card.
     HoldCard {
-        /// How much stays free, as in 9GiB
+        /// How much memory to leave free, as in 9GiB
         free: bytesize::ByteSize,
     },
 }
@@ -73,14 +74,16 @@ enum Command {
     Run(TargetArgs),
     /// Compare two backends, option sets or stored runs, phase by phase.
     Compare {
-        /// A stored run, a conformance report, or BACKEND[:KEY=VALUE]..., as in cuda:pinning=off
+        /// The baseline: a stored run, a conformance report, or BACKEND[:KEY=VALUE]..., as in
+        /// cuda:pinning=off
         before: String,
-        /// The same, for what should be no slower
+        /// The candidate, which should be no slower, in any of the same forms
         after: String,
         /// The circuit, or a request file [default: that of a stored run, or wpost-2k]
         circuit: Option<String>,
     },
-    /// Turn each switch off alone and on alone, and name any that makes proving slower.
+    /// Find the switches that make proving slower. Each is timed off with the rest on, and on with the
+    /// rest off.
     Ablate {
         #[command(flatten)]
         target: TargetArgs,
@@ -97,15 +100,16 @@ enum Command {
         #[arg(long = "switch", value_name = "NAME")]
         switches: Vec<String>,
     },
-    /// Time a circom circuit of any size, from a witness to a verified proof, here or in a daemon.
+    /// Time a circom circuit of any size, from a witness to a verified proof, in this process or through
+    /// a daemon.
     Circom(circom::Args),
-    /// Time a library's MSM beside that of its base, at each size.
+    /// Compare the speed of a library's MSM with that of its base backend, at each size.
     Kernel(kernel::Args),
 }
 
 #[derive(clap::Args)]
 struct TargetArgs {
-    /// A circuit, of which a sample is made, or a request file
+    /// A circuit's name, for which a sample request is made, or a request file
     #[arg(default_value = DEFAULT_CIRCUIT)]
     circuit: String,
     /// The backend's path or name

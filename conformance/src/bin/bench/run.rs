@@ -1,4 +1,4 @@
-//! One setting's times. Its JSON is the format of a stored run.
+//! The times that were measured for one setting. A stored run is this structure in JSON.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -29,7 +29,7 @@ pub(crate) struct Run {
     threads: usize,
     /// The options that differ from their defaults.
     pub(crate) options: BTreeMap<String, String>,
-    /// In the order of a proof, and then [`TOTAL`].
+    /// The phases in the order in which a proof runs them, followed by [`TOTAL`].
     pub(crate) phases: Vec<Phase>,
 }
 

@@ -1,4 +1,4 @@
-//! A backend with a value for each of its options, and for the host's own switch.
+//! A setting: a backend with a value for each of its options, and for the host's own switch, `witness`.
 
 use std::collections::BTreeMap;
 
@@ -6,12 +6,12 @@ use anyhow::{Result, bail, ensure};
 use proofbay_filecoin::WitnessPath;
 use proofbay_runtime::Library;
 
-/// The host's switch, with its values: the default first.
+/// The name of the host's switch, and its values. The first value is the default.
 pub(crate) const WITNESS: (&str, [&str; 2]) = ("witness", ["native", "generic"]);
 
 #[derive(Clone)]
 pub(crate) struct Setting {
-    /// Its name or path.
+    /// The backend's name or path.
     pub(crate) backend: String,
     pub(crate) library: Library,
     /// The options from the command line. No tuning file is read, so that runs are reproducible.
@@ -21,9 +21,9 @@ pub(crate) struct Setting {
 /// An option whose values are worth comparing.
 pub(crate) struct Switch {
     pub(crate) name: String,
-    /// Its value in the setting that is examined.
+    /// The option's value in the setting under test.
     pub(crate) on: String,
-    /// Its other values. The last is the furthest from the default.
+    /// The option's other values. The last is the furthest from the default.
     pub(crate) off: Vec<String>,
 }
 
@@ -37,7 +37,7 @@ impl Setting {
         Ok(setting)
     }
 
-    /// From `BACKEND[:KEY=VALUE]...`.
+    /// Parses `BACKEND[:KEY=VALUE]...`.
     pub(crate) fn parse(text: &str) -> Result<Self> {
         let mut parts = text.split(':');
         let backend = parts.next().unwrap_or_default();
@@ -76,7 +76,7 @@ impl Setting {
         self.given.clone().into_iter().filter(|(name, value)| !is_default(name, value)).collect()
     }
 
-    /// Its switches, or only those that are `wanted`.
+    /// The switches named in `wanted`, or all of this setting's switches if `wanted` is empty.
     pub(crate) fn switches(&self, wanted: &[String]) -> Result<Vec<Switch>> {
         let switch = |name: &str, default: &str, choices: Vec<&str>| {
             let on = self.given.get(name).map_or(default, String::as_str);

@@ -38,7 +38,8 @@ fn median(mut samples: Vec<f64>) -> f64 {
 pub(crate) struct Threshold(pub(crate) f64);
 
 impl Threshold {
-    /// Whether `after` is slower than `before` by this much, and by three times their joint spread.
+    /// Whether `after` is slower than `before` by more than each of: this percentage, three times their
+    /// joint spread, and [`MIN_CHANGE_MS`].
     pub(crate) fn is_slower(self, before: Summary, after: Summary) -> bool {
         let noise = (3.0 * before.spread.hypot(after.spread)).max(MIN_CHANGE_MS);
         after.median - before.median > noise.max(before.median * self.0 / 100.0)

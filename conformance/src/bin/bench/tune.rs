@@ -24,7 +24,7 @@ pub(crate) fn run(
     path.parent().map_or(Ok(()), std::fs::create_dir_all).with_context(unwritable)?;
     let file = outputs::create(&path, outputs::TUNING)?;
 
-    // An option that was given is the operator's choice, and is neither tried nor stored.
+    // An option given with `--option` is the operator's choice, so it is neither varied nor stored.
     let mut switches = start.switches(wanted)?;
     switches.retain(|switch| switch.name != WITNESS.0 && !start.given.contains_key(&switch.name));
     for name in wanted {

@@ -18,16 +18,18 @@ pub(crate) const ARGUMENT: &str = "--child";
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ChildRequest {
     pub(crate) library: PathBuf,
-    /// The expected [hashes](report::Target::hashes), so that all cases of a report run on the same files.
+    /// The [hashes](report::Target::hashes) that the library and its base must have, so that all cases of
+    /// a report run on the same files.
     pub(crate) hashes: Option<Vec<String>>,
     pub(crate) options: Vec<(String, String)>,
     pub(crate) device: u32,
     pub(crate) seed: u64,
     /// The case to run. With `None`, the child only describes the library and opens the device.
     pub(crate) case: Option<String>,
-    /// Set to measure a report's timings instead: whether those are of the large circuit.
+    /// If this is set and `case` is not, the child measures the timings for a report: on the large
+    /// circuit if it is true, or else on the usual one.
     pub(crate) time_large: Option<bool>,
-    /// The folder for the inputs of each call to the backend.
+    /// The folder of `--save-inputs`, which receives the inputs of each call to the backend.
     pub(crate) inputs: Option<PathBuf>,
 }
 

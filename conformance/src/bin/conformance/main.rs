@@ -1,6 +1,6 @@
 //! `proofbay-conformance`: runs the cases on a backend, each in a process of its own.
 
-// These macros panic when an output is closed or full.
+// `println!` and `eprintln!` panic when the output is closed or full.
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
 mod child;
@@ -31,7 +31,8 @@ use crate::signature::Signer;
 #[derive(Parser)]
 #[command(name = "proofbay-conformance", version)]
 struct Args {
-    /// The backend's path, or its name in PROOFBAY_BACKEND_PATH or beside this program
+    /// The backend's path, or its name, which is looked up in PROOFBAY_BACKEND_PATH and in this program's
+    /// folder
     #[arg(long)]
     backend: String,
     /// An option for the backend
@@ -43,22 +44,25 @@ struct Args {
     /// The seed of the random cases
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// How long a case may take, with bellperson's own proof
+    /// The time limit for one case, which includes making the reference proof with bellperson
     #[arg(long, value_name = "TIME", default_value = "20m", value_parser = humantime::parse_duration)]
     timeout: Duration,
-    /// Write a JSON report, which the daemon's require_report reads if it is beside the library
+    /// Write a JSON report. For the daemon's require_report setting, put the report in the library's
+    /// folder
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
-    /// Sign that report with this minisign secret key, into FILE.minisig
+    /// Sign the JSON report with this minisign secret key. The signature goes to the report's path plus
+    /// .minisig
     #[arg(long, value_name = "KEY", requires = "report")]
     sign: Option<PathBuf>,
     /// Write a JUnit report
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
-    /// For one case: write the inputs of its last call to the backend into this new folder
+    /// Write the inputs of a case's last call to the backend into this new or empty folder. Select
+    /// exactly one case
     #[arg(long, value_name = "DIR")]
     save_inputs: Option<PathBuf>,
-    /// Run the cases for derived keys, in place of the list
+    /// Run the cases for derived keys, instead of the usual list
     #[arg(long, conflicts_with_all = ["report", "junit", "large"])]
     derived: bool,
     #[command(flatten)]
@@ -68,7 +72,10 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    // SAFETY: no other thread has started yet. Only a case seals, and it has a TMPDIR of its own.
+    // SAFETY: no other thread has started yet.
+    //
+    // The parent cache is used only when a case seals a sector, and each case's process has a TMPDIR of
+    // its own.
     unsafe { proofbay_filecoin::isolate_upstream(&std::env::temp_dir().join("parents")) };
     let outcome = match std::env::args().nth(1).as_deref() {
         Some(child::ARGUMENT) => child::run().map(|()| ExitCode::SUCCESS),
@@ -85,7 +92,7 @@ fn run(mut args: Args) -> Result<ExitCode> {
         args.report.as_deref().map(|path| outputs::create(path, outputs::REPORT)).transpose()?,
         args.junit.as_deref().map(|path| outputs::create(path, outputs::JUNIT)).transpose()?,
     ];
-    // libtest-mimic opens this file itself.
+    // The log is written in place while the cases run, so check first that its path may be overwritten.
     if let Some(log) = &args.libtest.logfile {
         check_replaceable(Path::new(log), outputs::LOG)
             .with_context(|| format!("cannot write {log:?}"))?;
@@ -153,7 +160,7 @@ fn run(mut args: Args) -> Result<ExitCode> {
         let mut report =
             Report::new(target, args.selection, args.seed, &results.lock().expect("as above"));
         if args.report.is_some() && report.passed && args.selection.list_version >= 2 {
-            // This comes last, so that no case competes for the device.
+            // The timings are measured last, so that no case competes for the device.
             request.time_large = Some(args.selection.large);
             match subprocess::describe(&request, args.timeout) {
                 Ok(timed) => report.target = timed,

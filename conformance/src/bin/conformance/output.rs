@@ -1,4 +1,4 @@
-//! Running the cases so that a closed or full standard output costs neither the verdict nor a report.
+//! Runs the cases so that the verdict and the reports survive a standard output that is closed or full.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
@@ -7,8 +7,8 @@ use std::os::fd::AsRawFd;
 use anyhow::{Context, Result};
 use libtest_mimic::{Arguments, ColorSetting, Conclusion, Trial};
 
-/// As [`libtest_mimic::run`], which panics if it cannot print. So it prints into a pipe, and a thread
-/// passes on what the real output takes.
+/// Wraps [`libtest_mimic::run`], which panics if it cannot print. Here it prints into a pipe, and a
+/// thread copies the text to the real output and ignores write errors.
 pub(crate) fn run(arguments: &Arguments, trials: Vec<Trial>) -> Result<Conclusion> {
     let mut arguments = arguments.clone();
     let output: Box<dyn Write + Send> = match &arguments.logfile {
@@ -26,7 +26,8 @@ pub(crate) fn run(arguments: &Arguments, trials: Vec<Trial>) -> Result<Conclusio
     let (reader, writer) = io::pipe()?;
     arguments.logfile = Some(format!("/proc/self/fd/{}", writer.as_raw_fd()));
     Ok(std::thread::scope(move |scope| {
-        // The thread ends when the pipe is closed, on a panic too.
+        // The copying thread ends when the pipe is closed. Owning the writer here closes it after a panic
+        // too.
         let _writer = writer;
         scope.spawn(|| pass_on(reader, output));
         libtest_mimic::run(&arguments, trials)

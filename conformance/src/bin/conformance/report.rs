@@ -25,13 +25,13 @@ pub(crate) struct Report {
     cases: Vec<Entry>,
 }
 
-/// Which cases a run is to pass.
+/// Which cases a run must pass.
 #[derive(Clone, Copy, Serialize, clap::Args)]
 pub(crate) struct Selection {
     /// The version of the list of cases
     #[arg(long, value_name = "N", default_value_t = cases::LIST_VERSION, value_parser = clap::value_parser!(u32).range(1..=cases::LIST_VERSION.into()))]
     pub(crate) list_version: u32,
-    /// Add the cases at the sizes of real sectors, which take a large card and 96 GiB of memory
+    /// Add the cases at the sizes of real sectors, which need a large card and 96 GiB of memory
     #[arg(long)]
     pub(crate) large: bool,
 }
@@ -46,7 +46,7 @@ impl Selection {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Target {
     pub(crate) library: Library,
-    /// The backend of which the library replaces one kernel.
+    /// The base backend, if the library only replaces one of a base's kernels.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) base: Option<BaseInfo>,
     pub(crate) device: TestedDevice,
@@ -73,7 +73,7 @@ pub(crate) struct TestedDevice {
 }
 
 impl Target {
-    /// The SHA-256 of the library, and then of any base.
+    /// The SHA-256 of the library, followed by that of its base if it has one.
     pub(crate) fn hashes(&self) -> Vec<String> {
         let base = self.base.iter().map(|base| &base.sha256);
         [&self.library.sha256].into_iter().chain(base).cloned().collect()

@@ -7,7 +7,7 @@ use minisign::{KeyAlgorithm, SecretKey, SecretKeyBox};
 use proofbay_conformance::outputs;
 use proofbay_groth16::WholeFile;
 
-/// Where a key's password comes from, if no one is there to type it.
+/// The environment variable that holds the key's password, for when no one is there to type it.
 const PASSWORD_VARIABLE: &str = "PROOFBAY_SIGN_PASSWORD";
 
 pub(crate) struct Signer {
@@ -16,7 +16,8 @@ pub(crate) struct Signer {
 }
 
 impl Signer {
-    /// Made before the run, so that a wrong key or password costs no time.
+    /// Reads the key and opens the signature's file. Call this before the cases run, so that a wrong key
+    /// or password is reported at once.
     pub(crate) fn new((key, report): (&Path, &Path)) -> Result<Self> {
         let read = || {
             let text = encoding_rs::UTF_8.decode(&std::fs::read(key)?).0.into_owned();
@@ -31,7 +32,7 @@ impl Signer {
         let key = read().with_context(|| {
             format!("cannot use {key:?}; name a secret key of `minisign -G`, and put its password in {PASSWORD_VARIABLE}")
         })?;
-        // The daemon checks signatures with minisign-verify, which has no other kind.
+        // The daemon checks signatures with minisign-verify, which supports only Ed25519.
         ensure!(
             key.algorithm() == KeyAlgorithm::Ed25519,
             "the key is not an Ed25519 one, which daemons need; make one of that kind"

@@ -56,7 +56,8 @@ fn run(request: &ChildRequest, timeout: Duration) -> Result<ChildResponse> {
             }
         }
     };
-    // The parent checks this, since only it sees all output from loading the library to exit.
+    // The parent checks that the backend printed nothing, since only the parent sees all output, from the
+    // loading of the library to the child's exit.
     let must_be_silent = request.case.as_deref() == Some(SILENT_CASE);
     match fs::read(response) {
         Ok(_) if status.success() && must_be_silent && output.metadata()?.len() > 0 => Ok(Err((

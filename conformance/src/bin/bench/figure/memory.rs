@@ -7,8 +7,9 @@ pub(super) fn peak(pid: u32) -> Result<String> {
     Ok(format!("the peak of host memory: {gib:.1} GiB"))
 }
 
-/// A daemon and its workers map the same shared memory, so each process counts only its share of that.
-/// Pages that a driver pins count too, and so does a key in a tmpfs.
+/// Adds up the memory of these processes that the kernel cannot reclaim. A daemon and its workers map the
+/// same shared memory, so each process counts only its proportional share of it. The sum includes pages
+/// that a driver has pinned, and a key that is mapped from a tmpfs.
 pub(super) fn unreclaimable(pids: &[u32]) -> Result<String> {
     let mut gib = 0.0;
     for &pid in pids {

@@ -15,7 +15,8 @@ use self::trace::Trace;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Figure {
-    /// The place at which a trace ends now. The next four commands read a trace from such a mark on.
+    /// Print a mark: the number of events now in a trace. The next four commands read only the events
+    /// after a mark.
     Mark { trace: PathBuf },
     /// The number of calls to the backend.
     Calls(TraceSince),
@@ -40,12 +41,12 @@ pub(crate) enum Figure {
     },
     /// The seconds that have passed since an earlier time.
     Elapsed {
-        /// As `date +%s.%N` printed it
+        /// The earlier time, as `date +%s.%N` printed it
         start: f64,
     },
     /// The most memory that a process has had resident.
     PeakMemory { pid: u32 },
-    /// The memory of some processes that the kernel cannot reclaim.
+    /// How much of these processes' memory the kernel cannot reclaim.
     UnreclaimableMemory {
         #[arg(required = true)]
         pids: Vec<u32>,

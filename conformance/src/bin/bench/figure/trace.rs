@@ -42,7 +42,8 @@ fn read_text(path: &Path) -> Result<String> {
     std::fs::read_to_string(path).with_context(|| format!("cannot read the trace {path:?}"))
 }
 
-/// After its opening bracket, a trace has one event on each line. One that is half written is left out.
+/// The lines that hold events. After its opening bracket, a trace has one event on each line. A line that
+/// is only partly written is left out.
 fn event_lines(text: &str) -> impl Iterator<Item = &str> {
     let is_whole = |line: &&str| line.starts_with('{') && line.ends_with('\n');
     text.split_inclusive('\n').skip(1).take_while(is_whole)
