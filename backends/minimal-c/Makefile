@@ -1,5 +1,5 @@
 # Builds libproofbay_minimal_c.so. With BLST set to a checkout of blst, this needs only a C compiler.
-# Otherwise cargo fetches the copy that the example in Rust uses.
+# Otherwise cargo fetches the copy of blst that the Rust example in ../minimal uses.
 
 MANIFEST ?= ../minimal/Cargo.toml
 ifndef BLST

@@ -1,6 +1,6 @@
 /* The shortest backend in C: two MSMs and an NTT, on blst. The host does the rest of a proof.
  *
- * The header's points and scalars have blst's layout, so they are only cast. */
+ * The header's points and scalars have blst's layout, so a pointer cast is all the conversion they need. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,7 +32,8 @@ static proofbay_status open_device(const proofbay_settings *settings, void **dev
 
 static void close_device(void *device) {}
 
-/* The host can cancel only between calls, so a long MSM goes in parts and looks at the flag itself. */
+/* The host cannot interrupt a call. So a long MSM runs in parts of this many terms, and checks for cancellation
+ * between the parts. */
 enum { PART = 1 << 14 };
 
 static size_t next_part(size_t left) { return left < PART ? left : PART; }
@@ -44,7 +45,7 @@ static proofbay_status msm_g1(void *device, void *kept, const proofbay_g1 *bases
     blst_p1 total = {0}, part;
     size_t done = 0;
     for (; done < count && !call->is_cancelled(call->host); done += PART) {
-        /* A list of one pointer and a null stands for a whole array. */
+        /* blst reads a list of one pointer followed by a null as a contiguous array. */
         const blst_p1_affine *points[] = {(const blst_p1_affine *)(bases + done), NULL};
         const byte *factors[] = {(const byte *)(scalars + done), NULL};
         blst_p1s_mult_pippenger(&part, points, next_part(count - done), factors, SCALAR_BITS, scratch);

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use prost::Message;
 
-/// For the messages that the history stores. A field that an older release did not write is empty.
+/// The attributes of the messages that the job history stores. A field that an older release did not write
+/// gets its default value.
 const STORED: &str = "#[derive(serde::Deserialize)] #[serde(default)]";
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -14,14 +14,14 @@ export_backend!(Minimal);
 struct Minimal;
 
 impl Backend for Minimal {
-    /// The host's buffers outlive a key, so this one works from them in place.
+    /// The host's buffers outlive a loaded key, so this backend uses them in place and copies nothing.
     type Key<'a> = Key<'a>;
 
     fn describe() -> Description {
         Description {
             name: "minimal".into(),
             version: env!("CARGO_PKG_VERSION").into(),
-            // `Call::phase` gives both.
+            // Running the work through `Call::phase` provides both capabilities.
             capabilities: Capabilities::CANCEL | Capabilities::TIMINGS,
             max_batch: 1,
             options: Default::default(),
@@ -40,7 +40,7 @@ impl Backend for Minimal {
     }
 
     fn footprint(&self, circuit: &Circuit<'_>) -> Result<Footprint> {
-        // At most a scalar and a copy of a point of G2 in two forms, for each row or variable.
+        // For each row or variable, the peak is at most a scalar and a copy of a G2 point in two forms.
         let count = circuit.domain_size().max(circuit.variables as usize);
         Ok(Footprint { host_bytes: 640 * count as u64, ..Footprint::default() })
     }
@@ -124,7 +124,7 @@ fn quotient(circuit: &Circuit<'_>, z: &[Fr]) -> Vec<Fr> {
     h
 }
 
-/// The polynomial `x` at each power of `omega`.
+/// A recursive NTT: evaluates the polynomial with the coefficients `x` at each power of `omega`.
 fn transform(x: &[Fr], omega: Fr) -> Vec<Fr> {
     if x.len() == 1 {
         return x.to_vec();
@@ -153,7 +153,7 @@ fn sum_g2(points: &[G2], scalars: &[Fr]) -> G2Projective {
     }
 }
 
-// The ABI's numbers are blst's, in Montgomery form, so these only copy words.
+// The ABI's scalars and points are in blst's Montgomery form, so these conversions only copy words.
 
 fn fr(scalar: Scalar) -> Fr {
     blst_fr { l: scalar.0 }.into()

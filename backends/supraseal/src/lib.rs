@@ -27,7 +27,8 @@ struct LoadedKey<'a> {
     b_privates: Density,
 }
 
-/// Which of a range of variables are in a query, as a bitmap from the range's start.
+/// Which variables of a range have a point in a query, as a bitmap whose bit 0 is the range's first
+/// variable.
 struct Density {
     words: Vec<u64>,
     count: usize,
@@ -86,7 +87,8 @@ impl Backend for Supraseal {
         let in_b = circuit.in_b.count();
         let key = (n + variables + circuit.in_a.count() + in_b) * size_of::<G1>()
             + in_b * size_of::<G2>();
-        // Az, Bz, Cz, z, and supraseal's copies of z for a dense witness; two columns on the card.
+        // Besides the key, the host holds Az, Bz, Cz and z, and the copies of z that supraseal makes for a
+        // dense witness. The card holds two columns of n scalars.
         let host = key + (3 * n + 2 * variables + in_b) * size_of::<Scalar>();
         let device = 2 * n * size_of::<Scalar>();
         Ok(Footprint {

@@ -61,7 +61,8 @@ pub(crate) fn first_device() -> Result<Device> {
     })
 }
 
-/// supraseal holds nothing on the card between calls.
+/// Reports the card's free memory. `held_bytes` is 0, because supraseal holds nothing on the card between
+/// calls.
 pub(crate) fn memory() -> Result<Memory> {
     let mut free = 0;
     check(cudaMemGetInfo(&mut free, &mut 0))

@@ -1,4 +1,4 @@
-//! A C library's device as a [`Backend`].
+//! Implements [`Backend`] for an open device of a C library.
 
 use bytemuck::Zeroable;
 use proofbay_plugin_api::abi::{self, DeviceHandle, DeviceMsmTable, Extension, ModuleRef};
@@ -37,25 +37,26 @@ pub(crate) enum LoadedKey<'a> {
     Prover(ProverKey<'a>),
 }
 
-/// The entries that take no device. All C libraries share one [table](Self::module), which could not
-/// tell whose entry is meant, so the loader calls these directly.
+/// The ABI's entries that take no device handle. All C libraries share one [table](Self::module), and
+/// without a handle that table cannot tell which library is meant. So the loader calls these methods
+/// directly.
 impl CLibrary {
-    /// The table for the entries that take a device or a key. Each call leaks one.
+    /// The table for the entries that take a device or a key. Each call leaks one table.
     pub fn module() -> ModuleRef {
         abi::module::<Adapter>()
     }
 
-    /// What the library says of itself.
+    /// The library's name, version, capabilities and options.
     pub fn description(&self) -> &Description {
         &self.description
     }
 
-    /// The devices that it can open.
+    /// Lists the devices that the library can open.
     pub fn devices(&self) -> Result<Vec<Device>> {
         let list = self.root.devices.expect(CHECKED);
         let mut devices = vec![raw::Device::zeroed(); MAX_DEVICES];
         let mut count = 0;
-        // SAFETY: there is room for that many.
+        // SAFETY: `devices` has room for `MAX_DEVICES` entries.
         attempt("devices", |error| unsafe {
             list(devices.as_mut_ptr(), MAX_DEVICES, &mut count, error)
         })?;
@@ -68,12 +69,13 @@ impl CLibrary {
         Ok(devices.iter().take(count).map(device).collect())
     }
 
-    /// Opens a device. The handle is one of [`Self::module`].
+    /// Opens a device. Use the returned handle with the table from [`Self::module`].
     pub fn open(&'static self, settings: &Settings<'_>) -> Result<DeviceHandle> {
         let open = self.root.open.expect(CHECKED);
         let mut handle = Handle::NULL;
         with_settings(settings, &self.description.options, |settings| {
-            // SAFETY: the settings are as the header says.
+            // SAFETY: `with_settings` builds the settings that the header describes, and keeps their
+            // strings alive during the call.
             attempt("open", |error| unsafe { open(settings, &mut handle, error) })
         })?;
         let device = DeviceGuard(self, handle);
@@ -87,13 +89,13 @@ impl CLibrary {
         Ok(abi::into_device_handle(Adapter { work, device }))
     }
 
-    /// The kernels of an open device, if that is the library's level.
+    /// The kernels of an open device, or `None` if the library is a whole prover or replaces a base's MSM.
     ///
     /// # Safety
     ///
     /// `device` came from [`Self::open`], and is not closed during `'a`.
     pub unsafe fn kernels<'a>(&self, device: DeviceHandle) -> Option<&'a Kernels> {
-        // SAFETY: as above.
+        // SAFETY: `Self::open` made the handle from an `Adapter`, and the caller keeps it open.
         match &unsafe { abi::device::<Adapter>(device) }.work {
             Work::Kernels(kernels) => Some(kernels),
             Work::Prover(_) | Work::DeviceMsm(_) => None,
@@ -118,7 +120,8 @@ impl Adapter {
     }
 }
 
-/// The loader offers a library only the forms of key that [`CLibrary`] says it takes.
+/// The adapter claims every form of key, because it serves all C libraries. The loader asks [`CLibrary`]
+/// which forms a particular library accepts, and offers it only those.
 impl Backend for Adapter {
     type Key<'a> = LoadedKey<'a>;
     const TAKES_DERIVED_KEYS: bool = true;
@@ -193,7 +196,7 @@ impl Backend for Adapter {
     }
 
     fn extension(_: Option<&Self>, name: &str) -> Option<Extension> {
-        // SAFETY: the name is this table's, and its functions do not unwind.
+        // SAFETY: `DeviceMsmTable::NAME` stands for this type of table, and its functions do not unwind.
         (name == DeviceMsmTable::NAME)
             .then(|| unsafe { Extension::new(&DeviceMsmTable { workspace_bytes, msm_g1 }) })
     }
@@ -203,7 +206,7 @@ impl Backend for Adapter {
 ///
 /// `handle` came from [`CLibrary::open`], and is not closed during `'a`.
 unsafe fn device_msm<'a>(handle: DeviceHandle) -> &'a DeviceMsm {
-    // SAFETY: such a handle is an adapter's.
+    // SAFETY: `CLibrary::open` made the handle from an `Adapter`, and the caller keeps it open.
     match &unsafe { abi::device::<Adapter>(handle) }.work {
         Work::DeviceMsm(msm) => msm,
         _ => unreachable!("the loader gives a base only a library that replaces its MSM"),
@@ -222,7 +225,7 @@ unsafe extern "C" fn msm_g1(handle: DeviceHandle, slab: &Slab<'_>) -> RResult<G1
 
 impl Drop for DeviceGuard {
     fn drop(&mut self) {
-        // SAFETY: keys and calls borrow the adapter, so none is left.
+        // SAFETY: loaded keys and running calls borrow the adapter, so none is left when it is dropped.
         unsafe { self.0.root.close.expect(CHECKED)(self.1) }
     }
 }

@@ -1,4 +1,5 @@
-//! The host's settings, calls and loadings, in the form that a C library takes.
+//! Converts the host's `Settings`, `Call` and `Loading` to the structs and callbacks that a C library
+//! expects.
 
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr::from_ref;
@@ -15,7 +16,7 @@ use crate::raw;
 pub(crate) unsafe fn string(text: *const c_char) -> String {
     match text.is_null() {
         true => String::new(),
-        // SAFETY: as above.
+        // SAFETY: the pointer is not null, so the caller guarantees that it is a C string.
         false => unsafe { CStr::from_ptr(text) }.to_string_lossy().into(),
     }
 }
@@ -26,7 +27,8 @@ pub(crate) fn with_settings<T>(
     work: impl FnOnce(&raw::Settings) -> Result<T>,
 ) -> Result<T> {
     unsafe extern "C" fn log(logger: *const c_void, level: u32, message: *const c_char) {
-        // SAFETY: `logger` is the function of a `Logger`, and the library passes a C string.
+        // SAFETY: `logger` is the function pointer from a `Logger`, which is a transparent wrapper around
+        // it. The library passes a C string.
         let (logger, message) =
             unsafe { (std::mem::transmute::<*const c_void, Logger>(logger), string(message)) };
         logger.log(Level(level), message);
@@ -60,7 +62,8 @@ pub(crate) fn with_call<T>(call: &Call<'_>, work: impl FnOnce(&raw::Call) -> T) 
         unsafe { &*host.cast::<Call<'_>>() }.check_cancelled().is_err()
     }
     unsafe extern "C" fn report(host: *const c_void, phase: *const c_char, nanoseconds: u64) {
-        // SAFETY: as above, and the library passes a C string.
+        // SAFETY: `host` is the `Call`, which outlives the library's use of it. The library passes a C
+        // string.
         let (call, name) = unsafe { (&*host.cast::<Call<'_>>(), string(phase)) };
         call.report(Phase { name: name.as_str().into(), nanoseconds });
     }
@@ -74,7 +77,7 @@ pub(crate) fn with_loading<T>(loading: &Loading<'_>, work: impl FnOnce(&raw::Loa
         unsafe { &*host.cast::<Loading<'_>>() }.check_cancelled().is_err()
     }
     unsafe extern "C" fn progress(host: *const c_void, done: u64, total: u64) {
-        // SAFETY: as above.
+        // SAFETY: `host` is the `Loading`, which outlives the library's use of it.
         unsafe { &*host.cast::<Loading<'_>>() }.progress(done, total);
     }
     let cache = CString::new(loading.cache.as_slice()).unwrap_or_default();

@@ -17,7 +17,8 @@ impl DeviceMsm {
         unsafe { self.table.workspace_bytes.expect(CHECKED)(self.device, count) }
     }
 
-    /// The base checks the sum, and makes one call at a time.
+    /// This neither checks the sum nor takes a lock: the base backend checks it, and makes one call at a
+    /// time.
     pub(crate) fn msm_g1(&self, slab: &Slab<'_>) -> Result<G1> {
         let msm = self.table.msm_g1.expect(CHECKED);
         let mut sum = unwritten();

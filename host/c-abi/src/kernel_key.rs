@@ -1,4 +1,5 @@
-//! A key of a library that has only kernels: the CPU backend's prover, with those plugged in.
+//! A loaded key of a library that has only kernels. It proves with the CPU backend's prover, which calls
+//! the library's kernels in place of its own.
 
 use bytemuck::cast_slice_mut;
 use proofbay_backend_common::{
@@ -25,8 +26,9 @@ impl<'a> KernelKey<'a> {
     pub(crate) fn footprint(kernels: &Kernels, circuit: &Circuit<'_>) -> Result<Footprint> {
         let count = circuit.domain_size().max(circuit.variables as usize);
         let mut footprint = kernels.footprint(count)?;
-        // At most four columns and the twiddles, or an MSM's scalars with an eighth of its points in
-        // G2, as they are collected.
+        // The host's peak is the larger of two cases. The quotient needs at most four columns of scalars
+        // and the twiddles. An MSM needs its scalars and, while they are being gathered, an eighth of its
+        // points in G2.
         footprint.host_bytes += (count * (3 * size_of::<Scalar>() + size_of::<G2>() / 4)) as u64;
         if !(kernels.has("msm_g1") && kernels.has("msm_g2")) {
             footprint.host_bytes += bucket_bytes(count, kernels.pool.current_num_threads()) as u64;
@@ -52,7 +54,7 @@ impl<'a> KernelKey<'a> {
     }
 }
 
-/// A library's kernels, with what they keep for one key.
+/// A library's kernels, with the state that they need for one key.
 struct KeyKernels<'a> {
     library: &'a Kernels,
     h: Bases<'a>,
@@ -60,7 +62,7 @@ struct KeyKernels<'a> {
     cpu_ntt: Option<Ntt>,
 }
 
-/// A library's NTT takes and gives natural order, so it serves as both forms.
+/// A library's NTT has its input and its output in natural order, so it serves as both `dif` and `dit`.
 impl common::Kernels for KeyKernels<'_> {
     fn is_bit_reversed(&self) -> bool {
         self.cpu_ntt.is_some()
@@ -108,8 +110,10 @@ impl common::Kernels for KeyKernels<'_> {
     }
 }
 
-/// The packed ones are added here. The wide values go to `msm`: with their points gathered if they are
-/// few, and else among zeros.
+/// Sums the points of a query, each times its variable's value. The points whose value is a packed 1 are
+/// added here on the CPU, and the wide values go to `msm`. If at most an eighth of the points have a wide
+/// value, `msm` gets a copy of only those points. Otherwise it gets all points, with zero scalars for the
+/// rest.
 fn witness_sum<P: Curve>(
     points: &[P],
     position: impl Fn(usize) -> Option<usize> + Sync,

@@ -1,4 +1,4 @@
-//! Calls into a library that has only kernels. The CPU stands in for an MSM that it lacks.
+//! Calls into a library that has only kernels. If the library lacks an MSM, the CPU computes it instead.
 
 use ff::PrimeField;
 use parking_lot::Mutex;
@@ -13,13 +13,14 @@ use crate::raw::{self, Handle, Integer, attempt};
 /// The MSMs and the NTT of an open device.
 pub struct Kernels {
     table: raw::Kernels,
-    /// Held during a call.
+    /// Locked during each call into the library, because calls on one handle must not overlap.
     device: Mutex<Handle>,
-    /// For the host's share of the work.
+    /// The threads for the part of a proof that the host computes.
     pub(crate) pool: ThreadPool,
 }
 
-/// Bases that the library may have kept.
+/// The bases of an MSM in G1. `kept` is the library's handle from `keep_g1`, or null if it has not kept
+/// them.
 pub struct Bases<'a> {
     kernels: &'a Kernels,
     points: &'a [G1],
@@ -47,23 +48,23 @@ impl Kernels {
         }
     }
 
-    /// The form in which an MSM takes a scalar.
+    /// Converts a scalar from Montgomery form to the plain integer that an MSM expects.
     pub fn integer(scalar: Fr) -> Integer {
         bytemuck::cast(scalar.to_repr())
     }
 
-    /// Bases for one MSM.
+    /// Wraps bases that only one MSM will use, without offering them to the library's `keep_g1`.
     pub fn lend<'a>(&'a self, points: &'a [G1]) -> Bases<'a> {
         Bases { kernels: self, points, kept: Handle::NULL }
     }
 
-    /// Bases for many.
+    /// Wraps bases that many MSMs will use, and offers them to the library's `keep_g1` if it has one.
     pub fn keep<'a>(&'a self, points: &'a [G1], loading: &Loading<'_>) -> Result<Bases<'a>> {
         let mut kept = Handle::NULL;
         if let Some(keep) = self.table.keep_g1.filter(|_| self.has("keep_g1") && !points.is_empty())
         {
             with_loading(loading, |loading| {
-                // SAFETY: the device is open, and the points outlive the result.
+                // SAFETY: the device is open, and the returned `Bases` borrows the points until `drop_g1`.
                 attempt("keep_g1", |error| unsafe {
                     keep(
                         *self.device.lock(),
@@ -82,7 +83,8 @@ impl Kernels {
     /// The MSM in G2, with a scalar for each point.
     pub fn msm_g2(&self, points: &[G2], scalars: &[Integer], call: &Call<'_>) -> Result<G2> {
         let kernel = self.table.msm_g2.map(|kernel| {
-            // SAFETY: `msm` passes the open device, and has compared the lengths.
+            // SAFETY: `Kernels::msm` passes the open device, and has checked that there is a scalar for
+            // each point.
             move |device, call: &_, sum: &mut _, error: &mut _| unsafe {
                 kernel(device, points.as_ptr(), scalars.as_ptr(), points.len(), call, sum, error)
             }
@@ -90,7 +92,8 @@ impl Kernels {
         self.msm("msm_g2", kernel, points, scalars, call)
     }
 
-    /// The NTT of a power of two of values, in natural order. It fails if the library has none.
+    /// Transforms `values` in place, with input and output in natural order. Their number must be a power
+    /// of two. This fails if the library has no NTT.
     pub fn ntt(&self, values: &mut [Scalar], call: &Call<'_>) -> Result<()> {
         assert!(values.len().is_power_of_two());
         call.check_cancelled()?;
@@ -101,7 +104,8 @@ impl Kernels {
             return Ok(());
         }
         with_call(call, |call| {
-            // SAFETY: the device is open, and there are that many values.
+            // SAFETY: the device is open, and the length of `values` is exactly 2 to the power that is
+            // passed.
             attempt("ntt", |error| unsafe {
                 kernel(*self.device.lock(), values.as_mut_ptr(), values.len().ilog2(), call, error)
             })
@@ -154,7 +158,8 @@ impl Bases<'_> {
     pub fn msm(&self, scalars: &[Integer], call: &Call<'_>) -> Result<G1> {
         let Self { kernels, points, kept } = *self;
         let kernel = kernels.table.msm_g1.map(|kernel| {
-            // SAFETY: `msm` passes the open device, and has compared the lengths.
+            // SAFETY: `Kernels::msm` passes the open device, and has checked that there is a scalar for
+            // each point.
             move |device, call: &_, sum: &mut _, error: &mut _| unsafe {
                 kernel(
                     device,

@@ -1,6 +1,7 @@
-//! Makes a library with the C ABI of `plugin-api/include/proofbay.h` into a backend like any other.
+//! Adapts a library that implements the C ABI in `plugin-api/include/proofbay.h`, so that the host can call
+//! it like any other backend.
 //!
-//! This crate is the loader's, and no part of the stable interface.
+//! This crate is internal to the loader in `proofbay-runtime`, and is not part of the stable interface.
 
 #![doc(hidden)]
 

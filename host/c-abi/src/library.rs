@@ -11,12 +11,12 @@ use crate::raw;
 /// The function that a C library exports.
 pub const SYMBOL: &str = "proofbay_c_backend";
 
-/// Why a function that the header requires is not null.
+/// The `expect` message for a function that the header requires, which therefore cannot be null.
 pub(crate) const CHECKED: &str = "the loader has checked the required functions";
 
 /// No release's table will be larger, so a `size` above this is garbage.
 const MAX_TABLE_BYTES: usize = 4096;
-/// Of options, and of one option's choices.
+/// The limit on the number of a library's options, and on the number of one option's choices.
 const MAX_LIST: usize = 256;
 
 /// A loaded library with the C ABI.
@@ -26,10 +26,11 @@ pub struct CLibrary {
     pub(crate) description: Description,
 }
 
-// SAFETY: what its tables point to never changes.
+// SAFETY: the header forbids a library to change or free anything that its tables point to.
 unsafe impl Sync for CLibrary {}
 
-/// How much of a proof a library does. Its table has every function that the header requires.
+/// How much of a proof a library computes. The table in each variant has been checked to have every
+/// function that the header requires.
 pub(crate) enum Level {
     Kernels(raw::Kernels),
     Prover(raw::Prover, Option<raw::CosetKeyExtension>),
@@ -38,9 +39,9 @@ pub(crate) enum Level {
 
 /// What is wrong with a library's tables.
 pub enum TableError {
-    /// It has this major version.
+    /// The library was built for this major version of the ABI, which is not the host's.
     OtherVersion(u32),
-    /// Anything else.
+    /// Any other problem, described for the operator.
     Malformed(String),
 }
 
@@ -57,7 +58,7 @@ impl CLibrary {
     /// `table` came from a library's [`SYMBOL`], and that library is never unloaded.
     pub unsafe fn new(table: *const c_void) -> Result<&'static Self, TableError> {
         let malformed = |problem: &str| Err(TableError::Malformed(problem.into()));
-        // SAFETY: every table of every version begins with these two members.
+        // SAFETY: in every version, the root table begins with `size` and `abi_major`, which are 12 bytes.
         match unsafe { table.cast::<[u32; 3]>().as_ref() } {
             None => return malformed("proofbay_c_backend returns null"),
             Some(&[.., major]) if major != raw::ABI_MAJOR => {
@@ -65,11 +66,11 @@ impl CLibrary {
             }
             Some(_) => {}
         }
-        // SAFETY: the library's pointers are as the header says.
+        // SAFETY: the root table begins with its size, and holds only integers and nullable pointers.
         let root: raw::Backend =
             unsafe { copy("backend", table.cast(), offset_of!(raw::Backend, options)) }?;
         check(&functions!(root: open, close), &functions!(root: memory, extension))?;
-        // SAFETY: the name stands for this table.
+        // SAFETY: `DEVICE_MSM` stands for a `raw::DeviceMsmExtension`, for which any bytes are valid.
         let device_msm = unsafe { extension(&root, raw::DEVICE_MSM, "device_msm_extension") }?;
         if device_msm.is_none() {
             check(&functions!(root: devices), &[])?;
@@ -81,7 +82,7 @@ impl CLibrary {
                 Level::DeviceMsm(table)
             }
             (false, true, None) => {
-                // SAFETY: as above.
+                // SAFETY: the table begins with its size, and holds only integers and nullable pointers.
                 let table =
                     unsafe { copy("kernels", root.kernels, offset_of!(raw::Kernels, msm_g2)) }?;
                 check(&[], &functions!(table: msm_g1, msm_g2, ntt, keep_g1, drop_g1, footprint))?;
@@ -97,10 +98,10 @@ impl CLibrary {
             }
             (true, false, None) => {
                 let required = offset_of!(raw::Prover, takes_derived_keys);
-                // SAFETY: as above.
+                // SAFETY: the table begins with its size, and holds only integers and nullable pointers.
                 let table = unsafe { copy("prover", root.prover, required) }?;
                 check(&functions!(table: footprint, load_key, drop_key, prove), &[])?;
-                // SAFETY: the name stands for this table.
+                // SAFETY: `COSET_KEY` stands for a `raw::CosetKeyExtension`, for which any bytes are valid.
                 let coset_keys: Option<raw::CosetKeyExtension> =
                     unsafe { extension(&root, raw::COSET_KEY, "coset_key_extension") }?;
                 coset_keys.map_or(Ok(()), |table| check(&functions!(table: load_key), &[]))?;
@@ -117,12 +118,13 @@ impl CLibrary {
         } else if root.option_count > MAX_LIST || root.option_count > 0 && root.options.is_null() {
             return malformed("its option_count is not that of its options");
         }
-        // SAFETY: as above.
+        // SAFETY: the header requires the root table's strings and lists to be valid.
         let description = unsafe { describe(&root, &level) };
         Ok(Box::leak(Box::new(Self { root, level, description })))
     }
 
-    /// Whether it takes derived keys. Around kernels, the host proves under every form of key.
+    /// Whether the library accepts derived keys. Only a whole prover can refuse them: otherwise the host or
+    /// the base backend handles the key.
     pub fn takes_derived_keys(&self) -> bool {
         match self.level {
             Level::Kernels(_) | Level::DeviceMsm(_) => true,
@@ -130,41 +132,44 @@ impl CLibrary {
         }
     }
 
-    /// Whether it takes coset keys.
+    /// Whether the library accepts coset keys.
     pub fn takes_coset_keys(&self) -> bool {
         !matches!(self.level, Level::Prover(_, None))
     }
 
-    /// Whether it replaces the MSM of a base backend.
+    /// Whether the library replaces the MSM of a base backend.
     pub fn replaces_msm(&self) -> bool {
         matches!(self.level, Level::DeviceMsm(_))
     }
 }
 
-/// A copy of the table of the extension `name`, if the library has one. Errors call it `struct_name`.
+/// Copies the table of the extension `name`, if the library has it. Error messages call the table
+/// `struct_name`.
 ///
 /// # Safety
 ///
-/// The library's `extension` is as the header says, `name` stands for a `T`, and any bytes are a valid `T`.
+/// The library's `extension` function behaves as the header says, `name` stands for a table of type `T`,
+/// and any bytes are a valid `T`.
 unsafe fn extension<T>(
     root: &raw::Backend,
     name: &CStr,
     struct_name: &str,
 ) -> Result<Option<T>, TableError> {
-    // SAFETY: the function takes any name.
+    // SAFETY: `extension` accepts any C string.
     let table = root.extension.map(|find| unsafe { find(name.as_ptr()) });
     let table = table.filter(|table| !table.is_null());
     // SAFETY: an extension's table begins with its size.
     table.map(|table| unsafe { copy(struct_name, table.cast(), size_of::<T>()) }).transpose()
 }
 
-/// As much of a table as both sides know, with zeros after that.
+/// Copies a library's table into a `T`. Members that an older library lacks become zero, and members that a
+/// newer library has added are left out.
 ///
 /// # Safety
 ///
 /// `table` begins with its size, and any bytes are a valid `T`.
 unsafe fn copy<T>(name: &str, table: *const T, required_bytes: usize) -> Result<T, TableError> {
-    // SAFETY: as above.
+    // SAFETY: the caller guarantees that the table begins with its size.
     let size = unsafe { table.cast::<usize>().read() };
     if !(required_bytes..=MAX_TABLE_BYTES).contains(&size) || !size.is_multiple_of(align_of::<T>())
     {
@@ -174,7 +179,7 @@ unsafe fn copy<T>(name: &str, table: *const T, required_bytes: usize) -> Result<
         return Err(TableError::Malformed(problem));
     }
     let mut own = MaybeUninit::<T>::zeroed();
-    // SAFETY: both have that many bytes.
+    // SAFETY: the copy is no longer than the library's table or `own`, and any bytes are a valid `T`.
     unsafe {
         own.as_mut_ptr().cast::<u8>().copy_from(table.cast(), size.min(size_of::<T>()));
         Ok(own.assume_init())
@@ -183,7 +188,9 @@ unsafe fn copy<T>(name: &str, table: *const T, required_bytes: usize) -> Result<
 
 type Function = (&'static str, Option<*const c_void>);
 
-/// A table that overstates its size ends in whatever follows it, which is seldom an address in a library.
+/// Checks that no required function is null, and that every function that is set lies in a loaded library.
+/// The second check catches a table that overstates its `size`: its last members are then whatever follows
+/// it in memory, which is seldom an address in a library.
 fn check(required: &[Function], optional: &[Function]) -> Result<(), TableError> {
     // SAFETY: `dladdr` takes any address, and only writes the record.
     let is_loaded =
@@ -203,7 +210,7 @@ fn check(required: &[Function], optional: &[Function]) -> Result<(), TableError>
 ///
 /// The strings and lists of `root` are as the header says.
 unsafe fn describe(root: &raw::Backend, level: &Level) -> Description {
-    // SAFETY: as above.
+    // SAFETY: the caller guarantees that each of the table's strings is null or a C string.
     let string = |text| unsafe { string(text) }.into();
     let option = |index| {
         // SAFETY: the index is below `option_count`.
@@ -221,7 +228,7 @@ unsafe fn describe(root: &raw::Backend, level: &Level) -> Description {
     let (capabilities, max_batch) = match level {
         Level::Kernels(_) => (Capabilities::CANCEL | Capabilities::TIMINGS, 1),
         Level::Prover(table, _) => (Capabilities(table.capabilities), table.max_batch),
-        // The loader takes these from the base.
+        // The loader replaces these with the base backend's capabilities and batch size.
         Level::DeviceMsm(_) => (Capabilities::NONE, 1),
     };
     let options = (0..root.option_count).map(option).collect();

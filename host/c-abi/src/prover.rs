@@ -34,12 +34,12 @@ impl Prover {
             attempt("load_key", |error| match basis {
                 Basis::Coset => {
                     let load = self.coset_keys.and_then(|table| table.load_key).expect(CHECKED);
-                    // SAFETY: the device is open, and the key's arrays outlive the result.
+                    // SAFETY: the device is open, and the key's arrays outlive the returned `ProverKey`.
                     unsafe { load(self.device, &key, loading, &mut loaded, error) }
                 }
                 Basis::Plain | Basis::Derived(_) => {
                     let load = self.table.load_key.expect(CHECKED);
-                    // SAFETY: as above.
+                    // SAFETY: the device is open, and the key's arrays outlive the returned `ProverKey`.
                     unsafe {
                         load(
                             self.device,

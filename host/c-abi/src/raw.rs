@@ -1,4 +1,5 @@
-//! The header's own types. It documents them, and a test keeps the two alike.
+//! Rust mirrors of the types that only `proofbay.h` defines. The header documents them, and a test checks
+//! that the layouts match.
 
 use std::ffi::{CStr, c_char, c_void};
 
@@ -13,14 +14,14 @@ pub(crate) const ABI_MAJOR: u32 = 1;
 pub(crate) type Status = u32;
 pub(crate) type Integer = [u64; 4];
 
-/// A pointer that only the library looks into.
+/// An opaque pointer that only the library dereferences.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 pub(crate) struct Handle(pub(crate) *mut c_void);
 
 // SAFETY: the header lets any thread use a handle.
 unsafe impl Send for Handle {}
-// SAFETY: as for `Send`.
+// SAFETY: the host never dereferences a handle, and the header lets any thread use one.
 unsafe impl Sync for Handle {}
 
 impl Handle {
@@ -62,7 +63,7 @@ pub(crate) struct Loading {
     pub(crate) host: *const c_void,
 }
 
-/// A table's function that can fail, or null.
+/// The type of a nullable function that takes these parameters and an error buffer, and returns a status.
 macro_rules! fallible {
     ($($parameter:ty),*) => { Option<unsafe extern "C" fn($($parameter,)* &mut ErrorText) -> Status> };
 }
@@ -159,7 +160,7 @@ pub(crate) fn attempt(name: &str, call: impl FnOnce(&mut ErrorText) -> Status) -
     }
 }
 
-/// The text before the first zero.
+/// The text before the first zero byte.
 pub(crate) fn text(buffer: &[u8]) -> String {
     String::from_utf8_lossy(buffer.split(|&byte| byte == 0).next().unwrap_or_default()).into()
 }

@@ -1,4 +1,4 @@
-//! The header against the Rust types.
+//! Checks that the layouts and constants in `proofbay.h` match the Rust types.
 
 use std::fmt::Write;
 use std::mem::offset_of;

@@ -14,7 +14,7 @@ pub enum Address {
 }
 
 impl Address {
-    /// The same address from any working folder.
+    /// Makes a Unix socket's path absolute, so that the address means the same in any working folder.
     pub fn absolute(&self) -> Self {
         match self {
             Self::Unix(path) => Self::Unix(std::path::absolute(path).unwrap_or(path.clone())),

@@ -25,20 +25,22 @@ use crate::proto::cuzk::{
     AwaitProofResponse, CancelProofRequest, ProveRequest, SubmitProofRequest,
 };
 
-/// Between the tries of a patient call.
+/// The longest pause between two tries of `prove_within`.
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 
-/// For the connection, and again for its TLS handshake.
+/// The time limit for connecting. The TLS handshake gets the same time again.
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
-/// How long a daemon has to answer a question, and to change its backend, which can take a key's
-/// reading and a proof under it. Only the wait for a proof has no limit.
+/// The time limits of calls. `QUESTION_LIMIT` is for calls that the daemon answers at once. `CHANGE_LIMIT`
+/// is for slow calls, such as a change of backend, which can involve reading a key and making a proof with
+/// it. Only the wait for a proof has no limit.
 const QUESTION_LIMIT: Duration = Duration::from_secs(30);
 const CHANGE_LIMIT: Duration = Duration::from_secs(900);
 
 /// The files with which a client and a daemon authenticate each other.
 #[derive(Default)]
 pub struct Credentials {
-    /// The authority that must have signed the daemon's certificate. With it, TCP uses TLS.
+    /// The certificate authority that must have signed the daemon's certificate. If this is set, TCP
+    /// connections use TLS.
     pub tls_ca: Option<PathBuf>,
     /// The client's certificate and its key.
     pub tls_identity: Option<(PathBuf, PathBuf)>,
@@ -49,7 +51,7 @@ pub struct Credentials {
 /// A connection to a daemon.
 pub struct Client {
     channel: InterceptedService<Channel, Bearer>,
-    /// The time limit of every call but a proof's, in place of the usual ones.
+    /// If set, this replaces the usual time limit of every call except a request for a proof.
     limit: Option<Duration>,
 }
 
@@ -64,7 +66,7 @@ impl Interceptor for Bearer {
 }
 
 impl Client {
-    /// Fails at once if no daemon answers.
+    /// Connects now, and fails without retrying if no daemon answers.
     pub async fn connect(address: &Address, credentials: Credentials) -> Result<Self> {
         let (endpoint, bearer) = Self::endpoint(address, credentials)?;
         let channel = endpoint.connect().await.map_err(|error| {
@@ -84,12 +86,13 @@ impl Client {
     /// Connects at the first call, and again whenever the connection has been lost.
     pub fn connect_lazily(address: &Address, credentials: Credentials) -> Result<Self> {
         let (endpoint, bearer) = Self::endpoint(address, credentials)?;
-        // A call is silent until its proof is ready, so only a ping finds a machine that has died.
+        // A call is silent until its proof is ready, so only a ping can detect that the daemon's machine
+        // has died.
         let endpoint = endpoint.http2_keep_alive_interval(Duration::from_secs(60));
         Ok(Self { channel: InterceptedService::new(endpoint.connect_lazy(), bearer), limit: None })
     }
 
-    /// Gives every call but a proof's this time limit, or with none the usual one.
+    /// Sets the time limit of every call except a request for a proof. `None` restores the usual limits.
     pub fn with_limit(self, limit: Option<Duration>) -> Self {
         Self { limit, ..self }
     }
@@ -118,7 +121,7 @@ impl Client {
         self.call(QUESTION_LIMIT, async || self.control().get_state(GetStateRequest {}).await).await
     }
 
-    /// Has the daemon take only PoSts or, with `false`, everything again.
+    /// With `true`, makes the daemon hold back new jobs other than PoSts. With `false`, ends that hold.
     pub async fn set_draining(&self, is_draining: bool) -> Result<State> {
         match is_draining {
             true => {
@@ -132,12 +135,12 @@ impl Client {
         }
     }
 
-    /// Has the daemon change its backend, and returns the one that then serves.
+    /// Makes the daemon change its backend, and returns the backend that is serving afterwards.
     pub async fn swap_backend(&self, request: SwapBackendRequest) -> Result<Backend> {
         self.call(CHANGE_LIMIT, async || self.control().swap_backend(request.clone()).await).await
     }
 
-    /// Has the daemon return to its last good backend, and returns that.
+    /// Makes the daemon go back to its last good backend, and returns that backend.
     pub async fn roll_back_backend(&self) -> Result<Backend> {
         self.call(CHANGE_LIMIT, async || {
             self.control().roll_back_backend(RollBackBackendRequest {}).await
@@ -145,7 +148,7 @@ impl Client {
         .await
     }
 
-    /// Has the daemon read its config again. It fails if the daemon keeps the old one.
+    /// Makes the daemon read its config again. This fails if the daemon keeps the old config.
     pub async fn reload(&self) -> Result<Reloaded> {
         self.call(CHANGE_LIMIT, async || self.control().reload(ReloadRequest {}).await).await
     }
@@ -161,7 +164,7 @@ impl Client {
             .await
     }
 
-    /// The file of a failed job's request.
+    /// The request of a failed job, as the contents of a request file.
     pub async fn request_file(&self, id: &str) -> Result<Vec<u8>> {
         Ok(self
             .call(CHANGE_LIMIT, async || {
@@ -171,7 +174,7 @@ impl Client {
             .contents)
     }
 
-    /// Ends a job, unless it has ended.
+    /// Cancels a job, unless it has already ended.
     pub async fn cancel(&self, id: &str) -> Result<()> {
         let request = || CancelProofRequest { job_id: id.into() };
         self.call(QUESTION_LIMIT, async || self.proving().cancel_proof(request()).await)
@@ -179,13 +182,14 @@ impl Client {
             .map(drop)
     }
 
-    /// The result of a job that has completed. Dropping the future cancels the job.
+    /// Submits a job and waits for its result. This fails unless the job completes. Dropping the future
+    /// cancels the job.
     pub async fn prove(&self, request: &SubmitProofRequest) -> Result<AwaitProofResponse> {
         self.prove_within(request, Duration::ZERO).await
     }
 
-    /// As [`Self::prove`]. While the daemon is away or refuses for now, the job is sent again, for up to
-    /// `patience` from the first refusal.
+    /// Like [`Self::prove`], but sends the job again while the daemon is unreachable or temporarily refuses
+    /// it. The retries stop when `patience` has passed since the first failure.
     pub async fn prove_within(
         &self,
         request: &SubmitProofRequest,
@@ -253,8 +257,8 @@ impl Client {
     }
 }
 
-/// Makes a call, and makes it again if a closing connection kept it from the daemon. gRPC's Go and
-/// C++ clients do that by themselves.
+/// Makes a call, and retries it if the connection was closing and the daemon never took the call. gRPC's Go
+/// and C++ clients do this by themselves.
 async fn resending<T, F>(call: impl Fn() -> F) -> tonic::Result<T>
 where
     F: Future<Output = tonic::Result<tonic::Response<T>>>,
@@ -285,7 +289,8 @@ fn was_never_taken(status: &tonic::Status) -> bool {
 fn status_to_error(status: tonic::Status) -> anyhow::Error {
     let message = status.message().replace(char::is_control, " ");
     match std::error::Error::source(&status) {
-        // tonic first complains that the proxy's error page is no gRPC message.
+        // Search the whole message: tonic begins it by complaining that the proxy's error page is not a
+        // gRPC message.
         None if message.contains("status: 503") => {
             anyhow!("the proxy has no daemon that can work (503)")
         }

@@ -1,4 +1,5 @@
-//! The tasks that damocles, Venus's sealing stack, gives to an external processor, as requests.
+//! Converts the tasks that damocles, Venus's sealing stack, gives to an external processor into requests
+//! for the daemon.
 
 use anyhow::{Result, ensure};
 use base64::Engine;
@@ -10,10 +11,10 @@ use serde_json::{Value, json};
 use crate::proto::cuzk::{ProofKind, SubmitProofRequest};
 use crate::requests::{self, parse};
 
-/// A stage of damocles's that proves.
+/// A stage of damocles's sealing pipeline that makes a proof.
 #[derive(Clone, Copy)]
 pub enum Stage {
-    /// A PoRep's second phase of commit.
+    /// The second phase of a PoRep's commit, which makes its proof.
     C2,
     /// A Snap's proof.
     SnapProve,
@@ -39,7 +40,7 @@ struct SnapProve {
     comm_d_new: [u8; 32],
 }
 
-/// Upstream's `RegisteredUpdateProof`, in the order of the protocol's `registered_proof`.
+/// Upstream's `RegisteredUpdateProof`. A variant's index is its `registered_proof` number in the protocol.
 #[derive(Deserialize)]
 #[allow(clippy::enum_variant_names, reason = "the names are the format")]
 enum UpdateProof {
@@ -51,7 +52,7 @@ enum UpdateProof {
 }
 
 impl Stage {
-    /// What damocles calls it.
+    /// The stage's name in damocles.
     pub fn name(self) -> &'static str {
         match self {
             Self::C2 => "c2",
@@ -59,7 +60,7 @@ impl Stage {
         }
     }
 
-    /// The request for the JSON of one of its tasks.
+    /// Converts the JSON of one of this stage's tasks into a request.
     pub fn request(self, task: &str) -> Result<SubmitProofRequest> {
         match self {
             Self::C2 => parse("task", task).and_then(porep_request),
@@ -67,7 +68,7 @@ impl Stage {
         }
     }
 
-    /// A task's output.
+    /// Wraps a proof in the JSON that damocles expects as the output of this stage's task.
     pub fn output(self, proof: &[u8]) -> Value {
         match self {
             Self::C2 => json!({"proof": proof}),
@@ -79,7 +80,8 @@ impl Stage {
 fn porep_request(
     C2 { c1out, prover_id, sector_id, miner_id }: C2<'_>,
 ) -> Result<SubmitProofRequest> {
-    // The daemon derives the prover id from the miner's: as unsigned LEB128, padded with zeros.
+    // The request carries only the miner id. The daemon derives the prover id from it, as unsigned LEB128
+    // padded with zeros, so the task's prover id must be the same.
     let mut miners_id = [0; 32];
     leb128::write::unsigned(&mut &mut miners_id[..], miner_id)?;
     ensure!(prover_id == miners_id, "task.prover_id: is not that of miner {miner_id}");

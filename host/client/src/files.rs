@@ -23,7 +23,7 @@ pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Reads UTF-8 or, after a byte order mark, UTF-16.
+/// Reads a text file of at most `limit` bytes. The text is UTF-8, or UTF-16 if a byte order mark says so.
 pub fn read_text(path: &Path, limit: usize) -> Result<String> {
     let bytes = read(path, limit)?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
@@ -31,7 +31,7 @@ pub fn read_text(path: &Path, limit: usize) -> Result<String> {
     Ok(text.into())
 }
 
-/// A bearer token: one word, long enough not to be guessed.
+/// Reads a bearer token, which must be one word that is too long to guess.
 pub fn read_token(path: &Path) -> Result<String> {
     let text =
         read_text(path, 4096).with_context(|| format!("cannot read the token in {path:?}"))?;
@@ -43,7 +43,7 @@ pub fn read_token(path: &Path) -> Result<String> {
     Ok(token.into())
 }
 
-/// A certificate or a key.
+/// Reads a certificate or a private key in PEM form.
 pub fn read_pem(path: &Path) -> Result<String> {
     let text = read_text(path, 1 << 20).with_context(|| format!("cannot read {path:?}"))?;
     ensure!(text.contains("-----BEGIN "), "{path:?} is not in PEM form; convert it with openssl");

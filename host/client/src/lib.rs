@@ -1,7 +1,7 @@
-//! The daemon's protocol, a client for it, and what serves other programs through that client.
+//! The daemon's protocol, a client for it, and an external processor for damocles that uses the client.
 //!
-//! This is the inside of the `proofbay` binary, and no part of the stable interface. It knows the
-//! daemon only by the messages of `proto/`.
+//! This crate is internal to the `proofbay` binary, and is not part of the stable interface. It depends
+//! only on the messages in `proto/`, not on the daemon's code.
 
 #![doc(hidden)]
 

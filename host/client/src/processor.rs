@@ -1,5 +1,6 @@
-//! An external processor for damocles: tasks come as lines of JSON, a daemon proves them, and each
-//! gets a line in answer. Many processors can so share one card and one key.
+//! An external processor for damocles. It reads tasks as lines of JSON, has a daemon prove them, and
+//! answers each task with one line. Because the daemon does the proving, many processors can share one card
+//! and one key.
 
 use std::io::{self, BufRead, Read, Write};
 use std::sync::Arc;
@@ -23,8 +24,8 @@ struct Line<'a> {
     task: &'a RawValue,
 }
 
-/// Serves standard input until it ends and every task is answered, or until standard output is
-/// closed. A task waits up to `patience` for a daemon that is away.
+/// Answers the tasks on standard input. This returns when the input has ended and every task is answered,
+/// or when standard output is closed. A task waits up to `patience` for a daemon that is unavailable.
 pub async fn serve(stage: Stage, client: Client, patience: Duration) -> Result<()> {
     let client = Arc::new(client);
     let (sender, mut lines) = mpsc::channel(1);
@@ -50,7 +51,8 @@ pub async fn serve(stage: Stage, client: Client, patience: Duration) -> Result<(
     }
 }
 
-/// Of a line that is over the limit, this keeps just too much.
+/// Reads one line. If the line is over the limit, this keeps one byte more than the limit, so that the
+/// caller can tell, and skips the rest.
 fn read_line(input: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
     let mut line = Vec::new();
     input.take(MAX_REQUEST_BYTES as u64 + 1).read_until(b'\n', &mut line)?;
@@ -87,11 +89,12 @@ async fn answer(
         tracing::error!(id, "{}", error.replace(char::is_control, " "));
     }
     let output = proved.ok().map(|result| stage.output(&result.proof));
-    // The parent can match only an answer that has an id.
+    // damocles matches answers to tasks by id, so a line without an id gets no answer.
     id.map_or(Ok(()), |id| print(json!({"id": id, "err_msg": error, "output": output})))
 }
 
-/// The id at the start of a line whose rest is damaged. Without an answer, its parent would wait for ever.
+/// Recovers the id from the start of a line that cannot be parsed. The task can then get an error as its
+/// answer. Without an answer, damocles would wait for ever.
 fn leading_id(line: &str) -> Option<u64> {
     let (key, rest) = line.trim_start().strip_prefix('{')?.split_once(':')?;
     let (number, _) = rest.split_once([',', '}']).filter(|_| key.trim() == r#""id""#)?;

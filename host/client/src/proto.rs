@@ -20,13 +20,14 @@ pub mod circuits {
     tonic::include_proto!("proofbay.circuits.v1");
 }
 
-/// All protocols, for gRPC reflection.
+/// The encoded descriptors of all three protocols, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
-/// The largest request that a daemon takes.
+/// The largest request that a daemon accepts.
 pub const MAX_REQUEST_BYTES: usize = 1 << 30;
 
-/// How the message begins of a job that a stop has cancelled. Clients send such a job again.
+/// The start of the error message of a job that was cancelled because the daemon stopped. Clients send such
+/// a job again.
 pub const STOPPED_MESSAGE: &str = "the daemon stopped before the job ended; send it again";
 
 /// A line of `/readyz`, and of `proofbay status`.

@@ -8,7 +8,7 @@ use proofbay_plugin_api::{Description, Result, Settings};
 use crate::loader::Table;
 use crate::{BaseInfo, Library, LibraryFile, LoadError, one_line};
 
-/// The library that replaces an MSM, with the base's table for that.
+/// A library that replaces an MSM, together with the base backend's table for installing the replacement.
 #[derive(Clone)]
 pub(crate) struct Replacement {
     table: Table,
@@ -18,7 +18,8 @@ pub(crate) struct Replacement {
 }
 
 impl Library {
-    /// Loads the base of the library at `path`, and makes one backend of the two.
+    /// Loads the base backend from `base_file`, and combines it with this library into one backend. `path`
+    /// is this library's path, for error messages.
     pub(crate) fn on_base(
         self,
         path: &Path,
@@ -28,7 +29,7 @@ impl Library {
         let base_path = base_file.path.clone();
         let base_sha256 = base_file.sha256.clone();
         let base = Self::alone(base_file)?;
-        // SAFETY: the name is this table's.
+        // SAFETY: `BaseTable::NAME` stands for a `BaseTable`.
         let base_table = unsafe { base.table.extension(None, BaseTable::NAME) };
         let base_table = base_table.ok_or_else(|| LoadError::NotABase(base_path.clone()))?;
 
@@ -56,11 +57,12 @@ impl Library {
 }
 
 impl Replacement {
-    /// Opens the library on a device of the base, and sends that device's MSMs to it.
+    /// Opens the library on a device of the base backend, and redirects that device's MSMs to the library.
     ///
     /// # Safety
     ///
-    /// `base` has just been opened. The result is given to [`Self::close`] after the base's last call.
+    /// `base` is a device of the base backend that has just been opened. The caller passes the returned
+    /// handle to [`Self::close`] when no call on `base` remains but its own `close`.
     pub(crate) unsafe fn open(
         &self,
         base: DeviceHandle,
@@ -76,9 +78,11 @@ impl Replacement {
 
     /// # Safety
     ///
-    /// `own` came from [`Self::open`] on `base`, which is live and gets no further call but `close`.
+    /// `own` came from [`Self::open`] on `base`. `base` is still live, and gets no further call except
+    /// `close`.
     pub(crate) unsafe fn close(&self, base: DeviceHandle, own: DeviceHandle) -> Result<()> {
-        // SAFETY: both handles are live. Even without a context, the library must free its own memory.
+        // SAFETY: both handles are live. `close` runs even if `make_current` fails, because the library
+        // must still free its own memory.
         let (made_current, closed) =
             unsafe { ((self.base_table.make_current)(base), self.table.module.close()(own)) };
         made_current.into_result().and(closed.into_result())

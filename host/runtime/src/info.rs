@@ -1,4 +1,4 @@
-//! What a backend says of itself and its devices, as plain data that a worker can send.
+//! A backend's description of itself and its devices, as plain data that a worker can send.
 
 use std::time::Duration;
 
@@ -13,19 +13,19 @@ use crate::{Library, LibraryFile, one_line};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct BackendInfo {
-    /// The name that it gives itself.
+    /// The name that the backend gives itself.
     pub name: String,
-    /// Its own version.
+    /// The backend's own version.
     pub version: String,
-    /// The SHA-256 of its file, in hex, unless it is built in.
+    /// The SHA-256 of the backend's file, in hex, or `None` if the backend is built in.
     pub sha256: Option<String>,
-    /// The backend of which it replaces one kernel, if it has one.
+    /// The base backend, if this library replaces one of its kernels.
     pub base: Option<BaseInfo>,
-    /// The most witnesses that one call takes.
+    /// The largest number of witnesses that one call accepts.
     pub max_batch: u32,
-    /// The options that it takes.
+    /// The options that the backend accepts.
     pub options: Vec<OptionInfo>,
-    /// Its devices by ordinal, or why it cannot list them.
+    /// The backend's devices in order of their ordinals, or the reason why it cannot list them.
     pub devices: Result<Vec<DeviceInfo>, String>,
     takes_derived_keys: bool,
     takes_coset_keys: bool,
@@ -37,11 +37,11 @@ pub struct BackendInfo {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct BaseInfo {
-    /// The name that it gives itself.
+    /// The name that the base backend gives itself.
     pub name: String,
-    /// Its own version.
+    /// The base backend's own version.
     pub version: String,
-    /// The file that it was copied from.
+    /// The path of the file that the base backend was loaded from.
     pub path: String,
     /// The SHA-256 of that file, in hex.
     pub sha256: String,
@@ -51,25 +51,25 @@ pub struct BaseInfo {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DeviceInfo {
-    /// Its model.
+    /// The device's model.
     pub name: String,
-    /// Empty if it has none.
+    /// An identifier that stays the same across reboots, or empty if the device has none.
     pub uuid: String,
-    /// Its driver's version, or empty.
+    /// The driver and its version, or empty if the device has no driver.
     pub driver: String,
-    /// Its own memory, or 0 if it works in the host's.
+    /// The size of the device's own memory, or 0 if the device works in host memory.
     pub memory_bytes: u64,
 }
 
-/// An option that a backend takes.
+/// An option that a backend accepts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct OptionInfo {
-    /// Its name.
+    /// The option's name.
     pub name: String,
-    /// Its value when none is given.
+    /// The option's value when none is given.
     pub default: String,
-    /// What it does.
+    /// What the option does.
     pub help: String,
     pub(crate) choices: Vec<String>,
 }
@@ -122,7 +122,7 @@ impl BackendInfo {
         info
     }
 
-    /// The forms of key that it takes.
+    /// The forms of key that the backend accepts.
     pub fn key_forms(&self) -> KeyForms {
         if self.can(Capabilities::READS_KEY_FILE) {
             return KeyForms { best: KeyForm::Params, has_coset: false };
@@ -131,7 +131,8 @@ impl BackendInfo {
         KeyForms { best, has_coset: self.takes_coset_keys }
     }
 
-    /// Whether it can be told how much of a mapped key it may page-lock. An older one may lock all.
+    /// Whether the backend can be told how much of a mapped key it may page-lock. A backend that predates
+    /// `Loading` cannot, and may lock the whole key.
     pub fn limits_locking(&self) -> bool {
         self.limits_locking
     }

@@ -1,7 +1,8 @@
 //! Loads a backend, and calls it in this process or in a worker process.
 //!
-//! A [`Library`] opens a [`OpenDevice`], which loads a [`LoadedKey`]. These are safe owners of the ABI's
-//! handles, and return a backend's proofs unchecked. The engine reaches them through an executor.
+//! A [`Library`] is a loaded backend. An [`OpenDevice`] is one of its devices, and a [`LoadedKey`] is a key
+//! on that device. These types are safe owners of the ABI's handles, and return a backend's proofs
+//! unchecked. The engine uses them through an executor.
 
 mod base;
 mod core_dumps;
@@ -30,7 +31,8 @@ pub fn clock() -> Duration {
     rustix::time::clock_gettime(rustix::time::ClockId::Monotonic).try_into().unwrap_or_default()
 }
 
-/// A backend's text with its control characters replaced, so that it cannot forge a line of a log.
+/// Replaces the control characters in text from a backend with spaces, so that the text cannot forge a log
+/// line.
 fn one_line(text: &str) -> String {
     text.replace(char::is_control, " ")
 }

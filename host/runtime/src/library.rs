@@ -11,11 +11,12 @@ use crate::loader::{LibraryFile, LoadError, Table};
 
 /// A backend's function table and identity.
 ///
-/// A library that replaces one kernel is loaded together with its base. It keeps its own name, version
-/// and hash, and has the base's devices, capabilities and extensions, and the options of both.
+/// A library that replaces one kernel is loaded together with its base backend. The combination has the
+/// library's name, version and hash, the base's devices, capabilities and extensions, and the options of
+/// both.
 #[derive(Clone)]
 pub struct Library {
-    /// The table that proves. If there is a base, this is the base's.
+    /// The table whose `prove` is called. If there is a base backend, this is the base's table.
     pub(crate) table: Table,
     pub(crate) description: Description,
     pub(crate) sha256: Option<String>,
@@ -28,7 +29,7 @@ impl Library {
         Self::from_file(LibraryFile::read(path)?)
     }
 
-    /// As [`Self::load`], for a copy that has been made already.
+    /// Like [`Self::load`], for a library whose file has already been copied.
     pub fn from_file(file: LibraryFile) -> Result<Self, LoadError> {
         let mut file = file.with_installed_base()?;
         let base = file.base.take();
@@ -57,7 +58,7 @@ impl Library {
         Ok(Self { table, description, sha256, replacement: None })
     }
 
-    /// What the backend says of itself.
+    /// The backend's name, version, capabilities and options.
     pub fn description(&self) -> &Description {
         &self.description
     }
@@ -67,12 +68,12 @@ impl Library {
         self.sha256.as_deref()
     }
 
-    /// The backend of which it replaces one kernel, if it has one.
+    /// The base backend, if this library replaces one of its kernels.
     pub fn base(&self) -> Option<&BaseInfo> {
         self.replacement.as_ref().map(|replacement| &replacement.base)
     }
 
-    /// The devices that it can open.
+    /// Lists the devices that the backend can open.
     pub fn devices(&self) -> proofbay_plugin_api::Result<Vec<proofbay_plugin_api::Device>> {
         self.table.devices()
     }

@@ -4,7 +4,7 @@ use proofbay_plugin_api::OptionSpec;
 
 use crate::{Library, one_line};
 
-/// An option, or a value of one, that the backend does not take.
+/// An option, or an option's value, that the backend does not accept.
 #[derive(Debug, thiserror::Error)]
 #[error("the backend {backend:?} has no {unknown}; {hint}")]
 pub struct OptionError {
@@ -33,7 +33,8 @@ impl Library {
         Ok(options)
     }
 
-    /// The value as the backend gets it. If the option lists every value, that is the listed spelling.
+    /// Checks a value, and returns it as the backend will get it. If the option's choices are its only
+    /// values, the result is the matching choice, spelled as the backend lists it.
     fn checked_value(&self, spec: &OptionSpec, value: &str) -> Result<String, OptionError> {
         if !spec.lists_every_value() {
             return Ok(value.into());
@@ -59,7 +60,7 @@ impl Library {
     }
 }
 
-/// The one of `known` that `typed` most looks like, if it looks much like any.
+/// The name in `known` that is most similar to `typed`, or `None` if no name is close.
 pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let scored =
         known.into_iter().map(|name| (strsim::jaro_winkler(&typed.to_lowercase(), name), name));

@@ -1,7 +1,7 @@
 //! The options that `proofbay-bench tune` found best for one backend on one model of device.
 //!
-//! A tuning file is JSON: `format`, which is 1, and `options`, an object of strings. Other members
-//! say where it came from, and are not read.
+//! A tuning file is a JSON object with the members `format`, which is 1, and `options`, an object of
+//! strings. Other members record how the file was made, and are not read.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -18,8 +18,8 @@ struct Tuning {
 }
 
 impl Library {
-    /// The tuning file for a device's model: in `PROOFBAY_TUNING`, or else in `proofbay/tuning` in
-    /// the user's config folder.
+    /// The path of the tuning file for a device's model. The file is in the folder that `PROOFBAY_TUNING`
+    /// names, or else in `proofbay/tuning` under the user's config folder.
     pub fn tuning_path(&self, ordinal: u32) -> Option<PathBuf> {
         path(&self.description().name, &self.devices().ok()?.get(ordinal as usize)?.name)
     }
@@ -35,8 +35,8 @@ impl Library {
         })
     }
 
-    /// As [`Self::complete_options`], but what `given` lacks comes from [`Self::tuning`] before the
-    /// defaults.
+    /// Like [`Self::complete_options`], but an option that is not in `given` gets its value from
+    /// [`Self::tuning`], and only failing that its default.
     pub fn tuned_options(
         &self,
         ordinal: u32,
@@ -48,7 +48,7 @@ impl Library {
 }
 
 impl BackendInfo {
-    /// Every option, as a worker that is `given` these opens `device` with it.
+    /// Every option, with the value that a worker would use to open `device` if it were passed `given`.
     pub fn options_on(
         &self,
         device: &DeviceInfo,
@@ -65,8 +65,9 @@ impl BackendInfo {
     }
 }
 
-/// The tuned options and then the `given` ones, so that the last of a name counts. Another build of
-/// the backend may have been tuned, so only what this one offers is taken.
+/// Lists the tuned options and then the `given` ones. The last value for a name wins, so `given` overrides
+/// the tuning. The tuning file may come from another build of the backend, so a tuned value is kept only if
+/// this build lists it among the option's choices.
 fn with_tuning(
     options: &[OptionInfo],
     tuning: BTreeMap<String, String>,

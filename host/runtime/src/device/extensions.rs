@@ -14,31 +14,32 @@ use super::settings;
 use crate::{Library, OpenDevice};
 
 impl Library {
-    /// What a key for `circuit` would cost on a device of `memory_bytes`, which need not exist. The
-    /// options are those from [`Library::complete_options`].
+    /// Estimates the memory that a key for `circuit` would need on a device with `memory_bytes` of memory.
+    /// No such device has to exist. Get `options` from [`Library::complete_options`].
     pub fn estimate(
         &self,
         circuit: &CompiledCircuit,
         options: &[(String, String)],
         memory_bytes: u64,
     ) -> Result<Estimate> {
-        // SAFETY: the name is this table's.
+        // SAFETY: the extension's name stands for this type of table.
         let table = unsafe { self.table.extension(None, EstimateTable::NAME) };
         let Some(EstimateTable { estimate }) = table else {
             return Err(Error::new(ErrorClass::UNSUPPORTED, "this backend gives no estimates"));
         };
         let options = settings(options);
-        // SAFETY: a compiled circuit is as the ABI describes.
+        // SAFETY: a compiled circuit meets the ABI's guarantees for a `Circuit`.
         unsafe { estimate(&circuit.view(), &Options(options[..].into()), memory_bytes) }
             .into_result()
     }
 
-    /// Loads a key through the newest of the ABI's entries for its form that the library has. A library
-    /// that is older than [`Loading`] does without it.
+    /// Loads a key through the newest entry that the library has for the key's form. A library that
+    /// predates [`Loading`] does not get `loading`.
     ///
     /// # Safety
     ///
-    /// `device` is live, the key's sizes fit its circuit, and its memory outlives the result.
+    /// `device` is live, the sizes of the key's queries fit its circuit, and the key's memory outlives the
+    /// returned handle.
     pub(crate) unsafe fn load_key(
         &self,
         device: DeviceHandle,
@@ -49,13 +50,13 @@ impl Library {
         if let Basis::Coset = basis {
             let no_coset_keys = || Error::new(ErrorClass::UNSUPPORTED, "it takes no coset keys");
             let table = self.coset_key_table().ok_or_else(no_coset_keys)?;
-            // SAFETY: the caller's promises are those that the entry asks for.
+            // SAFETY: the entry has the same requirements as this function.
             return unsafe { (table.load_key)(device, &CosetKey { key }, loading) }.into_result();
         }
         let in_l = basis.l_density();
         let no_derived_keys = || Error::new(ErrorClass::UNSUPPORTED, "it takes no derived keys");
         let derived_table = in_l.map(|_| self.derived_key_table().ok_or_else(no_derived_keys));
-        // SAFETY: the caller's promises are those that each entry asks for.
+        // SAFETY: each entry has the same requirements as this function.
         let handle = unsafe {
             match (self.loading_table(), derived_table.transpose()?.zip(in_l)) {
                 (Some(table), _) => (table.load_key)(device, &key, in_l.as_ref(), loading),
@@ -67,7 +68,7 @@ impl Library {
     }
 
     pub(crate) fn loading_table(&self) -> Option<&'static LoadingTable> {
-        // SAFETY: the name is this table's.
+        // SAFETY: the extension's name stands for this type of table.
         unsafe { self.table.extension(None, LoadingTable::NAME) }
     }
 
@@ -75,7 +76,7 @@ impl Library {
         if self.table.c_library.is_some_and(|library| !library.takes_derived_keys()) {
             return None;
         }
-        // SAFETY: the name is this table's.
+        // SAFETY: the extension's name stands for this type of table.
         unsafe { self.table.extension(None, DerivedKeyTable::NAME) }
     }
 
@@ -83,13 +84,13 @@ impl Library {
         if self.table.c_library.is_some_and(|library| !library.takes_coset_keys()) {
             return None;
         }
-        // SAFETY: the name is this table's.
+        // SAFETY: the extension's name stands for this type of table.
         unsafe { self.table.extension(None, CosetKeyTable::NAME) }
     }
 }
 
 impl OpenDevice {
-    /// The backend's own MSMs and NTT, if it is a C library that has only those.
+    /// The backend's own MSMs and NTT, if the backend is a C library that has only kernels.
     #[doc(hidden)]
     pub fn kernels(&self) -> Option<&proofbay_c_abi::Kernels> {
         // SAFETY: the handle is this library's, and lives as long as `self`.
@@ -110,7 +111,7 @@ impl OpenDevice {
         let run = self.library.replacement.as_ref().ok_or_else(no_base)?.base_table.run_msm;
         let mut runs = vec![MsmRun::default(); repeats];
         let _call = self.serialize_calls();
-        // SAFETY: the handle is a live one of the base, which checks the slices' lengths.
+        // SAFETY: the handle is a live device of the base backend, which checks the slices' lengths.
         unsafe {
             run(self.handle, kernel, bases.into(), scalars.into(), (&mut runs[..]).into(), call)
         }
@@ -120,34 +121,34 @@ impl OpenDevice {
 
     /// The backend's fixed-base multiplication, if it has that extension.
     pub fn fixed_base(&self) -> Option<impl FixedBase> {
-        // SAFETY: the name is this table's.
+        // SAFETY: the extension's name stands for this type of table.
         unsafe { self.extension::<FixedBaseTable>(FixedBaseTable::NAME) }
     }
 
     /// The backend's butterflies over G1, if it has that extension.
     pub fn butterflies(&self) -> Option<impl Butterflies> {
-        // SAFETY: the name is this table's.
+        // SAFETY: the extension's name stands for this type of table.
         unsafe { self.extension::<ButterfliesTable>(ButterfliesTable::NAME) }
     }
 
     /// The backend's butterflies over G2, if it has that extension.
     pub fn butterflies_g2(&self) -> Option<impl Butterflies<G2>> {
-        // SAFETY: the name is this table's.
+        // SAFETY: the extension's name stands for this type of table.
         unsafe { self.extension::<ButterfliesTable<G2>>(ButterfliesTable::G2_NAME) }
     }
 
     /// # Safety
     ///
-    /// `name` is that of a `T`.
+    /// `name` stands for a table of type `T`.
     unsafe fn extension<T>(&self, name: &str) -> Option<Extension<'_, T>> {
         let _call = self.serialize_calls();
-        // SAFETY: the handle is live.
+        // SAFETY: the handle is live, and the caller guarantees the table's type.
         let table = unsafe { self.library.table.extension(Some(self.handle), name) }?;
         Some(Extension { device: self, table })
     }
 }
 
-/// A table, with the device that gave it.
+/// An extension's table, with the device that it was looked up on.
 struct Extension<'a, T: 'static> {
     device: &'a OpenDevice,
     table: &'static T,
@@ -156,14 +157,14 @@ struct Extension<'a, T: 'static> {
 impl FixedBase for Extension<'_, FixedBaseTable> {
     fn multiply_g1(&self, scalars: &[Scalar], products: &mut [G1]) -> Result<()> {
         let _call = self.device.serialize_calls();
-        // SAFETY: the handle is live, and it gave this table.
+        // SAFETY: the handle is live, and the table was looked up on it.
         unsafe { (self.table.multiply_g1)(self.device.handle, scalars.into(), products.into()) }
             .into_result()
     }
 
     fn multiply_g2(&self, scalars: &[Scalar], products: &mut [G2]) -> Result<()> {
         let _call = self.device.serialize_calls();
-        // SAFETY: the handle is live, and it gave this table.
+        // SAFETY: the handle is live, and the table was looked up on it.
         unsafe { (self.table.multiply_g2)(self.device.handle, scalars.into(), products.into()) }
             .into_result()
     }
@@ -172,7 +173,7 @@ impl FixedBase for Extension<'_, FixedBaseTable> {
 impl<P> Butterflies<P> for Extension<'_, ButterfliesTable<P>> {
     fn apply(&self, x: &mut [P], y: &mut [P], twiddles: &[Scalar]) -> Result<()> {
         let _call = self.device.serialize_calls();
-        // SAFETY: the handle is live, and it gave this table.
+        // SAFETY: the handle is live, and the table was looked up on it.
         unsafe { (self.table.apply)(self.device.handle, x.into(), y.into(), twiddles.into()) }
             .into_result()
     }

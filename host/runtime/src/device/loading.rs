@@ -15,7 +15,8 @@ use super::{LoadedKey, OpenDevice};
 
 /// How many points of each query go into a key's digest.
 const DIGEST_POINTS: usize = 16;
-/// A key's file begins with its verifying key, of which so many bytes hold δ and an input's point.
+/// How many bytes of a key's file go into its digest. The file begins with the verifying key, and this many
+/// bytes include δ and the point of an input.
 const DIGEST_FILE_BYTES: u64 = 1024;
 
 impl OpenDevice {
@@ -44,8 +45,9 @@ impl OpenDevice {
         loading.cache = cache.as_os_str().as_bytes().into();
 
         let _call = self.serialize_calls();
-        // SAFETY: the handle is live and the sizes agree. The result keeps the device and the
-        // buffers alive, and nobody can change them through an `Arc`, until it has dropped the key.
+        // SAFETY: the handle is live, and the queries fit the circuit. The returned `LoadedKey` keeps the
+        // device and the buffers alive until it has dropped the key. The buffers are behind an `Arc`, so
+        // nobody can change them.
         let handle = unsafe {
             self.library.load_key(self.handle, key, material.points.basis(&circuit), &loading)
         }?;
@@ -58,8 +60,9 @@ impl OpenDevice {
     }
 }
 
-/// Every point of a key depends on its trapdoor, so a few tell one key from another. Hashing all
-/// would take as long as loading them.
+/// Hashes a sample of a key's points, and the start of its file if the backend reads the key from there.
+/// Every point depends on the key's trapdoor, so a few points are enough to tell keys apart. Hashing all of
+/// them would take as long as loading them.
 fn digest(key: &Key<'_>, is_in_file: bool) -> [u8; 32] {
     fn sample<P: Pod>(hash: &mut Sha256, query: &[P]) {
         hash.update((query.len() as u64).to_le_bytes());

@@ -18,19 +18,20 @@ use crate::{Library, one_line};
 /// Sends a backend's messages to this process's log.
 pub(crate) const TRACING_LOGGER: Logger = Logger(forward_to_tracing);
 
-/// An open device. It closes when it and its keys are dropped.
+/// An open device. The device closes once this value and all of its keys have been dropped.
 pub struct OpenDevice {
     library: Library,
     handle: DeviceHandle,
-    /// The handle of the library that replaces the MSM, if `handle` is a base's.
+    /// If `handle` is a device of a base backend, the handle of the library that replaces its MSM.
     replacement: Option<DeviceHandle>,
     /// Held during calls, for a backend that cannot overlap them.
     call_lock: Option<Mutex<()>>,
 }
 
-// SAFETY: the ABI lets any thread use a handle, and `call_lock` keeps calls apart where it must.
+// SAFETY: the ABI lets any thread use a handle, and `call_lock` serialises the calls of a backend that
+// cannot overlap them.
 unsafe impl Send for OpenDevice {}
-// SAFETY: as for `Send`.
+// SAFETY: calls from several threads either may overlap or are serialised by `call_lock`.
 unsafe impl Sync for OpenDevice {}
 
 /// A key that a device can prove with.
@@ -40,9 +41,9 @@ pub struct LoadedKey {
     material: Arc<KeyMaterial>,
 }
 
-// SAFETY: as for `OpenDevice`.
+// SAFETY: the ABI lets any thread use a key, and every call takes the device's `call_lock` if it has one.
 unsafe impl Send for LoadedKey {}
-// SAFETY: as for `OpenDevice`.
+// SAFETY: the ABI lets any thread use a key, and every call takes the device's `call_lock` if it has one.
 unsafe impl Sync for LoadedKey {}
 
 impl OpenDevice {
@@ -79,7 +80,8 @@ impl OpenDevice {
             call_lock: (!overlaps).then(Mutex::default),
         };
         if let Some(replacement) = &library.replacement {
-            // SAFETY: the handle is new, and `drop` closes the replacement just before it.
+            // SAFETY: `handle` has just been opened, and `drop` closes the replacement just before
+            // `handle`.
             device.replacement = Some(unsafe { replacement.open(handle, &settings) }?);
         }
         Ok(Arc::new(device))
@@ -101,10 +103,10 @@ impl OpenDevice {
         unsafe { self.library.table.module.memory()(self.handle) }.into_result()
     }
 
-    /// What a key for `circuit` will cost.
+    /// The memory that a key for `circuit` will need.
     pub fn footprint(&self, circuit: &CompiledCircuit) -> Result<Footprint> {
         let _call = self.serialize_calls();
-        // SAFETY: the handle is live, and a compiled circuit is as the ABI describes.
+        // SAFETY: the handle is live, and a compiled circuit meets the ABI's guarantees for a `Circuit`.
         unsafe { self.library.table.module.footprint()(self.handle, &circuit.view()) }.into_result()
     }
 
@@ -128,7 +130,7 @@ impl Drop for OpenDevice {
 }
 
 impl LoadedKey {
-    /// The device that has it.
+    /// The device that the key is loaded on.
     pub fn device(&self) -> &OpenDevice {
         &self.device
     }

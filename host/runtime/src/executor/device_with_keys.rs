@@ -46,7 +46,8 @@ impl DeviceWithKeys {
         DeviceMemory { held_bytes, free_bytes }
     }
 
-    /// If the key is not on the device, `on_loading` is called first, and as the loading advances.
+    /// Proves a batch, and first loads the key if it is not on the device. `on_loading` is called when that
+    /// load begins, and again whenever the backend reports progress.
     pub(super) fn prove(
         &self,
         key: &SharedKey,
@@ -78,7 +79,8 @@ impl DeviceWithKeys {
         let proving = start.elapsed();
         drop(loaded);
 
-        // This call's key goes too, so that the backend plans a retry for the memory there is then.
+        // When memory has run out, evict every idle key that is evictable, including this call's. A retry
+        // then loads the key again, and the backend plans for the memory that is free at that time.
         if outcome.as_ref().is_err_and(|error| error.class == ErrorClass::OUT_OF_MEMORY) {
             self.keys.evict_idle();
         }

@@ -16,7 +16,7 @@ use crate::device::TRACING_LOGGER;
 
 /// Calls a backend on tokio's blocking threads.
 pub struct InProcess {
-    /// Each call holds a read lock. Shutting down takes the write lock, and the device.
+    /// Each call holds a read lock. `shut_down` takes the write lock, and then drops the device.
     device: Arc<RwLock<Option<DeviceWithKeys>>>,
     shutting_down: CancellationToken,
 }
@@ -38,7 +38,8 @@ impl InProcess {
         Ok(Self { device: Arc::new(Some(device).into()), shutting_down: CancellationToken::new() })
     }
 
-    /// The default once it is shutting down.
+    /// Applies `read` to the device without waiting. Once `shut_down` has the lock, this returns the
+    /// default.
     fn inspect<T: Default>(&self, read: impl FnOnce(&DeviceWithKeys) -> T) -> T {
         let device = self.device.try_read().ok();
         device.and_then(|device| device.as_ref().map(read)).unwrap_or_default()

@@ -1,7 +1,8 @@
 //! The keys on one device. When a key does not fit, the least recently used are evicted.
 //!
-//! This frees only the device's memory. The host's copy of a key is the engine's, which alone evicts
-//! that. The choice for a device is made here, since only a failed loading shows that it is full.
+//! Eviction here frees only the device's memory. The host's copy of a key belongs to the engine, and only
+//! the engine evicts it. Eviction from a device is decided here, and not in the engine, because only a
+//! failed load shows that the device is full.
 
 use std::sync::Arc;
 
@@ -15,12 +16,12 @@ use crate::{LoadedKey, OpenDevice};
 
 pub(super) struct KeyCache {
     device: Arc<OpenDevice>,
-    /// The device's own memory, or 0 if it works in the host's.
+    /// The size of the device's own memory, or 0 if the device works in host memory.
     capacity: u64,
     /// The least recently used comes first.
     entries: Mutex<Vec<Entry>>,
-    /// Held while a key loads. Non-evictable keys are small and urgent, and have a lock of their
-    /// own so that they never wait for a large one.
+    /// Held while a key loads, and indexed by `evictable`. Keys that are not evictable are small and
+    /// urgent, so they have their own lock and never wait for a large key.
     loading: [Mutex<()>; 2],
 }
 
@@ -31,7 +32,7 @@ struct Entry {
     key: Arc<RwLock<Option<LoadedKey>>>,
 }
 
-/// Keeps a key on the device.
+/// A key in use. It cannot be evicted until this guard is dropped.
 pub(super) struct KeyGuard(ArcRwLockReadGuard<RawRwLock, Option<LoadedKey>>);
 
 impl std::ops::Deref for KeyGuard {
@@ -64,7 +65,7 @@ impl KeyCache {
         self.load_making_room(key, loading, || self.evict_first(|entry| entry.evictable))
     }
 
-    /// Loads a key that no call needs yet, unless another would have to go.
+    /// Loads a key that no call needs yet. This fails if the key would fit only by evicting another.
     pub(super) fn preload(&self, key: &SharedKey, loading: Loading<'_>) -> Result<()> {
         self.load_making_room(key, loading, || false).map(drop)
     }
@@ -78,8 +79,9 @@ impl KeyCache {
         while self.evict_first(|entry| entry.evictable && !entry.key.is_locked()) {}
     }
 
-    /// Footprints cannot tell whether a key fits beside others, since keys may share memory and a
-    /// backend may run in less than it would like. So this tries, for as long as `make_room` can.
+    /// Tries to load the key. If memory runs out, this calls `make_room` and tries again, until `make_room`
+    /// returns false. Footprints cannot predict whether a key fits alongside others, because keys may share
+    /// memory and a backend may run in less memory than it would like.
     fn load_making_room(
         &self,
         key: &SharedKey,
@@ -103,7 +105,7 @@ impl KeyCache {
         Ok(guard)
     }
 
-    /// Fails if a key for `circuit` would not fit even on the empty device.
+    /// The footprint of a key for `circuit`. This fails if the key would not fit even on an empty device.
     pub(super) fn footprint(&self, circuit: &CompiledCircuit) -> Result<Footprint> {
         let footprint = self.device.footprint(circuit)?;
         let needed = footprint.least_device_bytes;
@@ -119,7 +121,8 @@ impl KeyCache {
         Ok(footprint)
     }
 
-    /// Drops the first key that `matches`, once no call uses it. Returns whether there was one.
+    /// Drops the least recently used key that `matches`, after waiting for the calls that use it. Returns
+    /// whether any key matched.
     fn evict_first(&self, matches: impl Fn(&Entry) -> bool) -> bool {
         let entry = self.entries.lock().extract_if(.., |entry| matches(entry)).next();
         entry.map(|entry| entry.key.write().take()).is_some()

@@ -1,7 +1,7 @@
-//! An executor runs a backend on one device: [`InProcess`] on threads of this process, and
-//! [`Worker`] in a child process, whose crash or hang costs only its own calls.
+//! An executor runs a backend on one device. [`InProcess`] does so on threads of this process. [`Worker`]
+//! does so in a child process, so that a crash or a hang fails only that worker's calls.
 //!
-//! This module is the engine's way to a backend, and no part of the stable interface.
+//! The engine calls backends through this module. It is not part of the stable interface.
 
 mod device_with_keys;
 mod in_process;
@@ -21,13 +21,13 @@ pub use self::in_process::InProcess;
 pub use self::worker::{MAX_BATCH, Worker};
 use proofbay_keys::KeyMaterial;
 
-/// A backend with one open device. It keeps keys on the device, and evicts them as it must.
+/// A backend with one open device. It keeps keys on the device, and evicts them when it needs the room.
 #[async_trait]
 pub trait Executor: Send + Sync {
-    /// What a key for `circuit` would cost.
+    /// The memory that a key for `circuit` would need.
     async fn footprint(&self, circuit: &CompiledCircuit) -> Result<KeyFootprint, Fault>;
 
-    /// Loads a key ahead of need. It fails rather than evict another.
+    /// Loads a key before any call needs it. This fails rather than evict another key.
     async fn preload_key(&self, key: &SharedKey) -> Result<(), Fault>;
 
     /// Drops a key, once the calls that use it have ended.
@@ -36,32 +36,33 @@ pub trait Executor: Send + Sync {
     /// Proves a batch of witnesses, after loading their key if need be.
     async fn prove(&self, call: ProveCall) -> Result<Proved, Fault>;
 
-    /// The keys on the device, as of the last call's end or later. This never waits for the backend.
+    /// The keys on the device. The list is at least as recent as the end of the last call. This never waits
+    /// for the backend.
     fn loaded_keys(&self) -> Vec<KeyId>;
 
     /// The state of the device's own memory.
     fn memory(&self) -> DeviceMemory;
 
-    /// How many calls of any kind are waiting for its answer. Only a worker counts them.
+    /// How many calls of any kind are waiting for the executor's answer. Only a worker counts them.
     fn pending_calls(&self) -> usize {
         0
     }
 
-    /// The id of its process, if it has one of its own.
+    /// The executor's process id, if it runs in a process of its own.
     fn pid(&self) -> Option<u32>;
 
-    /// Whether it still takes calls.
+    /// Whether the executor still accepts calls.
     fn is_alive(&self) -> bool;
 
-    /// Waits until it takes no more calls, and says why.
+    /// Waits until the executor stops accepting calls, and returns the reason.
     async fn exited(&self) -> Fault;
 
-    /// Ends it, and waits until its memory is free. Its calls fail with [`Fault::ShutDown`], unless
-    /// it had exited already.
+    /// Stops the executor, and waits until its memory is free. Its calls fail with [`Fault::ShutDown`],
+    /// unless it had already exited.
     async fn shut_down(&self);
 }
 
-/// Why a call has no answer.
+/// Why a call to an executor failed.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Fault {
@@ -71,7 +72,7 @@ pub enum Fault {
     /// The worker crashed, hung or was killed. The text says which.
     #[error("the worker {0}")]
     Died(String),
-    /// The executor was shut down, for a reason that is not this call's.
+    /// The executor was shut down, for a reason unrelated to this call.
     #[error("the worker was replaced")]
     ShutDown,
 }
@@ -79,12 +80,13 @@ pub enum Fault {
 const BUS_ERROR: &str = "crashed (signal: 7 (SIGBUS))";
 
 impl Fault {
-    /// Whether the worker died as it does of a mapped file that is cut or unreadable.
+    /// Whether the worker died of SIGBUS, as happens when a mapped file is truncated or unreadable.
     pub fn is_bus_error(&self) -> bool {
         matches!(self, Self::Died(reason) if reason == BUS_ERROR)
     }
 
-    /// The backend's class of error. An executor that has gone counts as a lost device.
+    /// The class of the backend's error. An executor that has died or was shut down counts as a lost
+    /// device.
     pub fn class(&self) -> ErrorClass {
         match self {
             Self::Backend(error) => error.class,
@@ -93,21 +95,21 @@ impl Fault {
     }
 }
 
-/// A key's number. No two keys that reach one executor have the same.
+/// Identifies a key. Two different keys that reach the same executor never have the same id.
 pub type KeyId = u64;
 
 /// A key in shared memory.
 #[derive(Clone)]
 pub struct SharedKey {
     pub id: KeyId,
-    /// Whether it may leave the device to make room for another.
+    /// Whether the key may be evicted from the device to make room for another.
     pub evictable: bool,
-    /// As in the ABI's `Loading`.
+    /// How many bytes of the queries the backend may page-lock, as in the ABI's `Loading`.
     pub lockable_bytes: u64,
     pub material: Arc<KeyMaterial>,
 }
 
-/// What a backend needs for a key, beside the key's own shared memory.
+/// The memory that a backend needs for a key, in addition to the key's own shared memory.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct KeyFootprint {
     pub host_bytes: u64,
@@ -122,7 +124,7 @@ pub struct ProveCall {
     pub key: SharedKey,
     pub witnesses: Vec<Arc<PackedWitness>>,
     pub priority: Priority,
-    /// Asks the backend to stop. The call still returns only when it has.
+    /// Asks the backend to stop. The call still returns only after the backend has stopped.
     pub cancel: CancellationToken,
     /// Called as each phase ends.
     pub on_phase: Box<dyn Fn(CallPhase) + Send + Sync>,
@@ -131,9 +133,9 @@ pub struct ProveCall {
 /// A phase of a call.
 #[derive(Serialize, Deserialize)]
 pub struct CallPhase {
-    /// The backend's name for it, or none for loading the key.
+    /// The backend's name for the phase, or `None` for the loading of the key.
     pub name: Option<String>,
-    /// On the [`clock`](crate::clock).
+    /// When the phase ended, on the [`clock`](crate::clock).
     pub end: Duration,
     pub duration: Duration,
 }
@@ -141,12 +143,12 @@ pub struct CallPhase {
 /// The result of [`Executor::prove`].
 #[derive(Serialize, Deserialize)]
 pub struct Proved {
-    /// One for each witness, unchecked and without randomness.
+    /// A proof for each witness, unchecked and not yet randomised.
     #[serde(with = "worker::wire::proofs")]
     pub proofs: Vec<Proof>,
-    /// The time that getting the key onto the device took.
+    /// How long it took to load the key onto the device, or zero if the key was already there.
     pub loading: Duration,
-    /// The time of the backend's own call.
+    /// How long the backend's `prove` took.
     pub proving: Duration,
 }
 

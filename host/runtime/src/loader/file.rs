@@ -23,19 +23,20 @@ const MAX_NAME_BYTES: usize = 64;
 
 /// A private copy of a library's file. None of its code has run.
 ///
-/// The file itself can be overwritten in place, or deleted, without harm to what is loaded from this.
+/// The original file can be overwritten in place, or deleted, without harm to code that is loaded from the
+/// copy.
 pub struct LibraryFile {
     pub(crate) path: PathBuf,
     pub(crate) sha256: String,
     pub(crate) copy: File,
-    /// The backend of which this library replaces one kernel.
+    /// The name of the base backend, if this library replaces one of its kernels.
     pub(crate) base_name: Option<String>,
     pub(crate) base: Option<Box<Self>>,
 }
 
 impl LibraryFile {
-    /// Copies the library at `path`. A file that is no library, or has more than 512 MiB, is refused
-    /// before it is read.
+    /// Copies the library at `path`. A file that is not a shared library, or is larger than 512 MiB, is
+    /// refused after reading only its header.
     pub fn read(path: &Path) -> Result<Self, LoadError> {
         let unreadable = |error: io::Error| match error.kind() {
             io::ErrorKind::NotFound => LoadError::Missing(path.into()),
@@ -49,14 +50,14 @@ impl LibraryFile {
         let mut bytes = Vec::new();
         (&file).take(HEADER_BYTES as u64).read_to_end(&mut bytes).map_err(unreadable)?;
         check_library(path, &bytes, length)?;
-        // No more than was judged is read, even if the file is growing.
+        // Read only the length that was checked, even if the file is growing.
         let rest = length.saturating_sub(HEADER_BYTES as u64);
         bytes.reserve_exact(rest as usize);
         file.take(rest).read_to_end(&mut bytes).map_err(unreadable)?;
         Self::from_bytes(path, &bytes)
     }
 
-    /// The library with these bytes, which once were those of the file at `path`.
+    /// Makes a copy from `bytes`, which were read earlier from the file at `path`.
     pub fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self, LoadError> {
         check_library(path, bytes, bytes.len() as u64)?;
         let sha256 = hex::encode(Sha256::digest(bytes));
@@ -65,23 +66,23 @@ impl LibraryFile {
         Ok(Self { path: path.into(), sha256, copy, base_name: base_name(bytes), base: None })
     }
 
-    /// The path that it was copied from.
+    /// The path that the library was copied from.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// The SHA-256 of its contents, in hex.
+    /// The SHA-256 of the library's bytes, in hex.
     pub fn sha256(&self) -> &str {
         &self.sha256
     }
 
-    /// Its contents.
+    /// Reads the library's bytes back from the copy.
     pub fn to_bytes(&self) -> io::Result<Vec<u8>> {
         std::fs::read(format!("/proc/self/fd/{}", self.copy.as_raw_fd()))
     }
 
-    /// Adds a copy of the library's base from the [search path](SearchPath::from_environment). A library
-    /// that names no base, or has its copy already, stays as it is.
+    /// Finds the library's base backend on the [search path](SearchPath::from_environment), and adds a copy
+    /// of it. This does nothing if the library names no base, or already has a copy of its base.
     pub fn with_installed_base(self) -> Result<Self, LoadError> {
         let Some(name) = self.base_name.as_ref().filter(|_| self.base.is_none()) else {
             return Ok(self);
@@ -96,18 +97,19 @@ impl LibraryFile {
         Ok(self.with_base(base))
     }
 
-    /// Makes `base` the library's base, whatever is installed.
+    /// Makes `base` the library's base backend, without looking at the search path.
     pub fn with_base(self, base: Self) -> Self {
         Self { base: Some(base.into()), ..self }
     }
 
-    /// The copy of its base, if one has been added.
+    /// The copy of the library's base backend, if one has been added.
     pub fn base(&self) -> Option<&Self> {
         self.base.as_deref()
     }
 }
 
-/// Judges a file by its first bytes and its length.
+/// Checks, from its first bytes and its length, that a file is a whole shared library within the size
+/// limit.
 fn check_library(path: &Path, start: &[u8], length: u64) -> Result<(), LoadError> {
     if !start.first_chunk().is_some_and(|header| is_whole_library(header, length)) {
         return Err(LoadError::NotALibrary(path.into()));
@@ -123,8 +125,8 @@ fn check_library(path: &Path, start: &[u8], length: u64) -> Result<(), LoadError
     Ok(())
 }
 
-/// Whether a file is a 64-bit ELF shared object that reaches to the end of its section table. The
-/// system's loader dies of SIGBUS on one that is cut short.
+/// Whether a file is a 64-bit ELF shared object that is long enough to hold all of its section table. The
+/// system's loader dies of SIGBUS on a truncated library.
 fn is_whole_library(header: &[u8; HEADER_BYTES], file_length: u64) -> bool {
     let field = |start: usize, length: usize| {
         header[start..start + length].iter().rfold(0, |value, &byte| value << 8 | u128::from(byte))
@@ -139,15 +141,15 @@ fn is_whole_library(header: &[u8; HEADER_BYTES], file_length: u64) -> bool {
         && e_shoff + e_shentsize * e_shnum <= u128::from(file_length)
 }
 
-/// A file that lives in memory, and so goes with the last process that has it open.
+/// Creates a file in memory. The kernel frees it when the last process that uses it has let go of it.
 fn memory_file(name: &str, bytes: &[u8]) -> io::Result<File> {
     let mut file = File::from(rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC)?);
     file.write_all(bytes)?;
     Ok(file)
 }
 
-/// The text in a library's [`BASE_SYMBOL`], if it exports one that is a backend's name. A path is
-/// no name, so a library cannot choose a base from outside the search path.
+/// The text in a library's [`BASE_SYMBOL`], if the library exports that symbol and the text is a plain
+/// backend name. A path is rejected, so that a library cannot choose a base from outside the search path.
 fn base_name(library: &[u8]) -> Option<String> {
     let elf = ElfBytes::<LittleEndian>::minimal_parse(library).ok()?;
     let (symbols, names) = elf.dynamic_symbol_table().ok()??;

@@ -1,4 +1,4 @@
-//! From a name or a path to a checked function table.
+//! Turns a backend's name or path into a checked function table.
 
 mod error;
 mod file;
@@ -10,5 +10,5 @@ pub use self::file::LibraryFile;
 pub use self::search_path::SearchPath;
 pub(crate) use self::table::Table;
 
-/// The variable that lists folders of backends, as `PATH` does.
+/// The environment variable that lists the folders to search for backends, in the format of `PATH`.
 pub const SEARCH_PATH_VARIABLE: &str = "PROOFBAY_BACKEND_PATH";

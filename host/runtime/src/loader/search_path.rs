@@ -13,7 +13,7 @@ impl SearchPath {
         let listed = std::env::var_os(SEARCH_PATH_VARIABLE).unwrap_or_default();
         let beside =
             std::env::current_exe().ok().and_then(|program| Some(program.parent()?.to_owned()));
-        // An empty entry would mean the working folder, which is no place to take code from.
+        // An empty entry would mean the working folder, and loading code from there is unsafe.
         Self(
             std::env::split_paths(&listed)
                 .filter(|folder| !folder.as_os_str().is_empty())
@@ -22,8 +22,8 @@ impl SearchPath {
         )
     }
 
-    /// The file that `backend` means: a path if it has a `/` or ends in `.so`, or else the name in
-    /// `libproofbay_NAME.so`.
+    /// Finds the file for `backend`. If it contains a `/` or ends in `.so`, it is taken as a path.
+    /// Otherwise it is a name, and the folders are searched for `libproofbay_NAME.so`.
     pub fn resolve(&self, backend: &str) -> Result<PathBuf, LoadError> {
         if backend.contains('/') || backend.ends_with(".so") {
             return Ok(backend.into());

@@ -38,11 +38,11 @@ impl Table {
         Ok(table)
     }
 
-    /// The table of an extension: of an open device, or with `None` of the library itself.
+    /// Looks up an extension of an open device, or a library-level extension if `device` is `None`.
     ///
     /// # Safety
     ///
-    /// `device` is a live handle of this library, and `name` is that of a `T`.
+    /// `device` is `None` or a live handle of this library, and `name` stands for a table of type `T`.
     pub(crate) unsafe fn extension<T>(
         &self,
         device: Option<DeviceHandle>,
@@ -54,14 +54,16 @@ impl Table {
     }
 
     pub(crate) fn device_msm(&self) -> Option<&'static DeviceMsmTable> {
-        // All C libraries share one module, which has this extension.
+        // All C libraries share one module, which always offers this extension. So ask the C library
+        // itself.
         let may_have_it = self.c_library.is_none_or(CLibrary::replaces_msm);
-        // SAFETY: the name is this table's.
+        // SAFETY: `DeviceMsmTable::NAME` stands for a `DeviceMsmTable`.
         may_have_it.then(|| unsafe { self.extension(None, DeviceMsmTable::NAME) })?
     }
 }
 
-/// The entries that take no device, which the table of a C library does not have.
+/// The entries that take no device handle. The module that all C libraries share cannot serve these, so for
+/// a C library they go to its [`CLibrary`].
 impl Table {
     pub(crate) fn describe(&self) -> proofbay_plugin_api::Result<Description> {
         match self.c_library {
@@ -102,8 +104,8 @@ fn open(path: &Path, copy: File) -> Result<Table, LoadError> {
                 },
             }
         })?;
-    // The library is never unloaded, and the system knows it by the descriptor's number, which
-    // must therefore never be used again.
+    // The library is never unloaded, and the system's loader knows it by a path that contains the
+    // descriptor's number. Keep the descriptor open, so that no other library gets the same number.
     std::mem::forget(copy);
     let handle = Box::leak(Box::new(handle));
 
@@ -116,7 +118,7 @@ fn open(path: &Path, copy: File) -> Result<Table, LoadError> {
 }
 
 fn c_table(path: &Path, handle: &'static Handle) -> Result<Table, LoadError> {
-    // SAFETY: the header gives the function of this name this type, and the library stays loaded.
+    // SAFETY: `proofbay.h` declares the symbol with this signature, and the library is never unloaded.
     let library = unsafe {
         let entry = handle.get::<unsafe extern "C" fn() -> *const c_void>(C_SYMBOL);
         CLibrary::new(entry.map_err(|_| LoadError::NotABackend(path.into()))?())

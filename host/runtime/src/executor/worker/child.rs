@@ -1,4 +1,4 @@
-//! The worker process: it loads one backend, opens one device, and does what its parent sends.
+//! The worker process: it loads one backend, opens one device, and runs the commands that its parent sends.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -22,10 +22,10 @@ use crate::executor::device_with_keys::DeviceWithKeys;
 use crate::executor::{CallPhase, SharedKey};
 use crate::{BackendInfo, Library, LibraryFile, LoadError};
 
-/// How often the device's memory is reported. Other programs can change it at any time.
+/// How often the worker reports the device's memory. Other programs can change the free memory at any time.
 const USAGE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The least time between two reports that a key's loading advances.
+/// The minimum time between two progress reports while a key loads.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The socket to the parent. It is global because the ABI's logger takes no context.
@@ -70,8 +70,8 @@ pub fn run_worker<B: Backend>() -> io::Result<Infallible> {
         let cancel = state.cancel_flags.lock().entry(id).or_default().clone();
         std::thread::spawn(move || state.answer(id, command, descriptors, &cancel));
     }
-    // SAFETY: ending the process is always sound. `exit` would run the backend's handlers, which
-    // can hang.
+    // SAFETY: ending the process is always sound. This is `_exit` because `exit` would run the backend's
+    // exit handlers, which can hang.
     unsafe { libc::_exit(0) }
 }
 
@@ -85,9 +85,10 @@ fn prepare_process() -> io::Result<()> {
     rustix::thread::set_name(c"proofbay-worker")?;
     // SAFETY: no library is loaded yet, so nothing has used C's stdout or set a handler.
     unsafe {
-        // What a backend prints must not sit in a buffer that dies with it.
+        // Turn off buffering, so that a crash does not lose what the backend has printed.
         libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IONBF, 0);
-        // A service manager signals every process, and the parent still has jobs to finish.
+        // A service manager sends these signals to every process of the service. The worker must outlive
+        // them, because the parent still has jobs to finish.
         for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGHUP] {
             libc::signal(signal, libc::SIG_IGN);
         }
@@ -107,7 +108,8 @@ extern "C" fn log(level: Level, text: RStr<'_>) {
 impl State {
     fn answer(&self, id: CallId, command: Command, descriptors: Vec<OwnedFd>, cancel: &AtomicBool) {
         let mut descriptors = descriptors.into_iter();
-        // Unmapping these takes a while, so they are dropped after the reply is sent.
+        // Unmapping witnesses takes a while. They are declared here so that they are dropped after the
+        // reply is sent.
         let mut witnesses = Vec::new();
         let last_report = Mutex::new(None::<Instant>);
         let on_loading = || {
@@ -204,9 +206,11 @@ fn map_key(
     Ok(SharedKey { id, evictable, lockable_bytes, material: Arc::new(material) })
 }
 
-/// Every call brings its circuit again, so checking that here would delay each proof.
+/// Maps a circuit without validating it. The parent sends the circuit again with every call, so validating
+/// it here would delay each proof.
 fn map_circuit(descriptor: Option<OwnedFd>) -> Result<CompiledCircuit> {
-    // SAFETY: the first descriptor of each command for a key is that of the parent's circuit.
+    // SAFETY: in each command about a key, the first descriptor is the buffer of a `CompiledCircuit` that
+    // the parent holds.
     Ok(unsafe { CompiledCircuit::from_buffer_unchecked(map(descriptor)?) })
 }
 
@@ -215,9 +219,10 @@ fn map(descriptor: Option<OwnedFd>) -> Result<SharedBuffer> {
 }
 
 fn map_at(descriptor: Option<OwnedFd>, offset: u64) -> Result<SharedBuffer> {
-    // SAFETY: the parent sends only descriptors of shared buffers. It never writes a key's again,
-    // and writes a witness's only after this process has replied to that call, or has been killed.
-    // If another program changes a prepared key's file, the parent survives what follows here.
+    // SAFETY: the parent sends only descriptors of shared buffers. It never writes to a key's buffer again.
+    // It writes to a witness's buffer only after this process has replied to that call, or has been killed.
+    // Another program could change a prepared key's file. That can crash this worker, but the parent
+    // survives.
     let buffer = unsafe { SharedBuffer::from_fd(descriptor.ok_or_else(out_of_order)?, offset) };
     buffer.map_err(|error| {
         let class = match error.kind() {

@@ -20,7 +20,7 @@ use super::wire::{self, CallId, Command, DeviceUsage, Message};
 use crate::executor::{CallPhase, Fault};
 use crate::one_line;
 
-/// Loading a key may take this many times the watchdog's limit.
+/// While a key is loading, the worker may be silent for this many times the watchdog's limit.
 const LOADING_FACTOR: u32 = 5;
 
 pub(super) struct Connection {
@@ -30,7 +30,7 @@ pub(super) struct Connection {
     next_call: AtomicU64,
     calls: Mutex<BTreeMap<CallId, PendingCall>>,
     usage: Mutex<DeviceUsage>,
-    /// Why it takes no more calls. Setting this kills the process.
+    /// Why the worker accepts no more calls. Setting this kills the process.
     pub(super) closed: SetOnce<Fault>,
     /// Set once the process has been waited for, and so its memory is free.
     pub(super) reaped: SetOnce<()>,
@@ -61,18 +61,20 @@ impl Connection {
         self.usage.lock().clone()
     }
 
-    /// A call that nobody waits for has no watchdog, so it must not hold off a probe.
+    /// Counts only the calls whose caller is still waiting. An abandoned call has no watchdog, so it must
+    /// not keep the engine from probing the worker.
     pub(super) fn pending_calls(&self) -> usize {
         self.calls.lock().values().filter(|call| !call.messages.is_closed()).count()
     }
 
-    /// Kills the process, and returns `fault`. Its calls fail with that, unless it had ended already.
+    /// Kills the process, and returns `fault`. Pending calls fail with `fault`, unless the connection was
+    /// already closed for another reason.
     pub(super) fn close(&self, fault: Fault) -> Fault {
         let _ = self.closed.set(fault.clone());
         fault
     }
 
-    /// A call that has no phases, and that nothing cancels.
+    /// Makes a call that reports no phases and cannot be cancelled.
     pub(super) async fn ask<T: DeserializeOwned>(
         &self,
         command: Command,
@@ -135,7 +137,8 @@ impl Connection {
             .map_err(|_| self.close(Fault::Died("sent a damaged reply".into())))
     }
 
-    /// If this fails the worker is dead or stuck, which its exit or the watchdog will show.
+    /// Sends a command, and ignores failure. A failure means that the worker is dead or stuck, and its exit
+    /// or the watchdog will report that.
     async fn send(&self, id: CallId, command: Command, descriptors: &[BorrowedFd<'_>]) {
         let message = (id, command);
         let write = |socket: &OwnedFd| wire::send(socket, &message, descriptors);
@@ -170,8 +173,9 @@ impl Connection {
         if is_last {
             calls.remove(&id);
         }
-        // Calls that are no more urgent may be waiting for this one, and any call for a loading key.
-        // So their silence is no sign of a hang.
+        // Extend the deadlines of the calls that may be waiting for this one, since their silence is not a
+        // hang. A call of the same or lower priority may be waiting. While a key is loading, any call may
+        // be.
         for call in calls.values_mut().filter(|call| call.priority <= priority || is_loading) {
             call.deadline = call.deadline.max(deadline);
         }

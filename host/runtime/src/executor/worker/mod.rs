@@ -21,7 +21,8 @@ use super::{DeviceMemory, Executor, Fault, KeyFootprint, KeyId, ProveCall, Prove
 use crate::{BackendInfo, LibraryFile};
 use proofbay_keys::KeyMaterial;
 
-/// How long a killed process gets to give its memory back. One that is stuck in a driver never does.
+/// How long to wait for a killed process to exit and free its memory. A process that is stuck in a driver
+/// never exits.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A worker process. Dropping this kills it.
@@ -31,7 +32,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// Has it load a library, or the built-in backend.
+    /// Makes the worker load a library, or the built-in backend if `library` is `None`.
     pub async fn load_library(&self, library: Option<&LibraryFile>) -> Result<BackendInfo, Fault> {
         let header = |file: &LibraryFile| FileHeader {
             path: file.path.clone().into(),
@@ -44,8 +45,8 @@ impl Worker {
         self.connection.ask(Command::LoadLibrary(headers), &copies).await
     }
 
-    /// Has it open a device. Options that are not given come from the device's tuning file, or else
-    /// have their defaults.
+    /// Makes the worker open a device. Options that are not given come from the device's tuning file, or
+    /// else have their defaults.
     pub async fn open(
         &self,
         ordinal: u32,

@@ -15,7 +15,7 @@ use super::{Connection, Fault, Worker};
 use crate::executor::BUS_ERROR;
 use crate::one_line;
 
-/// The argument with which a program is started again, as a worker.
+/// The command-line argument with which the program starts a copy of itself as a worker.
 pub const WORKER_ARGUMENT: &str = "worker";
 
 /// The `tracing` target of each line that a worker prints.
@@ -24,8 +24,8 @@ pub const OUTPUT_TARGET: &str = "output";
 const MAX_LINE_BYTES: u64 = 4096;
 
 impl Worker {
-    /// Starts a process that has loaded nothing yet. It is killed if a call goes without a message
-    /// for as long as `watchdog`.
+    /// Starts a worker that has loaded nothing yet. The worker is killed if it sends no message about a
+    /// pending call for as long as `watchdog`.
     pub fn spawn(watchdog: Duration) -> Result<Self, Fault> {
         Self::try_spawn(watchdog).map_err(|error| Fault::Died(format!("cannot start: {error}")))
     }
@@ -62,7 +62,7 @@ async fn run_until_exit(connection: Arc<Connection>, mut child: Child) {
         () = connection.receive_all() => {}
         _ = child.wait() => {}
     }
-    // A process that is dying already keeps its own exit status.
+    // If the process is already dying, the kill does not change its exit status.
     let _ = child.start_kill();
     let reason = child.wait().await.map_or_else(|error| error.to_string(), exit_reason);
     connection.close(Fault::Died(reason));

@@ -1,4 +1,4 @@
-//! What a worker and its parent say to each other. Both are one build of one program, so these
+//! The messages between a worker and its parent. Both run the same build of the same program, so the
 //! messages need no version.
 //!
 //! The socket is a `SOCK_SEQPACKET` pair, and each message can carry descriptors of shared memory.
@@ -29,27 +29,28 @@ pub(super) type CallId = u64;
 /// The encoded answer to a command, or an error's class and message.
 pub(super) type Reply = Result<Vec<u8>, (u32, String)>;
 
-/// From the parent. Each but `Cancel` gets one [`Message::Reply`], of the type named here.
+/// A command from the parent. Every command except `Cancel` gets one [`Message::Reply`].
 #[derive(Serialize, Deserialize)]
 pub(super) enum Command {
-    /// Loads a library and any base, in that order and each with its descriptor. With no file, it loads
-    /// the built-in backend: `BackendInfo`.
+    /// Loads a library and then its base, if it has one. Each file comes with its descriptor. An empty list
+    /// loads the built-in backend. The reply is a `BackendInfo`.
     LoadLibrary(Vec<FileHeader>),
-    /// Opens a device: `()`.
+    /// Opens a device. The reply is `()`.
     Open { ordinal: u32, threads: usize, options: Vec<(String, String)> },
-    /// Comes with a circuit's descriptor: `KeyFootprint`.
+    /// Asks for a key's footprint, and comes with the circuit's descriptor. The reply is a `KeyFootprint`.
     Footprint,
-    /// Comes with the descriptors of a key's circuit and points: `()`.
+    /// Preloads a key, and comes with the descriptors of its circuit and its points. The reply is `()`.
     PreloadKey(KeyHeader),
-    /// Comes with those two, and then one for each witness: `Proved`.
+    /// Proves a batch. It comes with the descriptors of the key's circuit and points, and then a descriptor
+    /// for each witness. The reply is a `Proved`.
     Prove { key: KeyHeader, priority: u32 },
-    /// Drops a key: `()`.
+    /// Drops a key. The reply is `()`.
     DropKey(KeyId),
-    /// Sets the cancel flag of the call with this command's number.
+    /// Sets the cancel flag of the call that has the same [`CallId`] as this command.
     Cancel,
 }
 
-/// What a library's copy has beside its descriptor.
+/// The fields of a `LibraryFile` that are sent along with the descriptor of its copy.
 #[derive(Serialize, Deserialize)]
 pub(super) struct FileHeader {
     pub(super) path: OsString,
@@ -57,7 +58,7 @@ pub(super) struct FileHeader {
     pub(super) base_name: Option<String>,
 }
 
-/// What a key has beside its shared memory.
+/// The fields of a `SharedKey` that are sent along with the descriptors of its shared memory.
 #[derive(Serialize, Deserialize)]
 pub(super) struct KeyHeader {
     pub(super) id: KeyId,
@@ -68,14 +69,15 @@ pub(super) struct KeyHeader {
     pub(super) offset: u64,
 }
 
-/// From a worker.
+/// A message from a worker.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Message {
     /// A backend's log message, with its level.
     Log(u32, String),
     /// Sent every second, and before each reply.
     Usage(DeviceUsage),
-    /// The call has begun to load a key, or has got further with that, which the watchdog allows longer.
+    /// The call has begun to load a key, or has made progress in loading it. The watchdog allows a longer
+    /// silence after this message.
     Loading(CallId),
     Phase(CallId, CallPhase),
     Reply(CallId, Reply),
@@ -107,7 +109,7 @@ pub(in crate::executor) mod proofs {
     }
 }
 
-/// As much of a backend's text as a message takes.
+/// Cuts text from a backend down to the length that a message can carry.
 pub(super) fn truncate(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_TEXT_BYTES)].into()
 }
