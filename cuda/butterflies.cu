@@ -1,8 +1,9 @@
-// Butterflies over points, from which keys are made. Nearly all their time goes to one scalar multiplication.
+// NTT butterflies over curve points, for making keys. Nearly all of a butterfly's time is one scalar multiplication.
 #include "curve.cuh"
 #include "eisenstein.cuh"
 
-// Fp, with its products as calls. Inlined, one turn of the multiplication would overflow the instruction cache.
+// Fp, with its multiplications as function calls. If they were inlined, one iteration of the scalar multiplication's
+// loop would overflow the instruction cache.
 struct CompactFp : Fp {
     CompactFp() = default;
     INLINE CompactFp(const Fp &x) : Fp(x) {}
@@ -15,7 +16,7 @@ struct CompactFp : Fp {
     static __device__ __noinline__ Fp call_square(Fp a) { return a.square(); }
 };
 
-// The field in which the kernel computes. Fp2's products are calls already.
+// The field type in which the kernel computes. Fp2 needs no wrapper, because its multiplications are already calls.
 template <class F> struct Compact { using Field = F; };
 template <> struct Compact<Fp> { using Field = CompactFp; };
 
@@ -38,7 +39,8 @@ template <class F> struct Jacobian {
         y = dot(slope, d - x, -yy2, yy4);
     }
 
-    // Adds a finite point, along the slope r / p z. Returns p, by which z has been multiplied, or else zero.
+    // Adds a finite point, along the slope r / (p z). Returns p, the factor by which z has been multiplied. Returns
+    // zero in the special cases: this point was at infinity, or was equal or opposite to the other.
     INLINE F add(const Affine<F> &point) {
         if (z.is_zero()) {
             *this = {point.x, point.y, F::one()};
@@ -58,7 +60,8 @@ template <class F> struct Jacobian {
     }
 };
 
-// The point times u^unit. u times (x, y) is (beta x, -y), and the three cube roots of unity add up to zero.
+// Multiplies the point by u^unit, with u as in eisenstein.cuh. u times (x, y) is (beta x, -y). The three cube roots of
+// unity add up to zero, so beta^2 x is -(beta x + x).
 template <class F> INLINE Affine<F> times_unit(Affine<F> point, u32 unit, const F &beta) {
     if (unit % 3 > 0) {
         const F beta_x = point.x * beta;
@@ -68,8 +71,9 @@ template <class F> INLINE Affine<F> times_unit(Affine<F> point, u32 unit, const 
     return point;
 }
 
-// Finds the point's multiple for each class of digits, and returns the z that they all share. No formula here has the
-// curve's constant. So they can be added as if they were affine, which saves an inversion, if the sum then gets that z.
+// Fills `table` with the point's multiple for each class of digits. All entries are scaled to one z, which is returned.
+// No formula here uses the curve's constant b. So the entries can be added as if they were affine, which saves an
+// inversion, provided that the final sum's z is then multiplied by the returned z.
 template <class F> INLINE F fill_table(Affine<F> *table, const Affine<F> &point, const F &beta) {
     F ratios[CLASSES], scale = F::one();
     Jacobian<F> sum = {};
@@ -106,7 +110,7 @@ template <class F> INLINE Jacobian<F> multiply(const Affine<F> &point, const Fr 
 template <class Coordinate> struct Butterflies {
     using F = typename Compact<Coordinate>::Field;
     F beta;
-    // Infinity is all zeros. No point of the curve has a y of zero.
+    // The point at infinity is all zeros. No point of the curve has y = 0, so testing y is enough.
     Affine<F> *x, *y;
     const Fr *twiddles;
     u32 count;
@@ -119,7 +123,7 @@ template <class Coordinate> INLINE void butterflies(const Butterflies<Coordinate
     if (i >= args.count) return;
     Jacobian<F> product = args.y[i].y.is_zero() ? Jacobian<F>() : multiply(args.y[i], args.twiddles[i], args.beta);
     const Affine<F> x = args.x[i];
-    // The sum and the difference nearly always have the same z.
+    // The sum and the difference nearly always have the same z, so they share one inversion.
     F z = {}, z_inverse = {};
 #pragma unroll 1
     for (int is_difference = 0; is_difference < 2; is_difference++, product.y = -product.y) {

@@ -42,7 +42,7 @@ struct CarryChain {
     INLINE u32 borrowed() { return sub(0, 0); }
 };
 
-// Adds b to a unless `condition` is zero. The compiler predicates up to eight such additions.
+// Adds b to a, unless `condition` is zero. For up to eight limbs, the compiler emits predicated additions.
 template <int N> INLINE void add_if(u32 condition, u32 (&a)[N], const u32 (&b)[N]) {
     if (!condition) return;
     CarryChain chain;
@@ -51,7 +51,7 @@ template <int N> INLINE void add_if(u32 condition, u32 (&a)[N], const u32 (&b)[N
 }
 
 #ifdef __CUDA_ARCH__
-// For twelve it would emit a branch, which is slower.
+// For twelve limbs the compiler would emit a branch, which is slower. So this overload predicates them explicitly.
 INLINE void add_if(u32 condition, u32 (&a)[12], const u32 (&b)[12]) {
 #define STEP(a, b) "@p addc.cc.u32 %" #a ", %" #a ", %" #b ";"
 #define FOUR(access, x, i) access(x[i]), access(x[i + 1]), access(x[i + 2]), access(x[i + 3])

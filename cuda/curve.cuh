@@ -7,8 +7,9 @@ template <class F> struct Affine {
     F x, y;
 };
 
-// The point (x / zz, y / zzz), where zz^3 = zzz^2. It is at infinity if zz = 0, as zeroed memory is.
-// The formulas are Sutherland's madd-2008-s, add-2008-s and dbl-2008-s-1, and are complete here.
+// The point (x / zz, y / zzz), where zz^3 = zzz^2. It is at infinity if zz = 0, so zeroed memory is a valid point. The
+// formulas are Sutherland's madd-2008-s, add-2008-s and dbl-2008-s-1, combined here so that equal and opposite points
+// work too.
 template <class F> struct Xyzz {
     F x, y, zz, zzz;
 

@@ -1,15 +1,16 @@
 // Scalars as Eisenstein integers, for the method of Gallant, Lambert and Vanstone.
 //
-// u = z^2 is a sixth root of unity modulo r, and multiplying a point by it costs one product. So a scalar is written
-// as a + b u, where a and b have 128 bits, and that in base 8 with digits of the same form. The units u^0 to u^5 put
-// the 63 digits other than zero into 11 classes, and a table needs only one multiple of the point for each.
+// With z the curve's parameter, u = z^2 is a sixth root of unity modulo r. Multiplying a point by u costs one field
+// multiplication. So a scalar is written as a + b u, where a and b have 128 bits. That number is then written in base
+// 8, with digits that have the form a + b u too. Multiplication by the units u^0 to u^5 divides the 63 nonzero digits
+// into 11 classes, so a table needs only one multiple of the point for each class.
 #pragma once
 
 #include "field.cuh"
 
 constexpr u32 DIGIT_BITS = 3, BASE = 1 << DIGIT_BITS, CLASSES = 11;
 
-// a + b u, which is u^unit times the first digit of its class.
+// The digit a + b u. It equals u^unit times the first digit of class `class_index`.
 struct alignas(4) Digit {
     int8_t a, b;
     uint8_t class_index, unit;
@@ -18,9 +19,9 @@ struct alignas(4) Digit {
 };
 
 struct DigitSet {
-    // Adding u^steps[i] leads to the first digit of class i: from zero, and then from that of the class before.
+    // The first digit of class i is the first digit of class i - 1, plus u^steps[i]. Class 0 starts from zero.
     uint8_t steps[CLASSES] = {0, 1, 5, 0, 0, 2, 1, 3, 4, 2, 1};
-    // A digit of least norm for each pair of remainders.
+    // For each pair of remainders (a mod 8, b mod 8), a digit of least norm.
     Digit by_remainders[BASE][BASE] = {};
 
     constexpr DigitSet() {
@@ -40,7 +41,7 @@ __device__ constexpr DigitSet DIGITS;
 
 // A scalar's digits, the least significant first.
 struct Recoded {
-    // The last is only ever a carry.
+    // The last place holds only the final carry.
     static constexpr u32 PLACES = 128 / DIGIT_BITS + 2;
 
     INLINE explicit Recoded(const Fr &integer) {
@@ -63,7 +64,7 @@ struct Recoded {
         u128 quotient, remainder;
     };
 
-    // Long division, a bit at a time. It takes as long as a few products.
+    // Long division, one bit at a time. It takes about as long as a few field multiplications.
     static INLINE Division divide_by_u(const Fr &k) {
         constexpr u128 U = u128(0xd201000000010000) * 0xd201000000010000;
         u128 quotient = 0, remainder = 0;

@@ -1,5 +1,5 @@
-// The two prime fields of BLS12-381, in Montgomery form and, but for products.cuh's `loose_product`, fully reduced.
-// In memory an element is blst's, read as 32-bit limbs.
+// The two prime fields of BLS12-381. Elements are in Montgomery form, and fully reduced except for the results of
+// `loose_product` in products.cuh. An element has the same memory layout as in blst, read as 32-bit limbs.
 #pragma once
 
 #include "montgomery.cuh"
@@ -16,7 +16,7 @@ struct ScalarModulus {
     LIMBS(modulus, 0x00000001, 0xffffffff, 0xfffe5bfe, 0x53bda402, 0x09a1d805, 0x3339d808, 0x299d7d48, 0x73eda753)
     // 2^256 mod r
     LIMBS(one, 0xfffffffe, 0x00000001, 0x00034802, 0x5884b7fa, 0xecbc4ff5, 0x998c4fef, 0xacc5056f, 0x1824b159)
-    // As r starts with the limbs 1 and 2^32 - 1, its multiples are cheaper to subtract than to add.
+    // The lowest limbs of r are 1 and 2^32 - 1, which makes its multiples cheaper to subtract than to add.
     static constexpr bool SUBTRACTS = true;
 };
 
@@ -62,7 +62,7 @@ template <class M> struct alignas(16) PrimeField {
         return any == 0;
     }
 
-    // The sum as an integer.
+    // The sum as an integer, without reduction.
     friend INLINE F integer_sum(F a, const F &b) {
         CarryChain chain;
 #pragma unroll
@@ -81,7 +81,8 @@ template <class M> struct alignas(16) PrimeField {
 
     INLINE F operator-() const { return zero() - *this; }
 
-    // By value: operands in memory would be read limb by limb, and their multiply-adds not fused.
+    // The operands are passed by value. In memory they would be read limb by limb, and the compiler would not fuse
+    // their multiply-adds.
     friend INLINE F operator*(F a, F b) {
         return montgomery([&](Montgomery<M> &sum, int i) { sum.add_row(i, a.limb, b.limb[i]); });
     }
@@ -95,7 +96,7 @@ template <class M> struct alignas(16) PrimeField {
         });
     }
 
-    // Row i is limb i times itself and twice the limbs above it, so each pair is multiplied once.
+    // Row i multiplies limb i by itself and by twice the limbs above it, so each pair of limbs is multiplied only once.
     INLINE F square() const {
         static_assert(N == BaseModulus::N, "only the base field has the spare bits");
         return montgomery([&](Montgomery<M> &sum, int i) {
@@ -107,15 +108,15 @@ template <class M> struct alignas(16) PrimeField {
         });
     }
 
-    // Reduces a value that can exceed the modulus by a little, and seldom does.
+    // Reduces a value that is rarely above the modulus, and then only slightly. The top limb decides most cases.
     INLINE F seldom_reduced() const { return limb[N - 1] < M::modulus(N - 1) ? *this : reduced(); }
 
-    // This times `numerator` / 2^32.
+    // This element times `numerator` / 2^32.
     INLINE F times_fraction(u32 numerator) const {
         return montgomery<1>([&](Montgomery<M> &sum, int) { sum.add_row(0, limb, numerator); });
     }
 
-    // The limbs of the number itself, out of Montgomery form.
+    // Converts out of Montgomery form, so that the limbs are those of the plain integer.
     INLINE F to_integer() const { return shifted<N, true>(); }
 
     // Removes the low `width` bits of an integer, from 1 to 31, and returns them.
@@ -139,7 +140,8 @@ template <class M> struct alignas(16) PrimeField {
     friend struct StoredFactor;
     friend struct Unreduced;
 
-    // This divided by 2^(32 LIMBS), in the field. Unless it REDUCES, one in Fp may just exceed the modulus.
+    // This element divided by 2^(32 LIMBS), in the field. Without REDUCES, a result in Fp may be slightly above the
+    // modulus.
     template <int LIMBS, bool REDUCES = false> INLINE F shifted() const {
         return montgomery<LIMBS, REDUCES>([&](Montgomery<M> &sum, int i) {
 #pragma unroll

@@ -1,6 +1,6 @@
-// The products of field.cuh, products.cuh and fp2.cuh, and the digits of eisenstein.cuh, against shifting and adding,
-// on the host. Limbs are drawn mostly from the extremes, since a carry that is dropped shows on about one random
-// operand in 2^32.
+// Tests the multiplications of field.cuh, products.cuh and fp2.cuh, and the digits of eisenstein.cuh, on the host. The
+// reference is plain shifting and adding. Limbs are mostly drawn from extreme values, because a dropped carry would
+// show on only about one uniformly random operand in 2^32.
 #include "emulator/shim.h"
 
 #include <array>
@@ -56,7 +56,7 @@ template <class M> struct Simple {
     }
 };
 
-// The integer that a scalar's digits add up to, when the multiples are made as the kernel makes them.
+// The integer that a scalar's digits add up to. The table of multiples is built by the same steps as in the kernel.
 Fr recombined(const Recoded &digits) {
     using S = Simple<ScalarModulus>;
     static const auto multiples = [] {

@@ -27,7 +27,8 @@ struct Fp2 {
     }
 
   private:
-    // Inlined, one addition in G2 would overflow the instruction cache.
+    // A real call, because with its multiplications inlined, one point addition in G2 would overflow the instruction
+    // cache.
     static __device__ __noinline__ Fp call_product(Fp a, Fp b) { return a * b; }
 
     // Karatsuba's three products, with two reductions.

@@ -74,7 +74,7 @@ struct Transition {
         for (int step = 0; step < 30; step++) {
             const bool odd = g & 1, swap = odd && delta > 0;
             const u32 old_f = f, old_u = u, old_v = v;
-            // The multiplier is idle here, so a product with the sign is cheaper than a choice.
+            // The integer multiplier is idle in this loop, so multiplying by the sign is cheaper than a selection.
             const u32 sign = swap ? -1 : odd;
             f = swap ? g : f, u = 2 * (swap ? q : u), v = 2 * (swap ? r : v), delta = 2 + (swap ? -delta : delta);
             g = (g + sign * old_f) >> 1, q += sign * old_u, r += sign * old_v;
@@ -85,7 +85,7 @@ struct Transition {
 
 // 1 / x in Montgomery form, or zero if x is zero.
 static __device__ __noinline__ Fp inverse(Fp x) {
-    // 2^768 mod p. With it in e, the result comes out in Montgomery form.
+    // 2^768 mod p. Starting e at this value makes the result come out in Montgomery form.
     const Fp r_squared = {{0x1c341746, 0xf4df1f34, 0x09d104f1, 0x0a76e6a6, 0x4c95b6d5, 0x8de5476c, 0x939d83c0,
                            0x67eb88a9, 0xb519952d, 0x9a793e85, 0x92cae3aa, 0x11988fe5}};
     Fp modulus;
@@ -97,7 +97,8 @@ static __device__ __noinline__ Fp inverse(Fp x) {
     Signed30 f = p, g = Signed30::from(x), d = {}, e = Signed30::from(r_squared);
     for (int32_t delta = 1; !g.is_zero();) {
         const Transition t = Transition::of(delta, f.limb[0], g.limb[0]);
-        // The multiple of p, of at most 2^29, that makes the division exact. Each adds at most p / 2 to d or e.
+        // Computes (a d + b e) / 2^30 mod p. It first adds the multiple of p that makes the division exact. That factor
+        // is at most 2^29 in size, so each iteration grows d or e by at most p / 2.
         const auto divide = [&](int32_t a, int32_t b) {
             const u32 low = u32(a) * u32(d.limb[0]) + u32(b) * u32(e.limb[0]);
             return Signed30::combine(a, d, b, e, int32_t(low * BaseModulus::INVERSE << 2) >> 2, p);

@@ -9,17 +9,18 @@ using u64 = uint64_t;
 
 #define INLINE __device__ __forceinline__
 
-// What a thread moves with one instruction, of a value of any type.
+// Sixteen bytes, which a thread loads or stores with one instruction. A Quad may alias a value of any type.
 struct __attribute__((aligned(16), may_alias)) Quad {
     u32 limb[4];
 };
 
 #ifdef __CUDACC__
-// Declares a kernel for blocks of at most `threads`, of which `blocks` must fit a multiprocessor.
+// Declares a kernel whose blocks have at most `threads` threads. The compiler limits its registers so that `blocks`
+// blocks fit on one multiprocessor.
 #define KERNEL(name, Args, threads, blocks)                                                                            \
     extern "C" __global__ void __launch_bounds__(threads, blocks) name(const __grid_constant__ Args args)
 
-// A block's shared memory of the size that its launch gives, for more than the 48 KiB that a kernel can declare.
+// A block's dynamic shared memory, whose size the launch sets. It can exceed the 48 KiB that a kernel may declare.
 template <class T> INLINE T &dynamic_shared() {
     extern __shared__ __align__(128) Quad quads[];
     return *reinterpret_cast<T *>(quads);
@@ -27,7 +28,8 @@ template <class T> INLINE T &dynamic_shared() {
 
 INLINE void prefetch(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-// Starts copying a word or a quad from global to shared memory, past the registers. Turing has to wait for it.
+// Starts an asynchronous copy of a word or a quad from global to shared memory, bypassing the registers. Turing has no
+// such instruction, so there the copy is synchronous.
 template <class T> INLINE void start_copy(T &shared, const T &global) {
 #if __CUDA_ARCH__ >= 800
     const u32 address = __cvta_generic_to_shared(&shared);
@@ -37,7 +39,7 @@ template <class T> INLINE void start_copy(T &shared, const T &global) {
 #endif
 }
 
-// Reads shared memory anew, where the compiler would rather keep an earlier reading in registers.
+// Reads shared memory with a volatile load, so that the compiler cannot keep an earlier read in registers.
 INLINE Quad reread(const Quad &shared) {
     Quad q;
     asm volatile("ld.volatile.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
@@ -46,7 +48,7 @@ INLINE Quad reread(const Quad &shared) {
     return q;
 }
 
-// Waits for this thread's copies.
+// Waits for the copies that this thread has started with `start_copy`.
 INLINE void finish_copies() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_all;" ::: "memory");

@@ -12,14 +12,15 @@ struct alignas(8) Term {
     u32 column, coefficient;
 };
 
-// What becomes of each row's sum. A row is stored at its negated index where a forward NTT is to
-// interpolate it (see domain.rs). The last two are for a derived key, and leave A's constant column out.
+// How each row's sum is stored. A row goes to its negated index if a forward NTT is to interpolate it (see domain.rs).
+// NEGATE_C stores only the rows of C that way, and NEGATE_ALL the rows of every matrix. MULTIPLY_INTO multiplies the
+// sum into the value that is already in the output. The last two leave out A's constant column, as a derived key needs.
 enum Output : u32 { NEGATE_C, NEGATE_ALL, MULTIPLY_INTO };
 
 struct Evaluate {
     Witness witness;
-    // The values from variable `first_in_slab` on are here, and not in the witness. It is the address that
-    // value 0 would have; only those of this launch's instances are valid memory.
+    // The wide values of the variables from `first_in_slab` on, which are not in `witness`. This is the address that
+    // value 0 would have. Only the values of this launch's instances are valid memory.
     const Fr *slab;
     const Instance *instances;
     const u32 *imports;
@@ -35,10 +36,10 @@ struct Evaluate {
     Output output;
 };
 
-// A thread owns one linear combination, and a row of the grid one instance, so each output has one writer.
-// Most combinations have a few terms and some have hundreds, which would leave the rest of their warp idle.
-// So the long ones go in a second launch, from a list that is sorted by length. The short ones of a block are all of
-// one matrix, for the same reason.
+// A thread owns one linear combination, and a row of the grid owns one instance, so each output has one writer. Most
+// combinations have a few terms. Some have hundreds, and would leave the rest of their warp idle. So the long
+// combinations get a separate launch, from a list that is sorted by length. For the same reason, the short combinations
+// of one block all belong to the same matrix.
 KERNEL(evaluate, Evaluate, 128, 8) {
     const u32 index = args.list ? thread_index() : 3 * (blockIdx.x / 3 * blockDim.x + threadIdx.x) + blockIdx.x % 3;
     if (index >= args.count) return;

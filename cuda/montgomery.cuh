@@ -8,11 +8,12 @@
 // The hardware adds a 64-bit product to an aligned pair of registers. So there are two
 // accumulators: one for the products that start at an even limb, and one for the others.
 //
-// With TALL, the sum may outgrow the limb above its row, and rows may come in any order.
+// TALL lets the sum grow beyond the limb above its row, and lets rows be added in any order.
 template <class M, bool TALL = false> struct Montgomery {
     static constexpr int N = M::N;
     u32 sums[2][2 * N + 1] = {};
-    // With SUBTRACTS, the sum is too large by `excess` times 2^(32 N). With TALL it lacks `carries` times that.
+    // With SUBTRACTS, the sum is too large by `excess` times 2^(32 N). With TALL, it is too small by `carries` times
+    // 2^(32 N).
     u32 excess[N] = {}, carries[N + 1] = {};
     bool empty = true;
 
@@ -42,7 +43,8 @@ template <class M, bool TALL = false> struct Montgomery {
         CarryChain chain;
         even[0] = chain.add(even[0], odd[0]);
         if constexpr (M::SUBTRACTS) {
-            // The first two limbs are 2^32 - 1 and 0, so all they do is move this limb one up.
+            // The two lowest limbs of 2^(32 N) - modulus are 2^32 - 1 and 0. Multiplying by them only moves this limb
+            // up by one place.
             const u32 m = excess[row] = even[0];
             odd[1] = chain.add(odd[1], m);
             add_every_other(chain, row, modulus, m, 2);
@@ -54,8 +56,8 @@ template <class M, bool TALL = false> struct Montgomery {
         }
     }
 
-    // The sum divided by 2^(32 rows), after so many reductions. Once `excess` is subtracted, one addition or
-    // subtraction of the modulus reduces it fully.
+    // Writes the sum divided by 2^(32 rows), after `rows` calls to `reduce`. Once `excess` is subtracted from the
+    // result, one addition or subtraction of the modulus reduces it fully.
     INLINE void finish(u32 *result, int rows) const {
         CarryChain chain, top;
 #pragma unroll
@@ -74,8 +76,8 @@ template <class M, bool TALL = false> struct Montgomery {
             sum[j] = chain.mad_low(a[j], b, sum[j]);
             sum[j + 1] = chain.mad_high(a[j], b, sum[j + 1]);
         }
-        // Unless TALL, the odd chain ends at the sum's top limb and cannot carry out. The even chain's carry goes
-        // there.
+        // Without TALL, the odd chain ends at the sum's top limb and cannot carry out. The even chain's carry is added
+        // to that top limb.
         u32 &top = TALL ? carries[row + from % 2] : sums[~row & 1][row + N];
         if ((TALL || from % 2 == 0) && from < N) top = chain.add(top, 0);
     }

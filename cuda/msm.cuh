@@ -6,10 +6,11 @@
 
 #include "kernel.cuh"
 
-// 255 bits in `count` windows. The first `wider` have one bit more than `narrow_bits`, which avoids a short
-// last window whose digits would all fall into a few buckets. Buckets are numbered consecutively across all windows.
+// Divides a scalar's 255 bits into `count` windows. The first `wider` windows have `narrow_bits` + 1 bits, and the
+// others `narrow_bits`. That avoids a short last window, whose digits would all fall into a few buckets. Buckets are
+// numbered consecutively across all windows.
 //
-// Several MSMs over the same points can run as one. Then the numbers are those of all `sums` together, and window w
+// `sums` MSMs over the same points can run as one. Then `count` and `wider` are totals over all the MSMs, and window w
 // belongs to MSM w mod `sums`.
 struct Windows {
     u32 count, narrow_bits, wider, sums;
@@ -23,10 +24,11 @@ struct Windows {
 // A digit is stored as 2 * bucket + sign, and an entry as 2 * point index + sign. Sign 1 means subtract.
 constexpr u32 ZERO_DIGIT = ~0u;
 
-// One chunk of scalars that are not zero. Each window has a row of digits, and each MSM a row of points.
+// One chunk of nonzero scalars. Each window has a row of digits, and each MSM has a row of point indices. A row has
+// `capacity` columns, one for each scalar.
 struct Chunk {
     u32 *digits, *points;
-    // How much of each MSM's rows is filled.
+    // For each MSM, how many columns of its rows are filled.
     u32 *counts;
     Windows windows;
     u32 capacity;

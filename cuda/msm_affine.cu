@@ -25,8 +25,8 @@ struct Transpose {
 
 constexpr u32 TRANSPOSE_THREADS = 256, TRANSPOSE_ROUNDS = 16;
 
-// Copies the entries into one row for each round, by way of shared memory. Neighbouring threads read the entries of
-// one slot, and write those of neighbouring ranks, so that both are coalesced.
+// Copies the entries into one row for each round, by way of shared memory. Neighbouring threads read consecutive
+// entries of one slot, and write the entries of neighbouring ranks, so that both reads and writes are coalesced.
 KERNEL(transpose, Transpose, TRANSPOSE_THREADS, 1) {
     __shared__ u32 tile[TRANSPOSE_ROUNDS][TRANSPOSE_THREADS + 2];
     __shared__ Range ranges[TRANSPOSE_THREADS];
@@ -65,8 +65,8 @@ template <class F> struct Round {
     u32 count, next_count, threads, number;
 };
 
-// A step's operands wait in shared memory, and are fetched during the step before. In registers there is no
-// room for them, so each would be loaded just before its use, and stall the warp.
+// Runs one round. Each step's operands are copied to shared memory during the previous step. Registers have no room for
+// them, so they would otherwise be loaded just before their use, and stall the warp.
 template <class F, u32 THREADS> INLINE void add_affine(const Round<F> &args) {
     __shared__ Quad stage[Y2 + 1][Strided<F, THREADS>::QUADS][THREADS];
     const auto staged = [&](Part part) { return Strided<F, THREADS>{&stage[part][0][threadIdx.x]}; };
@@ -132,8 +132,8 @@ template <class F> struct Invert {
 
 constexpr u32 INVERTED_TOGETHER = 4;
 
-// A thread inverts a few threads' products with one inversion. That leaves each scheduler about one warp, so
-// sharing it among more would save nothing.
+// Each thread inverts the products of INVERTED_TOGETHER threads of `add_affine`, with one inversion. That leaves about
+// one warp for each warp scheduler, so sharing an inversion more widely would save nothing.
 template <class F> INLINE void invert(const Invert<F> &args) {
     const u32 first = thread_index() * INVERTED_TOGETHER;
     if (first >= args.count) return;

@@ -2,13 +2,14 @@
 #include "msm.cuh"
 #include "witness.cuh"
 
-// The scalars from `first` on that one launch appends to MSM `sum` of a chunk. A thread owns one of them.
+// The `count` scalars from index `first` on, which one launch appends to MSM `sum` of a chunk. A thread owns one
+// scalar.
 struct Append {
     Chunk chunk;
     u32 sum, first, count;
 
-    // Gives `point` a column if it is `wanted`. Every thread of a block must call this, since the block
-    // reserves its columns with one global atomic.
+    // If `wanted`, assigns `point` a column of the chunk and returns the column's index. Every thread of a block must
+    // call this, because the block reserves its columns with one global atomic.
     INLINE u32 column(bool wanted, u32 point) const {
         __shared__ u32 block_count, block_first;
         if (threadIdx.x == 0) block_count = 0;
@@ -43,13 +44,13 @@ struct Append {
 struct QuotientDigits {
     Append append;
     const Fr *quotient;
-    // The scalars are in bit-reversed order over so many bits, or with 0 in natural order.
+    // The number of index bits over which the scalars are in bit-reversed order. 0 means natural order.
     u32 reversed_bits;
-    // The bits of each index that are then inverted. All of them give descending order.
+    // A mask that is XORed into each index after the reversal. With all index bits set, the order is descending.
     u32 inverted;
 };
 
-// Threads go in the order of the points, so that a chunk's are contiguous and can be streamed.
+// Threads go in the order of the points, so that a chunk's points are contiguous and can be streamed.
 KERNEL(quotient_digits, QuotientDigits, 256, 1) {
     const u32 point = args.append.first + thread_index();
     const u32 index = args.reversed_bits == 0 ? point : __brev(point) >> (32 - args.reversed_bits);
@@ -63,7 +64,7 @@ struct WitnessDigits {
     u32 words;
 };
 
-// The scalars are a witness's wide values. One whose variable has no point in the query counts as zero.
+// The scalars are a witness's wide values. A value whose variable has no point in the query counts as zero.
 KERNEL(witness_digits, WitnessDigits, 256, 1) {
     const u32 position = args.append.first + min(thread_index(), args.append.count - 1);
     const u32 variable = args.witness.wide.member(position, args.words);

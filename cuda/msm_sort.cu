@@ -10,7 +10,7 @@ constexpr u32 SORT_THREADS = 512;
 constexpr u32 PER_THREAD = 19;
 // The items that a block sorts at a time.
 constexpr u32 SORT_TILE = SORT_THREADS * PER_THREAD;
-// The most bins in a window, buckets in a bin, and sizes of a slot.
+// The most keys in any one sort: bins in a window, buckets in a bin, or different sizes of slot.
 constexpr u32 MAX_KEYS = 2048;
 constexpr u32 KEYS_PER_THREAD = MAX_KEYS / SORT_THREADS;
 constexpr u32 NO_KEY = ~0u;
@@ -34,7 +34,7 @@ struct Sort {
     u32 bin_bits, buckets, slots, slot_capacity;
 };
 
-// The index of this thread's item or key number `i`. Neighbouring threads own neighbouring ones.
+// The index of this thread's `i`th item or key. Neighbouring threads own neighbouring indices.
 INLINE u32 own(u32 i) { return threadIdx.x + i * SORT_THREADS; }
 
 template <u32 COUNT, class Action> INLINE void unrolled(Action action) {
@@ -74,8 +74,8 @@ INLINE void distribute(u32 items, u32 *cursors, u32 keys, Key key_of, Emit emit)
         if (key[i] != NO_KEY) emit(first + i * SORT_THREADS, counters[key[i]] + rank[i]);
 }
 
-// A counting sort of up to SORT_TILE items in shared memory. The L2 cache limits the number of stores, however small
-// they are, so a block sorts its items before it scatters them: each key's then leave as one run.
+// A counting sort of up to SORT_TILE items in shared memory. The L2 cache limits the rate of stores, however small they
+// are. So a block sorts its items before it scatters them, and the items of each key are stored as one run.
 struct TileSort {
     u32 counters[MAX_KEYS], buffer[SORT_TILE], total;
 
@@ -84,8 +84,8 @@ struct TileSort {
         clear(counters, keys);
     }
 
-    // Once the counters have all items, this gives each key a range of `total`. `assign` gets the number of one
-    // of this thread's keys, and that key's range.
+    // Gives each key a range of positions within the tile. The counters must already include all items. For each key
+    // that this thread owns, `assign` gets the key's argument for `own`, and its range.
     template <class Assign> INLINE void allot(u32 keys, Assign assign) {
         __syncthreads();
         u32 count[KEYS_PER_THREAD], sum = 0;
@@ -98,8 +98,10 @@ struct TileSort {
         __syncthreads();
     }
 
-    // Each item has a `tag`, or NO_KEY, from which `key_of` takes its key. `reserve` gets the number of one of
-    // this thread's keys and its count, and says where its run goes. `emit` stores a tag and a value there.
+    // Sorts the tile's items and stores them. Each item has a `value` and a `tag`, from which `key_of` computes its
+    // key. A tag of NO_KEY marks an absent item. For each key that this thread owns, `reserve` gets the key's argument
+    // for `own` and its number of items, and returns where that run starts in the output. `emit` stores one item, given
+    // its position in the output, its tag and its value.
     template <class KeyOf, class Reserve, class Emit>
     INLINE void scatter(u32 *tag, u32 *value, u32 keys, KeyOf key_of, Reserve reserve, Emit emit) {
         u32 position[PER_THREAD], offset[KEYS_PER_THREAD];
@@ -240,8 +242,8 @@ struct Scan {
     u32 count;
 };
 
-// An exclusive prefix sum. One block owns the whole array, which has one number for each bin or size, and a thread
-// a contiguous range of it.
+// An exclusive prefix sum, in place. The array has one number for each bin or size. One block owns the whole array, and
+// each thread owns a contiguous range of it.
 KERNEL(scan, Scan, SORT_THREADS, 1) {
     __shared__ u32 sums[2][SORT_THREADS];
     const u32 share = (args.count + SORT_THREADS - 1) / SORT_THREADS;

@@ -8,7 +8,7 @@ template <class F> struct Accumulate {
     const Affine<F> *points;
     const u32 *entries;
     const Range *ranges;
-    // The slots sorted by size, largest first, or null to take them in their own order.
+    // The slots sorted by size, largest first, or null to take them in index order.
     const u32 *order;
     // From msm_affine.cu: the sums of the first `summed` entries of the first `ranks` slots.
     Pending<F> partials;
@@ -89,8 +89,9 @@ template <class F> struct Gather {
     Windows windows;
 };
 
-// Packs the reduced sums for a single download, one for each bit of a scalar. A window's top bit has no sum,
-// so its position takes the sum of all the window's buckets. A block owns one window, and a thread one bit.
+// Packs the reduced sums, one for each bit of a scalar, so that a single download gets them all. A window's top bit has
+// no sum of its own, so its position holds the sum of all the window's buckets. A block owns one window, and a thread
+// owns one bit.
 template <class F> INLINE void gather(const Gather<F> &args) {
     const u32 window = blockIdx.x, bit = threadIdx.x, bits = args.windows.bits(window);
     if (bit < bits)

@@ -1,9 +1,11 @@
-// Writes an MSM's terms in the form that a replacement kernel takes: plain integers, in the order of their bases.
+// Writes an MSM's terms in the form that a replacement MSM expects: the scalars are plain integers, not in Montgomery
+// form, and are in the same order as their bases.
 #include "curve.cuh"
 #include "kernel.cuh"
 #include "witness.cuh"
 
-// The quotient's scalars for the `count` points from `first` on. Its order is given as in QuotientDigits.
+// Selects the quotient's scalars for the `count` points from index `first` on. `reversed_bits` and `inverted` give the
+// quotient's order, as in QuotientDigits.
 struct QuotientTerms {
     const Fr *quotient;
     Fr *scalars;
@@ -16,8 +18,9 @@ KERNEL(quotient_terms, QuotientTerms, 256, 1) {
     if (term < args.count) args.scalars[term] = args.quotient[index ^ args.inverted].to_integer();
 }
 
-// The `count` wide values of a witness from `first` on, each with a copy of its point. In Filecoin's circuits
-// few variables are wide, so the copies spare the replacement a pass over millions of zeros.
+// Selects `count` wide values of a witness, from position `first` on, and copies each value's point to `bases`. Few
+// variables are wide in Filecoin's circuits, so copying the points spares the replacement a pass over millions of
+// zeros.
 struct WitnessTerms {
     Witness witness;
     VariableSet query;
@@ -25,7 +28,8 @@ struct WitnessTerms {
     Affine<Fp> *bases;
     Fr *scalars;
     u32 first, count, words;
-    // A point that is on the card. A variable without a point of its own gets this one, and the scalar zero.
+    // The index of any point that is on the card. A variable with no point in the query gets this point, with the
+    // scalar zero, because the ABI allows no base at infinity.
     u32 filler;
 };
 

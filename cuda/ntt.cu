@@ -20,9 +20,10 @@ struct Tile {
     }
 };
 
-// A block owns one tile: every value of the pass's index bits, for a few neighbouring columns, so that it
-// reads whole DRAM sectors. In each step a thread owns the four elements that differ in two of those bits,
-// and does both their stages in registers (radix 4). Between steps, threads exchange elements through `tile`.
+// A block owns one tile. The tile has every combination of the pass's index bits, for a few neighbouring columns, so
+// that the block reads whole DRAM sectors. In each step a thread owns the four elements that differ in two of those
+// bits, and does the stages on both bits in registers (radix 4). Between steps, threads exchange elements through
+// `tile`.
 template <bool DIF, bool STORED> INLINE void ntt_pass(const NttPass &args) {
     __shared__ Tile tile;
     __shared__ TileFactors factors;
@@ -54,7 +55,7 @@ template <bool DIF, bool STORED> INLINE void ntt_pass(const NttPass &args) {
         else if (!DIF && args.differentiates)
             each([&](u32 k) { x[k] = x[k].times_fraction(__brev(index(k))); });
 
-        // Twiddle 0 is 1, which the first stages have throughout.
+        // Twiddle 0 is 1, so its multiplications are skipped. The stage on the top index bit uses no other twiddle.
         const auto do_stages = [&](const auto &table, u32 slot) {
             if (DIF && top > 1) butterflies<DIF, 2>(x, table, slot, twiddle == 0);
             if (bit >= column_bits) {
@@ -77,9 +78,10 @@ template <bool DIF, bool STORED> INLINE void ntt_pass(const NttPass &args) {
     }
 }
 
-// These are for cards whose shared memory has room for the stored factors, and take a whole table.
+// These two are for cards whose shared memory has room for the stored factors. They need the twiddles in one whole
+// table.
 KERNEL(ntt_dif_stored, NttPass, NTT_THREADS, 4) { ntt_pass<true, true>(args); }
 KERNEL(ntt_dit_stored, NttPass, NTT_THREADS, 4) { ntt_pass<false, true>(args); }
-// The other cards' shared memory holds three blocks at most.
+// These two are for the other cards, whose shared memory holds at most three blocks.
 KERNEL(ntt_dif, NttPass, NTT_THREADS, 3) { ntt_pass<true, false>(args); }
 KERNEL(ntt_dit, NttPass, NTT_THREADS, 3) { ntt_pass<false, false>(args); }

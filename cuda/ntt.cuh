@@ -22,22 +22,24 @@ struct NttPass {
     const Fr *source;
     Fr *target;
     SplitTable twiddles;
-    // The twiddles once more, as far as the pass's top `stored_stages` stages use them.
+    // The twiddles again, as stored factors. The table has only those that the pass's top `stored_stages` stages use.
     const StoredFactor *stored;
-    // Only on the tensor cores: the matrix of each two stages, by the number of their first twiddle.
+    // Only on the tensor cores: a matrix for each pair of stages, indexed by the first stage's twiddle.
     const StepMatrix *matrices;
-    // Only in DIT. Unless null, each result is multiplied by the factor at its negated index, and gets its addend.
+    // Only in DIT. Each result is multiplied by the factor at its negated index, and then its addend is added. A null
+    // pointer skips that step.
     const Fr *factors, *addends;
-    // Only in DIT: whether each coefficient is first multiplied by its degree, over the domain's size.
+    // Only in DIT: whether each coefficient is first multiplied by its degree, divided by the domain's size.
     u32 differentiates;
     u32 stored_stages, low_bit, stages, tile_bits, domain_size;
-    // Only on the tensor cores: how many tiles a warp does.
+    // Only on the tensor cores: how many tiles each warp processes.
     u32 tiles;
 
     INLINE const Fr &factor(u32 index) const { return factors[-index & (domain_size - 1)]; }
 };
 
-// The twiddles of a tile's top stages, each of which serves many butterflies. Stage s has those from 2^s on.
+// The twiddles of a tile's top stages, in shared memory. Each of them serves many butterflies. The twiddles of stage s
+// start at slot 2^s.
 struct TileFactors {
     static constexpr u32 STAGES = 6, QUADS = sizeof(StoredFactor) / sizeof(Quad);
     // The spare quad puts neighbouring factors into different banks.
@@ -46,7 +48,7 @@ struct TileFactors {
         Quad spare;
     } slots[1 << STAGES];
 
-    // `high` is the index bits above the pass's.
+    // Starts copying the tile's twiddles to shared memory. `high` is the value of the index bits above the pass's bits.
     INLINE void fetch(const NttPass &args, u32 high) {
         for (u32 i = QUADS + threadIdx.x; i < QUADS << args.stored_stages; i += blockDim.x) {
             const u32 slot = i / QUADS, twiddle = slot + ((high - 1) << (31 - __clz(slot)));
@@ -75,7 +77,8 @@ template <bool DIF, int HALF, class Table> INLINE void butterflies(Fr *x, const 
     if (!DIF) apply_twiddle();
 }
 
-// Two stages on x[0..4). The first has twiddle `index` of `table`, and the second the two twiddles below that.
+// Two stages on x[0..4). The first stage uses twiddle `index` of `table`. The second uses twiddles 2 index and 2 index
+// + 1, and is skipped unless `has_second`. DIT does them in the opposite order.
 template <bool DIF, class Table> INLINE void two_stages(Fr *x, const Table &table, u32 index, bool has_second) {
     if (DIF) butterflies<DIF, 2>(x, table, index, false);
     if (has_second) {

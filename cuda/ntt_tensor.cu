@@ -13,7 +13,8 @@ struct MakeMatrices {
     u32 is_dif;
 };
 
-// A thread owns one row of a matrix, which is what the two stages make of one unit in one byte.
+// A block makes one matrix, and a thread makes one row of it: the result of the two stages on an input that has a 1 in
+// one byte and zeros elsewhere.
 KERNEL(make_matrices, MakeMatrices, 128, 1) {
     const u32 source = threadIdx.x / sizeof(Fr), from = threadIdx.x % sizeof(Fr);
     Fr unit = {{0, 1}}, x[4];
@@ -32,7 +33,8 @@ KERNEL(make_matrices, MakeMatrices, 128, 1) {
     }
 }
 
-// A warp's elements in shared memory. The top bits of an index are the pass's, and the others number its columns.
+// A warp's elements in shared memory. The top bits of an index are the pass's index bits. The other bits select a
+// column.
 struct WarpTile {
     Quad halves[2][1 << WARP_TILE_BITS];
 
@@ -56,16 +58,16 @@ struct WarpTile {
 };
 
 struct TensorShared {
-    // That of the top two stages, and the four of the next two.
+    // The matrix of the top two stages, followed by the four matrices of the next two stages.
     StepMatrix matrices[5];
     WarpTile tiles[TENSOR_WARPS];
     TileFactors factors;
 };
 
 #ifdef HAS_TENSOR_STEP
-// A block owns some tiles that have the same index bits above the pass's, and so the same twiddles. A warp owns one
-// tile at a time, and needs no barrier with other warps. Its last step fetches the next tile into the places that it
-// has read.
+// A block owns several tiles whose index bits above the pass's bits are equal, so that they use the same twiddles. A
+// warp owns one tile at a time, and needs no barrier with other warps. During a tile's last step, the warp fetches the
+// next tile into the places that it has just read.
 template <bool DIF> INLINE void tensor_pass(const NttPass &args) {
     TensorShared &shared = dynamic_shared<TensorShared>();
     WarpTile &tile = shared.tiles[threadIdx.x / 32];
@@ -121,7 +123,7 @@ template <bool DIF> INLINE void tensor_pass(const NttPass &args) {
             __syncwarp();
         };
 
-        // Those on bits 3 and 2, as far as the pass has them.
+        // The stages on bits 3 and 2, if the pass has a fifth and a sixth stage.
         const auto integer_step = [&] {
 #pragma unroll 1
             for (u32 half = 0; half < 2; half++) {

@@ -3,8 +3,8 @@
 
 #include "curve.cuh"
 
-// An element whose quads lie STRIDE apart. Those of neighbouring threads fill the gaps, so that a warp's
-// accesses are coalesced.
+// A field element whose quads are stored STRIDE quads apart. The quads of neighbouring threads' elements fill the gaps,
+// so that a warp's accesses are coalesced.
 template <class F, u32 STRIDE> struct Strided {
     static constexpr u32 QUADS = sizeof(F) / sizeof(Quad);
     Quad *first;
@@ -36,9 +36,9 @@ template <class F, u32 STRIDE> struct Strided {
     }
 };
 
-// A pending addition stores x1, y1, its denominator x2 - x1, and in DY the difference y2 - y1 times the product
-// of the earlier denominators. So the second point is gathered only once. A finished sum stays in X1 and Y1.
-// X2 and Y2 are the point that the next addition takes.
+// The parts of a pending addition. X1 and Y1 are the first point, and DX is the denominator x2 - x1. DY is y2 - y1
+// times the product of the earlier denominators. With DX and DY stored, the second point is read only once. A finished
+// sum stays in X1 and Y1. X2 and Y2 are the next addition's second point, and exist only in shared memory.
 enum Part { X1, Y1, DX, DY, X2, Y2 };
 
 // The first four parts of every rank, with thirty-two ranks interleaved.

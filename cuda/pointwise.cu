@@ -7,7 +7,7 @@ struct Pointwise {
     SplitTable table;
     Fr *x;
     const Fr *y;
-    // The index in its column of x[0], and how many elements there are.
+    // The index of x[0] within its column, and the number of elements.
     u32 first, count;
 };
 

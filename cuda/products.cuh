@@ -3,11 +3,11 @@
 
 #include "field.cuh"
 
-// A product in Fp before its reduction, so that sums of products can share one.
+// A product in Fp before its reduction, so that a sum of products needs only one reduction.
 struct Unreduced {
     Fp low, high;
 
-    // The factors may be sums of two elements, as integers.
+    // Each factor may be the unreduced sum of two elements.
     INLINE Unreduced(Fp a, Fp b) {
         Montgomery<BaseModulus> sum;
 #pragma unroll
@@ -19,7 +19,7 @@ struct Unreduced {
         for (int i = 0; i < Fp::N; i++) high.limb[i] = chain.add(sum.sums[0][Fp::N + i], sum.sums[1][Fp::N + i]);
     }
 
-    // As integers, in two's complement.
+    // Subtracts as integers, in two's complement.
     friend INLINE Unreduced operator-(Unreduced a, Unreduced b) {
         CarryChain chain;
 #pragma unroll
@@ -29,14 +29,14 @@ struct Unreduced {
         return a;
     }
 
-    // For a number from zero to 2 p^2.
+    // Reduces a number from zero to 2 p^2.
     INLINE Fp reduce() const { return low.shifted<Fp::N>() + high; }
 
-    // For one from -p^2 to p^2.
+    // Reduces a number from -p^2 to p^2.
     INLINE Fp reduce_signed() const { return low.shifted<Fp::N>() + high.plus_modulus_if(high.limb[Fp::N - 1] >> 31); }
 };
 
-// A factor of several products.
+// A factor that is used in several products. Only the specialisation for Fp saves any work.
 template <class F> struct SharedFactor {
     F whole;
 
@@ -45,8 +45,9 @@ template <class F> struct SharedFactor {
     INLINE F loose_product(const F &b) const { return whole * b; }
 };
 
-// In Fp they share five of their twelve reductions: b's five low limbs are multiplied by a / 2^160 in place of a, and
-// so line up with its others. With six, a product could exceed twice the modulus.
+// In Fp, the products of a with several b share five of their twelve reduction steps. The constructor computes a /
+// 2^160 once. The five low limbs of b are multiplied by that in place of a, so their rows line up with those of b's
+// other limbs. If six steps were shared, a product could exceed twice the modulus.
 template <> struct SharedFactor<Fp> {
     static constexpr int LOW = 5;
     Fp whole, shifted;
@@ -55,7 +56,8 @@ template <> struct SharedFactor<Fp> {
 
     INLINE Fp operator*(const Fp &b) const { return loose_product(b).reduced(); }
 
-    // The product, or that plus the modulus. A factor may be that large, but no operand of a sum or a comparison.
+    // The product, possibly plus the modulus. The result may be a factor of another product, but must not be added or
+    // compared.
     INLINE Fp loose_product(Fp b) const {
         return Fp::montgomery<Fp::N - LOW, false>([&](Montgomery<BaseModulus> &sum, int i) {
             sum.add_row(i, whole.limb, b.limb[LOW + i]);
@@ -64,8 +66,9 @@ template <> struct SharedFactor<Fp> {
     }
 };
 
-// A factor in Fr that is kept in a table. It has a copy for each pair of the other operand's limbs, shifted so
-// that all the pairs line up. Three reductions are left of eight, and 82 wide multiplies of 112.
+// A factor in Fr that is precomputed and kept in a table. It has one copy for each pair of the other operand's limbs,
+// shifted so that the rows of all pairs line up. A product then takes three reduction steps instead of eight, and 82
+// wide multiplies instead of 112.
 struct StoredFactor {
     static constexpr int COPIES = Fr::N / 2, ROWS = 3;
     // Copy k is the factor times 2^(32 (2 k + ROWS - N)).
@@ -81,7 +84,8 @@ struct StoredFactor {
         return stored;
     }
 
-    // This must be in shared memory. Registers have room for only one copy at a time.
+    // The factor must be in shared memory. Registers have room for only one copy at a time, so each is read when
+    // needed.
     INLINE Fr operator*(Fr x) const {
         return Fr::montgomery<ROWS, true, true>([&](auto &sum, int row) {
             if (row > 0) return;

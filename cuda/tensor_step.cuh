@@ -12,26 +12,29 @@
 #define HAS_TENSOR_STEP
 #endif
 
-// The four threads of a quad own a step's four elements, both before and after it. The order of the rows and
-// the columns sees to that, given the places that `wgmma` has for its operands.
+// The matrix of two stages. Four neighbouring threads own the step's four elements, one each, both before and after the
+// product. The rows and columns are ordered to achieve that, given how `wgmma` distributes its operands.
 struct alignas(16) StepMatrix {
     static constexpr u32 SIZE = 4 * sizeof(Fr);
     uint8_t bytes[SIZE / 16][SIZE][16];
 
-    // What one unit of byte `from` of input `source` adds to byte `to` of output `target`.
+    // The position in `bytes` of the entry that says how much a 1 in byte `from` of input `source` adds to byte `to` of
+    // output `target`.
     static INLINE u32 offset(u32 source, u32 from, u32 target, u32 to) {
         return (from / 4 * SIZE + to / 2 * 8 + target * 2 + to % 2) * 16 + source * 4 + from % 4;
     }
 };
 
 #ifdef HAS_TENSOR_STEP
-// The sums for a thread's two elements. Those for byte b of element e are at `at(e, b)`, and are below 2^23.
+// The tensor cores' output for a thread's two elements. `at(e, b)` is the sum for byte b of element e, before carries.
+// Each sum is below 2^23.
 struct ByteSums {
     u32 sums[2 * sizeof(Fr)];
 
     INLINE u32 &at(u32 element, u32 byte) { return sums[byte / 2 * 4 + element * 2 + byte % 2]; }
 
-    // An element divided by 2^32, which the matrix has made up for. It is below r + 2^240.
+    // Propagates the carries of element `e`, and reduces it by one Montgomery step. That step divides by 2^32, which
+    // the matrix compensates for. The result is below r + 2^240.
     INLINE Fr element(u32 e) {
         const auto pair = [&](int t) { return t < 0 || t > 15 ? 0 : at(e, 2 * t) + (at(e, 2 * t + 1) << 8); };
         u32 even[Fr::N + 1], odd[Fr::N + 1];
@@ -68,7 +71,8 @@ INLINE void publish_matrices() { asm volatile("fence.proxy.async.shared::cta;" :
 
 // All 128 threads of a warp group must call this together, with one matrix in shared memory.
 INLINE ByteSums multiply(const StepMatrix &matrix, const Fr (&x)[2]) {
-    // Its address, and the distances between its blocks of 8 x 16 bytes: down a column, and along a row.
+    // The matrix descriptor for `wgmma`: the address, and the distances between the matrix's blocks of 8 x 16 bytes,
+    // down a column and along a row.
     const u64 layout = __cvta_generic_to_shared(&matrix) >> 4 | u64(sizeof matrix.bytes[0] >> 4) << 16 | u64(8) << 32;
     ByteSums out;
 #define SUMS                                                                                                           \

@@ -14,7 +14,8 @@ struct VariableSet {
         return ranks[variable / 64] + __popcll(words[variable / 64] & ((u64(1) << variable % 64) - 1));
     }
 
-    // The member at `position`, by binary search in the set's `count` words and then in one word's bits.
+    // The variable that is the set's member number `position`. It is found by binary search, first among the set's
+    // `count` words and then among one word's bits.
     INLINE u32 member(u32 position, u32 count) const {
         u32 word = 0, bit = 0;
         for (; count > 1; count -= count / 2)

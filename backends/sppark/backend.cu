@@ -1,5 +1,5 @@
-// sppark's MSM in G1, unchanged, as a replacement for that of the cuda backend.
-// It shows how to wrap a kernel that was written for no such ABI.
+// sppark's MSM in G1, unchanged, as a replacement for the cuda backend's MSM. It shows how to wrap an existing kernel
+// that was not written for proofbay's ABI.
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
@@ -9,8 +9,8 @@
 
 #include "proofbay.h"
 
-// sppark allocates its own scratch memory, and the base may have filled the card. So its allocations are
-// redirected to the part of the slab's workspace that is still free.
+// sppark allocates its own scratch memory, but the base may have filled the card. So the macros below redirect sppark's
+// allocations to the slab's workspace. These two addresses bound the part of the workspace that is still free.
 static thread_local uint64_t workspace_start, workspace_end;
 
 template <class T> static cudaError_t take_workspace(T **address, size_t bytes, cudaStream_t) {
@@ -54,7 +54,8 @@ proofbay_status fail(proofbay_error *error, proofbay_status status, const char *
     return status;
 }
 
-// sppark returns some errors and throws others. Their codes are CUDA's, negated.
+// Runs `work`, and converts its outcome to a status. sppark returns some errors and throws others. In both cases the
+// code is CUDA's, negated.
 template <class Work> proofbay_status attempt(proofbay_error *error, Work work) {
     RustError outcome;
     try {
@@ -66,7 +67,7 @@ template <class Work> proofbay_status attempt(proofbay_error *error, Work work) 
     }
     if (outcome.code == 0) return PROOFBAY_OK;
     const bool is_full = abs(outcome.code) == cudaErrorMemoryAllocation;
-    // sppark would take the runtime's last error for that of its next kernel.
+    // Clear the runtime's last error, or sppark would blame it on its next kernel launch.
     (void)cudaGetLastError();
     const proofbay_status status = fail(error, is_full ? PROOFBAY_OUT_OF_MEMORY : PROOFBAY_DEVICE_LOST, outcome.message);
     free(outcome.message);
@@ -79,7 +80,8 @@ proofbay_status open_device(const proofbay_settings *settings, void **device, pr
     if (*end || part_bits < 10 || part_bits > 26)
         return fail(error, PROOFBAY_BAD_INPUT, "option part takes a number from 10 to 26");
     *device = nullptr;
-    // sppark opens every card when it is first asked for one, and numbers only those that it can use.
+    // On first use, sppark opens every card. It numbers only the cards that it can use, so look this one up by its CUDA
+    // ordinal.
     const proofbay_status status = attempt(error, [&] {
         for (const gpu_t *gpu : all_gpus())
             if (gpu->cid() == int(settings->ordinal)) *device = new Handle{select_gpu(gpu->id()), size_t(1) << part_bits};
@@ -101,9 +103,10 @@ size_t workspace_bytes(void *device, size_t count) {
     return buckets * (sizeof(bucket_t) + sizeof(uint32_t)) + terms * (most_windows * sizeof(uint32_t) + 2 * sizeof(uint2)) + 1024;
 }
 
-// Adds the MSM of `count` terms from `first` on to `total`. sppark works on streams of its own, and waits for them.
+// Computes the MSM of `count` terms from index `first` on, and adds it to `total`. sppark uses its own streams, and
+// waits for them.
 RustError add_part(const gpu_t &gpu, const proofbay_slab &slab, size_t first, size_t count, point_t &total) {
-    // Two handles of one card share sppark's streams, and its kernels' counters.
+    // Two handles of one card share sppark's streams and its kernels' counters, so only one MSM may run at a time.
     static std::mutex turn;
     const std::lock_guard guard(turn);
     workspace_start = slab.workspace;
@@ -113,7 +116,8 @@ RustError add_part(const gpu_t &gpu, const proofbay_slab &slab, size_t first, si
     auto *msm = new msm_t<bucket_t, point_t, affine_t, scalar_t>{nullptr, count, sizeof(affine_t), gpu.id()};
     point_t part;
     const RustError outcome = msm->invoke(part, bases, count, scalars, /* in Montgomery form */ false);
-    // The destructor would end the process if the card were lost. This throws instead, and leaves the object behind.
+    // If the card were lost, the destructor's own wait would throw and so end the process. Waiting here first throws to
+    // `attempt` instead, and leaks the object.
     gpu.sync();
     delete msm;
     total.add(part);
@@ -121,7 +125,7 @@ RustError add_part(const gpu_t &gpu, const proofbay_slab &slab, size_t first, si
 }
 
 proofbay_status msm_g1(void *device, const proofbay_slab *slab, proofbay_g1 *sum, proofbay_error *error) {
-    // sppark's streams have no priority, so a WinningPoSt stays with the base.
+    // sppark's streams have no priority, so decline a WinningPoSt and leave it to the base.
     if (slab->priority >= PROOFBAY_CRITICAL) return PROOFBAY_UNSUPPORTED;
     const Handle &handle = *static_cast<Handle *>(device);
     point_t total;

@@ -1,8 +1,8 @@
-// A libcuda.so.1 with imaginary cards, on which the real backend runs the real kernels' source.
-// It tests their logic without a GPU. It says nothing about PTX, races or speed.
+// A libcuda.so.1 with emulated cards, on which the real backend runs the real kernels, compiled for the host. It tests
+// the kernels' logic without a GPU. It says nothing about PTX, races or speed.
 //
-// Every call is synchronous, in the caller's thread. EMULATED_CARDS lists models of cards.h, as in
-// "2080ti,3080", and EMULATED_DRIVER is the driver's CUDA version, as in 12020.
+// Every call is synchronous, and runs in the caller's thread. The environment variable EMULATED_CARDS lists models from
+// cards.h, as in "2080ti,3080". EMULATED_DRIVER is the driver's CUDA version, as in 12020.
 #include <cuda.h>
 #include <dlfcn.h>
 
@@ -23,14 +23,14 @@ namespace {
 constexpr size_t MARGIN = 256;
 constexpr unsigned char PATTERN = 0xa5;
 
-// What a context takes of its card.
+// The card memory that a context uses.
 constexpr size_t CONTEXT_BYTES = size_t(400) << 20;
 constexpr int REGISTERS_PER_MULTIPROCESSOR = 1 << 16;
 
-// The length of each of some ranges of addresses, by its start.
+// A set of address ranges, as a map from each range's start to its length.
 using Ranges = std::map<uintptr_t, size_t>;
 
-// A context is a pointer to its card.
+// An emulated card. A CUcontext is a pointer to its Card.
 struct Card {
     Model model;
     Ranges allocations;
@@ -120,7 +120,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     }
 }
 
-// As if every kernel had 128 registers.
+// Computes the occupancy as if every kernel used 128 registers a thread.
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction, int threads, size_t) {
     NEEDS_CONTEXT;
     const int resident = std::min(current->model.threads_per_multiprocessor, REGISTERS_PER_MULTIPROCESSOR / 128);
@@ -136,7 +136,8 @@ CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned, int) { return ou
 CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
 CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
 
-// The module is this library itself, if the image has any code for the card.
+// The kernels are compiled into this library, so the module is the library itself. The fatbin is only checked for code
+// that the card could run.
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned, CUjit_option *, void **) {
     NEEDS_CONTEXT;
     NEEDS(has_code_for(image, current->model), CUDA_ERROR_NO_BINARY_FOR_GPU);
@@ -150,7 +151,8 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     return output(function, dlsym(module, name));
 }
 
-// A build for Hopper has code of its own, and all later cards share that for Ampere.
+// Reports the PTX version that the real build has. Hopper and Turing each have their own, and the other cards share
+// Ampere's.
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction) {
     NEEDS(attribute == CU_FUNC_ATTRIBUTE_PTX_VERSION, CUDA_ERROR_INVALID_VALUE);
     const int architecture = current->model.architecture;

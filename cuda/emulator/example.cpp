@@ -1,4 +1,5 @@
-// The kernels of backends/minimal-cuda, in the form in which the emulator calls a kernel.
+// Compiles the kernels of backends/minimal-cuda into the emulator. They take their argument by value, and the emulator
+// passes it by reference, so each is renamed and wrapped.
 #include "shim.h"
 
 #define __global__

@@ -17,7 +17,7 @@ struct Dimensions {
 extern Dimensions threadIdx, blockIdx, blockDim;
 
 void __syncthreads();
-// This serves only kernels whose warps all take the same path.
+// A barrier for the whole block stands in for the warp's. That is right only if all warps take the same path.
 inline void __syncwarp() { __syncthreads(); }
 
 template <class T> T &dynamic_shared() {

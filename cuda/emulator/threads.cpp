@@ -40,7 +40,7 @@ void thread_main() {
 // Every other block runs its threads in reverse order, which exposes most missing barriers.
 void run_block(bool backwards) {
     for (uint32_t thread = 0; thread < blockDim.x; thread++) {
-        // What switch_stack pops: six registers, and the address to return to.
+        // Lay out the stack as switch_stack pops it: six registers, and then the return address.
         stacks[thread][STACK_WORDS - 2] = reinterpret_cast<void *>(thread_main);
         suspended[thread] = &stacks[thread][STACK_WORDS - 8];
     }

@@ -7,12 +7,12 @@ use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
-/// Machine code is built for each of these.
+/// The compute capabilities for which machine code is built, unless `PROOFBAY_CUDA_ARCHS` lists others.
 const ARCHITECTURES: &str = "75,80,86,89,90,100,120";
-/// The first with asynchronous copies. It and all later ones but Hopper are built from one PTX, from which the
-/// driver also builds for newer cards.
+/// The first architecture with asynchronous copies. This one and all later ones, except Hopper, are built
+/// from the same PTX. The fatbin includes that PTX, so that the driver can compile it for newer cards.
 const PTX_ARCHITECTURE: u32 = 80;
-/// Its build has the tensor cores' `wgmma`, which no other card runs.
+/// Hopper gets a build of its own, with the tensor cores' `wgmma` instruction, which no other card runs.
 const HOPPER: u32 = 90;
 
 fn main() {
@@ -34,7 +34,7 @@ fn main() {
 
     let folder = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     let fatbin = folder.join("module.fatbin");
-    // The kernels take minutes to compile, and clippy makes no library that could run them.
+    // The kernels take minutes to compile. Clippy produces no library, so an empty fatbin is enough for it.
     if env::var_os("CLIPPY_ARGS").is_some() {
         return std::fs::write(fatbin, []).expect("cannot write to OUT_DIR");
     }
@@ -76,7 +76,7 @@ fn architectures() -> BTreeSet<u32> {
     names.map(number).collect()
 }
 
-/// All that a command prints. It must succeed.
+/// Runs `command` and returns its standard output and standard error. Panics if the command fails.
 fn run(command: &mut Command) -> String {
     let output = command.output().expect("cannot run nvcc");
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();

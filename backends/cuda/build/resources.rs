@@ -1,14 +1,16 @@
 //! Each kernel's registers, spills and shared memory on each architecture, from ptxas's report.
 //!
-//! ptxas meets a kernel's launch bounds by spilling, and says nothing. So a change that is harmless on
-//! one card can cripple another, on which nobody has run it.
+//! ptxas meets a kernel's launch bounds by spilling registers, without a warning. So a change that is
+//! harmless on one card can cripple another card that nobody has tested. The limits here fail the build
+//! instead.
 
 use std::collections::BTreeSet;
 
 /// The most bytes that a kernel's code may spill, unless it is listed in [`SPILLS`].
 const USUAL_SPILL: u32 = 64;
-/// The kernels whose names contain these cannot fit their registers, or are faster with more blocks.
-/// The first match counts. A butterfly in G2 holds three points, each of which takes a third of the registers.
+/// Higher spill limits, for the kernels whose names contain these strings. The first match counts. These
+/// kernels either need more registers than a thread can have, or run faster when they spill and more blocks
+/// fit. For example, a butterfly in G2 holds three points, each of which takes a third of the registers.
 const SPILLS: [(&str, u32); 5] = [
     ("butterflies_g2", 5120),
     ("_g2", 1024),
@@ -16,11 +18,11 @@ const SPILLS: [(&str, u32); 5] = [
     ("fixed_base", 512),
     ("_stored", 192),
 ];
-/// The blocks of a kernel that a multiprocessor's shared memory must hold. With one, nothing would
-/// run while it waits at a barrier.
+/// How many blocks of a kernel must fit in a multiprocessor's shared memory. With only one block, the
+/// multiprocessor would be idle while that block waits at a barrier.
 const MIN_BLOCKS: u32 = 2;
-/// These may have one. The first two are fastest with all the registers for one large tile, and a
-/// card with little shared memory runs the others only if an option says so.
+/// The kernels that are exempt from [`MIN_BLOCKS`]. The first two are fastest when one large tile has all the
+/// registers. A card with little shared memory runs the other two only if an option asks for them.
 const SINGLE_BLOCK: [&str; 4] = ["fill_bins", "sort_bins", "add_affine", "_stored"];
 
 #[derive(Default)]
@@ -43,7 +45,7 @@ pub(crate) fn parse(report: &str) -> Vec<Usage> {
             kernel: quoted.next()?.into(),
             architecture: quoted.next()?.strip_prefix("sm_")?.trim_end_matches('a').parse().ok()?,
             registers: numbers(" registers").next()?,
-            // Those of the functions that it calls count too.
+            // The spills of the functions that the kernel calls count too.
             spilled_bytes: numbers(" bytes spill stores").sum(),
             shared_bytes: numbers(" bytes smem").next().unwrap_or(0),
         })
@@ -86,7 +88,8 @@ pub(crate) fn problems(usage: &[Usage], architectures: &BTreeSet<u32>) -> Vec<St
     missing.chain(excess).collect()
 }
 
-/// Of one multiprocessor, from the table of compute capabilities in CUDA's programming guide.
+/// The bytes of shared memory in one multiprocessor, from the table of compute capabilities in CUDA's
+/// programming guide.
 fn shared_memory(architecture: u32) -> u32 {
     1024 * match architecture {
         ..=75 => 64,

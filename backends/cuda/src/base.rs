@@ -1,4 +1,5 @@
-//! The table through which the host makes this backend another library's base.
+//! The base extension: the functions through which the host lets another library replace this backend's MSM
+//! in G1. This backend is then that library's base, and does the rest of each proof.
 
 use proofbay_plugin_api::abi::{
     BaseTable, DeviceHandle, DeviceMsmTable, MsmKernel, MsmRun, device, guard,
@@ -23,7 +24,8 @@ unsafe extern "C" fn replace_msm(
 ) {
     // SAFETY: the host passes a live handle of this backend.
     let cuda = unsafe { device::<Cuda>(handle) };
-    // SAFETY: `other` is the table's, and the host keeps it open until its last call to this device.
+    // SAFETY: `other` is a handle of `table`'s library. The host closes it only after its last call to this
+    // device.
     cuda.profile.replacement.get_or_init(|| unsafe { Replacement::new(table, other, cuda.logger) });
 }
 

@@ -23,7 +23,7 @@ impl Card {
         self.0.multiply_g1(scalars, products)
     }
 
-    /// Each repeat's sum and time.
+    /// Computes the MSM `repeats` times, and returns the sum and the duration of each run.
     pub fn msm(
         &self,
         points: &[G1],

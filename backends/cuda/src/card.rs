@@ -1,4 +1,4 @@
-//! An open card, with all that its keys and calls share.
+//! An open card, with the state that its keys and calls share.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -16,7 +16,7 @@ use crate::profile::Profile;
 use crate::setup::butterflies::Lanes;
 use crate::setup::fixed_base::Generator;
 
-/// The NTT tables of the loaded keys, by domain size and form.
+/// The NTT tables of the loaded keys, by domain size and form of twiddles.
 type NttCache = Mutex<BTreeMap<(usize, Twiddles), Weak<NttTables>>>;
 
 /// An open card.
@@ -27,7 +27,8 @@ pub(crate) struct Cuda {
     pub(crate) device_keys: DeviceKeys,
     pub(crate) ntt_cache: NttCache,
     pub(crate) logger: Logger,
-    /// For the MSM in G2, when it runs on the host. In the staging buffers' pool, uploads would wait behind it.
+    /// The threads for the MSM in G2, when that runs on the host. It has a pool of its own, because uploads
+    /// would wait behind it in the pool that fills the staging buffers.
     pub(crate) b_pool: ThreadPool,
     pub(crate) g1: Generator<G1>,
     pub(crate) g2: Generator<G2>,

@@ -18,25 +18,26 @@ use crate::phases::tables::CircuitTables;
 use crate::phases::witness::{dense_bytes, scalar_bytes};
 use crate::profile::Profile;
 
-/// A key is small, and so never evicted, if with its workspace it takes at most this much and at
-/// most a quarter of the usable memory.
+/// A key counts as small if it takes at most this many bytes, including its workspace, and at most a quarter
+/// of the usable memory. A small key is never evicted.
 const SMALL_BYTES: usize = 3 << 29;
-/// A small key's workspace on a [`TIGHT_CARD`], unless it needs more.
+/// On a [`TIGHT_CARD`], a small key's workspace is capped at this size, or at its minimum if that is larger.
 const TIGHT_WORKSPACE: usize = 64 << 20;
-/// A small circuit gets up to this much, on each track and for witnesses, so that its batches share MSMs.
+/// A small circuit's workspace may grow to this size for each track, and again for the witnesses, so that
+/// several witnesses of a batch can share each MSM.
 const GROUP_BYTES: usize = 64 << 20;
-/// The most that an MSM's workspace grows for a replacement. This serves a small circuit, whose own workspace
-/// is tiny, without making a WinningPoSt's key too large to stay on the card.
+/// The most that an MSM's workspace grows to suit a replacement MSM. This is enough for a small circuit,
+/// whose own workspace is tiny, and does not make a WinningPoSt's key too large to count as small.
 const REPLACEMENT_BYTES: usize = 128 << 20;
 
 impl Requirements {
-    /// On an open card. It fails if the card can never hold such a key.
+    /// The requirements on an open card. Fails if the card can never hold a key for `circuit`.
     pub(crate) fn on_card(cuda: &Cuda, circuit: &Circuit<'_>) -> Result<Self> {
         let requirements = Self::of(&cuda.profile, circuit, cuda.gpu.usable_bytes()?);
         requirements.check_capacity(cuda).map(|()| requirements)
     }
 
-    /// On a card of which keys can have `usable` bytes.
+    /// The requirements on a card where all keys together can use `usable` bytes.
     pub(crate) fn of(profile: &Profile, circuit: &Circuit<'_>, usable: usize) -> Self {
         let n = circuit.domain_size();
         let b_points = circuit.in_b.count();
@@ -47,7 +48,8 @@ impl Requirements {
         let min_workspace = workspaces.min_workspace;
         let tables = CircuitTables::bytes(circuit);
         let least = tables + NttTables::bytes(n, Twiddles::Split) + min_workspace;
-        // A large table saves less time than its memory would in the MSMs of a small card.
+        // Use a large table of twiddles only if the card has room for it four times over. On a small card,
+        // the same memory saves more time in the MSMs.
         let has_room = |&form: &Twiddles| usable >= least + 4 * NttTables::bytes(n, form);
         let forms = [Twiddles::Tensor, Twiddles::Whole].map(|form| profile.twiddles(n).max(form));
         let twiddles = forms.into_iter().find(has_room).unwrap_or(Twiddles::Split);
@@ -62,7 +64,8 @@ impl Requirements {
             host: PINNED_BYTES + if b_on_card { 0 } else { b_on_host() },
             ..workspaces
         };
-        // Unless the card has room to spare, part of a column may have to wait on the host.
+        // If the card has little spare memory, part of a column may be parked in host memory.
+        // `prover::quotient` explains why.
         if usable < least + 2 * scalar_bytes(n) {
             own.host += scalar_bytes(most_parked(n));
         }
@@ -103,7 +106,8 @@ impl Requirements {
         Err(Error::new(ErrorClass::UNSUPPORTED, message))
     }
 
-    /// The error for a key that does not fit now, beside the `kept` bytes of other keys.
+    /// The error for a key that does not fit now, because other keys hold `kept` bytes that cannot be
+    /// evicted.
     pub(crate) fn out_of_memory(&self, cuda: &Cuda, kept: usize) -> Error {
         // A small key is never streamed.
         let needed = if self.is_small { self.full_bytes() } else { self.min_bytes() };
@@ -124,7 +128,7 @@ impl Requirements {
     }
 }
 
-/// The workspace's sizes, which hold for any witness of `circuit`. The other fields are zero.
+/// Fills in the workspace sizes, which are enough for any witness of `circuit`. The other fields are zero.
 fn workspaces(profile: &Profile, circuit: &Circuit<'_>) -> Requirements {
     let n = circuit.domain_size();
     let variables = circuit.variables as usize;
@@ -138,7 +142,8 @@ fn workspaces(profile: &Profile, circuit: &Circuit<'_>) -> Requirements {
     ];
     let sums = [0, 1].map(|level| queries.iter().map(|bytes| bytes[level]).fold(0, usize::max));
     let columns = scalar_bytes(2 * n - most_parked(n));
-    // Only a workspace gives the second column's part back before the MSM.
+    // A preallocated workspace gets the second column's memory back before the MSM over H. With `presize=off`
+    // both columns are one allocation, which stays.
     let for_h = if profile.options.presize { column } else { columns } + h[0];
     let min_workspace = (witness + sums[0]).max(columns + streamed_witness).max(for_h);
     let for_quotient = (3 * column).max(column + h[1]);
@@ -159,8 +164,9 @@ fn workspaces(profile: &Profile, circuit: &Circuit<'_>) -> Requirements {
     }
 }
 
-/// The minimum and the full-speed workspace for the MSM over a query of `points` points in G1. The minimum
-/// does not depend on a replacement, since this backend takes over any MSM for which that has no room.
+/// The minimum and the full-speed workspace for the MSM over a query of `points` points in G1. A replacement
+/// MSM does not raise the minimum, because this backend computes any MSM for which the replacement has no
+/// room.
 fn g1_workspace(profile: &Profile, query: usize, points: usize) -> [usize; 2] {
     let config = MsmConfig::new(profile, query);
     let [least, own] = config.workspace_bytes::<G1>(points);

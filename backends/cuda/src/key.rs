@@ -16,7 +16,8 @@ use crate::options::Pinning;
 use crate::phases::quotient::NttTables;
 use crate::phases::tables::CircuitTables;
 
-/// The queries in the order in which they are cached. H's MSM is long enough to hide its upload.
+/// The order in which the queries are cached on the card. H is last, because its MSM is long enough to hide
+/// its upload.
 const CACHE_ORDER: [usize; 4] = [L, A, B, H];
 
 pub(crate) struct LoadedKey<'a> {
@@ -25,22 +26,24 @@ pub(crate) struct LoadedKey<'a> {
     pub(crate) tables: CircuitTables,
     pub(crate) ntt: Arc<NttTables>,
     pub(crate) lease: KeyLease<'a>,
-    /// H, L, A and B.
+    /// The points of H, L, A and B, in host memory.
     pub(crate) queries: [HostQuery<'a>; 4],
-    /// Whether those are a mapped file. Then only what streams is page-locked, and the kernel can drop
-    /// the rest. Any other large key is locked whole at load: that takes seconds, which a proof with a
-    /// deadline could not afford after an eviction.
+    /// Whether `queries` are a memory-mapped file. If so, only the queries that stream are page-locked, and
+    /// the operating system can drop the others from its page cache. Any other large key is page-locked in
+    /// full when it is loaded. Locking takes seconds, which a proof with a deadline could not afford after an
+    /// eviction.
     is_mapped: bool,
     streaming_notice: Once,
     /// Must be the last field, so that it is dropped after `lease` has removed the key.
     workspace_guard: WorkspaceGuard<'a>,
 }
 
-/// A query is cached in steps of this size. It may come from a slow disk, so each step shows the host's
-/// watchdog a sign of life, and can be cancelled.
+/// A query is uploaded to the cache in steps of this size, because it may come from a slow disk. Each step
+/// reports progress to the host's watchdog, and checks for cancellation.
 const STEP_BYTES: usize = 1 << 30;
 
-/// Runs one such step.
+/// Runs the upload of one step of [`STEP_BYTES`], with the caller's progress report and check for
+/// cancellation.
 type Step<'a> = &'a dyn Fn(&dyn Fn() -> Result<()>) -> Result<()>;
 
 impl<'a> LoadedKey<'a> {
@@ -91,8 +94,8 @@ impl<'a> LoadedKey<'a> {
             requirements.tables + if shared.is_some() { 0 } else { requirements.ntt }
         };
         let reservation = device_keys.reserve(fixed);
-        // Reclaiming needs the main stream. Skip it if enough is free, so that a small key can load
-        // during another key's proof.
+        // Reclaiming memory waits for the main stream. Skip it if enough is free, so that a small key can
+        // load during another key's proof.
         let unallocated =
             if options.presize { 0 } else { 2 * device_keys.largest_workspace(false) };
         if gpu.free_bytes()? < fixed + unallocated {
@@ -129,7 +132,7 @@ impl<'a> LoadedKey<'a> {
         if !is_small {
             streams.main.run(None, |main| key.fit_workspace(main))?;
         }
-        // The stream is taken anew for each query, so that other keys' calls can run in between.
+        // The stream is acquired again for each query, so that other keys' calls can run in between.
         for (done, query) in (1..).zip(CACHE_ORDER) {
             loading.check_cancelled()?;
             let step: Step<'_> = &|upload| {
@@ -160,7 +163,8 @@ impl<'a> LoadedKey<'a> {
         Ok(key)
     }
 
-    /// Prepares for work on the main stream: grows the workspace, and caches the queries that fit by now.
+    /// Prepares for work on the main stream: grows the workspace, and caches any streamed query that now
+    /// fits.
     pub(crate) fn prepare(&self, main: &mut PriorityStream, call: &Call<'_>) -> Result<()> {
         self.lease.touch();
         self.fit_workspace(main)?;

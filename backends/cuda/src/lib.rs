@@ -163,7 +163,7 @@ impl Backend for Cuda {
     }
 
     fn extension(_: Option<&Self>, name: &str) -> Option<Extension> {
-        // SAFETY: the name is this table's, and its functions do not unwind.
+        // SAFETY: `TABLE` has the type that this name stands for, and its functions do not unwind.
         (name == BaseTable::NAME).then(|| unsafe { Extension::new(&base::TABLE) })
     }
 }

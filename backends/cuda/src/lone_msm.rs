@@ -18,9 +18,9 @@ use crate::memory::uploader::Uploader;
 use crate::phases::msm::{Msm, MsmConfig, Order};
 use crate::replacement::{Buffers, Replacement};
 
-/// The bytes on each side of a replacement's buffer, which it must leave alone.
+/// The size of the guard region on each side of a buffer that a replacement gets. A write there is an error.
 const GUARD_BYTES: usize = 16 << 10;
-/// The guards hold this byte. So does the workspace, so that a kernel cannot count on zeros there.
+/// The guards are filled with this byte. So is the workspace, so that a kernel cannot rely on zeros there.
 const PATTERN: u8 = 0xa5;
 
 /// See [`BaseTable::run_msm`](proofbay_plugin_api::abi::BaseTable::run_msm).
@@ -78,7 +78,8 @@ fn run_own(
     })
 }
 
-/// Each run's time includes turning the scalars into integers, as a proof must.
+/// Runs the replacement's MSM between guards, and checks its buffers after each run. Each run's time includes
+/// converting the scalars out of Montgomery form, because a proof must do that too.
 fn run_replacement(
     msm: &Msm<'_>,
     mut arena: Arena,
@@ -90,7 +91,8 @@ fn run_replacement(
     let stream = msm.stream;
     let declined = || Error::new(ErrorClass::UNSUPPORTED, "the library declines the slab");
     let workspace_bytes = replacement.workspace_bytes(bases.len()).ok_or_else(declined)?;
-    // In a proof, a slab's bases can begin at any point of a query, and so are aligned to only 32 bytes.
+    // In a proof, a slab's bases can begin at any point of a query, so they are aligned to only 32 bytes. An
+    // offset of one point gives the same alignment here.
     let guarded_bases =
         Guarded::alloc(stream, &mut arena, "bases", size_of::<G1>(), size_of_val(bases))?;
     let integers = Guarded::alloc(stream, &mut arena, "scalars", 0, scalars.cast::<u8>().len)?;
@@ -108,7 +110,7 @@ fn run_replacement(
     let turn = replacement.wait_for_turn();
     for run in runs {
         let start = Instant::now();
-        // When the library last yielded, and its longest time without.
+        // When the library last yielded, and the longest time that it has run without yielding.
         let stretches = Mutex::new((start, Duration::ZERO));
         let end_stretch = || {
             let (since, longest) = &mut *lock(&stretches);
@@ -152,7 +154,8 @@ struct Guarded {
 }
 
 impl Guarded {
-    /// The buffer has `len` bytes, and begins `offset` bytes after an aligned address.
+    /// Allocates a buffer of `len` bytes, which begins `offset` bytes after an aligned address. The buffer
+    /// and its guards are filled with [`PATTERN`].
     fn alloc(
         stream: &Stream,
         arena: &mut Arena,
@@ -171,7 +174,8 @@ impl Guarded {
         })
     }
 
-    /// Fails if a guard has changed, or a read-only buffer no longer has its `contents`.
+    /// Fails if a guard has changed. For a read-only buffer, pass its original `contents`, which are checked
+    /// too.
     fn check(&self, stream: &Stream, contents: Option<&[u8]>) -> Result<()> {
         let Self { name, inner: Span { len, .. }, .. } = *self;
         let fail = |damage: String| {

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use proofbay_plugin_api::{OptionSpec, Result};
 
-/// The limits that can be set on a window's width.
+/// The values that the option `window` accepts.
 pub(crate) const WINDOW_BITS: RangeInclusive<u32> = 3..=24;
 
 /// The most parts of one call that run at once.
@@ -14,14 +14,14 @@ pub(crate) struct Options {
     pub(crate) presize: bool,
     pub(crate) b_g2: G2Placement,
     pub(crate) pinning: Pinning,
-    /// The widest window of the H, L, A and B MSMs, where it is not left to the backend.
+    /// The widest window, in bits, of the MSMs over H, L, A and B. `None` lets the backend choose.
     pub(crate) windows: [Option<u32>; 4],
     /// The most scalars that are sorted together.
     pub(crate) chunk: usize,
     pub(crate) additions: Additions,
-    /// `None` leaves it to the card's properties and memory.
+    /// `None` lets the backend choose, from the card's properties and memory.
     pub(crate) twiddles: Option<Twiddles>,
-    /// The most tracks of a call. `None` leaves it to the circuit's size.
+    /// The most tracks that a call uses. `None` lets the backend choose, from the circuit's size.
     pub(crate) overlap: Option<usize>,
     pub(crate) memory_limit: Option<u64>,
 }
@@ -29,24 +29,26 @@ pub(crate) struct Options {
 /// How points are added into an MSM's buckets.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Additions {
-    /// In affine batches where the MSM is large, if the card has the bandwidth for them.
+    /// In affine batches if the MSM is large and the card has the memory bandwidth for them, and otherwise in
+    /// XYZZ coordinates.
     Auto,
     Affine,
     Xyzz,
 }
 
-/// How the twiddles are kept, from the fastest form to the smallest.
+/// How the NTT's twiddles are stored, from the fastest form to the smallest.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Twiddles {
-    /// As `Stored`, and the first of them in matrices for Hopper's tensor cores too.
+    /// Like `Stored`, and the first twiddles are also stored as matrices for Hopper's tensor cores.
     Tensor,
-    /// In a whole table, and the first of them as `cuda/products.cuh`'s stored factors too. Those make
-    /// cheaper products, and take a quarter more memory.
+    /// Like `Whole`, and the first twiddles are also kept as the stored factors of `cuda/products.cuh`.
+    /// Stored factors make multiplications cheaper, and take a quarter more memory.
     Stored,
-    /// In one table, of half a column.
+    /// In one table, which is half as large as a column.
     #[default]
     Whole,
-    /// As products of two small tables. At 2²⁷ that costs only the last pass of three.
+    /// In two small tables, so that a twiddle is the product of one entry from each. At 2²⁷, only the last of
+    /// the three passes needs that extra multiplication.
     Split,
 }
 
@@ -73,7 +75,7 @@ pub(crate) enum Pinning {
     Off,
 }
 
-// The first of each list is the default.
+// The first choice in each list is the option's default.
 const PRESIZE: &[(&str, bool)] = &[("on", true), ("off", false)];
 const PLACEMENTS: &[(&str, G2Placement)] =
     &[("gpu", G2Placement::Gpu), ("cpu", G2Placement::Cpu), ("cpu-serial", G2Placement::CpuSerial)];

@@ -9,7 +9,7 @@ use crate::driver::{CONTEXT_BYTES, DRIVER_BYTES, Gpu};
 use crate::options::{MAX_TRACKS, Options, Twiddles};
 use crate::replacement::Replacement;
 
-/// The smallest domain for which `twiddles=auto` takes the tensor cores.
+/// The smallest domain for which `twiddles=auto` uses the tensor cores.
 const MIN_TENSOR_DOMAIN: usize = 1 << 20;
 
 pub(crate) struct Profile {
@@ -20,9 +20,9 @@ pub(crate) struct Profile {
     pub(crate) affine_threads: [usize; 2],
     /// Whether the memory bus has 2,048 bits or more, as HBM does. Affine additions need that bandwidth.
     pub(crate) has_wide_bus: bool,
-    /// The fastest form on this card.
+    /// The fastest form of twiddles on this card.
     fastest_twiddles: Twiddles,
-    /// The backend's threads on the host.
+    /// How many host threads the backend may use.
     threads: usize,
 }
 
@@ -33,7 +33,8 @@ impl Profile {
             if gpu.enable_tensor_kernel(tensor)? && gpu.enable_tensor_kernel(NTT_DIT[2])? {
                 Twiddles::Tensor
             } else if gpu.resident_threads(stored)? >= gpu.resident_threads(plain)? {
-                // Stored factors pay only if their shared memory costs the NTT none of its blocks.
+                // Stored factors pay off only if their shared memory does not reduce the number of resident
+                // blocks.
                 Twiddles::Stored
             } else {
                 Twiddles::Whole
@@ -51,8 +52,8 @@ impl Profile {
         })
     }
 
-    /// A usual card of `memory_bytes`, and how many of those keys can have. Only the memory for
-    /// full speed depends on the guess.
+    /// Guesses the profile of a typical card with `memory_bytes`, and returns it with the bytes that keys
+    /// could use there. The guess affects only the estimate for full speed, and not the minimum.
     pub(crate) fn usual(memory_bytes: u64, options: Options) -> (Self, usize) {
         let usable = memory_bytes.saturating_sub(CONTEXT_BYTES + DRIVER_BYTES);
         let usable = usable.min(options.memory_limit.unwrap_or(u64::MAX));
@@ -68,7 +69,8 @@ impl Profile {
         (profile, usable as usize)
     }
 
-    /// The form for a domain of `size` points, if the card has the memory for it.
+    /// The preferred form of twiddles for a domain of `size` points. A card that is short of memory gets a
+    /// smaller form.
     pub(crate) fn twiddles(&self, size: usize) -> Twiddles {
         match self.options.twiddles {
             Some(Twiddles::Tensor) => self.fastest_twiddles,
@@ -78,13 +80,14 @@ impl Profile {
         }
     }
 
-    /// The threads of the MSM in G2, where that runs on the host.
+    /// The number of threads for the MSM in G2, if that runs on the host.
     pub(crate) fn b_threads(&self) -> usize {
         self.options.b_g2.threads(self.threads)
     }
 
-    /// How many parts of a call run at once for a domain of `size` points, if the card has the memory.
-    /// The smaller they are, the less of the card each fills. Each keeps a thread of the host's busy.
+    /// How many parts of a call run concurrently for a domain of `size` points, if the card has the memory. A
+    /// smaller domain gets more tracks, because each of its parts fills less of the card. Each track keeps
+    /// one host thread busy.
     pub(crate) fn tracks(&self, size: usize) -> usize {
         let usual = match size.ilog2() {
             ..=16 => MAX_TRACKS,

@@ -1,4 +1,4 @@
-//! Another library's MSM in G1, which the host has put in the place of this backend's.
+//! Calls another library's MSM in G1, which the host has installed in place of this backend's own.
 
 use std::sync::{Mutex, MutexGuard, Once, TryLockError};
 
@@ -14,24 +14,25 @@ use crate::lock::lock;
 pub(crate) struct Replacement {
     table: &'static DeviceMsmTable,
     device: DeviceHandle,
-    /// Held during an MSM, since the library takes one at a time.
+    /// Held during each MSM, because the ABI promises the library one MSM at a time.
     turn: Mutex<()>,
     logger: Logger,
     no_room_notice: Once,
 }
 
-// SAFETY: the ABI lets any thread use a handle, and `turn` keeps the MSMs apart.
+// SAFETY: the ABI lets any thread use a handle, and `turn` keeps two MSMs from running concurrently.
 unsafe impl Send for Replacement {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Replacement {}
 
-/// The right to call the library's MSM.
+/// A lock guard that gives the exclusive right to call the library's MSM.
 pub(crate) struct Turn<'a> {
     replacement: &'a Replacement,
     _guard: MutexGuard<'a, ()>,
 }
 
-/// What one MSM of the library works on. The scalars are plain integers.
+/// The device buffers for one call to the library's MSM. The scalars are plain integers, not in Montgomery
+/// form.
 #[derive(Clone, Copy)]
 pub(crate) struct Buffers {
     pub(crate) bases: Ptr<G1>,
@@ -42,7 +43,7 @@ pub(crate) struct Buffers {
 impl Replacement {
     /// # Safety
     ///
-    /// `device` is a handle of `table`'s library, and stays open for as long as the result is used.
+    /// `device` must be a handle of `table`'s library, and must stay open for as long as the result is used.
     pub(crate) unsafe fn new(
         table: &'static DeviceMsmTable,
         device: DeviceHandle,
@@ -53,9 +54,10 @@ impl Replacement {
 
     /// The workspace that the library needs for `count` terms, or `None` if it declines that many.
     pub(crate) fn workspace_bytes(&self, count: usize) -> Option<usize> {
-        // SAFETY: the device is open, and this call may come at any time.
+        // SAFETY: the device is open, and the ABI allows this call at any time, even during an MSM.
         let bytes = unsafe { (self.table.workspace_bytes)(self.device, count) };
-        // No card has that much, and sums of smaller sizes cannot overflow.
+        // A library declines by returning `usize::MAX`. Any size from 2⁴⁸ on counts as that too: no card has
+        // so much, and adding up smaller sizes cannot overflow.
         (bytes < 1 << 48).then_some(bytes)
     }
 
@@ -63,7 +65,8 @@ impl Replacement {
         Turn { replacement: self, _guard: lock(&self.turn) }
     }
 
-    /// For a critical call, which must not wait for an MSM that is waiting for it in turn.
+    /// Takes the turn only if it is free. A critical call must not wait for the turn, because the MSM that
+    /// holds it pauses for critical calls whenever it yields.
     pub(crate) fn turn_if_free(&self) -> Option<Turn<'_>> {
         let guard = match self.turn.try_lock() {
             Ok(guard) => guard,
@@ -73,7 +76,8 @@ impl Replacement {
         Some(Turn { replacement: self, _guard: guard })
     }
 
-    /// Tells the operator, once, that an MSM has stayed with this backend for lack of memory.
+    /// Logs, only once, that this backend has computed an MSM itself because the library's did not fit in
+    /// memory.
     pub(crate) fn log_no_room(&self, count: usize, needed: usize, room: usize) {
         let [needed, room] = [needed, room].map(|bytes| ByteSize(bytes as u64));
         self.no_room_notice.call_once(|| {
@@ -86,7 +90,8 @@ impl Replacement {
 }
 
 impl Turn<'_> {
-    /// The library's sum, or `None` if it declines. `make_way` runs whenever the library yields.
+    /// Runs the library's MSM on the buffers, and returns its sum, or `None` if the library declines.
+    /// `make_way` runs whenever the library yields.
     pub(crate) fn msm(
         &self,
         stream: &Stream,
@@ -103,9 +108,10 @@ impl Turn<'_> {
         slab.stream = stream.as_raw();
         stream.wait()?;
         let Replacement { table, device, .. } = *self.replacement;
-        // SAFETY: the device is open, this is its only MSM, and the slab is as the ABI describes.
+        // SAFETY: the device is open, `self` holds the turn so that no other MSM is running on it, and the
+        // slab is as the ABI describes.
         let sum = unsafe { (table.msm_g1)(device, &slab) }.into_result();
-        // A kernel that the library has left running must not touch the buffers' next contents.
+        // The library may have left a kernel running. Wait for it, because the buffers will be reused.
         stream.wait()?;
         match sum {
             Ok(sum) => check_point("msm_g1", &sum).map(|()| Some(sum.to_affine().into())),

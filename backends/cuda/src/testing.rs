@@ -12,7 +12,8 @@ use crate::driver::mock;
 use crate::key::LoadedKey;
 use crate::memory::requirements::Requirements;
 
-/// Opens this thread's mock card, with `free_bytes` free. Calls overlap only if `options` say so.
+/// Opens this thread's mock card, with `free_bytes` free. A call has only one track, unless `options` set
+/// `overlap`.
 pub(crate) fn open(free_bytes: usize, options: &[(&str, &str)]) -> Cuda {
     mock::set_free_bytes(free_bytes);
     Cuda::open_with(&[options, &[("overlap", "off")]].concat()).unwrap()
@@ -83,7 +84,7 @@ impl TestKey {
         Key { circuit, points, file: Default::default() }
     }
 
-    /// On a card of which keys can have `usable` bytes.
+    /// The key's requirements on a card where all keys together can use `usable` bytes.
     pub(crate) fn requirements_within(
         &self,
         usable: usize,
@@ -92,7 +93,7 @@ impl TestKey {
         Requirements::of(&open(0, options).profile, &self.key().circuit, usable)
     }
 
-    /// On a card without bounds.
+    /// The key's requirements on a card with unlimited memory.
     pub(crate) fn requirements(&self, options: &[(&str, &str)]) -> Requirements {
         self.requirements_within(usize::MAX, options)
     }

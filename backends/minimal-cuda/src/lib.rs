@@ -1,5 +1,6 @@
-//! The shortest GPU backend: it replaces the MSM in G1 of the `cuda` backend, which does the rest of a proof.
-//! `msm.cu` has the kernels, and `docs/guides/writing-a-backend.md` the steps.
+//! The shortest GPU backend. It replaces the MSM in G1 of the `cuda` backend, which is its base and does the
+//! rest of a proof. The kernels are in `msm.cu`, and `docs/guides/writing-a-backend.md` goes through the
+//! steps.
 
 use std::ptr::{from_ref, null_mut};
 
@@ -25,7 +26,7 @@ unsafe impl Send for MinimalMsm {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for MinimalMsm {}
 
-/// The argument of every kernel.
+/// The argument of every kernel. It mirrors `Job` in `msm.cu`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Job {
@@ -37,7 +38,8 @@ struct Job {
     end: u32,
 }
 
-/// A longer slab is dealt out to more lanes, each of which has a thread for each window.
+/// How many lanes share a slab of `count` terms. A longer slab gets more lanes, and each lane has one thread
+/// for each window.
 fn lanes(count: usize) -> usize {
     (count / TERMS_PER_LAUNCH).next_power_of_two().min(1024)
 }
@@ -56,7 +58,7 @@ impl DeviceMsm for MinimalMsm {
     }
 
     fn msm_g1(&self, slab: &Slab<'_>) -> Result<Option<G1>> {
-        // A WinningPoSt has a deadline, so it stays with the faster kernel.
+        // A WinningPoSt has a deadline, so decline it and leave it to the base's faster kernel.
         if slab.priority >= Priority::CRITICAL {
             return Ok(None);
         }
@@ -89,14 +91,15 @@ impl DeviceMsm for MinimalMsm {
 }
 
 impl MinimalMsm {
-    /// Runs a kernel in `job.threads` threads on the base's stream, and then yields, which waits for it.
+    /// Launches a kernel with `job.threads` threads on the base's stream, and then yields. Yielding waits for
+    /// the kernel to finish.
     fn run(&self, kernel: &str, job: &Job, slab: &Slab<'_>) -> Result<()> {
         let function = self.0.get_function(kernel).map_err(failure)?.to_raw();
         let block = job.threads.min(64);
         let mut parameters = [from_ref(job).cast_mut().cast()];
         let stream = slab.stream.cast();
-        // SAFETY: each kernel takes one `Job`, and stays within the slab's buffers. This is the driver's own
-        // function, because cust cannot borrow a stream that it has not made.
+        // SAFETY: each kernel takes one `Job`, and stays within the slab's buffers. This calls the driver
+        // directly, because cust cannot launch on a stream that it did not create.
         let status = unsafe {
             sys::cuLaunchKernel(
                 function,

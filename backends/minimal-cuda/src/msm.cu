@@ -17,7 +17,7 @@ __device__ const Fp ONE = {{0x0002fffd, 0x76090000, 0xc40c0002, 0xebf4000b, 0x53
 // -1/p mod 2^32
 constexpr uint32_t P_FACTOR = 0xfffcfffd;
 
-// a + sign * b, modulo 2^384. The top bit of the result says whether it is negative.
+// a + sign * b, modulo 2^384. The top bit of the result is set if the result is negative.
 __device__ Fp add_limbs(Fp a, const Fp &b, int sign) {
     int64_t carry = 0;
     for (int i = 0; i < 12; i++, carry >>= 32) a.limb[i] = carry += a.limb[i] + int64_t(b.limb[i]) * sign;
@@ -57,7 +57,7 @@ __device__ Fp inverse(const Fp &x) {
 }
 
 __device__ Fp times_3(const Fp &x) { return x + x + x; }
-// 3b, for the curve y^2 = x^3 + 4.
+// Multiplies by 3b, which is 12 for the curve y^2 = x^3 + 4.
 __device__ Fp times_12(const Fp &x) { return times_3(x + x + x + x); }
 
 struct Affine {
@@ -85,7 +85,7 @@ struct Job {
     const uint8_t (*scalars)[32];
     Point (*buckets)[256];
     uint32_t threads;
-    // The terms that `fill_buckets` adds.
+    // The range of terms that one launch of `fill_buckets` adds.
     uint32_t first, end;
 };
 
@@ -112,7 +112,8 @@ extern "C" __global__ void sum_buckets(Job job) {
     buckets[0] = sum;
 }
 
-// Adds the second half of the shares to the first. The last launch, of one thread, makes the sum affine.
+// Adds the second half of the threads' shares to the first half. The host halves `threads` for each launch. The last
+// launch has one thread, which also converts the sum to affine coordinates.
 extern "C" __global__ void add_halves(Job job) {
     Point &sum = job.buckets[this_thread()][0];
     sum = sum + job.buckets[this_thread() + job.threads][0];

@@ -1,7 +1,8 @@
-//! Times the CUDA backend's MSM and NTT beside sppark's, on random data that is already on the card.
+//! Times the CUDA backend's MSM and NTT against sppark's, on random data that is already on the card.
 //!
-//! Usage: `proofbay-kernel-bench [BITS]... [KEY=VALUE]... [alone]`, by default from 16 to 27. With
-//! `alone`, sppark is left out. Every result is checked on the CPU; the first repeat is not counted.
+//! Usage: `proofbay-kernel-bench [BITS]... [KEY=VALUE]... [alone]`. BITS is the base-2 logarithm of a size,
+//! by default each from 16 to 27. KEY=VALUE sets an option of the backend, and `alone` leaves sppark out.
+//! Every result is checked on the CPU. The first repeat is a warm-up, and its time is not counted.
 
 use std::error::Error;
 use std::time::Duration;
@@ -78,7 +79,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         if with_peer {
             let mut sum = G1Projective::identity();
             let mut theirs = scalars.to_vec();
-            // SAFETY: the lengths are as stated, and sppark's points and scalars are blst's too.
+            // SAFETY: the slices have `count` = 2^`bits` elements, each array of times has `REPEATS`, and
+            // sppark lays out points and scalars as blst does.
             let worked = unsafe {
                 peer_msm(
                     &mut sum,

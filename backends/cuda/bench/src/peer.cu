@@ -1,5 +1,5 @@
-// sppark's MSM and NTT on data that is already on the card. Each returns whether it worked, and
-// writes the milliseconds of each repeat.
+// sppark's MSM and NTT on data that is already on the card. Each function returns whether it succeeded, and writes the
+// duration of each repeat to `milliseconds`.
 #include <chrono>
 
 #include <ff/bls12-381.hpp>
@@ -39,7 +39,7 @@ extern "C" bool peer_msm(point_t *sum, const affine_t *points, const scalar_t *s
     return false;
 }
 
-// From natural order into bit-reversed order. `values` gets the first transform, which is not timed.
+// Transforms from natural order into bit-reversed order. `values` receives the result of a first, untimed transform.
 extern "C" bool peer_ntt(scalar_t *values, uint32_t bits, double *milliseconds, size_t repeats) try {
     const gpu_t &gpu = select_gpu();
     stream_t &stream = gpu;

@@ -39,7 +39,8 @@ fn driver_version() -> Result<(i32, i32)> {
     }
 }
 
-/// Machine code runs on any driver of its toolkit's major version, or a later one.
+/// Fails if the driver is too old. The kernels run on any driver whose major CUDA version is at least that of
+/// the toolkit that built them.
 fn check_driver() -> Result<()> {
     let (major, minor) = driver_version()?;
     let needed = env!("PROOFBAY_CUDA_MAJOR").parse().expect("the build script sets a number");
@@ -82,7 +83,7 @@ pub(crate) fn devices() -> Result<Vec<Device>> {
             call!(cuDeviceTotalMem_v2(&mut memory_bytes, device))?;
         }
         let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
-        // As nvidia-smi writes it.
+        // The UUID is formatted as nvidia-smi formats it.
         let group = |range: std::ops::Range<usize>| {
             uuid[range].iter().map(|byte| format!("{byte:02x}")).collect::<String>()
         };

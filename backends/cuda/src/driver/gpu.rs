@@ -49,7 +49,7 @@ impl Drop for Context {
     }
 }
 
-/// The embedded kernels, loaded into a context that must outlive this.
+/// The embedded kernels, loaded into a context. The context must outlive the module.
 pub(super) struct Module(raw::CUmodule);
 
 // SAFETY: the handle is opaque, and the driver's module functions are thread-safe.
@@ -129,7 +129,7 @@ impl Gpu {
         let function = self.module.function(kernel.name)?;
         let threads = kernel.threads as i32;
         let mut blocks = 0;
-        // SAFETY: the function is of a loaded module, and the call writes one `int`, to a local.
+        // SAFETY: the function belongs to a loaded module, and the call writes one `int`, to a local.
         unsafe {
             call!(cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut blocks, function, threads, 0))
         }?;
@@ -138,12 +138,12 @@ impl Gpu {
         Ok((multiprocessors * blocks.max(1) * threads) as usize)
     }
 
-    /// Makes a kernel of the tensor cores ready to launch. Returns false unless the card runs the build
-    /// for Hopper, which alone has its instructions.
+    /// Prepares a kernel that uses the tensor cores, by raising its limit on shared memory. Returns false if
+    /// the card does not run the build for Hopper, which is the only build with the `wgmma` instruction.
     pub(crate) fn enable_tensor_kernel<Args>(&self, kernel: Kernel<Args>) -> Result<bool> {
         let function = self.module.function(kernel.name)?;
         let mut version = 0;
-        // SAFETY: the function is of a loaded module, and the call writes one `int`, to a local.
+        // SAFETY: the function belongs to a loaded module, and the call writes one `int`, to a local.
         unsafe {
             call!(cuFuncGetAttribute(&mut version, raw::CU_FUNC_ATTRIBUTE_PTX_VERSION, function))
         }?;
@@ -151,7 +151,7 @@ impl Gpu {
             return Ok(false);
         }
         let attribute = raw::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        // SAFETY: the function is of a loaded module.
+        // SAFETY: the function belongs to a loaded module, and the call takes no pointer to host memory.
         unsafe { call!(cuFuncSetAttribute(function, attribute, kernel.shared_bytes as i32)) }
             .map(|()| true)
     }
@@ -172,7 +172,8 @@ impl Gpu {
         Ok((free as u64, total as u64))
     }
 
-    /// Free memory excludes the driver's margin, and is capped by `memory_limit`.
+    /// The bytes that this backend holds, and the bytes that it can still allocate. The free bytes exclude
+    /// [`DRIVER_BYTES`], and are capped by the option `memory_limit`.
     pub(crate) fn memory(&self) -> Result<Memory> {
         let (free, _) = self.memory_info()?;
         let held_bytes = self.held_bytes.load(Ordering::Relaxed);
@@ -180,13 +181,16 @@ impl Gpu {
         Ok(Memory { held_bytes, free_bytes: free })
     }
 
-    /// What all keys together can have now.
+    /// The memory that all keys together can use now: what this backend holds, plus what is free.
     pub(crate) fn usable_bytes(&self) -> Result<usize> {
         self.memory().map(|memory| (memory.held_bytes + memory.free_bytes) as usize)
     }
 
-    /// The most that they could ever have. If little of the card is taken, that is this context and
-    /// perhaps a display, which stay. If much is, it is another program, which may end.
+    /// The most memory that all keys together could ever use.
+    ///
+    /// Some of the card is in use outside this backend's buffers. A small amount is taken to be this context
+    /// and perhaps a display, which are permanent, so it is subtracted. A large amount is taken to be another
+    /// program, which may exit, so it is not subtracted.
     pub(crate) fn capacity(&self) -> Result<usize> {
         let (free, total) = self.memory_info()?;
         let taken = total.saturating_sub(free + self.held_bytes.load(Ordering::Relaxed));

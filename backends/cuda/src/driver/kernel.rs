@@ -38,7 +38,7 @@ impl<Args> Kernel<Args> {
 pub(crate) enum Grid {
     Threads(usize),
     Blocks(usize),
-    /// A number of threads in each of a number of rows, at most 65,535.
+    /// A two-dimensional grid: `rows` rows of `threads` threads each. CUDA allows at most 65,535 rows.
     Rows {
         threads: usize,
         rows: usize,

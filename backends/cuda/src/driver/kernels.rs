@@ -1,5 +1,5 @@
-//! The kernels, and their arguments. Each struct mirrors the one of its name in `cuda/`, where its
-//! fields are explained. A test keeps the two alike.
+//! The kernels and their arguments. Each struct mirrors the struct of the same name in `cuda/`, where its
+//! fields are explained. A test checks that the two layouts agree.
 
 use bytemuck::{Pod, Zeroable};
 use proofbay_backend_common::Curve;
@@ -123,7 +123,7 @@ pub(crate) struct Pointwise {
     pub(crate) count: u32,
 }
 
-// Each without stored factors, with them, and on the tensor cores.
+// Each direction has three kernels: without stored factors, with stored factors, and on the tensor cores.
 pub(crate) const NTT_DIF: [Kernel<NttPass>; 3] = [
     Kernel::new("ntt_dif", 256),
     Kernel::new("ntt_dif_stored", 256),
@@ -326,7 +326,7 @@ pub(crate) const TRANSPOSE: Kernel<Transpose> = Kernel::new("transpose", 256);
 
 // curve.cuh, msm_sum.cu and fixed_base.cu
 
-/// x, y, zz and zzz.
+/// A point in XYZZ coordinates: x, y, zz and zzz.
 #[repr(transparent)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(crate) struct Xyzz<F>(pub(crate) [F; 4]);
@@ -346,7 +346,7 @@ pub(crate) struct Accumulate<P: Curve> {
 }
 
 impl<P: Curve> Accumulate<P> {
-    /// For slots in their own order, without partial sums.
+    /// The arguments for adding the slots in index order, with no partial sums from affine rounds.
     pub(crate) fn plain(
         sums: Span<Xyzz<P::Field>>,
         points: Ptr<P>,
@@ -404,7 +404,7 @@ pub(crate) struct FixedBase<P> {
     pub(crate) width: u32,
 }
 
-/// A group with kernels of its own.
+/// A group, G1 or G2, with the kernels that are compiled for it.
 pub(crate) trait Kernels: Curve {
     const ACCUMULATE: Kernel<Accumulate<Self>>;
     const ADD_AFFINE: Kernel<Round<Self>>;

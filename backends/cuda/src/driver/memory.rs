@@ -112,7 +112,7 @@ pub(crate) struct PinnedBuffer {
     bytes: *mut [u8],
 }
 
-// SAFETY: it owns its memory, as a `Box` does.
+// SAFETY: a `PinnedBuffer` is the only owner of its memory, as a `Box` is.
 unsafe impl Send for PinnedBuffer {}
 
 impl PinnedBuffer {
@@ -134,8 +134,8 @@ impl PinnedBuffer {
 
 impl Drop for PinnedBuffer {
     fn drop(&mut self) {
-        // SAFETY: the address came from `cuMemHostAlloc` and is freed only here. Uploads finish
-        // before they return, so none is reading it.
+        // SAFETY: the address came from `cuMemHostAlloc` and is freed only here. Uploads and downloads finish
+        // before they return, so no copy is using the memory.
         let _ = self.gpu.bind().and_then(|()| unsafe { call!(cuMemFreeHost(self.bytes.cast())) });
     }
 }
@@ -143,7 +143,7 @@ impl Drop for PinnedBuffer {
 /// The unit in which the host's memory is locked.
 pub(crate) const PAGE: usize = 4096;
 
-/// Page-locks a buffer of the host's in place, until this is dropped.
+/// Page-locks an existing host buffer in place, until this value is dropped.
 pub(crate) struct HostRegistration<'a> {
     gpu: Arc<Gpu>,
     start: usize,

@@ -12,16 +12,18 @@ const SUCCESS: CUresult = 0;
 const INVALID_VALUE: CUresult = 1;
 const OUT_OF_MEMORY: CUresult = 2;
 
-/// Sees the name of each driver call first, and can return a result code in the driver's place.
+/// A function that is given the name of each driver call first. If it returns a result code, the call returns
+/// that code and does nothing else.
 type Hook = Rc<dyn Fn(&'static str) -> Option<CUresult>>;
 
 #[derive(Default)]
 struct Card {
     free_bytes: usize,
-    /// With `None` the card is huge, and other programs have all that is not free.
+    /// The card's size. `None` stands for a huge card, on which other programs hold all memory that is not
+    /// free.
     total_bytes: Option<usize>,
     driver_version: Option<i32>,
-    /// The length of each page-locked range of the host's, by address.
+    /// The length of each page-locked range of host memory, by address.
     registrations: BTreeMap<usize, usize>,
     /// The length of each device allocation, by address.
     allocations: BTreeMap<usize, usize>,
@@ -38,7 +40,8 @@ pub(crate) fn set_free_bytes(bytes: usize) {
     CARD.with_borrow_mut(|card| card.free_bytes = bytes + DRIVER_BYTES as usize);
 }
 
-/// Makes it a card that has only what is free now, and a context.
+/// Shrinks the card to the memory that is free now plus one context, so that no other program seems to hold
+/// any.
 pub(crate) fn remove_other_programs() {
     CARD.with_borrow_mut(|card| card.total_bytes = Some(card.free_bytes + CONTEXT_BYTES as usize));
 }
@@ -89,7 +92,7 @@ pub(super) unsafe fn call(name: &'static str, arguments: &[usize]) -> CUresult {
     let output_int = |value: i32| unsafe { (arguments[0] as *mut i32).write(value) };
     CARD.with_borrow_mut(|card| {
         match name {
-            // As the real driver does for a code that it does not know.
+            // The real driver answers this way for a result code that it does not know.
             "cuGetErrorString" => return INVALID_VALUE,
             "cuDeviceGetCount" | "cuDeviceGetAttribute" => output_int(1),
             "cuOccupancyMaxActiveBlocksPerMultiprocessor" => output_int(2),

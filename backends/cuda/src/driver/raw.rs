@@ -31,7 +31,7 @@ macro_rules! driver_functions {
             pub(super) unsafe fn $name($($argument: $type),*) -> CUresult {
                 type Function = unsafe extern "C" fn($($type),*) -> CUresult;
                 static FUNCTION: std::sync::LazyLock<Result<Function, CUresult>> =
-                    // SAFETY: the type is that of `cuda.h`.
+                    // SAFETY: the type is the function's signature in `cuda.h`.
                     std::sync::LazyLock::new(|| unsafe { super::library::function(stringify!($name)) });
                 // SAFETY: the caller upholds the driver's contract.
                 FUNCTION.map_or_else(|status| status, |function| unsafe { function($($argument),*) })

@@ -1,4 +1,4 @@
-//! From the driver's result codes to errors.
+//! Converts the driver's result codes into errors.
 
 use std::ffi::CStr;
 

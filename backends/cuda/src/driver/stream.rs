@@ -40,12 +40,13 @@ impl Stream {
         Ok(Self { gpu: gpu.clone(), raw })
     }
 
-    /// The driver's handle, for another library to queue its kernels on.
+    /// The raw `CUstream`, so that another library can queue its kernels on this stream.
     pub(crate) fn as_raw(&self) -> raw::CUstream {
         self.raw
     }
 
-    /// Queues a kernel. Wrong arguments can fault the context, but not the host's memory.
+    /// Queues a kernel. This is safe, because wrong arguments can fault the CUDA context but cannot corrupt
+    /// host memory.
     pub(crate) fn launch<Args>(&self, kernel: Kernel<Args>, grid: Grid, args: &Args) -> Result<()> {
         let blocks = |threads: usize| threads.div_ceil(kernel.threads as usize);
         let (columns, rows) = match grid {
@@ -126,12 +127,14 @@ impl Stream {
         self.wait().map(|()| output)
     }
 
-    /// Fills `target` from the start of `source`, once all that is queued has run.
+    /// Waits for all queued work, and then fills `target` from the start of `source`.
     pub(crate) fn download<T: Pod>(&self, target: &mut [T], source: Span<T>) -> Result<()> {
         let source = source.slice(0..target.len());
-        // A copy to pageable memory would do this waiting inside the driver, in other threads' way.
+        // Wait first. A copy to pageable memory would otherwise wait inside the driver, where it blocks other
+        // threads.
         self.wait()?;
-        // SAFETY: the lengths agree, any bytes are a `T`, and `target` is borrowed until the wait.
+        // SAFETY: the lengths agree, every bit pattern is a valid `T`, and `target` stays borrowed until the
+        // wait below has ended the copy.
         let queued = unsafe {
             call!(cuMemcpyDtoHAsync_v2(
                 target.as_mut_ptr().cast(),
@@ -143,7 +146,7 @@ impl Stream {
         queued.and(self.wait())
     }
 
-    /// Waits for all that is queued.
+    /// Waits until all queued work has finished.
     pub(crate) fn wait(&self) -> Result<()> {
         // SAFETY: the handle is valid until `self` is dropped.
         unsafe { call!(cuStreamSynchronize(self.raw)) }

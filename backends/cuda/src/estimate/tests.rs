@@ -76,7 +76,8 @@ fn a_card_that_can_never_hold_a_key_says_so_before_it_is_loaded() {
     assert_eq!(cuda.load_key(large.key()).err(), Some(error));
 }
 
-/// The host tells by `least_device_bytes` and the device's memory whether such a shortage can pass.
+/// The host compares `least_device_bytes` with the device's memory to decide whether such a shortage is
+/// temporary.
 #[test]
 fn beside_another_program_and_a_small_key_the_figures_add_up() {
     let small = TestKey::new(64);

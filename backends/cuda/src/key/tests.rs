@@ -11,7 +11,8 @@ use crate::options::Twiddles;
 use crate::testing::{TestKey, held_bytes, open};
 
 const PAGE_LOCK: &str = "cuMemHostRegister_v2";
-/// An empty table takes a byte from the driver, which no footprint counts.
+/// An empty table still allocates one byte from the driver, which no footprint counts. This covers those
+/// bytes.
 const SLACK: usize = 16;
 
 fn streamed(key: &LoadedKey<'_>) -> Vec<usize> {

@@ -23,7 +23,7 @@ impl Arena {
         Self::Allocate { gpu: gpu.clone(), buffers: Vec::new(), remaining: usize::MAX }
     }
 
-    /// The bytes that `allocate` asks for, with padding.
+    /// The bytes that `allocate` requests from its arena, including padding. Nothing is really allocated.
     pub(crate) fn estimate<T>(allocate: impl FnOnce(&mut Self) -> Result<T>) -> usize {
         let mut arena = Self::Estimate(0);
         allocate(&mut arena).map_or(0, |_| arena.estimated())
@@ -45,8 +45,9 @@ impl Arena {
         }
     }
 
-    /// Runs `work` with this arena and a scratch arena of `bytes`, split off its end and returned
-    /// afterwards. So what `work` allocates from this arena can outlive the scratch buffers.
+    /// Splits a scratch arena of `bytes` off the end of this arena, and runs `work` with both. The scratch
+    /// memory returns to this arena afterwards, while the buffers that `work` allocated from this arena stay
+    /// valid.
     pub(crate) fn with_scratch<T>(
         &mut self,
         bytes: usize,
@@ -61,7 +62,7 @@ impl Arena {
         output
     }
 
-    /// Divides what is left into `parts` equal arenas, which can be used at once.
+    /// Divides the remaining memory into `parts` equal arenas, which can be used concurrently.
     pub(crate) fn split(&self, parts: usize) -> impl Iterator<Item = Self> {
         let bytes = self.remaining() / parts / ALIGN * ALIGN;
         (0..parts).map(move |index| {
@@ -71,8 +72,8 @@ impl Arena {
         })
     }
 
-    /// Takes back the last `bytes` of the latest allocation, which are a multiple of [`ALIGN`]. Only a
-    /// bump allocator can.
+    /// Frees the last `bytes` of the latest allocation. `bytes` must be a multiple of [`ALIGN`]. This has no
+    /// effect unless the arena is a bump allocator.
     pub(crate) fn shorten_last(&mut self, bytes: usize) {
         if let Self::Bump(rest) = self {
             *rest = Span { ptr: rest.ptr.offset(-(bytes as isize)), len: rest.len + bytes };

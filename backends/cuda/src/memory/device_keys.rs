@@ -1,14 +1,15 @@
 //! Decides which keys' queries are cached on the card, and which are evicted.
 //!
-//! A key's tables must be on the card, and the workspace comes next. Its four queries are only a
-//! cache: one that is absent is streamed from the host. To cache a query, a key evicts only keys
-//! that have been idle for [`IDLE_AFTER`]. So a WindowPoSt between PoReps streams, and evicts none
-//! of their queries.
+//! A key's tables must be on the card. The workspace has the next claim on memory. The key's four queries are
+//! only cached there: a query that is not on the card is streamed from the host. To cache a query, a key
+//! evicts only keys that have been idle for [`IDLE_AFTER`]. So a WindowPoSt between two PoReps streams its
+//! own queries, and evicts none of the PoRep's.
 //!
-//! Memory that is still spare then lets a call's parts overlap. Any key's queries take it back.
+//! Any memory that is left enlarges the workspace, so that the parts of a call can run concurrently. The
+//! workspace gives that memory up when any key needs it for a query.
 //!
-//! A small key is never evicted, so the critical stream can use it at any time. Other keys' queries
-//! change only while the main stream is held, so no kernel is reading them.
+//! A small key is never evicted, so the critical stream can use it at any time. A large key's queries are
+//! cached and evicted only by the holder of the main stream, so no kernel is reading them at that time.
 
 use std::collections::BTreeSet;
 use std::ops::Deref;
@@ -48,7 +49,7 @@ impl Drop for Reservation<'_> {
 /// A loaded key's requirements and cached queries.
 pub(crate) struct DeviceKey {
     pub(crate) requirements: Requirements,
-    /// H, L, A and B.
+    /// The copies of H, L, A and B on the card. `None` for a query that is not cached.
     queries: Mutex<[Option<Buffer>; 4]>,
     last_used: Mutex<Instant>,
 }
@@ -114,14 +115,15 @@ impl DeviceKeys {
         keys
     }
 
-    /// The largest full-speed workspace of any key, or of any small key.
+    /// The largest full-speed workspace among all keys, or with `only_small` among the small keys.
     pub(crate) fn largest_workspace(&self, only_small: bool) -> usize {
         let keys =
             self.lru_order().into_iter().filter(|key| key.requirements.is_small || !only_small);
         keys.map(|key| key.requirements.workspace).max().unwrap_or(0)
     }
 
-    /// The largest workspace with which any key's calls overlap, or any small key's.
+    /// The largest workspace that any key can make use of, counting the memory for concurrent tracks. With
+    /// `only_small`, only the small keys count.
     pub(crate) fn largest_useful_workspace(&self, only_small: bool) -> usize {
         let keys =
             self.lru_order().into_iter().filter(|key| key.requirements.is_small || !only_small);
@@ -146,7 +148,7 @@ impl DeviceKeys {
             + self.largest_workspace(true)
     }
 
-    /// What the small keys take, with their one workspace.
+    /// The memory that the small keys take, including the one workspace that they share.
     pub(crate) fn small_key_bytes(&self) -> usize {
         let small =
             self.lru_order().into_iter().map(|key| key.requirements).filter(|own| own.is_small);
@@ -154,7 +156,7 @@ impl DeviceKeys {
             + self.largest_workspace(true)
     }
 
-    /// Keeps `bytes` from the query cache and the workspace until the result is dropped.
+    /// Withholds `bytes` from the query cache and the workspace, until the reservation is dropped.
     pub(crate) fn reserve(&self, bytes: usize) -> Reservation<'_> {
         self.reserved.fetch_add(bytes, Ordering::Relaxed);
         Reservation { reserved: &self.reserved, bytes }
@@ -164,7 +166,8 @@ impl DeviceKeys {
         self.reserved.load(Ordering::Relaxed)
     }
 
-    /// Evicts queries, then the workspace, until the reserved bytes are free.
+    /// Frees memory until the reserved bytes are available. It gives up the memory for extra tracks first,
+    /// then cached queries, and last the whole workspace.
     pub(crate) fn reclaim_reserved(&self, main: &mut PriorityStream) -> Result<()> {
         if self.free(main)? == 0 {
             self.give_up_overlap(main)?;
@@ -195,7 +198,8 @@ impl DeviceKeys {
         Ok(main.capacity() >= min_workspace)
     }
 
-    /// Grows the main stream's workspace, if idle keys and spare memory give `key` another track.
+    /// Grows the main stream's workspace, if free memory and the queries of idle keys are enough to give
+    /// `key` another track.
     pub(crate) fn make_room_for_tracks(
         &self,
         main: &mut PriorityStream,
@@ -217,8 +221,8 @@ impl DeviceKeys {
         Ok(())
     }
 
-    /// Grows the critical stream's workspace for a small key: to what it needs, and to what gives it more
-    /// tracks if that is free.
+    /// Grows the critical stream's workspace to the size that the small keys need. It grows further if free
+    /// memory is enough to give `key` more tracks.
     pub(crate) fn fit_critical_workspace(
         &self,
         critical: &mut PriorityStream,

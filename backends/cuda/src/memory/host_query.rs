@@ -18,15 +18,17 @@ pub(crate) const B: usize = 3;
 
 pub(crate) struct HostQuery<'a> {
     pub(crate) bytes: &'a [u8],
-    /// The part that may be locked. It is whole pages, since a page can be locked only once and the
-    /// next query may begin on the same.
+    /// The part of `bytes` that may be page-locked. It has only whole pages, because a page can be locked
+    /// only once, and the next query may begin on this query's last page.
     lockable: Range<usize>,
-    /// A failure is kept, so that each proof does not pay for it again.
+    /// The page lock, if one has been tried. A failure is kept too, so that later proofs do not spend time on
+    /// another attempt.
     registration: Mutex<Option<Result<HostRegistration<'a>>>>,
 }
 
 impl<'a> HostQuery<'a> {
-    /// H, L, A and B, of which `lockable_bytes` may be locked, in the order that the ABI gives.
+    /// The queries H, L, A and B. At most `lockable_bytes` of them may be page-locked. That allowance goes to
+    /// H, B, A and L in turn, as the ABI specifies.
     pub(crate) fn all(points: &Points<'a>, mut lockable_bytes: usize) -> [Self; 4] {
         let [h, l, a] = [points.h, points.l, points.a].map(|query| cast_slice(query.as_slice()));
         let mut queries = [h, l, a, cast_slice(points.b.as_slice())].map(|bytes| Self {
@@ -45,7 +47,7 @@ impl<'a> HostQuery<'a> {
         queries
     }
 
-    /// Locks what may be locked, or unlocks it.
+    /// Page-locks the lockable part of the query, or unlocks it.
     pub(crate) fn set_locked(&self, gpu: &Arc<Gpu>, is_locked: bool) {
         let mut registration = lock(&self.registration);
         if is_locked && !self.lockable.is_empty() {
@@ -61,9 +63,11 @@ impl<'a> HostQuery<'a> {
         lock(&self.registration).as_ref()?.as_ref().err().cloned()
     }
 
-    /// Copies the bytes in `range` to the start of `target`, and waits for that. The driver refuses
-    /// a copy that is only partly from locked pages, so the rest goes apart. That holds too where
-    /// another loading of this key has locked them.
+    /// Copies the bytes in `range` to the start of `target`, and waits for the copy.
+    ///
+    /// The driver refuses a copy whose source is only partly page-locked. So the bytes before and after the
+    /// lockable part are copied separately. That is done even if this value holds no lock, because another
+    /// load of the same key may have locked the pages.
     pub(crate) fn upload(
         &self,
         stream: &Stream,

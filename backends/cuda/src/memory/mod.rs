@@ -1,4 +1,4 @@
-//! Who has the card's memory and its streams, and how data gets onto the card.
+//! Shares out the card's memory and streams among keys and calls, and uploads data to the card.
 
 pub(crate) mod arena;
 pub(crate) mod device_keys;

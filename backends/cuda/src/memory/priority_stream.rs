@@ -1,4 +1,4 @@
-//! One stream for calls of one priority, with the memory that they work in.
+//! The CUDA streams for calls of one priority, with the memory that those calls work in.
 
 use std::sync::{Arc, Mutex};
 
@@ -13,7 +13,7 @@ use crate::options::Options;
 /// A compute stream and a copy stream of one priority, with their workspace and staging buffers.
 pub(crate) struct PriorityStream {
     pub(crate) compute: Stream,
-    /// For a call's other [tracks](super::track).
+    /// The compute streams for a call's [tracks](super::track) after the first.
     pub(super) more_compute: Vec<Stream>,
     /// Uploads streamed points while `compute` runs kernels.
     pub(crate) copy: Stream,
@@ -24,8 +24,8 @@ pub(crate) struct PriorityStream {
     workspace: Option<Buffer>,
     presize: bool,
     pub(crate) staging: Staging,
-    /// Host memory for the part of a column that the workspace lacks room for. It is kept, since fresh
-    /// pages cost more than the copy.
+    /// Host memory for the part of a column that does not fit in the workspace. It is kept between calls,
+    /// because faulting in fresh pages would take longer than the copy itself.
     pub(crate) parked: Mutex<Vec<Scalar>>,
 }
 

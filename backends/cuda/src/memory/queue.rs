@@ -10,11 +10,12 @@ use proofbay_plugin_api::{Call, Priority, Result};
 use super::priority_stream::PriorityStream;
 use crate::lock::lock;
 
-/// How often a waiting call checks its cancel flag. The ABI's flag is an atomic that wakes nobody,
-/// so it has to be polled. A free stream is signalled by the condition variable.
+/// How often a waiting call checks its cancel flag. The ABI's flag is a plain atomic that wakes no thread, so
+/// it has to be polled. The stream's release needs no polling: the condition variable signals it.
 const CANCEL_POLL: Duration = Duration::from_millis(20);
 
-/// A stream and the calls that wait for it: highest priority first, and then oldest first.
+/// A stream and the calls that wait for it. The highest priority goes first, and among equals the oldest
+/// call.
 pub(crate) struct StreamQueue {
     stream: Mutex<PriorityStream>,
     state: Mutex<QueueState>,
@@ -45,8 +46,8 @@ impl StreamQueue {
         }));
     }
 
-    /// Waits for the stream and runs `work` on it. The backend's own work has no
-    /// `call`, and goes first.
+    /// Waits for the stream and runs `work` on it. The backend's own work, such as loading a key, has no
+    /// `call`, and goes ahead of all waiting calls.
     pub(crate) fn run<T>(
         &self,
         call: Option<&Call<'_>>,

@@ -5,24 +5,26 @@ use proofbay_plugin_api::{Footprint, Scalar};
 use super::arena::ALIGN;
 use crate::options::Twiddles;
 
-/// What overlapping leaves free of the card: enough for a successor's context and its WinningPoSt key.
+/// The memory that stays free when a workspace grows for extra tracks. It is enough for the context and the
+/// WinningPoSt key of the worker that replaces this one in a swap or an upgrade.
 pub(crate) const HEADROOM: usize = 5 << 29;
 
-/// On a card that has less than this, a small key's full workspace would slow a 32 GiB circuit down.
+/// A card with less usable memory than this is tight: giving a small key its full workspace would slow down
+/// the proofs of a 32 GiB circuit.
 pub(crate) const TIGHT_CARD: usize = 12 << 30;
 
-/// The witnesses that share one MSM on a track, under a small key.
+/// Under a small key, how many witnesses share one MSM on a track.
 pub(crate) const SMALL_GROUP: usize = 4;
-/// The scalars in one unit of alignment.
+/// How many scalars fit in [`ALIGN`] bytes.
 pub(crate) const ALIGNED_SCALARS: usize = ALIGN / size_of::<Scalar>();
 
-/// All sizes are in bytes.
+/// The memory that a key needs. All sizes are in bytes.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Requirements {
     pub(crate) tables: usize,
     pub(crate) twiddles: Twiddles,
     pub(crate) ntt: usize,
-    /// H, L, A and B. 0 for a query that is empty, or whose MSM runs on the host.
+    /// The sizes of H, L, A and B. The size is 0 for a query that is empty, or whose MSM runs on the host.
     pub(crate) queries: [usize; 4],
     /// The workspace for full speed on one track.
     pub(crate) workspace: usize,
@@ -32,12 +34,12 @@ pub(crate) struct Requirements {
     pub(crate) min_for_sums: usize,
     /// The workspace that a quotient and its MSM need for full speed, apart from their witness.
     pub(crate) for_quotient: usize,
-    /// The most tracks of a call, and the workspace of each.
+    /// The most tracks that a call uses. `for_track` is the workspace of each.
     pub(crate) tracks: usize,
     pub(crate) for_track: usize,
-    /// The workspace for all those tracks, with their witnesses. It is taken only from spare memory.
+    /// The workspace for all `tracks` tracks, including their witnesses. It is taken only from spare memory.
     pub(crate) overlapped: usize,
-    /// What the card has room for of that, beyond `workspace`.
+    /// How far the workspace is expected to grow beyond `workspace`, towards `overlapped`, on this card.
     pub(crate) expected_overlap: usize,
     /// The least device memory that works, with split twiddles and every query streamed.
     pub(crate) least: usize,
@@ -56,13 +58,14 @@ impl Requirements {
         self.tables + self.ntt + self.min_workspace
     }
 
-    /// How many tracks fit `bytes`. With an eighth less than its workspace, a track is hardly slower.
+    /// How many tracks fit in `bytes`. Each may get an eighth less than `for_track`, which hardly slows it.
     pub(crate) fn tracks_within(&self, bytes: usize) -> usize {
         (bytes / (self.for_track - self.for_track / 8).max(1)).min(self.tracks).max(1)
     }
 
-    /// The workspace that makes good use of so many bytes, on a card of which keys can have `usable`.
-    /// It is at least `workspace`. A small key gets no more than a sixteenth of the card.
+    /// The workspace to allocate when `bytes` are available, on a card where all keys together can use
+    /// `usable` bytes. The result exceeds `workspace` only if that allows more than one track, and is never
+    /// less. A small key's workspace does not grow beyond a sixteenth of `usable`.
     pub(crate) fn workspace_within(&self, bytes: usize, usable: usize) -> usize {
         let share = match self.is_small {
             true if usable < TIGHT_CARD => 0,
@@ -74,7 +77,8 @@ impl Requirements {
     }
 
     pub(crate) fn footprint(&self) -> Footprint {
-        // A small key has a workspace on the critical stream, and for its other calls one on the main.
+        // A small key has two workspaces: one on the critical stream, and one on the main stream for its
+        // ordinary calls.
         let second_workspace =
             if self.is_small { self.workspace + self.expected_overlap } else { 0 };
         Footprint {
@@ -86,7 +90,8 @@ impl Requirements {
     }
 }
 
-/// How many of a column's `n` elements can wait on the host while the second column takes their place: half.
+/// The most of a column's `n` elements that can be parked in host memory, while the second column uses their
+/// space on the card. That is half of the column, rounded down to the alignment.
 pub(crate) fn most_parked(n: usize) -> usize {
     n / 2 / ALIGNED_SCALARS * ALIGNED_SCALARS
 }

@@ -12,16 +12,16 @@ use crate::options::Pinning;
 
 /// The size of each of the two buffers.
 pub(crate) const STAGING_BYTES: usize = 32 << 20;
-/// Below this, the driver's own staging is as fast as pinning.
+/// For an upload of fewer bytes than this, the driver's own staging is as fast as pinned memory.
 const SMALL_UPLOAD: usize = 1 << 16;
-/// What one thread copies into a buffer at a time.
+/// The bytes that one thread copies into a staging buffer at a time.
 const PIECE: usize = 1 << 19;
 
 pub(crate) enum Staging {
     Buffers(Mutex<[PinnedBuffer; 2]>, Option<Arc<ThreadPool>>),
     /// Each source is page-locked for its upload.
     Registering(Arc<Gpu>),
-    /// It is left to the driver.
+    /// Each source stays pageable, and the driver stages it.
     Pageable,
 }
 
@@ -39,7 +39,7 @@ impl Staging {
         })
     }
 
-    /// Copies `source` to the start of `target`, and waits for that.
+    /// Copies `source` to the start of `target`, and waits for the copy.
     pub(crate) fn upload(&self, stream: &Stream, target: Span<u8>, source: &[u8]) -> Result<()> {
         match self {
             Self::Buffers(buffers, pool) if source.len() >= SMALL_UPLOAD => {
@@ -55,7 +55,8 @@ impl Staging {
     }
 }
 
-/// Double buffering: one buffer is uploaded while the pool, or else this thread, fills the other.
+/// Double buffering: one buffer is uploaded while the other is filled. `pool` does the filling, or this
+/// thread if there is no pool.
 fn upload_through(
     [front, back]: &mut [PinnedBuffer; 2],
     pool: Option<&ThreadPool>,

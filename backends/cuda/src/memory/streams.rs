@@ -1,6 +1,7 @@
-//! The card's three streams, each with its own workspace and pinned staging buffers. The main
-//! stream runs one ordinary call at a time. The critical stream runs critical calls on small keys
-//! concurrently, at high priority. The setup stream loads keys and makes development keys.
+//! The card's three streams, each with its own pinned staging buffers. The main stream runs one ordinary call
+//! at a time. The critical stream runs critical calls on small keys, at high priority and concurrently with
+//! the main stream. Each of these two has its own workspace. The setup stream loads keys, makes development
+//! keys, and runs MSMs outside any proof.
 
 use std::sync::Arc;
 
@@ -23,8 +24,8 @@ pub(crate) struct Streams {
 }
 
 impl Streams {
-    /// `pool` copies into the staging buffers. It can be stuck on a mapped key's storage, so the
-    /// critical stream does without it.
+    /// The threads of `pool` copy data into the staging buffers. They can block on the disk that holds a
+    /// memory-mapped key, so the critical stream does not use them.
     pub(crate) fn new(gpu: &Arc<Gpu>, options: &Options, pool: &Arc<ThreadPool>) -> Result<Self> {
         let queue = |pool, urgent, tracks| {
             PriorityStream::new(gpu, options, pool, urgent, tracks).map(StreamQueue::new)

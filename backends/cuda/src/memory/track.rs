@@ -1,4 +1,5 @@
-//! A track is one host thread's share of a call: a CUDA stream, on which it runs one part after another.
+//! Tracks let the parts of one call run concurrently. A track is a host thread with a CUDA stream of its own,
+//! on which it runs one part after another.
 
 use std::time::Instant;
 
@@ -12,12 +13,12 @@ use crate::driver::{Span, Stream};
 pub(crate) struct Track<'a> {
     pub(crate) compute: &'a Stream,
     pub(crate) owner: &'a PriorityStream,
-    /// How many tracks share the card with this one, itself included.
+    /// How many tracks the call has, including this one.
     count: u64,
 }
 
 impl PriorityStream {
-    /// The track of a call that has no other.
+    /// The track for a call that uses only one.
     pub(crate) fn only_track(&self) -> Track<'_> {
         Track { compute: &self.compute, owner: self, count: 1 }
     }
@@ -29,12 +30,13 @@ impl PriorityStream {
 }
 
 impl Track<'_> {
-    /// Copies `source` to the start of `target`, and waits for that.
+    /// Copies `source` to the start of `target`, and waits for the copy.
     pub(crate) fn upload<T: Pod>(self, target: Span<T>, source: &[T]) -> Result<()> {
         self.owner.staging.upload(self.compute, target.cast(), bytemuck::cast_slice(source))
     }
 
-    /// As [`Call::phase`]. The time is divided among the tracks, so a call's phases add up to no more than the call.
+    /// Like [`Call::phase`], but the reported time is divided by the number of tracks. So the phases of a
+    /// call add up to no more than the call's duration.
     pub(crate) fn phase<T>(
         self,
         call: &Call<'_>,

@@ -12,9 +12,9 @@ use super::host_query::HostQuery;
 use super::priority_stream::PriorityStream;
 use crate::driver::{Ptr, Span};
 
-/// No kernel overlaps a query's first upload, so slabs are capped even where memory is plentiful.
+/// No kernel runs during the upload of a query's first slab, so slabs are capped even if memory is plentiful.
 const MAX_SLAB_BYTES: usize = 3 << 30;
-/// A full slab is this many times the first of [`Uploader::growing_slabs`].
+/// In [`Uploader::growing_slabs`], a full slab is this many times as large as the first slab.
 const GROWTH: usize = 8;
 
 pub(crate) enum Uploader<'a, 'key, P> {
@@ -28,7 +28,8 @@ pub(crate) enum Uploader<'a, 'key, P> {
 }
 
 impl<'a, 'key, P: Pod> Uploader<'a, 'key, P> {
-    /// Streaming takes half of the arena at most, and leaves the rest to the MSM.
+    /// Uses the `cached` points if there are any, and otherwise allocates two buffers for streaming. They
+    /// take at most half of the arena, and leave the rest to the MSM.
     pub(crate) fn new(
         cached: Option<Span<P>>,
         host: &'a HostQuery<'key>,
@@ -45,7 +46,7 @@ impl<'a, 'key, P: Pod> Uploader<'a, 'key, P> {
         Ok(Self::Streamed { host, buffers: [arena.alloc(slab)?, arena.alloc(slab)?], stream })
     }
 
-    /// The most points that are on the card together.
+    /// The most points that are on the card in one slab. A cached query is a single slab.
     pub(crate) fn slab(&self) -> usize {
         match self {
             Self::Cached(points) => points.len,
@@ -53,8 +54,9 @@ impl<'a, 'key, P: Pod> Uploader<'a, 'key, P> {
         }
     }
 
-    /// Splits `count` points for work that takes longer than their upload. The first slab is small,
-    /// so that the work begins soon, and each is half as large again as the one that hides its upload.
+    /// Splits `count` points into slabs, for work that takes longer than their upload. The first slab is
+    /// small, so that the work begins soon. Each later slab is 1.5 times as large as the one before, whose
+    /// work hides its upload, until they reach the full size.
     pub(crate) fn growing_slabs(&self, count: usize) -> Vec<Range<usize>> {
         let full = self.slab();
         let first = if matches!(self, Self::Cached(_)) { full } else { full.div_ceil(GROWTH) };
@@ -65,9 +67,10 @@ impl<'a, 'key, P: Pod> Uploader<'a, 'key, P> {
         std::iter::successors((count > 0).then(|| 0..count.min(first)), next).collect()
     }
 
-    /// Runs `work` on each of `slabs`, with the address that point 0 would have. `work` must wait
-    /// for its kernels, because its buffer is overwritten next. With a `call`, the time spent
-    /// waiting for uploads is reported as the phase `stream`.
+    /// Runs `work` on each of `slabs`, which pair an argument for `work` with a range of points. `work` also
+    /// gets the address that point 0 of the query would have, so that it can use the query's own indices.
+    /// `work` must wait for its kernels, because its buffer is overwritten next. With a `call`, the time
+    /// spent waiting for uploads is reported as the phase `stream`.
     pub(crate) fn for_each<S>(
         &self,
         slabs: &[(S, Range<usize>)],

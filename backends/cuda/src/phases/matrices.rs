@@ -10,7 +10,8 @@ use crate::driver::{Grid, Ptr, Span};
 use crate::memory::loader::Loader;
 use crate::memory::track::Track;
 
-/// Longer linear combinations get a second launch, sorted by length, so that warps stay busy.
+/// Linear combinations with more terms than this go in a separate launch, sorted by length, so that the
+/// threads of a warp finish together.
 const MAX_SHORT_TERMS: u32 = 6;
 /// CUDA's limit on `gridDim.y`. Each instance takes one row of the grid.
 const MAX_INSTANCES: usize = 65_535;
@@ -21,7 +22,7 @@ pub(crate) struct Matrices {
     offsets: Ptr<u32>,
     terms: Ptr<Term>,
     coefficients: Ptr<Scalar>,
-    /// Each template's long combinations.
+    /// For each template, the indices of its combinations that have more than [`MAX_SHORT_TERMS`] terms.
     long: Vec<Span<u32>>,
 }
 
@@ -41,8 +42,9 @@ impl Matrices {
         })
     }
 
-    /// Queues Az, Bz and Cz into those of `products` that are given. Values that the witness's copy
-    /// lacks go through `slab`, which must hold those of any one instance.
+    /// Queues computing Az, Bz and Cz into `products`, skipping each product that is `None`. The witness's
+    /// values that are not on the card are uploaded through `slab`, which must have room for the values of
+    /// any one instance.
     pub(crate) fn evaluate(
         &self,
         track: Track<'_>,
@@ -101,8 +103,9 @@ impl Matrices {
     }
 }
 
-/// The first of `instances` that one launch can take, and the positions of the values that they need
-/// uploaded. They have one template, and at most `room` such values.
+/// The longest prefix of `instances` that one launch can evaluate, and the range of the witness's values that
+/// must be uploaded for it. The instances of a launch share one template, and need at most `room` values
+/// uploaded.
 fn next_run<'a>(
     circuit: &Circuit<'_>,
     instances: &'a [Instance],

@@ -12,9 +12,10 @@ use crate::driver::{Grid, Ptr, Span, Stream};
 use crate::memory::loader::Loader;
 use crate::options::Twiddles;
 
-/// The stages of a pass that run on the tensor cores. Such a pass has at least these.
+/// How many stages of a pass run on the tensor cores. A pass that uses them must have at least this many.
 const TENSOR_STAGES: u32 = 4;
-/// With fewer blocks than about this, a pass's last blocks would leave much of the card idle.
+/// Roughly the fewest blocks that a pass on the tensor cores should have. With fewer, its last blocks would
+/// leave much of the card idle.
 const TENSOR_BLOCKS: u32 = 2048;
 
 #[derive(Clone, Copy)]
@@ -27,9 +28,9 @@ pub(crate) struct Ntt {
     log_size: u32,
     twiddles: SplitTable,
     stored: Span<StoredFactor>,
-    /// For each direction, unless the passes do without the tensor cores.
+    /// The tensor cores' matrices for DIF and for DIT. `None` if the passes do not use the tensor cores.
     matrices: Option<[Ptr<StepMatrix>; 2]>,
-    /// The stages of each pass, from the lowest index bits up.
+    /// The number of stages in each pass, from the lowest index bits up.
     stages: Vec<u32>,
 }
 
@@ -86,12 +87,13 @@ impl Ntt {
         self.run(stream, Direction::Dif, self.passes(x))
     }
 
-    /// Queues its transpose.
+    /// Queues the transpose of [`Self::dif`], which goes from bit-reversed order to natural order.
     pub(super) fn dit(&self, stream: &Stream, x: Span<Scalar>) -> Result<()> {
         self.run(stream, Direction::Dit, self.passes(x))
     }
 
-    /// Queues D(`source`)∘`factors` + `addends`, for rows at negated indices. Either of the last two can be null.
+    /// Queues computing D(`source`)∘`factors` + `addends` into `target`, where D = X·d/dX. The rows of
+    /// `source` and `factors` are stored at negated indices. `factors` and `addends` can each be null.
     pub(super) fn derivative(
         &self,
         stream: &Stream,
@@ -161,7 +163,8 @@ impl Ntt {
     }
 }
 
-/// The first pass does a whole tile's stages. The others share the rest evenly, with at most `most` each.
+/// The number of stages in each pass. The first pass does all the stages that fit in a tile. The other passes
+/// share the remaining stages evenly, with at most `most` each.
 fn stages(log_size: u32, most: u32) -> Vec<u32> {
     let mut stages = vec![log_size.min(TILE_BITS)];
     let mut left = log_size - stages[0];

@@ -9,7 +9,8 @@ use crate::driver::{Grid, Kernel, Ptr, Span, Stream};
 use crate::memory::loader::Loader;
 
 impl SplitTable {
-    /// The [`bit_products`] of all `factors`, as one table for the first `low_bits` and one for the others.
+    /// Uploads the [`bit_products`] of `factors`, times `scale`, as two tables: one for the first `low_bits`
+    /// factors, and one for the other factors.
     pub(super) fn load(
         loader: &mut Loader<'_>,
         scale: Fr,

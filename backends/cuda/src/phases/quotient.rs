@@ -1,4 +1,4 @@
-//! The steps towards the scalars of the H query, which [`Domain`] describes.
+//! The steps that compute the scalars of the H query. [`Domain`] describes and numbers them.
 
 use std::ops::Range;
 
@@ -15,7 +15,7 @@ use crate::memory::arena::Arena;
 use crate::memory::loader::Loader;
 use crate::options::Twiddles;
 
-/// A domain with its tables on the card. Keys of one size share it.
+/// A domain with its tables on the card. Keys with the same domain size share them.
 pub(crate) struct NttTables {
     domain: Domain,
     ntt: Ntt,
@@ -27,16 +27,16 @@ pub(crate) struct NttTables {
     memory: Arena,
 }
 
-/// What is done to one column, in place.
+/// A transform of one column, in place. A column is one scalar for each point of the domain.
 #[derive(Clone, Copy)]
 pub(crate) enum Transform {
-    /// Steps 1 and 2.
+    /// Steps 1 and 2: from a polynomial's values on the domain to its values on the coset.
     ToCoset,
-    /// The same for a coset key, which leaves the values in descending order.
+    /// Steps 1 and 2 for a coset key. They leave the values in descending order.
     ToOddRoots,
     /// The DIF of step 3 or 4.
     Interpolate,
-    /// D, for rows at negated indices.
+    /// Applies D = X·d/dX to a column whose rows are stored at negated indices.
     Differentiate,
 }
 
@@ -89,7 +89,7 @@ impl NttTables {
         self.ntt.dit(stream, x)
     }
 
-    /// Queues combining these elements of `y` into those of `x`.
+    /// Queues combining the elements of `y` in `range` into the same elements of `x`.
     pub(crate) fn combine(
         &self,
         stream: &Stream,
@@ -112,7 +112,8 @@ impl NttTables {
         args.launch(stream, kernel)
     }
 
-    /// Queues a∘D(b) + b∘D(a) into `a`, for rows at negated indices.
+    /// Queues computing a∘D(b) + b∘D(a) into `a`. The rows of `a` and `b` are stored at negated indices, and
+    /// `spare` is overwritten.
     pub(crate) fn derive(&self, stream: &Stream, [a, b, spare]: [Span<Scalar>; 3]) -> Result<()> {
         self.ntt.derivative(stream, b.ptr, spare, [a.ptr, Ptr::NULL])?;
         self.ntt.derivative(stream, a.ptr, a, [b.ptr, spare.ptr])

@@ -21,7 +21,8 @@ impl CircuitTables {
             .map_or(0, |tables| tables.memory.estimated())
     }
 
-    /// Without `l_density`, the private variables are those with a point in L.
+    /// Uploads the tables. `l_density` is the set of variables that have a point in L. By default those are
+    /// the private variables.
     pub(crate) fn load(
         mut loader: Loader<'_>,
         circuit: &Circuit<'_>,
@@ -43,7 +44,7 @@ impl CircuitTables {
     }
 }
 
-/// The words and ranks of the L query's set.
+/// The set of the private variables, as the words and ranks of a [`VariableSet`].
 fn private_variables(circuit: &Circuit<'_>) -> (Vec<u64>, Vec<u32>) {
     let below = |end: u32, first: u32| ((1u128 << end.saturating_sub(first).min(64)) - 1) as u64;
     let word = |first| {

@@ -1,4 +1,5 @@
-//! A witness on the card: all of it, or where that does not fit, the part that all instances share.
+//! A witness on the card. If the whole witness does not fit, the card holds only the part that all instances
+//! share, and the other values are uploaded a few instances at a time.
 
 use std::ops::Range;
 
@@ -12,7 +13,8 @@ use crate::memory::track::Track;
 pub(crate) struct DeviceWitness<'a> {
     pub(crate) host: Witness<'a>,
     pub(crate) device: kernels::Witness,
-    /// The copy has the bitmaps, and the values of the variables before this one.
+    /// How many variables, from the first on, have their values on the card. The bitmaps are always there in
+    /// full.
     pub(crate) variables: u32,
 }
 
@@ -22,7 +24,7 @@ impl<'a> DeviceWitness<'a> {
         bytes(host.ones.len(), wide_before(host, variables))
     }
 
-    /// Gives it room on the card, which [`Self::upload`] fills.
+    /// Allocates room on the card for the witness. [`Self::upload`] fills it.
     pub(crate) fn alloc(arena: &mut Arena, host: &Witness<'a>, variables: u32) -> Result<Self> {
         let wide = kernels::VariableSet {
             words: arena.alloc(host.wide.words.len())?.ptr,
@@ -53,12 +55,12 @@ impl<'a> DeviceWitness<'a> {
         self.host.wide.ranks.get(word).map_or(self.host.values.len(), |&rank| rank as usize)
     }
 
-    /// The positions of the wide values of these 64-variable words.
+    /// The range of the witness's wide values that belong to this range of 64-variable words.
     pub(crate) fn wide_in(&self, words: &Range<usize>) -> Range<usize> {
         self.wide_before(words.start)..self.wide_before(words.end)
     }
 
-    /// The positions of an instance's values that the copy lacks.
+    /// The range of the witness's wide values that belong to `instance` and are not on the card.
     pub(crate) fn missing_values(
         &self,
         circuit: &Circuit<'_>,
@@ -83,7 +85,8 @@ fn privates(circuit: &Circuit<'_>, instance: &Instance) -> Range<u32> {
     instance.first_private..instance.first_private + circuit.template(instance).privates
 }
 
-/// The variables before this one include all that any instance reads, apart from its own private ones.
+/// The length of the prefix of variables that the instances share. Apart from its own private variables, an
+/// instance reads only variables in this prefix.
 pub(crate) fn shared_variables(circuit: &Circuit<'_>) -> u32 {
     let imported =
         circuit.imports.iter().map(|variable| variable + 1).fold(circuit.inputs, u32::max);
@@ -91,7 +94,8 @@ pub(crate) fn shared_variables(circuit: &Circuit<'_>) -> u32 {
     owners.filter(|own| own.start < imported).map(|own| own.end).fold(imported, u32::max)
 }
 
-/// The memory for any witness of `circuit`: whole, and with one instance's values at a time.
+/// The memory that is enough for any witness of `circuit`. The first size is for the whole witness. The
+/// second is for the shared variables plus one instance's values at a time.
 pub(crate) fn dense_bytes(circuit: &Circuit<'_>) -> [usize; 2] {
     let words = (circuit.variables as usize).div_ceil(64);
     let shared = shared_variables(circuit);
@@ -101,7 +105,7 @@ pub(crate) fn dense_bytes(circuit: &Circuit<'_>) -> [usize; 2] {
     ]
 }
 
-/// The most values that one instance can have beyond the shared ones.
+/// The smallest slab that has room for the private values of any one instance outside the shared prefix.
 pub(crate) fn least_slab(circuit: &Circuit<'_>) -> usize {
     let shared = shared_variables(circuit);
     let instances = circuit.instances.iter().map(|instance| privates(circuit, instance));

@@ -1,8 +1,8 @@
 //! Proves a batch phase by phase.
 //!
-//! The MSMs over L, A and B do little arithmetic on many points, so a group of witnesses shares one
-//! pass over the points. Each witness also has its quotient and its MSM over H. With memory to spare
-//! these parts [overlap], and otherwise they run in that order.
+//! The MSMs over L, A and B do little arithmetic on many points, so a group of witnesses shares one pass over
+//! the points. Then each witness has its own quotient and its own MSM over H. These parts run in that order,
+//! or [concurrently](overlap) if there is memory to spare.
 
 mod overlap;
 mod parts;
@@ -38,7 +38,7 @@ impl Sums {
         Self { a: Group::identity(), b: Group::identity(), c: Group::identity() }
     }
 
-    /// Adds each of `parts` to its own of `sums`.
+    /// Adds `parts[i]` to `sums[i]`, for each witness `i`.
     fn add_each(sums: &mut [Self], parts: &[Self]) {
         for (sums, part) in sums.iter_mut().zip(parts) {
             *sums = Self { a: sums.a + part.a, b: sums.b + part.b, c: sums.c + part.c };
@@ -92,8 +92,9 @@ pub(crate) fn prove(
 }
 
 impl Prover<'_, '_> {
-    /// The sums of as many of the first `witnesses` as fit the workspace together. They stay on the
-    /// card for their quotients if there is room, and until another call wants the stream.
+    /// Computes the sums for the next group: as many of the first `witnesses` as fit in the workspace
+    /// together. The group stays on the card for its quotients, if there is room and no other call is waiting
+    /// for the stream. Otherwise each remaining witness is uploaded again for its quotient.
     fn next_group(&self, witnesses: &[Witness<'_>]) -> Result<Vec<Sums>> {
         let (mut sums, finished) = self.with_stream(|stream| {
             let (group, stays) = self.fitting_group(stream, witnesses);
@@ -119,7 +120,8 @@ impl Prover<'_, '_> {
         Ok(sums)
     }
 
-    /// The sums of `group`, and how many of them have their sum over H already.
+    /// Runs the parts one after another. Returns the sums of `group`, and how many of its first witnesses
+    /// already include the sum over H. `stays` says whether the group leaves room for a quotient.
     fn in_order(
         &self,
         stream: &PriorityStream,
@@ -130,7 +132,7 @@ impl Prover<'_, '_> {
         let all = self.key.host.circuit.variables;
         let mut sums = vec![Sums::zero(); group.len()];
         let mut finished = 0;
-        // The last quotient outlives the witnesses, so that its MSM has their memory.
+        // The last quotient's MSM runs after the witnesses are freed, so that it can use their memory.
         let last = self.with_uploaded(track, &mut arena, group, all, |arena, group| {
             for query in [L, A, B] {
                 Sums::add_each(&mut sums, &self.query_sums(track, arena.scope(), query, group)?);
@@ -173,8 +175,9 @@ impl Prover<'_, '_> {
         }
     }
 
-    /// How many variables of `witness` stay on the card beside the NTT's two columns: all, or else
-    /// those that the instances share. A small witness stays even if part of a column must make way.
+    /// How many variables of `witness` stay on the card together with the NTT's two columns. That is all of
+    /// them if they fit, and otherwise only those that the instances share. A small witness stays whole even
+    /// if part of a column must then be parked in host memory.
     fn variables_beside_columns(&self, stream: &PriorityStream, witness: &Witness<'_>) -> u32 {
         let circuit = &self.key.host.circuit;
         let n = circuit.domain_size();
@@ -207,8 +210,8 @@ impl Prover<'_, '_> {
         })
     }
 
-    /// Runs `work` while the first `variables` of `witnesses` are on the card. What it allocates from
-    /// the arena outlives them.
+    /// Uploads the first `variables` variables of each witness, and runs `work`. The witnesses are freed
+    /// afterwards, but the buffers that `work` allocates from the arena stay valid.
     fn with_uploaded<T>(
         &self,
         track: Track<'_>,

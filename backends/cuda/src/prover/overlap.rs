@@ -1,7 +1,7 @@
 //! Running the parts of a group's proofs on several tracks at once.
 //!
-//! An MSM leaves the card idle whenever the host decides its next step, and nearly so while it inverts or
-//! reduces. A small one never fills the card. Another track's kernels run in those gaps.
+//! An MSM leaves the card idle whenever the host decides its next step, and nearly idle while it inverts or
+//! reduces. A small MSM never fills the card. Another track's kernels run in those gaps.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,20 +18,22 @@ use crate::memory::requirements::SMALL_GROUP;
 use crate::memory::track::Track;
 use crate::phases::witness::DeviceWitness;
 
-/// One query's MSMs for some witnesses of the group. For H that is one witness, with its quotient.
+/// The unit of work of a track: one query's MSMs for some witnesses of the group. A part for H has one
+/// witness, and includes computing its quotient.
 struct Part {
     query: usize,
     witnesses: Range<usize>,
 }
 
-/// The witnesses' places on the card. Each is uploaded by the first track that needs it.
+/// The group's witnesses, with their memory on the card. Each is uploaded by the first track that needs it.
 struct Group<'a> {
     witnesses: Vec<DeviceWitness<'a>>,
     uploads: Vec<OnceLock<Result<()>>>,
 }
 
 impl Prover<'_, '_> {
-    /// How many tracks `group` gets. A query that streams needs the copy stream to itself.
+    /// How many tracks `group` gets. It gets only one if a query streams, because that query needs the only
+    /// copy stream.
     pub(super) fn tracks_for(&self, stream: &PriorityStream, group: &[Witness<'_>]) -> usize {
         if (H..=B).any(|query| self.key.lease.is_streamed(query)) {
             return 1;
@@ -45,7 +47,8 @@ impl Prover<'_, '_> {
             .min(self.parts(group.len()).len())
     }
 
-    /// The sums of `witnesses`, and how many of them have their sum over H already.
+    /// Runs the parts on `tracks` tracks. Returns the sums of `witnesses`, and how many of the first
+    /// witnesses already include the sum over H.
     pub(super) fn overlapped(
         &self,
         stream: &PriorityStream,
@@ -105,8 +108,9 @@ impl Prover<'_, '_> {
         Ok(std::mem::take(&mut lock(&done)))
     }
 
-    /// The first quotient comes first, since it needs only one upload. The other quotients come last,
-    /// so that they can make way for another call.
+    /// The parts in the order in which they start. The first witness's quotient comes first, because it needs
+    /// only one witness uploaded. The other quotients come last, so that they can be postponed if another
+    /// call is waiting.
     fn parts(&self, witnesses: usize) -> Vec<Part> {
         let together = if self.key.lease.requirements.is_small { SMALL_GROUP } else { witnesses };
         let sums = [B, L, A].into_iter().flat_map(|query| {

@@ -1,8 +1,9 @@
-//! The scalars of the H query, in as many columns as the workspace holds.
+//! Computes the scalars of the H query, in as many columns as the workspace holds. A column is one scalar for
+//! each point of the domain.
 //!
-//! With three columns the matrices are evaluated once. With fewer, the result builds up in a first column,
-//! and each further polynomial passes through a second. If even two do not fit, the second column begins
-//! within the first, whose end waits on the host meanwhile. So a column and a half are enough.
+//! With three columns, the matrices are evaluated once. With two, the result builds up in the first column,
+//! and each further polynomial passes through the second. If even two do not fit, the second column overlaps
+//! the end of the first, and that end is parked in host memory meanwhile. So a column and a half are enough.
 
 use proofbay_plugin_api::{Basis, Matrix, Result, Scalar};
 
@@ -16,7 +17,8 @@ use crate::memory::track::Track;
 use crate::phases::quotient::{Combination, Transform};
 use crate::phases::witness::{DeviceWitness, least_slab, scalar_bytes};
 
-/// A witness's slab is at least this share of a column if it can be, since each slab costs launches.
+/// The slab for a witness's values should hold at least a column's length divided by this number, because
+/// each refill of the slab costs kernel launches.
 const SLAB_SHARE: usize = 32;
 
 struct Columns<'a, 'key> {
@@ -25,14 +27,15 @@ struct Columns<'a, 'key> {
     witness: &'a DeviceWitness<'a>,
     first: Span<Scalar>,
     second: Span<Scalar>,
-    /// How many elements the two have in common.
+    /// How many elements at the end of `first` overlap the start of `second`.
     parked: usize,
-    /// For the witness's values that are not on the card.
+    /// The buffer for uploading the witness's values that are not on the card.
     slab: Span<Scalar>,
 }
 
 impl Prover<'_, '_> {
-    /// The result is the only allocation that stays in `arena`.
+    /// Computes the scalars of the H query for `witness`. The result is the only allocation that stays in
+    /// `arena`.
     pub(super) fn quotient(
         &self,
         track: Track<'_>,
@@ -48,7 +51,8 @@ impl Prover<'_, '_> {
         let slab =
             if missing > 0 { missing.min(least_slab(circuit).max(n / SLAB_SHARE)) } else { 0 };
         let lacking = (2 * n + slab).saturating_sub(room(arena));
-        // Without a workspace, the columns' memory cannot be cut down for the MSM, so they take the least.
+        // With `presize=off`, overlapping columns are one allocation, which cannot be shortened before the
+        // MSM. So they overlap as far as possible, to leave the MSM the most memory.
         let wanted = if lacking == 0 || track.owner.is_preallocated() { lacking } else { n };
         let parked = wanted.next_multiple_of(ALIGNED_SCALARS).min(most_parked(n));
 
@@ -115,7 +119,7 @@ impl Columns<'_, '_> {
         self.combine(Combination::Add, rows, |x| term(Matrix::A, Matrix::B, x))
     }
 
-    /// Here c is Az∘Bz.
+    /// A coset key has no matrix C, so c is computed as Az∘Bz.
     fn coset(&self) -> Result<()> {
         let make = |matrix, factor: Option<Matrix>, x| {
             self.evaluate(matrix, Output::NegateC, x)?;
@@ -128,7 +132,8 @@ impl Columns<'_, '_> {
         self.combine(Combination::Subtract, n, |x| make(Matrix::A, Some(Matrix::B), x))
     }
 
-    /// Has `make` fill the second column, and combines so many of its elements into the first.
+    /// Calls `make` to fill the second column, and combines its first `count` elements into the first column.
+    /// If the columns overlap, the end of the first is parked in host memory meanwhile.
     fn combine(
         &self,
         combination: Combination,
@@ -153,7 +158,8 @@ impl Columns<'_, '_> {
         self.phase("park", || track.compute.download(parked, first.slice(end.clone())))?;
         make(second)?;
         combine(0..end.start)?;
-        // The end goes back to where the second column began, which has now been used.
+        // Restore the end of the first column. It overwrites the start of the second, which has now been
+        // used.
         self.phase("park", || track.upload(first.slice(end.clone()), parked))?;
         combine(end)
     }

@@ -1,4 +1,5 @@
-//! Butterflies over points. Several calls run at once, so that one's copies hide behind another's kernel.
+//! NTT butterflies over curve points. Several calls run concurrently, so that one call's copies overlap
+//! another call's kernel.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -14,10 +15,10 @@ use crate::driver::{Buffer, Gpu, Grid, PinnedBuffer, Stream};
 use crate::lock::lock;
 
 const LANES: usize = 6;
-/// The butterflies of one launch.
+/// The most butterflies in one launch.
 const BATCH: usize = 1 << 17;
 
-/// They are made at the first call, which takes all the memory that any later one needs.
+/// The lanes on which calls run. The first call creates all of them, so no later call allocates memory.
 pub(crate) struct Lanes<P: Curve> {
     lanes: Mutex<Option<Made<P>>>,
     calls: AtomicUsize,
@@ -66,7 +67,8 @@ impl<P: Kernels> Lane<P> {
     const BYTES: usize = BATCH * (2 * size_of::<P>() + size_of::<Scalar>());
 
     fn new(gpu: &Arc<Gpu>) -> Result<Self> {
-        // The cube root of unity by which multiplying a point by z² multiplies its x.
+        // Multiplying a point by z² multiplies its x by a cube root of unity, beta. Find beta from the
+        // generator.
         let z_squared = Fr::from(0xd201_0000_0001_0000).square();
         let [point, multiple] =
             [Fr::ONE, z_squared].map(|k| P::from_group(P::Group::generator() * k));

@@ -13,13 +13,13 @@ use crate::memory::arena::Arena;
 use crate::memory::priority_stream::PriorityStream;
 use crate::memory::streams::Streams;
 
-/// The window width of the table that the host computes. That table serves small calls, and is used
-/// to compute the large one.
+/// The window width of the small table, which the host computes. That table serves small calls, and the card
+/// uses it to compute the large table.
 const SMALL_WIDTH: u32 = 4;
 const LARGE_WIDTH: u32 = 16;
 /// A call with this many scalars is probably one of many, so the large table is worth building.
 const LARGE_CALL: usize = 1 << 16;
-/// The scalars of one launch.
+/// The most scalars in one launch.
 const CHUNK: usize = 1 << 20;
 
 /// A group's generator, with the widest table that has been needed so far.
@@ -103,7 +103,7 @@ impl<P: Kernels> Table<P> {
     }
 }
 
-/// d·2^(w·`width`)·`one` for each window w, and within it for each digit d.
+/// The entries of a table: d·2^(w·`width`)·`one`, for each window w and, within a window, for each digit d.
 fn multiples<T: Copy + std::ops::Add<Output = T>>(
     zero: T,
     one: T,

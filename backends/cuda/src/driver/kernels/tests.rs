@@ -1,7 +1,7 @@
-//! The kernels' arguments and constants against their source in `cuda/`.
+//! Checks that the kernels' arguments and constants in Rust match their source in `cuda/`.
 //!
-//! Each fact about the Rust side becomes a `static_assert` after that source. The host's C++ compiler
-//! checks them, as CUDA gives a kernel's argument the layout that it has on the host.
+//! Each fact about the Rust side becomes a `static_assert`, appended to the CUDA source. The host's C++
+//! compiler can check these, because CUDA gives a kernel's argument the same layout as on the host.
 
 use std::io::Write;
 use std::mem::offset_of;
@@ -11,7 +11,8 @@ use super::*;
 
 const CUDA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../cuda");
 
-/// The kernels' source, with each kernel's argument type and launch bound under a name.
+/// Includes the kernels' source, and defines `NAME_args` and `NAME_threads` for each kernel: its argument
+/// type and its launch bound.
 const PRELUDE: &str = r#"
 #include <cstddef>
 #include <type_traits>
@@ -24,7 +25,7 @@ const PRELUDE: &str = r#"
 #include "module.cu"
 "#;
 
-/// C++ that compiles only if both sides agree.
+/// C++ source that compiles only if the Rust and CUDA sides agree.
 #[derive(Default)]
 struct Checks {
     source: String,
@@ -65,7 +66,8 @@ macro_rules! structs {
             $checks.equal(&format!("offsetof({name}, {field})"), offset);
             $checks.equal(&format!("sizeof({name}::{field})"), size);
         }
-        // Neither side compiles with a field that is not listed, even one that hides in padding.
+        // These two patterns name every field. So an unlisted field fails to compile on either side, even if
+        // it fits in padding and changes no size.
         let _ = |$name { $($field: _),* }: $name$(<$group>)?| ();
         $checks.source += &format!("void bind({name} it) {{ auto [{}] = it; }}\n", fields.join(", "));
         $checks.compared.push(stringify!($name));
@@ -92,7 +94,8 @@ macro_rules! launches {
     )*};
 }
 
-/// What each group has of its own. `field` is the C++ name of its coordinates' field.
+/// Compares the structs and kernels that exist once for each group. `field` is the C++ name of the field of
+/// the group's coordinates.
 fn compare_group<P: Kernels>(checks: &mut Checks, field: &str) {
     structs! { checks, format_args!("<{field}>");
         Round<P> { pending, products, degenerate, points, row, next_row, count, next_count, threads, number }

@@ -36,7 +36,7 @@ fn can_cache(cuda: &Cuda, bytes: usize) -> bool {
     buffer.unwrap().is_some()
 }
 
-/// The workspace that a new key gets, unless it is refused.
+/// The size of the workspace that a new key gets, or `None` if its minimum does not fit.
 fn fit(cuda: &Cuda, min_workspace: usize, workspace: usize) -> Option<usize> {
     let key = cuda.device_keys.register(requirements(min_workspace, workspace, false));
     let work = |main: &mut PriorityStream| {

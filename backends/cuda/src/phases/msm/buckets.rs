@@ -15,7 +15,8 @@ use crate::driver::kernels::{
 use crate::driver::{Grid, Ptr, Span, Stream};
 use crate::memory::arena::Arena;
 
-/// The most launches that fill one chunk, so that a long run of zeros cannot put off a cancel.
+/// The most passes in which [`Buckets::fill`] tops up one chunk. Without a limit, a long run of zeros could
+/// delay the next check for cancellation.
 const MAX_OFFERS: usize = 64;
 
 pub(super) struct Buckets<P: Curve> {
@@ -25,7 +26,8 @@ pub(super) struct Buckets<P: Curve> {
     rounds: Option<AffineRounds<P>>,
     /// The most entries that one thread adds.
     slot_capacity: usize,
-    /// A sum for each slot (one thread's work): the buckets, then the extra pieces of oversized ones.
+    /// A sum for each slot, which is the work of one thread. The buckets come first, and then the extra
+    /// pieces of oversized buckets.
     sums: Span<Xyzz<P::Field>>,
     ranges: Span<Range>,
     order: Span<u32>,
@@ -74,8 +76,9 @@ impl<P: Kernels> Buckets<P> {
         stream.zero(self.sums)
     }
 
-    /// Takes one chunk from the front of `scalars`, which has a range for each MSM. `append` queues a
-    /// kernel that writes the digits of those that are not zero. Returns the longest row's length.
+    /// Fills one chunk from the front of `scalars`, which has a range for each MSM, and advances those
+    /// ranges. `append` queues a kernel that writes the digits of the nonzero scalars. Returns the largest
+    /// number of scalars that any one MSM has in the chunk.
     pub(super) fn fill(
         &self,
         stream: &Stream,
@@ -84,7 +87,8 @@ impl<P: Kernels> Buckets<P> {
     ) -> Result<usize> {
         let mut counts = vec![0u32; scalars.len()];
         stream.zero(self.counts)?;
-        // Only the card knows which scalars are zero, so the room that they leave is offered again.
+        // Zero scalars take no room in the chunk, and only the card knows which are zero. So read the counts
+        // back, and append more scalars until the chunk is nearly full.
         let mut longest = 0;
         for _ in 0..MAX_OFFERS {
             for (sum, (rest, &filled)) in (0..).zip(scalars.iter_mut().zip(&counts)) {
@@ -113,7 +117,7 @@ impl<P: Kernels> Buckets<P> {
         }
     }
 
-    /// Queues adding the chunk for which [`Self::fill`] has returned `longest`.
+    /// Queues adding the current chunk's points into the buckets. `longest` is the result of [`Self::fill`].
     pub(super) fn add(&self, stream: &Stream, longest: usize, points: Ptr<P>) -> Result<()> {
         let buckets = self.windows.buckets();
         let slots = self.sums.len;
@@ -189,8 +193,8 @@ impl<P: Kernels> Buckets<P> {
         stream.launch(ORDER_SLOTS, all_slots, &args).map(|()| sizes)
     }
 
-    /// For each window: the sum of the buckets whose number has bit 0, bit 1 and so on, and then
-    /// the sum of them all.
+    /// Reduces the buckets. For each window, the result has one sum for each bit of a bucket's index, over
+    /// the buckets whose index has that bit set, and then the sum of all the window's buckets.
     pub(super) fn bit_sums(&self, stream: &Stream) -> Result<Vec<P::Group>> {
         reduce::<P>(stream, self.sums, self.windows, true)?;
         let args = Gather { sums: self.sums.ptr, results: self.results.ptr, windows: self.windows };
@@ -200,7 +204,7 @@ impl<P: Kernels> Buckets<P> {
         Ok(results.iter().map(to_group::<P>).collect())
     }
 
-    /// For each MSM, the sum of all that was added, each point times its scalar.
+    /// Each MSM's result: the sum of all the points that were added, each times its scalar.
     pub(super) fn totals(&self, stream: &Stream) -> Result<Vec<P::Group>> {
         let bit_sums = self.bit_sums(stream)?;
         let mut rest = &bit_sums[..];
@@ -212,7 +216,8 @@ impl<P: Kernels> Buckets<P> {
         let sums = self.windows.sums as usize;
         let total = |sum: usize| {
             let own = windows[sum..].iter().step_by(sums).rev();
-            // Bucket j stands for the digit j + 1, so every bucket counts once more.
+            // Bucket j stands for the digit j + 1, so the sum of all buckets is added on top of the bits'
+            // sums.
             own.fold(P::Group::identity(), |total, &(all, bits)| {
                 bits.iter().rfold(total.double(), |total, bit| total.double() + bit) + all
             })
@@ -221,7 +226,8 @@ impl<P: Kernels> Buckets<P> {
     }
 }
 
-/// Queues the bucket reduction of each window: into one sum, and if `weighted`, one for each bit too.
+/// Queues reducing each window's buckets to their sum. If `weighted`, it also gives a sum for each bit of a
+/// bucket's index.
 pub(super) fn reduce<P: Kernels>(
     stream: &Stream,
     sums: Span<Xyzz<P::Field>>,
@@ -240,7 +246,7 @@ pub(super) fn reduce<P: Kernels>(
     })
 }
 
-/// With zz as its z, a point's Jacobian coordinates are x·zz and y·zzz.
+/// Converts from XYZZ coordinates. With zz as the Jacobian z, the other coordinates are x·zz and y·zzz.
 pub(super) fn to_group<P: Curve>(&Xyzz([mut x, mut y, zz, zzz]): &Xyzz<P::Field>) -> P::Group {
     x.multiply(&zz);
     y.multiply(&zzz);

@@ -8,7 +8,7 @@ use crate::memory::arena::Arena;
 use crate::options::{Additions, WINDOW_BITS};
 use crate::profile::Profile;
 
-/// The scalars of the smallest chunk, and the points of the smallest slab.
+/// The fewest scalars that a chunk has room for, and the fewest points that a slab has room for.
 pub(super) const MIN_CHUNK: usize = 64;
 /// The most digits in a chunk, so that they can be numbered in 31 bits.
 const MAX_ENTRIES: usize = 13 << 26;
@@ -21,13 +21,13 @@ pub(super) struct Layout {
     pub(super) affine: Option<Batching>,
 }
 
-/// The work of `sums` MSMs over the same points.
+/// The size of a job of `sums` MSMs over the same points.
 #[derive(Clone, Copy)]
 pub(super) struct Load {
     pub(super) sums: usize,
-    /// About how many scalars each has that are not zero.
+    /// Roughly how many nonzero scalars each MSM has.
     pub(super) scalars: usize,
-    /// In how many slabs the points come.
+    /// The number of slabs in which the points reach the card.
     pub(super) slabs: usize,
 }
 
@@ -84,7 +84,8 @@ impl MsmConfig {
         let widths = window.map_or(WINDOW_BITS, |bits| bits..=bits);
         widths.map(move |bits| Windows::at_most(bits, sums as u32)).flat_map(move |windows| {
             let largest = (chunk / sums).min(MAX_ENTRIES / windows.count as usize);
-            // Chunks of equal size, with slack because one may end before it is quite full.
+            // Make the chunks equal in size, with some slack, because a chunk may end before it is quite
+            // full.
             let equal = move |chunks: usize| {
                 let even = scalars.div_ceil(chunks);
                 (even + even / 30).clamp(MIN_CHUNK, largest.max(MIN_CHUNK))
@@ -118,9 +119,9 @@ impl MsmConfig {
 }
 
 impl Layout {
-    /// The unit is a tenth of a field multiplication. A bucket is sorted, loaded and stored once for
-    /// each chunk, and reduced with two full additions. Each chunk's launches take a third of a
-    /// millisecond. Affine additions are cheaper the more buckets each thread has.
+    /// Estimates the time that a load takes in this layout, in tenths of a field multiplication. A bucket is
+    /// sorted, loaded and stored once for each chunk, and reduced with two full additions. Each chunk's
+    /// launches take a third of a millisecond. Affine additions get cheaper as each thread has more buckets.
     fn cost(&self, Load { scalars, slabs, .. }: Load) -> usize {
         let buckets = self.windows.buckets();
         let affine = |batching: Batching| (60 + 450 * batching.threads / buckets, 70);

@@ -33,14 +33,15 @@ use crate::replacement::Replacement;
 /// The longest that an MSM waits for critical calls between two chunks, so that they cannot starve it.
 const MAX_YIELD: Duration = Duration::from_millis(250);
 
-/// A chunk is sized as if at least one in so many variables had a point. Each launch that fills it
-/// takes no more variables than it has room for, so a smaller one would need very many.
+/// A chunk is sized as if at least one variable in this many had a point in the query. Each launch that fills
+/// a chunk reads only as many variables as the chunk has room for, so a smaller chunk would need very many
+/// launches.
 const SPARSEST: usize = 16;
 
 /// Which variables have a point in a query, like bellman's `QueryDensity`.
 pub(crate) struct QueryDensity {
     device: kernels::VariableSet,
-    /// The number of points before each 64-variable word of the set, and last the total.
+    /// The number of points before each 64-variable word of the set, followed by the total.
     before: Vec<u32>,
 }
 
@@ -53,13 +54,13 @@ impl QueryDensity {
         self.before[words.start] as usize..self.before[words.end] as usize
     }
 
-    /// All the words of the set.
+    /// The range of indices of all the set's words.
     fn words(&self) -> Range<usize> {
         0..self.before.len() - 1
     }
 
-    /// Splits the words into the longest runs with at most `size` points, but at least one word.
-    /// Gives each run and its points.
+    /// Splits the set's words into the longest runs that have at most `size` points. A run has at least one
+    /// word, even if that exceeds `size`. Returns each run's range of words and range of points.
     pub(crate) fn split(&self, size: usize) -> Vec<(Range<usize>, Range<usize>)> {
         let mut start = 0;
         let next_run = || {
@@ -75,7 +76,7 @@ impl QueryDensity {
     }
 }
 
-/// The order of the quotient's scalars, where that of the points is natural.
+/// The order in which the quotient's scalars are stored. The points are always in natural order.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Order {
     Natural,
@@ -84,8 +85,8 @@ pub(crate) enum Order {
 }
 
 impl Order {
-    /// How the kernels turn a point's index into its scalar's, among `len` scalars: the number of bits
-    /// that they reverse, and a mask of the bits that they then invert.
+    /// How the kernels find the index of a point's scalar, among `len` scalars. They reverse some low bits of
+    /// the point's index, and then XOR it with a mask. Returns the number of bits and the mask.
     fn index_map(self, len: usize) -> (u32, u32) {
         match self {
             Self::Natural => (0, 0),
@@ -100,9 +101,9 @@ pub(crate) struct Msm<'a> {
     pub(crate) stream: &'a Stream,
     pub(crate) call: &'a Call<'a>,
     pub(crate) config: MsmConfig,
-    /// The critical stream, unless this MSM runs on it.
+    /// The critical stream, whose calls this MSM waits for between chunks. `None` if this MSM runs on it.
     pub(crate) yields_to: Option<&'a StreamQueue>,
-    /// Another library's MSM in G1, which gets the terms first.
+    /// Another library's MSM in G1. It is offered the terms first, and this backend adds any that it leaves.
     pub(crate) replacement: Option<&'a Replacement>,
 }
 
@@ -122,11 +123,13 @@ impl Msm<'_> {
         let load = Load { slabs: full_slabs, ..Load::single(count) };
         let (reversed_bits, inverted) = order.index_map(quotient.len);
         let mut replaced = G1Projective::identity();
-        // The buckets take the memory that a replacement would use, so it gets no terms after them.
+        // The buckets are allocated only when the replacement leaves some terms. They take the memory that
+        // the replacement would use, so it is offered no later slab.
         let mut buckets = None;
         uploader.for_each(&slabs, None, |slab, points| {
             if slabs.len() > 1 {
-                // A sign of life, in case the points come from a slow disk. The time is this MSM's.
+                // Report progress to the host's watchdog, in case the points come from a slow disk. The
+                // duration is 0 because the time already counts towards this MSM's phase.
                 self.call.report(Phase { name: "stream".into(), nanoseconds: 0 });
             }
             let mut terms = slab.clone();
@@ -148,8 +151,9 @@ impl Msm<'_> {
         buckets.map_or(Ok(replaced), |buckets| Ok(replaced + buckets.totals(self.stream)?[0]))
     }
 
-    /// For each witness of `group`, Σ zᵢ·Pᵢ over the wide variables of these `words` of its sets.
-    /// Together the MSMs have enough buckets for affine additions, and wait for one reduction.
+    /// For each witness of `group`, Σ zᵢ·Pᵢ over the wide variables in this range of 64-variable `words`. The
+    /// group's MSMs run as one if that is faster: together they have enough buckets for affine additions, and
+    /// they wait for only one reduction.
     pub(crate) fn sums_of_wide<P: Kernels>(
         &self,
         arena: Arena,
@@ -162,7 +166,8 @@ impl Msm<'_> {
         self.sums_of_values(arena, density, points, group, &mut values, density.points(words).len())
     }
 
-    /// The same over a range of each witness's wide `values`. At most `point_count` of them have a point.
+    /// Like [`Self::sums_of_wide`], but over a given range of each witness's wide `values`. In each range, at
+    /// most `point_count` values have a point in the query.
     fn sums_of_values<P: Kernels>(
         &self,
         mut arena: Arena,
@@ -198,8 +203,8 @@ impl Msm<'_> {
         buckets.totals(self.stream)
     }
 
-    /// Adds `scalars`, which has a range for each MSM, a chunk at a time. `digits` is the kernel
-    /// that reads them.
+    /// Adds all the terms of `scalars` into the buckets, a chunk at a time. `scalars` has a range for each
+    /// MSM. `digits` is the kernel that cuts the scalars into digits, and `args` builds its argument.
     fn add_all<P: Kernels, Args>(
         &self,
         buckets: &Buckets<P>,
@@ -223,8 +228,8 @@ impl Msm<'_> {
         buckets.clear(self.stream).map(|()| buckets)
     }
 
-    /// Between two chunks: checks for cancellation, and waits for a running critical call.
-    /// Otherwise each of that call's many short kernels would queue behind a long kernel of this MSM.
+    /// Called between two chunks. Waits for any critical call to finish, and checks for cancellation. Without
+    /// the wait, each of a critical call's many short kernels would queue behind a long kernel of this MSM.
     fn yield_point(&self) -> Result<()> {
         self.stream.wait()?;
         self.yields_to.inspect(|critical| critical.wait_until_idle(MAX_YIELD));

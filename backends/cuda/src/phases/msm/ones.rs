@@ -15,7 +15,8 @@ use crate::driver::{Grid, Ptr};
 use crate::memory::arena::Arena;
 
 impl Msm<'_> {
-    /// The sum of the points whose scalar is a packed 1, among these `words` of the witness's sets.
+    /// The sum of the points whose scalar is a packed 1, among the variables in this range of 64-variable
+    /// `words`.
     pub(super) fn sum_of_ones<P: Kernels>(
         &self,
         mut arena: Arena,

@@ -15,7 +15,8 @@ pub(super) struct OnesMemory<P: Curve> {
 }
 
 impl<P: Curve> OnesMemory<P> {
-    /// Memory for at most `ones` ones. Each thread adds a few dozen points before the sums are reduced.
+    /// Allocates the buffers for summing at most `ones` points. Each thread adds a few dozen points, and then
+    /// the threads' sums are reduced.
     pub(super) fn alloc(arena: &mut Arena, ones: usize) -> Result<Self> {
         let slots = (ones / 64).next_power_of_two().min(1 << 20);
         Ok(Self {

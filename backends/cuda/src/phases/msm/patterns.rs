@@ -1,8 +1,9 @@
 //! The sums of the packed ones of several witnesses, with one addition for each point.
 //!
-//! A variable's pattern has a bit for each witness in which it is 1, and is the index of its
-//! point's bucket. Bucket reduction gives a sum for each bit, and so for each witness. Summed one
-//! by one, ten witnesses of random bits would add each point five times.
+//! A variable's pattern has one bit for each witness, which is set if the variable is 1 in that witness. The
+//! pattern is the index of the bucket to which the variable's point is added. Bucket reduction gives a sum
+//! for each bit, and so for each witness. If ten witnesses of random bits were summed separately, each point
+//! would be added five times on average.
 
 use std::iter::successors;
 use std::ops::Range;
@@ -16,13 +17,15 @@ use crate::driver::Ptr;
 use crate::driver::kernels::{Kernels, PATTERN_DIGITS, PatternDigits, Windows};
 use crate::memory::arena::Arena;
 
-/// Fewer witnesses save less than sorting the points costs.
+/// With fewer witnesses than this, sorting the points costs more than sharing the additions saves.
 const MIN_GROUP: usize = 3;
-/// The points for each bucket, so that reducing the buckets is cheap compared with filling them.
+/// Roughly how many points go into each bucket, so that reducing the buckets is cheap compared with filling
+/// them.
 const POINTS_PER_BUCKET: usize = 64;
 
 impl Msm<'_> {
-    /// For each witness of `group`, the sum of its ones among these `words` of its sets.
+    /// For each witness of `group`, the sum of the points whose scalar is a packed 1, among the variables in
+    /// this range of 64-variable `words`.
     pub(crate) fn sums_of_ones<P: Kernels>(
         &self,
         mut arena: Arena,

@@ -1,4 +1,5 @@
-//! Offering the MSMs in G1 to a [replacement](crate::replacement), one slab at a time.
+//! Offers the MSMs in G1 to a [replacement](crate::replacement), one slab at a time. A slab is a run of
+//! consecutive terms, which the replacement sums in one call.
 
 use std::iter::successors;
 use std::ops::Range;
@@ -13,15 +14,16 @@ use crate::driver::{Grid, Ptr, Span};
 use crate::memory::arena::Arena;
 use crate::replacement::{Buffers, Replacement};
 
-/// How often a slab is halved to fit the memory. With still smaller slabs, this backend's own MSM is faster.
+/// The most times that a slab is halved to make it fit in memory. With still smaller slabs, this backend's
+/// own MSM is faster.
 const MAX_HALVINGS: usize = 6;
 
 /// Where the bases of a slab are.
 #[derive(Clone, Copy)]
 pub(crate) enum Bases {
-    /// In the query, where the term at index `i` has the point at index `i`.
+    /// In the query itself: term `i` uses the query's point `i`. The pointer is the address of point 0.
     InPlace(Ptr<G1>),
-    /// In a buffer of their own, to which they are copied.
+    /// In a separate buffer, to which each term's point is copied.
     Copied,
 }
 
@@ -43,14 +45,14 @@ impl Bases {
         })
     }
 
-    /// The memory for a slab of `count` terms, with a workspace of that size.
+    /// The memory that a slab of `count` terms takes, including a workspace of `workspace_bytes`.
     pub(crate) fn bytes(self, count: usize, workspace_bytes: usize) -> usize {
         Arena::estimate(|arena| self.alloc(arena, &(0..count), workspace_bytes))
     }
 }
 
 impl Msm<'_> {
-    /// [`Self::offer`] for these `terms` of the quotient's MSM.
+    /// Calls [`Self::offer`] on these `terms` of the quotient's MSM.
     pub(super) fn offer_quotient(
         &self,
         arena: &Arena,
@@ -63,7 +65,8 @@ impl Msm<'_> {
         })
     }
 
-    /// Queues filling `scalars` with the quotient's integers for the points from `first` on.
+    /// Queues filling `scalars` with the quotient's scalars for the points from index `first` on. They are
+    /// written as plain integers, in the order of the points.
     pub(crate) fn write_quotient_terms(
         &self,
         (quotient, order): (Span<Scalar>, Order),
@@ -82,7 +85,9 @@ impl Msm<'_> {
         self.stream.launch(QUOTIENT_TERMS, Grid::Threads(scalars.len), &args)
     }
 
-    /// As [`Self::sums_of_wide`]. A replacement gets each witness's terms, until it declines.
+    /// Like [`Self::sums_of_wide`], but each witness's terms are first offered to the replacement, if there
+    /// is one. Once the replacement leaves any terms, this backend sums those and the terms of all later
+    /// witnesses.
     pub(crate) fn sums_of_wide_g1(
         &self,
         arena: Arena,
@@ -124,8 +129,11 @@ impl Msm<'_> {
         Ok(sums)
     }
 
-    /// Gives the replacement slabs from the front of `terms`, and returns their sum. The terms that it
-    /// declines stay in the range. `write` queues filling the buffers with the terms from an index on.
+    /// Passes slabs from the front of `terms` to the replacement, removes them from the range, and returns
+    /// their sum. `write` queues filling a slab's buffers with the terms from a given index on.
+    ///
+    /// This stops early if the replacement declines a slab, if no slab fits in the arena, or if the call is
+    /// critical and the replacement is busy. The caller must sum the terms that are left in the range.
     fn offer(
         &self,
         arena: &Arena,
@@ -163,7 +171,8 @@ impl Msm<'_> {
     }
 }
 
-/// The largest slab of up to `count` terms that the replacement takes within `room` bytes, with its workspace.
+/// Finds a slab size that the replacement accepts and that fits in `room` bytes, by halving `count`. Returns
+/// the number of terms and the size of the replacement's workspace.
 fn fitting_slab(
     replacement: &Replacement,
     bases: Bases,

@@ -21,7 +21,8 @@ pub(super) struct Batching {
 }
 
 impl Batching {
-    /// Whether there are enough buckets for large batches, and enough entries for several rounds.
+    /// Whether affine rounds pay off: there must be enough buckets for large batches, and enough entries for
+    /// several rounds.
     pub(super) fn is_worthwhile(&self, buckets: usize, entries: usize) -> bool {
         buckets >= 2 * MIN_BATCH * self.threads && entries >= 4 * buckets
     }
@@ -35,7 +36,7 @@ pub(super) struct AffineRounds<P: Curve> {
 }
 
 impl<P: Kernels> AffineRounds<P> {
-    /// Memory for `ranks` slots with two entries or more.
+    /// Allocates the buffers for up to `ranks` slots. Only the slots with two or more entries count.
     pub(super) fn alloc(arena: &mut Arena, ranks: usize, batching: Batching) -> Result<Self> {
         Ok(Self {
             batching,
@@ -45,9 +46,9 @@ impl<P: Kernels> AffineRounds<P> {
         })
     }
 
-    /// Queues affine rounds over the entries of `rest` while the batches are large enough, and
-    /// points `rest` at the partial sums. `sizes` is what the sort returned, and `rows` can hold
-    /// all entries.
+    /// Queues affine rounds over the entries that `rest` describes, for as long as the batches are large
+    /// enough. Then updates `rest`, so that the `accumulate` kernel continues from the partial sums. `sizes`
+    /// is the sort's result, and `rows` is scratch memory with room for all entries.
     pub(super) fn run(
         &self,
         stream: &Stream,
@@ -57,7 +58,8 @@ impl<P: Kernels> AffineRounds<P> {
     ) -> Result<()> {
         let mut at_least = vec![0; sizes.len];
         stream.download(&mut at_least, sizes)?;
-        // How many slots have an entry for each round. One with a single entry has nothing to add.
+        // For each round, how many slots have an entry in it. A slot with a single entry has nothing to add,
+        // so it is left out.
         let mut counts: Vec<_> = at_least.into_iter().rev().skip(1).collect();
         let ranks = counts[1];
         counts[0] = ranks;

@@ -2,8 +2,8 @@
 
 use crate::driver::kernels::Windows;
 
-/// This gives twelve windows. Eleven would lose more in reducing their buckets than they save in
-/// filling them, so the sort has no room for their bins.
+/// The widest window, in bits. This gives twelve windows. Eleven windows would lose more time in reducing
+/// their buckets than they save in filling them, so the sort is not sized for their bins.
 const WIDEST: u32 = 22;
 /// Enough for 254 bits and the carry of the signed digits.
 const SCALAR_BITS: u32 = 255;
@@ -30,8 +30,8 @@ impl Windows {
         self.narrow_bits - u32::from(self.wider == 0)
     }
 
-    /// log₂ of the buckets in a bin. A window has 1,024 bins, or 2,048 if it is wider, unless that
-    /// would make them tiny.
+    /// log₂ of the number of buckets in one bin of the sort. A narrow window has 1,024 bins and a wider one
+    /// 2,048. A window with few buckets has fewer bins, so that the bins do not become tiny.
     pub(super) fn bin_bits(&self) -> u32 {
         (self.narrow_bits - 1).saturating_sub(10).max((self.narrow_bits - 1).min(7))
     }
