@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <map>
 #include <mutex>
 
 #include <cuda_runtime.h>
@@ -35,16 +36,36 @@ using scalar_t = fr_t;
 #include <msm/pippenger.cuh>
 
 #ifndef __CUDA_ARCH__
-#include <util/all_gpus.cpp>
-
 static_assert(sizeof(affine_t) == sizeof(proofbay_g1) && sizeof(scalar_t) == sizeof(proofbay_integer));
 
 const char proofbay_base[] = "cuda";
 
 namespace {
 
+// A card that this library has opened. All handles of a card share sppark's streams and its kernels' counters, so
+// they take turns.
+struct Card {
+    gpu_t gpu;
+    std::mutex turn;
+};
+
+// The card with this CUDA ordinal. The first call opens it, and the card then stays open.
+Card &card(int ordinal) {
+    static std::mutex lock;
+    static std::map<int, Card *> cards;
+    const std::lock_guard guard(lock);
+    Card *&card = cards[ordinal];
+    if (!card) {
+        cudaDeviceProp properties;
+        CUDA_OK(cudaSetDevice(ordinal));
+        CUDA_OK(cudaGetDeviceProperties(&properties, ordinal));
+        card = new Card{{ordinal, ordinal, properties}};
+    }
+    return *card;
+}
+
 struct Handle {
-    const gpu_t &gpu;
+    Card &card;
     // The most terms in one call to sppark. The MSM yields between two calls.
     size_t part;
 };
@@ -79,15 +100,15 @@ proofbay_status open_device(const proofbay_settings *settings, void **device, pr
     const long part_bits = strtol(settings->values[0], &end, 10);
     if (*end || part_bits < 10 || part_bits > 26)
         return fail(error, PROOFBAY_BAD_INPUT, "option part takes a number from 10 to 26");
-    *device = nullptr;
-    // On first use, sppark opens every card. It numbers only the cards that it can use, so look this one up by its CUDA
-    // ordinal.
-    const proofbay_status status = attempt(error, [&] {
-        for (const gpu_t *gpu : all_gpus())
-            if (gpu->cid() == int(settings->ordinal)) *device = new Handle{select_gpu(gpu->id()), size_t(1) << part_bits};
+    cudaFuncAttributes attributes;
+    if (cudaFuncGetAttributes(&attributes, sort) != cudaSuccess) {
+        (void)cudaGetLastError();
+        return fail(error, PROOFBAY_UNSUPPORTED, "this library has no code for the card; add it to PROOFBAY_SPPARK_ARCHS, and build again");
+    }
+    return attempt(error, [&] {
+        *device = new Handle{card(settings->ordinal), size_t(1) << part_bits};
         return RustError{};
     });
-    return status != PROOFBAY_OK || *device ? status : fail(error, PROOFBAY_UNSUPPORTED, "sppark cannot use this card");
 }
 
 void close_device(void *device) { delete static_cast<Handle *>(device); }
@@ -99,26 +120,24 @@ size_t workspace_bytes(void *device, size_t count) {
     const int window_bits = std::clamp(63 - __builtin_clzll(terms + terms / 2) - 8, 10, 18);
     const size_t most_windows = 26;
     const size_t buckets = (size_t(254 / window_bits + 1) << (window_bits - 1)) +
-                           handle.gpu.sm_count() * BATCH_ADD_BLOCK_SIZE / WARP_SZ;
+                           handle.card.gpu.sm_count() * BATCH_ADD_BLOCK_SIZE / WARP_SZ;
     return buckets * (sizeof(bucket_t) + sizeof(uint32_t)) + terms * (most_windows * sizeof(uint32_t) + 2 * sizeof(uint2)) + 1024;
 }
 
 // Computes the MSM of `count` terms from index `first` on, and adds it to `total`. sppark uses its own streams, and
 // waits for them.
-RustError add_part(const gpu_t &gpu, const proofbay_slab &slab, size_t first, size_t count, point_t &total) {
-    // Two handles of one card share sppark's streams and its kernels' counters, so only one MSM may run at a time.
-    static std::mutex turn;
-    const std::lock_guard guard(turn);
+RustError add_part(Card &card, const proofbay_slab &slab, size_t first, size_t count, point_t &total) {
+    const std::lock_guard guard(card.turn);
     workspace_start = slab.workspace;
     workspace_end = slab.workspace + slab.workspace_bytes;
     const dev_ptr_t<affine_t> bases{reinterpret_cast<affine_t *>(slab.bases) + first, count};
     const dev_ptr_t<scalar_t> scalars{reinterpret_cast<scalar_t *>(slab.scalars) + first, count};
-    auto *msm = new msm_t<bucket_t, point_t, affine_t, scalar_t>{nullptr, count, sizeof(affine_t), gpu.id()};
+    auto *msm = new msm_t<bucket_t, point_t, affine_t, scalar_t>{nullptr, count, sizeof(affine_t), card.gpu.id()};
     point_t part;
     const RustError outcome = msm->invoke(part, bases, count, scalars, /* in Montgomery form */ false);
     // If the card were lost, the destructor's own wait would throw and so end the process. Waiting here first throws to
     // `attempt` instead, and leaks the object.
-    gpu.sync();
+    card.gpu.sync();
     delete msm;
     total.add(part);
     return outcome;
@@ -132,7 +151,7 @@ proofbay_status msm_g1(void *device, const proofbay_slab *slab, proofbay_g1 *sum
     total.inf();
     for (size_t first = 0; first < slab->count; first += handle.part) {
         const size_t count = std::min(handle.part, slab->count - first);
-        if (const auto status = attempt(error, [&] { return add_part(handle.gpu, *slab, first, count, total); })) return status;
+        if (const auto status = attempt(error, [&] { return add_part(handle.card, *slab, first, count, total); })) return status;
         if (const auto status = slab->yield(slab->host)) return fail(error, status, "the base has ended the MSM");
     }
     *sum = {};
@@ -151,6 +170,15 @@ const proofbay_option part = {"part", "23", part_choices,
                               "A WinningPoSt can wait for as long as one call takes."};
 
 } // namespace
+
+// sppark's own versions of these two functions would create a context on every card of the machine.
+const gpu_t &select_gpu(int ordinal) {
+    const gpu_t &gpu = card(ordinal).gpu;
+    gpu.select();
+    return gpu;
+}
+
+const cudaDeviceProp &gpu_props(int ordinal) { return card(ordinal).gpu.props(); }
 
 const proofbay_backend *proofbay_c_backend() {
     static const proofbay_backend backend = [] {

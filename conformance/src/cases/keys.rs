@@ -116,8 +116,8 @@ fn cache(subject: &Subject) -> Result<()> {
         proofbay_groth16::cache_folder().filter(|folder| folder.starts_with(std::env::temp_dir()));
     let folder = folder.context("PROOFBAY_CACHE must be a temporary folder")?.join("backends");
     let problem = subject.problem(Layout::dense(SMALL))?;
-    problem.solve(&subject.open()?)?;
-    problem.solve(&subject.open()?).context("with its cache")?;
+    problem.load_and_prove(&subject.open()?)?;
+    problem.load_and_prove(&subject.open()?).context("with its cache")?;
 
     let other = problem.with_other_key(subject, 1)?;
     let example = Example::new(&other, problem.circuit.witness(0, Writing::Packed, None)?);
@@ -128,9 +128,9 @@ fn cache(subject: &Subject) -> Result<()> {
     each_file(&folder, |path| {
         std::fs::File::options().write(true).open(path)?.set_len(path.metadata()?.len() / 2)
     })?;
-    problem.solve(&subject.open()?).context("with its cache cut short")?;
+    problem.load_and_prove(&subject.open()?).context("with its cache cut short")?;
     each_file(&folder, |path| std::fs::remove_file(path))?;
-    problem.solve(&subject.open()?).context("with its cache deleted")
+    problem.load_and_prove(&subject.open()?).context("with its cache deleted")
 }
 
 fn mapped(subject: &Subject) -> Result<()> {
@@ -184,7 +184,7 @@ fn read_only(subject: &Subject) -> Result<()> {
 pub(super) fn derived_at_size(subject: &Subject, rows: usize) -> Result<()> {
     subject
         .problem_with(Layout::sparse(rows), KeyPoints::Distinct, subject.derived_form()?)?
-        .solve(&subject.open()?)
+        .load_and_prove(&subject.open()?)
 }
 
 fn beside_plain(subject: &Subject) -> Result<()> {

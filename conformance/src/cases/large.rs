@@ -15,7 +15,7 @@ use crate::tiled::Layout;
 
 pub(super) fn cases() -> Vec<Case> {
     let solve = |name: String, layout| {
-        Case::new(name, move |subject| subject.problem(layout)?.solve(&subject.open()?))
+        Case::new(name, move |subject| subject.problem(layout)?.load_and_prove(&subject.open()?))
     };
     let sizes = [(1 << 21) + 1, 1 << 24, (1 << 25) + 1, 1 << 27];
     let mut cases =

@@ -86,7 +86,7 @@ impl Problem {
     }
 
     /// Loads the key, and proves one witness.
-    pub(super) fn solve(&self, device: &Arc<OpenDevice>) -> Result<()> {
+    pub(super) fn load_and_prove(&self, device: &Arc<OpenDevice>) -> Result<()> {
         self.example(0)?.prove(&self.load(device)?)
     }
 }

@@ -90,7 +90,7 @@ pub(super) fn memory_given_back(subject: &Subject) -> Result<()> {
 
 fn over_openings(subject: &Subject) -> Result<()> {
     let problem = subject.problem(Layout::dense(TINY))?;
-    let round = || (0..3).try_for_each(|_| problem.solve(&subject.open()?));
+    let round = || (0..3).try_for_each(|_| problem.load_and_prove(&subject.open()?));
     stays_flat(&crate::oracle::BUILT_IN, &[THREADS, DESCRIPTORS], "every three openings", round)
 }
 
@@ -103,7 +103,7 @@ pub(super) fn footprint(subject: &Subject, rows: usize) -> Result<()> {
     let device = subject.open()?;
     // Make one proof first, so that one-time allocations, such as a driver's own memory, are not counted
     // against the key.
-    subject.problem(Layout::dense(SMALL))?.solve(&device)?;
+    subject.problem(Layout::dense(SMALL))?.load_and_prove(&device)?;
     let problem = subject.problem(Layout::dense(rows))?;
     let (example, claimed) = (problem.example(0)?, device.footprint(problem.compiled())?);
     ensure!(

@@ -28,7 +28,7 @@ pub(super) fn cases() -> Vec<Case> {
     ];
     let shape = |(name, layout)| {
         Case::new(format!("shape::{name}"), move |subject| {
-            subject.problem(layout)?.solve(&subject.open()?)
+            subject.problem(layout)?.load_and_prove(&subject.open()?)
         })
     };
     let points = [("repeated", KeyPoints::Repeated), ("opposite", KeyPoints::Opposite)];
@@ -46,6 +46,6 @@ pub(super) fn colliding(subject: &Subject, sort: KeyPoints, rows: usize) -> Resu
     let device = subject.open()?;
     [Values::Dense, Values::Equal].into_iter().try_for_each(|values| {
         let layout = Layout { wide: 0.6, values, ..Layout::sparse(rows) };
-        subject.problem_with(layout, sort, subject.plain_form())?.solve(&device)
+        subject.problem_with(layout, sort, subject.plain_form())?.load_and_prove(&device)
     })
 }

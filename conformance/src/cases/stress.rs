@@ -99,6 +99,6 @@ fn thread_counts(subject: &Subject) -> Result<()> {
     [1, 3, 61].into_iter().try_for_each(|threads| {
         let device =
             OpenDevice::open(&subject.library, subject.ordinal, threads, &subject.options)?;
-        problem.solve(&device).with_context(|| format!("with {threads} threads"))
+        problem.load_and_prove(&device).with_context(|| format!("with {threads} threads"))
     })
 }

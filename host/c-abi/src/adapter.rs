@@ -11,7 +11,7 @@ use crate::callbacks::with_settings;
 use crate::device_msm::DeviceMsm;
 use crate::kernel_key::KernelKey;
 use crate::kernels::Kernels;
-use crate::library::{CHECKED, CLibrary, Level};
+use crate::library::{CHECKED, CLibrary, LibraryKind};
 use crate::prover::{Prover, ProverKey};
 use crate::raw::{self, Handle, attempt, text};
 
@@ -80,11 +80,13 @@ impl CLibrary {
         })?;
         let device = DeviceGuard(self, handle);
         let work = match self.level {
-            Level::Kernels(table) => Work::Kernels(Kernels::new(table, handle, settings.threads)?),
-            Level::Prover(table, coset_keys) => {
+            LibraryKind::Kernels(table) => {
+                Work::Kernels(Kernels::new(table, handle, settings.threads)?)
+            }
+            LibraryKind::Prover(table, coset_keys) => {
                 Work::Prover(Prover { table, coset_keys, device: handle })
             }
-            Level::DeviceMsm(table) => Work::DeviceMsm(DeviceMsm { table, device: handle }),
+            LibraryKind::DeviceMsm(table) => Work::DeviceMsm(DeviceMsm { table, device: handle }),
         };
         Ok(abi::into_device_handle(Adapter { work, device }))
     }

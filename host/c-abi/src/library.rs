@@ -22,7 +22,7 @@ const MAX_LIST: usize = 256;
 /// A loaded library with the C ABI.
 pub struct CLibrary {
     pub(crate) root: raw::Backend,
-    pub(crate) level: Level,
+    pub(crate) level: LibraryKind,
     pub(crate) description: Description,
 }
 
@@ -31,7 +31,7 @@ unsafe impl Sync for CLibrary {}
 
 /// How much of a proof a library computes. The table in each variant has been checked to have every
 /// function that the header requires.
-pub(crate) enum Level {
+pub(crate) enum LibraryKind {
     Kernels(raw::Kernels),
     Prover(raw::Prover, Option<raw::CosetKeyExtension>),
     DeviceMsm(raw::DeviceMsmExtension),
@@ -79,7 +79,7 @@ impl CLibrary {
             (true, true, Some(table)) => {
                 let table: raw::DeviceMsmExtension = table;
                 check(&functions!(table: workspace_bytes, msm_g1), &[])?;
-                Level::DeviceMsm(table)
+                LibraryKind::DeviceMsm(table)
             }
             (false, true, None) => {
                 // SAFETY: the table begins with its size, and holds only integers and nullable pointers.
@@ -94,7 +94,7 @@ impl CLibrary {
                 } else if table.keep_g1.is_some() != table.drop_g1.is_some() {
                     return malformed("it has only one of keep_g1 and drop_g1");
                 }
-                Level::Kernels(table)
+                LibraryKind::Kernels(table)
             }
             (true, false, None) => {
                 let required = offset_of!(raw::Prover, takes_derived_keys);
@@ -105,7 +105,7 @@ impl CLibrary {
                 let coset_keys: Option<raw::CosetKeyExtension> =
                     unsafe { extension(&root, raw::COSET_KEY, "coset_key_extension") }?;
                 coset_keys.map_or(Ok(()), |table| check(&functions!(table: load_key), &[]))?;
-                Level::Prover(table, coset_keys)
+                LibraryKind::Prover(table, coset_keys)
             }
             _ => {
                 return malformed(
@@ -127,19 +127,19 @@ impl CLibrary {
     /// the base backend handles the key.
     pub fn takes_derived_keys(&self) -> bool {
         match self.level {
-            Level::Kernels(_) | Level::DeviceMsm(_) => true,
-            Level::Prover(table, _) => table.takes_derived_keys != 0,
+            LibraryKind::Kernels(_) | LibraryKind::DeviceMsm(_) => true,
+            LibraryKind::Prover(table, _) => table.takes_derived_keys != 0,
         }
     }
 
     /// Whether the library accepts coset keys.
     pub fn takes_coset_keys(&self) -> bool {
-        !matches!(self.level, Level::Prover(_, None))
+        !matches!(self.level, LibraryKind::Prover(_, None))
     }
 
     /// Whether the library replaces the MSM of a base backend.
     pub fn replaces_msm(&self) -> bool {
-        matches!(self.level, Level::DeviceMsm(_))
+        matches!(self.level, LibraryKind::DeviceMsm(_))
     }
 }
 
@@ -209,7 +209,7 @@ fn check(required: &[Function], optional: &[Function]) -> Result<(), TableError>
 /// # Safety
 ///
 /// The strings and lists of `root` are as the header says.
-unsafe fn describe(root: &raw::Backend, level: &Level) -> Description {
+unsafe fn describe(root: &raw::Backend, level: &LibraryKind) -> Description {
     // SAFETY: the caller guarantees that each of the table's strings is null or a C string.
     let string = |text| unsafe { string(text) }.into();
     let option = |index| {
@@ -226,10 +226,10 @@ unsafe fn describe(root: &raw::Backend, level: &Level) -> Description {
         }
     };
     let (capabilities, max_batch) = match level {
-        Level::Kernels(_) => (Capabilities::CANCEL | Capabilities::TIMINGS, 1),
-        Level::Prover(table, _) => (Capabilities(table.capabilities), table.max_batch),
+        LibraryKind::Kernels(_) => (Capabilities::CANCEL | Capabilities::TIMINGS, 1),
+        LibraryKind::Prover(table, _) => (Capabilities(table.capabilities), table.max_batch),
         // The loader replaces these with the base backend's capabilities and batch size.
-        Level::DeviceMsm(_) => (Capabilities::NONE, 1),
+        LibraryKind::DeviceMsm(_) => (Capabilities::NONE, 1),
     };
     let options = (0..root.option_count).map(option).collect();
     Description {

@@ -30,11 +30,11 @@ const MAX_PAUSE: Duration = Duration::from_secs(10);
 
 /// The time limit for connecting. The TLS handshake gets the same time again.
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
-/// The time limits of calls. `QUESTION_LIMIT` is for calls that the daemon answers at once. `CHANGE_LIMIT`
+/// The time limits of calls. `QUESTION_LIMIT` is for calls that the daemon answers at once. `SLOW_CALL_LIMIT`
 /// is for slow calls, such as a change of backend, which can involve reading a key and making a proof with
 /// it. Only the wait for a proof has no limit.
 const QUESTION_LIMIT: Duration = Duration::from_secs(30);
-const CHANGE_LIMIT: Duration = Duration::from_secs(900);
+const SLOW_CALL_LIMIT: Duration = Duration::from_secs(900);
 
 /// The files with which a client and a daemon authenticate each other.
 #[derive(Default)]
@@ -137,12 +137,13 @@ impl Client {
 
     /// Makes the daemon change its backend, and returns the backend that is serving afterwards.
     pub async fn swap_backend(&self, request: SwapBackendRequest) -> Result<Backend> {
-        self.call(CHANGE_LIMIT, async || self.control().swap_backend(request.clone()).await).await
+        self.call(SLOW_CALL_LIMIT, async || self.control().swap_backend(request.clone()).await)
+            .await
     }
 
     /// Makes the daemon go back to its last good backend, and returns that backend.
     pub async fn roll_back_backend(&self) -> Result<Backend> {
-        self.call(CHANGE_LIMIT, async || {
+        self.call(SLOW_CALL_LIMIT, async || {
             self.control().roll_back_backend(RollBackBackendRequest {}).await
         })
         .await
@@ -150,7 +151,7 @@ impl Client {
 
     /// Makes the daemon read its config again. This fails if the daemon keeps the old config.
     pub async fn reload(&self) -> Result<Reloaded> {
-        self.call(CHANGE_LIMIT, async || self.control().reload(ReloadRequest {}).await).await
+        self.call(SLOW_CALL_LIMIT, async || self.control().reload(ReloadRequest {}).await).await
     }
 
     /// The latest jobs, newest first.
@@ -167,7 +168,7 @@ impl Client {
     /// The request of a failed job, as the contents of a request file.
     pub async fn request_file(&self, id: &str) -> Result<Vec<u8>> {
         Ok(self
-            .call(CHANGE_LIMIT, async || {
+            .call(SLOW_CALL_LIMIT, async || {
                 self.control().get_request_file(JobRef { id: id.into() }).await
             })
             .await?
@@ -211,9 +212,9 @@ impl Client {
             };
             let is_first = backoff.is_none();
             let backoff = backoff.get_or_insert_with(|| Backoff::new(MAX_PAUSE));
-            let may_pass = matches!(status.code(), Code::Unavailable | Code::ResourceExhausted)
+            let is_transient = matches!(status.code(), Code::Unavailable | Code::ResourceExhausted)
                 || std::error::Error::source(&status).is_some();
-            if !may_pass || backoff.waited() >= patience {
+            if !is_transient || backoff.waited() >= patience {
                 return Err(status_to_error(status));
             } else if is_first {
                 tracing::warn!(

@@ -82,9 +82,9 @@ fn porep_request(
 ) -> Result<SubmitProofRequest> {
     // The request carries only the miner id. The daemon derives the prover id from it, as unsigned LEB128
     // padded with zeros, so the task's prover id must be the same.
-    let mut miners_id = [0; 32];
-    leb128::write::unsigned(&mut &mut miners_id[..], miner_id)?;
-    ensure!(prover_id == miners_id, "task.prover_id: is not that of miner {miner_id}");
+    let mut expected_prover_id = [0; 32];
+    leb128::write::unsigned(&mut &mut expected_prover_id[..], miner_id)?;
+    ensure!(prover_id == expected_prover_id, "task.prover_id: is not that of miner {miner_id}");
     Ok(requests::porep(miner_id, sector_id, STANDARD.encode(c1out.get())))
 }
 

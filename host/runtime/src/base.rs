@@ -28,7 +28,7 @@ impl Library {
     ) -> std::result::Result<Self, LoadError> {
         let base_path = base_file.path.clone();
         let base_sha256 = base_file.sha256.clone();
-        let base = Self::alone(base_file)?;
+        let base = Self::without_base(base_file)?;
         // SAFETY: `BaseTable::NAME` stands for a `BaseTable`.
         let base_table = unsafe { base.table.extension(None, BaseTable::NAME) };
         let base_table = base_table.ok_or_else(|| LoadError::NotABase(base_path.clone()))?;

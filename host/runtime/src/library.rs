@@ -34,7 +34,7 @@ impl Library {
         let mut file = file.with_installed_base()?;
         let base = file.base.take();
         let path = file.path.clone();
-        let library = Self::alone(file)?;
+        let library = Self::without_base(file)?;
         match (library.table.device_msm(), base) {
             (None, None) => Ok(library),
             (Some(msm), Some(base)) => library.on_base(&path, msm, *base),
@@ -43,7 +43,7 @@ impl Library {
     }
 
     /// Loads a file without its base.
-    pub(crate) fn alone(file: LibraryFile) -> Result<Self, LoadError> {
+    pub(crate) fn without_base(file: LibraryFile) -> Result<Self, LoadError> {
         let sha256 = file.sha256.clone();
         Self::new(Table::load(file)?, Some(sha256))
     }

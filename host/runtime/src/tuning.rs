@@ -59,7 +59,9 @@ impl BackendInfo {
         let chosen = with_tuning(&self.options, tuning, given);
         let entry = |option: &OptionInfo| {
             let last = chosen.iter().rfind(|(name, _)| name.eq_ignore_ascii_case(&option.name));
-            (option.name.clone(), last.map_or(&option.default, |(_, value)| value).clone())
+            let value = last.map_or(&option.default, |(_, value)| value);
+            let listed = option.choices.iter().find(|choice| choice.eq_ignore_ascii_case(value));
+            (option.name.clone(), listed.unwrap_or(value).clone())
         };
         self.options.iter().map(entry).collect()
     }

@@ -14,7 +14,7 @@ use crate::setting::{Setting, Switch};
 use crate::stats::Threshold;
 
 /// One comparison: two settings that differ only in the value of one switch.
-struct Trial {
+struct Comparison {
     /// Describes the setting that is neither all on nor all off.
     name: String,
     without: Setting,
@@ -95,14 +95,14 @@ pub(crate) fn run(
     Ok(Report { text: lines.join("\n"), json, runs, has_regression: !slow_switches.is_empty() })
 }
 
-fn trials(Switch { name, on, off }: &Switch, all: &Setting, none: &Setting) -> Vec<Trial> {
-    let off_alone = |off: &String| Trial {
+fn trials(Switch { name, on, off }: &Switch, all: &Setting, none: &Setting) -> Vec<Comparison> {
+    let off_alone = |off: &String| Comparison {
         name: format!("{name}={off}, the rest on"),
         without: all.with(name, off),
         with: all.clone(),
         is_named_after_on: false,
     };
-    let on_alone = Trial {
+    let on_alone = Comparison {
         name: format!("{name}={on}, the rest off"),
         without: none.clone(),
         with: none.with(name, on),
