@@ -30,7 +30,7 @@ pub(crate) struct Args {
     /// Where calls are stored until the miner has their results [default: $STATE_DIRECTORY, or $XDG_STATE_HOME/proofbay/lotus-worker]
     #[arg(long, value_name = "FOLDER")]
     state_dir: Option<PathBuf>,
-    /// How long open calls have after SIGTERM. The rest stay stored for the next worker
+    /// How long to wait for open calls after SIGTERM. Unfinished calls stay stored for the next worker
     #[arg(long, value_name = "TIME", default_value = "80s", value_parser = humantime::parse_duration)]
     shutdown_timeout: Duration,
     #[command(flatten)]
@@ -41,12 +41,12 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let Args { listen, advertise, concurrent, state_dir, shutdown_timeout, client } = args;
     let miner = ApiInfo::from_env()?;
     let settings =
-        Settings { miner, listen, advertise, state_dir, concurrent, shutdown_timeout, is_sound };
+        Settings { miner, listen, advertise, state_dir, concurrent, shutdown_timeout, is_valid };
     block_on(async { lotus::serve(settings, client.connect_lazily()?).await })
 }
 
 /// Makes the checks that a daemon makes before it proves. They need no key and no device.
-fn is_sound(request: SubmitProofRequest) -> bool {
+fn is_valid(request: SubmitProofRequest) -> bool {
     let job = Job::new(&proofbay_daemon::from_message(request), WitnessPath::Native);
     job.is_ok_and(|job| (0..job.partitions()).all(|partition| job.check(partition).is_ok()))
 }

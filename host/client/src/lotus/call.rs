@@ -1,10 +1,10 @@
-//! A call's way: it is stored, proved, stored as a result, delivered, and deleted.
+//! A call's life cycle: it is stored, proved, stored as a result, delivered, and deleted.
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tokio::task::{block_in_place, spawn_blocking};
 
 use super::status::Progress;
@@ -17,7 +17,7 @@ use crate::proto::cuzk::SubmitProofRequest;
 const ERR_UNKNOWN: u32 = 0;
 const ERR_WORKER_RESTART: u32 = 101;
 
-/// The pause after the daemon has failed a sound request doubles between these bounds. It grows faster
+/// The pause after the daemon has failed a valid request doubles between these bounds. It grows faster
 /// than a [`Backoff`], because such a try can cost a device's time.
 const FIRST_RETRY_PAUSE: Duration = Duration::from_secs(1);
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(300);
@@ -34,7 +34,7 @@ struct Call {
 }
 
 /// Stores a new call, and starts on it. This blocks, and cannot fail: a call whose parameters are bad
-/// gets that as its result, and one that cannot be stored is proved from memory.
+/// gets the parse error as its result, and one that cannot be stored is proved from memory.
 pub(super) fn accept(worker: &Arc<Worker>, name: Name, request: Result<SubmitProofRequest>) {
     let record = match request {
         Ok(request) => Record::Request(request.into()),
@@ -46,9 +46,13 @@ pub(super) fn accept(worker: &Arc<Worker>, name: Name, request: Result<SubmitPro
     tokio::spawn(call.run(record));
 }
 
-/// Starts on the stored calls of this miner that no running worker has. This blocks.
+/// Starts on the stored calls of this miner that no running worker has. This blocks. A file that cannot be
+/// read gives an error, after the other calls have been started.
 pub(super) fn resume_abandoned(worker: &Arc<Worker>, actor: &str) -> Result<()> {
-    for (entry, record) in worker.store.claim_abandoned(actor)? {
+    let listed = worker.store.claim_abandoned(actor);
+    let mut outcome = Ok(());
+    for claimed in listed.with_context(|| format!("cannot list {:?}", worker.store.folder()))? {
+        let Ok((entry, record)) = claimed.map_err(|error| outcome = Err(error)) else { continue };
         tracing::info!(call = %entry.name.id, "resumed {}", entry.name.task.method());
         // The miner sends the task again after such a failure.
         let lost =
@@ -56,7 +60,7 @@ pub(super) fn resume_abandoned(worker: &Arc<Worker>, actor: &str) -> Result<()> 
         let record = record.unwrap_or_else(|| failure(ERR_WORKER_RESTART, lost.into()));
         tokio::spawn(Call::new(worker, entry, &record, true).run(record));
     }
-    Ok(())
+    outcome
 }
 
 impl Call {
@@ -89,7 +93,7 @@ impl Call {
         if let Err(error) = block_in_place(|| worker.store.remove(self.entry)) {
             tracing::warn!(call = %name.id, "cannot delete its file: {error}");
         }
-        worker.status.lock().end_call(name.id.uuid);
+        worker.status.lock().end_call(name.id.uuid, Instant::now());
         match result {
             Ok(_) => tracing::info!(call = %name.id, "the miner has the proof"),
             Err(Failure { message, .. }) => {
@@ -124,13 +128,13 @@ impl Call {
     }
 }
 
-/// Returns the proof, or a failure that the daemon cannot cure. A daemon can also fail a sound request,
+/// Returns the proof, or a failure that the daemon cannot cure. A daemon can also fail a valid request,
 /// say for want of a key. The miner would spend the sector's three tries on that within minutes, so such
 /// a request is sent again until it is proved, or until the operator aborts the call in the miner.
 async fn prove(worker: &Worker, name: &Name, request: &SubmitProofRequest) -> Record {
     let start = Instant::now();
     let mut pause = FIRST_RETRY_PAUSE;
-    let mut is_sound = false;
+    let mut is_valid = false;
     let mut was_listed = false;
     let mut warning = Warning::default();
     loop {
@@ -139,13 +143,13 @@ async fn prove(worker: &Worker, name: &Name, request: &SubmitProofRequest) -> Re
             Err(error) => format!("{error:#}"),
         };
         worker.status.lock().update_call(name.id.uuid, |call| call.is_proving = false);
-        if !is_sound {
-            let check = worker.settings.is_sound;
+        if !is_valid {
+            let check = worker.settings.is_valid;
             let request = request.clone();
-            // A request that makes the check panic is not sound either.
-            is_sound = spawn_blocking(move || check(request)).await.unwrap_or(false);
+            // A request that makes the check panic is not valid either.
+            is_valid = spawn_blocking(move || check(request)).await.unwrap_or(false);
         }
-        let is_aborted = match worker.miner.lists(name.id).await {
+        let is_aborted = match is_listed(worker, name).await {
             Ok(true) => {
                 was_listed = true;
                 false
@@ -154,11 +158,11 @@ async fn prove(worker: &Worker, name: &Name, request: &SubmitProofRequest) -> Re
             Err(_) => false,
         };
         // An aborted call gets a result too: the miner ignores one that it does not need.
-        if !is_sound || is_aborted {
+        if !is_valid || is_aborted {
             return failure(ERR_UNKNOWN, error);
         }
         warning.log(format!(
-            "the daemon has failed call {}, which is sound and will be sent again: {error}",
+            "the daemon has failed call {}, which is valid and will be sent again: {error}",
             name.id
         ));
         tokio::time::sleep(pause).await;
@@ -169,10 +173,8 @@ async fn prove(worker: &Worker, name: &Name, request: &SubmitProofRequest) -> Re
 /// Returns once the miner has the result. A miner that has restarted still knows the call.
 async fn deliver(worker: &Worker, name: &Name, result: Result<&[u8], &Failure>) {
     let attempt = async || {
-        // Any miner would take the result, and the right one would then wait for ever.
-        let actor = worker.miner.actor().await?;
-        ensure!(actor == name.actor, "it is for {}, and the miner is now {actor}", name.actor);
-        Ok(worker.miner.deliver(name.task, name.id, result).await?)
+        require_its_miner(worker, name).await?;
+        anyhow::Ok(worker.miner.deliver(name.task, name.id, result).await?)
     };
     let backoff = Backoff::new(MAX_DELIVERY_PAUSE);
     let mut warning = Warning::default();
@@ -180,6 +182,18 @@ async fn deliver(worker: &Worker, name: &Name, result: Result<&[u8], &Failure>) 
         warning.log(format!("the result of call {} waits: {error:#}", name.id));
         backoff.pause().await;
     }
+}
+
+async fn is_listed(worker: &Worker, name: &Name) -> Result<bool> {
+    require_its_miner(worker, name).await?;
+    Ok(worker.miner.lists(name.id).await?)
+}
+
+/// Another miner at the same address would take the result, and would not list the call.
+async fn require_its_miner(worker: &Worker, name: &Name) -> Result<()> {
+    let actor = worker.miner.actor().await?;
+    ensure!(actor == name.actor, "it is for {}, and the miner is now {actor}", name.actor);
+    Ok(())
 }
 
 fn failure(code: u32, message: String) -> Record {

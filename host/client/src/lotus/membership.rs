@@ -36,7 +36,7 @@ impl FromStr for Advertised {
 /// Keeps the worker joined, and takes up abandoned calls. `local` is the listener's address.
 ///
 /// It returns only if the miner's first answer shows that the worker is set up wrongly. After that
-/// the worker may hold results, so it outwaits every trouble.
+/// the worker may hold results, so it retries after every error.
 pub(super) async fn keep(worker: Arc<Worker>, local: SocketAddr) -> anyhow::Error {
     let mut warning = Warning::default();
     let actor = loop {
@@ -59,11 +59,11 @@ pub(super) async fn keep(worker: Arc<Worker>, local: SocketAddr) -> anyhow::Erro
         if !is_stopping
             && let Err(error) = block_in_place(|| call::resume_abandoned(&worker, &actor))
         {
-            scan_warning.log(format!("cannot list {:?}: {error:#}", worker.store.folder()));
+            scan_warning.log(format!("{error:#}"));
         }
         match join(&worker, &actor, local, &mut joined_session).await {
             Ok(()) => warning = Warning::default(),
-            Err(error) => warning.log(format!("waiting for the miner: {error:#}")),
+            Err(error) => warning.log(format!("waiting to join the miner: {error:#}")),
         }
         tokio::time::sleep(HEARTBEAT).await;
     }
@@ -77,9 +77,11 @@ async fn join(
     joined_session: &mut Option<String>,
 ) -> Result<()> {
     let session = Some(worker.miner.session().await?);
-    if session == *joined_session || !worker.status.lock().may_join() {
+    if session == *joined_session || !worker.status.lock().is_open() {
         return Ok(());
     }
+    // The miner counts a new worker's calls from zero, so the daemon would get up to twice the limit.
+    ensure!(!worker.status.lock().is_proving(), "the calls from before must be proved first");
     let found = worker.miner.identify().await?;
     ensure!(
         found == actor,

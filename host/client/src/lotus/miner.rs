@@ -48,7 +48,7 @@ pub(super) struct Miner(ApiInfo);
 
 #[derive(Deserialize)]
 struct Answer {
-    /// Requiring it tells an answer from any other JSON.
+    /// Required, so that other JSON does not parse as an answer.
     #[serde(rename = "jsonrpc")]
     _version: String,
     #[serde(default)]

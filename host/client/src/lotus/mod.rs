@@ -7,8 +7,8 @@
 //!   stored before it is accepted, and stays stored until the miner has its result.
 //! - A sector's third failure sends it back to PreCommit1. So a failure is returned only if the call
 //!   itself is at fault, and every fault of the daemon is waited out.
-//! - The miner remembers a call that was refused, and fails its retries unseen. So the worker refuses no
-//!   call. When it wants none, it answers the miner's `Session` poll with an error, which pauses it.
+//! - The miner remembers a call that was refused, and fails its retries without sending them. So the
+//!   worker refuses no call. To pause, the worker answers the miner's `Session` poll with an error.
 //!
 //! The worker offers no PoSt: the miner gives such a worker no sealing work, and would lose a block if
 //! the worker died just before a WinningPoSt.
@@ -59,7 +59,7 @@ use crate::proto::cuzk::SubmitProofRequest;
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// How often a stopping worker asks whether it may exit.
 const EXIT_POLL: Duration = Duration::from_millis(50);
-/// How long the last uploads have, once the worker has stopped listening.
+/// How long the last uploads may take beyond the shutdown timeout.
 const LAST_UPLOADS_LIMIT: Duration = Duration::from_secs(20);
 
 /// How a worker is set up.
@@ -78,7 +78,7 @@ pub struct Settings {
     pub shutdown_timeout: Duration,
     /// Whether a request passes every check short of proving. The daemon's answer does not say whose
     /// fault a failure is, and this crate cannot decode requests.
-    pub is_sound: fn(SubmitProofRequest) -> bool,
+    pub is_valid: fn(SubmitProofRequest) -> bool,
 }
 
 /// What the worker's tasks share.
@@ -88,9 +88,10 @@ struct Worker {
     miner: Miner,
     /// The miner's address on the chain, such as `f01000`, once the miner has answered.
     actor: SetOnce<String>,
-    /// Tells the miner this process from the next.
+    /// A random UUID, by which the miner detects a worker's restart.
     session: Uuid,
     tokens: Tokens,
+    last_refusal: Mutex<Warning>,
     store: Store,
     status: Mutex<Status>,
 }
@@ -120,6 +121,7 @@ pub async fn serve(settings: Settings, daemon: Client) -> Result<()> {
         actor: SetOnce::new(),
         session: Uuid::new_v4(),
         tokens: Tokens::new(),
+        last_refusal: Mutex::default(),
         store,
         status: Mutex::default(),
     });
@@ -147,7 +149,9 @@ pub async fn serve(settings: Settings, daemon: Client) -> Result<()> {
         until_it_may_exit().await;
         closed.cancel();
         connections.close();
-        let _ = tokio::time::timeout(LAST_UPLOADS_LIMIT, connections.wait()).await;
+        let unused = worker.settings.shutdown_timeout.saturating_sub(stopping_since.elapsed());
+        let limit = unused.saturating_add(LAST_UPLOADS_LIMIT);
+        let _ = tokio::time::timeout(limit, connections.wait()).await;
         // One of those uploads may have been a call.
         until_it_may_exit().await;
     };
@@ -155,7 +159,10 @@ pub async fn serve(settings: Settings, daemon: Client) -> Result<()> {
         () = stop => {}
         () = next_signal() => {}
     }
-    match worker.status.lock().open_calls() {
+    let actor = worker.actor.get().map(String::as_str);
+    let unclaimed = block_in_place(|| worker.store.count_abandoned(actor))
+        .with_context(|| format!("cannot list {:?}", worker.store.folder()))?;
+    match worker.status.lock().open_calls() + unclaimed {
         0 => tracing::info!("stopped, with no call left"),
         left => tracing::warn!(
             "stopped, and the miner still waits for {left} of its calls; start a worker on {:?} to finish them",
@@ -182,7 +189,7 @@ async fn watch_daemon_and_folder(worker: Arc<Worker>) {
     }
 }
 
-/// Logs a trouble that lasts only once, and not at every try.
+/// Logs a repeated warning only when its text changes.
 #[derive(Default)]
 struct Warning(String);
 

@@ -55,7 +55,7 @@ async fn reply(
     let (status, content_type, body) = match answer(&worker, request).await {
         Ok(json) => (StatusCode::OK, "application/json", json),
         Err((status, text)) => {
-            tracing::warn!("refused {}: {text}", peer.ip());
+            worker.last_refusal.lock().log(format!("refused {}: {text}", peer.ip()));
             (status, "text/plain; charset=utf-8", text + "\n")
         }
     };

@@ -9,10 +9,9 @@ use uuid::Uuid;
 use super::task::Task;
 use crate::proto::control::State;
 
-/// The miner sends calls only just after a good answer to `Session`. They begin to arrive within this time.
-const CALL_FOLLOWS_SESSION: Duration = Duration::from_secs(5);
-/// The miner asks for `Session` every 10 s, so one that has not asked for this long has forgotten the worker.
-const SESSION_SILENCE: Duration = Duration::from_secs(12);
+/// The miner polls `Session` every 10 s. After this long, a miner that has not polled has forgotten the
+/// worker, and one that was about to send a call has done so.
+const MINER_REACTION: Duration = Duration::from_secs(12);
 
 pub(super) struct Status {
     /// The tasks that the daemon served when it last served any.
@@ -23,13 +22,14 @@ pub(super) struct Status {
     calls: HashMap<Uuid, Progress>,
     /// When the miner last asked for `Session`, unless it was then told that the worker has closed.
     last_asked: Option<Instant>,
-    /// When the miner was last told that the worker takes calls.
-    last_open: Option<Instant>,
+    /// When the miner last had a reason to send a call: an open session, or a result. A result frees a
+    /// slot, and the miner fills it with a call that it has already assigned, even to a paused worker.
+    last_invitation: Option<Instant>,
     /// How often the miner has asked for `Info`, as it does when it takes a worker on.
     pub(super) info_calls: u64,
 }
 
-/// Of a call whose result the miner does not have yet.
+/// The state of a call whose result has not been delivered.
 #[derive(Clone, Copy)]
 pub(super) struct Progress {
     /// Whether the daemon has the call, or is about to, and has never failed it.
@@ -56,7 +56,7 @@ impl Default for Status {
             is_stopping: false,
             calls: HashMap::new(),
             last_asked: None,
-            last_open: None,
+            last_invitation: None,
             info_calls: 0,
         }
     }
@@ -102,23 +102,27 @@ impl Status {
         };
         self.last_asked = (session != Session::Closed).then_some(now);
         if session == Session::Open {
-            self.last_open = Some(now);
+            self.last_invitation = Some(now);
         }
         session
     }
 
-    /// The miner takes on only a worker whose session is open. It then counts that worker's calls from
-    /// zero, so the calls from before must have been proved, or the daemon would get twice the limit.
-    pub(super) fn may_join(&self) -> bool {
-        self.pause.is_none() && !self.is_stopping && !self.calls.values().any(|it| it.is_proving)
+    /// The miner takes on only a worker whose session is open.
+    pub(super) fn is_open(&self) -> bool {
+        self.pause.is_none() && !self.is_stopping
+    }
+
+    pub(super) fn is_proving(&self) -> bool {
+        self.calls.values().any(|call| call.is_proving)
     }
 
     pub(super) fn update_call(&mut self, call: Uuid, change: impl FnOnce(&mut Progress)) {
         change(self.calls.entry(call).or_insert(Progress { is_proving: false, is_stored: false }));
     }
 
-    pub(super) fn end_call(&mut self, call: Uuid) {
+    pub(super) fn end_call(&mut self, call: Uuid, now: Instant) {
         self.calls.remove(&call);
+        self.last_invitation = Some(now);
     }
 
     pub(super) fn open_calls(&self) -> usize {
@@ -133,14 +137,15 @@ impl Status {
         self.is_stopping
     }
 
-    /// Whether a stopping worker may exit. `is_late` says that open calls have had their time.
+    /// Whether a stopping worker may exit. `is_late` means that the shutdown timeout has passed.
     pub(super) fn may_exit(&self, is_late: bool, now: Instant) -> bool {
-        let is_over = |event: Option<Instant>, wait| event.is_none_or(|then| now >= then + wait);
+        let is_over =
+            |event: Option<Instant>| event.is_none_or(|then| now >= then + MINER_REACTION);
         // A call that found the port closed would count as refused.
-        is_over(self.last_open, CALL_FOLLOWS_SESSION)
+        is_over(self.last_invitation)
             && match self.calls.is_empty() {
                 // Otherwise the miner would list the worker as disabled until its own restart.
-                true => is_over(self.last_asked, SESSION_SILENCE),
+                true => is_over(self.last_asked),
                 false => is_late && self.calls.values().all(|call| call.is_stored),
             }
     }
@@ -166,9 +171,9 @@ mod tests {
     #[test]
     fn the_worker_offers_what_the_daemon_serves_and_pauses_while_none_of_it_is_ready() {
         let mut status = Status::default();
-        assert!(!status.may_join());
+        assert!(!status.is_open());
         assert!(status.observe(daemon([(true, false), (true, true)]), Ok(())).is_none());
-        assert!(status.may_join() && status.tasks() == Task::ALL);
+        assert!(status.is_open() && status.tasks() == Task::ALL);
         for daemon in [
             daemon([(true, false), (false, true)]),
             daemon([(false, false), (false, false)]),
@@ -194,11 +199,23 @@ mod tests {
         assert!(!status.may_exit(true, at(100)), "the call exists only in memory");
 
         status.update_call(call, |call| call.is_stored = true);
-        assert!(!status.may_exit(false, at(100)) && !status.may_exit(true, at(4)));
-        assert!(status.may_exit(true, at(5)));
+        assert!(!status.may_exit(false, at(100)) && !status.may_exit(true, at(11)));
+        assert!(status.may_exit(true, at(12)));
 
-        status.end_call(call);
-        assert!(!status.may_exit(true, at(10)) && status.may_exit(false, at(13)));
+        status.end_call(call, at(20));
+        assert_eq!(status.session(at(21)), Session::Closed);
+        assert!(!status.may_exit(true, at(31)), "the result may have released another call");
+        assert!(status.may_exit(false, at(32)));
+    }
+
+    #[test]
+    fn an_idle_worker_stays_until_the_miner_has_heard_of_the_stop_or_has_stopped_polling() {
+        let start = Instant::now();
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let mut status = Status::default();
+        assert!(matches!(status.session(at(0)), Session::Paused(_)));
+        status.stop();
+        assert!(!status.may_exit(true, at(11)) && status.may_exit(false, at(12)));
         assert_eq!(status.session(at(10)), Session::Closed);
         assert!(status.may_exit(false, at(10)));
     }

@@ -30,8 +30,10 @@ use crate::proto::cuzk::SubmitProofRequest;
 const FORMAT: u32 = 1;
 /// Ends the name of a file that is being written.
 const PARTIAL: &str = ".partial";
-/// How much a folder must take at the start, before the size of a call is known.
+/// The size of the test write at the start.
 const FIRST_PROBE_BYTES: u64 = 1 << 20;
+/// The worker pauses below this much free space. The largest real call has about 490 MB.
+const MIN_FREE_BYTES: u64 = 512 << 20;
 /// A request, with room for its hash and its framing.
 const MAX_FILE_BYTES: u64 = MAX_REQUEST_BYTES as u64 + (1 << 20);
 
@@ -85,6 +87,9 @@ pub(super) struct Entry {
     file: Option<File>,
 }
 
+/// A call that this worker has taken up, with its record unless the file is damaged.
+pub(super) type Claimed = (Entry, Option<Record>);
+
 impl Store {
     /// Makes the folder. The default is systemd's folder for the unit, or else one under `XDG_STATE_HOME`.
     /// It does not depend on the worker's address, so that a worker that is moved still finds its calls.
@@ -112,16 +117,17 @@ impl Store {
         &self.folder
     }
 
-    /// Fails while a write that has failed would fail again.
+    /// Fails while the disk is nearly full. After a failed save, it also fails until a test write of that
+    /// size succeeds, because the free space does not show a quota or a broken disk.
     pub(super) fn check(&self) -> Result<()> {
-        let Some(bytes) = *self.shortage.lock() else { return Ok(()) };
-        let probe = || {
-            self.make_folder()?;
-            io::copy(&mut io::repeat(0).take(bytes), &mut tempfile::tempfile_in(&self.folder)?)
+        let probe = || -> io::Result<()> {
+            self.require_room(MIN_FREE_BYTES)?;
+            let Some(bytes) = *self.shortage.lock() else { return Ok(()) };
+            io::copy(&mut io::repeat(0).take(bytes), &mut tempfile::tempfile_in(&self.folder)?)?;
+            self.shortage.lock().take_if(|latest| *latest == bytes);
+            Ok(())
         };
-        probe().with_context(|| format!("no call can be stored in {:?}", self.folder))?;
-        self.shortage.lock().take_if(|latest| *latest == bytes);
-        Ok(())
+        probe().with_context(|| format!("no call can be stored in {:?}", self.folder))
     }
 
     /// The entry for a new call. It has no file until it is saved.
@@ -157,35 +163,55 @@ impl Store {
         Ok(())
     }
 
-    /// Claims the calls of this miner that no running worker has. A damaged one comes without its record.
-    pub(super) fn claim_abandoned(&self, actor: &str) -> io::Result<Vec<(Entry, Option<Record>)>> {
+    /// Claims the calls of this miner that no running worker has. A damaged call comes without its record.
+    /// A file that cannot be read gives an error, and the next scan tries that file again.
+    pub(super) fn claim_abandoned(&self, actor: &str) -> io::Result<Vec<Result<Claimed>>> {
         let mut claimed = Vec::new();
-        for file in self.folder.read_dir()? {
-            let Ok(file_name) = file?.file_name().into_string() else { continue };
-            let Some((name, format)) = Name::parse(&file_name) else { continue };
+        for (file_name, name, format) in self.list()? {
             if self.known.lock().contains(&file_name) {
                 continue;
             }
             let path = self.folder.join(&file_name);
-            let problem = match lock_abandoned(&path) {
-                Ok(None) => continue,
-                Err(error) => format!("cannot be opened: {error}; correct that, and restart"),
-                Ok(_) if format != FORMAT => {
+            let claim = || -> io::Result<Option<Claimed>> {
+                let Some(file) = lock_abandoned(&path)? else { return Ok(None) };
+                let problem = if format != FORMAT {
                     "is in the format of another release; run that release to finish it".into()
-                }
-                Ok(_) if name.actor != actor => {
+                } else if name.actor != actor {
                     format!("is for miner {}; start a worker for that miner", name.actor)
-                }
-                Ok(Some(file)) => {
-                    let record = read(&file, &name);
-                    claimed.push((Entry { file: Some(file), ..self.new_entry(name) }, record));
-                    continue;
-                }
+                } else {
+                    let record = read(&file, &name)?;
+                    return Ok(Some((Entry { file: Some(file), ..self.new_entry(name) }, record)));
+                };
+                tracing::error!("the stored call {path:?} {problem}");
+                self.known.lock().insert(file_name);
+                Ok(None)
             };
-            tracing::error!("the stored call {path:?} {problem}");
-            self.known.lock().insert(file_name);
+            let outcome = claim().with_context(|| format!("cannot read the stored call {path:?}"));
+            claimed.extend(outcome.transpose());
         }
         Ok(claimed)
+    }
+
+    /// Counts the stored calls that no running worker has: those of `actor`, or without one, of any miner.
+    pub(super) fn count_abandoned(&self, actor: Option<&str>) -> io::Result<usize> {
+        let is_abandoned = |(file_name, name, _): &(String, Name, u32)| {
+            actor.is_none_or(|actor| name.actor == actor)
+                && !matches!(lock_abandoned(&self.folder.join(file_name)), Ok(None))
+        };
+        Ok(self.list()?.into_iter().filter(is_abandoned).count())
+    }
+
+    /// The file name, the parsed name and the format of each stored call.
+    fn list(&self) -> io::Result<Vec<(String, Name, u32)>> {
+        let mut calls = Vec::new();
+        for file in self.folder.read_dir()? {
+            if let Ok(file_name) = file?.file_name().into_string()
+                && let Some((name, format)) = Name::parse(&file_name)
+            {
+                calls.push((file_name, name, format));
+            }
+        }
+        Ok(calls)
     }
 
     /// Deletes the files that workers were writing when they were killed.
@@ -203,7 +229,7 @@ impl Store {
 
     /// The new file is locked before it takes the name, so no other worker ever finds it free.
     fn replace(&self, entry: &mut Entry, parts: &[&[u8]]) -> io::Result<()> {
-        self.make_folder()?;
+        self.require_room(parts.iter().map(|part| part.len() as u64).sum())?;
         let name = entry.name.to_string();
         let prefix = format!("{name}.");
         // Only its owner can read a temporary file.
@@ -218,8 +244,16 @@ impl Store {
         File::open(&self.folder)?.sync_all()
     }
 
-    fn make_folder(&self) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)
+    /// Makes the folder if it is missing, and fails unless its disk has `bytes` free.
+    fn require_room(&self, bytes: u64) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        let disk = rustix::fs::statvfs(&self.folder)?;
+        let free = disk.f_bavail * disk.f_frsize;
+        if free < bytes {
+            let message = format!("its disk has less than {} MiB free", bytes.div_ceil(1 << 20));
+            return Err(io::Error::new(ErrorKind::StorageFull, message));
+        }
+        Ok(())
     }
 }
 
@@ -252,11 +286,13 @@ fn hash(name: &Name, message: &[u8]) -> blake2b_simd::Hash {
     blake2b_simd::State::new().update(name.to_string().as_bytes()).update(message).finalize()
 }
 
-fn read(file: &File, name: &Name) -> Option<Record> {
+/// Returns `None` if the file is damaged.
+fn read(file: &File, name: &Name) -> io::Result<Option<Record>> {
     let mut bytes = Vec::new();
-    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
-    let (stored_hash, message) = bytes.split_at_checked(HASH_BYTES)?;
-    (hash(name, message) == *stored_hash).then(|| Contents::decode(message).ok()?.record)?
+    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+    let parts = bytes.split_at_checked(HASH_BYTES);
+    let checked = parts.filter(|(stored_hash, message)| hash(name, message) == **stored_hash);
+    Ok(checked.and_then(|(_, message)| Contents::decode(message).ok()?.record))
 }
 
 /// Opens and locks a regular file, unless a worker has it, or has just replaced or deleted it.

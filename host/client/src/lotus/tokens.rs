@@ -13,7 +13,7 @@ use crate::backoff::Backoff;
 /// must not be refused over a moment's trouble.
 const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_PAUSE: Duration = Duration::from_secs(2);
-/// Strangers cannot make the worker ask the miner more than this at once.
+/// The most `AuthVerify` calls at once, so that strangers cannot flood the miner through the worker.
 const MAX_QUESTIONS: usize = 4;
 /// Lotus's tokens have under 200 characters.
 const MAX_TOKEN_BYTES: usize = 4096;

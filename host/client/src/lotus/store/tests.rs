@@ -8,8 +8,8 @@ fn open(folder: &Path) -> Store {
     Store::open(Some(folder.into())).unwrap()
 }
 
-fn claim(folder: &Path) -> Vec<(Entry, Option<Record>)> {
-    open(folder).claim_abandoned("f01000").unwrap()
+fn claim(folder: &Path) -> Vec<Claimed> {
+    open(folder).claim_abandoned("f01000").unwrap().into_iter().map(Result::unwrap).collect()
 }
 
 /// Format 1, as it was released. Every later release must read this.
@@ -46,12 +46,15 @@ fn a_call_has_one_worker_at_a_time_and_only_its_user_can_read_it() {
     let mut entry = first.new_entry(Name::parse(NAME).unwrap().0);
     for record in [Record::Request(Box::default()), Record::Proof(vec![1])] {
         first.save(&mut entry, &record).unwrap();
-        assert!(claim(folder).is_empty());
+        assert!(claim(folder).is_empty() && first.count_abandoned(None).unwrap() == 0);
     }
     let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!((mode(folder), mode(&folder.join(NAME))), (0o700, 0o600));
 
     drop(entry);
+    let counts =
+        [None, Some("f01000"), Some("f01001")].map(|it| first.count_abandoned(it).unwrap());
+    assert_eq!(counts, [1, 1, 0]);
     let (entry, record) = claim(folder).pop().unwrap();
     assert!(matches!(record, Some(Record::Proof(it)) if it == [1]) && claim(folder).is_empty());
     open(folder).remove(entry).unwrap();
@@ -79,4 +82,12 @@ fn what_another_miner_release_or_program_has_written_is_left_alone() {
     open(folder).remove_partial_files();
     assert!(claim(folder).is_empty() && !folder.join(own_partial).exists());
     assert_eq!(folder.read_dir().unwrap().count(), others.len() + 1);
+}
+
+#[test]
+fn a_write_is_refused_at_once_where_the_disk_lacks_room() {
+    let temporary = tempfile::tempdir().unwrap();
+    let store = open(temporary.path());
+    store.require_room(1).unwrap();
+    assert_eq!(store.require_room(u64::MAX).unwrap_err().kind(), ErrorKind::StorageFull);
 }

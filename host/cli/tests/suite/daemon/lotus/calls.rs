@@ -33,7 +33,7 @@ fn both_tasks_are_proved_whatever_becomes_of_the_worker_the_daemon_and_the_miner
     daemon.restart();
     for id in &ids {
         let uuid = id["ID"].as_str().unwrap();
-        worker.wait_for_log(&format!("{uuid}, which is sound and will be sent again"));
+        worker.wait_for_log(&format!("{uuid}, which is valid and will be sent again"));
     }
     fs::rename(daemon.path("hidden"), daemon.path("keys")).unwrap();
 
@@ -89,7 +89,7 @@ fn a_bad_call_is_accepted_and_then_fails_with_its_cause() {
 }
 
 #[test]
-fn a_sound_call_that_the_daemon_keeps_failing_ends_only_when_the_miner_aborts_it() {
+fn a_valid_call_that_the_daemon_keeps_failing_ends_only_when_the_miner_aborts_it() {
     let daemon = Daemon::start("daemon.kinds = ['wpost']");
     let miner = Miner::start("t01000");
     let worker = Worker::start(&daemon, &miner);

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// A daemon that is ready for Snaps. It reads the key only for a sound request.
+/// A daemon that is ready for Snaps. It reads the key only for a valid request.
 fn ready_daemon() -> Daemon {
     Sandbox::with_keys("snap-2k").serve(Setup::default())
 }

@@ -18,6 +18,14 @@ fn workers_share_a_folder_and_each_finishes_only_its_own_miners_abandoned_calls(
     first.assert_exits_well();
     assert!(first.log().contains("the miner still waits for 2 of its calls"));
 
+    // A worker that has not reached the miner has claimed nothing, and still counts those calls.
+    miner.state().is_away = true;
+    let mut unjoined = Worker::start(&sandbox, &miner);
+    unjoined.terminate();
+    unjoined.assert_exits_well();
+    assert!(unjoined.log().contains("the miner still waits for 2 of its calls"));
+    miner.state().is_away = false;
+
     // The miner of another network has the same number.
     let other_miner = Miner::start("f01000");
     let other = Worker::start(&sandbox, &other_miner);
@@ -29,6 +37,14 @@ fn workers_share_a_folder_and_each_finishes_only_its_own_miners_abandoned_calls(
     // A worker leaves a running worker's calls alone, and takes them up when that one dies.
     let third = Worker::start(&sandbox, &miner);
     let own = miner.assign(&third.address, &task);
+    // The worker names each of these files in the scan that finds it, so a whole scan lies between the two.
+    for actor in ["t01001", "t01002"] {
+        let name = format!("1000-9-{}.SealCommit2.{actor}.v1", whole["ID"].as_str().unwrap());
+        let path = sandbox.path(CALLS).join(name);
+        fs::write(&path, "").unwrap();
+        third.wait_for_log(&format!("is for miner {actor}"));
+        fs::remove_file(path).unwrap();
+    }
     assert!(!third.log().contains("resumed"));
     drop(second);
     let daemon = sandbox.serve(Setup::default());
