@@ -101,8 +101,9 @@ proofbay_status open_device(const proofbay_settings *settings, void **device, pr
     if (*end || part_bits < 10 || part_bits > 26)
         return fail(error, PROOFBAY_BAD_INPUT, "option part takes a number from 10 to 26");
     cudaFuncAttributes attributes;
-    if (cudaFuncGetAttributes(&attributes, sort) != cudaSuccess) {
+    if (const cudaError_t code = cudaFuncGetAttributes(&attributes, sort)) {
         (void)cudaGetLastError();
+        if (code == cudaErrorMemoryAllocation) return fail(error, PROOFBAY_OUT_OF_MEMORY, "the card has no room for sppark's kernels");
         return fail(error, PROOFBAY_UNSUPPORTED, "this library has no code for the card; add it to PROOFBAY_SPPARK_ARCHS, and build again");
     }
     return attempt(error, [&] {

@@ -205,8 +205,9 @@ typedef struct proofbay_slab {
 typedef struct proofbay_device_msm_extension {
     size_t size;
     /* Returns how many bytes of workspace a slab of `count` terms needs, or SIZE_MAX to decline slabs of that
-     * size. If the base backend has less room, it asks again with a smaller `count`. This can be called at any
-     * time, and must not block or use the card. */
+     * size. The base backend lends what its own MSM would take, and at most 128 MiB more. If it has less
+     * room, it asks again with a smaller `count`. This can be called at any time, and must not block or use the
+     * card. */
     size_t (*workspace_bytes)(void *device, size_t count);
     /* sum = scalars[0] * bases[0] + ..., written to host memory. Return PROOFBAY_UNSUPPORTED to decline the
      * slab. The base backend then computes this slab itself, along with the rest of the MSM that the slab is

@@ -80,7 +80,9 @@ impl OptionSpec {
 
     /// Whether the [choices](Self::choices) are the only values that the option accepts.
     pub fn lists_every_value(&self) -> bool {
-        let is_number = |choice: &RString| choice.starts_with(|first: char| first.is_ascii_digit());
+        let is_number = |choice: &RString| {
+            choice.trim_start_matches('-').starts_with(|it: char| it.is_ascii_digit())
+        };
         !self.choices.is_empty() && !self.choices.iter().any(is_number)
     }
 }

@@ -1,6 +1,7 @@
 //! One MSM outside any proof, for the conformance suite and the benchmarks.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use blstrs::G1Projective;
@@ -118,10 +119,11 @@ fn run_replacement(
             *since = Instant::now();
             *longest
         };
+        let has_failed = AtomicBool::new(false);
         let make_way = || {
             stream.wait()?;
             end_stretch();
-            msm.call.check_cancelled()
+            msm.call.check_cancelled().inspect_err(|_| has_failed.store(true, Ordering::Relaxed))
         };
         write_integers()?;
         let sum = turn.msm(stream, buffers, msm.call.priority(), make_way);
@@ -131,6 +133,9 @@ fn run_replacement(
             guarded_bases.check(stream, Some(cast_slice(bases)))?;
             integers.check(stream, Some(&integers_before))?;
             workspace.check(stream, None)?;
+        }
+        if sum.is_ok() && has_failed.into_inner() {
+            return Err(Error::new(ErrorClass::INTERNAL, "msm_g1 went on after yield had failed"));
         }
         *run = result(sum?.ok_or_else(declined)?, time, unyielding);
     }

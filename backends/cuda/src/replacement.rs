@@ -82,7 +82,7 @@ impl Replacement {
         let [needed, room] = [needed, room].map(|bytes| ByteSize(bytes as u64));
         self.no_room_notice.call_once(|| {
             let message = format_args!(
-                "the library's MSM needs {needed} for {count} terms, and {room} are spare, so its base computes such MSMs"
+                "the library's MSM needs {needed} for {count} terms, and this key's workspace has {room}, so its base computes such MSMs"
             );
             self.logger.log(Level::INFO, message);
         });

@@ -4,6 +4,7 @@
 
 use std::ptr::{from_ref, null_mut};
 
+use cust::error::CudaError;
 use cust::memory::{CopyDestination, DevicePointer, DeviceSlice};
 use cust::module::Module;
 use cust::sys;
@@ -50,7 +51,13 @@ impl DeviceMsm for MinimalMsm {
 
     fn open(_: &Settings<'_>) -> Result<Self> {
         let fatbin = include_bytes!(concat!(env!("OUT_DIR"), "/msm.fatbin"));
-        Module::from_fatbin(fatbin, &[]).map(Self).map_err(failure)
+        match Module::from_fatbin(fatbin, &[]) {
+            // After this class of error, a daemon frees memory on the card and tries again.
+            Err(error @ CudaError::OutOfMemory) => {
+                Err(Error::new(ErrorClass::OUT_OF_MEMORY, error))
+            }
+            loaded => loaded.map(Self).map_err(failure),
+        }
     }
 
     fn workspace_bytes(&self, count: usize) -> Option<usize> {

@@ -39,7 +39,7 @@ static proofbay_status open_on_base(const proofbay_settings *settings, void **de
 static size_t workspace_bytes(void *device, size_t count) {
     if (has(device, "no_sizes")) return SIZE_MAX;
     /* A workspace this large never fits, so the base must halve its slabs until they are small enough. */
-    if (has(device, "greedy") && count > 300) return (size_t)1 << 40;
+    if ((has(device, "greedy") || has(device, "greedy_and_wrong")) && count > 300) return (size_t)1 << 40;
     return 4 * count;
 }
 
@@ -63,12 +63,14 @@ static proofbay_status sum_on_host(handle *own, const proofbay_slab *slab, proof
     }
     const proofbay_status status = slab->yield(slab->host);
     own->was_cancelled |= status != PROOFBAY_OK;
-    if (status != PROOFBAY_OK) return fail(error, status, "the base has ended the MSM");
+    if (status != PROOFBAY_OK && !has(own, "ignores_yield")) return fail(error, status, "the base has ended the MSM");
 
     for (size_t i = 0; i < slab->count; i++)
         if (!blst_scalar_fr_check((const blst_scalar *)&scalars[i]) || blst_p1_affine_is_inf((const blst_p1_affine *)&bases[i]))
             return fail(error, PROOFBAY_INTERNAL, "a scalar is not below r, or a base is at infinity");
-    const bool is_wrong = has(own, "wrong") || (has(own, "from_777") && slab->count >= 777) ||
+    const bool is_wrong = has(own, "wrong") || has(own, "greedy_and_wrong") ||
+                          (has(own, "wrong_unless_critical") && slab->priority < PROOFBAY_CRITICAL) ||
+                          (has(own, "from_777") && slab->count >= 777) ||
                           (has(own, "from_5000") && slab->count >= 5000) || (has(own, "after_cancel") && own->was_cancelled);
     if (is_wrong) scalars[0].words[0] ^= 2;
     const proofbay_call call = {.size = sizeof call, .is_cancelled = is_never_cancelled};

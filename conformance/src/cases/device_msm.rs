@@ -67,8 +67,8 @@ fn each_size(subject: &Subject, sizes: Sizes) -> Result<()> {
     kernel.finish()
 }
 
-/// In a cancelled call, the slab's `yield` always fails. The library must either return that status or
-/// give the right sum.
+/// In a cancelled call, the slab's `yield` always fails. A library that yields must return that status,
+/// and one that has finished without yielding must give the right sum.
 fn cancelled(subject: &Subject) -> Result<()> {
     const SIZE: usize = 3000;
     let kernel = Kernel::open(subject)?;

@@ -38,8 +38,8 @@ pub struct BackendChoice {
     /// A library to call in this process instead. Then there are no workers, no watchdog, no
     /// known-answer test and no tuning file, and a backend that crashes ends the program.
     pub in_process: Option<Library>,
-    /// The backend's options. With `None`, a backend that replaces one of the same name keeps the old
-    /// options.
+    /// The backend's options. With `None`, a backend keeps the options of the one that it replaces, if the
+    /// two have the same name or run the same base.
     pub options: Option<Vec<(String, String)>>,
     /// The devices to use, each as an ordinal or a UUID. If this is empty, all devices are used.
     pub devices: Vec<String>,
@@ -114,8 +114,7 @@ impl InstalledBackend {
                 (info, Host::Workers(known_answer(previous).await?))
             }
         };
-        let same_backend = previous.filter(|previous| previous.info.name == info.name);
-        choice.options = choice.options.or_else(|| same_backend?.choice.options.clone());
+        choice.options = choice.options.or_else(|| previous?.options_for_successor(&info));
         let devices = info.devices.clone().map_err(Failure::Backend)?;
         let backend = Self { choice, info, devices, host };
         if let Some(approve) = &backend.choice.approval {
@@ -126,6 +125,20 @@ impl InstalledBackend {
             }
         }
         Ok(backend)
+    }
+
+    /// The options that `successor` keeps if it is given none. A backend of the same name keeps them all,
+    /// and one that runs the same base keeps those that it has too.
+    fn options_for_successor(&self, successor: &BackendInfo) -> Option<Vec<(String, String)>> {
+        fn prover(info: &BackendInfo) -> &str {
+            info.base.as_ref().map_or(&info.name, |base| &base.name)
+        }
+        let mut options = self.choice.options.clone()?;
+        if self.info.name == successor.name {
+            return Some(options);
+        }
+        options.retain(|(name, _)| successor.options.iter().any(|option| option.name == *name));
+        (prover(&self.info) == prover(successor)).then_some(options)
     }
 
     pub(crate) fn limits(&self) -> BackendLimits {

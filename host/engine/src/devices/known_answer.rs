@@ -75,10 +75,10 @@ impl KnownAnswer {
         })
     }
 
-    /// Tests an idle worker. Running out of device memory is not the worker's fault, and counts as a
+    /// Tests an idle worker, on the path of the most urgent jobs. Running out of device memory is not the worker's fault, and counts as a
     /// pass.
     pub(super) async fn probe(&self, executor: &dyn Executor) -> Result<(), Fault> {
-        let mut test = std::pin::pin!(self.test(executor));
+        let mut test = std::pin::pin!(self.test_under(&self.key, Priority::CRITICAL, executor));
         let mut was_alone = false;
         loop {
             match timeout(PROBE_TIMEOUT, &mut test).await {
@@ -93,27 +93,32 @@ impl KnownAnswer {
         }
     }
 
-    /// Runs the test. Its key stays on the device until another key needs the memory, and never evicts
-    /// another key.
+    /// Tests a new worker at two priorities, because a backend may run other kernels for a critical call.
+    /// The key stays on the device until another key needs the memory, and never evicts another key.
     pub(super) async fn test(&self, executor: &dyn Executor) -> Result<(), Fault> {
-        self.test_under(&self.key, executor).await
+        self.test_under(&self.key, Priority::CRITICAL, executor).await?;
+        self.test_under(&self.key, Priority::NORMAL, executor).await
     }
 
     /// Runs the test under the coset key. Under a real coset key a wrong proof looks like a false
     /// witness, so the backend is not blamed for it. Only this test keeps a backend that is wrong under
     /// such keys from serving.
     pub(super) async fn test_coset_form(&self, executor: &dyn Executor) -> Result<(), Fault> {
-        self.test_under(&self.coset_key, executor).await?;
+        self.test_under(&self.coset_key, Priority::NORMAL, executor).await?;
         executor.drop_key(self.coset_key.id).await
     }
 
-    async fn test_under(&self, key: &SharedKey, executor: &dyn Executor) -> Result<(), Fault> {
+    async fn test_under(
+        &self,
+        key: &SharedKey,
+        priority: Priority,
+        executor: &dyn Executor,
+    ) -> Result<(), Fault> {
         executor.preload_key(key).await?;
         let call = ProveCall {
             key: key.clone(),
             witnesses: vec![self.witness.clone()],
-            // Exercise the code path that the most urgent jobs use.
-            priority: Priority::CRITICAL,
+            priority,
             cancel: CancellationToken::new(),
             on_phase: Box::new(drop),
         };

@@ -45,6 +45,7 @@ fn a_base_that_is_missing_or_unfit_is_named_and_so_is_a_wrong_kernel() {
         ("no_msm", "must both replace an MSM and export `proofbay_base`"),
         ("shared_option", "the option \"colour\", which its base has too"),
         ("wrong", "known"),
+        ("wrong_unless_critical", "known"),
     ] {
         daemon.fails(&install(&daemon, "new", variant), cause);
     }
@@ -99,4 +100,16 @@ fn another_base_than_the_reports_needs_a_report_of_its_own() {
     write_report("cuda");
     daemon.succeeds(&swap);
     daemon.wait_for_log("is for the base with the SHA-256");
+}
+
+#[test]
+fn the_bases_options_last_through_a_swap_to_a_library_on_it_and_back() {
+    let daemon = Daemon::start(CONFIG);
+    daemon.install("cuda", "faulty");
+    install(&daemon, "new", "sound");
+    daemon.succeeds(&format!("backend swap cuda {ADDR} --option script=script"));
+    for name in ["new", "cuda"] {
+        daemon.succeeds(&format!("backend swap {name} {ADDR}"));
+        assert_eq!(daemon.state()["backend"]["options"][0]["value"], "script", "{name}");
+    }
 }
