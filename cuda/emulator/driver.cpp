@@ -180,7 +180,8 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t length) {
     NEEDS_CONTEXT;
     std::lock_guard guard(lock);
     NEEDS(current->used + length <= current->capacity(), CUDA_ERROR_OUT_OF_MEMORY);
-    void *start = std::memset(std::malloc(length + 2 * MARGIN), PATTERN, length + 2 * MARGIN);
+    // The real driver aligns each allocation to 256 bytes.
+    void *start = std::memset(std::aligned_alloc(256, (length + 2 * MARGIN + 255) / 256 * 256), PATTERN, length + 2 * MARGIN);
     *address = reinterpret_cast<CUdeviceptr>(start) + MARGIN;
     current->allocations[*address] = length;
     current->used += length;
