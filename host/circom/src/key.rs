@@ -124,6 +124,13 @@ impl Key {
         wtns::pack(values, self.zkey.inputs, self.unused_wires()?).map_err(of_witness)
     }
 
+    /// Makes only the quick checks of [`Self::witness`]: the header, and the number of values.
+    pub fn check_witness_header(&self, bytes: &[u8]) -> Result<(), FileError> {
+        wtns::values(bytes, self.zkey.wires)
+            .map(drop)
+            .map_err(|damage| damage.of(FileKind::Witness))
+    }
+
     /// The wires that are in no constraint. The first call reads them from the `.zkey` and caches them; after
     /// that, [`Self::witness`] reads no file.
     pub fn unused_wires(&self) -> Result<&[usize], FileError> {

@@ -2,16 +2,15 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, ExitStatus, Stdio};
 use std::sync::{OnceLock, mpsc};
-use std::{env, fmt, thread};
+use std::{fmt, thread};
 
 use num_bigint::BigUint;
-use rustix::fs::{Access, MemfdFlags, access, memfd_create};
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::process::{
     Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, getrlimit, kill_process_group,
@@ -22,6 +21,7 @@ use serde_json::{Map, Value};
 use super::diagnosis::{self, Diagnosis};
 use super::input::Input;
 use super::pool::Pool;
+use super::program::{Launch, Program, inherited_path};
 use super::signals::Signals;
 use super::{GeneratorError, Limits};
 
@@ -29,8 +29,7 @@ use super::{GeneratorError, Limits};
 const OUTPUT_TAIL: u64 = 1 << 16;
 
 pub(super) struct CommandGenerator {
-    /// circom's program finds its `.dat` file by its own name, so it must be started by its path.
-    program: PathBuf,
+    program: Program,
     arguments: Vec<String>,
     limits: Limits,
     slots: Pool<()>,
@@ -49,16 +48,7 @@ struct Files {
 
 impl CommandGenerator {
     pub(super) fn new(argv: &[String], limits: Limits) -> Result<Self, GeneratorError> {
-        let name = argv.first().map_or("", String::as_str);
-        let unusable =
-            |cause: &str| GeneratorError::Program { program: name.into(), cause: cause.into() };
-        let program = if name.contains('/') { Some(name.into()) } else { find_on_path(name) };
-        let program = program.filter(|path| path.is_file()).ok_or_else(|| {
-            unusable("was not found; give its path as the command's first word, and each argument as a word of its own")
-        })?;
-        access(&program, Access::EXEC_OK).map_err(|_| {
-            unusable("is not executable; check its permissions, and the order of the files")
-        })?;
+        let program = Program::open(argv.first().map_or("", String::as_str))?;
         let (arguments, signals) = (argv[1..].to_vec(), OnceLock::new());
         Ok(Self { program, arguments, limits, slots: Pool::new(), signals })
     }
@@ -67,7 +57,8 @@ impl CommandGenerator {
         let _slot = self.slots.take();
         let cannot_run = |error: io::Error| self.failed(format!("cannot be run: {error}"));
         let mut files = Files::new(inputs).map_err(cannot_run)?;
-        let child = self.spawn(&files).map_err(cannot_run)?;
+        let mut launch = self.program.launch().map_err(cannot_run)?;
+        let child = self.spawn(&mut launch, &files).map_err(cannot_run)?;
         let status = self.wait(child).map_err(cannot_run)?;
         let status = status.ok_or(GeneratorError::TimeLimit(self.limits.time))?;
         if !status.success() {
@@ -86,13 +77,11 @@ impl CommandGenerator {
         Ok(witness)
     }
 
-    fn spawn(&self, files: &Files) -> io::Result<Child> {
-        // The program inherits the input and witness files, and opens them through its own `/proc/self/fd`.
-        // It could not use this process's `/proc/PID/fd`, which other processes may not open while core dumps
-        // are forbidden.
-        let inherited = [files.input.as_raw_fd(), files.witness.as_raw_fd()];
-        let mut command = Command::new(&self.program);
-        command.args(&self.arguments).args(inherited.map(|fd| format!("/proc/self/fd/{fd}")));
+    fn spawn(&self, launch: &mut Launch, files: &Files) -> io::Result<Child> {
+        let Launch { command, inherited, .. } = launch;
+        let inherited =
+            [&inherited[..], &[files.input.as_raw_fd(), files.witness.as_raw_fd()]].concat();
+        command.args(&self.arguments).args([&files.input, &files.witness].map(inherited_path));
         command
             .stdin(Stdio::null())
             .stdout(files.output.try_clone()?)
@@ -108,8 +97,8 @@ impl CommandGenerator {
                 let limit = Some(wanted.min(getrlimit(resource).maximum.unwrap_or(u64::MAX)));
                 setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
             }
-            for fd in inherited {
-                // SAFETY: `files` keeps both descriptors open until the program has been started.
+            for &fd in &inherited {
+                // SAFETY: `files` and `self.program` keep the descriptors open until the program has been started.
                 fcntl_setfd(unsafe { BorrowedFd::borrow_raw(fd) }, FdFlags::empty())?;
             }
             super::process::lower_priority()?;
@@ -162,14 +151,17 @@ impl CommandGenerator {
     }
 
     fn failed(&self, cause: String) -> GeneratorError {
-        GeneratorError::Program { program: self.program.clone(), cause }
+        GeneratorError::Program { program: self.program.path.clone(), cause }
     }
 }
 
 impl fmt::Debug for CommandGenerator {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = formatter.debug_struct("CommandGenerator");
-        fields.field("program", &self.program).field("limits", &self.limits).finish_non_exhaustive()
+        fields
+            .field("program", &self.program.path)
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
     }
 }
 
@@ -210,23 +202,15 @@ fn read_tail(file: &mut File, most: u64) -> io::Result<Vec<u8>> {
 /// An entry has three `u64`s: the hash of an input's name, its first signal and its size. An empty slot is
 /// all zeros. The list of wires follows the table, and begins with 0 and then a nonzero number, which is how
 /// the table's end is recognised.
-fn read_signals(program: &Path) -> Option<Signals> {
-    let mut file = BufReader::new(File::open(program.with_added_extension("dat")).ok()?);
-    let mut number = || {
-        let mut bytes = [0; 8];
-        file.read_exact(&mut bytes).ok().map(|()| u64::from_le_bytes(bytes))
-    };
+fn read_signals(program: &Program) -> Option<Signals> {
+    let mut indices = 0..;
+    let mut number = || program.data_word(indices.next()?);
     let mut inputs = HashMap::new();
     loop {
         match (number()?, number()? as usize) {
             (0, 0) => _ = number()?,
-            (0, _) => return Some(Signals::new(inputs, program)),
+            (0, _) => return Some(Signals::new(inputs, &program.path)),
             (hash, start) => _ = inputs.insert(hash, start..start.checked_add(number()? as usize)?),
         }
     }
-}
-
-pub(super) fn find_on_path(name: &str) -> Option<PathBuf> {
-    let folders = env::var_os("PATH")?;
-    env::split_paths(&folders).map(|folder| folder.join(name)).find(|path| path.is_file())
 }

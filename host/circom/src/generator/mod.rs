@@ -11,6 +11,7 @@ mod input;
 mod names;
 mod pool;
 mod process;
+mod program;
 mod signals;
 #[cfg(test)]
 mod tests;
@@ -65,6 +66,9 @@ impl Generator {
     ///
     /// Both files are in memory. The input is first rewritten with flat arrays and reduced decimal strings,
     /// so the program accepts every input that a wasm accepts.
+    ///
+    /// circom's program and its `.dat` file are held open, so files that are later renamed into their places
+    /// have no effect.
     pub fn command(argv: &[String], limits: Limits) -> Result<Self, GeneratorError> {
         Ok(Self(Kind::Command(CommandGenerator::new(argv, limits)?)))
     }

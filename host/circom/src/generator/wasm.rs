@@ -33,7 +33,7 @@ impl Launcher {
         let beside = env::current_exe().map(|current| current.with_file_name(PROGRAM));
         let program = chosen("PROOFBAY_WITNESS")
             .or_else(|| beside.ok().filter(|path| path.is_file()))
-            .or_else(|| super::command::find_on_path(PROGRAM))
+            .or_else(|| super::program::find_on_path(PROGRAM))
             .ok_or(GeneratorError::NotInstalled)?;
         let caches = proofbay_groth16::cache_folder();
         Ok(Self { program, cache_folder: caches.map(|folder| folder.join("witness")) })

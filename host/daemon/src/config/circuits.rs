@@ -88,8 +88,11 @@ impl CircuitConfig {
         };
         let prepared = Some(table.zkey.with_added_extension("prepared"));
         let files = [&Some(table.zkey.clone()), &prepared, &table.r1cs, &table.wasm, &table.sample];
-        let versions =
-            files.into_iter().flatten().map(|path| proofbay_keys::changed(path)).collect();
+        // Any word of a command may name a file, and circom's program has a `.dat` file beside it.
+        let words = table.witness_command.0.iter().map(PathBuf::from);
+        let of_command = words.flat_map(|word| [word.with_added_extension("dat"), word]);
+        let files = files.into_iter().flatten().cloned().chain(of_command);
+        let versions = files.map(|path| proofbay_keys::changed(&path)).collect();
         let witnesses = match (table.wasm, table.witness_command.0) {
             (None, command) if command.is_empty() => Witnesses::Clients,
             (None, command) => Witnesses::Command(command),

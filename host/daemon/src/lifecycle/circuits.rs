@@ -1,7 +1,7 @@
 //! The circom circuits that the daemon has open.
 //!
-//! A circuit is opened for its first trial or job. The daemon then keeps using the key and the wasm that it
-//! opened, even if their files are replaced, until a reload finds that the circuit's config or files have
+//! A circuit is opened for its first trial or job. The daemon then keeps using the key and the witness
+//! program that it opened, even if their files are replaced, until a reload finds that the circuit's config or files have
 //! changed.
 
 use std::collections::BTreeMap;
@@ -219,12 +219,13 @@ impl OpenCircuit {
             cause: error.to_string(),
             is_the_inputs_fault: error.is_input_fault(),
         };
-        match generated.await {
-            Ok(witness) => witness.map(Bytes::from).map_err(of_generator),
-            Err(failure) => {
-                Err(NoWitness { cause: failure.to_string(), is_the_inputs_fault: false })
-            }
-        }
+        let of_daemon = |cause| NoWitness { cause, is_the_inputs_fault: false };
+        let generated = generated.await.map_err(|failure| of_daemon(failure.to_string()))?;
+        let witness = generated.map_err(of_generator)?;
+        self.source.key().check_witness_header(&witness).map_err(|error| {
+            of_daemon(format!("the circuit's witness program does not fit its key: {error}"))
+        })?;
+        Ok(witness.into())
     }
 
     /// Checks and packs a `.wtns`. This reads no file.

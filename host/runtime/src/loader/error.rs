@@ -14,7 +14,7 @@ use super::SEARCH_PATH_VARIABLE;
 #[allow(missing_docs, reason = "the messages say what the variants mean")]
 pub enum LoadError {
     #[error(
-        "there is no backend named {name:?}: {file:?} is in none of {folders:?}; give its path, or add its folder to {SEARCH_PATH_VARIABLE}"
+        "there is no backend named {name:?}: {file:?} is in none of {folders:?}; check the name, unpack that backend's archive, or add its folder to {SEARCH_PATH_VARIABLE}"
     )]
     UnknownName { name: String, file: String, folders: Vec<PathBuf> },
     #[error("the backend {0:?} does not exist; check the path")]

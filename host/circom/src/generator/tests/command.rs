@@ -95,6 +95,24 @@ fn the_dat_file_names_a_wrong_input() {
 }
 
 #[test]
+fn circoms_program_and_its_data_stay_the_same_when_their_files_are_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    let program = folder.path().join("c");
+    let data = program.with_added_extension("dat");
+    std::os::unix::fs::symlink("/bin/sh", &program).unwrap();
+    fs::write(&data, "wtns of the first").unwrap();
+    // Like circom's program, this finds its data by the name under which it was started.
+    let script = r#"cat "$(tr '\0' '\n' </proc/$$/cmdline | head -n 1).dat" >"$2""#;
+    let argv = [program.to_str().unwrap(), "-c", script, "mock"].map(String::from);
+    let generator = Generator::command(&argv, Limits::default()).unwrap();
+    for path in [program, data] {
+        fs::remove_file(&path).unwrap();
+        fs::write(path, "the second").unwrap();
+    }
+    assert_eq!(generator.generate(b"{}").unwrap(), b"wtns of the first");
+}
+
+#[test]
 fn a_slow_program_is_killed_with_its_children() {
     let folder = tempfile::tempdir().unwrap();
     let id_file = folder.path().join("id");

@@ -15,7 +15,7 @@ use std::{env, fs};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::command::find_on_path;
+use super::program::find_on_path;
 use super::wasm::{Launcher, WasmGenerator};
 use super::{Generator, GeneratorError, Kind, Limits};
 

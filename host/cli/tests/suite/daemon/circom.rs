@@ -205,12 +205,28 @@ fn a_reload_takes_a_new_key_and_a_successor_serves_it_too() {
     daemon.fails(&format!("reload {ADDR}"), "its sample has failed");
     daemon.assert_proves_under("c.json");
     daemon.reload(&config(CIRCUIT));
+    assert!(daemon.http("GET /readyz/c").contains(" 200 "));
     daemon.assert_proves_under("new.json");
 
     assert!(daemon.take_over().wait().unwrap().success());
     daemon.assert_proves_under("new.json");
     daemon.reload(&config(""));
     assert_eq!(daemon.prove_circuit("c", SAMPLE.witness(1)).unwrap_err().code(), Code::NotFound);
+}
+
+#[test]
+fn a_reload_tries_a_changed_witness_program_and_its_faults_are_not_the_clients() {
+    let sandbox = Sandbox::with_keys("");
+    sandbox.add_sample("c");
+    fs::write(sandbox.path("input.json"), "{}").unwrap();
+    fs::write(sandbox.path("make.sh"), r#"cat c.wtns >"$2""#).unwrap();
+    let circuit = "circuits.c = { zkey = 'c.zkey', witness_command = ['sh', 'make.sh'], sample = 'input.json' }";
+    let daemon = sandbox.serve(Setup { config: &config(circuit), env: &[] });
+    daemon.wait_until_ready();
+
+    fs::write(daemon.path("make.sh"), r#"head -c 100 c.wtns >"$2""#).unwrap();
+    daemon.fails(&format!("reload {ADDR}"), "witness program does not fit its key");
+    assert_eq!(daemon.prove_circuit("c", b"{}".into()).unwrap_err().code(), Code::Internal);
 }
 
 /// A `.zkey` has no matrix C, so the daemon cannot detect an `.r1cs` that differs from the key's circuit only

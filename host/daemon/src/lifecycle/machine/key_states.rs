@@ -100,7 +100,15 @@ impl Keys {
         for (name, key) in &mut self.states {
             key.is_in_memory &= match name {
                 KeyName::Filecoin(_) => new.has_same_keys(old),
-                KeyName::Circom(name) => new.circuits.get(name) == old.circuits.get(name),
+                KeyName::Circom(name) => match new.circuits.get(name) {
+                    same if same == old.circuits.get(name) => true,
+                    // Under an unchanged backend, the reload has already loaded and tried the new files.
+                    Some(changed) if new.backend == old.backend => {
+                        key.is_only_loaded = changed.sample.is_none();
+                        true
+                    }
+                    _ => false,
+                },
             };
         }
         let has_less_memory = new.engine.budget < old.engine.budget;
