@@ -305,7 +305,7 @@ fn status_to_error(status: tonic::Status) -> anyhow::Error {
         }
         None => anyhow!("{message} ({:?})", status.code()),
         Some(_) => anyhow!(
-            "the connection failed: {}; the daemon may have stopped, or may need --tls-ca and a client certificate",
+            "the connection failed: {}; check that a daemon runs at --addr, and over TCP whether it needs --tls-ca and a client certificate",
             anyhow::Error::from(status).root_cause()
         ),
     }

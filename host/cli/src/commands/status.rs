@@ -51,6 +51,12 @@ pub(super) fn describe(backend: &Backend) -> String {
 fn print(state: &State) {
     let uptime = humantime::format_duration(std::time::Duration::from_secs(state.uptime_ms / 1000));
     print_line(format_args!("proofbay {}, up {uptime}", state.version));
+    if state.has_successor {
+        print_line("         A NEW DAEMON IS TAKING OVER, and this is still the old one");
+    }
+    if state.draining {
+        print_line("         DRAINED: only PoSts are taken, and other calls wait");
+    }
     state.kinds.iter().for_each(|kind| print_line(format_args!("kind     {kind}")));
     let backend = state.backend.clone().unwrap_or_default();
     print_line(format_args!("backend  {}", describe(&backend)));

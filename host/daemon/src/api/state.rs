@@ -22,6 +22,7 @@ impl Daemon {
                 healthy: is_alive(machine, &status),
                 stopping: machine.is_stopping(),
                 draining: machine.is_draining(),
+                has_successor: machine.has_successor(),
                 ready: are_ready(&kinds),
                 kinds,
                 standby: status.standby.map_or("", condition).into(),

@@ -37,12 +37,14 @@ pub(crate) fn readiness_by_name(
 
 fn judge(kind: Kind, standing: Standing, machine: &Machine, status: &Status) -> Readiness {
     let config = machine.config();
+    let has_key = !machine.served_circuits(kind).is_empty();
+    let served = config.takes(kind) && (has_key || !config.kinds.is_empty());
     let problem = match (machine.admission(kind), &standing) {
         (Admission::NotServed, _) if kind == Kind::Circom => {
             Some("the config has no circuit".into())
         }
         (Admission::NotServed, _) => Some("daemon.kinds leaves it out".into()),
-        (Admission::Hold(cause), _) => Some(format!("its calls wait for {cause}")),
+        (Admission::Hold(cause), _) if served => Some(format!("its calls wait for {cause}")),
         (Admission::PassOn | Admission::Stopped, _) => Some("the daemon is stopping".into()),
         (_, Standing::Unusable(problem)) => Some(problem.clone()),
         (_, Standing::Pending(circuit)) if machine.may_read(*circuit) => {
@@ -71,10 +73,9 @@ fn judge(kind: Kind, standing: Standing, machine: &Machine, status: &Status) -> 
         }
         (Some(problem), ..) | (_, Some(problem), _) => (false, problem),
     };
-    let has_key = !machine.served_circuits(kind).is_empty();
     Readiness {
         kind: kind_name(kind).into(),
-        served: config.takes(kind) && (has_key || !config.kinds.is_empty()),
+        served,
         ready,
         reason: reason.replace(char::is_control, " "),
         untried: ready && matches!(standing, Standing::Untried(_)),

@@ -36,6 +36,12 @@ fn sigterm_takes_posts_and_lets_running_jobs_finish() {
 fn a_held_call_that_no_daemon_will_answer_is_refused_at_a_second_signal() {
     let mut daemon = Daemon::start("daemon.shutdown_timeout = '1h'");
     daemon.succeeds(&format!("drain {ADDR}"));
+    let status = daemon.command(PROOFBAY, &format!("status {ADDR}")).output().unwrap();
+    let status = text(&status.stdout);
+    assert!(
+        status.contains("DRAINED") && status.contains("not served: there is no key"),
+        "{status}"
+    );
     let held = daemon.start_held_sealing();
     daemon.signal(Signal::TERM);
     daemon.wait_for_log("stopping;");
