@@ -1,7 +1,7 @@
 // Types shared by the stages of Pippenger's multi-scalar multiplication (MSM).
 //
 // Scalars are cut into signed digits (msm_digits.cu), which are sorted by bucket (msm_sort.cu). Points are
-// then added into the buckets (msm_affine.cu, msm_sum.cu), and the buckets are reduced (msm_sum.cu).
+// then added into the buckets (msm_affine.cu, msm_sum.cu), and the buckets are reduced (msm_reduce.cu).
 #pragma once
 
 #include "kernel.cuh"
@@ -34,9 +34,18 @@ struct Chunk {
     u32 capacity;
 };
 
-// The entries of one slot. A slot is the work of one thread: a bucket, or a piece of an oversized one.
+// A bucket in affine coordinates carries its sum from earlier chunks into the next chunk, as its first entry. That entry
+// is CARRIED + 2 * bucket.
+constexpr u32 CARRIED = 1u << 31;
+
+// The entries of one slot. A slot is the work of one thread: a bucket, or a piece of an oversized one. If the slot
+// carries a sum, CARRIED is set in `first`, and `count` includes that entry, which is not stored with the others.
 struct alignas(8) Range {
     u32 first, count;
+
+    INLINE bool carries() const { return first & CARRIED; }
+    // Where entry `i` is stored, unless it is the carried one.
+    INLINE u32 place(u32 i) const { return (first & ~CARRIED) + i - carries(); }
 };
 
 // An extra slot: piece `index` of the `count` extra pieces of `bucket`. In an unused slot, `count` is 0.

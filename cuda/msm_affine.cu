@@ -30,7 +30,8 @@ constexpr u32 TRANSPOSE_THREADS = 256, TRANSPOSE_ROUNDS = 16;
 KERNEL(transpose, Transpose, TRANSPOSE_THREADS, 1) {
     __shared__ u32 tile[TRANSPOSE_ROUNDS][TRANSPOSE_THREADS + 2];
     __shared__ Range ranges[TRANSPOSE_THREADS];
-    Range range = thread_index() < args.ranks ? args.ranges[args.order[thread_index()]] : Range{};
+    const u32 own_slot = thread_index() < args.ranks ? args.order[thread_index()] : 0;
+    Range range = thread_index() < args.ranks ? args.ranges[own_slot] : Range{};
     range.count = min(range.count, args.rounds);
     ranges[threadIdx.x] = range;
     __syncthreads();
@@ -39,9 +40,10 @@ KERNEL(transpose, Transpose, TRANSPOSE_THREADS, 1) {
 #pragma unroll
         for (u32 i = 0; i < TRANSPOSE_THREADS; i += TRANSPOSE_THREADS / TRANSPOSE_ROUNDS) {
             const u32 slot = i + threadIdx.x / TRANSPOSE_ROUNDS;
-            if (first + round < ranges[slot].count)
-                start_copy(tile[round][slot], args.entries[ranges[slot].first + first + round]);
+            if (first + round < ranges[slot].count && first + round >= ranges[slot].carries())
+                start_copy(tile[round][slot], args.entries[ranges[slot].place(first + round)]);
         }
+        if (first == 0 && range.carries()) tile[0][threadIdx.x] = CARRIED | 2 * own_slot;
         finish_copies();
         __syncthreads();
         for (u32 i = first; i < min(first + TRANSPOSE_ROUNDS, range.count); i++) {
@@ -61,7 +63,10 @@ template <class F> struct Round {
     u32 *degenerate;
     // The address that point 0 would have. If the query streams, only the current slab is valid memory.
     const Affine<F> *points;
-    const u32 *row, *next_row;
+    // Only if the buckets are in affine coordinates: each slot's sum, which its last round stores. Otherwise the sum
+    // stays in `pending`.
+    Affine<F> *sums;
+    const u32 *order, *row, *next_row;
     u32 count, next_count, threads, number;
 };
 
@@ -82,8 +87,10 @@ template <class F, u32 THREADS> INLINE void add_affine(const Round<F> &args) {
 #pragma unroll
             for (u32 part = X1; part <= DY; part++) staged(Part(part)).fetch(args.pending(rank, Part(part)));
         } else {
-            staged(X1).fetch(args.points[args.row[rank] / 2].x);
-            staged(Y1).fetch(args.points[args.row[rank] / 2].y);
+            const u32 first = args.row[rank];
+            const Affine<F> &point = (first & CARRIED ? args.sums : args.points)[(first & ~CARRIED) / 2];
+            staged(X1).fetch(point.x);
+            staged(Y1).fetch(point.y);
         }
         if (rank >= args.next_count) return;
         staged(X2).fetch(args.points[entry / 2].x);
@@ -109,8 +116,12 @@ template <class F, u32 THREADS> INLINE void add_affine(const Round<F> &args) {
             sum = {staged(X1).get(), staged(Y1).get()};
             if (args.row[rank] % 2) sum.y = -sum.y;
         }
-        args.pending(rank, X1).set(sum.x);
-        args.pending(rank, Y1).set(sum.y);
+        if (rank < args.next_count || !args.sums) {
+            args.pending(rank, X1).set(sum.x);
+            args.pending(rank, Y1).set(sum.y);
+        } else if (!args.degenerate[rank]) {
+            args.sums[args.order[rank]] = sum;
+        }
         F dx = staged(X2).get() - sum.x, y2 = staged(Y2).get();
         if (step + 1 < steps) fetch(rank + stride, entry);
         if (rank >= args.next_count) continue;

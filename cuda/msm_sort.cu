@@ -28,10 +28,10 @@ struct Sort {
     Range *ranges;
     Piece *pieces;
     u32 *piece_count;
-    // Like `bins`, but counting the slots of each size, largest first.
-    u32 *sizes;
-    u32 *order;
-    u32 bin_bits, buckets, slots, slot_capacity;
+    // Whether each slot has an affine sum, or null if the sums are in XYZZ coordinates. The sort marks every slot that gets
+    // an entry, and `accumulate` unmarks a slot whose points cancel.
+    u32 *filled;
+    u32 bin_bits, buckets, slot_capacity;
 };
 
 // The index of this thread's `i`th item or key. Neighbouring threads own neighbouring indices.
@@ -182,13 +182,19 @@ KERNEL(fill_bins, Sort, SORT_THREADS, 1) {
 // Records a bucket's range of entries. Entries beyond `slot_capacity` go to extra slots, which bounds the
 // work of one thread of `accumulate` however skewed the scalars are.
 INLINE void assign_slots(const Sort &args, u32 bucket, u32 first, u32 count) {
+    Range all = {first, count};
+    if (args.filled && count > 0) {
+        if (args.filled[bucket]) all = {CARRIED | first, count + 1};
+        args.filled[bucket] = true;
+    }
     const u32 capacity = args.slot_capacity;
-    args.ranges[bucket] = {first, min(count, capacity)};
-    if (count <= capacity) return;
-    const u32 extra = (count - 1) / capacity, first_piece = atomicAdd(args.piece_count, extra);
+    args.ranges[bucket] = {all.first, min(all.count, capacity)};
+    if (all.count <= capacity) return;
+    const u32 extra = (all.count - 1) / capacity, first_piece = atomicAdd(args.piece_count, extra);
     for (u32 i = 0, done = capacity; i < extra; i++, done += capacity) {
         args.pieces[first_piece + i] = {bucket, i, extra};
-        args.ranges[args.buckets + first_piece + i] = {first + done, min(count - done, capacity)};
+        args.ranges[args.buckets + first_piece + i] = {all.place(done), min(all.count - done, capacity)};
+        if (args.filled) args.filled[args.buckets + first_piece + i] = true;
     }
 }
 
@@ -225,17 +231,25 @@ KERNEL(sort_bins, Sort, SORT_THREADS, 1) {
     }
 }
 
+struct SlotOrder {
+    const Range *ranges;
+    // Like Sort's `bins`, but counting the slots of each size, largest first.
+    u32 *sizes;
+    u32 *order;
+    u32 slots, slot_capacity;
+};
+
 // Sorts the slots by size, so that the threads of a warp of `accumulate` finish together and the longest
 // start first. A thread owns PER_THREAD slots.
-template <bool SCATTER> INLINE void distribute_slots(const Sort &args) {
+template <bool SCATTER> INLINE void distribute_slots(const SlotOrder &args) {
     distribute<SCATTER>(
         args.slots, args.sizes, args.slot_capacity + 1,
         [&](u32 slot) { return args.slot_capacity - args.ranges[slot].count; },
         [&](u32 slot, u32 place) { args.order[place] = slot; });
 }
 
-KERNEL(count_sizes, Sort, SORT_THREADS, 2) { distribute_slots<false>(args); }
-KERNEL(order_slots, Sort, SORT_THREADS, 2) { distribute_slots<true>(args); }
+KERNEL(count_sizes, SlotOrder, SORT_THREADS, 2) { distribute_slots<false>(args); }
+KERNEL(order_slots, SlotOrder, SORT_THREADS, 2) { distribute_slots<true>(args); }
 
 struct Scan {
     u32 *numbers;

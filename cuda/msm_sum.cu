@@ -1,16 +1,46 @@
-// Bucket accumulation and bucket reduction, in G1 and in G2.
+// Bucket accumulation in XYZZ coordinates, in G1 and in G2.
 #include "curve.cuh"
 #include "msm.cuh"
 #include "pending.cuh"
 
+// A sum for each slot: in `affine` if that is not null, and otherwise in `xyzz`. Storing an affine sum from here takes an
+// inversion, so affine sums pay off only if msm_affine.cu finishes nearly all of them.
+template <class F> struct Sums {
+    Xyzz<F> *xyzz;
+    Affine<F> *affine;
+    // Whether each affine sum is a finite point.
+    u32 *filled;
+
+    INLINE Xyzz<F> get(u32 slot) const {
+        if (!affine) return xyzz[slot];
+        const F z = filled[slot] ? F::one() : F::zero();
+        return {affine[slot].x, affine[slot].y, z, z};
+    }
+
+    INLINE void set(u32 slot, const Xyzz<F> &sum) const {
+        if (affine)
+            set_affine(affine + slot, filled + slot, sum);
+        else
+            xyzz[slot] = sum;
+    }
+
+  private:
+    // A real call, so that the kernels share its code.
+    static __device__ __noinline__ void set_affine(Affine<F> *target, u32 *filled, Xyzz<F> sum) {
+        *target = sum.to_affine();
+        *filled = !sum.zz.is_zero();
+    }
+};
+
 template <class F> struct Accumulate {
-    Xyzz<F> *sums;
+    Sums<F> sums;
     const Affine<F> *points;
     const u32 *entries;
     const Range *ranges;
     // The slots sorted by size, largest first, or null to take them in index order.
     const u32 *order;
-    // From msm_affine.cu: the sums of the first `summed` entries of the first `ranks` slots.
+    // From msm_affine.cu: the sums of the first `summed` entries of the first `ranks` slots. With affine `sums`, they are
+    // there instead.
     Pending<F> partials;
     const u32 *degenerate;
     u32 slots, ranks, summed;
@@ -24,25 +54,33 @@ template <class F> INLINE void accumulate(const Accumulate<F> &args) {
     const u32 slot = args.order ? args.order[rank] : rank;
     const Range range = args.ranges[slot];
     if (range.count == 0) return;
-    Xyzz<F> sum = args.sums[slot];
     const bool has_partial = rank < args.ranks && !args.degenerate[rank];
-    u32 entry = has_partial ? 0 : args.entries[range.first];
-    Affine<F> point = has_partial ? args.partials.sum(rank) : args.points[entry / 2];
-    for (u32 done = has_partial ? min(args.summed, range.count) : 1;; done++) {
+    const bool starts_from_sum = args.sums.affine && (has_partial || range.carries());
+    u32 done = has_partial ? min(args.summed, range.count) : 1;
+    if (starts_from_sum && done == range.count) return;
+    Xyzz<F> sum = args.sums.affine ? Xyzz<F>{} : args.sums.xyzz[slot];
+    u32 entry = has_partial || starts_from_sum ? 0 : args.entries[range.first];
+    Affine<F> point = starts_from_sum ? args.sums.affine[slot]
+                      : has_partial   ? args.partials.sum(rank)
+                                      : args.points[entry / 2];
+    for (const u32 offset = range.place(0);; done++) {
         if (entry % 2) point.y = -point.y;
         if (done < range.count) {
-            entry = args.entries[range.first + done];
+            entry = args.entries[offset + done];
             prefetch_all(&args.points[entry / 2]);
         }
         sum.add(point);
         if (done == range.count) break;
         point = args.points[entry / 2];
     }
-    args.sums[slot] = sum;
+    if (args.sums.affine && range.count == 1)
+        args.sums.affine[slot] = {sum.x, sum.y};
+    else
+        args.sums.set(slot, sum);
 }
 
 template <class F> struct Merge {
-    Xyzz<F> *sums;
+    Sums<F> sums;
     const Piece *pieces;
     u32 buckets, count, half;
 };
@@ -54,56 +92,12 @@ template <class F> INLINE void merge(const Merge<F> &args) {
     const Piece piece = args.pieces[thread_index()];
     if (piece.index >= max(args.half, 1u) || piece.index + args.half >= piece.count) return;
     const u32 slot = args.buckets + thread_index(), target = args.half == 0 ? piece.bucket : slot;
-    Xyzz<F> sum = args.sums[target];
-    sum.add(args.sums[slot + args.half]);
-    args.sums[target] = sum;
-}
-
-template <class F> struct Reduce {
-    Xyzz<F> *sums;
-    Windows windows;
-    u32 half_bits, weighted;
-};
-
-// Bucket reduction. For each bit, it finds the sum of the buckets whose index has that bit set. That takes
-// two additions a bucket, like the usual running sum, but they are parallel.
-//
-// Each launch adds the upper half of an array to its lower half. The upper half is unchanged and holds just
-// the buckets with the top bit set, so later launches reduce it in place as an array of its own. In the end,
-// index 2^b holds the sum for bit b, and index 0 the sum of all. A row of the grid owns one window, and a
-// thread one addition, since the additions of a launch are independent.
-template <class F> INLINE void reduce(const Reduce<F> &args) {
-    const u32 buckets = args.windows.buckets(blockIdx.y), half = 1 << args.half_bits;
-    const u32 array = thread_index() >> args.half_bits;
-    if (array > 31 || buckets >> array < 2 * half || (array > 0 && !args.weighted)) return;
-    Xyzz<F> *low =
-        args.sums + args.windows.first_bucket(blockIdx.y) + (array == 0 ? 0 : buckets >> array) + thread_index() % half;
-    Xyzz<F> sum = *low;
-    sum.add(low[half]);
-    *low = sum;
-}
-
-template <class F> struct Gather {
-    const Xyzz<F> *sums;
-    Xyzz<F> *results;
-    Windows windows;
-};
-
-// Packs the reduced sums, one for each bit of a scalar, so that a single download gets them all. A window's top bit has
-// no sum of its own, so its position holds the sum of all the window's buckets. A block owns one window, and a thread
-// owns one bit.
-template <class F> INLINE void gather(const Gather<F> &args) {
-    const u32 window = blockIdx.x, bit = threadIdx.x, bits = args.windows.bits(window);
-    if (bit < bits)
-        args.results[args.windows.first_bit(window) + bit] =
-            args.sums[args.windows.first_bucket(window) + (bit + 1 < bits ? 1 << bit : 0)];
+    Xyzz<F> sum = args.sums.get(target);
+    sum.add(args.sums.get(slot + args.half));
+    args.sums.set(target, sum);
 }
 
 KERNEL(accumulate_g1, Accumulate<Fp>, 128, 3) { accumulate(args); }
 KERNEL(accumulate_g2, Accumulate<Fp2>, 128, 2) { accumulate(args); }
 KERNEL(merge_g1, Merge<Fp>, 128, 3) { merge(args); }
 KERNEL(merge_g2, Merge<Fp2>, 128, 2) { merge(args); }
-KERNEL(reduce_g1, Reduce<Fp>, 128, 3) { reduce(args); }
-KERNEL(reduce_g2, Reduce<Fp2>, 128, 2) { reduce(args); }
-KERNEL(gather_g1, Gather<Fp>, 32, 1) { gather(args); }
-KERNEL(gather_g2, Gather<Fp2>, 32, 1) { gather(args); }

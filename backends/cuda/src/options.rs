@@ -18,7 +18,10 @@ pub(crate) struct Options {
     pub(crate) windows: [Option<u32>; 4],
     /// The most scalars that are sorted together.
     pub(crate) chunk: usize,
-    pub(crate) additions: Additions,
+    /// How points are added into an MSM's buckets. Affine additions are batched, and need a wide memory bus.
+    pub(crate) additions: Coordinates,
+    /// How the buckets keep their sums.
+    pub(crate) buckets: Coordinates,
     /// `None` lets the backend choose, from the card's properties and memory.
     pub(crate) twiddles: Option<Twiddles>,
     /// The most tracks that a call uses. `None` lets the backend choose, from the circuit's size.
@@ -26,14 +29,25 @@ pub(crate) struct Options {
     pub(crate) memory_limit: Option<u64>,
 }
 
-/// How points are added into an MSM's buckets.
+/// The coordinates of points in one step of an MSM.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Additions {
-    /// In affine batches if the MSM is large and the card has the memory bandwidth for them, and otherwise in
-    /// XYZZ coordinates.
+pub(crate) enum Coordinates {
+    /// Whichever are faster for the MSM's size.
     Auto,
     Affine,
     Xyzz,
+}
+
+impl Coordinates {
+    /// The choices to compare: `true` for affine, and `false` for XYZZ. `Auto` includes affine coordinates
+    /// only if they `may_pay`.
+    pub(crate) fn choices(self, may_pay: bool) -> impl Iterator<Item = bool> {
+        [true, false].into_iter().filter(move |&is_affine| match self {
+            Self::Auto => may_pay || !is_affine,
+            Self::Affine => is_affine,
+            Self::Xyzz => !is_affine,
+        })
+    }
 }
 
 /// How the NTT's twiddles are stored, from the fastest form to the smallest.
@@ -81,8 +95,8 @@ const PLACEMENTS: &[(&str, G2Placement)] =
     &[("gpu", G2Placement::Gpu), ("cpu", G2Placement::Cpu), ("cpu-serial", G2Placement::CpuSerial)];
 const PINNINGS: &[(&str, Pinning)] =
     &[("pool", Pinning::Pool), ("per-proof", Pinning::PerProof), ("off", Pinning::Off)];
-const ADDITIONS: &[(&str, Additions)] =
-    &[("auto", Additions::Auto), ("affine", Additions::Affine), ("xyzz", Additions::Xyzz)];
+const COORDINATES: &[(&str, Coordinates)] =
+    &[("auto", Coordinates::Auto), ("affine", Coordinates::Affine), ("xyzz", Coordinates::Xyzz)];
 const TWIDDLES: &[(&str, Option<Twiddles>)] = &[
     ("auto", None),
     ("tensor", Some(Twiddles::Tensor)),
@@ -126,8 +140,13 @@ impl Options {
             ),
             switch(
                 "additions",
-                ADDITIONS,
+                COORDINATES,
                 "Whether MSMs add in affine batches, which take less arithmetic and more bandwidth, or in XYZZ coordinates.",
+            ),
+            switch(
+                "buckets",
+                COORDINATES,
+                "Whether an MSM's buckets keep their sums in affine coordinates, and so are reduced in affine batches too, or in XYZZ coordinates.",
             ),
             switch(
                 "twiddles",
@@ -159,7 +178,8 @@ impl Options {
             presize: choice(options, "presize", PRESIZE)?,
             b_g2: choice(options, "b_g2", PLACEMENTS)?,
             pinning: choice(options, "pinning", PINNINGS)?,
-            additions: choice(options, "additions", ADDITIONS)?,
+            additions: choice(options, "additions", COORDINATES)?,
+            buckets: choice(options, "buckets", COORDINATES)?,
             twiddles: choice(options, "twiddles", TWIDDLES)?,
             overlap: options.parse("overlap", "auto, off, or a number from 2 to 8", |text| {
                 match &*text.to_lowercase() {

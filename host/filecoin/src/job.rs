@@ -117,7 +117,7 @@ impl Statement for Job {
             self.generator().block(partition, block, writer)
         };
         let outcomes =
-            (0..self.generator().blocks()).into_par_iter().map_init(WitnessWriter::default, check);
+            (0..self.generator().blocks()).into_par_iter().map_init(WitnessWriter::scratch, check);
         let first = outcomes.find_map_first(Result::err);
         first.map_or(Ok(()), |problem| Err(self.name_damaged_sectors(refused(problem))))
     }

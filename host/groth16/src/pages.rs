@@ -1,4 +1,4 @@
-//! Faulting in the pages of shared memory quickly.
+//! Faulting in the pages of large buffers quickly.
 //!
 //! The kernel allocates small pages at about 4 GB/s, however many threads ask. Huge pages are ten
 //! times as fast, but most kernels use them for shared memory only when `MADV_COLLAPSE` asks for
@@ -9,9 +9,13 @@ use std::io;
 
 use memmap2::{MmapOptions, MmapRaw};
 use rayon::prelude::*;
-use rustix::mm::{MapFlags, ProtFlags};
+use rustix::mm::{Advice, MapFlags, ProtFlags};
 
 const HUGE_PAGE: usize = 2 << 20;
+/// A buffer of at least this many bytes gets huge pages, because faulting in small pages would take longer
+/// than filling it. A smaller buffer gets none: it may be urgent, and should not wait while the kernel
+/// compacts memory.
+pub(crate) const HUGE_BUFFER: usize = 1 << 26;
 
 /// Maps `file` for writing, at an address that is aligned to a huge page. Returns the reserved
 /// address range, which is larger than the file, and the offset of the file's first byte in that
@@ -50,16 +54,23 @@ pub(crate) fn make_huge(bytes: &mut [u8]) {
 
 /// Pre-faults the pages of `part` in one system call, which is faster than a page fault for each.
 pub fn populate<T>(part: &mut [T]) {
-    let page = rustix::param::page_size();
+    advise(part, Advice::LinuxPopulateWrite);
+}
+
+/// Asks for huge pages behind private memory that has not been written yet, if it is large.
+pub fn prefer_huge_pages<T>(part: &mut [T]) {
+    if size_of_val(part) >= HUGE_BUFFER {
+        advise(part, Advice::LinuxHugepage);
+    }
+}
+
+/// Gives advice that changes no contents. If the kernel lacks it, small pages fault in as they are written.
+fn advise<T>(part: &mut [T], advice: Advice) {
     let start = part.as_mut_ptr().cast::<u8>();
-    let skip = start.addr() % page;
-    // SAFETY: this advice changes no contents, and every page of the range is mapped, because it
-    // overlaps `part`. If the kernel lacks this advice, the pages fault in as they are written.
+    let skip = start.addr() % rustix::param::page_size();
+    // SAFETY: the advice changes no contents, and every page of the range is mapped, because it overlaps
+    // `part`.
     let _ = unsafe {
-        rustix::mm::madvise(
-            start.wrapping_sub(skip).cast(),
-            skip + size_of_val(part),
-            rustix::mm::Advice::LinuxPopulateWrite,
-        )
+        rustix::mm::madvise(start.wrapping_sub(skip).cast(), skip + size_of_val(part), advice)
     };
 }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use axum::body::Bytes;
 use axum::extract::{ConnectInfo, Path, Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -19,7 +18,7 @@ use tonic::{Code, Status};
 
 use super::Daemon;
 use super::access::{self, Right};
-use super::message_reader::{MessageReader, PREFIX_BYTES};
+use super::message_reader::MessageReader;
 use super::request_limits::{circuit_named, read_circom_job, take_arrival};
 use crate::jobs::{Arrival, CancelOnDrop};
 use crate::net::Role;
@@ -33,7 +32,8 @@ impl Circuits for CircuitsService {
         &self,
         request: tonic::Request<CircuitRequest>,
     ) -> tonic::Result<tonic::Response<CircuitProof>> {
-        let (_, extensions, request) = request.into_parts();
+        let (_, mut extensions, _emptied) = request.into_parts();
+        let request = extensions.remove().expect("`enforce` has decoded it");
         prove(&self.0, request, take_arrival(&extensions)?).await.map(Into::into)
     }
 }
@@ -116,7 +116,7 @@ async fn post_proof(
 
     let mut reader = MessageReader::of_length(body, length, config.upload_timeout)?;
     let arrival = read_circom_job(daemon, &mut reader, length, &circuit, caller).await?;
-    let input_or_witness = Bytes::from(reader.bytes).split_off(PREFIX_BYTES);
+    let input_or_witness = reader.take_message();
     let request_id = text("x-request-id").unwrap_or_default().into();
     let answer =
         prove(daemon, CircuitRequest { circuit, request_id, input_or_witness }, arrival).await?;

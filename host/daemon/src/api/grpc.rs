@@ -32,6 +32,8 @@ use crate::net::acceptor::Acceptor;
 /// The HTTP/2 flow-control window of each stream. A request is tens of megabytes, and the default window of
 /// 64 KiB would slow its upload.
 const WINDOW_BYTES: u32 = 4 << 20;
+/// The largest HTTP/2 frame that a client may send. The default of 16 KiB costs a system call for each frame.
+const FRAME_BYTES: u32 = 1 << 20;
 
 /// Holds calls until the daemon has started.
 pub(crate) struct Gate {
@@ -49,10 +51,7 @@ fn routes(daemon: &Arc<Daemon>) -> Router {
     };
     let proving = ProvingEngineServer::new(ProvingService(daemon.clone()));
     let routes = Routes::new(proving.max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(
-            CircuitsServer::new(CircuitsService(daemon.clone()))
-                .max_decoding_message_size(MAX_REQUEST_BYTES),
-        )
+        .add_service(CircuitsServer::new(CircuitsService(daemon.clone())))
         .add_service(ControlServer::new(ControlService(daemon.clone())))
         .add_service(HealthServer::new(HealthService(daemon.clone())))
         .add_service(
@@ -89,6 +88,7 @@ pub(crate) async fn serve(
     let server = server
         .http2_keepalive_interval(Some(Duration::from_secs(30)))
         .http2_keepalive_timeout(Some(Duration::from_secs(60)))
+        .max_frame_size(FRAME_BYTES)
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(4 * WINDOW_BYTES)
         .add_routes(gated.into());

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use axum::body::{Body, BodyDataStream};
+use axum::body::{Body, BodyDataStream, Bytes};
 use futures_util::StreamExt;
 use proofbay_client::proto::MAX_REQUEST_BYTES;
+use proofbay_groth16::prefer_huge_pages;
 use tokio::time::{Instant, timeout_at};
 use tonic::{Result, Status};
 
@@ -62,6 +63,12 @@ impl MessageReader {
         self.bytes.get(PREFIX_BYTES..).unwrap_or_default()
     }
 
+    /// Takes the whole message without copying it, and leaves an empty message in its place.
+    pub(super) fn take_message(&mut self) -> Bytes {
+        Bytes::from(std::mem::replace(&mut self.bytes, vec![0; PREFIX_BYTES]))
+            .split_off(PREFIX_BYTES)
+    }
+
     /// Reads the prefix and the first [`HEAD_BYTES`] of the message, and returns the message's length. Fails
     /// if the length is above `limit`.
     pub(super) async fn read_head(&mut self, limit: usize) -> Result<usize> {
@@ -88,6 +95,7 @@ impl MessageReader {
     /// still missing.
     pub(super) async fn read_rest(&mut self, progress: impl Fn(usize)) -> Result<()> {
         self.bytes.reserve_exact(self.missing());
+        prefer_huge_pages(self.bytes.spare_capacity_mut());
         while self.read_more().await? {
             // The end of the stream counts as one more byte, because a client could send the whole message
             // and then never end the stream.

@@ -11,11 +11,12 @@ use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
 use parking_lot::Mutex;
+use proofbay_client::proto::circuits::CircuitRequest;
 use proofbay_engine::{Failure, Reservation};
 use proofbay_filecoin::{Kind, MAX_REQUEST_BYTES};
 use proofbay_plugin_api::Priority;
-use prost::DecodeError;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+use prost::{DecodeError, Message};
 use tonic::Status;
 
 use super::Daemon;
@@ -82,6 +83,10 @@ pub(crate) async fn enforce(
             let length = reader.read_head(MAX_REQUEST_BYTES).await?;
             let circuit = leading_circuit(reader.message()).unwrap_or_default();
             let arrival = read_circom_job(&daemon, &mut reader, length, &circuit, caller).await?;
+            // The message is decoded here, where the witness can stay in place. tonic would copy it.
+            let message = CircuitRequest::decode(reader.take_message())
+                .map_err(|error| Status::invalid_argument(error.to_string()))?;
+            parts.extensions.insert(message);
             parts.extensions.insert(Arc::new(Mutex::new(Some(arrival))));
         } else {
             reader.read_head(SMALL_MESSAGE_BYTES).await?;

@@ -68,16 +68,21 @@ impl<'a> Paths<'a> {
         Self { proofs: Vec::from_iter(proofs), opened: 0, traces: None }
     }
 
-    /// Allocates the next proof's leaf, and then writes its path as [`Hasher::open`] does.
-    pub(crate) fn open_next(&mut self, writer: &mut WitnessWriter) -> Result<(), &'static str> {
+    /// Writes the next proof's path as [`Hasher::open`] does.
+    pub(crate) fn open_next(
+        &mut self,
+        writer: &mut WitnessWriter,
+        leaf: Fr,
+    ) -> Result<(), &'static str> {
         let (rest, lane) = (&self.proofs[self.opened..], self.opened % 8);
         self.opened += 1;
         if lane == 0 {
             // Hashing a single path in vector lanes is no faster than hashing it the plain way.
             self.traces = if rest.len() > 1 { trace_paths(rest) } else { None };
         }
-        let leaf = writer.scalar(rest[0].leaf());
-        open_with(writer, leaf, rest[0], |writer, height, children| match &self.traces {
+        // The traces begin at the leaves that the proofs name, which the circuit need not use.
+        let traces = self.traces.as_ref().filter(|_| leaf == rest[0].leaf());
+        open_with(writer, leaf, rest[0], |writer, height, children| match traces {
             Some(traces) => traces[height].replay(writer, lane),
             None => poseidon::hash(writer, children),
         })
@@ -213,14 +218,15 @@ mod tests {
             let rng = &mut ChaCha8Rng::seed_from_u64(count as u64);
             let mut proofs: Vec<_> = (0..count).map(|_| random_proof(&[8, 8, 2], rng)).collect();
             let [mut together, mut singly] = from_fn(|_| WitnessWriter::default());
-            let first_failure = |writer: &mut WitnessWriter, proofs: &[MerkleProof]| {
-                let mut paths = Paths::new(proofs);
-                (0..count).find(|_| paths.open_next(writer).is_err())
-            };
-            assert_eq!(first_failure(&mut together, &proofs), None);
+            let mut leaves = Vec::from_iter(proofs.iter().map(MerkleProof::leaf));
+            let first_failure =
+                |writer: &mut WitnessWriter, proofs: &[MerkleProof], leaves: &[Fr]| {
+                    let mut paths = Paths::new(proofs);
+                    leaves.iter().position(|&leaf| paths.open_next(writer, leaf).is_err())
+                };
+            assert_eq!(first_failure(&mut together, &proofs, &leaves), None);
             for proof in &proofs {
-                let leaf = singly.scalar(proof.leaf());
-                Hasher::Poseidon.open(&mut singly, leaf, proof).unwrap();
+                Hasher::Poseidon.open(&mut singly, proof.leaf(), proof).unwrap();
             }
             let pack =
                 |writer| PackedWitness::from_writers(writer, 0, |_, _| Ok(()), None).unwrap();
@@ -229,7 +235,9 @@ mod tests {
             let damaged = rng.gen_range(0..count);
             let levels = proofs[damaged].levels().cloned().collect();
             proofs[damaged] = MerkleProof::new(Fr::ONE, levels, proofs[damaged].root(), 0);
-            assert_eq!(first_failure(&mut together, &proofs), Some(damaged));
+            assert_eq!(first_failure(&mut together, &proofs, &leaves), None);
+            leaves[damaged] = Fr::ONE;
+            assert_eq!(first_failure(&mut together, &proofs, &leaves), Some(damaged));
         }
     }
 }

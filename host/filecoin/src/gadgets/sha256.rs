@@ -8,6 +8,7 @@ use std::ops::Not;
 
 use ff::PrimeField;
 use proofbay_groth16::{Fr, WitnessWriter};
+use sha2::{Digest, Sha256};
 
 use super::decompose;
 
@@ -291,6 +292,24 @@ pub(crate) fn hash(
     writer: &mut WitnessWriter,
     message: impl ExactSizeIterator<Item = [Word; 8]>,
 ) -> Fr {
+    let mut digest =
+        if writer.is_scratch() { plain_digest(message) } else { digest(writer, message) };
+    digest[31] &= 0x3f;
+    writer.scalar(Fr::from_repr_vartime(digest).expect("254 bits fit in the field"))
+}
+
+fn plain_digest(message: impl Iterator<Item = [Word; 8]>) -> [u8; 32] {
+    let bytes = message.map(|words| words.map(|word| word.value().to_be_bytes()));
+    bytes
+        .fold(Sha256::new(), |hash, bytes| hash.chain_update(bytes.as_flattened()))
+        .finalize()
+        .into()
+}
+
+fn digest(
+    writer: &mut WitnessWriter,
+    message: impl ExactSizeIterator<Item = [Word; 8]>,
+) -> [u8; 32] {
     let length = 8 * message.len();
     let zeros = (length + 2).next_multiple_of(16) - length - 2;
     let padding =
@@ -303,9 +322,7 @@ pub(crate) fn hash(
             state = compress(writer, state, &block);
         }
     }
-    let mut digest: [u8; 32] = std::array::from_fn(|i| state[i / 4].value().to_be_bytes()[i % 4]);
-    digest[31] &= 0x3f;
-    writer.scalar(Fr::from_repr_vartime(digest).expect("254 bits fit in the field"))
+    std::array::from_fn(|i| state[i / 4].value().to_be_bytes()[i % 4])
 }
 
 /// The words of a number whose 255 bits are variables. The top bit of its last byte is a constant.
@@ -320,4 +337,24 @@ pub(crate) fn words(bytes: [u8; 32]) -> [Word; 8] {
 pub(crate) fn hash_pair(writer: &mut WitnessWriter, children: [Fr; 2]) -> Fr {
     let message = children.map(|child| words(decompose(writer, child)));
     hash(writer, message.into_iter())
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+
+    #[test]
+    fn a_scratch_writer_gets_the_gadgets_hash() {
+        for parts in 1..40 {
+            let rng = &mut ChaCha8Rng::seed_from_u64(parts);
+            let mut word = |_| [Word::constant, Word::variable][rng.gen_range(0..2)](rng.r#gen());
+            let message = Vec::from_iter((0..parts).map(|_| std::array::from_fn(&mut word)));
+            let [fast, simple] = [WitnessWriter::scratch(), WitnessWriter::default()]
+                .map(|mut writer| hash(&mut writer, message.iter().copied()));
+            assert_eq!(fast, simple, "{parts} parts");
+        }
+    }
 }

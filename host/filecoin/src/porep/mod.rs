@@ -1,5 +1,6 @@
 //! Proofs of replication: decoding a request, and the calls to upstream's circuit and verifier.
 
+mod commit_input;
 pub(crate) mod wire;
 mod witness;
 
@@ -16,7 +17,7 @@ use storage_proofs_porep::stacked::{
     Challenges, EXP_DEGREE, PublicInputs, PublicParams, StackedCompound, Tau, generate_replica_id,
 };
 
-pub(crate) use self::wire::to_commit_input;
+pub(crate) use self::commit_input::to_commit_input;
 use self::wire::{Challenge, Phase1Output};
 pub(crate) use self::witness::label;
 use crate::generator::WitnessGenerator;
@@ -124,7 +125,7 @@ pub(crate) struct PoRep {
 
 impl PoRep {
     pub(crate) fn decode(request: &Request) -> Result<Self, RequestError> {
-        let output = wire::from_commit_input(&request.vanilla_proof)?;
+        let output = commit_input::from_commit_input(&request.vanilla_proof)?;
         // The chain derives the replica id from the miner and the sector, so a proof with another
         // id would be rejected there. The check is skipped for miner 0, since lotus-bench's commit
         // input names no miner.

@@ -1,23 +1,16 @@
 //! A PoRep's vanilla proof, as filecoin-proofs-api serialises it.
 
-use std::borrow::Cow;
-
-use base64::Engine;
-use base64::engine::general_purpose::{
-    STANDARD, STANDARD_PAD_INDIFFERENT, URL_SAFE_PAD_INDIFFERENT,
-};
 use filecoin_proofs_api::RegisteredSealProof;
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::wire::{AtMost, MerkleProof, Node, from_json};
-use crate::{RequestError, SectorSize};
+use crate::SectorSize;
+use crate::wire::{AtMost, MerkleProof, Node};
 
-/// `SealCommitPhase1Output`.
+/// `SealCommitPhase1Output`. `C` stands for each challenge.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Phase1Output {
+pub(crate) struct Phase1Output<C = Challenge> {
     pub(crate) registered_proof: RegisteredSealProof,
-    pub(crate) vanilla_proofs: Partitions,
+    pub(crate) vanilla_proofs: Partitions<C>,
     pub(crate) comm_r: Node,
     pub(crate) comm_d: Node,
     pub(crate) replica_id: Node,
@@ -27,21 +20,21 @@ pub(crate) struct Phase1Output {
 
 /// The challenges of each partition. The limit is that of a non-interactive PoRep, which has the
 /// most partitions.
-type Challenges = AtMost<Vec<Challenge>, 126>;
+type Challenges<C> = AtMost<Vec<C>, 126>;
 
 /// Each partition's challenges, in a variant that is named after the sector size.
 #[derive(Serialize, Deserialize)]
 #[allow(clippy::enum_variant_names, reason = "these are upstream's names")]
-pub(crate) enum Partitions {
-    StackedDrg2KiBV1(Challenges),
-    StackedDrg8MiBV1(Challenges),
-    StackedDrg512MiBV1(Challenges),
-    StackedDrg32GiBV1(Challenges),
-    StackedDrg64GiBV1(Challenges),
+pub(crate) enum Partitions<C = Challenge> {
+    StackedDrg2KiBV1(Challenges<C>),
+    StackedDrg8MiBV1(Challenges<C>),
+    StackedDrg512MiBV1(Challenges<C>),
+    StackedDrg32GiBV1(Challenges<C>),
+    StackedDrg64GiBV1(Challenges<C>),
 }
 
-impl Partitions {
-    pub(crate) fn new(size: SectorSize, partitions: Vec<Vec<Challenge>>) -> Self {
+impl<C> Partitions<C> {
+    pub(crate) fn new(size: SectorSize, partitions: Vec<Vec<C>>) -> Self {
         use Partitions::*;
         [
             StackedDrg2KiBV1,
@@ -52,7 +45,7 @@ impl Partitions {
         ][size as usize](AtMost(partitions))
     }
 
-    pub(crate) fn get(&self) -> &[Vec<Challenge>] {
+    pub(crate) fn get(&self) -> &[Vec<C>] {
         use Partitions::*;
         let (StackedDrg2KiBV1(all)
         | StackedDrg8MiBV1(all)
@@ -108,49 +101,4 @@ pub(crate) struct Labeling {
     pub(crate) parents: Vec<Node>,
     pub(crate) layer_index: u32,
     pub(crate) node: u64,
-}
-
-/// Builds a request's `vanilla_proof`. Its format is lotus-bench's commit input: a JSON object that
-/// holds the base64 of the JSON of a [`Phase1Output`].
-pub(crate) fn to_commit_input(sector: u64, sector_size: u64, phase1_output: &[u8]) -> Vec<u8> {
-    let encoded = STANDARD.encode(phase1_output);
-    format!(r#"{{"SectorNum":{sector},"Phase1Out":"{encoded}","SectorSize":{sector_size}}}"#)
-        .into_bytes()
-}
-
-/// The inverse of [`to_commit_input`]. It ignores `SectorNum` and `SectorSize`, because the request
-/// gives the sector's number and the proof's type gives its size. A bare Commit1 output, which
-/// lacks the wrapper, is accepted too.
-pub(crate) fn from_commit_input(vanilla_proof: &[u8]) -> Result<Phase1Output, RequestError> {
-    #[derive(Deserialize)]
-    struct CommitInput<'a> {
-        #[serde(rename = "Phase1Out", borrow)]
-        phase1_output: Cow<'a, str>,
-    }
-    #[derive(Deserialize)]
-    struct Bare {
-        #[serde(rename = "vanilla_proofs")]
-        _proofs: IgnoredAny,
-    }
-    const FIELD: &str = "vanilla_proof.Phase1Out";
-    let input: CommitInput<'_> = match from_json("vanilla_proof", vanilla_proof) {
-        Err(_) if serde_json::from_slice::<Bare>(vanilla_proof).is_ok() => {
-            return from_json("vanilla_proof", vanilla_proof);
-        }
-        input => input?,
-    };
-    let json = decode_base64(&input.phase1_output)
-        .map_err(|problem| RequestError::field(FIELD, problem))?;
-    from_json(FIELD, &json)
-}
-
-/// Decodes base64 in the standard or the URL-safe alphabet, padded or not, on one line or several.
-fn decode_base64(text: &str) -> Result<Vec<u8>, String> {
-    STANDARD_PAD_INDIFFERENT.decode(text).or_else(|error| {
-        let text: String = text.split_ascii_whitespace().collect();
-        let decoded = STANDARD_PAD_INDIFFERENT
-            .decode(&text)
-            .or_else(|_| URL_SAFE_PAD_INDIFFERENT.decode(&text));
-        decoded.map_err(|_| format!("is not base64: {error}"))
-    })
 }

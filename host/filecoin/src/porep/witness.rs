@@ -7,7 +7,7 @@ use storage_proofs_porep::stacked::TOTAL_PARENTS;
 
 use super::DEGREE;
 use super::wire::{Challenge, Phase1Output};
-use crate::gadgets::merkle::Hasher;
+use crate::gadgets::merkle::{Hasher, Paths};
 use crate::gadgets::sha256::{self, Word};
 use crate::gadgets::{decompose, poseidon};
 
@@ -44,6 +44,8 @@ pub(super) fn challenge(
         .open(writer, data, comm_d_proofs)
         .map_err(|problem| format!("comm_d_proofs: {problem}"))?;
 
+    let of_parents = columns.parents().map(|parent| &parent.inclusion_proof);
+    let mut paths = Paths::new(of_parents.chain([comm_r_last_proof, &columns.c_x.inclusion_proof]));
     let layers = columns.drg_parents[0].column.rows.len();
     let mut parents = [[Fr::ZERO; MAX_LAYERS]; DEGREE];
     for (index, (proof, labels)) in columns.parents().zip(&mut parents).enumerate() {
@@ -52,9 +54,7 @@ pub(super) fn challenge(
             .zip(&proof.column.rows)
             .for_each(|(label, row)| *label = writer.scalar(row.0));
         let column = poseidon::hash(writer, &labels[..layers]);
-        Hasher::Poseidon
-            .open(writer, column, &proof.inclusion_proof)
-            .map_err(|problem| format!("parent {index}: {problem}"))?;
+        paths.open_next(writer, column).map_err(|problem| format!("parent {index}: {problem}"))?;
     }
 
     let node = comm_d_proofs.position();
@@ -66,13 +66,9 @@ pub(super) fn challenge(
     }
 
     let encoded = writer.scalar(labels[layers - 1] + data);
-    Hasher::Poseidon
-        .open(writer, encoded, comm_r_last_proof)
-        .map_err(|problem| format!("comm_r_last_proof: {problem}"))?;
+    paths.open_next(writer, encoded).map_err(|problem| format!("comm_r_last_proof: {problem}"))?;
     let column = poseidon::hash(writer, &labels[..layers]);
-    Hasher::Poseidon
-        .open(writer, column, &columns.c_x.inclusion_proof)
-        .map_err(|problem| format!("c_x: {problem}"))
+    paths.open_next(writer, column).map_err(|problem| format!("c_x: {problem}"))
 }
 
 /// Computes a node's label in `layer`, counted from 0, and writes the gadget's variables.

@@ -275,7 +275,7 @@ fn write_sectors(
             &sector.openings[0].inclusion_proofs[challenges.clone()]
         }));
     for (SectorProof { comm_r, openings, .. }, challenges) in sectors {
-        let Openings { comm_c, comm_r_last, .. } = &openings[0];
+        let Openings { inclusion_proofs, comm_c, comm_r_last } = &openings[0];
         for commitment in [comm_r_last, comm_c, comm_r] {
             writer.scalar(commitment.0);
         }
@@ -284,8 +284,9 @@ fn write_sectors(
             return Err("comm_r is not the hash of comm_c and comm_r_last".into());
         }
         for challenge in challenges.clone() {
+            let leaf = writer.scalar(inclusion_proofs[challenge].leaf());
             paths
-                .open_next(writer)
+                .open_next(writer, leaf)
                 .map_err(|problem| format!("challenge {challenge}: {problem}"))?;
         }
     }

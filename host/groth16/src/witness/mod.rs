@@ -15,7 +15,7 @@ use rayon::prelude::*;
 pub use self::writer::WitnessWriter;
 use crate::circuit::SIZE_LIMIT;
 use crate::convert::{from_abi, to_abi};
-use crate::pages::{make_huge, populate};
+use crate::pages::{HUGE_BUFFER, make_huge, populate};
 use crate::shared_buffer::SharedBuffer;
 use crate::{Fr, WitnessError};
 
@@ -31,11 +31,6 @@ const ONES: usize = 1;
 const WIDE: usize = 2;
 const RANKS: usize = 3;
 const VALUES: usize = 4;
-
-/// A witness of at least this many bytes gets huge pages, because faulting in small pages would
-/// take longer than computing the witness. A smaller witness gets none: it may be urgent, and
-/// should not wait while the kernel compacts memory.
-const HUGE_WITNESS: u64 = 1 << 28;
 
 impl PackedWitness {
     /// Builds a witness from the values of a circuit's `prefix`, followed by those of `blocks`
@@ -224,7 +219,7 @@ fn allocate(
         Some(buffer) => Ok((buffer, false)),
         None => {
             let mut buffer = SharedBuffer::new("proofbay-witness", &lengths)?;
-            if buffer.size() >= HUGE_WITNESS {
+            if buffer.size() >= HUGE_BUFFER as u64 {
                 make_huge(buffer.bytes_mut());
             }
             Ok((buffer, true))

@@ -18,9 +18,21 @@ pub struct WitnessWriter {
     /// `values`.
     pub(super) wide: Vec<u64>,
     pub(super) values: Vec<Scalar>,
+    is_scratch: bool,
 }
 
 impl WitnessWriter {
+    /// A writer whose values nobody reads. A gadget may skip its variables, if it has a faster way to its
+    /// result.
+    pub fn scratch() -> Self {
+        Self { is_scratch: true, ..Self::default() }
+    }
+
+    /// Whether this writer comes from [`Self::scratch`].
+    pub fn is_scratch(&self) -> bool {
+        self.is_scratch
+    }
+
     /// An empty writer with room for all that `other` holds.
     pub(super) fn sized_like(other: &Self) -> Self {
         Self {
@@ -29,6 +41,7 @@ impl WitnessWriter {
             ones: Vec::with_capacity(other.ones.len()),
             wide: Vec::with_capacity(other.wide.len()),
             values: Vec::with_capacity(other.values.len()),
+            is_scratch: false,
         }
     }
 

@@ -98,8 +98,9 @@ macro_rules! launches {
 /// the group's coordinates.
 fn compare_group<P: Kernels>(checks: &mut Checks, field: &str) {
     structs! { checks, format_args!("<{field}>");
-        Round<P> { pending, products, degenerate, points, row, next_row, count, next_count, threads, number }
+        Round<P> { pending, products, degenerate, points, sums, order, row, next_row, count, next_count, threads, number }
         Invert<P> { products, count }
+        Sums<P> { xyzz, affine, filled }
         Accumulate<P> { sums, points, entries, ranges, order, partials, degenerate, slots, ranks, summed }
         Merge<P> { sums, pieces, buckets, count, half }
         Reduce<P> { sums, windows, half_bits, weighted }
@@ -142,7 +143,9 @@ fn checks() -> Checks {
         Ones { ones, query, entries, entry_count, ranges, words, slots }
         QuotientTerms { quotient, scalars, first, count, reversed_bits, inverted }
         WitnessTerms { witness, query, points, bases, scalars, first, count, words, filler }
-        Sort { chunk, bins, binned, entries, ranges, pieces, piece_count, sizes, order, bin_bits, buckets, slots, slot_capacity }
+        Sort { chunk, bins, binned, entries, ranges, pieces, piece_count, filled, bin_bits, buckets, slot_capacity }
+        SlotOrder { ranges, sizes, order, slots, slot_capacity }
+        Fold { filled, entries, ranges, windows, fold_bits }
         Scan { numbers, count }
         Transpose { entries, order, ranges, sizes, rows, slot_capacity, ranks, rounds }
     }
@@ -178,7 +181,7 @@ fn checks() -> Checks {
         EVALUATE EXPAND_TABLE STORE_FACTORS MOVE_TO_COSET MULTIPLY FINISH_QUOTIENT ADD
         SUBTRACT MAKE_MATRICES
         QUOTIENT_TERMS WITNESS_TERMS QUOTIENT_DIGITS WITNESS_DIGITS PATTERN_DIGITS LIST_ONES SPLIT_ONES
-        COUNT_BINS FILL_BINS SORT_BINS COUNT_SIZES ORDER_SLOTS SCAN TRANSPOSE
+        COUNT_BINS FILL_BINS SORT_BINS COUNT_SIZES ORDER_SLOTS SCAN TRANSPOSE FOLD_BUCKETS
     }
     [NTT_DIF, NTT_DIT].concat().into_iter().for_each(|kernel| checks.kernel(kernel));
     checks.compared.extend(["NTT_DIF", "NTT_DIT"]);
@@ -203,7 +206,7 @@ fn structs_and_constants_match_the_cuda_source() {
 #[test]
 fn every_struct_and_constant_is_compared() {
     let compared = checks().compared;
-    for line in include_str!("../kernels.rs").lines() {
+    for line in concat!(include_str!("../kernels.rs"), include_str!("msm.rs")).lines() {
         let line = line.trim_start_matches("pub(crate) ");
         if let Some(item) = line.strip_prefix("struct ").or(line.strip_prefix("const ")) {
             let name = item.split([' ', '<', ':']).next().unwrap();

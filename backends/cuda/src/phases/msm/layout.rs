@@ -5,7 +5,7 @@ use super::ones_memory::OnesMemory;
 use super::rounds::Batching;
 use crate::driver::kernels::{Kernels, Windows};
 use crate::memory::arena::Arena;
-use crate::options::{Additions, WINDOW_BITS};
+use crate::options::{Coordinates, WINDOW_BITS};
 use crate::profile::Profile;
 
 /// The fewest scalars that a chunk has room for, and the fewest points that a slab has room for.
@@ -18,7 +18,12 @@ pub(super) struct Layout {
     pub(super) windows: Windows,
     /// The most scalars that are sorted together.
     pub(super) chunk: usize,
-    pub(super) affine: Option<Batching>,
+    /// The most entries that one thread adds.
+    pub(super) slot_capacity: usize,
+    /// `None` if all additions are in XYZZ coordinates.
+    pub(super) batching: Option<Batching>,
+    /// Whether the buckets keep their sums in affine coordinates, between chunks and for the reduction.
+    pub(super) has_affine_buckets: bool,
 }
 
 /// The size of a job of `sums` MSMs over the same points.
@@ -42,7 +47,8 @@ impl Load {
 pub(crate) struct MsmConfig {
     window: Option<u32>,
     pub(crate) chunk: usize,
-    additions: Additions,
+    additions: Coordinates,
+    buckets: Coordinates,
     affine_threads: [usize; 2],
 }
 
@@ -50,13 +56,14 @@ impl MsmConfig {
     pub(crate) fn new(profile: &Profile, query: usize) -> Self {
         let options = &profile.options;
         let additions = match options.additions {
-            Additions::Auto if !profile.has_wide_bus => Additions::Xyzz,
+            Coordinates::Auto if !profile.has_wide_bus => Coordinates::Xyzz,
             additions => additions,
         };
         Self {
             window: options.windows[query],
             chunk: options.chunk,
             additions,
+            buckets: options.buckets,
             affine_threads: profile.affine_threads,
         }
     }
@@ -78,9 +85,7 @@ impl MsmConfig {
     }
 
     fn layouts<P: Kernels>(&self, scalars: usize, sums: usize) -> impl Iterator<Item = Layout> {
-        let Self { window, chunk, additions, affine_threads } = *self;
-        let threads = affine_threads[P::INDEX];
-        let batching = Batching { threads, is_forced: additions == Additions::Affine };
+        let config @ Self { window, chunk, .. } = *self;
         let widths = window.map_or(WINDOW_BITS, |bits| bits..=bits);
         widths.map(move |bits| Windows::at_most(bits, sums as u32)).flat_map(move |windows| {
             let largest = (chunk / sums).min(MAX_ENTRIES / windows.count as usize);
@@ -95,13 +100,31 @@ impl MsmConfig {
                 (chunks * MIN_CHUNK < 2 * scalars).then_some(chunks + chunks.div_ceil(3))
             });
             counts.map(equal).flat_map(move |chunk| {
-                let is_worthwhile =
-                    batching.is_worthwhile(windows.buckets(), chunk * windows.count as usize);
-                let affine = (additions == Additions::Affine
-                    || additions == Additions::Auto && is_worthwhile)
-                    .then_some(Some(batching));
-                let xyzz = (additions != Additions::Affine).then_some(None);
-                affine.into_iter().chain(xyzz).map(move |affine| Layout { windows, chunk, affine })
+                // Small enough to give about 2¹⁶ threads work, even if all entries fall into a few buckets.
+                let slot_capacity = ((chunk * windows.count as usize) >> 16).clamp(32, 1023);
+                config.variants::<P>(windows, chunk, slot_capacity)
+            })
+        })
+    }
+
+    /// The layouts of these sizes, in each choice of coordinates that the options allow.
+    pub(super) fn variants<P: Kernels>(
+        self,
+        windows: Windows,
+        chunk: usize,
+        slot_capacity: usize,
+    ) -> impl Iterator<Item = Layout> {
+        let threads = self.affine_threads[P::INDEX];
+        let batching = Batching { threads, is_forced: self.additions == Coordinates::Affine };
+        let is_worthwhile =
+            batching.is_worthwhile(windows.buckets(), chunk * windows.count as usize);
+        self.additions.choices(is_worthwhile).flat_map(move |is_batched| {
+            self.buckets.choices(is_batched).map(move |has_affine_buckets| Layout {
+                windows,
+                chunk,
+                slot_capacity,
+                batching: is_batched.then_some(batching),
+                has_affine_buckets,
             })
         })
     }
@@ -120,16 +143,30 @@ impl MsmConfig {
 
 impl Layout {
     /// Estimates the time that a load takes in this layout, in tenths of a field multiplication. A bucket is
-    /// sorted, loaded and stored once for each chunk, and reduced with two full additions. Each chunk's
-    /// launches take a third of a millisecond. Affine additions get cheaper as each thread has more buckets.
-    fn cost(&self, Load { scalars, slabs, .. }: Load) -> usize {
+    /// sorted, loaded and stored once for each chunk, and reduced with two additions. Each chunk's launches
+    /// take a third of a millisecond. Affine additions get cheaper as each thread has more slots.
+    pub(super) fn cost(&self, Load { scalars, slabs, .. }: Load) -> usize {
+        const MIXED_ADDITION: usize = 98;
+        const FULL_ADDITION: usize = 140;
+        const INVERSION: usize = 350;
         let buckets = self.windows.buckets();
-        let affine = |batching: Batching| (60 + 450 * batching.threads / buckets, 70);
-        let (per_entry, per_chunk) = self.affine.map_or((98, 35), affine);
+        let addition =
+            |slots: usize| self.batching.map_or(MIXED_ADDITION, |it| 60 + 450 * it.threads / slots);
+        let (per_chunk, reduction) = match self.batching {
+            Some(batching) if self.has_affine_buckets => {
+                let folded = self.windows.folded().buckets();
+                let folding = 2 * buckets * addition(folded).min(MIXED_ADDITION);
+                // Each slot that the rounds leave unfinished takes an inversion of its own.
+                let per_chunk = 20 * buckets + INVERSION * batching.unfinished();
+                (per_chunk, 45 * buckets + folding + 2 * FULL_ADDITION * folded)
+            }
+            Some(_) => (70 * buckets, 2 * FULL_ADDITION * buckets),
+            None => (35 * buckets, 2 * FULL_ADDITION * buckets),
+        };
         let chunks = slabs * scalars.div_ceil(slabs).div_ceil(self.chunk).max(1);
-        per_entry * self.windows.count as usize * scalars
-            + (280 + per_chunk * chunks) * buckets
-            + chunks * 80_000_000
+        addition(buckets) * self.windows.count as usize * scalars
+            + chunks * (per_chunk + 80_000_000)
+            + reduction
     }
 
     pub(super) fn bytes<P: Kernels>(&self) -> usize {

@@ -5,8 +5,10 @@ mod layout;
 mod ones;
 mod ones_memory;
 mod patterns;
+mod reduction;
 mod replaced;
 mod rounds;
+mod sorter;
 mod windows;
 
 use std::ops::Range;

@@ -5,11 +5,11 @@ use std::ops::Range;
 use bytemuck::Zeroable;
 use proofbay_plugin_api::Result;
 
-use super::buckets::{reduce, to_group};
 use super::ones_memory::OnesMemory;
+use super::reduction::{reduce, to_group};
 use super::{DeviceWitness, Msm, QueryDensity};
 use crate::driver::kernels::{
-    Accumulate, Kernels, LIST_ONES, Ones, SPLIT_ONES, VariableSet, Windows, Xyzz,
+    Accumulate, Kernels, LIST_ONES, Ones, SPLIT_ONES, Sums, VariableSet, Windows, Xyzz,
 };
 use crate::driver::{Grid, Ptr};
 use crate::memory::arena::Arena;
@@ -49,7 +49,7 @@ impl Msm<'_> {
         stream.launch(
             P::ACCUMULATE,
             Grid::Threads(sums.len),
-            &Accumulate::plain(sums, points, entries.ptr, ranges.ptr),
+            &Accumulate::plain(Sums::in_xyzz(sums), sums.len, points, entries.ptr, ranges.ptr),
         )?;
         reduce::<P>(stream, sums, Windows::single(sums.len), false)?;
         let mut total = [Xyzz::zeroed()];

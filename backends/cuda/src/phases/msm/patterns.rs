@@ -11,7 +11,7 @@ use std::ops::Range;
 use proofbay_plugin_api::Result;
 
 use super::buckets::Buckets;
-use super::layout::{Layout, MIN_CHUNK};
+use super::layout::{Layout, Load, MIN_CHUNK};
 use super::{DeviceWitness, Msm, QueryDensity, SPARSEST};
 use crate::driver::Ptr;
 use crate::driver::kernels::{Kernels, PATTERN_DIGITS, PatternDigits, Windows};
@@ -22,6 +22,12 @@ const MIN_GROUP: usize = 3;
 /// Roughly how many points go into each bucket, so that reducing the buckets is cheap compared with filling
 /// them.
 const POINTS_PER_BUCKET: usize = 64;
+/// The most entries that one thread adds. Some patterns are far more common than others, and a few threads
+/// with long slots would keep the card waiting.
+const MAX_SLOT: usize = 4 * POINTS_PER_BUCKET;
+/// A point has one entry here, and a dozen in an MSM. So a chunk may have this many times the points of an
+/// MSM's chunk, which gives enough buckets for affine additions.
+const CHUNK_FACTOR: usize = 4;
 
 impl Msm<'_> {
     /// For each witness of `group`, the sum of the points whose scalar is a packed 1, among the variables in
@@ -49,10 +55,10 @@ impl Msm<'_> {
             query: density.device,
             witnesses: group.len() as u32,
         })?;
-        Ok(buckets.bit_sums(self.stream)?[..group.len()].to_vec())
+        Ok(buckets.bit_sums(self.stream)?[0].bits[..group.len()].to_vec())
     }
 
-    /// The layout with the largest chunks within `max_bytes`. `None` if none fits, or if summing
+    /// The cheapest layout within `max_bytes`. `None` if none fits, or if summing
     /// each witness separately is faster.
     fn pattern_layout<P: Kernels>(
         &self,
@@ -63,13 +69,15 @@ impl Msm<'_> {
         if witnesses < MIN_GROUP || points < 1 << witnesses {
             return None;
         }
-        let largest = points.min(self.config.chunk).max(MIN_CHUNK);
-        let layout = |chunk: usize| {
+        let largest = points.min(CHUNK_FACTOR * self.config.chunk).max(MIN_CHUNK);
+        let layouts = |chunk: usize| {
             let buckets = (chunk / POINTS_PER_BUCKET).next_power_of_two().max(1 << witnesses);
-            Layout { windows: Windows::single(buckets), chunk, affine: None }
+            let slot_capacity = (chunk >> 16).clamp(32, MAX_SLOT);
+            self.config.variants::<P>(Windows::single(buckets), chunk, slot_capacity)
         };
         successors(Some(largest), |chunk| Some(chunk.div_ceil(2)).filter(|&half| half >= MIN_CHUNK))
-            .map(layout)
-            .find(|layout| layout.bytes::<P>() <= max_bytes)
+            .flat_map(layouts)
+            .filter(|layout| layout.bytes::<P>() <= max_bytes)
+            .min_by_key(|layout| layout.cost(Load::single(points)))
     }
 }

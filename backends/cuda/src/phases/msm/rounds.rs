@@ -21,6 +21,11 @@ pub(super) struct Batching {
 }
 
 impl Batching {
+    /// The most slots that the rounds leave unfinished.
+    pub(super) fn unfinished(&self) -> usize {
+        MIN_BATCH * self.threads
+    }
+
     /// Whether affine rounds pay off: there must be enough buckets for large batches, and enough entries for
     /// several rounds.
     pub(super) fn is_worthwhile(&self, buckets: usize, entries: usize) -> bool {
@@ -63,7 +68,7 @@ impl<P: Kernels> AffineRounds<P> {
         let mut counts: Vec<_> = at_least.into_iter().rev().skip(1).collect();
         let ranks = counts[1];
         counts[0] = ranks;
-        let worthwhile = MIN_BATCH * self.batching.threads;
+        let worthwhile = self.batching.unfinished();
         let least =
             if self.batching.is_forced { worthwhile.min(ranks as usize / 16) } else { worthwhile };
         counts.retain(|&count| count as usize > least);
@@ -102,6 +107,8 @@ impl<P: Kernels> AffineRounds<P> {
                 products: self.products.ptr,
                 degenerate: self.degenerate.ptr,
                 points,
+                sums: rest.sums.affine,
+                order,
                 row,
                 next_row: row.offset(count as isize),
                 count,

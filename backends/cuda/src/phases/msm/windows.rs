@@ -7,6 +7,9 @@ use crate::driver::kernels::Windows;
 const WIDEST: u32 = 22;
 /// Enough for 254 bits and the carry of the signed digits.
 const SCALAR_BITS: u32 = 255;
+/// Folding more bits would make the batches of affine additions too small. Folding fewer would leave too many
+/// buckets to reduce in XYZZ coordinates.
+const FOLD_BITS: u32 = 4;
 
 impl Windows {
     /// The fewest windows of at most `bits` bits, for each of `sums` MSMs.
@@ -19,6 +22,18 @@ impl Windows {
     /// One window of `buckets` buckets, a power of two.
     pub(super) fn single(buckets: usize) -> Self {
         Self { count: 1, narrow_bits: buckets.ilog2() + 1, wider: 0, sums: 1 }
+    }
+
+    /// The windows that buckets in affine coordinates are folded into, as `cuda/msm_reduce.cu` explains.
+    pub(super) fn folded(&self) -> Self {
+        let Self { count, narrow_bits, wider, sums } = *self;
+        let narrow_bits = narrow_bits - self.fold_bits();
+        Self { count: 2 * count, narrow_bits, wider: 2 * wider, sums: 2 * sums }
+    }
+
+    /// By how many bits a folded window is narrower. The two folded windows must cover all bits between them.
+    pub(super) fn fold_bits(&self) -> u32 {
+        FOLD_BITS.min((self.narrow_bits - 1) / 2)
     }
 
     pub(super) fn buckets(&self) -> usize {

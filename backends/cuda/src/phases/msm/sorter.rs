@@ -1,0 +1,134 @@
+//! Sorts a chunk's digits into slots, and the slots by size, as `cuda/msm_sort.cu` explains.
+
+use proofbay_plugin_api::Result;
+
+use crate::driver::kernels::{
+    Binned, COUNT_BINS, COUNT_SIZES, Chunk, FILL_BINS, FOLD_BUCKETS, Fold, MAX_KEYS, ORDER_SLOTS,
+    Piece, Range, SCAN, SORT_BINS, SORTED_PER_THREAD, Scan, SlotOrder, Sort, Windows,
+};
+use crate::driver::{Grid, Ptr, Span, Stream};
+use crate::memory::arena::Arena;
+
+pub(super) struct Sorter {
+    windows: Windows,
+    /// The most entries that one thread adds.
+    pub(super) slot_capacity: usize,
+    /// A chunk's digits, which its sorted entries then replace.
+    pub(super) entries: Span<u32>,
+    pub(super) ranges: Span<Range>,
+    pub(super) order: Span<u32>,
+    pub(super) pieces: Span<Piece>,
+    binned: Span<Binned>,
+    /// One counter for each slot size, one for each bin, and the number of pieces.
+    counters: Span<u32>,
+}
+
+impl Sorter {
+    pub(super) fn alloc(
+        arena: &mut Arena,
+        windows: Windows,
+        entries: usize,
+        slot_capacity: usize,
+    ) -> Result<Self> {
+        let pieces = entries / slot_capacity;
+        let slots = windows.buckets() + pieces;
+        Ok(Self {
+            windows,
+            slot_capacity,
+            entries: arena.alloc(entries)?,
+            ranges: arena.alloc(slots)?,
+            order: arena.alloc(slots)?,
+            pieces: arena.alloc(pieces)?,
+            binned: arena.alloc(entries)?,
+            counters: arena.alloc(MAX_KEYS + (windows.buckets() >> windows.bin_bits()) + 1)?,
+        })
+    }
+
+    pub(super) fn slots(&self) -> usize {
+        self.ranges.len
+    }
+
+    /// After a sort: for each slot size from the largest down, how many slots are at least that large.
+    pub(super) fn sizes(&self) -> Span<u32> {
+        self.counters.slice(0..self.slot_capacity + 1)
+    }
+
+    /// Memory that is free after a sort, with room for twice the entries.
+    pub(super) fn scratch(&self) -> Span<u32> {
+        self.binned.cast()
+    }
+
+    /// Queues sorting a chunk, in which no MSM has more than `count` scalars. `filled` is null, or says which
+    /// slots have an affine sum.
+    pub(super) fn sort(
+        &self,
+        stream: &Stream,
+        chunk: Chunk,
+        count: usize,
+        filled: Ptr<u32>,
+    ) -> Result<()> {
+        let buckets = self.windows.buckets();
+        let last = self.counters.len - 1;
+        let bins = self.counters.slice(MAX_KEYS..last);
+        let args = Sort {
+            chunk,
+            bins: bins.ptr,
+            binned: self.binned.ptr,
+            entries: self.entries.ptr,
+            ranges: self.ranges.ptr,
+            pieces: self.pieces.ptr,
+            piece_count: self.counters.slice(last..last + 1).ptr,
+            filled,
+            bin_bits: self.windows.bin_bits(),
+            buckets: buckets as u32,
+            slot_capacity: self.slot_capacity as u32,
+        };
+        let all_digits = Grid::Rows {
+            threads: count.div_ceil(SORTED_PER_THREAD),
+            rows: self.windows.count as usize,
+        };
+        stream.zero(self.counters)?;
+        stream.zero(self.pieces)?;
+        stream.zero(self.ranges.slice(buckets..self.slots()))?;
+        stream.launch(COUNT_BINS, all_digits, &args)?;
+        scan(stream, bins)?;
+        stream.launch(FILL_BINS, all_digits, &args)?;
+        stream.launch(SORT_BINS, Grid::Blocks(bins.len), &args)?;
+        self.order_by_size(stream, self.slots())
+    }
+
+    /// Queues listing the `filled` buckets as the entries of the [folded](Windows::folded) windows, in place
+    /// of a sorted chunk.
+    pub(super) fn fold(&self, stream: &Stream, filled: Span<u32>) -> Result<()> {
+        let folded = self.windows.folded();
+        let args = Fold {
+            filled: filled.ptr,
+            entries: self.entries.ptr,
+            ranges: self.ranges.ptr,
+            windows: self.windows,
+            fold_bits: self.windows.fold_bits(),
+        };
+        let grid = Grid::Rows { threads: 1 << folded.bucket_bits(), rows: folded.count as usize };
+        stream.launch(FOLD_BUCKETS, grid, &args)?;
+        stream.zero(self.sizes())?;
+        self.order_by_size(stream, folded.buckets())
+    }
+
+    fn order_by_size(&self, stream: &Stream, slots: usize) -> Result<()> {
+        let args = SlotOrder {
+            ranges: self.ranges.ptr,
+            sizes: self.sizes().ptr,
+            order: self.order.ptr,
+            slots: slots as u32,
+            slot_capacity: self.slot_capacity as u32,
+        };
+        let grid = Grid::Threads(slots.div_ceil(SORTED_PER_THREAD));
+        stream.launch(COUNT_SIZES, grid, &args)?;
+        scan(stream, self.sizes())?;
+        stream.launch(ORDER_SLOTS, grid, &args)
+    }
+}
+
+fn scan(stream: &Stream, numbers: Span<u32>) -> Result<()> {
+    stream.launch(SCAN, Grid::Blocks(1), &Scan { numbers: numbers.ptr, count: numbers.len as u32 })
+}

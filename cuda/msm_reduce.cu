@@ -1,0 +1,75 @@
+// Bucket reduction, in G1 and in G2.
+#include "curve.cuh"
+#include "msm.cuh"
+
+struct Fold {
+    const u32 *filled;
+    u32 *entries;
+    Range *ranges;
+    Windows windows;
+    u32 fold_bits;
+};
+
+// The first step in reducing buckets that are in affine coordinates. It lists them as the points of a smaller MSM, so
+// that most of the reduction's additions can be batched affine ones.
+//
+// Each window becomes two windows that are `fold_bits` narrower. A bucket of the first sums the buckets whose indices
+// differ only in their top `fold_bits` bits, so that window gives the sums for the low bits. The second folds the
+// bottom bits, and gives the sums for the top bits. A row of the grid owns one new window, and a thread one new bucket.
+KERNEL(fold_buckets, Fold, 256, 1) {
+    const u32 window = blockIdx.y / 2, folds_bottom = blockIdx.y % 2, index = thread_index();
+    const u32 old_first = args.windows.first_bucket(window), size = args.windows.buckets(window) >> args.fold_bits;
+    if (index >= size) return;
+    const u32 slot = 2 * (old_first >> args.fold_bits) + folds_bottom * size + index;
+    Range range = {slot << args.fold_bits, 0};
+    for (u32 i = 0; i < 1u << args.fold_bits; i++) {
+        const u32 bucket = old_first + (folds_bottom ? index << args.fold_bits | i : i * size + index);
+        if (args.filled[bucket]) args.entries[range.place(range.count++)] = 2 * bucket;
+    }
+    args.ranges[slot] = range;
+}
+
+template <class F> struct Reduce {
+    Xyzz<F> *sums;
+    Windows windows;
+    u32 half_bits, weighted;
+};
+
+// Bucket reduction. For each bit, it finds the sum of the buckets whose index has that bit set. That takes
+// two additions a bucket, like the usual running sum, but they are parallel.
+//
+// Each launch adds the upper half of an array to its lower half. The upper half is unchanged and holds just
+// the buckets with the top bit set, so later launches reduce it in place as an array of its own. In the end,
+// index 2^b holds the sum for bit b, and index 0 the sum of all. A row of the grid owns one window, and a
+// thread one addition, since the additions of a launch are independent.
+template <class F> INLINE void reduce(const Reduce<F> &args) {
+    const u32 buckets = args.windows.buckets(blockIdx.y), half = 1 << args.half_bits;
+    const u32 array = thread_index() >> args.half_bits;
+    if (array > 31 || buckets >> array < 2 * half || (array > 0 && !args.weighted)) return;
+    Xyzz<F> *low =
+        args.sums + args.windows.first_bucket(blockIdx.y) + (array == 0 ? 0 : buckets >> array) + thread_index() % half;
+    Xyzz<F> sum = *low;
+    sum.add(low[half]);
+    *low = sum;
+}
+
+template <class F> struct Gather {
+    const Xyzz<F> *sums;
+    Xyzz<F> *results;
+    Windows windows;
+};
+
+// Packs the reduced sums, one for each bit of a scalar, so that a single download gets them all. A window's top bit has
+// no sum of its own, so its position holds the sum of all the window's buckets. A block owns one window, and a thread
+// owns one bit.
+template <class F> INLINE void gather(const Gather<F> &args) {
+    const u32 window = blockIdx.x, bit = threadIdx.x, bits = args.windows.bits(window);
+    if (bit < bits)
+        args.results[args.windows.first_bit(window) + bit] =
+            args.sums[args.windows.first_bucket(window) + (bit + 1 < bits ? 1 << bit : 0)];
+}
+
+KERNEL(reduce_g1, Reduce<Fp>, 128, 3) { reduce(args); }
+KERNEL(reduce_g2, Reduce<Fp2>, 128, 2) { reduce(args); }
+KERNEL(gather_g1, Gather<Fp>, 32, 1) { gather(args); }
+KERNEL(gather_g2, Gather<Fp2>, 32, 1) { gather(args); }
