@@ -48,7 +48,7 @@ struct alignas(8) Range {
     INLINE u32 place(u32 i) const { return (first & ~CARRIED) + i - carries(); }
 };
 
-// An extra slot: piece `index` of the `count` extra pieces of `bucket`. In an unused slot, `count` is 0.
+// An extra slot: piece `index` of the `count` extra pieces of `bucket`.
 struct Piece {
     u32 bucket, index, count;
 };

@@ -32,25 +32,37 @@ KERNEL(fold_buckets, Fold, 256, 1) {
 template <class F> struct Reduce {
     Xyzz<F> *sums;
     Windows windows;
-    u32 half_bits, weighted;
+    u32 half_bits, last_bits, weighted;
 };
 
 // Bucket reduction. For each bit, it finds the sum of the buckets whose index has that bit set. That takes
 // two additions a bucket, like the usual running sum, but they are parallel.
 //
-// Each launch adds the upper half of an array to its lower half. The upper half is unchanged and holds just
-// the buckets with the top bit set, so later launches reduce it in place as an array of its own. In the end,
+// Each level adds the upper half of an array to its lower half. The upper half is unchanged and holds just
+// the buckets with the top bit set, so later levels reduce it in place as an array of its own. In the end,
 // index 2^b holds the sum for bit b, and index 0 the sum of all. A row of the grid owns one window, and a
-// thread one addition, since the additions of a launch are independent.
+// thread one addition, since the additions of a level are independent.
+//
+// A launch does the levels from `half_bits` down to `last_bits`. It can do several if each array's threads are in one
+// block. Then the idle threads of array 0 take over the arrays that split off.
 template <class F> INLINE void reduce(const Reduce<F> &args) {
-    const u32 buckets = args.windows.buckets(blockIdx.y), half = 1 << args.half_bits;
-    const u32 array = thread_index() >> args.half_bits;
-    if (array > 31 || buckets >> array < 2 * half || (array > 0 && !args.weighted)) return;
-    Xyzz<F> *low =
-        args.sums + args.windows.first_bucket(blockIdx.y) + (array == 0 ? 0 : buckets >> array) + thread_index() % half;
-    Xyzz<F> sum = *low;
-    sum.add(low[half]);
-    *low = sum;
+    const u32 buckets = args.windows.buckets(blockIdx.y), first_half = 1 << args.half_bits;
+    const u32 array = thread_index() >> args.half_bits, lane = thread_index() % first_half;
+    Xyzz<F> *const sums = args.sums + args.windows.first_bucket(blockIdx.y);
+    for (u32 bits = args.half_bits;; bits--) {
+        const u32 half = 1 << bits, part = lane >> bits;
+        const u32 start = array > 0 ? buckets >> min(array, 31u) : part > 0 ? 2 * first_half >> min(part, 31u) : 0;
+        const bool is_own = array > 0 ? part == 0 && start >= 2 * first_half
+                                      : (part == 0 || start >= 2 * half) && start + 2 * half <= buckets;
+        if (is_own && (start == 0 || args.weighted)) {
+            Xyzz<F> *const low = sums + start + lane % half;
+            Xyzz<F> sum = *low;
+            sum.add(low[half]);
+            *low = sum;
+        }
+        if (bits == args.last_bits) break;
+        __syncthreads();
+    }
 }
 
 template <class F> struct Gather {

@@ -27,7 +27,8 @@ struct Sort {
     u32 *entries;
     Range *ranges;
     Piece *pieces;
-    u32 *piece_count;
+    // The number of pieces, and the most that one bucket has.
+    u32 *piece_counts;
     // Whether each slot has an affine sum, or null if the sums are in XYZZ coordinates. The sort marks every slot that gets
     // an entry, and `accumulate` unmarks a slot whose points cancel.
     u32 *filled;
@@ -190,7 +191,8 @@ INLINE void assign_slots(const Sort &args, u32 bucket, u32 first, u32 count) {
     const u32 capacity = args.slot_capacity;
     args.ranges[bucket] = {all.first, min(all.count, capacity)};
     if (all.count <= capacity) return;
-    const u32 extra = (all.count - 1) / capacity, first_piece = atomicAdd(args.piece_count, extra);
+    const u32 extra = (all.count - 1) / capacity, first_piece = atomicAdd(&args.piece_counts[0], extra);
+    atomicMax(&args.piece_counts[1], extra);
     for (u32 i = 0, done = capacity; i < extra; i++, done += capacity) {
         args.pieces[first_piece + i] = {bucket, i, extra};
         args.ranges[args.buckets + first_piece + i] = {all.place(done), min(all.count - done, capacity)};

@@ -1,5 +1,5 @@
 // CUDA's keywords and intrinsics for an ordinary compiler, so that the kernels run in driver.cpp.
-// One thread runs at a time, so atomics are plain additions.
+// One thread runs at a time, so atomics are plain operations.
 #pragma once
 
 #include <algorithm>
@@ -47,3 +47,4 @@ inline uint32_t __funnelshift_l(uint32_t low, uint32_t high, uint32_t by) {
 inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t by) { return (uint64_t(high) << 32 | low) >> by; }
 
 inline uint32_t atomicAdd(uint32_t *counter, uint32_t amount) { return (*counter += amount) - amount; }
+inline void atomicMax(uint32_t *most, uint32_t value) { *most = max(*most, value); }

@@ -16,6 +16,9 @@ use crate::profile::Profile;
 use crate::setup::butterflies::Lanes;
 use crate::setup::fixed_base::Generator;
 
+/// The threads that copy a critical call's witness into pinned memory.
+const CRITICAL_THREADS: usize = 8;
+
 /// The NTT tables of the loaded keys, by domain size and form of twiddles.
 type NttCache = Mutex<BTreeMap<(usize, Twiddles), Weak<NttTables>>>;
 
@@ -47,9 +50,10 @@ impl Cuda {
             })
         };
         let pool = Arc::new(threads(settings.threads as usize)?);
+        let critical_pool = Arc::new(threads(pool.current_num_threads().min(CRITICAL_THREADS))?);
         let b_pool = threads(options.b_g2.threads(settings.threads as usize))?;
         Ok(Self {
-            streams: Streams::new(&gpu, &options, &pool)?,
+            streams: Streams::new(&gpu, &options, &pool, &critical_pool)?,
             device_keys: DeviceKeys::new(&gpu),
             ntt_cache: Default::default(),
             logger: settings.logger,

@@ -6,13 +6,16 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use tonic::Code;
+use tonic::body::Body;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tower::ServiceExt;
 
 use crate::Address;
 use crate::backoff::Backoff;
+use crate::circuit_body::circuit_body;
 use crate::files::{read_pem, read_token};
 use crate::proto::STOPPED_MESSAGE;
 use crate::proto::circuits::circuits_client::CircuitsClient;
@@ -232,9 +235,13 @@ impl Client {
 
     /// The proof for a circom circuit. Dropping the future cancels the job.
     pub async fn prove_circuit(&self, request: &CircuitRequest) -> Result<CircuitProof> {
-        let client =
-            || CircuitsClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX);
-        resending(|| async { client().prove(request.clone()).await }).await.map_err(status_to_error)
+        // tonic encodes an empty request, and the real one takes its place.
+        let fill = |call: hyper::Request<Body>| call.map(|_| circuit_body(request));
+        let send = || async {
+            let client = CircuitsClient::new(self.channel.clone().map_request(fill));
+            client.max_decoding_message_size(usize::MAX).prove(CircuitRequest::default()).await
+        };
+        resending(send).await.map_err(status_to_error)
     }
 
     /// With an `AsyncFn` bound, the compiler could not show that the future is `Send`.

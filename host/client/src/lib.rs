@@ -7,6 +7,7 @@
 
 mod address;
 mod backoff;
+mod circuit_body;
 mod client;
 pub mod damocles;
 pub mod files;

@@ -1,6 +1,9 @@
 //! A decoded request as a [`Statement`], with witness generation shared by all four kinds of proof.
 
-use proofbay_groth16::{Fr, PackedWitness, Statement, WitnessError, WitnessWriter};
+use std::collections::BTreeMap;
+
+use parking_lot::RwLock;
+use proofbay_groth16::{BlockSize, Fr, PackedWitness, Statement, WitnessError, WitnessWriter};
 use rayon::prelude::*;
 
 use crate::generator::WitnessGenerator;
@@ -52,14 +55,24 @@ impl Job {
         self.generator().circuit()
     }
 
-    /// The bytes that one partition's witness takes. To find out, this computes the witness's
-    /// prefix and its first block.
+    /// The bytes that one partition's witness takes.
     pub fn witness_bytes(&self) -> Result<u64, WitnessError> {
+        let size = self.block_size()?;
+        Ok(PackedWitness::bytes_for(&self.prefix(0)?, self.generator().blocks(), size))
+    }
+
+    /// The size of the circuit's blocks. A circuit's first job writes a block to find out.
+    fn block_size(&self) -> Result<BlockSize, WitnessError> {
+        static KNOWN: RwLock<BTreeMap<CircuitId, BlockSize>> = RwLock::new(BTreeMap::new());
+        if let Some(&size) = KNOWN.read().get(&self.circuit()) {
+            return Ok(size);
+        }
         let mut block = WitnessWriter::default();
         self.generator()
             .block(0, 0, &mut block)
             .map_err(|e| self.name_damaged_sectors(refused(e)))?;
-        Ok(PackedWitness::bytes_for(&self.prefix(0)?, &block, self.generator().blocks()))
+        KNOWN.write().insert(self.circuit(), block.size());
+        Ok(block.size())
     }
 
     /// Whether its proof is an aggregate, for which the SRS is needed.
@@ -141,10 +154,11 @@ impl Statement for Job {
                 let block = |block, writer: &mut WitnessWriter| {
                     self.generator().block(partition, block, writer).map_err(refused)
                 };
-                PackedWitness::from_writers(
+                PackedWitness::from_blocks(
                     &self.prefix(partition)?,
                     self.generator().blocks(),
-                    block,
+                    self.block_size()?,
+                    &block,
                     reusable,
                 )
                 .map_err(|error| self.name_damaged_sectors(error))

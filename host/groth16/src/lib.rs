@@ -30,7 +30,7 @@ pub use shared_buffer::SharedBuffer;
 pub use statement::{Statement, WitnessError};
 pub use verifier::{Verifier, from_backend};
 pub use whole_file::WholeFile;
-pub use witness::{PackedWitness, WitnessWriter};
+pub use witness::{BlockSize, PackedWitness, WitnessWriter};
 
 /// What `proofbay-keys` needs to lay a key out in a [`SharedBuffer`].
 #[doc(hidden)]

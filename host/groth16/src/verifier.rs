@@ -46,11 +46,10 @@ impl Verifier {
             }
         };
         let v = Fr::random(OsRng);
-        Proof {
-            a: (proof.a * u_inverse).to_affine(),
-            b: ((self.delta * v + proof.b) * u).to_affine(),
-            c: (proof.a * v + proof.c).to_affine(),
-        }
+        let in_g1 = || ((proof.a * u_inverse).to_affine(), (proof.a * v + proof.c).to_affine());
+        let in_g2 = || rayon::join(|| proof.b * u, || self.delta * (u * v));
+        let ((a, c), (b, shift)) = rayon::join(in_g1, in_g2);
+        Proof { a, b: (b + shift).to_affine(), c }
     }
 }
 

@@ -33,7 +33,7 @@ impl PriorityStream {
     pub(super) fn new(
         gpu: &Arc<Gpu>,
         options: &Options,
-        pool: Option<&Arc<ThreadPool>>,
+        pool: &Arc<ThreadPool>,
         urgent: bool,
         tracks: usize,
     ) -> Result<Self> {

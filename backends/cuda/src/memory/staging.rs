@@ -18,7 +18,7 @@ const SMALL_UPLOAD: usize = 1 << 16;
 const PIECE: usize = 1 << 19;
 
 pub(crate) enum Staging {
-    Buffers(Mutex<[PinnedBuffer; 2]>, Option<Arc<ThreadPool>>),
+    Buffers(Mutex<[PinnedBuffer; 2]>, Arc<ThreadPool>),
     /// Each source is page-locked for its upload.
     Registering(Arc<Gpu>),
     /// Each source stays pageable, and the driver stages it.
@@ -26,14 +26,10 @@ pub(crate) enum Staging {
 }
 
 impl Staging {
-    pub(crate) fn new(
-        gpu: &Arc<Gpu>,
-        pinning: Pinning,
-        pool: Option<&Arc<ThreadPool>>,
-    ) -> Result<Self> {
+    pub(crate) fn new(gpu: &Arc<Gpu>, pinning: Pinning, pool: &Arc<ThreadPool>) -> Result<Self> {
         let buffer = || PinnedBuffer::new(gpu, STAGING_BYTES);
         Ok(match pinning {
-            Pinning::Pool => Self::Buffers(Mutex::new([buffer()?, buffer()?]), pool.cloned()),
+            Pinning::Pool => Self::Buffers(Mutex::new([buffer()?, buffer()?]), pool.clone()),
             Pinning::PerProof => Self::Registering(gpu.clone()),
             Pinning::Off => Self::Pageable,
         })
@@ -43,7 +39,7 @@ impl Staging {
     pub(crate) fn upload(&self, stream: &Stream, target: Span<u8>, source: &[u8]) -> Result<()> {
         match self {
             Self::Buffers(buffers, pool) if source.len() >= SMALL_UPLOAD => {
-                upload_through(&mut lock(buffers), pool.as_deref(), stream, target, source)
+                upload_through(&mut lock(buffers), pool, stream, target, source)
             }
             Self::Registering(gpu) if source.len() >= SMALL_UPLOAD => {
                 // If registering fails, the memory is pageable or already pinned, and the copy still works.
@@ -55,11 +51,10 @@ impl Staging {
     }
 }
 
-/// Double buffering: one buffer is uploaded while the other is filled. `pool` does the filling, or this
-/// thread if there is no pool.
+/// Double buffering: one buffer is uploaded while the other is filled. `pool` does the filling.
 fn upload_through(
     [front, back]: &mut [PinnedBuffer; 2],
-    pool: Option<&ThreadPool>,
+    pool: &ThreadPool,
     stream: &Stream,
     target: Span<u8>,
     source: &[u8],
@@ -67,12 +62,10 @@ fn upload_through(
     let fill = |buffer: &mut PinnedBuffer, part: Option<&[u8]>| {
         let (to, from) = (buffer.bytes(), part.unwrap_or_default());
         let copy = |(to, from): (&mut [u8], &[u8])| to[..from.len()].copy_from_slice(from);
-        match pool {
-            Some(pool) => {
-                pool.install(|| to.par_chunks_mut(PIECE).zip(from.par_chunks(PIECE)).for_each(copy))
-            }
-            None => copy((to, from)),
+        if from.len() <= PIECE {
+            return copy((to, from));
         }
+        pool.install(|| to.par_chunks_mut(PIECE).zip(from.par_chunks(PIECE)).for_each(copy))
     };
     let mut ahead = source.chunks(STAGING_BYTES);
     fill(front, ahead.next());

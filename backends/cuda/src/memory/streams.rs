@@ -25,15 +25,20 @@ pub(crate) struct Streams {
 
 impl Streams {
     /// The threads of `pool` copy data into the staging buffers. They can block on the disk that holds a
-    /// memory-mapped key, so the critical stream does not use them.
-    pub(crate) fn new(gpu: &Arc<Gpu>, options: &Options, pool: &Arc<ThreadPool>) -> Result<Self> {
+    /// memory-mapped key, so the critical stream has `critical_pool` instead.
+    pub(crate) fn new(
+        gpu: &Arc<Gpu>,
+        options: &Options,
+        pool: &Arc<ThreadPool>,
+        critical_pool: &Arc<ThreadPool>,
+    ) -> Result<Self> {
         let queue = |pool, urgent, tracks| {
             PriorityStream::new(gpu, options, pool, urgent, tracks).map(StreamQueue::new)
         };
         Ok(Self {
-            main: queue(Some(pool), false, MAX_TRACKS)?,
-            critical: queue(None, true, MAX_TRACKS)?,
-            setup: queue(Some(pool), true, 1)?,
+            main: queue(pool, false, MAX_TRACKS)?,
+            critical: queue(critical_pool, true, MAX_TRACKS)?,
+            setup: queue(pool, true, 1)?,
         })
     }
 

@@ -14,11 +14,10 @@ const MAX_WIDTH: usize = 12;
 /// Hashes the 2 or 8 children of a tree's node, or the 2 or 11 labels of a column, and writes the
 /// gadget's variables.
 pub(crate) fn hash(writer: &mut WitnessWriter, preimage: &[Fr]) -> Fr {
-    let allocate = |x| writer.scalar(x);
     match preimage.len() {
-        2 => permute(allocate, &POSEIDON_CONSTANTS_2, preimage),
-        8 => permute(allocate, &POSEIDON_CONSTANTS_8, preimage),
-        11 => permute(allocate, &POSEIDON_CONSTANTS_11, preimage),
+        2 => permute(writer, &POSEIDON_CONSTANTS_2, preimage),
+        8 => permute(writer, &POSEIDON_CONSTANTS_8, preimage),
+        11 => permute(writer, &POSEIDON_CONSTANTS_11, preimage),
         arity => unreachable!("requests are checked for shape, and no shape has arity {arity}"),
     }
 }
@@ -30,20 +29,21 @@ impl Trace {
     /// Computes eight hashes at once. `children` has 2 or 8 entries, and entry i holds child i of
     /// each of the eight hashes. Returns `None` unless this thread uses AVX-512 IFMA.
     pub(crate) fn of(children: &[[Fr; 8]]) -> Option<Self> {
-        with_ifma(|| {
-            let children: Vec<_> = children.iter().copied().map(Fr8::from).collect();
-            let mut variables = Vec::with_capacity(512);
-            let allocate = |x: Fr8| {
-                variables.push(x.into());
-                x
-            };
-            match children.len() {
-                2 => permute(allocate, &POSEIDON_CONSTANTS_2, &children),
-                8 => permute(allocate, &POSEIDON_CONSTANTS_8, &children),
-                arity => unreachable!("requests are checked for shape; no tree has arity {arity}"),
-            };
-            Self(variables)
-        })
+        with_ifma(
+            #[inline(always)]
+            || {
+                let children: Vec<_> = children.iter().copied().map(Fr8::from).collect();
+                let mut variables = Vec::with_capacity(512);
+                match children.len() {
+                    2 => permute(&mut variables, &POSEIDON_CONSTANTS_2, &children),
+                    8 => permute(&mut variables, &POSEIDON_CONSTANTS_8, &children),
+                    arity => {
+                        unreachable!("requests are checked for shape; no tree has arity {arity}")
+                    }
+                };
+                Self(variables)
+            },
+        )
     }
 
     pub(crate) fn hashes(&self) -> [Fr; 8] {
@@ -66,15 +66,36 @@ pub fn warm_up() {
 
 /// The hash from which Snap draws its randomness. Its domain tag differs from that of [`hash`].
 pub(crate) fn hash_for_randomness(writer: &mut WitnessWriter, preimage: [Fr; 2]) -> Fr {
-    permute(|x| writer.scalar(x), &POSEIDON_CONSTANTS_GEN_RANDOMNESS, &preimage)
+    permute(writer, &POSEIDON_CONSTANTS_GEN_RANDOMNESS, &preimage)
 }
 
-/// Runs Poseidon's permutation on `preimage`, and returns the hash. `allocate` is called with each
-/// of the gadget's variables, and must return its argument. This function and its helpers are
-/// always inlined, so that they are compiled with AVX-512 enabled when `L` is a vector type.
+/// What takes the gadget's variables.
+trait Variables<L> {
+    /// Returns `value`.
+    fn allocate(&mut self, value: L) -> L;
+}
+
+impl Variables<Fr> for WitnessWriter {
+    #[inline(always)]
+    fn allocate(&mut self, value: Fr) -> Fr {
+        self.scalar(value)
+    }
+}
+
+impl Variables<Fr8> for Vec<[Fr; 8]> {
+    #[inline(always)]
+    fn allocate(&mut self, value: Fr8) -> Fr8 {
+        self.push(value.into());
+        value
+    }
+}
+
+/// Runs Poseidon's permutation on `preimage`, and returns the hash. This function and its helpers are
+/// always inlined, and compute in no closure, so that all of their arithmetic is compiled with AVX-512
+/// enabled when `L` is a vector type.
 #[inline(always)]
 fn permute<L: Scalars, A: Arity<Fr>>(
-    mut allocate: impl FnMut(L) -> L,
+    variables: &mut impl Variables<L>,
     constants: &PoseidonConstants<Fr, A>,
     preimage: &[L],
 ) -> L {
@@ -86,20 +107,29 @@ fn permute<L: Scalars, A: Arity<Fr>>(
 
     // The first round's inputs are variables already, and its tag is a constant, whose S-box
     // allocates nothing.
-    state.iter_mut().for_each(|x| *x = *x + key().into());
-    state[0] = s_box(&mut |x| x, state[0], key());
-    state[1..].iter_mut().for_each(|x| *x = s_box(&mut allocate, *x, key()));
+    let tag = constants.domain_tag + key();
+    for x in &mut state[1..] {
+        *x = *x + key().into();
+    }
+    state[0] = (tag.square().square() * tag + key()).into();
+    for x in &mut state[1..] {
+        *x = s_box(variables, *x, key());
+    }
     for _ in 1..constants.half_full_rounds {
         mix(state, &constants.mds_matrices.m);
-        state.iter_mut().for_each(|x| *x = allocated_s_box(&mut allocate, *x, key()));
+        for x in &mut *state {
+            *x = allocated_s_box(variables, *x, key());
+        }
     }
     mix(state, &constants.pre_sparse_matrix);
 
     for sparse in &constants.sparse_matrixes {
-        state[0] = allocated_s_box(&mut allocate, state[0], key());
+        state[0] = allocated_s_box(variables, state[0], key());
         let first = state[0];
         state[0] = L::dot(state, sparse.w_hat.iter());
-        state[1..].iter_mut().zip(&sparse.v_rest).for_each(|(x, &v)| *x = *x + first * v.into());
+        for (x, &v) in state[1..].iter_mut().zip(&sparse.v_rest) {
+            *x = *x + first * v.into();
+        }
     }
 
     // The last round adds no round keys: they have run out by then, and `key` gives zero.
@@ -107,24 +137,26 @@ fn permute<L: Scalars, A: Arity<Fr>>(
         if round > 0 {
             mix(state, &constants.mds_matrices.m);
         }
-        state.iter_mut().for_each(|x| *x = allocated_s_box(&mut allocate, *x, key()));
+        for x in &mut *state {
+            *x = allocated_s_box(variables, *x, key());
+        }
     }
-    allocate(L::dot(state, constants.mds_matrices.m.iter().map(|row| &row[1])))
+    variables.allocate(L::dot(state, constants.mds_matrices.m.iter().map(|row| &row[1])))
 }
 
 /// Allocates x², x⁴ and x⁵ + `key`.
 #[inline(always)]
-fn s_box<L: Scalars>(allocate: &mut impl FnMut(L) -> L, x: L, key: Fr) -> L {
-    let square = allocate(x * x);
-    let fourth = allocate(square * square);
-    allocate(fourth * x + key.into())
+fn s_box<L: Scalars>(variables: &mut impl Variables<L>, x: L, key: Fr) -> L {
+    let square = variables.allocate(x * x);
+    let fourth = variables.allocate(square * square);
+    variables.allocate(fourth * x + key.into())
 }
 
 /// An S-box whose input is a linear combination, which is allocated first.
 #[inline(always)]
-fn allocated_s_box<L: Scalars>(allocate: &mut impl FnMut(L) -> L, x: L, key: Fr) -> L {
-    allocate(x);
-    s_box(allocate, x, key)
+fn allocated_s_box<L: Scalars>(variables: &mut impl Variables<L>, x: L, key: Fr) -> L {
+    variables.allocate(x);
+    s_box(variables, x, key)
 }
 
 #[inline(always)]

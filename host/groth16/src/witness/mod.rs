@@ -12,7 +12,7 @@ use ff::Field;
 use proofbay_plugin_api::{Scalar, Value, VariableSet, Witness};
 use rayon::prelude::*;
 
-pub use self::writer::WitnessWriter;
+pub use self::writer::{BlockSize, WitnessWriter};
 use crate::circuit::SIZE_LIMIT;
 use crate::convert::{from_abi, to_abi};
 use crate::pages::{HUGE_BUFFER, make_huge, populate};
@@ -46,23 +46,22 @@ impl PackedWitness {
         fill: impl Fn(usize, &mut WitnessWriter) -> Result<(), WitnessError> + Sync,
         reusable: Option<Self>,
     ) -> Result<Self, WitnessError> {
-        Self::join(prefix, blocks, &fill, reusable)
-    }
-
-    /// The body of [`Self::from_writers`]. It is not generic, so that it and its rayon code are
-    /// compiled once, and not once for each circuit type.
-    fn join(
-        prefix: &WitnessWriter,
-        blocks: usize,
-        fill: &(dyn Fn(usize, &mut WitnessWriter) -> Result<(), WitnessError> + Sync),
-        reusable: Option<Self>,
-    ) -> Result<Self, WitnessError> {
-        // The first block's size gives the offsets of all the others.
         let mut first = WitnessWriter::default();
         if blocks > 0 {
             fill(0, &mut first)?;
         }
-        let [inputs, variables, wide_values] = count(prefix, &first, blocks);
+        Self::from_blocks(prefix, blocks, first.size(), &fill, reusable)
+    }
+
+    /// Like [`Self::from_writers`], but faster, because it need not write a block to find the blocks' `size`.
+    pub fn from_blocks(
+        prefix: &WitnessWriter,
+        blocks: usize,
+        size: BlockSize,
+        fill: &(dyn Fn(usize, &mut WitnessWriter) -> Result<(), WitnessError> + Sync),
+        reusable: Option<Self>,
+    ) -> Result<Self, WitnessError> {
+        let [inputs, variables, wide_values] = count(prefix.size(), size, blocks);
         if variables > SIZE_LIMIT {
             return Err(WitnessError::Refused("the witness has more than 2^30 variables".into()));
         }
@@ -80,9 +79,9 @@ impl PackedWitness {
             bytemuck::cast_slice_mut::<_, Scalar>(values).split_at_mut(inputs);
         take(&mut input_values, 1)[0] = to_abi(Fr::ONE);
         let mut next_private = inputs;
-        let mut next_destination = |like: &WitnessWriter| {
-            let inputs = take(&mut input_values, like.inputs.len());
-            let values = take(&mut values, like.values.len());
+        let mut next_destination = |like: BlockSize| {
+            let inputs = take(&mut input_values, like.inputs);
+            let values = take(&mut values, like.values);
             next_private += like.privates;
             Destination { inputs, values, privates: next_private - like.privates..next_private }
         };
@@ -99,24 +98,22 @@ impl PackedWitness {
             merge_bits(ones, destination.privates.start, &writer.ones);
             merge_bits(wide, destination.privates.start, &writer.wide);
         };
-        copy(prefix, next_destination(prefix));
-        let destinations: Vec<_> = (0..blocks).map(|_| next_destination(&first)).collect();
+        copy(prefix, next_destination(prefix.size()));
+        let destinations: Vec<_> = (0..blocks).map(|_| next_destination(size)).collect();
         let run = |writer: &mut WitnessWriter, (block, destination)| {
-            if block > 0 {
-                writer.clear();
-                fill(block, writer)?;
-                if writer.counts() != first.counts() {
-                    let problem = format!("block {block} allocates other variables than block 0");
-                    return Err(WitnessError::Refused(problem));
-                }
+            writer.clear();
+            fill(block, writer)?;
+            if writer.size() != size {
+                let problem = format!("block {block} allocates other variables than the first");
+                return Err(WitnessError::Refused(problem));
             }
-            copy(if block > 0 { writer } else { &first }, destination);
+            copy(writer, destination);
             Ok(())
         };
         let outcomes = destinations
             .into_par_iter()
             .enumerate()
-            .map_init(|| WitnessWriter::sized_like(&first), run);
+            .map_init(|| WitnessWriter::with_room(size), run);
         if let Some(failure) = outcomes.find_map_first(Result::err) {
             return Err(failure);
         }
@@ -125,10 +122,9 @@ impl PackedWitness {
         Ok(Self(buffer.into()))
     }
 
-    /// The bytes of the witness that [`Self::from_writers`] makes from `prefix` and `blocks` blocks
-    /// of the same size as `block`.
-    pub fn bytes_for(prefix: &WitnessWriter, block: &WitnessWriter, blocks: usize) -> u64 {
-        let [_, variables, values] = count(prefix, block, blocks);
+    /// The bytes of the witness that [`Self::from_blocks`] makes from these arguments.
+    pub fn bytes_for(prefix: &WitnessWriter, blocks: usize, size: BlockSize) -> u64 {
+        let [_, variables, values] = count(prefix.size(), size, blocks);
         section_lengths(variables, values).iter().sum::<usize>() as u64
     }
 
@@ -194,11 +190,11 @@ struct Destination<'a> {
 }
 
 /// The numbers of inputs, of variables and of wide values (those stored as whole scalars), for
-/// `prefix` and `blocks` blocks of the same size as `block`.
-fn count(prefix: &WitnessWriter, block: &WitnessWriter, blocks: usize) -> [usize; 3] {
-    let all = |part: fn(&WitnessWriter) -> usize| part(prefix) + blocks * part(block);
-    let inputs = 1 + all(|writer| writer.inputs.len());
-    [inputs, inputs + all(|writer| writer.privates), inputs + all(|writer| writer.values.len())]
+/// a prefix and `blocks` blocks.
+fn count(prefix: BlockSize, block: BlockSize, blocks: usize) -> [usize; 3] {
+    let all = |part: fn(BlockSize) -> usize| part(prefix) + blocks * part(block);
+    let inputs = 1 + all(|size| size.inputs);
+    [inputs, inputs + all(|size| size.privates), inputs + all(|size| size.values)]
 }
 
 fn section_lengths(variables: usize, values: usize) -> [usize; 5] {

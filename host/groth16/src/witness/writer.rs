@@ -21,6 +21,15 @@ pub struct WitnessWriter {
     is_scratch: bool,
 }
 
+/// How many variables of each sort a block allocates.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct BlockSize {
+    pub(super) inputs: usize,
+    pub(super) privates: usize,
+    /// The private variables that are not bits.
+    pub(super) values: usize,
+}
+
 impl WitnessWriter {
     /// A writer whose values nobody reads. A gadget may skip its variables, if it has a faster way to its
     /// result.
@@ -33,21 +42,21 @@ impl WitnessWriter {
         self.is_scratch
     }
 
-    /// An empty writer with room for all that `other` holds.
-    pub(super) fn sized_like(other: &Self) -> Self {
+    /// An empty writer with room for a block of this size.
+    pub(super) fn with_room(BlockSize { inputs, privates, values }: BlockSize) -> Self {
         Self {
-            inputs: Vec::with_capacity(other.inputs.len()),
+            inputs: Vec::with_capacity(inputs),
             privates: 0,
-            ones: Vec::with_capacity(other.ones.len()),
-            wide: Vec::with_capacity(other.wide.len()),
-            values: Vec::with_capacity(other.values.len()),
+            ones: Vec::with_capacity(privates / 64 + 2),
+            wide: Vec::with_capacity(privates / 64 + 1),
+            values: Vec::with_capacity(values),
             is_scratch: false,
         }
     }
 
-    /// The numbers of inputs, of private variables, and of the private ones that are not bits.
-    pub(super) fn counts(&self) -> [usize; 3] {
-        [self.inputs.len(), self.privates, self.values.len()]
+    /// How much the writer has received.
+    pub fn size(&self) -> BlockSize {
+        BlockSize { inputs: self.inputs.len(), privates: self.privates, values: self.values.len() }
     }
 
     /// Empties the writer and keeps its memory.

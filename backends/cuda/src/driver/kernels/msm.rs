@@ -126,7 +126,7 @@ pub(crate) struct Sort {
     pub(crate) entries: Ptr<u32>,
     pub(crate) ranges: Ptr<Range>,
     pub(crate) pieces: Ptr<Piece>,
-    pub(crate) piece_count: Ptr<u32>,
+    pub(crate) piece_counts: Ptr<u32>,
     pub(crate) filled: Ptr<u32>,
     pub(crate) bin_bits: u32,
     pub(crate) buckets: u32,
@@ -283,6 +283,7 @@ pub(crate) struct Reduce<P: Curve> {
     pub(crate) sums: Ptr<Xyzz<P::Field>>,
     pub(crate) windows: Windows,
     pub(crate) half_bits: u32,
+    pub(crate) last_bits: u32,
     pub(crate) weighted: u32,
 }
 

@@ -103,7 +103,7 @@ fn compare_group<P: Kernels>(checks: &mut Checks, field: &str) {
         Sums<P> { xyzz, affine, filled }
         Accumulate<P> { sums, points, entries, ranges, order, partials, degenerate, slots, ranks, summed }
         Merge<P> { sums, pieces, buckets, count, half }
-        Reduce<P> { sums, windows, half_bits, weighted }
+        Reduce<P> { sums, windows, half_bits, last_bits, weighted }
         Gather<P> { sums, results, windows }
         FixedBase<P> { table, scalars, products, count, width }
         Butterflies<P> { beta, x, y, twiddles, count }
@@ -143,7 +143,7 @@ fn checks() -> Checks {
         Ones { ones, query, entries, entry_count, ranges, words, slots }
         QuotientTerms { quotient, scalars, first, count, reversed_bits, inverted }
         WitnessTerms { witness, query, points, bases, scalars, first, count, words, filler }
-        Sort { chunk, bins, binned, entries, ranges, pieces, piece_count, filled, bin_bits, buckets, slot_capacity }
+        Sort { chunk, bins, binned, entries, ranges, pieces, piece_counts, filled, bin_bits, buckets, slot_capacity }
         SlotOrder { ranges, sizes, order, slots, slot_capacity }
         Fold { filled, entries, ranges, windows, fold_bits }
         Scan { numbers, count }

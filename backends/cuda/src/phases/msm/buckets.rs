@@ -127,8 +127,7 @@ impl<P: Kernels> Buckets<P> {
         self.sorter.sort(stream, self.layout(), longest, self.slot_sums().filled)?;
         self.accumulate(stream, self.slot_sums(), slots, points)?;
 
-        let pieces = self.sorter.pieces;
-        let most_pieces = (longest / self.sorter.slot_capacity) as u32;
+        let (pieces, most_pieces) = self.sorter.used_pieces(stream)?;
         for half in
             (0..most_pieces.next_power_of_two().ilog2()).rev().map(|bit| 1 << bit).chain([0])
         {
@@ -143,7 +142,7 @@ impl<P: Kernels> Buckets<P> {
         }
         match self.affine {
             Some(_) => Ok(()),
-            None => stream.zero(self.xyzz.slice(buckets..slots)),
+            None => stream.zero(self.xyzz.slice(buckets..buckets + pieces.len)),
         }
     }
 

@@ -10,6 +10,9 @@ use crate::profile::Profile;
 
 /// The fewest scalars that a chunk has room for, and the fewest points that a slab has room for.
 pub(super) const MIN_CHUNK: usize = 64;
+/// The most entries that one thread adds. Witnesses repeat values, and a few threads with long slots would
+/// keep the card waiting.
+pub(super) const MAX_SLOT: usize = 255;
 /// The most digits in a chunk, so that they can be numbered in 31 bits.
 const MAX_ENTRIES: usize = 13 << 26;
 
@@ -101,7 +104,7 @@ impl MsmConfig {
             });
             counts.map(equal).flat_map(move |chunk| {
                 // Small enough to give about 2¹⁶ threads work, even if all entries fall into a few buckets.
-                let slot_capacity = ((chunk * windows.count as usize) >> 16).clamp(32, 1023);
+                let slot_capacity = ((chunk * windows.count as usize) >> 16).clamp(32, MAX_SLOT);
                 config.variants::<P>(windows, chunk, slot_capacity)
             })
         })

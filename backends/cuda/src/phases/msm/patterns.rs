@@ -8,10 +8,11 @@
 use std::iter::successors;
 use std::ops::Range;
 
+use group::Group;
 use proofbay_plugin_api::Result;
 
 use super::buckets::Buckets;
-use super::layout::{Layout, Load, MIN_CHUNK};
+use super::layout::{Layout, Load, MAX_SLOT, MIN_CHUNK};
 use super::{DeviceWitness, Msm, QueryDensity, SPARSEST};
 use crate::driver::Ptr;
 use crate::driver::kernels::{Kernels, PATTERN_DIGITS, PatternDigits, Windows};
@@ -22,9 +23,6 @@ const MIN_GROUP: usize = 3;
 /// Roughly how many points go into each bucket, so that reducing the buckets is cheap compared with filling
 /// them.
 const POINTS_PER_BUCKET: usize = 64;
-/// The most entries that one thread adds. Some patterns are far more common than others, and a few threads
-/// with long slots would keep the card waiting.
-const MAX_SLOT: usize = 4 * POINTS_PER_BUCKET;
 /// A point has one entry here, and a dozen in an MSM. So a chunk may have this many times the points of an
 /// MSM's chunk, which gives enough buckets for affine additions.
 const CHUNK_FACTOR: usize = 4;
@@ -40,6 +38,12 @@ impl Msm<'_> {
         group: &[DeviceWitness<'_>],
         words: &Range<usize>,
     ) -> Result<Vec<P::Group>> {
+        let has_ones = |witness: &DeviceWitness<'_>| {
+            witness.host.ones[words.clone()].iter().any(|&word| word != 0)
+        };
+        if !group.iter().any(has_ones) {
+            return Ok(vec![P::Group::identity(); group.len()]);
+        }
         let count = density.points(words).len().max(64 * words.len() / SPARSEST);
         let Some(layout) = self.pattern_layout::<P>(group.len(), count, arena.remaining()) else {
             let alone = |witness| self.sum_of_ones(arena.scope(), density, points, witness, words);

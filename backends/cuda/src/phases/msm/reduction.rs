@@ -9,6 +9,10 @@ use crate::driver::kernels::{Gather, Kernels, Reduce, Windows, Xyzz};
 use crate::driver::{Grid, Span, Stream};
 use crate::memory::arena::Arena;
 
+/// The last levels of a reduction run in one launch, because a small proof waits for its launches. With more
+/// levels than this, too many idle threads would occupy the card.
+const FUSED_LEVELS: u32 = 7;
+
 pub(super) struct Reduction<P: Curve> {
     windows: Windows,
     results: Span<Xyzz<P::Field>>,
@@ -71,15 +75,16 @@ pub(super) fn reduce<P: Kernels>(
     windows: Windows,
     weighted: bool,
 ) -> Result<()> {
-    (0..windows.bucket_bits()).rev().try_for_each(|half_bits| {
-        let arrays = if weighted { windows.bucket_bits() - half_bits } else { 1 };
+    let levels = windows.bucket_bits();
+    let fused = levels.clamp(1, FUSED_LEVELS) - 1;
+    (fused..levels).rev().try_for_each(|half_bits| {
+        let arrays = if weighted { levels - half_bits } else { 1 };
         let grid =
             Grid::Rows { threads: (arrays as usize) << half_bits, rows: windows.count as usize };
-        stream.launch(
-            P::REDUCE,
-            grid,
-            &Reduce { sums: sums.ptr, windows, half_bits, weighted: weighted.into() },
-        )
+        let last_bits = if half_bits == fused { 0 } else { half_bits };
+        let args =
+            Reduce { sums: sums.ptr, windows, half_bits, last_bits, weighted: weighted.into() };
+        stream.launch(P::REDUCE, grid, &args)
     })
 }
 

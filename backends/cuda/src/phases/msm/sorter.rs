@@ -12,14 +12,14 @@ use crate::memory::arena::Arena;
 pub(super) struct Sorter {
     windows: Windows,
     /// The most entries that one thread adds.
-    pub(super) slot_capacity: usize,
+    slot_capacity: usize,
     /// A chunk's digits, which its sorted entries then replace.
     pub(super) entries: Span<u32>,
     pub(super) ranges: Span<Range>,
     pub(super) order: Span<u32>,
-    pub(super) pieces: Span<Piece>,
+    pieces: Span<Piece>,
     binned: Span<Binned>,
-    /// One counter for each slot size, one for each bin, and the number of pieces.
+    /// One counter for each slot size, one for each bin, and two for the pieces.
     counters: Span<u32>,
 }
 
@@ -40,7 +40,7 @@ impl Sorter {
             order: arena.alloc(slots)?,
             pieces: arena.alloc(pieces)?,
             binned: arena.alloc(entries)?,
-            counters: arena.alloc(MAX_KEYS + (windows.buckets() >> windows.bin_bits()) + 1)?,
+            counters: arena.alloc(MAX_KEYS + (windows.buckets() >> windows.bin_bits()) + 2)?,
         })
     }
 
@@ -51,6 +51,19 @@ impl Sorter {
     /// After a sort: for each slot size from the largest down, how many slots are at least that large.
     pub(super) fn sizes(&self) -> Span<u32> {
         self.counters.slice(0..self.slot_capacity + 1)
+    }
+
+    /// Waits for the stream. Returns the extra pieces into which the last sort has split oversized buckets, and
+    /// the most that any one bucket has.
+    pub(super) fn used_pieces(&self, stream: &Stream) -> Result<(Span<Piece>, u32)> {
+        let mut counts = [0; 2];
+        stream.download(&mut counts, self.piece_counts())?;
+        let [all, most] = counts;
+        Ok((self.pieces.slice(0..all as usize), most))
+    }
+
+    fn piece_counts(&self) -> Span<u32> {
+        self.counters.slice(self.counters.len - 2..self.counters.len)
     }
 
     /// Memory that is free after a sort, with room for twice the entries.
@@ -68,8 +81,7 @@ impl Sorter {
         filled: Ptr<u32>,
     ) -> Result<()> {
         let buckets = self.windows.buckets();
-        let last = self.counters.len - 1;
-        let bins = self.counters.slice(MAX_KEYS..last);
+        let bins = self.counters.slice(MAX_KEYS..self.counters.len - 2);
         let args = Sort {
             chunk,
             bins: bins.ptr,
@@ -77,7 +89,7 @@ impl Sorter {
             entries: self.entries.ptr,
             ranges: self.ranges.ptr,
             pieces: self.pieces.ptr,
-            piece_count: self.counters.slice(last..last + 1).ptr,
+            piece_counts: self.piece_counts().ptr,
             filled,
             bin_bits: self.windows.bin_bits(),
             buckets: buckets as u32,
@@ -88,7 +100,6 @@ impl Sorter {
             rows: self.windows.count as usize,
         };
         stream.zero(self.counters)?;
-        stream.zero(self.pieces)?;
         stream.zero(self.ranges.slice(buckets..self.slots()))?;
         stream.launch(COUNT_BINS, all_digits, &args)?;
         scan(stream, bins)?;
