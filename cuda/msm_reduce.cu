@@ -50,11 +50,21 @@ template <class F> INLINE void reduce(const Reduce<F> &args) {
     const u32 array = thread_index() >> args.half_bits, lane = thread_index() % first_half;
     Xyzz<F> *const sums = args.sums + args.windows.first_bucket(blockIdx.y);
     for (u32 bits = args.half_bits;; bits--) {
-        const u32 half = 1 << bits, part = lane >> bits;
-        const u32 start = array > 0 ? buckets >> min(array, 31u) : part > 0 ? 2 * first_half >> min(part, 31u) : 0;
-        const bool is_own = array > 0 ? part == 0 && start >= 2 * first_half
-                                      : (part == 0 || start >= 2 * half) && start + 2 * half <= buckets;
-        if (is_own && (start == 0 || args.weighted)) {
+        // Only the first group of `half` lanes is still needed for the array itself.
+        const u32 half = 1 << bits, group = lane >> bits;
+        u32 start = 0;
+        bool has_work;
+        if (array > 0) {
+            start = buckets >> min(array, 31u);
+            has_work = args.weighted && group == 0 && start >= 2 * first_half;
+        } else if (group > 0) {
+            // Group g takes the array that split off from array 0 at this launch's level g.
+            start = 2 * first_half >> min(group, 31u);
+            has_work = args.weighted && start >= 2 * half && start < buckets;
+        } else {
+            has_work = 2 * half <= buckets;
+        }
+        if (has_work) {
             Xyzz<F> *const low = sums + start + lane % half;
             Xyzz<F> sum = *low;
             sum.add(low[half]);

@@ -29,8 +29,8 @@ struct Sort {
     Piece *pieces;
     // The number of pieces, and the most that one bucket has.
     u32 *piece_counts;
-    // Whether each slot has an affine sum, or null if the sums are in XYZZ coordinates. The sort marks every slot that gets
-    // an entry, and `accumulate` unmarks a slot whose points cancel.
+    // Whether each slot has an affine sum, or null if the sums are in XYZZ coordinates. The sort marks every slot that
+    // gets an entry. `accumulate` and `merge` unmark a slot whose points cancel.
     u32 *filled;
     u32 bin_bits, buckets, slot_capacity;
 };

@@ -3,8 +3,8 @@
 #include "msm.cuh"
 #include "pending.cuh"
 
-// A sum for each slot: in `affine` if that is not null, and otherwise in `xyzz`. Storing an affine sum from here takes an
-// inversion, so affine sums pay off only if msm_affine.cu finishes nearly all of them.
+// A sum for each slot: in `affine` if that is not null, and otherwise in `xyzz`. Storing an affine sum from here takes
+// an inversion, so affine sums pay off only if msm_affine.cu finishes nearly all of them.
 template <class F> struct Sums {
     Xyzz<F> *xyzz;
     Affine<F> *affine;
@@ -25,7 +25,8 @@ template <class F> struct Sums {
     }
 
   private:
-    // A real call, so that the kernels share its code.
+    // A real call, so that the kernels share its code. nvcc 12.8 compiles this function wrongly if a conditional
+    // expression chooses between `sum`'s own coordinates and the result of `to_affine`.
     static __device__ __noinline__ void set_affine(Affine<F> *target, u32 *filled, Xyzz<F> sum) {
         *target = sum.to_affine();
         *filled = !sum.zz.is_zero();
@@ -39,8 +40,8 @@ template <class F> struct Accumulate {
     const Range *ranges;
     // The slots sorted by size, largest first, or null to take them in index order.
     const u32 *order;
-    // From msm_affine.cu: the sums of the first `summed` entries of the first `ranks` slots. With affine `sums`, they are
-    // there instead.
+    // From msm_affine.cu: the sums of the first `summed` entries of the first `ranks` slots. If `sums.affine` is not
+    // null, the partial sums are in `sums.affine` instead.
     Pending<F> partials;
     const u32 *degenerate;
     u32 slots, ranks, summed;
@@ -73,6 +74,7 @@ template <class F> INLINE void accumulate(const Accumulate<F> &args) {
         if (done == range.count) break;
         point = args.points[entry / 2];
     }
+    // The sum of one point has zz = 1, and so needs no inversion.
     if (args.sums.affine && range.count == 1)
         args.sums.affine[slot] = {sum.x, sum.y};
     else

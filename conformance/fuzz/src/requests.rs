@@ -57,10 +57,10 @@ pub fn run(input: &[u8]) -> Outcome {
     let job = Job::new(&request, WitnessPath::Native)
         .inspect_err(|error| assert_short(error, request.vanilla_proofs.len()))?;
     job.witness_bytes()?;
+    job.first_block()?;
     let last = job.partitions() - 1;
     job.public_inputs(last);
-    // `witness_bytes` has already computed one block of the witness. Only small circuits are checked in
-    // full, because a large one has thousands of blocks.
+    // Only small circuits are checked in full, because a large one has thousands of blocks.
     if job.circuit().size <= SectorSize::MiB8 {
         job.check(last)?;
     }

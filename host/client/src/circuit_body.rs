@@ -28,3 +28,25 @@ pub(crate) fn circuit_body(request: &CircuitRequest) -> Body {
     let frames = [head, witness].map(|bytes| Ok::<_, Infallible>(Frame::data(bytes)));
     Body::new(StreamBody::new(futures_util::stream::iter(frames)))
 }
+
+#[cfg(test)]
+mod tests {
+    use http_body_util::BodyExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_body_is_one_uncompressed_message_that_decodes_to_the_request() {
+        for length in [0, 1, 127, 128, 70_000] {
+            let request = CircuitRequest {
+                circuit: "squares".into(),
+                request_id: "é".into(),
+                input_or_witness: (0..length).map(|i| i as u8).collect(),
+            };
+            let mut prefix = circuit_body(&request).collect().await.unwrap().to_bytes();
+            let message = prefix.split_off(5);
+            assert_eq!(prefix, [&[0][..], &(message.len() as u32).to_be_bytes()].concat());
+            assert_eq!(CircuitRequest::decode(message), Ok(request));
+        }
+    }
+}

@@ -67,12 +67,16 @@ impl Job {
         if let Some(&size) = KNOWN.read().get(&self.circuit()) {
             return Ok(size);
         }
+        let size = self.first_block()?.size();
+        KNOWN.write().insert(self.circuit(), size);
+        Ok(size)
+    }
+
+    /// Writes the first block of the first partition's witness, and no more.
+    pub fn first_block(&self) -> Result<WitnessWriter, WitnessError> {
         let mut block = WitnessWriter::default();
-        self.generator()
-            .block(0, 0, &mut block)
-            .map_err(|e| self.name_damaged_sectors(refused(e)))?;
-        KNOWN.write().insert(self.circuit(), block.size());
-        Ok(block.size())
+        let written = self.generator().block(0, 0, &mut block);
+        written.map(|()| block).map_err(|error| self.name_damaged_sectors(refused(error)))
     }
 
     /// Whether its proof is an aggregate, for which the SRS is needed.

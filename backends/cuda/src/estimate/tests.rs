@@ -38,8 +38,13 @@ fn the_footprint_of_a_small_key_covers_an_ordinary_call() {
 
 #[test]
 fn the_least_footprint_proves_and_one_byte_less_is_refused() {
-    let settings =
-        [("presize", "on"), ("presize", "off"), ("additions", "affine"), ("window", "9")];
+    let settings = [
+        ("presize", "on"),
+        ("presize", "off"),
+        ("additions", "affine"),
+        ("buckets", "affine"),
+        ("window", "9"),
+    ];
     for (size, option) in
         [64, 1 << 12].into_iter().flat_map(|size| settings.map(|option| (size, option)))
     {

@@ -33,7 +33,9 @@ impl Circuits for CircuitsService {
         request: tonic::Request<CircuitRequest>,
     ) -> tonic::Result<tonic::Response<CircuitProof>> {
         let (_, mut extensions, _emptied) = request.into_parts();
-        let request = extensions.remove().expect("`enforce` has decoded it");
+        let request = extensions
+            .remove()
+            .ok_or_else(|| Status::internal("the request has not been decoded"))?;
         prove(&self.0, request, take_arrival(&extensions)?).await.map(Into::into)
     }
 }

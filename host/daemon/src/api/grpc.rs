@@ -24,6 +24,7 @@ use super::Daemon;
 use super::circuits::{self, CircuitsService};
 use super::control::ControlService;
 use super::health::HealthService;
+use super::message_reader::MIN_PROGRESS_BYTES;
 use super::proving::ProvingService;
 use super::request_limits::{self, SMALL_MESSAGE_BYTES};
 use crate::net::Role;
@@ -32,8 +33,10 @@ use crate::net::acceptor::Acceptor;
 /// The HTTP/2 flow-control window of each stream. A request is tens of megabytes, and the default window of
 /// 64 KiB would slow its upload.
 const WINDOW_BYTES: u32 = 4 << 20;
-/// The largest HTTP/2 frame that a client may send. The default of 16 KiB costs a system call for each frame.
-const FRAME_BYTES: u32 = 1 << 20;
+/// The largest HTTP/2 frame that a client may send. Each frame costs system calls, so the default of 16 KiB
+/// slows an upload. Bytes count as received only when their frame is whole, so a frame larger than this would
+/// fail a slow upload that keeps its pace.
+const FRAME_BYTES: u32 = MIN_PROGRESS_BYTES as u32;
 
 /// Holds calls until the daemon has started.
 pub(crate) struct Gate {

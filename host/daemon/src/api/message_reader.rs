@@ -14,7 +14,7 @@ pub(super) const PREFIX_BYTES: usize = 5;
 /// Enough of a request to hold its kind and priority, unless its id is very long.
 const HEAD_BYTES: usize = 1024;
 /// An upload must deliver this many more bytes within each `daemon.upload_timeout`.
-const MIN_PROGRESS_BYTES: usize = 1 << 16;
+pub(super) const MIN_PROGRESS_BYTES: usize = 1 << 16;
 
 pub(super) struct MessageReader {
     body: BodyDataStream,
@@ -63,10 +63,11 @@ impl MessageReader {
         self.bytes.get(PREFIX_BYTES..).unwrap_or_default()
     }
 
-    /// Takes the whole message without copying it, and leaves an empty message in its place.
+    /// Takes the whole message without copying it. An empty message with the same compression flag takes its
+    /// place.
     pub(super) fn take_message(&mut self) -> Bytes {
-        Bytes::from(std::mem::replace(&mut self.bytes, vec![0; PREFIX_BYTES]))
-            .split_off(PREFIX_BYTES)
+        let empty = vec![self.bytes[0], 0, 0, 0, 0];
+        Bytes::from(std::mem::replace(&mut self.bytes, empty)).split_off(PREFIX_BYTES)
     }
 
     /// Reads the prefix and the first [`HEAD_BYTES`] of the message, and returns the message's length. Fails

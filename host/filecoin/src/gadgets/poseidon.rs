@@ -69,7 +69,7 @@ pub(crate) fn hash_for_randomness(writer: &mut WitnessWriter, preimage: [Fr; 2])
     permute(writer, &POSEIDON_CONSTANTS_GEN_RANDOMNESS, &preimage)
 }
 
-/// What takes the gadget's variables.
+/// Stores the gadget's variables, in the order in which the gadget allocates them.
 trait Variables<L> {
     /// Returns `value`.
     fn allocate(&mut self, value: L) -> L;
@@ -91,8 +91,8 @@ impl Variables<Fr8> for Vec<[Fr; 8]> {
 }
 
 /// Runs Poseidon's permutation on `preimage`, and returns the hash. This function and its helpers are
-/// always inlined, and compute in no closure, so that all of their arithmetic is compiled with AVX-512
-/// enabled when `L` is a vector type.
+/// always inlined, so that they are compiled with AVX-512 enabled when `L` is a vector type. They use
+/// loops instead of closures, because a closure might not be inlined.
 #[inline(always)]
 fn permute<L: Scalars, A: Arity<Fr>>(
     variables: &mut impl Variables<L>,

@@ -22,7 +22,8 @@ pub(super) struct Buckets<P: Curve> {
     sorter: Sorter,
     rounds: Option<AffineRounds<P>>,
     /// A sum for each slot, which is the work of one thread. The buckets come first, and then the extra
-    /// pieces of oversized buckets. If the slots' sums are in `affine`, these are the folded buckets.
+    /// pieces of oversized buckets. A layout with affine buckets keeps the slots' sums in `affine`, and uses
+    /// `xyzz` only for the reduction.
     xyzz: Span<Xyzz<P::Field>>,
     affine: Option<AffineSums<P>>,
     points: Span<u32>,
@@ -121,7 +122,8 @@ impl<P: Kernels> Buckets<P> {
         }
     }
 
-    /// Queues adding the current chunk's points into the buckets. `longest` is the result of [`Self::fill`].
+    /// Adds the current chunk's points into the buckets. The last kernels may still be running on return.
+    /// `longest` is the result of [`Self::fill`].
     pub(super) fn add(&self, stream: &Stream, longest: usize, points: Ptr<P>) -> Result<()> {
         let (buckets, slots) = (self.windows.buckets(), self.sorter.slots());
         self.sorter.sort(stream, self.layout(), longest, self.slot_sums().filled)?;

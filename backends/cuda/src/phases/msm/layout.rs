@@ -156,11 +156,12 @@ impl Layout {
         let addition =
             |slots: usize| self.batching.map_or(MIXED_ADDITION, |it| 60 + 450 * it.threads / slots);
         let (per_chunk, reduction) = match self.batching {
-            Some(batching) if self.has_affine_buckets => {
+            _ if self.has_affine_buckets => {
                 let folded = self.windows.folded().buckets();
                 let folding = 2 * buckets * addition(folded).min(MIXED_ADDITION);
                 // Each slot that the rounds leave unfinished takes an inversion of its own.
-                let per_chunk = 20 * buckets + INVERSION * batching.unfinished();
+                let unfinished = self.batching.map_or(buckets, |it| it.unfinished());
+                let per_chunk = 20 * buckets + INVERSION * unfinished;
                 (per_chunk, 45 * buckets + folding + 2 * FULL_ADDITION * folded)
             }
             Some(_) => (70 * buckets, 2 * FULL_ADDITION * buckets),

@@ -13,6 +13,7 @@ use proofbay_plugin_api::Result;
 
 use super::buckets::Buckets;
 use super::layout::{Layout, Load, MAX_SLOT, MIN_CHUNK};
+use super::windows::MAX_BUCKETS;
 use super::{DeviceWitness, Msm, QueryDensity, SPARSEST};
 use crate::driver::Ptr;
 use crate::driver::kernels::{Kernels, PATTERN_DIGITS, PatternDigits, Windows};
@@ -75,7 +76,8 @@ impl Msm<'_> {
         }
         let largest = points.min(CHUNK_FACTOR * self.config.chunk).max(MIN_CHUNK);
         let layouts = |chunk: usize| {
-            let buckets = (chunk / POINTS_PER_BUCKET).next_power_of_two().max(1 << witnesses);
+            let buckets =
+                (chunk / POINTS_PER_BUCKET).next_power_of_two().clamp(1 << witnesses, MAX_BUCKETS);
             let slot_capacity = (chunk >> 16).clamp(32, MAX_SLOT);
             self.config.variants::<P>(Windows::single(buckets), chunk, slot_capacity)
         };

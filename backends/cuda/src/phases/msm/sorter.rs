@@ -2,6 +2,7 @@
 
 use proofbay_plugin_api::Result;
 
+use super::windows::MAX_BUCKETS;
 use crate::driver::kernels::{
     Binned, COUNT_BINS, COUNT_SIZES, Chunk, FILL_BINS, FOLD_BUCKETS, Fold, MAX_KEYS, ORDER_SLOTS,
     Piece, Range, SCAN, SORT_BINS, SORTED_PER_THREAD, Scan, SlotOrder, Sort, Windows,
@@ -30,6 +31,7 @@ impl Sorter {
         entries: usize,
         slot_capacity: usize,
     ) -> Result<Self> {
+        assert!(1 << windows.bucket_bits() <= MAX_BUCKETS, "the window is too wide to sort");
         let pieces = entries / slot_capacity;
         let slots = windows.buckets() + pieces;
         Ok(Self {

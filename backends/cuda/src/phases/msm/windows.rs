@@ -5,6 +5,8 @@ use crate::driver::kernels::Windows;
 /// The widest window, in bits. This gives twelve windows. Eleven windows would lose more time in reducing
 /// their buckets than they save in filling them, so the sort is not sized for their bins.
 const WIDEST: u32 = 22;
+/// The most buckets of one window that the sort can take.
+pub(super) const MAX_BUCKETS: usize = 1 << (WIDEST - 1);
 /// Enough for 254 bits and the carry of the signed digits.
 const SCALAR_BITS: u32 = 255;
 /// Folding more bits would make the batches of affine additions too small. Folding fewer would leave too many
