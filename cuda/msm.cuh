@@ -34,8 +34,8 @@ struct Chunk {
     u32 capacity;
 };
 
-// A bucket in affine coordinates carries its sum from earlier chunks into the next chunk, as its first entry. That entry
-// is CARRIED + 2 * bucket.
+// A bucket in affine coordinates carries its sum from earlier chunks into the next chunk, as its first entry. That
+// entry is CARRIED + 2 * bucket.
 constexpr u32 CARRIED = 1u << 31;
 
 // The entries of one slot. A slot is the work of one thread: a bucket, or a piece of an oversized one. If the slot

@@ -63,8 +63,8 @@ template <class F> struct Round {
     u32 *degenerate;
     // The address that point 0 would have. If the query streams, only the current slab is valid memory.
     const Affine<F> *points;
-    // Null unless the buckets are in affine coordinates. A slot's last round stores its sum here, or else leaves the sum
-    // in `pending`.
+    // Null unless the buckets are in affine coordinates. A slot's last round stores its sum here, or else leaves the
+    // sum in `pending`.
     Affine<F> *sums;
     const u32 *order, *row, *next_row;
     u32 count, next_count, threads, number;

@@ -52,7 +52,13 @@ pub(super) fn resume_abandoned(worker: &Arc<Worker>, actor: &str) -> Result<()> 
     let listed = worker.store.claim_abandoned(actor);
     let mut outcome = Ok(());
     for claimed in listed.with_context(|| format!("cannot list {:?}", worker.store.folder()))? {
-        let Ok((entry, record)) = claimed.map_err(|error| outcome = Err(error)) else { continue };
+        let (entry, record) = match claimed {
+            Ok(claimed) => claimed,
+            Err(error) => {
+                outcome = Err(error);
+                continue;
+            }
+        };
         tracing::info!(call = %entry.name.id, "resumed {}", entry.name.task.method());
         // The miner sends the task again after such a failure.
         let lost =
