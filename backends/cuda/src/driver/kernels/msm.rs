@@ -112,7 +112,7 @@ pub(crate) const WITNESS_TERMS: Kernel<WitnessTerms> = Kernel::new("witness_term
 
 // msm_sort.cu
 
-const SORT_THREADS: u32 = 512;
+pub(crate) const SORT_THREADS: u32 = 512;
 pub(crate) const SORTED_PER_THREAD: usize = 19;
 pub(crate) const MAX_KEYS: usize = 2048;
 
