@@ -1,7 +1,8 @@
 //! The text of a PoRep's `vanilla_proof`: JSON in base64 in JSON.
 //!
 //! For a 32 GiB sector the text has 50 MB, and a lone proof waits while it is decoded. So text in the form
-//! that upstream writes is decoded on all threads. Any other text is decoded on one thread, which also finds the cause of an error.
+//! that upstream writes is decoded on all threads. Any other text is decoded on one thread, which also
+//! finds the cause of an error.
 
 use std::borrow::Cow;
 

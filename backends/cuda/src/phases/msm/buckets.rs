@@ -14,6 +14,9 @@ use crate::memory::arena::Arena;
 /// The most passes in which [`Buckets::fill`] tops up one chunk. Without a limit, a long run of zeros could
 /// delay the next check for cancellation.
 const MAX_OFFERS: usize = 64;
+/// The most entries that one thread adds. Witnesses repeat values, and a few threads with long slots would
+/// keep the card waiting.
+const MAX_SLOT: usize = 255;
 
 pub(super) struct Buckets<P: Curve> {
     windows: Windows,
@@ -40,10 +43,13 @@ struct AffineSums<P> {
 
 impl<P: Kernels> Buckets<P> {
     pub(super) fn alloc(arena: &mut Arena, layout: Layout) -> Result<Self> {
-        let Layout { windows, chunk, slot_capacity, batching, has_affine_buckets } = layout;
+        let Layout { windows, chunk, batching, has_affine_buckets } = layout;
+        let digits = chunk * windows.count as usize;
+        // Small enough to give about 2¹⁶ threads work, even if all entries fall into a few buckets.
+        let slot_capacity = (digits >> 16).clamp(32, MAX_SLOT);
         // Folding makes two entries of each bucket.
         let folded_entries = if has_affine_buckets { 2 * windows.buckets() } else { 0 };
-        let entries = (chunk * windows.count as usize).max(folded_entries);
+        let entries = digits.max(folded_entries);
         let sorter = Sorter::alloc(arena, windows, entries, slot_capacity)?;
         let slots = sorter.slots();
         let reduced = if has_affine_buckets { windows.folded() } else { windows };

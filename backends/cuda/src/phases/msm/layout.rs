@@ -10,9 +10,6 @@ use crate::profile::Profile;
 
 /// The fewest scalars that a chunk has room for, and the fewest points that a slab has room for.
 pub(super) const MIN_CHUNK: usize = 64;
-/// The most entries that one thread adds. Witnesses repeat values, and a few threads with long slots would
-/// keep the card waiting.
-pub(super) const MAX_SLOT: usize = 255;
 /// The most digits in a chunk, so that they can be numbered in 31 bits.
 const MAX_ENTRIES: usize = 13 << 26;
 
@@ -21,8 +18,6 @@ pub(super) struct Layout {
     pub(super) windows: Windows,
     /// The most scalars that are sorted together.
     pub(super) chunk: usize,
-    /// The most entries that one thread adds.
-    pub(super) slot_capacity: usize,
     /// `None` if all additions are in XYZZ coordinates.
     pub(super) batching: Option<Batching>,
     /// Whether the buckets keep their sums in affine coordinates, between chunks and for the reduction.
@@ -102,11 +97,7 @@ impl MsmConfig {
             let counts = std::iter::successors(Some(fewest), move |&chunks| {
                 (chunks * MIN_CHUNK < 2 * scalars).then_some(chunks + chunks.div_ceil(3))
             });
-            counts.map(equal).flat_map(move |chunk| {
-                // Small enough to give about 2¹⁶ threads work, even if all entries fall into a few buckets.
-                let slot_capacity = ((chunk * windows.count as usize) >> 16).clamp(32, MAX_SLOT);
-                config.variants::<P>(windows, chunk, slot_capacity)
-            })
+            counts.map(equal).flat_map(move |chunk| config.variants::<P>(windows, chunk))
         })
     }
 
@@ -115,7 +106,6 @@ impl MsmConfig {
         self,
         windows: Windows,
         chunk: usize,
-        slot_capacity: usize,
     ) -> impl Iterator<Item = Layout> {
         let threads = self.affine_threads[P::INDEX];
         let batching = Batching { threads, is_forced: self.additions == Coordinates::Affine };
@@ -125,7 +115,6 @@ impl MsmConfig {
             self.buckets.choices(is_batched).map(move |has_affine_buckets| Layout {
                 windows,
                 chunk,
-                slot_capacity,
                 batching: is_batched.then_some(batching),
                 has_affine_buckets,
             })

@@ -12,7 +12,7 @@ use group::Group;
 use proofbay_plugin_api::Result;
 
 use super::buckets::Buckets;
-use super::layout::{Layout, Load, MAX_SLOT, MIN_CHUNK};
+use super::layout::{Layout, Load, MIN_CHUNK};
 use super::windows::MAX_BUCKETS;
 use super::{DeviceWitness, Msm, QueryDensity, SPARSEST};
 use crate::driver::Ptr;
@@ -78,8 +78,7 @@ impl Msm<'_> {
         let layouts = |chunk: usize| {
             let buckets =
                 (chunk / POINTS_PER_BUCKET).next_power_of_two().clamp(1 << witnesses, MAX_BUCKETS);
-            let slot_capacity = (chunk >> 16).clamp(32, MAX_SLOT);
-            self.config.variants::<P>(Windows::single(buckets), chunk, slot_capacity)
+            self.config.variants::<P>(Windows::single(buckets), chunk)
         };
         successors(Some(largest), |chunk| Some(chunk.div_ceil(2)).filter(|&half| half >= MIN_CHUNK))
             .flat_map(layouts)
