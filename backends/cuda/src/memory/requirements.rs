@@ -63,6 +63,12 @@ impl Requirements {
         (bytes / (self.for_track - self.for_track / 8).max(1)).min(self.tracks).max(1)
     }
 
+    /// How many witnesses share one MSM over H on a track, which must hold all their quotients.
+    pub(crate) fn quotients_together(&self) -> usize {
+        let most = if self.is_small { SMALL_GROUP } else { 1 };
+        (self.for_track / self.for_quotient).min(most)
+    }
+
     /// The workspace to allocate when `bytes` are available, on a card where all keys together can use
     /// `usable` bytes. The result exceeds `workspace` only if that allows more than one track, and is never
     /// less. A small key's workspace does not grow beyond a sixteenth of `usable`.

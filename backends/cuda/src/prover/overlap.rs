@@ -18,8 +18,8 @@ use crate::memory::requirements::SMALL_GROUP;
 use crate::memory::track::Track;
 use crate::phases::witness::DeviceWitness;
 
-/// The unit of work of a track: one query's MSMs for some witnesses of the group. A part for H has one
-/// witness, and includes computing its quotient.
+/// The unit of work of a track: one query's MSMs for some witnesses of the group. A part for H includes
+/// computing their quotients.
 struct Part {
     query: usize,
     witnesses: Range<usize>,
@@ -76,7 +76,7 @@ impl Prover<'_, '_> {
                 let own = self.run_part(track, arena.scope(), &part, &group)?;
                 let (sums, finished) = &mut *lock(&done);
                 Sums::add_each(&mut sums[part.witnesses], &own);
-                *finished += usize::from(part.query == H);
+                *finished += if part.query == H { own.len() } else { 0 };
             }
             Ok(())
         };
@@ -108,18 +108,20 @@ impl Prover<'_, '_> {
         Ok(std::mem::take(&mut lock(&done)))
     }
 
-    /// The parts in the order in which they start. The first witness's quotient comes first, because it needs
-    /// only one witness uploaded. The other quotients come last, so that they can be postponed if another
+    /// The parts in the order in which they start. The first part for H comes first, because it needs the
+    /// fewest witnesses uploaded. The other parts for H come last, so that they can be postponed if another
     /// call is waiting.
     fn parts(&self, witnesses: usize) -> Vec<Part> {
-        let together = if self.key.lease.requirements.is_small { SMALL_GROUP } else { witnesses };
-        let sums = [B, L, A].into_iter().flat_map(|query| {
-            (0..witnesses)
-                .step_by(together)
-                .map(move |first| Part { query, witnesses: first..witnesses.min(first + together) })
-        });
-        let quotient = |witness| Part { query: H, witnesses: witness..witness + 1 };
-        [quotient(0)].into_iter().chain(sums).chain((1..witnesses).map(quotient)).collect()
+        let requirements = &self.key.lease.requirements;
+        let parts = |query, together| {
+            let part =
+                move |first| Part { query, witnesses: first..witnesses.min(first + together) };
+            (0..witnesses).step_by(together).map(part)
+        };
+        let together = if requirements.is_small { SMALL_GROUP } else { witnesses };
+        let sums = [B, L, A].into_iter().flat_map(|query| parts(query, together));
+        let mut quotients = parts(H, requirements.quotients_together());
+        quotients.next().into_iter().chain(sums).chain(quotients).collect()
     }
 
     fn run_part(
@@ -138,7 +140,9 @@ impl Prover<'_, '_> {
         if part.query != H {
             return self.query_sums(track, arena, part.query, witnesses);
         }
-        let quotient = self.quotient(track, &mut arena, &witnesses[0])?;
-        Ok(vec![Sums { c: self.quotient_sum(track, arena.scope(), quotient)?, ..Sums::zero() }])
+        let quotients = witnesses.iter().map(|witness| self.quotient(track, &mut arena, witness));
+        let quotients = quotients.collect::<Result<Vec<_>>>()?;
+        let sums = self.quotient_sums(track, arena.scope(), &quotients)?;
+        Ok(sums.into_iter().map(|c| Sums { c, ..Sums::zero() }).collect())
     }
 }

@@ -110,12 +110,23 @@ impl Prover<'_, '_> {
         Ok(sums)
     }
 
+    /// The sum over the query H for one quotient.
     pub(super) fn quotient_sum(
         &self,
         track: Track<'_>,
-        mut arena: Arena,
+        arena: Arena,
         quotient: Span<Scalar>,
     ) -> Result<G1Projective> {
+        Ok(self.quotient_sums(track, arena, &[quotient])?[0])
+    }
+
+    /// The sum over the query H for each of `quotients`.
+    pub(super) fn quotient_sums(
+        &self,
+        track: Track<'_>,
+        mut arena: Arena,
+        quotients: &[Span<Scalar>],
+    ) -> Result<Vec<G1Projective>> {
         let order = match self.key.basis {
             Basis::Plain => Order::BitReversed,
             Basis::Derived(_) => Order::Natural,
@@ -128,11 +139,11 @@ impl Prover<'_, '_> {
                 track.owner,
                 &mut arena,
             )?;
-            self.msm(track, H).quotient_sum(
+            self.msm(track, H).quotient_sums(
                 arena.scope(),
                 &uploader,
                 self.key.host.points.h.len(),
-                quotient,
+                quotients,
                 order,
             )
         })

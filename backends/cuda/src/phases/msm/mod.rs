@@ -110,6 +110,30 @@ pub(crate) struct Msm<'a> {
 }
 
 impl Msm<'_> {
+    /// For each of `quotients`, Σ hⱼ·Hⱼ over `count` points. The MSMs run as one if that is faster, as in
+    /// [`Self::sums_of_wide`]. They run one by one if the points stream, or if there is a replacement.
+    pub(crate) fn quotient_sums(
+        &self,
+        mut arena: Arena,
+        uploader: &Uploader<'_, '_, G1>,
+        count: usize,
+        quotients: &[Span<Scalar>],
+        order: Order,
+    ) -> Result<Vec<G1Projective>> {
+        let load = Load { sums: quotients.len(), ..Load::single(count) };
+        if let (Uploader::Cached(points), None, [_, _, ..]) =
+            (uploader, self.replacement, quotients)
+            && self.config.is_faster_together::<G1>(load, arena.remaining())
+        {
+            let buckets = self.buckets(&mut arena, load)?;
+            let terms = &mut vec![0..count; quotients.len()];
+            self.add_quotients(&buckets, points.ptr, terms, (quotients, order))?;
+            return buckets.totals(self.stream);
+        }
+        let alone = |&quotient| self.quotient_sum(arena.scope(), uploader, count, quotient, order);
+        quotients.iter().map(alone).collect()
+    }
+
     /// Σ hⱼ·Hⱼ over `count` points.
     pub(crate) fn quotient_sum(
         &self,
@@ -123,7 +147,6 @@ impl Msm<'_> {
         let slabs = Vec::from_iter(slabs);
         let full_slabs = count.div_ceil(uploader.slab().max(1)).max(1);
         let load = Load { slabs: full_slabs, ..Load::single(count) };
-        let (reversed_bits, inverted) = order.index_map(quotient.len);
         let mut replaced = G1Projective::identity();
         // The buckets are allocated only when the replacement leaves some terms. They take the memory that
         // the replacement would use, so it is offered no later slab.
@@ -143,14 +166,24 @@ impl Msm<'_> {
                 None if terms.is_empty() => return Ok(()),
                 None => buckets.insert(self.buckets(&mut arena, load)?),
             };
-            self.add_all(buckets, points, &mut [terms], QUOTIENT_DIGITS, |append| QuotientDigits {
-                append,
-                quotient: quotient.ptr,
-                reversed_bits,
-                inverted,
-            })
+            self.add_quotients(buckets, points, &mut [terms], (&[quotient], order))
         })?;
         buckets.map_or(Ok(replaced), |buckets| Ok(replaced + buckets.totals(self.stream)?[0]))
+    }
+
+    /// Adds a range of `terms` of each quotient into the buckets.
+    fn add_quotients(
+        &self,
+        buckets: &Buckets<G1>,
+        points: Ptr<G1>,
+        terms: &mut [Range<usize>],
+        (quotients, order): (&[Span<Scalar>], Order),
+    ) -> Result<()> {
+        self.add_all(buckets, points, terms, QUOTIENT_DIGITS, |append| {
+            let quotient = quotients[append.sum as usize];
+            let (reversed_bits, inverted) = order.index_map(quotient.len);
+            QuotientDigits { append, quotient: quotient.ptr, reversed_bits, inverted }
+        })
     }
 
     /// For each witness of `group`, Σ zᵢ·Pᵢ over the wide variables in this range of 64-variable `words`. The
