@@ -25,7 +25,7 @@ pub use circuit::{
     CircuitBuilder, CompileError, CompiledCircuit, Matrices, Variable, cache_folder,
 };
 pub use output::{OutputKind, check_replaceable};
-pub use pages::prefer_huge_pages;
+pub use proofbay_lanes::prefer_huge_pages;
 pub use shared_buffer::SharedBuffer;
 pub use statement::{Statement, WitnessError};
 pub use verifier::{Verifier, from_backend};

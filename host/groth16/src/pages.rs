@@ -54,29 +54,12 @@ pub(crate) fn make_huge(bytes: &mut [u8]) {
 
 /// Pre-faults the pages of `part` in one system call, which is faster than a page fault for each.
 pub fn populate<T>(part: &mut [T]) {
-    // SAFETY: this advice changes no contents.
-    unsafe { advise(part, Advice::LinuxPopulateWrite) };
-}
-
-/// Asks for huge pages behind private memory that has not been written yet, if it is large.
-pub fn prefer_huge_pages<T>(part: &mut [T]) {
-    if size_of_val(part) >= HUGE_BUFFER {
-        // SAFETY: this advice changes no contents.
-        unsafe { advise(part, Advice::LinuxHugepage) };
-    }
-}
-
-/// Gives advice on the pages of `part`. If the kernel lacks it, small pages fault in as they are written.
-///
-/// # Safety
-///
-/// The advice must change no contents.
-unsafe fn advise<T>(part: &mut [T], advice: Advice) {
     let start = part.as_mut_ptr().cast::<u8>();
     let skip = start.addr() % rustix::param::page_size();
-    // SAFETY: the advice changes no contents, and every page of the range is mapped, because it overlaps
-    // `part`.
+    let len = skip + size_of_val(part);
+    // SAFETY: this advice changes no contents, and every page of the range is mapped, because it overlaps
+    // `part`. If the kernel lacks the advice, the pages fault in as they are written.
     let _ = unsafe {
-        rustix::mm::madvise(start.wrapping_sub(skip).cast(), skip + size_of_val(part), advice)
+        rustix::mm::madvise(start.wrapping_sub(skip).cast(), len, Advice::LinuxPopulateWrite)
     };
 }

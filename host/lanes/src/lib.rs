@@ -5,7 +5,8 @@
 //! that uses blst.
 //!
 //! The host and the backends both import this crate, so it also holds [`convert`], the conversions
-//! between the ABI's types and blstrs's. The crate is not part of the stable interface.
+//! between the ABI's types and blstrs's, and [`prefer_huge_pages`]. The crate is not part of the stable
+//! interface.
 
 #![doc(hidden)]
 
@@ -15,6 +16,7 @@ mod field;
 #[cfg(target_arch = "x86_64")]
 mod ifma;
 mod modulus;
+mod pages;
 mod portable;
 mod quadratic;
 mod scalars;
@@ -22,6 +24,7 @@ mod scalars;
 pub use self::choice::{Arithmetic, with_ifma};
 pub use self::field::{Field, Vectorised};
 pub use self::modulus::modulus;
+pub use self::pages::prefer_huge_pages;
 pub use self::scalars::{Fr8, Scalars};
 
 /// The maximum number of elements in a [`Lanes`] value.
