@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use proofbay_groth16::{BlockSize, Fr, PackedWitness, Statement, WitnessError, WitnessWriter};
 use rayon::prelude::*;
 
@@ -11,6 +11,10 @@ use crate::porep::PoRep;
 use crate::post::PoSt;
 use crate::snap::Snap;
 use crate::{CircuitId, CircuitVisitor, Kind, Request, RequestError};
+
+/// The next WinningPoSt overwrites this witness, of about 12 MB, unless its job still holds it. Allocating
+/// that memory would take longer than filling it.
+static LAST_WINNING_WITNESS: Mutex<Option<PackedWitness>> = Mutex::new(None);
 
 /// How witnesses are made. Both ways give the same values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -111,6 +115,19 @@ impl Job {
         }
     }
 
+    fn native_witness(
+        &self,
+        partition: usize,
+        reusable: Option<PackedWitness>,
+    ) -> Result<PackedWitness, WitnessError> {
+        let block = |block, writer: &mut WitnessWriter| {
+            self.generator().block(partition, block, writer).map_err(refused)
+        };
+        let (prefix, blocks) = (self.prefix(partition)?, self.generator().blocks());
+        PackedWitness::from_blocks(&prefix, blocks, self.block_size()?, &block, reusable)
+            .map_err(|error| self.name_damaged_sectors(error))
+    }
+
     fn prefix(&self, partition: usize) -> Result<WitnessWriter, WitnessError> {
         let mut writer = WitnessWriter::default();
         self.generator().prefix(partition, &mut writer).map_err(refused)?;
@@ -154,19 +171,13 @@ impl Statement for Job {
         }
 
         match self.witness_path {
-            WitnessPath::Native => {
-                let block = |block, writer: &mut WitnessWriter| {
-                    self.generator().block(partition, block, writer).map_err(refused)
-                };
-                PackedWitness::from_blocks(
-                    &self.prefix(partition)?,
-                    self.generator().blocks(),
-                    self.block_size()?,
-                    &block,
-                    reusable,
-                )
-                .map_err(|error| self.name_damaged_sectors(error))
+            WitnessPath::Native if self.circuit().kind == Kind::WinningPoSt => {
+                let spare = LAST_WINNING_WITNESS.lock().take();
+                let witness = self.native_witness(partition, spare)?;
+                *LAST_WINNING_WITNESS.lock() = Some(witness.clone());
+                Ok(witness)
             }
+            WitnessPath::Native => self.native_witness(partition, reusable),
             WitnessPath::Generic => self
                 .check(partition)
                 .and_then(|()| self.visit_circuit(partition, Synthesise(reusable))),

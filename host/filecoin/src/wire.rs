@@ -14,9 +14,20 @@ use serde::{Deserialize, Serialize};
 use crate::RequestError;
 
 /// A node of a tree: a field element, as 32 little-endian bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "[u8; 32]", into = "[u8; 32]")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(into = "[u8; 32]")]
 pub(crate) struct Node(pub(crate) Fr);
+
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes: [u8; 32] = match deserializer.is_human_readable() {
+            true => Deserialize::deserialize(deserializer)?,
+            // In bincode four words have the layout of 32 bytes, and are faster to read.
+            false => bytemuck::cast(<[u64; 4]>::deserialize(deserializer)?.map(u64::to_le_bytes)),
+        };
+        Self::try_from(bytes).map_err(serde::de::Error::custom)
+    }
+}
 
 impl TryFrom<[u8; 32]> for Node {
     type Error = &'static str;

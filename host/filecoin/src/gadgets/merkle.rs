@@ -74,6 +74,30 @@ impl<'a> Paths<'a> {
         writer: &mut WitnessWriter,
         leaf: Fr,
     ) -> Result<(), &'static str> {
+        let (proof, hash) = self.take_next(leaf);
+        open_with(writer, leaf, proof, hash)
+    }
+
+    /// Allocates the next proof's siblings, and then writes its path as [`Hasher::hash_path`] does. Fails
+    /// unless the path leads from `leaf` to the proof's root.
+    pub(crate) fn hash_next(
+        &mut self,
+        writer: &mut WitnessWriter,
+        leaf: Fr,
+    ) -> Result<(), &'static str> {
+        let (proof, hash) = self.take_next(leaf);
+        allocate_siblings(writer, proof.levels());
+        let root = proof.levels().enumerate().fold(leaf, |node, (height, level)| {
+            parent(writer, node, level, |writer, children| hash(writer, height, children))
+        });
+        expect_root(root, proof.root())
+    }
+
+    /// The next proof, and the function that hashes the children at each height of its path from `leaf`.
+    fn take_next(
+        &mut self,
+        leaf: Fr,
+    ) -> (&'a MerkleProof, impl Fn(&mut WitnessWriter, usize, &[Fr]) -> Fr) {
         let (rest, lane) = (&self.proofs[self.opened..], self.opened % 8);
         self.opened += 1;
         if lane == 0 {
@@ -82,10 +106,11 @@ impl<'a> Paths<'a> {
         }
         // The traces begin at the leaves that the proofs name, which the circuit need not use.
         let traces = self.traces.as_ref().filter(|_| leaf == rest[0].leaf());
-        open_with(writer, leaf, rest[0], |writer, height, children| match traces {
+        let hash = move |writer: &mut WitnessWriter, height: usize, children: &[Fr]| match traces {
             Some(traces) => traces[height].replay(writer, lane),
             None => poseidon::hash(writer, children),
-        })
+        };
+        (rest[0], hash)
     }
 }
 
@@ -227,6 +252,12 @@ mod tests {
             assert_eq!(first_failure(&mut together, &proofs, &leaves), None);
             for proof in &proofs {
                 Hasher::Poseidon.open(&mut singly, proof.leaf(), proof).unwrap();
+            }
+            let mut paths = Paths::new(&proofs);
+            for proof in &proofs {
+                paths.hash_next(&mut together, proof.leaf()).unwrap();
+                allocate_siblings(&mut singly, proof.levels());
+                Hasher::Poseidon.hash_path(&mut singly, proof.leaf(), proof.levels());
             }
             let pack =
                 |writer| PackedWitness::from_writers(writer, 0, |_, _| Ok(()), None).unwrap();

@@ -318,17 +318,14 @@ impl WitnessGenerator for PoSt {
     }
 
     /// These are computed here because upstream's function cannot compute them from the sectors of
-    /// a single partition, unless that partition is the first.
+    /// a single partition, unless that partition is the first. Decoding has checked that each path
+    /// opens its challenged node.
     fn public_inputs(&self, _: usize) -> Vec<Fr> {
         let of_instance = |instance| {
             let (sector_index, challenges) = self.opened_by(instance);
             let sector = &self.sectors[sector_index];
-            let nodes = self
-                .scheme
-                .challenges(sector_index, sector.sector_id)
-                .skip(challenges.start)
-                .take(challenges.len());
-            std::iter::once(sector.comm_r.0).chain(nodes.map(Fr::from))
+            let paths = &sector.openings[0].inclusion_proofs[challenges];
+            std::iter::once(sector.comm_r.0).chain(paths.iter().map(|path| path.position().into()))
         };
         (0..self.scheme.params.sector_count).flat_map(of_instance).collect()
     }

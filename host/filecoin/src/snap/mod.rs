@@ -7,6 +7,7 @@ mod witness;
 use filecoin_proofs::SectorShapeBase;
 use filecoin_proofs_api::RegisteredUpdateProof;
 use proofbay_groth16::{CircuitBuilder, CompileError, Fr, WitnessWriter};
+use rayon::prelude::*;
 use storage_proofs_core::compound_proof::CompoundProof;
 use storage_proofs_core::parameter_cache::CacheableParameters;
 use storage_proofs_update::constants::h_default;
@@ -15,10 +16,15 @@ use storage_proofs_update::{
 };
 
 use self::wire::PartitionProof;
+use crate::gadgets::merkle::Paths;
 use crate::generator::WitnessGenerator;
 use crate::size::with_tree;
 use crate::wire::{Node, expect_count, from_bincode, to_upstream};
 use crate::{CircuitId, CircuitVisitor, Kind, Request, RequestError, SectorSize};
+
+/// How many challenges make one block of the witness. A challenge has two Poseidon paths, and a block's
+/// paths are hashed together. This is the largest useful divisor of every size's challenges: 10 or 86.
+const CHALLENGES_IN_BLOCK: usize = 2;
 
 pub(crate) fn params(size: SectorSize) -> PublicParams {
     PublicParams::from_sector_size(size.bytes())
@@ -60,13 +66,16 @@ impl Snap {
         let count =
             expect_count(request.vanilla_proofs.len(), snap.params.partition_count, "partitions");
         count.map_err(|problem| RequestError::field("vanilla_proofs", problem))?;
-        for (k, bytes) in request.vanilla_proofs.iter().enumerate() {
+        let decode = |(k, bytes): (usize, &Vec<u8>)| {
             let partition =
                 from_bincode(bytes).and_then(|partition| snap.check_openings(k, partition));
-            snap.partitions.push(partition.map_err(|problem| {
+            partition.map_err(|problem| {
                 RequestError::field(format_args!("vanilla_proofs[{k}]"), problem)
-            })?);
-        }
+            })
+        };
+        // Collecting the results first makes the error that of the earliest damaged partition.
+        let decoded: Vec<_> = request.vanilla_proofs.par_iter().enumerate().map(decode).collect();
+        snap.partitions = decoded.into_iter().collect::<Result<_, _>>()?;
         Ok(snap)
     }
 
@@ -159,7 +168,7 @@ impl WitnessGenerator for Snap {
     }
 
     fn blocks(&self) -> usize {
-        self.params.challenge_count
+        self.params.challenge_count / CHALLENGES_IN_BLOCK
     }
 
     /// The public inputs do not depend on the shape of the trees, so the base shape is used at
@@ -174,7 +183,13 @@ impl WitnessGenerator for Snap {
     }
 
     fn block(&self, k: usize, block: usize, writer: &mut WitnessWriter) -> Result<(), String> {
-        witness::challenge(writer, self, k, block)
-            .map_err(|problem| format!("partition {k}, challenge {block}: {problem}"))
+        let mut indices = CHALLENGES_IN_BLOCK * block..CHALLENGES_IN_BLOCK * (block + 1);
+        let challenges = &self.partitions[k].challenge_proofs[indices.clone()];
+        let mut paths =
+            Paths::new(challenges.iter().flat_map(|it| [&it.proof_r_old, &it.proof_r_new]));
+        indices.try_for_each(|index| {
+            witness::challenge(writer, &mut paths, self, k, index)
+                .map_err(|problem| format!("partition {k}, challenge {index}: {problem}"))
+        })
     }
 }

@@ -7,7 +7,7 @@ use storage_proofs_update::{PublicParams, phi};
 
 use super::Snap;
 use super::wire::{ChallengeProof, PartitionProof};
-use crate::gadgets::merkle::{Hasher, allocate_siblings, expect_root, select};
+use crate::gadgets::merkle::{Hasher, Paths, allocate_siblings, expect_root, select};
 use crate::gadgets::{decompose, poseidon, sha256};
 
 pub(super) fn prefix(
@@ -63,8 +63,10 @@ pub(super) fn prefix(
     Ok(())
 }
 
+/// The next two of `paths` must be this challenge's paths in the old and the new replica.
 pub(super) fn challenge(
     writer: &mut WitnessWriter,
+    paths: &mut Paths<'_>,
     snap: &Snap,
     k: usize,
     index: usize,
@@ -97,12 +99,8 @@ pub(super) fn challenge(
     if new != proof_r_new.leaf() {
         return Err("the new replica's leaf is not the old one's, encoded with the data's".into());
     }
-    for (name, leaf, proof) in
-        [("proof_r_old", old, proof_r_old), ("proof_r_new", new, proof_r_new)]
-    {
-        allocate_siblings(writer, proof.levels());
-        expect_root(Hasher::Poseidon.hash_path(writer, leaf, proof.levels()), proof.root())
-            .map_err(|problem| format!("{name}: {problem}"))?;
+    for (name, leaf) in [("proof_r_old", old), ("proof_r_new", new)] {
+        paths.hash_next(writer, leaf).map_err(|problem| format!("{name}: {problem}"))?;
     }
 
     let height = challenge_bit_len - partition_bit_len - apex_leaf_bit_len;

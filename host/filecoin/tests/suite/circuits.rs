@@ -164,6 +164,22 @@ fn a_short_window_post_is_padded_with_its_last_sector() {
 }
 
 #[test]
+fn a_winning_post_overwrites_only_a_witness_that_nobody_holds() {
+    let witness = |seed, path| {
+        let request = proofbay_filecoin::sample("winning-2k".parse().unwrap(), None, seed).unwrap();
+        Job::new(&request, path).unwrap().witness(0, None).unwrap()
+    };
+    let assert_right = |seed, native: &PackedWitness| {
+        assert_eq!(native.first_difference(&witness(seed, WitnessPath::Generic)), None, "{seed}");
+    };
+    let held = witness(1, WitnessPath::Native);
+    for seed in [2, 3] {
+        assert_right(seed, &witness(seed, WitnessPath::Native));
+    }
+    assert_right(1, &held);
+}
+
+#[test]
 fn one_porep_challenge_at_32_gib() {
     let compiled = compare(&job(&sample("porep-32g")), Some(2));
     let circuit = compiled.view();
