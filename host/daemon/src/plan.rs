@@ -256,7 +256,7 @@ impl<'a> Planner<'a> {
         } else if able.is_empty() {
             let [needed, usable] = [footprint.least_device_bytes, usable_bytes].map(ByteSize);
             let reason = format!(
-                "it needs {needed} on the card, which can give it {usable}; use a larger one"
+                "it needs {needed} on the card, which can give it {usable}; use a larger one, or raise the backend's memory_limit if that is set"
             );
             Some(Failure::NoDeviceFits { name, reason })
         } else {

@@ -172,8 +172,9 @@ impl Statement for Job {
 
         match self.witness_path {
             WitnessPath::Native if self.circuit().kind == Kind::WinningPoSt => {
-                let spare = LAST_WINNING_WITNESS.lock().take();
-                let witness = self.native_witness(partition, spare)?;
+                // `reusable` may be a clone of the last witness, so only one of the two is kept.
+                let reusable = reusable.or(LAST_WINNING_WITNESS.lock().take());
+                let witness = self.native_witness(partition, reusable)?;
                 *LAST_WINNING_WITNESS.lock() = Some(witness.clone());
                 Ok(witness)
             }

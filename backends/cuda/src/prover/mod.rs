@@ -1,8 +1,8 @@
 //! Proves a batch phase by phase.
 //!
 //! The MSMs over L, A and B do little arithmetic on many points, so a group of witnesses shares one pass over
-//! the points. Then each witness has its own quotient and its own MSM over H. These parts run in that order,
-//! or [concurrently](overlap) if there is memory to spare.
+//! the points. Then come each witness's quotient and its MSM over H. These parts run in that order, or
+//! [concurrently](overlap) if there is memory to spare.
 
 mod overlap;
 mod parts;

@@ -55,8 +55,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
     clients: u16,
     /// Prove through the daemon at this address. Its config must list the key from --params, under a name
-    /// such as dense-22
-    #[arg(long, requires = "params")]
+    /// such as dense-22. Its config also chooses the backend and the options that prove
+    #[arg(long, requires = "params", conflicts_with = "options")]
     addr: Option<Address>,
 }
 

@@ -98,7 +98,7 @@ pub(super) async fn devices(
                     format!(
                         "{name}, works, but has {usable} for keys, and 32 GiB sectors need {needed}"
                     ),
-                    "stop other programs on the card, or use a card with 10 GB or more",
+                    "stop other programs on the card, raise the backend's memory_limit if that is set, or use a card with 10 GB or more",
                 );
             }
             (Condition::Ready, _) => {
