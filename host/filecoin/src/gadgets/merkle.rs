@@ -46,9 +46,7 @@ impl Hasher {
         leaf: Fr,
         levels: impl IntoIterator<Item = &'a Level>,
     ) -> Fr {
-        levels.into_iter().fold(leaf, |node, level| {
-            parent(writer, node, level, |writer, children| self.hash(writer, children))
-        })
+        hash_path_with(writer, leaf, levels, |writer, _, children| self.hash(writer, children))
     }
 }
 
@@ -87,10 +85,7 @@ impl<'a> Paths<'a> {
     ) -> Result<(), &'static str> {
         let (proof, hash) = self.take_next(leaf);
         allocate_siblings(writer, proof.levels());
-        let root = proof.levels().enumerate().fold(leaf, |node, (height, level)| {
-            parent(writer, node, level, |writer, children| hash(writer, height, children))
-        });
-        expect_root(root, proof.root())
+        expect_root(hash_path_with(writer, leaf, proof.levels(), hash), proof.root())
     }
 
     /// The next proof, and the function that hashes the children at each height of its path from `leaf`.
@@ -144,6 +139,18 @@ fn open_with(
     });
     writer.input(proof.position().into());
     expect_root(root, proof.root())
+}
+
+/// As [`Hasher::hash_path`], but calls `hash` to hash the children at each height.
+fn hash_path_with<'a>(
+    writer: &mut WitnessWriter,
+    leaf: Fr,
+    levels: impl IntoIterator<Item = &'a Level>,
+    hash: impl Fn(&mut WitnessWriter, usize, &[Fr]) -> Fr,
+) -> Fr {
+    levels.into_iter().enumerate().fold(leaf, |node, (height, level)| {
+        parent(writer, node, level, |writer, children| hash(writer, height, children))
+    })
 }
 
 /// Inserts `node` among its siblings, and hashes all the children to get their parent.
