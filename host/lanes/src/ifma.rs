@@ -62,6 +62,14 @@ where
         }
     }
 
+    /// This avoids the masked stores of [`Self::store`], because a load that follows such a store stalls.
+    #[inline(always)]
+    fn to_array(&self) -> [[u64; W]; LANES] {
+        // SAFETY: a value of this type exists only if the processor has IFMA.
+        let rows: [[u64; LANES]; LANES] = cast(unsafe { self.lowered(Self::BOUND, 1).rows() });
+        from_fn(|lane| from_fn(|word| rows[lane][word]))
+    }
+
     #[inline(always)]
     fn plus(&self, other: &Self) -> Self {
         // SAFETY: a value of this type exists only if the processor has IFMA.
