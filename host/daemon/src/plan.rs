@@ -71,6 +71,8 @@ pub struct Plan {
     pub budget: u64,
     /// The least budget in which all keys stay loaded, with a witness for each.
     pub budget_for_all: u64,
+    /// Whether `budget` holds several of the keys one at a time, but not together.
+    pub takes_turns: bool,
     /// The plan for each circuit, with WinningPoSt first.
     pub circuits: Vec<CircuitPlan>,
 }
@@ -135,11 +137,15 @@ pub fn plan(PlanConfig(config): PlanConfig, machine: &Machine) -> Result<Plan> {
     let budget_for_all = (1..)
         .map(|units| units << 24)
         .find(|&budget| working_limit(budget, Priority::NORMAL) >= all);
+    let provable = || circuits.iter().filter(|plan| plan.problem.is_none());
+    let provable_bytes: u64 = provable().map(|plan| plan.memory_bytes).sum();
     Ok(Plan {
         backend: planner.info.name,
         cards: planner.devices.iter().map(|device| device.2).collect(),
         budget,
         budget_for_all: budget_for_all.expect("the range has no end"),
+        takes_turns: provable().count() > 1
+            && provable_bytes > working_limit(budget, Priority::NORMAL),
         circuits,
     })
 }

@@ -159,7 +159,7 @@ fn print_text(plan: &Plan, per_day: impl Fn(&CircuitPlan) -> Option<u64>) {
     }
 
     let disk = size(plan.circuits.iter().map(|planned| planned.disk_bytes).sum());
-    let turns = if plan.budget_for_all > plan.budget {
+    let turns = if plan.takes_turns {
         " In this one they take turns, and each turn reads a key again."
     } else {
         ""

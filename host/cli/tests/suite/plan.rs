@@ -57,6 +57,21 @@ fn it_tells_the_disk_what_never_fits_and_the_proofs_of_a_day() {
 }
 
 #[test]
+fn keys_take_turns_only_if_each_fits_alone() {
+    let sandbox = Sandbox::with_keys("");
+    sandbox.configure(CONFIG);
+    let circuits = "wpost-2k wpost-8m";
+    let needs = plan(&sandbox, circuits);
+    let [small, large] = [0, 1].map(|line| needs[line]["memory_bytes"].as_u64().unwrap());
+    let for_all = needs[2]["budget_for_all_bytes"].as_u64().unwrap();
+    for (budget, takes_turns) in [(small / 2, false), (large + small / 2, true), (for_all, false)] {
+        sandbox.configure(&format!("{CONFIG}\nmemory.total_budget = '{budget}B'"));
+        let report = text(&sandbox.run(&format!("plan -c config.toml {circuits}")).stdout);
+        assert_eq!(report.contains("take turns"), takes_turns, "{report}");
+    }
+}
+
+#[test]
 fn more_threads_for_a_worker_need_more_memory() {
     let sandbox = Sandbox::with_keys("wpost-2k");
     for backend in ["built-in", "cpu"] {
