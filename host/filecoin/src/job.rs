@@ -191,3 +191,22 @@ fn refused(problem: String) -> WitnessError {
         "{problem}; the request or its sector is damaged, so make the vanilla proof again"
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use super::*;
+
+    /// No other test in this binary may make a WinningPoSt's witness, because that would take the memory.
+    #[test]
+    fn a_winning_post_reuses_the_last_ones_memory_whether_or_not_it_is_offered() {
+        let request = crate::sample("winning-2k".parse().unwrap(), None, 0).unwrap();
+        let job = Job::new(&request, WitnessPath::Native).unwrap();
+        let inode = |witness: &PackedWitness| witness.buffer().metadata().unwrap().ino();
+        let first = job.witness(0, None).unwrap();
+        let memory = inode(&first);
+        assert_eq!(inode(&job.witness(0, Some(first)).unwrap()), memory);
+        assert_eq!(inode(&job.witness(0, None).unwrap()), memory);
+    }
+}

@@ -12,7 +12,7 @@ use group::Group;
 use proofbay_plugin_api::Result;
 
 use super::buckets::Buckets;
-use super::layout::{Layout, Load, MIN_CHUNK};
+use super::layout::{Layout, Load, MIN_CHUNK, MsmConfig};
 use super::windows::MAX_BUCKETS;
 use super::{DeviceWitness, Msm, QueryDensity, SPARSEST};
 use crate::driver::Ptr;
@@ -46,7 +46,8 @@ impl Msm<'_> {
             return Ok(vec![P::Group::identity(); group.len()]);
         }
         let count = density.points(words).len().max(64 * words.len() / SPARSEST);
-        let Some(layout) = self.pattern_layout::<P>(group.len(), count, arena.remaining()) else {
+        let Some(layout) = self.config.pattern_layout::<P>(group.len(), count, arena.remaining())
+        else {
             let alone = |witness| self.sum_of_ones(arena.scope(), density, points, witness, words);
             return group.iter().map(alone).collect();
         };
@@ -62,9 +63,11 @@ impl Msm<'_> {
         })?;
         Ok(buckets.bit_sums(self.stream)?[0].bits[..group.len()].to_vec())
     }
+}
 
-    /// The cheapest layout within `max_bytes`. `None` if none fits, or if summing
-    /// each witness separately is faster.
+impl MsmConfig {
+    /// The cheapest layout within `max_bytes`. `None` if none fits, or if summing each witness separately is
+    /// faster.
     fn pattern_layout<P: Kernels>(
         &self,
         witnesses: usize,
@@ -74,15 +77,31 @@ impl Msm<'_> {
         if witnesses < MIN_GROUP || points < 1 << witnesses {
             return None;
         }
-        let largest = points.min(CHUNK_FACTOR * self.config.chunk).max(MIN_CHUNK);
+        let largest = points.min(CHUNK_FACTOR * self.chunk).max(MIN_CHUNK);
         let layouts = |chunk: usize| {
             let buckets =
                 (chunk / POINTS_PER_BUCKET).next_power_of_two().clamp(1 << witnesses, MAX_BUCKETS);
-            self.config.variants::<P>(Windows::single(buckets), chunk)
+            self.variants::<P>(Windows::single(buckets), chunk)
         };
         successors(Some(largest), |chunk| Some(chunk.div_ceil(2)).filter(|&half| half >= MIN_CHUNK))
             .flat_map(layouts)
             .filter(|layout| layout.bytes::<P>() <= max_bytes)
             .min_by_key(|layout| layout.cost(Load::single(points)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proofbay_plugin_api::G1;
+
+    use super::*;
+    use crate::memory::host_query::L;
+    use crate::testing::open;
+
+    #[test]
+    fn the_largest_chunk_gets_no_more_buckets_than_the_sort_takes() {
+        let config = MsmConfig::new(&open(0, &[("chunk", "26")]).profile, L);
+        let layout = config.pattern_layout::<G1>(MIN_GROUP, 1 << 28, usize::MAX).unwrap();
+        assert_eq!((layout.chunk, layout.windows.buckets()), (1 << 28, MAX_BUCKETS));
     }
 }

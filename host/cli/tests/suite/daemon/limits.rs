@@ -3,6 +3,7 @@
 use std::net::TcpStream;
 
 use bytes::Bytes;
+use proofbay_client::proto::circuits::CircuitRequest;
 use prost::Message;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tonic::Code;
@@ -176,6 +177,22 @@ fn a_message_is_refused_by_its_count_of_items_and_so_is_a_second_one() {
         }
     }
     assert!(daemon.peak_memory() < before + 2 * many.len() as u64);
+}
+
+#[test]
+fn a_circom_request_that_cannot_be_decoded_is_the_clients_fault() {
+    let sandbox = Sandbox::with_keys("");
+    sandbox.add_sample("c");
+    let daemon = sandbox.serve(Setup { config: "circuits.c = { zkey = 'c.zkey' }", env: &[] });
+    let mut message = CircuitRequest { circuit: "c".into(), ..Default::default() }.encode_to_vec();
+    // This starts the field of the witness, and announces more bytes than follow.
+    message.extend([3 << 3 | 2, 100, 0]);
+    let method = "proofbay.circuits.v1.Circuits/Prove";
+    let refusal = RawCall::start(&daemon, method, frame(message.len(), &message), true).refusal();
+    assert!(
+        refusal.code() == Code::InvalidArgument && refusal.message().contains("decode"),
+        "{refusal}"
+    );
 }
 
 fn limit(daemon: &Daemon, resource: Resource, value: Option<u64>) {
