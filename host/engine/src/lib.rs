@@ -33,7 +33,7 @@ pub use engine::Engine;
 pub use events::{Event, Phase, PhaseEvent, STANDBY_DEVICE, device_name};
 pub use failure::{BoxError, Failure, SettingNames};
 pub use job::{DecodedRequest, JobHandle, Rejection, Reservation};
-pub use keys::KeySource;
+pub use keys::{KeyNeeds, KeySource};
 pub use memory_limit::memory_limit;
 pub use scheduler::{Canary, JobTimes, WaitReason};
 pub use settings::EngineSettings;

@@ -75,6 +75,14 @@ pub struct DeviceStatus {
     pub busy: Duration,
 }
 
+impl DeviceStatus {
+    /// Whether the device takes the jobs of the [`Kind`] with this name. It does unless it is reserved for
+    /// other kinds.
+    pub fn takes(&self, kind: &str) -> bool {
+        self.reserved_for.is_empty() || self.reserved_for.contains(&kind)
+    }
+}
+
 /// A key at one moment.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

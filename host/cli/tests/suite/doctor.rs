@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::sandbox::{Sandbox, library, text};
+use crate::sandbox::{PROOFBAY, Sandbox, library, text};
 
 /// The problems that `doctor` finds with this config, each as its subject, finding and remedy.
 fn problems(sandbox: &Sandbox, config: &str) -> Vec<String> {
@@ -40,10 +40,6 @@ fn each_problem_comes_with_its_remedy() {
     assert_eq!(problems(&sandbox, ""), [""; 0]);
     let report = sandbox.succeeds("doctor -c config.toml");
     assert!(report.contains("not a whole shared library"), "{report}");
-    assert!(!report.contains("32 GiB sectors need"), "{report}");
-    sandbox.configure("backend.options = { fault = 'other_program' }");
-    let report = text(&sandbox.run("doctor -c config.toml").stdout).to_string();
-    assert!(report.contains("32 GiB sectors need 7.2 GiB"), "{report}");
 
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let taken = format!("daemon.status_listen = '{}'", taken.local_addr().unwrap());
@@ -74,6 +70,29 @@ fn each_problem_comes_with_its_remedy() {
     fs::File::options().write(true).open(key).unwrap().set_len(100_000).unwrap();
     assert!(problems(&sandbox, "")[0].contains("cut short"));
     assert!(!sandbox.path("run").exists());
+}
+
+/// The other program leaves room for one key. `daemon::device_memory` shows what a daemon does then.
+#[test]
+fn it_counts_a_cards_memory_beside_other_programs_and_the_winning_post_key() {
+    let sandbox = Sandbox::with_keys("wpost-2k winning-2k");
+    sandbox.add_sample("c");
+    let faulty = library("faulty");
+    sandbox
+        .succeeds(&format!("circom prepare c.zkey --r1cs c.r1cs --backend {}", faulty.display()));
+    fs::write(sandbox.path("script/other_program.0"), "").unwrap();
+    assert_eq!(problems(&sandbox, "daemon.kinds = ['wpost']"), [""; 0]);
+
+    let found = problems(&sandbox, "circuits.c = { zkey = 'c.zkey' }");
+    let shortage = "key needs at least 1.0 GiB on device 0: of its 8.0 GiB, the driver and other programs leave 1.5 GiB, and keys that are never evicted take 1.0 GiB";
+    assert_eq!(found.len(), 2, "{found:?}");
+    for (problem, name) in found.iter().zip(["wpost-2k", "c"]) {
+        assert!(problem.contains(&format!("the {name} {shortage}")), "{problem}");
+    }
+
+    let mut with_second_card = sandbox.command(PROOFBAY, "doctor -c config.toml");
+    let output = with_second_card.env("FAULTY_DEVICES", "2").output().unwrap();
+    assert!(output.status.success() && text(&output.stdout).contains(shortage), "{output:?}");
 }
 
 #[test]

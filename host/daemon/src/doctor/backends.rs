@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use bytesize::{ByteSize, GIB};
 use proofbay_engine::{Condition, Engine};
 use proofbay_prover::backend;
 
@@ -10,10 +9,6 @@ use super::Findings;
 use crate::config::{Config, Kind};
 use crate::lifecycle::devices_for;
 use crate::lifecycle::{has_card, loadable_copy, start_for_doctor};
-
-/// The card memory that is enough for any 32 GiB circuit while the WinningPoSt key stays loaded, by the CUDA
-/// backend's estimates. The CUDA context and the driver's margin need more on top of this.
-const USABLE_BYTES: u64 = 29 * GIB / 4;
 
 pub(super) fn driver(findings: &mut Findings<'_>) {
     let text = std::fs::read_to_string("/proc/driver/nvidia/version").unwrap_or_default();
@@ -61,13 +56,8 @@ pub(super) async fn libraries(findings: &mut Findings<'_>, config: &Config) {
     }
 }
 
-/// Starts the backend as the daemon would, with a known-answer proof on each device. If a daemon is running,
-/// all of a card's memory counts as usable, because that daemon would free its share for a successor.
-pub(super) async fn devices(
-    findings: &mut Findings<'_>,
-    config: &Arc<Config>,
-    is_daemon_running: bool,
-) -> Option<Engine> {
+/// Starts the backend as the daemon would, with a known-answer proof on each device.
+pub(super) async fn devices(findings: &mut Findings<'_>, config: &Arc<Config>) -> Option<Engine> {
     let remedy = "fix that, or set backend.path to another";
     let started = start_for_doctor(config).await;
     let engine = started
@@ -85,25 +75,8 @@ pub(super) async fn devices(
     }
     for device in status.devices {
         let name = format!("{} device {}, {}", status.backend.name, device.ordinal, device.name);
-        let usable = if is_daemon_running {
-            device.memory_bytes
-        } else {
-            device.held_bytes + device.free_bytes
-        };
-        match (device.condition, ByteSize(usable)) {
-            (Condition::Ready, usable @ ByteSize(..USABLE_BYTES)) if device.memory_bytes > 0 => {
-                let needed = ByteSize(USABLE_BYTES);
-                findings.warning(
-                    "device",
-                    format!(
-                        "{name}, works, but has {usable} for keys, and 32 GiB sectors need {needed}"
-                    ),
-                    "stop other programs on the card, raise the backend's memory_limit if that is set, or use a card with 10 GB or more",
-                );
-            }
-            (Condition::Ready, _) => {
-                findings.ok("device", format!("{name}, gives the known answer"))
-            }
+        match device.condition {
+            Condition::Ready => findings.ok("device", format!("{name}, gives the known answer")),
             _ => findings.problem(
                 "device",
                 format!("{name}: {}", device.trouble.unwrap_or_default()),

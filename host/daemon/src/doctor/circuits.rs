@@ -2,36 +2,41 @@
 
 use anyhow::{Result, bail};
 use proofbay_engine::Engine;
+use proofbay_prover::circom::CLASS;
 
-use super::Findings;
-use crate::config::{CircuitName, Config, KeyName, explain};
+use super::{Capacity, Findings};
+use crate::config::{Config, KeyName, explain};
 use crate::lifecycle::{Circuits, KeyFiles};
 
-/// Opens each circuit. If `proves` is set, also runs each circuit's trial.
+/// Opens each circuit, and checks that its key fits. If `proves` is set, also runs each circuit's trial.
 pub(super) async fn check(
     findings: &mut Findings<'_>,
     config: &Config,
     files: &KeyFiles,
     engine: &Engine,
+    capacity: &mut Capacity<'_>,
     proves: bool,
 ) {
-    let examine = async |name: CircuitName| -> Result<_> {
-        if let Some(problem) = files.problem(config, KeyName::Circom(name)) {
-            bail!(problem);
-        }
-        let circuit = Circuits::default().get(name, config, engine).await?;
-        let outcome = match proves {
-            false => "can be opened",
-            true => match circuit.try_key().await {
-                Ok(true) => "has proved its sample",
-                Ok(false) => "is loaded, and has no sample to prove",
-                Err(failure) => bail!(explain(&failure)),
-            },
-        };
-        Ok((outcome, circuit.is_production()))
-    };
     for &name in config.circuits.keys() {
-        match examine(name).await {
+        let examined: Result<_> = async {
+            if let Some(problem) = files.problem(config, KeyName::Circom(name)) {
+                bail!(problem);
+            }
+            let circuit = Circuits::default().get(name, config, engine).await?;
+            let witness_bytes = |_: &_| circuit.witness_bytes() as u64;
+            capacity.check(findings, circuit.source(), CLASS, witness_bytes).await;
+            let outcome = match proves {
+                false => "can be opened",
+                true => match circuit.try_key().await {
+                    Ok(true) => "has proved its sample",
+                    Ok(false) => "is loaded, and has no sample to prove",
+                    Err(failure) => bail!(explain(&failure)),
+                },
+            };
+            Ok((outcome, circuit.is_production()))
+        }
+        .await;
+        match examined {
             Ok((outcome, true)) => findings.ok("circuit", format!("{name} {outcome}")),
             Ok((outcome, false)) => findings.warning(
                 "circuit",

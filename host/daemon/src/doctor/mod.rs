@@ -13,6 +13,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use proofbay_keys::KeyForms;
 
+use self::capacity::Capacity;
 use crate::config::{Config, Flags};
 use crate::lifecycle::KeyFiles;
 
@@ -97,7 +98,7 @@ pub async fn examine(
     let mut engine = None;
     if may_load {
         backends::libraries(&mut findings, &config).await;
-        engine = backends::devices(&mut findings, &config, is_daemon_running).await;
+        engine = backends::devices(&mut findings, &config).await;
     }
     let forms = engine.as_ref().map_or(KeyForms::ALL, |it| it.status().backend.key_forms);
     let files = KeyFiles::scan(&config, forms, &KeyFiles::default());
@@ -105,9 +106,10 @@ pub async fn examine(
     system::memory(&mut findings, &config);
 
     let Some(engine) = engine else { return Ok(()) };
-    capacity::check(&mut findings, &config, &files, &engine).await;
-    circuits::check(&mut findings, &config, &files, &engine, options.prove && !is_daemon_running)
-        .await;
+    let mut capacity = Capacity::new(&config, &engine, is_daemon_running);
+    capacity.check_filecoin(&mut findings, &files).await;
+    let proves = options.prove && !is_daemon_running;
+    circuits::check(&mut findings, &config, &files, &engine, &mut capacity, proves).await;
     if options.prove && is_daemon_running {
         let text = "nothing is proved beside a running daemon, which needs the memory".into();
         findings.problem(

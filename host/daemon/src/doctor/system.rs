@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use bytesize::{ByteSize, GIB};
+use bytesize::ByteSize;
 use proofbay_client::Address;
 use rustix::process::{Resource, getrlimit};
 
@@ -13,9 +13,6 @@ use crate::lifecycle::has_card;
 use crate::net::{self, bind, handover};
 use crate::observe::trace::Trace;
 use crate::observe::ulimit;
-
-/// The least budget with which every 32 GiB circuit can be proved, one at a time and with prepared keys.
-const BUDGET_BYTES: u64 = 8 * GIB;
 
 /// Checks each address. Returns true if a daemon may be running: either a daemon answers there, or an address
 /// is in use, for example by a systemd socket unit.
@@ -92,12 +89,6 @@ pub(super) fn memory(findings: &mut Findings<'_>, config: &Config) {
         config.engine.budget,
     ]
     .map(ByteSize);
-    let remedy = match limit < machine {
-        true => {
-            "raise the cgroup's limit (MemoryMax, or the container's), and memory.total_budget if it is set"
-        }
-        false => "raise memory.total_budget if it is set, or add memory",
-    };
     findings.ok(
         "cgroup",
         if limit < machine {
@@ -106,15 +97,7 @@ pub(super) fn memory(findings: &mut Findings<'_>, config: &Config) {
             "it sets no memory limit".into()
         },
     );
-    if budget.0 < BUDGET_BYTES {
-        let text = format!(
-            "the budget is {budget}, and a 32 GiB WindowPoSt needs {}",
-            ByteSize(BUDGET_BYTES)
-        );
-        findings.warning("memory", text, remedy);
-    } else {
-        findings.ok("memory", format!("the budget is {budget}"));
-    }
+    findings.ok("memory", format!("the budget is {budget}"));
     match getrlimit(Resource::Memlock).current.map(ByteSize) {
         Some(locked) if locked < budget && has_card() => findings.warning(
             "memlock",

@@ -102,7 +102,7 @@ impl Circuits {
         let slots = self.slots.lock();
         let open =
             slots.iter().filter(|slot| slot.name == name).filter_map(|slot| slot.circuit.get());
-        open.map(|circuit| 32 * circuit.source.key().wires()).max().unwrap_or(0)
+        open.map(|circuit| circuit.witness_bytes()).max().unwrap_or(0)
     }
 
     /// Opens each circuit that is new or changed in `new`, and runs its trial. The circuits of `running` keep
@@ -180,6 +180,15 @@ impl OpenCircuit {
             engine,
             runtime,
         })
+    }
+
+    pub(crate) fn source(&self) -> Arc<dyn KeySource> {
+        self.source.clone()
+    }
+
+    /// The size in bytes of a witness's values, if none of them is packed as a bit.
+    pub(crate) fn witness_bytes(&self) -> usize {
+        32 * self.source.key().wires()
     }
 
     pub(crate) fn is_production(&self) -> bool {

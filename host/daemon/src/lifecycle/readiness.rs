@@ -85,10 +85,7 @@ fn judge(kind: Kind, standing: Standing, machine: &Machine, status: &Status) -> 
 /// The devices that take a kind, or why there are none.
 pub(crate) fn devices_for(kind: Kind, status: &Status) -> Result<Vec<&DeviceStatus>, String> {
     let name = kind_name(kind);
-    let takes = |device: &&DeviceStatus| {
-        device.reserved_for.is_empty() || device.reserved_for.contains(&name)
-    };
-    let devices: Vec<_> = status.devices.iter().filter(takes).collect();
+    let devices: Vec<_> = status.devices.iter().filter(|device| device.takes(name)).collect();
     match devices.is_empty() {
         true => Err(crate::config::explain(&proofbay_engine::Failure::AllReserved(name))),
         false => Ok(devices),

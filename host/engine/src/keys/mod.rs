@@ -37,6 +37,20 @@ impl dyn KeySource {
     }
 }
 
+/// What a key needs under the serving backend.
+#[non_exhaustive]
+pub struct KeyNeeds {
+    /// The key's circuit.
+    pub circuit: CompiledCircuit,
+    /// The host memory that the key counts against the budget.
+    pub budget_bytes: u64,
+    /// The least device memory with which the key can be used. It is 0 for devices without memory of
+    /// their own.
+    pub least_device_bytes: u64,
+    /// The device memory that the key takes if none of it is streamed.
+    pub device_bytes: u64,
+}
+
 /// A key whose circuit has been compiled, and whose file has not been read yet.
 pub(crate) struct EstimatedKey {
     source: Arc<dyn KeySource>,
@@ -93,17 +107,16 @@ impl Engine {
         }
     }
 
-    /// Returns a key's circuit, and the bytes that the key would count against the budget, without
-    /// reading any of its points. Fails if no device can ever hold the key together with the keys that
-    /// are never evicted.
+    /// Finds what a key would need, without reading any of its points. Fails if no device can ever hold
+    /// the key together with the keys that are never evicted.
     pub async fn estimate(
         &self,
         source: Arc<dyn KeySource>,
         class: JobClass,
-    ) -> Result<(CompiledCircuit, u64), Failure> {
-        self.compile_and_estimate(source, class, true)
-            .await
-            .map(|(key, cost)| (key.circuit, cost.bytes))
+    ) -> Result<KeyNeeds, Failure> {
+        let (key, KeyCost { bytes, least_device_bytes, device_bytes, .. }) =
+            self.compile_and_estimate(source, class, true).await?;
+        Ok(KeyNeeds { circuit: key.circuit, budget_bytes: bytes, least_device_bytes, device_bytes })
     }
 
     /// Drops a key that no job is using. Returns the bytes freed, or `None` if the key was not in memory.
