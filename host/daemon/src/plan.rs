@@ -71,7 +71,7 @@ pub struct Plan {
     pub budget: u64,
     /// The least budget in which all keys stay loaded, with a witness for each.
     pub budget_for_all: u64,
-    /// Whether `budget` holds several of the keys one at a time, but not together.
+    /// Whether the keys evict each other in `budget`.
     pub takes_turns: bool,
     /// The plan for each circuit, with WinningPoSt first.
     pub circuits: Vec<CircuitPlan>,
@@ -137,17 +137,23 @@ pub fn plan(PlanConfig(config): PlanConfig, machine: &Machine) -> Result<Plan> {
     let budget_for_all = (1..)
         .map(|units| units << 24)
         .find(|&budget| working_limit(budget, Priority::NORMAL) >= all);
-    let provable = || circuits.iter().filter(|plan| plan.problem.is_none());
-    let provable_bytes: u64 = provable().map(|plan| plan.memory_bytes).sum();
     Ok(Plan {
         backend: planner.info.name,
         cards: planner.devices.iter().map(|device| device.2).collect(),
         budget,
         budget_for_all: budget_for_all.expect("the range has no end"),
-        takes_turns: provable().count() > 1
-            && provable_bytes > working_limit(budget, Priority::NORMAL),
+        takes_turns: takes_turns(&circuits, budget),
         circuits,
     })
+}
+
+/// Whether two or more evictable keys fit the budget one at a time, but not all together with a witness.
+fn takes_turns(circuits: &[CircuitPlan], budget: u64) -> bool {
+    let provable = || circuits.iter().filter(|plan| plan.problem.is_none());
+    let evictable = provable().filter(|plan| !usual_class(plan.circuit.kind).keeps_key);
+    let keys: u64 = provable().map(|plan| plan.memory_bytes - plan.witness_bytes).sum();
+    let witness = provable().map(|plan| plan.witness_bytes).max().unwrap_or(0);
+    evictable.count() > 1 && keys + witness > working_limit(budget, Priority::NORMAL)
 }
 
 impl<'a> Planner<'a> {

@@ -84,7 +84,7 @@ fn it_counts_a_cards_memory_beside_other_programs_and_the_winning_post_key() {
     assert_eq!(problems(&sandbox, "daemon.kinds = ['wpost']"), [""; 0]);
 
     let found = problems(&sandbox, "circuits.c = { zkey = 'c.zkey' }");
-    let shortage = "key needs at least 1.0 GiB on device 0: of its 8.0 GiB, the driver and other programs leave 1.5 GiB, and keys that are never evicted take 1.0 GiB";
+    let shortage = "key needs at least 1.0 GiB, and device 0 can give it 512.0 MiB of its 8.0 GiB, while keys that are never evicted hold 1.0 GiB";
     assert_eq!(found.len(), 2, "{found:?}");
     for (problem, name) in found.iter().zip(["wpost-2k", "c"]) {
         assert!(problem.contains(&format!("the {name} {shortage}")), "{problem}");
@@ -93,6 +93,21 @@ fn it_counts_a_cards_memory_beside_other_programs_and_the_winning_post_key() {
     let mut with_second_card = sandbox.command(PROOFBAY, "doctor -c config.toml");
     let output = with_second_card.env("FAULTY_DEVICES", "2").output().unwrap();
     assert!(output.status.success() && text(&output.stdout).contains(shortage), "{output:?}");
+
+    let found =
+        problems(&sandbox, "daemon.kinds = ['winning']\nbackend.options = { fault = 'huge_keys' }");
+    assert!(found[0].contains("no device has taken the winning-2k key"), "{found:?}");
+}
+
+#[test]
+fn a_circom_witness_must_fit_the_budgets_share_for_requests() {
+    let sandbox = Sandbox::with_keys("wpost-2k");
+    sandbox.add_sample("c");
+    let config =
+        "backend.path = 'built-in'\nbackend.options = {}\ncircuits.c = { zkey = 'c.zkey' }";
+    assert_eq!(problems(&sandbox, config), [""; 0]);
+    let found = problems(&sandbox, &format!("{config}\nmemory.total_budget = '100KiB'"));
+    assert!(found.iter().any(|problem| problem.contains("c: the request needs")), "{found:?}");
 }
 
 #[test]

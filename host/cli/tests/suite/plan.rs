@@ -64,7 +64,9 @@ fn keys_take_turns_only_if_each_fits_alone() {
     let needs = plan(&sandbox, circuits);
     let [small, large] = [0, 1].map(|line| needs[line]["memory_bytes"].as_u64().unwrap());
     let for_all = needs[2]["budget_for_all_bytes"].as_u64().unwrap();
-    for (budget, takes_turns) in [(small / 2, false), (large + small / 2, true), (for_all, false)] {
+    // These budgets hold no key, only the small key, either key, and both keys.
+    let budgets = [small / 2, large, large + small / 2, for_all];
+    for (budget, takes_turns) in budgets.into_iter().zip([false, false, true, false]) {
         sandbox.configure(&format!("{CONFIG}\nmemory.total_budget = '{budget}B'"));
         let report = text(&sandbox.run(&format!("plan -c config.toml {circuits}")).stdout);
         assert_eq!(report.contains("take turns"), takes_turns, "{report}");

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use proofbay_engine::memory::working_limit;
-use proofbay_engine::{Condition, DeviceStatus, Engine, Failure, JobClass, KeyNeeds, KeySource};
+use proofbay_engine::{Condition, DeviceStatus, Engine, Failure, JobClass, KeySource};
 use proofbay_filecoin::Kind;
 use proofbay_groth16::CompiledCircuit;
 use proofbay_prover::filecoin::{FilecoinKey, usual_class};
@@ -13,19 +13,29 @@ use super::{Findings, Level};
 use crate::config::Config;
 use crate::lifecycle::KeyFiles;
 
-/// The room that keys find on the devices and in the budget.
+const CARD_REMEDY: &str = "stop other programs on the card, raise the backend's memory_limit if that is set, or use a larger card";
+
+/// Checks keys one by one against the devices' memory and the budget.
 pub(super) struct Capacity<'a> {
     config: &'a Config,
     engine: &'a Engine,
-    /// A running daemon would free its share of each card for a successor, so the free memory says nothing.
-    is_daemon_running: bool,
-    /// The keys so far that are never evicted, each with the name of its kind.
-    staying: Vec<(&'static str, KeyNeeds)>,
+    /// The working devices, as they are with only the never-evicted keys loaded. `None` if free memory is not
+    /// checked.
+    devices: Option<Vec<DeviceStatus>>,
+    /// The share of the budget that those keys take.
+    kept_bytes: u64,
 }
 
 impl<'a> Capacity<'a> {
-    pub(super) fn new(config: &'a Config, engine: &'a Engine, is_daemon_running: bool) -> Self {
-        Self { config, engine, is_daemon_running, staying: Vec::new() }
+    /// Beside a running daemon, free memory is not checked, because that daemon would free its share for a
+    /// successor.
+    pub(super) async fn new(
+        config: &'a Config,
+        engine: &'a Engine,
+        is_daemon_running: bool,
+    ) -> Self {
+        let devices = if is_daemon_running { None } else { Some(working_devices(engine).await) };
+        Self { config, engine, devices, kept_bytes: 0 }
     }
 
     /// Checks each Filecoin key that the config serves, in the order in which a daemon loads them.
@@ -34,37 +44,33 @@ impl<'a> Capacity<'a> {
         let kinds = Kind::ALL.into_iter().rev().filter(|&kind| config.takes(kind));
         for circuit in kinds.flat_map(|kind| files.served(config, kind)) {
             let key = FilecoinKey::following(circuit, Arc::new(config.keys.clone().into()));
-            let witness_bytes = |compiled: &_| circuit.witness_bytes(compiled);
-            self.check(findings, Arc::new(key), usual_class(circuit.kind), witness_bytes).await;
+            let (key, class) = (Arc::new(key), usual_class(circuit.kind));
+            // Other checks report a fault in these files, or in a device.
+            let _ = self.check(findings, key, class, |it| circuit.witness_bytes(it)).await;
         }
     }
 
-    /// Reports a key that does not fit. Faults in a key's files or in a device are ignored here, because
-    /// other checks report them.
+    /// Reports a key that does not fit. Fails if the key's needs cannot be found out.
     pub(super) async fn check(
         &mut self,
         findings: &mut Findings<'_>,
         key: Arc<dyn KeySource>,
         class: JobClass,
         witness_bytes: impl FnOnce(&CompiledCircuit) -> u64,
-    ) {
-        let needs = match self.engine.estimate(key.clone(), class).await {
-            Ok(needs) => needs,
-            Err(failure @ Failure::NoDeviceFits { .. }) => {
-                let remedy = "do that, or stop serving this key";
-                return findings.problem("device", failure.to_string(), remedy);
-            }
-            Err(_) => return,
-        };
+    ) -> Result<(), Failure> {
         let name = key.name();
-        if !self.is_daemon_running {
-            self.check_devices(findings, &name, class.kind.name, needs.least_device_bytes);
-        }
+        let needs = match self.engine.estimate(key.clone(), class).await {
+            Err(failure @ Failure::NoDeviceFits { .. }) => {
+                let remedy = "make room on a device, or stop serving this key";
+                findings.problem("device", failure.to_string(), remedy);
+                return Ok(());
+            }
+            needs => needs?,
+        };
 
         let budget = self.config.engine.budget;
         let needed = needs.budget_bytes + witness_bytes(&needs.circuit);
-        let kept = self.staying.iter().map(|(_, needs)| needs.budget_bytes).sum();
-        let room = working_limit(budget, class.priority).saturating_sub(kept);
+        let room = working_limit(budget, class.priority).saturating_sub(self.kept_bytes);
         if needed > room {
             let [needed, room, budget] = [needed, room, budget].map(ByteSize);
             findings.problem(
@@ -72,36 +78,56 @@ impl<'a> Capacity<'a> {
                 format!("the budget of {budget} cannot hold the {name} key: that needs {needed}, and can have {room}"),
                 "prepare the key, raise memory.total_budget if it is set, or give the daemon more memory, which a cgroup may limit",
             );
-        } else if class.keeps_key && self.engine.preload(key, class).await.is_ok() {
+        } else if class.keeps_key {
             // As in a daemon, this key now stays loaded, and leaves less room for the keys that follow.
-            self.staying.push((class.kind.name, needs));
+            self.engine.preload(key, class).await?;
+            self.kept_bytes += needs.budget_bytes;
+            self.check_loaded(findings, &name).await;
+        }
+        if !class.keeps_key {
+            self.check_free_memory(findings, &name, class, needs.least_device_bytes);
+        }
+        Ok(())
+    }
+
+    /// Reports a preloaded key that no device has taken, and notes what the devices have left.
+    async fn check_loaded(&mut self, findings: &mut Findings<'_>, name: &str) {
+        let Some(devices) = &mut self.devices else { return };
+        *devices = working_devices(self.engine).await;
+        if !self.engine.status().keys.iter().any(|key| key.name == name && key.on_device) {
+            findings.problem("device", format!("no device has taken the {name} key"), CARD_REMEDY);
         }
     }
 
-    /// Reports each device on which other programs and the never-evicted keys leave less than `needed` bytes.
-    /// That is only a warning while another device can take the key.
-    fn check_devices(&self, findings: &mut Findings<'_>, name: &str, kind: &str, needed: u64) {
-        let usable = |device: &DeviceStatus| device.held_bytes + device.free_bytes;
-        let kept = |device: &DeviceStatus| -> u64 {
-            let on_device = self.staying.iter().filter(|(kind, _)| device.takes(kind));
-            on_device.map(|(_, needs)| needs.device_bytes).sum()
+    /// Reports each device that has less than `needed` bytes free. That is only a warning while another device
+    /// can take the key.
+    fn check_free_memory(
+        &self,
+        findings: &mut Findings<'_>,
+        name: &str,
+        class: JobClass,
+        needed: u64,
+    ) {
+        // A backend need not report its memory, and then both figures are 0.
+        let is_short = |device: &&DeviceStatus| {
+            device.held_bytes + device.free_bytes > 0 && device.free_bytes < needed
         };
-        let (short, able): (Vec<_>, Vec<_>) = (self.engine.status().devices.into_iter())
-            .filter(|device| device.condition == Condition::Ready && device.takes(kind))
-            .partition(|device| device.memory_bytes > 0 && usable(device) < needed + kept(device));
+        let devices = self.devices.iter().flatten().filter(|device| device.takes(class.kind.name));
+        let (short, able): (Vec<_>, Vec<_>) = devices.partition(is_short);
         let level = if able.is_empty() { Level::Problem } else { Level::Warning };
-        for device in &short {
-            let [needed, total, usable, kept] =
-                [needed, device.memory_bytes, usable(device), kept(device)].map(ByteSize);
-            findings.add(
-                level,
-                "device",
-                format!(
-                    "the {name} key needs at least {needed} on device {}: of its {total}, the driver and other programs leave {usable}, and keys that are never evicted take {kept} of that",
-                    device.ordinal
-                ),
-                "stop other programs on the card, or use a larger one",
+        for &DeviceStatus { ordinal, memory_bytes, held_bytes, free_bytes, .. } in short {
+            let [needed, total, kept, free] =
+                [needed, memory_bytes, held_bytes, free_bytes].map(ByteSize);
+            let text = format!(
+                "the {name} key needs at least {needed}, and device {ordinal} can give it {free} of its {total}, while keys that are never evicted hold {kept}"
             );
+            findings.add(level, "device", text, CARD_REMEDY);
         }
     }
+}
+
+async fn working_devices(engine: &Engine) -> Vec<DeviceStatus> {
+    engine.unload_test_key().await;
+    let devices = engine.status().devices.into_iter();
+    devices.filter(|device| device.condition == Condition::Ready).collect()
 }

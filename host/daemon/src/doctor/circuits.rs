@@ -1,6 +1,6 @@
 //! The config's circom circuits, opened as a daemon opens them.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use proofbay_engine::Engine;
 use proofbay_prover::circom::CLASS;
 
@@ -17,21 +17,22 @@ pub(super) async fn check(
     capacity: &mut Capacity<'_>,
     proves: bool,
 ) {
+    let explained = |failure| anyhow!(explain(&failure));
     for &name in config.circuits.keys() {
         let examined: Result<_> = async {
             if let Some(problem) = files.problem(config, KeyName::Circom(name)) {
                 bail!(problem);
             }
             let circuit = Circuits::default().get(name, config, engine).await?;
-            let witness_bytes = |_: &_| circuit.witness_bytes() as u64;
-            capacity.check(findings, circuit.source(), CLASS, witness_bytes).await;
+            // A witness counts against the budget twice: as a request, and again when it is packed.
+            let witness_bytes = circuit.witness_bytes() as u64;
+            drop(engine.reserve(witness_bytes, CLASS.priority).map_err(explained)?);
+            let checked = capacity.check(findings, circuit.source(), CLASS, |_| witness_bytes);
+            checked.await.map_err(explained)?;
             let outcome = match proves {
                 false => "can be opened",
-                true => match circuit.try_key().await {
-                    Ok(true) => "has proved its sample",
-                    Ok(false) => "is loaded, and has no sample to prove",
-                    Err(failure) => bail!(explain(&failure)),
-                },
+                true if circuit.try_key().await.map_err(explained)? => "has proved its sample",
+                true => "is loaded, and has no sample to prove",
             };
             Ok((outcome, circuit.is_production()))
         }

@@ -106,7 +106,7 @@ pub async fn examine(
     system::memory(&mut findings, &config);
 
     let Some(engine) = engine else { return Ok(()) };
-    let mut capacity = Capacity::new(&config, &engine, is_daemon_running);
+    let mut capacity = Capacity::new(&config, &engine, is_daemon_running).await;
     capacity.check_filecoin(&mut findings, &files).await;
     let proves = options.prove && !is_daemon_running;
     circuits::check(&mut findings, &config, &files, &engine, &mut capacity, proves).await;

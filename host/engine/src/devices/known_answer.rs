@@ -108,6 +108,11 @@ impl KnownAnswer {
         executor.drop_key(self.coset_key.id).await
     }
 
+    /// Takes the test's key off a device, until the next probe.
+    pub(super) async fn unload(&self, executor: &dyn Executor) -> Result<(), Fault> {
+        executor.drop_key(self.key.id).await
+    }
+
     async fn test_under(
         &self,
         key: &SharedKey,

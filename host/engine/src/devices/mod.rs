@@ -29,6 +29,17 @@ impl Engine {
         self.update(|scheduler| scheduler.put_retired_devices_on_trial());
     }
 
+    /// Takes the key of the known-answer test off each device. That key gives way to any other, so only
+    /// without it does [`Self::status`] show all the memory that a new key can have.
+    pub async fn unload_test_key(&self) {
+        let backend = self.backend();
+        let Some(known_answer) = backend.known_answer() else { return };
+        for (_, executor) in self.executors() {
+            // A device's supervisor reports an executor that has failed.
+            let _ = known_answer.unload(&*executor).await;
+        }
+    }
+
     /// Fails every job, shuts down every executor, and waits until the executors have exited and the keys
     /// are freed. It waits at most ten seconds for the keys, because storage can hang while a key is
     /// being read.

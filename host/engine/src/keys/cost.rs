@@ -67,7 +67,6 @@ impl Engine {
                     streams: footprint.streams
                         || able.any(|device| !device.holds(footprint.device_bytes)),
                     least_device_bytes: footprint.least_device_bytes,
-                    device_bytes: footprint.device_bytes,
                     ..own
                 }
             }))

@@ -47,8 +47,6 @@ pub struct KeyNeeds {
     /// The least device memory with which the key can be used. It is 0 for devices without memory of
     /// their own.
     pub least_device_bytes: u64,
-    /// The device memory that the key takes if none of it is streamed.
-    pub device_bytes: u64,
 }
 
 /// A key whose circuit has been compiled, and whose file has not been read yet.
@@ -114,9 +112,9 @@ impl Engine {
         source: Arc<dyn KeySource>,
         class: JobClass,
     ) -> Result<KeyNeeds, Failure> {
-        let (key, KeyCost { bytes, least_device_bytes, device_bytes, .. }) =
+        let (key, KeyCost { bytes, least_device_bytes, .. }) =
             self.compile_and_estimate(source, class, true).await?;
-        Ok(KeyNeeds { circuit: key.circuit, budget_bytes: bytes, least_device_bytes, device_bytes })
+        Ok(KeyNeeds { circuit: key.circuit, budget_bytes: bytes, least_device_bytes })
     }
 
     /// Drops a key that no job is using. Returns the bytes freed, or `None` if the key was not in memory.

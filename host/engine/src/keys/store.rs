@@ -43,8 +43,6 @@ pub(crate) struct KeyCost {
     /// The least device memory with which the key can be used. It is 0 for devices without memory of
     /// their own.
     pub(crate) least_device_bytes: u64,
-    /// The device memory that the key takes if none of it is streamed.
-    pub(crate) device_bytes: u64,
 }
 
 /// A key's stage on its way into memory and out again. `C` is a compiled circuit, and `K` a key in

@@ -51,7 +51,7 @@ const fn circuit(
 ) -> Circuit {
     let kind = Kind { name: kind };
     let mapped_bytes = if streams { bytes / 4 } else { 0 };
-    let cost = KeyCost { bytes, mapped_bytes, streams, least_device_bytes: 1, device_bytes: 1 };
+    let cost = KeyCost { bytes, mapped_bytes, streams, least_device_bytes: 1 };
     Circuit { name, kind, priority, partitions, cost, witness_bytes }
 }
 
