@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use proofbay_engine::{Condition, Failure};
+use proofbay_engine::{Condition, Failure, JobClass};
 use proofbay_filecoin::CircuitId;
 use proofbay_prover::filecoin::usual_class;
 use tonic::{Request, Response, Result, Status};
@@ -163,18 +163,19 @@ impl ProvingEngine for ProvingService {
     ) -> Result<Response<PreloadSrsResponse>> {
         let circuit = circuit(&request.get_ref().circuit_id)?;
         let key = Arc::new(self.0.lifecycle.key(circuit));
+        // No job is waiting for this key, so it evicts only keys that have been idle for long.
+        let class = JobClass { has_deadline: false, ..usual_class(circuit.kind) };
         let start = Instant::now();
-        let already_loaded =
-            self.0.lifecycle.engine().preload(key, usual_class(circuit.kind)).await.map_err(
-                |failure| match failure {
-                    Failure::NeverFits { .. }
-                    | Failure::NoDeviceFits { .. }
-                    | Failure::NoRoomForKey(_) => {
-                        Status::resource_exhausted(crate::config::explain(&failure))
-                    }
-                    _ => Status::failed_precondition(crate::config::explain(&failure)),
-                },
-            )?;
+        let already_loaded = self.0.lifecycle.engine().preload(key, class).await.map_err(
+            |failure| match failure {
+                Failure::NeverFits { .. }
+                | Failure::NoDeviceFits { .. }
+                | Failure::NoRoomForKey(_) => {
+                    Status::resource_exhausted(crate::config::explain(&failure))
+                }
+                _ => Status::failed_precondition(crate::config::explain(&failure)),
+            },
+        )?;
         let load_time_ms = if already_loaded { 0 } else { start.elapsed().as_millis() as u64 };
         Ok(PreloadSrsResponse { already_loaded, load_time_ms }.into())
     }

@@ -16,6 +16,10 @@ pub enum Rejection {
     /// The request is, or may be, at fault. The text comes from the request's family of circuits.
     #[error("{0}")]
     Refused(String),
+    /// The witness satisfies a circuit that may not be the key's own, so the request may still be at fault.
+    /// This counts against no device. It fails a canary if the key has given a valid proof before.
+    #[error("{0}")]
+    Unexplained(String),
     /// The witness is sound, so the backend or the key is at fault.
     #[error(
         "the proof does not verify, although its witness is sound, so the backend, its device or the key is at fault; try another backend, and check the key's digest"

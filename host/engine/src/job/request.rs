@@ -31,7 +31,7 @@ pub trait DecodedRequest: Send + Sync {
     }
 
     /// Finds out why the proof of `witness` does not verify. Only [`Rejection::WrongProof`] counts
-    /// against a device or a backend.
+    /// against a device.
     fn diagnose(&self, circuit: &CompiledCircuit, witness: &PackedWitness) -> Rejection {
         circuit.first_violation(witness).map_or(Rejection::WrongProof, Rejection::Unsatisfied)
     }

@@ -76,8 +76,8 @@ impl Engine {
     /// Reads a key and puts it on the devices that have room. Returns whether the key was in memory
     /// already.
     ///
-    /// `class` is the class of the jobs that will use the key. If the budget has no room, this fails
-    /// instead of waiting.
+    /// `class` is the class of the jobs that will use the key. This evicts the keys that such a job
+    /// would evict. If the budget still has no room, this fails instead of waiting.
     pub async fn preload(
         &self,
         source: Arc<dyn KeySource>,

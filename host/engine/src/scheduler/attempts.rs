@@ -95,7 +95,7 @@ impl<P: Payloads> Scheduler<P> {
         };
         match verdict {
             Verdict::Valid => self.partition_proved(id, partition, attempt),
-            Verdict::Rejected(wrong @ Rejection::WrongProof) => {
+            Verdict::Rejected(wrong) if self.is_backends_fault(id, attempt, &wrong) => {
                 self.attempt_failed(
                     id,
                     partition,
@@ -108,6 +108,20 @@ impl<P: Payloads> Scheduler<P> {
                 self.end(id, Err(Failure::Rejected(partition, rejection.to_string())));
             }
             Verdict::Unchecked(failure) => self.end(id, Err(failure)),
+        }
+    }
+
+    /// Whether a rejected proof is charged to the backend, and not to the request. A suspicion is enough to
+    /// fail a canary, because the previous backend then proves the partition again, and so settles it.
+    fn is_backends_fault(&self, id: JobId, attempt: Attempt, rejection: &Rejection) -> bool {
+        match rejection {
+            Rejection::WrongProof => true,
+            // That backend has been replaced since, perhaps for another proof of the same call.
+            Rejection::Unexplained(_) if !self.is_serving(attempt.device) => true,
+            Rejection::Unexplained(_) => {
+                self.keys[self.jobs[id].key()].has_verified && self.is_canary(attempt.device)
+            }
+            _ => false,
         }
     }
 

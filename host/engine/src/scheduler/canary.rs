@@ -23,14 +23,20 @@ impl<P: Payloads> Scheduler<P> {
         matches!(self.canary(), Some(Canary::Failed(_)))
     }
 
+    /// Whether the device belongs to a canary that has not passed.
+    pub(super) fn is_canary(&self, device: DeviceId) -> bool {
+        self.is_serving(device) && self.canary().is_some_and(|state| *state != Canary::Passed)
+    }
+
     /// Fails a running canary because of a device's fault. Returns whether the device belongs to a canary
     /// that has failed, now or earlier.
     pub(super) fn fail_canary(&mut self, device: DeviceId, error: &str) -> bool {
-        let is_serving = self.is_serving(device);
-        let Some(run) = self.canary.as_mut().filter(|_| is_serving) else { return false };
-        if let Canary::Running(_) = run.state {
+        let is_canary = self.is_canary(device);
+        if let Some(run) = self.canary.as_mut().filter(|_| is_canary)
+            && let Canary::Running(_) = run.state
+        {
             run.state = Canary::Failed(error.into());
         }
-        run.state != Canary::Passed
+        is_canary
     }
 }

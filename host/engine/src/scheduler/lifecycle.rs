@@ -50,9 +50,9 @@ impl<P: Payloads> Scheduler<P> {
     /// Adds a job that only reads a key. If there is no room for the key, the job fails instead of
     /// waiting.
     pub(crate) fn accept_preload(&mut self, payload: P::Job, key: KeySpec) -> JobId {
-        // A preload is urgent only for a key that must always be in memory.
+        // A preload goes ahead of other jobs only for a key that must always be in memory.
         let priority = if key.class.keeps_key { key.class.priority } else { Priority::NORMAL };
-        let class = JobClass { priority, has_deadline: false, ..key.class };
+        let class = JobClass { priority, ..key.class };
         let mut job = ScheduledJob::new(payload, key.name.as_str().into(), class, self.now);
         job.purpose = Purpose::Preload;
         job.stage = Stage::Queued;

@@ -16,7 +16,7 @@ pub const CLASS: JobClass =
     JobClass { batches: true, joins_ready_jobs: true, ..JobClass::new("circom") };
 
 /// The message for a proof that does not verify although its witness satisfies the `.r1cs`. Even then no
-/// device is blamed, because nothing shows that the key was made from that `.r1cs`.
+/// device is blamed, because nothing shows that the key was made from that `.r1cs`. Only a canary is rolled back.
 pub const UNEXPLAINED: &str = "the proof does not verify, although its witness satisfies the .r1cs; check that the key was made from that .r1cs, and then try another backend";
 
 /// A key under the name that the engine knows it by.
@@ -85,15 +85,15 @@ impl DecodedRequest for CircomRequest {
     }
 
     fn diagnose(&self, circuit: &CompiledCircuit, witness: &PackedWitness) -> Rejection {
-        Rejection::Refused(match self.source.key.diagnose(circuit, witness) {
-            Diagnosis::Sound => UNEXPLAINED.into(),
-            Diagnosis::Unsatisfied(constraint) => format!(
+        match self.source.key.diagnose(circuit, witness) {
+            Diagnosis::Sound => Rejection::Unexplained(UNEXPLAINED.into()),
+            Diagnosis::Unsatisfied(constraint) => Rejection::Refused(format!(
                 "the witness does not satisfy constraint {constraint} of the circuit, counted from 0; make it again with this circuit's own generator, or check that the .r1cs, and the one that the key was prepared with, is the key's own"
-            ),
-            Diagnosis::Unknown => {
+            )),
+            Diagnosis::Unknown => Rejection::Refused(
                 "the witness does not satisfy the key's circuit, since its proof does not verify; give the circuit's .r1cs too, which names the failing constraint, or shows that the key or the backend is at fault".into()
-            }
-        })
+            ),
+        }
     }
 
     fn pack(&self, proofs: &[Proof], _: &Verifier) -> Result<Vec<u8>, BoxError> {

@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use proofbay_circom::Sample;
 use proofbay_client::proto::circuits::circuits_client::CircuitsClient;
 use proofbay_client::proto::circuits::{CircuitProof, CircuitRequest};
 use serde_json::Value;
@@ -252,4 +253,45 @@ fn another_circuits_r1cs_retires_no_device() {
         );
     }
     assert!(daemon.is_healthy() && !daemon.log().contains("retired"));
+}
+
+#[test]
+fn a_canary_that_is_wrong_on_a_sound_witness_is_rolled_back_and_no_job_is_lost() {
+    // The faulty backend has its faults only from a thousand rows up, and takes only a prepared key.
+    let sample = Sample { log_rows: 11, ..SAMPLE };
+    let sandbox = Sandbox::with_keys("");
+    sample.write_r1cs(fs::File::create(sandbox.path("c.r1cs")).unwrap()).unwrap();
+    sandbox.install("other", "faulty");
+    sandbox.succeeds("circom setup c.r1cs c.zkey --development");
+    sandbox.succeeds("circom prepare c.zkey --r1cs c.r1cs --backend other");
+    let daemon = sandbox.serve(Setup { config: "circuits.c = { zkey = 'c.zkey' }", env: &[] });
+    daemon.prove_circuit("c", sample.witness(1)).unwrap();
+
+    let swap = format!("backend swap other --option script=script --option colour=blue {ADDR}");
+    assert!(daemon.succeeds(&swap).contains("a canary"));
+    daemon.inject("lie", "1");
+    daemon.prove_circuit("c", sample.witness(2)).unwrap();
+    let rollback = daemon.wait_for_log("rolled back to the last good backend");
+    assert!(rollback.contains("does not verify"), "{rollback}");
+
+    // Outside a canary, the .r1cs is too little to blame a device.
+    daemon.inject("lie", "1");
+    let failure = daemon.prove_circuit("c", sample.witness(3)).unwrap_err();
+    assert!(failure.message().contains("although its witness satisfies"), "{failure}");
+}
+
+#[test]
+fn circuits_without_samples_get_ready_in_a_budget_that_holds_one_at_a_time() {
+    let sandbox = Sandbox::with_keys("");
+    sandbox.add_sample("c");
+    let circuits = "circuits.c = { zkey = 'c.zkey' }\ncircuits.d = { zkey = 'c.zkey' }";
+    let mut daemon = sandbox.serve(Setup { config: &config(circuits), env: &[] });
+    daemon.wait_until_ready();
+    let for_both = daemon.state()["memory"]["key_bytes"].as_u64().unwrap();
+
+    let budget = format!("memory.total_budget = '{for_both}B'\nmemory.eviction_min_idle = '1h'");
+    daemon.configure(&config(&format!("{circuits}\n{budget}")));
+    daemon.stop_and_restart();
+    daemon.wait_until_ready();
+    assert_eq!(daemon.state()["memory"]["key_bytes"], for_both / 2);
 }
