@@ -120,8 +120,12 @@ impl Requirements {
             0 => format!("and the driver did not give that, although {room} should be left for it"),
             _ => format!("which is {missing} more than the {room} left for it"),
         };
+        let remedy = match cuda.profile.options.memory_limit == Some(usable.0) {
+            true => "unload other keys, or raise memory_limit",
+            false => "unload other keys, stop other programs, or use a larger card",
+        };
         let message = format_args!(
-            "this key needs at least {needed} ({} bytes) on the card, {shortage}: all keys together can have {usable}, and other keys keep {kept}; unload other keys, stop other programs, or use a larger card",
+            "this key needs at least {needed} ({} bytes) on the card, {shortage}: all keys together can have {usable}, and other keys keep {kept}; {remedy}",
             needed.0
         );
         Error::new(ErrorClass::OUT_OF_MEMORY, message)

@@ -2,7 +2,7 @@
 //! card. The estimates come from the backend, and the budget is calculated with the scheduler's own
 //! functions.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use proofbay_engine::memory::{KeyBytes, lockable_share, working_limit};
 use proofbay_engine::{BackendChoice, Failure, memory_limit};
@@ -118,8 +118,13 @@ impl PlanConfig {
 /// Works out the plan. This compiles each circuit that is not in the circuit cache.
 pub fn plan(PlanConfig(config): PlanConfig, machine: &Machine) -> Result<Plan> {
     let mut planner = Planner::new(&config, machine)?;
+    let wanted = planner.circuits();
+    ensure!(
+        !wanted.is_empty(),
+        "the config serves none of Filecoin's kinds, and a plan covers only those; check circom circuits with `proofbay doctor`"
+    );
     let mut circuits = Vec::new();
-    for circuit in planner.circuits() {
+    for circuit in wanted {
         circuits
             .push(planner.circuit(circuit).with_context(|| format!("cannot plan for {circuit}"))?);
     }

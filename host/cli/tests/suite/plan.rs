@@ -54,6 +54,8 @@ fn it_tells_the_disk_what_never_fits_and_the_proofs_of_a_day() {
 
     sandbox.configure(&format!("{CONFIG}\ngpus.reserve = {{ winning = 0 }}"));
     sandbox.fails("plan -c config.toml", "cannot prove 1 of these");
+    sandbox.configure("daemon.kinds = ['circom']\ncircuits.c = { zkey = 'c.zkey' }");
+    sandbox.fails("plan -c config.toml", "check circom circuits with `proofbay doctor`");
 }
 
 #[test]

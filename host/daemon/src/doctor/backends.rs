@@ -59,7 +59,9 @@ pub(super) async fn libraries(findings: &mut Findings<'_>, config: &Config) {
 /// Starts the backend as the daemon would, with a known-answer proof on each device.
 pub(super) async fn devices(findings: &mut Findings<'_>, config: &Arc<Config>) -> Option<Engine> {
     let remedy = "fix that, or set backend.path to another";
-    let started = start_for_doctor(config).await;
+    let warn =
+        |text| findings.warning("backend", text, "to try it again, run `proofbay backend swap`");
+    let started = start_for_doctor(config, warn).await;
     let engine = started
         .inspect_err(|error| findings.problem("backend", format!("{error:#}"), remedy))
         .ok()?;

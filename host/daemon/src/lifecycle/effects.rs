@@ -185,12 +185,24 @@ impl Lifecycle {
 }
 
 /// Starts the backend that a daemon would choose. Unlike a daemon, this does not fall back if the start
-/// fails, and records nothing.
-pub(crate) async fn start_for_doctor(config: &Arc<Config>) -> Result<Engine> {
+/// fails, and records nothing. If the config's backend has been rejected, `on_substitute` is told which build
+/// takes its place.
+pub(crate) async fn start_for_doctor(
+    config: &Arc<Config>,
+    on_substitute: impl FnOnce(String),
+) -> Result<Engine> {
     let folder = config.startup.state.as_ref().map(|state| &*state.folder);
     let (record, wanted) = state::with_wanted(State::default().load(folder).await, config).await;
     let wanted = wanted.map_err(|cause| anyhow!(cause))?;
-    let build = record.newest().filter(|_| record.is_rejected(&wanted)).cloned().unwrap_or(wanted);
+    let build = match record.newest() {
+        Some(newest) if record.is_rejected(&wanted) => {
+            on_substitute(format!(
+                "{wanted} has been rolled back or has not finished its trial, so the daemon would serve with {newest}, which is checked in its place"
+            ));
+            newest.clone()
+        }
+        _ => wanted,
+    };
     let choice = choice(build, config.clone()).await?;
     Ok(Engine::start(config.engine, config.startup.threads, choice).await?)
 }

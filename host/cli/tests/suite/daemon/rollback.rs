@@ -53,6 +53,7 @@ fn a_swap_and_its_rollback_both_last_over_a_restart() {
     daemon.succeeds(&format!("backend rollback {ADDR}"));
     daemon.stop_and_restart();
     assert_eq!(backend(&daemon, "sha256"), first);
+    assert!(daemon.succeeds("doctor -c config.toml").contains("is checked in its place"));
     let third = rebuild(&daemon);
     daemon.stop_and_restart();
     daemon.wait_for_log("the backend is faulty");
