@@ -17,7 +17,7 @@ pub enum Rejection {
     #[error("{0}")]
     Refused(String),
     /// The witness satisfies a circuit that may not be the key's own, so the request may still be at fault.
-    /// This counts against no device. It fails a canary if the key has given a valid proof before.
+    /// This counts against no device, but it fails a canary.
     #[error("{0}")]
     Unexplained(String),
     /// The witness is sound, so the backend or the key is at fault.

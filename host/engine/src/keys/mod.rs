@@ -77,7 +77,7 @@ impl Engine {
     /// already.
     ///
     /// `class` is the class of the jobs that will use the key. This evicts the keys that such a job
-    /// would evict. If the budget still has no room, this fails instead of waiting.
+    /// would evict. If the budget still has no room, this waits only if the class has a deadline.
     pub async fn preload(
         &self,
         source: Arc<dyn KeySource>,

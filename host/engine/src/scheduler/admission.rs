@@ -78,7 +78,8 @@ impl<P: Payloads> Scheduler<P> {
             return Ok(());
         }
 
-        if self.jobs[id].purpose == Purpose::Preload {
+        let is_preload = self.jobs[id].purpose == Purpose::Preload;
+        if is_preload && !self.jobs[id].class.has_deadline {
             if self.make_room(id, key) {
                 self.start_job(id, Lease { key, is_backfill: false, is_stale: false });
             } else if self.keys.freeing_bytes() + self.budget.freeing_witness_bytes == 0 {
@@ -96,7 +97,9 @@ impl<P: Payloads> Scheduler<P> {
         if self.make_room(id, key) {
             let is_backfill = blocked.memory == MemoryWait::ForIdleTime;
             self.start_job(id, Lease { key, is_backfill, is_stale: false });
-            self.grant_witness(id);
+            if !is_preload {
+                self.grant_witness(id);
+            }
         } else if self.waits_for_idle_time(id, key) {
             blocked.memory = MemoryWait::ForIdleTime;
             blocked.keys.push(key);

@@ -7,7 +7,7 @@ use proofbay_runtime::executor::{Fault, KeyId};
 
 use super::job::PartitionState;
 use super::state::{Attempt, Call, CanaryRun, Incident};
-use super::{Action, CallId, JobId, Payloads, Scheduler, Task};
+use super::{Action, CallId, DeviceId, JobId, Payloads, Scheduler, Task};
 use crate::{Event, Failure, Rejection, STANDBY_DEVICE};
 
 pub(super) const MAX_ATTEMPTS: usize = 4;
@@ -95,7 +95,7 @@ impl<P: Payloads> Scheduler<P> {
         };
         match verdict {
             Verdict::Valid => self.partition_proved(id, partition, attempt),
-            Verdict::Rejected(wrong) if self.is_backends_fault(id, attempt, &wrong) => {
+            Verdict::Rejected(wrong) if self.is_backends_fault(attempt.device, &wrong) => {
                 self.attempt_failed(
                     id,
                     partition,
@@ -111,16 +111,13 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// Whether a rejected proof is charged to the backend, and not to the request. A suspicion is enough to
-    /// fail a canary, because the previous backend then proves the partition again, and so settles it.
-    fn is_backends_fault(&self, id: JobId, attempt: Attempt, rejection: &Rejection) -> bool {
+    /// Whether a rejected proof is charged to the backend that made it, and its partition proved again.
+    fn is_backends_fault(&self, device: DeviceId, rejection: &Rejection) -> bool {
         match rejection {
             Rejection::WrongProof => true,
-            // That backend has been replaced since, perhaps for another proof of the same call.
-            Rejection::Unexplained(_) if !self.is_serving(attempt.device) => true,
-            Rejection::Unexplained(_) => {
-                self.keys[self.jobs[id].key()].has_verified && self.is_canary(attempt.device)
-            }
+            // A suspicion is enough to fail a canary, since a needless rollback loses no job. The canary may
+            // already have been replaced while this proof was being verified.
+            Rejection::Unexplained(_) => self.is_canary(device) || self.device(device).is_none(),
             _ => false,
         }
     }

@@ -47,11 +47,11 @@ impl<P: Payloads> Scheduler<P> {
         self.jobs.push(job, false)
     }
 
-    /// Adds a job that only reads a key. If there is no room for the key, the job fails instead of
-    /// waiting.
+    /// Adds a job that only reads a key. With a deadline, the job takes its turn like any other of its
+    /// class. Without one, it fails instead of waiting for room.
     pub(crate) fn accept_preload(&mut self, payload: P::Job, key: KeySpec) -> JobId {
-        // A preload goes ahead of other jobs only for a key that must always be in memory.
-        let priority = if key.class.keeps_key { key.class.priority } else { Priority::NORMAL };
+        let is_urgent = key.class.has_deadline || key.class.keeps_key;
+        let priority = if is_urgent { key.class.priority } else { Priority::NORMAL };
         let class = JobClass { priority, ..key.class };
         let mut job = ScheduledJob::new(payload, key.name.as_str().into(), class, self.now);
         job.purpose = Purpose::Preload;

@@ -16,7 +16,8 @@ pub const CLASS: JobClass =
     JobClass { batches: true, joins_ready_jobs: true, ..JobClass::new("circom") };
 
 /// The message for a proof that does not verify although its witness satisfies the `.r1cs`. Even then no
-/// device is blamed, because nothing shows that the key was made from that `.r1cs`. Only a canary is rolled back.
+/// device is blamed, because nothing shows that the key was made from that `.r1cs`.
+/// If the backend is a canary, it is rolled back.
 pub const UNEXPLAINED: &str = "the proof does not verify, although its witness satisfies the .r1cs; check that the key was made from that .r1cs, and then try another backend";
 
 /// A key under the name that the engine knows it by.

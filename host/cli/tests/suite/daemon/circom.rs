@@ -265,19 +265,20 @@ fn a_canary_that_is_wrong_on_a_sound_witness_is_rolled_back_and_no_job_is_lost()
     sandbox.succeeds("circom setup c.r1cs c.zkey --development");
     sandbox.succeeds("circom prepare c.zkey --r1cs c.r1cs --backend other");
     let daemon = sandbox.serve(Setup { config: "circuits.c = { zkey = 'c.zkey' }", env: &[] });
-    daemon.prove_circuit("c", sample.witness(1)).unwrap();
-
+    daemon.wait_until_ready();
     let swap = format!("backend swap other --option script=script --option colour=blue {ADDR}");
     assert!(daemon.succeeds(&swap).contains("a canary"));
+
+    let mut false_witness = sample.witness(1);
+    let last_wire = false_witness.len() - 32;
+    false_witness[last_wire] ^= 1;
+    assert_eq!(daemon.prove_circuit("c", false_witness).unwrap_err().code(), Code::InvalidArgument);
+    assert!(daemon.succeeds(&format!("status {ADDR}")).contains("a canary for"));
+
     daemon.inject("lie", "1");
     daemon.prove_circuit("c", sample.witness(2)).unwrap();
     let rollback = daemon.wait_for_log("rolled back to the last good backend");
     assert!(rollback.contains("does not verify"), "{rollback}");
-
-    // Outside a canary, the .r1cs is too little to blame a device.
-    daemon.inject("lie", "1");
-    let failure = daemon.prove_circuit("c", sample.witness(3)).unwrap_err();
-    assert!(failure.message().contains("although its witness satisfies"), "{failure}");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Judging a new backend as a canary.
 
 use super::*;
+use crate::Rejection;
 
 /// The verdict on a canary whose partitions take `times` milliseconds, against 1,000 under the previous
 /// backend.
@@ -89,4 +90,31 @@ fn one_that_may_be_slower_passes_however_slow_it_is() {
     rig.call_time = Duration::from_secs(9);
     rig.submit("k job", Priority::NORMAL);
     assert_eq!(rig.scheduler.canary(), Some(&Canary::Passed));
+}
+
+#[test]
+fn an_unexplained_proof_fails_a_canary_and_otherwise_only_its_job() {
+    fn reject_next(rig: &mut Rig) {
+        let Action::Verify { id, task, .. } = rig.held.remove(0) else { unreachable!() };
+        let verdict = Verdict::Rejected(Rejection::Unexplained("odd".into()));
+        rig.scheduler.proof_checked(id, task, verdict);
+        rig.run(Vec::new());
+    }
+    let mut rig = Rig::new(1, |_| ());
+    rig.hold = |action| matches!(action, Action::Verify { .. });
+    rig.swap(10, 1, 5);
+    rig.submit("k first", Priority::NORMAL);
+    rig.submit("k second", Priority::NORMAL);
+    reject_next(&mut rig);
+    assert_eq!(rig.scheduler.canary(), Some(&Canary::Failed("odd".into())));
+
+    // The canary's second proof is rejected only after the swap back.
+    rig.swap(20, 1, 0);
+    reject_next(&mut rig);
+    assert!(rig.logged("fail").is_empty());
+
+    reject_next(&mut rig);
+    rig.release_held();
+    assert_eq!((rig.logged("fail").len(), rig.logged("complete")), (1, vec!["k second"]));
+    assert!(rig.scheduler.devices[0].last_error.is_none());
 }

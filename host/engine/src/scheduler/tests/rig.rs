@@ -124,6 +124,12 @@ impl Rig {
         self.run(Vec::new());
     }
 
+    pub(super) fn preload(&mut self, key: &'static str, priority: Priority) {
+        let class = class(key, SEAL, priority);
+        self.scheduler.accept_preload(key, KeySpec { name: key.into(), class });
+        self.run(Vec::new());
+    }
+
     pub(super) fn release_held(&mut self) {
         self.hold = |_| false;
         let held = std::mem::take(&mut self.held);

@@ -72,3 +72,16 @@ fn the_proof_of_a_replaced_backend_passes_no_trial() {
     rig.release_held();
     assert_eq!((rig.logged("prove").len(), rig.logged("complete")), (2, vec!["k trial"]));
 }
+
+#[test]
+fn a_preload_waits_for_room_and_evicts_a_recent_key_only_if_it_has_a_deadline() {
+    let mut rig = rig_holding_calls(|settings| settings.budget = 2 * KEY_BYTES);
+    rig.submit("k job", Priority::NORMAL);
+    rig.preload("urgent", Priority::HIGH);
+    assert!(rig.logged("complete").is_empty() && rig.logged("fail").is_empty());
+    rig.release_held();
+    assert_eq!(rig.logged("complete"), ["k job", "urgent"]);
+
+    rig.preload("ordinary", Priority::NORMAL);
+    assert!(rig.logged("fail")[0].contains("no room for the ordinary key"));
+}
