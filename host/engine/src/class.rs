@@ -10,6 +10,14 @@ pub struct Kind {
     pub name: &'static str,
 }
 
+impl Kind {
+    /// Whether a device that is reserved for these kinds takes this kind. With an empty list, the device
+    /// takes every kind.
+    pub(crate) fn is_allowed_by(self, reserved_for: &[&str]) -> bool {
+        reserved_for.is_empty() || reserved_for.contains(&self.name)
+    }
+}
+
 /// How a job is scheduled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct JobClass {

@@ -76,10 +76,9 @@ pub struct DeviceStatus {
 }
 
 impl DeviceStatus {
-    /// Whether the device takes the jobs of the [`Kind`] with this name. It does unless it is reserved for
-    /// other kinds.
-    pub fn takes(&self, kind: &str) -> bool {
-        self.reserved_for.is_empty() || self.reserved_for.contains(&kind)
+    /// Whether the device takes jobs of this kind. It does unless it is reserved for other kinds.
+    pub fn takes(&self, kind: Kind) -> bool {
+        kind.is_allowed_by(&self.reserved_for)
     }
 }
 

@@ -112,7 +112,7 @@ impl<'a> Capacity<'a> {
         let is_short = |device: &&DeviceStatus| {
             device.held_bytes + device.free_bytes > 0 && device.free_bytes < needed
         };
-        let devices = self.devices.iter().flatten().filter(|device| device.takes(class.kind.name));
+        let devices = self.devices.iter().flatten().filter(|device| device.takes(class.kind));
         let (short, able): (Vec<_>, Vec<_>) = devices.partition(is_short);
         let level = if able.is_empty() { Level::Problem } else { Level::Warning };
         for &DeviceStatus { ordinal, memory_bytes, held_bytes, free_bytes, .. } in short {

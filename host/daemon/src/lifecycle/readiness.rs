@@ -84,10 +84,10 @@ fn judge(kind: Kind, standing: Standing, machine: &Machine, status: &Status) -> 
 
 /// The devices that take a kind, or why there are none.
 pub(crate) fn devices_for(kind: Kind, status: &Status) -> Result<Vec<&DeviceStatus>, String> {
-    let name = kind_name(kind);
-    let devices: Vec<_> = status.devices.iter().filter(|device| device.takes(name)).collect();
+    let kind = proofbay_engine::Kind { name: kind_name(kind) };
+    let devices: Vec<_> = status.devices.iter().filter(|device| device.takes(kind)).collect();
     match devices.is_empty() {
-        true => Err(crate::config::explain(&proofbay_engine::Failure::AllReserved(name))),
+        true => Err(crate::config::explain(&proofbay_engine::Failure::AllReserved(kind.name))),
         false => Ok(devices),
     }
 }

@@ -21,13 +21,10 @@ impl BackendChoice {
         backend: &str,
         devices: &[NameAndUuid<'_>],
     ) -> Result<Vec<u32>, Failure> {
-        let takes = |placement: &Placement| {
-            placement.reserved_for.is_empty() || placement.reserved_for.contains(&kind.name)
-        };
         Ok(self
             .placements(backend, devices)?
             .into_iter()
-            .filter(takes)
+            .filter(|placement| kind.is_allowed_by(&placement.reserved_for))
             .map(|placement| placement.ordinal)
             .collect())
     }

@@ -97,8 +97,7 @@ impl<E> DeviceState<E> {
     /// Whether the device accepts jobs of this kind. The standby accepts no kind, because it proves only
     /// backups.
     pub(crate) fn takes(&self, kind: Kind) -> bool {
-        self.ordinal != STANDBY_DEVICE
-            && (self.reserved_for.is_empty() || self.reserved_for.contains(&kind.name))
+        self.ordinal != STANDBY_DEVICE && kind.is_allowed_by(&self.reserved_for)
     }
 
     pub(crate) fn can_prove(&self, kind: Kind) -> bool {
