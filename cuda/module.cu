@@ -4,6 +4,7 @@
 #include "matrices.cu"
 #include "msm_affine.cu"
 #include "msm_digits.cu"
+#include "msm_multiples.cu"
 #include "msm_reduce.cu"
 #include "msm_sort.cu"
 #include "msm_sum.cu"

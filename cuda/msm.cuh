@@ -6,9 +6,16 @@
 
 #include "kernel.cuh"
 
-// Divides a scalar's 255 bits into `count` windows. The first `wider` windows have `narrow_bits` + 1 bits, and the
-// others `narrow_bits`. That avoids a short last window, whose digits would all fall into a few buckets. Buckets are
-// numbered consecutively across all windows.
+// A small key's query can be stored `count` times over: its points P, then the points 2^b P, then 2^2b P, and so on,
+// where b is 255 / `count`, rounded up. The copies are `stride` points apart. A scalar then becomes `count` terms of b
+// bits, which all use the same windows. That leaves fewer buckets to reduce, and so wider windows pay off.
+struct Multiples {
+    u32 count, stride;
+};
+
+// Divides a term's bits into `count` windows. The first `wider` windows have `narrow_bits` + 1 bits, and the others
+// `narrow_bits`. That avoids a short last window, whose digits would all fall into a few buckets. Buckets are numbered
+// consecutively across all windows.
 //
 // `sums` MSMs over the same points can run as one. Then `count` and `wider` are totals over all the MSMs, and window w
 // belongs to MSM w mod `sums`.
@@ -25,12 +32,13 @@ struct Windows {
 constexpr u32 ZERO_DIGIT = ~0u;
 
 // One chunk of nonzero scalars. Each window has a row of digits, and each MSM has a row of point indices. A row has
-// `capacity` columns, one for each scalar.
+// `capacity` columns, one for each term.
 struct Chunk {
     u32 *digits, *points;
     // For each MSM, how many columns of its rows are filled.
     u32 *counts;
     Windows windows;
+    Multiples multiples;
     u32 capacity;
 };
 

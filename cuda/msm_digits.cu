@@ -8,22 +8,23 @@ struct Append {
     Chunk chunk;
     u32 sum, first, count;
 
-    // If `wanted`, assigns `point` a column of the chunk and returns the column's index. Every thread of a block must
-    // call this, because the block reserves its columns with one global atomic.
-    INLINE u32 column(bool wanted, u32 point) const {
+    // If `wanted`, assigns consecutive columns of the chunk to the multiples of `point`, and returns the first one's
+    // index. Every thread of a block must call this, because the block reserves its columns with one global atomic.
+    INLINE u32 columns(bool wanted, u32 point) const {
         __shared__ u32 block_count, block_first;
         if (threadIdx.x == 0) block_count = 0;
         __syncthreads();
-        const u32 offset = wanted ? atomicAdd(&block_count, 1) : 0;
+        const u32 offset = wanted ? atomicAdd(&block_count, chunk.multiples.count) : 0;
         __syncthreads();
         if (threadIdx.x == 0) block_first = atomicAdd(&chunk.counts[sum], block_count);
         __syncthreads();
-        if (wanted) chunk.points[sum * chunk.capacity + block_first + offset] = point;
+        for (u32 multiple = 0; wanted && multiple < chunk.multiples.count; multiple++, point += chunk.multiples.stride)
+            chunk.points[sum * chunk.capacity + block_first + offset + multiple] = point;
         return block_first + offset;
     }
 
     INLINE void write(const Fr &scalar, u32 point) const {
-        const u32 index = column(!scalar.is_zero(), point);
+        const u32 first_column = columns(!scalar.is_zero(), point);
         if (scalar.is_zero()) return;
         // The smaller of s and r - s has 254 bits, so the top window has room for a carry.
         const Fr plus = scalar.to_integer(), minus = -plus;
@@ -31,12 +32,14 @@ struct Append {
         const Windows &windows = chunk.windows;
         Fr rest = negated ? minus : plus;
         u32 carry = 0;
-        for (u32 window = sum; window < windows.count; window += windows.sums) {
-            const u32 digit = rest.take_bits(windows.bits(window)) + carry, half = windows.buckets(window);
-            carry = digit > half;
-            const u32 size = carry ? 2 * half - digit : digit;
-            chunk.digits[window * chunk.capacity + index] =
-                size == 0 ? ZERO_DIGIT : 2 * (windows.first_bucket(window) + size - 1) + (carry ^ negated);
+        for (u32 column = first_column; column < first_column + chunk.multiples.count; column++) {
+            for (u32 window = sum; window < windows.count; window += windows.sums) {
+                const u32 digit = rest.take_bits(windows.bits(window)) + carry, half = windows.buckets(window);
+                carry = digit > half;
+                const u32 size = carry ? 2 * half - digit : digit;
+                chunk.digits[window * chunk.capacity + column] =
+                    size == 0 ? ZERO_DIGIT : 2 * (windows.first_bucket(window) + size - 1) + (carry ^ negated);
+            }
         }
     }
 };
@@ -92,7 +95,7 @@ KERNEL(pattern_digits, PatternDigits, 256, 1) {
         point = args.query.position(variable);
     }
     const Chunk &chunk = args.append.chunk;
-    const u32 index = args.append.column(pattern != 0, point);
+    const u32 index = args.append.columns(pattern != 0, point);
     if (pattern != 0) chunk.digits[index] = 2 * ((point << args.witnesses | pattern) % chunk.windows.buckets(0));
 }
 

@@ -6,7 +6,7 @@ use proofbay_plugin_api::{Circuit, Error, ErrorClass, G1, G2, Result};
 
 use crate::card::Cuda;
 use crate::driver::Ptr;
-use crate::driver::kernels::MAX_GROUP;
+use crate::driver::kernels::{MAX_GROUP, Multiples};
 use crate::memory::arena::ALIGN;
 use crate::memory::host_query::{A, B, H, L};
 use crate::memory::requirements::{HEADROOM, Requirements, SMALL_GROUP, TIGHT_CARD, most_parked};
@@ -21,6 +21,9 @@ use crate::profile::Profile;
 /// A key counts as small if it takes at most this many bytes, including its workspace, and at most a quarter
 /// of the usable memory. A small key is never evicted.
 const SMALL_BYTES: usize = 3 << 29;
+/// The multiples of a small key's points may take this fraction of the usable memory, unless the card is
+/// tight. They make its proofs a little faster, and must not make a large key stream.
+const MULTIPLES_SHARE: usize = 64;
 /// On a [`TIGHT_CARD`], a small key's workspace is capped at this size, or at its minimum if that is larger.
 const TIGHT_WORKSPACE: usize = 64 << 20;
 /// A small circuit's workspace may grow to this size for each track, and again for the witnesses, so that
@@ -44,7 +47,7 @@ impl Requirements {
         let b_on_card = profile.options.b_g2 == G2Placement::Gpu;
         let g1 = [n - 1, (circuit.variables - circuit.inputs) as usize, circuit.in_a.count()];
         let [h, l, a] = g1.map(|points| points * size_of::<G1>());
-        let workspaces = workspaces(profile, circuit);
+        let workspaces = workspaces(profile, circuit, 1);
         let min_workspace = workspaces.min_workspace;
         let tables = CircuitTables::bytes(circuit);
         let least = tables + NttTables::bytes(n, Twiddles::Split) + min_workspace;
@@ -76,11 +79,25 @@ impl Requirements {
             ..own
         };
         if own.full_bytes() <= SMALL_BYTES && small.full_bytes() <= usable / 4 {
-            own = small;
+            own = small.with_multiples(profile, circuit, usable);
         }
         let room = usable.saturating_sub(own.full_bytes() - own.workspace + HEADROOM);
         own.expected_overlap = own.workspace_within(room, usable) - own.workspace;
         own
+    }
+
+    /// A small key's requirements with as many multiples as the options and the card's memory allow.
+    fn with_multiples(self, profile: &Profile, circuit: &Circuit<'_>, usable: usize) -> Self {
+        let room = if usable < TIGHT_CARD { 0 } else { usable / MULTIPLES_SHARE };
+        let points: usize = self.queries.iter().sum();
+        let multiples = profile.multiples().min(1 + room / points.max(1));
+        if multiples == 1 {
+            return self;
+        }
+        let Self { tables, twiddles, ntt, queries, least, is_small, host, .. } = self;
+        let queries = queries.map(|bytes| multiples * bytes);
+        let workspaces = workspaces(profile, circuit, multiples);
+        Self { tables, twiddles, ntt, queries, least, is_small, host, ..workspaces }
     }
 
     /// Fails if the key would not fit even with no other large key or program on the card.
@@ -132,17 +149,23 @@ impl Requirements {
     }
 }
 
-/// Fills in the workspace sizes, which are enough for any witness of `circuit`. The other fields are zero.
-fn workspaces(profile: &Profile, circuit: &Circuit<'_>) -> Requirements {
+/// Fills in `multiples` and the workspace sizes, which are enough for any witness of `circuit`. The other
+/// fields are zero.
+fn workspaces(profile: &Profile, circuit: &Circuit<'_>, multiples: usize) -> Requirements {
+    let config = |query| {
+        let multiples = Multiples { count: multiples as u32, ..Multiples::NONE };
+        MsmConfig::new(profile, query).with_multiples(multiples)
+    };
+    let g1_workspace = |query, points| g1_workspace(profile, config(query), query, points);
     let n = circuit.domain_size();
     let variables = circuit.variables as usize;
     let [witness, streamed_witness] = dense_bytes(circuit);
     let column = scalar_bytes(n);
-    let h = g1_workspace(profile, H, n);
+    let h = g1_workspace(H, n);
     let queries = [
-        g1_workspace(profile, L, variables),
-        g1_workspace(profile, A, circuit.in_a.count()),
-        MsmConfig::new(profile, B).workspace_bytes::<G2>(circuit.in_b.count()),
+        g1_workspace(L, variables),
+        g1_workspace(A, circuit.in_a.count()),
+        config(B).workspace_bytes::<G2>(circuit.in_b.count()),
     ];
     let sums = [0, 1].map(|level| queries.iter().map(|bytes| bytes[level]).fold(0, usize::max));
     let columns = scalar_bytes(2 * n - most_parked(n));
@@ -157,6 +180,7 @@ fn workspaces(profile: &Profile, circuit: &Circuit<'_>) -> Requirements {
     let tracks = profile.tracks(n);
     let witnesses = witness.max((4 * MAX_GROUP * witness).min(GROUP_BYTES));
     Requirements {
+        multiples,
         workspace,
         min_workspace,
         min_for_sums: sums[0],
@@ -171,8 +195,7 @@ fn workspaces(profile: &Profile, circuit: &Circuit<'_>) -> Requirements {
 /// The minimum and the full-speed workspace for the MSM over a query of `points` points in G1. A replacement
 /// MSM does not raise the minimum, because this backend computes any MSM for which the replacement has no
 /// room.
-fn g1_workspace(profile: &Profile, query: usize, points: usize) -> [usize; 2] {
-    let config = MsmConfig::new(profile, query);
+fn g1_workspace(profile: &Profile, config: MsmConfig, query: usize, points: usize) -> [usize; 2] {
     let [least, own] = config.workspace_bytes::<G1>(points);
     let count = points.clamp(1, config.chunk);
     let bases = if query == H { Bases::InPlace(Ptr::NULL) } else { Bases::Copied };

@@ -3,10 +3,11 @@
 use std::sync::{Arc, Once, Weak};
 
 use bytesize::ByteSize;
-use proofbay_plugin_api::{Basis, Call, Error, ErrorClass, Key, Level, Loading, Result};
+use proofbay_plugin_api::{Basis, Call, Error, ErrorClass, G1, G2, Key, Level, Loading, Result};
 
 use crate::card::Cuda;
 use crate::driver::Buffer;
+use crate::driver::kernels::Multiples;
 use crate::lock::lock;
 use crate::memory::device_keys::KeyLease;
 use crate::memory::host_query::{A, B, H, HostQuery, L};
@@ -55,8 +56,10 @@ impl<'a> LoadedKey<'a> {
     ) -> Result<Self> {
         let mut requirements = Requirements::on_card(cuda, &host.circuit)?;
         if !matches!(basis, Basis::Plain) {
-            requirements.queries[H] = size_of_val(host.points.h.as_slice());
-            requirements.queries[L] = size_of_val(host.points.l.as_slice());
+            for (query, points) in [(H, host.points.h), (L, host.points.l)] {
+                requirements.queries[query] =
+                    requirements.multiples * size_of_val(points.as_slice());
+            }
         }
         let explain = |error: Error| {
             if error.class == ErrorClass::OUT_OF_MEMORY {
@@ -176,6 +179,15 @@ impl<'a> LoadedKey<'a> {
         self.workspace_guard.cuda.device_keys.make_room_for_tracks(main, &self.lease)
     }
 
+    /// The multiples of a query's points that are on the card whenever the query is.
+    pub(crate) fn multiples(&self, query: usize) -> Multiples {
+        let point = if query == B { size_of::<G2>() } else { size_of::<G1>() };
+        Multiples {
+            count: self.lease.requirements.multiples as u32,
+            stride: (self.queries[query].bytes.len() / point) as u32,
+        }
+    }
+
     fn lock_if_streamed(&self, query: usize) {
         if self.is_mapped {
             self.queries[query]
@@ -215,6 +227,10 @@ impl<'a> LoadedKey<'a> {
             let range = start..host.bytes.len().min(start + STEP_BYTES);
             let target = buffer.span().slice(range.clone());
             step(&|| host.upload(&stream.compute, &stream.staging, target, range.clone()))?;
+        }
+        match query {
+            B => self.multiples(query).compute::<G2>(&stream.compute, buffer.span())?,
+            _ => self.multiples(query).compute::<G1>(&stream.compute, buffer.span())?,
         }
         self.lease.cache(query, buffer);
         Ok(())

@@ -10,6 +10,9 @@ pub(crate) const WINDOW_BITS: RangeInclusive<u32> = 3..=24;
 /// The most parts of one call that run at once.
 pub(crate) const MAX_TRACKS: usize = 8;
 
+/// The most multiples of a point. With this many, each takes one window of 15 bits.
+const MAX_MULTIPLES: usize = 17;
+
 pub(crate) struct Options {
     pub(crate) presize: bool,
     pub(crate) b_g2: G2Placement,
@@ -26,6 +29,9 @@ pub(crate) struct Options {
     pub(crate) twiddles: Option<Twiddles>,
     /// The most tracks that a call uses. `None` lets the backend choose, from the circuit's size.
     pub(crate) overlap: Option<usize>,
+    /// The most multiples of each point of a small key, counting the point itself. `None` lets the backend
+    /// choose.
+    pub(crate) multiples: Option<usize>,
     pub(crate) memory_limit: Option<u64>,
 }
 
@@ -160,6 +166,12 @@ impl Options {
                 "How many of a call's MSMs and quotients run at once, if the card has the memory: auto, off, or 2 to 8.",
             ),
             OptionSpec::new(
+                "multiples",
+                "auto",
+                &["auto", "off"],
+                "How many precomputed multiples of each point a small key has, if the card has the memory: auto, off, or 2 to 17.",
+            ),
+            OptionSpec::new(
                 "memory_limit",
                 "auto",
                 &[],
@@ -181,15 +193,8 @@ impl Options {
             additions: choice(options, "additions", COORDINATES)?,
             buckets: choice(options, "buckets", COORDINATES)?,
             twiddles: choice(options, "twiddles", TWIDDLES)?,
-            overlap: options.parse("overlap", "auto, off, or a number from 2 to 8", |text| {
-                match &*text.to_lowercase() {
-                    "auto" => Some(None),
-                    "off" => Some(Some(1)),
-                    number => {
-                        number.parse().ok().filter(|n| (2..=MAX_TRACKS).contains(n)).map(Some)
-                    }
-                }
-            })?,
+            overlap: count(options, "overlap", MAX_TRACKS)?,
+            multiples: count(options, "multiples", MAX_MULTIPLES)?,
             memory_limit: options.parse(
                 "memory_limit",
                 "auto, or a size such as 16GiB",
@@ -220,6 +225,20 @@ fn choice<T: Copy>(
         choices.iter().find(|choice| choice.0.eq_ignore_ascii_case(text)).map(|choice| choice.1)
     };
     options.parse(name, &names(choices).join(" or "), find)
+}
+
+/// Reads an option that is `auto`, which gives `None`, or `off`, which gives 1, or a number up to `most`.
+fn count(
+    options: &proofbay_plugin_api::Options<'_>,
+    name: &str,
+    most: usize,
+) -> Result<Option<usize>> {
+    let parse = |text: &str| match &*text.to_lowercase() {
+        "auto" => Some(None),
+        "off" => Some(Some(1)),
+        number => number.parse().ok().filter(|n| (2..=most).contains(n)).map(Some),
+    };
+    options.parse(name, &format!("auto, off, or a number from 2 to {most}"), parse)
 }
 
 fn windows(text: &str) -> Option<[Option<u32>; 4]> {

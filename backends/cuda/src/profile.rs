@@ -80,6 +80,11 @@ impl Profile {
         }
     }
 
+    /// The most multiples of a small key's points to keep on the card.
+    pub(crate) fn multiples(&self) -> usize {
+        self.options.multiples.unwrap_or(5)
+    }
+
     /// The number of threads for the MSM in G2, if that runs on the host.
     pub(crate) fn b_threads(&self) -> usize {
         self.options.b_g2.threads(self.threads)

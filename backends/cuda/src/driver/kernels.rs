@@ -166,6 +166,7 @@ pub(crate) trait Kernels: Curve {
     const MERGE: Kernel<Merge<Self>>;
     const REDUCE: Kernel<Reduce<Self>>;
     const GATHER: Kernel<Gather<Self>>;
+    const DOUBLINGS: Kernel<Doublings<Self>>;
     const FIXED_BASE: Kernel<FixedBase<Self>>;
     const BUTTERFLIES: Kernel<Butterflies<Self>>;
 }
@@ -182,6 +183,8 @@ macro_rules! kernels {
             const MERGE: Kernel<Merge<Self>> = Kernel::new(concat!("merge", $suffix), 128);
             const REDUCE: Kernel<Reduce<Self>> = Kernel::new(concat!("reduce", $suffix), 128);
             const GATHER: Kernel<Gather<Self>> = Kernel::new(concat!("gather", $suffix), 32);
+            const DOUBLINGS: Kernel<Doublings<Self>> =
+                Kernel::new(concat!("doublings", $suffix), 128);
             const FIXED_BASE: Kernel<FixedBase<Self>> =
                 Kernel::new(concat!("fixed_base", $suffix), 128);
             const BUTTERFLIES: Kernel<Butterflies<Self>> =

@@ -24,8 +24,12 @@ pub(crate) struct Requirements {
     pub(crate) tables: usize,
     pub(crate) twiddles: Twiddles,
     pub(crate) ntt: usize,
-    /// The sizes of H, L, A and B. The size is 0 for a query that is empty, or whose MSM runs on the host.
+    /// The sizes of H, L, A and B, with their multiples. The size is 0 for a query that is empty, or whose MSM
+    /// runs on the host.
     pub(crate) queries: [usize; 4],
+    /// How many multiples of each point are on the card, counting the point itself. Only a small key has more
+    /// than one.
+    pub(crate) multiples: usize,
     /// The workspace for full speed on one track.
     pub(crate) workspace: usize,
     /// The workspace below which a proof cannot run.

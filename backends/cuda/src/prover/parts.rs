@@ -154,7 +154,8 @@ impl Prover<'_, '_> {
         Msm {
             stream: track.compute,
             call: self.call,
-            config: MsmConfig::new(&self.cuda.profile, query),
+            config: MsmConfig::new(&self.cuda.profile, query)
+                .with_multiples(self.key.multiples(query)),
             yields_to,
             replacement: self.cuda.profile.replacement.get(),
         }

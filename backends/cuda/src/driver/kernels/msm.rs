@@ -14,6 +14,13 @@ pub(crate) type Piece = [u32; 3];
 
 #[repr(C)]
 #[derive(Clone, Copy)]
+pub(crate) struct Multiples {
+    pub(crate) count: u32,
+    pub(crate) stride: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
 pub(crate) struct Windows {
     pub(crate) count: u32,
     pub(crate) narrow_bits: u32,
@@ -28,6 +35,7 @@ pub(crate) struct Chunk {
     pub(crate) points: Ptr<u32>,
     pub(crate) counts: Ptr<u32>,
     pub(crate) windows: Windows,
+    pub(crate) multiples: Multiples,
     pub(crate) capacity: u32,
 }
 
@@ -81,6 +89,16 @@ pub(crate) const WITNESS_DIGITS: Kernel<WitnessDigits> = Kernel::new("witness_di
 pub(crate) const PATTERN_DIGITS: Kernel<PatternDigits> = Kernel::new("pattern_digits", 256);
 pub(crate) const LIST_ONES: Kernel<Ones> = Kernel::new("list_ones", 256);
 pub(crate) const SPLIT_ONES: Kernel<Ones> = Kernel::new("split_ones", 256);
+
+// msm_multiples.cu
+
+#[repr(C)]
+pub(crate) struct Doublings<P> {
+    pub(crate) points: Ptr<P>,
+    pub(crate) products: Ptr<P>,
+    pub(crate) count: u32,
+    pub(crate) bits: u32,
+}
 
 // msm_terms.cu
 

@@ -105,6 +105,7 @@ fn compare_group<P: Kernels>(checks: &mut Checks, field: &str) {
         Merge<P> { sums, pieces, buckets, count, half }
         Reduce<P> { sums, windows, half_bits, last_bits, weighted }
         Gather<P> { sums, results, windows }
+        Doublings<P> { points, products, count, bits }
         FixedBase<P> { table, scalars, products, count, width }
         Butterflies<P> { beta, x, y, twiddles, count }
     }
@@ -117,6 +118,7 @@ fn compare_group<P: Kernels>(checks: &mut Checks, field: &str) {
     checks.kernel(P::MERGE);
     checks.kernel(P::REDUCE);
     checks.kernel(P::GATHER);
+    checks.kernel(P::DOUBLINGS);
     checks.kernel(P::FIXED_BASE);
     checks.kernel(P::BUTTERFLIES);
 }
@@ -135,7 +137,8 @@ fn checks() -> Checks {
         SplitTable { low, high, low_bits }
         Pointwise { constant, table, x, y, first, count }
         Windows { count, narrow_bits, wider, sums }
-        Chunk { digits, points, counts, windows, capacity }
+        Multiples { count, stride }
+        Chunk { digits, points, counts, windows, multiples, capacity }
         Append { chunk, sum, first, count }
         QuotientDigits { append, quotient, reversed_bits, inverted }
         WitnessDigits { append, witness, query, words }

@@ -3,11 +3,13 @@
 use proofbay_backend_common::Curve;
 use proofbay_plugin_api::Result;
 
-use super::layout::Layout;
+use super::layout::{Layout, digits};
 use super::reduction::{BitSums, Reduction};
 use super::rounds::AffineRounds;
 use super::sorter::Sorter;
-use crate::driver::kernels::{Accumulate, Append, Chunk, Kernels, Merge, Sums, Windows, Xyzz};
+use crate::driver::kernels::{
+    Accumulate, Append, Chunk, Kernels, Merge, Multiples, Sums, Windows, Xyzz,
+};
 use crate::driver::{Grid, Ptr, Span, Stream};
 use crate::memory::arena::Arena;
 
@@ -20,6 +22,7 @@ const MAX_SLOT: usize = 255;
 
 pub(super) struct Buckets<P: Curve> {
     windows: Windows,
+    multiples: Multiples,
     /// The most scalars that each MSM has in a chunk.
     chunk: usize,
     sorter: Sorter,
@@ -43,8 +46,8 @@ struct AffineSums<P> {
 
 impl<P: Kernels> Buckets<P> {
     pub(super) fn alloc(arena: &mut Arena, layout: Layout) -> Result<Self> {
-        let Layout { windows, chunk, batching, has_affine_buckets } = layout;
-        let digits = chunk * windows.count as usize;
+        let Layout { windows, multiples, chunk, batching, has_affine_buckets } = layout;
+        let digits = chunk * digits(windows, multiples);
         // Small enough to give about 2¹⁶ threads work, even if all entries fall into a few buckets.
         let slot_capacity = (digits >> 16).clamp(32, MAX_SLOT);
         // Folding makes two entries of each bucket.
@@ -57,6 +60,7 @@ impl<P: Kernels> Buckets<P> {
         let ranks = slots.min(if has_affine_buckets { entries } else { entries / 2 });
         Ok(Self {
             windows,
+            multiples,
             chunk,
             sorter,
             rounds: batching.map(|it| AffineRounds::alloc(arena, ranks, it)).transpose()?,
@@ -67,7 +71,7 @@ impl<P: Kernels> Buckets<P> {
                 }
                 false => None,
             },
-            points: arena.alloc(chunk * windows.sums as usize)?,
+            points: arena.alloc(chunk * (multiples.count * windows.sums) as usize)?,
             counts: arena.alloc(windows.sums as usize)?,
             reduction: Reduction::alloc(arena, reduced)?,
         })
@@ -80,7 +84,7 @@ impl<P: Kernels> Buckets<P> {
 
     /// Fills one chunk from the front of `scalars`, which has a range for each MSM, and advances those
     /// ranges. `append` queues a kernel that writes the digits of the nonzero scalars. Returns the largest
-    /// number of scalars that any one MSM has in the chunk.
+    /// number of terms that any one MSM has in the chunk.
     pub(super) fn fill(
         &self,
         stream: &Stream,
@@ -88,20 +92,21 @@ impl<P: Kernels> Buckets<P> {
         append: impl Fn(Append) -> Result<()>,
     ) -> Result<usize> {
         let mut counts = vec![0u32; scalars.len()];
+        let terms_each = self.multiples.count as usize;
         stream.zero(self.counts)?;
         // Zero scalars take no room in the chunk, and only the card knows which are zero. So read the counts
         // back, and append more scalars until the chunk is nearly full.
         let mut longest = 0;
         for _ in 0..MAX_OFFERS {
             for (sum, (rest, &filled)) in (0..).zip(scalars.iter_mut().zip(&counts)) {
-                let count = rest.len().min(self.chunk - filled as usize);
+                let count = rest.len().min(self.chunk - filled as usize / terms_each);
                 let first = rest.start as u32;
                 append(Append { chunk: self.layout(), sum, first, count: count as u32 })?;
                 rest.start += count;
             }
             stream.download(&mut counts, self.counts)?;
             longest = counts.iter().fold(0, |longest, &count| longest.max(count as usize));
-            let is_full = longest >= self.chunk - self.chunk / 32;
+            let is_full = longest / terms_each >= self.chunk - self.chunk / 32;
             if is_full || scalars.iter().all(|rest| rest.is_empty()) {
                 break;
             }
@@ -115,7 +120,8 @@ impl<P: Kernels> Buckets<P> {
             points: self.points.ptr,
             counts: self.counts.ptr,
             windows: self.windows,
-            capacity: self.chunk as u32,
+            multiples: self.multiples,
+            capacity: self.chunk as u32 * self.multiples.count,
         }
     }
 

@@ -3,7 +3,7 @@
 use super::buckets::Buckets;
 use super::ones_memory::OnesMemory;
 use super::rounds::Batching;
-use crate::driver::kernels::{Kernels, Windows};
+use crate::driver::kernels::{Kernels, Multiples, Windows};
 use crate::memory::arena::Arena;
 use crate::options::{Coordinates, WINDOW_BITS};
 use crate::profile::Profile;
@@ -16,6 +16,7 @@ const MAX_ENTRIES: usize = 13 << 26;
 #[derive(Clone, Copy)]
 pub(super) struct Layout {
     pub(super) windows: Windows,
+    pub(super) multiples: Multiples,
     /// The most scalars that are sorted together.
     pub(super) chunk: usize,
     /// `None` if all additions are in XYZZ coordinates.
@@ -48,6 +49,7 @@ pub(crate) struct MsmConfig {
     additions: Coordinates,
     buckets: Coordinates,
     affine_threads: [usize; 2],
+    multiples: Multiples,
 }
 
 impl MsmConfig {
@@ -63,7 +65,13 @@ impl MsmConfig {
             additions,
             buckets: options.buckets,
             affine_threads: profile.affine_threads,
+            multiples: Multiples::NONE,
         }
+    }
+
+    /// This configuration, for a query that is on the card with these `multiples`.
+    pub(crate) fn with_multiples(self, multiples: Multiples) -> Self {
+        Self { multiples, ..self }
     }
 
     /// The cheapest layout within `max_bytes`. If none fits, it returns the smallest.
@@ -83,10 +91,11 @@ impl MsmConfig {
     }
 
     fn layouts<P: Kernels>(&self, scalars: usize, sums: usize) -> impl Iterator<Item = Layout> {
-        let config @ Self { window, chunk, .. } = *self;
+        let config @ Self { window, chunk, multiples, .. } = *self;
         let widths = window.map_or(WINDOW_BITS, |bits| bits..=bits);
-        widths.map(move |bits| Windows::at_most(bits, sums as u32)).flat_map(move |windows| {
-            let largest = (chunk / sums).min(MAX_ENTRIES / windows.count as usize);
+        widths.flat_map(move |bits| {
+            let windows = Windows::at_most(bits, sums as u32, multiples);
+            let largest = (chunk / sums).min(MAX_ENTRIES / digits(windows, multiples));
             // Make the chunks equal in size, with some slack, because a chunk may end before it is quite
             // full.
             let equal = move |chunks: usize| {
@@ -110,10 +119,11 @@ impl MsmConfig {
         let threads = self.affine_threads[P::INDEX];
         let batching = Batching { threads, is_forced: self.additions == Coordinates::Affine };
         let is_worthwhile =
-            batching.is_worthwhile(windows.buckets(), chunk * windows.count as usize);
+            batching.is_worthwhile(windows.buckets(), chunk * digits(windows, self.multiples));
         self.additions.choices(is_worthwhile).flat_map(move |is_batched| {
             self.buckets.choices(is_batched).map(move |has_affine_buckets| Layout {
                 windows,
+                multiples: self.multiples,
                 chunk,
                 batching: is_batched.then_some(batching),
                 has_affine_buckets,
@@ -131,6 +141,11 @@ impl MsmConfig {
         let least = 2 * (smallest.max(ones) + 4 * MIN_CHUNK * size_of::<P>());
         [least, best.max(least)]
     }
+}
+
+/// How many digits come from one scalar of each MSM.
+pub(super) fn digits(windows: Windows, multiples: Multiples) -> usize {
+    (windows.count * multiples.count) as usize
 }
 
 impl Layout {
@@ -157,7 +172,7 @@ impl Layout {
             None => (35 * buckets, 2 * FULL_ADDITION * buckets),
         };
         let chunks = slabs * scalars.div_ceil(slabs).div_ceil(self.chunk).max(1);
-        addition(buckets) * self.windows.count as usize * scalars
+        addition(buckets) * digits(self.windows, self.multiples) * scalars
             + chunks * (per_chunk + 80_000_000)
             + reduction
     }

@@ -2,6 +2,7 @@
 
 mod buckets;
 mod layout;
+mod multiples;
 mod ones;
 mod ones_memory;
 mod patterns;

@@ -16,7 +16,7 @@ use super::layout::{Layout, Load, MIN_CHUNK, MsmConfig};
 use super::windows::MAX_BUCKETS;
 use super::{DeviceWitness, Msm, QueryDensity, SPARSEST};
 use crate::driver::Ptr;
-use crate::driver::kernels::{Kernels, PATTERN_DIGITS, PatternDigits, Windows};
+use crate::driver::kernels::{Kernels, Multiples, PATTERN_DIGITS, PatternDigits, Windows};
 use crate::memory::arena::Arena;
 
 /// With fewer witnesses than this, sorting the points costs more than sharing the additions saves.
@@ -81,7 +81,7 @@ impl MsmConfig {
         let layouts = |chunk: usize| {
             let buckets =
                 (chunk / POINTS_PER_BUCKET).next_power_of_two().clamp(1 << witnesses, MAX_BUCKETS);
-            self.variants::<P>(Windows::single(buckets), chunk)
+            self.with_multiples(Multiples::NONE).variants::<P>(Windows::single(buckets), chunk)
         };
         successors(Some(largest), |chunk| Some(chunk.div_ceil(2)).filter(|&half| half >= MIN_CHUNK))
             .flat_map(layouts)

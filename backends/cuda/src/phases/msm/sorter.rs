@@ -73,7 +73,7 @@ impl Sorter {
         self.binned.cast()
     }
 
-    /// Queues sorting a chunk, in which no MSM has more than `count` scalars. `filled` is null, or says which
+    /// Queues sorting a chunk, in which no MSM has more than `count` terms. `filled` is null, or says which
     /// slots have an affine sum.
     pub(super) fn sort(
         &self,

@@ -1,6 +1,7 @@
 //! How scalars are cut into windows.
 
-use crate::driver::kernels::Windows;
+use crate::driver::kernels::{Multiples, Windows};
+use crate::options::WINDOW_BITS;
 
 /// The widest window, in bits. This gives twelve windows. Eleven windows would lose more time in reducing
 /// their buckets than they save in filling them, so the sort is not sized for their bins.
@@ -8,17 +9,18 @@ const WIDEST: u32 = 22;
 /// The most buckets of one window that the sort can take.
 pub(super) const MAX_BUCKETS: usize = 1 << (WIDEST - 1);
 /// Enough for 254 bits and the carry of the signed digits.
-const SCALAR_BITS: u32 = 255;
+pub(super) const SCALAR_BITS: u32 = 255;
 /// Folding more bits would make the batches of affine additions too small. Folding fewer would leave too many
 /// buckets to reduce in XYZZ coordinates.
 const FOLD_BITS: u32 = 4;
 
 impl Windows {
-    /// The fewest windows of at most `bits` bits, for each of `sums` MSMs.
-    pub(super) fn at_most(bits: u32, sums: u32) -> Self {
-        let each = SCALAR_BITS.div_ceil(bits.min(WIDEST));
-        let wider = SCALAR_BITS % each * sums;
-        Self { count: each * sums, narrow_bits: SCALAR_BITS / each, wider, sums }
+    /// The fewest windows of at most `bits` bits, for each of `sums` MSMs. A window gets one bit more if
+    /// others would be narrower than any option allows.
+    pub(super) fn at_most(bits: u32, sums: u32, multiples: Multiples) -> Self {
+        let all = multiples.bits();
+        let each = all.div_ceil(bits.min(WIDEST)).min(all / WINDOW_BITS.start());
+        Self { count: each * sums, narrow_bits: all / each, wider: all % each * sums, sums }
     }
 
     /// One window of `buckets` buckets, a power of two.

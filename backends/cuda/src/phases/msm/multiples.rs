@@ -1,0 +1,33 @@
+//! Precomputed multiples of a query's points, which `cuda/msm.cuh` explains.
+
+use proofbay_plugin_api::Result;
+
+use super::windows::SCALAR_BITS;
+use crate::driver::kernels::{Doublings, Kernels, Multiples};
+use crate::driver::{Grid, Span, Stream};
+
+impl Multiples {
+    /// Only the points themselves.
+    pub(crate) const NONE: Self = Self { count: 1, stride: 0 };
+
+    /// How many of a scalar's bits go with each multiple.
+    pub(super) fn bits(self) -> u32 {
+        SCALAR_BITS.div_ceil(self.count)
+    }
+
+    /// Fills the rest of `points` with the multiples of its first `stride` points.
+    pub(crate) fn compute<P: Kernels>(self, stream: &Stream, points: Span<P>) -> Result<()> {
+        let stride = self.stride as usize;
+        let nth = |multiple: usize| points.slice(multiple * stride..(multiple + 1) * stride).ptr;
+        for multiple in 1..self.count as usize {
+            let args = Doublings {
+                points: nth(multiple - 1),
+                products: nth(multiple),
+                count: self.stride,
+                bits: self.bits(),
+            };
+            stream.launch(P::DOUBLINGS, Grid::Threads(stride), &args)?;
+        }
+        stream.wait()
+    }
+}
