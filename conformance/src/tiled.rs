@@ -3,7 +3,8 @@
 use bellperson::{Circuit, ConstraintSystem, LinearCombination, SynthesisError, Variable};
 use ff::Field;
 use proofbay_groth16::{
-    CircuitBuilder, CompileError, CompiledCircuit, Fr, PackedWitness, WitnessError, WitnessWriter,
+    BegunWitness, CircuitBuilder, CompileError, CompiledCircuit, Fr, PackedWitness, WitnessError,
+    WitnessWriter,
 };
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
@@ -116,42 +117,82 @@ impl Tiled {
         writing: Writing,
         reusable: Option<PackedWitness>,
     ) -> Result<PackedWitness, WitnessError> {
-        let mut prefix = WitnessWriter::default();
-        let shared = prefix.scalar(Fr::random(ChaCha8Rng::seed_from_u64(seed)));
-        let write = |steps: &[Step], number: usize, writer: &mut WitnessWriter| {
-            let mut rng = ChaCha8Rng::seed_from_u64(seed);
-            rng.set_stream(1 + number as u64);
-            // Real witnesses have long runs of zeros and of ones.
-            let ones = [0.5, 0.5, 0.0, 1.0, 0.5][number % 5];
-            let mut values = vec![Fr::ONE, shared];
-            for step in steps {
-                let sum = |terms: &Combination| {
-                    terms.iter().map(|&(column, k)| values[column] * k).sum::<Fr>()
-                };
-                let value = match step {
-                    Step::Input | Step::Unused | Step::Free => self.layout.values.sample(&mut rng),
-                    Step::Bit => [Fr::ZERO, Fr::ONE][usize::from(rng.gen_bool(ones))],
-                    Step::And(x, y) => values[*x] * values[*y],
-                    Step::Product(a, b) if writing == Writing::Unsatisfying => {
-                        sum(a) * sum(b) + Fr::ONE
-                    }
-                    Step::Product(a, b) => sum(a) * sum(b),
-                };
-                match step {
-                    Step::Input => drop(writer.input(value)),
-                    Step::Bit | Step::And(..) if writing != Writing::Unpacked => {
-                        writer.bit(value == Fr::ONE)
-                    }
-                    _ => drop(writer.scalar(value)),
-                }
-                values.push(value);
-            }
+        let fill = |tile, writer: &mut WitnessWriter| {
+            self.write_tile(seed, writing, tile, writer);
             Ok(())
         };
-        write(&self.prefix, 0, &mut prefix)?;
-        let fill = |tile, writer: &mut WitnessWriter| write(&self.tile, 1 + tile, writer);
-        PackedWitness::from_writers(&prefix, self.layout.tiles, fill, reusable)
+        PackedWitness::from_writers(&self.prefix(seed, writing), self.layout.tiles, fill, reusable)
     }
+
+    /// Lays out the packed witness for `seed`, which has these public `inputs`. Its blocks are the tiles.
+    pub(crate) fn begin_witness(
+        &self,
+        seed: u64,
+        inputs: &[Fr],
+    ) -> Result<BegunWitness, WitnessError> {
+        let (prefix, mut tile) = (self.prefix(seed, Writing::Packed), WitnessWriter::default());
+        self.write_tile(seed, Writing::Packed, 0, &mut tile);
+        BegunWitness::new(&prefix, self.layout.tiles, tile.shape().into(), inputs, None)
+    }
+
+    pub(crate) fn write_tile(
+        &self,
+        seed: u64,
+        writing: Writing,
+        tile: usize,
+        writer: &mut WitnessWriter,
+    ) {
+        self.write(seed, writing, (&self.tile, 1 + tile), writer);
+    }
+
+    fn prefix(&self, seed: u64, writing: Writing) -> WitnessWriter {
+        let mut prefix = WitnessWriter::default();
+        prefix.scalar(shared_value(seed));
+        self.write(seed, writing, (&self.prefix, 0), &mut prefix);
+        prefix
+    }
+
+    /// Writes the block with these `steps`. The prefix is block `number` 0.
+    fn write(
+        &self,
+        seed: u64,
+        writing: Writing,
+        (steps, number): (&[Step], usize),
+        writer: &mut WitnessWriter,
+    ) {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        rng.set_stream(1 + number as u64);
+        // Real witnesses have long runs of zeros and of ones.
+        let ones = [0.5, 0.5, 0.0, 1.0, 0.5][number % 5];
+        let mut values = vec![Fr::ONE, shared_value(seed)];
+        for step in steps {
+            let sum = |terms: &Combination| {
+                terms.iter().map(|&(column, k)| values[column] * k).sum::<Fr>()
+            };
+            let value = match step {
+                Step::Input | Step::Unused | Step::Free => self.layout.values.sample(&mut rng),
+                Step::Bit => [Fr::ZERO, Fr::ONE][usize::from(rng.gen_bool(ones))],
+                Step::And(x, y) => values[*x] * values[*y],
+                Step::Product(a, b) if writing == Writing::Unsatisfying => {
+                    sum(a) * sum(b) + Fr::ONE
+                }
+                Step::Product(a, b) => sum(a) * sum(b),
+            };
+            match step {
+                Step::Input => drop(writer.input(value)),
+                Step::Bit | Step::And(..) if writing != Writing::Unpacked => {
+                    writer.bit(value == Fr::ONE)
+                }
+                _ => drop(writer.scalar(value)),
+            }
+            values.push(value);
+        }
+    }
+}
+
+/// The circuit's first private variable, which every block reads.
+fn shared_value(seed: u64) -> Fr {
+    Fr::random(ChaCha8Rng::seed_from_u64(seed))
 }
 
 fn block(layout: &Layout, rows: usize, coefficients: &[Fr], rng: &mut impl Rng) -> Vec<Step> {

@@ -13,7 +13,8 @@ use abi_stable::{StableAbi, declare_root_module_statics, package_version_strings
 pub use crate::export::{OnBase, device, guard, header, into_device_handle, module};
 use crate::{
     Call, Circuit, CosetKey, DerivedKey, Description, Device, Error, Estimate, Footprint, G1, G2,
-    Key, Loading, Memory, Options, Proof, Scalar, Settings, Slab, VariableSet, Witness,
+    GrowingWitness, Key, Loading, Memory, Options, Proof, Scalar, Settings, Slab, VariableSet,
+    Witness,
 };
 
 /// The symbol under which a library exports its abi_stable [`LibHeader`].
@@ -180,6 +181,24 @@ pub struct CosetKeyTable {
 impl CosetKeyTable {
     /// The name under which [`Module::extension`] returns this table.
     pub const NAME: &str = "proofbay/coset-key/1";
+}
+
+/// The table of a backend that can start on a [`GrowingWitness`]. It is a library-level extension.
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct GrowingWitnessTable {
+    /// Like [`Module::prove`], for one witness.
+    pub prove: unsafe extern "C" fn(
+        DeviceHandle,
+        KeyHandle,
+        &GrowingWitness<'_>,
+        &Call<'_>,
+    ) -> RResult<Proof, Error>,
+}
+
+impl GrowingWitnessTable {
+    /// The name under which [`Module::extension`] returns this table.
+    pub const NAME: &str = "proofbay/growing-witness/1";
 }
 
 /// The table of the [`Butterflies`](crate::Butterflies) extension. The caller owns the slices, and

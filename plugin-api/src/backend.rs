@@ -3,8 +3,8 @@
 use crate::abi::Extension;
 use crate::{
     Call, Circuit, CosetKey, DerivedKey, Description, Device, Error, ErrorClass, Estimate,
-    Footprint, G1, G2, Key, Loading, Memory, Options, Proof, Result, Scalar, Settings, VariableSet,
-    Witness,
+    Footprint, G1, G2, GrowingWitness, Key, Loading, Memory, Options, Proof, Result, Scalar,
+    Settings, VariableSet, Witness,
 };
 
 /// A prover. A value of this type is one open device; dropping it closes the device.
@@ -21,6 +21,9 @@ pub trait Backend: Sized + Send + Sync + 'static {
 
     /// Whether the backend implements [`Self::load_coset_key`].
     const TAKES_COSET_KEYS: bool = false;
+
+    /// Whether the host may call [`Self::prove_growing`].
+    const TAKES_GROWING_WITNESSES: bool = false;
 
     /// The backend's identity. This must work on a machine without a device.
     fn describe() -> Description;
@@ -100,6 +103,17 @@ pub trait Backend: Sized + Send + Sync + 'static {
         witnesses: &[Witness<'_>],
         call: &Call<'_>,
     ) -> Result<Vec<Proof>>;
+
+    /// Like [`Self::prove`], for one witness that the host is still making. The host calls this when the
+    /// device would otherwise be idle, so the backend gains time by starting on the first values.
+    fn prove_growing(
+        &self,
+        key: &Self::Key<'_>,
+        witness: &GrowingWitness<'_>,
+        call: &Call<'_>,
+    ) -> Result<Proof> {
+        Ok(self.prove(key, &[witness.whole()?], call)?[0])
+    }
 
     /// The fixed-base extension, if the backend has it.
     fn fixed_base(&self) -> Option<&dyn FixedBase> {

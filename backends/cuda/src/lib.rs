@@ -16,7 +16,7 @@
 //! | `memory` | who has the card's memory and streams, and uploads |
 //! | `profile` | the card's properties |
 //! | `replacement` | calling another library's MSM |
-//! | `driver`, `options`, `lock` | the CUDA driver with the kernels' arguments, the options, and locking |
+//! | `driver`, `options`, `lock`, `threads` | the CUDA driver with the kernels' arguments, the options, locking, and threads |
 
 mod base;
 #[cfg(feature = "bench")]
@@ -37,12 +37,13 @@ mod replacement;
 mod setup;
 #[cfg(test)]
 mod testing;
+mod threads;
 
 use proofbay_plugin_api::abi::{BaseTable, Extension};
 use proofbay_plugin_api::{
     Backend, Basis, Butterflies, Call, Capabilities, Circuit, CosetKey, DerivedKey, Description,
-    Device, Estimate, FixedBase, Footprint, G1, G2, Key, Loading, Memory, Proof, Result, Scalar,
-    Settings, VariableSet, Witness, export_backend,
+    Device, Estimate, FixedBase, Footprint, G1, G2, GrowingWitness, Key, Loading, Memory, Proof,
+    Result, Scalar, Settings, VariableSet, Witness, export_backend,
 };
 
 use crate::card::Cuda;
@@ -79,6 +80,7 @@ impl Backend for Cuda {
     type Key<'a> = LoadedKey<'a>;
     const TAKES_DERIVED_KEYS: bool = true;
     const TAKES_COSET_KEYS: bool = true;
+    const TAKES_GROWING_WITNESSES: bool = true;
 
     fn describe() -> Description {
         Description {
@@ -148,6 +150,15 @@ impl Backend for Cuda {
         call: &Call<'_>,
     ) -> Result<Vec<Proof>> {
         prover::prove(self, key, witnesses, call)
+    }
+
+    fn prove_growing(
+        &self,
+        key: &LoadedKey<'_>,
+        witness: &GrowingWitness<'_>,
+        call: &Call<'_>,
+    ) -> Result<Proof> {
+        prover::prove_growing(self, key, witness, call)
     }
 
     fn fixed_base(&self) -> Option<&dyn FixedBase> {

@@ -32,6 +32,8 @@ pub(crate) struct Options {
     /// The most multiples of each point of a small key, counting the point itself. `None` lets the backend
     /// choose.
     pub(crate) multiples: Option<usize>,
+    /// Whether the MSMs start on a witness that the host is still making.
+    pub(crate) early_start: bool,
     pub(crate) memory_limit: Option<u64>,
 }
 
@@ -96,7 +98,7 @@ pub(crate) enum Pinning {
 }
 
 // The first choice in each list is the option's default.
-const PRESIZE: &[(&str, bool)] = &[("on", true), ("off", false)];
+const ON_OR_OFF: &[(&str, bool)] = &[("on", true), ("off", false)];
 const PLACEMENTS: &[(&str, G2Placement)] =
     &[("gpu", G2Placement::Gpu), ("cpu", G2Placement::Cpu), ("cpu-serial", G2Placement::CpuSerial)];
 const PINNINGS: &[(&str, Pinning)] =
@@ -119,7 +121,7 @@ impl Options {
         vec![
             switch(
                 "presize",
-                PRESIZE,
+                ON_OR_OFF,
                 "Whether working memory is taken with the key and reused, or allocated buffer by buffer.",
             ),
             switch(
@@ -168,8 +170,13 @@ impl Options {
             OptionSpec::new(
                 "multiples",
                 "auto",
-                &["auto", "off"],
+                &["auto", "2", "off"],
                 "How many precomputed multiples of each point a small key has, if the card has the memory: auto, off, or 2 to 17.",
+            ),
+            switch(
+                "early_start",
+                ON_OR_OFF,
+                "Whether the card starts on the first part of a WindowPoSt's witness, or waits until the host has made all of it.",
             ),
             OptionSpec::new(
                 "memory_limit",
@@ -187,7 +194,8 @@ impl Options {
             WINDOW_BITS.end()
         );
         Ok(Self {
-            presize: choice(options, "presize", PRESIZE)?,
+            presize: choice(options, "presize", ON_OR_OFF)?,
+            early_start: choice(options, "early_start", ON_OR_OFF)?,
             b_g2: choice(options, "b_g2", PLACEMENTS)?,
             pinning: choice(options, "pinning", PINNINGS)?,
             additions: choice(options, "additions", COORDINATES)?,

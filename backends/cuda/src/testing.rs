@@ -93,9 +93,9 @@ impl TestKey {
         Requirements::of(&open(0, options).profile, &self.key().circuit, usable)
     }
 
-    /// The key's requirements on a card with unlimited memory.
+    /// The key's requirements on a card with unlimited memory, but without the multiples that such a card gets.
     pub(crate) fn requirements(&self, options: &[(&str, &str)]) -> Requirements {
-        self.requirements_within(usize::MAX, options)
+        self.requirements_within(usize::MAX, &[options, &[("multiples", "off")]].concat())
     }
 
     /// Proves a batch of witnesses in which every variable is wide, which takes the most memory.

@@ -5,6 +5,7 @@ mod behaviour;
 mod coset;
 mod derived;
 mod device_msm;
+mod growing;
 mod interruptions;
 mod kernels;
 mod keys;
@@ -135,7 +136,8 @@ pub fn list(version: u32) -> Vec<Case> {
         kernels::cases_of_list_4(),
         device_msm::cases(),
     ];
-    let lists = [Vec::from(first), second.into(), third.into(), fourth.into()];
+    let fifth = [vec![Case::new("extension::growing_witness", growing::witnesses)]];
+    let lists = [Vec::from(first), second.into(), third.into(), fourth.into(), fifth.into()];
     lists.into_iter().take(version as usize).flatten().flatten().collect()
 }
 

@@ -1,4 +1,4 @@
-//! Each case that lists 2 to 4 add has a planted bug, which no other case of its list catches.
+//! Each case that lists 2 to 5 add has a planted bug, which no other case of its list catches.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use proofbay_conformance::cases;
 
 use crate::program::{ALWAYS_AT_WORK, assert_caught, survey};
 
-/// The cases that lists 2 to 4 add, except the kernel cases, whose bugs are planted in the C libraries.
+/// The cases that lists 2 to 5 add, except the kernel cases, whose bugs are planted in the C libraries.
 fn new_cases() -> Vec<String> {
     let new = cases::all().into_iter().skip(cases::list(1).len()).map(|case| case.name);
     new.filter(|name| !name.starts_with("kernel::")).collect()
@@ -25,6 +25,7 @@ fn quick_cases_catch_their_bugs() {
         "keys::same_address",
         "devices::at_once",
         "options::colliding_points",
+        "extension::growing_witness",
     ];
     bugs.into_iter().for_each(assert_caught);
 }

@@ -208,8 +208,8 @@ impl Engine {
             Action::ReadKey { key_id, job, circuit } => {
                 spawn(Box::pin(self.read_key(key_id, job, circuit)))
             }
-            Action::MakeWitness { id, job, partition, spent } => {
-                spawn(Box::pin(self.make_witness(id, job, partition, spent)));
+            Action::MakeWitness { id, job, partition, spent, may_begin } => {
+                spawn(Box::pin(self.make_witness(id, job, partition, spent, may_begin)));
             }
             Action::Prove(dispatch) => {
                 // Forget the calls that have ended: each call cancels its own token when it returns.

@@ -1,9 +1,12 @@
 //! A decoded request as a [`Statement`], with witness generation shared by all four kinds of proof.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
-use proofbay_groth16::{BlockSize, Fr, PackedWitness, Statement, WitnessError, WitnessWriter};
+use proofbay_groth16::{
+    BegunWitness, BlockShape, Fr, Growing, PackedWitness, Statement, WitnessError, WitnessWriter,
+};
 use rayon::prelude::*;
 
 use crate::generator::WitnessGenerator;
@@ -61,19 +64,19 @@ impl Job {
 
     /// The bytes that one partition's witness takes.
     pub fn witness_bytes(&self) -> Result<u64, WitnessError> {
-        let size = self.block_size()?;
+        let size = self.block_shape()?.size;
         Ok(PackedWitness::bytes_for(&self.prefix(0)?, self.generator().blocks(), size))
     }
 
-    /// The size of the circuit's blocks. A circuit's first job writes a block to find out.
-    fn block_size(&self) -> Result<BlockSize, WitnessError> {
-        static KNOWN: RwLock<BTreeMap<CircuitId, BlockSize>> = RwLock::new(BTreeMap::new());
-        if let Some(&size) = KNOWN.read().get(&self.circuit()) {
-            return Ok(size);
+    /// The shape of the circuit's blocks. A circuit's first job writes a block to find out.
+    fn block_shape(&self) -> Result<Arc<BlockShape>, WitnessError> {
+        static KNOWN: RwLock<BTreeMap<CircuitId, Arc<BlockShape>>> = RwLock::new(BTreeMap::new());
+        if let Some(shape) = KNOWN.read().get(&self.circuit()) {
+            return Ok(shape.clone());
         }
-        let size = self.first_block()?.size();
-        KNOWN.write().insert(self.circuit(), size);
-        Ok(size)
+        let shape = Arc::new(self.first_block()?.shape());
+        KNOWN.write().insert(self.circuit(), shape.clone());
+        Ok(shape)
     }
 
     /// Writes the first block of the first partition's witness, and no more.
@@ -124,7 +127,7 @@ impl Job {
             self.generator().block(partition, block, writer).map_err(refused)
         };
         let (prefix, blocks) = (self.prefix(partition)?, self.generator().blocks());
-        PackedWitness::from_blocks(&prefix, blocks, self.block_size()?, &block, reusable)
+        PackedWitness::from_blocks(&prefix, blocks, self.block_shape()?.size, &block, reusable)
             .map_err(|error| self.name_damaged_sectors(error))
     }
 
@@ -183,6 +186,26 @@ impl Statement for Job {
                 .check(partition)
                 .and_then(|()| self.visit_circuit(partition, Synthesise(reusable))),
         }
+    }
+
+    /// Only a WindowPoSt's witness takes long enough.
+    fn growing(&self, _: usize) -> Option<&dyn Growing> {
+        let is_window_post = self.circuit().kind == Kind::WindowPoSt;
+        (is_window_post && self.witness_path == WitnessPath::Native).then_some(self)
+    }
+}
+
+/// For a job of one partition.
+impl Growing for Job {
+    fn begin(&self, reusable: Option<PackedWitness>) -> Result<BegunWitness, WitnessError> {
+        let (prefix, blocks) = (self.prefix(0)?, self.generator().blocks());
+        BegunWitness::new(&prefix, blocks, self.block_shape()?, &self.public_inputs(0), reusable)
+    }
+
+    fn finish(&self, begun: BegunWitness) -> Result<PackedWitness, WitnessError> {
+        begun
+            .finish(&|block, writer| self.generator().block(0, block, writer).map_err(refused))
+            .map_err(|error| self.name_damaged_sectors(error))
     }
 }
 

@@ -27,10 +27,12 @@ pub use circuit::{
 pub use output::{OutputKind, check_replaceable};
 pub use proofbay_lanes::prefer_huge_pages;
 pub use shared_buffer::SharedBuffer;
-pub use statement::{Statement, WitnessError};
+pub use statement::{Growing, Statement, WitnessError};
 pub use verifier::{Verifier, from_backend};
 pub use whole_file::WholeFile;
-pub use witness::{BlockSize, PackedWitness, WitnessWriter};
+pub use witness::{
+    BegunWitness, BlockShape, BlockSize, PackedWitness, PartialWitness, WitnessWriter, Written,
+};
 
 /// What `proofbay-keys` needs to lay a key out in a [`SharedBuffer`].
 #[doc(hidden)]

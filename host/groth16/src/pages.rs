@@ -6,12 +6,15 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 
 use memmap2::{MmapOptions, MmapRaw};
 use rayon::prelude::*;
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 
 const HUGE_PAGE: usize = 2 << 20;
+/// How many huge pages one system call asks for.
+const RUN: usize = 8;
 /// A buffer of at least this many bytes gets huge pages, because faulting in small pages would take longer
 /// than filling it. A smaller buffer gets none: it may be urgent, and should not wait while the kernel
 /// compacts memory.
@@ -40,15 +43,25 @@ pub(crate) fn map_aligned(file: &File, len: usize) -> io::Result<(MmapRaw, usize
     Ok((space, skip))
 }
 
-/// Backs `bytes` with huge pages, as far as the kernel has any. `bytes` must start where
-/// [`map_aligned`] put the file.
-pub(crate) fn make_huge(bytes: &mut [u8]) {
-    bytes.par_chunks_exact_mut(8 * HUGE_PAGE).for_each(|run| {
-        // `MADV_COLLAPSE` skips a huge page's range if no page in it is present, so fault in one
-        // page of each.
-        run.chunks_mut(HUGE_PAGE).for_each(|page| populate(&mut page[..1]));
-        // SAFETY: this advice changes no contents. Before Linux 6.1 it fails, and the pages stay small.
-        unsafe { libc::madvise(run.as_mut_ptr().cast(), run.len(), libc::MADV_COLLAPSE) };
+/// Asks the kernel for the huge pages of `map` that start within `offsets`, and end by the offset `file_end`.
+/// `map` must come from [`map_aligned`].
+pub(crate) fn make_huge(map: &MmapRaw, offsets: Range<usize>, file_end: usize) {
+    let address = |offset: usize| map.as_ptr().addr() + offset;
+    let first = address(offsets.start).div_ceil(HUGE_PAGE);
+    let end = address(offsets.end).div_ceil(HUGE_PAGE).min(address(file_end) / HUGE_PAGE);
+    (first..end).into_par_iter().step_by(RUN).for_each(|first| {
+        let pages = first..end.min(first + RUN);
+        let start = |page: usize| map.as_mut_ptr().with_addr(page * HUGE_PAGE).cast();
+        // SAFETY: neither advice changes any contents, and the pages are mapped. Before Linux 6.1 the second
+        // fails, and the pages stay small.
+        unsafe {
+            // `MADV_COLLAPSE` skips a huge page's range if no page in it is present, so fault in one page of
+            // each.
+            for page in pages.clone() {
+                libc::madvise(start(page), 1, libc::MADV_POPULATE_WRITE);
+            }
+            libc::madvise(start(first), pages.len() * HUGE_PAGE, libc::MADV_COLLAPSE);
+        }
     });
 }
 

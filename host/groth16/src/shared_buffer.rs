@@ -13,7 +13,7 @@ use bytemuck::Pod;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{MemfdFlags, SealFlags};
 
-use crate::pages::map_aligned;
+use crate::pages::{HUGE_BUFFER, make_huge, map_aligned};
 
 const ALIGN: usize = 128;
 const MAX_SECTIONS: usize = ALIGN / size_of::<u64>();
@@ -64,7 +64,8 @@ impl SharedBuffer {
     /// # Safety
     ///
     /// `fd` must come from [`SharedBuffer::fd`], and its owner must not write to it while this
-    /// buffer is in use. If the file is truncated meanwhile, reading the buffer raises SIGBUS.
+    /// buffer is in use, unless the buffer becomes a [`PartialWitness`](crate::PartialWitness). If the file
+    /// is truncated meanwhile, reading the buffer raises SIGBUS.
     pub unsafe fn from_fd(fd: OwnedFd, offset: u64) -> io::Result<Self> {
         let file = File::from(fd);
         let sections = lay_out(read_lengths(&file, offset)?)?;
@@ -118,7 +119,7 @@ impl SharedBuffer {
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: the mapping lives as long as `self`. Only `bytes_mut` of the buffer that created
         // the memory writes to it. In this process `&self` excludes that, and for another process's
-        // buffer the contract of `from_fd` does.
+        // buffer the contract of `from_fd` does. A `PartialWitness` lends its buffer only once it is whole.
         unsafe {
             std::slice::from_raw_parts(self.map.as_ptr().add(self.skip), self.size() as usize)
         }
@@ -139,6 +140,25 @@ impl SharedBuffer {
     /// One section. Panics unless it holds a whole number of `T`.
     pub fn section<T: Pod>(&self, index: usize) -> &[T] {
         bytemuck::cast_slice(&self.bytes()[self.sections[index].clone()])
+    }
+
+    /// A pointer to one section, for a buffer that is read while it is written.
+    pub(crate) fn raw_section(&self, index: usize) -> *mut [u8] {
+        let start = self.map.as_mut_ptr().wrapping_add(self.skip + self.start_of(index));
+        std::ptr::slice_from_raw_parts_mut(start, self.sections[index].len())
+    }
+
+    /// The offset of a section's first byte.
+    pub(crate) fn start_of(&self, index: usize) -> usize {
+        self.sections[index].start
+    }
+
+    /// If the buffer is large, gets the huge pages that start within these `offsets`.
+    pub(crate) fn make_huge(&self, offsets: Range<usize>) {
+        let (size, skip) = (self.size() as usize, self.skip);
+        if size >= HUGE_BUFFER {
+            make_huge(&self.map, skip + offsets.start..skip + offsets.end, skip + size);
+        }
     }
 
     /// The first `N` sections.
@@ -191,11 +211,11 @@ mod tests {
 
     #[test]
     fn huge_pages_keep_a_buffer_as_it_is() {
-        let mut buffer = SharedBuffer::new("test", &[40 << 20]).unwrap();
+        let mut buffer = SharedBuffer::new("test", &[HUGE_BUFFER + 999]).unwrap();
         let [section] = buffer.sections_mut();
         section.iter_mut().step_by(3 << 20).for_each(|byte| *byte = 7);
         let before = buffer.bytes().to_vec();
-        crate::pages::make_huge(buffer.bytes_mut());
+        buffer.make_huge(5..usize::MAX / 2);
         // SAFETY: `buffer` is not written again.
         let other =
             unsafe { SharedBuffer::from_fd(buffer.fd().try_clone_to_owned().unwrap(), 0) }.unwrap();

@@ -3,7 +3,7 @@
 
 use std::io;
 
-use crate::{Fr, PackedWitness};
+use crate::{BegunWitness, Fr, PackedWitness};
 
 /// A claim that needs one proof for each of its partitions, all under one circuit.
 pub trait Statement: Send + Sync {
@@ -25,6 +25,23 @@ pub trait Statement: Send + Sync {
         partition: usize,
         reusable: Option<PackedWitness>,
     ) -> Result<PackedWitness, WitnessError>;
+
+    /// A second way to generate a partition's witness, if that takes so long that an idle device should
+    /// start on its first values.
+    fn growing(&self, partition: usize) -> Option<&dyn Growing> {
+        let _ = partition;
+        None
+    }
+}
+
+/// Generates the witness that [`Statement::witness`] would, in two steps. A backend reads the witness during
+/// the second.
+pub trait Growing {
+    /// Lays the witness out, which is quick.
+    fn begin(&self, reusable: Option<PackedWitness>) -> Result<BegunWitness, WitnessError>;
+
+    /// Writes the values of the witness that [`Self::begin`] has returned.
+    fn finish(&self, begun: BegunWitness) -> Result<PackedWitness, WitnessError>;
 }
 
 /// A witness that has been made already is a statement of one partition.

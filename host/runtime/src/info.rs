@@ -29,6 +29,7 @@ pub struct BackendInfo {
     pub devices: Result<Vec<DeviceInfo>, String>,
     takes_derived_keys: bool,
     takes_coset_keys: bool,
+    takes_growing_witnesses: bool,
     limits_locking: bool,
     capabilities: u64,
 }
@@ -108,6 +109,7 @@ impl BackendInfo {
             },
             takes_derived_keys: library.derived_key_table().is_some(),
             takes_coset_keys: library.coset_key_table().is_some(),
+            takes_growing_witnesses: library.growing_witness_table().is_some(),
             limits_locking: library.loading_table().is_some(),
             capabilities: description.capabilities.0,
         }
@@ -129,6 +131,11 @@ impl BackendInfo {
         }
         let best = if self.takes_derived_keys { KeyForm::Derived } else { KeyForm::Prepared };
         KeyForms { best, has_coset: self.takes_coset_keys }
+    }
+
+    /// Whether the backend can start on a witness that is still being written.
+    pub fn takes_growing_witnesses(&self) -> bool {
+        self.takes_growing_witnesses
     }
 
     /// Whether the backend can be told how much of a mapped key it may page-lock. A backend that predates

@@ -39,4 +39,4 @@ fn one_line(text: &str) -> String {
 
 /// The version of the newest list of conformance cases, which the suite runs.
 #[doc(hidden)]
-pub const CONFORMANCE_LIST: u32 = 4;
+pub const CONFORMANCE_LIST: u32 = 5;

@@ -8,11 +8,11 @@ use abi_stable::std_types::{RResult, RSlice, RSliceMut, RStr};
 use super::{device, guard, into_handle};
 use crate::abi::{
     ButterfliesTable, CosetKeyTable, DerivedKeyTable, DeviceHandle, EstimateTable, FixedBaseTable,
-    KeyHandle, LoadingTable,
+    GrowingWitnessTable, KeyHandle, LoadingTable,
 };
 use crate::{
-    Backend, Butterflies, Circuit, CosetKey, DerivedKey, Error, ErrorClass, Estimate, FixedBase,
-    G1, G2, Key, Loading, Options, Result, Scalar, VariableSet,
+    Backend, Butterflies, Call, Circuit, CosetKey, DerivedKey, Error, ErrorClass, Estimate,
+    FixedBase, G1, G2, GrowingWitness, Key, Loading, Options, Proof, Result, Scalar, VariableSet,
 };
 
 pub(super) unsafe extern "C" fn find<B: Backend>(
@@ -31,6 +31,9 @@ pub(super) unsafe extern "C" fn find<B: Backend>(
         }
         CosetKeyTable::NAME if B::TAKES_COSET_KEYS => {
             erased(&CosetKeyTable { load_key: load_coset_key::<B> })
+        }
+        GrowingWitnessTable::NAME if B::TAKES_GROWING_WITNESSES => {
+            erased(&GrowingWitnessTable { prove: prove_growing::<B> })
         }
         FixedBaseTable::NAME if offers(|backend| backend.fixed_base().is_some()) => {
             erased(&FixedBaseTable { multiply_g1: multiply_g1::<B>, multiply_g2: multiply_g2::<B> })
@@ -87,6 +90,18 @@ unsafe extern "C" fn load_coset_key<B: Backend>(
     // SAFETY: the handle is live, and the caller keeps the device and the key's buffers alive until
     // `drop_key`.
     guard(|| unsafe { device::<B>(handle) }.load_coset_key(*key, loading).map(into_handle::<B>))
+}
+
+unsafe extern "C" fn prove_growing<B: Backend>(
+    handle: DeviceHandle,
+    key: KeyHandle,
+    witness: &GrowingWitness<'_>,
+    call: &Call<'_>,
+) -> RResult<Proof, Error> {
+    // SAFETY: the caller passes live handles of this table. As in `prove`, the backend must accept a key of
+    // any lifetime, so erasing the real one does no harm.
+    let (backend, key) = unsafe { (device::<B>(handle), &*key.0.cast::<B::Key<'_>>()) };
+    guard(|| backend.prove_growing(key, witness, call))
 }
 
 unsafe extern "C" fn butterflies_g1<B: Backend>(

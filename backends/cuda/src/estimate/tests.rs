@@ -37,6 +37,23 @@ fn the_footprint_of_a_small_key_covers_an_ordinary_call() {
 }
 
 #[test]
+fn only_a_small_key_on_a_roomy_card_gets_multiples_and_only_within_their_share() {
+    let key = TestKey::new(1 << 18);
+    let plain = key.requirements(&[]);
+    let points: usize = plain.queries.iter().sum();
+    let within = |usable| key.requirements_within(usable, &[("multiples", "17")]);
+    assert_eq!(within(TIGHT_CARD - 1).multiples, 1);
+    for multiples in [3, 4, 17] {
+        let usable = MULTIPLES_SHARE * (multiples - 1) * points;
+        assert_eq!(within(usable).queries, plain.queries.map(|bytes| multiples * bytes));
+        assert_eq!(within(usable).least, plain.least);
+        assert_eq!(within(usable - 1).multiples, multiples - 1);
+    }
+    assert_eq!(within(usize::MAX).multiples, 17);
+    assert_eq!(TestKey::new(1 << 22).requirements_within(usize::MAX, &[]).multiples, 1);
+}
+
+#[test]
 fn the_least_footprint_proves_and_one_byte_less_is_refused() {
     let settings = [
         ("presize", "on"),

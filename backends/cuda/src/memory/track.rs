@@ -23,6 +23,11 @@ impl PriorityStream {
         Track { compute: &self.compute, owner: self, count: 1 }
     }
 
+    /// A track on the copy stream, for uploads beside a call's kernels. No query may be streaming.
+    pub(crate) fn copy_track(&self) -> Track<'_> {
+        Track { compute: &self.copy, owner: self, count: 1 }
+    }
+
     pub(crate) fn tracks(&self, count: usize) -> impl Iterator<Item = Track<'_>> {
         let streams = [&self.compute].into_iter().chain(&self.more_compute).take(count);
         streams.map(move |compute| Track { compute, owner: self, count: count as u64 })

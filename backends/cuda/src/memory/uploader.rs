@@ -11,6 +11,7 @@ use super::arena::Arena;
 use super::host_query::HostQuery;
 use super::priority_stream::PriorityStream;
 use crate::driver::{Ptr, Span};
+use crate::threads::{join, spawn};
 
 /// No kernel runs during the upload of a query's first slab, so slabs are capped even if memory is plentiful.
 const MAX_SLAB_BYTES: usize = 3 << 30;
@@ -89,18 +90,15 @@ impl<'a, 'key, P: Pod> Uploader<'a, 'key, P> {
             let target = buffers[next % 2].cast();
             // Points that are not page-locked are copied by the host, so the upload has its own thread.
             let idle_since = std::thread::scope(|scope| {
-                let upload = scope.spawn(|| {
+                let upload = spawn(scope, || {
                     stream.gpu.bind()?;
                     host.upload(&stream.copy, &stream.staging, target, bytes)
-                });
+                })?;
                 if let Some((slab, range)) = next.checked_sub(1).map(|current| &slabs[current]) {
                     work(slab, buffers[(next + 1) % 2].ptr.offset(-(range.start as isize)))?;
                 }
                 let idle_since = Instant::now();
-                upload
-                    .join()
-                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-                    .map(|()| idle_since)
+                join(upload).map(|()| idle_since)
             })?;
             let nanoseconds = idle_since.elapsed().as_nanos() as u64;
             call.inspect(|call| call.report(Phase { name: "stream".into(), nanoseconds }));

@@ -2,26 +2,29 @@
 //! share, and the other values are uploaded a few instances at a time.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
-use proofbay_plugin_api::{Circuit, Instance, Result, Scalar, Witness};
+use proofbay_plugin_api::{Call, Circuit, Instance, Result, Scalar, Witness};
 
 use crate::driver::{Ptr, Span, kernels};
 use crate::memory::arena::Arena;
 use crate::memory::track::Track;
 
-/// A witness on the host, with its copy on the card.
+/// A witness on the host, with its copy on the card. Sizes come from the host's set of wide variables alone, so
+/// the rest of a growing witness may still be empty.
 pub(crate) struct DeviceWitness<'a> {
     pub(crate) host: Witness<'a>,
     pub(crate) device: kernels::Witness,
     /// How many variables, from the first on, have their values on the card. The bitmaps are always there in
     /// full.
     pub(crate) variables: u32,
+    upload: OnceLock<Result<()>>,
 }
 
 impl<'a> DeviceWitness<'a> {
     /// The memory that [`Self::alloc`] takes.
     pub(crate) fn bytes(host: &Witness<'_>, variables: u32) -> usize {
-        bytes(host.ones.len(), wide_before(host, variables))
+        bytes(host.wide.words.len(), wide_before(host, variables))
     }
 
     /// Allocates room on the card for the witness. [`Self::upload`] fills it.
@@ -30,20 +33,45 @@ impl<'a> DeviceWitness<'a> {
             words: arena.alloc(host.wide.words.len())?.ptr,
             ranks: arena.alloc(host.wide.ranks.len())?.ptr,
         };
-        let ones = arena.alloc(host.ones.len())?.ptr;
+        let ones = arena.alloc(host.wide.words.len())?.ptr;
         let values = arena.alloc(wide_before(host, variables))?.ptr;
-        Ok(Self { host: *host, device: kernels::Witness { ones, wide, values }, variables })
+        let device = kernels::Witness { ones, wide, values };
+        Ok(Self { host: *host, device, variables, upload: OnceLock::new() })
     }
 
-    pub(crate) fn upload(&self, track: Track<'_>) -> Result<()> {
-        fn copy<T: bytemuck::Pod>(track: Track<'_>, ptr: Ptr<T>, data: &[T]) -> Result<()> {
-            track.upload(Span { ptr, len: data.len() }, data)
-        }
-        let Self { host, device, .. } = self;
-        copy(track, device.wide.words, &host.wide.words)?;
-        copy(track, device.wide.ranks, &host.wide.ranks)?;
-        copy(track, device.ones, &host.ones)?;
-        copy(track, device.values, &host.values[..self.values_on_card()])
+    /// Uploads the witness, unless that has been done. If another track is uploading it, waits for that track.
+    pub(crate) fn upload(&self, track: Track<'_>, call: &Call<'_>) -> Result<()> {
+        let upload = || {
+            self.upload_wide_set(track)?;
+            self.upload_ones(track, &self.host.ones)?;
+            self.upload_values(track, 0, &self.host.values[..self.values_on_card()])
+        };
+        self.upload.get_or_init(|| track.phase(call, "upload", upload)).clone()
+    }
+
+    pub(crate) fn upload_wide_set(&self, track: Track<'_>) -> Result<()> {
+        copy(track, self.device.wide.words, &self.host.wide.words)?;
+        copy(track, self.device.wide.ranks, &self.host.wide.ranks)
+    }
+
+    pub(crate) fn upload_ones(&self, track: Track<'_>, ones: &[u64]) -> Result<()> {
+        copy(track, self.device.ones, ones)
+    }
+
+    /// Uploads the wide values from index `first` on.
+    pub(crate) fn upload_values(
+        &self,
+        track: Track<'_>,
+        first: usize,
+        values: &[Scalar],
+    ) -> Result<()> {
+        copy(track, self.device.values.offset(first as isize), values)
+    }
+
+    /// This memory on the card, once all parts of `whole` have been uploaded into it.
+    pub(crate) fn uploaded_as<'b>(&self, whole: Witness<'b>) -> DeviceWitness<'b> {
+        let Self { device, variables, .. } = *self;
+        DeviceWitness { host: whole, device, variables, upload: Ok(()).into() }
     }
 
     pub(crate) fn values_on_card(&self) -> usize {
@@ -52,7 +80,8 @@ impl<'a> DeviceWitness<'a> {
 
     /// The number of wide variables before a 64-variable word.
     fn wide_before(&self, word: usize) -> usize {
-        self.host.wide.ranks.get(word).map_or(self.host.values.len(), |&rank| rank as usize)
+        let wide = &self.host.wide;
+        wide.ranks.get(word).map_or_else(|| wide.count(), |&rank| rank as usize)
     }
 
     /// The range of the witness's wide values that belong to this range of 64-variable words.
@@ -73,9 +102,13 @@ impl<'a> DeviceWitness<'a> {
     }
 }
 
+fn copy<T: bytemuck::Pod>(track: Track<'_>, ptr: Ptr<T>, data: &[T]) -> Result<()> {
+    track.upload(Span { ptr, len: data.len() }, data)
+}
+
 fn wide_before(witness: &Witness<'_>, variable: u32) -> usize {
     let word = variable as usize / 64;
-    witness.wide.words.get(word).map_or(witness.values.len(), |members| {
+    witness.wide.words.get(word).map_or(witness.wide.count(), |members| {
         witness.wide.ranks[word] as usize
             + (members & ((1 << (variable % 64)) - 1)).count_ones() as usize
     })

@@ -4,12 +4,12 @@
 //! reduces. A small MSM never fills the card. Another track's kernels run in those gaps.
 
 use std::ops::Range;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, OnceLock};
 
-use proofbay_plugin_api::{Error, ErrorClass, Result, Witness};
+use proofbay_plugin_api::Result;
 
-use super::{Prover, Sums};
+use super::{Outcome, Prover, Sums};
 use crate::lock::lock;
 use crate::memory::arena::Arena;
 use crate::memory::host_query::{A, B, H, L};
@@ -17,6 +17,7 @@ use crate::memory::priority_stream::PriorityStream;
 use crate::memory::requirements::SMALL_GROUP;
 use crate::memory::track::Track;
 use crate::phases::witness::DeviceWitness;
+use crate::threads::{join, spawn};
 
 /// The unit of work of a track: one query's MSMs for some witnesses of the group. A part for H includes
 /// computing their quotients.
@@ -25,55 +26,40 @@ struct Part {
     witnesses: Range<usize>,
 }
 
-/// The group's witnesses, with their memory on the card. Each is uploaded by the first track that needs it.
-struct Group<'a> {
-    witnesses: Vec<DeviceWitness<'a>>,
-    uploads: Vec<OnceLock<Result<()>>>,
-}
-
 impl Prover<'_, '_> {
-    /// How many tracks `group` gets. It gets only one if a query streams, because that query needs the only
-    /// copy stream.
-    pub(super) fn tracks_for(&self, stream: &PriorityStream, group: &[Witness<'_>]) -> usize {
-        if (H..=B).any(|query| self.key.lease.is_streamed(query)) {
+    /// How many tracks a group of `witnesses` gets in `arena`. It gets only one if a query streams, because
+    /// that query needs the only copy stream.
+    pub(super) fn tracks_for(&self, arena: &Arena, witnesses: usize) -> usize {
+        if self.streams_a_query() {
             return 1;
         }
-        let all = self.key.host.circuit.variables;
-        let bytes: usize = group.iter().map(|witness| DeviceWitness::bytes(witness, all)).sum();
         self.key
             .lease
             .requirements
-            .tracks_within(stream.capacity() - bytes)
-            .min(self.parts(group.len()).len())
+            .tracks_within(arena.remaining())
+            .min(self.parts(witnesses).len())
     }
 
-    /// Runs the parts on `tracks` tracks. Returns the sums of `witnesses`, and how many of the first
-    /// witnesses already include the sum over H.
+    /// Runs the parts on `tracks` tracks. Each witness is uploaded by the first track that needs it.
     pub(super) fn overlapped(
         &self,
         stream: &PriorityStream,
-        witnesses: &[Witness<'_>],
+        arena: &Arena,
+        group: &[DeviceWitness<'_>],
         tracks: usize,
-    ) -> Result<(Vec<Sums>, usize)> {
-        let mut arena = stream.arena();
-        let alloc =
-            |witness| DeviceWitness::alloc(&mut arena, witness, self.key.host.circuit.variables);
-        let group = Group {
-            witnesses: witnesses.iter().map(alloc).collect::<Result<_>>()?,
-            uploads: witnesses.iter().map(|_| OnceLock::new()).collect(),
-        };
+    ) -> Result<Outcome> {
         let has_failed = AtomicBool::new(false);
         let goes_on = |part: &Part| {
             let can_wait = part.query == H && part.witnesses.start > 0;
             !(has_failed.load(Ordering::Relaxed) || can_wait && self.queue().is_wanted())
         };
-        let parts = Mutex::new(self.parts(witnesses.len()).into_iter().take_while(goes_on).fuse());
-        let done = Mutex::new((vec![Sums::zero(); witnesses.len()], 0));
+        let parts = Mutex::new(self.parts(group.len()).into_iter().take_while(goes_on).fuse());
+        let done = Mutex::new((vec![Sums::zero(); group.len()], 0));
 
         let run_parts = |track: Track<'_>, arena: Arena| {
             stream.gpu.bind()?;
             for part in std::iter::from_fn(|| lock(&parts).next()) {
-                let own = self.run_part(track, arena.scope(), &part, &group)?;
+                let own = self.run_part(track, arena.scope(), &part, group)?;
                 let (sums, finished) = &mut *lock(&done);
                 Sums::add_each(&mut sums[part.witnesses], &own);
                 *finished += if part.query == H { own.len() } else { 0 };
@@ -89,23 +75,14 @@ impl Prover<'_, '_> {
         std::thread::scope(|scope| {
             let mut tracks = stream.tracks(tracks).zip(arena.split(tracks));
             let own = tracks.next().expect("there are two or more");
-            let spawn =
-                |track| std::thread::Builder::new().spawn_scoped(scope, move || run_track(track));
-            let threads = Vec::from_iter(tracks.map(spawn));
-            threads.into_iter().fold(run_track(own), |outcome, thread| {
-                let thread = thread.map_err(|error| {
-                    Error::new(
-                        ErrorClass::OUT_OF_MEMORY,
-                        format_args!("cannot start a thread: {error}"),
-                    )
-                });
-                let joined = thread.and_then(|it| {
-                    it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-                });
-                outcome.and(joined)
-            })
+            let threads =
+                Vec::from_iter(tracks.map(|track| spawn(scope, move || run_track(track))));
+            threads
+                .into_iter()
+                .fold(run_track(own), |outcome, thread| outcome.and(thread.and_then(join)))
         })?;
-        Ok(std::mem::take(&mut lock(&done)))
+        let (sums, finished) = std::mem::take(&mut *lock(&done));
+        Ok(Outcome { sums, finished, quotient: None })
     }
 
     /// The parts in the order in which they start. The first part for H comes first, because it needs the
@@ -129,14 +106,10 @@ impl Prover<'_, '_> {
         track: Track<'_>,
         mut arena: Arena,
         part: &Part,
-        group: &Group<'_>,
+        group: &[DeviceWitness<'_>],
     ) -> Result<Vec<Sums>> {
-        let witnesses = &group.witnesses[part.witnesses.clone()];
-        for (witness, upload) in witnesses.iter().zip(&group.uploads[part.witnesses.clone()]) {
-            upload
-                .get_or_init(|| track.phase(self.call, "upload", || witness.upload(track)))
-                .clone()?;
-        }
+        let witnesses = &group[part.witnesses.clone()];
+        witnesses.iter().try_for_each(|witness| witness.upload(track, self.call))?;
         if part.query != H {
             return self.query_sums(track, arena, part.query, witnesses);
         }

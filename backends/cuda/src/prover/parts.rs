@@ -17,6 +17,20 @@ use crate::memory::uploader::Uploader;
 use crate::phases::msm::{Msm, MsmConfig, Order, QueryDensity};
 use crate::phases::witness::DeviceWitness;
 
+/// Which terms of a witness the MSMs over L, A and B take. Variables are counted in words of 64.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    /// The wide values from this word on, and before `end`.
+    pub(super) start: usize,
+    pub(super) end: usize,
+    /// Whether all the packed ones are taken too.
+    pub(super) with_ones: bool,
+}
+
+impl Terms {
+    pub(super) const ALL: Self = Self { start: 0, end: usize::MAX, with_ones: true };
+}
+
 /// [`Msm::sums_of_wide`], or its variant for G1.
 type SumsOfWide<'a, P> = fn(
     &Msm<'a>,
@@ -98,14 +112,17 @@ impl Prover<'_, '_> {
         )?;
         let slabs = density.split(uploader.slab());
         uploader.for_each(&slabs, Some(self.call), |words, points| {
-            let packed = || msm.sums_of_ones(arena.scope(), density, points, group, words);
-            let packed = track.phase(self.call, ones, packed)?;
-            let values = || sums_of_wide(&msm, arena.scope(), density, points, group, words);
-            let values = track.phase(self.call, wide, values)?;
-            for (sum, (packed, values)) in sums.iter_mut().zip(packed.into_iter().zip(values)) {
-                *sum += packed + values;
+            let mut add = |parts: Vec<P::Group>| {
+                sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
+            };
+            let Terms { start, end, with_ones } = self.terms;
+            if with_ones {
+                let packed = || msm.sums_of_ones(arena.scope(), density, points, group, words);
+                add(track.phase(self.call, ones, packed)?);
             }
-            Ok(())
+            let words = words.start.clamp(start, end)..words.end.clamp(start, end);
+            let values = || sums_of_wide(&msm, arena.scope(), density, points, group, &words);
+            track.phase(self.call, wide, values).map(add)
         })?;
         Ok(sums)
     }

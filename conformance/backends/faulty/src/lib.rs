@@ -65,6 +65,8 @@ fn env_number(name: &str) -> Option<u64> {
 
 impl Backend for Faulty {
     type Key<'a> = FaultyKey<'a>;
+    /// So every fault also meets a WindowPoSt that starts early.
+    const TAKES_GROWING_WITNESSES: bool = true;
 
     fn describe() -> Description {
         let cpu = Cpu::describe();

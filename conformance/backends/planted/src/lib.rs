@@ -1,4 +1,4 @@
-//! The CPU backend on two simulated devices, with a [bug](bugs) for each case that lists 2 to 4 add.
+//! The CPU backend on two simulated devices, with a [bug](bugs) for each case that lists 2 to 5 add.
 
 mod bugs;
 mod key;
@@ -11,8 +11,8 @@ use proofbay_backend_cpu::Cpu;
 use proofbay_plugin_api::abi::{self, DeviceHandle, Extension};
 use proofbay_plugin_api::{
     Backend, Basis, Butterflies, Call, Circuit, CosetKey, DerivedKey, Description, Device, Error,
-    ErrorClass, Estimate, Footprint, G1, G2, Key, Loading, Memory, OptionSpec, Options, Proof,
-    Result, Scalar, Settings, VariableSet, Witness, export_backend,
+    ErrorClass, Estimate, Footprint, G1, G2, GrowingWitness, Key, Loading, Memory, OptionSpec,
+    Options, Proof, Result, Scalar, Settings, VariableSet, Witness, export_backend,
 };
 
 use crate::bugs::{any_strikes, is_on, strikes};
@@ -52,6 +52,7 @@ impl Backend for Planted {
     type Key<'a> = PlantedKey<'a>;
     const TAKES_DERIVED_KEYS: bool = true;
     const TAKES_COSET_KEYS: bool = true;
+    const TAKES_GROWING_WITNESSES: bool = true;
 
     fn describe() -> Description {
         let options = [("care", ["on", "off"]), ("colour", ["red", "blue"])];
@@ -172,6 +173,21 @@ impl Backend for Planted {
             proofs.iter_mut().for_each(|proof| proof.c = proof.a);
         }
         Ok(proofs)
+    }
+
+    fn prove_growing(
+        &self,
+        key: &PlantedKey<'_>,
+        witness: &GrowingWitness<'_>,
+        call: &Call<'_>,
+    ) -> Result<Proof> {
+        let mut whole = witness.whole()?;
+        // The packed ones come last, so a backend that uploads them with the first values gets zeros.
+        let zeros = vec![0; whole.ones.len()];
+        if strikes("extension::growing_witness", true) {
+            whole.ones = zeros[..].into();
+        }
+        Ok(self.prove(key, &[whole], call)?[0])
     }
 
     /// This is not a planted bug. It shows how a backend adds an extension of its own.

@@ -7,10 +7,10 @@ use std::sync::{Arc, mpsc};
 use anyhow::{Context, Result};
 use proofbay_engine::{
     BackendChoice, BoxError, DecodedRequest, Engine, EngineSettings, Event, JobClass, KeySource,
-    PhaseEvent, Timings,
+    Phase, PhaseEvent, Timings,
 };
 use proofbay_filecoin::{CircuitId, Job, KeyFolder, Request, WitnessPath};
-use proofbay_groth16::{Fr, PackedWitness, Proof, Statement, Verifier, WitnessError};
+use proofbay_groth16::{Fr, Growing, PackedWitness, Proof, Statement, Verifier, WitnessError};
 use proofbay_plugin_api::{Capabilities, Priority};
 use proofbay_prover::filecoin::{FilecoinKey, job_class};
 use proofbay_prover::{Error, Prover};
@@ -104,7 +104,11 @@ impl Harness {
 
         let mut timings = vec![Timings::default(); rounds];
         for phase in phases.try_iter() {
-            phase.partition.inspect(|&round| timings[round].record(&phase));
+            let Some(timings) = phase.partition.map(|round| &mut timings[round]) else { continue };
+            // A witness's second step runs during the backend's call, whose time already counts.
+            if phase.phase != Phase::Witness || timings.synthesis.is_zero() {
+                timings.record(&phase);
+            }
         }
         outcome.with_context(|| format!("{} gave no time", run.label()))?;
         timings[warmup..].iter().for_each(|timings| run.add(timings));
@@ -197,6 +201,10 @@ impl Statement for RepeatedJob {
         recycled: Option<PackedWitness>,
     ) -> Result<PackedWitness, WitnessError> {
         self.job.witness(round % self.job.partitions(), recycled)
+    }
+
+    fn growing(&self, round: usize) -> Option<&dyn Growing> {
+        self.job.growing(round % self.job.partitions())
     }
 }
 

@@ -145,6 +145,7 @@ impl InstalledBackend {
         BackendLimits {
             overlaps: self.info.can(Capabilities::OVERLAP),
             cancels: self.info.can(Capabilities::CANCEL),
+            takes_growing_witnesses: self.info.takes_growing_witnesses(),
             max_batch: (self.info.max_batch as usize).min(MAX_BATCH),
         }
     }

@@ -16,7 +16,7 @@ use proofbay_groth16::{CompiledCircuit, Fr, PackedWitness, Proof, from_backend};
 use proofbay_keys::{KeyFile, KeyMaterial, ProvingKey, coset_logarithms};
 use proofbay_lanes::convert::{Point, from_abi};
 use proofbay_plugin_api::{Basis, Error, ErrorClass, G1, Loading, Priority};
-use proofbay_runtime::executor::{Executor, Fault, KeyId, ProveCall, SharedKey};
+use proofbay_runtime::executor::{Executor, Fault, KeyId, ProveCall, SharedKey, Witnesses};
 use rustix::fs::MemfdFlags;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -122,7 +122,7 @@ impl KnownAnswer {
         executor.preload_key(key).await?;
         let call = ProveCall {
             key: key.clone(),
-            witnesses: vec![self.witness.clone()],
+            witnesses: Witnesses::Batch(vec![self.witness.clone()]),
             priority,
             cancel: CancellationToken::new(),
             on_phase: Box::new(drop),

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use proofbay_runtime::clock;
-use proofbay_runtime::executor::{CallPhase, ProveCall};
+use proofbay_runtime::executor::{CallPhase, ProveCall, Witnesses};
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::EnginePayloads;
@@ -16,7 +16,7 @@ impl Engine {
         dispatch: Dispatch<EnginePayloads>,
         cancel: CancellationToken,
     ) {
-        let Dispatch { call, device, ordinal, executor, key, class, mut tasks } = dispatch;
+        let Dispatch { call, first, device, ordinal, executor, key, class, mut tasks } = dispatch;
         let priority = class.priority;
         let _cancel_on_return = cancel.clone().drop_guard();
 
@@ -46,10 +46,23 @@ impl Engine {
             emit_part(name.map_or(Phase::KeyUpload, Phase::Backend), end, duration);
         });
 
-        let witnesses = tasks.iter().map(|task| task.witness.packed.clone()).collect();
-        let arguments =
-            ProveCall { key: key.shared.clone(), witnesses, priority, cancel, on_phase };
-        let outcome = executor.prove(arguments).await;
+        let prove = |witnesses| {
+            let key = key.shared.clone();
+            executor.prove(ProveCall { key, witnesses, priority, cancel, on_phase })
+        };
+        let outcome = match tasks[0].witness.begun.take() {
+            None => {
+                prove(Witnesses::Batch(tasks.iter().map(|task| task.witness.whole()).collect()))
+                    .await
+            }
+            Some(begun) => {
+                let proving = prove(Witnesses::Growing(begun.partial()));
+                let (whole, outcome) =
+                    tokio::join!(self.finish_witness(first, &tasks[0], begun), proving);
+                tasks[0].witness.whole = whole;
+                outcome
+            }
+        };
         match &outcome {
             Err(fault) if fault.is_bus_error() => self.stop_mapping_keys(),
             Err(_) => self.check_for_damage(&key.shared).await,

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use proofbay_groth16::{Statement, WitnessError};
+use proofbay_groth16::{BegunWitness, Growing, PackedWitness, Statement, WitnessError};
 use proofbay_runtime::clock;
 use rayon::prelude::*;
 
@@ -42,20 +42,54 @@ impl Engine {
         job: Arc<SubmittedJob>,
         partition: usize,
         spent: Option<Witness>,
+        may_begin: bool,
     ) {
-        let spent = spent.and_then(|witness| Arc::into_inner(witness.packed));
-        let make = move |job: &SubmittedJob| job.request().statement().witness(partition, spent);
+        let spent = spent.and_then(|witness| Arc::into_inner(witness.whole?));
+        let only_begins = may_begin && job.request().statement().growing(partition).is_some();
+        let make = move |job: &SubmittedJob| {
+            let mut witness = Witness::default();
+            match only_begins {
+                true => witness.begun = Some(growing(job, partition).begin(spent)?),
+                false => {
+                    let whole = job.request().statement().witness(partition, spent)?;
+                    witness.whole = Some(whole.into());
+                }
+            }
+            Ok(witness)
+        };
         let made =
             self.run_phase(id, &job, Phase::Witness, Some((partition, job.attempt())), make).await;
-        let outcome = made.and_then(|(packed, time)| {
-            Ok((Witness { packed: Arc::new(packed?), raw_proof: None }, time))
+        let outcome =
+            made.and_then(|(witness, time): (Result<_, WitnessError>, _)| Ok((witness?, time)));
+        self.update(|scheduler| match only_begins {
+            true => scheduler.witness_begun(id, partition, outcome),
+            false => scheduler.witness_made(id, partition, outcome),
         });
-        self.update(|scheduler| scheduler.witness_made(id, partition, outcome));
+    }
+
+    /// Writes the rest of the `begun` witness of `task`, while the backend reads it. If that fails, the job
+    /// ends.
+    pub(super) async fn finish_witness(
+        &self,
+        id: JobId,
+        task: &Task<EnginePayloads>,
+        begun: BegunWitness,
+    ) -> Option<Arc<PackedWitness>> {
+        let Task { ref job, partition, attempt, .. } = *task;
+        let finish = move |job: &SubmittedJob| growing(job, partition).finish(begun);
+        let finished =
+            self.run_phase(id, job, Phase::Witness, Some((partition, attempt)), finish).await;
+        let (whole, outcome) = match finished.and_then(|(whole, time)| Ok((whole?, time))) {
+            Ok((whole, time)) => (Some(whole.into()), Ok(time)),
+            Err(failure) => (None, Err(failure)),
+        };
+        self.update(|scheduler| scheduler.witness_finished(id, partition, outcome));
+        whole
     }
 
     pub(crate) async fn verify(self, id: JobId, key: Arc<Key>, mut task: Task<EnginePayloads>) {
         let partition = task.partition;
-        let witness = task.witness.packed.clone();
+        let witness = task.witness.whole();
         let raw = task.witness.raw_proof.take().expect("its call gave a proof");
         let shared = key.shared.clone();
         let check = move |job: &SubmittedJob| {
@@ -129,6 +163,10 @@ impl Engine {
             self.emit_for(job, Event::Phase(PhaseEvent { request_id, attempt, ..event }));
         }
     }
+}
+
+fn growing(job: &SubmittedJob, partition: usize) -> &dyn Growing {
+    job.request().statement().growing(partition).expect("the statement has offered it")
 }
 
 /// Checks a decoded request, and finds what it needs.

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use proofbay_groth16::{PackedWitness, Proof};
+use proofbay_groth16::{BegunWitness, PackedWitness, Proof};
 use proofbay_plugin_api::Priority;
 use tokio::sync::SetOnce;
 
@@ -60,9 +60,18 @@ pub(crate) struct SubmittedJob {
 }
 
 /// A partition's witness and, after a call, the backend's unverified proof for that witness.
+#[derive(Default)]
 pub(crate) struct Witness {
-    packed: Arc<PackedWitness>,
+    /// The witness while it is only begun. Its first call takes it, and sets `whole`.
+    begun: Option<BegunWitness>,
+    whole: Option<Arc<PackedWitness>>,
     raw_proof: Option<proofbay_plugin_api::Proof>,
+}
+
+impl Witness {
+    fn whole(&self) -> Arc<PackedWitness> {
+        self.whole.clone().expect("a job ends if its witness cannot be finished")
+    }
 }
 
 impl Engine {

@@ -31,6 +31,8 @@ pub(crate) struct Task<P: Payloads> {
 /// A batch of tasks under one key, and the device that it goes to.
 pub(crate) struct Dispatch<P: Payloads> {
     pub(crate) call: CallId,
+    /// The first task's job.
+    pub(crate) first: JobId,
     pub(crate) device: DeviceId,
     /// The device's ordinal.
     pub(crate) ordinal: u32,
@@ -50,9 +52,17 @@ pub(crate) enum Action<P: Payloads> {
     EstimateKey { key_id: KeyId, id: JobId, job: P::Job },
     /// Read a job's key from its file, compiling the circuit first if `circuit` is `None`: `key_read`.
     ReadKey { key_id: KeyId, job: P::Job, circuit: Option<P::Circuit> },
-    /// Make a witness, reusing the memory of the `spent` witness if there is one: `witness_made`.
-    MakeWitness { id: JobId, job: P::Job, partition: usize, spent: Option<P::Witness> },
-    /// Call the backend on a batch: `call_ended`.
+    /// Make a witness, reusing the memory of the `spent` witness if there is one: `witness_made`. With
+    /// `may_begin`, the caller can instead only begin the witness: `witness_begun`.
+    MakeWitness {
+        id: JobId,
+        job: P::Job,
+        partition: usize,
+        spent: Option<P::Witness>,
+        may_begin: bool,
+    },
+    /// Call the backend on a batch: `call_ended`. If a witness is only begun, finish it meanwhile, and report
+    /// that first: `witness_finished`.
     Prove(Dispatch<P>),
     /// Ask a call to return early.
     CancelCall(CallId),

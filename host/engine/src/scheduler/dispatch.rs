@@ -263,6 +263,7 @@ impl<P: Payloads> Scheduler<P> {
         let class = self.jobs[first].class;
         self.actions.push(Action::Prove(Dispatch {
             call,
+            first,
             device,
             ordinal,
             executor,

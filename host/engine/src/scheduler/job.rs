@@ -133,6 +133,8 @@ pub(super) enum Wait {
 pub(super) struct Partition<W> {
     pub(super) state: PartitionState<W>,
     pub(super) failures: Failures,
+    /// Whether the witness is only [begun](super::early_start), so that its first call has to finish it.
+    pub(super) is_begun: bool,
 }
 
 pub(super) enum PartitionState<W> {
@@ -205,8 +207,10 @@ impl<P: Payloads> ScheduledJob<P> {
     /// Gives the next partition the memory of a `spent` witness, or new memory.
     pub(super) fn start_partition(&mut self, spent: Option<P::Witness>) {
         let state = PartitionState::Pending(spent);
-        self.partitions
-            .insert(self.next_partition, Partition { state, failures: Failures::default() });
+        self.partitions.insert(
+            self.next_partition,
+            Partition { state, failures: Failures::default(), is_begun: false },
+        );
         self.next_partition += 1;
     }
 

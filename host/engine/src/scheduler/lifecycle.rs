@@ -242,8 +242,9 @@ impl<P: Payloads> Scheduler<P> {
             Some((id, job.find_partition(|state| matches!(state, PartitionState::Pending(_)))?))
         });
         if let Some((id, partition)) = first_pending
-            && !self.any_as_urgent(id, ScheduledJob::is_synthesizing)
+            && !self.any_as_urgent(id, |job| job.is_synthesizing() || job.is_finishing_a_witness())
         {
+            let may_begin = self.may_start_early(id);
             let job = &mut self.jobs[id];
             let spent = job.set_state(partition, PartitionState::Synthesizing).into_witness();
             self.actions.push(Action::MakeWitness {
@@ -251,6 +252,7 @@ impl<P: Payloads> Scheduler<P> {
                 job: job.payload.clone(),
                 partition,
                 spent,
+                may_begin,
             });
         }
 

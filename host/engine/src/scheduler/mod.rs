@@ -19,6 +19,7 @@ mod call_times;
 mod canary;
 mod device;
 mod dispatch;
+mod early_start;
 mod ids;
 mod job;
 mod keys;

@@ -1,6 +1,7 @@
 //! Packed witnesses, and the ways to make one: from writers, from plain values, or by running a circuit.
 
 mod generic;
+mod growing;
 mod numbers;
 mod values;
 mod writer;
@@ -12,10 +13,11 @@ use ff::Field;
 use proofbay_plugin_api::{Scalar, Value, VariableSet, Witness};
 use rayon::prelude::*;
 
-pub use self::writer::{BlockSize, WitnessWriter};
+pub use self::growing::{BegunWitness, PartialWitness, Written};
+pub use self::writer::{BlockShape, BlockSize, WitnessWriter};
 use crate::circuit::SIZE_LIMIT;
 use crate::convert::{from_abi, to_abi};
-use crate::pages::{HUGE_BUFFER, make_huge, populate};
+use crate::pages::populate;
 use crate::shared_buffer::SharedBuffer;
 use crate::{Fr, WitnessError};
 
@@ -63,7 +65,7 @@ impl PackedWitness {
     ) -> Result<Self, WitnessError> {
         let [inputs, variables, wide_values] = count(prefix.size(), size, blocks);
         if variables > SIZE_LIMIT {
-            return Err(WitnessError::Refused("the witness has more than 2^30 variables".into()));
+            return Err(too_many_variables());
         }
         let (mut buffer, fresh) = allocate(variables, wide_values, reusable)?;
 
@@ -209,18 +211,27 @@ fn allocate(
     values: usize,
     reusable: Option<PackedWitness>,
 ) -> io::Result<(SharedBuffer, bool)> {
-    let lengths = section_lengths(variables, values);
-    let reusable = reusable.and_then(|witness| Arc::into_inner(witness.0));
-    match reusable.filter(|buffer| buffer.can_hold(&lengths)) {
-        Some(buffer) => Ok((buffer, false)),
-        None => {
-            let mut buffer = SharedBuffer::new("proofbay-witness", &lengths)?;
-            if buffer.size() >= HUGE_BUFFER as u64 {
-                make_huge(buffer.bytes_mut());
-            }
-            Ok((buffer, true))
-        }
+    let (buffer, is_fresh) = reuse_or_allocate(&section_lengths(variables, values), reusable)?;
+    if is_fresh {
+        buffer.make_huge(0..buffer.size() as usize);
     }
+    Ok((buffer, is_fresh))
+}
+
+/// As [`allocate`], for sections of these `lengths`. A new buffer has no pages yet.
+fn reuse_or_allocate(
+    lengths: &[usize],
+    reusable: Option<PackedWitness>,
+) -> io::Result<(SharedBuffer, bool)> {
+    let reusable = reusable.and_then(|witness| Arc::into_inner(witness.0));
+    match reusable.filter(|buffer| buffer.can_hold(lengths)) {
+        Some(buffer) => Ok((buffer, false)),
+        None => Ok((SharedBuffer::new("proofbay-witness", lengths)?, true)),
+    }
+}
+
+fn too_many_variables() -> WitnessError {
+    WitnessError::Refused("the witness has more than 2^30 variables".into())
 }
 
 fn take<'a, T>(slice: &mut &'a mut [T], count: usize) -> &'a mut [T] {
@@ -262,7 +273,11 @@ mod tests {
 
     /// Allocates variables whose kinds depend on `shape` and whose values depend on `contents`, and
     /// returns the inputs and private variables as plain lists.
-    fn random_writes(writer: &mut WitnessWriter, shape: u64, contents: u64) -> (Vec<Fr>, Vec<Fr>) {
+    pub(super) fn random_writes(
+        writer: &mut WitnessWriter,
+        shape: u64,
+        contents: u64,
+    ) -> (Vec<Fr>, Vec<Fr>) {
         let mut shape = ChaCha8Rng::seed_from_u64(shape);
         let mut contents = ChaCha8Rng::seed_from_u64(contents);
         let mut inputs = Vec::new();

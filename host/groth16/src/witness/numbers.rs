@@ -4,7 +4,7 @@ use ff::{Field, PrimeField};
 use proofbay_plugin_api::Scalar;
 use rayon::prelude::*;
 
-use super::{PackedWitness, allocate, rank, take};
+use super::{PackedWitness, allocate, rank, take, too_many_variables};
 use crate::circuit::SIZE_LIMIT;
 use crate::convert::to_abi;
 use crate::pages::populate;
@@ -55,7 +55,7 @@ impl Numbers<'_> {
         let inputs = 1 + self.inputs.len();
         let variables = inputs + self.privates.len();
         if variables > SIZE_LIMIT {
-            return Err(WitnessError::Refused("the witness has more than 2^30 variables".into()));
+            return Err(too_many_variables());
         }
         let classify = |word: usize| {
             let (mut ones, mut wide) = (0, 0);

@@ -30,6 +30,19 @@ pub struct BlockSize {
     pub(super) values: usize,
 }
 
+/// A block's size, and which of its private variables are not bits.
+pub struct BlockShape {
+    /// The block's size.
+    pub size: BlockSize,
+    pub(super) wide: Vec<u64>,
+}
+
+impl BlockShape {
+    pub(super) fn is_of(&self, writer: &WitnessWriter) -> bool {
+        self.size == writer.size() && self.wide == writer.wide
+    }
+}
+
 impl WitnessWriter {
     /// A writer whose values nobody reads. A gadget may skip its variables, if it has a faster way to its
     /// result.
@@ -57,6 +70,11 @@ impl WitnessWriter {
     /// How much the writer has received.
     pub fn size(&self) -> BlockSize {
         BlockSize { inputs: self.inputs.len(), privates: self.privates, values: self.values.len() }
+    }
+
+    /// The shape of what the writer has received.
+    pub fn shape(&self) -> BlockShape {
+        BlockShape { size: self.size(), wide: self.wide.clone() }
     }
 
     /// Empties the writer and keeps its memory.

@@ -3,7 +3,7 @@
 use proofbay_groth16::CompiledCircuit;
 use proofbay_plugin_api::abi::{
     ButterfliesTable, CosetKeyTable, DerivedKeyTable, DeviceHandle, EstimateTable, FixedBaseTable,
-    KeyHandle, LoadingTable, MsmKernel, MsmRun,
+    GrowingWitnessTable, KeyHandle, LoadingTable, MsmKernel, MsmRun,
 };
 use proofbay_plugin_api::{
     Basis, Butterflies, Call, CosetKey, DerivedKey, Error, ErrorClass, Estimate, FixedBase, G1, G2,
@@ -70,6 +70,11 @@ impl Library {
     pub(crate) fn loading_table(&self) -> Option<&'static LoadingTable> {
         // SAFETY: the extension's name stands for this type of table.
         unsafe { self.table.extension(None, LoadingTable::NAME) }
+    }
+
+    pub(crate) fn growing_witness_table(&self) -> Option<&'static GrowingWitnessTable> {
+        // SAFETY: the extension's name stands for this type of table.
+        unsafe { self.table.extension(None, GrowingWitnessTable::NAME) }
     }
 
     pub(crate) fn derived_key_table(&self) -> Option<&'static DerivedKeyTable> {

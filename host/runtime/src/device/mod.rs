@@ -1,6 +1,7 @@
 //! Safe owners of a backend's handles: an open device, and a key on it.
 
 mod extensions;
+mod growing;
 mod loading;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -148,11 +149,11 @@ impl LoadedKey {
     /// The backend's proofs for `witnesses`, as it returned them: unchecked and without randomness.
     pub fn prove(&self, witnesses: &[&PackedWitness], call: &Call<'_>) -> Result<Vec<Proof>> {
         let OpenDevice { library, handle, .. } = &*self.device;
-        let bad_input = |message| Err(Error::new(ErrorClass::BAD_INPUT, message));
         if !(1..=library.description().max_batch.max(1) as usize).contains(&witnesses.len()) {
-            return bad_input("the backend does not take a batch of that size");
+            let message = "the backend does not take a batch of that size";
+            return Err(Error::new(ErrorClass::BAD_INPUT, message));
         } else if witnesses.iter().any(|witness| !self.circuit().fits(witness)) {
-            return bad_input("a witness belongs to another circuit");
+            return Err(other_circuit());
         }
         let views: Vec<_> = witnesses.iter().map(|witness| witness.view()).collect();
         let _call = self.device.serialize_calls();
@@ -181,6 +182,10 @@ impl Drop for LoadedKey {
             tracing::warn!("the backend could not drop a key: {:?}", error.to_string());
         }
     }
+}
+
+fn other_circuit() -> Error {
+    Error::new(ErrorClass::BAD_INPUT, "a witness belongs to another circuit")
 }
 
 fn settings(options: &[(String, String)]) -> Vec<Setting<'_>> {

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use proofbay_groth16::{CompiledCircuit, PackedWitness};
+use proofbay_groth16::CompiledCircuit;
 use proofbay_plugin_api::{
     Call, ErrorClass, Footprint, Loading, Logger, Memory, Phase, Priority, Result,
 };
 
 use super::key_cache::KeyCache;
-use super::{CallPhase, DeviceMemory, KeyFootprint, Proved, SharedKey};
+use super::{CallPhase, DeviceMemory, KeyFootprint, Proved, SharedKey, Witnesses};
 use crate::{Library, OpenDevice, clock};
 
 /// A device, and the keys on it.
@@ -47,11 +47,11 @@ impl DeviceWithKeys {
     }
 
     /// Proves a batch, and first loads the key if it is not on the device. `on_loading` is called when that
-    /// load begins, and again whenever the backend reports progress.
+    /// load begins, and again whenever the backend reports progress or a witness that it awaits has grown.
     pub(super) fn prove(
         &self,
         key: &SharedKey,
-        witnesses: &[&PackedWitness],
+        witnesses: &Witnesses,
         priority: Priority,
         cancel: &AtomicBool,
         on_loading: impl Fn() + Sync,
@@ -75,7 +75,15 @@ impl DeviceWithKeys {
             on_phase(CallPhase { name: Some(phase.name.into()), end: clock(), duration });
         };
         let start = Instant::now();
-        let outcome = loaded.prove(witnesses, &Call::new(priority, cancel, &listener));
+        let call = Call::new(priority, cancel, &listener);
+        let outcome = match witnesses {
+            Witnesses::Batch(batch) => {
+                loaded.prove(&Vec::from_iter(batch.iter().map(Arc::as_ref)), &call)
+            }
+            Witnesses::Growing(witness) => {
+                loaded.prove_growing(witness, &call, &on_loading).map(|proof| vec![proof])
+            }
+        };
         let proving = start.elapsed();
         drop(loaded);
 

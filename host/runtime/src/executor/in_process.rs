@@ -90,7 +90,6 @@ impl Executor for InProcess {
         let cancel_flag = Arc::new(AtomicBool::new(false));
         let flag = cancel_flag.clone();
         let mut proving = std::pin::pin!(self.call(move |device| {
-            let witnesses: Vec<_> = witnesses.iter().map(Arc::as_ref).collect();
             device.prove(&key, &witnesses, priority, &flag, || (), on_phase)
         }));
         tokio::select! {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use proofbay_groth16::{CompiledCircuit, PackedWitness};
+use proofbay_groth16::{CompiledCircuit, PackedWitness, PartialWitness};
 use proofbay_plugin_api::{Error, ErrorClass, Priority, Proof};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
@@ -122,12 +122,19 @@ pub struct KeyFootprint {
 /// The arguments of [`Executor::prove`].
 pub struct ProveCall {
     pub key: SharedKey,
-    pub witnesses: Vec<Arc<PackedWitness>>,
+    pub witnesses: Witnesses,
     pub priority: Priority,
     /// Asks the backend to stop. The call still returns only after the backend has stopped.
     pub cancel: CancellationToken,
     /// Called as each phase ends.
     pub on_phase: Box<dyn Fn(CallPhase) + Send + Sync>,
+}
+
+/// What one call proves.
+pub enum Witnesses {
+    Batch(Vec<Arc<PackedWitness>>),
+    /// One witness, which is written during the call.
+    Growing(PartialWitness),
 }
 
 /// A phase of a call.

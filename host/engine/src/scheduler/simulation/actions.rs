@@ -32,15 +32,18 @@ impl Simulation {
                     s.scheduler.key_read(key_id, outcome);
                 });
             }
-            Action::MakeWitness { id, job: (number, circuit), partition, spent } => {
+            Action::MakeWitness { id, job: (number, circuit), partition, spent, may_begin } => {
                 self.step(number, partition, PartitionStep::Unstarted, PartitionStep::Synthesizing);
                 let memory = spent.map(|spent| spent.memory);
                 let memory = memory.unwrap_or_else(|| self.memory.allocate(circuit.witness_bytes));
                 self.after(1..100, move |s| {
                     s.step(number, partition, PartitionStep::Synthesizing, PartitionStep::Ready);
-                    let witness = Witness { memory, has_right_proof: false };
+                    let witness = Witness { memory, has_right_proof: false, is_begun: may_begin };
                     let outcome = s.rarely_doom(number).map(|()| (witness, Duration::ZERO));
-                    s.scheduler.witness_made(id, partition, outcome);
+                    match may_begin {
+                        true => s.scheduler.witness_begun(id, partition, outcome),
+                        false => s.scheduler.witness_made(id, partition, outcome),
+                    }
                 });
             }
             Action::Prove(dispatch) => self.start_call(dispatch),
@@ -95,13 +98,17 @@ impl Simulation {
 
     fn start_call(&mut self, dispatch: Dispatch<Simulated>) {
         self.check_dispatch(&dispatch);
-        let Dispatch { call, executor, key, class, tasks, .. } = dispatch;
+        let Dispatch { call, first, executor, key, class, tasks, .. } = dispatch;
         let priority = class.priority;
         for task in &tasks {
             self.step(task.job.0, task.partition, PartitionStep::Ready, PartitionStep::Proving);
         }
         if tasks.len() > 1 {
             self.count("batch");
+            assert!(!tasks.iter().any(|task| task.witness.is_begun), "a begun witness goes alone");
+        } else if tasks[0].witness.is_begun {
+            self.count("early start");
+            self.after(1..300, move |s| s.finish_witness(call, first));
         }
         let outcome = if !executor.is_alive.get() {
             Err(Fault::Died("had crashed".into()))
@@ -116,6 +123,14 @@ impl Simulation {
         self.after(delay, move |s| s.end_call(call, outcome));
     }
 
+    fn finish_witness(&mut self, call: CallId, id: JobId) {
+        let task = &mut self.calls.get_mut(&call).expect("the call waits for its witness").tasks[0];
+        task.witness.is_begun = false;
+        let (number, partition) = (task.job.0, task.partition);
+        let outcome = self.rarely_doom(number).map(|()| Duration::ZERO);
+        self.scheduler.witness_finished(id, partition, outcome);
+    }
+
     fn cancel_call(&mut self, call: CallId) {
         if self.calls[&call].tasks.iter().any(|task| self.jobs.contains_key(&task.job.0)) {
             self.count("preemption");
@@ -127,8 +142,11 @@ impl Simulation {
     }
 
     /// Ends a call. Several ends may be planned for one call, such as a result and a cancellation; the
-    /// first wins.
+    /// first wins. No call ends before its witness is finished.
     pub(super) fn end_call(&mut self, call: CallId, outcome: Result<(), Fault>) {
+        if self.calls.get(&call).is_some_and(|record| record.tasks[0].witness.is_begun) {
+            return self.after(10..11, move |s| s.end_call(call, outcome));
+        }
         let Some(CallRecord { executor, mut tasks, .. }) = self.calls.remove(&call) else { return };
         for task in &mut tasks {
             task.witness.has_right_proof = !executor.lies && !self.one_in(100);

@@ -157,6 +157,7 @@ fn a_hundred_thousand_jobs_end_once_in_order_within_the_budget_on_busy_devices()
         "batch",
         "cancelled",
         "crash",
+        "early start",
         "eviction",
         "never fits",
         "out of attempts",

@@ -101,6 +101,8 @@ pub(super) struct Witness {
     pub(super) memory: Allocation,
     /// Whether the proof from the last call on this witness is correct.
     pub(super) has_right_proof: bool,
+    /// Whether a call has yet to finish this witness.
+    pub(super) is_begun: bool,
 }
 
 pub(super) struct Executor {

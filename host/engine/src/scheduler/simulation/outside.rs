@@ -110,6 +110,7 @@ impl Simulation {
         self.count("swap");
         self.limits = BackendLimits {
             overlaps: self.rng.r#gen(),
+            takes_growing_witnesses: self.rng.r#gen(),
             cancels: self.rng.r#gen(),
             max_batch: self.rng.gen_range(1..6),
         };

@@ -20,6 +20,8 @@ pub(crate) struct BackendLimits {
     pub(crate) overlaps: bool,
     /// Whether a call can be cancelled.
     pub(crate) cancels: bool,
+    /// Whether a call can start before its witness is finished.
+    pub(crate) takes_growing_witnesses: bool,
     /// The most witnesses that the backend accepts in one call.
     pub(crate) max_batch: usize,
 }

@@ -69,7 +69,7 @@ impl Rig {
 
     /// Installs devices whose ids begin at `first_id`.
     pub(super) fn swap(&mut self, first_id: DeviceId, devices: u32, canary: usize) {
-        let limits = BackendLimits { overlaps: false, cancels: true, max_batch: 16 };
+        let limits = BackendLimits { cancels: true, max_batch: 16, ..BackendLimits::default() };
         let device =
             |ordinal| DeviceState::new(first_id + u64::from(ordinal), ordinal, Vec::new(), Ok(()));
         self.scheduler.replace_devices(limits, (0..devices).map(device).collect(), canary);

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use proofbay_groth16::{CompiledCircuit, PackedWitness, SharedBuffer};
+use proofbay_groth16::{CompiledCircuit, PackedWitness, PartialWitness, SharedBuffer};
 use proofbay_keys::{KeyMaterial, ProvingKey};
 use proofbay_plugin_api::{
     Backend, Error, ErrorClass, Level, Loading, Logger, Priority, RStr, Result,
@@ -19,7 +19,7 @@ use super::wire::{
     self, CallId, Command, DeviceUsage, FileHeader, KeyHeader, Message, encode, truncate,
 };
 use crate::executor::device_with_keys::DeviceWithKeys;
-use crate::executor::{CallPhase, SharedKey};
+use crate::executor::{CallPhase, SharedKey, Witnesses};
 use crate::{BackendInfo, Library, LibraryFile, LoadError};
 
 /// How often the worker reports the device's memory. Other programs can change the free memory at any time.
@@ -110,7 +110,7 @@ impl State {
         let mut descriptors = descriptors.into_iter();
         // Unmapping witnesses takes a while. They are declared here so that they are dropped after the
         // reply is sent.
-        let mut witnesses = Vec::new();
+        let mut witnesses = None;
         let last_report = Mutex::new(None::<Instant>);
         let on_loading = || {
             let mut last_report = last_report.lock();
@@ -146,21 +146,16 @@ impl State {
                 self.device()?.keys.preload(&key, Loading::new(cancel, &|_, _| on_loading()))?;
                 Ok(encode(&()))
             }
-            Command::Prove { key, priority } => {
+            Command::Prove { key, priority, is_growing } => {
                 let key = map_key(key, &mut descriptors)?;
-                for descriptor in descriptors {
-                    let buffer = map(Some(descriptor))?;
-                    // SAFETY: after a key's descriptors, the parent sends only those of witnesses.
-                    witnesses.push(unsafe { PackedWitness::from_buffer_unchecked(buffer) });
-                }
+                let witnesses = witnesses.insert(map_witnesses(descriptors, is_growing)?);
                 let on_phase = |phase: CallPhase| {
                     let name = phase.name.as_deref().map(truncate);
                     send(&Message::Phase(id, CallPhase { name, ..phase }));
                 };
-                let witnesses = Vec::from_iter(&witnesses);
                 let priority = Priority(priority);
                 let device = self.device()?;
-                Ok(encode(&device.prove(&key, &witnesses, priority, cancel, on_loading, on_phase)?))
+                Ok(encode(&device.prove(&key, witnesses, priority, cancel, on_loading, on_phase)?))
             }
             Command::DropKey(key) => {
                 self.device()?.keys.evict(key);
@@ -206,6 +201,21 @@ fn map_key(
     Ok(SharedKey { id, evictable, lockable_bytes, material: Arc::new(material) })
 }
 
+fn map_witnesses(
+    mut descriptors: impl Iterator<Item = OwnedFd>,
+    is_growing: bool,
+) -> Result<Witnesses> {
+    // SAFETY: after a key's descriptors, the parent sends only those of witnesses, of the sort that it names.
+    unsafe {
+        if is_growing {
+            let buffer = map(descriptors.next())?;
+            return Ok(Witnesses::Growing(PartialWitness::from_buffer_unchecked(buffer)));
+        }
+        let whole = |fd| Ok(PackedWitness::from_buffer_unchecked(map(Some(fd))?).into());
+        descriptors.map(whole).collect::<Result<_>>().map(Witnesses::Batch)
+    }
+}
+
 /// Maps a circuit without validating it. The parent sends the circuit again with every call, so validating
 /// it here would delay each proof.
 fn map_circuit(descriptor: Option<OwnedFd>) -> Result<CompiledCircuit> {
@@ -220,8 +230,8 @@ fn map(descriptor: Option<OwnedFd>) -> Result<SharedBuffer> {
 
 fn map_at(descriptor: Option<OwnedFd>, offset: u64) -> Result<SharedBuffer> {
     // SAFETY: the parent sends only descriptors of shared buffers. It never writes to a key's buffer again.
-    // It writes to a witness's buffer only after this process has replied to that call, or has been killed.
-    // Another program could change a prepared key's file. That can crash this worker, but the parent
+    // It writes to a whole witness's buffer only after this process has replied to that call, or has been
+    // killed. Another program could change a prepared key's file. That can crash this worker, but the parent
     // survives.
     let buffer = unsafe { SharedBuffer::from_fd(descriptor.ok_or_else(out_of_order)?, offset) };
     buffer.map_err(|error| {

@@ -17,7 +17,9 @@ use self::connection::Connection;
 pub use self::process::{OUTPUT_TARGET, WORKER_ARGUMENT};
 pub use self::wire::MAX_BATCH;
 use self::wire::{Command, FileHeader, KeyHeader};
-use super::{DeviceMemory, Executor, Fault, KeyFootprint, KeyId, ProveCall, Proved, SharedKey};
+use super::{
+    DeviceMemory, Executor, Fault, KeyFootprint, KeyId, ProveCall, Proved, SharedKey, Witnesses,
+};
 use crate::{BackendInfo, LibraryFile};
 use proofbay_keys::KeyMaterial;
 
@@ -75,8 +77,13 @@ impl Executor for Worker {
     async fn prove(&self, call: ProveCall) -> Result<Proved, Fault> {
         let ProveCall { key, witnesses, priority, cancel, on_phase } = &call;
         let (key, mut descriptors) = message_parts(key);
-        descriptors.extend(witnesses.iter().map(|witness| witness.buffer().fd()));
-        let command = Command::Prove { key, priority: priority.0 };
+        let is_growing = matches!(witnesses, Witnesses::Growing(_));
+        let witnesses = match witnesses {
+            Witnesses::Batch(batch) => batch.iter().map(|witness| witness.buffer().fd()).collect(),
+            Witnesses::Growing(witness) => vec![witness.fd()],
+        };
+        descriptors.extend(&witnesses);
+        let command = Command::Prove { key, priority: priority.0, is_growing };
         let proved: Proved =
             self.connection.call(command, &descriptors, *priority, cancel, on_phase).await?;
         match proved.proofs.len() == witnesses.len() {

@@ -43,7 +43,7 @@ pub(super) enum Command {
     PreloadKey(KeyHeader),
     /// Proves a batch. It comes with the descriptors of the key's circuit and points, and then a descriptor
     /// for each witness. The reply is a `Proved`.
-    Prove { key: KeyHeader, priority: u32 },
+    Prove { key: KeyHeader, priority: u32, is_growing: bool },
     /// Drops a key. The reply is `()`.
     DropKey(KeyId),
     /// Sets the cancel flag of the call that has the same [`CallId`] as this command.
@@ -76,8 +76,8 @@ pub(super) enum Message {
     Log(u32, String),
     /// Sent every second, and before each reply.
     Usage(DeviceUsage),
-    /// The call has begun to load a key, or has made progress in loading it. The watchdog allows a longer
-    /// silence after this message.
+    /// The call has begun to load a key, or has made progress in loading it, or awaits a witness that has
+    /// grown. The watchdog allows a longer silence after this message.
     Loading(CallId),
     Phase(CallId, CallPhase),
     Reply(CallId, Reply),
