@@ -60,7 +60,8 @@ pub(crate) struct Args {
     addr: Option<Address>,
 }
 
-type Proved = (ProofFile, PublicFile);
+/// A proof, its public inputs, and the milliseconds that a daemon has reported for it.
+type Proved = (ProofFile, PublicFile, Option<u64>);
 
 pub(crate) fn run(harness: &HarnessArgs, args: &Args) -> Result<Report> {
     let (shape, shape_name) = match args.shape {
@@ -91,7 +92,7 @@ pub(crate) fn run(harness: &HarnessArgs, args: &Args) -> Result<Report> {
             measure(harness, args.clients, |_, number| {
                 let proved = prover
                     .prove_circom(&key, &key.files().witness(&witnesses[number % distinct])?)?;
-                Ok((proved.proof, proved.public))
+                Ok((proved.proof, proved.public, None))
             })?
         }
         Some(address) => {
@@ -110,14 +111,16 @@ pub(crate) fn run(harness: &HarnessArgs, args: &Args) -> Result<Report> {
                 Ok((
                     ProofFile::parse(answer.proof_json.as_bytes())?,
                     PublicFile::parse(answer.public_json.as_bytes())?,
+                    Some(answer.total_ms),
                 ))
             })?
         }
     };
-    let verified =
-        proofs.par_iter().try_for_each(|((proof, public), _)| verifying_key.verify(public, proof));
+    let verified = proofs
+        .par_iter()
+        .try_for_each(|((proof, public, _), _)| verifying_key.verify(public, proof));
     verified.context("a proof is not valid under the key in --params, so there is no time")?;
-    let ((proof, public), _) = &proofs[count - 1];
+    let ((proof, public, _), _) = &proofs[count - 1];
     write_json(&stem, "proof", ProofFile::OUTPUT, &proof.to_json())?;
     write_json(&stem, "public", PublicFile::OUTPUT, &public.to_json())?;
 
@@ -125,9 +128,15 @@ pub(crate) fn run(harness: &HarnessArgs, args: &Args) -> Result<Report> {
     let Summary { median, spread } = Summary::of(&samples_ms);
     let rate = count as f64 / seconds;
     let clients = args.clients;
+    let daemon_ms =
+        Vec::from_iter(proofs.iter().filter_map(|((.., ms), _)| ms.map(|ms| ms as f64)));
+    let in_daemon = match args.addr {
+        Some(_) => format!("; {:.0} ms from a request's last byte", Summary::of(&daemon_ms).median),
+        None => String::new(),
+    };
     Ok(Report {
         text: format!(
-            "{name}, {clients} at once: {median:.1} ms ± {spread:.1} for a proof, {rate:.1} proofs a second"
+            "{name}, {clients} at once: {median:.1} ms ± {spread:.1} for a proof, {rate:.1} proofs a second{in_daemon}"
         ),
         json: json!({"format": 1, "circuit": name, "clients": clients, "samples_ms": samples_ms, "proofs_per_second": rate}),
         runs: Vec::new(),

@@ -7,7 +7,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -92,17 +92,20 @@ fn latencies(reports: &str) -> Result<String> {
     #[derive(Deserialize)]
     struct JobReport {
         latency_ms: u64,
+        total_ms: u64,
     }
 
-    let reports = serde_json::Deserializer::from_str(reports).into_iter::<JobReport>();
-    let mut latencies = reports
-        .map(|report| report.map(|report| report.latency_ms))
-        .collect::<Result<Vec<_>, _>>()
+    let reports = serde_json::Deserializer::from_str(reports)
+        .into_iter()
+        .collect::<Result<Vec<JobReport>, _>>()
         .context("a line is not the report of one job that has its proof")?;
-    latencies.sort_unstable();
-    let longest = latencies.last().context("no job is reported")?;
-    let median = latencies[(latencies.len() - 1) / 2];
-    Ok(format!("median {median} ms, at most {longest}"))
+    ensure!(!reports.is_empty(), "no job is reported");
+    let summary = |time: fn(&JobReport) -> u64| {
+        let mut times = Vec::from_iter(reports.iter().map(time));
+        times.sort_unstable();
+        format!("median {} ms, at most {}", times[(times.len() - 1) / 2], times[times.len() - 1])
+    };
+    Ok(format!("{}; in the daemon, {}", summary(|job| job.latency_ms), summary(|job| job.total_ms)))
 }
 
 fn field(json: &str, pointer: &str) -> Result<String> {
@@ -117,8 +120,13 @@ mod tests {
 
     #[test]
     fn latencies_are_sorted_as_numbers_and_a_failed_job_is_an_error() {
-        let reports = [100, 9, 2000, 30].map(|ms| format!("{{\"latency_ms\":{ms}}}\n")).concat();
-        assert_eq!(latencies(&reports).unwrap(), "median 30 ms, at most 2000");
+        let reports = [100, 9, 2000, 30]
+            .map(|ms| format!("{{\"latency_ms\":{ms},\"total_ms\":{}}}\n", ms - 2))
+            .concat();
+        assert_eq!(
+            latencies(&reports).unwrap(),
+            "median 30 ms, at most 2000; in the daemon, median 28 ms, at most 1998"
+        );
         assert!(latencies(&(reports + r#"{"error":"no answer"}"#)).is_err());
         assert!(latencies("").is_err());
     }

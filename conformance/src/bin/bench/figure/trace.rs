@@ -75,8 +75,8 @@ impl Trace {
     }
 
     pub(super) fn profile(&self) -> Result<String> {
-        let partitions = self.named("witness").count();
-        ensure!(partitions > 0, "no witness was made since the mark");
+        let partitions = self.named("verify").count();
+        ensure!(partitions > 0, "no proof was verified since the mark");
         let mut names = Vec::new();
         for span in &self.0 {
             if !names.contains(&span.name.as_str()) {
@@ -119,10 +119,10 @@ mod tests {
     const TRACE: &str = r#"[
 {"ph":"M","name":"process_name"},
 {"ph":"X","name":"backend","ts":0,"dur":9000000},
-{"ph":"X","name":"witness","ts":9000000,"dur":1000},
+{"ph":"X","name":"verify","ts":9000000,"dur":1000},
 {"ph":"M","name":"thread_name"},
 {"ph":"X","name":"backend","ts":10000000,"dur":2000000,"args":{"job":"a"}},
-{"ph":"X","name":"witness","ts":11000000,"dur":2000},
+{"ph":"X","name":"verify","ts":11000000,"dur":2000},
 {"ph":"X","name":"backend","ts":12500000,"dur":1500000}
 ]
 "#;
@@ -131,7 +131,7 @@ mod tests {
     fn figures_count_only_what_follows_the_mark() {
         let trace = Trace::parse(TRACE, 2).unwrap();
         assert_eq!(trace.calls().count(), 2);
-        assert_eq!(trace.profile().unwrap(), "witness 1.5  backend 1750.0");
+        assert_eq!(trace.profile().unwrap(), "verify 1.5  backend 1750.0");
         assert_eq!(trace.longest_pause().unwrap(), "0.5 s");
         assert_eq!(
             trace.throughput(2).unwrap(),
