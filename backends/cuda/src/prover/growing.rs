@@ -1,28 +1,28 @@
 //! Starting on a witness that the host is still making.
 //!
-//! The MSMs over L, A and B are sums over the variables, so they can begin with the first variables. One thread
-//! uploads the values as the host writes them. Meanwhile the card sums the witness's head, in two pieces. The
-//! host is finished before the card is, and the rest of the proof runs as usual.
+//! One thread uploads the wide values as the host writes them. Meanwhile the MSM over B adds each piece that has
+//! arrived into its buckets. That MSM, in G2, usually outlasts the host's work. The rest of the proof then runs
+//! as for any witness.
 
 use std::ops::Range;
-use std::sync::mpsc;
+use std::sync::mpsc::{self, Receiver, Sender};
 
-use proofbay_plugin_api::{Call, GrowingWitness, Proof, Result, Witness};
+use blstrs::G2Projective;
+use proofbay_backend_common::assemble;
+use proofbay_plugin_api::{Call, G2, GrowingWitness, Proof, Result, Witness};
 
-use super::{Prover, Sums, Terms, prove};
+use super::{Prover, Sums, prove};
 use crate::card::Cuda;
 use crate::key::LoadedKey;
 use crate::memory::arena::Arena;
-use crate::memory::host_query::{A, B, L};
+use crate::memory::host_query::{B, L};
 use crate::memory::priority_stream::PriorityStream;
-use crate::options::G2Placement;
 use crate::phases::witness::DeviceWitness;
 use crate::threads::{join, spawn};
 
-/// The pieces end at these fractions of the variables. A host makes values about three times as fast as the
-/// card sums them, so each piece lasts until the next is ready. More pieces would cost more than they save,
-/// because each has buckets of its own to reduce.
-const PIECE_ENDS: [usize; 2] = [12, 3];
+/// The MSM waits for pieces of at least this fraction of the values. Each piece takes a pass over all buckets,
+/// so smaller pieces would cost more time than they save.
+const LEAST_PIECE: usize = 10;
 /// The most values that are awaited and then uploaded together.
 const UPLOAD_STEP: usize = 1 << 21;
 /// The phase in which the card waits for the host's values.
@@ -34,19 +34,18 @@ pub(crate) fn prove_growing(
     witness: &GrowingWitness<'_>,
     call: &Call<'_>,
 ) -> Result<Proof> {
-    let (prover, options) = (Prover::new(cuda, key, call), &cuda.profile.options);
-    if options.early_start
-        && options.b_g2 == G2Placement::Gpu
+    let prover = Prover::new(cuda, key, call);
+    if cuda.profile.options.early_start
         && let Some(Sums { a, b, c }) = prover.with_stream(|it| prover.start_early(it, witness))?
     {
-        return Ok(proofbay_backend_common::assemble(&key.host.points, a, b, c));
+        return Ok(assemble(&key.host.points, a, b, c));
     }
     Ok(prove(cuda, key, &[call.phase(WAIT, || witness.whole())?], call)?[0])
 }
 
 impl Prover<'_, '_> {
-    /// Computes all sums of `witness`. Returns `None` at once if the card is short of memory, so that a query
-    /// streams or the witness cannot stay beside its quotient.
+    /// Computes all sums of `witness`. Returns `None` at once if B is not on the card, if another query
+    /// streams, or if the witness cannot stay beside its quotient.
     fn start_early(
         &self,
         stream: &PriorityStream,
@@ -55,73 +54,71 @@ impl Prover<'_, '_> {
         let shape =
             [Witness { ones: Default::default(), wide: witness.wide, values: Default::default() }];
         let (_, stays) = self.fitting_group(stream, &shape);
-        if !stays || self.streams_a_query() {
+        if !stays || self.key.lease.cached::<G2>(B).is_none() || self.streams_a_query() {
             return Ok(None);
         }
-        let ends = PIECE_ENDS.map(|fraction| witness.wide.words.len() / fraction);
         let (sums, _) = self.with_group(stream, &shape, |arena, group| {
-            let (head, whole) = self.head_sums(stream, arena, (&group[0], witness), &ends)?;
-            let rest =
-                Prover { terms: Terms { start: ends[ends.len() - 1], ..Terms::ALL }, ..*self };
-            let mut outcome =
-                rest.run_parts(stream, arena, &[group[0].uploaded_as(whole)], true)?;
-            Sums::add_each(&mut outcome.sums, &[head]);
+            let target = &group[0];
+            let (b, whole) = std::thread::scope(|scope| {
+                let (progress, uploaded) = mpsc::channel();
+                let uploader = spawn(scope, move || upload(stream, witness, target, progress))?;
+                let b = self.wide_b_sum(stream, arena.scope(), target, uploaded)?;
+                Result::Ok((b, self.call.phase(WAIT, || join(uploader))?))
+            })?;
+            let rest = Prover { has_wide_b_sum: true, ..*self };
+            let mut outcome = rest.run_parts(stream, arena, &[target.uploaded_as(whole)], true)?;
+            outcome.sums[0].b += b;
             Ok(outcome)
         })?;
         Ok(Some(sums[0]))
     }
 
-    /// Uploads all of `witness` into `target`. Meanwhile sums the wide variables of each piece, which ends
-    /// before the 64-variable word that `ends` gives. Returns those sums, and the whole witness.
-    fn head_sums<'w>(
+    /// The sum over B of the wide values of `witness`. `uploaded` tells how many of them are on the card. If it
+    /// closes early, the upload has failed, and the sum lacks the rest.
+    fn wide_b_sum(
         &self,
         stream: &PriorityStream,
-        arena: &Arena,
-        (target, witness): (&DeviceWitness<'_>, &GrowingWitness<'w>),
-        ends: &[usize],
-    ) -> Result<(Sums, Witness<'w>)> {
-        let track = stream.only_track();
-        let pieces =
-            Vec::from_iter([0].iter().chain(ends).zip(ends).map(|(&start, &end)| start..end));
-        let (piece_is_uploaded, uploaded_pieces) = mpsc::channel();
-        let upload_values = |words: &Range<usize>| {
-            let values = target.wide_in(words);
-            values.clone().step_by(UPLOAD_STEP).try_for_each(|start| {
-                let written = witness.values(values.end.min(start + UPLOAD_STEP))?;
-                target.upload_values(stream.copy_track(), start, &written[start..])
-            })
-        };
-        let upload = || {
-            let piece_is_uploaded = piece_is_uploaded;
-            stream.gpu.bind()?;
-            target.upload_wide_set(stream.copy_track())?;
-            for piece in &pieces {
-                upload_values(piece)?;
-                let _ = piece_is_uploaded.send(());
+        arena: Arena,
+        witness: &DeviceWitness<'_>,
+        uploaded: Receiver<usize>,
+    ) -> Result<G2Projective> {
+        let (track, all) = (stream.only_track(), witness.values_on_card());
+        let (mut summed, mut on_card) = (0, 0);
+        let mut next_piece = || -> Option<Range<usize>> {
+            while on_card < all.min(summed + all.div_ceil(LEAST_PIECE)) {
+                on_card = uploaded.recv().ok()?;
             }
-            upload_values(&(ends[ends.len() - 1]..witness.wide.words.len()))?;
-            let whole = witness.whole()?;
-            target.upload_ones(stream.copy_track(), &whole.ones).map(|()| whole)
+            on_card = uploaded.try_iter().last().unwrap_or(on_card);
+            (summed < all).then(|| std::mem::replace(&mut summed, on_card)..on_card)
         };
-        std::thread::scope(|scope| {
-            let uploader = spawn(scope, upload)?;
-            let mut sums = [Sums::zero()];
-            for piece in &pieces {
-                // The channel closes early only if the upload has failed.
-                if self.call.phase(WAIT, || Ok(uploaded_pieces.recv()))?.is_err() {
-                    break;
-                }
-                let terms = Terms { start: piece.start, end: piece.end, with_ones: false };
-                let head = Prover { terms, ..*self };
-                for query in [B, L, A] {
-                    let group = std::slice::from_ref(target);
-                    Sums::add_each(
-                        &mut sums,
-                        &head.query_sums(track, arena.scope(), query, group)?,
-                    );
-                }
-            }
-            Ok((sums[0], self.call.phase(WAIT, || join(uploader))?))
-        })
+        let points = self.key.lease.cached::<G2>(B).expect("it is not evicted during a call");
+        let (msm, density) = (self.msm(track, B), &self.key.tables.densities[B - L]);
+        let sum = msm.sum_in_pieces(arena, density, points.ptr, witness)?;
+        while let Some(piece) = self.call.phase(WAIT, || Ok(next_piece()))? {
+            self.call.phase("msm_b", || sum.add(piece))?;
+        }
+        self.call.phase("msm_b", || sum.total())
     }
+}
+
+/// Uploads `witness` into `target` as it grows, and sends the number of values that are on the card to
+/// `progress`. Returns the whole witness.
+fn upload<'w>(
+    stream: &PriorityStream,
+    witness: &GrowingWitness<'w>,
+    target: &DeviceWitness<'_>,
+    progress: Sender<usize>,
+) -> Result<Witness<'w>> {
+    let (track, all) = (stream.copy_track(), target.values_on_card());
+    let step = all.div_ceil(LEAST_PIECE).clamp(1, UPLOAD_STEP);
+    stream.gpu.bind()?;
+    target.upload_wide_set(track)?;
+    for start in (0..all).step_by(step) {
+        let written = witness.values(start + step)?;
+        target.upload_values(track, start, &written[start..])?;
+        // The MSM stops listening if it has failed, and its error is then the call's.
+        let _ = progress.send(written.len());
+    }
+    let whole = witness.whole()?;
+    target.upload_ones(track, &whole.ones).map(|()| whole)
 }

@@ -15,7 +15,6 @@ use proofbay_backend_common::{assemble, witness_sum};
 use proofbay_plugin_api::{Call, Level, Priority, Proof, Result, Scalar, Witness};
 
 pub(crate) use self::growing::prove_growing;
-use self::parts::Terms;
 use crate::card::Cuda;
 use crate::driver::Span;
 use crate::driver::kernels::MAX_GROUP;
@@ -66,7 +65,8 @@ struct Prover<'a, 'key> {
     key: &'a LoadedKey<'key>,
     call: &'a Call<'a>,
     is_critical: bool,
-    terms: Terms,
+    /// Whether an [early start](growing) has summed the wide values over B, so that the parts leave them out.
+    has_wide_b_sum: bool,
 }
 
 pub(crate) fn prove(
@@ -104,7 +104,7 @@ pub(crate) fn prove(
 impl<'a, 'key> Prover<'a, 'key> {
     fn new(cuda: &'a Cuda, key: &'a LoadedKey<'key>, call: &'a Call<'a>) -> Self {
         let is_critical = key.lease.requirements.is_small && call.priority() >= Priority::CRITICAL;
-        Self { cuda, key, call, is_critical, terms: Terms::ALL }
+        Self { cuda, key, call, is_critical, has_wide_b_sum: false }
     }
 
     /// Computes the sums for the next group: as many of the first `witnesses` as fit in the workspace

@@ -11,25 +11,11 @@ use super::{Prover, Sums};
 use crate::driver::kernels::Kernels;
 use crate::driver::{Ptr, Span};
 use crate::memory::arena::Arena;
-use crate::memory::host_query::{A, H, L};
+use crate::memory::host_query::{A, B, H, L};
 use crate::memory::track::Track;
 use crate::memory::uploader::Uploader;
 use crate::phases::msm::{Msm, MsmConfig, Order, QueryDensity};
 use crate::phases::witness::DeviceWitness;
-
-/// Which terms of a witness the MSMs over L, A and B take. Variables are counted in words of 64.
-#[derive(Clone, Copy)]
-pub(super) struct Terms {
-    /// The wide values from this word on, and before `end`.
-    pub(super) start: usize,
-    pub(super) end: usize,
-    /// Whether all the packed ones are taken too.
-    pub(super) with_ones: bool,
-}
-
-impl Terms {
-    pub(super) const ALL: Self = Self { start: 0, end: usize::MAX, with_ones: true };
-}
 
 /// [`Msm::sums_of_wide`], or its variant for G1.
 type SumsOfWide<'a, P> = fn(
@@ -112,17 +98,16 @@ impl Prover<'_, '_> {
         )?;
         let slabs = density.split(uploader.slab());
         uploader.for_each(&slabs, Some(self.call), |words, points| {
+            let packed = || msm.sums_of_ones(arena.scope(), density, points, group, words);
             let mut add = |parts: Vec<P::Group>| {
                 sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
             };
-            let Terms { start, end, with_ones } = self.terms;
-            if with_ones {
-                let packed = || msm.sums_of_ones(arena.scope(), density, points, group, words);
-                add(track.phase(self.call, ones, packed)?);
+            add(track.phase(self.call, ones, packed)?);
+            if query != B || !self.has_wide_b_sum {
+                let values = || sums_of_wide(&msm, arena.scope(), density, points, group, words);
+                add(track.phase(self.call, wide, values)?);
             }
-            let words = words.start.clamp(start, end)..words.end.clamp(start, end);
-            let values = || sums_of_wide(&msm, arena.scope(), density, points, group, &words);
-            track.phase(self.call, wide, values).map(add)
+            Ok(())
         })?;
         Ok(sums)
     }
@@ -166,7 +151,7 @@ impl Prover<'_, '_> {
         })
     }
 
-    fn msm<'a>(&'a self, track: Track<'a>, query: usize) -> Msm<'a> {
+    pub(super) fn msm<'a>(&'a self, track: Track<'a>, query: usize) -> Msm<'a> {
         let yields_to = (!self.is_critical).then_some(&self.cuda.streams.critical);
         Msm {
             stream: track.compute,

@@ -28,6 +28,10 @@ const PROGRESS: usize = VALUES + 1;
 const WHOLE: u64 = u64::MAX;
 const ABANDONED: u64 = u64::MAX - 1;
 
+/// One thread in this many writes no blocks. The reader needs those cores, to move the values to its device as
+/// fast as they come.
+const SPARED_THREADS: usize = 4;
+
 /// The writer's end of a witness that is laid out, and still lacks its blocks. Dropping it abandons the
 /// witness.
 pub struct BegunWitness {
@@ -167,12 +171,18 @@ impl BegunWitness {
             self.publish((self.first_value + *count * size.values) as u64);
         };
         let blocks = (0..self.blocks).map(|block| (block, super::take(&mut values, size.values)));
-        blocks.par_bridge().try_for_each_init(
-            || WitnessWriter::with_room(size),
-            |writer, (block, destination)| {
-                write(writer, block, destination).map(|()| publish(block))
-            },
-        )?;
+        let blocks = Mutex::new(Some(blocks));
+        let unstarted = || blocks.lock().expect("taking a block does not panic");
+        let write_blocks = |_| {
+            let mut writer = WitnessWriter::with_room(size);
+            for (block, destination) in std::iter::from_fn(|| unstarted().as_mut()?.next()) {
+                write(&mut writer, block, destination).inspect_err(|_| *unstarted() = None)?;
+                publish(block);
+            }
+            Ok::<_, WitnessError>(())
+        };
+        let threads = rayon::current_num_threads();
+        (0..threads - threads / SPARED_THREADS).into_par_iter().try_for_each(write_blocks)?;
         self.publish(WHOLE);
         Ok(PackedWitness(self.partial.0.clone()))
     }

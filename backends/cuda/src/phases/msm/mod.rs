@@ -6,6 +6,7 @@ mod multiples;
 mod ones;
 mod ones_memory;
 mod patterns;
+mod pieces;
 mod reduction;
 mod replaced;
 mod rounds;
@@ -40,6 +41,11 @@ const MAX_YIELD: Duration = Duration::from_millis(250);
 /// a chunk reads only as many variables as the chunk has room for, so a smaller chunk would need very many
 /// launches.
 const SPARSEST: usize = 16;
+
+/// How many scalars to size the chunks for, if at most `point_count` of `values` wide values have a point.
+fn chunked_scalars(values: usize, point_count: usize) -> usize {
+    values.min(point_count).max(values / SPARSEST)
+}
 
 /// Which variables have a point in a query, like bellman's `QueryDensity`.
 pub(crate) struct QueryDensity {
@@ -214,8 +220,7 @@ impl Msm<'_> {
         point_count: usize,
     ) -> Result<Vec<P::Group>> {
         let most = values.iter().map(Range::len).max().unwrap_or(0);
-        let scalars = most.min(point_count).max(most / SPARSEST);
-        let load = Load { sums: group.len(), ..Load::single(scalars) };
+        let load = Load { sums: group.len(), ..Load::single(chunked_scalars(most, point_count)) };
         if group.len() > 1 && !self.config.is_faster_together::<P>(load, arena.remaining()) {
             let alone = |(witness, values)| {
                 Ok(self.sums_of_values(
@@ -230,13 +235,25 @@ impl Msm<'_> {
             return group.chunks(1).zip(values.chunks_mut(1)).map(alone).collect();
         }
         let buckets = self.buckets(&mut arena, load)?;
-        self.add_all(&buckets, points, values, WITNESS_DIGITS, |append| WitnessDigits {
+        self.add_values(&buckets, density, points, group, values)?;
+        buckets.totals(self.stream)
+    }
+
+    /// Adds a range of each witness's wide `values` into the buckets.
+    fn add_values<P: Kernels>(
+        &self,
+        buckets: &Buckets<P>,
+        density: &QueryDensity,
+        points: Ptr<P>,
+        group: &[DeviceWitness<'_>],
+        values: &mut [Range<usize>],
+    ) -> Result<()> {
+        self.add_all(buckets, points, values, WITNESS_DIGITS, |append| WitnessDigits {
             witness: group[append.sum as usize].device,
             append,
             query: density.device,
             words: density.words().end as u32,
-        })?;
-        buckets.totals(self.stream)
+        })
     }
 
     /// Adds all the terms of `scalars` into the buckets, a chunk at a time. `scalars` has a range for each
