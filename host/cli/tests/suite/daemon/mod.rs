@@ -11,6 +11,7 @@ mod core_dumps;
 mod curio;
 mod deployment;
 mod device_memory;
+mod early_start;
 mod harness;
 mod history;
 mod keys;
