@@ -21,8 +21,9 @@ use crate::profile::Profile;
 /// A key counts as small if it takes at most this many bytes, including its workspace, and at most a quarter
 /// of the usable memory. A small key is never evicted.
 const SMALL_BYTES: usize = 3 << 29;
-/// The multiples of a small key's points may take this fraction of the usable memory, unless the card is
-/// tight. They make its proofs a little faster, and must not make a large key stream.
+/// The multiples of each small key's points may take this fraction of the usable memory, unless the card is
+/// tight. The share is small because they make the key's proofs only a little faster, and stay until the key
+/// is unloaded.
 const MULTIPLES_SHARE: usize = 64;
 /// On a [`TIGHT_CARD`], a small key's workspace is capped at this size, or at its minimum if that is larger.
 const TIGHT_WORKSPACE: usize = 64 << 20;

@@ -228,10 +228,13 @@ impl<'a> LoadedKey<'a> {
             let target = buffer.span().slice(range.clone());
             step(&|| host.upload(&stream.compute, &stream.staging, target, range.clone()))?;
         }
+        let (multiples, critical) =
+            (self.multiples(query), &self.workspace_guard.cuda.streams.critical);
         match query {
-            B => self.multiples(query).compute::<G2>(&stream.compute, buffer.span())?,
-            _ => self.multiples(query).compute::<G1>(&stream.compute, buffer.span())?,
+            B => multiples.compute::<G2>(&stream.compute, critical, buffer.span())?,
+            _ => multiples.compute::<G1>(&stream.compute, critical, buffer.span())?,
         }
+        stream.compute.wait()?;
         self.lease.cache(query, buffer);
         Ok(())
     }

@@ -32,8 +32,6 @@ pub(crate) struct Options {
     /// The most multiples of each point of a small key, counting the point itself. `None` lets the backend
     /// choose.
     pub(crate) multiples: Option<usize>,
-    /// Whether the MSMs start on a witness that the host is still making.
-    pub(crate) early_start: bool,
     pub(crate) memory_limit: Option<u64>,
 }
 
@@ -173,11 +171,6 @@ impl Options {
                 &["auto", "2", "off"],
                 "How many precomputed multiples of each point a small key has, if the card has the memory: auto, off, or 2 to 17.",
             ),
-            switch(
-                "early_start",
-                ON_OR_OFF,
-                "Whether the card starts on the first part of a WindowPoSt's witness, or waits until the host has made all of it.",
-            ),
             OptionSpec::new(
                 "memory_limit",
                 "auto",
@@ -195,7 +188,6 @@ impl Options {
         );
         Ok(Self {
             presize: choice(options, "presize", ON_OR_OFF)?,
-            early_start: choice(options, "early_start", ON_OR_OFF)?,
             b_g2: choice(options, "b_g2", PLACEMENTS)?,
             pinning: choice(options, "pinning", PINNINGS)?,
             additions: choice(options, "additions", COORDINATES)?,

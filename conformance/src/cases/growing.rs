@@ -1,6 +1,6 @@
 //! The case for a witness that the host is still making.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -23,7 +23,8 @@ pub(super) fn witnesses(subject: &Subject) -> Result<()> {
         .try_for_each(|layout| check(subject, layout).with_context(|| format!("for {layout:?}")))
 }
 
-/// The host gives up on a witness at its first block, and on one at its last block. Then it finishes one.
+/// The host gives up on a witness at its first block, and on one at its last block. It cancels a call whose
+/// witness does not grow. Then it finishes a witness.
 fn check(subject: &Subject, layout: Layout) -> Result<()> {
     ensure!(BackendInfo::of(&subject.library).takes_growing_witnesses(), Unclaimed);
     let problem = subject.problem(layout)?;
@@ -51,5 +52,19 @@ fn check(subject: &Subject, layout: Layout) -> Result<()> {
             "it did not return the host's error for a witness that failed at block {block}"
         );
     }
+
+    let stalled = problem.circuit.begin_witness(0, &example.witness.public_inputs())?;
+    let cancel = AtomicBool::new(false);
+    let outcome = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            std::thread::sleep(10 * BLOCK_TIME);
+            cancel.store(true, Ordering::Relaxed);
+        });
+        key.prove_growing(&stalled.partial(), &Call::new(Priority::HIGH, &cancel, &|_| ()), &|| ())
+    });
+    ensure!(
+        outcome.is_err_and(|error| error.class == ErrorClass::CANCELLED),
+        "it did not return the host's error for a call that was cancelled while it waited"
+    );
     example.check(&prove(None)??)
 }

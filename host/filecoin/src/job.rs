@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use proofbay_groth16::{
-    BegunWitness, BlockShape, Fr, Growing, PackedWitness, Statement, WitnessError, WitnessWriter,
+    BegunWitness, BlockShape, Fr, PackedWitness, Statement, TwoStepGenerator, WitnessError,
+    WitnessWriter,
 };
 use rayon::prelude::*;
 
@@ -64,7 +65,7 @@ impl Job {
 
     /// The bytes that one partition's witness takes.
     pub fn witness_bytes(&self) -> Result<u64, WitnessError> {
-        let size = self.block_shape()?.size;
+        let size = self.block_shape()?.size();
         Ok(PackedWitness::bytes_for(&self.prefix(0)?, self.generator().blocks(), size))
     }
 
@@ -127,7 +128,7 @@ impl Job {
             self.generator().block(partition, block, writer).map_err(refused)
         };
         let (prefix, blocks) = (self.prefix(partition)?, self.generator().blocks());
-        PackedWitness::from_blocks(&prefix, blocks, self.block_shape()?.size, &block, reusable)
+        PackedWitness::from_blocks(&prefix, blocks, self.block_shape()?.size(), &block, reusable)
             .map_err(|error| self.name_damaged_sectors(error))
     }
 
@@ -189,22 +190,28 @@ impl Statement for Job {
     }
 
     /// Only a WindowPoSt's witness takes long enough.
-    fn growing(&self, _: usize) -> Option<&dyn Growing> {
+    fn in_two_steps(&self) -> Option<&dyn TwoStepGenerator> {
         let is_window_post = self.circuit().kind == Kind::WindowPoSt;
         (is_window_post && self.witness_path == WitnessPath::Native).then_some(self)
     }
 }
 
-/// For a job of one partition.
-impl Growing for Job {
-    fn begin(&self, reusable: Option<PackedWitness>) -> Result<BegunWitness, WitnessError> {
-        let (prefix, blocks) = (self.prefix(0)?, self.generator().blocks());
-        BegunWitness::new(&prefix, blocks, self.block_shape()?, &self.public_inputs(0), reusable)
+impl TwoStepGenerator for Job {
+    fn begin(
+        &self,
+        partition: usize,
+        reusable: Option<PackedWitness>,
+    ) -> Result<BegunWitness, WitnessError> {
+        let (prefix, blocks) = (self.prefix(partition)?, self.generator().blocks());
+        let inputs = self.public_inputs(partition);
+        BegunWitness::new(&prefix, blocks, self.block_shape()?, &inputs, reusable)
     }
 
-    fn finish(&self, begun: BegunWitness) -> Result<PackedWitness, WitnessError> {
+    fn finish(&self, partition: usize, begun: BegunWitness) -> Result<PackedWitness, WitnessError> {
         begun
-            .finish(&|block, writer| self.generator().block(0, block, writer).map_err(refused))
+            .finish(&|block, writer| {
+                self.generator().block(partition, block, writer).map_err(refused)
+            })
             .map_err(|error| self.name_damaged_sectors(error))
     }
 }

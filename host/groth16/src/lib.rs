@@ -27,7 +27,7 @@ pub use circuit::{
 pub use output::{OutputKind, check_replaceable};
 pub use proofbay_lanes::prefer_huge_pages;
 pub use shared_buffer::SharedBuffer;
-pub use statement::{Growing, Statement, WitnessError};
+pub use statement::{Statement, TwoStepGenerator, WitnessError};
 pub use verifier::{Verifier, from_backend};
 pub use whole_file::WholeFile;
 pub use witness::{

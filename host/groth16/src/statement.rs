@@ -26,22 +26,25 @@ pub trait Statement: Send + Sync {
         reusable: Option<PackedWitness>,
     ) -> Result<PackedWitness, WitnessError>;
 
-    /// A second way to generate a partition's witness, if that takes so long that an idle device should
-    /// start on its first values.
-    fn growing(&self, partition: usize) -> Option<&dyn Growing> {
-        let _ = partition;
+    /// A second way to generate the witnesses, if one takes so long that an idle device should start on its
+    /// first values.
+    fn in_two_steps(&self) -> Option<&dyn TwoStepGenerator> {
         None
     }
 }
 
 /// Generates the witness that [`Statement::witness`] would, in two steps. A backend reads the witness during
 /// the second.
-pub trait Growing {
-    /// Lays the witness out, which is quick.
-    fn begin(&self, reusable: Option<PackedWitness>) -> Result<BegunWitness, WitnessError>;
+pub trait TwoStepGenerator {
+    /// Lays a partition's witness out, which is quick.
+    fn begin(
+        &self,
+        partition: usize,
+        reusable: Option<PackedWitness>,
+    ) -> Result<BegunWitness, WitnessError>;
 
-    /// Writes the values of the witness that [`Self::begin`] has returned.
-    fn finish(&self, begun: BegunWitness) -> Result<PackedWitness, WitnessError>;
+    /// Writes the values of the witness that [`Self::begin`] has returned for that partition.
+    fn finish(&self, partition: usize, begun: BegunWitness) -> Result<PackedWitness, WitnessError>;
 }
 
 /// A witness that has been made already is a statement of one partition.

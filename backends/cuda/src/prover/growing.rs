@@ -35,12 +35,10 @@ pub(crate) fn prove_growing(
     call: &Call<'_>,
 ) -> Result<Proof> {
     let prover = Prover::new(cuda, key, call);
-    if cuda.profile.options.early_start
-        && let Some(Sums { a, b, c }) = prover.with_stream(|it| prover.start_early(it, witness))?
-    {
-        return Ok(assemble(&key.host.points, a, b, c));
+    match prover.with_stream(|stream| prover.start_early(stream, witness))? {
+        Some(Sums { a, b, c }) => Ok(assemble(&key.host.points, a, b, c)),
+        None => Ok(prove(cuda, key, &[call.phase(WAIT, || witness.whole())?], call)?[0]),
     }
-    Ok(prove(cuda, key, &[call.phase(WAIT, || witness.whole())?], call)?[0])
 }
 
 impl Prover<'_, '_> {

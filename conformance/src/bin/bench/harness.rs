@@ -10,7 +10,9 @@ use proofbay_engine::{
     Phase, PhaseEvent, Timings,
 };
 use proofbay_filecoin::{CircuitId, Job, KeyFolder, Request, WitnessPath};
-use proofbay_groth16::{Fr, Growing, PackedWitness, Proof, Statement, Verifier, WitnessError};
+use proofbay_groth16::{
+    BegunWitness, Fr, PackedWitness, Proof, Statement, TwoStepGenerator, Verifier, WitnessError,
+};
 use proofbay_plugin_api::{Capabilities, Priority};
 use proofbay_prover::filecoin::{FilecoinKey, job_class};
 use proofbay_prover::{Error, Prover};
@@ -94,7 +96,8 @@ impl Harness {
         let warmup = usize::from(self.args.warmup);
         let rounds = warmup + usize::from(self.args.repeats);
         let job = Job::new(&self.request, setting.witness_path()?)?;
-        let request = RepeatedJob { job, rounds, key: self.key.clone() };
+        let starts_early = setting.starts_early()?;
+        let request = RepeatedJob { job, rounds, starts_early, key: self.key.clone() };
         let outcome = self.runtime.block_on(async {
             let usual = job_class(self.circuit.kind, Priority::NORMAL);
             engine.preload(self.key.clone(), usual).await?;
@@ -102,16 +105,20 @@ impl Harness {
             engine.prove(handle, || Ok(Arc::new(request))).await
         });
 
-        let mut timings = vec![Timings::default(); rounds];
+        // Each round's timings, and its time before the call. A witness's second step runs during the call.
+        let mut rounds = vec![(Timings::default(), None); rounds];
         for phase in phases.try_iter() {
-            let Some(timings) = phase.partition.map(|round| &mut timings[round]) else { continue };
-            // A witness's second step runs during the backend's call, whose time already counts.
-            if phase.phase != Phase::Witness || timings.synthesis.is_zero() {
-                timings.record(&phase);
+            let Some(round) = phase.partition else { continue };
+            let (timings, before_call) = &mut rounds[round];
+            timings.record(&phase);
+            if phase.phase == Phase::Witness {
+                before_call.get_or_insert(phase.duration);
             }
         }
         outcome.with_context(|| format!("{} gave no time", run.label()))?;
-        timings[warmup..].iter().for_each(|timings| run.add(timings));
+        for (timings, before_call) in &rounds[warmup..] {
+            run.add(timings, before_call.unwrap_or_default() + timings.backend);
+        }
         Ok(run)
     }
 
@@ -141,7 +148,7 @@ impl Harness {
     }
 
     fn start(&self, choice: BackendChoice, reads_key_file: bool) -> Result<RunningEngine> {
-        // A partition's steps run one after another, so that none slows another down.
+        // Partitions run one after another, so that none slows another down.
         let mut settings = EngineSettings::default();
         settings.lookahead = 0;
         settings.retry = false;
@@ -178,6 +185,7 @@ impl Drop for Harness {
 struct RepeatedJob {
     job: Job,
     rounds: usize,
+    starts_early: bool,
     key: Arc<FilecoinKey>,
 }
 
@@ -203,8 +211,22 @@ impl Statement for RepeatedJob {
         self.job.witness(round % self.job.partitions(), recycled)
     }
 
-    fn growing(&self, round: usize) -> Option<&dyn Growing> {
-        self.job.growing(round % self.job.partitions())
+    fn in_two_steps(&self) -> Option<&dyn TwoStepGenerator> {
+        (self.starts_early && self.job.in_two_steps().is_some()).then_some(self)
+    }
+}
+
+impl TwoStepGenerator for RepeatedJob {
+    fn begin(
+        &self,
+        round: usize,
+        recycled: Option<PackedWitness>,
+    ) -> Result<BegunWitness, WitnessError> {
+        self.job.begin(round % self.job.partitions(), recycled)
+    }
+
+    fn finish(&self, round: usize, begun: BegunWitness) -> Result<PackedWitness, WitnessError> {
+        self.job.finish(round % self.job.partitions(), begun)
     }
 }
 

@@ -115,7 +115,7 @@ struct TargetArgs {
     /// The backend's path or name
     #[arg(long, default_value = "cpu")]
     backend: String,
-    /// An option for the backend, or witness=native|generic
+    /// An option for the backend, or witness=native|generic, or early_start=on|off
     #[arg(long = "option", value_name = "KEY=VALUE", value_parser = proofbay_runtime::parse_option)]
     options: Vec<(String, String)>,
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use proofbay_conformance::cases;
@@ -106,14 +107,15 @@ impl Run {
         })
     }
 
-    pub(crate) fn add(&mut self, timings: &Timings) {
+    /// Adds the times of one proof. `total` is less than their sum if the witness overlaps the call.
+    pub(crate) fn add(&mut self, timings: &Timings, total: Duration) {
         let Timings { synthesis, backend, phases, .. } = timings;
         let unnamed = backend.saturating_sub(phases.iter().map(|(_, time)| *time).sum());
         let backend_phases = phases.iter().map(|(name, time)| match name.as_str() {
             "witness" | "other" | TOTAL => (format!("backend_{name}"), *time),
             name => (name.replace(char::is_control, " "), *time),
         });
-        let rest = [("other".into(), unnamed), (TOTAL.into(), *synthesis + *backend)];
+        let rest = [("other".into(), unnamed), (TOTAL.into(), total)];
         for (name, time) in
             [("witness".into(), *synthesis)].into_iter().chain(backend_phases).chain(rest)
         {

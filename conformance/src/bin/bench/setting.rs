@@ -1,13 +1,21 @@
-//! A setting: a backend with a value for each of its options, and for the host's own switch, `witness`.
+//! A setting: a backend with a value for each of its options, and for the host's own switches.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use proofbay_filecoin::WitnessPath;
 use proofbay_runtime::Library;
 
-/// The name of the host's switch, and its values. The first value is the default.
-pub(crate) const WITNESS: (&str, [&str; 2]) = ("witness", ["native", "generic"]);
+/// A switch of the host: its name and its two values. The first value is the default.
+type HostSwitch = (&'static str, [&'static str; 2]);
+
+const WITNESS: HostSwitch = ("witness", ["native", "generic"]);
+const EARLY_START: HostSwitch = ("early_start", ["on", "off"]);
+const HOST_SWITCHES: [HostSwitch; 2] = [WITNESS, EARLY_START];
+
+pub(crate) fn is_host_switch(name: &str) -> bool {
+    HOST_SWITCHES.iter().any(|switch| switch.0 == name)
+}
 
 #[derive(Clone)]
 pub(crate) struct Setting {
@@ -33,7 +41,7 @@ impl Setting {
         let given =
             options.iter().map(|(name, value)| (name.to_lowercase(), value.clone())).collect();
         let setting = Self { backend: backend.into(), library, given };
-        setting.witness_path().and(setting.backend_options())?;
+        setting.witness_path().and(setting.starts_early()).and(setting.backend_options())?;
         Ok(setting)
     }
 
@@ -54,15 +62,24 @@ impl Setting {
     }
 
     pub(crate) fn witness_path(&self) -> Result<WitnessPath> {
-        match self.given.get(WITNESS.0).map(|value| value.to_lowercase()).as_deref() {
-            None | Some("native") => Ok(WitnessPath::Native),
-            Some("generic") => Ok(WitnessPath::Generic),
-            Some(other) => bail!("option witness is {other:?}; it takes native or generic"),
-        }
+        Ok(if self.has_default(WITNESS)? { WitnessPath::Native } else { WitnessPath::Generic })
+    }
+
+    pub(crate) fn starts_early(&self) -> Result<bool> {
+        self.has_default(EARLY_START)
+    }
+
+    fn has_default(&self, (name, [default, other]): HostSwitch) -> Result<bool> {
+        let value = self.given.get(name).map_or(default.into(), |value| value.to_lowercase());
+        ensure!(
+            value == default || value == other,
+            "option {name} is {value:?}; it takes {default} or {other}"
+        );
+        Ok(value == default)
     }
 
     pub(crate) fn backend_options(&self) -> Result<Vec<(String, String)>> {
-        let given = self.given.clone().into_iter().filter(|(name, _)| name != WITNESS.0);
+        let given = self.given.clone().into_iter().filter(|(name, _)| !is_host_switch(name));
         Ok(self.library.complete_options(&given.collect::<Vec<_>>())?)
     }
 
@@ -70,7 +87,7 @@ impl Setting {
     pub(crate) fn changes(&self) -> BTreeMap<String, String> {
         let specs = &self.library.description().options;
         let is_default = |name: &str, value: &str| {
-            (name, value) == (WITNESS.0, WITNESS.1[0])
+            HOST_SWITCHES.iter().any(|switch| (name, value) == (switch.0, switch.1[0]))
                 || specs.iter().any(|spec| spec.name == name && spec.default == value)
         };
         self.given.clone().into_iter().filter(|(name, value)| !is_default(name, value)).collect()
@@ -93,8 +110,9 @@ impl Setting {
                 spec.choices.iter().map(|choice| choice.as_str()).collect(),
             )
         });
-        let all = std::iter::once(switch(WITNESS.0, WITNESS.1[0], WITNESS.1.into()))
-            .chain(backend_switches);
+        let host_switches =
+            HOST_SWITCHES.map(|(name, values)| switch(name, values[0], values.into()));
+        let all = host_switches.into_iter().chain(backend_switches);
         let mut all: Vec<_> = all.filter(|switch| !switch.off.is_empty()).collect();
         let names: Vec<_> = all.iter().map(|switch| switch.name.clone()).collect();
         for name in wanted {

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::Report;
 use crate::harness::Harness;
-use crate::setting::{Setting, Switch, WITNESS};
+use crate::setting::{Setting, Switch, is_host_switch};
 use crate::stats::Threshold;
 
 pub(crate) fn run(
@@ -26,7 +26,8 @@ pub(crate) fn run(
 
     // An option given with `--option` is the operator's choice, so it is neither varied nor stored.
     let mut switches = start.switches(wanted)?;
-    switches.retain(|switch| switch.name != WITNESS.0 && !start.given.contains_key(&switch.name));
+    switches
+        .retain(|switch| !is_host_switch(&switch.name) && !start.given.contains_key(&switch.name));
     for name in wanted {
         ensure!(
             switches.iter().any(|switch| switch.name.eq_ignore_ascii_case(name)),

@@ -90,16 +90,19 @@ fn read_run(path: &Path) -> Result<(CircuitId, f64)> {
         let run: Value =
             serde_json::from_str(&proofbay_client::files::read_text(path, MAX_RUN_BYTES)?)?;
         ensure!(run["format"] == 1, "its format is not 1");
-        let median = |name: &str| {
-            let phase = run["phases"].as_array()?.iter().find(|phase| phase["name"] == name)?;
-            phase["median_ms"].as_f64()
-        };
+        let (mut host, mut device) = (0.0, 0.0);
+        for phase in run["phases"].as_array().into_iter().flatten() {
+            let time = phase["median_ms"].as_f64().unwrap_or_default();
+            match phase["name"].as_str() {
+                Some("witness") => host += time,
+                Some("total" | "await_witness") => {}
+                _ => device += time,
+            }
+        }
         // In a queue, witnesses are made while the device works, so the slower of the two stages sets the
         // pace.
-        let time = median("total")
-            .zip(median("witness"))
-            .map(|(total, witness)| witness.max(total - witness));
-        let time = time.filter(|&time| time > 0.0).context("it has no times")?;
+        let time = f64::max(host, device);
+        ensure!(time > 0.0, "it has no times");
         Ok((run["circuit"].as_str().context("it names no circuit")?.parse()?, time / 1e3))
     };
     read().with_context(|| format!("{path:?} is not a run that `proofbay-bench run --out` stored"))

@@ -40,7 +40,7 @@ fn it_tells_the_disk_what_never_fits_and_the_proofs_of_a_day() {
             .contains("raise memory.total_budget")
     );
 
-    let phases = [("witness", 100.0), ("total", 600.0)]
+    let phases = [("witness", 100.0), ("await_witness", 40.0), ("msm_h", 500.0), ("total", 550.0)]
         .map(|(name, time)| json!({"name": name, "median_ms": time}));
     let run = json!({"format": 1, "circuit": "wpost-2k", "phases": phases});
     fs::write(sandbox.path("run.json"), format!("\u{feff}{run}")).unwrap();

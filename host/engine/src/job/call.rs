@@ -16,7 +16,8 @@ impl Engine {
         dispatch: Dispatch<EnginePayloads>,
         cancel: CancellationToken,
     ) {
-        let Dispatch { call, first, device, ordinal, executor, key, class, mut tasks } = dispatch;
+        let Dispatch { call, first_job, device, ordinal, executor, key, class, mut tasks } =
+            dispatch;
         let priority = class.priority;
         let _cancel_on_return = cancel.clone().drop_guard();
 
@@ -58,7 +59,7 @@ impl Engine {
             Some(begun) => {
                 let proving = prove(Witnesses::Growing(begun.partial()));
                 let (whole, outcome) =
-                    tokio::join!(self.finish_witness(first, &tasks[0], begun), proving);
+                    tokio::join!(self.finish_witness(first_job, &tasks[0], begun), proving);
                 tasks[0].witness.whole = whole;
                 outcome
             }

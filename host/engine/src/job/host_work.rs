@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use proofbay_groth16::{BegunWitness, Growing, PackedWitness, Statement, WitnessError};
+use proofbay_groth16::{BegunWitness, PackedWitness, Statement, WitnessError};
 use proofbay_runtime::clock;
 use rayon::prelude::*;
 
@@ -45,15 +45,11 @@ impl Engine {
         may_begin: bool,
     ) {
         let spent = spent.and_then(|witness| Arc::into_inner(witness.whole?));
-        let only_begins = may_begin && job.request().statement().growing(partition).is_some();
         let make = move |job: &SubmittedJob| {
-            let mut witness = Witness::default();
-            match only_begins {
-                true => witness.begun = Some(growing(job, partition).begin(spent)?),
-                false => {
-                    let whole = job.request().statement().witness(partition, spent)?;
-                    witness.whole = Some(whole.into());
-                }
+            let (statement, mut witness) = (job.request().statement(), Witness::default());
+            match statement.in_two_steps().filter(|_| may_begin) {
+                Some(generator) => witness.begun = Some(generator.begin(partition, spent)?),
+                None => witness.whole = Some(statement.witness(partition, spent)?.into()),
             }
             Ok(witness)
         };
@@ -61,7 +57,8 @@ impl Engine {
             self.run_phase(id, &job, Phase::Witness, Some((partition, job.attempt())), make).await;
         let outcome =
             made.and_then(|(witness, time): (Result<_, WitnessError>, _)| Ok((witness?, time)));
-        self.update(|scheduler| match only_begins {
+        let is_begun = outcome.as_ref().is_ok_and(|(witness, _)| witness.begun.is_some());
+        self.update(|scheduler| match is_begun {
             true => scheduler.witness_begun(id, partition, outcome),
             false => scheduler.witness_made(id, partition, outcome),
         });
@@ -76,7 +73,10 @@ impl Engine {
         begun: BegunWitness,
     ) -> Option<Arc<PackedWitness>> {
         let Task { ref job, partition, attempt, .. } = *task;
-        let finish = move |job: &SubmittedJob| growing(job, partition).finish(begun);
+        let finish = move |job: &SubmittedJob| {
+            let generator = job.request().statement().in_two_steps();
+            generator.expect("it has begun the witness").finish(partition, begun)
+        };
         let finished =
             self.run_phase(id, job, Phase::Witness, Some((partition, attempt)), finish).await;
         let (whole, outcome) = match finished.and_then(|(whole, time)| Ok((whole?, time))) {
@@ -165,16 +165,12 @@ impl Engine {
     }
 }
 
-fn growing(job: &SubmittedJob, partition: usize) -> &dyn Growing {
-    job.request().statement().growing(partition).expect("the statement has offered it")
-}
-
 /// Checks a decoded request, and finds what it needs.
 fn needs(job: &SubmittedJob) -> Result<Needs, Failure> {
     let request = job.request();
     let partitions = if job.is_trial { 1 } else { request.statement().partitions() };
-    // A single partition needs no separate check: making its witness checks it, before any device is
-    // used.
+    // A single partition needs no separate check: making its witness checks it, and there is no other
+    // partition whose proof would be wasted.
     let check_all = || if partitions > 1 { check(request.statement()) } else { Ok(()) };
     let (checked, witness_bytes) = rayon::join(check_all, || request.witness_bytes());
     let witness_bytes = checked.and(witness_bytes)?;

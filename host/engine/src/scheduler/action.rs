@@ -31,8 +31,7 @@ pub(crate) struct Task<P: Payloads> {
 /// A batch of tasks under one key, and the device that it goes to.
 pub(crate) struct Dispatch<P: Payloads> {
     pub(crate) call: CallId,
-    /// The first task's job.
-    pub(crate) first: JobId,
+    pub(crate) first_job: JobId,
     pub(crate) device: DeviceId,
     /// The device's ordinal.
     pub(crate) ordinal: u32,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use proofbay_plugin_api::ErrorClass;
 use proofbay_runtime::executor::{Fault, KeyId};
 
+use super::call_times::Work;
 use super::job::PartitionState;
 use super::state::{Attempt, Call, CanaryRun, Incident};
 use super::{Action, CallId, DeviceId, JobId, Payloads, Scheduler, Task};
@@ -54,13 +55,14 @@ impl<P: Payloads> Scheduler<P> {
 
         let incident = device_keys.map_or(Incident::Crash(call.generation), |_| Incident::Call(id));
         let proving = outcome.as_ref().map_or(Duration::ZERO, |t| t.proving / tasks.len() as u32);
-        let Call { device, ordinal, .. } = call;
+        let Call { device, ordinal, started_early, .. } = call;
         if call.is_overdue && self.is_serving(device) && self.jobs[call.partitions[0].0].has_ended {
             self.canary.iter_mut().for_each(CanaryRun::call_overtaken);
         }
         let mut previous_job = None;
         for (&(id, partition), task) in call.partitions.iter().zip(tasks) {
-            let attempt = Attempt { number: task.attempt, device, ordinal, incident, proving };
+            let attempt =
+                Attempt { number: task.attempt, device, ordinal, incident, proving, started_early };
             let job = &mut self.jobs[id];
             match &outcome {
                 Ok(times) if !job.has_ended => {
@@ -156,13 +158,14 @@ impl<P: Payloads> Scheduler<P> {
                 device.strikes = 0;
                 device.proofs += 1;
             }
+            let work = Work { key: key.clone(), started_early: attempt.started_early };
             // A job that has shared its call with other clients' jobs has no time of its own. Without
             // a record under its key, no canary is timed by it.
             if is_serving && !self.jobs[id].class.joins_ready_jobs {
-                self.call_times.record(&key, attempt.proving);
+                self.call_times.record(&work, attempt.proving);
             }
             if is_serving {
-                self.canary.iter_mut().for_each(|run| run.partition_proved(&key, attempt.proving));
+                self.canary.iter_mut().for_each(|run| run.partition_proved(&work, attempt.proving));
             }
         } else if !is_serving {
             // This proof came from a replaced backend, and shows nothing about the serving one. So the

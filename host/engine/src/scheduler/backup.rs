@@ -11,6 +11,7 @@
 
 use std::time::Duration;
 
+use super::call_times::Work;
 use super::job::{PartitionState, Purpose, ScheduledJob, Stage};
 use super::state::Backups;
 use super::{DeviceId, DeviceState, JobId, Payloads, Scheduler};
@@ -125,7 +126,8 @@ impl<P: Payloads> Scheduler<P> {
 
     pub(super) fn backup_delay(&self, id: JobId) -> Duration {
         let needs = self.jobs[id].needs();
-        let usual = self.call_times.usual(&needs.key.name);
+        let usual =
+            self.call_times.usual(&Work { key: needs.key.name.clone(), started_early: false });
         usual.map(|usual| usual * needs.partitions as u32).map_or(FIRST_DELAY, |usual| {
             (LATENESS_FACTOR * usual).clamp(MIN_DELAY, MAX_DELAY.max(2 * usual))
         })

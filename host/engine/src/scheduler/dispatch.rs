@@ -231,7 +231,8 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     fn start_call(&mut self, device: DeviceId, partitions: Vec<(JobId, usize)>) {
-        let first = partitions[0].0;
+        let (first, partition) = partitions[0];
+        let started_early = self.jobs[first].partition(partition).is_begun;
         if !self.limits.overlaps {
             self.preempt(device, first.priority());
         }
@@ -254,6 +255,7 @@ impl<P: Payloads> Scheduler<P> {
                 ordinal,
                 generation,
                 partitions,
+                started_early,
                 is_preempted: false,
                 is_overdue: false,
                 silent_since: now,
@@ -263,7 +265,7 @@ impl<P: Payloads> Scheduler<P> {
         let class = self.jobs[first].class;
         self.actions.push(Action::Prove(Dispatch {
             call,
-            first,
+            first_job: first,
             device,
             ordinal,
             executor,

@@ -11,13 +11,16 @@ use super::{JobId, Payloads, Scheduler};
 use crate::Failure;
 
 impl<P: Payloads> Scheduler<P> {
-    /// Whether the job's next witness would go to a device at once, and alone.
+    /// Whether the job's next witness would go to a device at once, and alone. A device that streams the key
+    /// has no use for a part of the witness, since it reads the points only once.
     pub(super) fn may_start_early(&self, id: JobId) -> bool {
         let job = &self.jobs[id];
+        let key = &self.keys[job.key()];
         self.limits.takes_growing_witnesses
             && !job.class.batches
             && !job.class.is_backed_up
-            && self.keys[job.key()].resident().is_some()
+            && key.resident().is_some()
+            && !key.cost.streams
             && self.has_idle_device(job.class.kind, job.key())
     }
 

@@ -32,12 +32,16 @@ pub struct BlockSize {
 
 /// A block's size, and which of its private variables are not bits.
 pub struct BlockShape {
-    /// The block's size.
-    pub size: BlockSize,
+    pub(super) size: BlockSize,
     pub(super) wide: Vec<u64>,
 }
 
 impl BlockShape {
+    /// The block's size.
+    pub fn size(&self) -> BlockSize {
+        self.size
+    }
+
     pub(super) fn is_of(&self, writer: &WitnessWriter) -> bool {
         self.size == writer.size() && self.wide == writer.wide
     }

@@ -13,6 +13,15 @@ use super::key_cache::KeyCache;
 use super::{CallPhase, DeviceMemory, KeyFootprint, Proved, SharedKey, Witnesses};
 use crate::{Library, OpenDevice, clock};
 
+/// What a call tells while it runs.
+pub(super) struct Listeners<'a> {
+    /// Called when the call begins to load its key, and whenever the backend reports progress with that.
+    pub(super) on_loading: &'a (dyn Fn() + Sync),
+    /// Called whenever a witness that the backend awaits has grown.
+    pub(super) on_growth: &'a (dyn Fn() + Sync),
+    pub(super) on_phase: &'a (dyn Fn(CallPhase) + Sync),
+}
+
 /// A device, and the keys on it.
 pub(super) struct DeviceWithKeys {
     pub(super) keys: KeyCache,
@@ -46,16 +55,14 @@ impl DeviceWithKeys {
         DeviceMemory { held_bytes, free_bytes }
     }
 
-    /// Proves a batch, and first loads the key if it is not on the device. `on_loading` is called when that
-    /// load begins, and again whenever the backend reports progress or a witness that it awaits has grown.
+    /// Proves a batch, and first loads the key if it is not on the device.
     pub(super) fn prove(
         &self,
         key: &SharedKey,
         witnesses: &Witnesses,
         priority: Priority,
         cancel: &AtomicBool,
-        on_loading: impl Fn() + Sync,
-        on_phase: impl Fn(CallPhase) + Sync,
+        Listeners { on_loading, on_growth, on_phase }: Listeners<'_>,
     ) -> Result<Proved> {
         let mut loading = Duration::ZERO;
         let loaded = match self.keys.get(key.id) {
@@ -81,7 +88,7 @@ impl DeviceWithKeys {
                 loaded.prove(&Vec::from_iter(batch.iter().map(Arc::as_ref)), &call)
             }
             Witnesses::Growing(witness) => {
-                loaded.prove_growing(witness, &call, &on_loading).map(|proof| vec![proof])
+                loaded.prove_growing(witness, &call, on_growth).map(|proof| vec![proof])
             }
         };
         let proving = start.elapsed();

@@ -9,7 +9,7 @@ use proofbay_plugin_api::{Error, ErrorClass, Loading};
 use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 
-use super::device_with_keys::DeviceWithKeys;
+use super::device_with_keys::{DeviceWithKeys, Listeners};
 use super::{DeviceMemory, Executor, Fault, KeyFootprint, KeyId, ProveCall, Proved, SharedKey};
 use crate::Library;
 use crate::device::TRACING_LOGGER;
@@ -90,7 +90,9 @@ impl Executor for InProcess {
         let cancel_flag = Arc::new(AtomicBool::new(false));
         let flag = cancel_flag.clone();
         let mut proving = std::pin::pin!(self.call(move |device| {
-            device.prove(&key, &witnesses, priority, &flag, || (), on_phase)
+            let listeners =
+                Listeners { on_loading: &|| (), on_growth: &|| (), on_phase: &on_phase };
+            device.prove(&key, &witnesses, priority, &flag, listeners)
         }));
         tokio::select! {
             outcome = &mut proving => return outcome,

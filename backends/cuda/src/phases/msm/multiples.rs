@@ -2,9 +2,11 @@
 
 use proofbay_plugin_api::Result;
 
+use super::MAX_YIELD;
 use super::windows::SCALAR_BITS;
 use crate::driver::kernels::{Doublings, Kernels, Multiples};
 use crate::driver::{Grid, Span, Stream};
+use crate::memory::queue::StreamQueue;
 
 impl Multiples {
     /// Only the points themselves.
@@ -15,8 +17,14 @@ impl Multiples {
         SCALAR_BITS.div_ceil(self.count)
     }
 
-    /// Fills the rest of `points` with the multiples of its first `stride` points.
-    pub(crate) fn compute<P: Kernels>(self, stream: &Stream, points: Span<P>) -> Result<()> {
+    /// Fills the rest of `points` with the multiples of its first `stride` points. Each launch waits for
+    /// any call on the `critical` stream.
+    pub(crate) fn compute<P: Kernels>(
+        self,
+        stream: &Stream,
+        critical: &StreamQueue,
+        points: Span<P>,
+    ) -> Result<()> {
         let stride = self.stride as usize;
         let nth = |multiple: usize| points.slice(multiple * stride..(multiple + 1) * stride).ptr;
         for multiple in 1..self.count as usize {
@@ -26,8 +34,10 @@ impl Multiples {
                 count: self.stride,
                 bits: self.bits(),
             };
+            critical.wait_until_idle(MAX_YIELD);
             stream.launch(P::DOUBLINGS, Grid::Threads(stride), &args)?;
+            stream.wait()?;
         }
-        stream.wait()
+        Ok(())
     }
 }

@@ -4,7 +4,7 @@
 
 const GROUPS = [
   ["request", /^(decode|check)$/, "#9a9a9a"],
-  ["witness", /^witness$/, "#e69f00"],
+  ["witness", /^(witness|await_witness)$/, "#e69f00"],
   ["transfer", /^(upload|key_upload|stream)$/, "#cc79a7"],
   ["matrices, NTT", /^(matrices|ntt)$/, "#56b4e9"],
   ["MSM over H", /^msm_h$/, "#0072b2"],

@@ -98,7 +98,7 @@ impl Simulation {
 
     fn start_call(&mut self, dispatch: Dispatch<Simulated>) {
         self.check_dispatch(&dispatch);
-        let Dispatch { call, first, executor, key, class, tasks, .. } = dispatch;
+        let Dispatch { call, first_job, executor, key, class, tasks, .. } = dispatch;
         let priority = class.priority;
         for task in &tasks {
             self.step(task.job.0, task.partition, PartitionStep::Ready, PartitionStep::Proving);
@@ -108,7 +108,7 @@ impl Simulation {
             assert!(!tasks.iter().any(|task| task.witness.is_begun), "a begun witness goes alone");
         } else if tasks[0].witness.is_begun {
             self.count("early start");
-            self.after(1..300, move |s| s.finish_witness(call, first));
+            self.after(1..300, move |s| s.finish_witness(call, first_job));
         }
         let outcome = if !executor.is_alive.get() {
             Err(Fault::Died("had crashed".into()))

@@ -160,6 +160,7 @@ impl Simulation {
     /// Whether a witness is being made or verified, even for a job that has ended.
     fn is_host_busy(&self) -> bool {
         self.scheduler.jobs.all().any(|(_, job)| job.is_synthesizing())
+            || self.calls.values().any(|call| call.tasks[0].witness.is_begun)
             || self.jobs.values().any(|job| job.has(PartitionStep::Verifying))
     }
 

@@ -14,6 +14,8 @@ pub(crate) struct Call {
     pub(crate) generation: u64,
     /// The partitions in the call, each as a job and an index. All have the same key and priority.
     pub(crate) partitions: Vec<(JobId, usize)>,
+    /// Whether the call began before its witness was whole.
+    pub(crate) started_early: bool,
     /// Whether the call is to be cancelled for more urgent work. Its partitions then lose no attempt.
     pub(crate) is_preempted: bool,
     /// Whether the call's job got a backup while the call was running.
@@ -52,4 +54,6 @@ pub(crate) struct Attempt {
     pub(crate) incident: Incident,
     /// The partition's share of the call's time.
     pub(crate) proving: Duration,
+    /// Whether that time includes waiting for the witness.
+    pub(crate) started_early: bool,
 }

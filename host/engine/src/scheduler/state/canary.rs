@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::scheduler::call_times::CallTimeHistory;
+use crate::scheduler::call_times::{CallTimeHistory, Work};
 
 /// A partition is clearly slower if its time exceeds the previous backend's usual time by both of these
 /// margins.
@@ -47,10 +47,10 @@ impl CanaryRun {
         }
     }
 
-    pub(in crate::scheduler) fn partition_proved(&mut self, key: &str, time: Duration) {
+    pub(in crate::scheduler) fn partition_proved(&mut self, work: &Work, time: Duration) {
         let Canary::Running(remaining) = &mut self.state else { return };
         *remaining -= 1;
-        if let Some(usual) = self.baseline.usual(key) {
+        if let Some(usual) = self.baseline.usual(work) {
             let margin = MIN_SLOWDOWN.max(usual * SLOWDOWN_PERCENT / 100);
             self.compared += 1;
             self.slower += usize::from(time > usual + margin);

@@ -2,6 +2,7 @@
 
 mod backups;
 mod canary;
+mod early_start;
 mod memory;
 mod rig;
 mod shortage;

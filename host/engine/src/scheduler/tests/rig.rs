@@ -20,8 +20,9 @@ fn class(name: &str, kind: Kind, priority: Priority) -> JobClass {
     let has_deadline = priority >= Priority::HIGH;
     let keeps_key = name.starts_with("winning ");
     let is_backed_up = keeps_key && has_deadline;
+    let batches = !name.starts_with("window ");
     let usual = JobClass::new(kind.name);
-    JobClass { priority, has_deadline, batches: true, is_backed_up, keeps_key, ..usual }
+    JobClass { priority, has_deadline, batches, is_backed_up, keeps_key, ..usual }
 }
 
 /// Payloads for tests: a job is its name, a circuit is the name of the job that asked for it, and a key
@@ -69,7 +70,12 @@ impl Rig {
 
     /// Installs devices whose ids begin at `first_id`.
     pub(super) fn swap(&mut self, first_id: DeviceId, devices: u32, canary: usize) {
-        let limits = BackendLimits { cancels: true, max_batch: 16, ..BackendLimits::default() };
+        let limits = BackendLimits {
+            cancels: true,
+            takes_growing_witnesses: true,
+            max_batch: 16,
+            ..BackendLimits::default()
+        };
         let device =
             |ordinal| DeviceState::new(first_id + u64::from(ordinal), ordinal, Vec::new(), Ok(()));
         self.scheduler.replace_devices(limits, (0..devices).map(device).collect(), canary);
@@ -110,7 +116,7 @@ impl Rig {
 
     /// Submits a job. Its name is the key's name, a space, and then the number of partitions; any other
     /// word there means one partition. Only a job under the key `winning` keeps its key and can be backed
-    /// up.
+    /// up. Only a job under the key `window` does not batch, and so can start early.
     pub(super) fn submit(&mut self, name: &'static str, priority: Priority) -> JobId {
         let (id, _) = self.accept(name, SEAL, priority).unwrap();
         self.scheduler.submit(id);
@@ -161,10 +167,16 @@ impl Rig {
                 scheduler.key_estimated(key_id, id, Ok((job, self.cost)));
             }
             Action::ReadKey { key_id, .. } => scheduler.key_read(key_id, Ok((key_id, None))),
+            Action::MakeWitness { id, partition, may_begin: true, .. } => {
+                scheduler.witness_begun(id, partition, Ok(((), Duration::ZERO)));
+            }
             Action::MakeWitness { id, partition, .. } => {
                 scheduler.witness_made(id, partition, Ok(((), Duration::ZERO)));
             }
-            Action::Prove(Dispatch { call, tasks, .. }) => {
+            Action::Prove(Dispatch { call, first_job, tasks, .. }) => {
+                if scheduler.calls[&call].started_early {
+                    scheduler.witness_finished(first_job, tasks[0].partition, Ok(Duration::ZERO));
+                }
                 let times = CallTimes { loading: Duration::ZERO, proving: self.call_time };
                 scheduler.call_ended(call, tasks, Ok(times), Some(&[]));
             }
@@ -187,6 +199,7 @@ fn describe(action: &Action<Names>) -> Option<String> {
         Action::Decode { job, .. } => format!("decode {job}"),
         Action::EstimateKey { job, .. } => format!("compile {job}"),
         Action::ReadKey { circuit, .. } => format!("read {}", circuit.unwrap_or("and compile")),
+        Action::MakeWitness { job, may_begin: true, .. } => format!("begin {job}"),
         Action::Prove(call) => {
             format!("prove {} on {}", call.tasks.len(), device_name(call.ordinal))
         }

@@ -1,6 +1,7 @@
 //! Jobs that only try a key.
 
 use super::*;
+use crate::scheduler::call_times::Work;
 
 fn rig_holding_calls(configure: impl FnOnce(&mut EngineSettings)) -> Rig {
     let mut rig = Rig::new(1, configure);
@@ -21,7 +22,8 @@ fn a_trial_verifies_its_key_and_leaves_no_other_trace() {
     assert!(rig.logged("pack").is_empty() && rig.logged("event").is_empty());
     assert!(rig.scheduler.keys[1].has_verified);
     assert_eq!(rig.scheduler.canary(), Some(&Canary::Running(5)));
-    assert_eq!((rig.scheduler.devices[0].proofs, rig.scheduler.call_times.usual("k")), (0, None));
+    let usual = rig.scheduler.call_times.usual(&Work { key: "k".into(), started_early: false });
+    assert_eq!((rig.scheduler.devices[0].proofs, usual), (0, None));
 }
 
 #[test]

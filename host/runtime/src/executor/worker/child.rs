@@ -18,7 +18,7 @@ use proofbay_plugin_api::{
 use super::wire::{
     self, CallId, Command, DeviceUsage, FileHeader, KeyHeader, Message, encode, truncate,
 };
-use crate::executor::device_with_keys::DeviceWithKeys;
+use crate::executor::device_with_keys::{DeviceWithKeys, Listeners};
 use crate::executor::{CallPhase, SharedKey, Witnesses};
 use crate::{BackendInfo, Library, LibraryFile, LoadError};
 
@@ -101,6 +101,18 @@ fn send(message: &Message) {
     let _ = SOCKET.get().map(|socket| wire::send(socket, message, &[]));
 }
 
+/// A function that sends `progress`, at most once in [`PROGRESS_INTERVAL`].
+fn reporter(progress: Message) -> impl Fn() + Sync {
+    let last_report = Mutex::new(None::<Instant>);
+    move || {
+        let mut last_report = last_report.lock();
+        if last_report.is_none_or(|time| time.elapsed() >= PROGRESS_INTERVAL) {
+            *last_report = Some(Instant::now());
+            send(&progress);
+        }
+    }
+}
+
 extern "C" fn log(level: Level, text: RStr<'_>) {
     send(&Message::Log(level.0, truncate(&text)));
 }
@@ -111,14 +123,7 @@ impl State {
         // Unmapping witnesses takes a while. They are declared here so that they are dropped after the
         // reply is sent.
         let mut witnesses = None;
-        let last_report = Mutex::new(None::<Instant>);
-        let on_loading = || {
-            let mut last_report = last_report.lock();
-            if last_report.is_none_or(|time| time.elapsed() >= PROGRESS_INTERVAL) {
-                *last_report = Some(Instant::now());
-                send(&Message::Loading(id));
-            }
-        };
+        let [on_loading, on_growth] = [Message::Loading(id), Message::Growth(id)].map(reporter);
         let run = || match command {
             Command::LoadLibrary(headers) => {
                 let files = headers.into_iter().zip(descriptors).map(library_file);
@@ -153,9 +158,13 @@ impl State {
                     let name = phase.name.as_deref().map(truncate);
                     send(&Message::Phase(id, CallPhase { name, ..phase }));
                 };
-                let priority = Priority(priority);
+                let listeners = Listeners {
+                    on_loading: &on_loading,
+                    on_growth: &on_growth,
+                    on_phase: &on_phase,
+                };
                 let device = self.device()?;
-                Ok(encode(&device.prove(&key, witnesses, priority, cancel, on_loading, on_phase)?))
+                Ok(encode(&device.prove(&key, witnesses, Priority(priority), cancel, listeners)?))
             }
             Command::DropKey(key) => {
                 self.device()?.keys.evict(key);

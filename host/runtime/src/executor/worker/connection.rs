@@ -159,7 +159,10 @@ impl Connection {
         let id = match message {
             Message::Log(level, text) => return crate::device::log(Level(level), &text),
             Message::Usage(usage) => return *self.usage.lock() = usage,
-            Message::Loading(id) | Message::Phase(id, _) | Message::Reply(id, _) => id,
+            Message::Loading(id)
+            | Message::Growth(id)
+            | Message::Phase(id, _)
+            | Message::Reply(id, _) => id,
         };
         let is_loading = matches!(message, Message::Loading(_));
         let is_last = matches!(message, Message::Reply(..));
@@ -179,5 +182,27 @@ impl Connection {
         for call in calls.values_mut().filter(|call| call.priority <= priority || is_loading) {
             call.deadline = call.deadline.max(deadline);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixDatagram;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_loading_a_key_allows_a_longer_silence() {
+        const HOUR: Duration = Duration::from_secs(3600);
+        let allowed_hours = |message: Message| {
+            let connection = Connection::new(UnixDatagram::unbound()?.into(), HOUR)?;
+            let (start, (messages, _)) = (Instant::now(), mpsc::unbounded_channel());
+            let call = PendingCall { priority: Priority::HIGH, deadline: start, messages };
+            connection.calls.lock().insert(0, call);
+            connection.route(message);
+            io::Result::Ok((connection.calls.lock()[&0].deadline - start).as_secs() / 3600)
+        };
+        assert_eq!(allowed_hours(Message::Growth(0)).unwrap(), 1);
+        assert_eq!(allowed_hours(Message::Loading(0)).unwrap(), 5);
     }
 }

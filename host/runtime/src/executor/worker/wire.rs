@@ -76,9 +76,11 @@ pub(super) enum Message {
     Log(u32, String),
     /// Sent every second, and before each reply.
     Usage(DeviceUsage),
-    /// The call has begun to load a key, or has made progress in loading it, or awaits a witness that has
-    /// grown. The watchdog allows a longer silence after this message.
+    /// The call has begun to load a key, or has made progress in loading it. The watchdog allows a longer
+    /// silence after this message.
     Loading(CallId),
+    /// The call awaits a witness, which has grown.
+    Growth(CallId),
     Phase(CallId, CallPhase),
     Reply(CallId, Reply),
 }
