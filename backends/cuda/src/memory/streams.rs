@@ -42,7 +42,7 @@ impl Streams {
         })
     }
 
-    /// Runs `work` on the setup stream, which has no workspace and never waits for a proof.
+    /// Runs `work` on the setup stream, which has no workspace, and which no proof occupies.
     pub(crate) fn run_setup<T>(
         &self,
         work: impl FnOnce(&mut PriorityStream) -> Result<T>,

@@ -15,7 +15,7 @@ use serde_json::Value;
 use crate::setting::Setting;
 use crate::stats::Summary;
 
-/// The name of the row that adds up witness generation and the backend call.
+/// The name of the row for witness generation and the backend call together.
 pub(crate) const TOTAL: &str = "total";
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -107,7 +107,7 @@ impl Run {
         })
     }
 
-    /// Adds the times of one proof. `total` is less than their sum if the witness overlaps the call.
+    /// Adds the times of one proof. `total` is the time of the witness and the call, with any overlap counted once.
     pub(crate) fn add(&mut self, timings: &Timings, total: Duration) {
         let Timings { synthesis, backend, phases, .. } = timings;
         let unnamed = backend.saturating_sub(phases.iter().map(|(_, time)| *time).sum());

@@ -6,7 +6,7 @@ use std::time::Duration;
 /// The usual time is the median of this many recent times.
 const SAMPLES: usize = 9;
 
-/// What the partitions have in common whose times can be compared.
+/// A sort of partition. Partitions of one sort take about the same time.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Work {
     /// The key's name.

@@ -11,8 +11,8 @@ use super::{JobId, Payloads, Scheduler};
 use crate::Failure;
 
 impl<P: Payloads> Scheduler<P> {
-    /// Whether the job's next witness would go to a device at once, and alone. A device that streams the key
-    /// has no use for a part of the witness, since it reads the points only once.
+    /// Whether the job's next witness would go to a device at once, and alone. A key that streams does not
+    /// start early, because its points would have to pass to the device a second time.
     pub(super) fn may_start_early(&self, id: JobId) -> bool {
         let job = &self.jobs[id];
         let key = &self.keys[job.key()];

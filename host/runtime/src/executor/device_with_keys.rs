@@ -13,7 +13,7 @@ use super::key_cache::KeyCache;
 use super::{CallPhase, DeviceMemory, KeyFootprint, Proved, SharedKey, Witnesses};
 use crate::{Library, OpenDevice, clock};
 
-/// What a call tells while it runs.
+/// The callbacks through which a running call reports its progress.
 pub(super) struct Listeners<'a> {
     /// Called when the call begins to load its key, and whenever the backend reports progress with that.
     pub(super) on_loading: &'a (dyn Fn() + Sync),

@@ -1,12 +1,17 @@
 //! Precomputed multiples of a query's points, which `cuda/msm.cuh` explains.
 
+use std::time::Duration;
+
 use proofbay_plugin_api::Result;
 
-use super::MAX_YIELD;
 use super::windows::SCALAR_BITS;
 use crate::driver::kernels::{Doublings, Kernels, Multiples};
 use crate::driver::{Grid, Span, Stream};
 use crate::memory::queue::StreamQueue;
+
+/// The longest that a launch waits for a critical call. That is time enough for a WinningPoSt, and short
+/// because other keys' loads wait too.
+const MAX_YIELD: Duration = Duration::from_millis(40);
 
 impl Multiples {
     /// Only the points themselves.

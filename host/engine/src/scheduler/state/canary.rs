@@ -50,7 +50,9 @@ impl CanaryRun {
     pub(in crate::scheduler) fn partition_proved(&mut self, work: &Work, time: Duration) {
         let Canary::Running(remaining) = &mut self.state else { return };
         *remaining -= 1;
-        if let Some(usual) = self.baseline.usual(work) {
+        // An early start's time includes a wait, so it is an upper bound for any other call's time.
+        let with_wait = || self.baseline.usual(&Work { started_early: true, ..work.clone() });
+        if let Some(usual) = self.baseline.usual(work).or_else(with_wait) {
             let margin = MIN_SLOWDOWN.max(usual * SLOWDOWN_PERCENT / 100);
             self.compared += 1;
             self.slower += usize::from(time > usual + margin);

@@ -37,3 +37,17 @@ fn a_canary_that_waits_for_its_witness_is_compared_only_with_calls_that_did() {
     assert_eq!(verdict(0), Canary::Passed);
     assert!(matches!(verdict(1), Canary::Failed(_)));
 }
+
+#[test]
+fn a_canary_that_does_not_start_early_is_timed_even_if_all_earlier_calls_did() {
+    let mut rig = Rig::new(1, |_| ());
+    rig.call_time = Duration::from_secs(1);
+    rig.preload("window", Priority::HIGH);
+    rig.submit("window earlier", Priority::HIGH);
+    rig.swap(10, 1, 1);
+    rig.scheduler.limits.takes_growing_witnesses = false;
+    rig.call_time = Duration::from_secs(2);
+    rig.submit("window canary", Priority::HIGH);
+    assert_eq!(rig.logged("begin"), ["window earlier"]);
+    assert!(matches!(rig.scheduler.canary(), Some(Canary::Failed(_))));
+}
