@@ -29,7 +29,8 @@ impl ControlService {
 
     fn backend_after(&self, outcome: anyhow::Result<()>) -> Result<Response<Backend>> {
         outcome.map_err(|error| {
-            let message = format!("{error:#}; the backend that `proofbay status` shows serves on");
+            let message =
+                format!("{error:#}; `proofbay status` shows the backend that keeps serving");
             match error.is::<NotAllowed>() {
                 true => Status::permission_denied(message),
                 false => Status::failed_precondition(message),
