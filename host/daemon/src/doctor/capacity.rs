@@ -13,7 +13,7 @@ use super::{Findings, Level};
 use crate::config::Config;
 use crate::lifecycle::KeyFiles;
 
-const CARD_REMEDY: &str = "stop other programs on the card, raise the backend's memory_limit if that is set, or use a larger card";
+const CARD_REMEDY: &str = "stop other programs on the card, raise memory_limit if backend.options sets it, or use a larger card";
 
 /// Checks keys one by one against the devices' memory and the budget.
 pub(super) struct Capacity<'a> {
